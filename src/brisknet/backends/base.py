@@ -1,0 +1,85 @@
+"""What every back end offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.dataset import FEATURES, OUTPUTS
+from brisknet.model.network import Arrays, Topology
+from brisknet.model.propagation import prediction_step
+from brisknet.model.step import Bunches, Collective, Step
+
+DataArrays: TypeAlias = Mapping[str, NDArray[Any]]
+
+
+class Backend(ABC):
+    """Holds one network's parameters, gradients and moments, in any layout that it likes."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self._shapes = topology.shapes()
+        self._prediction = prediction_step(topology)
+        self._stages: WeakKeyDictionary[Step, list[Step | Collective]] = WeakKeyDictionary()
+
+    @abstractmethod
+    def read(self, name: str) -> NDArray[np.float32]:
+        """A copy of a parameter, gradient or moment in the canonical layout; zeros if unwritten."""
+
+    @abstractmethod
+    def write(self, name: str, values: NDArray[np.float32]) -> None: ...
+
+    @abstractmethod
+    def _run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
+        """`run`, for a step without collectives."""
+
+    def run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
+        """Take the step with each bunch in turn, and return the tally of loss."""
+        if not any(isinstance(operation, Collective) for operation in step.operations):
+            return self._run(step, arrays, bunches)
+        if step not in self._stages:
+            self._stages[step] = _split_at_collectives(step)
+        return sum(
+            self._run_stage(stage, arrays, bunches[number])
+            for number in range(len(bunches))
+            for stage in self._stages[step]
+        )
+
+    def predict(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        outputs = np.empty((len(features), self.topology.output.units), np.float32)
+        for first in range(0, len(features), _PREDICTION_ROWS):
+            part = slice(first, first + _PREDICTION_ROWS)
+            arrays = {FEATURES: features[part], OUTPUTS: outputs[part]}
+            cases = np.arange(len(arrays[FEATURES]), dtype=np.int64)
+            self.run(self._prediction, arrays, Bunches(cases, len(cases)))
+        return outputs
+
+    def parameters(self) -> Arrays:
+        return {name: self.read(name) for name in self._shapes}
+
+    def load(self, arrays: Arrays) -> None:
+        for name, values in arrays.items():
+            self.write(name, values)
+
+    def _run_stage(self, stage: Step | Collective, arrays: DataArrays, bunch: Bunches) -> float:
+        if isinstance(stage, Step):
+            return self._run(stage, arrays, bunch)
+        self.load(dict(zip(stage.names, stage.exchange([self.read(name) for name in stage.names]))))
+        return 0.0
+
+
+_PREDICTION_ROWS = 1 << 16
+
+
+def _split_at_collectives(step: Step) -> list[Step | Collective]:
+    stages: list[Step | Collective] = []
+    for on_host, group in groupby(step.operations, lambda each: isinstance(each, Collective)):
+        if on_host:
+            stages += [each for each in group if isinstance(each, Collective)]
+        else:
+            stages.append(Step(tuple(group), step.widths))
+    return stages

@@ -1,0 +1,76 @@
+"""The CPU back end itself: it plans each step once, then only fills in bunch records."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.base import Backend, DataArrays
+from brisknet.backends.cpu.layout import address_of
+from brisknet.backends.cpu.memory import Memory
+from brisknet.backends.cpu.parameters import ParameterLayout
+from brisknet.backends.cpu.plan import Plan
+from brisknet.backends.cpu.team import Job
+from brisknet.kernels.cpus import Cpu, host
+from brisknet.model.network import Topology
+from brisknet.model.step import Bunches, Step
+from brisknet.tuning.tactics import default_tactics, useful_threads
+
+_SLICE_ROWS = 512
+_PREDICTION_ROWS_PER_SHARE = 192
+_WORK_BETWEEN_RETURNS = 3e9
+"""Connections times rows: about a tenth of a second, after which Python can see Ctrl-C."""
+
+
+class CpuBackend(Backend):
+    """`bunch` is the size that training will use; parameters are laid out to suit it."""
+
+    def __init__(
+        self, topology: Topology, bunch: int = 1, threads: int = 1, cpu: Cpu | None = None
+    ) -> None:
+        super().__init__(topology)
+        self._cpu, self._threads = cpu or host(), threads
+        self._connections = topology.connections()
+        rows = min(bunch, _SLICE_ROWS)
+        self.shares = min(threads, useful_threads(self._cpu, self._connections, rows, learns=True))
+        self._memory = Memory(self._cpu, self._lay_out(rows), threads)
+        self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
+
+    def read(self, name: str) -> NDArray[np.float32]:
+        return self._memory.state(name).read()
+
+    def write(self, name: str, values: NDArray[np.float32]) -> None:
+        self._memory.state(name).write(values)
+
+    def _run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
+        if step not in self._plans:
+            self._plans[step] = Plan(self._memory, step)
+        plan = self._plans[step]
+        plan.check(arrays, bunches)
+        shares, slice_rows = self._division(plan, min(bunches.size, len(bunches.cases)))
+        records = plan.records(bunches, shares, slice_rows)
+        for name in plan.arrays:
+            self._memory.array_words[name][0] = address_of(arrays[name])
+        self._memory.tallies[:] = 0
+        work = self._connections * min(bunches.size, slice_rows)
+        stride = max(1, int(_WORK_BETWEEN_RETURNS / work))
+        for first in range(0, len(records), stride):
+            Job(records[first : first + stride], shares).run()
+        with np.errstate(all="ignore"):
+            return float(self._memory.tallies.sum())
+
+    def _division(self, plan: Plan, rows: int) -> tuple[int, int]:
+        """How many threads share the step, and how many rows they take at a time."""
+        if plan.learns:
+            return self.shares, _SLICE_ROWS
+        shares = min(self._threads, rows, useful_threads(self._cpu, self._connections, rows, False))
+        return shares, shares * _PREDICTION_ROWS_PER_SHARE
+
+    def _lay_out(self, rows: int) -> dict[str, ParameterLayout]:
+        layouts = {}
+        for layer in self.topology.layers:
+            inputs, units = self._shapes[layer.weights]
+            tactics = default_tactics(self._cpu, inputs, units, rows, self.shares)
+            for name in (layer.weights, layer.bias):
+                layouts[name] = ParameterLayout.of(self._shapes[name], self._cpu.family.lanes, tactics)
+        return layouts

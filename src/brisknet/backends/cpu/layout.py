@@ -1,0 +1,102 @@
+"""Where matrices lie in memory.
+
+Buffers are row-major, with rows padded to whole cache lines. Parameters are stored panel by
+panel, a panel being a strip of columns as wide as a tile, so that kernels read them in order.
+The padding of parameters is zero and stays zero, because that of errors is.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+FLOAT_BYTES = 4
+LINE_FLOATS = 16
+_ALIGNMENT = 128
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def aligned_zeros(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    skip = -address_of(raw) % _ALIGNMENT
+    return raw[skip : skip + size].view(dtype)
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def row_stride(columns: int) -> int:
+    """An odd number of cache lines, so that a column is spread over all the cache's sets."""
+    return (round_up(columns, LINE_FLOATS) // LINE_FLOATS | 1) * LINE_FLOATS
+
+
+def divide(count: int, parts: int) -> list[range]:
+    """Consecutive ranges that differ in length by one at most."""
+    return [range(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def blocks(count: int, longest: int, multiple: int = 1) -> list[range]:
+    """As few consecutive ranges as will do, of like length, each starting on a multiple."""
+    length = round_up(-(-count // -(-count // longest)), multiple)
+    return [range(start, min(start + length, count)) for start in range(0, count, length)]
+
+
+class Panels(NamedTuple):
+    """Neighbouring panels of equal width: what one kernel call covers."""
+
+    first: int
+    width: int
+    number: int
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.width * self.number
+
+    def in_groups(self, most: int) -> Iterator["Panels"]:
+        for group in blocks(self.number, max(1, most)):
+            yield Panels(self.first + group.start * self.width, self.width, len(group))
+
+
+def cut_panels(columns: int, lanes: int, widest: int, groups: int = 1) -> list[list[Panels]]:
+    """For each group of threads its panels, evened out: 7 vectors become 4 + 3, and 5, 3 + 2."""
+    cuts = []
+    for vectors in divide(-(-columns // lanes), groups):
+        number = -(-len(vectors) // widest)
+        narrow, wide_number = divmod(len(vectors), max(1, number))
+        wide = Panels(vectors.start * lanes, (narrow + 1) * lanes, wide_number)
+        rest = Panels(wide.stop, narrow * lanes, number - wide_number)
+        cuts.append([panels for panels in (wide, rest) if panels.number])
+    return cuts
+
+
+class RowMajor(NamedTuple):
+    address: int
+    stride: int
+    """In floats. Zero repeats one row, as a bias needs."""
+
+    def at(self, row: int, column: int = 0) -> int:
+        return self.address + (row * self.stride + column) * FLOAT_BYTES
+
+    def arguments(self, name: str, row: int, panels: Panels) -> dict[str, int]:
+        return _arguments(name, self.at(row, panels.first), self.stride, panels.width)
+
+
+class Panelled(NamedTuple):
+    address: int
+    depth: int
+    """Rows in each panel."""
+
+    def arguments(self, name: str, row: int, panels: Panels) -> dict[str, int]:
+        offset = panels.first * self.depth + row * panels.width
+        address = self.address + offset * FLOAT_BYTES
+        return _arguments(name, address, panels.width, self.depth * panels.width)
+
+
+def _arguments(name: str, address: int, row_stride: int, panel_stride: int) -> dict[str, int]:
+    return {name: address, f"{name}_row_stride": row_stride, f"{name}_panel_stride": panel_stride}

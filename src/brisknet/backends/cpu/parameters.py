@@ -1,0 +1,78 @@
+"""A network's parameters, gradients and moments in kernel layout."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.cpu.layout import (
+    Panelled,
+    Panels,
+    address_of,
+    aligned_zeros,
+    cut_panels,
+    round_up,
+)
+from brisknet.tuning.tactics import Tactics
+
+
+@dataclass(frozen=True)
+class ParameterLayout:
+    shape: tuple[int, ...]
+    tactics: Tactics
+    depth: int
+    groups: list[list[Panels]]
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], lanes: int, tactics: Tactics) -> "ParameterLayout":
+        # Weights get rows of zeros up to a whole vector, so that transposing needs no edge case.
+        depth = round_up(shape[0], lanes) if len(shape) == 2 else 1
+        groups = max(tactics.column_groups, tactics.gradient_groups)
+        return cls(shape, tactics, depth, cut_panels(shape[-1], lanes, tactics.tile.vectors, groups))
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if len(self.shape) == 2 else 1
+
+    @property
+    def panels(self) -> list[Panels]:
+        return [panels for group in self.groups for panels in group]
+
+    @property
+    def size(self) -> int:
+        return self.panels[-1].stop * self.depth
+
+
+class PackedArray:
+    def __init__(self, layout: ParameterLayout) -> None:
+        self._layout = layout
+        self._floats = aligned_zeros(layout.size)
+        self.matrix = Panelled(address_of(self._floats), layout.depth)
+
+    def read(self) -> NDArray[np.float32]:
+        values = np.empty(self._layout.shape, np.float32)
+        for packed, plain in self._matching_views(values):
+            plain[...] = packed
+        return values
+
+    def write(self, values: NDArray[np.float32]) -> None:
+        if values.shape != self._layout.shape:
+            raise ValueError(f"expected the shape {self._layout.shape}, not {values.shape}")
+        self._floats[:] = 0  # a diverged run may have left NaN in the padding
+        for packed, plain in self._matching_views(values):
+            packed[...] = plain
+
+    def _matching_views(self, values: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Whole panels together, then the one that the last column cuts short."""
+        rows, depth = self._layout.rows, self._layout.depth
+        matrix = values.reshape(rows, -1)
+        for panels in self._layout.panels:
+            floats = self._floats[panels.first * depth : panels.stop * depth]
+            packed = floats.reshape(panels.number, depth, panels.width)[:, :rows].swapaxes(0, 1)
+            plain = matrix[:, panels.first : panels.stop]
+            whole, rest = divmod(plain.shape[1], panels.width)
+            yield packed[:, :whole], plain[:, : whole * panels.width].reshape(rows, whole, panels.width)
+            if rest:
+                yield packed[:, whole, :rest], plain[:, -rest:]

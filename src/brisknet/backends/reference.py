@@ -1,0 +1,113 @@
+"""Each operation as a line or two of float64 NumPy. An oracle for tests, never a fallback."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.base import Backend, DataArrays
+from brisknet.model import dropout, solvers
+from brisknet.model import step as steps
+from brisknet.model.activations import ACTIVATIONS
+from brisknet.model.arithmetic import NUMPY, Tensor
+from brisknet.model.losses import LOSSES
+from brisknet.model.network import Topology
+from brisknet.model.step import BUNCH_SCALARS, Bunches, Step, gradient_of, moment_of
+
+
+class ReferenceBackend(Backend):
+    def __init__(self, topology: Topology) -> None:
+        super().__init__(topology)
+        self._state: dict[str, NDArray[np.float64]] = {}
+
+    def read(self, name: str) -> NDArray[np.float32]:
+        return self._get(name).astype(np.float32)
+
+    def write(self, name: str, values: NDArray[Any]) -> None:
+        self._state[name] = np.array(values, np.float64)
+
+    def _get(self, name: str) -> NDArray[np.float64]:
+        if name not in self._state:
+            return np.zeros(self._shapes[steps.parameter_of(name, self._shapes)])
+        return self._state[name]
+
+    def _run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
+        tally = 0.0
+        for number in range(len(bunches)):
+            bunch = bunches[number]
+            rows = slice(number * bunches.size, (number + 1) * bunches.size)
+            with np.errstate(all="ignore"):
+                tally += bunch.credit * self._take(step, arrays, bunch, rows)
+        return float(tally)
+
+    def _take(self, step: Step, arrays: DataArrays, bunch: Bunches, rows: slice) -> float:
+        buffers: dict[str, Tensor] = {}
+        loss = 0.0
+        for each in step.operations:
+            match each:
+                case steps.Gather():
+                    buffers[each.output] = arrays[each.array][bunch.cases].astype(np.float64)
+                case steps.OneHot():
+                    numbers = arrays[each.array][bunch.cases, None]
+                    buffers[each.output] = 1.0 * (numbers == np.arange(step.widths[each.output]))
+                case steps.Join():
+                    buffers[each.output] = np.hstack([buffers[name] for name in each.inputs])
+                case steps.Forward():
+                    buffers[each.output] = self._forward(each, buffers, bunch)
+                case steps.Compare():
+                    loss += _compare(each, buffers, bunch)
+                case steps.Backward():
+                    buffers[each.output] = self._backward(each, buffers, bunch)
+                case steps.Gradient():
+                    error = buffers[each.error]
+                    total = buffers[each.input].T @ error if each.input else error.sum(axis=0)
+                    self._state[gradient_of(each.parameter)] = total
+                case steps.Update():
+                    loss += self._update(each, bunch)
+                case steps.Emit():
+                    outputs = ACTIVATIONS[each.activation].forward(NUMPY, buffers[each.sums])
+                    arrays[each.array][rows] = outputs
+        return loss
+
+    def _forward(self, layer: steps.Forward, buffers: dict[str, Tensor], bunch: Bunches) -> Tensor:
+        sums = buffers[layer.input] @ self._get(layer.weights) + self._get(layer.bias)
+        values = ACTIVATIONS[layer.activation].forward(NUMPY, sums)
+        if not layer.dropout:
+            return values
+        kept = _kept(layer.dropout, bunch, values.shape[1])
+        return dropout.forward(NUMPY, values, kept, layer.dropout.rate)
+
+    def _backward(
+        self, layer: steps.Backward, buffers: dict[str, Tensor], bunch: Bunches
+    ) -> Tensor:
+        activation, values = ACTIVATIONS[layer.activation], buffers[layer.values]
+        error = buffers[layer.error] @ self._get(layer.weights).T
+        if not layer.dropout:
+            return activation.backward(NUMPY, values, error)
+        kept = _kept(layer.dropout, bunch, values.shape[1])
+        return dropout.backward(NUMPY, activation, values, error, kept, layer.dropout.rate)
+
+    def _update(self, update: steps.Update, bunch: Bunches) -> float:
+        rule = solvers.RULES[update.rule]
+        names = [update.parameter, *(moment_of(update.parameter, each) for each in rule.moments)]
+        weight, *moments = map(self._get, names)
+        gradient = self._get(gradient_of(update.parameter))
+        scalars = {name: getattr(bunch, name) for name in BUNCH_SCALARS}
+        new, after = solvers.update(NUMPY, rule, weight, gradient, moments, update.constants, scalars)
+        self._state.update(zip(names, [new, *after]))
+        return 0.5 * update.constants["alpha"] * float((weight * weight).sum())
+
+
+def _compare(compare: steps.Compare, buffers: dict[str, Tensor], bunch: Bunches) -> float:
+    formula = LOSSES[compare.loss][compare.activation]
+    losses, slopes = formula(NUMPY, buffers[compare.sums], buffers[compare.targets])
+    weights = buffers[compare.case_weights] if compare.case_weights else 1.0
+    buffers[compare.error] = slopes * weights * bunch.scale
+    return float((losses * weights).sum()) * compare.tally_factor
+
+
+def _kept(drop: steps.Dropout, bunch: Bunches, units: int) -> Tensor:
+    seed, step = np.array([[drop.seed], [bunch.first_step]]).astype(np.uint32)
+    keys = dropout.case_key(seed, step, bunch.cases.astype(np.uint32))
+    numbers = np.arange(units, dtype=np.uint32)
+    return dropout.is_kept(keys[:, None], numbers, dropout.threshold(drop.rate))

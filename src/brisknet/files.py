@@ -1,0 +1,33 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """Where compiled kernels and tuning results are kept."""
+    return Path(os.environ.get("BRISKNET_CACHE_DIR") or platformdirs.user_cache_dir("brisknet"))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a draft to write to, which takes the place of `path` only once it is whole."""
+    if path.exists() and not path.is_file():
+        yield path  # a pipe or a device must be written to, not replaced
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,139 @@
+"""One kernel under construction: its arguments, variables and control flow.
+
+Every kernel has the signature `void (arguments*, bunch*)`. Both point at 8-byte words: the first
+at values bound when a step is planned, the second at the record of the current bunch.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from brisknet.kernels.cpus import Cpu
+from brisknet.kernels.values import (
+    ADDRESS,
+    BITS,
+    DOUBLE,
+    FLOAT,
+    INDEX,
+    Index,
+    Listing,
+    Operand,
+    Pointer,
+    Type,
+    Value,
+)
+from brisknet.model.step import BUNCH_SCALARS
+
+BUNCH_RECORD = np.dtype(
+    [
+        ("program", np.int64),  # the address of the calls to make
+        ("cases", np.int64),  # the address of the bunch's case numbers
+        ("position", np.int64),  # how many cases came before it
+        ("step", np.int64),
+        *((name, np.float64) for name in BUNCH_SCALARS),
+    ]
+)
+
+
+class Variable:
+    """A value that changes as the kernel runs. LLVM keeps it in a register."""
+
+    def __init__(self, slot: Pointer) -> None:
+        self.slot = slot
+
+    @property
+    def value(self) -> Value:
+        return self.slot[0]
+
+    @value.setter
+    def value(self, new: Operand) -> None:
+        self.slot[0] = new
+
+
+class Builder(Listing):
+    def __init__(self, cpu: Cpu) -> None:
+        super().__init__()
+        self.cpu = cpu
+        self.lanes = cpu.family.lanes
+        self.vector = FLOAT.times(self.lanes)
+        self.arguments: dict[str, Value] = {}
+        """In the order of their words, which is the order of first use."""
+        self._entry: list[str] = []
+
+    def integer(self, name: str) -> Value:
+        return self._argument(name, INDEX)
+
+    def real(self, name: str) -> Value:
+        return self._argument(name, DOUBLE)
+
+    def pointer(self, name: str, kind: Type | None = None) -> Pointer:
+        """An argument that points at vectors of floats, or at `kind`."""
+        return Pointer(self._argument(name, ADDRESS), kind or self.vector)
+
+    def bunch(self, field: str, kind: Type = DOUBLE) -> Value:
+        assert BUNCH_RECORD.names
+        return self._word("%bunch", BUNCH_RECORD.names.index(field), kind)
+
+    def bunch_cases(self) -> Pointer:
+        """The case numbers of this call's rows, which may start part of the way into the bunch."""
+        return Pointer(self.bunch("cases", ADDRESS), INDEX) + self.integer("first_row")
+
+    def variable(self, initial: Operand, kind: Type) -> Variable:
+        with self._at_entry():
+            variable = Variable(Pointer(self.compute(ADDRESS, f"alloca {kind}"), kind))
+        variable.value = initial
+        return variable
+
+    def lane_numbers(self, first: Index = 0) -> Value:
+        numbers = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
+        lanes = Value(self, BITS.times(self.lanes), f"<{numbers}>")
+        return lanes + self.lift(first, INDEX).convert(BITS)
+
+    def first_lanes(self, count: Value) -> Value:
+        """A mask of the lanes below `count`, which may be negative or more than there are."""
+        return self.lane_numbers() < count.at_least(0).at_most(self.lanes).convert(BITS)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        body, after = self.fresh_name(), self.fresh_name()
+        self.lines.append(f"br {condition}, label %{body}, label %{after}\n{body}:")
+        yield
+        self.lines.append(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        head = self.fresh_name()
+        self.lines.append(f"br label %{head}\n{head}:")
+        with self.when(condition()):
+            yield
+            self.lines.append(f"br label %{head}\n{self.fresh_name()}:")
+
+    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
+        """A loop in the kernel. The body of the Python `for` runs once, to emit it."""
+        counter = self.variable(start, INDEX)
+        with self.repeat_while(lambda: counter.value < stop):
+            index = counter.value
+            yield index
+            counter.value = index + step
+
+    def source(self, symbol: str) -> str:
+        # Without the width attribute, LLVM halves 512-bit vectors on Intel's processors.
+        attributes = f'nounwind "prefer-vector-width"="{32 * self.lanes}"'
+        head = f"define void @{symbol}(ptr %arguments, ptr %bunch) {attributes} {{"
+        return "\n".join([*self.declarations, head, *self._entry, *self.lines, "ret void\n}"])
+
+    def _argument(self, name: str, kind: Type) -> Value:
+        if name not in self.arguments:
+            self.arguments[name] = self._word("%arguments", len(self.arguments), kind)
+        return self.arguments[name]
+
+    def _word(self, record: str, number: int, kind: Type) -> Value:
+        with self._at_entry():
+            return Pointer(Value(self, ADDRESS, record), kind)[number]
+
+    @contextmanager
+    def _at_entry(self) -> Iterator[None]:
+        body, self.lines = self.lines, self._entry
+        yield
+        self.lines = body

@@ -1,0 +1,112 @@
+"""From a builder to machine code in this process. The only module that drives LLVM."""
+
+import hashlib
+import os
+import struct
+import threading
+from collections.abc import Callable, Mapping
+from functools import cache, wraps
+from typing import Any, Concatenate, ParamSpec
+
+import llvmlite.binding as llvm
+
+from brisknet.kernels import cache as object_cache
+from brisknet.kernels.builder import Builder
+from brisknet.kernels.cpus import Cpu, host
+from brisknet.kernels.values import DOUBLE
+
+Variant = ParamSpec("Variant")
+
+_SYMBOL_MARK = "KERNEL"
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in mid-compilation
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Kernel:
+    """A loaded kernel. It checks nothing: whoever binds arguments answers for their bounds."""
+
+    def __init__(self, address: int, code: Builder) -> None:
+        self.address = address
+        self._names = list(code.arguments)
+        kinds = "".join("d" if each.type == DOUBLE else "q" for each in code.arguments.values())
+        self._call = struct.Struct(f"=qq{kinds}")
+
+    def bind(self, arguments: Mapping[str, float]) -> bytes:
+        """A call as the native loop reads it: the kernel, a count of words, then the words."""
+        return self._call.pack(
+            self.address, len(self._names), *[arguments[name] for name in self._names]
+        )
+
+
+def kernel(
+    emit: Callable[Concatenate[Builder, Variant], None],
+) -> Callable[Concatenate[Cpu, Variant], Kernel]:
+    """Turn a function that emits a kernel into one that gives it, compiled on first use."""
+
+    @cache
+    @wraps(emit)
+    def compiled(cpu: Cpu, /, *variant: Any, **named: Any) -> Kernel:
+        code = Builder(cpu)
+        emit(code, *variant, **named)
+        return Kernel(_load(emit.__name__, code), code)
+
+    return compiled  # type: ignore[return-value]
+
+
+def object_code(cpu: Cpu, source: str) -> bytes:
+    return bytes(_machine(cpu).emit_object(_optimised(cpu, source)))
+
+
+def assembly(cpu: Cpu, source: str) -> str:
+    return str(_machine(cpu).emit_assembly(_optimised(cpu, source)))
+
+
+def _load(name: str, code: Builder) -> int:
+    """The key is a hash of the IR itself, so no change to the generator can meet stale code."""
+    source, cpu = code.source(_SYMBOL_MARK), code.cpu
+    identity = f"{llvm.llvm_version_info} {cpu.triple} {cpu.name} {cpu.features} {source}"
+    symbol = f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+    with _lock:
+        engine = _engine()
+        if not engine.get_function_address(symbol):
+            compiled = object_cache.read(symbol)
+            if compiled is None:
+                compiled = object_code(cpu, source.replace(_SYMBOL_MARK, symbol))
+                object_cache.write(symbol, compiled)
+            engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
+            engine.finalize_object()
+        return int(engine.get_function_address(symbol))
+
+
+def _optimised(cpu: Cpu, source: str) -> Any:
+    """Kernels come vectorised and unrolled, so a few cheap passes do all that is left."""
+    machine = _machine(cpu)
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = cpu.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+    return module
+
+
+def _new_machine(cpu: Cpu) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(cpu.triple)
+    return target.create_target_machine(cpu=cpu.name, features=cpu.features, opt=2, jit=True)
+
+
+_machine = cache(_new_machine)
+
+
+@cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))

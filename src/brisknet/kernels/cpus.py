@@ -1,0 +1,63 @@
+"""What the generator knows about processors. A family is one row of data."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The block of a product that is held in registers."""
+
+    rows: int
+    vectors: int
+    unroll: int = 1
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    feature: str
+    """LLVM's name for the feature that marks the family."""
+    lanes: int
+    registers: int
+    tile: Tile
+
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("avx512", "+avx512f", lanes=16, registers=32, tile=Tile(6, 4)),
+        Family("avx2", "+avx2", lanes=8, registers=16, tile=Tile(6, 2, unroll=2)),
+        Family("sse", "+sse2", lanes=4, registers=16, tile=Tile(4, 2, unroll=2)),
+        Family("neon", "+neon", lanes=4, registers=32, tile=Tile(5, 4)),
+    )
+}
+"""Best first."""
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """What to compile for. LLVM splits vectors that are too wide, so any family runs anywhere."""
+
+    family: Family
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def __hash__(self) -> int:
+        return hash((self.family.name, self.name))  # every kernel look-up hashes a Cpu
+
+
+@cache
+def host() -> Cpu:
+    features = llvm.get_host_cpu_features().flatten()
+    present = set(features.split(","))
+    # LLVM lists no features on some ARM systems, where NEON is a given.
+    family = next((each for each in FAMILIES.values() if each.feature in present), FAMILIES["neon"])
+    return Cpu(family, llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

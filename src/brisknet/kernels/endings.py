@@ -1,0 +1,170 @@
+"""What is done with a tile of sums while it is still in registers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from brisknet.kernels.builder import Builder
+from brisknet.kernels.compiler import kernel
+from brisknet.kernels.cpus import Tile
+from brisknet.kernels.elementary import VectorArithmetic
+from brisknet.kernels.matrices import panel_of, panel_row
+from brisknet.kernels.values import BITS, DOUBLE, INDEX, Pointer, Value
+from brisknet.model import dropout, solvers
+from brisknet.model.activations import ACTIVATIONS
+from brisknet.model.step import BUNCH_SCALARS, moment_of
+
+_MATH = VectorArithmetic()
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Where in the result a tile lies."""
+
+    code: Builder
+    row: Value
+    panel: Value
+    tile: Tile
+
+    @property
+    def width(self) -> int:
+        return self.tile.vectors * self.code.lanes
+
+    @property
+    def columns(self) -> range:
+        return range(0, self.width, self.code.lanes)
+
+    def rows_of(self, matrix: str) -> list[Pointer]:
+        first = panel_row(self.code, matrix, self.panel, self.row)
+        stride = self.code.integer(f"{matrix}_row_stride")
+        return [first + stride * offset for offset in range(self.tile.rows)]
+
+    def packed(self, matrix: str) -> Pointer:
+        """The tile's part of a matrix that is stored panel by panel: one contiguous run."""
+        return panel_of(self.code, matrix, self.panel) + self.row * self.width
+
+    def with_addend(self, sums: list[list[Value]]) -> Iterator[tuple[int, int, Value]]:
+        """(row, column, sum) after adding `addend`: a bias, earlier partial sums, or zeros."""
+        for offset, (addend, row) in enumerate(zip(self.rows_of("addend"), sums)):
+            for column, total in zip(self.columns, row):
+                yield offset, column, total + addend[column]
+
+
+class Ending(Protocol):
+    """Frozen and hashable, since it is part of a kernel's identity."""
+
+    def finish(self, patch: Patch, sums: list[list[Value]]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Activate:
+    """output = dropout(activation(sum + addend))"""
+
+    activation: str = "identity"
+    drops: bool = False
+
+    def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
+        output = patch.rows_of("output")
+        mask = _DropoutMask(patch) if self.drops else None
+        for row, column, total in patch.with_addend(sums):
+            value = ACTIVATIONS[self.activation].forward(_MATH, total)
+            if mask:
+                value = dropout.forward(_MATH, value, mask.at(row, column), mask.rate)
+            output[row][column] = value
+
+
+@dataclass(frozen=True)
+class Differentiate:
+    """output = (sum + addend), taken back through the activation that gave `values`."""
+
+    activation: str
+    drops: bool = False
+
+    def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
+        activation = ACTIVATIONS[self.activation]
+        output, values = patch.rows_of("output"), patch.rows_of("values")
+        mask = _DropoutMask(patch) if self.drops else None
+        for row, column, error in patch.with_addend(sums):
+            value = values[row][column]
+            if mask:
+                kept = mask.at(row, column)
+                error = dropout.backward(_MATH, activation, value, error, kept, mask.rate)
+            else:
+                error = activation.backward(_MATH, value, error)
+            output[row][column] = error
+
+
+@dataclass(frozen=True)
+class Descend:
+    """The sums are a gradient: move `parameter` along it, and never store it."""
+
+    rule: str
+
+    def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
+        code, rule = patch.code, solvers.RULES[self.rule]
+        constants = {name: code.real(name) for name in ("alpha", "weight_decay", *rule.constants)}
+        bunch = {name: code.bunch(name) for name in BUNCH_SCALARS}
+        names = ["parameter", *(moment_of("parameter", moment) for moment in rule.moments)]
+        states = [patch.packed(name) for name in names]
+        squares = code.constant(code.vector, 0)
+        for number, gradient in enumerate(total for row in sums for total in row):
+            places = [state + number * code.lanes for state in states]
+            weight, *moments = (place[0] for place in places)
+            squares += weight * weight
+            new, moments = solvers.update(_MATH, rule, weight, gradient, moments, constants, bunch)
+            for place, value in zip(places, [new, *moments]):
+                place[0] = value
+        add_to_tally(code, squares, 0.5 * constants["alpha"])
+
+
+@dataclass(frozen=True)
+class Scale:
+    """output = alpha * sum + beta * output, in a user's array whose rows have no padding."""
+
+    accumulates: bool
+
+    def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
+        code = patch.code
+        remaining = code.integer("columns") - patch.panel * patch.width
+        edge = code.first_lanes(remaining - patch.columns[-1])
+        for output, row in zip(patch.rows_of("output"), sums):
+            for column, total in zip(patch.columns[:-1], row):
+                output[column] = self._scaled(code, total, output[column])
+            last = output + patch.columns[-1]
+            last.store_where(edge, self._scaled(code, row[-1], last.load_where(edge)))
+
+    def _scaled(self, code: Builder, total: Value, old: Value) -> Value:
+        scaled = code.real("alpha") * total
+        return scaled + code.real("beta") * old if self.accumulates else scaled
+
+
+@kernel
+def descend(code: Builder, rule: str) -> None:
+    """The update alone, for a gradient that was stored. The panels are taken as one flat run."""
+    tile, panel = Tile(1, 1), code.constant(INDEX, 0)
+    for row in code.range(0, code.integer("rows")):
+        patch = Patch(code, row, panel, tile)
+        Descend(rule).finish(patch, [[patch.packed("gradient")[0]]])
+
+
+def add_to_tally(code: Builder, amounts: Value, factor: Value) -> None:
+    """The tally is a vector of doubles, so that long sums lose nothing."""
+    tally = code.pointer("tally", DOUBLE.times(code.lanes))
+    tally[0] += amounts.convert(DOUBLE) * (code.bunch("credit") * factor)
+
+
+class _DropoutMask:
+    def __init__(self, patch: Patch) -> None:
+        code = patch.code
+        seed, step = code.integer("seed").convert(BITS), code.bunch("step", INDEX).convert(BITS)
+        cases = code.bunch_cases() + patch.row
+        self._keys = [
+            dropout.case_key(seed, step, cases[row].convert(BITS)) for row in range(patch.tile.rows)
+        ]
+        self._units = code.lane_numbers(code.integer("first_column") + patch.panel * patch.width)
+        self._limit = code.integer("dropout_threshold").convert(BITS)
+        self.rate = code.real("dropout_rate")
+
+    def at(self, row: int, column: int) -> Value:
+        kept: Value = dropout.is_kept(self._keys[row], self._units + column, self._limit)
+        return kept

@@ -1,0 +1,54 @@
+"""Kernels that bring a bunch's rows from the data set into buffers.
+
+An array is given as the address of a word that holds its address, so that one planned step
+serves every data set. Arrays have no padding, and nothing past their ends is touched.
+"""
+
+from brisknet.kernels.builder import Builder
+from brisknet.kernels.compiler import kernel
+from brisknet.kernels.matrices import row_of
+from brisknet.kernels.values import ADDRESS, BITS, FLOAT, Pointer, Type, Value
+
+_ROWS_AHEAD = 8  # shuffled rows defeat the hardware's own prefetcher
+_LINE_FLOATS = 16
+
+
+def array_argument(code: Builder, kind: Type) -> Pointer:
+    return Pointer(code.pointer("array", ADDRESS)[0], kind)
+
+
+@kernel
+def gather(code: Builder) -> None:
+    array, cases = array_argument(code, code.vector), code.bunch_cases()
+    rows, width = code.integer("rows"), code.integer("width")
+    for row in code.range(0, rows):
+        ahead = array + cases[(row + _ROWS_AHEAD).at_most(rows - 1)] * width
+        for column in code.range(0, width, _LINE_FLOATS):
+            (ahead + column).prefetch()
+        _copy_row(code, array + cases[row] * width, row_of(code, "output", row), width)
+
+
+@kernel
+def one_hot(code: Builder) -> None:
+    numbers, cases = array_argument(code, BITS), code.bunch_cases()
+    for row in code.range(0, code.integer("rows")):
+        number, output = numbers[cases[row]], row_of(code, "output", row)
+        for column in code.range(0, code.integer("width"), code.lanes):
+            is_class = code.lane_numbers(column).equals(number)
+            output[column] = is_class.choose(code.constant(FLOAT, 1), 0)
+
+
+@kernel
+def copy_columns(code: Builder) -> None:
+    """Writes up to a vector of zeros past the columns, so join buffers from left to right."""
+    for row in code.range(0, code.integer("rows")):
+        source, output = row_of(code, "source", row), row_of(code, "output", row)
+        _copy_row(code, source, output, code.integer("width"))
+
+
+def _copy_row(code: Builder, source: Pointer, output: Pointer, width: Value) -> None:
+    whole = width // code.lanes * code.lanes
+    for column in code.range(0, whole, code.lanes):
+        output[column] = source[column]
+    with code.when(whole < width):
+        output[whole] = (source + whole).load_where(code.first_lanes(width - whole))

@@ -1,0 +1,17 @@
+"""How kernels take a matrix: an address and strides, under names derived from the matrix's."""
+
+from brisknet.kernels.builder import Builder
+from brisknet.kernels.values import Index, Pointer, Value
+
+
+def row_of(code: Builder, matrix: str, row: Index) -> Pointer:
+    return code.pointer(matrix) + code.integer(f"{matrix}_row_stride") * row
+
+
+def panel_of(code: Builder, matrix: str, panel: Value) -> Pointer:
+    """The start of a panel: a strip of columns as wide as a tile."""
+    return code.pointer(matrix) + code.integer(f"{matrix}_panel_stride") * panel
+
+
+def panel_row(code: Builder, matrix: str, panel: Value, row: Index) -> Pointer:
+    return panel_of(code, matrix, panel) + code.integer(f"{matrix}_row_stride") * row

@@ -1,0 +1,267 @@
+"""Typed values and pointers with Python's operators, so that a kernel reads like its formula."""
+
+import struct
+from dataclasses import dataclass
+from functools import partialmethod
+from typing import NamedTuple, TypeAlias
+
+
+class Type(NamedTuple):
+    element: str
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
+
+    @property
+    def is_real(self) -> bool:
+        return self.element in ("float", "double")
+
+    @property
+    def suffix(self) -> str:
+        """The type as the names of intrinsics spell it."""
+        element = {"float": "f32", "double": "f64"}.get(self.element, self.element)
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
+
+    def times(self, lanes: int) -> "Type":
+        return Type(self.element, lanes)
+
+
+FLOAT, DOUBLE, BOOL, ADDRESS = Type("float"), Type("double"), Type("i1"), Type("ptr")
+INDEX = Type("i64")
+"""Signed: sizes, offsets and counters."""
+BITS = Type("i32")
+"""Unsigned and wrapping: hashes, lane numbers and the bits of a float."""
+
+Operand: TypeAlias = "Value | float"
+Index: TypeAlias = "Value | int"
+
+
+class Listing:
+    """The instructions of one function, as text.
+
+    llvmlite's own IR classes cannot express vector intrinsics or string attributes, and take
+    longer to build a kernel than LLVM takes to compile it.
+    """
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self._names = 0
+
+    def fresh_name(self) -> str:
+        self._names += 1
+        return f"v{self._names}"
+
+    def compute(self, kind: Type, instruction: str) -> "Value":
+        name = f"%{self.fresh_name()}"
+        self.lines.append(f"{name} = {instruction}")
+        return Value(self, kind, name)
+
+    def constant(self, kind: Type, number: float) -> "Value":
+        if kind.element == "float":
+            (number,) = struct.unpack("f", struct.pack("f", number))
+        text = f"0x{struct.pack('>d', number).hex()}" if kind.is_real else str(int(number))
+        return Value(self, kind, text if kind.lanes == 1 else f"splat ({kind.element} {text})")
+
+    def lift(self, operand: Operand, kind: Type) -> "Value":
+        """The operand as `kind`: numbers become constants, scalars are repeated in every lane."""
+        if not isinstance(operand, Value):
+            return self.constant(kind, operand)
+        if operand.type == kind:
+            return operand
+        if operand.type.element == "double":
+            operand = operand.convert(Type(kind.element))
+        if operand.type != kind.times(1):
+            raise TypeError(f"cannot use {operand.type} as {kind}")
+        return operand.splat(kind.lanes)
+
+    def call(self, result: Type | None, function: str, *arguments: "Value") -> "Value":
+        """Call an intrinsic (`@name`) or the function at an address (`%name`)."""
+        if function.startswith("@"):
+            kinds = ", ".join(str(argument.type) for argument in arguments)
+            self.declarations[f"declare {result or 'void'} {function}({kinds})"] = None
+        instruction = f"call {result or 'void'} {function}({', '.join(map(str, arguments))})"
+        if result:
+            return self.compute(result, instruction)
+        self.lines.append(instruction)
+        return Value(self, BOOL, "poison")
+
+
+def common_type(*operands: Operand) -> Type:
+    """The widest type. A double meets a float as a Python number meets a float32 array."""
+    kinds = [operand.type for operand in operands if isinstance(operand, Value)]
+    return max(kinds, key=lambda kind: (kind.lanes, kind != DOUBLE))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Value:
+    listing: Listing
+    type: Type
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a kernel value is not known until the kernel runs")
+
+    def _binary(self, real: str, index: str, bits: str, swap: bool, other: Operand) -> "Value":
+        kind = common_type(self, other)
+        left, right = self.listing.lift(self, kind), self.listing.lift(other, kind)
+        if swap:
+            left, right = right, left
+        opcode = real if kind.is_real else index if kind.element == "i64" else bits
+        result = BOOL.times(kind.lanes) if "cmp" in opcode else kind
+        return self.listing.compute(result, f"{opcode} {left}, {right.text}")
+
+    # `contract` lets LLVM fuse a multiply with an add. No other liberty is taken with floats.
+    __add__ = __radd__ = partialmethod(_binary, "fadd contract", "add nsw", "add", False)
+    __mul__ = __rmul__ = partialmethod(_binary, "fmul contract", "mul nsw", "mul", False)
+    __sub__ = partialmethod(_binary, "fsub contract", "sub nsw", "sub", False)
+    __rsub__ = partialmethod(_binary, "fsub contract", "sub nsw", "sub", True)
+    __truediv__ = partialmethod(_binary, "fdiv", "", "", False)
+    __rtruediv__ = partialmethod(_binary, "fdiv", "", "", True)
+    __floordiv__ = partialmethod(_binary, "", "sdiv", "udiv", False)
+    __mod__ = partialmethod(_binary, "", "srem", "urem", False)
+    __and__ = partialmethod(_binary, "", "and", "and", False)
+    __or__ = partialmethod(_binary, "", "or", "or", False)
+    __xor__ = partialmethod(_binary, "", "xor", "xor", False)
+    __lshift__ = partialmethod(_binary, "", "shl", "shl", False)
+    __rshift__ = partialmethod(_binary, "", "ashr", "lshr", False)
+    __lt__ = partialmethod(_binary, "fcmp olt", "icmp slt", "icmp ult", False)
+    __le__ = partialmethod(_binary, "fcmp ole", "icmp sle", "icmp ule", False)
+    __gt__ = partialmethod(_binary, "fcmp ogt", "icmp sgt", "icmp ugt", False)
+    __ge__ = partialmethod(_binary, "fcmp oge", "icmp sge", "icmp uge", False)
+    equals = partialmethod(_binary, "fcmp oeq", "icmp eq", "icmp eq", False)
+    differs = partialmethod(_binary, "fcmp une", "icmp ne", "icmp ne", False)
+
+    def __neg__(self) -> "Value":
+        return self.listing.compute(self.type, f"fneg {self}")
+
+    def choose(self, chosen: Operand, otherwise: Operand) -> "Value":
+        """Lane by lane: `chosen` where this condition holds."""
+        kind = common_type(chosen, otherwise)
+        if self.type.lanes > kind.lanes:
+            kind = (FLOAT if kind == DOUBLE else kind).times(self.type.lanes)
+        lift = self.listing.lift
+        return self.listing.compute(
+            kind, f"select {self}, {lift(chosen, kind)}, {lift(otherwise, kind)}"
+        )
+
+    def at_most(self, limit: Operand) -> "Value":
+        """NaN stays NaN."""
+        return (self > limit).choose(limit, self)
+
+    def at_least(self, limit: Operand) -> "Value":
+        """NaN stays NaN."""
+        return (self < limit).choose(limit, self)
+
+    def convert(self, element: Type) -> "Value":
+        """The same number in another type."""
+        if element.element == self.type.element:
+            return self
+        kind = element.times(self.type.lanes)
+        opcode = _CONVERSIONS[self.type.element, kind.element]
+        return self.listing.compute(kind, f"{opcode} {self} to {kind}")
+
+    def reinterpret(self, element: Type) -> "Value":
+        """The same bits as another type."""
+        kind = element.times(self.type.lanes)
+        return self.listing.compute(kind, f"bitcast {self} to {kind}")
+
+    def splat(self, lanes: int) -> "Value":
+        if lanes == 1:
+            return self
+        kind = self.type.times(lanes)
+        first = self.listing.compute(kind, f"insertelement {kind} poison, {self}, i64 0")
+        return self.listing.compute(
+            kind, f"shufflevector {first}, {kind} poison, {BITS.times(lanes)} zeroinitializer"
+        )
+
+    def shuffle(self, other: "Value", picks: list[int]) -> "Value":
+        """Lanes picked by number from this vector followed by the other."""
+        mask = f"{BITS.times(len(picks))} <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        kind = self.type.times(len(picks))
+        return self.listing.compute(kind, f"shufflevector {self}, {other}, {mask}")
+
+    def lane(self, number: int) -> "Value":
+        return self.listing.compute(self.type.times(1), f"extractelement {self}, i64 {number}")
+
+    def intrinsic(self, name: str, *others: "Value") -> "Value":
+        return self.listing.call(self.type, f"@llvm.{name}.{self.type.suffix}", self, *others)
+
+
+_CONVERSIONS = {
+    ("double", "float"): "fptrunc",
+    ("float", "double"): "fpext",
+    ("i64", "i32"): "trunc",
+    ("i32", "i64"): "zext",
+    ("i32", "float"): "sitofp",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """Points at elements, or at vectors of them. Offsets count elements and are 64-bit."""
+
+    address: Value
+    type: Type
+
+    def __add__(self, offset: Index) -> "Pointer":
+        if isinstance(offset, int) and offset == 0:
+            return self
+        listing = self.address.listing
+        instruction = (
+            f"getelementptr {self.type.element}, {self.address}, {listing.lift(offset, INDEX)}"
+        )
+        return Pointer(listing.compute(ADDRESS, instruction), self.type)
+
+    def __getitem__(self, offset: Index) -> Value:
+        place = (self + offset).address
+        return place.listing.compute(self.type, f"load {self.type}, {place}, align 4")
+
+    def __setitem__(self, offset: Index, value: Operand) -> None:
+        place = (self + offset).address
+        place.listing.lines.append(
+            f"store {place.listing.lift(value, self.type)}, {place}, align 4"
+        )
+
+    def to(self, kind: Type) -> "Pointer":
+        return Pointer(self.address, kind)
+
+    def load_where(self, mask: Value) -> Value:
+        """Lanes outside the mask are zero, and their memory is not touched."""
+        listing = self.address.listing
+        name = f"@llvm.masked.load.{self.type.suffix}.p0"
+        return listing.call(self.type, name, self.address, mask, listing.constant(self.type, 0))
+
+    def store_where(self, mask: Value, value: Value) -> None:
+        name = f"@llvm.masked.store.{self.type.suffix}.p0"
+        self.address.listing.call(None, name, value, self.address, mask)
+
+    def prefetch(self, into_level: int = 1) -> None:
+        """Start fetching the cache line. Any address will do: a prefetch cannot fault."""
+        listing = self.address.listing
+        hints = (listing.constant(BITS, hint) for hint in (0, 4 - into_level, 1))
+        listing.call(None, "@llvm.prefetch.p0", self.address, *hints)
+
+    def load_atomic(self) -> Value:
+        instruction = f"load atomic {self.type}, {self.address} seq_cst, align 8"
+        return self.address.listing.compute(self.type, instruction)
+
+    def store_atomic(self, value: Operand, ordering: str = "seq_cst") -> None:
+        listing = self.address.listing
+        stored = listing.lift(value, self.type)
+        listing.lines.append(f"store atomic {stored}, {self.address} {ordering}, align 8")
+
+    def add_atomic(self, amount: int) -> None:
+        instruction = f"atomicrmw add {self.address}, {self.type} {amount} seq_cst"
+        self.address.listing.compute(self.type, instruction)
+
+    def exchange_if(self, expected: Operand, new: Operand) -> Value:
+        """Compare and swap; true if the swap happened."""
+        listing = self.address.listing
+        operands = f"{listing.lift(expected, self.type)}, {listing.lift(new, self.type)}"
+        pair = listing.compute(BOOL, f"cmpxchg {self.address}, {operands} seq_cst seq_cst")
+        return listing.compute(BOOL, f"extractvalue {{{self.type}, i1}} {pair.text}, 1")

@@ -1,0 +1,39 @@
+"""The namespace that formulas are written in, so that each is written once.
+
+A formula uses Python's operators and the functions of an `Arithmetic`. Given `NUMPY` it computes
+on arrays; given the kernel generator's namespace it emits vector code.
+"""
+
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+Tensor: TypeAlias = Any
+"""A NumPy array of (cases, units), a value in a kernel, or a plain number."""
+
+
+class Arithmetic(Protocol):
+    def where(self, condition: Tensor, chosen: Tensor, otherwise: Tensor, /) -> Tensor: ...
+    def exp(self, value: Tensor, /) -> Tensor: ...
+    def log(self, value: Tensor, /) -> Tensor: ...
+    def tanh(self, value: Tensor, /) -> Tensor: ...
+    def sqrt(self, value: Tensor, /) -> Tensor: ...
+    def row_max(self, value: Tensor, /) -> Tensor: ...
+    def row_sum(self, value: Tensor, /) -> Tensor: ...
+
+
+class _NumpyArithmetic:
+    where = staticmethod(np.where)
+    exp = np.exp
+    log = np.log
+    tanh = np.tanh
+    sqrt = np.sqrt
+
+    def row_max(self, value: Tensor) -> Tensor:
+        return value.max(axis=-1, keepdims=True)
+
+    def row_sum(self, value: Tensor) -> Tensor:
+        return value.sum(axis=-1, keepdims=True)
+
+
+NUMPY: Arithmetic = _NumpyArithmetic()

@@ -1,0 +1,184 @@
+"""A step as data: operations over named buffers, knowing no back end.
+
+There are three kinds of name. An *array* of the data set has a row for every case. A *buffer*
+has a row for every case of the bunch. A *parameter*, its gradient and its solver's moments last
+from step to step.
+"""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.model.arithmetic import Tensor
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Copy the bunch's rows of an array."""
+
+    array: str
+    output: str
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """Turn the bunch's class numbers into rows of zeros with a single one."""
+
+    array: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Join:
+    """Set buffers side by side."""
+
+    inputs: tuple[str, ...]
+    output: str
+
+
+@dataclass(frozen=True)
+class Dropout:
+    rate: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Forward:
+    """output = dropout(activation(input @ weights + bias))"""
+
+    input: str
+    weights: str
+    bias: str
+    output: str
+    activation: str
+    dropout: Dropout | None = None
+
+
+@dataclass(frozen=True)
+class Compare:
+    """Add the bunch's loss to the tally, and leave its slope at the output sums in `error`."""
+
+    sums: str
+    targets: str
+    case_weights: str | None
+    error: str
+    loss: str
+    activation: str
+    tally_factor: float = 1.0
+    """Scales the loss that is reported, and not its slope."""
+
+
+@dataclass(frozen=True)
+class Backward:
+    """output = (error @ weights.T) through the activation and dropout that made `values`."""
+
+    error: str
+    weights: str
+    values: str
+    output: str
+    activation: str
+    dropout: Dropout | None = None
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """The parameter's gradient = input.T @ error. A bias has no input."""
+
+    input: str | None
+    error: str
+    parameter: str
+
+
+@dataclass(frozen=True)
+class Update:
+    """Move a parameter along its gradient, and add its L2 penalty to the tally."""
+
+    parameter: str
+    rule: str
+    constants: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Emit:
+    """Write activation(sums) to an array, in the order that the cases are presented."""
+
+    sums: str
+    array: str
+    activation: str
+
+
+@dataclass(frozen=True)
+class Collective:
+    """Return to the host, where `exchange` gives new values for parameters or gradients.
+
+    Buffers do not outlive it.
+    """
+
+    names: tuple[str, ...]
+    exchange: Callable[[list[NDArray[np.float32]]], list[NDArray[np.float32]]]
+
+
+Operation: TypeAlias = (
+    Gather | OneHot | Join | Forward | Compare | Backward | Gradient | Update | Emit | Collective
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """What is done with each bunch. Back ends remember their translation of it by identity."""
+
+    operations: tuple[Operation, ...]
+    widths: Mapping[str, int]
+    """The columns of every buffer."""
+
+
+def gradient_of(parameter: str) -> str:
+    return f"{parameter}.gradient"
+
+
+def moment_of(parameter: str, moment: str) -> str:
+    return f"{parameter}.{moment}"
+
+
+def parameter_of(name: str, parameters: Container[str]) -> str:
+    """The parameter that a gradient or moment belongs to, and is shaped like."""
+    return name if name in parameters else name.rpartition(".")[0]
+
+
+BUNCH_SCALARS = ("scale", "credit", "rate", "solver_rate")
+
+
+@dataclass(frozen=True)
+class Bunches:
+    """Consecutive bunches of `size` cases, the last maybe short, and what varies between them.
+
+    Each scalar is one number for all the bunches or an array with one for each.
+    """
+
+    cases: NDArray[np.int64]
+    size: int
+    first_step: int = 0
+    """The first bunch's number in the whole run. It keys dropout."""
+    scale: Tensor = 1.0
+    """Multiplies errors and the L2 penalty: one over the bunch's total weight gives a mean."""
+    credit: Tensor = 1.0
+    """Multiplies the bunch's loss and penalty in the tally."""
+    rate: Tensor = 0.0
+    solver_rate: Tensor = 0.0
+    """The learning rate times the solver's own factor."""
+
+    def __len__(self) -> int:
+        return -(-len(self.cases) // self.size)
+
+    def __getitem__(self, index: int) -> "Bunches":
+        if index >= len(self):
+            raise IndexError(index)
+        cases = self.cases[index * self.size : (index + 1) * self.size]
+        scalars = {
+            name: float(np.broadcast_to(getattr(self, name), len(self))[index])
+            for name in BUNCH_SCALARS
+        }
+        return Bunches(cases, self.size, self.first_step + index, **scalars)

@@ -1,0 +1,1 @@
+"""The choices that change how fast a layer runs, and never what it computes."""
