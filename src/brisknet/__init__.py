@@ -1,1 +1,42 @@
+"""Train small and medium neural networks fast, on the CPU that you already have."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from brisknet.errors import BrisknetError, DivergenceError, ModelFileError
+
+if TYPE_CHECKING:
+    from brisknet import ops
+    from brisknet.estimators.loading import load
+    from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BrisknetError",
+    "DivergenceError",
+    "MLPClassifier",
+    "MLPRegressor",
+    "ModelFileError",
+    "load",
+    "ops",
+]
+
+# Imported on first use: scikit-learn takes most of a second, which the command line never needs.
+_HOMES = {
+    "MLPClassifier": "brisknet.estimators.mlp",
+    "MLPRegressor": "brisknet.estimators.mlp",
+    "load": "brisknet.estimators.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("brisknet.ops")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'brisknet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

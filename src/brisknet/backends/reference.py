@@ -93,7 +93,9 @@ class ReferenceBackend(Backend):
         weight, *moments = map(self._get, names)
         gradient = self._get(gradient_of(update.parameter))
         scalars = {name: getattr(bunch, name) for name in BUNCH_SCALARS}
-        new, after = solvers.update(NUMPY, rule, weight, gradient, moments, update.constants, scalars)
+        new, after = solvers.update(
+            NUMPY, rule, weight, gradient, moments, update.constants, scalars
+        )
         self._state.update(zip(names, [new, *after]))
         return 0.5 * update.constants["alpha"] * float((weight * weight).sum())
 

@@ -125,7 +125,9 @@ class Scale:
 
     def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
         code = patch.code
-        remaining = code.integer("columns") - patch.panel * patch.width
+        remaining = (
+            code.integer("columns") - code.integer("first_column") - patch.panel * patch.width
+        )
         edge = code.first_lanes(remaining - patch.columns[-1])
         for output, row in zip(patch.rows_of("output"), sums):
             for column, total in zip(patch.columns[:-1], row):

@@ -99,7 +99,9 @@ def _compare(topology: Topology, objective: Objective) -> list[Operation]:
     return [
         fetch(TARGETS, TARGETS),
         *([Gather(weights, weights)] if weights else []),
-        Compare(output.name, TARGETS, weights, _error(output), objective.loss, output.activation, factor),
+        Compare(
+            output.name, TARGETS, weights, _error(output), objective.loss, output.activation, factor
+        ),
     ]
 
 

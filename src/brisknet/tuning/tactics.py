@@ -46,4 +46,6 @@ def useful_threads(cpu: Cpu, connections: int, rows: int, learns: bool) -> int:
 
 def _divides(vectors: int, groups: int) -> bool:
     """Nearly evenly, and into panels wide enough to be efficient."""
-    return groups == 1 or (vectors >= 2 * groups and -(-vectors // groups) * groups <= 1.1 * vectors)
+    return groups == 1 or (
+        vectors >= 2 * groups and -(-vectors // groups) * groups <= 1.1 * vectors
+    )

@@ -72,5 +72,7 @@ class CpuBackend(Backend):
             inputs, units = self._shapes[layer.weights]
             tactics = default_tactics(self._cpu, inputs, units, rows, self.shares)
             for name in (layer.weights, layer.bias):
-                layouts[name] = ParameterLayout.of(self._shapes[name], self._cpu.family.lanes, tactics)
+                layouts[name] = ParameterLayout.of(
+                    self._shapes[name], self._cpu.family.lanes, tactics
+                )
         return layouts

@@ -88,7 +88,9 @@ class Lowering:
             writes = {"output": join.output}
             parts.append(self._by_rows(kernel, {"source": name}, writes, output_column=column))
             column += self.workspace.widths[name]
-        shares = [[call for calls in share for call in calls] for share in zip(*(p.shares for p in parts))]
+        shares = [
+            [call for calls in share for call in calls] for share in zip(*(p.shares for p in parts))
+        ]
         return Task(shares, dict.fromkeys(join.inputs, _BY_ROWS), {join.output: _BY_ROWS})
 
     def _forward(self, layer: steps.Forward) -> Task:
@@ -143,7 +145,10 @@ class Lowering:
             operands = {role: self.memory.state(name).matrix for role, name in _states(update)}
         else:
             total = self.memory.state(written).matrix
-            operands = {"output": total, "addend": total if self.part is Part.LATER_SLICE else Zeros()}
+            operands = {
+                "output": total,
+                "addend": total if self.part is Part.LATER_SLICE else Zeros(),
+            }
         product = Product(
             self.memory.cpu,
             layout.tactics,
@@ -181,12 +186,14 @@ class Lowering:
     ) -> tuple[list[list[bytes]], Hashable]:
         """Each share's calls, and the key for how they divide the result."""
         columns = layout.groups if groups > 1 else [layout.panels]
-        pieces = [(part, panels) for panels in columns for part in divide(rows, self.shares // groups)]
+        pieces = [
+            (part, panels) for panels in columns for part in divide(rows, self.shares // groups)
+        ]
         shares = [
             list(
-                replace(product, scalars={**product.scalars, "tally": self.memory.tally(share)}).calls(
-                    part, panels, self.workspace.scratch(share, product.scratch_floats())
-                )
+                replace(
+                    product, scalars={**product.scalars, "tally": self.memory.tally(share)}
+                ).calls(part, panels, self.workspace.scratch(share, product.scratch_floats()))
             )
             for share, (part, panels) in enumerate(pieces)
         ]
@@ -208,12 +215,20 @@ class Lowering:
             scalars["array"] = self.memory.array_word(array)
         shares = []
         for share, rows in enumerate(divide(self.rows, self.shares)):
-            arguments = {"rows": len(rows), "first_row": rows.start, "tally": self.memory.tally(share)}
+            arguments = {
+                "rows": len(rows),
+                "first_row": rows.start,
+                "tally": self.memory.tally(share),
+            }
             for role, name in buffers.items():
                 columns = Panels(output_column if role == "output" else 0, 0, 0)
                 arguments |= self.workspace.buffer(name).arguments(role, rows.start, columns)
             shares.append([kernel.bind(scalars | arguments)] if rows else [])
-        return Task(shares, dict.fromkeys(reads.values(), _BY_ROWS), dict.fromkeys(writes.values(), _BY_ROWS))
+        return Task(
+            shares,
+            dict.fromkeys(reads.values(), _BY_ROWS),
+            dict.fromkeys(writes.values(), _BY_ROWS),
+        )
 
 
 _BY_ROWS = "rows"

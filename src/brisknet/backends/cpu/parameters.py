@@ -30,7 +30,9 @@ class ParameterLayout:
         # Weights get rows of zeros up to a whole vector, so that transposing needs no edge case.
         depth = round_up(shape[0], lanes) if len(shape) == 2 else 1
         groups = max(tactics.column_groups, tactics.gradient_groups)
-        return cls(shape, tactics, depth, cut_panels(shape[-1], lanes, tactics.tile.vectors, groups))
+        return cls(
+            shape, tactics, depth, cut_panels(shape[-1], lanes, tactics.tile.vectors, groups)
+        )
 
     @property
     def rows(self) -> int:
@@ -73,6 +75,9 @@ class PackedArray:
             packed = floats.reshape(panels.number, depth, panels.width)[:, :rows].swapaxes(0, 1)
             plain = matrix[:, panels.first : panels.stop]
             whole, rest = divmod(plain.shape[1], panels.width)
-            yield packed[:, :whole], plain[:, : whole * panels.width].reshape(rows, whole, panels.width)
+            yield (
+                packed[:, :whole],
+                plain[:, : whole * panels.width].reshape(rows, whole, panels.width),
+            )
             if rest:
                 yield packed[:, whole, :rest], plain[:, -rest:]

@@ -53,7 +53,10 @@ class Plan:
         records = np.empty(full * len(regular) + len(last), BUNCH_RECORD)
         numbers = np.arange(len(bunches))
         split = full * len(regular)
-        for part, slices, chosen in ((records[:split], regular, slice(full)), (records[split:], last, slice(full, None))):
+        for part, slices, chosen in (
+            (records[:split], regular, slice(full)),
+            (records[split:], last, slice(full, None)),
+        ):
             if slices:
                 grid = part.reshape(-1, len(slices))
                 grid["program"], offsets = zip(*slices)
@@ -93,7 +96,9 @@ class Plan:
         return self._programs[key][0]
 
 
-def _require(array: NDArray[np.generic], dtype: type, row_shape: tuple[int, ...], rows: int) -> None:
+def _require(
+    array: NDArray[np.generic], dtype: type, row_shape: tuple[int, ...], rows: int
+) -> None:
     fits = array.dtype == dtype and array.shape[1:] == row_shape and len(array) >= rows
     if not (fits and array.flags.c_contiguous and array.flags.aligned):
         raise ValueError(

@@ -86,7 +86,9 @@ class _Team:
         alarm: SimpleQueue[None] = SimpleQueue()
         assist = _NativeCall(replay.assist(host()), thread=thread)
         arguments = (alarm, assist, _board)
-        threading.Thread(target=_help, args=arguments, name=f"brisknet-{thread}", daemon=True).start()
+        threading.Thread(
+            target=_help, args=arguments, name=f"brisknet-{thread}", daemon=True
+        ).start()
         self._alarms.append(alarm)
 
 

@@ -1,0 +1,3 @@
+from brisknet.cli.app import main
+
+main()

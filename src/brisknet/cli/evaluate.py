@@ -1,0 +1,81 @@
+"""brisknet evaluate"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.predictor import Predictor
+from brisknet.cli.output import remark, show
+from brisknet.data import targets
+from brisknet.data.decoding import Classes, Quantities, r_squared
+from brisknet.data.readers import read_csv
+from brisknet.data.table import Column, Table
+from brisknet.errors import BrisknetError
+from brisknet.formats import model_file
+from brisknet.model.model import Model
+
+_LOWEST_PROBABILITY = 1e-15
+
+
+class Examples(NamedTuple):
+    features: NDArray[np.float32]
+    answers: NDArray[Any]
+
+
+def run(
+    model_path: Path, data: Path, target: str | None, threads: int | None, as_json: bool
+) -> None:
+    model = model_file.read(model_path).model
+    show(scores(Predictor(model), examples_in(read_csv(data), model, target), threads), as_json)
+
+
+def examples_in(table: Table, model: Model, target: str | None = None) -> Examples:
+    decoding, target = model.decoding, target or model.decoding.name
+    if not isinstance(decoding, Classes) and decoding.width > 1:
+        raise BrisknetError("a model with several targets can only be scored from Python")
+    if target is None:
+        raise BrisknetError("the model does not know its target's name: give it with --target")
+    column = table[target]
+    features = model.encoding.encode(table.without(column.name))
+    if isinstance(decoding, Classes):
+        return Examples(features, _checked_labels(column, decoding))
+    return Examples(features, targets.quantities(column))
+
+
+def scores(predictor: Predictor, examples: Examples, threads: int | None) -> dict[str, Any]:
+    decoding, answers = predictor.model.decoding, examples.answers
+    outputs = predictor.outputs(examples.features, threads)
+    if isinstance(decoding, Classes):
+        return {"rows": len(answers), **_class_scores(decoding, outputs, answers)}
+    assert isinstance(decoding, Quantities)
+    predicted = decoding.decode(outputs)
+    return {
+        "rows": len(answers),
+        "rmse": float(np.sqrt(np.mean((predicted - answers) ** 2))),
+        "mae": float(np.mean(np.abs(predicted - answers))),
+        "r2": r_squared(predicted, answers),
+    }
+
+
+def _class_scores(
+    classes: Classes, outputs: NDArray[np.float32], answers: NDArray[Any]
+) -> dict[str, float]:
+    numbers = classes.numbers(answers)
+    accuracy = classes.score(outputs, numbers, None)
+    given = classes.probabilities(outputs)[np.arange(len(numbers)), numbers] * (numbers >= 0)
+    loss = float(-np.log(np.maximum(given, _LOWEST_PROBABILITY)).mean())
+    return {"accuracy": accuracy, "error": 1 - accuracy, "log_loss": loss}
+
+
+def _checked_labels(column: Column, classes: Classes) -> NDArray[Any]:
+    labels = targets.labels(column, like=classes.labels)
+    unknown = classes.numbers(labels) < 0
+    if unknown.any():
+        label, known = labels[unknown].tolist()[0], classes.labels[:10].tolist()
+        problem = f"the label {label!r} is not one of the model's classes, such as {known}"
+        if unknown.mean() > 0.5:
+            raise column.error(unknown, problem)
+        remark(f"{column.error(unknown, problem)}. {unknown.sum():,} such rows count as wrong.")
+    return labels

@@ -1,0 +1,60 @@
+"""Results go to standard output; progress and remarks go to standard error."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from brisknet.errors import BrisknetError
+
+
+def remark(text: str) -> None:
+    print(_printable(text), file=sys.stderr)
+
+
+def show(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+        return
+    lines = _flattened(result)
+    width = max(map(len, lines))
+    for name, value in lines.items():
+        print(_printable(f"{name:{width}}  {value}"))
+
+
+def check_destination(destination: Path, *sources: Path | None) -> None:
+    """Before the work, so that none is lost to a slip in the path."""
+    if destination.is_dir():
+        raise BrisknetError(f"{destination} is a folder; name a file to write")
+    if not destination.parent.is_dir():
+        raise BrisknetError(f"cannot write {destination}: there is no folder {destination.parent}")
+    if any(source and source.resolve() == destination.resolve() for source in sources):
+        raise BrisknetError(
+            f"{destination} is an input of this command; name another file to write"
+        )
+
+
+def _flattened(result: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    lines = {}
+    for key, value in result.items():
+        name = prefix + ("MCUPS" if key == "mcups" else key.replace("_", " "))
+        if isinstance(value, Mapping):
+            lines |= _flattened(value, f"{name} ")
+        elif value is not None:
+            lines[name] = f"{value:.2%}" if key in ("accuracy", "error") else _text(value)
+    return lines
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        more = f" and {len(value) - 30:,} more" if len(value) > 30 else ""
+        return ", ".join(map(str, value[:30])) + more
+    if isinstance(value, float) and abs(value) < 1000:
+        return f"{value:.4g}"
+    return f"{value:,.0f}" if isinstance(value, int | float) else str(value)
+
+
+def _printable(text: str) -> str:
+    """Names and labels come from users' files, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

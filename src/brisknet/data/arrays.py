@@ -1,0 +1,33 @@
+"""Checks on numeric arrays that callers hand over."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.errors import BrisknetError
+
+
+def as_float32(values: NDArray[Any]) -> NDArray[np.float32]:
+    """C-ordered and aligned; the same array if it already is. What is too large turns infinite."""
+    flags = values.flags
+    if values.dtype == np.float32 and flags.c_contiguous and flags.aligned:
+        return values
+    with np.errstate(over="ignore"):
+        return np.array(values, np.float32, order="C")
+
+
+def is_finite(values: NDArray[np.float32]) -> bool:
+    """Allocates no array the size of the input."""
+    flat = values.reshape(-1)
+    part = 1 << 16
+    return all(np.isfinite(flat[first : first + part]).all() for first in range(0, flat.size, part))
+
+
+def require_finite(values: NDArray[np.float32], name: str) -> NDArray[np.float32]:
+    if is_finite(values):
+        return values
+    place = np.unravel_index(np.isfinite(values).argmin(), values.shape)
+    problem = "NaN" if np.isnan(values[place]) else "infinity or a value too large for float32"
+    where = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), place))
+    raise BrisknetError(f"Input {name} contains {problem}, first at {where} (counting from 0)")

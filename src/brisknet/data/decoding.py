@@ -1,0 +1,119 @@
+"""How targets become what a network is trained on, and its outputs become predictions."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.arrays import as_float32, require_finite
+from brisknet.errors import BrisknetError
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """One class for each case. Two classes may share one output, which stands for the second."""
+
+    labels: NDArray[Any]
+    """Sorted."""
+    width: int
+    name: str | None = None
+
+    def numbers(self, labels: NDArray[Any]) -> NDArray[np.int32]:
+        """Each label's place among the known ones, or -1."""
+        known = {label: place for place, label in enumerate(self.labels.tolist())}
+        distinct, codes = np.unique(labels, return_inverse=True)
+        return np.array([known.get(label, -1) for label in distinct.tolist()], np.int32)[codes]
+
+    def encode(self, labels: NDArray[Any]) -> NDArray[Any]:
+        numbers = self.numbers(labels)
+        if (numbers < 0).any():
+            unknown = np.unique(labels[numbers < 0])
+            raise BrisknetError(
+                f"y has labels {unknown} that are not among the classes {self.labels}"
+            )
+        return numbers if self.width == len(self.labels) else as_float32(numbers[:, None])
+
+    def decode(self, outputs: NDArray[np.float32]) -> NDArray[Any]:
+        return self.labels[self._winners(outputs)]
+
+    def probabilities(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Outputs that need not sum to one, as with squared error, are made to."""
+        shares = np.clip(outputs.astype(np.float64), 0, 1)
+        if self.width < len(self.labels):
+            return np.hstack([1 - shares, shares])
+        shares[shares.sum(axis=1) == 0] = 1
+        shares /= shares.sum(axis=1, keepdims=True)
+        return shares
+
+    def score(self, outputs: NDArray[np.float32], targets: NDArray[Any], weights: Any) -> float:
+        return float(np.average(self._winners(outputs) == targets.ravel(), weights=weights))
+
+    def _winners(self, outputs: NDArray[np.float32]) -> NDArray[np.intp]:
+        if self.width < len(self.labels):
+            return (outputs[:, 0] > 0.5).astype(np.intp)
+        winners: NDArray[np.intp] = outputs.argmax(axis=1)
+        return winners
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Any number of labels for each case: an output for each, on or off."""
+
+    width: int
+    name: str | None = None
+
+    def encode(self, flags: NDArray[Any]) -> NDArray[np.float32]:
+        if flags.shape[1:] != (self.width,) or not np.isin(flags, (0, 1)).all():
+            raise BrisknetError(f"y must be {self.width} columns of 0 and 1, one for each label")
+        return as_float32(flags)
+
+    def decode(self, outputs: NDArray[np.float32]) -> NDArray[np.int64]:
+        return (outputs > 0.5).astype(np.int64)
+
+    def probabilities(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        return np.clip(outputs.astype(np.float64), 0, 1)
+
+    def score(self, outputs: NDArray[np.float32], targets: NDArray[Any], weights: Any) -> float:
+        return float(np.average((self.decode(outputs) == targets).all(axis=1), weights=weights))
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """prediction = output * scale + mean"""
+
+    width: int
+    mean: float = 0.0
+    scale: float = 1.0
+    name: str | None = None
+
+    def encode(self, values: NDArray[Any]) -> NDArray[np.float32]:
+        values = values.reshape(len(values), -1)
+        if values.shape[1] != self.width:
+            raise BrisknetError(f"y has {values.shape[1]} columns, but the model has {self.width}")
+        if self._rescales:
+            values = (values.astype(np.float64) - self.mean) / self.scale
+        return require_finite(as_float32(values), "y")
+
+    def decode(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        values = (outputs[:, 0] if self.width == 1 else outputs).astype(np.float64)
+        return values * self.scale + self.mean if self._rescales else values
+
+    def score(self, outputs: NDArray[np.float32], targets: NDArray[Any], weights: Any) -> float:
+        return r_squared(outputs, targets, weights)
+
+    @property
+    def _rescales(self) -> bool:
+        return self.mean != 0 or self.scale != 1
+
+
+Decoding: TypeAlias = Classes | Flags | Quantities
+
+
+def r_squared(predicted: NDArray[Any], actual: NDArray[Any], weights: Any = None) -> float:
+    """The mean over the outputs. One whose target is constant counts as 0."""
+    actual = actual.astype(np.float64)
+    error = np.average((actual - predicted) ** 2, axis=0, weights=weights)
+    centre = np.average(actual, axis=0, weights=weights)
+    spread = np.average((actual - centre) ** 2, axis=0, weights=weights)
+    return float(np.mean(np.where(spread > 0, 1 - error / np.where(spread > 0, spread, 1), 0)))

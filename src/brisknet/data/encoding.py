@@ -1,0 +1,123 @@
+"""How raw inputs become a network's inputs: a few primitives, learnt at fit and saved with it."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.table import Column, Table
+from brisknet.errors import BrisknetError
+
+MOST_CATEGORIES = 1000
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """(value - mean) / scale, and 0 where the value is missing."""
+
+    name: str
+    mean: float
+    scale: float
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def fill(self, column: Column, output: NDArray[np.float32]) -> None:
+        with np.errstate(over="ignore"):
+            values = (column.numbers() - self.mean) / self.scale
+        too_large = np.abs(values) > np.finfo(np.float32).max
+        if too_large.any():
+            raise column.error(too_large, "the value is far too large")
+        output[:, 0] = np.nan_to_num(values)
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """One input for each category. A missing or unseen value sets none of them."""
+
+    name: str
+    categories: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    def fill(self, column: Column, output: NDArray[np.float32]) -> None:
+        words, codes = column.words
+        known = {category: place for place, category in enumerate(self.categories)}
+        places = np.array([known.get(word or "", -1) for word in words], np.intp)[codes]
+        (rows,) = np.nonzero(places >= 0)
+        output[rows, places[rows]] = 1
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """A numeric matrix, used as it is."""
+
+    width: int
+    names: tuple[str, ...] | None = None
+
+    def encode(self, table: Table) -> NDArray[np.float32]:
+        if self.names is None and len(table.columns) != self.width:
+            raise BrisknetError(
+                f"the model was trained on {self.width} unnamed columns, "
+                f"and {table.source} has {len(table.columns)} to predict from"
+            )
+        columns = [table[name] for name in self.names or table.columns]
+        for column in columns:
+            missing = np.isnan(column.numbers())
+            if missing.any():
+                raise column.error(missing, "the value is missing, which this model cannot take")
+        return ByColumn(tuple(Standardised(each.name, 0, 1) for each in columns)).encode(table)
+
+
+@dataclass(frozen=True)
+class ByColumn:
+    """Columns of a table, found by name and encoded one by one."""
+
+    columns: tuple[Standardised | Categorical, ...]
+
+    @classmethod
+    def learn(cls, columns: list[Column]) -> "ByColumn":
+        return cls(tuple(_learn(column) for column in columns))
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def encode(self, table: Table) -> NDArray[np.float32]:
+        features, first = np.zeros((len(table), self.width), np.float32), 0
+        for column in self.columns:
+            column.fill(table[column.name], features[:, first : first + column.width])
+            first += column.width
+        return features
+
+
+Encoding: TypeAlias = Unchanged | ByColumn
+
+
+def mean_and_scale(column: Column) -> tuple[float, float]:
+    numbers = column.numbers()
+    present = numbers[~np.isnan(numbers)]
+    if not len(present) or present.min() == present.max():
+        return (float(present[0]) if len(present) else 0.0), 1.0
+    peak = np.abs(present).max()  # dividing by it first keeps the squares in range
+    return float((present / peak).mean() * peak), float((present / peak).std() * peak)
+
+
+def _learn(column: Column) -> Standardised | Categorical:
+    if column.holds_numbers():
+        return Standardised(column.name, *mean_and_scale(column))
+    categories = sorted({word for word in column.words[0] if word is not None})
+    if len(categories) > MOST_CATEGORIES:
+        raise BrisknetError(
+            f"{column.source}, column {column.name!r}: {len(categories):,} different texts are "
+            f"more than the {MOST_CATEGORIES:,} categories allowed. Leave it out with --drop."
+        )
+    return Categorical(column.name, tuple(categories))

@@ -1,0 +1,1 @@
+"""The scikit-learn classes: they check arguments, encode data and call training."""

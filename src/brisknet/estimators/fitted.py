@@ -1,0 +1,79 @@
+"""What a fitted estimator offers. All of it is read from one trainer, so it is never half new."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+
+from brisknet.data.encoding import ByColumn
+from brisknet.data.frames import table_from
+from brisknet.estimators import inputs
+from brisknet.formats import model_file, stored_settings
+from brisknet.training.trainer import Trainer
+
+
+class FittedEstimator(BaseEstimator):  # type: ignore[misc]
+    n_jobs: int | None
+    _trainer: Trainer
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_trainer" in self.__dict__
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `brisknet.load` and the command line open. It holds no pickle."""
+        trainer = self._fitted
+        name = next(kind.__name__ for kind in type(self).__mro__ if _is_ours(kind))
+        settings = stored_settings.to_plain(self.get_params(deep=False))
+        content = (trainer.model, name, settings, trainer.history, trainer.whole_state())
+        model_file.write(Path(path), model_file.ModelFile(*content))
+
+    @property
+    def history_(self) -> dict[str, list[float]]:
+        """`loss`, `seconds`, `val_loss` and `val_score`, each a list over the epochs."""
+        return asdict(self._fitted.history)
+
+    @property
+    def n_features_in_(self) -> int:
+        encoding = self._fitted.model.encoding
+        return len(encoding.names) if encoding.names else encoding.width
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        names = self._fitted.model.encoding.names
+        if names is None:
+            raise AttributeError("feature_names_in_ is only set by columns with names")
+        return np.array(names, object)
+
+    @property
+    def n_iter_(self) -> int:
+        return self._fitted.state.latest_epochs
+
+    @property
+    def _fitted(self) -> Trainer:
+        try:
+            return self._trainer
+        except AttributeError:
+            message = f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            raise NotFittedError(message) from None
+
+    def _features(self, X: Any) -> NDArray[np.float32]:
+        encoding = self._fitted.model.encoding
+        if isinstance(encoding, ByColumn):
+            return encoding.encode(table_from(X, list(encoding.names)))
+        if encoding.names or not inputs.is_plain_matrix(X) or X.shape[1] != encoding.width:
+            with np.errstate(over="ignore"):
+                X = validate_data(self, X, reset=False, **inputs.CONVERSION)
+        return inputs.numeric_matrix(X)
+
+    def _outputs(self, X: Any) -> NDArray[np.float32]:
+        return self._fitted.predictor.outputs(self._features(X), self.n_jobs)
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("brisknet.")

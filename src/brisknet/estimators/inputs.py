@@ -1,0 +1,59 @@
+"""From whatever callers pass as X, y and weights to arrays that training accepts."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_array, column_or_1d
+
+from brisknet.data.arrays import as_float32, require_finite
+from brisknet.errors import BrisknetError
+
+CONVERSION = {"dtype": np.float32, "order": "C", "ensure_all_finite": False}
+
+
+def numeric_matrix(X: Any, name: str = "X") -> NDArray[np.float32]:
+    """The caller's own array if it is C-ordered float32, and otherwise one copy."""
+    if not is_plain_matrix(X):
+        with np.errstate(over="ignore"):
+            X = check_array(X, input_name=name, **CONVERSION)
+    return require_finite(as_float32(X), name)
+
+
+def is_plain_matrix(X: Any) -> bool:
+    """Such arrays skip scikit-learn's checks, which take longer than predicting a row does."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
+    """One dimension for one target, two for several."""
+    if y is None:
+        raise BrisknetError("This estimator requires y to be passed, but the target y is None.")
+    kept = [np.float64, np.float32]
+    array: NDArray[Any] = check_array(
+        y,
+        ensure_2d=False,
+        dtype=kept if numeric else None,
+        ensure_all_finite=not numeric,
+        input_name="y",
+    )
+    if len(array) != rows:
+        raise BrisknetError(
+            f"X and y have inconsistent numbers of samples: {rows} and {len(array)}"
+        )
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = column_or_1d(array, warn=True)
+    return array
+
+
+def case_weights(sample_weight: Any, rows: int) -> NDArray[np.float32]:
+    weights = as_float32(np.asarray(sample_weight, np.float64))
+    if np.ndim(sample_weight) == 0:
+        weights = np.full(rows, weights.item(), np.float32)
+    if weights.shape != (rows,):
+        raise BrisknetError(f"sample_weight has the shape {weights.shape}, expected {(rows,)}")
+    if require_finite(weights, "sample_weight").min() < 0:
+        raise BrisknetError("sample_weight must not be negative")
+    if not weights.any():
+        raise BrisknetError("Sample weights must contain at least one non-zero number.")
+    return weights

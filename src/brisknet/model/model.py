@@ -1,0 +1,55 @@
+"""What every trainer produces, and what prediction, files and exports consume."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from brisknet.data.decoding import Decoding
+from brisknet.data.encoding import Encoding
+from brisknet.model.network import Arrays, Network
+
+
+@dataclass(frozen=True)
+class Model:
+    encoding: Encoding
+    members: tuple[Network, ...]
+    decoding: Decoding
+    combination: Literal["mean"] = "mean"
+    """How the members' outputs become one."""
+
+
+@dataclass
+class History:
+    """One entry for each epoch. The validation lists grow only in epochs that had such data."""
+
+    loss: list[float] = field(default_factory=list)
+    val_loss: list[float] = field(default_factory=list)
+    val_score: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+
+
+@dataclass
+class TrainingState:
+    """Where training stands. With the model, it is all that is needed to go on."""
+
+    seed: int
+    """Keys the order of cases, the hold-out and dropout."""
+    epochs: int = 0
+    cases_seen: int = 0
+    latest_epochs: int = 0
+    """How many of the epochs the latest call ran."""
+    steps: int = 0
+    solver_steps: int = 0
+    """Steps since the solver last started afresh."""
+    solver_epochs: int = 0
+    rate_cuts: int = 0
+    """How often the adaptive schedule has cut the rate."""
+    best: float | None = None
+    """The highest validation score, or without early stopping the lowest loss negated."""
+    stalled_epochs: int = 0
+    moments: Arrays = field(default_factory=dict)
+
+    def without_solver(self) -> "TrainingState":
+        """The same position, from which a fresh solver would start."""
+        return TrainingState(
+            self.seed, self.epochs, self.cases_seen, self.latest_epochs, self.steps
+        )

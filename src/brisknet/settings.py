@@ -1,0 +1,146 @@
+"""Every training setting with its default and its allowed values, for estimators and the CLI."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, get_args
+
+from brisknet.errors import BrisknetError
+
+HiddenActivation = Literal["identity", "logistic", "tanh", "relu"]
+OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
+LossName = Literal["log_loss", "squared_error", "poisson"]
+Solver = Literal["adam", "sgd"]
+Schedule = Literal["constant", "invscaling", "adaptive", "cosine"]
+
+
+@dataclass(eq=False, repr=False)
+class Settings:
+    """Names, order, defaults and meanings are those of scikit-learn's MLP, where it has them."""
+
+    loss: LossName = field(default="log_loss", kw_only=True)
+    hidden_layer_sizes: int | Sequence[int] = (100,)
+    activation: HiddenActivation = "relu"
+    _: KW_ONLY
+    solver: Solver = "adam"
+    alpha: float = 0.0001
+    batch_size: int | Literal["auto"] = "auto"
+    learning_rate: Schedule = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 0.0001
+    verbose: bool | int = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: float = 10
+    max_fun: int = 15000
+    output_activation: OutputActivation = "auto"
+    dropout: float | Sequence[float] = 0.0
+    weight_decay: float = 0.0
+    n_jobs: int | None = None
+
+
+def check(settings: Settings) -> None:
+    for each in fields(Settings):
+        allowed, value = _ALLOWED[each.name], getattr(settings, each.name)
+        if not allowed.accepts(value):
+            raise BrisknetError(f"{each.name} must be {allowed.description}, not {value!r}")
+    given, layers = len(dropout_rates(settings)), len(hidden_sizes(settings))
+    if given != layers:
+        raise BrisknetError(f"dropout has {given} rates for {layers} hidden layers")
+
+
+def hidden_sizes(settings: Settings) -> list[int]:
+    return [int(size) for size in _listed(settings.hidden_layer_sizes)]
+
+
+def dropout_rates(settings: Settings) -> list[float]:
+    """One for each hidden layer."""
+    repeats = 1 if isinstance(settings.dropout, Iterable) else len(hidden_sizes(settings))
+    return [float(rate) for rate in _listed(settings.dropout)] * repeats
+
+
+def bunch_size(settings: Settings, cases: int) -> int:
+    return min(cases, 200 if settings.batch_size == "auto" else int(settings.batch_size))
+
+
+class _Allowed(NamedTuple):
+    description: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: "_Allowed") -> "_Allowed":
+        return _Allowed(
+            f"{self.description} or {other.description}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
+
+    def or_several(self) -> "_Allowed":
+        return _Allowed(
+            f"{self.description}, or a sequence of such",
+            lambda value: all(map(self.accepts, _listed(value))),
+        )
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _one_of(*options: Any) -> _Allowed:
+    return _Allowed(
+        " or ".join(map(repr, options)),
+        lambda value: isinstance(value, Hashable) and value in options,
+    )
+
+
+def _number(description: str, test: Callable[[Any], bool], kind: type = Real) -> _Allowed:
+    return _Allowed(description, lambda value: isinstance(value, kind) and bool(test(value)))
+
+
+_COUNT = _number("a whole number of at least 1", lambda value: value >= 1, Integral)
+_POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
+_NOT_NEGATIVE = _number("a number of at least 0", lambda value: 0 <= value < math.inf)
+_FRACTION = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
+_SWITCH = _one_of(True, False)
+
+_ALLOWED = {
+    "loss": _one_of(*get_args(LossName)),
+    "hidden_layer_sizes": _COUNT.or_several(),
+    "activation": _one_of(*get_args(HiddenActivation)),
+    "solver": _one_of(*get_args(Solver)),
+    "alpha": _NOT_NEGATIVE,
+    "batch_size": _one_of("auto") | _COUNT,
+    "learning_rate": _one_of(*get_args(Schedule)),
+    "learning_rate_init": _POSITIVE,
+    "power_t": _NOT_NEGATIVE,
+    "max_iter": _COUNT,
+    "shuffle": _SWITCH,
+    "random_state": _one_of(None)
+    | _number("a whole number from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32, Integral)
+    | _Allowed("a RandomState", lambda value: hasattr(value, "randint")),
+    "tol": _NOT_NEGATIVE,
+    "verbose": _SWITCH | _COUNT,
+    "warm_start": _SWITCH,
+    "momentum": _number("from 0 to 1", lambda value: 0 <= value <= 1),
+    "nesterovs_momentum": _SWITCH,
+    "early_stopping": _SWITCH,
+    "validation_fraction": _FRACTION,
+    "beta_1": _FRACTION,
+    "beta_2": _FRACTION,
+    "epsilon": _POSITIVE,
+    "n_iter_no_change": _COUNT | _one_of(math.inf),
+    "max_fun": _COUNT,
+    "output_activation": _one_of(*get_args(OutputActivation)),
+    "dropout": _FRACTION.or_several(),
+    "weight_decay": _NOT_NEGATIVE,
+    "n_jobs": _one_of(None) | _number("a whole number other than 0", bool, Integral),
+}

@@ -1,0 +1,1 @@
+"""Training: one driver, the learners that it drives, and what they need."""

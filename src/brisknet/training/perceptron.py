@@ -1,0 +1,83 @@
+"""A new multi-layer perceptron: its output layer, its size limit and its first weights."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.data.encoding import Encoding
+from brisknet.errors import BrisknetError
+from brisknet.model.losses import LOSSES
+from brisknet.model.model import Model
+from brisknet.model.network import Network, Topology, perceptron
+from brisknet.settings import Settings, hidden_sizes
+
+MOST_CONNECTIONS = 1_000_000_000
+
+
+def classes_for(settings: Settings, labels: NDArray[Any], name: str | None = None) -> Classes:
+    """Two classes share one output, as in scikit-learn, unless softmax is asked for."""
+    shared = len(labels) == 2 and settings.output_activation != "softmax"
+    return Classes(labels, 1 if shared else len(labels), name)
+
+
+def topology_for(settings: Settings, encoding: Encoding, decoding: Decoding) -> Topology:
+    sizes = [encoding.width, *hidden_sizes(settings), decoding.width]
+    connections = sum((inputs + 1) * units for inputs, units in pairwise(sizes))
+    if connections > MOST_CONNECTIONS:
+        raise BrisknetError(
+            f"a {'-'.join(map(str, sizes))} network has {connections:,} connections, "
+            f"and the limit is {MOST_CONNECTIONS:,}"
+        )
+    return perceptron(sizes, settings.activation, _output_activation(settings, decoding))
+
+
+def new_model(
+    settings: Settings, encoding: Encoding, decoding: Decoding, random: np.random.RandomState
+) -> Model:
+    """Glorot's uniform weights, drawn as scikit-learn draws them: one seed gives the same start."""
+    topology, parameters = topology_for(settings, encoding, decoding), {}
+    shapes, spread = topology.shapes(), 2 if settings.activation == "logistic" else 6
+    for layer in topology.layers:
+        bound = math.sqrt(spread / sum(shapes[layer.weights]))
+        for name in (layer.weights, layer.bias):
+            parameters[name] = _uniform(random, bound, shapes[name])
+    return Model(encoding, (Network(topology, parameters),), decoding)
+
+
+def _uniform(
+    random: np.random.RandomState, bound: float, shape: tuple[int, ...]
+) -> NDArray[np.float32]:
+    """In parts, since the generator gives doubles."""
+    values = np.empty(shape, np.float32)
+    for part in np.array_split(values.reshape(-1), values.size // 2**16 + 1):
+        part[:] = random.uniform(-bound, bound, len(part))
+    return values
+
+
+def _output_activation(settings: Settings, decoding: Decoding) -> str:
+    loss, regression = settings.loss, isinstance(decoding, Quantities)
+    if loss == ("log_loss" if regression else "poisson"):
+        task = "regression" if regression else "classification"
+        raise BrisknetError(f"the loss {loss!r} is not for {task}")
+    chosen: str = settings.output_activation
+    if chosen == "auto":
+        exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
+        chosen = {
+            "log_loss": "softmax" if exclusive else "logistic",
+            "squared_error": "identity" if regression else "logistic",
+            "poisson": "exp",
+        }[loss]
+    if chosen not in LOSSES[loss]:
+        allowed = " or ".join(map(repr, LOSSES[loss]))
+        raise BrisknetError(
+            f"the loss {loss!r} needs the output_activation {allowed}, not {chosen!r}"
+        )
+    if chosen == "softmax" and (
+        isinstance(decoding, Flags) or (regression and decoding.width == 1)
+    ):
+        raise BrisknetError("softmax makes the outputs sum to one, which these targets do not")
+    return chosen

@@ -1,0 +1,134 @@
+"""A model in training, from its first weights through any number of calls."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.backends.cpu.team import allowed_threads
+from brisknet.backends.predictor import Predictor
+from brisknet.data.arrays import is_finite
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.encoding import Encoding
+from brisknet.errors import BrisknetError, DivergenceError
+from brisknet.model.model import History, Model, TrainingState
+from brisknet.model.network import Arrays, Network
+from brisknet.settings import Settings, bunch_size
+from brisknet.training import perceptron
+from brisknet.training.descent import Descent
+from brisknet.training.driver import Driver, Ending, Observer, divergence
+from brisknet.training.holdout import hold_out
+
+_TRIAL_CASES = 8
+
+
+class Trainer:
+    """Keeps its back end between calls, so that one more epoch costs no planning or packing."""
+
+    def __init__(self, model: Model, state: TrainingState, history: History) -> None:
+        self.predictor, self.state, self.history = Predictor(model), state, history
+        self._learner: Descent | None = None
+        self._learner_key: list[object] = []
+
+    @classmethod
+    def start(cls, settings: Settings, encoding: Encoding, decoding: Decoding) -> "Trainer":
+        given = settings.random_state
+        if given is None:
+            given = np.random.randint(2**32, dtype=np.int64)  # obeys np.random.seed
+        random = given if hasattr(given, "randint") else np.random.RandomState(given)
+        model = perceptron.new_model(settings, encoding, decoding, random)
+        return cls(model, TrainingState(int(random.randint(2**32, dtype=np.int64))), History())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trainer, (self.model, self.whole_state(), self.history)
+
+    @property
+    def model(self) -> Model:
+        return self.predictor.model
+
+    def whole_state(self) -> TrainingState:
+        """With the solver's moments, which otherwise stay in the back end."""
+        return replace(self.state, moments=self._learner.moments()) if self._learner else self.state
+
+    def lend_parameters(self) -> Arrays:
+        """The model's own arrays. Changes to them count until it is next trained."""
+        self.predictor.weights_may_change = True
+        return self.model.members[0].parameters
+
+    def fit(
+        self, settings: Settings, data: Dataset, validation: Dataset | None, observer: Observer
+    ) -> Ending:
+        """Up to `max_iter` epochs from the present weights, with a fresh solver."""
+        if settings.early_stopping and validation is None:
+            stratify = isinstance(self.model.decoding, Classes)
+            data, validation = hold_out(
+                data, settings.validation_fraction, self.state.seed, stratify
+            )
+        self._restart_solver()
+        return self._train(settings, data, validation, settings.max_iter, observer)
+
+    def one_more_epoch(self, settings: Settings, data: Dataset, observer: Observer) -> Ending:
+        return self._train(settings, data, None, 1, observer)
+
+    def _train(
+        self,
+        settings: Settings,
+        data: Dataset,
+        validation: Dataset | None,
+        epochs: int,
+        observer: Observer,
+    ) -> Ending:
+        self._check_compatible(settings, data)
+        learner = self._ready(settings, bunch_size(settings, len(data)))
+        try:
+            driver = Driver(learner, settings, self.state, self.history, observer)
+            ending = driver.run(data, validation, epochs)
+            self._adopt(learner.parameters(), settings, data)
+        except DivergenceError:
+            self._restart_solver()  # the model still has the weights from before this call
+            raise
+        return ending
+
+    def _adopt(self, parameters: Arrays, settings: Settings, data: Dataset) -> None:
+        """No loss has seen the last update, which can leave weights that are finite but absurd."""
+        trial = self._backend.predict(data.features[data.cases[:_TRIAL_CASES]])
+        if not all(map(is_finite, [trial, *parameters.values()])):
+            raise divergence(max(1, self.state.latest_epochs), settings)
+        network = Network(self._backend.topology, parameters)
+        self.predictor = Predictor(replace(self.model, members=(network,)))
+
+    def _check_compatible(self, settings: Settings, data: Dataset) -> None:
+        model = self.model
+        wanted = perceptron.topology_for(settings, model.encoding, model.decoding)
+        if [member.topology for member in model.members] != [wanted]:
+            raise BrisknetError(
+                "The layers or activations differ from those of the fitted network, so training "
+                "cannot continue from it. Call fit with warm_start=False to start again."
+            )
+        if settings.loss == "poisson" and data.targets.min() < 0:
+            raise BrisknetError("the Poisson loss needs targets of at least 0")
+
+    def _restart_solver(self) -> None:
+        self._learner = None
+        self.state = self.state.without_solver()
+
+    def _ready(self, settings: Settings, bunch: int) -> Descent:
+        network, threads = self.model.members[0], allowed_threads(settings.n_jobs)
+        key = [threads, bunch.bit_length(), *(repr(getattr(settings, name)) for name in _SETTINGS)]
+        if self._learner and key == self._learner_key:
+            if self.predictor.weights_may_change:
+                self._learner.restore(network.parameters)
+            return self._learner
+        moments = self.whole_state().moments
+        self._backend = CpuBackend(network.topology, bunch, threads)
+        self._backend.load(network.parameters | moments)
+        self.state = replace(self.state, moments={})
+        frozen = Settings(**{name: getattr(settings, name) for name in _SETTINGS})
+        self._learner = Descent(self._backend, frozen, self.state, self.model.decoding)
+        self._learner_key = key
+        return self._learner
+
+
+_SETTINGS = [each.name for each in fields(Settings)]
