@@ -52,12 +52,15 @@ class Settings:
 
 def check(settings: Settings) -> None:
     for each in fields(Settings):
-        allowed, value = _ALLOWED[each.name], getattr(settings, each.name)
-        if not allowed.accepts(value):
-            raise BrisknetError(f"{each.name} must be {allowed.description}, not {value!r}")
+        check_one(each.name, getattr(settings, each.name))
     given, layers = len(dropout_rates(settings)), len(hidden_sizes(settings))
     if given != layers:
         raise BrisknetError(f"dropout has {given} rates for {layers} hidden layers")
+
+
+def check_one(name: str, value: Any) -> None:
+    if not _ALLOWED[name].accepts(value):
+        raise BrisknetError(f"{name} must be {_ALLOWED[name].description}, not {value!r}")
 
 
 def hidden_sizes(settings: Settings) -> list[int]:

@@ -36,7 +36,7 @@ def check_destination(destination: Path, *sources: Path | None) -> None:
 
 
 def _flattened(result: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    lines = {}
+    lines: dict[str, str] = {}
     for key, value in result.items():
         name = prefix + ("MCUPS" if key == "mcups" else key.replace("_", " "))
         if isinstance(value, Mapping):

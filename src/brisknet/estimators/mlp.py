@@ -47,7 +47,10 @@ class _Perceptron(Settings, PerceptronAttributes):
         if ending is Ending.INTERRUPTED:
             warnings.warn("Training interrupted by user.", stacklevel=2)
         elif ending is Ending.EPOCH_LIMIT and self.learning_rate != "cosine":
-            message = f"Maximum iterations ({self.max_iter}) reached and the optimization hasn't converged yet."
+            message = (
+                f"Maximum iterations ({self.max_iter}) reached "
+                "and the optimization hasn't converged yet."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -119,7 +122,7 @@ class MLPClassifier(ClassifierMixin, _Perceptron):  # type: ignore[misc]
         """Train for one more epoch on these rows. The first call must list all the `classes`."""
         if self.class_weight == "balanced":
             raise BrisknetError(
-                "partial_fit cannot balance classes that it sees in part: give class_weight by label"
+                "partial_fit sees too little to balance classes: give class_weight by label"
             )
         if not self.__sklearn_is_fitted__():
             if classes is None:

@@ -4,7 +4,7 @@ Every kernel has the signature `void (arguments*, bunch*)`. Both point at 8-byte
 at values bound when a step is planned, the second at the record of the current bunch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -29,6 +29,8 @@ BUNCH_RECORD = np.dtype(
     [
         ("program", np.int64),  # the address of the calls to make
         ("cases", np.int64),  # the address of the bunch's case numbers
+        ("next_cases", np.int64),  # the same for the record after this one
+        ("next_rows", np.int64),  # how many of those it is safe to read
         ("position", np.int64),  # how many cases came before it
         ("step", np.int64),
         *((name, np.float64) for name in BUNCH_SCALARS),
@@ -93,6 +95,12 @@ class Builder(Listing):
     def first_lanes(self, count: Value) -> Value:
         """A mask of the lanes below `count`, which may be negative or more than there are."""
         return self.lane_numbers() < count.at_least(0).at_most(self.lanes).convert(BITS)
+
+    def settle(self, values: Iterable[Value]) -> None:
+        """Have these computed here. Otherwise LLVM starts an unrolled loop's later loads early,
+        runs out of registers, and spills."""
+        self.declarations["declare void @llvm.fake.use(...)"] = None
+        self.lines += [f"call void (...) @llvm.fake.use({value})" for value in values]
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

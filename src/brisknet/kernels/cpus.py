@@ -5,6 +5,9 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+LINE_FLOATS = 16
+"""In a cache line."""
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -13,6 +16,7 @@ class Tile:
     rows: int
     vectors: int
     unroll: int = 1
+    """A power of two, 16 at most."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,8 @@ class Family:
 FAMILIES = {
     family.name: family
     for family in (
-        Family("avx512", "+avx512f", lanes=16, registers=32, tile=Tile(6, 4)),
-        Family("avx2", "+avx2", lanes=8, registers=16, tile=Tile(6, 2, unroll=2)),
+        Family("avx512", "+avx512f", lanes=16, registers=32, tile=Tile(6, 4, unroll=2)),
+        Family("avx2", "+avx2", lanes=8, registers=16, tile=Tile(6, 2, unroll=4)),
         Family("sse", "+sse2", lanes=4, registers=16, tile=Tile(4, 2, unroll=2)),
         Family("neon", "+neon", lanes=4, registers=32, tile=Tile(5, 4)),
     )

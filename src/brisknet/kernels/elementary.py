@@ -43,7 +43,8 @@ class VectorArithmetic:
         mantissa = ((bits & (2**_MANTISSA_BITS - 1)) + _ROOT_HALF_BITS).reinterpret(FLOAT)
         ratio = (mantissa - 1) / (mantissa + 1)
         twice_atanh = ratio * _polynomial(ratio * ratio, [2 / odd for odd in (1, 3, 5, 7, 9)])
-        return exponent * math.log(2) + twice_atanh + value * 0
+        logarithm: Value = exponent * math.log(2) + twice_atanh + value * 0
+        return logarithm
 
     def row_max(self, value: Value) -> Value:
         raise TypeError("a formula that looks along a row cannot end a tile")

@@ -1,11 +1,10 @@
 """What is done with a tile of sums while it is still in registers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 from brisknet.kernels.builder import Builder
-from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import Tile
 from brisknet.kernels.elementary import VectorArithmetic
 from brisknet.kernels.matrices import panel_of, panel_row
@@ -50,14 +49,20 @@ class Patch:
                 yield offset, column, total + addend[column]
 
 
-class Ending(Protocol):
-    """Frozen and hashable, since it is part of a kernel's identity."""
+@dataclass(frozen=True)
+class Ending(ABC):
+    """Part of a kernel's identity: whatever varies from call to call is an argument instead."""
 
+    @abstractmethod
     def finish(self, patch: Patch, sums: list[list[Value]]) -> None: ...
+
+    def packed_matrices(self) -> list[str]:
+        """Those that it reads through `Patch.packed`, to be prefetched while the sums are made."""
+        return []
 
 
 @dataclass(frozen=True)
-class Activate:
+class Activate(Ending):
     """output = dropout(activation(sum + addend))"""
 
     activation: str = "identity"
@@ -74,7 +79,7 @@ class Activate:
 
 
 @dataclass(frozen=True)
-class Differentiate:
+class Differentiate(Ending):
     """output = (sum + addend), taken back through the activation that gave `values`."""
 
     activation: str
@@ -95,58 +100,54 @@ class Differentiate:
 
 
 @dataclass(frozen=True)
-class Descend:
+class Descend(Ending):
     """The sums are a gradient: move `parameter` along it, and never store it."""
 
     rule: str
+
+    def packed_matrices(self) -> list[str]:
+        moments = solvers.RULES[self.rule].moments
+        return ["parameter", *(moment_of("parameter", moment) for moment in moments)]
 
     def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
         code, rule = patch.code, solvers.RULES[self.rule]
         constants = {name: code.real(name) for name in ("alpha", "weight_decay", *rule.constants)}
         bunch = {name: code.bunch(name) for name in BUNCH_SCALARS}
-        names = ["parameter", *(moment_of("parameter", moment) for moment in rule.moments)]
-        states = [patch.packed(name) for name in names]
+        states = [patch.packed(name) for name in self.packed_matrices()]
         squares = code.constant(code.vector, 0)
         for number, gradient in enumerate(total for row in sums for total in row):
             places = [state + number * code.lanes for state in states]
             weight, *moments = (place[0] for place in places)
             squares += weight * weight
-            new, moments = solvers.update(_MATH, rule, weight, gradient, moments, constants, bunch)
-            for place, value in zip(places, [new, *moments]):
+            new, after = solvers.update(_MATH, rule, weight, gradient, moments, constants, bunch)
+            for place, value in zip(places, [new, *after]):
                 place[0] = value
         add_to_tally(code, squares, 0.5 * constants["alpha"])
 
 
 @dataclass(frozen=True)
-class Scale:
-    """output = alpha * sum + beta * output, in a user's array whose rows have no padding."""
+class Scale(Ending):
+    """output = alpha * sum + beta * output, in a caller's array, whose rows have no padding."""
 
     accumulates: bool
+    """Otherwise beta is zero, and the output is not read."""
+    ragged: bool
+    """The call is for one panel, of whose last vector only `last_lanes` are in the array."""
 
     def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
         code = patch.code
-        remaining = (
-            code.integer("columns") - code.integer("first_column") - patch.panel * patch.width
-        )
-        edge = code.first_lanes(remaining - patch.columns[-1])
         for output, row in zip(patch.rows_of("output"), sums):
-            for column, total in zip(patch.columns[:-1], row):
-                output[column] = self._scaled(code, total, output[column])
-            last = output + patch.columns[-1]
-            last.store_where(edge, self._scaled(code, row[-1], last.load_where(edge)))
+            for column, total in zip(patch.columns, row):
+                place = output + column
+                if self.ragged and column == patch.columns[-1]:
+                    edge = code.first_lanes(code.integer("last_lanes"))
+                    place.store_where(edge, self.scaled(code, total, place.load_where(edge)))
+                else:
+                    place[0] = self.scaled(code, total, place[0])
 
-    def _scaled(self, code: Builder, total: Value, old: Value) -> Value:
+    def scaled(self, code: Builder, total: Value, old: Value) -> Value:
         scaled = code.real("alpha") * total
         return scaled + code.real("beta") * old if self.accumulates else scaled
-
-
-@kernel
-def descend(code: Builder, rule: str) -> None:
-    """The update alone, for a gradient that was stored. The panels are taken as one flat run."""
-    tile, panel = Tile(1, 1), code.constant(INDEX, 0)
-    for row in code.range(0, code.integer("rows")):
-        patch = Patch(code, row, panel, tile)
-        Descend(rule).finish(patch, [[patch.packed("gradient")[0]]])
 
 
 def add_to_tally(code: Builder, amounts: Value, factor: Value) -> None:

@@ -6,11 +6,12 @@ serves every data set. Arrays have no padding, and nothing past their ends is to
 
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
+from brisknet.kernels.cpus import LINE_FLOATS
+from brisknet.kernels.lookahead import list_next_rows
 from brisknet.kernels.matrices import row_of
 from brisknet.kernels.values import ADDRESS, BITS, FLOAT, Pointer, Type, Value
 
-_ROWS_AHEAD = 8  # shuffled rows defeat the hardware's own prefetcher
-_LINE_FLOATS = 16
+_ROWS_AHEAD = 8  # for the rows that the look-ahead queue did not get to
 
 
 def array_argument(code: Builder, kind: Type) -> Pointer:
@@ -23,9 +24,10 @@ def gather(code: Builder) -> None:
     rows, width = code.integer("rows"), code.integer("width")
     for row in code.range(0, rows):
         ahead = array + cases[(row + _ROWS_AHEAD).at_most(rows - 1)] * width
-        for column in code.range(0, width, _LINE_FLOATS):
+        for column in code.range(0, width, LINE_FLOATS):
             (ahead + column).prefetch()
         _copy_row(code, array + cases[row] * width, row_of(code, "output", row), width)
+    list_next_rows(code, array, width)
 
 
 @kernel
@@ -36,6 +38,7 @@ def one_hot(code: Builder) -> None:
         for column in code.range(0, code.integer("width"), code.lanes):
             is_class = code.lane_numbers(column).equals(number)
             output[column] = is_class.choose(code.constant(FLOAT, 1), 0)
+    list_next_rows(code, numbers, 1)
 
 
 @kernel
@@ -43,7 +46,7 @@ def copy_columns(code: Builder) -> None:
     """Writes up to a vector of zeros past the columns, so join buffers from left to right."""
     for row in code.range(0, code.integer("rows")):
         source, output = row_of(code, "source", row), row_of(code, "output", row)
-        _copy_row(code, source, output, code.integer("width"))
+        _copy_row(code, source, output + code.integer("first_column"), code.integer("width"))
 
 
 def _copy_row(code: Builder, source: Pointer, output: Pointer, width: Value) -> None:

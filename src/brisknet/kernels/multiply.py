@@ -11,16 +11,21 @@ Sizes are arguments. Rows at the edge go to ever shorter tiles; columns at the e
 call, with narrower panels.
 """
 
+from collections.abc import Iterator
 from functools import cache
 
-from brisknet.kernels.builder import Builder, Variable
+from brisknet.kernels import lookahead
+from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import Kernel, kernel
-from brisknet.kernels.cpus import Cpu, Tile
+from brisknet.kernels.cpus import LINE_FLOATS, Cpu, Tile
 from brisknet.kernels.endings import Ending, Patch
-from brisknet.kernels.matrices import panel_row
-from brisknet.kernels.values import FLOAT, INDEX, Index, Value
+from brisknet.kernels.matrices import panel_of
+from brisknet.kernels.values import ADDRESS, FLOAT, INDEX, Pointer, Value
 
 _MOST_ROWS = 8  # each takes an address register, and x86-64 has few
+_STRETCH = 16
+"""Terms of the sum between two rounds of prefetching."""
+_LINES_PER_STRETCH = 4
 
 
 @cache
@@ -34,52 +39,95 @@ def multipliers(cpu: Cpu, tile: Tile, ending: Ending, transposed: bool) -> dict[
 
 @kernel
 def multiply(code: Builder, tile: Tile, ending: Ending, transposed: bool) -> None:
+    """A gradient walks down each panel in turn, the order that its result is stored in. The other
+    products walk along rows. Either way the prefetcher is not led into another thread's data."""
+    panels = code.integer("panels")
+    if transposed:
+        places = (
+            (*rows, panel) for panel in code.range(0, panels) for rows in _row_tiles(code, tile)
+        )
+    else:
+        places = (
+            (*rows, panel) for rows in _row_tiles(code, tile) for panel in code.range(0, panels)
+        )
+    for row, shape, panel in places:
+        patch = Patch(code, row, panel, shape)
+        ending.finish(patch, _Sums(patch, transposed).compute(ending))
+
+
+def _row_tiles(code: Builder, tile: Tile) -> Iterator[tuple[Value, Tile]]:
+    """Loops over the rows: whole tiles, then ever shorter ones."""
     rows, next_row = code.integer("rows"), code.variable(0, INDEX)
-    for height in _heights(tile.rows):
-        shape = Tile(height, tile.vectors, tile.unroll if height == tile.rows else 1)
+    for height in (tile.rows, *(height for height in (8, 4, 2, 1) if height < tile.rows)):
         for row in code.range(next_row.value, rows - (height - 1), height):
-            for panel in code.range(0, code.integer("panels")):
-                patch = Patch(code, row, panel, shape)
-                ending.finish(patch, _sum_tile(patch, transposed))
+            yield row, Tile(height, tile.vectors, tile.unroll if height == tile.rows else 1)
             next_row.value = row + height
 
 
 def _narrowed(tile: Tile, vectors: int) -> Tile:
     """A narrower tile is taller, to keep as many sums in flight."""
-    rows = max(tile.rows, min(_MOST_ROWS, tile.rows * tile.vectors // vectors))
+    rows = max(tile.rows, min(_MOST_ROWS, 2 * tile.rows - 1, tile.rows * tile.vectors // vectors))
     return Tile(rows, vectors, tile.unroll)
 
 
-def _heights(rows: int) -> list[int]:
-    return [rows, *(height for height in (8, 4, 2, 1) if height < rows)]
+class _Sums:
+    """One tile's sums, and the pointers that walk down both matrices to make them."""
 
-
-def _sum_tile(patch: Patch, transposed: bool) -> list[list[Value]]:
-    code, tile, depth = patch.code, patch.tile, patch.code.integer("depth")
-    sums = [[code.variable(0, code.vector) for _ in range(tile.vectors)] for _ in range(tile.rows)]
-    done: Index = 0
-    if tile.unroll > 1:
-        done = depth // tile.unroll * tile.unroll
-        for level in code.range(0, done, tile.unroll):
-            for offset in range(tile.unroll):
-                _add_outer_product(patch, sums, level + offset, transposed)
-    for level in code.range(done, depth):
-        _add_outer_product(patch, sums, level, transposed)
-    return [[each.value for each in row] for row in sums]
-
-
-def _add_outer_product(
-    patch: Patch, sums: list[list[Variable]], level: Value, transposed: bool
-) -> None:
-    code = patch.code
-    left, stride = code.pointer("left", FLOAT), code.integer("left_row_stride")
-    right = panel_row(code, "right", patch.panel, level)
-    vectors = [right[column] for column in patch.columns]
-    for offset, row_sums in enumerate(sums):
+    def __init__(self, patch: Patch, transposed: bool) -> None:
+        code = self._code = patch.code
+        self._patch, self._transposed = patch, transposed
+        self._rows = range(patch.tile.rows)
+        self._totals = [[code.variable(0, code.vector) for _ in patch.columns] for _ in self._rows]
+        self._right = code.variable(panel_of(code, "right", patch.panel).address, ADDRESS)
+        left, self._left_stride = code.pointer("left", FLOAT), code.integer("left_row_stride")
         if transposed:
-            element = (left + patch.row + level * stride)[offset]
+            self._left = code.variable((left + patch.row).address, ADDRESS)
         else:
-            element = (left + (patch.row + offset) * stride)[level]
-        repeated = element.splat(code.lanes)
-        for vector, total in zip(vectors, row_sums):
-            total.value = repeated.intrinsic("fmuladd", vector, total.value)
+            starts = (left + (patch.row + row) * self._left_stride for row in self._rows)
+            self._left_rows = [start.opaque() for start in starts]
+
+    def compute(self, ending: Ending) -> list[list[Value]]:
+        code, depth = self._code, self._code.integer("depth")
+        for start in code.range(0, depth, _STRETCH):
+            with code.when(start + _STRETCH <= depth):
+                self._prefetch(ending, start)
+            self._add_terms(start, (start + _STRETCH).at_most(depth))
+        return [[total.value for total in row] for row in self._totals]
+
+    def _prefetch(self, ending: Ending, start: Value) -> None:
+        """A few lines each time: a burst would stall as soon as the miss buffers were full."""
+        code, patch = self._code, self._patch
+        lookahead.prefetch(code, _LINES_PER_STRETCH)
+        if states := [patch.packed(name) for name in ending.packed_matrices()]:
+            floats = _LINES_PER_STRETCH * LINE_FLOATS
+            first = start * (floats // _STRETCH)
+            stop = (first + floats).at_most(patch.tile.rows * patch.width)
+            for offset in code.range(first, stop, LINE_FLOATS):
+                for state in states:
+                    (state + offset).prefetch()
+
+    def _add_terms(self, start: Value, stop: Value) -> None:
+        code, unroll = self._code, self._patch.tile.unroll
+        rest = stop - ((stop - start) & (unroll - 1)) if unroll > 1 else start
+        for level in code.range(start, rest, unroll) if unroll > 1 else []:
+            for offset in range(unroll):
+                self._add_outer_product(level + offset)
+                code.settle(total.value for row in self._totals for total in row)
+        for level in code.range(rest, stop):
+            self._add_outer_product(level)
+
+    def _add_outer_product(self, level: Value) -> None:
+        code = self._code
+        right = Pointer(self._right.value, code.vector)
+        vectors = [right[column] for column in self._patch.columns]
+        self._right.value = (right + code.integer("right_row_stride")).opaque().address
+        if self._transposed:
+            left = Pointer(self._left.value, FLOAT)
+            places = [left + row for row in self._rows]
+            self._left.value = (left + self._left_stride).opaque().address
+        else:
+            places = [row + level for row in self._left_rows]
+        for place, totals in zip(places, self._totals):
+            element = place[0].splat(code.lanes)
+            for vector, total in zip(vectors, totals):
+                total.value = element.intrinsic("fmuladd", vector, total.value)

@@ -38,6 +38,25 @@ def pack_transposed(code: Builder) -> None:
                         (output + row * output_width)[output_width * lane] = vector
 
 
+@kernel
+def pack_columns(code: Builder) -> None:
+    """`pack`, from a source that is stored column by column. Its last column fills the padding."""
+    width, rows = code.integer("output_row_stride"), code.integer("rows")
+    for panel in code.range(0, code.integer("panels")):
+        for column in code.range(0, width, code.lanes):
+            numbers = (panel * width + column + lane for lane in range(code.lanes))
+            sources = [
+                row_of(code, "source", each.at_most(code.integer("columns") - 1))
+                for each in numbers
+            ]
+            for row in code.range(0, rows, code.lanes):
+                inside = code.first_lanes(rows - row)
+                square = [(source + row).load_where(inside) for source in sources]
+                output = panel_row(code, "output", panel, row) + column
+                for lane, vector in enumerate(transposed(square)):
+                    output[width * lane] = vector
+
+
 def transposed(square: list[Value]) -> list[Value]:
     """Swap the off-diagonal blocks of size 1, then of size 2, 4 and so on."""
     lanes = len(square)

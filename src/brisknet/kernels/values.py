@@ -230,6 +230,11 @@ class Pointer:
     def to(self, kind: Type) -> "Pointer":
         return Pointer(self.address, kind)
 
+    def opaque(self) -> "Pointer":
+        """The same address, with its origin hidden from LLVM, which then keeps it in a register
+        instead of deriving it again in an inner loop."""
+        return Pointer(self.address.listing.compute(ADDRESS, f"freeze {self.address}"), self.type)
+
     def load_where(self, mask: Value) -> Value:
         """Lanes outside the mask are zero, and their memory is not touched."""
         listing = self.address.listing

@@ -14,9 +14,10 @@ from brisknet.backends.cpu.team import Job
 from brisknet.kernels.cpus import Cpu, host
 from brisknet.model.network import Topology
 from brisknet.model.step import Bunches, Step
-from brisknet.tuning.tactics import default_tactics, useful_threads
+from brisknet.tuning.choice import strategy_for
+from brisknet.tuning.defaults import useful_threads
+from brisknet.tuning.tactics import Strategy
 
-_SLICE_ROWS = 512
 _PREDICTION_ROWS_PER_SHARE = 192
 _WORK_BETWEEN_RETURNS = 3e9
 """Connections times rows: about a tenth of a second, after which Python can see Ctrl-C."""
@@ -26,14 +27,18 @@ class CpuBackend(Backend):
     """`bunch` is the size that training will use; parameters are laid out to suit it."""
 
     def __init__(
-        self, topology: Topology, bunch: int = 1, threads: int = 1, cpu: Cpu | None = None
+        self,
+        topology: Topology,
+        bunch: int = 1,
+        threads: int = 1,
+        cpu: Cpu | None = None,
+        strategy: Strategy | None = None,
     ) -> None:
         super().__init__(topology)
         self._cpu, self._threads = cpu or host(), threads
         self._connections = topology.connections()
-        rows = min(bunch, _SLICE_ROWS)
-        self.shares = min(threads, useful_threads(self._cpu, self._connections, rows, learns=True))
-        self._memory = Memory(self._cpu, self._lay_out(rows), threads)
+        self.strategy = strategy or strategy_for(self._cpu, topology, bunch, threads)
+        self._memory = Memory(self._cpu, self._lay_out())
         self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
 
     def read(self, name: str) -> NDArray[np.float32]:
@@ -51,28 +56,25 @@ class CpuBackend(Backend):
         records = plan.records(bunches, shares, slice_rows)
         for name in plan.arrays:
             self._memory.array_words[name][0] = address_of(arrays[name])
-        self._memory.tallies[:] = 0
+        tallies = [self._memory.desk(share).tally for share in range(shares)]
+        for tally in tallies:
+            tally[:] = 0
         work = self._connections * min(bunches.size, slice_rows)
         stride = max(1, int(_WORK_BETWEEN_RETURNS / work))
         for first in range(0, len(records), stride):
             Job(records[first : first + stride], shares).run()
-        with np.errstate(all="ignore"):
-            return float(self._memory.tallies.sum())
+        return sum(sum(tally.tolist()) for tally in tallies)
 
     def _division(self, plan: Plan, rows: int) -> tuple[int, int]:
         """How many threads share the step, and how many rows they take at a time."""
         if plan.learns:
-            return self.shares, _SLICE_ROWS
-        shares = min(self._threads, rows, useful_threads(self._cpu, self._connections, rows, False))
+            return self.strategy.shares, self.strategy.slice_rows
+        shares = min(self._threads, rows, useful_threads(self._connections * rows // 4))
         return shares, shares * _PREDICTION_ROWS_PER_SHARE
 
-    def _lay_out(self, rows: int) -> dict[str, ParameterLayout]:
-        layouts = {}
-        for layer in self.topology.layers:
-            inputs, units = self._shapes[layer.weights]
-            tactics = default_tactics(self._cpu, inputs, units, rows, self.shares)
-            for name in (layer.weights, layer.bias):
-                layouts[name] = ParameterLayout.of(
-                    self._shapes[name], self._cpu.family.lanes, tactics
-                )
-        return layouts
+    def _lay_out(self) -> dict[str, ParameterLayout]:
+        return {
+            name: ParameterLayout.of(self._shapes[name], self._cpu.family.lanes, tactics)
+            for layer, tactics in zip(self.topology.layers, self.strategy.layers, strict=True)
+            for name in (layer.weights, layer.bias)
+        }

@@ -5,14 +5,16 @@ panel, a panel being a strip of columns as wide as a tile, so that kernels read 
 The padding of parameters is zero and stays zero, because that of errors is.
 """
 
+import ctypes
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from brisknet.kernels.cpus import LINE_FLOATS
+
 FLOAT_BYTES = 4
-LINE_FLOATS = 16
 _ALIGNMENT = 128
 
 
@@ -28,7 +30,9 @@ def aligned_zeros(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    return array.ctypes.data
+    """The first field after the header, as NumPy's C interface has it. `array.ctypes.data` says
+    the same, and takes as long as a small network takes to predict a row."""
+    return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
 
 
 def row_stride(columns: int) -> int:
@@ -41,10 +45,12 @@ def divide(count: int, parts: int) -> list[range]:
     return [range(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def blocks(count: int, longest: int, multiple: int = 1) -> list[range]:
-    """As few consecutive ranges as will do, of like length, each starting on a multiple."""
-    length = round_up(-(-count // -(-count // longest)), multiple)
-    return [range(start, min(start + length, count)) for start in range(0, count, length)]
+def blocks(whole: range, longest: int, multiple: int = 1) -> list[range]:
+    """As few parts as will do, of like length; all but the last are a multiple long."""
+    if len(whole) <= longest:
+        return [whole]
+    length = round_up(-(-len(whole) // -(-len(whole) // longest)), multiple)
+    return [whole[start : start + length] for start in range(0, len(whole), length)]
 
 
 class Panels(NamedTuple):
@@ -59,7 +65,7 @@ class Panels(NamedTuple):
         return self.first + self.width * self.number
 
     def in_groups(self, most: int) -> Iterator["Panels"]:
-        for group in blocks(self.number, max(1, most)):
+        for group in blocks(range(self.number), max(1, most)):
             yield Panels(self.first + group.start * self.width, self.width, len(group))
 
 

@@ -1,54 +1,121 @@
-"""A product of arrays in the caller's memory, which has no padding."""
+"""Products of arrays in the caller's memory, which has no padding and may be transposed."""
 
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
-from brisknet.backends.cpu.layout import (
-    FLOAT_BYTES,
-    RowMajor,
-    address_of,
-    aligned_zeros,
-    blocks,
-    cut_panels,
-    divide,
-)
-from brisknet.backends.cpu.products import Product, copying
-from brisknet.backends.cpu.program import Task, assemble
-from brisknet.backends.cpu.team import Job
-from brisknet.kernels.builder import BUNCH_RECORD
+from brisknet.backends.cpu.layout import Panels, RowMajor, blocks, cut_panels, divide
+from brisknet.backends.cpu.memory import Desk
+from brisknet.backends.cpu.packers import Packer, copying, copying_columns
+from brisknet.backends.cpu.products import Product
+from brisknet.backends.cpu.routine import ALPHA, BETA, LEFT, OUTPUT, RIGHT, Routine
+from brisknet.kernels import vectors
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.endings import Scale
-from brisknet.tuning.tactics import Tactics, useful_threads
+from brisknet.tuning.tactics import Tactics
 
-Floats = NDArray[np.float32]
+_VECTOR_DEPTH = 1 << 14  # sums are blocked, so that a long one stays accurate
 
 
-def multiply_into(cpu: Cpu, left: Floats, right: Floats, output: Floats, threads: int) -> None:
-    """All three are C-ordered, none is empty, and the output overlaps neither of the others."""
-    (rows, depth), columns = left.shape, right.shape[1]
-    tactics = Tactics(cpu.family.tile)
-    shares = min(threads, rows, useful_threads(cpu, depth * columns, rows, learns=False) // 8 or 1)
-    (panels,) = cut_panels(columns, cpu.family.lanes, tactics.tile.vectors)
-    products = [
-        Product(
-            cpu,
-            tactics,
-            left=RowMajor(address_of(left) + part.start * FLOAT_BYTES, depth),
-            transposed=False,
-            right=copying(RowMajor(address_of(right[part.start :]), columns), columns),
-            depth=len(part),
-            ending=Scale(accumulates=part.start > 0),
-            operands={"output": RowMajor(address_of(output), columns)},
-            scalars={"alpha": 1.0, "beta": 1.0, "columns": columns},
+class Storage(NamedTuple):
+    stride: int
+    """In floats: between rows, or between columns if transposed."""
+    transposed: bool = False
+
+
+class Matmul(NamedTuple):
+    """output[rows, columns] = alpha * left[rows, depth] @ right[depth, columns] + beta * output"""
+
+    rows: int
+    depth: int
+    columns: int
+    left: Storage
+    right: Storage
+    output_stride: int
+    accumulates: bool = False
+
+    @property
+    def method(self) -> str:
+        """With a single column, a tile would be nearly all padding."""
+        if self.columns > 1:
+            return "tiles"
+        if self.left.transposed:
+            return "axpy" if self.output_stride == 1 else "tiles"
+        return "dot" if self.right_step == 1 else "tiles"
+
+    @property
+    def right_step(self) -> int:
+        return 1 if self.right.transposed else self.right.stride
+
+
+def plan(cpu: Cpu, shape: Matmul, tactics: Tactics, shares: int) -> Routine:
+    calls = _tile_calls if shape.method == "tiles" else _vector_calls
+    return Routine(cpu, shares, partial(calls, cpu, shape, tactics, shares))
+
+
+def _tile_calls(
+    cpu: Cpu, shape: Matmul, tactics: Tactics, shares: int, share: int, desk: Desk
+) -> Iterator[bytes]:
+    """Threads divide the longer side of the result."""
+    lanes = cpu.family.lanes
+    groups = shares if shape.columns >= shape.rows else 1
+    rows = divide(shape.rows, shares // groups)[share // groups]
+    columns = cut_panels(shape.columns, lanes, tactics.tile.vectors, groups)[share % groups]
+    for depth in blocks(range(shape.depth), tactics.depth_block, lanes):
+        for panels, ragged in _edge_apart(columns, shape.columns):
+            yield from Product(
+                tactics,
+                left=RowMajor(LEFT, shape.left.stride),
+                right=_right(shape, tactics.packs or ragged),
+                rows=rows,
+                columns=[panels],
+                depth=depth,
+                ending=Scale(shape.accumulates or depth.start > 0, ragged),
+                operands={"output": RowMajor(OUTPUT, shape.output_stride)},
+                scalars=_factors(depth) | {"last_lanes": shape.columns % lanes},
+                transposed=shape.left.transposed,
+            ).calls(cpu, desk)
+
+
+def _vector_calls(
+    cpu: Cpu, shape: Matmul, tactics: Tactics, shares: int, share: int, desk: Desk
+) -> Iterator[bytes]:
+    rows = divide(shape.rows, shares)[share]
+    kernel = vectors.axpy if shape.left.transposed else vectors.dot
+    left = RowMajor(LEFT, shape.left.stride)
+    for depth in blocks(range(shape.depth), _VECTOR_DEPTH):
+        corner = (depth.start, rows.start) if shape.left.transposed else (rows.start, depth.start)
+        yield kernel(cpu, tactics.tile.vectors, shape.accumulates or depth.start > 0).bind(
+            {
+                "left": left.at(*corner),
+                "left_row_stride": left.stride,
+                "right": RowMajor(RIGHT, shape.right_step).at(depth.start),
+                "right_row_stride": shape.right_step,
+                "output": RowMajor(OUTPUT, shape.output_stride).at(rows.start),
+                "output_row_stride": shape.output_stride,
+                "rows": len(rows),
+                "depth": len(depth),
+                **_factors(depth),
+            }
         )
-        for part in blocks(depth, tactics.depth_block)
-    ]
-    scratches = [aligned_zeros(products[0].scratch_floats()) for _ in range(shares)]
-    calls = [
-        [call for product in products for call in product.calls(part, panels, address_of(scratch))]
-        for part, scratch in zip(divide(rows, shares), scratches)
-    ]
-    program = assemble([Task(calls)], shares)
-    record = np.zeros(1, BUNCH_RECORD)
-    record["program"] = address_of(program)
-    Job(record, shares).run()
+
+
+def _factors(depth: range) -> dict[str, float]:
+    return {"alpha": ALPHA, "beta": 1.0 if depth.start else BETA}
+
+
+def _right(shape: Matmul, packs: bool) -> RowMajor | Packer:
+    source = RowMajor(RIGHT, shape.right.stride)
+    if shape.right.transposed:
+        return copying_columns(source, shape.columns)
+    return copying(source, shape.columns) if packs else source
+
+
+def _edge_apart(columns: list[Panels], stop: int) -> Iterator[tuple[Panels, bool]]:
+    """The panels, and whether they pass the array's edge, which at most one does."""
+    for first, width, number in columns:
+        ragged = first + width * number > stop
+        if number > ragged:
+            yield Panels(first, width, number - ragged), False
+        if ragged:
+            yield Panels(first + width * (number - 1), width, 1), True

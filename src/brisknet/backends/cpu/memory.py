@@ -1,31 +1,55 @@
 """The memory that planned calls point into. It is allocated while planning and never moves."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.cpu.layout import RowMajor, address_of, aligned_zeros, row_stride
+from brisknet.backends.cpu.layout import (
+    FLOAT_BYTES,
+    RowMajor,
+    address_of,
+    aligned_zeros,
+    row_stride,
+)
 from brisknet.backends.cpu.parameters import PackedArray, ParameterLayout
 from brisknet.kernels.cpus import Cpu
+from brisknet.kernels.lookahead import QUEUE_WORDS
 from brisknet.model.step import parameter_of
 
-_TALLY_DOUBLES = 32
-_ONE = np.ones(1, np.float32)
+_TALLY_DOUBLES = 16
+_GAP_FLOATS = 1024
+"""Between two threads' data, so that neither core's prefetcher runs on into the other's."""
+
+
+class Desk:
+    """What one share keeps to itself: its tally of loss, its look-ahead queue and its scratch."""
+
+    def __init__(self) -> None:
+        self.tally = aligned_zeros(_TALLY_DOUBLES, np.float64)
+        self._queue = aligned_zeros(QUEUE_WORDS, np.int64)
+        self._scratches = [aligned_zeros(0)]
+        self.arguments = {"tally": address_of(self.tally), "queue": address_of(self._queue)}
+
+    def scratch(self, floats: int) -> int:
+        """Room for packed panels, the same from call to call so that it stays in cache.
+
+        Room that was outgrown is kept, since calls may point at it.
+        """
+        if floats > len(self._scratches[-1]):
+            self._scratches.append(aligned_zeros(max(floats, 2 * len(self._scratches[-1]))))
+        return address_of(self._scratches[-1])
 
 
 class Memory:
     """What lasts from step to step."""
 
-    ones = RowMajor(address_of(_ONE), 0)
-    """The input of a bias."""
-
-    def __init__(self, cpu: Cpu, layouts: Mapping[str, ParameterLayout], threads: int) -> None:
+    def __init__(self, cpu: Cpu, layouts: Mapping[str, ParameterLayout]) -> None:
         self.cpu, self.layouts = cpu, layouts
-        self.tallies = aligned_zeros(threads * _TALLY_DOUBLES, np.float64)
-        self._tallies_address = address_of(self.tallies)
-        self._states: dict[str, PackedArray] = {}
+        self.desks: list[Desk] = []
         self.array_words: dict[str, NDArray[np.int64]] = {}
+        self._states: dict[str, PackedArray] = {}
+        self._partial_gradients: dict[str, NDArray[np.float32]] = {}
 
     def state(self, name: str) -> PackedArray:
         """A parameter, gradient or moment."""
@@ -33,8 +57,16 @@ class Memory:
             self._states[name] = PackedArray(self.layouts[parameter_of(name, self.layouts)])
         return self._states[name]
 
-    def tally(self, share: int) -> int:
-        return self._tallies_address + share * _TALLY_DOUBLES * 8
+    def partial_gradients(self, parameter: str, shares: int) -> int:
+        """The address of one for each share, end to end."""
+        if parameter not in self._partial_gradients:
+            floats = shares * self.layouts[parameter].size
+            self._partial_gradients[parameter] = aligned_zeros(floats)
+        return address_of(self._partial_gradients[parameter])
+
+    def desk(self, share: int) -> Desk:
+        self.desks += [Desk() for _ in range(share + 1 - len(self.desks))]
+        return self.desks[share]
 
     def array_word(self, name: str) -> int:
         """Where kernels find the address of one of the data set's arrays."""
@@ -46,23 +78,24 @@ class Workspace:
 
     def __init__(self, widths: Mapping[str, int], rows: int) -> None:
         self.widths, self.rows = widths, rows
-        self._buffers: dict[str, RowMajor] = {}
-        self._scratch: dict[int, tuple[int, int]] = {}
-        self._owned: list[NDArray[np.float32]] = []
+        self._buffers: dict[Hashable, tuple[list[RowMajor], NDArray[np.float32]]] = {}
 
     def buffer(self, name: str) -> RowMajor:
-        if name not in self._buffers:
-            stride = row_stride(self.widths[name])
-            self._buffers[name] = RowMajor(self._allocate(self.rows * stride), stride)
-        return self._buffers[name]
+        return self.copies(name, 1)[0]
 
-    def scratch(self, share: int, floats: int) -> int:
-        """Room for packed panels. A share reuses it from call to call, which keeps it in cache."""
-        size, address = self._scratch.get(share, (0, 0))
-        if size < floats:
-            size, address = self._scratch[share] = floats, self._allocate(floats)
-        return address
+    def copies(self, name: str, count: int) -> list[RowMajor]:
+        return self.pieces(name, [range(self.widths[name])] * count)
 
-    def _allocate(self, floats: int) -> int:
-        self._owned.append(aligned_zeros(floats))
-        return address_of(self._owned[-1])
+    def pieces(self, name: str, columns: list[range]) -> list[RowMajor]:
+        """Evenly spaced matrices that each hold only some columns, under their usual numbers."""
+        key = (name, *columns)
+        if key not in self._buffers:
+            stride = row_stride(max(map(len, columns)))
+            spacing = self.rows * stride + (_GAP_FLOATS if len(columns) > 1 else 0)
+            floats = aligned_zeros(len(columns) * spacing)
+            offsets = [number * spacing - own.start for number, own in enumerate(columns)]
+            matrices = [
+                RowMajor(address_of(floats) + FLOAT_BYTES * each, stride) for each in offsets
+            ]
+            self._buffers[key] = matrices, floats
+        return self._buffers[key][0]

@@ -29,10 +29,8 @@ class ParameterLayout:
     def of(cls, shape: tuple[int, ...], lanes: int, tactics: Tactics) -> "ParameterLayout":
         # Weights get rows of zeros up to a whole vector, so that transposing needs no edge case.
         depth = round_up(shape[0], lanes) if len(shape) == 2 else 1
-        groups = max(tactics.column_groups, tactics.gradient_groups)
-        return cls(
-            shape, tactics, depth, cut_panels(shape[-1], lanes, tactics.tile.vectors, groups)
-        )
+        groups = cut_panels(shape[-1], lanes, tactics.tile.vectors, tactics.groups)
+        return cls(shape, tactics, depth, groups)
 
     @property
     def rows(self) -> int:

@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 
 from brisknet.backends.base import DataArrays
 from brisknet.backends.cpu.layout import address_of
-from brisknet.backends.cpu.lowering import Lowering, Part
+from brisknet.backends.cpu.lowering import Part, lower
 from brisknet.backends.cpu.memory import Memory, Workspace
 from brisknet.backends.cpu.program import assemble
+from brisknet.backends.cpu.site import Site
 from brisknet.kernels.builder import BUNCH_RECORD
 from brisknet.model import step as steps
 from brisknet.model.step import BUNCH_SCALARS, Bunches, Step
@@ -66,6 +67,9 @@ class Plan:
                     values = getattr(bunches, name)
                     grid[name] = values[chosen, None] if isinstance(values, np.ndarray) else values
         records["cases"] = address_of(bunches.cases) + 8 * records["position"]
+        records["next_cases"][:-1] = records["cases"][1:]
+        records["next_rows"][:-1] = count - records["position"][1:]
+        records["next_rows"][-1] = 0
         return records
 
     def _make_room(self, rows: int) -> None:
@@ -83,15 +87,15 @@ class Plan:
         for first in range(0, rows, slice_rows):
             part = Part.LATER_SLICE if first and self._gradients else Part.FIRST_SLICE
             slices.append((self._program(min(slice_rows, rows - first), shares, part), first))
-        if self._updates:
-            slices.append((self._program(0, shares, Part.UPDATES), 0))
+        if self.learns:
+            slices.append((self._program(0, shares, Part.FINISH), 0))
         return slices
 
     def _program(self, rows: int, shares: int, part: Part) -> int:
         key = (rows, shares, part)
         if key not in self._programs:
-            lowering = Lowering(self._memory, self._workspace, self._operations, *key)
-            words = assemble(lowering.tasks(), shares)
+            site = Site(self._memory, self._workspace, rows, shares, self.learns)
+            words = assemble(lower(site, self._operations, part), shares)
             self._programs[key] = address_of(words), words
         return self._programs[key][0]
 

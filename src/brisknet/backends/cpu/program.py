@@ -1,8 +1,10 @@
 """From tasks to the program that the native loop replays, with no more barriers than needed."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,21 +24,10 @@ class Task:
     reads: dict[str, Hashable] = field(default_factory=dict)
     writes: dict[str, Hashable] = field(default_factory=dict)
 
-    def must_wait_for(self, earlier: "Task") -> bool:
-        return (
-            _collide(earlier.writes, self.reads)
-            or _collide(earlier.writes, self.writes)
-            or _collide(earlier.reads, self.writes)
-        )
-
 
 def assemble(tasks: Iterable[Task], shares: int) -> NDArray[np.int64]:
     """The words of a program, as `kernels.replay` describes them."""
-    phases: list[list[Task]] = [[]]
-    for task in tasks:
-        if shares > 1 and any(task.must_wait_for(earlier) for earlier in phases[-1]):
-            phases.append([])
-        phases[-1].append(task)
+    phases = _schedule(tasks) if shares > 1 else [list(tasks)]
     lists = [
         b"".join(call for task in phase for call in task.shares[share]) + _END_OF_CALLS
         for phase in phases
@@ -47,5 +38,31 @@ def assemble(tasks: Iterable[Task], shares: int) -> NDArray[np.int64]:
     return np.concatenate([head, np.frombuffer(b"".join(lists), np.int64)])
 
 
-def _collide(first: dict[str, Hashable], second: dict[str, Hashable]) -> bool:
-    return any(key is None or key != second[name] for name, key in first.items() if name in second)
+def _schedule(tasks: Iterable[Task]) -> list[list[Task]]:
+    """Each task goes in the earliest phase that keeps every read and write in its order."""
+    phases: list[list[Task]] = []
+    touched: defaultdict[str, list[_Access]] = defaultdict(list)
+    for task in tasks:
+        uses = [(name, key, False) for name, key in task.reads.items()]
+        uses += [(name, key, True) for name, key in task.writes.items()]
+        phase = max(
+            (
+                earlier.phase + (key is None or key != earlier.key)
+                for name, key, writes in uses
+                for earlier in touched[name]
+                if writes or earlier.writes
+            ),
+            default=0,
+        )
+        for name, key, writes in uses:
+            touched[name].append(_Access(phase, key, writes))
+        if phase == len(phases):
+            phases.append([])
+        phases[phase].append(task)
+    return phases
+
+
+class _Access(NamedTuple):
+    phase: int
+    key: Hashable
+    writes: bool

@@ -1,0 +1,132 @@
+"""Tasks for a layer's forward and backward products."""
+
+from collections.abc import Hashable
+
+from brisknet.backends.cpu.layout import FLOAT_BYTES, Panels, RowMajor
+from brisknet.backends.cpu.packers import transposing
+from brisknet.backends.cpu.products import Product, Zeros
+from brisknet.backends.cpu.program import Task
+from brisknet.backends.cpu.site import BY_ROWS, OWN_COPY, Site, partials_of
+from brisknet.kernels.adding import add_up
+from brisknet.kernels.endings import Activate, Differentiate
+from brisknet.model import dropout
+from brisknet.model import step as steps
+from brisknet.tuning.tactics import Split
+
+
+def forward(site: Site, layer: steps.Forward) -> list[Task]:
+    layout = site.memory.layouts[layer.weights]
+    if site.split(layout) is Split.INPUTS:
+        return [_partial_sums(site, layer), _add_partial_sums(site, layer)]
+    products = [
+        Product(
+            layout.tactics,
+            left=site.buffer(layer.input, share),
+            right=site.memory.state(layer.weights).matrix,
+            rows=rows,
+            columns=columns,
+            depth=range(layout.rows),
+            ending=Activate(layer.activation, layer.dropout is not None),
+            operands={"addend": _bias(site, layer), "output": site.buffer(layer.output, share)},
+            scalars=_dropout_arguments(layer.dropout),
+        )
+        for share, (rows, columns) in enumerate(site.grid(site.rows, layout))
+    ]
+    groups = site.groups(layout)
+    reads = dict.fromkeys([layer.weights, layer.bias], site.weights_key(layout))
+    reads[layer.input] = _left_key(site, layer.input, groups)
+    return [Task(site.calls(products), reads, {layer.output: groups})]
+
+
+def backward(site: Site, layer: steps.Backward) -> Task:
+    """Divided as the layer below divides its units, so that each thread meets its own."""
+    layout, below = site.memory.layouts[layer.weights], site.makers[layer.values]
+    products = [
+        Product(
+            below.tactics,
+            left=site.buffer(layer.error, share),
+            right=transposing(site.memory.state(layer.weights).matrix, layout.panels),
+            rows=rows,
+            columns=columns,
+            depth=range(layout.shape[1]),
+            ending=Differentiate(layer.activation, layer.dropout is not None),
+            operands={
+                "addend": Zeros(),
+                "values": site.buffer(layer.values, share),
+                "output": site.buffer(layer.output, share),
+            },
+            scalars=_dropout_arguments(layer.dropout),
+        )
+        for share, (rows, columns) in enumerate(site.grid(site.rows, below))
+    ]
+    groups = site.groups(below)
+    reads = {
+        layer.error: _left_key(site, layer.error, groups),
+        layer.values: groups,
+        layer.weights: Split.INPUTS if site.split(layout) is Split.INPUTS else None,
+    }
+    return Task(site.calls(products), reads, {layer.output: groups})
+
+
+def _partial_sums(site: Site, layer: steps.Forward) -> Task:
+    layout, sums = (
+        site.memory.layouts[layer.weights],
+        site.workspace.copies(layer.output, site.shares),
+    )
+    products = [
+        Product(
+            layout.tactics,
+            left=site.buffer(layer.input, share),
+            right=site.memory.state(layer.weights).matrix,
+            rows=range(site.rows),
+            columns=layout.panels,
+            depth=inputs,
+            ending=Activate(),
+            operands={"addend": Zeros(), "output": sums[share]},
+        )
+        for share, inputs in enumerate(site.own_units(layer.input))
+    ]
+    reads: dict[str, Hashable] = {layer.input: site.shares, layer.weights: Split.INPUTS}
+    return Task(site.calls(products), reads, {partials_of(layer.output): OWN_COPY})
+
+
+def _add_partial_sums(site: Site, layer: steps.Forward) -> Task:
+    cpu, (first, second, *_) = site.memory.cpu, site.workspace.copies(layer.output, site.shares)
+    kernel = add_up(cpu, Activate(layer.activation, layer.dropout is not None))
+    vectors = Panels(
+        0, cpu.family.lanes, -(-site.workspace.widths[layer.output] // cpu.family.lanes)
+    )
+    operands = {
+        "source": first,
+        "addend": _bias(site, layer),
+        "output": site.workspace.buffer(layer.output),
+    }
+    scalars = _dropout_arguments(layer.dropout) | {"panels": vectors.number, "first_column": 0}
+    scalars |= {
+        "parts": site.shares,
+        "part_stride": (second.address - first.address) // FLOAT_BYTES,
+    }
+    shares = []
+    for rows in site.own_rows():
+        arguments = scalars | {"rows": len(rows), "first_row": rows.start}
+        for role, operand in operands.items():
+            arguments |= operand.arguments(role, rows.start, vectors)
+        shares.append([kernel.bind(arguments)])
+    reads: dict[str, Hashable] = {partials_of(layer.output): None, layer.bias: None}
+    return Task(shares, reads, {layer.output: BY_ROWS})
+
+
+def _bias(site: Site, layer: steps.Forward) -> RowMajor:
+    return RowMajor(site.memory.state(layer.bias).matrix.address, stride=0)
+
+
+def _left_key(site: Site, buffer: str, groups: int) -> Hashable:
+    """Every group reads all the columns of a product's left matrix."""
+    return OWN_COPY if buffer in site.copied else BY_ROWS if groups == 1 else None
+
+
+def _dropout_arguments(drop: steps.Dropout | None) -> dict[str, float]:
+    if not drop:
+        return {}
+    limit = dropout.threshold(drop.rate)
+    return {"seed": drop.seed, "dropout_rate": drop.rate, "dropout_threshold": limit}

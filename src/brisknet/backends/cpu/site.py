@@ -1,0 +1,75 @@
+"""What every part of lowering needs to know: the memory, the rows, and who takes which."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from brisknet.backends.cpu.layout import Panels, RowMajor, divide
+from brisknet.backends.cpu.memory import Memory, Workspace
+from brisknet.backends.cpu.parameters import ParameterLayout
+from brisknet.backends.cpu.products import Product
+from brisknet.tuning.tactics import Split
+
+# Keys of `Task`. For a buffer, the key is otherwise the number of groups that divide its columns.
+BY_ROWS, OWN_COPY = 1, "own copy"
+
+
+@dataclass
+class Site:
+    memory: Memory
+    workspace: Workspace
+    rows: int
+    shares: int
+    learns: bool
+    makers: dict[str, ParameterLayout] = field(default_factory=dict)
+    """For each buffer that a layer fills, the layout of that layer's weights."""
+    copied: set[str] = field(default_factory=set)
+    """Buffers that every share gathers whole for itself, rather than read from other cores."""
+    parted: dict[str, list[range]] = field(default_factory=dict)
+    """Buffers of which each share only ever touches its own columns, and those columns. They are
+    stored apart: side by side, each core's prefetcher would keep snatching the other's lines."""
+
+    def split(self, layout: ParameterLayout) -> Split:
+        """Where no weight changes every core keeps a copy, and dividing rows needs no waiting."""
+        return layout.tactics.split if self.learns and self.shares > 1 else Split.UNITS
+
+    def groups(self, layout: ParameterLayout) -> int:
+        return len(layout.groups) if self.learns else 1
+
+    def weights_key(self, layout: ParameterLayout) -> Hashable:
+        return Split.UNITS if self.groups(layout) == self.shares else None
+
+    def buffer(self, name: str, share: int) -> RowMajor:
+        if name in self.copied:
+            return self.workspace.copies(name, self.shares)[share]
+        if name in self.parted:
+            return self.workspace.pieces(name, self.parted[name])[share]
+        return self.workspace.buffer(name)
+
+    def own_rows(self) -> list[range]:
+        return divide(self.rows, self.shares)
+
+    def grid(self, rows: int, layout: ParameterLayout) -> list[tuple[range, list[Panels]]]:
+        """Each share's part of a result that has `rows` rows and a column for each unit."""
+        columns = layout.groups if self.learns else [layout.panels]
+        parts = divide(rows, self.shares // len(columns))
+        return [(part, panels) for panels in columns for part in parts]
+
+    def shares_own_units(self, buffer: str) -> bool:
+        return self.groups(self.makers[buffer]) == self.shares > 1
+
+    def own_units(self, buffer: str) -> list[range]:
+        """The columns that each share made, of a buffer whose every group is one share."""
+        layout = self.makers[buffer]
+        return [range(own[0].first, min(own[-1].stop, layout.shape[1])) for own in layout.groups]
+
+    def calls(self, products: Iterable[Product]) -> list[list[bytes]]:
+        """From one product for each share."""
+        return [
+            list(product.calls(self.memory.cpu, self.memory.desk(share)))
+            for share, product in enumerate(products)
+        ]
+
+
+def partials_of(name: str) -> str:
+    """For `Task`: the shares' separate parts of a sum."""
+    return f"{name}.partials"

@@ -1,0 +1,6 @@
+"""brisknet's kernels, for use on their own. They compute in float32 and flush subnormals."""
+
+from brisknet.ops._convolve import convolve
+from brisknet.ops._matmul import matmul
+
+__all__ = ["convolve", "matmul"]

@@ -1,0 +1,44 @@
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from brisknet.backends.cpu.convolve import plan
+from brisknet.backends.cpu.layout import address_of, round_up
+from brisknet.data.arrays import as_float32
+from brisknet.errors import BrisknetError
+from brisknet.kernels.cpus import LINE_FLOATS, host
+from brisknet.ops._shared import Plans, real_array, shares_for
+from brisknet.tuning.choice import tactics_for_convolve
+
+_plans = Plans()
+
+
+def convolve(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: Literal["full", "same", "valid"] = "full",
+    *,
+    n_jobs: int | None = None,
+) -> NDArray[np.float32]:
+    """The convolution of two sequences, as `numpy.convolve` defines it, in float32."""
+    taps, signal = sorted((real_array(v, "v", 1), real_array(a, "a", 1)), key=len)
+    if not len(taps):
+        raise BrisknetError("neither sequence may be empty")
+    margins = {"full": len(taps) - 1, "same": len(taps) // 2, "valid": 0}
+    if mode not in margins:
+        raise BrisknetError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
+    margin = margins[mode]
+    count = len(signal) if mode == "same" else len(signal) + 2 * margin - len(taps) + 1
+    output = np.empty(round_up(count, LINE_FLOATS), np.float32)
+    padded = np.zeros(len(output) + len(taps), np.float32)
+    with np.errstate(over="ignore"):
+        padded[margin : margin + len(signal)] = signal
+    reversed_taps, key = as_float32(taps[::-1]), (len(output), len(taps), n_jobs)
+    routine = _plans.routines.get(key)
+    if routine is None:
+        shares = shares_for(count * len(taps), n_jobs)
+        tactics = tactics_for_convolve(host(), shares)
+        routine = _plans.remember(key, plan(host(), len(output), len(taps), tactics, shares))
+    routine.run(address_of(reversed_taps), address_of(padded), address_of(output), 1.0, 0.0)
+    return output[:count]

@@ -1,0 +1,51 @@
+"""The strategy that a job runs with: its shape class's stored winner, or else the default."""
+
+from brisknet.kernels.cpus import Cpu
+from brisknet.model.network import Topology
+from brisknet.tuning import defaults, store
+from brisknet.tuning.tactics import Strategy, Tactics
+
+ANY_NETWORK = "dense"
+"""The class of the tile and blocks that every layer starts from."""
+CONVOLVE = "convolve"
+
+
+def strategy_for(cpu: Cpu, topology: Topology, bunch: int, threads: int) -> Strategy:
+    own = store.read(cpu, network_class(cpu, topology, bunch), threads)
+    return own or untuned_strategy(cpu, topology, bunch, threads)
+
+
+def untuned_strategy(cpu: Cpu, topology: Topology, bunch: int, threads: int) -> Strategy:
+    """For a network that has had no search of its own."""
+    base = _tactics(cpu, ANY_NETWORK, threads) or defaults.dense_tactics(cpu)
+    return defaults.network_strategy(cpu, base, topology, bunch, threads)
+
+
+def tactics_for_matmul(
+    cpu: Cpu, method: str, rows: int, depth: int, columns: int, threads: int
+) -> Tactics:
+    shape_class = matmul_class(method, rows, depth, columns)
+    return _tactics(cpu, shape_class, threads) or defaults.matmul_tactics(cpu, shape_class)
+
+
+def tactics_for_convolve(cpu: Cpu, threads: int) -> Tactics:
+    return _tactics(cpu, CONVOLVE, threads) or defaults.convolve_tactics()
+
+
+def network_class(cpu: Cpu, topology: Topology, bunch: int) -> str:
+    """Networks alike in whole vectors, so that whatever divides one of them divides them all."""
+    vectors = (str(-(-width // cpu.family.lanes)) for width in topology.widths().values())
+    return f"net-{'x'.join(vectors)}-bunch{1 << (bunch - 1).bit_length()}"
+
+
+def matmul_class(method: str, rows: int, depth: int, columns: int) -> str:
+    if method != "tiles":
+        return method
+    if rows < 64:
+        return "matmul-few-rows"
+    return "matmul-small" if depth * columns <= 128 * 128 else "matmul-large"
+
+
+def _tactics(cpu: Cpu, shape_class: str, threads: int) -> Tactics | None:
+    winner = store.read(cpu, shape_class, threads)
+    return winner.layers[0] if winner else None

@@ -1,0 +1,74 @@
+"""What `brisknet tune` found on this machine: one small JSON file for each winner."""
+
+import hashlib
+import json
+import warnings
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+
+from brisknet.files import cache_folder, replacing
+from brisknet.kernels.cpus import Cpu, Tile
+from brisknet.tuning.tactics import Split, Strategy, Tactics
+
+GENERATOR_VERSION = 1
+"""Raise it when kernels or their planning change enough to make old winners doubtful."""
+
+
+def folder(cpu: Cpu) -> Path:
+    identity = f"{cpu.triple} {cpu.family.name} {cpu.features} {llvmlite.__version__}"
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
+    return cache_folder() / "tuning" / f"{cpu.name}-{digest}-generator{GENERATOR_VERSION}"
+
+
+def read(cpu: Cpu, shape_class: str, threads: int) -> Strategy | None:
+    path = _path(cpu, shape_class, threads)
+    try:
+        entry = json.loads(path.read_bytes())
+        if entry["sha256"] != _checksum(path, entry["strategy"]):
+            raise ValueError("its checksum does not match")
+        return _strategy(**entry["strategy"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        message = (
+            f"Ignoring the damaged tuning result {path} ({error}). `brisknet tune` makes it anew."
+        )
+        warnings.warn(message, stacklevel=1)
+        return None
+
+
+def write(cpu: Cpu, shape_class: str, threads: int, strategy: Strategy) -> None:
+    path, plain = _path(cpu, shape_class, threads), asdict(strategy)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_text(
+            json.dumps({"strategy": plain, "sha256": _checksum(path, plain)}, indent=1)
+        )
+
+
+def forget(cpu: Cpu, shape_class: str, threads: int) -> None:
+    with suppress(FileNotFoundError):
+        _path(cpu, shape_class, threads).unlink()
+
+
+def _path(cpu: Cpu, shape_class: str, threads: int) -> Path:
+    if len(shape_class) > 100:  # a very deep network
+        shape_class = hashlib.sha256(shape_class.encode()).hexdigest()
+    return folder(cpu) / f"{shape_class}-threads{threads}.json"
+
+
+def _checksum(path: Path, plain: Any) -> str:
+    """A wrong tile could abort LLVM, so nothing that was changed or renamed is trusted."""
+    return hashlib.sha256(json.dumps([path.parent.name, path.name, plain]).encode()).hexdigest()
+
+
+def _strategy(layers: list[dict[str, Any]], **rest: Any) -> Strategy:
+    return Strategy(layers=tuple(_tactics(**each) for each in layers), **rest)
+
+
+def _tactics(tile: dict[str, int], split: str, **rest: Any) -> Tactics:
+    return Tactics(Tile(**tile), Split(split), **rest)
