@@ -49,14 +49,10 @@ class Backend(ABC):
             for stage in self._stages[step]
         )
 
-    def predict(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        outputs = np.empty((len(features), self.topology.output.units), np.float32)
-        for first in range(0, len(features), _PREDICTION_ROWS):
-            part = slice(first, first + _PREDICTION_ROWS)
-            arrays = {FEATURES: features[part], OUTPUTS: outputs[part]}
-            cases = np.arange(len(arrays[FEATURES]), dtype=np.int64)
-            self.run(self._prediction, arrays, Bunches(cases, len(cases)))
-        return outputs
+    def predict(self, features: NDArray[np.float32], outputs: NDArray[np.float32]) -> bool:
+        """Fill `outputs`. False if a feature was not finite, which makes them meaningless."""
+        bunches = Bunches(np.arange(len(features), dtype=np.int64), len(features))
+        return self.run(self._prediction, {FEATURES: features, OUTPUTS: outputs}, bunches) == 0
 
     def parameters(self) -> Arrays:
         return {name: self.read(name) for name in self._shapes}
@@ -70,9 +66,6 @@ class Backend(ABC):
             return self._run(stage, arrays, bunch)
         self.load(dict(zip(stage.names, stage.exchange([self.read(name) for name in stage.names]))))
         return 0.0
-
-
-_PREDICTION_ROWS = 1 << 16
 
 
 def _split_at_collectives(step: Step) -> list[Step | Collective]:

@@ -1,7 +1,8 @@
 """A model, ready to predict."""
 
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,14 @@ from numpy.typing import NDArray
 from brisknet.backends.base import Backend
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
+from brisknet.data.arrays import as_float32, require_finite
 from brisknet.model.model import Model
+
+Floats: TypeAlias = NDArray[np.float32]
+Finish: TypeAlias = Callable[[Floats], NDArray[Any]]
+
+_PART_FLOATS = 1 << 21
+_PART_MULTIPLY_ADDS = 1 << 32  # about a tenth of a second, after which Python can see Ctrl-C
 
 
 class Predictor:
@@ -22,17 +30,52 @@ class Predictor:
         self._backends: list[Backend] = []
         self._n_jobs: int | None = None
         self._lock = threading.Lock()
+        topology = model.members[0].topology
+        widest = max(topology.inputs, topology.output.units, 32)
+        self._part_rows = max(
+            1, min(_PART_FLOATS // widest, _PART_MULTIPLY_ADDS // topology.connections())
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.model,)
 
-    def outputs(self, features: NDArray[np.float32], n_jobs: int | None) -> NDArray[np.float32]:
+    def outputs(
+        self, features: NDArray[Any], n_jobs: int | None, finish: Finish | None = None
+    ) -> NDArray[Any]:
+        """The output layer's values, or what `finish` makes of them.
+
+        Rows are converted, run and finished a part at a time, so that only the result is large.
+        """
+        if len(features) <= self._part_rows:
+            outputs = self._part(features, 0, n_jobs)
+            return finish(outputs) if finish else outputs
+        first_row = self.outputs(features[:1], n_jobs, finish)
+        result = np.empty((len(features), *first_row.shape[1:]), first_row.dtype)
+        for first in range(0, len(features), self._part_rows):
+            part = slice(first, first + self._part_rows)
+            if finish:
+                result[part] = finish(self._part(features[part], first, n_jobs))
+            else:
+                self._part(features[part], first, n_jobs, result[part])
+        return result
+
+    def _part(
+        self,
+        features: NDArray[Any],
+        first_row: int,
+        n_jobs: int | None,
+        outputs: Floats | None = None,
+    ) -> Floats:
+        features = as_float32(features)
+        if outputs is None:
+            outputs = np.empty((len(features), self.model.decoding.width), np.float32)
         with self._lock:
-            first, *others = self._ready(n_jobs)
-            outputs = first.predict(features)
-            for backend in others:
-                outputs += backend.predict(features)
-        return outputs / np.float32(len(others) + 1) if others else outputs
+            backends = self._ready(n_jobs)
+            if not backends[0].predict(features, outputs):
+                require_finite(features, "X", first_row)
+            if len(backends) > 1:
+                _average_in(outputs, backends[1:], features)
+        return outputs
 
     def _ready(self, n_jobs: int | None) -> list[Backend]:
         backends = self._backends
@@ -44,3 +87,11 @@ class Predictor:
                 backend.load(member.parameters)
             self._backends, self._n_jobs = backends, n_jobs
         return backends
+
+
+def _average_in(outputs: Floats, others: list[Backend], features: Floats) -> None:
+    theirs = np.empty_like(outputs)
+    for backend in others:
+        backend.predict(features, theirs)
+        outputs += theirs
+    outputs /= len(others) + 1

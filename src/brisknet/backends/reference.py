@@ -47,6 +47,7 @@ class ReferenceBackend(Backend):
             match each:
                 case steps.Gather():
                     buffers[each.output] = arrays[each.array][bunch.cases].astype(np.float64)
+                    loss += 0 * buffers[each.output].sum()
                 case steps.OneHot():
                     numbers = arrays[each.array][bunch.cases, None]
                     buffers[each.output] = 1.0 * (numbers == np.arange(step.widths[each.output]))

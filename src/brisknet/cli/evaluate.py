@@ -64,7 +64,9 @@ def _class_scores(
 ) -> dict[str, float]:
     numbers = classes.numbers(answers)
     accuracy = classes.score(outputs, numbers, None)
-    given = classes.probabilities(outputs)[np.arange(len(numbers)), numbers] * (numbers >= 0)
+    given = classes.probabilities(outputs.astype(np.float64))[np.arange(len(numbers)), numbers] * (
+        numbers >= 0
+    )
     loss = float(-np.log(np.maximum(given, _LOWEST_PROBABILITY)).mean())
     return {"accuracy": accuracy, "error": 1 - accuracy, "log_loss": loss}
 

@@ -47,7 +47,7 @@ def _columns(
         columns = [(f"{name}_{number}", each) for number, each in enumerate(predicted.T)]
     if probabilities and not isinstance(decoding, Quantities):
         labels = decoding.labels if isinstance(decoding, Classes) else range(decoding.width)
-        shares = decoding.probabilities(outputs).T.astype(np.float32)
+        shares = decoding.probabilities(outputs).T
         columns += [(f"probability_{label}", each) for label, each in zip(labels, shares)]
     return columns
 

@@ -13,8 +13,12 @@ def as_float32(values: NDArray[Any]) -> NDArray[np.float32]:
     flags = values.flags
     if values.dtype == np.float32 and flags.c_contiguous and flags.aligned:
         return values
-    with np.errstate(over="ignore"):
-        return np.array(values, np.float32, order="C")
+    return _converted(values)
+
+
+@np.errstate(over="ignore")
+def _converted(values: NDArray[Any]) -> NDArray[np.float32]:
+    return np.array(values, np.float32, order="C")
 
 
 def is_finite(values: NDArray[np.float32]) -> bool:
@@ -24,10 +28,12 @@ def is_finite(values: NDArray[np.float32]) -> bool:
     return all(np.isfinite(flat[first : first + part]).all() for first in range(0, flat.size, part))
 
 
-def require_finite(values: NDArray[np.float32], name: str) -> NDArray[np.float32]:
+def require_finite(
+    values: NDArray[np.float32], name: str, first_row: int = 0
+) -> NDArray[np.float32]:
     if is_finite(values):
         return values
     place = np.unravel_index(np.isfinite(values).argmin(), values.shape)
     problem = "NaN" if np.isnan(values[place]) else "infinity or a value too large for float32"
-    where = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), place))
+    where = f"row {first_row + place[0]}" + "".join(f", column {each}" for each in place[1:])
     raise BrisknetError(f"Input {name} contains {problem}, first at {where} (counting from 0)")

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from brisknet.data.arrays import as_float32, require_finite
 from brisknet.errors import BrisknetError
 
+Reals: TypeAlias = NDArray[np.floating[Any]]
+
 
 @dataclass(frozen=True, eq=False)
 class Classes:
@@ -37,12 +39,12 @@ class Classes:
     def decode(self, outputs: NDArray[np.float32]) -> NDArray[Any]:
         return self.labels[self._winners(outputs)]
 
-    def probabilities(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
+    def probabilities(self, outputs: Reals) -> Reals:
         """Outputs that need not sum to one, as with squared error, are made to."""
-        shares = np.clip(outputs.astype(np.float64), 0, 1)
+        shares = outputs.clip(0, 1)
         if self.width < len(self.labels):
             return np.hstack([1 - shares, shares])
-        shares[shares.sum(axis=1) == 0] = 1
+        shares[~shares.any(axis=1)] = 1
         shares /= shares.sum(axis=1, keepdims=True)
         return shares
 
@@ -71,8 +73,8 @@ class Flags:
     def decode(self, outputs: NDArray[np.float32]) -> NDArray[np.int64]:
         return (outputs > 0.5).astype(np.int64)
 
-    def probabilities(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
-        return np.clip(outputs.astype(np.float64), 0, 1)
+    def probabilities(self, outputs: Reals) -> Reals:
+        return outputs.clip(0, 1)
 
     def score(self, outputs: NDArray[np.float32], targets: NDArray[Any], weights: Any) -> float:
         return float(np.average((self.decode(outputs) == targets).all(axis=1), weights=weights))
@@ -95,9 +97,9 @@ class Quantities:
             values = (values.astype(np.float64) - self.mean) / self.scale
         return require_finite(as_float32(values), "y")
 
-    def decode(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
-        values = (outputs[:, 0] if self.width == 1 else outputs).astype(np.float64)
-        return values * self.scale + self.mean if self._rescales else values
+    def decode(self, outputs: Reals) -> Reals:
+        values = outputs[:, 0] if self.width == 1 else outputs
+        return values.astype(np.float64) * self.scale + self.mean if self._rescales else values
 
     def score(self, outputs: NDArray[np.float32], targets: NDArray[Any], weights: Any) -> float:
         return r_squared(outputs, targets, weights)

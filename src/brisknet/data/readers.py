@@ -12,7 +12,9 @@ from brisknet.errors import BrisknetError
 
 def read_csv(path: Path) -> Table:
     """The first line names the columns. Rows with nothing in them are left out."""
-    path.open("rb").close()  # the system's reason for a missing file is plainer than DuckDB's
+    with path.open("rb") as file:  # the system's reason for a missing file is plainer than DuckDB's
+        if not file.read(1024).strip():
+            raise BrisknetError(f"{path} has no data rows")
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
             database.execute("SET enable_progress_bar = false")

@@ -62,17 +62,15 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
             message = f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             raise NotFittedError(message) from None
 
-    def _features(self, X: Any) -> NDArray[np.float32]:
+    def _matrix(self, X: Any) -> NDArray[Any]:
+        """X as numbers of the right width. Whether they are finite is not yet known."""
         encoding = self._fitted.model.encoding
         if isinstance(encoding, ByColumn):
             return encoding.encode(table_from(X, list(encoding.names)))
         if encoding.names or not inputs.is_plain_matrix(X) or X.shape[1] != encoding.width:
-            with np.errstate(over="ignore"):
-                X = validate_data(self, X, reset=False, **inputs.CONVERSION)
-        return inputs.numeric_matrix(X)
-
-    def _outputs(self, X: Any) -> NDArray[np.float32]:
-        return self._fitted.predictor.outputs(self._features(X), self.n_jobs)
+            X = validate_data(self, X, reset=False, dtype=inputs.REALS, ensure_all_finite=False)
+        matrix: NDArray[Any] = X
+        return matrix
 
 
 def _is_ours(kind: type) -> bool:

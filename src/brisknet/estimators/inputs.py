@@ -9,14 +9,17 @@ from sklearn.utils import check_array, column_or_1d
 from brisknet.data.arrays import as_float32, require_finite
 from brisknet.errors import BrisknetError
 
-CONVERSION = {"dtype": np.float32, "order": "C", "ensure_all_finite": False}
+REALS = [np.float64, np.float32]
+"""For scikit-learn's checks: either is kept, and anything else becomes the first."""
 
 
 def numeric_matrix(X: Any, name: str = "X") -> NDArray[np.float32]:
     """The caller's own array if it is C-ordered float32, and otherwise one copy."""
     if not is_plain_matrix(X):
         with np.errstate(over="ignore"):
-            X = check_array(X, input_name=name, **CONVERSION)
+            X = check_array(
+                X, input_name=name, dtype=np.float32, order="C", ensure_all_finite=False
+            )
     return require_finite(as_float32(X), name)
 
 
@@ -29,11 +32,10 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
     """One dimension for one target, two for several."""
     if y is None:
         raise BrisknetError("This estimator requires y to be passed, but the target y is None.")
-    kept = [np.float64, np.float32]
     array: NDArray[Any] = check_array(
         y,
         ensure_2d=False,
-        dtype=kept if numeric else None,
+        dtype=REALS if numeric else None,
         ensure_all_finite=not numeric,
         input_name="y",
     )
@@ -47,9 +49,8 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
 
 
 def case_weights(sample_weight: Any, rows: int) -> NDArray[np.float32]:
-    weights = as_float32(np.asarray(sample_weight, np.float64))
-    if np.ndim(sample_weight) == 0:
-        weights = np.full(rows, weights.item(), np.float32)
+    given = np.asarray(sample_weight, np.float64)
+    weights = as_float32(given if given.ndim else np.full(rows, given))
     if weights.shape != (rows,):
         raise BrisknetError(f"sample_weight has the shape {weights.shape}, expected {(rows,)}")
     if require_finite(weights, "sample_weight").min() < 0:

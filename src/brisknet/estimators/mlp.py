@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -54,9 +55,6 @@ class _Perceptron(Settings, PerceptronAttributes):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        return self._fitted.model.decoding.decode(self._outputs(X))
-
     def _one_more_epoch(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         trainer, data = self._prepare(X, y, sample_weight, continues=True, classes=classes)
         ending = trainer.one_more_epoch(self, data, _Printer() if self.verbose else Observer())
@@ -70,7 +68,7 @@ class _Perceptron(Settings, PerceptronAttributes):
     ) -> tuple[Trainer, Dataset]:
         settings.check(self)
         continues = continues and self.__sklearn_is_fitted__()
-        features = self._features(X) if continues else inputs.numeric_matrix(X)
+        features = inputs.numeric_matrix(self._matrix(X) if continues else X)
         y = inputs.target_array(y, len(features), self._numeric_targets)
         if continues:
             trainer = self._trainer
@@ -131,13 +129,25 @@ class MLPClassifier(ClassifierMixin, _Perceptron):  # type: ignore[misc]
             raise BrisknetError(f"classes={classes!r} differs from the earlier {self.classes_!r}")
         return self._one_more_epoch(X, y, sample_weight, classes)
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """A column for each of `classes_`."""
-        return self._labelling.probabilities(self._outputs(X))
+    def predict(self, X: Any) -> NDArray[Any]:
+        predictor = self._fitted.predictor
+        return predictor.outputs(self._matrix(X), self.n_jobs, predictor.model.decoding.decode)
 
-    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        """A column for each of `classes_`; float32 if X is, and otherwise float64."""
+        matrix, predictor, decoding = self._matrix(X), self._fitted.predictor, self._labelling
+        dtype = _result_type(matrix)
+        if dtype == np.float32 and self.out_activation_ == "softmax":
+            return predictor.outputs(matrix, self.n_jobs)
+        return predictor.outputs(
+            matrix, self.n_jobs, lambda outputs: decoding.probabilities(outputs.astype(dtype))
+        )
+
+    def predict_log_proba(self, X: Any) -> NDArray[Any]:
+        probabilities = self.predict_proba(X)
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            np.log(probabilities, out=probabilities)
+        return probabilities
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -187,6 +197,12 @@ class MLPRegressor(RegressorMixin, _Perceptron):  # type: ignore[misc]
         """Train for one more epoch on these rows."""
         return self._one_more_epoch(X, y, sample_weight)
 
+    def predict(self, X: Any) -> NDArray[Any]:
+        """float32 if X is, and otherwise float64."""
+        matrix, predictor = self._matrix(X), self._fitted.predictor
+        widen = None if _result_type(matrix) is np.float32 else partial(np.asarray, dtype=float)
+        return predictor.model.decoding.decode(predictor.outputs(matrix, self.n_jobs, widen))
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -201,6 +217,10 @@ class _Printer(Observer):
         print(f"Iteration {epoch}, loss = {loss:.8f}")
         if validation:
             print(f"Validation score: {validation.score:f}")
+
+
+def _result_type(matrix: NDArray[Any]) -> type[np.floating[Any]]:
+    return np.float32 if matrix.dtype == np.float32 else np.float64
 
 
 def _validation_features(encoding: Encoding, X_val: Any) -> NDArray[np.float32]:

@@ -32,13 +32,16 @@ class Kernel:
         self.address = address
         self._names = list(code.arguments)
         kinds = "".join("d" if each.type == DOUBLE else "q" for each in code.arguments.values())
-        self._call = struct.Struct(f"=qq{kinds}")
+        self._words = struct.Struct(f"={kinds}")
+        self._head = struct.pack("=qq", address, len(kinds))
+
+    def words(self, arguments: Mapping[str, float]) -> bytes:
+        """What the kernel's first parameter points at. Unused arguments are left out."""
+        return self._words.pack(*[arguments[name] for name in self._names])
 
     def bind(self, arguments: Mapping[str, float]) -> bytes:
         """A call as the native loop reads it: the kernel, a count of words, then the words."""
-        return self._call.pack(
-            self.address, len(self._names), *[arguments[name] for name in self._names]
-        )
+        return self._head + self.words(arguments)
 
 
 def kernel(

@@ -150,7 +150,7 @@ class Scale(Ending):
         return scaled + code.real("beta") * old if self.accumulates else scaled
 
 
-def add_to_tally(code: Builder, amounts: Value, factor: Value) -> None:
+def add_to_tally(code: Builder, amounts: Value, factor: Value | float) -> None:
     """The tally is a vector of doubles, so that long sums lose nothing."""
     tally = code.pointer("tally", DOUBLE.times(code.lanes))
     tally[0] += amounts.convert(DOUBLE) * (code.bunch("credit") * factor)

@@ -4,9 +4,12 @@ An array is given as the address of a word that holds its address, so that one p
 serves every data set. Arrays have no padding, and nothing past their ends is touched.
 """
 
+from collections.abc import Iterator
+
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import LINE_FLOATS
+from brisknet.kernels.endings import add_to_tally
 from brisknet.kernels.lookahead import list_next_rows
 from brisknet.kernels.matrices import row_of
 from brisknet.kernels.values import ADDRESS, BITS, FLOAT, Pointer, Type, Value
@@ -22,11 +25,14 @@ def array_argument(code: Builder, kind: Type) -> Pointer:
 def gather(code: Builder) -> None:
     array, cases = array_argument(code, code.vector), code.bunch_cases()
     rows, width = code.integer("rows"), code.integer("width")
+    poison = code.variable(0, BITS.times(code.lanes))
     for row in code.range(0, rows):
         ahead = array + cases[(row + _ROWS_AHEAD).at_most(rows - 1)] * width
         for column in code.range(0, width, LINE_FLOATS):
             (ahead + column).prefetch()
-        _copy_row(code, array + cases[row] * width, row_of(code, "output", row), width)
+        for values in _copy_row(code, array + cases[row] * width, row_of(code, "output", row)):
+            poison.value |= (values - values).reinterpret(BITS)  # zero, or else the bits of NaN
+    add_to_tally(code, poison.value.reinterpret(FLOAT), 1.0)
     list_next_rows(code, array, width)
 
 
@@ -46,12 +52,16 @@ def copy_columns(code: Builder) -> None:
     """Writes up to a vector of zeros past the columns, so join buffers from left to right."""
     for row in code.range(0, code.integer("rows")):
         source, output = row_of(code, "source", row), row_of(code, "output", row)
-        _copy_row(code, source, output + code.integer("first_column"), code.integer("width"))
+        list(_copy_row(code, source, output + code.integer("first_column")))
 
 
-def _copy_row(code: Builder, source: Pointer, output: Pointer, width: Value) -> None:
+def _copy_row(code: Builder, source: Pointer, output: Pointer) -> Iterator[Value]:
+    """A loop that gives each vector as it is copied."""
+    width = code.integer("width")
     whole = width // code.lanes * code.lanes
     for column in code.range(0, whole, code.lanes):
-        output[column] = source[column]
+        values = output[column] = source[column]
+        yield values
     with code.when(whole < width):
-        output[whole] = (source + whole).load_where(code.first_lanes(width - whole))
+        values = output[whole] = (source + whole).load_where(code.first_lanes(width - whole))
+        yield values

@@ -17,7 +17,7 @@ from brisknet.model.arithmetic import Tensor
 
 @dataclass(frozen=True)
 class Gather:
-    """Copy the bunch's rows of an array."""
+    """Copy the bunch's rows of an array. A value that is not finite makes the tally NaN."""
 
     array: str
     output: str

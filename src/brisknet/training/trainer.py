@@ -93,7 +93,9 @@ class Trainer:
 
     def _adopt(self, parameters: Arrays, settings: Settings, data: Dataset) -> None:
         """No loss has seen the last update, which can leave weights that are finite but absurd."""
-        trial = self._backend.predict(data.features[data.cases[:_TRIAL_CASES]])
+        features = data.features[data.cases[:_TRIAL_CASES]]
+        trial = np.empty((len(features), self.model.decoding.width), np.float32)
+        self._backend.predict(features, trial)
         if not all(map(is_finite, [trial, *parameters.values()])):
             raise divergence(max(1, self.state.latest_epochs), settings)
         network = Network(self._backend.topology, parameters)

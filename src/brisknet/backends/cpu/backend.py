@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.base import Backend, DataArrays
-from brisknet.backends.cpu.layout import address_of
 from brisknet.backends.cpu.memory import Memory
 from brisknet.backends.cpu.parameters import ParameterLayout
-from brisknet.backends.cpu.plan import Plan
+from brisknet.backends.cpu.plan import Plan, require
 from brisknet.backends.cpu.team import Job
+from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.kernels.cpus import Cpu, host
 from brisknet.model.network import Topology
 from brisknet.model.step import Bunches, Step
@@ -40,12 +40,28 @@ class CpuBackend(Backend):
         self.strategy = strategy or strategy_for(self._cpu, topology, bunch, threads)
         self._memory = Memory(self._cpu, self._lay_out())
         self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
+        self._prediction_plan = Plan(self._memory, self._prediction)
+        self._outputs = topology.output.units
 
     def read(self, name: str) -> NDArray[np.float32]:
         return self._memory.state(name).read()
 
     def write(self, name: str, values: NDArray[np.float32]) -> None:
         self._memory.state(name).write(values)
+
+    def predict(self, features: NDArray[np.float32], outputs: NDArray[np.float32]) -> bool:
+        """Keeps the job for each count of rows, which leaves a repeated call little to do."""
+        plan, rows = self._prediction_plan, len(features)
+        require(features, np.float32, (rows, self.topology.inputs))
+        require(outputs, np.float32, (rows, self._outputs))
+        if rows not in plan.jobs:
+            shares, slice_rows = self._division(plan, rows)
+            bunches = Bunches(np.arange(rows, dtype=np.int64), rows)
+            job = Job(plan.records(bunches, shares, slice_rows), shares)
+            plan.jobs[rows] = job, bunches
+        self._memory.point_at(FEATURES, features)
+        self._memory.point_at(OUTPUTS, outputs)
+        return self._memory.tally_of(plan.jobs[rows][0]) == 0
 
     def _run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
         if step not in self._plans:
@@ -55,15 +71,11 @@ class CpuBackend(Backend):
         shares, slice_rows = self._division(plan, min(bunches.size, len(bunches.cases)))
         records = plan.records(bunches, shares, slice_rows)
         for name in plan.arrays:
-            self._memory.array_words[name][0] = address_of(arrays[name])
-        tallies = [self._memory.desk(share).tally for share in range(shares)]
-        for tally in tallies:
-            tally[:] = 0
+            self._memory.point_at(name, arrays[name])
         work = self._connections * min(bunches.size, slice_rows)
         stride = max(1, int(_WORK_BETWEEN_RETURNS / work))
-        for first in range(0, len(records), stride):
-            Job(records[first : first + stride], shares).run()
-        return sum(sum(tally.tolist()) for tally in tallies)
+        parts = (records[first : first + stride] for first in range(0, len(records), stride))
+        return sum(self._memory.tally_of(Job(part, shares)) for part in parts)
 
     def _division(self, plan: Plan, rows: int) -> tuple[int, int]:
         """How many threads share the step, and how many rows they take at a time."""

@@ -1,6 +1,9 @@
 """The memory that planned calls point into. It is allocated while planning and never moves."""
 
+import ctypes
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +16,7 @@ from brisknet.backends.cpu.layout import (
     row_stride,
 )
 from brisknet.backends.cpu.parameters import PackedArray, ParameterLayout
+from brisknet.backends.cpu.team import Job
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.lookahead import QUEUE_WORDS
 from brisknet.model.step import parameter_of
@@ -46,8 +50,8 @@ class Memory:
 
     def __init__(self, cpu: Cpu, layouts: Mapping[str, ParameterLayout]) -> None:
         self.cpu, self.layouts = cpu, layouts
-        self.desks: list[Desk] = []
-        self.array_words: dict[str, NDArray[np.int64]] = {}
+        self._desks: list[Desk] = []
+        self._array_words: defaultdict[str, ctypes.c_int64] = defaultdict(ctypes.c_int64)
         self._states: dict[str, PackedArray] = {}
         self._partial_gradients: dict[str, NDArray[np.float32]] = {}
 
@@ -65,12 +69,23 @@ class Memory:
         return address_of(self._partial_gradients[parameter])
 
     def desk(self, share: int) -> Desk:
-        self.desks += [Desk() for _ in range(share + 1 - len(self.desks))]
-        return self.desks[share]
+        self._desks += [Desk() for _ in range(share + 1 - len(self._desks))]
+        return self._desks[share]
 
     def array_word(self, name: str) -> int:
         """Where kernels find the address of one of the data set's arrays."""
-        return address_of(self.array_words.setdefault(name, np.zeros(1, np.int64)))
+        return ctypes.addressof(self._array_words[name])
+
+    def point_at(self, name: str, array: NDArray[Any]) -> None:
+        self._array_words[name].value = address_of(array)
+
+    def tally_of(self, job: Job) -> float:
+        """Run it, and return what its shares tallied."""
+        desks = self._desks[: job.shares]
+        for desk in desks:
+            desk.tally.fill(0)
+        job.run()
+        return sum([sum(desk.tally.tolist()) for desk in desks])
 
 
 class Workspace:

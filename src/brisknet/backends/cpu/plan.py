@@ -9,11 +9,14 @@ from brisknet.backends.cpu.lowering import Part, lower
 from brisknet.backends.cpu.memory import Memory, Workspace
 from brisknet.backends.cpu.program import assemble
 from brisknet.backends.cpu.site import Site
+from brisknet.backends.cpu.team import Job
 from brisknet.kernels.builder import BUNCH_RECORD
 from brisknet.model import step as steps
 from brisknet.model.step import BUNCH_SCALARS, Bunches, Step
 
-_MOST_PROGRAMS = 64  # each count of rows has its own, and callers of predict vary it at will
+_MOST_REMEMBERED = (
+    64  # each count of rows has its own program, and callers of predict vary it at will
+)
 
 
 class Plan:
@@ -21,6 +24,8 @@ class Plan:
         self._memory, self._operations = memory, step.operations
         self._workspace = Workspace(step.widths, 0)
         self._programs: dict[tuple[int, int, Part], tuple[int, NDArray[np.int64]]] = {}
+        self.jobs: dict[int, tuple[Job, Bunches]] = {}
+        """For the back end to keep jobs in. They are dropped with the programs that they use."""
         self._updates = any(isinstance(each, steps.Update) for each in step.operations)
         self._gradients = any(isinstance(each, steps.Gradient) for each in step.operations)
         self.learns = self._updates or self._gradients
@@ -33,51 +38,43 @@ class Plan:
     def check(self, arrays: DataArrays, bunches: Bunches) -> None:
         """The last line of defence: past this point a wrong array would be a wild pointer."""
         cases, widths = bunches.cases, self._workspace.widths
-        _require(cases, np.int64, (), 1)
+        require(cases, np.int64, (len(cases),))
         rows_read = int(cases.view(np.uint64).max()) + 1  # a negative number reads as a huge one
         for name, operation in self.arrays.items():
+            array, rows = arrays[name], max(rows_read, len(arrays[name]))
             match operation:
                 case steps.Gather():
-                    _require(arrays[name], np.float32, (widths[operation.output],), rows_read)
+                    require(array, np.float32, (rows, widths[operation.output]))
                 case steps.OneHot():
-                    _require(arrays[name], np.int32, (), rows_read)
+                    require(array, np.int32, (rows,))
                 case steps.Emit():
-                    _require(arrays[name], np.float32, (widths[operation.sums],), len(cases))
+                    require(array, np.float32, (len(cases), widths[operation.sums]))
 
     def records(self, bunches: Bunches, shares: int, slice_rows: int) -> NDArray[np.void]:
         """Valid until the next call, which may drop the programs that these point at."""
         count, size = len(bunches.cases), bunches.size
         self._make_room(min(count, size, slice_rows))
         full, last_rows = divmod(count, size)
-        regular = self._slices(size, shares, slice_rows) if full else []
-        last = self._slices(last_rows, shares, slice_rows) if last_rows else []
-        records = np.empty(full * len(regular) + len(last), BUNCH_RECORD)
-        numbers = np.arange(len(bunches))
-        split = full * len(regular)
-        for part, slices, chosen in (
-            (records[:split], regular, slice(full)),
-            (records[split:], last, slice(full, None)),
-        ):
-            if slices:
-                grid = part.reshape(-1, len(slices))
-                grid["program"], offsets = zip(*slices)
-                grid["position"] = numbers[chosen, None] * size + offsets
-                grid["step"] = numbers[chosen, None] + bunches.first_step
-                for name in BUNCH_SCALARS:
-                    values = getattr(bunches, name)
-                    grid[name] = values[chosen, None] if isinstance(values, np.ndarray) else values
+        runs = [(range(full), size), (range(full, len(bunches)), last_rows)]
+        parts = [
+            _records(bunches, numbers, self._slices(rows, shares, slice_rows))
+            for numbers, rows in runs
+            if numbers
+        ]
+        # As plain words, since NumPy joins structured arrays slowly.
+        records = np.concatenate([part.view(np.int64) for part in parts]).view(BUNCH_RECORD)
         records["cases"] = address_of(bunches.cases) + 8 * records["position"]
         records["next_cases"][:-1] = records["cases"][1:]
         records["next_rows"][:-1] = count - records["position"][1:]
-        records["next_rows"][-1] = 0
         return records
 
     def _make_room(self, rows: int) -> None:
-        if rows > self._workspace.rows:
+        outgrown = rows > self._workspace.rows
+        if outgrown:
             self._workspace = Workspace(self._workspace.widths, rows)
+        if outgrown or len(self._programs) + len(self.jobs) > _MOST_REMEMBERED:
             self._programs.clear()
-        if len(self._programs) > _MOST_PROGRAMS:
-            self._programs.clear()
+            self.jobs.clear()
 
     def _slices(self, rows: int, shares: int, slice_rows: int) -> list[tuple[int, int]]:
         """(program, first row) for each record of a bunch of `rows`."""
@@ -100,12 +97,23 @@ class Plan:
         return self._programs[key][0]
 
 
-def _require(
-    array: NDArray[np.generic], dtype: type, row_shape: tuple[int, ...], rows: int
-) -> None:
-    fits = array.dtype == dtype and array.shape[1:] == row_shape and len(array) >= rows
-    if not (fits and array.flags.c_contiguous and array.flags.aligned):
+def require(array: NDArray[np.generic], dtype: type, shape: tuple[int, ...]) -> None:
+    flags = array.flags
+    if not (array.dtype == dtype and array.shape == shape and flags.c_contiguous and flags.aligned):
         raise ValueError(
-            f"kernels need a C-ordered {dtype.__name__} array of at least {(rows, *row_shape)}, "
+            f"kernels need a C-ordered {dtype.__name__} array of {shape}, "
             f"not {array.dtype} of {array.shape}"
         )
+
+
+def _records(bunches: Bunches, numbers: range, slices: list[tuple[int, int]]) -> NDArray[np.void]:
+    """For bunches of one size."""
+    records = np.zeros((len(numbers), len(slices)), BUNCH_RECORD)
+    column = np.arange(numbers.start, numbers.stop)[:, None]
+    records["program"], first_rows = zip(*slices)
+    records["position"] = column * bunches.size + first_rows
+    records["step"] = column + bunches.first_step
+    for name in BUNCH_SCALARS:
+        values = getattr(bunches, name)
+        records[name] = values[column] if np.ndim(values) else values
+    return records.ravel()

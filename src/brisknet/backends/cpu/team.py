@@ -4,6 +4,8 @@ import ctypes
 import os
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 
 import joblib
@@ -36,27 +38,22 @@ class Job:
     """A run of the native loop over `records`. It can be started again and again."""
 
     def __init__(self, records: NDArray[np.void], shares: int) -> None:
-        self._records, self._shares = records, shares
+        self._records, self.shares = records, shares
         self._progress = aligned_zeros(shares * replay.PROGRESS_WORDS, np.int64)
         self._words = np.array(
             [address_of(records), len(records), shares, address_of(self._progress)], np.int64
         )
-        self._lead = _NativeCall(replay.lead(host()), job=address_of(self._words))
+        self._lead = _native_call(replay.lead(host()), job=address_of(self._words))
 
     def run(self) -> None:
-        if self._shares > 1:
-            _team.wake(self._shares - 1)
+        if self.shares > 1:
+            _team.wake(self.shares - 1)
         self._lead()
 
 
-class _NativeCall:
-    def __init__(self, kernel: Kernel, **arguments: int) -> None:
-        shared = {"board": _board_address, "yield": _yield_address}
-        self._arguments = kernel.bind(arguments | shared)[16:]
-        self._function = _KernelFunction(kernel.address)
-
-    def __call__(self) -> None:
-        self._function(self._arguments, None)
+def _native_call(kernel: Kernel, **arguments: int) -> Callable[[], None]:
+    words = kernel.words(arguments | {"board": _board_address, "yield": _yield_address})
+    return partial(_KernelFunction(kernel.address), words, None)
 
 
 class _Team:
@@ -84,7 +81,7 @@ class _Team:
 
     def _hire(self, thread: int) -> None:
         alarm: SimpleQueue[None] = SimpleQueue()
-        assist = _NativeCall(replay.assist(host()), thread=thread)
+        assist = _native_call(replay.assist(host()), thread=thread)
         arguments = (alarm, assist, _board)
         threading.Thread(
             target=_help, args=arguments, name=f"brisknet-{thread}", daemon=True
@@ -92,7 +89,7 @@ class _Team:
         self._alarms.append(alarm)
 
 
-def _help(alarm: "SimpleQueue[None]", assist: _NativeCall, board: NDArray[np.int64]) -> None:
+def _help(alarm: "SimpleQueue[None]", assist: Callable[[], None], board: NDArray[np.int64]) -> None:
     """Holds `board` so that it outlives this module while the interpreter shuts down."""
     while True:
         alarm.get()

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format benchmark
+
+demo: .venv/has-core
+	$(BIN)/python examples/digits.py
+
+test: .venv/has-test
+	$(BIN)/python -m pytest
+
+lint: .venv/has-lint .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+format: .venv/has-lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+benchmark: .venv/has-benchmark
+	$(BIN)/python -m benchmarks.training
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,61 @@
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from guard_pages import guarded_zeros
+from hypothesis import settings
+from sklearn.datasets import load_digits
+
+import brisknet.backends.cpu.backend
+import brisknet.ops  # noqa: F401
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory):
+    """Keeps the user's kernels and tuning results apart from those of the tests."""
+    os.environ["BRISKNET_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRISKNET_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def digits():
+    features, labels = load_digits(return_X_y=True)
+    return (features / 16).astype(np.float32), labels
+
+
+@pytest.fixture
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the data sets in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(params=["end", "start"])
+def guarded(request, monkeypatch):
+    """Puts one edge of all the engine's memory against a guard page; gives the same for arrays."""
+
+    def zeros(count, dtype=np.float32):
+        return guarded_zeros(count, dtype, request.param)
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("brisknet.") and hasattr(module, "aligned_zeros"):
+            monkeypatch.setattr(module, "aligned_zeros", zeros)
+
+    def copy(array):
+        result = zeros(array.size, array.dtype).reshape(array.shape)
+        result[...] = array
+        return result
+
+    return copy

@@ -1,0 +1,81 @@
+import subprocess
+import sys
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
+from brisknet.kernels.cpus import FAMILIES, host
+from brisknet.model.step import Bunches
+
+CONSTANTS = {
+    "alpha": 0.01,
+    "weight_decay": 0.1,
+    "beta_1": 0.9,
+    "beta_2": 0.99,
+    "epsilon": 1e-3,
+    "momentum": 0.8,
+}
+
+# Each family's tile and lane count, compiled for this machine.
+CPUS = {name: replace(host(), family=family) for name, family in FAMILIES.items()}
+
+
+def random_parameters(topology, seed=0):
+    random = np.random.default_rng(seed)
+    return {
+        name: (random.standard_normal(shape) / np.sqrt(shape[0] + 1)).astype(np.float32)
+        for name, shape in topology.shapes().items()
+    }
+
+
+def random_arrays(topology, rows, objective, seed=1):
+    random, outputs = np.random.default_rng(seed), topology.output.units
+    if objective.class_numbers:
+        targets = random.integers(outputs, size=rows, dtype=np.int32)
+    else:
+        targets = random.random((rows, outputs), np.float32)
+    return {
+        FEATURES: random.standard_normal((rows, topology.inputs), np.float32),
+        TARGETS: targets,
+        CASE_WEIGHTS: 2 * random.random((rows, 1), np.float32),
+    }
+
+
+def shuffled_bunches(rows, size):
+    """With scalars that differ from each other and from bunch to bunch."""
+    order = np.random.default_rng(2).permutation(rows)
+    wobble = 1 + np.arange(-(-rows // size)) % 3 / 10
+    return Bunches(order, size, 7, wobble / size, 2 - wobble, 0.02 * wobble, 0.01 / wobble)
+
+
+def assert_same_parameters(actual, expected, tolerance=2e-5):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(actual[name], expected[name], tolerance, tolerance, err_msg=name)
+
+
+def predictions(backend, features):
+    outputs = np.empty((len(features), backend.topology.output.units), np.float32)
+    assert backend.predict(features, outputs)
+    return outputs
+
+
+def python_command(script):
+    """Runs in the tests' folder, so that scripts can import these helpers."""
+    return [sys.executable, "-W", "ignore", "-c", textwrap.dedent(script)]
+
+
+def run_python(script, **options):
+    result = subprocess.run(
+        python_command(script),
+        capture_output=True,
+        text=True,
+        timeout=120,
+        cwd=Path(__file__).parent,
+        **options,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()

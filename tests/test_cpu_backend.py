@@ -1,0 +1,228 @@
+"""The generated kernels against the float64 reference, with memory against guard pages."""
+
+import itertools
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import (
+    CONSTANTS,
+    CPUS,
+    assert_same_parameters,
+    predictions,
+    random_arrays,
+    random_parameters,
+    shuffled_bunches,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+
+from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.backends.reference import ReferenceBackend
+from brisknet.data.dataset import FEATURES, TARGETS
+from brisknet.kernels.cpus import host
+from brisknet.model.losses import LOSSES
+from brisknet.model.network import INPUT, Dense, Topology, perceptron
+from brisknet.model.propagation import Objective, gradient_step, training_step
+from brisknet.model.solvers import RULES
+from brisknet.model.step import Bunches, Collective, Dropout, Update, gradient_of
+from brisknet.tuning.tactics import Split, Strategy, Tactics
+
+PLAIN = Objective("squared_error")
+EVERYTHING = Objective(
+    "log_loss", True, True, {"hidden1": Dropout(0.25, 3), "hidden2": Dropout(0.5, 4)}
+)
+
+
+def assert_trains_like_reference(backend, rows, size, objective=PLAIN, rule="adam", place=None):
+    topology, reference = backend.topology, ReferenceBackend(backend.topology)
+    step = training_step(topology, objective, rule, CONSTANTS)
+    arrays, bunches = random_arrays(topology, rows, objective), shuffled_bunches(rows, size)
+    if place:
+        arrays = {name: place(array) for name, array in arrays.items()}
+        bunches = replace(bunches, cases=place(bunches.cases))
+    for each in (backend, reference):
+        each.load(random_parameters(topology))
+    expected = reference.run(step, arrays, bunches)
+    assert backend.run(step, arrays, bunches) == pytest.approx(expected, rel=1e-5)
+    assert_same_parameters(backend.parameters(), reference.parameters())
+    features = arrays[FEATURES]
+    np.testing.assert_allclose(
+        predictions(backend, features), predictions(reference, features), 1e-4, 1e-4
+    )
+
+
+def around(*sizes):
+    return sorted({max(1, size + offset) for size in sizes for offset in (-1, 0, 1)})
+
+
+@pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
+def test_sizes_below_at_and_above_every_tile(cpu, guarded):
+    lanes, tile = cpu.family.lanes, cpu.family.tile
+    widths = around(1, *(lanes * vectors for vectors in range(1, 2 * tile.vectors + 1)))
+    heights = itertools.cycle(range(1, 20))
+    for units in widths:
+        for inputs, size, outputs in zip(heights, (next(heights), 15, 16, 17), widths[::-3]):
+            topology = perceptron([inputs, units, outputs], "tanh", "identity")
+            backend = CpuBackend(topology, size, cpu=cpu)
+            assert_trains_like_reference(backend, 2 * size + 1, size, place=guarded)
+
+
+def strategies_for(cpu, shares, **details):
+    """Every way to divide three layers."""
+    choices = [(Split.CASES, 1), (Split.INPUTS, 1)]
+    choices += [(Split.UNITS, groups) for groups in range(1, shares + 1) if shares % groups == 0]
+    for layers in itertools.product(choices, repeat=3):
+        belows = [(None, 0), *layers]
+        if all(
+            split is not Split.INPUTS or below[1] == shares
+            for (split, _), below in zip(layers, belows)
+        ):
+            tactics = tuple(Tactics(cpu.family.tile, *layer, **details) for layer in layers)
+            yield Strategy(shares, tactics, slice_rows=40)
+
+
+@pytest.mark.parametrize("shares", [2, 3, 4])
+@pytest.mark.parametrize("size", [23, 97], ids=["whole", "sliced"])
+def test_every_division_among_threads(shares, size, guarded):
+    topology = perceptron([21, 70, 83, 65], "tanh", "softmax")
+    for strategy in strategies_for(host(), shares):
+        backend = CpuBackend(topology, size, shares, strategy=strategy)
+        # The last bunch has fewer rows than there are threads.
+        assert_trains_like_reference(backend, 2 * size + 1, size, EVERYTHING, place=guarded)
+
+
+@pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
+def test_cache_blocks_and_packing(cpu, guarded):
+    topology = perceptron([75, 150, 101, 53], "tanh", "softmax")
+    details = {"depth_block": 16, "block_floats": 1024, "packs": True}
+    for strategy in list(strategies_for(cpu, 2, **details))[::4]:
+        backend = CpuBackend(topology, 50, 2, cpu, strategy)
+        assert_trains_like_reference(backend, 85, 50, EVERYTHING, place=guarded)
+
+
+@pytest.mark.parametrize("cpu", [CPUS["avx512"], CPUS["sse"]], ids=["16 lanes", "4 lanes"])
+@pytest.mark.parametrize(("loss", "output"), [(a, b) for a in LOSSES for b in LOSSES[a]])
+def test_every_loss(cpu, loss, output):
+    topology = perceptron([5, 9, 19], "logistic", output)
+    objective = Objective(loss, class_numbers=output == "softmax", weighted=True)
+    assert_trains_like_reference(CpuBackend(topology, 8, cpu=cpu), 30, 8, objective)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("size", [1, 64, 700, 1500], ids=str)
+def test_every_rule_from_on_line_to_the_whole_set(rule, size):
+    topology = perceptron([7, 40, 20, 3], "tanh", "softmax")
+    rows = 100 if size == 1 else 1500
+    assert_trains_like_reference(CpuBackend(topology, size, 2), rows, size, EVERYTHING, rule)
+
+
+@given(
+    sizes=st.lists(st.integers(1, 300), min_size=2, max_size=5),
+    size=st.integers(1, 600),
+    threads=st.integers(1, 8),
+    family=st.sampled_from(list(CPUS)),
+)
+def test_default_strategies_on_any_shape(sizes, size, threads, family):
+    backend = CpuBackend(perceptron(sizes, "tanh", "identity"), size, threads, CPUS[family])
+    assert_trains_like_reference(backend, size + 3, size, rule="momentum")
+
+
+def test_a_graph_with_shortcuts_predicts(guarded):
+    topology = Topology(
+        19,
+        (
+            Dense("first", (INPUT,), 1, "tanh"),
+            Dense("second", (INPUT, "first"), 13, "relu"),
+            Dense("output", ("second", INPUT, "first"), 2, "identity"),
+        ),
+    )
+    backend, given = CpuBackend(topology), random_parameters(topology)
+    backend.load(given)
+    inputs = guarded(random_arrays(topology, 11, PLAIN)[FEATURES])
+    first = np.tanh(inputs @ given["first.weights"] + given["first.bias"])
+    second = (np.hstack([inputs, first]) @ given["second.weights"] + given["second.bias"]).clip(0)
+    expected = np.hstack([second, inputs, first]) @ given["output.weights"] + given["output.bias"]
+    np.testing.assert_allclose(predictions(backend, inputs), expected, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("make", [ReferenceBackend, CpuBackend], ids=["reference", "cpu"])
+@pytest.mark.parametrize("size", [24, 1200], ids=["whole", "sliced"])
+def test_two_replicas_with_summed_gradients_take_the_same_steps_as_one(make, size):
+    topology = perceptron([9, 33, 20, 5], "tanh", "softmax")
+    step = training_step(topology, EVERYTHING, "adam", CONSTANTS)
+    arrays, bunches = (
+        random_arrays(topology, 3 * size, EVERYTHING),
+        shuffled_bunches(3 * size, size),
+    )
+    single, *replicas = backends = [make(topology) for _ in range(3)]
+    for backend in backends:
+        backend.load(random_parameters(topology))
+    single.run(step, arrays, bunches)
+    offered, meeting = [None, None], threading.Barrier(2, timeout=60)
+
+    def take_half(rank):
+        def all_reduce(gradients):
+            offered[rank] = gradients
+            meeting.wait()
+            totals = [ours + theirs for ours, theirs in zip(*offered)]
+            meeting.wait()
+            return totals
+
+        cut = next(place for place, each in enumerate(step.operations) if isinstance(each, Update))
+        collective = Collective(tuple(map(gradient_of, topology.shapes())), all_reduce)
+        operations = (*step.operations[:cut], collective, *step.operations[cut:])
+        half = replace(bunches, cases=bunches.cases[rank::2].copy(), size=size // 2)
+        replicas[rank].run(replace(step, operations=operations), arrays, half)
+
+    threads = [threading.Thread(target=take_half, args=(rank,)) for rank in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert_same_parameters(replicas[0].parameters(), replicas[1].parameters(), tolerance=0)
+    assert_same_parameters(replicas[0].parameters(), single.parameters(), tolerance=2e-6)
+
+
+def test_a_long_gradient_sum_stays_accurate():
+    topology, rows = perceptron([1, 1], "relu", "identity"), 3_000_000
+    arrays = {
+        FEATURES: np.ones((rows, 1), np.float32),
+        TARGETS: np.full((rows, 1), -0.1, np.float32),
+    }
+    backend = CpuBackend(topology, rows, threads=2)
+    loss = backend.run(gradient_step(topology, PLAIN), arrays, Bunches(np.arange(rows), rows))
+    # One running float32 sum would be 4% out.
+    assert backend.read("output.weights.gradient").item() == pytest.approx(0.1 * rows, rel=1e-4)
+    assert loss == pytest.approx(0.005 * rows, rel=1e-5)
+
+
+def test_offsets_are_64_bit(tmp_path):
+    topology, rows = perceptron([1024, 1], "relu", "identity"), 2**22 + 5
+    features = np.memmap(tmp_path / "mostly holes", np.float32, "w+", shape=(rows, 1024))
+    features[-1] = np.arange(1024)
+    arrays = {FEATURES: features, TARGETS: np.full((rows, 1), -1, np.float32)}
+    backend = CpuBackend(topology)
+    backend.run(gradient_step(topology, PLAIN), arrays, Bunches(np.array([rows - 1]), 1))
+    assert backend.read("output.weights.gradient").ravel().tolist() == list(range(1024))
+
+
+@pytest.mark.parametrize(
+    ("features", "cases"),
+    [
+        (np.zeros((4, 3)), [0]),
+        (np.zeros((4, 2), np.float32), [0]),
+        (np.zeros((3, 4), np.float32).T, [0]),
+        (np.zeros((4, 3), np.float32), [4]),
+        (np.zeros((4, 3), np.float32), [-1]),
+    ],
+    ids=["float64", "narrow", "Fortran", "past the end", "negative"],
+)
+def test_arrays_that_kernels_would_misread_are_refused(features, cases):
+    topology = perceptron([3, 1], "relu", "identity")
+    arrays = {FEATURES: features, TARGETS: np.zeros((9, 1), np.float32)}
+    with pytest.raises(ValueError, match="kernels need"):
+        CpuBackend(topology).run(
+            gradient_step(topology, PLAIN), arrays, Bunches(np.array(cases), 1)
+        )

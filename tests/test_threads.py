@@ -1,0 +1,135 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from helpers import python_command, run_python
+from sklearn.model_selection import GridSearchCV
+
+from brisknet import MLPClassifier
+from brisknet.backends.cpu import team
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork and affinity")
+
+FIT = """
+import os, numpy as np
+from brisknet import MLPRegressor
+from brisknet.training import trainer
+trainer.allowed_threads = lambda n_jobs: 2  # a team, however few cores there are
+X = np.random.default_rng(0).random((2000, 64), np.float32)
+def fit(epochs=3):
+    return MLPRegressor(hidden_layer_sizes=(128, 128), max_iter=epochs, n_iter_no_change=np.inf,
+                        random_state=0).fit(X, X[:, 0])
+"""
+
+
+@linux_only
+def test_fit_fork_fit():
+    script = """
+import threading
+before = fit().loss_
+child = os.fork()
+if not child:
+    os._exit(0 if fit().loss_ == before and threading.active_count() == 2 else 1)
+print(os.waitpid(child, 0)[1], fit().loss_ == before)
+"""
+    assert run_python(FIT + script) == "0 True"
+
+
+@linux_only
+def test_a_team_on_one_core_gives_the_same_bits():
+    script = "print(fit().loss_.hex())"
+    pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    assert run_python(pinned + FIT + script) == run_python(FIT + script)
+
+
+def test_a_job_finishes_with_no_helper_at_all():
+    script = "print(fit().loss_.hex())"
+    absent = "from brisknet.backends.cpu import team; team._team.wake = lambda helpers: None"
+    assert run_python(absent + FIT + script) == run_python(FIT + script)
+
+
+def test_fits_and_predictions_from_several_python_threads(digits):
+    def fit(seed):
+        return MLPClassifier((128, 64), max_iter=8, random_state=seed).fit(*digits)
+
+    alone = [fit(seed) for seed in range(4)]
+    parts = np.array_split(digits[0], 40)
+    with ThreadPoolExecutor(4) as pool:
+        assert [each.loss_ for each in pool.map(fit, range(4))] == [each.loss_ for each in alone]
+        together = np.vstack(list(pool.map(alone[0].predict_proba, parts)))
+    assert (together == alone[0].predict_proba(digits[0])).all()
+
+
+def test_grid_search_on_all_cores(digits):
+    grid = {"hidden_layer_sizes": [(2,), (64, 64)]}
+    search = GridSearchCV(MLPClassifier(max_iter=30, random_state=0), grid, cv=2, n_jobs=-1)
+    assert search.fit(*digits).best_params_ == {"hidden_layer_sizes": (64, 64)}
+
+
+def test_joblibs_workers_divide_the_cores():
+    counts = joblib.Parallel(-1)(joblib.delayed(team.allowed_threads)(None) for _ in range(2))
+    assert counts == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("n_jobs", "limit", "threads"),
+    [
+        (None, "", 8),
+        (None, "3", 3),
+        (None, "x", 8),
+        (2, "1", 2),
+        (99, "", 8),
+        (-2, "", 7),
+        (-99, "", 1),
+    ],
+)
+def test_thread_limits(monkeypatch, n_jobs, limit, threads):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    assert team.allowed_threads(n_jobs) == threads
+
+
+@linux_only
+def test_affinity_is_obeyed():
+    script = """
+        import os
+        from brisknet.backends.cpu.team import allowed_threads
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(allowed_threads(None), allowed_threads(4))
+    """
+    assert run_python(script) == "1 1"
+
+
+def test_subnormals_are_flushed_inside_and_kept_outside():
+    from brisknet import ops
+
+    tiny = np.full((2, 2), 1e-20, np.float32)
+    assert not ops.matmul(tiny, tiny).any()
+    assert (tiny * tiny > 0).all()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+def test_ctrl_c_keeps_the_model_so_far_and_the_team_usable():
+    script = """
+import signal, warnings
+signal.signal(signal.SIGINT, signal.default_int_handler)
+before = fit().loss_
+print("ready", flush=True)
+with warnings.catch_warnings(record=True, action="always") as caught:
+    model = fit(10**9)
+print(caught[0].message, np.isfinite(model.predict(X)).all(), fit().loss_ == before)
+"""
+    with subprocess.Popen(python_command(FIT + script), stdout=subprocess.PIPE, text=True) as child:
+        assert child.stdout.readline() == "ready\n"
+        time.sleep(1)
+        child.send_signal(signal.SIGINT)
+        try:
+            assert child.communicate(timeout=60)[0] == "Training interrupted by user. True True\n"
+        finally:
+            child.kill()
