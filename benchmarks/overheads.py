@@ -93,12 +93,9 @@ def memory():
         )
         assert np.isfinite(model.fit(x, y).loss_)
         needed = 4e-6 * (3 * case.connections + 2 * case.bunch * sum(case.sizes))
-        rows.append(
-            (
-                f"Peak memory of a fit beyond its {(x.nbytes + y.nbytes) / 1e6:,.0f} MB of data: {case.name}, {case.rows:,} rows",
-                f"{megabytes('VmHWM') - before:.0f} MB; weights, moments and one bunch are {needed:.0f} MB",
-            )
-        )
+        data, peak = (x.nbytes + y.nbytes) / 1e6, megabytes("VmHWM") - before
+        cost = f"Peak memory beyond {data:,.0f} MB of data: {case.name}, {case.rows:,} rows"
+        rows.append((cost, f"{peak:.0f} MB; weights, moments and one bunch are {needed:.0f} MB"))
     return rows
 
 

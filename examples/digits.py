@@ -12,7 +12,6 @@ X, X_test, y, y_test = train_test_split(images / 16, labels, stratify=labels, ra
 
 started = time.perf_counter()
 model = MLPClassifier((256, 256), random_state=0).fit(X, y)
-print(
-    f"Trained on {len(X):,} digits for {model.n_iter_} epochs in {time.perf_counter() - started:.1f} s."
-)
+seconds = time.perf_counter() - started
+print(f"Trained on {len(X):,} digits for {model.n_iter_} epochs in {seconds:.1f} s.")
 print(f"Test accuracy: {model.score(X_test, y_test):.1%}")

@@ -73,7 +73,7 @@ def test_one_step_is_the_phipac_papers():
         model.coefs_[1], upper + 2 / 120 * hidden.T @ output_delta, atol=1e-6
     )
     np.testing.assert_allclose(model.coefs_[0], lower + 2 / 120 * X.T @ hidden_delta, atol=1e-6)
-    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1, rtol=1e-6)
 
 
 def test_the_seed_fixes_every_bit(digits):

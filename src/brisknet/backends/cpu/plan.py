@@ -14,9 +14,8 @@ from brisknet.kernels.builder import BUNCH_RECORD
 from brisknet.model import step as steps
 from brisknet.model.step import BUNCH_SCALARS, Bunches, Step
 
-_MOST_REMEMBERED = (
-    64  # each count of rows has its own program, and callers of predict vary it at will
-)
+_MOST_REMEMBERED = 64
+"""Each count of rows has its own program, and callers of predict vary it at will."""
 
 
 class Plan:

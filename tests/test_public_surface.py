@@ -1,0 +1,85 @@
+"""Whatever is listed here has to keep working in every later release. Add to it; never remove."""
+
+import inspect
+
+import pytest
+import typer
+
+import brisknet
+from brisknet.cli.app import app
+
+SHARED_PARAMETERS = """
+    hidden_layer_sizes activation solver alpha batch_size learning_rate learning_rate_init power_t
+    max_iter shuffle random_state tol verbose warm_start momentum nesterovs_momentum early_stopping
+    validation_fraction beta_1 beta_2 epsilon n_iter_no_change max_fun
+    loss output_activation dropout weight_decay n_jobs
+"""
+SHARED_MEMBERS = """
+    fit partial_fit predict score save get_params set_params history_ n_features_in_
+    feature_names_in_ n_iter_ coefs_ intercepts_ loss_curve_ loss_ best_loss_ validation_scores_
+    best_validation_score_ t_ n_layers_ n_outputs_ out_activation_
+"""
+ESTIMATORS = {
+    "MLPClassifier": (
+        f"{SHARED_PARAMETERS} class_weight",
+        f"{SHARED_MEMBERS} predict_proba predict_log_proba classes_",
+    ),
+    "MLPRegressor": (SHARED_PARAMETERS, SHARED_MEMBERS),
+}
+SIGNATURES = {
+    "load": "(path)",
+    "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
+    "ops.convolve": "(a, v, mode='full', *, n_jobs=None)",
+    "MLPClassifier.fit": "(self, X, y, sample_weight=None, *, X_val=None, y_val=None)",
+    "MLPClassifier.partial_fit": "(self, X, y, sample_weight=None, classes=None)",
+    "MLPRegressor.fit": "(self, X, y, sample_weight=None, *, X_val=None, y_val=None)",
+    "MLPRegressor.partial_fit": "(self, X, y, sample_weight=None)",
+    "MLPRegressor.save": "(self, path)",
+}
+COMMANDS = {
+    "train": """
+        data --target --output -o --model --task --drop --test --hidden --activation
+        --output-activation --loss --solver --epochs --batch-size --learning-rate --schedule
+        --dropout --weight-decay --validation --seed --threads --json
+    """,
+    "predict": "model data --output -o --probabilities --threads",
+    "evaluate": "model data --target --threads --json",
+    "inspect": "model --json",
+}
+
+
+def test_names():
+    errors = {"BrisknetError", "DivergenceError", "ModelFileError"}
+    assert set(brisknet.__all__) == {"load", "ops", *errors, *ESTIMATORS}
+    assert all(getattr(brisknet, name) for name in brisknet.__all__)
+    assert set(brisknet.ops.__all__) == {"convolve", "matmul"}
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_estimators(name):
+    estimator, (parameters, members) = getattr(brisknet, name), ESTIMATORS[name]
+    assert set(estimator().get_params()) == set(parameters.split())
+    offered = {
+        each
+        for each in dir(estimator)
+        if not each.startswith("_") and "request" not in each and "routing" not in each
+    }
+    assert offered - set(parameters.split()) == set(members.split())
+
+
+@pytest.mark.parametrize("path", SIGNATURES)
+def test_signatures(path):
+    function = brisknet
+    for name in path.split("."):
+        function = getattr(function, name)
+    parameters = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    assert str(bare) == SIGNATURES[path]
+
+
+def test_commands():
+    offered = {
+        name: {spelling for each in command.params for spelling in each.opts}
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+    assert offered == {name: set(options.split()) for name, options in COMMANDS.items()}
