@@ -1,6 +1,7 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sklearn.datasets import load_digits
 
 import brisknet.backends.cpu.backend
 import brisknet.ops  # noqa: F401
+from brisknet.cli.app import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -59,3 +61,18 @@ def guarded(request, monkeypatch):
         return result
 
     return copy
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        monkeypatch.setattr(sys, "argv", ["brisknet", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run

@@ -5,10 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
 from brisknet.kernels.cpus import FAMILIES, host
-from brisknet.model.step import Bunches
+from brisknet.model.propagation import Objective, training_step
+from brisknet.model.step import Bunches, Dropout
 
 CONSTANTS = {
     "alpha": 0.01,
@@ -18,6 +21,11 @@ CONSTANTS = {
     "epsilon": 1e-3,
     "momentum": 0.8,
 }
+
+PLAIN = Objective("squared_error")
+EVERYTHING = Objective(
+    "log_loss", True, True, {"hidden1": Dropout(0.25, 3), "hidden2": Dropout(0.5, 4)}
+)
 
 # Each family's tile and lane count, compiled for this machine.
 CPUS = {name: replace(host(), family=family) for name, family in FAMILIES.items()}
@@ -79,3 +87,21 @@ def run_python(script, **options):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
+
+
+def assert_trains_like_reference(backend, rows, size, objective=PLAIN, rule="adam", place=None):
+    topology, reference = backend.topology, ReferenceBackend(backend.topology)
+    step = training_step(topology, objective, rule, CONSTANTS)
+    arrays, bunches = random_arrays(topology, rows, objective), shuffled_bunches(rows, size)
+    if place:
+        arrays = {name: place(array) for name, array in arrays.items()}
+        bunches = replace(bunches, cases=place(bunches.cases))
+    for each in (backend, reference):
+        each.load(random_parameters(topology))
+    expected = reference.run(step, arrays, bunches)
+    assert backend.run(step, arrays, bunches) == pytest.approx(expected, rel=1e-5)
+    assert_same_parameters(backend.parameters(), reference.parameters())
+    features = arrays[FEATURES]
+    np.testing.assert_allclose(
+        predictions(backend, features), predictions(reference, features), 1e-4, 1e-4
+    )

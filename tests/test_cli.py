@@ -3,7 +3,6 @@ import io
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ import pytest
 from helpers import run_python
 
 import brisknet
-from brisknet.cli.app import main
 
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -30,20 +28,9 @@ CLEAN = TABLE.to_csv(index=False)
 TRAIN = "train data.csv --target kind --drop price --seed 0 --learning-rate 0.02 --epochs 60"
 
 
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def table(tmp_path):
     (tmp_path / "data.csv").write_text(CLEAN)
-
-    def run(command, status=0):
-        monkeypatch.setattr(sys, "argv", ["brisknet", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        assert stop.value.code == status, err
-        return SimpleNamespace(out=out, err=err)
-
-    return run
 
 
 def test_train_evaluate_predict_inspect(cli):

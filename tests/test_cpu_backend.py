@@ -9,7 +9,10 @@ import pytest
 from helpers import (
     CONSTANTS,
     CPUS,
+    EVERYTHING,
+    PLAIN,
     assert_same_parameters,
+    assert_trains_like_reference,
     predictions,
     random_arrays,
     random_parameters,
@@ -26,31 +29,8 @@ from brisknet.model.losses import LOSSES
 from brisknet.model.network import INPUT, Dense, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
 from brisknet.model.solvers import RULES
-from brisknet.model.step import Bunches, Collective, Dropout, Update, gradient_of
+from brisknet.model.step import Bunches, Collective, Update, gradient_of
 from brisknet.tuning.tactics import Split, Strategy, Tactics
-
-PLAIN = Objective("squared_error")
-EVERYTHING = Objective(
-    "log_loss", True, True, {"hidden1": Dropout(0.25, 3), "hidden2": Dropout(0.5, 4)}
-)
-
-
-def assert_trains_like_reference(backend, rows, size, objective=PLAIN, rule="adam", place=None):
-    topology, reference = backend.topology, ReferenceBackend(backend.topology)
-    step = training_step(topology, objective, rule, CONSTANTS)
-    arrays, bunches = random_arrays(topology, rows, objective), shuffled_bunches(rows, size)
-    if place:
-        arrays = {name: place(array) for name, array in arrays.items()}
-        bunches = replace(bunches, cases=place(bunches.cases))
-    for each in (backend, reference):
-        each.load(random_parameters(topology))
-    expected = reference.run(step, arrays, bunches)
-    assert backend.run(step, arrays, bunches) == pytest.approx(expected, rel=1e-5)
-    assert_same_parameters(backend.parameters(), reference.parameters())
-    features = arrays[FEATURES]
-    np.testing.assert_allclose(
-        predictions(backend, features), predictions(reference, features), 1e-4, 1e-4
-    )
 
 
 def around(*sizes):

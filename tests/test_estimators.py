@@ -333,3 +333,11 @@ def test_many_rows_are_predicted_in_bounded_memory():
     many[1_000_001, 4] = -np.inf
     with pytest.raises(BrisknetError, match=r"infinity.*row 1000001, column 4"):
         model.predict(many)
+
+
+def test_a_call_that_diverges_leaves_the_record_as_it_was():
+    model = MLPRegressor(solver="sgd", max_iter=5, warm_start=True, random_state=0).fit(X, X[:, 0])
+    before = model.history_, model.t_, model.n_iter_
+    with pytest.raises(DivergenceError):
+        model.set_params(learning_rate_init=2.0, max_iter=100).fit(X, X[:, 0])
+    assert (model.history_, model.t_, model.n_iter_) == before

@@ -45,6 +45,10 @@ COMMANDS = {
     "predict": "model data --output -o --probabilities --threads",
     "evaluate": "model data --target --threads --json",
     "inspect": "model --json",
+    "tune": """
+        data --budget --net --batch-size --target --batch-sizes --error --plot --task --drop
+        --hidden --activation --loss --solver --epochs --learning-rate --seed --threads --json
+    """,
 }
 
 

@@ -133,3 +133,32 @@ print(caught[0].message, np.isfinite(model.predict(X)).all(), fit().loss_ == bef
             assert child.communicate(timeout=60)[0] == "Training interrupted by user. True True\n"
         finally:
             child.kill()
+
+
+def test_a_second_thread_that_trains_the_same_model_is_refused(digits, monkeypatch):
+    model = MLPClassifier(max_iter=1).fit(*digits)
+    refusals = []
+
+    def intrude(*_):
+        with ThreadPoolExecutor(1) as pool:
+            refusals.append(pool.submit(model.partial_fit, *digits).exception())
+
+    monkeypatch.setattr("brisknet.training.driver.Observer.advanced", intrude)
+    model.partial_fit(*digits)
+    assert "another thread" in str(refusals[0])
+    assert len(model.loss_curve_) == 2
+
+
+def test_a_fork_while_another_thread_predicts():
+    script = """
+        import os, signal, numpy as np, brisknet
+        X = np.eye(4)
+        model = brisknet.MLPRegressor(max_iter=1).fit(X, X[0])
+        expected = model.predict(X)
+        model._trainer.predictor._lock.acquire()
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(int((model.predict(X) != expected).any()))
+        print(os.wait()[1])
+    """
+    assert run_python(script) == "0"

@@ -14,6 +14,8 @@ LossName = Literal["log_loss", "squared_error", "poisson"]
 Solver = Literal["adam", "sgd"]
 Schedule = Literal["constant", "invscaling", "adaptive", "cosine"]
 
+AUTO_BUNCH = 200
+
 
 @dataclass(eq=False, repr=False)
 class Settings:
@@ -74,7 +76,7 @@ def dropout_rates(settings: Settings) -> list[float]:
 
 
 def bunch_size(settings: Settings, cases: int) -> int:
-    return min(cases, 200 if settings.batch_size == "auto" else int(settings.batch_size))
+    return min(cases, AUTO_BUNCH if settings.batch_size == "auto" else int(settings.batch_size))
 
 
 class _Allowed(NamedTuple):

@@ -1,5 +1,6 @@
 """A model, ready to predict."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -27,9 +28,8 @@ class Predictor:
         self.model = model
         self.weights_may_change = False
         """Set once the model's arrays are in a user's hands: every call then packs them anew."""
-        self._backends: list[Backend] = []
         self._n_jobs: int | None = None
-        self._lock = threading.Lock()
+        self._start_afresh()
         topology = model.members[0].topology
         widest = max(topology.inputs, topology.output.units, 32)
         self._part_rows = max(
@@ -38,6 +38,10 @@ class Predictor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.model,)
+
+    def _start_afresh(self) -> None:
+        self._backends: list[Backend] = []
+        self._lock, self._process = threading.Lock(), os.getpid()
 
     def outputs(
         self, features: NDArray[Any], n_jobs: int | None, finish: Finish | None = None
@@ -69,6 +73,8 @@ class Predictor:
         features = as_float32(features)
         if outputs is None:
             outputs = np.empty((len(features), self.model.decoding.width), np.float32)
+        if self._process != os.getpid():  # the fork may have caught another thread in here
+            self._start_afresh()
         with self._lock:
             backends = self._ready(n_jobs)
             if not backends[0].predict(features, outputs):

@@ -2,21 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import brisknet
+from brisknet.cli import options
+from brisknet.cli.options import AsJson, DataFile, ModelPath, Threads, option, whole_numbers
 from brisknet.errors import BrisknetError
-from brisknet.settings import (
-    HiddenActivation,
-    LossName,
-    OutputActivation,
-    Schedule,
-    Settings,
-    Solver,
-    hidden_sizes,
-)
+from brisknet.settings import OutputActivation, Schedule, Settings
 
 app = typer.Typer(
     add_completion=False,
@@ -24,17 +18,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file with a header line.")]
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-Threads = Annotated[
-    int | None, typer.Option(min=1, help="The most threads to use.  [default: all allowed]")
-]
-
-
-def _option(text: str, *names: str, **details: Any) -> Any:
-    return typer.Option(*names, help=text, **details)
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,7 +29,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _root(
     version: Annotated[
-        bool, _option("Print the version.", "--version", callback=_print_version, is_eager=True)
+        bool, option("Print the version.", "--version", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
     """Train small and medium neural networks fast, on the CPU that you already have."""
@@ -55,45 +38,40 @@ def _root(
 @app.command()
 def train(
     data: DataFile,
-    target: Annotated[str | None, _option("The column to predict.", metavar="COLUMN")] = None,
+    target: options.Target = None,
     output: Annotated[
-        Path | None, _option("Where to save the model.  [default: NAME.model]", "--output", "-o")
+        Path | None, option("Where to save the model.  [default: NAME.model]", "--output", "-o")
     ] = None,
-    model: Annotated[Literal["mlp"], _option("The kind of model.")] = "mlp",
-    task: Annotated[
-        Literal["auto", "classification", "regression"], _option("What the target holds.")
-    ] = "auto",
-    drop: Annotated[
-        list[str] | None, _option("A column to leave out; may be repeated.", metavar="COLUMN")
-    ] = None,
-    test: Annotated[Path | None, _option("A CSV file to score the model on at the end.")] = None,
-    hidden: Annotated[
-        str, _option("Units in each hidden layer, such as 256,256.", metavar="SIZES")
-    ] = ",".join(map(str, hidden_sizes(Settings()))),
-    activation: Annotated[HiddenActivation, _option("Of hidden units.")] = Settings.activation,
+    model: Annotated[Literal["mlp"], option("The kind of model.")] = "mlp",
+    task: options.Task = "auto",
+    drop: options.Drop = None,
+    test: Annotated[Path | None, option("A CSV file to score the model on at the end.")] = None,
+    hidden: options.Hidden = options.HIDDEN,
+    activation: options.Activation = Settings.activation,
     output_activation: Annotated[
-        OutputActivation, _option("Of outputs.")
+        OutputActivation, option("Of outputs.")
     ] = Settings.output_activation,
-    loss: Annotated[LossName | None, _option("[default: follows the task]")] = None,
-    solver: Annotated[Solver, _option("The update rule.")] = Settings.solver,
-    epochs: Annotated[int, _option("The most passes over the data.", min=1)] = Settings.max_iter,
-    batch_size: Annotated[int | None, _option("Rows per update.  [default: 200]", min=1)] = None,
-    learning_rate: Annotated[float, _option("The initial rate.")] = Settings.learning_rate_init,
-    schedule: Annotated[Schedule, _option("How the rate changes.")] = Settings.learning_rate,
-    dropout: Annotated[float, _option("Share of hidden units dropped.")] = 0.0,
-    weight_decay: Annotated[float, _option("Decoupled, as in AdamW.")] = Settings.weight_decay,
+    loss: options.Loss = None,
+    solver: options.SolverName = Settings.solver,
+    epochs: options.Epochs = Settings.max_iter,
+    batch_size: options.BatchSize = None,
+    learning_rate: options.LearningRate = Settings.learning_rate_init,
+    schedule: Annotated[Schedule, option("How the rate changes.")] = Settings.learning_rate,
+    dropout: Annotated[float, option("Share of hidden units dropped.")] = 0.0,
+    weight_decay: Annotated[float, option("Decoupled, as in AdamW.")] = Settings.weight_decay,
     validation: Annotated[
-        float | None, _option("Hold out this share of rows, and keep the best epoch on them.")
+        float | None, option("Hold out this share of rows, and keep the best epoch on them.")
     ] = None,
-    seed: Annotated[int | None, _option("Makes the run repeatable.", min=0, max=2**32 - 1)] = None,
+    seed: options.Seed = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a model on a table and save it."""
-    from brisknet.cli.train import TrainingJob, parse_sizes
+    from brisknet.cli.lesson import Request
+    from brisknet.cli.train import run
 
     settings = Settings(
-        parse_sizes(hidden),
+        whole_numbers(hidden, "--hidden"),
         activation,
         output_activation=output_activation,
         solver=solver,
@@ -108,8 +86,8 @@ def train(
         random_state=seed,
         n_jobs=threads,
     )
-    output = output or Path(f"{data.stem}.model")
-    TrainingJob(data, target, drop or [], task, loss, settings, test, output).run(as_json)
+    request = Request(data, target, drop or [], task, loss, settings)
+    run(request, test, output or Path(f"{data.stem}.model"), as_json)
 
 
 @app.command()
@@ -117,10 +95,10 @@ def predict(
     model: ModelPath,
     data: DataFile,
     output: Annotated[
-        Path | None, _option("The CSV file to write.  [default: standard output]", "--output", "-o")
+        Path | None, option("The CSV file to write.  [default: standard output]", "--output", "-o")
     ] = None,
     probabilities: Annotated[
-        bool, _option("Add a column for each class.", "--probabilities")
+        bool, option("Add a column for each class.", "--probabilities")
     ] = False,
     threads: Threads = None,
 ) -> None:
@@ -135,7 +113,7 @@ def evaluate(
     model: ModelPath,
     data: DataFile,
     target: Annotated[
-        str | None, _option("The column of answers.  [default: as in training]", metavar="COLUMN")
+        str | None, option("The column of answers.  [default: as in training]", metavar="COLUMN")
     ] = None,
     threads: Threads = None,
     as_json: AsJson = False,
@@ -152,6 +130,66 @@ def inspect(model: ModelPath, as_json: AsJson = False) -> None:
     from brisknet.cli.inspect import run
 
     run(model, as_json)
+
+
+@app.command()
+def tune(
+    data: Annotated[
+        Path | None, typer.Argument(metavar="[DATA]", help="A table to compare batch sizes on.")
+    ] = None,
+    budget: Annotated[float, option("About how long to take.", min=0, metavar="SECONDS")] = 60,
+    net: Annotated[
+        str | None, option("Tune this network alone, such as 153,200,61.", metavar="SIZES")
+    ] = None,
+    batch_size: options.BatchSize = None,
+    target: options.Target = None,
+    batch_sizes: Annotated[
+        str, option("Those to compare on DATA.", metavar="SIZES")
+    ] = "1,4,16,64,256,1024",
+    error: Annotated[
+        float | None, option("The held-out loss to reach.  [default: what half reach]", min=0)
+    ] = None,
+    plot: Annotated[
+        Path | None, option("Where to draw the comparison.  [default: NAME-batch-sizes.png]")
+    ] = None,
+    task: options.Task = "auto",
+    drop: options.Drop = None,
+    hidden: options.Hidden = options.HIDDEN,
+    activation: options.Activation = Settings.activation,
+    loss: options.Loss = None,
+    solver: options.SolverName = Settings.solver,
+    epochs: options.Epochs = Settings.max_iter,
+    learning_rate: options.LearningRate = Settings.learning_rate_init,
+    seed: options.Seed = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find this machine's fastest kernels; or, given DATA, the batch size that learns soonest."""
+    from brisknet.cli import batch_sizes as comparison
+    from brisknet.cli import tune as search
+    from brisknet.cli.lesson import Request
+
+    if data is None:
+        if target or plot or error:
+            raise BrisknetError("to compare batch sizes, name a table: brisknet tune DATA ...")
+        sizes = None if net is None else whole_numbers(net, "--net")
+        search.run(sizes, batch_size, budget, threads, as_json)
+        return
+    if net or batch_size:
+        raise BrisknetError("with DATA, use --hidden and --batch-sizes, not --net or --batch-size")
+    settings = Settings(
+        whole_numbers(hidden, "--hidden"),
+        activation,
+        solver=solver,
+        max_iter=epochs,
+        learning_rate_init=learning_rate,
+        random_state=seed,
+        n_jobs=threads,
+    )
+    request = Request(data, target, drop or [], task, loss, settings)
+    comparison.run(
+        request, whole_numbers(batch_sizes, "--batch-sizes"), error, budget, plot, as_json
+    )
 
 
 def main() -> None:

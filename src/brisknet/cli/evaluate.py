@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.predictor import Predictor
+from brisknet.cli.new_rows import read_for
 from brisknet.cli.output import remark, show
 from brisknet.data import targets
-from brisknet.data.decoding import Classes, Quantities, r_squared
-from brisknet.data.readers import read_csv
+from brisknet.data.decoding import Classes, Decoding, Quantities, r_squared
+from brisknet.data.encoding import Encoding
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 from brisknet.formats import model_file
-from brisknet.model.model import Model
 
 _LOWEST_PROBABILITY = 1e-15
 
@@ -28,17 +28,21 @@ def run(
     model_path: Path, data: Path, target: str | None, threads: int | None, as_json: bool
 ) -> None:
     model = model_file.read(model_path).model
-    show(scores(Predictor(model), examples_in(read_csv(data), model, target), threads), as_json)
+    table = read_for(data, model.encoding, model.decoding)
+    examples = examples_in(table, model.encoding, model.decoding, target)
+    show(scores(Predictor(model), examples, threads), as_json)
 
 
-def examples_in(table: Table, model: Model, target: str | None = None) -> Examples:
-    decoding, target = model.decoding, target or model.decoding.name
+def examples_in(
+    table: Table, encoding: Encoding, decoding: Decoding, target: str | None = None
+) -> Examples:
+    target = target or decoding.name
     if not isinstance(decoding, Classes) and decoding.width > 1:
         raise BrisknetError("a model with several targets can only be scored from Python")
     if target is None:
         raise BrisknetError("the model does not know its target's name: give it with --target")
     column = table[target]
-    features = model.encoding.encode(table.without(column.name))
+    features = encoding.encode(table.without(column.name))
     if isinstance(decoding, Classes):
         return Examples(features, _checked_labels(column, decoding))
     return Examples(features, targets.quantities(column))
@@ -64,9 +68,8 @@ def _class_scores(
 ) -> dict[str, float]:
     numbers = classes.numbers(answers)
     accuracy = classes.score(outputs, numbers, None)
-    given = classes.probabilities(outputs.astype(np.float64))[np.arange(len(numbers)), numbers] * (
-        numbers >= 0
-    )
+    probabilities = classes.probabilities(outputs.astype(np.float64))
+    given = probabilities[np.arange(len(numbers)), numbers] * (numbers >= 0)
     loss = float(-np.log(np.maximum(given, _LOWEST_PROBABILITY)).mean())
     return {"accuracy": accuracy, "error": 1 - accuracy, "log_loss": loss}
 

@@ -23,6 +23,15 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         print(_printable(f"{name:{width}}  {value}"))
 
 
+def show_table(rows: list[dict[str, Any]]) -> None:
+    """The keys are the headings. What is None is shown as a dash."""
+    cells = [[_heading(key) for key in rows[0]]]
+    cells += [["-" if each is None else _text(each) for each in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for line in cells:
+        print("  ".join(cell.rjust(width) for cell, width in zip(line, widths)))
+
+
 def check_destination(destination: Path, *sources: Path | None) -> None:
     """Before the work, so that none is lost to a slip in the path."""
     if destination.is_dir():
@@ -38,12 +47,16 @@ def check_destination(destination: Path, *sources: Path | None) -> None:
 def _flattened(result: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     lines: dict[str, str] = {}
     for key, value in result.items():
-        name = prefix + ("MCUPS" if key == "mcups" else key.replace("_", " "))
+        name = prefix + _heading(key)
         if isinstance(value, Mapping):
             lines |= _flattened(value, f"{name} ")
         elif value is not None:
             lines[name] = f"{value:.2%}" if key in ("accuracy", "error") else _text(value)
     return lines
+
+
+def _heading(key: str) -> str:
+    return "MCUPS" if key == "mcups" else key.replace("_", " ")
 
 
 def _text(value: Any) -> str:

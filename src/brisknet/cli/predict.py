@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.predictor import Predictor
+from brisknet.cli.new_rows import read_for
 from brisknet.cli.output import check_destination, remark
 from brisknet.data.decoding import Classes, Decoding, Quantities
-from brisknet.data.readers import read_csv
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing
 from brisknet.formats import model_file
@@ -28,7 +28,8 @@ def run(
     model = model_file.read(model_path).model
     if probabilities and isinstance(model.decoding, Quantities):
         raise BrisknetError(f"{model_path} predicts a quantity, so it has no probabilities")
-    outputs = Predictor(model).outputs(model.encoding.encode(read_csv(data)), threads)
+    features = model.encoding.encode(read_for(data, model.encoding, model.decoding))
+    outputs = Predictor(model).outputs(features, threads)
     columns = _columns(model.decoding, outputs, probabilities)
     if output is None:
         _write(sys.stdout, columns)

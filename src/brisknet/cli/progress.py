@@ -1,5 +1,6 @@
-"""The progress bar of a training run."""
+"""Progress bars."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,43 +12,21 @@ from brisknet.cli.output import remark
 from brisknet.training.driver import Evaluation, Observer
 
 
-@contextmanager
-def progress_bar(epochs: int) -> Iterator[Observer]:
-    console = Console(stderr=True)
-    columns = (
-        TextColumn("training"),
-        BarColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}"),
-    )
-    with Progress(
-        *columns, console=console, auto_refresh=False, disable=not console.is_terminal
-    ) as bar:
-        yield _Display(bar, epochs)
-
-
-class _Display(Observer):
-    """Draws between native calls, since a refresh thread would take a core from the kernels.
+class Bar:
+    """Draws when it is told of progress, since a refresh thread would take a core from the kernels.
 
     Where standard error is a file, it writes a line every few seconds instead.
     """
 
-    def __init__(self, bar: Progress, epochs: int) -> None:
-        self._bar, self._epochs = bar, epochs
-        self._task = bar.add_task("", total=epochs)
-        self._shown_at = -float("inf")
+    def __init__(self, display: Progress, total: float) -> None:
+        self._display, self._task = display, display.add_task("", total=total)
+        self._shown_at = -math.inf
 
-    def advanced(self, epochs: float) -> None:
-        self._bar.update(self._task, completed=epochs)
-        if not self._bar.disable and self._is_due(0.1):
-            self._bar.refresh()
-
-    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
-        status = f"epoch {epoch}/{self._epochs}  loss {loss:.4g}"
-        if validation:
-            status += f"  validation score {validation.score:.4f}"
-        self._bar.update(self._task, description=status)
-        if self._bar.disable and self._is_due(5):
+    def update(self, completed: float, status: str | None = None) -> None:
+        self._display.update(self._task, completed=completed, description=status)
+        if not self._display.disable and self._is_due(0.1):
+            self._display.refresh()
+        elif self._display.disable and status and self._is_due(5):
             remark(status)
 
     def _is_due(self, interval: float) -> bool:
@@ -55,3 +34,32 @@ class _Display(Observer):
         if due:
             self._shown_at = time.monotonic()
         return due
+
+
+@contextmanager
+def progress_bar(title: str, total: float) -> Iterator[Bar]:
+    console = Console(stderr=True)
+    columns = TextColumn(title), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    hidden = not console.is_terminal
+    with Progress(*columns, console=console, auto_refresh=False, disable=hidden) as display:
+        yield Bar(display, total)
+
+
+@contextmanager
+def training_progress(epochs: int) -> Iterator[Observer]:
+    with progress_bar("training", epochs) as bar:
+        yield _Epochs(bar, epochs)
+
+
+class _Epochs(Observer):
+    def __init__(self, bar: Bar, epochs: int) -> None:
+        self._bar, self._epochs = bar, epochs
+
+    def advanced(self, epochs: float) -> None:
+        self._bar.update(epochs)
+
+    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
+        status = f"epoch {epoch}/{self._epochs}  loss {loss:.4g}"
+        if validation:
+            status += f"  validation score {validation.score:.4f}"
+        self._bar.update(epoch, status)

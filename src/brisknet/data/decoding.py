@@ -28,6 +28,8 @@ class Classes:
         return np.array([known.get(label, -1) for label in distinct.tolist()], np.int32)[codes]
 
     def encode(self, labels: NDArray[Any]) -> NDArray[Any]:
+        if labels.ndim != 1:
+            raise BrisknetError(f"y must have one label for each row, not the shape {labels.shape}")
         numbers = self.numbers(labels)
         if (numbers < 0).any():
             unknown = np.unique(labels[numbers < 0])

@@ -51,6 +51,10 @@ class Categorical:
         (rows,) = np.nonzero(places >= 0)
         output[rows, places[rows]] = 1
 
+    def unseen(self, column: Column) -> NDArray[np.bool_]:
+        (words, codes), known = column.words, {None, *self.categories}
+        return np.array([word not in known for word in words])[codes]
+
 
 @dataclass(frozen=True)
 class Unchanged:

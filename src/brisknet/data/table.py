@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from brisknet.errors import BrisknetError
 
 MISSING_MARKS = ("", "NA", "N/A", "n/a", "NaN", "nan", "?", "#N/A", "NULL", "null")
 
+_MOST_CODES = 30
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
 _DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£]? ?\d[\d.,'\s]*[%$€£)]?", re.ASCII)
 
@@ -54,7 +56,9 @@ class Column:
         words, codes = self.words
         present = np.array([word is not None for word in words])
         numeric = np.array([_looks_numeric(word) for word in words])
-        return bool(numeric[codes].sum() >= 0.9 * present[codes].sum())
+        # A few recurring numbers among words are more likely codes than measurements.
+        share = 0.5 if numeric.sum() > _MOST_CODES else 0.9
+        return bool(numeric[codes].sum() >= share * present[codes].sum())
 
     def error(self, where: NDArray[np.bool_], problem: str) -> BrisknetError:
         row = int(where.argmax()) + 1
@@ -73,7 +77,7 @@ class Table:
         """Letter case and surrounding spaces only matter where they tell two columns apart."""
         if name in self.columns:
             return self.columns[name]
-        alike = [each for each in self.columns if _folded(each) == _folded(name)]
+        alike = [each for each in self.columns if folded(each) == folded(name)]
         if len(alike) == 1:
             return self.columns[alike[0]]
         raise BrisknetError(f"{self.source} has no column {name!r}. {self._hint(name)}")
@@ -99,8 +103,8 @@ class Table:
 
 SINGLE_COLUMN_HINT = (
     "It reads as a single column. That happens when a title or note stands above or below the "
-    "table, when a row has too few or too many fields, or when the separator is not a comma, "
-    "semicolon, tab or bar."
+    "table, when a row has too few or too many fields or only spaces, or when the separator "
+    "is not a comma, semicolon, tab or bar."
 )
 _NUMBER_HINT = "; write numbers with a decimal point, and without thousands marks or units"
 
@@ -109,12 +113,12 @@ def _word(cell: Any) -> str | None:
     if cell is None:
         return None
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
-    return None if text in MISSING_MARKS else text
+    return None if text in MISSING_MARKS else normalize("NFC", text)
 
 
 def _looks_numeric(word: str | None) -> bool:
     return word is not None and bool(_NUMBER.fullmatch(word) or _DRESSED_NUMBER.fullmatch(word))
 
 
-def _folded(name: str) -> str:
-    return name.strip().casefold()
+def folded(name: str) -> str:
+    return normalize("NFC", name.strip().casefold())

@@ -21,7 +21,10 @@ def convolve(
     *,
     n_jobs: int | None = None,
 ) -> NDArray[np.float32]:
-    """The convolution of two sequences, as `numpy.convolve` defines it, in float32."""
+    """The convolution of two sequences, as `numpy.convolve` defines it, in float32.
+
+    The longer one is padded with zeros, so NaN or infinity in the shorter reaches every output.
+    """
     taps, signal = sorted((real_array(v, "v", 1), real_array(a, "a", 1)), key=len)
     if not len(taps):
         raise BrisknetError("neither sequence may be empty")

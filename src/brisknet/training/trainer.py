@@ -1,5 +1,8 @@
 """A model in training, from its first weights through any number of calls."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any
 
@@ -31,6 +34,7 @@ class Trainer:
         self.predictor, self.state, self.history = Predictor(model), state, history
         self._learner: Descent | None = None
         self._learner_key: list[object] = []
+        self._busy = threading.Lock()
 
     @classmethod
     def start(cls, settings: Settings, encoding: Encoding, decoding: Decoding) -> "Trainer":
@@ -62,15 +66,42 @@ class Trainer:
     ) -> Ending:
         """Up to `max_iter` epochs from the present weights, with a fresh solver."""
         if settings.early_stopping and validation is None:
-            stratify = isinstance(self.model.decoding, Classes)
-            data, validation = hold_out(
-                data, settings.validation_fraction, self.state.seed, stratify
+            fraction, stratify = (
+                settings.validation_fraction,
+                isinstance(self.model.decoding, Classes),
             )
-        self._restart_solver()
-        return self._train(settings, data, validation, settings.max_iter, observer)
+            data, validation = hold_out(data, fraction, self.state.seed, stratify)
+        with self._attempt(settings, data):
+            self._restart_solver()
+            return self._train(settings, data, validation, settings.max_iter, observer)
 
-    def one_more_epoch(self, settings: Settings, data: Dataset, observer: Observer) -> Ending:
-        return self._train(settings, data, None, 1, observer)
+    def one_more_epoch(
+        self,
+        settings: Settings,
+        data: Dataset,
+        observer: Observer,
+        validation: Dataset | None = None,
+    ) -> Ending:
+        with self._attempt(settings, data):
+            return self._train(settings, data, validation, 1, observer)
+
+    @contextmanager
+    def _attempt(self, settings: Settings, data: Dataset) -> Iterator[None]:
+        """One call at a time; and one that diverges leaves no trace, but for a fresh solver."""
+        self._check_compatible(settings, data)
+        if not self._busy.acquire(blocking=False):
+            raise BrisknetError("this model is being trained by another thread")
+        state = self.state.without_solver()
+        lengths = [len(each) for each in vars(self.history).values()]
+        try:
+            yield
+        except DivergenceError:
+            self._learner, self.state = None, state
+            for record, length in zip(vars(self.history).values(), lengths):
+                del record[length:]
+            raise
+        finally:
+            self._busy.release()
 
     def _train(
         self,
@@ -80,15 +111,10 @@ class Trainer:
         epochs: int,
         observer: Observer,
     ) -> Ending:
-        self._check_compatible(settings, data)
         learner = self._ready(settings, bunch_size(settings, len(data)))
-        try:
-            driver = Driver(learner, settings, self.state, self.history, observer)
-            ending = driver.run(data, validation, epochs)
-            self._adopt(learner.parameters(), settings, data)
-        except DivergenceError:
-            self._restart_solver()  # the model still has the weights from before this call
-            raise
+        driver = Driver(learner, settings, self.state, self.history, observer)
+        ending = driver.run(data, validation, epochs)
+        self._adopt(learner.parameters(), settings, data)
         return ending
 
     def _adopt(self, parameters: Arrays, settings: Settings, data: Dataset) -> None:

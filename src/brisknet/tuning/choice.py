@@ -10,7 +10,9 @@ ANY_NETWORK = "dense"
 CONVOLVE = "convolve"
 
 
-def strategy_for(cpu: Cpu, topology: Topology, bunch: int, threads: int) -> Strategy:
+def strategy_for(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> Strategy:
+    if bunch is None:  # for prediction, which a network's own winner was never timed on
+        return untuned_strategy(cpu, topology, 1, threads)
     own = store.read(cpu, network_class(cpu, topology, bunch), threads)
     return own or untuned_strategy(cpu, topology, bunch, threads)
 

@@ -24,12 +24,12 @@ _WORK_BETWEEN_RETURNS = 3e9
 
 
 class CpuBackend(Backend):
-    """`bunch` is the size that training will use; parameters are laid out to suit it."""
+    """`bunch` is the size that training will use, if any; parameters are laid out to suit it."""
 
     def __init__(
         self,
         topology: Topology,
-        bunch: int = 1,
+        bunch: int | None = None,
         threads: int = 1,
         cpu: Cpu | None = None,
         strategy: Strategy | None = None,

@@ -1,0 +1,78 @@
+"""brisknet tune, with a table: which batch size learns it soonest."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from brisknet.cli.lesson import Request
+from brisknet.cli.output import check_destination, remark, show, show_table
+from brisknet.cli.progress import progress_bar
+from brisknet.errors import BrisknetError
+from brisknet.experiments import bunch_figures
+from brisknet.experiments.bunch_study import Curve, Experiment, Study
+from brisknet.experiments.figures import require_plotting
+
+
+def run(
+    request: Request,
+    sizes: tuple[int, ...],
+    goal: float | None,
+    budget: float,
+    plot: Path | None,
+    as_json: bool,
+) -> None:
+    if not sizes:
+        raise BrisknetError("--batch-sizes takes at least one size, such as 1,4,16")
+    plot = _plot_file(plot, request.data)
+    lesson, started = request.read(), time.monotonic()
+    experiment = Experiment(lesson.settings, lesson.encoding, lesson.decoding, lesson.dataset())
+    with progress_bar("comparing", budget) as bar:
+
+        def report(bunch: int, epoch: int) -> None:
+            bar.update(time.monotonic() - started, f"batch size {bunch}, epoch {epoch}")
+
+        study = experiment.study(sizes, goal, budget, report)
+        bar.update(budget)
+    _show(study, as_json)
+    if plot:
+        bunch_figures.draw(study, plot)
+        remark(f"The figures are in {plot}.")
+
+
+def _plot_file(chosen: Path | None, data: Path) -> Path | None:
+    plot = chosen or Path(f"{data.stem}-batch-sizes.png")
+    check_destination(plot, data)
+    try:
+        require_plotting(plot)
+    except BrisknetError as error:
+        if chosen:
+            raise
+        remark(f"No figures will be drawn, since {error}")
+        return None
+    return plot
+
+
+def _show(study: Study, as_json: bool) -> None:
+    rows, best = [_row(each, study.goal) for each in study.curves], study.recommended
+    if as_json:
+        show({"error": study.goal, "recommended": best and best.bunch, "results": rows}, as_json)
+        return
+    show_table(rows)
+    goal = f"a held-out loss of {study.goal:.4g}"
+    if best:
+        print(f"\nRecommended: --batch-size {best.bunch}, which is the first to reach {goal}.")
+    else:
+        print(f"\nNo batch size reached {goal}. Raise --error, --epochs or --budget.")
+
+
+def _row(curve: Curve, goal: float) -> dict[str, Any]:
+    row = {
+        "batch_size": curve.bunch,
+        "mcups": curve.mcups,
+        "epochs_run": len(curve.errors),
+        "lowest_error": min(curve.errors, default=math.nan),
+        "epochs_to_error": curve.epochs_to(goal),
+        "seconds_to_error": curve.seconds_to(goal),
+    }
+    return {name: None if math.isnan(value) else value for name, value in row.items()}

@@ -1,0 +1,42 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from brisknet.errors import BrisknetError
+from brisknet.settings import HiddenActivation, LossName, Settings, Solver, hidden_sizes
+
+
+def option(text: str, *names: str, **details: Any) -> Any:
+    return typer.Option(*names, help=text, **details)
+
+
+def whole_numbers(text: str, name: str) -> tuple[int, ...]:
+    words = text.replace(",", " ").split()
+    if not all(word.isdecimal() and int(word) > 0 for word in words):
+        raise BrisknetError(f"{name} takes whole numbers above 0, such as 256,256, not {text!r}")
+    return tuple(map(int, words))
+
+
+DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file with a header line.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
+AsJson = Annotated[bool, option("Print the result as one JSON object.", "--json")]
+Threads = Annotated[int | None, option("The most threads to use.  [default: all allowed]", min=1)]
+
+Target = Annotated[str | None, option("The column to predict.", metavar="COLUMN")]
+Task = Annotated[Literal["auto", "classification", "regression"], option("What the target holds.")]
+Drop = Annotated[
+    list[str] | None, option("A column to leave out; may be repeated.", metavar="COLUMN")
+]
+Hidden = Annotated[str, option("Units in each hidden layer, such as 256,256.", metavar="SIZES")]
+Activation = Annotated[HiddenActivation, option("Of hidden units.")]
+Loss = Annotated[LossName | None, option("[default: follows the task]")]
+SolverName = Annotated[Solver, option("The update rule.")]
+Epochs = Annotated[int, option("The most passes over the data.", min=1)]
+BatchSize = Annotated[int | None, option("Rows per update.  [default: 200]", min=1)]
+LearningRate = Annotated[float, option("The initial rate.")]
+Seed = Annotated[int | None, option("Makes the run repeatable.", min=0, max=2**32 - 1)]
+
+HIDDEN = ",".join(map(str, hidden_sizes(Settings())))

@@ -1,0 +1,1 @@
+"""Many runs and what is learnt from them: the tuning problems and the bunch-size study."""

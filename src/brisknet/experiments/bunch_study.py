@@ -1,0 +1,119 @@
+"""PHiPAC's trade-off, measured: a larger bunch runs faster, and may need more epochs."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.encoding import Encoding
+from brisknet.errors import BrisknetError, DivergenceError
+from brisknet.settings import Settings
+from brisknet.training.driver import Ending, Observer
+from brisknet.training.holdout import hold_out
+from brisknet.training.trainer import Trainer
+
+_LEAST_EPOCHS = 2  # the first may include compiling
+
+
+@dataclass(frozen=True)
+class Curve:
+    """How one bunch size learnt."""
+
+    bunch: int
+    errors: list[float]
+    """The loss on the held-out rows after each epoch. Empty if training diverged at once."""
+    epoch_seconds: float
+    mcups: float
+
+    def epochs_to(self, error: float) -> float:
+        """Interpolated between epochs, and at least one. NaN if the error was never reached."""
+        lowest = np.minimum.accumulate(self.errors)
+        reached = int(np.count_nonzero(lowest > error))
+        if reached == len(lowest):
+            return math.nan
+        if reached == 0:
+            return 1.0
+        before, after = lowest[reached - 1 : reached + 1]
+        return float(reached + (before - error) / (before - after))
+
+    def seconds_to(self, error: float) -> float:
+        return self.epochs_to(error) * self.epoch_seconds
+
+
+@dataclass(frozen=True)
+class Study:
+    curves: list[Curve]
+    goal: float
+
+    @property
+    def recommended(self) -> Curve | None:
+        """The first to reach the goal."""
+        finishers = [each for each in self.curves if not math.isnan(each.epochs_to(self.goal))]
+        return min(finishers, key=lambda each: each.seconds_to(self.goal), default=None)
+
+    def levels(self, count: int) -> list[float]:
+        """Errors on the way to the goal, from where a typical first epoch ends."""
+        start = float(np.median([each.errors[0] for each in self.curves if each.errors]))
+        if not 0 < self.goal < start:
+            return [self.goal]
+        return [*np.geomspace(start, self.goal, count + 1)[1:-1].tolist(), self.goal]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    settings: Settings
+    encoding: Encoding
+    decoding: Decoding
+    data: Dataset
+
+    def study(
+        self,
+        bunches: Sequence[int],
+        goal: float | None,
+        budget: float,
+        report: Callable[[int, int], None],
+    ) -> Study:
+        """Without a goal it takes the error that half of the sizes reach. `report` hears each
+        bunch size and epoch."""
+        seed = self.settings.random_state or 0
+        fraction, stratify = self.settings.validation_fraction, isinstance(self.decoding, Classes)
+        training, validation = hold_out(self.data, fraction, seed, stratify)
+        # The largest first: they are quick, and leave their time to the slow ones.
+        sizes = sorted({min(each, len(training)) for each in bunches}, reverse=True)
+        end, curves = time.monotonic() + budget, []
+        for done, size in enumerate(sizes):
+            deadline = time.monotonic() + (end - time.monotonic()) / (len(sizes) - done)
+            settings = replace(self.settings, batch_size=size, random_state=seed)
+            curves.append(self._curve(settings, training, validation, deadline, report))
+        lowest = sorted(min(each.errors) for each in curves if each.errors)
+        if not lowest:
+            raise BrisknetError("Training diverged with every batch size. Lower the learning rate.")
+        return Study(curves[::-1], goal or lowest[(len(lowest) - 1) // 2])
+
+    def _curve(
+        self,
+        settings: Settings,
+        training: Dataset,
+        validation: Dataset,
+        deadline: float,
+        report: Callable[[int, int], None],
+    ) -> Curve:
+        trainer = Trainer.start(settings, self.encoding, self.decoding)
+        bunch, history = int(settings.batch_size), trainer.history
+        for epoch in range(1, settings.max_iter + 1):
+            report(bunch, epoch)
+            try:
+                ending = trainer.one_more_epoch(settings, training, Observer(), validation)
+            except DivergenceError:
+                break
+            if ending is Ending.INTERRUPTED:
+                raise KeyboardInterrupt
+            if epoch >= _LEAST_EPOCHS and time.monotonic() > deadline:
+                break
+        seconds = float(np.median(history.seconds[1:] or history.seconds or [math.nan]))
+        updates = trainer.model.members[0].topology.connections() * len(training)
+        return Curve(bunch, history.val_loss, seconds, updates / seconds / 1e6)

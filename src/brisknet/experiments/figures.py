@@ -1,0 +1,50 @@
+"""Making and saving figures. Matplotlib is an extra, so it is imported only when asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from brisknet.errors import BrisknetError
+from brisknet.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
+
+
+def require_plotting(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise BrisknetError(f"{path}: a plot's name must end in one of {', '.join(_SUFFIXES)}")
+    if not find_spec("matplotlib"):
+        raise BrisknetError("plots need Matplotlib: pip install matplotlib")
+
+
+@contextmanager
+def figure_at(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    require_plotting(path)
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    # A dollar sign in a user's label is not mathematics.
+    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    with rc_context(style):  # type: ignore[arg-type]
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=110)
+
+
+def plain_logarithmic(axes: "Axes", which: Literal["x", "y"]) -> None:
+    """A logarithmic axis whose labels are ordinary numbers."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = sorted(axis.get_view_interval())
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())

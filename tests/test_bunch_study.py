@@ -1,0 +1,62 @@
+import json
+import math
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from brisknet.experiments import figures
+from brisknet.experiments.bunch_study import Curve, Study
+
+COMPARE = "tune digits.csv --target digit --hidden 20 --epochs 8 --learning-rate 0.003"
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path, digits):
+    pd.DataFrame(digits[0]).assign(digit=digits[1]).to_csv(tmp_path / "digits.csv", index=False)
+
+
+def test_epochs_to_an_error_follow_the_lowest_so_far():
+    curve = Curve(4, [0.9, 0.5, 0.7, 0.3], epoch_seconds=2.0, mcups=1.0)
+    assert [curve.epochs_to(each) for each in (1.0, 0.7, 0.5, 0.4)] == pytest.approx(
+        [1, 1.5, 2, 3.5]
+    )
+    assert curve.seconds_to(0.4) == pytest.approx(7)
+    assert math.isnan(curve.epochs_to(0.2))
+
+
+def test_the_recommendation_weighs_epochs_against_speed():
+    curves = [
+        Curve(1, [0.2], 10.0, 1),
+        Curve(16, [0.5, 0.3, 0.2], 1.0, 10),
+        Curve(256, [0.9] * 20 + [0.2], 0.5, 20),
+        Curve(1024, [0.9], 0.1, 100),
+        Curve(4096, [], math.nan, math.nan),
+    ]
+    assert Study(curves, 0.2).recommended.bunch == 16
+    assert Study(curves, 0.1).recommended is None
+
+
+def test_the_command_measures_recommends_and_draws(cli):
+    result = json.loads(cli(f"{COMPARE} --batch-sizes 16,256,4,9999 --error 0.3 --json").out)
+    rows = {row["batch_size"]: row for row in result["results"]}
+    assert list(rows) == [4, 16, 256, 1617]
+    assert rows[4]["epochs_to_error"] < rows[16]["epochs_to_error"]
+    assert rows[1617]["epochs_to_error"] is None
+    times = {size: row["seconds_to_error"] or math.inf for size, row in rows.items()}
+    assert result["recommended"] == min(times, key=times.get)
+    assert Path("digits-batch-sizes.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_error_out_of_reach_is_said_to_be(cli):
+    assert (
+        "No batch size reached" in cli(f"{COMPARE} --batch-sizes 64 --error 1e-9 --plot a.svg").out
+    )
+
+
+def test_without_matplotlib(cli, monkeypatch):
+    monkeypatch.setattr(figures, "find_spec", lambda name: None)
+    assert "pip install matplotlib" in cli(f"{COMPARE} --plot a.png", status=2).err
+    result = cli(f"{COMPARE} --batch-sizes 64")
+    assert "pip install matplotlib" in result.err
+    assert "Recommended: --batch-size 64" in result.out

@@ -1,0 +1,71 @@
+"""Code for processors that this one may not be: NEON is run under qemu, AVX-512 is read."""
+
+import inspect
+import re
+import shutil
+
+import numpy as np
+import pytest
+from emulator import ARM, TOOLS, Emulator
+from helpers import EVERYTHING, assert_trains_like_reference
+
+from brisknet.backends.cpu import layout, matmul
+from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.kernels import compiler, multiply
+from brisknet.kernels.builder import Builder
+from brisknet.kernels.cpus import FAMILIES, Cpu
+from brisknet.kernels.endings import Activate, Descend, Differentiate
+from brisknet.model.network import perceptron
+from brisknet.tuning.defaults import dense_tactics
+from brisknet.tuning.tactics import Split, Strategy, Tactics
+
+
+@pytest.fixture(scope="module")
+def arm(tmp_path_factory):
+    if not all(map(shutil.which, TOOLS)):
+        pytest.skip("needs qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        Emulator(tmp_path_factory.mktemp("arm"), monkeypatch)
+        yield ARM
+
+
+@pytest.mark.parametrize("shares", [1, 2])
+def test_neon_trains_and_predicts(arm, shares):
+    topology, tile = perceptron([21, 70, 35, 9], "tanh", "softmax"), arm.family.tile
+    splits = [(Split.UNITS, shares), (Split.INPUTS, 1), (Split.CASES, 1)]
+    strategy = Strategy(shares, tuple(Tactics(tile, *each) for each in splits))
+    backend = CpuBackend(topology, 23, shares, arm, strategy)
+    assert_trains_like_reference(backend, 100, 23, EVERYTHING)
+
+
+@pytest.mark.parametrize("columns", [1, 37])
+def test_neon_multiplies(arm, columns):
+    random, output = np.random.default_rng(0), np.zeros((13, columns), np.float32)
+    left, right = random.random((13, 50), np.float32), random.random((50, columns), np.float32)
+    shape = matmul.Matmul(13, 50, columns, matmul.Storage(50), matmul.Storage(columns), columns)
+    routine = matmul.plan(arm, shape, dense_tactics(arm), 1)
+    routine.run(*map(layout.address_of, (left, right, output)), 2.0, 0.0)
+    np.testing.assert_allclose(output, 2 * left @ right, rtol=1e-5)
+
+
+def innermost_loops(assembly):
+    """Blocks that end by jumping to their own start."""
+    blocks = re.split(r"^(\.LBB\w+):.*$", assembly, flags=re.MULTILINE)
+    return [body for label, body in zip(blocks[1::2], blocks[2::2]) if f"\t{label}\n" in body]
+
+
+@pytest.mark.parametrize("processor", ["skylake-avx512", "sapphirerapids", "znver4"])
+@pytest.mark.parametrize(
+    ("ending", "transposed"),
+    [(Activate("relu"), False), (Differentiate("tanh"), False), (Descend("adam"), True)],
+    ids=["forward", "backward", "gradient"],
+)
+def test_avx512_sums_stay_in_512_bit_registers(processor, ending, transposed):
+    cpu = Cpu(FAMILIES["avx512"], "x86_64-unknown-linux-gnu", processor, "+avx512f")
+    code, tile = Builder(cpu), cpu.family.tile
+    inspect.unwrap(multiply.multiply)(code, tile, ending, transposed)
+    loops = innermost_loops(compiler.assembly(cpu, code.source("product")))
+    main = max(loops, key=lambda body: body.count("vfmadd"))
+    assert len(re.findall(r"vfmadd\w+ps\s.*%zmm", main)) == tile.rows * tile.vectors * tile.unroll
+    assert "%ymm" not in main
+    assert not re.search(r"\(%rsp\)|Spill|Reload", main)
