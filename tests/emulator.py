@@ -33,6 +33,14 @@ class Emulator:
         self._entries = replay.lead(ARM), replay.assist(ARM)
         self._symbols.append("sched_yield")
 
+    def share_objects(self, matrices):
+        """For kernels that read the array objects themselves, and their shapes and strides."""
+        for matrix in matrices:
+            self._note(matrix)
+            fields = np.ctypeslib.as_array((ctypes.c_int64 * 9).from_address(id(matrix)))
+            self._note(fields)
+            self._note(np.ctypeslib.as_array((ctypes.c_int64 * 4).from_address(int(fields[4]))))
+
     def _load(self, name, code):
         if code.cpu != ARM:
             return self._load_natively(name, code)

@@ -2,10 +2,12 @@
 
 import itertools
 import threading
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.stats
 from helpers import (
     CONSTANTS,
     CPUS,
@@ -22,6 +24,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.backends.cpu.order import shuffled
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.kernels.cpus import host
@@ -206,3 +209,9 @@ def test_arrays_that_kernels_would_misread_are_refused(features, cases):
         CpuBackend(topology).run(
             gradient_step(topology, PLAIN), arrays, Bunches(np.array(cases), 1)
         )
+
+
+def test_every_order_of_cases_is_as_likely():
+    orders = Counter(tuple(shuffled(np.arange(4) + 5, 3, epoch)) for epoch in range(4800))
+    assert set(orders) == set(itertools.permutations(range(5, 9)))
+    assert scipy.stats.chisquare(list(orders.values())).pvalue > 0.001

@@ -341,3 +341,20 @@ def test_a_call_that_diverges_leaves_the_record_as_it_was():
     with pytest.raises(DivergenceError):
         model.set_params(learning_rate_init=2.0, max_iter=100).fit(X, X[:, 0])
     assert (model.history_, model.t_, model.n_iter_) == before
+
+
+@pytest.mark.parametrize("hidden", [1, 500], ids=["more data than weights", "more weights"])
+@pytest.mark.parametrize("row", [0, 57, -1])
+def test_a_bad_row_in_partial_fit_loses_nothing(hidden, row):
+    spoilt = X.copy()
+    spoilt[row, 2] = np.inf
+    hurt, spared = (
+        MLPRegressor(hidden_layer_sizes=hidden, activation="tanh", random_state=0, batch_size=8)
+        for _ in range(2)
+    )
+    hurt.partial_fit(X, X[:, 0])
+    with pytest.raises(BrisknetError, match=f"infinity.*row {row % len(X)}, column 2"):
+        hurt.partial_fit(spoilt, X[:, 0])
+    spared.partial_fit(X, X[:, 0])
+    after = [each.partial_fit(X, X[:, 0]).predict(X) for each in (hurt, spared)]
+    np.testing.assert_array_equal(*after)

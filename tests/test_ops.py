@@ -1,4 +1,5 @@
 import itertools
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -96,7 +97,7 @@ def test_every_layout(shape):
 @pytest.mark.parametrize("view", [np.transpose, lambda matrix: matrix[10:, 5:-5]])
 def test_transposes_and_slices_are_not_copied(view):
     matrix = view(noise(40, 50))
-    assert _matmul._operand(matrix, "a") is matrix
+    assert np.shares_memory(_matmul._operand(matrix, "a"), matrix)
 
 
 def test_a_slice_as_out_leaves_its_surroundings_alone():
@@ -170,3 +171,24 @@ def test_the_quick_address_is_numpys_own():
     for view in INPUT_VIEWS:
         array = view(4, 6)
         assert address_of(array) == array.ctypes.data
+
+
+def lookalikes(matrix):
+    """Objects with the shape and strides of a float32 matrix, that kernels cannot take as one."""
+    misaligned = np.zeros(matrix.nbytes + 1, np.uint8)[1:].view(np.float32).reshape(matrix.shape)
+    misaligned[...] = matrix
+    yield from (matrix.astype(np.int32), matrix.astype(">f4"), misaligned)
+    yield from (pickle.loads(pickle.dumps(matrix)), np.ma.masked_array(matrix), matrix.data)
+
+
+def test_a_repeated_call_still_checks_its_arrays():
+    a, out = np.arange(16, dtype=np.float32).reshape(4, 4), np.empty((4, 4), np.float32)
+    expected = a @ a
+    for other in lookalikes(a):
+        ops.matmul(a, a, out)
+        np.testing.assert_array_equal(ops.matmul(other, a, out), expected)
+        np.testing.assert_array_equal(ops.matmul(a, other, out), expected)
+    for wrong in (out.view(np.int32), out[:3], np.broadcast_to(out, out.shape)):
+        with pytest.raises(BrisknetError):
+            ops.matmul(a, a, wrong)
+    np.testing.assert_array_equal(ops.matmul(a, a, a), expected)

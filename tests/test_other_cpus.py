@@ -9,7 +9,7 @@ import pytest
 from emulator import ARM, TOOLS, Emulator
 from helpers import EVERYTHING, assert_trains_like_reference
 
-from brisknet.backends.cpu import layout, matmul
+from brisknet.backends.cpu import matmul
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.kernels import compiler, multiply
 from brisknet.kernels.builder import Builder
@@ -25,27 +25,25 @@ def arm(tmp_path_factory):
     if not all(map(shutil.which, TOOLS)):
         pytest.skip("needs qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross")
     with pytest.MonkeyPatch.context() as monkeypatch:
-        Emulator(tmp_path_factory.mktemp("arm"), monkeypatch)
-        yield ARM
+        yield Emulator(tmp_path_factory.mktemp("arm"), monkeypatch)
 
 
 @pytest.mark.parametrize("shares", [1, 2])
 def test_neon_trains_and_predicts(arm, shares):
-    topology, tile = perceptron([21, 70, 35, 9], "tanh", "softmax"), arm.family.tile
+    topology, tile = perceptron([21, 70, 35, 9], "tanh", "softmax"), ARM.family.tile
     splits = [(Split.UNITS, shares), (Split.INPUTS, 1), (Split.CASES, 1)]
     strategy = Strategy(shares, tuple(Tactics(tile, *each) for each in splits))
-    backend = CpuBackend(topology, 23, shares, arm, strategy)
+    backend = CpuBackend(topology, 23, shares, ARM, strategy)
     assert_trains_like_reference(backend, 100, 23, EVERYTHING)
 
 
 @pytest.mark.parametrize("columns", [1, 37])
 def test_neon_multiplies(arm, columns):
     random, output = np.random.default_rng(0), np.zeros((13, columns), np.float32)
-    left, right = random.random((13, 50), np.float32), random.random((50, columns), np.float32)
-    shape = matmul.Matmul(13, 50, columns, matmul.Storage(50), matmul.Storage(columns), columns)
-    routine = matmul.plan(arm, shape, dense_tactics(arm), 1)
-    routine.run(*map(layout.address_of, (left, right, output)), 2.0, 0.0)
-    np.testing.assert_allclose(output, 2 * left @ right, rtol=1e-5)
+    arrays = random.random((13, 50), np.float32), random.random((50, columns), np.float32), output
+    arm.share_objects(arrays)
+    matmul.plan(ARM, arrays, False, dense_tactics(ARM), 1).run(*arrays, 2.0, 0.0)
+    np.testing.assert_allclose(output, 2 * arrays[0] @ arrays[1], rtol=1e-5)
 
 
 def innermost_loops(assembly):

@@ -14,13 +14,16 @@ REALS = [np.float64, np.float32]
 
 
 def numeric_matrix(X: Any, name: str = "X") -> NDArray[np.float32]:
-    """The caller's own array if it is C-ordered float32, and otherwise one copy."""
+    """The caller's own array if it is C-ordered float32, and otherwise one copy.
+
+    Whether it is finite is not yet known.
+    """
     if not is_plain_matrix(X):
         with np.errstate(over="ignore"):
             X = check_array(
                 X, input_name=name, dtype=np.float32, order="C", ensure_all_finite=False
             )
-    return require_finite(as_float32(X), name)
+    return as_float32(X)
 
 
 def is_plain_matrix(X: Any) -> bool:

@@ -15,6 +15,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from brisknet import settings
+from brisknet.data.arrays import require_finite
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
 from brisknet.data.encoding import ByColumn, Encoding, Unchanged
@@ -231,4 +232,4 @@ def _validation_features(encoding: Encoding, X_val: Any) -> NDArray[np.float32]:
         names and encoding.names and names != encoding.names
     ):
         raise BrisknetError("X_val must have the same columns as X, in the same order")
-    return features
+    return require_finite(features, "X_val")

@@ -2,20 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from brisknet.backends.cpu import convolve, matmul
-from brisknet.backends.cpu.layout import address_of
-from brisknet.backends.cpu.matmul import Matmul, Storage
-from brisknet.backends.cpu.routine import Routine
+from brisknet.backends.cpu.routine import Floats, Operands, Routine
 from brisknet.tuning import candidates, choice, defaults
 from brisknet.tuning.problem import Probe, Problem, RejectedError
 from brisknet.tuning.tactics import Strategy
-
-Floats = NDArray[np.float32]
 
 MATMUL_SHAPES = {
     "matmul-large": [(200, 300, 160), (640, 1024, 1024)],
@@ -49,12 +44,10 @@ class Products(Problem):
         return [self._probe(strategy, *shape) for shape in MATMUL_SHAPES[self.kind]]
 
     def _probe(self, strategy: Strategy, rows: int, depth: int, columns: int) -> Probe:
-        transposed = self.kind == "axpy"
-        left, right, expected = _product(rows, depth, columns, transposed)
-        storage = Storage(rows if transposed else depth, transposed)
-        shape = Matmul(rows, depth, columns, storage, Storage(columns), columns)
-        routine = matmul.plan(self.cpu, shape, strategy.layers[0], self.threads)
-        return _checked(routine, left, right, expected)
+        left, right, expected = _product(rows, depth, columns, transposed=self.kind == "axpy")
+        arrays = left, right, np.full_like(expected, np.nan)
+        routine = matmul.plan(self.cpu, arrays, False, strategy.layers[0], self.threads)
+        return _checked(routine, arrays, expected)
 
 
 @dataclass(frozen=True)
@@ -74,19 +67,16 @@ class Convolutions(Problem):
         return [self._probe(strategy, *shape) for shape in _CONVOLUTIONS]
 
     def _probe(self, strategy: Strategy, outputs: int, length: int) -> Probe:
-        taps, signal = _random(length), _random(outputs + length - 1)
-        routine = convolve.plan(self.cpu, outputs, length, strategy.layers[0], self.threads)
-        return _checked(routine, taps, signal, np.correlate(signal, taps))
+        taps, signal = _random(1, length), _random(1, outputs + length - 1)
+        arrays = taps, signal, np.full((1, outputs), np.nan, np.float32)
+        routine = convolve.plan(self.cpu, arrays, strategy.layers[0], self.threads)
+        return _checked(routine, arrays, np.correlate(signal[0], taps[0]))
 
 
-def _checked(routine: Routine, left: Floats, right: Floats, expected: Floats) -> Probe:
-    output = np.full_like(expected, np.nan)
-
-    def probe() -> None:
-        routine.run(address_of(left), address_of(right), address_of(output), 1.0, 0.0)
-
+def _checked(routine: Routine, arrays: Operands, expected: Floats) -> Probe:
+    probe = partial(routine.run_on_fitting, *arrays)
     probe()
-    if not np.allclose(output, expected, atol=1e-4 * np.abs(expected).max()):
+    if not np.allclose(arrays[-1], expected, atol=1e-4 * np.abs(expected).max()):
         raise RejectedError("it gave a wrong result")
     return probe
 

@@ -60,6 +60,10 @@ class Ending(ABC):
         """Those that it reads through `Patch.packed`, to be prefetched while the sums are made."""
         return []
 
+    def edge(self, code: Builder) -> Value | None:
+        """A mask of the lanes of the last vector that exist, if the matrices have no padding."""
+        return None
+
 
 @dataclass(frozen=True)
 class Activate(Ending):
@@ -135,15 +139,17 @@ class Scale(Ending):
     """The call is for one panel, of whose last vector only `last_lanes` are in the array."""
 
     def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
-        code = patch.code
+        code, edge = patch.code, self.edge(patch.code)
         for output, row in zip(patch.rows_of("output"), sums):
             for column, total in zip(patch.columns, row):
                 place = output + column
-                if self.ragged and column == patch.columns[-1]:
-                    edge = code.first_lanes(code.integer("last_lanes"))
+                if edge is not None and column == patch.columns[-1]:
                     place.store_where(edge, self.scaled(code, total, place.load_where(edge)))
                 else:
                     place[0] = self.scaled(code, total, place[0])
+
+    def edge(self, code: Builder) -> Value | None:
+        return code.first_lanes(code.integer("last_lanes")) if self.ragged else None
 
     def scaled(self, code: Builder, total: Value, old: Value) -> Value:
         scaled = code.real("alpha") * total

@@ -88,6 +88,7 @@ class _Sums:
 
     def compute(self, ending: Ending) -> list[list[Value]]:
         code, depth = self._code, self._code.integer("depth")
+        self._edge = ending.edge(code) if code.cpu.family.masks_loads else None
         for start in code.range(0, depth, _STRETCH):
             with code.when(start + _STRETCH <= depth):
                 self._prefetch(ending, start)
@@ -119,7 +120,9 @@ class _Sums:
     def _add_outer_product(self, level: Value) -> None:
         code = self._code
         right = Pointer(self._right.value, code.vector)
-        vectors = [right[column] for column in self._patch.columns]
+        *whole, last = (right + column for column in self._patch.columns)
+        vectors = [each[0] for each in whole]
+        vectors.append(last[0] if self._edge is None else last.load_where(self._edge))
         self._right.value = (right + code.integer("right_row_stride")).opaque().address
         if self._transposed:
             left = Pointer(self._left.value, FLOAT)

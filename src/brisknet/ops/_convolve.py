@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from brisknet.backends.cpu.convolve import plan
-from brisknet.backends.cpu.layout import address_of, round_up
-from brisknet.data.arrays import as_float32
+from brisknet.backends.cpu.layout import round_up
 from brisknet.errors import BrisknetError
 from brisknet.kernels.cpus import LINE_FLOATS, host
 from brisknet.ops._shared import Plans, real_array, shares_for
@@ -35,13 +34,15 @@ def convolve(
     count = len(signal) if mode == "same" else len(signal) + 2 * margin - len(taps) + 1
     output = np.empty(round_up(count, LINE_FLOATS), np.float32)
     padded = np.zeros(len(output) + len(taps), np.float32)
+    backwards = np.empty((1, len(taps)), np.float32)
     with np.errstate(over="ignore"):
-        padded[margin : margin + len(signal)] = signal
-    reversed_taps, key = as_float32(taps[::-1]), (len(output), len(taps), n_jobs)
+        padded[margin : margin + len(signal)], backwards[0] = signal, taps[::-1]
+    arrays = backwards, padded[None], output[None]
+    key = (len(output), len(taps), n_jobs)
     routine = _plans.routines.get(key)
     if routine is None:
         shares = shares_for(count * len(taps), n_jobs)
         tactics = tactics_for_convolve(host(), shares)
-        routine = _plans.remember(key, plan(host(), len(output), len(taps), tactics, shares))
-    routine.run(address_of(reversed_taps), address_of(padded), address_of(output), 1.0, 0.0)
+        routine = _plans.remember(key, plan(host(), arrays, tactics, shares))
+    routine.run_on_fitting(*arrays)
     return output[:count]

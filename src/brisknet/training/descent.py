@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.base import Backend
+from brisknet.backends.cpu.order import shuffled
 from brisknet.data.dataset import OUTPUTS, Dataset
 from brisknet.data.decoding import Decoding
 from brisknet.model.arithmetic import Tensor
@@ -83,9 +84,7 @@ class Descent:
     def _order(self, data: Dataset) -> NDArray[np.int64]:
         if not self._settings.shuffle:
             return data.cases
-        return np.random.default_rng([self._state.seed, self._state.epochs + 1]).permutation(
-            data.cases
-        )
+        return shuffled(data.cases, self._state.seed, self._state.epochs)
 
     def _bunches(self, data: Dataset, cases: NDArray[np.int64], size: int, done: int) -> Bunches:
         starts = np.arange(0, len(cases), size)

@@ -11,7 +11,7 @@ import numpy as np
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.backends.predictor import Predictor
-from brisknet.data.arrays import is_finite
+from brisknet.data.arrays import is_finite, require_finite
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
@@ -87,18 +87,26 @@ class Trainer:
 
     @contextmanager
     def _attempt(self, settings: Settings, data: Dataset) -> Iterator[None]:
-        """One call at a time; and one that diverges leaves no trace, but for a fresh solver."""
+        """One call at a time, and one that fails leaves no trace.
+
+        Kernels notice a feature that is not finite only as they learn from it. So either the
+        solver is copied first or the features are checked first, whichever is less to read.
+        """
         self._check_compatible(settings, data)
         if not self._busy.acquire(blocking=False):
             raise BrisknetError("this model is being trained by another thread")
-        state = self.state.without_solver()
-        lengths = [len(each) for each in vars(self.history).values()]
         try:
+            copies = data.features.size > 8 * self.model.members[0].topology.connections()
+            if not copies:
+                require_finite(data.features, "X")
+            state = replace(self.whole_state()) if copies else self.state.without_solver()
+            lengths = [len(each) for each in vars(self.history).values()]
             yield
         except DivergenceError:
             self._learner, self.state = None, state
             for record, length in zip(vars(self.history).values(), lengths):
                 del record[length:]
+            require_finite(data.features, "X")
             raise
         finally:
             self._busy.release()

@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from brisknet.backends.cpu.layout import RowMajor, cut_panels
 from brisknet.backends.cpu.memory import Desk
 from brisknet.backends.cpu.products import Product, Zeros
-from brisknet.backends.cpu.routine import LEFT, OUTPUT, RIGHT, Routine
+from brisknet.backends.cpu.routine import LEFT, OUTPUT, RIGHT, Operands, Routine
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.endings import Activate
 from brisknet.tuning.tactics import Tactics
 
 
-def plan(cpu: Cpu, outputs: int, taps: int, tactics: Tactics, shares: int) -> Routine:
-    """Both the output and the signal must have room for `outputs` rounded up to whole vectors."""
+def plan(cpu: Cpu, arrays: Operands, tactics: Tactics, shares: int) -> Routine:
+    """For the filter, the signal and the output as single rows. The output must be whole vectors
+    long, and the signal long enough for all of it."""
+    taps, outputs = arrays[0].size, arrays[2].size
     groups = cut_panels(outputs, cpu.family.lanes, tactics.tile.vectors, shares)
 
     def calls(share: int, desk: Desk) -> Iterator[bytes]:
@@ -31,4 +33,4 @@ def plan(cpu: Cpu, outputs: int, taps: int, tactics: Tactics, shares: int) -> Ro
             operands={"addend": Zeros(), "output": RowMajor(OUTPUT, 0)},
         ).calls(cpu, desk)
 
-    return Routine(cpu, shares, calls)
+    return Routine(cpu, shares, calls, arrays)

@@ -4,11 +4,20 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from brisknet.backends.cpu.layout import Panels, RowMajor, blocks, cut_panels, divide
+from brisknet.backends.cpu.layout import FLOAT_BYTES, Panels, RowMajor, blocks, cut_panels, divide
 from brisknet.backends.cpu.memory import Desk
 from brisknet.backends.cpu.packers import Packer, copying, copying_columns
 from brisknet.backends.cpu.products import Product
-from brisknet.backends.cpu.routine import ALPHA, BETA, LEFT, OUTPUT, RIGHT, Routine
+from brisknet.backends.cpu.routine import (
+    ALPHA,
+    BETA,
+    LEFT,
+    OUTPUT,
+    RIGHT,
+    Floats,
+    Operands,
+    Routine,
+)
 from brisknet.kernels import vectors
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.endings import Scale
@@ -22,6 +31,14 @@ class Storage(NamedTuple):
     """In floats: between rows, or between columns if transposed."""
     transposed: bool = False
 
+    @classmethod
+    def of(cls, matrix: Floats) -> "Storage":
+        """The stride along an axis of length one means nothing."""
+        between_rows, between_columns = (stride // FLOAT_BYTES for stride in matrix.strides)
+        if matrix.strides[1] == FLOAT_BYTES or matrix.shape[1] == 1:
+            return cls(between_rows)
+        return cls(between_columns, transposed=True)
+
 
 class Matmul(NamedTuple):
     """output[rows, columns] = alpha * left[rows, depth] @ right[depth, columns] + beta * output"""
@@ -32,7 +49,14 @@ class Matmul(NamedTuple):
     left: Storage
     right: Storage
     output_stride: int
-    accumulates: bool = False
+    accumulates: bool
+
+    @classmethod
+    def of(cls, arrays: Operands, accumulates: bool) -> "Matmul":
+        left, right, output = arrays
+        sizes = len(left), len(right), right.shape[1]
+        storages = Storage.of(left), Storage.of(right)
+        return cls(*sizes, *storages, output.strides[0] // FLOAT_BYTES, accumulates)
 
     @property
     def method(self) -> str:
@@ -48,9 +72,10 @@ class Matmul(NamedTuple):
         return 1 if self.right.transposed else self.right.stride
 
 
-def plan(cpu: Cpu, shape: Matmul, tactics: Tactics, shares: int) -> Routine:
+def plan(cpu: Cpu, arrays: Operands, accumulates: bool, tactics: Tactics, shares: int) -> Routine:
+    shape = Matmul.of(arrays, accumulates)
     calls = _tile_calls if shape.method == "tiles" else _vector_calls
-    return Routine(cpu, shares, partial(calls, cpu, shape, tactics, shares))
+    return Routine(cpu, shares, partial(calls, cpu, shape, tactics, shares), arrays)
 
 
 def _tile_calls(
@@ -66,7 +91,7 @@ def _tile_calls(
             yield from Product(
                 tactics,
                 left=RowMajor(LEFT, shape.left.stride),
-                right=_right(shape, tactics.packs or ragged),
+                right=_right(shape, tactics.packs or (ragged and not cpu.family.masks_loads)),
                 rows=rows,
                 columns=[panels],
                 depth=depth,

@@ -17,7 +17,8 @@ from brisknet.kernels import replay
 from brisknet.kernels.compiler import Kernel
 from brisknet.kernels.cpus import host
 
-_KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # releases the GIL
+_KernelFunction = ctypes.CFUNCTYPE(None)
+"""It releases the GIL. Bytes and None pass as pointers, and sooner for not being declared."""
 
 if sys.platform == "win32":
     _yield_core = ctypes.windll.kernel32.SwitchToThread
@@ -43,7 +44,7 @@ class Job:
         self._words = np.array(
             [address_of(records), len(records), shares, address_of(self._progress)], np.int64
         )
-        self._lead = _native_call(replay.lead(host()), job=address_of(self._words))
+        self._lead = native_call(replay.lead(host()), job=address_of(self._words))
 
     def run(self) -> None:
         if self.shares > 1:
@@ -51,7 +52,7 @@ class Job:
         self._lead()
 
 
-def _native_call(kernel: Kernel, **arguments: int) -> Callable[[], None]:
+def native_call(kernel: Kernel, **arguments: int) -> Callable[[], None]:
     words = kernel.words(arguments | {"board": _board_address, "yield": _yield_address})
     return partial(_KernelFunction(kernel.address), words, None)
 
@@ -81,7 +82,7 @@ class _Team:
 
     def _hire(self, thread: int) -> None:
         alarm: SimpleQueue[None] = SimpleQueue()
-        assist = _native_call(replay.assist(host()), thread=thread)
+        assist = native_call(replay.assist(host()), thread=thread)
         arguments = (alarm, assist, _board)
         threading.Thread(
             target=_help, args=arguments, name=f"brisknet-{thread}", daemon=True
