@@ -31,10 +31,10 @@ def test_a_second_process_compiles_nothing(empty_cache):
 
 def test_truncated_altered_and_foreign_entries_are_rebuilt(empty_cache):
     run_python(MULTIPLY)
-    truncated, altered, foreign, empty, donor = entries(empty_cache)[:5]
+    truncated, altered, foreign, empty = entries(empty_cache)[:4]
+    foreign.write_bytes(empty.read_bytes())
     truncated.write_bytes(truncated.read_bytes()[:-100])
     altered.write_bytes(altered.read_bytes()[:200] + b"\xff\xff" + altered.read_bytes()[202:])
-    foreign.write_bytes(donor.read_bytes())
     empty.write_bytes(b"")
     assert run_python(MULTIPLY) == "4"
     assert run_python(MULTIPLY) == "0"
