@@ -54,6 +54,20 @@ def test_an_error_out_of_reach_is_said_to_be(cli):
     )
 
 
+def test_sizes_that_diverge_are_named_and_the_rest_are_drawn(cli):
+    command = "tune digits.csv --target digit --task regression --solver sgd --epochs 3 --seed 0"
+    result = cli(f"{command} --learning-rate 0.05 --batch-sizes 1,1024")
+    assert "Batch size 1 diverged" in result.err
+    assert "Recommended: --batch-size 1024" in result.out
+    absurd = "tune digits.csv --target digit --solver sgd --epochs 2 --learning-rate 1e4"
+    assert "diverged with every" in cli(f"{absurd} --batch-sizes 1024", status=2).err
+
+
+@pytest.mark.parametrize("error", ["0", "inf", "nan"])
+def test_an_error_must_be_a_positive_number(cli, error):
+    assert "above 0" in cli(f"{COMPARE} --error {error}", status=2).err
+
+
 def test_without_matplotlib(cli, monkeypatch):
     monkeypatch.setattr(figures, "find_spec", lambda name: None)
     assert "pip install matplotlib" in cli(f"{COMPARE} --plot a.png", status=2).err

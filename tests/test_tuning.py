@@ -79,6 +79,17 @@ def test_a_winner_that_no_longer_wins_is_forgotten():
     assert store.read(*KEY) is None
 
 
+def test_a_winner_outlives_a_search_in_which_nothing_can_run():
+    def fail(tactics):
+        raise RejectedError("it ended the process that ran it")
+
+    winner = with_first_layer(NETWORK.default(), packs=True)
+    store.write(*KEY, winner)
+    with pytest.raises(brisknet.BrisknetError, match="could not be timed"):
+        searched(NoisyTrack(fail))
+    assert store.read(*KEY) == winner
+
+
 def test_winners_are_kept_apart_by_cpu_generator_shape_and_threads(monkeypatch):
     winner = with_first_layer(NETWORK.default(), tile=Tile(3, 2))
     store.write(*KEY, winner)
@@ -148,6 +159,15 @@ def test_results_are_checked_before_timing(problem, monkeypatch):
         problem.probes(problem.default())
 
 
+def test_the_runner_ends_when_its_parent_is_gone():
+    with closing(Track()) as track:
+        track.speedups(NETWORK, NETWORK.default(), NETWORK.default(), 1)
+        process, pipe = track._runner
+        pipe.close()
+        process.join(30)
+        assert process.exitcode == 0
+
+
 def test_every_neighbour_of_a_network_is_sound():
     problem = OneNetwork(CPUS["sse"], 4, (30, 90, 50, 3), 300)
     start = problem.default()
@@ -178,6 +198,7 @@ def test_the_command(cli):
         ("--batch-size 4", "belongs with --net"),
         ("--budget 0", "above 0"),
         ("--target kind", "name a table"),
+        ("--batch-sizes 1,4", "to use --batch-sizes, name a table"),
         ("data.csv --net 2,2", "use --hidden"),
     ],
 )

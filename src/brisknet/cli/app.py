@@ -1,6 +1,7 @@
 """The commands and their options. Each imports its implementation only when it runs."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -134,6 +135,7 @@ def inspect(model: ModelPath, as_json: AsJson = False) -> None:
 
 @app.command()
 def tune(
+    context: typer.Context,
     data: Annotated[
         Path | None, typer.Argument(metavar="[DATA]", help="A table to compare batch sizes on.")
     ] = None,
@@ -170,8 +172,8 @@ def tune(
     from brisknet.cli.lesson import Request
 
     if data is None:
-        if target or plot or error:
-            raise BrisknetError("to compare batch sizes, name a table: brisknet tune DATA ...")
+        kernel_options = {"budget", "net", "batch_size", "threads", "as_json"}
+        options.allow_only(context, kernel_options, "name a table, as in: brisknet tune DATA")
         sizes = None if net is None else whole_numbers(net, "--net")
         search.run(sizes, batch_size, budget, threads, as_json)
         return
@@ -193,6 +195,7 @@ def tune(
 
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *place, **line: f"brisknet: {message}\n"
     try:
         app(prog_name="brisknet")
     except BrisknetError as error:

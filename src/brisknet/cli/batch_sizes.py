@@ -24,6 +24,8 @@ def run(
 ) -> None:
     if not sizes:
         raise BrisknetError("--batch-sizes takes at least one size, such as 1,4,16")
+    if goal is not None and not 0 < goal < math.inf:
+        raise BrisknetError("--error takes a loss above 0")
     plot = _plot_file(plot, request.data)
     lesson, started = request.read(), time.monotonic()
     experiment = Experiment(lesson.settings, lesson.encoding, lesson.decoding, lesson.dataset())
@@ -34,6 +36,9 @@ def run(
 
         study = experiment.study(sizes, goal, budget, report)
         bar.update(budget)
+    for curve in study.curves:
+        if not curve.errors:
+            remark(f"Batch size {curve.bunch} diverged. A lower learning rate may suit it.")
     _show(study, as_json)
     if plot:
         bunch_figures.draw(study, plot)

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,24 @@ def whole_numbers(text: str, name: str) -> tuple[int, ...]:
     if not all(word.isdecimal() and int(word) > 0 for word in words):
         raise BrisknetError(f"{name} takes whole numbers above 0, such as 256,256, not {text!r}")
     return tuple(map(int, words))
+
+
+def typed(context: typer.Context) -> dict[str, str]:
+    """The options that the user gave, as opposed to left alone: each one's flag, by its name."""
+    sources = {
+        each: context.get_parameter_source(str(each.name)) for each in context.command.params
+    }
+    return {
+        str(each.name): each.opts[0]
+        for each, source in sources.items()
+        if source and source.name == "COMMANDLINE"
+    }
+
+
+def allow_only(context: typer.Context, names: Container[str], remedy: str) -> None:
+    for name, flag in typed(context).items():
+        if name not in names:
+            raise BrisknetError(f"to use {flag}, {remedy}")
 
 
 DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file with a header line.")]

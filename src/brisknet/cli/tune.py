@@ -43,6 +43,8 @@ def run(
         bar.update(budget)
     for reason, count in Counter(each for done in searches for each in done.rejections).items():
         remark(f"{count} candidate(s) dropped, because {reason}.")
+    if left := len(claims) - len(searches):
+        remark(f"{left} search(es) did not start. Raise --budget to run them all.")
     results = [_result(each) for each in searches]
     if as_json:
         show({"cpu": host().name, "store": str(folder), "searches": results}, as_json)

@@ -21,10 +21,10 @@ def draw(study: Study, path: Path) -> None:
             epochs.plot(sizes, [each.epochs_to(level) for each in study.curves], "o-", label=label)
             seconds.plot(sizes, [each.seconds_to(level) for each in study.curves], "o-")
         epochs.set(title="Epochs to reach an error", ylabel="epochs", ylim=(0, None))
-        epochs.legend(frameon=False)
         seconds.set(title="Time to reach an error", ylabel="seconds", ylim=(0, None))
         for axes in (speed, epochs, seconds):
             _label_sizes(axes, study)
+        epochs.legend(frameon=False)
         _draw_speedups(speedup, study)
 
 
@@ -34,14 +34,17 @@ def _label_sizes(axes: "Axes", study: Study) -> None:
     axes.set_xticks(sizes, [str(size) for size in sizes])
     axes.minorticks_off()
     if study.recommended:
-        axes.axvline(study.recommended.bunch, color="0.85", linewidth=8, zorder=0)
+        axes.axvline(
+            study.recommended.bunch, color="0.85", linewidth=8, zorder=0, label="recommended"
+        )
 
 
 def _draw_speedups(axes: "Axes", study: Study) -> None:
-    smallest, levels = study.curves[0], study.levels(30)
+    smallest, levels = next(each for each in study.curves if each.errors), study.levels(30)
     for curve in study.curves:
         speedups = [smallest.seconds_to(level) / curve.seconds_to(level) for level in levels]
         axes.plot(levels, speedups, ".-", label=f"batch size {curve.bunch}")
+    axes.set_xlim(min(levels) / 1.1, max(levels) * 1.1)  # even if no curve has a point
     axes.set(title=f"Speed-up over batch size {smallest.bunch}", ylabel="times as fast")
     axes.set(xlabel="error (time runs from right to left)", ylim=(0, None))
     plain_logarithmic(axes, "x")

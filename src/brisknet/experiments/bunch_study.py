@@ -25,7 +25,7 @@ class Curve:
 
     bunch: int
     errors: list[float]
-    """The loss on the held-out rows after each epoch. Empty if training diverged at once."""
+    """The loss on the held-out rows after each epoch. Empty if training diverged."""
     epoch_seconds: float
     mcups: float
 
@@ -94,6 +94,12 @@ class Experiment:
             raise BrisknetError("Training diverged with every batch size. Lower the learning rate.")
         return Study(curves[::-1], goal or lowest[(len(lowest) - 1) // 2])
 
+    @property
+    def _absurd_loss(self) -> float:
+        """Far above that of any guess: a run can blow up and stay finite."""
+        targets = self.data.targets
+        return 1000 * (1 if targets.dtype == np.int32 else 1 + float(np.square(targets).mean()))
+
     def _curve(
         self,
         settings: Settings,
@@ -104,7 +110,7 @@ class Experiment:
     ) -> Curve:
         trainer = Trainer.start(settings, self.encoding, self.decoding)
         bunch, history = int(settings.batch_size), trainer.history
-        for epoch in range(1, settings.max_iter + 1):
+        for epoch in range(1, max(_LEAST_EPOCHS, settings.max_iter) + 1):
             report(bunch, epoch)
             try:
                 ending = trainer.one_more_epoch(settings, training, Observer(), validation)
@@ -116,4 +122,5 @@ class Experiment:
                 break
         seconds = float(np.median(history.seconds[1:] or history.seconds or [math.nan]))
         updates = trainer.model.members[0].topology.connections() * len(training)
-        return Curve(bunch, history.val_loss, seconds, updates / seconds / 1e6)
+        learnt = min(history.val_loss, default=math.inf) < self._absurd_loss
+        return Curve(bunch, history.val_loss if learnt else [], seconds, updates / seconds / 1e6)

@@ -30,7 +30,7 @@ def matmul(
 ) -> Floats:
     """alpha * a @ b + beta * out, in float32.
 
-    Transposes and slices of float32 matrices are used where they lie; other inputs are copied.
+    A float32 matrix with contiguous rows or columns is used where it lies; any other is copied.
     `out` may overlap `a` or `b`, and is not read when `beta` is zero. `n_jobs` limits the threads.
     """
     routine = _plans.routines.get(_key(a, b, out, beta, n_jobs))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.errors import BrisknetError
 from brisknet.tuning import store
 from brisknet.tuning.problem import Problem, RejectedError
 from brisknet.tuning.tactics import Strategy
@@ -33,6 +34,7 @@ class Search:
         problem, default = self.problem, self.problem.default()
         key = (problem.cpu, problem.shape_class, problem.threads)
         stored = store.read(*key) or default
+        self._require_running(default)
         champion = self._climb(stored, deadline, after_each)
         finals = {each: self._final(each, default) for each in {champion, stored} - {default}}
         winners = {each: speedup for each, speedup in finals.items() if speedup}
@@ -43,11 +45,21 @@ class Search:
         else:
             store.forget(*key)
 
+    def _require_running(self, default: Strategy) -> None:
+        """If even the default fails, the fault is not the candidates', and proves nothing."""
+        try:
+            self.track.speedups(self.problem, default, default, 1)
+        except RejectedError as reason:
+            raise BrisknetError(
+                f"tuning stopped at {self.problem.shape_class}: the default kernels could not be "
+                f"timed, because {reason}. Is memory short?"
+            ) from None
+
     def _climb(
         self, champion: Strategy, deadline: float, after_each: Callable[[], None]
     ) -> Strategy:
         seen = {champion}
-        while time.monotonic() < deadline:
+        while not self.tried or time.monotonic() < deadline:
             fresh = (each for each in self.problem.neighbours(champion) if each not in seen)
             if (challenger := next(fresh, None)) is None:
                 break

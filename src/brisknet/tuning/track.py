@@ -3,9 +3,10 @@
 import multiprocessing
 import signal
 import time
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import lru_cache
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,25 +20,49 @@ _LAP_SECONDS = 0.004
 
 class Track:
     def __init__(self) -> None:
-        self._process: ProcessPoolExecutor | None = None
+        self._runner: tuple[BaseProcess, Connection] | None = None
 
     def speedups(
         self, problem: Problem, challenger: Strategy, champion: Strategy, pairs: int
     ) -> NDArray[np.float64]:
         """The champion's time over the challenger's, as (pairs, probes)."""
-        self._process = self._process or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-        )
+        _, pipe = self._runner = self._runner or _start_runner()
         try:
-            return self._process.submit(_race, problem, challenger, champion, pairs).result()
-        except BrokenProcessPool:
+            pipe.send((problem, challenger, champion, pairs))
+            result: NDArray[np.float64] | Exception = pipe.recv()
+        except (EOFError, OSError):
             self.close()
             raise RejectedError("it ended the process that ran it") from None
+        if isinstance(result, Exception):
+            raise result
+        return result
 
     def close(self) -> None:
-        if self._process:
-            self._process.shutdown(cancel_futures=True)
-        self._process = None
+        if self._runner:
+            (process, pipe), self._runner = self._runner, None
+            process.kill()
+            process.join()
+            pipe.close()
+
+
+def _start_runner() -> tuple[BaseProcess, Connection]:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    with theirs:
+        process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        process.start()
+    return process, ours
+
+
+def _serve(pipe: Connection) -> None:
+    """Until the other end closes, which it does however the parent ends."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(EOFError, ConnectionError):
+        while race := pipe.recv():
+            try:
+                pipe.send(_race(*race))
+            except (RejectedError, MemoryError) as error:
+                pipe.send(error)
 
 
 def _race(
