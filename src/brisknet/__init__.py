@@ -7,6 +7,8 @@ from brisknet.errors import BrisknetError, DivergenceError, ModelFileError
 
 if TYPE_CHECKING:
     from brisknet import ops
+    from brisknet.data.fann_data import read_fann_data
+    from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
     from brisknet.estimators.loading import load
     from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
 
@@ -14,19 +16,25 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BrisknetError",
+    "CascadeClassifier",
+    "CascadeRegressor",
     "DivergenceError",
     "MLPClassifier",
     "MLPRegressor",
     "ModelFileError",
     "load",
     "ops",
+    "read_fann_data",
 ]
 
 # Imported on first use: scikit-learn takes most of a second, which the command line never needs.
 _HOMES = {
+    "CascadeClassifier": "brisknet.estimators.cascade",
+    "CascadeRegressor": "brisknet.estimators.cascade",
     "MLPClassifier": "brisknet.estimators.mlp",
     "MLPRegressor": "brisknet.estimators.mlp",
     "load": "brisknet.estimators.loading",
+    "read_fann_data": "brisknet.data.fann_data",
 }
 
 

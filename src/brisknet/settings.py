@@ -1,7 +1,7 @@
 """Every training setting with its default and its allowed values, for estimators and the CLI."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, get_args
@@ -10,11 +10,16 @@ from brisknet.errors import BrisknetError
 
 HiddenActivation = Literal["identity", "logistic", "tanh", "relu"]
 OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
-LossName = Literal["log_loss", "squared_error", "poisson"]
-Solver = Literal["adam", "sgd"]
+LossName = Literal["log_loss", "squared_error", "atanh_error", "poisson"]
+Solver = Literal["adam", "sgd", "quickprop", "rprop", "lbfgs"]
 Schedule = Literal["constant", "invscaling", "adaptive", "cosine"]
 
+Algorithm = Literal["cascade2", "cascor"]
+UnitActivation = Literal["tanh", "logistic", "gaussian", "sin", "relu"]
+
 AUTO_BUNCH = 200
+HIDDEN_ACTIVATIONS = get_args(HiddenActivation)
+FULL_BATCH = ("quickprop", "rprop", "lbfgs")
 
 
 @dataclass(eq=False, repr=False)
@@ -49,20 +54,72 @@ class Settings:
     output_activation: OutputActivation = "auto"
     dropout: float | Sequence[float] = 0.0
     weight_decay: float = 0.0
+    max_growth: float = 1.75
+    sigmoid_prime_offset: bool = True
+    split_epsilon: bool = True
+    restart_after: int | None = None
+    success_error: float | None = None
     n_jobs: int | None = None
 
 
-def check(settings: Settings) -> None:
+@dataclass(eq=False, repr=False, kw_only=True)
+class CascadeSettings:
+    algorithm: Algorithm = "cascade2"
+    max_units: int = 100
+    pool_size: int = 16
+    activation: UnitActivation | Sequence[UnitActivation] = "tanh"
+    solver: Literal["rprop", "quickprop"] = "rprop"
+    max_iter: int = 150
+    patience: int = 15
+    tol: float = 0.01
+    alpha: float | Literal["auto"] = "auto"
+    siblings: bool = False
+    early_stopping: bool = True
+    validation_fraction: float = 0.15
+    n_iter_no_change: float = 12
+    success_error: float | Literal["auto"] | None = "auto"
+    output_activation: Literal["auto", "logistic"] = "auto"
+    warm_start: bool = False
+    random_state: Any = None
+    verbose: bool | int = False
+    n_jobs: int | None = None
+
+
+def check(settings: Settings | CascadeSettings) -> None:
+    if isinstance(settings, CascadeSettings):
+        for each in fields(CascadeSettings):
+            check_one(each.name, getattr(settings, each.name), _ALLOWED_IN_CASCADES)
+        if not 0 < len(pool_activations(settings)) <= settings.pool_size:
+            raise BrisknetError("activation must name from one to pool_size activations")
+        return
     for each in fields(Settings):
         check_one(each.name, getattr(settings, each.name))
-    given, layers = len(dropout_rates(settings)), len(hidden_sizes(settings))
-    if given != layers:
-        raise BrisknetError(f"dropout has {given} rates for {layers} hidden layers")
+    _check_combination(settings)
 
 
-def check_one(name: str, value: Any) -> None:
-    if not _ALLOWED[name].accepts(value):
-        raise BrisknetError(f"{name} must be {_ALLOWED[name].description}, not {value!r}")
+def check_one(name: str, value: Any, table: "Mapping[str, _Allowed] | None" = None) -> None:
+    allowed = (table or _ALLOWED)[name]
+    if not allowed.accepts(value):
+        raise BrisknetError(f"{name} must be {allowed.description}, not {value!r}")
+
+
+def _check_combination(settings: Settings) -> None:
+    rates, solver = dropout_rates(settings), settings.solver
+    if len(rates) != (layers := len(hidden_sizes(settings))):
+        raise BrisknetError(f"dropout has {len(rates)} rates for {layers} hidden layers")
+    if solver in FULL_BATCH and (any(rates) or settings.weight_decay):
+        raise BrisknetError(
+            f"{solver} compares one gradient with the next, which dropout and weight_decay would "
+            "upset. Use alpha, or the solver adam or sgd."
+        )
+    if solver == "lbfgs" and settings.loss == "atanh_error":
+        raise BrisknetError("lbfgs needs a loss's true gradient, and atanh_error gives another")
+    if settings.restart_after and solver not in ("quickprop", "rprop"):
+        raise BrisknetError("restart_after is for the solvers quickprop and rprop")
+
+
+def pool_activations(settings: CascadeSettings) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(str, _listed(settings.activation))))
 
 
 def hidden_sizes(settings: Settings) -> list[int]:
@@ -76,6 +133,8 @@ def dropout_rates(settings: Settings) -> list[float]:
 
 
 def bunch_size(settings: Settings, cases: int) -> int:
+    if settings.solver in FULL_BATCH:
+        return cases
     return min(cases, AUTO_BUNCH if settings.batch_size == "auto" else int(settings.batch_size))
 
 
@@ -112,6 +171,7 @@ def _number(description: str, test: Callable[[Any], bool], kind: type = Real) ->
 
 
 _COUNT = _number("a whole number of at least 1", lambda value: value >= 1, Integral)
+_WHOLE = _number("a whole number of at least 0", lambda value: value >= 0, Integral)
 _POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
 _NOT_NEGATIVE = _number("a number of at least 0", lambda value: 0 <= value < math.inf)
 _FRACTION = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
@@ -147,5 +207,22 @@ _ALLOWED = {
     "output_activation": _one_of(*get_args(OutputActivation)),
     "dropout": _FRACTION.or_several(),
     "weight_decay": _NOT_NEGATIVE,
+    "max_growth": _POSITIVE,
+    "sigmoid_prime_offset": _SWITCH,
+    "split_epsilon": _SWITCH,
+    "restart_after": _one_of(None) | _COUNT,
+    "success_error": _one_of(None) | _POSITIVE,
     "n_jobs": _one_of(None) | _number("a whole number other than 0", bool, Integral),
+}
+_ALLOWED_IN_CASCADES = _ALLOWED | {
+    "algorithm": _one_of(*get_args(Algorithm)),
+    "max_units": _WHOLE,
+    "pool_size": _COUNT,
+    "activation": _one_of(*get_args(UnitActivation)).or_several(),
+    "solver": _one_of("rprop", "quickprop"),
+    "patience": _WHOLE,
+    "alpha": _one_of("auto") | _NOT_NEGATIVE,
+    "siblings": _SWITCH,
+    "success_error": _one_of("auto", None) | _POSITIVE,
+    "output_activation": _one_of("auto", "logistic"),
 }

@@ -1,7 +1,9 @@
 """What every back end offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -21,7 +23,7 @@ class Backend(ABC):
     """Holds one network's parameters, gradients and moments, in any layout that it likes."""
 
     def __init__(self, topology: Topology) -> None:
-        self.topology = topology
+        self.topology, self.connections = topology, topology.connections()
         self._shapes = topology.shapes()
         self._prediction = prediction_step(topology)
         self._stages: WeakKeyDictionary[Step, list[Step | Collective]] = WeakKeyDictionary()
@@ -39,7 +41,7 @@ class Backend(ABC):
 
     def run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
         """Take the step with each bunch in turn, and return the tally of loss."""
-        if not any(isinstance(operation, Collective) for operation in step.operations):
+        if not step.returns_to_host:
             return self._run(step, arrays, bunches)
         if step not in self._stages:
             self._stages[step] = _split_at_collectives(step)
@@ -48,6 +50,10 @@ class Backend(ABC):
             for number in range(len(bunches))
             for stage in self._stages[step]
         )
+
+    def prepared(self, step: Step, arrays: DataArrays, bunches: Bunches) -> Callable[[], float]:
+        """`run`, ready to be repeated. The arrays' contents may change between calls."""
+        return partial(self.run, step, arrays, bunches)
 
     def predict(self, features: NDArray[np.float32], outputs: NDArray[np.float32]) -> bool:
         """Fill `outputs`. False if a feature was not finite, which makes them meaningless."""
@@ -74,5 +80,5 @@ def _split_at_collectives(step: Step) -> list[Step | Collective]:
         if on_host:
             stages += [each for each in group if isinstance(each, Collective)]
         else:
-            stages.append(Step(tuple(group), step.widths))
+            stages.append(replace(step, operations=tuple(group)))
     return stages

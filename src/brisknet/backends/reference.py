@@ -9,7 +9,7 @@ from brisknet.backends.base import Backend, DataArrays
 from brisknet.model import dropout, solvers
 from brisknet.model import step as steps
 from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.arithmetic import NUMPY, Tensor
+from brisknet.model.arithmetic import NUMPY, Tensor, clip
 from brisknet.model.losses import LOSSES
 from brisknet.model.network import Topology
 from brisknet.model.step import BUNCH_SCALARS, Bunches, Step, gradient_of, moment_of
@@ -19,6 +19,7 @@ class ReferenceBackend(Backend):
     def __init__(self, topology: Topology) -> None:
         super().__init__(topology)
         self._state: dict[str, NDArray[np.float64]] = {}
+        self._kept: dict[str, NDArray[np.float64]] = {}
 
     def read(self, name: str) -> NDArray[np.float32]:
         return self._get(name).astype(np.float32)
@@ -41,7 +42,9 @@ class ReferenceBackend(Backend):
         return float(tally)
 
     def _take(self, step: Step, arrays: DataArrays, bunch: Bunches, rows: slice) -> float:
-        buffers: dict[str, Tensor] = {}
+        for name, count in step.kept.items():
+            self._kept.setdefault(name, np.zeros((count, step.widths[name])))
+        buffers: dict[str, Tensor] = {name: self._kept[name][rows] for name in step.kept}
         loss = 0.0
         for each in step.operations:
             match each:
@@ -52,7 +55,11 @@ class ReferenceBackend(Backend):
                     numbers = arrays[each.array][bunch.cases, None]
                     buffers[each.output] = 1.0 * (numbers == np.arange(step.widths[each.output]))
                 case steps.Join():
-                    buffers[each.output] = np.hstack([buffers[name] for name in each.inputs])
+                    names = [each.output, *each.inputs] if each.first_column else each.inputs
+                    buffers[each.output] = np.hstack([buffers[name] for name in names])
+                case steps.Apply():
+                    inputs = (buffers.get(name, self._state.get(name)) for name in each.inputs)
+                    buffers.update(zip(each.outputs, each.formula(NUMPY, *inputs)))
                 case steps.Forward():
                     buffers[each.output] = self._forward(each, buffers, bunch)
                 case steps.Compare():
@@ -68,10 +75,14 @@ class ReferenceBackend(Backend):
                 case steps.Emit():
                     outputs = ACTIVATIONS[each.activation].forward(NUMPY, buffers[each.sums])
                     arrays[each.array][rows] = outputs
+        for name in step.kept:
+            self._kept[name][rows] = buffers[name]
         return loss
 
     def _forward(self, layer: steps.Forward, buffers: dict[str, Tensor], bunch: Bunches) -> Tensor:
-        sums = buffers[layer.input] @ self._get(layer.weights) + self._get(layer.bias)
+        bias = self._get(layer.bias) if layer.bias else 0
+        sums = buffers[layer.input] @ self._get(layer.weights) + bias
+        sums = sums if layer.limit is None else clip(NUMPY, sums, layer.limit)
         values = ACTIVATIONS[layer.activation].forward(NUMPY, sums)
         if not layer.dropout:
             return values

@@ -11,7 +11,14 @@ import brisknet
 from brisknet.cli import options
 from brisknet.cli.options import AsJson, DataFile, ModelPath, Threads, option, whole_numbers
 from brisknet.errors import BrisknetError
-from brisknet.settings import OutputActivation, Schedule, Settings
+from brisknet.settings import (
+    Algorithm,
+    CascadeSettings,
+    OutputActivation,
+    Schedule,
+    Settings,
+    Solver,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -38,56 +45,70 @@ def _root(
 
 @app.command()
 def train(
+    context: typer.Context,
     data: DataFile,
     target: options.Target = None,
     output: Annotated[
         Path | None, option("Where to save the model.  [default: NAME.model]", "--output", "-o")
     ] = None,
-    model: Annotated[Literal["mlp"], option("The kind of model.")] = "mlp",
+    model: Annotated[Literal["mlp", "cascade"], option("A cascade finds its own size.")] = "mlp",
     task: options.Task = "auto",
     drop: options.Drop = None,
-    test: Annotated[Path | None, option("A CSV file to score the model on at the end.")] = None,
+    test: Annotated[Path | None, option("A file to score the model on at the end.")] = None,
+    activation: Annotated[
+        str | None,
+        option(
+            "Of hidden units: relu (mlp's default), tanh (cascade's), logistic or identity; for a "
+            "cascade also gaussian, sin or a list.",
+            metavar="NAME",
+        ),
+    ] = None,
+    output_activation: Annotated[OutputActivation, option("Of outputs.")] = "auto",
+    solver: Annotated[Solver | None, option("[default: adam; cascade: rprop]")] = None,
+    epochs: Annotated[
+        int | None,
+        option(
+            f"At most.  [default: {Settings.max_iter}; cascade: {CascadeSettings.max_iter} a unit]",
+            min=1,
+        ),
+    ] = None,
+    alpha: Annotated[float | None, option("The penalty on weights.")] = None,
+    validation: Annotated[
+        float | None,
+        option(
+            "Hold out this share of rows, and keep the best epoch or size on them.  "
+            f"[default: 0; cascade: {CascadeSettings.validation_fraction}]"
+        ),
+    ] = None,
+    success_error: Annotated[
+        float | None, option("Stop once every output is within this of its target.")
+    ] = None,
     hidden: options.Hidden = options.HIDDEN,
-    activation: options.Activation = Settings.activation,
-    output_activation: Annotated[
-        OutputActivation, option("Of outputs.")
-    ] = Settings.output_activation,
     loss: options.Loss = None,
-    solver: options.SolverName = Settings.solver,
-    epochs: options.Epochs = Settings.max_iter,
     batch_size: options.BatchSize = None,
     learning_rate: options.LearningRate = Settings.learning_rate_init,
     schedule: Annotated[Schedule, option("How the rate changes.")] = Settings.learning_rate,
     dropout: Annotated[float, option("Share of hidden units dropped.")] = 0.0,
     weight_decay: Annotated[float, option("Decoupled, as in AdamW.")] = Settings.weight_decay,
-    validation: Annotated[
-        float | None, option("Hold out this share of rows, and keep the best epoch on them.")
+    restart_after: Annotated[
+        int | None, option("Epochs before quickprop or rprop draws new weights.", min=1)
     ] = None,
+    algorithm: Annotated[Algorithm, option("A cascade's.")] = CascadeSettings.algorithm,
+    max_units: Annotated[int, option("In a cascade.", min=0)] = CascadeSettings.max_units,
+    pool_size: Annotated[
+        int, option("Candidates for each unit.", min=1)
+    ] = CascadeSettings.pool_size,
+    siblings: Annotated[bool, option("Grow a shallower cascade.", "--siblings")] = False,
     seed: options.Seed = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a model on a table and save it."""
     from brisknet.cli.lesson import Request
+    from brisknet.cli.model_settings import settings_for
     from brisknet.cli.train import run
 
-    settings = Settings(
-        whole_numbers(hidden, "--hidden"),
-        activation,
-        output_activation=output_activation,
-        solver=solver,
-        max_iter=epochs,
-        batch_size=batch_size or Settings.batch_size,
-        learning_rate_init=learning_rate,
-        learning_rate=schedule,
-        dropout=dropout,
-        weight_decay=weight_decay,
-        early_stopping=validation is not None,
-        validation_fraction=Settings.validation_fraction if validation is None else validation,
-        random_state=seed,
-        n_jobs=threads,
-    )
-    request = Request(data, target, drop or [], task, loss, settings)
+    request = Request(data, target, drop or [], task, loss, settings_for(model, context))
     run(request, test, output or Path(f"{data.stem}.model"), as_json)
 
 
@@ -126,11 +147,29 @@ def evaluate(
 
 
 @app.command()
-def inspect(model: ModelPath, as_json: AsJson = False) -> None:
+def inspect(
+    model: ModelPath,
+    plot: Annotated[
+        Path | None, option("Draw its learning curve, a cascade's wiring, and a plane's regions.")
+    ] = None,
+    data: Annotated[Path | None, option("Rows to mark on the regions.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Describe a model: its columns, layers and training."""
     from brisknet.cli.inspect import run
 
-    run(model, as_json)
+    run(model, plot, data, as_json)
+
+
+@app.command()
+def export(
+    model: ModelPath,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Ending in .net, for FANN.")],
+) -> None:
+    """Write a model for another program."""
+    from brisknet.cli.export import run
+
+    run(model, file)
 
 
 @app.command()
@@ -149,7 +188,7 @@ def tune(
         str, option("Those to compare on DATA.", metavar="SIZES")
     ] = "1,4,16,64,256,1024",
     error: Annotated[
-        float | None, option("The held-out loss to reach.  [default: what half reach]", min=0)
+        float | None, option("The held-out loss to reach.  [default: what half reach]")
     ] = None,
     plot: Annotated[
         Path | None, option("Where to draw the comparison.  [default: NAME-batch-sizes.png]")

@@ -12,6 +12,7 @@ from brisknet.errors import BrisknetError
 from brisknet.experiments import bunch_figures
 from brisknet.experiments.bunch_study import Curve, Experiment, Study
 from brisknet.experiments.figures import require_plotting
+from brisknet.settings import FULL_BATCH, Settings
 
 
 def run(
@@ -24,10 +25,15 @@ def run(
 ) -> None:
     if not sizes:
         raise BrisknetError("--batch-sizes takes at least one size, such as 1,4,16")
+    if request.settings.solver in FULL_BATCH:
+        raise BrisknetError(
+            f"{request.settings.solver} takes all the rows at once: use adam or sgd"
+        )
     if goal is not None and not 0 < goal < math.inf:
         raise BrisknetError("--error takes a loss above 0")
     plot = _plot_file(plot, request.data)
     lesson, started = request.read(), time.monotonic()
+    assert isinstance(lesson.settings, Settings)
     experiment = Experiment(lesson.settings, lesson.encoding, lesson.decoding, lesson.dataset())
     with progress_bar("comparing", budget) as bar:
 

@@ -10,11 +10,11 @@ from brisknet.backends.predictor import Predictor
 from brisknet.cli.new_rows import read_for
 from brisknet.cli.output import remark, show
 from brisknet.data import targets
-from brisknet.data.decoding import Classes, Decoding, Quantities, r_squared
+from brisknet.data.decoding import Classes, Decoding, Flags, Quantities, r_squared
 from brisknet.data.encoding import Encoding
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
-from brisknet.formats import model_file
+from brisknet.formats.opening import open_model
 
 _LOWEST_PROBABILITY = 1e-15
 
@@ -27,7 +27,7 @@ class Examples(NamedTuple):
 def run(
     model_path: Path, data: Path, target: str | None, threads: int | None, as_json: bool
 ) -> None:
-    model = model_file.read(model_path).model
+    model = open_model(model_path).model
     table = read_for(data, model.encoding, model.decoding)
     examples = examples_in(table, model.encoding, model.decoding, target)
     show(scores(Predictor(model), examples, threads), as_json)
@@ -36,16 +36,21 @@ def run(
 def examples_in(
     table: Table, encoding: Encoding, decoding: Decoding, target: str | None = None
 ) -> Examples:
-    target = target or decoding.name
-    if not isinstance(decoding, Classes) and decoding.width > 1:
+    columns = targets.answer_columns(table, target or decoding.name)
+    several = isinstance(decoding, Quantities) and decoding.width > 1
+    if isinstance(decoding, Flags) or (several and not table.answers):
         raise BrisknetError("a model with several targets can only be scored from Python")
-    if target is None:
+    if not columns:
         raise BrisknetError("the model does not know its target's name: give it with --target")
-    column = table[target]
-    features = encoding.encode(table.without(column.name))
+    if isinstance(decoding, Quantities) and len(columns) != decoding.width:
+        raise BrisknetError(
+            f"the model has {decoding.width} outputs, and {table.source} has {len(columns)}"
+        )
+    features = encoding.encode(table.without(columns[0].name))
     if isinstance(decoding, Classes):
-        return Examples(features, _checked_labels(column, decoding))
-    return Examples(features, targets.quantities(column))
+        return Examples(features, _checked_labels(targets.label_column(columns), decoding))
+    answers = np.column_stack([targets.quantities(each) for each in columns])
+    return Examples(features, answers if decoding.width > 1 else answers[:, 0])
 
 
 def scores(predictor: Predictor, examples: Examples, threads: int | None) -> dict[str, Any]:

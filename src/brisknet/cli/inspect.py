@@ -1,36 +1,86 @@
 """brisknet inspect"""
 
 from pathlib import Path
+from typing import Any
 
-from brisknet.cli.output import show
+import numpy as np
+
+from brisknet.cli.new_rows import read_for
+from brisknet.cli.output import check_destination, remark, show
 from brisknet.data.decoding import Classes, Flags, Quantities
 from brisknet.data.encoding import ByColumn, Categorical, Encoding
-from brisknet.formats import model_file
-from brisknet.model.network import Topology
+from brisknet.errors import BrisknetError
+from brisknet.experiments import model_figures
+from brisknet.formats.opening import open_model
+from brisknet.model.model import GrowthHistory, History
+from brisknet.model.network import Network
 
 _TASKS = {Classes: "classification", Flags: "multi-label classification", Quantities: "regression"}
-_SHOWN_SETTINGS = ("loss", "solver", "learning_rate_init", "learning_rate", "batch_size", "dropout")
+_SHOWN_SETTINGS = (
+    "algorithm",
+    "pool_size",
+    "loss",
+    "solver",
+    "learning_rate_init",
+    "learning_rate",
+    "batch_size",
+    "dropout",
+)
 
 
-def run(path: Path, as_json: bool) -> None:
-    content = model_file.read(path)
-    model, history = content.model, content.history
-    topology, decoding = model.members[0].topology, model.decoding
+def run(path: Path, plot: Path | None, data: Path | None, as_json: bool) -> None:
+    content = open_model(path)
+    model, history, decoding = content.model, content.history, content.model.decoding
     description = {
         "estimator": content.estimator,
         "task": _TASKS[type(decoding)],
         "target": decoding.name,
         "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
         "inputs": describe_columns(model.encoding),
-        "network": "-".join(map(str, layer_sizes(topology))),
-        "activations": [layer.activation for layer in topology.layers],
+        **describe_network(model.members[0], history),
+        "activations": [layer.activation for layer in model.members[0].topology.layers],
         "connections": sum(member.topology.connections() for member in model.members),
-        "settings": {name: content.settings.get(name) for name in _SHOWN_SETTINGS},
-        "epochs": len(history.loss),
-        "final_loss": history.loss[-1] if history.loss else None,
-        "validation_score": max(history.val_score, default=None),
+        "settings": {
+            name: content.settings[name] for name in _SHOWN_SETTINGS if name in content.settings
+        },
+        **_describe_training(history, model.members[0].topology.hidden_units()),
     }
+    if plot:
+        check_destination(plot, path, data)
+        rows = read_for(data, model.encoding, decoding) if data else None
+        model_figures.draw(model, history, rows, plot)
+        remark(f"The figures are in {plot}.")
+    elif data:
+        raise BrisknetError("--data gives rows to mark in a plot, so it needs --plot")
     show(description, as_json)
+
+
+def describe_network(network: Network, history: History) -> dict[str, Any]:
+    topology = network.topology
+    if not isinstance(history, GrowthHistory):
+        return {"network": "-".join(map(str, topology.widths().values()))}
+    units, used = topology.hidden_units(), sum(map(np.count_nonzero, network.parameters.values()))
+    return {
+        "network": f"{topology.inputs}-{units}-{topology.output.units} cascade",
+        "units": units,
+        "depth": network.depth(),
+        "dropped_connections": topology.connections() - int(used),
+    }
+
+
+def _describe_training(history: History, units: int) -> dict[str, Any]:
+    if not isinstance(history, GrowthHistory):
+        return {
+            "epochs": len(history.loss),
+            "final_loss": history.loss[-1] if history.loss else None,
+            "validation_score": max(history.val_score, default=None),
+        }
+    scores = {history.units[at]: each for at, each in zip(history.validated, history.val_score)}
+    return {
+        "epochs": max(history.epochs, default=0),
+        "final_loss": dict(zip(history.units, history.loss)).get(units),
+        "validation_score": scores.get(units),
+    }
 
 
 def describe_columns(encoding: Encoding) -> dict[str, list[str]]:
@@ -42,10 +92,6 @@ def describe_columns(encoding: Encoding) -> dict[str, list[str]]:
         kind = "categorical" if isinstance(column, Categorical) else "numeric"
         kinds.setdefault(kind, []).append(column.name)
     return kinds
-
-
-def layer_sizes(topology: Topology) -> list[int]:
-    return list(topology.widths().values())
 
 
 def _class_names(classes: Classes) -> list[object]:

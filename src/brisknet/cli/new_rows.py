@@ -5,7 +5,7 @@ from pathlib import Path
 from brisknet.cli.output import remark
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import ByColumn, Categorical, Encoding
-from brisknet.data.readers import read_csv
+from brisknet.data.readers import read_table
 from brisknet.data.table import Table
 
 
@@ -16,9 +16,9 @@ def read_for(path: Path, encoding: Encoding, decoding: Decoding) -> Table:
     texts = [each.name for each in categorical]
     if isinstance(decoding, Classes) and decoding.name and decoding.labels.dtype.kind in "OU":
         texts.append(decoding.name)
-    table = read_csv(path, texts)
+    table = read_table(path, texts)
     for each in categorical:
-        if (unseen := each.unseen(table[each.name])).any():
+        if encoding.names and (unseen := each.unseen(table[each.name])).any():
             problem = (
                 f"a category that training never saw counts as missing ({unseen.sum():,} rows)"
             )

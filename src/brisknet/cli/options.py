@@ -39,8 +39,12 @@ def allow_only(context: typer.Context, names: Container[str], remedy: str) -> No
             raise BrisknetError(f"to use {flag}, {remedy}")
 
 
-DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file with a header line.")]
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
+DataFile = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV file with a header line, or FANN data.")
+]
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A file that train wrote, or FANN's .net.")
+]
 AsJson = Annotated[bool, option("Print the result as one JSON object.", "--json")]
 Threads = Annotated[int | None, option("The most threads to use.  [default: all allowed]", min=1)]
 

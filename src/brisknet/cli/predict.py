@@ -15,7 +15,7 @@ from brisknet.cli.output import check_destination, remark
 from brisknet.data.decoding import Classes, Decoding, Quantities
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing
-from brisknet.formats import model_file
+from brisknet.formats.opening import open_model
 
 _FORMULA = re.compile(r"(?![-+]\d*\.?\d*$)\s*[-+=@]")
 
@@ -25,7 +25,7 @@ def run(
 ) -> None:
     if output:
         check_destination(output, model_path, data)
-    model = model_file.read(model_path).model
+    model = open_model(model_path).model
     if probabilities and isinstance(model.decoding, Quantities):
         raise BrisknetError(f"{model_path} predicts a quantity, so it has no probabilities")
     features = model.encoding.encode(read_for(data, model.encoding, model.decoding))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -48,18 +48,24 @@ def progress_bar(title: str, total: float) -> Iterator[Bar]:
 @contextmanager
 def training_progress(epochs: int) -> Iterator[Observer]:
     with progress_bar("training", epochs) as bar:
-        yield _Epochs(bar, epochs)
+        yield _Rounds(bar, lambda done: f"epoch {done}/{epochs}")
 
 
-class _Epochs(Observer):
-    def __init__(self, bar: Bar, epochs: int) -> None:
-        self._bar, self._epochs = bar, epochs
+@contextmanager
+def growth_progress(units: int) -> Iterator[Observer]:
+    with progress_bar("growing", units) as bar:
+        yield _Rounds(bar, lambda done: f"units {done}")
+
+
+class _Rounds(Observer):
+    def __init__(self, bar: Bar, name: Callable[[int], str]) -> None:
+        self._bar, self._name = bar, name
 
     def advanced(self, epochs: float) -> None:
         self._bar.update(epochs)
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
-        status = f"epoch {epoch}/{self._epochs}  loss {loss:.4g}"
+        status = f"{self._name(epoch)}  loss {loss:.4g}"
         if validation:
             status += f"  validation score {validation.score:.4f}"
         self._bar.update(epoch, status)

@@ -21,6 +21,15 @@ def _converted(values: NDArray[Any]) -> NDArray[np.float32]:
     return np.array(values, np.float32, order="C")
 
 
+def mean_and_scale(numbers: NDArray[Any]) -> tuple[float, float]:
+    """Of those that are not NaN. The scale of a constant is one."""
+    present = numbers[~np.isnan(numbers)].astype(np.float64, copy=False)
+    if not len(present) or present.min() == present.max():
+        return (float(present[0]) if len(present) else 0.0), 1.0
+    peak = np.abs(present).max()  # dividing by it first keeps the squares in range
+    return float((present / peak).mean() * peak), float((present / peak).std() * peak)
+
+
 def is_finite(values: NDArray[np.float32]) -> bool:
     """Allocates no array the size of the input."""
     flat = values.reshape(-1)

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.arrays import as_float32, require_finite
+from brisknet.data.arrays import as_float32, mean_and_scale, require_finite
+from brisknet.data.dataset import Dataset
 from brisknet.errors import BrisknetError
 
 Reals: TypeAlias = NDArray[np.floating[Any]]
@@ -84,34 +85,48 @@ class Flags:
 
 @dataclass(frozen=True)
 class Quantities:
-    """prediction = output * scale + mean"""
+    """prediction = output * scale + mean, with one of each for all the outputs or for each"""
 
     width: int
-    mean: float = 0.0
-    scale: float = 1.0
+    mean: float | tuple[float, ...] = 0.0
+    scale: float | tuple[float, ...] = 1.0
     name: str | None = None
+
+    @classmethod
+    def standardising(cls, values: NDArray[Any], name: str | None = None) -> "Quantities":
+        columns = values.reshape(len(values), -1).T
+        means, scales = zip(*map(mean_and_scale, columns))
+        return cls(len(columns), means, scales, name)
 
     def encode(self, values: NDArray[Any]) -> NDArray[np.float32]:
         values = values.reshape(len(values), -1)
         if values.shape[1] != self.width:
             raise BrisknetError(f"y has {values.shape[1]} columns, but the model has {self.width}")
-        if self._rescales:
+        if self.rescales:
             values = (values.astype(np.float64) - self.mean) / self.scale
         return require_finite(as_float32(values), "y")
 
     def decode(self, outputs: Reals) -> Reals:
         values = outputs[:, 0] if self.width == 1 else outputs
-        return values.astype(np.float64) * self.scale + self.mean if self._rescales else values
+        return values.astype(np.float64) * self.scale + self.mean if self.rescales else values
 
     def score(self, outputs: NDArray[np.float32], targets: NDArray[Any], weights: Any) -> float:
         return r_squared(outputs, targets, weights)
 
     @property
-    def _rescales(self) -> bool:
-        return self.mean != 0 or self.scale != 1
+    def rescales(self) -> bool:
+        return self.mean not in (0, (0,) * self.width) or self.scale not in (1, (1,) * self.width)
 
 
 Decoding: TypeAlias = Classes | Flags | Quantities
+
+
+def worst_error(decoding: Decoding, outputs: NDArray[np.float32], data: Dataset) -> float:
+    """Over the cases that have any weight; for quantities, in the targets' own units."""
+    errors = np.abs(outputs - data.dense_targets(decoding.width)[data.cases])
+    if (weights := data.chosen_weights()) is not None:
+        errors = errors[weights > 0]
+    return float((errors * (decoding.scale if isinstance(decoding, Quantities) else 1)).max())
 
 
 def r_squared(predicted: NDArray[Any], actual: NDArray[Any], weights: Any = None) -> float:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.arrays import mean_and_scale
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 
@@ -64,12 +65,7 @@ class Unchanged:
     names: tuple[str, ...] | None = None
 
     def encode(self, table: Table) -> NDArray[np.float32]:
-        if self.names is None and len(table.columns) != self.width:
-            raise BrisknetError(
-                f"the model was trained on {self.width} unnamed columns, "
-                f"and {table.source} has {len(table.columns)} to predict from"
-            )
-        columns = [table[name] for name in self.names or table.columns]
+        columns = _columns(table, self.names, self.width)
         for column in columns:
             missing = np.isnan(column.numbers())
             if missing.any():
@@ -82,23 +78,28 @@ class ByColumn:
     """Columns of a table, found by name and encoded one by one."""
 
     columns: tuple[Standardised | Categorical, ...]
+    named: bool = True
+    """Otherwise they came from an array, and are found by their places."""
 
     @classmethod
-    def learn(cls, columns: list[Column]) -> "ByColumn":
-        return cls(tuple(_learn(column) for column in columns))
+    def learn(cls, columns: list[Column], named: bool = True) -> "ByColumn":
+        return cls(tuple(_learn(column) for column in columns), named)
 
     @property
     def width(self) -> int:
         return sum(column.width for column in self.columns)
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.columns)
+    def names(self) -> tuple[str, ...] | None:
+        return tuple(column.name for column in self.columns) if self.named else None
+
+    def find(self, table: Table) -> list[Column]:
+        return _columns(table, self.names, len(self.columns))
 
     def encode(self, table: Table) -> NDArray[np.float32]:
         features, first = np.zeros((len(table), self.width), np.float32), 0
-        for column in self.columns:
-            column.fill(table[column.name], features[:, first : first + column.width])
+        for column, cells in zip(self.columns, self.find(table)):
+            column.fill(cells, features[:, first : first + column.width])
             first += column.width
         return features
 
@@ -106,18 +107,21 @@ class ByColumn:
 Encoding: TypeAlias = Unchanged | ByColumn
 
 
-def mean_and_scale(column: Column) -> tuple[float, float]:
-    numbers = column.numbers()
-    present = numbers[~np.isnan(numbers)]
-    if not len(present) or present.min() == present.max():
-        return (float(present[0]) if len(present) else 0.0), 1.0
-    peak = np.abs(present).max()  # dividing by it first keeps the squares in range
-    return float((present / peak).mean() * peak), float((present / peak).std() * peak)
+def _columns(table: Table, names: tuple[str, ...] | None, count: int) -> list[Column]:
+    if names:
+        return [table[name] for name in names]
+    inputs = [column for name, column in table.columns.items() if name not in table.answers]
+    if len(inputs) != count:
+        raise BrisknetError(
+            f"the model was trained on {count} unnamed columns, "
+            f"and {table.source} has {len(inputs)} to predict from"
+        )
+    return inputs
 
 
 def _learn(column: Column) -> Standardised | Categorical:
     if column.holds_numbers():
-        return Standardised(column.name, *mean_and_scale(column))
+        return Standardised(column.name, *mean_and_scale(column.numbers()))
     categories = sorted({word for word in column.words[0] if word is not None})
     if len(categories) > MOST_CATEGORIES:
         raise BrisknetError(

@@ -6,7 +6,6 @@ import narwhals as nw
 import numpy as np
 
 from brisknet.data.table import Table
-from brisknet.errors import BrisknetError
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
@@ -15,17 +14,16 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return tuple(map(str, names)) if all(isinstance(name, str) for name in names) else None
 
 
-def table_from(data: Any, names: list[str]) -> Table:
-    """A data frame keeps its own names. The columns of an array are taken to be `names`."""
-    frame = nw.from_native(data, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        return Table("X", {str(each.name): _cells(each) for each in frame.iter_columns()})
-    array = np.asarray(data)
-    if array.ndim != 2 or array.shape[1] != len(names):
-        raise BrisknetError(
-            f"X has the shape {array.shape}, but the model takes {len(names)} columns"
-        )
-    return Table("X", dict(zip(names, array.T)))
+def is_frame(X: Any) -> bool:
+    return isinstance(nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame)
+
+
+def table_from(data: Any, source: str) -> Table:
+    """From a data frame, or from a matrix, whose columns are named by their numbers."""
+    if not is_frame(data):
+        return Table(source, {str(number): column for number, column in enumerate(data.T)})
+    frame = nw.from_native(data, eager_only=True)
+    return Table(source, {str(each.name): _cells(each) for each in frame.iter_columns()})
 
 
 def _cells(series: "nw.Series[Any]") -> np.ma.MaskedArray[Any, Any]:

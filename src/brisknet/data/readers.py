@@ -11,6 +11,7 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.fann_data import is_fann_data, read_fann_table
 from brisknet.data.table import MISSING_MARKS, Table, folded
 from brisknet.errors import BrisknetError
 
@@ -27,6 +28,13 @@ _NO_GUESSES: dict[str, Any] = {
     "auto_type_candidates": ["BIGINT", "DOUBLE", "VARCHAR"],
 }
 """Each turns off a guess that would change or drop data without a word."""
+
+
+def read_table(path: Path, as_text: Collection[str] = ()) -> Table:
+    """FANN's training files go by many suffixes, so they are known by their first line."""
+    return (
+        read_fann_table(path) if path.is_file() and is_fann_data(path) else read_csv(path, as_text)
+    )
 
 
 def read_csv(path: Path, as_text: Collection[str] = ()) -> Table:

@@ -66,8 +66,12 @@ class Column:
 
 
 class Table:
-    def __init__(self, source: str, cells: Mapping[str, NDArray[Any]]) -> None:
-        self.source = source
+    """`answers` names the columns that the file itself marks as targets."""
+
+    def __init__(
+        self, source: str, cells: Mapping[str, NDArray[Any]], answers: tuple[str, ...] = ()
+    ) -> None:
+        self.source, self.answers = source, answers
         self.columns = {name: Column(source, name, each) for name, each in cells.items()}
 
     def __len__(self) -> int:
@@ -83,7 +87,7 @@ class Table:
         raise BrisknetError(f"{self.source} has no column {name!r}. {self._hint(name)}")
 
     def without(self, name: str) -> "Table":
-        rest = Table(self.source, {})
+        rest = Table(self.source, {}, self.answers)
         rest.columns = {each: column for each, column in self.columns.items() if each != name}
         if not rest.columns:
             raise BrisknetError(f"{self.source} has no inputs. {SINGLE_COLUMN_HINT}")

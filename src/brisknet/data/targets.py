@@ -5,11 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.table import Column
+from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 
 MOST_CLASSES = 10_000
 _MOST_NUMBERED_CLASSES = 30
+
+
+def answer_columns(table: Table, name: str | None) -> list[Column]:
+    """The one that is named, or else those that the file marks; maybe none."""
+    return [table[each] for each in ([name] if name else table.answers)]
+
+
+def are_one_hot(columns: list[Column]) -> bool:
+    """Whether in every row one column has the higher of two values, and the rest the lower."""
+    values = np.column_stack([quantities(each) for each in columns])
+    return len(np.unique(values)) == 2 and bool(((values == values.max()).sum(axis=1) == 1).all())
+
+
+def label_column(columns: list[Column]) -> Column:
+    """Of several columns, the label is the number of the highest."""
+    if len(columns) == 1:
+        return columns[0]
+    winners = np.column_stack([quantities(each) for each in columns]).argmax(axis=1)
+    return Column(columns[0].source, "class", winners)
 
 
 def holds_classes(column: Column) -> bool:

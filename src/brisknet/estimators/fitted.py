@@ -12,15 +12,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from brisknet.data.encoding import ByColumn
-from brisknet.data.frames import table_from
 from brisknet.estimators import inputs
-from brisknet.formats import model_file, stored_settings
-from brisknet.training.trainer import Trainer
+from brisknet.formats import exporting, model_file, stored_settings
+from brisknet.training.trained import Trained
 
 
 class FittedEstimator(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None
-    _trainer: Trainer
+    _trainer: Trained
+    _holder = Trained
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_trainer" in self.__dict__
@@ -33,15 +33,22 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         content = (trainer.model, name, settings, trainer.history, trainer.whole_state())
         model_file.write(Path(path), model_file.ModelFile(*content))
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model for another program. The suffix says which: `.net` is FANN's."""
+        exporting.write(Path(path), self._fitted.model)
+
     @property
     def history_(self) -> dict[str, list[float]]:
-        """`loss`, `seconds`, `val_loss` and `val_score`, each a list over the epochs."""
+        """`loss`, `seconds`, `val_loss` and `val_score`, each a list over the epochs.
+
+        A cascade's are over the sizes that it tried, and it adds `units`, `epochs` and `validated`.
+        """
         return asdict(self._fitted.history)
 
     @property
     def n_features_in_(self) -> int:
         encoding = self._fitted.model.encoding
-        return len(encoding.names) if encoding.names else encoding.width
+        return len(encoding.columns) if isinstance(encoding, ByColumn) else encoding.width
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
@@ -55,7 +62,7 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         return self._fitted.state.latest_epochs
 
     @property
-    def _fitted(self) -> Trainer:
+    def _fitted(self) -> Trained:
         try:
             return self._trainer
         except AttributeError:
@@ -66,11 +73,14 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         """X as numbers of the right width. Whether they are finite is not yet known."""
         encoding = self._fitted.model.encoding
         if isinstance(encoding, ByColumn):
-            return encoding.encode(table_from(X, list(encoding.names)))
+            return inputs.encoded(X, encoding, "X", type(self).__name__)
         if encoding.names or not inputs.is_plain_matrix(X) or X.shape[1] != encoding.width:
             X = validate_data(self, X, reset=False, dtype=inputs.REALS, ensure_all_finite=False)
         matrix: NDArray[Any] = X
         return matrix
+
+    def _result_type(self, matrix: NDArray[Any]) -> type[np.floating[Any]]:
+        return np.float32 if matrix.dtype == np.float32 else np.float64
 
 
 def _is_ours(kind: type) -> bool:

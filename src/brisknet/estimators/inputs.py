@@ -1,5 +1,6 @@
 """From whatever callers pass as X, y and weights to arrays that training accepts."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,9 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array, column_or_1d
 
 from brisknet.data.arrays import as_float32, require_finite
+from brisknet.data.encoding import ByColumn
+from brisknet.data.frames import column_names, is_frame, table_from
+from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 
 REALS = [np.float64, np.float32]
@@ -29,6 +33,29 @@ def numeric_matrix(X: Any, name: str = "X") -> NDArray[np.float32]:
 def is_plain_matrix(X: Any) -> bool:
     """Such arrays skip scikit-learn's checks, which take longer than predicting a row does."""
     return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def table(X: Any, name: str) -> Table:
+    """The columns of a data frame or an array, which may hold text and missing values."""
+    if not (is_frame(X) or is_plain_matrix(X)):
+        X = check_array(X, input_name=name, dtype=None, ensure_all_finite=False)
+    result = table_from(X, name)
+    if not (result.columns and len(result)):
+        raise BrisknetError(f"{name} needs at least one row and one column")
+    return result
+
+
+def encoded(X: Any, encoding: ByColumn, name: str, owner: str) -> NDArray[np.float32]:
+    """Columns are matched by name if both sides have names, and otherwise by place."""
+    given, count = table(X, name), len(encoding.columns)
+    if encoding.named and column_names(X):
+        return encoding.encode(given)
+    if len(given.columns) != count:
+        raise BrisknetError(
+            f"{name} has {len(given.columns)} features, "
+            f"but {owner} is expecting {count} features as input."
+        )
+    return replace(encoding, named=False).encode(given)
 
 
 def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:

@@ -2,23 +2,26 @@
 
 import os
 from pathlib import Path
+from typing import TypeAlias, get_args
 
 from brisknet.errors import ModelFileError
+from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
 from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
-from brisknet.formats import model_file, stored_settings
-from brisknet.training.trainer import Trainer
+from brisknet.formats import stored_settings
+from brisknet.formats.opening import open_model
 
-_ESTIMATORS: dict[str, type[MLPClassifier | MLPRegressor]] = {
-    "MLPClassifier": MLPClassifier,
-    "MLPRegressor": MLPRegressor,
+AnyEstimator: TypeAlias = MLPClassifier | MLPRegressor | CascadeClassifier | CascadeRegressor
+
+_ESTIMATORS: dict[str, type[AnyEstimator]] = {
+    each.__name__: each for each in get_args(AnyEstimator)
 }
 
 
-def load(path: str | os.PathLike[str]) -> MLPClassifier | MLPRegressor:
-    """Open a file written by `save` or by `brisknet train`, ready to predict or to train on."""
-    content = model_file.read(Path(path))
+def load(path: str | os.PathLike[str]) -> AnyEstimator:
+    """Open a file written by `save`, by `brisknet train` or by FANN, to predict or to train on."""
+    content = open_model(Path(path))
     if content.estimator not in _ESTIMATORS:
         raise ModelFileError(f"{path} holds a {content.estimator}, which needs a newer brisknet")
     estimator = _ESTIMATORS[content.estimator](**stored_settings.from_plain(content.settings))
-    estimator._trainer = Trainer(content.model, content.state, content.history)
+    estimator._trainer = estimator._holder(content.model, content.state, content.history)
     return estimator

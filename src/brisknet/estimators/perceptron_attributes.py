@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from brisknet.errors import BrisknetError
 from brisknet.estimators.fitted import FittedEstimator
 from brisknet.model.network import Topology
+from brisknet.training.trainer import Trainer
 
 
 class PerceptronAttributes(FittedEstimator):
@@ -75,6 +76,7 @@ class PerceptronAttributes(FittedEstimator):
         return bool(self._fitted.history.val_score and self.early_stopping)
 
     def _parameters(self, names: list[str]) -> "_Parameters":
+        assert isinstance(self._fitted, Trainer)
         parameters = self._fitted.lend_parameters()
         return _Parameters(parameters[name] for name in names)
 

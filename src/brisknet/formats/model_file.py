@@ -20,7 +20,7 @@ from brisknet.data.encoding import ByColumn, Categorical, Standardised, Unchange
 from brisknet.errors import ModelFileError
 from brisknet.files import replacing
 from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.model import History, Model, TrainingState
+from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
 
 FORMAT_VERSION = 1
@@ -125,7 +125,9 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     ):
         raise ValueError("its networks do not match their description")
     state = TrainingState(**description["state"], moments=_under("moments/", tensors))
-    history = History(**description["history"])
+    history = (GrowthHistory if "units" in description["history"] else History)(
+        **description["history"]
+    )
     return ModelFile(model, description["estimator"], description["settings"], history, state)
 
 

@@ -1,4 +1,4 @@
-"""exp, log and tanh on whole vectors, to a few units in the last place.
+"""exp, log, tanh, sin and cos on whole vectors, to a few units in the last place.
 
 LLVM's own would call the C library once for each lane.
 """
@@ -11,6 +11,7 @@ from brisknet.kernels.values import BITS, FLOAT, Operand, Value
 _ROUNDER = 1.5 * 2**23  # adding it rounds a float to a whole number, left in the low bits
 _LN2_HIGH = 355 / 512  # few enough bits that a product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_PARTS = (201 / 64, 127 / 2**17, math.pi - 201 / 64 - 127 / 2**17)  # the same, for half turns
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _ONE_BITS, _ROOT_HALF_BITS = 0x3F800000, 0x3F3504F3
 
@@ -34,6 +35,13 @@ class VectorArithmetic:
         power, excess = _split_exponential(2 * value.at_least(-10).at_most(10))
         grown = power * excess + (power - 1)
         return grown / (grown + 2)
+
+    def sin(self, value: Value) -> Value:
+        """Good to 3e-7 up to 10,000, and between -1 and 1 everywhere."""
+        return _sine(value, 0)
+
+    def cos(self, value: Value) -> Value:
+        return _sine(value, 0.5)
 
     def log(self, value: Value) -> Value:
         """For positive, normal numbers. Infinity and NaN give NaN."""
@@ -68,6 +76,18 @@ def _split_exponential(value: Value) -> tuple[Value, Value]:
     power = ((rounded.reinterpret(BITS) + _EXPONENT_BIAS) << _MANTISSA_BITS).reinterpret(FLOAT)
     # |rest| <= ln(2)/2, where Taylor's series to the seventh power is good to 2e-8.
     return power, rest * _polynomial(rest, [1 / math.factorial(order) for order in range(1, 8)])
+
+
+def _sine(value: Value, half_turns_ahead: float) -> Value:
+    rounded = value * (1 / math.pi) + half_turns_ahead + _ROUNDER
+    half_turns = rounded - _ROUNDER - half_turns_ahead
+    for part in _PI_PARTS:
+        value = value - half_turns * part
+    rest = value.at_least(-1.6).at_most(1.6)
+    series = [(-1) ** term / math.factorial(2 * term + 1) for term in range(6)]
+    sine = rest * _polynomial(rest * rest, series)
+    flipped: Value = sine.reinterpret(BITS) ^ (rounded.reinterpret(BITS) << 31)  # in odd turns
+    return flipped.reinterpret(FLOAT)
 
 
 def _polynomial(value: Value, coefficients: Sequence[float]) -> Value:

@@ -11,6 +11,7 @@ from brisknet.kernels.matrices import panel_of, panel_row
 from brisknet.kernels.values import BITS, DOUBLE, INDEX, Pointer, Value
 from brisknet.model import dropout, solvers
 from brisknet.model.activations import ACTIVATIONS
+from brisknet.model.arithmetic import clip
 from brisknet.model.step import BUNCH_SCALARS, moment_of
 
 _MATH = VectorArithmetic()
@@ -71,11 +72,14 @@ class Activate(Ending):
 
     activation: str = "identity"
     drops: bool = False
+    clips: bool = False
 
     def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
         output = patch.rows_of("output")
         mask = _DropoutMask(patch) if self.drops else None
         for row, column, total in patch.with_addend(sums):
+            if self.clips:
+                total = clip(_MATH, total, patch.code.lift(patch.code.real("limit"), total.type))
             value = ACTIVATIONS[self.activation].forward(_MATH, total)
             if mask:
                 value = dropout.forward(_MATH, value, mask.at(row, column), mask.rate)

@@ -11,7 +11,7 @@ from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import LINE_FLOATS
 from brisknet.kernels.endings import add_to_tally
 from brisknet.kernels.lookahead import list_next_rows
-from brisknet.kernels.matrices import row_of
+from brisknet.kernels.matrices import bunch_row, row_of
 from brisknet.kernels.values import ADDRESS, BITS, FLOAT, Pointer, Type, Value
 
 _ROWS_AHEAD = 8  # for the rows that the look-ahead queue did not get to
@@ -30,7 +30,7 @@ def gather(code: Builder) -> None:
         ahead = array + cases[(row + _ROWS_AHEAD).at_most(rows - 1)] * width
         for column in code.range(0, width, LINE_FLOATS):
             (ahead + column).prefetch()
-        for values in _copy_row(code, array + cases[row] * width, row_of(code, "output", row)):
+        for values in _copy_row(code, array + cases[row] * width, bunch_row(code, "output", row)):
             poison.value |= (values - values).reinterpret(BITS)  # zero, or else the bits of NaN
     add_to_tally(code, poison.value.reinterpret(FLOAT), 1.0)
     list_next_rows(code, array, width)
@@ -49,10 +49,15 @@ def one_hot(code: Builder) -> None:
 
 @kernel
 def copy_columns(code: Builder) -> None:
-    """Writes up to a vector of zeros past the columns, so join buffers from left to right."""
+    width = code.integer("width")
+    whole = width // code.lanes * code.lanes
     for row in code.range(0, code.integer("rows")):
-        source, output = row_of(code, "source", row), row_of(code, "output", row)
-        list(_copy_row(code, source, output + code.integer("first_column")))
+        source = row_of(code, "source", row)
+        output = row_of(code, "output", row) + code.integer("first_column")
+        for column in code.range(0, whole, code.lanes):
+            output[column] = source[column]
+        for column in code.range(whole, width):  # a whole vector could run on into the next row
+            output.to(FLOAT)[column] = source.to(FLOAT)[column]
 
 
 def _copy_row(code: Builder, source: Pointer, output: Pointer) -> Iterator[Value]:

@@ -1,11 +1,20 @@
 """How kernels take a matrix: an address and strides, under names derived from the matrix's."""
 
 from brisknet.kernels.builder import Builder
-from brisknet.kernels.values import Index, Pointer, Value
+from brisknet.kernels.values import INDEX, Index, Pointer, Value
 
 
 def row_of(code: Builder, matrix: str, row: Index) -> Pointer:
     return code.pointer(matrix) + code.integer(f"{matrix}_row_stride") * row
+
+
+def start_of(code: Builder, buffer: str) -> Pointer:
+    """Where the bunch starts, in a buffer that may be kept for all the cases."""
+    return code.pointer(buffer) + code.integer(f"{buffer}_advance") * code.bunch("position", INDEX)
+
+
+def bunch_row(code: Builder, buffer: str, row: Index) -> Pointer:
+    return start_of(code, buffer) + code.integer(f"{buffer}_row_stride") * row
 
 
 def panel_of(code: Builder, matrix: str, panel: Value) -> Pointer:

@@ -19,7 +19,7 @@ from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import Kernel, kernel
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu, Tile
 from brisknet.kernels.endings import Ending, Patch
-from brisknet.kernels.matrices import panel_of
+from brisknet.kernels.matrices import panel_of, start_of
 from brisknet.kernels.values import ADDRESS, FLOAT, INDEX, Pointer, Value
 
 _MOST_ROWS = 8  # each takes an address register, and x86-64 has few
@@ -79,7 +79,7 @@ class _Sums:
         self._rows = range(patch.tile.rows)
         self._totals = [[code.variable(0, code.vector) for _ in patch.columns] for _ in self._rows]
         self._right = code.variable(panel_of(code, "right", patch.panel).address, ADDRESS)
-        left, self._left_stride = code.pointer("left", FLOAT), code.integer("left_row_stride")
+        left, self._left_stride = start_of(code, "left").to(FLOAT), code.integer("left_row_stride")
         if transposed:
             self._left = code.variable((left + patch.row).address, ADDRESS)
         else:

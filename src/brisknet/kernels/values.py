@@ -139,6 +139,9 @@ class Value:
     def __neg__(self) -> "Value":
         return self.listing.compute(self.type, f"fneg {self}")
 
+    def __abs__(self) -> "Value":
+        return self.intrinsic("fabs")
+
     def choose(self, chosen: Operand, otherwise: Operand) -> "Value":
         """Lane by lane: `chosen` where this condition holds."""
         kind = common_type(chosen, otherwise)

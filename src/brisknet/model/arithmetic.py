@@ -17,6 +17,8 @@ class Arithmetic(Protocol):
     def exp(self, value: Tensor, /) -> Tensor: ...
     def log(self, value: Tensor, /) -> Tensor: ...
     def tanh(self, value: Tensor, /) -> Tensor: ...
+    def sin(self, value: Tensor, /) -> Tensor: ...
+    def cos(self, value: Tensor, /) -> Tensor: ...
     def sqrt(self, value: Tensor, /) -> Tensor: ...
     def row_max(self, value: Tensor, /) -> Tensor: ...
     def row_sum(self, value: Tensor, /) -> Tensor: ...
@@ -27,6 +29,8 @@ class _NumpyArithmetic:
     exp = np.exp
     log = np.log
     tanh = np.tanh
+    sin = np.sin
+    cos = np.cos
     sqrt = np.sqrt
 
     def row_max(self, value: Tensor) -> Tensor:
@@ -37,3 +41,13 @@ class _NumpyArithmetic:
 
 
 NUMPY: Arithmetic = _NumpyArithmetic()
+
+
+def clip(math: Arithmetic, value: Tensor, limit: Tensor) -> Tensor:
+    """To between -limit and limit. NaN stays NaN."""
+    return math.where(value > limit, limit, math.where(value < -limit, -limit, value))
+
+
+def with_sign_of(math: Arithmetic, size: Tensor, other: Tensor) -> Tensor:
+    """Zero where the other is."""
+    return math.where(other > 0, size, math.where(other < 0, -size, 0))

@@ -28,6 +28,17 @@ class History:
 
 
 @dataclass
+class GrowthHistory(History):
+    """A cascade's has an entry for each size that was tried, and not for each epoch."""
+
+    units: list[int] = field(default_factory=list)
+    epochs: list[int] = field(default_factory=list)
+    """Of training candidates, in all so far."""
+    validated: list[int] = field(default_factory=list)
+    """The entries that the validation lists belong to."""
+
+
+@dataclass
 class TrainingState:
     """Where training stands. With the model, it is all that is needed to go on."""
 

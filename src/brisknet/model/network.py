@@ -19,6 +19,8 @@ class Dense:
     sources: tuple[str, ...]
     units: int
     activation: str
+    limit: float | None = None
+    """The sums are clipped to within this of zero, as FANN's are."""
 
     @property
     def weights(self) -> str:
@@ -40,6 +42,17 @@ class Topology:
     def output(self) -> Dense:
         return self.layers[-1]
 
+    @property
+    def is_chain(self) -> bool:
+        names = [INPUT, *(layer.name for layer in self.layers)]
+        return all(layer.sources == (below,) for below, layer in zip(names, self.layers))
+
+    @property
+    def is_cascade(self) -> bool:
+        """Every layer is fed by the input and by all the layers before it."""
+        names = (INPUT, *(layer.name for layer in self.layers))
+        return all(layer.sources == names[: place + 1] for place, layer in enumerate(self.layers))
+
     def widths(self) -> dict[str, int]:
         return {INPUT: self.inputs} | {layer.name: layer.units for layer in self.layers}
 
@@ -52,6 +65,9 @@ class Topology:
             shapes[layer.bias] = (layer.units,)
         return shapes
 
+    def hidden_units(self) -> int:
+        return sum(layer.units for layer in self.layers[:-1])
+
     def connections(self) -> int:
         """Weights and biases together, as MCUPS counts them."""
         shapes = self.shapes()
@@ -62,6 +78,17 @@ class Topology:
 class Network:
     topology: Topology
     parameters: Arrays
+
+    def depth(self) -> int:
+        """The hidden layers on the longest path whose weights are not zero."""
+        widths, depths = self.topology.widths(), {INPUT: 0}
+        for layer in self.topology.layers:
+            by_row = np.repeat(
+                [depths[each] for each in layer.sources], [widths[each] for each in layer.sources]
+            )
+            used = self.parameters[layer.weights].any(axis=1)
+            depths[layer.name] = 1 + int(by_row[used].max(initial=0))
+        return depths[self.topology.output.name] - 1
 
 
 def perceptron(sizes: list[int], activation: str, output_activation: str) -> Topology:

@@ -1,10 +1,11 @@
 """The steps of bunch-mode back-propagation, derived from a topology."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, OUTPUTS, TARGETS
+from brisknet.model.activations import WITH_PRIME_OFFSET
 from brisknet.model.network import INPUT, Dense, Topology
 from brisknet.model.step import (
     Backward,
@@ -21,6 +22,8 @@ from brisknet.model.step import (
     Update,
 )
 
+_SQUARED = ("squared_error", "atanh_error")
+
 
 @dataclass(frozen=True)
 class Objective:
@@ -32,6 +35,11 @@ class Objective:
     weighted: bool = False
     dropout: Mapping[str, Dropout] = field(default_factory=dict)
     """By hidden layer."""
+    prime_offset: bool = False
+    """Slopes of sigmoids are raised, so the gradient is no longer the loss's own."""
+
+    def sloped(self, activation: str) -> str:
+        return WITH_PRIME_OFFSET.get(activation, activation) if self.prime_offset else activation
 
 
 def prediction_step(topology: Topology) -> Step:
@@ -49,11 +57,9 @@ def gradient_step(topology: Topology, objective: Objective) -> Step:
     """Tallies the loss and leaves every gradient. The topology must be a chain."""
     operations = _forward(topology, objective.dropout) + _compare(topology, objective)
     for lower, upper in reversed(list(pairwise(topology.layers))):
-        dropout = objective.dropout.get(lower.name)
+        activation, dropout = objective.sloped(lower.activation), objective.dropout.get(lower.name)
         operations.append(
-            Backward(
-                _error(upper), upper.weights, lower.name, _error(lower), lower.activation, dropout
-            )
+            Backward(_error(upper), upper.weights, lower.name, _error(lower), activation, dropout)
         )
     for layer in topology.layers:
         (source,) = layer.sources
@@ -66,28 +72,41 @@ def training_step(
     topology: Topology, objective: Objective, rule: str, constants: Mapping[str, float]
 ) -> Step:
     """The gradient step and then every update. Biases are neither penalised nor decayed."""
-    operations = list(gradient_step(topology, objective).operations)
+    operations, shapes = list(gradient_step(topology, objective).operations), topology.shapes()
     for layer in topology.layers:
-        operations.append(Update(layer.weights, rule, constants))
-        operations.append(Update(layer.bias, rule, {**constants, "alpha": 0, "weight_decay": 0}))
+        own = {"fan_in": shapes[layer.weights][0] + 1, **constants}
+        operations.append(Update(layer.weights, rule, own))
+        operations.append(Update(layer.bias, rule, {**own, "alpha": 0, "weight_decay": 0}))
     return _step(topology, operations)
 
 
 def _forward(topology: Topology, dropout: Mapping[str, Dropout]) -> list[Operation]:
     """Leaves the output layer as sums, which is what losses start from."""
     operations: list[Operation] = [Gather(FEATURES, INPUT)]
-    for layer in topology.layers:
-        source = layer.sources[0]
-        if len(layer.sources) > 1:
-            source = _joined(layer)
-            operations.append(Join(layer.sources, source))
+    for layer, (source, join) in zip(topology.layers, _inputs(topology)):
         activation = "identity" if layer is topology.output else layer.activation
-        operations.append(
-            Forward(
-                source, layer.weights, layer.bias, layer.name, activation, dropout.get(layer.name)
-            )
-        )
+        parameters, drop = (layer.weights, layer.bias), dropout.get(layer.name)
+        operations += [join] if join else []
+        operations.append(Forward(source, *parameters, layer.name, activation, drop, layer.limit))
     return operations
+
+
+def _inputs(topology: Topology) -> Iterator[tuple[str, Join | None]]:
+    """The buffer that each layer reads, and what must be added to it first.
+
+    In a cascade each layer's sources extend those of the one before, so one buffer serves all.
+    """
+    widths, buffer = topology.widths(), ""
+    joined: tuple[str, ...] = ()
+    for layer in topology.layers:
+        if len(layer.sources) == 1:
+            yield layer.sources[0], None
+            continue
+        if not joined or layer.sources[: len(joined)] != joined:
+            buffer, joined = f"{layer.name}.input", ()
+        new, first_column = layer.sources[len(joined) :], sum(widths[each] for each in joined)
+        yield buffer, Join(new, buffer, first_column) if new else None
+        joined = layer.sources
 
 
 def _compare(topology: Topology, objective: Objective) -> list[Operation]:
@@ -95,13 +114,14 @@ def _compare(topology: Topology, objective: Objective) -> list[Operation]:
     fetch = OneHot if objective.class_numbers else Gather
     weights = CASE_WEIGHTS if objective.weighted else None
     # Scikit-learn reports squared error as a mean over the outputs, yet descends on their sum.
-    factor = 1 / output.units if objective.loss == "squared_error" else 1.0
+    factor = 1 / output.units if objective.loss in _SQUARED else 1.0
+    activation = output.activation
+    if objective.loss in _SQUARED:  # the other losses have no flat spot at the output
+        activation = objective.sloped(activation)
     return [
         fetch(TARGETS, TARGETS),
         *([Gather(weights, weights)] if weights else []),
-        Compare(
-            output.name, TARGETS, weights, _error(output), objective.loss, output.activation, factor
-        ),
+        Compare(output.name, TARGETS, weights, _error(output), objective.loss, activation, factor),
     ]
 
 
@@ -111,15 +131,11 @@ def _emit(topology: Topology) -> Emit:
 
 def _step(topology: Topology, operations: list[Operation]) -> Step:
     widths = topology.widths() | {TARGETS: topology.output.units, CASE_WEIGHTS: 1}
-    for layer in topology.layers:
-        widths[_error(layer)] = layer.units
-        widths[_joined(layer)] = sum(widths[source] for source in layer.sources)
+    widths |= {_error(layer): layer.units for layer in topology.layers}
+    for join in (each for each in operations if isinstance(each, Join)):
+        widths[join.output] = join.first_column + sum(widths[each] for each in join.inputs)
     return Step(tuple(operations), widths)
 
 
 def _error(layer: Dense) -> str:
     return f"{layer.name}.error"
-
-
-def _joined(layer: Dense) -> str:
-    return f"{layer.name}.input"

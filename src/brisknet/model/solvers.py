@@ -1,13 +1,16 @@
 """Update rules: how a gradient moves a weight."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
-from brisknet.model.arithmetic import Arithmetic, Tensor
+from brisknet.model.arithmetic import Arithmetic, Tensor, clip, with_sign_of
 
 Constants: TypeAlias = Mapping[str, Tensor]
 Move: TypeAlias = tuple[Tensor, Sequence[Tensor]]
+
+_SHORTEST_STEP, _LONGEST_STEP = 1e-6, 50.0
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Rule:
     """The settings that it reads. Kernels take them as arguments, so new values compile nothing."""
     rate_factor: Callable[[Tensor, Constants], Tensor] = lambda count, constants: 1.0
     """What multiplies the learning rate at the count-th update. Worked out on the host."""
+    sparse: bool = False
+    """The last moment is each weight's L1 penalty, which the caller sets."""
 
 
 def _momentum(
@@ -49,10 +54,47 @@ def _adam_bias_correction(count: Tensor, given: Constants) -> Tensor:
     return (1 - given["beta_2"] ** count) ** 0.5 / (1 - given["beta_1"] ** count)
 
 
+def _quickprop(
+    math: Arithmetic, slope: Tensor, moments: Sequence[Tensor], rate: Tensor, given: Constants
+) -> Move:
+    """To the bottom of the parabola through the last two slopes, unless that is too far.
+
+    Where the slope is zero, as at a dead ReLU, the published rule would lengthen its step without
+    end. Here the weight stays still, and no step is longer than Rprop's longest.
+    """
+    last_step, last_slope = moments
+    growth = given["max_growth"]
+    too_far = with_sign_of(math, slope - growth / (1 + growth) * last_slope, last_step) <= 0
+    jump = last_step * math.where(too_far, growth, slope / (last_slope - slope))
+    downhill = with_sign_of(math, slope, last_step) <= 0  # or there was no last step
+    step = jump - math.where(downhill, rate / given["fan_in"] * slope, 0)
+    step = math.where(abs(slope) <= 0, 0, clip(math, step, _LONGEST_STEP))
+    return step, [step, slope]
+
+
+def _rprop(
+    math: Arithmetic, slope: Tensor, moments: Sequence[Tensor], rate: Tensor, given: Constants
+) -> Move:
+    """iRPROP-: a step grows while its slope keeps its sign, and halves and waits when it flips."""
+    size, last_slope = moments
+    trend = with_sign_of(math, slope, last_slope)
+    changed = math.where(trend > 0, 1.2 * size, math.where(trend < 0, 0.5 * size, size))
+    changed = math.where(changed < _SHORTEST_STEP, _SHORTEST_STEP, changed)
+    size = math.where(size > 0, clip(math, changed, _LONGEST_STEP), rate)
+    slope = math.where(trend < 0, 0, slope)
+    return -with_sign_of(math, size, slope), [size, slope]
+
+
 RULES = {
     "momentum": Rule(_momentum, ("velocity",), ("momentum",)),
     "nesterov": Rule(_nesterov, ("velocity",), ("momentum",)),
     "adam": Rule(_adam, ("mean", "square"), ("beta_1", "beta_2", "epsilon"), _adam_bias_correction),
+    "quickprop": Rule(_quickprop, ("step", "slope"), ("max_growth", "fan_in")),
+    "rprop": Rule(_rprop, ("step_size", "slope"), ()),
+}
+RULES |= {
+    f"sparse_{name}": replace(RULES[name], moments=(*RULES[name].moments, "penalty"), sparse=True)
+    for name in ("quickprop", "rprop")
 }
 
 
@@ -67,5 +109,25 @@ def update(
 ) -> Move:
     """The new weight and moments. The L2 penalty joins the gradient; weight decay bypasses it."""
     gradient = gradient + constants["alpha"] * bunch["scale"] * weight
-    change, moments = rule.move(math, gradient, moments, bunch["solver_rate"], constants)
+    move = partial(_sparse_move, rule, weight) if rule.sparse else rule.move
+    change, moments = move(math, gradient, moments, bunch["solver_rate"], constants)
     return weight * (1 - bunch["rate"] * constants["weight_decay"]) + change, moments
+
+
+def _sparse_move(
+    rule: Rule,
+    weight: Tensor,
+    math: Arithmetic,
+    slope: Tensor,
+    moments: Sequence[Tensor],
+    rate: Tensor,
+    given: Constants,
+) -> Move:
+    """A weight stops at zero rather than cross, and leaves only if its slope beats the penalty."""
+    *moments, penalty = moments
+    slope = slope + math.where(
+        abs(weight) > 0, with_sign_of(math, penalty, weight), -clip(math, slope, penalty)
+    )
+    change, moments = rule.move(math, slope, moments, rate, given)
+    crosses = with_sign_of(math, weight + change, weight) * penalty < 0
+    return math.where(crosses, -weight, change), [*moments, penalty]

@@ -1,12 +1,12 @@
 """A step as data: operations over named buffers, knowing no back end.
 
 There are three kinds of name. An *array* of the data set has a row for every case. A *buffer*
-has a row for every case of the bunch. A *parameter*, its gradient and its solver's moments last
-from step to step.
+has a row for every case of the bunch, unless the step keeps it. A *parameter*, its gradient and its
+solver's moments last from step to step.
 """
 
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -33,10 +33,24 @@ class OneHot:
 
 @dataclass(frozen=True)
 class Join:
-    """Set buffers side by side."""
+    """Set buffers side by side, after the columns that the output already has."""
 
     inputs: tuple[str, ...]
     output: str
+    first_column: int = 0
+
+
+@dataclass(frozen=True)
+class Apply:
+    """outputs = formula(math, *inputs), element by element. Equal formulas share a kernel.
+
+    An input may be a bias, which is repeated down the rows, or a buffer of one column, which is
+    repeated along them.
+    """
+
+    formula: Callable[..., tuple[Tensor, ...]]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -51,10 +65,11 @@ class Forward:
 
     input: str
     weights: str
-    bias: str
+    bias: str | None
     output: str
     activation: str
     dropout: Dropout | None = None
+    limit: float | None = None
 
 
 @dataclass(frozen=True)
@@ -122,7 +137,17 @@ class Collective:
 
 
 Operation: TypeAlias = (
-    Gather | OneHot | Join | Forward | Compare | Backward | Gradient | Update | Emit | Collective
+    Gather
+    | OneHot
+    | Join
+    | Apply
+    | Forward
+    | Compare
+    | Backward
+    | Gradient
+    | Update
+    | Emit
+    | Collective
 )
 
 
@@ -133,6 +158,14 @@ class Step:
     operations: tuple[Operation, ...]
     widths: Mapping[str, int]
     """The columns of every buffer."""
+    kept: Mapping[str, int] = field(default_factory=dict)
+    """Buffers that last from step to step, and their rows: one for each case, in the order that
+    the cases are presented. `Gather` and `Apply` fill them; `Apply` reads them, and so do
+    `Forward` and `Gradient` as their input."""
+
+    @property
+    def returns_to_host(self) -> bool:
+        return any(isinstance(each, Collective) for each in self.operations)
 
 
 def gradient_of(parameter: str) -> str:

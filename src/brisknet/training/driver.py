@@ -1,17 +1,16 @@
-"""The one loop over epochs. It owns stopping, validation and progress for every learner."""
+"""The one judge of epochs. It owns stopping, validation and progress for every learner."""
 
 import math
 import time
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from brisknet.data.dataset import Dataset
 from brisknet.errors import DivergenceError
 from brisknet.model.model import History, TrainingState
 from brisknet.model.network import Arrays
-from brisknet.settings import Settings
 
 
 class Evaluation(NamedTuple):
@@ -20,18 +19,43 @@ class Evaluation(NamedTuple):
     """Accuracy or R squared: higher is better."""
 
 
-class Learner(Protocol):
-    def epoch(self, data: Dataset) -> Iterator[tuple[int, float]]:
-        """Train, pausing about ten times a second to give the cases done and their total loss."""
+class Learner(ABC):
+    remedy = "Scale the inputs and targets to about unit size."
+    """For divergence."""
 
+    @abstractmethod
+    def train(self, data: Dataset, driver: "Driver") -> None:
+        """Ask `driver.goes_on` after every epoch, and return if it says no or nothing is left.
+
+        The loop is the learner's because SciPy's L-BFGS insists on running its own.
+        """
+
+    @abstractmethod
     def evaluate(self, data: Dataset) -> Evaluation: ...
+
+    @abstractmethod
+    def merit(self, loss: float, validation: Evaluation | None) -> float:
+        """How good the epoch just ended is: higher is better."""
+
+    @abstractmethod
+    def succeeds(self, data: Dataset) -> bool:
+        """Whether every output is as near to its target as was asked, if that was asked."""
 
     def recover_from_stall(self) -> bool:
         """Try something new, such as a lower rate. False if there is nothing left to try."""
+        return False
 
+    @abstractmethod
     def parameters(self) -> Arrays: ...
 
+    @abstractmethod
     def restore(self, parameters: Arrays) -> None: ...
+
+    def divergence(self, epoch: int) -> DivergenceError:
+        return DivergenceError(
+            f"Training diverged in epoch {epoch}: the loss or the weights became non-finite. "
+            + self.remedy
+        )
 
 
 class Observer:
@@ -46,79 +70,92 @@ class Observer:
 
 class Ending(Enum):
     CONVERGED = "converged"
+    SUCCEEDED = "fitted every row"
     EPOCH_LIMIT = "reached the epoch limit"
+    UNIT_LIMIT = "reached the limit of units"
     INTERRUPTED = "interrupted"
+
+
+class Stopping(NamedTuple):
+    epochs: int
+    patience: float
+    """Epochs without a gain in merit of `tol`."""
+    tol: float
+    keeps_best: bool
 
 
 @dataclass
 class Driver:
     learner: Learner
-    settings: Settings
+    stopping: Stopping
     state: TrainingState
     history: History
     observer: Observer
     _best_parameters: Arrays | None = None
+    ending: Ending | None = None
 
-    def run(self, data: Dataset, validation: Dataset | None, epochs: int) -> Ending:
-        """With early stopping and validation data, it leaves the learner at its best epoch."""
+    def run(self, data: Dataset, validation: Dataset | None) -> Ending:
+        self._data, self._validation, self._started = data, validation, time.perf_counter()
         self.state.latest_epochs = 0
         try:
-            ending = self._run_epochs(data, validation, epochs)
+            self.learner.train(data, self)
         except KeyboardInterrupt:
-            ending = Ending.INTERRUPTED
-        if self._best_parameters is not None:
+            self.ending = Ending.INTERRUPTED
+        last_is_best = self.ending is Ending.SUCCEEDED and not validation
+        if self._best_parameters is not None and not last_is_best:
             self.learner.restore(self._best_parameters)
-        return ending
+        return self.ending or Ending.CONVERGED
 
-    def _run_epochs(self, data: Dataset, validation: Dataset | None, epochs: int) -> Ending:
-        for epoch in range(1, epochs + 1):
-            loss = self._train_epoch(data, epoch)
-            evaluation = self._validate(validation, epoch) if validation else None
-            self.observer.finished_epoch(epoch, loss, evaluation)
-            if evaluation and self.settings.early_stopping:
-                if self._is_best(evaluation.score):
-                    self._best_parameters = self.learner.parameters()
-            else:
-                self._is_best(-loss)
-            if self.state.stalled_epochs > self.settings.n_iter_no_change:
-                if not self.learner.recover_from_stall():
-                    return Ending.CONVERGED
-                self.state.stalled_epochs = 0
-        return Ending.EPOCH_LIMIT
+    def advance(self, share: float, loss: float) -> None:
+        """So much of an epoch is done. A long one should say so about ten times a second."""
+        self._require_finite(loss)
+        self.observer.advanced(self.state.latest_epochs + share)
 
-    def _train_epoch(self, data: Dataset, epoch: int) -> float:
-        started, total = time.perf_counter(), 0.0
-        for cases, total in self.learner.epoch(data):
-            if not math.isfinite(total):
-                raise divergence(epoch, self.settings)
-            self.observer.advanced(epoch - 1 + cases / len(data))
-        self.history.seconds.append(time.perf_counter() - started)
-        self.history.loss.append(total / len(data))
-        self.state.latest_epochs = epoch
-        self.state.epochs += 1
-        self.state.cases_seen += len(data)
-        return total / len(data)
+    def goes_on(self, loss: float) -> bool:
+        """An epoch has ended with this mean loss."""
+        self.advance(1, loss)
+        seconds = time.perf_counter() - self._started
+        evaluation = self._validate()
+        self._record(loss, seconds)
+        self.observer.finished_epoch(self.state.latest_epochs, loss, evaluation)
+        if self._is_best(self.learner.merit(loss, evaluation)) and self.stopping.keeps_best:
+            self._best_parameters = self.learner.parameters()
+        self.ending, self._started = self._reason_to_stop(), time.perf_counter()
+        return self.ending is None
 
-    def _validate(self, validation: Dataset, epoch: int) -> Evaluation:
-        evaluation = self.learner.evaluate(validation)
-        if not math.isfinite(evaluation.loss):
-            raise divergence(epoch, self.settings)
+    def _validate(self) -> Evaluation | None:
+        if not self._validation:
+            return None
+        evaluation = self.learner.evaluate(self._validation)
+        self._require_finite(evaluation.loss)
         self.history.val_loss.append(evaluation.loss)
         self.history.val_score.append(evaluation.score)
         return evaluation
+
+    def _record(self, loss: float, seconds: float) -> None:
+        self.history.seconds.append(seconds)
+        self.history.loss.append(loss)
+        self.state.latest_epochs += 1
+        self.state.epochs += 1
+        self.state.cases_seen += len(self._data)
 
     def _is_best(self, merit: float) -> bool:
         """A gain of less than `tol` can be the best so far, and still counts as a stall."""
         state = self.state
         best = -math.inf if state.best is None else state.best
-        state.stalled_epochs = state.stalled_epochs + 1 if merit < best + self.settings.tol else 0
+        state.stalled_epochs = state.stalled_epochs + 1 if merit < best + self.stopping.tol else 0
         state.best = max(best, merit)
         return merit > best
 
+    def _reason_to_stop(self) -> Ending | None:
+        if self.learner.succeeds(self._data):
+            return Ending.SUCCEEDED
+        if self.state.stalled_epochs > self.stopping.patience:
+            if not self.learner.recover_from_stall():
+                return Ending.CONVERGED
+            self.state.stalled_epochs = 0
+        return Ending.EPOCH_LIMIT if self.state.latest_epochs >= self.stopping.epochs else None
 
-def divergence(epoch: int, settings: Settings) -> DivergenceError:
-    return DivergenceError(
-        f"Training diverged in epoch {epoch}: the loss or the weights became non-finite. Lower "
-        f"the learning rate (learning_rate_init is {settings.learning_rate_init:g}), or scale the "
-        "inputs and targets to about unit size."
-    )
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise self.learner.divergence(self.state.latest_epochs + 1)

@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,15 @@ from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError
 from brisknet.model.losses import LOSSES
 from brisknet.model.model import Model
-from brisknet.model.network import Network, Topology, perceptron
-from brisknet.settings import Settings, hidden_sizes
+from brisknet.model.network import Arrays, Network, Topology, perceptron
+from brisknet.settings import CascadeSettings, OutputActivation, Settings, hidden_sizes
 
 MOST_CONNECTIONS = 1_000_000_000
 
 
-def classes_for(settings: Settings, labels: NDArray[Any], name: str | None = None) -> Classes:
+def classes_for(
+    settings: Settings | CascadeSettings, labels: NDArray[Any], name: str | None = None
+) -> Classes:
     """Two classes share one output, as in scikit-learn, unless softmax is asked for."""
     shared = len(labels) == 2 and settings.output_activation != "softmax"
     return Classes(labels, 1 if shared else len(labels), name)
@@ -38,14 +40,19 @@ def topology_for(settings: Settings, encoding: Encoding, decoding: Decoding) -> 
 def new_model(
     settings: Settings, encoding: Encoding, decoding: Decoding, random: np.random.RandomState
 ) -> Model:
+    topology = topology_for(settings, encoding, decoding)
+    network = Network(topology, first_weights(settings, topology, random))
+    return Model(encoding, (network,), decoding)
+
+
+def first_weights(settings: Settings, topology: Topology, random: np.random.RandomState) -> Arrays:
     """Glorot's uniform weights, drawn as scikit-learn draws them: one seed gives the same start."""
-    topology, parameters = topology_for(settings, encoding, decoding), {}
     shapes, spread = topology.shapes(), 2 if settings.activation == "logistic" else 6
-    for layer in topology.layers:
-        bound = math.sqrt(spread / sum(shapes[layer.weights]))
-        for name in (layer.weights, layer.bias):
-            parameters[name] = _uniform(random, bound, shapes[name])
-    return Model(encoding, (Network(topology, parameters),), decoding)
+    return {
+        name: _uniform(random, math.sqrt(spread / sum(shapes[layer.weights])), shapes[name])
+        for layer in topology.layers
+        for name in (layer.weights, layer.bias)
+    }
 
 
 def _uniform(
@@ -69,10 +76,13 @@ def _output_activation(settings: Settings, decoding: Decoding) -> str:
         chosen = {
             "log_loss": "softmax" if exclusive else "logistic",
             "squared_error": "identity" if regression else "logistic",
+            "atanh_error": "logistic",
             "poisson": "exp",
         }[loss]
     if chosen not in LOSSES[loss]:
-        allowed = " or ".join(map(repr, LOSSES[loss]))
+        allowed = " or ".join(
+            repr(each) for each in get_args(OutputActivation) if each in LOSSES[loss]
+        )
         raise BrisknetError(
             f"the loss {loss!r} needs the output_activation {allowed}, not {chosen!r}"
         )

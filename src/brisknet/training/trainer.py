@@ -1,10 +1,9 @@
-"""A model in training, from its first weights through any number of calls."""
+"""A perceptron in training, from its first weights through any number of calls."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,39 +17,32 @@ from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Arrays, Network
-from brisknet.settings import Settings, bunch_size
+from brisknet.settings import FULL_BATCH, Settings, bunch_size
 from brisknet.training import perceptron
 from brisknet.training.descent import Descent
-from brisknet.training.driver import Driver, Ending, Observer, divergence
+from brisknet.training.driver import Driver, Ending, Observer, Stopping
+from brisknet.training.full_batch import FullBatch
 from brisknet.training.holdout import hold_out
+from brisknet.training.solver import Solver
+from brisknet.training.trained import Trained, first_state, generator
 
 _TRIAL_CASES = 8
 
 
-class Trainer:
+class Trainer(Trained):
     """Keeps its back end between calls, so that one more epoch costs no planning or packing."""
 
     def __init__(self, model: Model, state: TrainingState, history: History) -> None:
-        self.predictor, self.state, self.history = Predictor(model), state, history
-        self._learner: Descent | None = None
+        super().__init__(model, state, history)
+        self._learner: Solver | None = None
         self._learner_key: list[object] = []
         self._busy = threading.Lock()
 
     @classmethod
     def start(cls, settings: Settings, encoding: Encoding, decoding: Decoding) -> "Trainer":
-        given = settings.random_state
-        if given is None:
-            given = np.random.randint(2**32, dtype=np.int64)  # obeys np.random.seed
-        random = given if hasattr(given, "randint") else np.random.RandomState(given)
+        random = generator(settings.random_state)
         model = perceptron.new_model(settings, encoding, decoding, random)
-        return cls(model, TrainingState(int(random.randint(2**32, dtype=np.int64))), History())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Trainer, (self.model, self.whole_state(), self.history)
-
-    @property
-    def model(self) -> Model:
-        return self.predictor.model
+        return cls(model, first_state(random), History())
 
     def whole_state(self) -> TrainingState:
         """With the solver's moments, which otherwise stay in the back end."""
@@ -120,18 +112,20 @@ class Trainer:
         observer: Observer,
     ) -> Ending:
         learner = self._ready(settings, bunch_size(settings, len(data)))
-        driver = Driver(learner, settings, self.state, self.history, observer)
-        ending = driver.run(data, validation, epochs)
-        self._adopt(learner.parameters(), settings, data)
+        keeps_best = bool(settings.early_stopping and validation)
+        stopping = Stopping(epochs, settings.n_iter_no_change, settings.tol, keeps_best)
+        ending = Driver(learner, stopping, self.state, self.history, observer).run(data, validation)
+        self._adopt(learner, data)
         return ending
 
-    def _adopt(self, parameters: Arrays, settings: Settings, data: Dataset) -> None:
+    def _adopt(self, learner: Solver, data: Dataset) -> None:
         """No loss has seen the last update, which can leave weights that are finite but absurd."""
+        parameters = learner.parameters()
         features = data.features[data.cases[:_TRIAL_CASES]]
         trial = np.empty((len(features), self.model.decoding.width), np.float32)
         self._backend.predict(features, trial)
         if not all(map(is_finite, [trial, *parameters.values()])):
-            raise divergence(max(1, self.state.latest_epochs), settings)
+            raise learner.divergence(max(1, self.state.latest_epochs))
         network = Network(self._backend.topology, parameters)
         self.predictor = Predictor(replace(self.model, members=(network,)))
 
@@ -150,7 +144,7 @@ class Trainer:
         self._learner = None
         self.state = self.state.without_solver()
 
-    def _ready(self, settings: Settings, bunch: int) -> Descent:
+    def _ready(self, settings: Settings, bunch: int) -> Solver:
         network, threads = self.model.members[0], allowed_threads(settings.n_jobs)
         key = [threads, bunch.bit_length(), *(repr(getattr(settings, name)) for name in _SETTINGS)]
         if self._learner and key == self._learner_key:
@@ -162,9 +156,19 @@ class Trainer:
         self._backend.load(network.parameters | moments)
         self.state = replace(self.state, moments={})
         frozen = Settings(**{name: getattr(settings, name) for name in _SETTINGS})
-        self._learner = Descent(self._backend, frozen, self.state, self.model.decoding)
+        self._learner = _solver(settings.solver)(
+            self._backend, frozen, self.state, self.model.decoding
+        )
         self._learner_key = key
         return self._learner
+
+
+def _solver(name: str) -> type[Solver]:
+    if name == "lbfgs":
+        from brisknet.training.lbfgs import Lbfgs  # SciPy takes a third of a second to import
+
+        return Lbfgs
+    return FullBatch if name in FULL_BATCH else Descent
 
 
 _SETTINGS = [each.name for each in fields(Settings)]

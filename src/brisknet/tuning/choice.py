@@ -1,13 +1,16 @@
 """The strategy that a job runs with: its shape class's stored winner, or else the default."""
 
+from dataclasses import replace
+
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.network import Topology
 from brisknet.tuning import defaults, store
-from brisknet.tuning.tactics import Strategy, Tactics
+from brisknet.tuning.tactics import Split, Strategy, Tactics
 
 ANY_NETWORK = "dense"
 """The class of the tile and blocks that every layer starts from."""
 CONVOLVE = "convolve"
+_ROWS_IN_A_SHARE = 256
 
 
 def strategy_for(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> Strategy:
@@ -21,6 +24,14 @@ def untuned_strategy(cpu: Cpu, topology: Topology, bunch: int, threads: int) -> 
     """For a network that has had no search of its own."""
     base = _tactics(cpu, ANY_NETWORK, threads) or defaults.dense_tactics(cpu)
     return defaults.network_strategy(cpu, base, topology, bunch, threads)
+
+
+def strategy_by_cases(cpu: Cpu, topology: Topology, bunch: int, threads: int) -> Strategy:
+    """For steps over kept buffers, where each thread's own rows stay in its own cache."""
+    default = untuned_strategy(cpu, topology, bunch, threads)
+    shares = min(threads, defaults.useful_threads(4 * topology.connections() * bunch))
+    layers = tuple(replace(each, split=Split.CASES, groups=1) for each in default.layers)
+    return Strategy(shares, layers, slice_rows=shares * _ROWS_IN_A_SHARE)
 
 
 def tactics_for_matmul(

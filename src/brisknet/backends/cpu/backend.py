@@ -1,5 +1,7 @@
 """The CPU back end itself: it plans each step once, then only fills in bunch records."""
 
+from collections.abc import Callable
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -36,7 +38,6 @@ class CpuBackend(Backend):
     ) -> None:
         super().__init__(topology)
         self._cpu, self._threads = cpu or host(), threads
-        self._connections = topology.connections()
         self.strategy = strategy or strategy_for(self._cpu, topology, bunch, threads)
         self._memory = Memory(self._cpu, self._lay_out())
         self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
@@ -63,25 +64,38 @@ class CpuBackend(Backend):
         self._memory.point_at(OUTPUTS, outputs)
         return self._memory.tally_of(plan.jobs[rows][0]) == 0
 
+    def prepared(self, step: Step, arrays: DataArrays, bunches: Bunches) -> Callable[[], float]:
+        if step.returns_to_host:
+            return super().prepared(step, arrays, bunches)
+        plan = Plan(self._memory, step)  # its own, so that no other call can drop its programs
+        return partial(self._replay, plan, arrays, bunches, self._jobs(plan, arrays, bunches))
+
     def _run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
         if step not in self._plans:
             self._plans[step] = Plan(self._memory, step)
         plan = self._plans[step]
+        return self._replay(plan, arrays, bunches, self._jobs(plan, arrays, bunches))
+
+    def _jobs(self, plan: Plan, arrays: DataArrays, bunches: Bunches) -> list[Job]:
         plan.check(arrays, bunches)
         shares, slice_rows = self._division(plan, min(bunches.size, len(bunches.cases)))
         records = plan.records(bunches, shares, slice_rows)
+        work = self.connections * min(bunches.size, slice_rows)
+        stride = max(1, int(_WORK_BETWEEN_RETURNS / work))
+        firsts = range(0, len(records), stride)
+        return [Job(records[first : first + stride], shares) for first in firsts]
+
+    def _replay(self, plan: Plan, arrays: DataArrays, bunches: Bunches, jobs: list[Job]) -> float:
+        """The jobs point into the plan and the bunches, which must outlive them."""
         for name in plan.arrays:
             self._memory.point_at(name, arrays[name])
-        work = self._connections * min(bunches.size, slice_rows)
-        stride = max(1, int(_WORK_BETWEEN_RETURNS / work))
-        parts = (records[first : first + stride] for first in range(0, len(records), stride))
-        return sum(self._memory.tally_of(Job(part, shares)) for part in parts)
+        return sum([self._memory.tally_of(job) for job in jobs])
 
     def _division(self, plan: Plan, rows: int) -> tuple[int, int]:
         """How many threads share the step, and how many rows they take at a time."""
         if plan.learns:
             return self.strategy.shares, self.strategy.slice_rows
-        shares = min(self._threads, rows, useful_threads(self._connections * rows // 4))
+        shares = min(self._threads, rows, useful_threads(self.connections * rows // 4))
         return shares, shares * _PREDICTION_ROWS_PER_SHARE
 
     def _lay_out(self) -> dict[str, ParameterLayout]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable
 
-from brisknet.backends.cpu.layout import FLOAT_BYTES, Panels, RowMajor
+from brisknet.backends.cpu.layout import FLOAT_BYTES, Panels
 from brisknet.backends.cpu.packers import transposing
-from brisknet.backends.cpu.products import Product, Zeros
+from brisknet.backends.cpu.products import Operand, Product, Zeros
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import BY_ROWS, OWN_COPY, Site, partials_of
 from brisknet.kernels.adding import add_up
@@ -26,14 +26,14 @@ def forward(site: Site, layer: steps.Forward) -> list[Task]:
             rows=rows,
             columns=columns,
             depth=range(layout.rows),
-            ending=Activate(layer.activation, layer.dropout is not None),
+            ending=_ending(layer),
             operands={"addend": _bias(site, layer), "output": site.buffer(layer.output, share)},
-            scalars=_dropout_arguments(layer.dropout),
+            scalars=_scalars(layer),
         )
         for share, (rows, columns) in enumerate(site.grid(site.rows, layout))
     ]
     groups = site.groups(layout)
-    reads = dict.fromkeys([layer.weights, layer.bias], site.weights_key(layout))
+    reads = dict.fromkeys(filter(None, [layer.weights, layer.bias]), site.weights_key(layout))
     reads[layer.input] = _left_key(site, layer.input, groups)
     return [Task(site.calls(products), reads, {layer.output: groups})]
 
@@ -92,16 +92,16 @@ def _partial_sums(site: Site, layer: steps.Forward) -> Task:
 
 def _add_partial_sums(site: Site, layer: steps.Forward) -> Task:
     cpu, (first, second, *_) = site.memory.cpu, site.workspace.copies(layer.output, site.shares)
-    kernel = add_up(cpu, Activate(layer.activation, layer.dropout is not None))
+    kernel = add_up(cpu, _ending(layer))
     vectors = Panels(
         0, cpu.family.lanes, -(-site.workspace.widths[layer.output] // cpu.family.lanes)
     )
-    operands = {
+    operands: dict[str, Operand] = {
         "source": first,
         "addend": _bias(site, layer),
         "output": site.workspace.buffer(layer.output),
     }
-    scalars = _dropout_arguments(layer.dropout) | {"panels": vectors.number, "first_column": 0}
+    scalars = _scalars(layer) | {"panels": vectors.number, "first_column": 0}
     scalars |= {
         "parts": site.shares,
         "part_stride": (second.address - first.address) // FLOAT_BYTES,
@@ -112,12 +112,22 @@ def _add_partial_sums(site: Site, layer: steps.Forward) -> Task:
         for role, operand in operands.items():
             arguments |= operand.arguments(role, rows.start, vectors)
         shares.append([kernel.bind(arguments)])
-    reads: dict[str, Hashable] = {partials_of(layer.output): None, layer.bias: None}
+    reads: dict[str, Hashable] = dict.fromkeys(
+        filter(None, [partials_of(layer.output), layer.bias])
+    )
     return Task(shares, reads, {layer.output: BY_ROWS})
 
 
-def _bias(site: Site, layer: steps.Forward) -> RowMajor:
-    return RowMajor(site.memory.state(layer.bias).matrix.address, stride=0)
+def _bias(site: Site, layer: steps.Forward) -> Operand:
+    return site.bias(layer.bias) if layer.bias else Zeros()
+
+
+def _ending(layer: steps.Forward) -> Activate:
+    return Activate(layer.activation, layer.dropout is not None, layer.limit is not None)
+
+
+def _scalars(layer: steps.Forward) -> dict[str, float]:
+    return _dropout_arguments(layer.dropout) | {"limit": layer.limit or 0.0}
 
 
 def _left_key(site: Site, buffer: str, groups: int) -> Hashable:

@@ -85,6 +85,8 @@ class RowMajor(NamedTuple):
     address: int
     stride: int
     """In floats. Zero repeats one row, as a bias needs."""
+    advance: int = 0
+    """Floats to skip for each case before the bunch: the stride, in a buffer that is kept."""
 
     def at(self, row: int, column: int = 0) -> int:
         return self.address + (row * self.stride + column) * FLOAT_BYTES

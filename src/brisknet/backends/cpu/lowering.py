@@ -56,6 +56,8 @@ def _propagate(site: Site, each: Operation) -> list[Task]:
             return [row_tasks.fetch(site, each)]
         case steps.Join():
             return row_tasks.join(site, each)
+        case steps.Apply():
+            return [row_tasks.apply(site, each)]
         case steps.Forward():
             return layer_tasks.forward(site, each)
         case steps.Compare():

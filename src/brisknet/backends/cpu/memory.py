@@ -13,6 +13,7 @@ from brisknet.backends.cpu.layout import (
     RowMajor,
     address_of,
     aligned_zeros,
+    round_up,
     row_stride,
 )
 from brisknet.backends.cpu.parameters import PackedArray, ParameterLayout
@@ -54,6 +55,7 @@ class Memory:
         self._array_words: defaultdict[str, ctypes.c_int64] = defaultdict(ctypes.c_int64)
         self._states: dict[str, PackedArray] = {}
         self._partial_gradients: dict[str, NDArray[np.float32]] = {}
+        self._kept: dict[tuple[str, int, int], NDArray[np.float32]] = {}
 
     def state(self, name: str) -> PackedArray:
         """A parameter, gradient or moment."""
@@ -67,6 +69,13 @@ class Memory:
             floats = shares * self.layouts[parameter].size
             self._partial_gradients[parameter] = aligned_zeros(floats)
         return address_of(self._partial_gradients[parameter])
+
+    def kept(self, name: str, rows: int, width: int) -> RowMajor:
+        """Narrow rows are padded only to whole vectors, since they all pass through the cache."""
+        stride = round_up(width, self.cpu.family.lanes) if width < 128 else row_stride(width)
+        if (name, rows, width) not in self._kept:
+            self._kept[name, rows, width] = aligned_zeros(rows * stride)
+        return RowMajor(address_of(self._kept[name, rows, width]), stride, advance=stride)
 
     def desk(self, share: int) -> Desk:
         self._desks += [Desk() for _ in range(share + 1 - len(self._desks))]

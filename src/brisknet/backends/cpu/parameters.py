@@ -50,8 +50,11 @@ class PackedArray:
         self._layout = layout
         self._floats = aligned_zeros(layout.size)
         self.matrix = Panelled(address_of(self._floats), layout.depth)
+        self._single_panel = self._whole_view()
 
     def read(self) -> NDArray[np.float32]:
+        if self._single_panel is not None:
+            return self._single_panel.copy()
         values = np.empty(self._layout.shape, np.float32)
         for packed, plain in self._matching_views(values):
             plain[...] = packed
@@ -60,9 +63,21 @@ class PackedArray:
     def write(self, values: NDArray[np.float32]) -> None:
         if values.shape != self._layout.shape:
             raise ValueError(f"expected the shape {self._layout.shape}, not {values.shape}")
-        self._floats[:] = 0  # a diverged run may have left NaN in the padding
+        self._floats.fill(0)  # a diverged run may have left NaN in the padding
+        if self._single_panel is not None:
+            self._single_panel[...] = values
+            return
         for packed, plain in self._matching_views(values):
             packed[...] = plain
+
+    def _whole_view(self) -> NDArray[np.float32] | None:
+        """If there is one. A cascade's small arrays go to and fro in every epoch."""
+        layout = self._layout
+        if len(layout.shape) == 1:
+            return self._floats[: layout.shape[0]]
+        if sum(panels.number for panels in layout.panels) == 1:
+            return self._floats.reshape(layout.depth, -1)[: layout.rows, : layout.shape[1]]
+        return None
 
     def _matching_views(self, values: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """Whole panels together, then the one that the last column cuts short."""

@@ -1,5 +1,7 @@
 """A step as the native loop takes it: programs, and a record for every bunch or slice of one."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,6 +24,10 @@ class Plan:
     def __init__(self, memory: Memory, step: Step) -> None:
         self._memory, self._operations = memory, step.operations
         self._workspace = Workspace(step.widths, 0)
+        self._kept = {
+            name: memory.kept(name, rows, step.widths[name]) for name, rows in step.kept.items()
+        }
+        self._most_cases = min(step.kept.values(), default=math.inf)
         self._programs: dict[tuple[int, int, Part], tuple[int, NDArray[np.int64]]] = {}
         self.jobs: dict[int, tuple[Job, Bunches]] = {}
         """For the back end to keep jobs in. They are dropped with the programs that they use."""
@@ -38,6 +44,8 @@ class Plan:
         """The last line of defence: past this point a wrong array would be a wild pointer."""
         cases, widths = bunches.cases, self._workspace.widths
         require(cases, np.int64, (len(cases),))
+        if len(cases) > self._most_cases:
+            raise ValueError(f"the step keeps {self._most_cases} rows, not {len(cases)}")
         rows_read = int(cases.view(np.uint64).max()) + 1  # a negative number reads as a huge one
         for name, operation in self.arrays.items():
             array, rows = arrays[name], max(rows_read, len(arrays[name]))
@@ -90,7 +98,7 @@ class Plan:
     def _program(self, rows: int, shares: int, part: Part) -> int:
         key = (rows, shares, part)
         if key not in self._programs:
-            site = Site(self._memory, self._workspace, rows, shares, self.learns)
+            site = Site(self._memory, self._workspace, rows, shares, self.learns, self._kept)
             words = assemble(lower(site, self._operations, part), shares)
             self._programs[key] = address_of(words), words
         return self._programs[key][0]

@@ -91,6 +91,7 @@ class Product:
             **right,
             "left": self.left.at(*corner),
             "left_row_stride": self.left.stride,
+            "left_advance": self.left.advance,
             "rows": len(rows),
             "first_row": first_row,
             "panels": panels.number,

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import BY_ROWS, OWN_COPY, Site
 from brisknet.data.dataset import FEATURES
-from brisknet.kernels import gather, outputs
+from brisknet.kernels import elementwise, gather, outputs
 from brisknet.kernels.compiler import Kernel
 from brisknet.model import step as steps
 
@@ -20,12 +20,23 @@ def fetch(site: Site, operation: steps.Gather | steps.OneHot) -> Task:
 
 
 def join(site: Site, operation: steps.Join) -> list[Task]:
-    kernel, first, tasks = gather.copy_columns(site.memory.cpu), 0, []
+    kernel, first, tasks = gather.copy_columns(site.memory.cpu), operation.first_column, []
     for name in operation.inputs:
         writes = {"output": operation.output}
         tasks.append(_by_rows(site, kernel, {"source": name}, writes, {"first_column": first}))
         first += site.workspace.widths[name]
     return tasks
+
+
+def apply(site: Site, operation: steps.Apply) -> Task:
+    widths = site.workspace.widths
+    repeated = tuple(widths.get(name) == 1 for name in operation.inputs)
+    kernel = elementwise.apply(site.memory.cpu, operation.formula, repeated)
+    reads = {f"input{number}": name for number, name in enumerate(operation.inputs)}
+    writes = {f"output{number}": name for number, name in enumerate(operation.outputs)}
+    task = _by_rows(site, kernel, reads, writes, {"width": widths[operation.outputs[0]]})
+    task.reads |= {name: None for name in operation.inputs if name not in widths}
+    return task
 
 
 def compare(site: Site, operation: steps.Compare) -> Task:
@@ -54,14 +65,15 @@ def _by_rows(
     """`reads` and `writes` map the kernel's names to the step's. The first sets the width."""
     names = {**reads, **writes}
     first = next(iter(names.values()))
-    copied, width = first in site.copied, site.workspace.widths[first]
-    shares = []
+    copied, shares = first in site.copied, []
     for share, rows in enumerate([range(site.rows)] * site.shares if copied else site.own_rows()):
-        arguments = {**scalars, **site.memory.desk(share).arguments}
-        arguments |= {"rows": len(rows), "first_row": rows.start, "width": width}
+        arguments = {"width": site.workspace.widths[first], **scalars}
+        arguments |= {"rows": len(rows), "first_row": rows.start}
+        arguments |= site.memory.desk(share).arguments
         for role, name in names.items():
-            buffer = site.buffer(name, share)
+            buffer = site.bias(name) if name in site.memory.layouts else site.buffer(name, share)
             arguments |= {role: buffer.at(rows.start), f"{role}_row_stride": buffer.stride}
+            arguments[f"{role}_advance"] = buffer.advance
         shares.append([kernel.bind(arguments)])
     key: Hashable = OWN_COPY if copied else BY_ROWS
     return Task(shares, dict.fromkeys(reads.values(), key), dict.fromkeys(writes.values(), key))

@@ -1,6 +1,6 @@
 """What every part of lowering needs to know: the memory, the rows, and who takes which."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from brisknet.backends.cpu.layout import Panels, RowMajor, divide
@@ -20,6 +20,7 @@ class Site:
     rows: int
     shares: int
     learns: bool
+    kept: Mapping[str, RowMajor]
     makers: dict[str, ParameterLayout] = field(default_factory=dict)
     """For each buffer that a layer fills, the layout of that layer's weights."""
     copied: set[str] = field(default_factory=set)
@@ -39,11 +40,16 @@ class Site:
         return Split.UNITS if self.groups(layout) == self.shares else None
 
     def buffer(self, name: str, share: int) -> RowMajor:
+        if name in self.kept:
+            return self.kept[name]
         if name in self.copied:
             return self.workspace.copies(name, self.shares)[share]
         if name in self.parted:
             return self.workspace.pieces(name, self.parted[name])[share]
         return self.workspace.buffer(name)
+
+    def bias(self, name: str) -> RowMajor:
+        return RowMajor(self.memory.state(name).matrix.address, stride=0)
 
     def own_rows(self) -> list[range]:
         return divide(self.rows, self.shares)

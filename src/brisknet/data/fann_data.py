@@ -1,0 +1,54 @@
+"""FANN's training files: the counts of cases, inputs and outputs, and then each case's numbers."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.table import Table
+from brisknet.errors import BrisknetError
+
+_COUNTS = re.compile(r"\s*(\d{1,12})[ \t]+(\d{1,12})[ \t]+(\d{1,12})[ \t]*[\r\n]", re.ASCII)
+
+
+def is_fann_data(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return bool(_COUNTS.match(file.read(256)))
+
+
+def read_fann_data(path: str | os.PathLike[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The inputs and the outputs of a FANN training file, each with a row for every case."""
+    text = Path(path).read_text("utf-8-sig", errors="replace")
+    if not (header := _COUNTS.match(text)) or not all(map(int, header.groups())):
+        raise BrisknetError(
+            f"{path} is not a FANN training file: its first line must give the counts of cases, "
+            "inputs and outputs, none of them zero"
+        )
+    cases, inputs, outputs = map(int, header.groups())
+    numbers = _numbers(path, text.replace(",", "."))[3:]  # FANN writes in the user's locale
+    if len(numbers) != cases * (inputs + outputs):
+        raise BrisknetError(
+            f"{path}: its first line promises {cases:,} cases of {inputs} inputs and {outputs} "
+            f"outputs, or {cases * (inputs + outputs):,} numbers, but {len(numbers):,} follow"
+        )
+    rows = numbers.reshape(cases, -1)
+    return rows[:, :inputs], rows[:, inputs:]
+
+
+def read_fann_table(path: Path) -> Table:
+    inputs, outputs = read_fann_data(path)
+    cells = {f"input_{number}": each for number, each in enumerate(inputs.T)}
+    answers = {f"output_{number}": each for number, each in enumerate(outputs.T)}
+    return Table(str(path), cells | answers, tuple(answers))
+
+
+def _numbers(path: str | os.PathLike[str], text: str) -> NDArray[np.float64]:
+    lines = []
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            lines.append(np.array(line.split(), np.float64))
+        except ValueError as error:
+            raise BrisknetError(f"{path}, line {number}: {str(error)[:100]}") from None
+    return np.concatenate(lines)

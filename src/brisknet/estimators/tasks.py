@@ -1,0 +1,121 @@
+"""What classifiers and regressors do differently: their targets and their predictions."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+
+from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.errors import BrisknetError
+from brisknet.estimators import inputs
+from brisknet.estimators.base import Estimator
+from brisknet.training.perceptron import classes_for
+
+ClassWeight = Mapping[Any, float] | Literal["balanced"] | None
+
+_if_possible = available_if(lambda estimator: estimator._can_fit_more())
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    class_weight: ClassWeight
+    _numeric_targets = False
+
+    @_if_possible  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Train on, with these rows. The first call must list all the `classes`."""
+        if self.class_weight == "balanced":
+            raise BrisknetError(
+                "partial_fit sees too little to balance classes: give class_weight by label"
+            )
+        if not self.__sklearn_is_fitted__():
+            if classes is None:
+                raise BrisknetError("classes must be passed on the first call to partial_fit.")
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise BrisknetError(f"classes={classes!r} differs from the earlier {self.classes_!r}")
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        predictor = self._fitted.predictor
+        return predictor.outputs(self._matrix(X), self.n_jobs, predictor.model.decoding.decode)
+
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        """A column for each of `classes_`; float32 if X is, and otherwise float64."""
+        matrix, predictor, decoding = self._matrix(X), self._fitted.predictor, self._labelling
+        dtype = self._result_type(matrix)
+        if (
+            dtype == np.float32
+            and predictor.model.members[0].topology.output.activation == "softmax"
+        ):
+            return predictor.outputs(matrix, self.n_jobs)
+        return predictor.outputs(
+            matrix, self.n_jobs, lambda outputs: decoding.probabilities(outputs.astype(dtype))
+        )
+
+    def predict_log_proba(self, X: Any) -> NDArray[Any]:
+        probabilities = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            np.log(probabilities, out=probabilities)
+        return probabilities
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        decoding = self._labelling
+        return decoding.labels if isinstance(decoding, Classes) else np.arange(decoding.width)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def _labelling(self) -> Classes | Flags:
+        decoding = self._fitted.model.decoding
+        assert not isinstance(decoding, Quantities)
+        return decoding
+
+    def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
+        check_classification_targets(y)
+        if y.ndim == 2:
+            return Flags(y.shape[1])
+        return classes_for(self, unique_labels(y if classes is None else classes))
+
+    def _case_weights(self, y: NDArray[Any], sample_weight: Any) -> NDArray[np.float32] | None:
+        weights = super()._case_weights(y, sample_weight)
+        if self.class_weight is None:
+            return weights
+        if y.ndim == 2:
+            raise BrisknetError("class_weight needs one label for each row: use sample_weight")
+        by_class = compute_sample_weight(self.class_weight, y)
+        return inputs.case_weights(by_class if weights is None else by_class * weights, len(y))
+
+
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    _numeric_targets = True
+
+    @_if_possible  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on, with these rows."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """float32 if X is, and otherwise float64."""
+        matrix, predictor = self._matrix(X), self._fitted.predictor
+        widen = (
+            None if self._result_type(matrix) is np.float32 else partial(np.asarray, dtype=float)
+        )
+        return predictor.model.decoding.decode(predictor.outputs(matrix, self.n_jobs, widen))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
+        return Quantities(y.size // len(y))

@@ -1,0 +1,188 @@
+"""From a .net file to a model that gives the outputs that libfann gives."""
+
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.arrays import as_float32
+from brisknet.data.decoding import Quantities
+from brisknet.data.encoding import ByColumn, Encoding, Standardised, Unchanged
+from brisknet.formats.fann.fields import Fields
+from brisknet.formats.fann.functions import CLIP, FUNCTIONS, SATURATED, SATURATING, Function
+from brisknet.formats.model_file import ModelFile
+from brisknet.model.model import GrowthHistory, History, Model, TrainingState
+from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
+from brisknet.settings import HIDDEN_ACTIVATIONS
+
+_MOST_WEIGHTS = 200_000_000  # a sparse network is filled out with zeros
+
+
+class _Neuron(NamedTuple):
+    """One without sources is an input or a bias."""
+
+    number: int
+    sources: NDArray[np.int64]
+    weights: NDArray[np.float64]
+    function: Function
+    steepness: float
+
+    @property
+    def kind(self) -> tuple[str, float | None]:
+        """Our layer's activation and limit."""
+        activation, stretch = self.function[:2]
+        if not stretch * self.steepness:
+            return activation, None
+        limit = stretch * CLIP / self.steepness
+        return activation, None if activation in SATURATING and limit >= SATURATED else limit
+
+
+def read(path: Path) -> ModelFile:
+    fields = Fields(path)
+    layers = _layers(fields)
+    is_shortcut = bool(len(layers[-1][-1].sources))  # a layered network's ends with a bias
+    outputs = [each for each in layers[-1] if len(each.sources)]
+    if len(outputs) != len(layers[-1]) - (not is_shortcut) or not outputs:
+        raise fields.error("neurons", "an output has no connections")
+    network = _Assembly(fields, layers, is_shortcut).network()
+    model = Model(_encoding(fields, len(layers[0]) - 1), (network,), _decoding(fields, outputs))
+    if is_shortcut:
+        settings = {"max_units": network.topology.hidden_units() + 100}
+        return ModelFile(model, "CascadeRegressor", settings, GrowthHistory(), TrainingState(0))
+    return ModelFile(
+        model, "MLPRegressor", _settings(network.topology), History(), TrainingState(0)
+    )
+
+
+def _layers(fields: Fields) -> list[list[_Neuron]]:
+    sizes = fields.counts("layer_sizes", fields.numbers("layer_sizes"))
+    if len(sizes) < 2 or sizes[0] < 2 or not sizes.all():
+        raise fields.error("layer_sizes", "a network needs inputs, outputs and no empty layer")
+    rows = fields.numbers("neurons", 3 * int(sizes.sum())).reshape(-1, 3)
+    counts, codes = fields.counts("neurons", rows[:, :2]).T
+    if not np.isin(codes, list(FUNCTIONS)).all() or (rows[:, 2] < 0).any():
+        raise fields.error("neurons", "an activation is unknown, or a steepness is negative")
+    links = fields.numbers("connections", 2 * int(counts.sum())).reshape(-1, 2)
+    sources, ends = fields.counts("connections", links[:, 0]), np.cumsum(counts)[:-1]
+    parts = zip(np.split(sources, ends), np.split(links[:, 1], ends), codes, rows[:, 2].tolist())
+    neurons = [
+        _Neuron(number, own_sources, weights, FUNCTIONS[code], steepness)
+        for number, (own_sources, weights, code, steepness) in enumerate(parts)
+    ]
+    return [neurons[start:stop] for start, stop in pairwise([0, *np.cumsum(sizes)])]
+
+
+@dataclass
+class _Assembly:
+    """Each run of like neurons becomes a layer. The scale and offset of a neuron's function go into
+    the weights that leave it; a bias is a neuron with a scale of zero and an offset of one."""
+
+    fields: Fields
+    layers: list[list[_Neuron]]
+    is_shortcut: bool
+
+    def network(self) -> Network:
+        inputs = len(self.layers[0]) - 1
+        self._prepare(inputs)
+        visible = {INPUT: list(range(inputs))}
+        for below, layer in pairwise(self.layers):
+            made = self._add_layer(layer, visible, 0 if self.is_shortcut else below[0].number)
+            visible = visible | made if self.is_shortcut else made
+        if len(made) > 1:
+            self._gather_outputs(visible, [each for run in made.values() for each in run])
+        *hidden, last = self._dense
+        output = Dense("output", last.sources, last.units, last.activation, last.limit)
+        self._parameters[output.weights] = self._parameters.pop(last.weights)
+        self._parameters[output.bias] = self._parameters.pop(last.bias)
+        return Network(Topology(inputs, (*hidden, output)), self._parameters)
+
+    def _prepare(self, inputs: int) -> None:
+        neurons = [each for layer in self.layers for each in layer]
+        ends = [each.function[2:] if len(each.sources) else (0, 1) for each in neurons]
+        self._scales, self._offsets = np.array([(1, 0)] * inputs + ends[inputs:], float).T
+        self._dense: list[Dense] = []
+        self._parameters: Arrays = {}
+        self._weights = 0
+
+    def _add_layer(
+        self, layer: list[_Neuron], visible: dict[str, list[int]], first_source: int
+    ) -> dict[str, list[int]]:
+        made, connected = {}, (each for each in layer if len(each.sources))
+        for (activation, limit), group in groupby(connected, lambda each: each.kind):
+            run, name = list(group), f"hidden{len(self._dense) + 1}"
+            incoming = self._incoming(run, range(first_source, layer[0].number))
+            rows = np.concatenate(list(visible.values())) - first_source
+            bias = self._offsets[first_source : layer[0].number] @ incoming
+            weights = incoming[rows] * self._scales[rows + first_source, None]
+            self._append(Dense(name, tuple(visible), len(run), activation, limit), weights, bias)
+            made[name] = [each.number for each in run]
+        if not made:
+            raise self.fields.error("neurons", "a layer has no connections")
+        return made
+
+    def _incoming(self, run: list[_Neuron], allowed: range) -> NDArray[np.float64]:
+        self._weights += len(allowed) * len(run)
+        if self._weights > _MOST_WEIGHTS:
+            raise self.fields.error(
+                "layer_sizes", f"it has room for over {_MOST_WEIGHTS:,} weights"
+            )
+        incoming = np.zeros((len(allowed), len(run)))
+        for column, neuron in zip(incoming.T, run):
+            places = neuron.sources - allowed.start
+            if places.min() < 0 or places.max() >= len(allowed):
+                problem = f"neuron {neuron.number} is fed from outside the layers below it"
+                raise self.fields.error("connections", problem)
+            np.add.at(column, places, neuron.weights * neuron.steepness * neuron.function.stretch)
+        return incoming
+
+    def _gather_outputs(self, visible: dict[str, list[int]], outputs: list[int]) -> None:
+        """Outputs of several kinds are several layers, and a network ends in one."""
+        choice = np.equal.outer(np.concatenate(list(visible.values())), outputs)
+        layer = Dense("outputs", tuple(visible), len(outputs), "identity")
+        self._append(layer, choice, np.zeros(len(outputs)))
+
+    def _append(self, layer: Dense, weights: NDArray[Any], bias: NDArray[Any]) -> None:
+        self._dense.append(layer)
+        self._parameters |= {layer.weights: as_float32(weights), layer.bias: as_float32(bias)}
+
+
+def _scaling(fields: Fields, side: str, count: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """As (value - mean) / scale."""
+    if "scale_included" not in fields or not fields.numbers("scale_included", 1)[0]:
+        return None
+    mean, deviation, lowest, factor = (
+        fields.numbers(f"scale_{name}_{side}", count)
+        for name in ("mean", "deviation", "new_min", "factor")
+    )
+    if not factor.all():
+        raise fields.error(f"scale_factor_{side}", "a factor is zero")
+    scale = np.where(deviation == 0, 1, deviation / factor)
+    return np.where(deviation == 0, 0, mean - (factor + lowest) * scale), scale
+
+
+def _encoding(fields: Fields, inputs: int) -> Encoding:
+    if not (scaling := _scaling(fields, "in", inputs)):
+        return Unchanged(inputs)
+    pairs = enumerate(np.column_stack(scaling).tolist())
+    return ByColumn(tuple(Standardised(str(place), *pair) for place, pair in pairs), named=False)
+
+
+def _decoding(fields: Fields, outputs: list[_Neuron]) -> Quantities:
+    scale, offset = np.array([each.function[2:] for each in outputs], float).T
+    mean, spread = _scaling(fields, "out", len(outputs)) or (0, 1)
+    means, scales = (offset * spread + mean).tolist(), (scale * spread).tolist()
+    return Quantities(len(outputs), tuple(means), tuple(scales))
+
+
+def _settings(topology: Topology) -> dict[str, Any]:
+    """Those under which training can go on, if the network is one that brisknet trains."""
+    *hidden, output = topology.layers
+    settings: dict[str, Any] = {"hidden_layer_sizes": [layer.units for layer in hidden]}
+    if hidden and hidden[0].activation in HIDDEN_ACTIVATIONS:
+        settings["activation"] = hidden[0].activation
+    if output.activation in ("logistic", "tanh"):
+        settings["output_activation"] = output.activation
+    return settings

@@ -1,0 +1,169 @@
+"""From a model to a .net file that gives its outputs from raw inputs, with `fann_run` alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.arrays import as_float32, is_finite
+from brisknet.data.decoding import Quantities
+from brisknet.data.encoding import ByColumn, Standardised
+from brisknet.errors import BrisknetError
+from brisknet.formats.fann.functions import CLIP, FUNCTIONS, NUMBERS, SATURATING
+from brisknet.model.model import Model
+from brisknet.model.network import INPUT, Dense, Network, Topology
+
+_NEVER_CLIPPED = 2.0**-40
+"""A steepness so slight that FANN's clipping is out of reach. The weights make up for it."""
+_RELU_RANGE = 2.0**30
+"""Released FANNs have no ReLU, but their ramp is one while the sums are scaled down by this."""
+
+_TRAINING_DEFAULTS = """\
+learning_momentum=0
+training_algorithm=2
+train_error_function=1
+train_stop_function=0
+cascade_output_change_fraction=0.01
+quickprop_decay=-0.0001
+quickprop_mu=1.75
+rprop_increase_factor=1.2
+rprop_decrease_factor=0.5
+rprop_delta_min=0
+rprop_delta_max=50
+rprop_delta_zero=0.1
+cascade_output_stagnation_epochs=12
+cascade_candidate_change_fraction=0.01
+cascade_candidate_stagnation_epochs=12
+cascade_max_out_epochs=150
+cascade_min_out_epochs=50
+cascade_max_cand_epochs=150
+cascade_min_cand_epochs=50
+cascade_num_candidate_groups=2
+bit_fail_limit=0.35
+cascade_candidate_limit=1000
+cascade_weight_multiplier=0.4
+cascade_activation_functions_count=10
+cascade_activation_functions=3 5 7 8 10 11 14 15 16 17
+cascade_activation_steepnesses_count=4
+cascade_activation_steepnesses=0.25 0.5 0.75 1"""
+"""FANN's reader insists on all of these, in this order."""
+
+
+class _Layer(NamedTuple):
+    weights: NDArray[np.float32]
+    """A row for each neuron that it can see, in FANN's order, with the bias among them."""
+    function: int
+    steepness: float
+
+
+def to_bytes(model: Model) -> bytes:
+    network = _with_target_scaling(_only_network(model), model)
+    topology, layers = network.topology, _Translation(network, model).layers()
+    biases = int(topology.is_chain)  # a shortcut network has only the inputs' one
+    neurons, connections, first = [(0, 0, 0.0)] * (topology.inputs + 1), [], 0
+    for weights, function, steepness in layers:
+        connections += [pair for column in weights.T.tolist() for pair in enumerate(column, first)]
+        first = len(neurons) if topology.is_chain else 0
+        neurons += [(len(weights), function, steepness)] * weights.shape[1] + [(0, 0, 0.0)] * biases
+    sizes = [topology.inputs + 1, *(layer.units + biases for layer in topology.layers)]
+    lines = [
+        "FANN_FLO_2.1",
+        f"num_layers={len(sizes)}\nlearning_rate=0.7\nconnection_rate=1\nnetwork_type={1 - biases}",
+        _TRAINING_DEFAULTS,
+        "layer_sizes=" + "".join(f"{size} " for size in sizes),
+        "scale_included=0",
+        "neurons (num_inputs, activation_function, activation_steepness)="
+        + "".join(f"({count}, {code}, {steepness:.9e}) " for count, code, steepness in neurons),
+        "connections (connected_to_neuron, weight)="
+        + "".join(f"({source}, {weight:.9e}) " for source, weight in connections),
+    ]
+    return "\n".join([*lines, ""]).encode()
+
+
+def _only_network(model: Model) -> Network:
+    if len(model.members) > 1:
+        raise _refusal(f"it averages {len(model.members)} networks, and a file holds one")
+    for layer in model.members[0].topology.layers:
+        if layer.activation == "softmax":
+            raise _refusal(
+                "FANN has no softmax. Train with logistic outputs instead: "
+                'output_activation="logistic", or --output-activation logistic'
+            )
+        if layer.activation not in NUMBERS:
+            raise _refusal(f"FANN has no {layer.activation} activation")
+    return model.members[0]
+
+
+def _with_target_scaling(network: Network, model: Model) -> Network:
+    """A linear output takes it into its weights. Any other needs a linear layer above it."""
+    decoding, topology = model.decoding, network.topology
+    if not (isinstance(decoding, Quantities) and decoding.rescales):
+        return network
+    output, parameters = topology.output, dict(network.parameters)
+    if output.activation != "identity" or output.limit:
+        output = Dense("scaled output", (output.name,), output.units, "identity")
+        topology = Topology(topology.inputs, (*topology.layers, output))
+        parameters[output.weights] = np.eye(output.units, dtype=np.float32)
+        parameters[output.bias] = np.zeros(output.units, np.float32)
+    scale = np.array(decoding.scale)
+    parameters[output.weights] = as_float32(parameters[output.weights] * scale)
+    parameters[output.bias] = as_float32(parameters[output.bias] * scale + decoding.mean)
+    return Network(topology, parameters)
+
+
+@dataclass
+class _Translation:
+    """For each layer's values, ours = FANN's * scale + offset. The layers above fold that in."""
+
+    network: Network
+    model: Model
+
+    def layers(self) -> list[_Layer]:
+        self._scalings = {INPUT: self._input_scaling()}
+        layers = [self._translated(layer) for layer in self.network.topology.layers]
+        if not all(is_finite(layer.weights) for layer in layers):
+            raise _refusal("with the scaling folded in, its weights are too large for float32")
+        return layers
+
+    def _input_scaling(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        encoding = self.model.encoding
+        if not isinstance(encoding, ByColumn):
+            return np.ones(encoding.width), np.zeros(encoding.width)
+        numeric = [each for each in encoding.columns if isinstance(each, Standardised)]
+        if others := [each.name for each in encoding.columns if each not in numeric]:
+            raise _refusal(f"FANN takes only numbers, and the column {others[0]!r} holds text")
+        means, scales = np.array([(each.mean, each.scale) for each in numeric]).T
+        return 1 / scales, -means / scales
+
+    def _translated(self, layer: Dense) -> _Layer:
+        number, steepness, shrinking = self._function(layer)
+        rows = self._incoming(layer) / (FUNCTIONS[number].stretch * steepness * shrinking)
+        self._scalings[layer.name] = np.full(layer.units, shrinking), np.zeros(layer.units)
+        return _Layer(as_float32(rows), number, steepness)
+
+    def _function(self, layer: Dense) -> tuple[int, float, float]:
+        """FANN's function and steepness, and how many times smaller than ours its values are."""
+        number = NUMBERS[layer.activation]
+        stretch = FUNCTIONS[number].stretch
+        if layer.limit:
+            return number, stretch * CLIP / layer.limit, 1.0
+        if layer.activation == "relu" and layer is not self.network.topology.output:
+            return NUMBERS["ramp"], 1 / _RELU_RANGE, _RELU_RANGE
+        return number, 1 / stretch if layer.activation in SATURATING else _NEVER_CLIPPED, 1.0
+
+    def _incoming(self, layer: Dense) -> NDArray[np.float64]:
+        topology, parameters = self.network.topology, self.network.parameters
+        ends = np.cumsum([len(self._scalings[name][0]) for name in layer.sources])
+        own = dict(zip(layer.sources, np.split(parameters[layer.weights], ends[:-1])))
+        bias, blocks = parameters[layer.bias].astype(float), []
+        for name in layer.sources if topology.is_chain else self._scalings:
+            scale, offset = self._scalings[name]
+            weights = own.get(name, np.zeros((len(scale), layer.units)))
+            blocks.append(weights * scale[:, None])
+            bias += offset @ weights
+        return np.vstack([blocks[0], bias, *blocks[1:]])
+
+
+def _refusal(reason: str) -> BrisknetError:
+    return BrisknetError(f"this model does not fit FANN's format: {reason}")

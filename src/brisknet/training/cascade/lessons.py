@@ -1,0 +1,174 @@
+"""Starting a cascade, and growing it on one lesson after another."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from brisknet.data.arrays import is_finite, require_finite
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Classes, Decoding, Quantities
+from brisknet.data.encoding import Encoding
+from brisknet.errors import BrisknetError
+from brisknet.model.model import GrowthHistory, Model
+from brisknet.model.network import Network, perceptron
+from brisknet.settings import CascadeSettings
+from brisknet.training.blas import one_blas_thread
+from brisknet.training.cascade.growth import Growth
+from brisknet.training.driver import Driver, Ending, Evaluation, Observer, Stopping
+from brisknet.training.holdout import can_hold_out, hold_out
+from brisknet.training.trained import Trained, first_state, generator
+
+MOST_COLUMNS = 5000
+"""Inputs and units together. Each new unit solves a linear system of that size."""
+MOST_CANDIDATES = 4096
+_LEAST_HELD_OUT = 5
+_CLEAR_GAIN = 0.85
+"""A held-out error must fall below this share of another to count as better."""
+
+
+def start(settings: CascadeSettings, encoding: Encoding, decoding: Decoding) -> Trained:
+    """With no hidden units, and weights of zero."""
+    check_size(settings, encoding.width)
+    activation = _output_activation(settings, decoding)
+    topology = perceptron([encoding.width, decoding.width], "identity", activation)
+    parameters = {name: np.zeros(shape, np.float32) for name, shape in topology.shapes().items()}
+    model = Model(encoding, (Network(topology, parameters),), decoding)
+    return Trained(model, first_state(generator(settings.random_state)), GrowthHistory())
+
+
+def grow(
+    settings: CascadeSettings,
+    trained: Trained,
+    data: Dataset,
+    validation: Dataset | None,
+    observer: Observer,
+) -> tuple[Trained, Ending]:
+    """A new model that has the units of the old one, which is left as it was."""
+    _check_continuation(settings, trained.model)
+    require_finite(data.features, "X")
+    if validation:
+        data, validation = data.joined_with(validation)
+    with one_blas_thread():
+        attempt = _teach(partial(_Attempt, trained, data, observer), settings, data, validation)
+    return attempt.result(), attempt.ending
+
+
+def _teach(
+    new_attempt: Callable[[CascadeSettings], "_Attempt"],
+    settings: CascadeSettings,
+    data: Dataset,
+    given: Dataset | None,
+) -> "_Attempt":
+    attempt = new_attempt(settings)
+    training, validation = (data, given) if given else attempt.split(data)
+    attempt.drive(training, validation)
+    if validation and settings.early_stopping and attempt.deserves_another(validation):
+        bolder = new_attempt(
+            replace(settings, alpha=0, n_iter_no_change=2 * settings.n_iter_no_change)
+        )
+        bolder.drive(training, validation)
+        if bolder.ending is Ending.INTERRUPTED:
+            attempt.ending = bolder.ending
+        elif bolder.growth.loss(validation) < _CLEAR_GAIN * attempt.growth.loss(validation):
+            attempt = bolder
+    if validation and not given:
+        attempt.take_back_held_out(data)
+    return attempt
+
+
+class _Attempt:
+    """One run of growth from a model, with a record of its own."""
+
+    def __init__(
+        self, trained: Trained, data: Dataset, observer: Observer, settings: CascadeSettings
+    ) -> None:
+        assert isinstance(trained.history, GrowthHistory)
+        self._settings, self._model = settings, trained.model
+        self._history, self._state = deepcopy(trained.history), trained.state.without_solver()
+        self.growth = Growth(settings, trained.model, data, self._history, self._state.seed)
+        self._observer, self.ending = _ByUnits(observer, self.growth), Ending.CONVERGED
+
+    def split(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+        fraction = self._settings.validation_fraction
+        stratify = isinstance(self._model.decoding, Classes)
+        if self._settings.early_stopping and can_hold_out(
+            data, fraction, stratify, _LEAST_HELD_OUT
+        ):
+            return hold_out(data, fraction, self._state.seed, stratify)
+        return data, None
+
+    def drive(self, data: Dataset, validation: Dataset | None) -> None:
+        sizes = 1 + max(0, self._settings.max_units - len(self.growth.units))
+        stopping = Stopping(sizes, self._settings.n_iter_no_change - 1, 0.0, keeps_best=True)
+        self._state.best, self._state.stalled_epochs = None, 0
+        driver = Driver(self.growth, stopping, self._state, self._history, self._observer)
+        self.ending = driver.run(data, validation)
+        if self.ending is Ending.EPOCH_LIMIT:
+            self.ending = Ending.UNIT_LIMIT
+        elif self.ending is Ending.SUCCEEDED and len(self.growth.units) < self._history.units[-1]:
+            self.ending = Ending.CONVERGED
+
+    def deserves_another(self, validation: Dataset) -> bool:
+        """Puzzles such as parity look like noise to a penalised unit, and nothing is learnt."""
+        if self._settings.alpha != "auto" or self.ending is Ending.INTERRUPTED:
+            return False
+        return self.growth.loss(validation) > _CLEAR_GAIN * self.growth.spread(validation)
+
+    def take_back_held_out(self, data: Dataset) -> None:
+        if self.ending is Ending.SUCCEEDED:  # a perfect fit was also the best, so there is no noise
+            self.drive(data, None)
+        elif self.ending is not Ending.INTERRUPTED:
+            self.growth.fit_outputs(data)
+
+    def result(self) -> Trained:
+        network, history = self.growth.network(), self._history
+        if not all(map(is_finite, network.parameters.values())):
+            raise self.growth.divergence(self.growth.epochs)
+        entries = len(history.loss)  # an interrupt may have cut the last one short
+        history.validated = [each for each in history.validated if each < entries]
+        del history.units[entries:], history.epochs[entries:]
+        del history.val_loss[len(history.validated) :], history.val_score[len(history.validated) :]
+        state = replace(self._state, latest_epochs=self.growth.epochs)
+        return Trained(replace(self._model, members=(network,)), state, history)
+
+
+@dataclass
+class _ByUnits(Observer):
+    """Tells another observer of units, where the driver speaks of epochs."""
+
+    observer: Observer
+    growth: Growth
+
+    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
+        self.observer.finished_epoch(len(self.growth.units), loss, validation)
+
+
+def _output_activation(settings: CascadeSettings, decoding: Decoding) -> str:
+    if isinstance(decoding, Quantities):
+        return "identity"
+    exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
+    return "softmax" if exclusive and settings.output_activation == "auto" else "logistic"
+
+
+def check_size(settings: CascadeSettings, inputs: int) -> None:
+    if inputs + settings.max_units > MOST_COLUMNS:
+        raise BrisknetError(
+            f"a cascade takes up to {MOST_COLUMNS:,} inputs and units together, "
+            f"not {inputs:,} inputs and max_units={settings.max_units:,}"
+        )
+    if settings.pool_size > MOST_CANDIDATES:
+        raise BrisknetError(f"pool_size must be {MOST_CANDIDATES:,} at most")
+
+
+def _check_continuation(settings: CascadeSettings, model: Model) -> None:
+    topology = model.members[0].topology
+    check_size(settings, topology.inputs)
+    wanted = _output_activation(settings, model.decoding)
+    if not topology.is_cascade or topology.output.activation != wanted:
+        raise BrisknetError(
+            f"This network cannot grow on: that needs a cascade whose outputs are {wanted}. "
+            "Call fit with warm_start=False to start again."
+        )

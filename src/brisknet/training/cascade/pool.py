@@ -1,0 +1,162 @@
+"""Training one pool of candidates against the residual error, and picking the winner."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.data.arrays import as_float32
+from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
+from brisknet.kernels.cpus import host
+from brisknet.model.activations import ACTIVATIONS
+from brisknet.model.arithmetic import NUMPY
+from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
+from brisknet.model.step import Bunches, gradient_of, moment_of
+from brisknet.settings import CascadeSettings, pool_activations
+from brisknet.training.cascade.outputs import whitening
+from brisknet.training.cascade.scores import ErrorRemoved, covariance
+from brisknet.training.cascade.units import Doubles, Floats, Units
+from brisknet.tuning.choice import strategy_by_cases
+
+_SUMS, _SQUARES = gradient_of(PULL), gradient_of(GAIN)
+_FIRST_STEP = {"rprop": 0.1, "quickprop": 1.0}
+_CONSTANTS = {"alpha": 0.0, "weight_decay": 0.0, "max_growth": 2.0, "fan_in": 1.0}
+_FORBIDDEN = 1e30  # a penalty that no slope overcomes
+_DESCENDANT_HANDICAP = 0.8
+_LEAST_NOVELTY = 1e-5  # below it, float32's rounding would be mistaken for news
+_LEAST_VARIANCE = 1e-3  # a unit that adds less is not magnified to full size
+
+
+class Task(NamedTuple):
+    """What the candidates are trained on."""
+
+    units: Units
+    products: Doubles
+    residuals: Floats
+    case_weights: Floats
+    """Zero for the cases that are held out."""
+    penalty: float
+    """On the size of each incoming weight."""
+    ridge: float
+    """On the squares of the output weights."""
+
+
+class Winner(NamedTuple):
+    weights: Floats
+    activation: str
+    worth: float
+    """The squared error that it removes, less its penalty, in units of one case's mean."""
+    epochs: int
+
+
+class Pool:
+    def __init__(self, settings: CascadeSettings, task: Task, threads: int) -> None:
+        self._settings, self._task = settings, task
+        self._total = float(task.case_weights.sum(dtype=float))
+        self._basis, self._activations = _basis(task), pool_activations(settings)
+        self._kinds = np.arange(settings.pool_size) % len(self._activations)
+        self._shares = task.case_weights / np.float32(self._total)
+        self._errors = _normalised(task.residuals, self._shares)
+        self._error_removed = _error_removed(task, self._basis)
+        self._is_cascor = settings.algorithm == "cascor"
+        self._prepare_steps(threads)
+
+    def train(self, random: np.random.Generator) -> Winner:
+        """Until the best score has not moved by the share `tol` for `patience` epochs."""
+        settings, backend = self._settings, self._backend
+        self._draw(random)
+        judge = covariance if self._is_cascor else self._error_removed
+        reference, deadline, epoch = 0.0, math.inf, 0
+        while True:
+            self._survey()
+            scores, pull, gain = judge(backend.read(_SUMS), backend.read(_SQUARES))
+            if abs((best := max(scores.tolist())) - reference) > settings.tol * reference:
+                reference, deadline = best, epoch + (settings.patience or math.inf)
+            if epoch >= min(deadline, settings.max_iter):
+                return self._winner(scores, epoch)
+            backend.write(PULL, pull)
+            backend.write(GAIN, gain)
+            self._climb()
+            epoch += 1
+
+    def _prepare_steps(self, threads: int) -> None:
+        settings, cases = self._settings, np.flatnonzero(self._shares)
+        cache, errors_apart = self._cache(), self._errors.shape[1] * self._is_cascor
+        topology = pool_topology(cache.shape[1], settings.pool_size, errors_apart)
+        cpu = host().narrowed_to(settings.pool_size)
+        strategy = strategy_by_cases(cpu, topology, len(cases), threads)
+        backend = self._backend = CpuBackend(topology, len(cases), threads, cpu, strategy)
+        rule = f"sparse_{settings.solver}"
+        load, survey, climb = pool_steps(topology, len(cases), self._activations, rule, _CONSTANTS)
+        bunch = Bunches(cases, len(cases), solver_rate=_FIRST_STEP[settings.solver])
+        arrays = {FEATURES: cache, TARGETS: self._errors, CASE_WEIGHTS: self._shares[:, None]}
+        backend.run(load, arrays, bunch)
+        self._survey, self._climb = (backend.prepared(each, {}, bunch) for each in (survey, climb))
+
+    def _cache(self) -> Floats:
+        values, columns = self._task.units.values, len(self._basis)
+        errors = self._errors[:, : 0 if self._is_cascor else None]
+        cache = np.empty((len(values), columns + errors.shape[1]), np.float32)
+        np.matmul(values, as_float32(self._basis), out=cache[:, :columns])
+        cache[:, columns:] = errors
+        return cache
+
+    def _draw(self, random: np.random.Generator) -> None:
+        columns, shape = len(self._basis), (self._backend.topology.inputs, len(self._kinds))
+        penalties = np.full(shape, self._task.penalty / self._total, np.float32)
+        penalties[0], penalties[columns:] = 0, _FORBIDDEN
+        top = self._task.units.top_layer() if self._settings.siblings else range(0)
+        self._is_sibling = np.arange(shape[1]) >= (shape[1] / 2 if top else math.inf)
+        penalties[top.start : top.stop, self._is_sibling] = _FORBIDDEN
+        weights = random.uniform(-1, 1, shape) * math.sqrt(3 / columns) * (penalties < _FORBIDDEN)
+        arrays = {WEIGHTS: weights, KINDS: self._kinds, moment_of(WEIGHTS, "penalty"): penalties}
+        self._backend.load({name: np.asarray(each, np.float32) for name, each in arrays.items()})
+
+    def _winner(self, scores: NDArray[Any], epochs: int) -> Winner:
+        weights = self._backend.read(WEIGHTS)[: len(self._basis)]
+        cost = self._task.penalty / self._total * np.abs(weights[1:]).sum(axis=0)
+        net = scores - (1 if self._is_cascor else 2) * cost  # Cascade 2 climbs half its score
+        best = int(np.argmax(net * np.where(self._is_sibling, 1, _DESCENDANT_HANDICAP)))
+        unit, kind = (
+            as_float32(self._basis @ weights[:, best]),
+            self._activations[self._kinds[best]],
+        )
+        removed = self._removed_by(unit, kind) if self._is_cascor else scores[best]
+        return Winner(unit, kind, float(removed - 2 * cost[best]) * self._total, epochs)
+
+    def _removed_by(self, unit: Floats, activation: str) -> float:
+        frozen = self._task.units.values
+        with np.errstate(over="ignore"):
+            values = ACTIVATIONS[activation].forward(NUMPY, frozen @ unit[:, None])
+        weighted = values * self._shares[:, None]
+        sums = np.vstack([self._basis.T @ (frozen.T @ weighted), self._errors.T @ weighted])
+        return float(self._error_removed(sums, (weighted * values).sum(axis=0)).scores[0])
+
+
+def _normalised(residuals: Floats, shares: Floats) -> Floats:
+    errors = residuals - shares @ residuals
+    return as_float32(errors / (np.sqrt((shares @ np.square(errors)).sum()) or 1))
+
+
+def _error_removed(task: Task, basis: Doubles) -> ErrorRemoved:
+    total, identity = task.products[0, 0], np.eye(len(basis))
+    means = basis.T @ (task.products + task.ridge * identity) @ basis / total
+    inverse_root = whitening(means + _LEAST_NOVELTY / 10 * identity)
+    return ErrorRemoved(inverse_root @ inverse_root.T, task.ridge / total + _LEAST_NOVELTY)
+
+
+def _basis(task: Task) -> Doubles:
+    """The candidates see the columns times this, which centres them.
+
+    Units are also much alike, which slows learning. Without a penalty each is replaced by what it
+    adds to the columns before it. With one they stay apart, so that a zero is a dropped connection.
+    """
+    means = task.products / task.products[0, 0]
+    basis = np.eye(len(means))
+    basis[0, 1:] = -means[0, 1:]
+    if not task.penalty:
+        units = slice(1 + task.units.inputs, None)
+        basis[:, units] = whitening(means + _LEAST_VARIANCE * np.eye(len(means)))[:, units]
+    return basis

@@ -1,0 +1,90 @@
+"""A cascade's frozen units, and their cached values."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.model.activations import ACTIVATIONS
+from brisknet.model.arithmetic import NUMPY, clip
+from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
+
+Floats: TypeAlias = NDArray[np.float32]
+Doubles: TypeAlias = NDArray[np.float64]
+
+_ROWS_AT_ONCE = 2048
+
+
+class Units:
+    """`values` has a row for each case: a one, the inputs, then the units in order of tenure.
+
+    Every matrix of weights here has a row for each of those columns, so the bias comes first.
+    """
+
+    def __init__(self, network: Network, features: Floats) -> None:
+        self.inputs = network.topology.inputs
+        self.values = np.column_stack([np.ones(len(features), np.float32), features])
+        self.layers: list[Dense] = []
+        self.parameters: Arrays = {}
+        for layer in network.topology.layers[:-1]:
+            self._freeze(layer, stacked(layer, network.parameters))
+
+    def __len__(self) -> int:
+        return sum(layer.units for layer in self.layers)
+
+    def add(self, weights: Floats, activation: str) -> None:
+        self._freeze(self.layer_above(f"unit{len(self) + 1}", 1, activation), weights[:, None])
+
+    def keep_only(self, parameters: Arrays) -> None:
+        self.layers = [layer for layer in self.layers if layer.weights in parameters]
+        self.parameters = {
+            name: each for name, each in self.parameters.items() if name in parameters
+        }
+        columns = 1 + self.inputs + sum(layer.units for layer in self.layers)
+        self.values = np.ascontiguousarray(self.values[:, :columns])
+
+    def layer_above(self, name: str, units: int, activation: str) -> Dense:
+        return Dense(name, (INPUT, *(layer.name for layer in self.layers)), units, activation)
+
+    def network(self, output_weights: Floats, activation: str) -> Network:
+        output = self.layer_above("output", output_weights.shape[1], activation)
+        topology = Topology(self.inputs, (*self.layers, output))
+        return Network(topology, self.parameters | _unstacked(output, output_weights))
+
+    def top_layer(self) -> range:
+        """The columns of the newest units that are side by side: none has a weight from another."""
+        first = stop = self.values.shape[1]
+        for number, layer in reversed(list(enumerate(self.layers))):
+            start = first - layer.units
+            above = (self.parameters[each.weights] for each in self.layers[number + 1 :])
+            if any(weights[start - 1 : first - 1].any() for weights in above):
+                break
+            first = start
+        return range(first, stop)
+
+    def products(self, case_weights: Floats, others: Floats | None = None) -> Doubles:
+        """The weighted sums of every column times every other, or times those of `others`."""
+        total: Any = 0
+        for first in range(0, len(self.values), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            roots = np.sqrt(case_weights[rows, None], dtype=float)
+            left = self.values[rows] * roots
+            total += left.T @ (left if others is None else others[rows] * roots)
+        return np.asarray(total)
+
+    def _freeze(self, layer: Dense, weights: Floats) -> None:
+        sums = self.values @ weights
+        sums = sums if layer.limit is None else clip(NUMPY, sums, layer.limit)
+        with np.errstate(over="ignore"):
+            values = ACTIVATIONS[layer.activation].forward(NUMPY, sums)
+        self.values = np.hstack([self.values, values], dtype=np.float32)
+        self.parameters |= _unstacked(layer, weights)
+        self.layers.append(layer)
+
+
+def stacked(layer: Dense, parameters: Arrays) -> Floats:
+    return np.vstack([parameters[layer.bias], parameters[layer.weights]])
+
+
+def _unstacked(layer: Dense, weights: Floats) -> Arrays:
+    return {layer.weights: weights[1:].copy(), layer.bias: weights[0].copy()}

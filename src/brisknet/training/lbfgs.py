@@ -1,0 +1,90 @@
+"""SciPy's L-BFGS, on the loss and gradient that the kernels give."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import OptimizeResult, minimize
+
+from brisknet.data.arrays import as_float32
+from brisknet.data.dataset import Dataset
+from brisknet.model.propagation import gradient_step
+from brisknet.model.step import Bunches, gradient_of
+from brisknet.training.blas import one_blas_thread
+from brisknet.training.driver import Driver, Ending
+from brisknet.training.solver import Solver
+
+Vector = NDArray[np.float64]
+
+
+class Lbfgs(Solver):
+    """An epoch is one iteration, whose line search may pass over the data several times."""
+
+    def train(self, data: Dataset, driver: Driver) -> None:
+        settings, names = self._settings, self._backend.topology.shapes()
+        objective, outputs = self._loss_and_gradient(data), self._summed_outputs
+
+        def after_iteration(intermediate_result: OptimizeResult) -> None:
+            self._move_to(reached := intermediate_result.x)
+            point[:] = reached
+            if not driver.goes_on(intermediate_result.fun / outputs):
+                raise StopIteration
+
+        point = np.concatenate([self._backend.read(name).ravel() for name in names], dtype=float)
+        driver.advance(0, first_loss := objective(point)[0])
+        limits = {"maxiter": settings.max_iter, "maxfun": settings.max_fun, "gtol": settings.tol}
+        try:
+            with one_blas_thread():
+                result = minimize(
+                    objective,
+                    point.copy(),
+                    method="L-BFGS-B",
+                    jac=True,
+                    callback=after_iteration,
+                    options=limits,
+                )
+        finally:
+            self._move_to(point)  # from wherever the line search was
+        if not self._state.latest_epochs:
+            driver.goes_on(first_loss / outputs)
+        if result.nfev > settings.max_fun:
+            driver.ending = driver.ending or Ending.EPOCH_LIMIT
+
+    def recover_from_stall(self) -> bool:
+        """As in scikit-learn, `tol` bounds the gradient, and a slow loss ends nothing."""
+        return not self._settings.early_stopping
+
+    @property
+    def _summed_outputs(self) -> int:
+        """Squared error is tallied as a mean over the outputs, and its gradient is their sum's."""
+        return self._decoding.width if self._settings.loss == "squared_error" else 1
+
+    def _loss_and_gradient(self, data: Dataset) -> Callable[[Vector], tuple[float, Vector]]:
+        backend, mean, shapes = (
+            self._backend,
+            1 / data.total_weight(),
+            self._backend.topology.shapes(),
+        )
+        bunch = Bunches(data.cases, len(data), scale=mean, credit=mean * self._summed_outputs)
+        step = gradient_step(backend.topology, self._objective(data))
+        take_step = backend.prepared(step, data.arrays(), bunch)
+        is_weight = np.concatenate(
+            [np.full(math.prod(each), len(each) == 2) for each in shapes.values()]
+        )
+
+        def objective(point: Vector) -> tuple[float, Vector]:
+            self._move_to(point)
+            loss, pull = take_step(), self._settings.alpha * mean * point * is_weight
+            gradient = np.concatenate([backend.read(gradient_of(name)).ravel() for name in shapes])
+            return loss + 0.5 * float(pull @ point), gradient + pull
+
+        return objective
+
+    def _move_to(self, point: Vector) -> None:
+        first = 0
+        for name, shape in self._backend.topology.shapes().items():
+            self._backend.write(
+                name, as_float32(point[first : first + math.prod(shape)]).reshape(shape)
+            )
+            first += math.prod(shape)

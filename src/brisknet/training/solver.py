@@ -1,0 +1,112 @@
+"""What the learners behind a perceptron's solvers have in common."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.base import Backend
+from brisknet.data.dataset import OUTPUTS, Dataset
+from brisknet.data.decoding import Decoding, worst_error
+from brisknet.model.model import TrainingState
+from brisknet.model.network import Arrays
+from brisknet.model.propagation import Objective, evaluation_step, training_step
+from brisknet.model.solvers import RULES
+from brisknet.model.step import Bunches, Dropout, Step, moment_of
+from brisknet.settings import Settings, dropout_rates
+from brisknet.training.driver import Evaluation, Learner
+
+_SMALLEST_EPSILON = 1e-37  # anything less would be flushed to zero, and then 0 / 0 can happen
+
+
+class Solver(Learner):
+    def __init__(
+        self, backend: Backend, settings: Settings, state: TrainingState, decoding: Decoding
+    ) -> None:
+        self._backend, self._settings = backend, settings
+        self._state, self._decoding = state, decoding
+        self._steps: dict[tuple[bool, bool], Step] = {}
+
+    def evaluate(self, data: Dataset) -> Evaluation:
+        loss, outputs = self._loss_and_outputs(data)
+        with np.errstate(all="ignore"):  # the driver reports outputs that are not finite
+            score = self._decoding.score(outputs, data.targets[data.cases], data.chosen_weights())
+        return Evaluation(loss, score)
+
+    def merit(self, loss: float, validation: Evaluation | None) -> float:
+        return validation.score if validation and self._settings.early_stopping else -loss
+
+    def succeeds(self, data: Dataset) -> bool:
+        goal = self._settings.success_error
+        return (
+            goal is not None
+            and worst_error(self._decoding, self._loss_and_outputs(data)[1], data) < goal
+        )
+
+    def parameters(self) -> Arrays:
+        return self._backend.parameters()
+
+    def restore(self, parameters: Arrays) -> None:
+        self._backend.load(parameters)
+
+    def moments(self) -> Arrays:
+        return {}
+
+    def _loss_and_outputs(self, data: Dataset) -> tuple[float, NDArray[np.float32]]:
+        key = (False, data.case_weights is not None)
+        if key not in self._steps:
+            self._steps[key] = evaluation_step(self._backend.topology, self._objective(data))
+        outputs = np.empty((len(data), self._decoding.width), np.float32)
+        arrays = data.arrays() | {OUTPUTS: outputs}
+        total = self._backend.run(self._steps[key], arrays, Bunches(data.cases, len(data)))
+        return total / data.total_weight(), outputs
+
+    def _objective(self, data: Dataset) -> Objective:
+        settings = self._settings
+        layers = zip(self._backend.topology.layers, dropout_rates(settings))
+        dropout = {
+            layer.name: Dropout(rate, (self._state.seed + number) % 2**32)
+            for number, (layer, rate) in enumerate(layers)
+            if rate
+        }
+        class_numbers, weighted = data.targets.dtype == np.int32, data.case_weights is not None
+        offset = settings.solver == "quickprop" and settings.sigmoid_prime_offset
+        return Objective(settings.loss, class_numbers, weighted, dropout, offset)
+
+
+class RuleSolver(Solver):
+    """One whose update rule runs in the kernels."""
+
+    def __init__(
+        self, backend: Backend, settings: Settings, state: TrainingState, decoding: Decoding
+    ) -> None:
+        super().__init__(backend, settings, state, decoding)
+        self._rule_name, self._constants = _rule_name(settings), _constants(settings)
+        self._rule = RULES[self._rule_name]
+        self.remedy = (
+            f"Lower the learning rate (learning_rate_init is {settings.learning_rate_init:g}), "
+            "or scale the inputs and targets to about unit size."
+        )
+
+    def moments(self) -> Arrays:
+        parameters = self._backend.topology.shapes()
+        names = [moment_of(each, moment) for each in parameters for moment in self._rule.moments]
+        return {name: self._backend.read(name) for name in names}
+
+    def _training_step(self, data: Dataset) -> Step:
+        key = (True, data.case_weights is not None)
+        if key not in self._steps:
+            topology, objective = self._backend.topology, self._objective(data)
+            self._steps[key] = training_step(topology, objective, self._rule_name, self._constants)
+        return self._steps[key]
+
+
+def _rule_name(settings: Settings) -> str:
+    if settings.solver == "sgd":
+        return "nesterov" if settings.nesterovs_momentum else "momentum"
+    return settings.solver
+
+
+def _constants(settings: Settings) -> dict[str, float]:
+    names = ("alpha", "weight_decay", "momentum", "beta_1", "beta_2", "max_growth")
+    constants = {name: float(getattr(settings, name)) for name in names}
+    constants["epsilon"] = max(float(settings.epsilon), _SMALLEST_EPSILON)
+    return constants if settings.split_epsilon else constants | {"fan_in": 1.0}

@@ -1,0 +1,33 @@
+"""A model with the record of its training: what a fitted estimator holds."""
+
+from typing import Any
+
+import numpy as np
+
+from brisknet.backends.predictor import Predictor
+from brisknet.model.model import History, Model, TrainingState
+
+
+class Trained:
+    def __init__(self, model: Model, state: TrainingState, history: History) -> None:
+        self.predictor, self.state, self.history = Predictor(model), state, history
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model, self.whole_state(), self.history)
+
+    @property
+    def model(self) -> Model:
+        return self.predictor.model
+
+    def whole_state(self) -> TrainingState:
+        return self.state
+
+
+def generator(random_state: Any) -> np.random.RandomState:
+    if random_state is None:
+        random_state = np.random.randint(2**32, dtype=np.int64)  # obeys np.random.seed
+    return random_state if hasattr(random_state, "randint") else np.random.RandomState(random_state)
+
+
+def first_state(random: np.random.RandomState) -> TrainingState:
+    return TrainingState(int(random.randint(2**32, dtype=np.int64)))
