@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import time
 from ctypes import c_uint
 from pathlib import Path
 
@@ -14,9 +15,13 @@ from brisknet import CascadeClassifier, CascadeRegressor, read_fann_data
 SETS = ("thyroid", "gene", "building", "parity13")
 UNITS, EPOCHS = 20, 150
 FEWEST = 50  # epochs that libfann gives its outputs by default; brisknet solves for them
-FIXED = dict(
-    max_iter=EPOCHS, patience=0, early_stopping=False, n_iter_no_change=math.inf, random_state=0
-)
+FIXED = {
+    "max_iter": EPOCHS,
+    "patience": 0,
+    "early_stopping": False,
+    "n_iter_no_change": math.inf,
+    "random_state": 0,
+}
 FANN_UNITS = 30  # libfann has no default
 LINEAR, TANH = 0, 5
 
@@ -86,14 +91,13 @@ def defaults(path, seeds):
         outputs = libfann.run(fann_cascade(path, FANN_UNITS), new_x)
         return labels(outputs) if classifies else outputs
 
-    cells = []
-    for side in (ours, theirs):
-        errors = []
-        seconds = [
-            timing.seconds(lambda: errors.append(error(side(seed)))) for seed in range(seeds)
-        ]  # noqa: B023
-        cells += [f"{np.mean(errors):.3g}{'%' * classifies}", f"{np.mean(seconds):.1f} s"]
-    return cells
+    def summary(side):
+        start = time.perf_counter()
+        errors = [error(side(seed)) for seed in range(seeds)]
+        seconds = (time.perf_counter() - start) / seeds
+        return f"{np.mean(errors):.3g}{'%' * classifies}", f"{seconds:.1f} s"
+
+    return *summary(ours), *summary(theirs)
 
 
 def main():

@@ -48,10 +48,18 @@ def main():
     parser.add_argument("--seeds", type=int, default=100)
     seeds, row = range(parser.parse_args().seeds), timing.print_row
     timing.print_header("experiment", "measured")
-    quickprop = dict(solver="quickprop", loss="atanh_error", learning_rate_init=4, restart_after=40)
-    backprop = dict(
-        solver="sgd", loss="squared_error", learning_rate_init=1, n_iter_no_change=np.inf
-    )
+    quickprop = {
+        "solver": "quickprop",
+        "loss": "atanh_error",
+        "learning_rate_init": 4,
+        "restart_after": 40,
+    }
+    backprop = {
+        "solver": "sgd",
+        "loss": "squared_error",
+        "learning_rate_init": 1,
+        "n_iter_no_change": np.inf,
+    }
     for name, solver in (("Quickprop", quickprop), ("back-propagation", backprop)):
         epochs = [exclusive_or(seed, **solver) for seed in seeds]
         row(

@@ -20,6 +20,7 @@ CONSTANTS = {
     "beta_2": 0.99,
     "epsilon": 1e-3,
     "momentum": 0.8,
+    "max_growth": 1.5,
 }
 
 PLAIN = Objective("squared_error")

@@ -31,7 +31,6 @@ from brisknet.kernels.cpus import host
 from brisknet.model.losses import LOSSES
 from brisknet.model.network import INPUT, Dense, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
-from brisknet.model.solvers import RULES
 from brisknet.model.step import Bunches, Collective, Update, gradient_of
 from brisknet.tuning.tactics import Split, Strategy, Tactics
 
@@ -93,7 +92,7 @@ def test_every_loss(cpu, loss, output):
     assert_trains_like_reference(CpuBackend(topology, 8, cpu=cpu), 30, 8, objective)
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", ["momentum", "nesterov", "adam"])
 @pytest.mark.parametrize("size", [1, 64, 700, 1500], ids=str)
 def test_every_rule_from_on_line_to_the_whole_set(rule, size):
     topology = perceptron([7, 40, 20, 3], "tanh", "softmax")

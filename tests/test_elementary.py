@@ -41,6 +41,17 @@ def test_within_four_units_in_the_last_place(cpu, name, inputs):
     assert (error <= 4 * np.spacing(np.abs(exact).astype(np.float32))).all()
 
 
+@pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines(cpu, name):
+    inputs = np.concatenate([np.linspace(-7, 7, 50_001), np.linspace(-1e4, 1e4, 50_001)]).astype(
+        "f"
+    )
+    exact = getattr(np, name)(inputs.astype(np.float64))
+    np.testing.assert_allclose(computed(cpu, name, inputs), exact, rtol=0, atol=3e-7)
+    assert np.abs(computed(cpu, name, np.geomspace(1e4, 1e38, 1000))).max() <= 1 + 1e-6
+
+
 def test_extremes_saturate_and_nan_stays_nan():
     cpu, extremes = CPUS["avx2"], np.array([-np.inf, -1e30, 1e30, np.inf, np.nan])
     np.testing.assert_equal(computed(cpu, "exp", extremes), [0, 0, np.inf, np.inf, np.nan])

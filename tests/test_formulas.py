@@ -1,9 +1,11 @@
 """Both back ends share the formulas, so these are checked against oracles that do not."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 from helpers import random_arrays, random_parameters
-from scipy import special
+from scipy import special, stats
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
@@ -14,9 +16,11 @@ from brisknet.model.losses import LOSSES
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.step import Bunches, Dropout, gradient_of
+from brisknet.settings import UnitActivation
 
 SUMS = np.random.default_rng(0).normal(0, 3, (20, 5))
 PAIRS = [(loss, activation) for loss in LOSSES for activation in LOSSES[loss]]
+TRUE_SLOPES = [pair for pair in PAIRS if pair[0] != "atanh_error" and "offset" not in pair[1]]
 
 
 @pytest.mark.parametrize(
@@ -28,10 +32,20 @@ PAIRS = [(loss, activation) for loss in LOSSES for activation in LOSSES[loss]]
         ("relu", lambda sums: sums.clip(0)),
         ("exp", lambda sums: np.e**sums),
         ("softmax", lambda sums: special.softmax(sums, axis=1)),
+        ("gaussian", lambda sums: stats.norm.pdf(sums) / stats.norm.pdf(0)),
     ],
 )
 def test_activations(name, oracle):
     np.testing.assert_allclose(ACTIVATIONS[name].forward(NUMPY, SUMS), oracle(SUMS))
+
+
+@pytest.mark.parametrize("name", get_args(UnitActivation))
+def test_the_slopes_of_candidates_match_finite_differences(name):
+    activation = ACTIVATIONS[name]
+    above, below, here = (activation.forward(NUMPY, SUMS + step) for step in (1e-6, -1e-6, 0))
+    np.testing.assert_allclose(
+        activation.slope(NUMPY, SUMS, here), (above - below) / 2e-6, atol=1e-8
+    )
 
 
 def test_losses_match_their_definitions():
@@ -56,7 +70,7 @@ def test_cross_entropy_is_finite_at_any_logit(activation):
 
 
 @pytest.mark.parametrize("hidden", ["identity", "logistic", "tanh", "relu"])
-@pytest.mark.parametrize(("loss", "output"), PAIRS)
+@pytest.mark.parametrize(("loss", "output"), TRUE_SLOPES)
 def test_kernel_gradients_match_finite_differences(hidden, loss, output):
     topology = perceptron([3, 5, 4, 3], hidden, output)
     drops = {"hidden1": Dropout(0.3, seed=5)}

@@ -13,9 +13,19 @@ SHARED_PARAMETERS = """
     max_iter shuffle random_state tol verbose warm_start momentum nesterovs_momentum early_stopping
     validation_fraction beta_1 beta_2 epsilon n_iter_no_change max_fun
     loss output_activation dropout weight_decay n_jobs
+    max_growth sigmoid_prime_offset split_epsilon restart_after success_error
+"""
+CASCADE_PARAMETERS = """
+    algorithm max_units pool_size activation solver max_iter patience tol alpha siblings
+    early_stopping validation_fraction n_iter_no_change success_error output_activation warm_start
+    random_state verbose n_jobs
+"""
+CASCADE_MEMBERS = """
+    fit partial_fit predict score save export get_params set_params history_ n_features_in_
+    feature_names_in_ n_iter_ n_units_
 """
 SHARED_MEMBERS = """
-    fit partial_fit predict score save get_params set_params history_ n_features_in_
+    fit partial_fit predict score save export get_params set_params history_ n_features_in_
     feature_names_in_ n_iter_ coefs_ intercepts_ loss_curve_ loss_ best_loss_ validation_scores_
     best_validation_score_ t_ n_layers_ n_outputs_ out_activation_
 """
@@ -25,9 +35,16 @@ ESTIMATORS = {
         f"{SHARED_MEMBERS} predict_proba predict_log_proba classes_",
     ),
     "MLPRegressor": (SHARED_PARAMETERS, SHARED_MEMBERS),
+    "CascadeClassifier": (
+        f"{CASCADE_PARAMETERS} class_weight",
+        f"{CASCADE_MEMBERS} predict_proba predict_log_proba classes_",
+    ),
+    "CascadeRegressor": (CASCADE_PARAMETERS, CASCADE_MEMBERS),
 }
 SIGNATURES = {
     "load": "(path)",
+    "read_fann_data": "(path)",
+    "CascadeClassifier.export": "(self, path)",
     "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
     "ops.convolve": "(a, v, mode='full', *, n_jobs=None)",
     "MLPClassifier.fit": "(self, X, y, sample_weight=None, *, X_val=None, y_val=None)",
@@ -40,11 +57,13 @@ COMMANDS = {
     "train": """
         data --target --output -o --model --task --drop --test --hidden --activation
         --output-activation --loss --solver --epochs --batch-size --learning-rate --schedule
-        --dropout --weight-decay --validation --seed --threads --json
+        --dropout --weight-decay --validation --seed --threads --json --alpha --success-error
+        --restart-after --algorithm --max-units --pool-size --siblings
     """,
     "predict": "model data --output -o --probabilities --threads",
     "evaluate": "model data --target --threads --json",
-    "inspect": "model --json",
+    "inspect": "model --plot --data --json",
+    "export": "model file",
     "tune": """
         data --budget --net --batch-size --target --batch-sizes --error --plot --task --drop
         --hidden --activation --loss --solver --epochs --learning-rate --seed --threads --json
@@ -54,7 +73,7 @@ COMMANDS = {
 
 def test_names():
     errors = {"BrisknetError", "DivergenceError", "ModelFileError"}
-    assert set(brisknet.__all__) == {"load", "ops", *errors, *ESTIMATORS}
+    assert set(brisknet.__all__) == {"load", "ops", "read_fann_data", *errors, *ESTIMATORS}
     assert all(getattr(brisknet, name) for name in brisknet.__all__)
     assert set(brisknet.ops.__all__) == {"convolve", "matmul"}
 

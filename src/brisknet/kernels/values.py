@@ -91,7 +91,7 @@ class Listing:
 def common_type(*operands: Operand) -> Type:
     """The widest type. A double meets a float as a Python number meets a float32 array."""
     kinds = [operand.type for operand in operands if isinstance(operand, Value)]
-    return max(kinds, key=lambda kind: (kind.lanes, kind != DOUBLE))
+    return max(kinds, key=lambda kind: (kind.lanes, kind != DOUBLE), default=FLOAT)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -5,8 +5,8 @@ candidates are judged against: the residual errors, or for Cascade 2 the cache i
 errors as further columns, which no candidate may connect to.
 
 An epoch is two passes. The survey sums each candidate's value times every column of the evidence.
-From those sums the host works out the scores, and the slope of a score at a candidate's value, which
-for both algorithms has the form
+From those sums the host works out the scores, and the slope of a score at a candidate's value,
+which for both algorithms has the form
 
     share of the case * (gain * value + evidence @ pull)
 

@@ -32,6 +32,8 @@ class Fields:
     def numbers(self, key: str, count: int | None = None) -> NDArray[np.float64]:
         if key not in self._lines:
             raise ModelFileError(f"{self.path} is cut short or damaged: it has no {key} line")
+        if self._lines[key][1].count("(") != self._lines[key][1].count(")"):
+            raise self.error(key, "it is cut short")
         words = _DECIMAL_COMMA.sub(".", self._lines[key][1]).translate(_PUNCTUATION).split()
         try:
             numbers = np.array(words, np.float64)

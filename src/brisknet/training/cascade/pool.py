@@ -15,6 +15,7 @@ from brisknet.model.arithmetic import NUMPY
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
 from brisknet.model.step import Bunches, gradient_of, moment_of
 from brisknet.settings import CascadeSettings, pool_activations
+from brisknet.training.cascade.dropping import COST_OF_A_WEIGHT, without_idle_weights
 from brisknet.training.cascade.outputs import whitening
 from brisknet.training.cascade.scores import ErrorRemoved, covariance
 from brisknet.training.cascade.units import Doubles, Floats, Units
@@ -119,20 +120,30 @@ class Pool:
         cost = self._task.penalty / self._total * np.abs(weights[1:]).sum(axis=0)
         net = scores - (1 if self._is_cascor else 2) * cost  # Cascade 2 climbs half its score
         best = int(np.argmax(net * np.where(self._is_sibling, 1, _DESCENDANT_HANDICAP)))
-        unit, kind = (
-            as_float32(self._basis @ weights[:, best]),
-            self._activations[self._kinds[best]],
-        )
-        removed = self._removed_by(unit, kind) if self._is_cascor else scores[best]
-        return Winner(unit, kind, float(removed - 2 * cost[best]) * self._total, epochs)
+        unit, kind = self._basis @ weights[:, best], self._activations[self._kinds[best]]
+        removed, curvature = self._effect_of(unit, kind)
+        worth = float(removed - 2 * cost[best]) * self._total
+        if self._task.penalty:
+            unit = self._slimmed(unit, kind, removed, curvature)
+        return Winner(as_float32(unit), kind, worth, epochs)
 
-    def _removed_by(self, unit: Floats, activation: str) -> float:
-        frozen = self._task.units.values
+    def _effect_of(self, unit: Doubles, kind: str) -> tuple[float, Floats]:
+        """The share of the error that it removes, and how much each case minds a change of sum."""
+        frozen, activation = self._task.units.values, ACTIVATIONS[kind]
         with np.errstate(over="ignore"):
-            values = ACTIVATIONS[activation].forward(NUMPY, frozen @ unit[:, None])
+            values = activation.forward(NUMPY, sums := frozen @ as_float32(unit[:, None]))
         weighted = values * self._shares[:, None]
-        sums = np.vstack([self._basis.T @ (frozen.T @ weighted), self._errors.T @ weighted])
-        return float(self._error_removed(sums, (weighted * values).sum(axis=0)).scores[0])
+        products = np.vstack([self._basis.T @ (frozen.T @ weighted), self._errors.T @ weighted])
+        removed, _, gain = self._error_removed(products, (weighted * values).sum(axis=0))
+        slopes = activation.slope(NUMPY, sums, values)[:, 0]
+        return float(removed[0]), gain * np.square(slopes) * self._task.case_weights
+
+    def _slimmed(self, unit: Doubles, kind: str, removed: float, curvature: Floats) -> Doubles:
+        """The estimate of the cost is only good for small changes, so the real one is checked."""
+        slim = without_idle_weights(unit, self._task.units.products(curvature))
+        dropped = np.count_nonzero(unit) - np.count_nonzero(slim)
+        lost = (removed - self._effect_of(slim, kind)[0]) * self._total
+        return slim if lost <= COST_OF_A_WEIGHT * dropped else unit
 
 
 def _normalised(residuals: Floats, shares: Floats) -> Floats:
