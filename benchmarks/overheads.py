@@ -8,12 +8,15 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import brisknet
 from benchmarks import cases, timing
+
+CASCADES = ((100_000, 50, 20, 16), (1_000_000, 50, 20, 16), (100_000, 50, 100, 256))
 
 
 def help_time():
@@ -77,31 +80,52 @@ def waiting():
     ]
 
 
-def memory():
+def peak_megabytes(job, *arguments):
+    """What it adds to the process's memory, at the highest."""
+
     def megabytes(field):
         lines = Path("/proc/self/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = megabytes("VmRSS")
+    job(*arguments)
+    return megabytes("VmHWM") - before
+
+
+def memory():
     rows = []
     for case in (cases.Case((100, 256, 256, 10), 200, 1_000_000), cases.STANDARD[-1]):
         x, y = case.data()
         brisknet.MLPRegressor(hidden_layer_sizes=(256, 256), max_iter=1).fit(x[:500], y[:500])
-        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        before = megabytes("VmRSS")
         model = brisknet.MLPRegressor(
             hidden_layer_sizes=case.sizes[1:-1], batch_size=case.bunch, max_iter=2
         )
-        assert np.isfinite(model.fit(x, y).loss_)
+        data, peak = (x.nbytes + y.nbytes) / 1e6, peak_megabytes(model.fit, x, y)
+        assert np.isfinite(model.loss_)
         needed = 4e-6 * (3 * case.connections + 2 * case.bunch * sum(case.sizes))
-        data, peak = (x.nbytes + y.nbytes) / 1e6, megabytes("VmHWM") - before
         cost = f"Peak memory beyond {data:,.0f} MB of data: {case.name}, {case.rows:,} rows"
         rows.append((cost, f"{peak:.0f} MB; weights, moments and one bunch are {needed:.0f} MB"))
     return rows
 
 
+def cascade_memory(rows, inputs, units, pool):
+    x = np.random.default_rng(0).standard_normal((rows, inputs), np.float32)
+    y = np.sin(3 * x).sum(axis=1)
+    settings = {"max_units": units, "pool_size": pool, "max_iter": 5, "early_stopping": False}
+    brisknet.CascadeRegressor(**settings).fit(x[:500], y[:500])
+    model = brisknet.CascadeRegressor(n_iter_no_change=np.inf, **settings)
+    peak = peak_megabytes(model.fit, x, y)
+    assert model.history_["units"][-1] == units
+    cost = f"Peak memory of a cascade: {rows:,} rows, {inputs} inputs, {units} units, pool {pool}"
+    each = 1e6 * peak / (rows * (inputs + units + pool))
+    return [(cost, f"{peak:.0f} MB, or {each:.0f} bytes a row for each of those")]
+
+
 def main():
     timing.print_header("cost", "measured")
-    for probe in (help_time, compiling, waiting, memory):
+    cascades = (partial(cascade_memory, *each) for each in CASCADES)
+    for probe in (help_time, compiling, waiting, memory, *cascades):
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",)) as fresh:
             for row in fresh.submit(probe).result():

@@ -67,16 +67,12 @@ class Growth(Learner):
         self._case_weights = _weights_of_all_rows(data)
         self._products = self.units.products(self._case_weights)
         start, prior = (_padded(each, len(self._products)) for each in (self._weights, self._prior))
-        self._ridge = self._ridge_for(data)
+        outputs, weights, self._ridge = self._outputs, self._case_weights, self._ridge_for(data)
         if not self._regresses:
-            self._set_weights(
-                self._outputs.descended(start, self._case_weights, prior, self._ridge)
-            )
+            self._set_weights(outputs.descended(start, weights, prior, self._ridge))
             return
         while True:  # a better fit shows less noise, which calls for a smaller ridge
-            self._set_weights(
-                self._outputs.solved(self._products, self._case_weights, prior, self._ridge)
-            )
+            self._set_weights(outputs.solved(self._products, weights, prior, self._ridge))
             if not (smaller := self._ridge_for(data)) < self._ridge / 2:
                 return
             self._ridge = smaller
