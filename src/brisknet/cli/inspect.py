@@ -38,7 +38,7 @@ def run(path: Path, plot: Path | None, data: Path | None, as_json: bool) -> None
         "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
         "inputs": describe_columns(model.encoding),
         **describe_network(model.members[0], history),
-        "activations": [layer.activation for layer in model.members[0].topology.layers],
+        "activations": _activations(model.members[0], history),
         "connections": sum(member.topology.connections() for member in model.members),
         "settings": {
             name: content.settings[name] for name in _SHOWN_SETTINGS if name in content.settings
@@ -66,6 +66,12 @@ def describe_network(network: Network, history: History) -> dict[str, Any]:
         "depth": network.depth(),
         "dropped_connections": topology.connections() - int(used),
     }
+
+
+def _activations(network: Network, history: History) -> list[str]:
+    """A cascade has a layer for each unit, so its hidden ones are named once for each kind."""
+    *hidden, output = (layer.activation for layer in network.topology.layers)
+    return [*(dict.fromkeys(hidden) if isinstance(history, GrowthHistory) else hidden), output]
 
 
 def _describe_training(history: History, units: int) -> dict[str, Any]:

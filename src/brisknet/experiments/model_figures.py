@@ -67,7 +67,8 @@ def _growth(history: GrowthHistory, kept: int, axes: "Axes") -> None:
 
 def _label_curves(axes: "Axes", history: History, across: str, up: str) -> None:
     axes.set(title="Learning curve", xlabel=across, ylabel=up)
-    if min(history.loss + history.val_loss) > 0:
+    losses = history.loss + history.val_loss
+    if 0 < 10 * min(losses) < max(losses):  # a narrower range would have one label or none
         plain_logarithmic(axes, "y")
     axes.legend(frameon=False)
 
