@@ -1,8 +1,10 @@
 """The published Quickprop and Cascade experiments, run again from the seeds 0, 1, 2, ..."""
 
 import argparse
+import warnings
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import puzzles, timing
 from brisknet import CascadeClassifier, CascadeRegressor, MLPClassifier
@@ -47,6 +49,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
     seeds, row = range(parser.parse_args().seeds), timing.print_row
+    warnings.simplefilter("ignore", ConvergenceWarning)  # the table counts the unsolved runs
     timing.print_header("experiment", "measured")
     quickprop = {
         "solver": "quickprop",
