@@ -82,7 +82,7 @@ def test_every_truncation_and_flipped_bit_is_noticed(saved):
     header_end = 8 + int.from_bytes(whole[:8], "little")
     for place in range(0, len(whole), 3):
         saved.write_bytes(whole[:place])
-        with pytest.raises(ModelFileError, match="damaged"):
+        with pytest.raises(ModelFileError, match="damaged" if place else "is empty"):
             brisknet.load(saved)
         saved.write_bytes(
             whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]
