@@ -121,10 +121,48 @@ def test_adding_a_unit_compiles_nothing(monkeypatch):
     assert CascadeClassifier(max_units=30, **settings).fit(x, y).n_units_ > 20
 
 
-def test_weights_of_zero_hide_rows_and_class_weights_shift_the_boundary():
-    x, y = FRIEDMAN
-    spoilt, kept = np.where(np.arange(600) % 3, y, 100), np.arange(600) % 3 > 0
-    assert CascadeRegressor(random_state=0).fit(x, spoilt, kept).score(*NEW_FRIEDMAN) > 0.85
+@pytest.mark.parametrize("container", [np.asarray, np.ndarray.tolist, pd.DataFrame, pl.DataFrame])
+def test_a_weight_of_zero_is_the_same_as_leaving_the_row_out(container):
+    (x, y), kept = FRIEDMAN, np.arange(600) % 3 > 0
+    spoilt = container(np.where(kept[:, None], x, -9999)), np.where(kept, y, 1e6)
+    model = CascadeRegressor(max_units=4, random_state=0)
+    expected = model.fit(x[kept], y[kept]).predict(x)
+    np.testing.assert_allclose(model.fit(*spoilt, kept).predict(x), expected, rtol=1e-4)
+
+
+def test_twenty_noisy_rows_are_not_fitted_exactly():
+    def score(seed):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=(500, 3))
+        model = CascadeRegressor(random_state=seed)
+        return model.fit(x[:20], x[:20, 0] + random.normal(0, 0.3, 20)).score(x, x[:, 0])
+
+    assert np.median([score(seed) for seed in range(8)]) > 0.9
+
+
+def test_logistic_outputs_keep_quantities_between_zero_and_one():
+    x, y = make_moons(300, noise=0.2, random_state=0)
+    model = CascadeRegressor(output_activation="logistic", random_state=0).fit(x, 0.05 + 0.9 * y)
+    assert model.score(x, 0.05 + 0.9 * y) > 0.8
+    assert np.abs(model.predict(100 * x) - 0.5).max() <= 0.5
+    with pytest.raises(BrisknetError, match="between 0 and 1"):
+        model.fit(x, 2 * y)
+
+
+DAYS = pd.date_range("2020-01-01", periods=40)
+
+
+@pytest.mark.parametrize(
+    "days",
+    [DAYS, DAYS.as_unit("ns"), DAYS.tz_localize("UTC"), DAYS.date, DAYS - DAYS[0]]
+    + [DAYS.strftime(each) for each in ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y %H:%M")],
+)
+def test_dates_do_not_become_categories(days):
+    with pytest.raises(BrisknetError, match="column 'day': dates"):
+        CascadeRegressor().fit(pd.DataFrame({"day": days}), np.arange(40))
+
+
+def test_class_weights_shift_the_boundary():
     x, y = make_moons(400, noise=0.4, random_state=0)
     heavy = CascadeClassifier(class_weight={0: 1, 1: 10}, random_state=0).fit(x, y)
     assert heavy.predict(x).mean() > 0.6

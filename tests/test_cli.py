@@ -140,6 +140,7 @@ BAD_TABLES = {
     "no target": (CLEAN + "1,red,3,,1\n", "column 'kind', data row 301: the target is missing"),
     "one class": ("size,kind,price\n1,a,1\n2,a,1\n", "nothing to learn"),
     "latin-1": (CLEAN + "1,r\udce9d,3,big,1\n", "UTF-8"),
+    "dates": ("day,kind,price\n2020-01-31,a,1\n2020-02-01,b,1\n", "column 'day': dates"),
     "identifiers": (
         "id,kind,price\n" + "".join(f"x{n},{n % 2},1\n" for n in range(1001)),
         "--drop",

@@ -234,6 +234,16 @@ def test_loaded_networks_are_saved_and_train_on(exported):
     assert cascade.n_units_ > 2
 
 
+def test_a_shortcut_network_with_sigmoid_outputs_takes_lessons():
+    labels = (np.sin(3 * X[:, 0]) > X[:, 1]).astype(int)
+    CascadeClassifier(max_units=1, random_state=0).fit(X, labels).export("a.net")
+    cascade = brisknet.load("a.net")
+    before = cascade.score(X, labels)
+    assert cascade.partial_fit(X, labels).score(X, labels) > before
+    cascade.export("b.net")
+    np.testing.assert_allclose(brisknet.load("b.net").predict(X), cascade.predict(X), atol=1e-4)
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -275,6 +285,8 @@ def test_the_command_line_from_fann_data_to_fann_and_back(cli):
     assert chances.round().tolist() == [0, 1, 1, 0]
     assert json.loads(cli("inspect xor.net --json --plot a.png --data xor.data").out)["units"] >= 1
     assert "must end in .net" in cli("export xor.model xor.txt", status=2).err
+    Path("wide.data").write_text("1 3 1\n1 1 1\n1\n")
+    assert "3 inputs, and the model uses only 2" in cli("predict xor.model wide.data").err
 
 
 @pytest.mark.parametrize(

@@ -73,9 +73,7 @@ class Request:
             labels = targets.classes_among(targets.label_column(answers))
             return classes_for(self.settings, labels, name)
         has_own_range = self.settings.output_activation not in ("auto", "identity")
-        if isinstance(self.settings, Settings) and (
-            has_own_range or self.loss in ("poisson", "atanh_error")
-        ):
+        if has_own_range or self.loss in ("poisson", "atanh_error"):
             return Quantities(len(answers), name=name)
         return Quantities.standardising(np.column_stack([*map(targets.quantities, answers)]), name)
 

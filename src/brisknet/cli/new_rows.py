@@ -17,6 +17,8 @@ def read_for(path: Path, encoding: Encoding, decoding: Decoding) -> Table:
     if isinstance(decoding, Classes) and decoding.name and decoding.labels.dtype.kind in "OU":
         texts.append(decoding.name)
     table = read_table(path, texts)
+    if table.answers and encoding.names:
+        _compare_inputs(table, encoding.names)
     for each in categorical:
         if encoding.names and (unseen := each.unseen(table[each.name])).any():
             problem = (
@@ -24,3 +26,9 @@ def read_for(path: Path, encoding: Encoding, decoding: Decoding) -> Table:
             )
             remark(str(table[each.name].error(unseen, problem)))
     return table
+
+
+def _compare_inputs(table: Table, names: tuple[str, ...]) -> None:
+    """All FANN files name their columns alike, so one for another problem can seem to fit."""
+    if (inputs := len(table.columns) - len(table.answers)) > len(names):
+        remark(f"{table.source} has {inputs:,} inputs, and the model uses only {len(names):,}.")

@@ -35,7 +35,8 @@ class Classes:
         if (numbers < 0).any():
             unknown = np.unique(labels[numbers < 0])
             raise BrisknetError(
-                f"y has labels {unknown} that are not among the classes {self.labels}"
+                f"y has labels {unknown} that are not among the classes {self.labels}. "
+                "For classes that come later, list them all in the first call to partial_fit."
             )
         return numbers if self.width == len(self.labels) else as_float32(numbers[:, None])
 

@@ -11,6 +11,7 @@ from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 
 MOST_CATEGORIES = 1000
+_LEAVE_OUT = "leave the column out (--drop, on the command line)"
 
 
 @dataclass(frozen=True)
@@ -120,12 +121,17 @@ def _columns(table: Table, names: tuple[str, ...] | None, count: int) -> list[Co
 
 
 def _learn(column: Column) -> Standardised | Categorical:
+    if column.holds_dates():  # as categories, they would say nothing about any later day
+        raise BrisknetError(
+            f"{column.source}, column {column.name!r}: dates and durations cannot be inputs. "
+            f"Turn them into numbers, such as a count of days, or {_LEAVE_OUT}."
+        )
     if column.holds_numbers():
         return Standardised(column.name, *mean_and_scale(column.numbers()))
     categories = sorted({word for word in column.words[0] if word is not None})
     if len(categories) > MOST_CATEGORIES:
         raise BrisknetError(
             f"{column.source}, column {column.name!r}: {len(categories):,} different texts are "
-            f"more than the {MOST_CATEGORIES:,} categories allowed. Leave it out with --drop."
+            f"more than the {MOST_CATEGORIES:,} categories allowed. Please {_LEAVE_OUT}."
         )
     return Categorical(column.name, tuple(categories))

@@ -18,6 +18,7 @@ MISSING_MARKS = ("", "NA", "N/A", "n/a", "NaN", "nan", "?", "#N/A", "NULL", "nul
 _MOST_CODES = 30
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
 _DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£]? ?\d[\d.,'\s]*[%$€£)]?", re.ASCII)
+_DATE = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})($|[ T]\d)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ class Column:
         # A few recurring numbers among words are more likely codes than measurements.
         share = 0.5 if numeric.sum() > _MOST_CODES else 0.9
         return bool(numeric[codes].sum() >= share * present[codes].sum())
+
+    def holds_dates(self) -> bool:
+        if self.cells.dtype.kind in "biufmM":
+            return self.cells.dtype.kind in "mM"
+        words = [word for word in self.words[0] if word is not None]
+        return 2 * sum(bool(_DATE.match(word)) for word in words) > len(words)
 
     def error(self, where: NDArray[np.bool_], problem: str) -> BrisknetError:
         row = int(where.argmax()) + 1

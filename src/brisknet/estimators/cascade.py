@@ -32,6 +32,14 @@ class _Cascade(CascadeSettings, Estimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, continues: bool, classes: Any = None
+    ) -> tuple[Trained, Dataset]:
+        """Rows without weight are left out first, or they would still set the scaling."""
+        if sample_weight is not None:
+            X, y, sample_weight = inputs.rows_with_weight(X, y, sample_weight)
+        return super()._prepare(X, y, sample_weight, continues, classes)
+
     def _learn_encoding(self, X: Any) -> tuple[Encoding, NDArray[np.float32]]:
         table = inputs.table(X, "X")
         encoding = ByColumn.learn(list(table.columns.values()), named=bool(column_names(X)))
@@ -73,7 +81,8 @@ class CascadeClassifier(Classifier, _Cascade):
     early_stopping, validation_fraction : hold out rows, and go back to the size that suits them
     n_iter_no_change : the units to add without gain before giving up
     success_error : stop once every output is within this of its target; "auto" is 0.4 for classes
-    output_activation : "logistic" gives each class an output of its own, as FANN's files need
+    output_activation : "logistic" gives each class an output of its own, as FANN's files need;
+        a regressor's targets must then lie between 0 and 1
     class_weight : None, "balanced", or a weight by label
     n_jobs : the most threads to use; None means all that the process is allowed
     """
@@ -88,6 +97,8 @@ class CascadeRegressor(Regressor, _Cascade):
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         if not np.isfinite(y).all():
             raise BrisknetError("Input y contains NaN or infinity")
+        if self.output_activation == "logistic":
+            return super()._decoding(y, classes)
         return Quantities.standardising(y)
 
 

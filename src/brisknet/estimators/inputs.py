@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import _safe_indexing, check_array, column_or_1d, indexable
 
 from brisknet.data.arrays import as_float32, require_finite
 from brisknet.data.encoding import ByColumn
@@ -88,3 +88,11 @@ def case_weights(sample_weight: Any, rows: int) -> NDArray[np.float32]:
     if not weights.any():
         raise BrisknetError("Sample weights must contain at least one non-zero number.")
     return weights
+
+
+def rows_with_weight(X: Any, y: Any, sample_weight: Any) -> list[Any]:
+    """X, y and the weights, without the rows whose weight is zero."""
+    weights = case_weights(sample_weight, len(table(X, "X")))
+    if weights.all() or y is None:
+        return [X, y, weights]
+    return [_safe_indexing(each, np.flatnonzero(weights)) for each in indexable(X, y, weights)]

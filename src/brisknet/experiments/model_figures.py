@@ -23,7 +23,7 @@ _MOST_LABELS = 30
 def draw(model: Model, history: History, rows: Table | None, path: Path) -> None:
     network, panels = model.members[0], list[Callable[["Axes"], None]]()
     if isinstance(history, GrowthHistory):
-        if history.loss:
+        if len(history.loss) > 1:
             panels.append(partial(_growth, history, network.topology.hidden_units()))
         if network.topology.is_cascade:
             panels.append(partial(_wiring, network))
@@ -78,12 +78,13 @@ def _wiring(network: Network, axes: "Axes") -> None:
     topology, parameters = network.topology, network.parameters
     inputs, hidden, column = topology.inputs, topology.hidden_units(), 0
     width, height = hidden + topology.output.units, 1 + inputs + hidden
-    size = min(70.0, (200 / max(width, height)) ** 2)
+    size = min(70.0, max(6.0, (200 / max(width, height)) ** 2))
+    wire = min(0.6, 25 / max(width, height))
     for layer in topology.layers:
         weights = np.vstack([parameters[layer.bias], parameters[layer.weights]])
         columns, is_output = column + np.arange(layer.units), layer is topology.output
         tops = np.full(layer.units, height) if is_output else 1 + inputs + columns
-        axes.vlines(columns, -0.5, tops, "0.8", lw=0.6, zorder=0)
+        axes.vlines(columns, -0.5, tops, "0.8", lw=wire, zorder=0)
         axes.scatter(columns, tops, 1.5 * size, "white", edgecolors="black", linewidths=0.6)
         sources, units = np.nonzero(weights)
         strengths = weights[sources, units]
@@ -97,7 +98,7 @@ def _wiring(network: Network, axes: "Axes") -> None:
         )
         column += layer.units
     starts = np.concatenate([np.full(1 + inputs, -1), np.arange(hidden)])
-    axes.hlines(np.arange(height), starts, width - 0.5, "0.8", lw=0.6, zorder=0)
+    axes.hlines(np.arange(height), starts, width - 0.5, "0.8", lw=wire, zorder=0)
     _label_wiring(axes, inputs, hidden, width)
 
 
@@ -108,7 +109,7 @@ def _label_wiring(axes: "Axes", inputs: int, hidden: int, width: int) -> None:
     if inputs + hidden < 10 * (1 + inputs) and inputs + hidden < 40:
         rows[0] = "bias"
     axes.set_yticks(list(rows), list(rows.values()))
-    columns = {(hidden - 1) / 2: f"{hidden} units"} if hidden else {}
+    columns = {(hidden - 1) / 2: f"{hidden} unit{'s' * (hidden > 1)}"} if hidden else {}
     columns[(hidden + width - 1) / 2] = "outputs"
     axes.set_xticks(list(columns), list(columns.values()))
     axes.tick_params(length=0)

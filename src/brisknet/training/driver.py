@@ -69,7 +69,7 @@ class Observer:
 
 
 class Ending(Enum):
-    CONVERGED = "converged"
+    STALLED = "stopped improving"
     SUCCEEDED = "fitted every row"
     EPOCH_LIMIT = "reached the epoch limit"
     UNIT_LIMIT = "reached the limit of units"
@@ -104,7 +104,7 @@ class Driver:
         last_is_best = self.ending is Ending.SUCCEEDED and not validation
         if self._best_parameters is not None and not last_is_best:
             self.learner.restore(self._best_parameters)
-        return self.ending or Ending.CONVERGED
+        return self.ending or Ending.STALLED
 
     def advance(self, share: float, loss: float) -> None:
         """So much of an epoch is done. A long one should say so about ten times a second."""
@@ -152,7 +152,7 @@ class Driver:
             return Ending.SUCCEEDED
         if self.state.stalled_epochs > self.stopping.patience:
             if not self.learner.recover_from_stall():
-                return Ending.CONVERGED
+                return Ending.STALLED
             self.state.stalled_epochs = 0
         return Ending.EPOCH_LIMIT if self.state.latest_epochs >= self.stopping.epochs else None
 

@@ -50,7 +50,7 @@ def read(path: Path) -> ModelFile:
     network = _Assembly(fields, layers, is_shortcut).network()
     model = Model(_encoding(fields, len(layers[0]) - 1), (network,), _decoding(fields, outputs))
     if is_shortcut:
-        settings = {"max_units": network.topology.hidden_units() + 100}
+        settings = _cascade_settings(network.topology)
         return ModelFile(model, "CascadeRegressor", settings, GrowthHistory(), TrainingState(0))
     return ModelFile(
         model, "MLPRegressor", _settings(network.topology), History(), TrainingState(0)
@@ -175,6 +175,13 @@ def _decoding(fields: Fields, outputs: list[_Neuron]) -> Quantities:
     mean, spread = _scaling(fields, "out", len(outputs)) or (0, 1)
     means, scales = (offset * spread + mean).tolist(), (scale * spread).tolist()
     return Quantities(len(outputs), tuple(means), tuple(scales))
+
+
+def _cascade_settings(topology: Topology) -> dict[str, Any]:
+    return {
+        "max_units": topology.hidden_units() + 100,
+        "output_activation": "logistic" if topology.output.activation == "logistic" else "auto",
+    }
 
 
 def _settings(topology: Topology) -> dict[str, Any]:

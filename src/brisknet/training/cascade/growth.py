@@ -68,7 +68,7 @@ class Growth(Learner):
         self._products = self.units.products(self._case_weights)
         start, prior = (_padded(each, len(self._products)) for each in (self._weights, self._prior))
         outputs, weights, self._ridge = self._outputs, self._case_weights, self._ridge_for(data)
-        if not self._regresses:
+        if not self._is_linear:
             self._set_weights(outputs.descended(start, weights, prior, self._ridge))
             return
         while True:  # a better fit shows less noise, which calls for a smaller ridge
@@ -102,7 +102,7 @@ class Growth(Learner):
     def succeeds(self, data: Dataset) -> bool:
         goal = self._settings.success_error
         if goal == "auto":
-            goal = None if self._regresses else _CLASS_SUCCESS
+            goal = None if isinstance(self.decoding, Quantities) else _CLASS_SUCCESS
         outputs = self._values[data.cases]
         return goal is not None and worst_error(self.decoding, outputs, data) < float(goal)
 
@@ -115,8 +115,8 @@ class Growth(Learner):
         self._set_weights(stacked(self.units.layer_above("output", 1, "identity"), parameters))
 
     @property
-    def _regresses(self) -> bool:
-        return isinstance(self.decoding, Quantities)
+    def _is_linear(self) -> bool:
+        return self._outputs.activation == "identity"
 
     def _add_unit(self, data: Dataset) -> bool:
         """False if no unit can help."""
@@ -142,13 +142,13 @@ class Growth(Learner):
 
     def _curvature(self) -> float:
         """Of the loss, in an output's sum. Where it is slight, the ridge counts for more."""
-        if self._regresses:
+        if self._is_linear:
             return 1.0
         return max(float(np.mean(self._values * (1 - self._values))), _LEAST_CURVATURE)
 
     def _ridge_for(self, data: Dataset) -> float:
-        """For quantities it is in proportion to the noise, as the last fit saw it."""
-        noise = min(1.0, 2 * self.loss(data)) if self._regresses else 1.0
+        """For linear outputs it is in proportion to the noise, as the last fit saw it."""
+        noise = min(1.0, 2 * self.loss(data)) if self._is_linear else 1.0
         return max(self._penalty, _LEAST_RIDGE) * noise + _LEAST_RIDGE_A_CASE * len(data)
 
     def _set_weights(self, weights: Floats) -> None:

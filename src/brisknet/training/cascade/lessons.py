@@ -24,7 +24,7 @@ from brisknet.training.trained import Trained, first_state, generator
 MOST_COLUMNS = 5000
 """Inputs and units together. Each new unit solves a linear system of that size."""
 MOST_CANDIDATES = 4096
-_LEAST_HELD_OUT = 5
+_LEAST_HELD_OUT_LABELS, _LEAST_HELD_OUT_QUANTITIES = 5, 3
 _CLEAR_GAIN = 0.85
 """A held-out error must fall below this share of another to count as better."""
 
@@ -51,6 +51,7 @@ def grow(
     require_finite(data.features, "X")
     if validation:
         data, validation = data.joined_with(validation)
+    _check_range(settings, trained.model.decoding, data)
     with one_blas_thread():
         attempt = _teach(partial(_Attempt, trained, data, observer), settings, data, validation)
     return attempt.result(), attempt.ending
@@ -89,14 +90,14 @@ class _Attempt:
         self._settings, self._model = settings, trained.model
         self._history, self._state = deepcopy(trained.history), trained.state.without_solver()
         self.growth = Growth(settings, trained.model, data, self._history, self._state.seed)
-        self._observer, self.ending = _ByUnits(observer, self.growth), Ending.CONVERGED
+        self._observer, self.ending = _ByUnits(observer, self.growth), Ending.STALLED
 
     def split(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
         fraction = self._settings.validation_fraction
         stratify = isinstance(self._model.decoding, Classes)
-        if self._settings.early_stopping and can_hold_out(
-            data, fraction, stratify, _LEAST_HELD_OUT
-        ):
+        regresses = isinstance(self._model.decoding, Quantities)
+        least = _LEAST_HELD_OUT_QUANTITIES if regresses else _LEAST_HELD_OUT_LABELS
+        if self._settings.early_stopping and can_hold_out(data, fraction, stratify, least):
             return hold_out(data, fraction, self._state.seed, stratify)
         return data, None
 
@@ -109,7 +110,7 @@ class _Attempt:
         if self.ending is Ending.EPOCH_LIMIT:
             self.ending = Ending.UNIT_LIMIT
         elif self.ending is Ending.SUCCEEDED and len(self.growth.units) < self._history.units[-1]:
-            self.ending = Ending.CONVERGED
+            self.ending = Ending.STALLED
 
     def deserves_another(self, validation: Dataset) -> bool:
         """Puzzles such as parity look like noise to a penalised unit, and nothing is learnt."""
@@ -147,10 +148,12 @@ class _ByUnits(Observer):
 
 
 def _output_activation(settings: CascadeSettings, decoding: Decoding) -> str:
+    if settings.output_activation != "auto":
+        return settings.output_activation
     if isinstance(decoding, Quantities):
         return "identity"
     exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
-    return "softmax" if exclusive and settings.output_activation == "auto" else "logistic"
+    return "softmax" if exclusive else "logistic"
 
 
 def check_size(settings: CascadeSettings, inputs: int) -> None:
@@ -161,6 +164,12 @@ def check_size(settings: CascadeSettings, inputs: int) -> None:
         )
     if settings.pool_size > MOST_CANDIDATES:
         raise BrisknetError(f"pool_size must be {MOST_CANDIDATES:,} at most")
+
+
+def _check_range(settings: CascadeSettings, decoding: Decoding, data: Dataset) -> None:
+    bounded = isinstance(decoding, Quantities) and settings.output_activation == "logistic"
+    if bounded and not 0 <= data.targets.min() <= data.targets.max() <= 1:
+        raise BrisknetError("logistic outputs lie between 0 and 1, and some targets are outside")
 
 
 def _check_continuation(settings: CascadeSettings, model: Model) -> None:
