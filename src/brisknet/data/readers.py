@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.fann_data import is_fann_data, read_fann_table
-from brisknet.data.table import MISSING_MARKS, Table, folded
+from brisknet.data.cells import MISSING_MARKS
+from brisknet.data.dialect import PLAIN, Dialect
+from brisknet.data.table import Table, folded
 from brisknet.errors import BrisknetError
 
 Cells: TypeAlias = dict[str, NDArray[Any]]
@@ -30,7 +32,7 @@ _NO_GUESSES: dict[str, Any] = {
 """Each turns off a guess that would change or drop data without a word."""
 
 
-def read_table(path: Path, as_text: Collection[str] = ()) -> Table:
+def read_table(path: Path, as_text: Collection[str] = (), dialect: Dialect = PLAIN) -> Table:
     """FANN's training files go by many suffixes, so they are known by their first line."""
     return (
         read_fann_table(path) if path.is_file() and is_fann_data(path) else read_csv(path, as_text)

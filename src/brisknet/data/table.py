@@ -1,24 +1,29 @@
 """Named columns from any source, and what their cells mean."""
 
-import re
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import count
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.cells import TRUTHS, advice_on, looks_numeric, number_in, word_for
+from brisknet.data.dialect import PLAIN, Dialect
 from brisknet.errors import BrisknetError
 
-MISSING_MARKS = ("", "NA", "N/A", "n/a", "NaN", "nan", "?", "#N/A", "NULL", "null")
+MOST_COLUMNS = 10_000
+SINGLE_COLUMN_HINT = (
+    "It reads as a single column. If its separator is not a comma, semicolon, tab or bar, "
+    "name it with --sep, as in --sep space."
+)
 
 _MOST_CODES = 30
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
-_DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£]? ?\d[\d.,'\s]*[%$€£)]?", re.ASCII)
-_DATE = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})($|[ T]\d)", re.ASCII)
+_NESTED = (list, tuple, set, dict, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -26,60 +31,106 @@ class Column:
     source: str
     name: str
     cells: NDArray[Any]
-    """Numbers, or objects. A missing cell is masked, None, NaN or one of the usual marks."""
+    """Of any type. A missing cell is masked, None, NaN, NaT or one of the usual marks."""
+    declared_categorical: bool = False
+    """The source says so, whatever the cells look like."""
+    dialect: Dialect = PLAIN
 
-    def numbers(self) -> NDArray[np.float64]:
-        """NaN where missing."""
+    def numbers(self, allow_infinite: bool = False) -> NDArray[np.float64]:
+        """NaN where missing. True is 1, and a duration or a time of day is its seconds."""
         if self.cells.dtype.kind in "biuf":
             numbers = np.ma.filled(self.cells.astype(np.float64, copy=False), np.nan)
+        elif self.cells.dtype.kind == "m":
+            numbers = np.ma.filled(self.cells / np.timedelta64(1, "s"), np.nan)
         else:
             words, codes = self.words
-            for code, word in enumerate(words):
-                if word is not None and not _NUMBER.fullmatch(word):
-                    hint = _NUMBER_HINT if _DRESSED_NUMBER.fullmatch(word) else ""
-                    raise self.error(codes == code, f"{word!r} is not a number{hint}")
-            numbers = np.array([word or "nan" for word in words], np.float64)[codes]
-        if np.isinf(numbers).any():
+            numbers = np.array([self._number(*each) for each in enumerate(words)], float)[codes]
+        if not allow_infinite and np.isinf(numbers).any():
             raise self.error(np.isinf(numbers), "the value is infinite")
         return np.asarray(numbers)
 
     @cached_property
     def words(self) -> tuple[list[str | None], NDArray[np.intp]]:
-        """The distinct cells as text, None for missing, and each row's place among them."""
-        places: dict[Any, int] = {}
-        codes = [places.setdefault(cell, len(places)) for cell in self.cells.tolist()]
-        return [_word(cell) for cell in places], np.array(codes, np.intp)
+        """The distinct cells as text, None for missing, and each row's place among them.
+
+        They are in the order in which they first occur.
+        """
+        cells, codes = self._distinct_cells()
+        words, places = distinct([word_for(cell, self.dialect) for cell in cells])
+        return words, places[codes]
 
     def holds_numbers(self) -> bool:
         """Judged by most cells, so that a stray word is reported and does not make categories."""
-        if self.cells.dtype.kind in "biuf":
-            return True
+        if self.cells.dtype.kind in "biufmM":
+            return self.cells.dtype.kind != "M"
         words, codes = self.words
         present = np.array([word is not None for word in words])
-        numeric = np.array([_looks_numeric(word) for word in words])
+        numeric = np.array([word is not None and looks_numeric(word) for word in words])
         # A few recurring numbers among words are more likely codes than measurements.
-        share = 0.5 if numeric.sum() > _MOST_CODES else 0.9
+        are_codes = numeric.sum() <= _MOST_CODES and 2 * numeric.sum() <= numeric[codes].sum()
+        share = 0.9 if are_codes or numeric.sum() <= 2 else 0.5
         return bool(numeric[codes].sum() >= share * present[codes].sum())
 
-    def holds_dates(self) -> bool:
+    def holds_booleans(self) -> bool:
         if self.cells.dtype.kind in "biufmM":
-            return self.cells.dtype.kind in "mM"
-        words = [word for word in self.words[0] if word is not None]
-        return 2 * sum(bool(_DATE.match(word)) for word in words) > len(words)
+            return self.cells.dtype.kind == "b"
+        words = self.words[0]
+        return any(words) and all(word is None or word in TRUTHS for word in words)
+
+    def holds_dates(self) -> bool:
+        from brisknet.data.dates import holds_dates
+
+        return holds_dates(self)
 
     def error(self, where: NDArray[np.bool_], problem: str) -> BrisknetError:
         row = int(where.argmax()) + 1
         return BrisknetError(f"{self.source}, column {self.name!r}, data row {row}: {problem}")
 
+    def _number(self, code: int, word: str | None) -> float:
+        if word is None:
+            return np.nan
+        if word in TRUTHS:
+            return TRUTHS[word]
+        if (number := number_in(word, self.dialect)) is None:
+            problem = f"{word[:60]!r} is not a number. {advice_on(word)}"
+            raise self.error(self.words[1] == code, problem)
+        return number
+
+    def _distinct_cells(self) -> tuple[list[Any], NDArray[np.intp]]:
+        if self.cells.dtype.kind in "biufmM":  # sorting makes no Python object for each row
+            values, codes = np.unique(np.ma.getdata(self.cells), return_inverse=True)
+            codes[np.ma.getmaskarray(self.cells)] = len(values)
+            used, codes = distinct(codes.tolist())
+            return [values[code] if code < len(values) else None for code in used], codes
+        cells = self.cells.tolist()
+        for kind in set(map(type, cells)):
+            if issubclass(kind, (*_NESTED, complex, np.complexfloating)):
+                raise self.error(
+                    np.array([type(cell) is kind for cell in cells]),
+                    f"a cell must be text, a real number or a date, not {kind.__name__!r}. "
+                    "Spread its parts over columns of their own, or leave the column out.",
+                )
+        return distinct(cells)
+
 
 class Table:
-    """`answers` names the columns that the file itself marks as targets."""
+    """`answers` names the columns that the file marks as targets; `remarks` are for the user."""
 
     def __init__(
-        self, source: str, cells: Mapping[str, NDArray[Any]], answers: tuple[str, ...] = ()
+        self,
+        source: str,
+        cells: Mapping[str, NDArray[Any]],
+        answers: tuple[str, ...] = (),
+        *,
+        categorical: Collection[str] = (),
+        dialect: Dialect = PLAIN,
+        remarks: Iterable[str] = (),
     ) -> None:
-        self.source, self.answers = source, answers
-        self.columns = {name: Column(source, name, each) for name, each in cells.items()}
+        self.source, self.answers, self.remarks = source, answers, list(remarks)
+        self.columns = {
+            name: Column(source, name, _without_marks(each, dialect), name in categorical, dialect)
+            for name, each in cells.items()
+        }
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).cells)
@@ -94,7 +145,7 @@ class Table:
         raise BrisknetError(f"{self.source} has no column {name!r}. {self._hint(name)}")
 
     def without(self, name: str) -> "Table":
-        rest = Table(self.source, {}, self.answers)
+        rest = Table(self.source, {}, self.answers, remarks=self.remarks)
         rest.columns = {each: column for each, column in self.columns.items() if each != name}
         if not rest.columns:
             raise BrisknetError(f"{self.source} has no inputs. {SINGLE_COLUMN_HINT}")
@@ -109,27 +160,38 @@ class Table:
             return f"Did you mean {close[0]!r}?"
         if len(self.columns) == 1:
             return SINGLE_COLUMN_HINT
-        return f"Its first line, which must be the header, names {self.listing()}."
+        return f"Its columns are {self.listing()}."
 
 
-SINGLE_COLUMN_HINT = (
-    "It reads as a single column. That happens when a title or note stands above or below the "
-    "table, when a row has too few or too many fields or only spaces, or when the separator "
-    "is not a comma, semicolon, tab or bar."
-)
-_NUMBER_HINT = "; write numbers with a decimal point, and without thousands marks or units"
+def check_names(source: str, names: Collection[str]) -> None:
+    check_width(source, len(names))
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise BrisknetError(f"{source} names {repeated[0]!r} twice. Give each column its own name.")
 
 
-def _word(cell: Any) -> str | None:
-    if cell is None:
-        return None
-    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
-    return None if text in MISSING_MARKS else normalize("NFC", text)
+def check_width(source: str, width: int) -> None:
+    if width > MOST_COLUMNS:
+        raise BrisknetError(
+            f"{source} has {width:,} columns, more than the {MOST_COLUMNS:,} allowed. "
+            "Wider data must be sparse: a SciPy matrix, or a LIBSVM file."
+        )
 
 
-def _looks_numeric(word: str | None) -> bool:
-    return word is not None and bool(_NUMBER.fullmatch(word) or _DRESSED_NUMBER.fullmatch(word))
+def distinct(cells: Collection[Any]) -> tuple[list[Any], NDArray[np.intp]]:
+    """The different cells in the order in which they occur, and each cell's place among them."""
+    places: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+    return list(places), codes
 
 
 def folded(name: str) -> str:
-    return normalize("NFC", name.strip().casefold())
+    return normalize("NFC", " ".join(name.split()).casefold())
+
+
+def _without_marks(cells: NDArray[Any], dialect: Dialect) -> NDArray[Any]:
+    """A mark for missing values may be a number, such as -999."""
+    if not dialect.missing or cells.dtype.kind not in "iuf":
+        return cells
+    marks = [number_in(mark, dialect) for mark in dialect.missing]
+    marked = np.any([cells == mark for mark in marks if mark is not None], axis=0)
+    return np.ma.masked_where(marked, cells, copy=False) if marked.any() else cells

@@ -1,0 +1,110 @@
+"""What one cell means, whichever container it came in."""
+
+import re
+from datetime import timedelta
+from decimal import Decimal
+from functools import cache
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+
+from brisknet.data.dialect import PLAIN, Dialect
+
+MISSING_MARKS = frozenset(
+    ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N")
+)
+TRUTHS = {"False": 0.0, "True": 1.0}
+
+_WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
+_CLOCK = re.compile(
+    r"(?:(-?\d+) days?,? \+?)?(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?",
+    re.ASCII | re.IGNORECASE,
+)
+_DRESSED_NUMBER = re.compile(
+    r"[-+(\u2212]?([$€£¥]|USD|EUR|GBP|CHF)?\s?[-\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?"
+    r"\s?([%$€£¥]|USD|EUR|GBP|CHF)?[-)]?"
+)
+_THOUSANDS_MARKS = {" ": " \u00a0\u202f", "'": "'\u2019"}
+_NOTATIONS = {
+    '--decimal "."': PLAIN,
+    '--decimal ","': Dialect(decimal=","),
+    **{f'--thousands "{mark}"': Dialect(thousands=mark) for mark in ",' "},
+    **{f'--decimal "," --thousands "{mark}"': Dialect(None, ",", mark) for mark in ".' "},
+}
+
+
+def word_for(cell: Any, dialect: Dialect = PLAIN) -> str | None:
+    """One spelling for each value: 3, 3.0 and "3.0" are "3", and "TRUE" is "True"."""
+    text = "" if cell is None else _text(cell).strip()
+    if text in MISSING_MARKS or text in dialect.missing:
+        return None
+    if text.lower() in ("true", "false"):
+        return text.capitalize()
+    if dialect.point == "." and (whole := _WHOLE.fullmatch(text)):
+        return whole[1]
+    return normalize("NFC", text)
+
+
+def number_in(word: str, dialect: Dialect = PLAIN) -> float | None:
+    """A time of day or a duration is its seconds."""
+    if _number_pattern(dialect.point, dialect.thousands).fullmatch(word):
+        return float(word.translate(_to_plain(dialect.point, dialect.thousands)))
+    if clock := _CLOCK.fullmatch(word):
+        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups()[:4])
+        if clock[5]:
+            hours = hours % 12 + 12 * (clock[5].lower() == "pm")
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    return None
+
+
+def looks_numeric(word: str) -> bool:
+    """A number in any notation, maybe with a currency or a percent sign."""
+    return bool(_DRESSED_NUMBER.fullmatch(word)) or number_in(word) is not None
+
+
+def advice_on(word: str) -> str:
+    """For a word that stands among numbers: the options that would make it one, or else others."""
+    readings: dict[float, str] = {}
+    for options, dialect in _NOTATIONS.items():
+        if (number := number_in(word, dialect)) is not None:
+            readings.setdefault(number, f"{options} reads it as {number:.15g}")
+    if readings:
+        return f"Say how the file writes numbers: {', and '.join(readings.values())}."
+    if looks_numeric(word):
+        return "Write numbers without units or currency signs, or name the column in --categorical."
+    return (
+        "If it marks a missing value, give it to --missing. "
+        "If the column holds categories, name it in --categorical."
+    )
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return str(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, timedelta | np.timedelta64):
+        cell = cell / np.timedelta64(1, "s")
+    elif isinstance(cell, Decimal) and cell.is_finite():
+        cell = int(cell) if cell == int(cell) else float(cell)
+    elif isinstance(cell, np.datetime64):
+        return str(np.datetime_as_string(cell, "auto"))
+    return str(int(cell) if isinstance(cell, float | np.floating) and cell.is_integer() else cell)
+
+
+@cache
+def _number_pattern(point: str, thousands: str | None) -> re.Pattern[str]:
+    """Thousands marks must stand where they belong, in threes or as lakhs."""
+    whole, dot = r"\d+", re.escape(point)
+    if thousands:
+        mark = f"[{_THOUSANDS_MARKS.get(thousands, thousands)}]"
+        whole = rf"(\d+|[1-9]\d{{0,2}}({mark}\d{{2,3}})*{mark}\d{{3}})"
+    digits = rf"({whole}({dot}\d*)?|{dot}\d+)(e[-+]?\d+)?"
+    return re.compile(rf"[-+\u2212]?({digits}|inf(inity)?)", re.ASCII | re.IGNORECASE)
+
+
+@cache
+def _to_plain(point: str, thousands: str | None) -> dict[int, int | None]:
+    marks = _THOUSANDS_MARKS.get(thousands, thousands) if thousands else ""
+    return str.maketrans(f"{point}\u2212", ".-", marks)

@@ -1,0 +1,138 @@
+"""Dates in any usual spelling, as seconds since 1970 in UTC."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.dialect import DateOrder
+from brisknet.data.table import Column
+
+_SAMPLE_ROWS = 200
+_DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d", re.ASCII)
+_MAYBE_DATE = re.compile(
+    r"""([a-z]+,?\ )? (
+        \d{4}([-/.])\d\d?\3\d | \d{8}T\d{4}
+      | \d\d?([-/])\d\d?\4\d\d | \d\d?\.\ ?\d\d?\.\ ?\d{4} | \d\d\.\d\d\.\d\d  # not versions: 1.2.10
+      | [-\w./ ]{0,6} (jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) .*\d\d
+    )""",
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
+)
+
+# %y comes before %Y, which would take 24 for a year of the first century.
+_NUMBERED_DAYS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"]}
+_OTHER_DAYS = ["%d %b %y", "%d %b %Y", "%b %d %y", "%b %d %Y", "%b %Y"]
+_YEAR_FIRST_DAYS = ["%Y %m %d", "%Y %b %d", "%Y%m%d"]
+_TIMES = [
+    f"{clock}{zone}"
+    for clock in ("%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H%M%S")
+    for zone in ("", "%z")
+]
+# The day and the time are parsed apart, so that their formats add up and do not multiply.
+_PARSE = r"""
+WITH split AS (
+    SELECT regexp_extract(
+        upper(unnest(string_split($words, chr(10)))),
+        '^(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(.*?)'
+        '(?:(?:[ ,T]+| AT )(\d\d?:\d\d(?::\d\d)?|\d{{6}})([.,]\d+)?(.*?) ?(?:Z|UTC|GMT)?)?$',
+        ['day', 'clock', 'fraction', 'rest']) AS part
+), tidied AS (
+    SELECT part, regexp_replace(regexp_replace(
+        part.day, '(\d)(?:ST|ND|RD|TH)\b|([A-Z]{{3}})[A-Z]+', '\1\2', 'g'), '[-/., ]+', ' ', 'g') AS day
+    FROM split
+)
+SELECT epoch(CASE WHEN regexp_matches(day, '^\d{{4}}') THEN try_strptime(day, {year_first})
+                  ELSE try_strptime(day, {days}) END)
+    + CASE WHEN part.clock = '' THEN 0 ELSE
+        epoch(try_strptime(part.clock || regexp_replace(part.rest, ' |UTC|GMT', '', 'g'), {times}))
+        - epoch(DATE '1900-01-01') + ('0' || replace(part.fraction, ',', '.'))::DOUBLE END AS seconds
+FROM tidied
+"""
+
+
+def holds_dates(column: Column) -> bool:
+    """Judged by most cells, so that a stray word is reported and does not make categories."""
+    if column.cells.dtype.kind in "biufmM":
+        return column.cells.dtype.kind == "M"
+    words, codes = column.words
+    codes = codes[codes != words.index(None)] if None in words else codes
+    sample = [words[code] or "" for code in codes[:: len(codes) // _SAMPLE_ROWS + 1]]
+    likely = [word for word in sample if _MAYBE_DATE.match(word)]
+    if 2 * len(likely) <= len(sample):
+        return False
+    parsed = np.isfinite(_parse(likely, "dmy")) | np.isfinite(_parse(likely, "mdy"))
+    return bool(2 * parsed.sum() > len(sample))
+
+
+def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | None:
+    """Whether the day or the month comes first, or None if the spelling leaves no such question.
+
+    The cells decide if they can, then the dialect, and then what was `learnt` from another file.
+    """
+    if column.cells.dtype.kind in "biufmM":
+        return None
+    words, codes = column.words
+    witnesses = _witnesses(words)
+    if "dmy" in witnesses and "mdy" in witnesses:
+        first, second = sorted((witnesses["dmy"], witnesses["mdy"]))
+        raise column.error(
+            codes == second,
+            f"{words[second]!r} and the earlier {words[first]!r} put day and month in different "
+            "orders, so no --date-order fits both. Write all the dates one way.",
+        )
+    if "dmy" in witnesses or "mdy" in witnesses:
+        return "dmy" if "dmy" in witnesses else "mdy"
+    if not witnesses:
+        return None
+    order = column.dialect.date_order or learnt
+    if order is None and "either" in witnesses:
+        raise column.error(
+            codes == witnesses["either"],
+            f"{words[witnesses['either']]!r} may have the day or the month first, and no other "
+            "date tells which. Give --date-order dmy or --date-order mdy.",
+        )
+    return order
+
+
+def seconds(column: Column, order: DateOrder | None = None) -> NDArray[np.float64]:
+    """NaN where missing. A time without a zone counts as UTC. `order` is what training learnt."""
+    if column.cells.dtype.kind == "M":
+        since = (np.ma.getdata(column.cells) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        return np.where(np.ma.getmaskarray(column.cells), np.nan, since)
+    words, codes = column.words
+    parsed = _parse([word or "" for word in words], order_in(column, order) or "dmy")
+    for code in np.flatnonzero(~np.isfinite(parsed)):
+        if word := words[code]:
+            raise column.error(
+                codes == code,
+                f"{word[:60]!r} is not a date. Write it as in 2024-01-31 or 2024-01-31 23:59:00, "
+                "or, if it marks a missing value, give it to --missing.",
+            )
+    return parsed[codes]
+
+
+def _witnesses(words: Sequence[str | None]) -> dict[str, int]:
+    """The first word that reads only as dmy, only as mdy, as either, and the same both ways."""
+    witnesses: dict[str, int] = {}
+    for code, word in enumerate(words):
+        if word and (match := _DAY_AND_MONTH.match(word)):
+            first, second = int(match[1]), int(match[3])
+            if max(first, second) <= 12:
+                witnesses.setdefault("same" if first == second else "either", code)
+            elif min(first, second) <= 12 and max(first, second) <= 31:
+                witnesses.setdefault("dmy" if first > 12 else "mdy", code)
+    return witnesses
+
+
+def _parse(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
+    import duckdb
+
+    days = [*_NUMBERED_DAYS[order], *_OTHER_DAYS]
+    query = _PARSE.format(days=days, year_first=_YEAR_FIRST_DAYS, times=_TIMES)
+    # One long text crosses into DuckDB much sooner than a list does.
+    lines = "\n".join(" ".join(word.split()) for word in words)
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        parsed = database.execute(query, {"words": lines}).fetchnumpy()["seconds"]
+    return np.asarray(np.ma.filled(parsed, np.nan), np.float64)
