@@ -1,0 +1,169 @@
+"""From rows of text, as a CSV file or a sheet has them, to a table."""
+
+import re
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.dialect import Dialect
+from brisknet.data.readers.gathering import Gatherer
+from brisknet.data.readers.layout import Layout, Row, extent, quoted
+from brisknet.data.table import Table, check_names, folded
+from brisknet.errors import BrisknetError
+
+_HEAD_CELLS = 20_000
+_BATCH_CELLS = 20_000
+"""Few enough that a batch's strings stay in the processor's cache."""
+_MOST_FOOTER_ROWS = 20
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_FRACTION = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
+
+
+def read_grid(
+    source: str,
+    rows: Callable[[], Generator[Row, None, None]],
+    as_text: Collection[str],
+    dialect: Dialect,
+    separator: str | None = None,
+) -> Table:
+    """Calls `rows` again if a column of numbers turns out to hold text further down."""
+    texts = set(map(folded, as_text))
+    with closing(rows()) as each:
+        grid = _Grid(source, each, dialect, separator)
+        names = [name or f"column{place}" for place, name in enumerate(grid.names)]
+        check_names(source, names)
+        are_texts = [folded(name) in texts for name in names]
+        if separator and dialect.decimal is None and dialect.thousands is None:
+            _refuse_doubtful_points(grid, are_texts)
+        gatherers = grid.gather(dict(enumerate(are_texts)))
+    if late := [place for place, gatherer in gatherers.items() if gatherer.needs_spelling()]:
+        with closing(rows()) as each:
+            gatherers |= _Grid(source, each, dialect, separator).gather(dict.fromkeys(late, True))
+    cells: dict[str, NDArray[Any]] = {}
+    for place, name in enumerate(names):
+        column = gatherers.pop(place).cells()
+        if grid.names[place] or not dialect.header or not _is_empty(column):
+            cells[name] = column
+    return Table(source, cells, dialect=dialect, remarks=grid.remarks)
+
+
+class _Grid:
+    """One pass over the rows, which counts all that it leaves out."""
+
+    def __init__(
+        self, source: str, rows: Iterable[Row], dialect: Dialect, separator: str | None
+    ) -> None:
+        self.source, self.dialect, self.separator = source, dialect, separator
+        self.unit = "line" if separator else "row"
+        self.remarks: list[str] = []
+        self.empty_rows = self.repeated_headers = 0
+        filled = self._without_empty(rows)
+        if not (head := list(islice(filled, 1))):
+            raise BrisknetError(f"{source} has no data rows")
+        head += islice(filled, min(100, max(5, _HEAD_CELLS // len(head[0][1]))))
+        self.layout = Layout(source, self.unit, head, dialect)
+        self.names = self.layout.names(self.remarks)
+        self.header = head[0][1] if dialect.header and not self.remarks else None
+        if has_units := self.layout.has_units():
+            self._leave_out(head[1], "units")
+        self.rows = chain(head[dialect.header + has_units :], filled)
+
+    def gather(self, are_texts: dict[int, bool]) -> dict[int, Gatherer]:
+        """The columns at these places."""
+        gatherers = {place: Gatherer(self.dialect, text) for place, text in are_texts.items()}
+        for batch in self._batches():
+            for place, cells in enumerate(zip(*self._regular(batch))):
+                if place in gatherers:
+                    gatherers[place].add(cells)
+        for count, kind in ((self.empty_rows, "empty row"), (self.repeated_headers, "extra header")):
+            if count:
+                self.remarks.append(f"{count:,} {kind}{' was' if count == 1 else 's were'} left out")
+        return gatherers
+
+    def _without_empty(self, rows: Iterable[Row]) -> Iterator[Row]:
+        for row in rows:
+            if any(map(str.strip, row[1])):
+                yield row
+            else:
+                self.empty_rows += 1
+
+    def _batches(self) -> Iterator[list[Row]]:
+        """The last few rows are always held back, since they may be a footer."""
+        held: list[Row] = []
+        while more := list(islice(self.rows, max(50, _BATCH_CELLS // self.layout.width))):
+            held += more
+            yield held[:-_MOST_FOOTER_ROWS]
+            del held[:-_MOST_FOOTER_ROWS]
+        end = self._end_of_data(held)
+        for row in held[end:]:
+            self._leave_out(row, "a footer")
+        yield held[:end]
+
+    def _end_of_data(self, last: list[Row]) -> int:
+        for end in range(1, len(last)):
+            line, cells = last[end - 1]
+            after_gap = last[end][0] > line + "".join(cells).count("\n") + 1
+            if all(self.layout.is_footer(row, after_gap) for row in last[end:]):
+                return end
+        return len(last)
+
+    def _regular(self, batch: list[Row]) -> list[list[str]]:
+        width = self.layout.width
+        rows = [
+            cells if len(cells) == width else self._trimmed(line, cells)
+            for line, cells in batch
+            if cells != self.header or width == 1
+        ]
+        self.repeated_headers += len(batch) - len(rows)
+        return rows
+
+    def _trimmed(self, line: int, cells: list[str]) -> list[str]:
+        width = self.layout.width
+        if extent(cells) <= width <= len(cells):
+            return cells[:width]
+        place = f"{self.source}, {self.unit} {line} ({quoted((line, cells))})"
+        if self.separator is None:
+            raise BrisknetError(f"{place}: a cell lies beside the table. Clear it, or name its column.")
+        raise BrisknetError(
+            f"{place}: too few or too many fields, {len(cells):,} where line "
+            f"{self.layout.head[0][0]} has {width:,}. Mend the line, and quote any field that "
+            f"holds {self.separator!r}. If that is not the separator, name it with --sep."
+        )
+
+    def _leave_out(self, row: Row, kind: str) -> None:
+        self.remarks.append(f"{self.unit} {row[0]} ({quoted(row)}) was left out as {kind}")
+
+
+def _refuse_doubtful_points(grid: _Grid, are_texts: Sequence[bool]) -> None:
+    """1.234 may be over a thousand, unless some other number shows that points are decimal.
+
+    The doubt is real with semicolons, which go with decimal commas, and where 1.230 stands beside
+    850, since a program that pads fractions would have written 850.000.
+    """
+    layout = grid.layout
+    columns = [
+        column
+        for column, numeric, is_text in zip(layout.columns, layout.numeric, are_texts)
+        if numeric and not is_text
+    ]
+    fractions = [cell for column in columns for cell in column if _FRACTION.fullmatch(cell)]
+    if not fractions or not all(map(_MAYBE_THOUSANDS.fullmatch, fractions)):
+        return
+    if grid.separator == ";" or any(
+        any(map(str.isdigit, column)) and any("." in cell and cell[-1] == "0" for cell in column)
+        for column in columns
+    ):
+        example = fractions[0]
+        line = next(line for line, cells in layout.head if example in map(str.strip, cells))
+        raise BrisknetError(
+            f"{grid.source}, line {line}: {example} may be a fraction or {example.replace('.', '')}. "
+            'Give --decimal "." for the first, or --thousands "." for the second.'
+        )
+
+
+def _is_empty(column: NDArray[Any]) -> bool:
+    return column.dtype.kind == "f" and bool(np.isnan(column).all())
