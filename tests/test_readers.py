@@ -1,54 +1,246 @@
 """CSV files as people save them."""
 
+import gzip
+import re
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pytest
+from table_contents import contents
 
 from brisknet import BrisknetError
-from brisknet.data.encoding import ByColumn
-from brisknet.data.readers import read_csv
+from brisknet.data.readers import Dialect, bulk, delimited, read_table
+
+CLEAN = 'size,colour,count\n1.5,red,3\n,"a, b",1400\n-2.25,grün,5\n4,red,6\n'
+TABLE = {
+    "size": [1.5, None, -2.25, 4],
+    "colour": ["red", "a, b", "grün", "red"],
+    "count": [3, 1400, 5, 6],
+}
+HEADER, ROWS = CLEAN.split("\n", 1)
+
+
+def separated(separator):
+    return re.sub(",(?! b)", separator, CLEAN)
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text):
-        (tmp_path / "a.csv").write_bytes(text.encode())
-        return read_csv(tmp_path / "a.csv")
+    def read(text, as_text=(), name="a[1].csv", **dialect):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(tmp_path / name, as_text, Dialect(**dialect))
 
     return read
 
 
-def test_an_apostrophe_is_no_quote(read):
-    table = read('x,name\n1,\'t Hooft\n2,bob\n3,James\'\n4,"a, ""b"""\n')
-    assert table["name"].cells.tolist() == ["'t Hooft", "bob", "James'", 'a, "b"']
+SAME = {
+    "semicolons": separated(";"),
+    "tabs": separated("\t"),
+    "bars": separated("|"),
+    "spaces after commas": separated(", "),
+    "byte-order mark": "\ufeff" + CLEAN.replace("size", '"size"'),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "NA": CLEAN.replace("\n,", "\nNA,"),
+    "question mark": CLEAN.replace("\n,", "\n ?,"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator in the rows": HEADER + "\n" + ROWS.replace("\n", ",\n"),
+    "stated separator": "sep=:\n" + separated(":"),
+    "no last line end": CLEAN.strip(),
+}
 
 
-def test_a_row_of_missing_marks_stays_and_an_empty_row_goes(read):
-    np.testing.assert_array_equal(
-        read("x,z\n1,2\n,\n\nNA,NA\n , \n5,6\n")["x"].numbers(), [1, np.nan, 5]
-    )
-    np.testing.assert_array_equal(read("x\n1\nNA\n5\n\n")["x"].numbers(), [1, np.nan, 5])
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_the_same_table(read, text):
+    table = read(text)
+    assert (contents(table), table.remarks) == (TABLE, [])
 
 
-def test_a_separator_at_the_end_of_each_line_makes_no_column(read):
-    assert list(read("x,X,\n1,2,\n3,4,\n").columns) == ["x", "X"]
+def test_gzip_and_a_suffix_in_capitals(read):
+    packed = gzip.compress(separated("\t").encode())
+    assert contents(read(packed, name="A.TSV.GZ")) == TABLE
+    with pytest.raises(BrisknetError, match="damaged"):
+        read(packed[:-12], name="a.csv.gz")
+
+
+LEFT_OUT = {
+    "empty rows": ("\n" + CLEAN.replace("3\n", "3\n , ,\n  \n"), "3 empty rows were left out"),
+    "units": (f"{HEADER}\ncm,,pieces\n{ROWS}", "line 2 ('cm, pieces') was left out as units"),
+    "total": (CLEAN + "3.25,Total,1414\n", "line 6 ('3.25, Total, 1414') was left out as a footer"),
+    "note": (CLEAN + "Source: us\n", "line 6 ('Source: us') was left out as a footer"),
+    "padded note": (CLEAN + "Made by us,,\n", "line 6 ('Made by us') was left out as a footer"),
+    "joined files": (CLEAN.replace("3\n", f"3\n{HEADER}\n"), "1 extra header was left out"),
+}
+
+
+@pytest.mark.parametrize(("text", "remark"), LEFT_OUT.values(), ids=LEFT_OUT)
+def test_what_is_not_data_is_left_out_and_said(read, text, remark):
+    table = read(text)
+    assert (contents(table), table.remarks) == (TABLE, [remark])
+
+
+COMMAS = separated(";").replace(".", ",")
+MENDED = {
+    "title": ("Report\n\n" + CLEAN, "line 3, below a title .* --skip-rows 2", {"skip_rows": 2}),
+    "title with a comma": ("Report, 2024\n" + CLEAN, "--skip-rows 1", {"skip_rows": 1}),
+    "padded title": ("Report,,\n,,\n" + CLEAN, "--skip-rows 2", {"skip_rows": 2}),
+    "decimal commas": (COMMAS, "data row 1: '1,5' .* --decimal \",\"", {"decimal": ","}),
+    "thousands": (CLEAN.replace("1400", '"1,400"'), '"," reads it as 1400', {"thousands": ","}),
+    "points": (COMMAS.replace("1400", "1.400"), 'line 3: .*--thousands "."', {"thousands": "."}),
+    "narrow spaces": (CLEAN.replace("1400", "1\u202f400"), '--thousands " "', {"thousands": " "}),
+    "cp1252": (CLEAN.encode("cp1252"), "-2.25,gr.* --encoding cp1252", {"encoding": "cp1252"}),
+    "UTF-16": (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
+    "a dash": (CLEAN.replace("\n,", "\n-,"), "data row 2: '-' .* --missing", {"missing": ("-",)}),
+}
+
+
+@pytest.mark.parametrize(("text", "message", "options"), MENDED.values(), ids=MENDED)
+def test_the_option_that_a_message_names_mends_the_file(read, text, message, options):
+    with pytest.raises(BrisknetError, match=message):
+        contents(read(text))
+    assert contents(read(text, **options)) == TABLE
+
+
+def test_options_that_no_message_can_ask_for(read):
+    assert contents(read(CLEAN.replace("\n,", "\n-999.0,"), missing=("-999",))) == TABLE
+    assert contents(read(separated("   ").replace("\n   ", "\n? "), sep="space")) == TABLE
+    assert contents(read(separated("\t"), sep="\\t")) == TABLE
+    assert contents(read("x\n1,5\n2,5\n", decimal=",")) == {"x": [1.5, 2.5]}
+
+
+@pytest.mark.parametrize("text", [ROWS, "5,3,4\n1,2,2\n", "a,x\nb,y\na,x\nb,x\n"])
+def test_a_file_without_a_header_keeps_its_first_row(read, text):
+    with pytest.raises(BrisknetError, match=r"line 1 .* --no-header"):
+        read(text)
+    table = read(text, header=False)
+    assert (len(table), list(table.columns)[:2]) == (text.count("\n"), ["column0", "column1"])
+
+
+def test_years_may_name_columns(read):
+    table = read("land,2019,2020\nx,1,2\ny,3,4\n")
+    assert table["2020"].numbers().tolist() == [2, 4]
+    assert "--no-header" in table.remarks[0]
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
-    [("x,y,y\n1,2,2\n", "names 'y' twice"), ("x,z\r\n1,2\n5,6\r\n", "line ends")],
+    ("text", "table"),
+    [
+        ("Weight, kg;Height, cm\n1;2\n", {"Weight, kg": [1], "Height, cm": [2]}),
+        (",x\n0,5\n1,6\n", {"column0": [0, 1], "x": [5, 6]}),
+        ("a,,c\nu,v,w\nx,y,z\n", {"a": ["u", "x"], "column1": ["v", "y"], "c": ["w", "z"]}),
+        ("x,X\n1,2\nNA,NA\n", {"x": [1, None], "X": [2, None]}),
+        ("x,y\n1,a\n2,\n", {"x": [1, 2], "y": ["a", None]}),
+        ("x,y\na,1\nb,2\nc d,\n", {"x": ["a", "b", "c d"], "y": [1, 2, None]}),
+        ("x,y\n1.234,2020_01\n2.500,2020_02\n", {"x": [1.234, 2.5], "y": ["2020_01", "2020_02"]}),
+        ('x,y\n1,\'t Hooft\n2,"a ""b""\nc"\n', {"x": [1, 2], "y": ["'t Hooft", 'a "b"\nc']}),
+    ],
 )
-def test_refusals_name_the_cause(read, text, cause):
-    with pytest.raises(BrisknetError, match=cause):
+def test_odd_but_sound_files(read, text, table):
+    assert contents(read(text)) == table
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no data rows"),
+        (HEADER, "no data rows"),
+        ("x,y,y\n1,2,2\n", "names 'y' twice"),
+        (CLEAN + "1,2\n", "line 6 .* too few or too many fields, 2 where line 1 has 3"),
+        (CLEAN.replace("1400", "1,400"), "line 3 .* 4 where line 1 has 3"),
+        (CLEAN.replace("1400", "1,400").replace("\n", ",\n"), "line 3 .* too many"),
+        (CLEAN.replace(",5", ',"5'), "line 4: a quote is not closed"),
+        (",".join(f"x{n}" for n in range(10_001)), "10,001 columns, more than the 10,000"),
+    ],
+    ids=range(8),
+)
+def test_refusals_name_the_cause(read, text, message):
+    with pytest.raises(BrisknetError, match=message):
         read(text)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sep": ";;"},
+        {"decimal": ";"},
+        {"thousands": "x"},
+        {"decimal": ",", "thousands": ","},
+        {"skip_rows": -1},
+        {"encoding": "hex"},
+        {"date_order": "ymd"},
+    ],
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises(BrisknetError, match="--" + next(iter(options)).replace("_", "-")):
+        Dialect(**options)
+
+
+def test_codes_stay_as_written(read):
+    text = "Zip,id\n01234,9007199254740993\n1234,9007199254740992\n"
+    table = read(text, as_text=["zip"])
+    assert table["zip"].words[0] == ["01234", "1234"]
+    assert table["id"].words[0] == ["9007199254740993", "9007199254740992"]
+
+
 def test_measurements_with_many_stray_marks_do_not_become_categories(read):
-    table = read("x,z\n" + "".join(f"{row / 7 if row % 4 else '-'},1\n" for row in range(200)))
-    with pytest.raises(BrisknetError, match="data row 1: '-' is not a number"):
-        ByColumn.learn([table["x"]])
+    table = read("x,z\n" + "".join(f"{row / 7 if row % 4 else '-'},1\n" for row in range(1, 200)))
+    assert table["x"].holds_numbers()
+    with pytest.raises(BrisknetError, match=r"row 4: '-' is not a number.*--missing.*--categ"):
+        table["x"].numbers()
+
+
+ODD_LINES = [
+    "7,w,1",
+    " ?, w,NA",
+    "",
+    ",,",
+    "x,word,z",
+    "007,w,x",
+    "7,w,1_0",
+    '7, "w",1',
+    '7,"a\nb",1',
+    '7,5" disc,1',
+    "7,w,1,",
+    "7,w,1,NA",
+    "7,w",
+    '7,"w,1',
+    "7,w,1.5",
+    "7,w,0x1F",
+]
+
+
+@pytest.mark.parametrize("dialect", [{}, {"sep": "|", "decimal": ","}], ids=["plain", "commas"])
+@pytest.mark.parametrize("odd", ODD_LINES)
+def test_a_large_file_reads_the_same_in_bulk_as_row_by_row(read, monkeypatch, odd, dialect):
+    lines = ["x,word,z", *(f"{row / 8},w{row % 3},{row}" for row in range(7000)), "Total,,1"]
+    if dialect:
+        lines = [line.replace(",", "|").replace(".", ",") for line in lines]
+    lines.insert(4500, odd.replace(",", dialect.get("sep", ",")))
+
+    def outcome():
+        try:
+            table = read("\n".join(lines), **dialect)
+        except BrisknetError as error:
+            return str(error)
+        return [contents(table, as_words=True), table.remarks]
+
+    def parse_block(*arguments):
+        blocks.append(bulk.parse_block(*arguments))
+        return blocks[-1]
+
+    expected, blocks = outcome(), []
+    monkeypatch.setattr(delimited, "parse_block", parse_block)
+    monkeypatch.setattr(delimited, "_FEWEST_BULK_CELLS", 0)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 45_000)
+    assert outcome() == expected
+    assert any(blocks) or isinstance(expected, str)
+
+
+def test_text_far_down_a_column_leaves_the_numbers_above_as_written(read):
+    column = read("x,y\n" + "01,1\n" * 6000 + "k,2\n3,3\n")["x"]
+    assert column.words[0] == ["01", "k", "3"]
+    np.testing.assert_array_equal(np.bincount(column.words[1]), [6000, 1, 1])
 
 
 def test_categories_do_not_depend_on_the_other_rows_or_on_how_accents_are_stored(cli):

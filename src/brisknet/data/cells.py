@@ -11,9 +11,10 @@ import numpy as np
 
 from brisknet.data.dialect import PLAIN, Dialect
 
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 MISSING_MARKS = frozenset(
-    ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N")
-)
+    ("", "?", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N")
+).union(_SPREADSHEET_ERRORS)
 TRUTHS = {"False": 0.0, "True": 1.0}
 
 _WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
@@ -22,8 +23,10 @@ _CLOCK = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _DRESSED_NUMBER = re.compile(
-    r"[-+(\u2212]?([$€£¥]|USD|EUR|GBP|CHF)?\s?[-\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?"
-    r"\s?([%$€£¥]|USD|EUR|GBP|CHF)?[-)]?"
+    r"""[-+(\u2212]? (([$€£¥]|USD|EUR|GBP|CHF)\s?-?)?
+    (\d{1,3}([.,'\u2019\s]\d{2,3})*[.,'\u2019\s]\d{3}([.,]\d+)? | (\d*[.,])?\d+([eE][-+]?\d+)?)
+    (\s?([%$€£¥]|USD|EUR|GBP|CHF))? [-)]?""",
+    re.VERBOSE,
 )
 _THOUSANDS_MARKS = {" ": " \u00a0\u202f", "'": "'\u2019"}
 _NOTATIONS = {

@@ -14,7 +14,7 @@ _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d",
 _MAYBE_DATE = re.compile(
     r"""([a-z]+,?\ )? (
         \d{4}([-/.])\d\d?\3\d | \d{8}T\d{4}
-      | \d\d?([-/])\d\d?\4\d\d | \d\d?\.\ ?\d\d?\.\ ?\d{4} | \d\d\.\d\d\.\d\d  # not versions: 1.2.10
+      | \d\d?([-/])\d\d?\4\d\d | \d\d?\.\ ?\d\d?\.\ ?\d{4} | \d\d\.\d\d\.\d\d  # not 1.2.10
       | [-\w./ ]{0,6} (jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) .*\d\d
     )""",
     re.ASCII | re.IGNORECASE | re.VERBOSE,
@@ -38,15 +38,18 @@ WITH split AS (
         '(?:(?:[ ,T]+| AT )(\d\d?:\d\d(?::\d\d)?|\d{{6}})([.,]\d+)?(.*?) ?(?:Z|UTC|GMT)?)?$',
         ['day', 'clock', 'fraction', 'rest']) AS part
 ), tidied AS (
-    SELECT part, regexp_replace(regexp_replace(
-        part.day, '(\d)(?:ST|ND|RD|TH)\b|([A-Z]{{3}})[A-Z]+', '\1\2', 'g'), '[-/., ]+', ' ', 'g') AS day
+    SELECT part, (part.day)
+        .regexp_replace('(\d)(?:ST|ND|RD|TH)\b', '\1')
+        .regexp_replace('([A-Z]{{3}})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)\b', '\1')
+        .regexp_replace('[-/., ]+', ' ', 'g') AS day
     FROM split
 )
 SELECT epoch(CASE WHEN regexp_matches(day, '^\d{{4}}') THEN try_strptime(day, {year_first})
-                  ELSE try_strptime(day, {days}) END)
+                  WHEN regexp_matches(day, ' .* |\d{{4}}') THEN try_strptime(day, {days}) END)
     + CASE WHEN part.clock = '' THEN 0 ELSE
         epoch(try_strptime(part.clock || regexp_replace(part.rest, ' |UTC|GMT', '', 'g'), {times}))
-        - epoch(DATE '1900-01-01') + ('0' || replace(part.fraction, ',', '.'))::DOUBLE END AS seconds
+        - epoch(DATE '1900-01-01') + ('0' || replace(part.fraction, ',', '.'))::DOUBLE
+    END AS seconds
 FROM tidied
 """
 

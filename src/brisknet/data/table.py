@@ -133,7 +133,7 @@ class Table:
         }
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())).cells)
+        return next((len(column.cells) for column in self.columns.values()), 0)
 
     def __getitem__(self, name: str) -> Column:
         """Letter case and surrounding spaces only matter where they tell two columns apart."""

@@ -20,14 +20,11 @@ from brisknet.errors import BrisknetError
 __all__ = ["Dialect", "read_table"]
 
 _UNREADABLE = {
-    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "Save the sheet as .xlsx or CSV."),
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"), "Unpack it first."),
-    **dict.fromkeys((".pkl", ".pickle"), "Loading a pickle can run code. Save Parquet or CSV."),
-    **dict.fromkeys(
-        ".json .jsonl .ndjson .xml .html .feather .arrow .h5 .hdf5 .mat .sav .dta .sas7bdat .rds "
-        ".rdata .db .sqlite .pdf".split(),
-        "Save the table as CSV or Parquet.",
-    ),
+    "Save the sheet as .xlsx or CSV.": ".xls .xlsb .ods .numbers",
+    "Unpack it first.": ".zip .tar .tgz .bz2 .xz .zst .7z",
+    "Loading a pickle can run code. Save the table as CSV or Parquet.": ".pkl .pickle",
+    "Save the table as CSV or Parquet.": ".json .jsonl .ndjson .xml .html .pdf .feather .arrow "
+    ".h5 .hdf5 .mat .sav .dta .sas7bdat .rds .rdata .db .sqlite",
 }
 _PACKED_FORMATS = (".xlsx", ".xlsm", ".parquet", ".pq", ".npy", ".npz")
 
@@ -41,15 +38,16 @@ def read_table(path: Path, as_text: Collection[str] = (), dialect: Dialect = PLA
         table = _read(path, as_text, dialect)
     except (BadGzipFile, EOFError, zlib.error) as error:
         raise BrisknetError(f"{path} is damaged, or is not what its name says: {error}") from None
-    if not (table.columns or hasattr(table, "matrix")) or not len(table):
+    if not len(table):
         raise BrisknetError(f"{path} has no data rows")
     return table
 
 
 def _read(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
     suffix = format_suffix(path)
-    if suffix in _UNREADABLE:
-        raise BrisknetError(f"{path}: {suffix} files cannot be read. {_UNREADABLE[suffix]}")
+    for advice, suffixes in _UNREADABLE.items():
+        if suffix in suffixes.split():
+            raise BrisknetError(f"{path}: {suffix} files cannot be read. {advice}")
     if suffix in _PACKED_FORMATS and path.suffix.lower() == ".gz":
         raise BrisknetError(f"{path}: only text formats are read gzipped. Unpack it first.")
     match suffix:

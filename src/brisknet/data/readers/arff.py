@@ -1,6 +1,7 @@
 """Weka's ARFF files, whose last attribute is the target by custom."""
 
 import re
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +20,18 @@ def read_arff(path: Path, dialect: Dialect) -> Table:
     import arff
 
     with open_text(path, dialect) as file:
+        numbers = count(1)
         try:
-            content = arff.load(map(_mended, file), return_type=arff.DENSE_GEN)
+            content = arff.load(
+                (_mended(line) for line, _ in zip(file, numbers)), return_type=arff.DENSE_GEN
+            )
             kinds = dict(content["attributes"])
             check_width(str(path), len(kinds))
             types = [float if kind in ("NUMERIC", "REAL") else object for kind in kinds.values()]
             record = np.dtype([("", each) for each in types])
             rows = np.fromiter(map(tuple, content["data"]), record)
         except arff.ArffException as error:
+            error.line = next(numbers) - 1  # it does not count the lines that it streams
             raise BrisknetError(f"{path} cannot be read as ARFF: {first_line(error)}") from None
     cells = {name: rows[field] for name, field in zip(kinds, record.names or ())}
     nominal = [name for name, kind in kinds.items() if isinstance(kind, list)]

@@ -1,16 +1,21 @@
 """CSV, TSV and their kin.
 
-The standard library's parser streams, takes any encoding, and knows the line that it is on.
+The standard library's parser says what the rows are, since it knows the line that it is on.
 """
 
 import csv
-from collections import Counter
-from collections.abc import Collection, Generator
-from itertools import chain, islice
+from collections import Counter, deque
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import Any, TextIO
+
+from numpy.typing import NDArray
 
 from brisknet.data.dialect import Dialect
-from brisknet.data.readers.grid import read_grid
+from brisknet.data.readers.bulk import parse_block
+from brisknet.data.readers.grid import Rows, read_grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import ENCODING_ADVICE, open_text
 from brisknet.data.table import Table
@@ -20,6 +25,10 @@ _SEPARATORS = "\t;|,"
 """The comma loses a tie, since it also stands in names and numbers."""
 _SAMPLE_LINES = 100
 _SAMPLE_CHARACTERS = 2**18
+_BLOCK_CHARACTERS = 2**23
+_FEWEST_BULK_CELLS = 500_000
+_LAST_LINES = 100
+"""These are never taken in bulk, since they may be a footer."""
 
 
 def read_delimited(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
@@ -28,29 +37,63 @@ def read_delimited(path: Path, as_text: Collection[str], dialect: Dialect) -> Ta
     is_stated = len(stated) == 5 and stated.lower().startswith("sep=")
     skipped = max(dialect.skip_rows, is_stated)
     separator = dialect.sep or (stated[-1] if is_stated else _separator(path, skipped, dialect))
-    return read_grid(
-        str(path), lambda: _rows(path, separator, skipped, dialect), as_text, dialect, separator
-    )
+
+    @contextmanager
+    def rows() -> Iterator[Rows]:
+        with open_text(path, dialect) as file:
+            yield _Lines(path, file, separator, skipped, dialect)
+
+    return read_grid(str(path), rows, as_text, dialect)
 
 
-def _rows(path: Path, separator: str, skipped: int, dialect: Dialect) -> Generator[Row, None, None]:
-    with open_text(path, dialect) as file:
-        first = file.readline().lstrip("\ufeff")
-        if "\0" in first:
+class _Lines(Rows):
+    """Reads a block of lines ahead, and hands them out row by row or in bulk."""
+
+    separator: str
+
+    def __init__(
+        self, path: Path, file: TextIO, separator: str, skipped: int, dialect: Dialect
+    ) -> None:
+        self.path, self.separator, self.dialect = path, separator, dialect
+        self._file, self._ahead = file, deque([file.readline().lstrip("\ufeff")])
+        self._taken, self._is_untried = 0, False
+        if "\0" in self._ahead[0]:
             raise BrisknetError(f"{path} is not plain text. {ENCODING_ADVICE}")
-        lines = islice(chain([first], file), skipped, None)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-        line = skipped + 1
-        try:
-            for cells in reader:
-                yield line, cells
-                line = skipped + reader.line_num + 1
-        except csv.Error as error:
-            raise BrisknetError(
-                f"{path}, line {line}: a quote is not closed where its field ends ({error}). "
-                'Write a quote inside a field twice, as in "a ""b""". '
-                f"If the separator is not {separator!r}, name it with --sep."
-            ) from None
+        super().__init__(self._parsed(skipped))
+
+    def in_bulk(self, are_texts: Sequence[bool]) -> list[NDArray[Any]] | None:
+        is_untried, self._is_untried = self._is_untried, False
+        count = len(self._ahead) - _LAST_LINES
+        if not is_untried or count < _LAST_LINES or count * len(are_texts) < _FEWEST_BULK_CELLS:
+            return None
+        lines = list(self._ahead)
+        if columns := parse_block(lines[:count], self.separator, are_texts, self.dialect):
+            self._ahead, self._taken = deque(lines[count:]), self._taken + count
+        return columns
+
+    def _parsed(self, skipped: int) -> Iterator[Row]:
+        lines = self._lines()
+        deque(islice(lines, skipped), maxlen=0)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+        while True:
+            line = self._taken + 1
+            try:
+                yield line, next(reader)
+            except StopIteration:
+                return
+            except csv.Error as error:
+                raise BrisknetError(
+                    f"{self.path}, line {line}: a quote is not closed where its field ends "
+                    f'({error}). Write a quote inside a field twice, as in "5"" disc". '
+                    f"If the separator is not {self.separator!r}, name it with --sep."
+                ) from None
+
+    def _lines(self) -> Iterator[str]:
+        while self._ahead:
+            self._taken += 1
+            yield self._ahead.popleft()
+            if not self._ahead:
+                self._ahead, self._is_untried = deque(self._file.readlines(_BLOCK_CHARACTERS)), True
 
 
 def _separator(path: Path, skipped: int, dialect: Dialect) -> str:
@@ -70,8 +113,6 @@ def _separator(path: Path, skipped: int, dialect: Dialect) -> str:
 
 def _agreement(lines: list[str], separator: str) -> int:
     widths: Counter[int] = Counter()
-    try:
+    with suppress(csv.Error):  # a field without end, which reading the file will report
         widths.update(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
-    except csv.Error:  # a field without end, which reading the file will report
-        pass
     return max((times for width, times in widths.items() if width > 1), default=0)

@@ -20,7 +20,9 @@ class Gatherer:
     def __init__(self, dialect: Dialect, is_text: bool) -> None:
         self.dialect, self.is_text = dialect, is_text
         self._is_late = False
-        self._numbers = array("d")  # grows in place, where joining batches would need twice the room
+        self._numbers = array(
+            "d"
+        )  # grows in place, where joining batches would need twice the room
         self._texts: list[str] = []
         self._known: dict[str, str] = {}
         self._marks = dict.fromkeys((*MISSING_MARKS, *dialect.missing), "nan")
@@ -29,12 +31,20 @@ class Gatherer:
     def add(self, cells: Sequence[str]) -> None:
         if not self.is_text:
             with suppress(ValueError):
-                return self._numbers.fromlist(self._parse(cells))
+                return self._numbers.frombytes(self._parse(cells).tobytes())
             self.is_text, self._is_late = True, bool(self._numbers)
             self._numbers = array("d")
         if not self._is_late:
             self._texts += map(self._known.setdefault, cells, cells)
         return None
+
+    def add_parsed(self, cells: NDArray[Any]) -> None:
+        if cells.dtype.kind != "f":
+            self.add(cells.tolist())
+        elif self.is_text:
+            self._is_late = True
+        else:
+            self._numbers.frombytes(cells.tobytes())
 
     def needs_spelling(self) -> bool:
         """Whether to read the column again as text: it has late text, or codes too long to keep."""
@@ -44,17 +54,17 @@ class Gatherer:
     def cells(self) -> NDArray[Any]:
         return np.array(self._texts, object) if self.is_text else np.frombuffer(self._numbers)
 
-    def _parse(self, cells: Sequence[str]) -> list[float]:
+    def _parse(self, cells: Sequence[str]) -> NDArray[np.float64]:
         """Raises ValueError unless each cell is a number or is missing."""
         joined = "".join(cells)
         if "_" in joined:  # Python reads 2020_01 as a number
             raise ValueError
         if self._is_plain and joined.isascii():
             with suppress(ValueError):
-                return list(map(float, cells))
+                return np.array(cells, np.float64)
             words = list(map(str.strip, cells))
-            return list(map(float, map(self._marks.get, words, words)))
-        return [self._number(cell.strip()) for cell in cells]
+            return np.array([*map(self._marks.get, words, words)], np.float64)
+        return np.array([self._number(cell.strip()) for cell in cells], np.float64)
 
     def _number(self, word: str) -> float:
         number = np.nan if word in self._marks else number_in(word, self.dialect)

@@ -1,8 +1,8 @@
 """From rows of text, as a CSV file or a sheet has them, to a table."""
 
 import re
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import chain, islice
 from typing import Any
 
@@ -15,34 +15,45 @@ from brisknet.data.readers.layout import Layout, Row, extent, quoted
 from brisknet.data.table import Table, check_names, folded
 from brisknet.errors import BrisknetError
 
-_HEAD_CELLS = 20_000
-_BATCH_CELLS = 20_000
+_BATCH_CELLS = 5_000
 """Few enough that a batch's strings stay in the processor's cache."""
 _MOST_FOOTER_ROWS = 20
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _FRACTION = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 
 
+class Rows:
+    """One pass over a source's rows."""
+
+    separator: str | None = None
+
+    def __init__(self, rows: Iterator[Row]) -> None:
+        self.one_by_one = rows
+
+    def in_bulk(self, are_texts: Sequence[bool]) -> list[NDArray[Any]] | None:
+        """The columns of the next many rows, if they are regular and not the last."""
+        return None
+
+
 def read_grid(
     source: str,
-    rows: Callable[[], Generator[Row, None, None]],
+    rows: Callable[[], AbstractContextManager[Rows]],
     as_text: Collection[str],
     dialect: Dialect,
-    separator: str | None = None,
 ) -> Table:
     """Calls `rows` again if a column of numbers turns out to hold text further down."""
     texts = set(map(folded, as_text))
-    with closing(rows()) as each:
-        grid = _Grid(source, each, dialect, separator)
+    with rows() as each:
+        grid = _Grid(source, each, dialect)
         names = [name or f"column{place}" for place, name in enumerate(grid.names)]
         check_names(source, names)
         are_texts = [folded(name) in texts for name in names]
-        if separator and dialect.decimal is None and dialect.thousands is None:
+        if each.separator and dialect.decimal is None and dialect.thousands is None:
             _refuse_doubtful_points(grid, are_texts)
         gatherers = grid.gather(dict(enumerate(are_texts)))
     if late := [place for place, gatherer in gatherers.items() if gatherer.needs_spelling()]:
-        with closing(rows()) as each:
-            gatherers |= _Grid(source, each, dialect, separator).gather(dict.fromkeys(late, True))
+        with rows() as each:
+            gatherers |= _Grid(source, each, dialect).gather(dict.fromkeys(late, True))
     cells: dict[str, NDArray[Any]] = {}
     for place, name in enumerate(names):
         column = gatherers.pop(place).cells()
@@ -54,34 +65,46 @@ def read_grid(
 class _Grid:
     """One pass over the rows, which counts all that it leaves out."""
 
-    def __init__(
-        self, source: str, rows: Iterable[Row], dialect: Dialect, separator: str | None
-    ) -> None:
-        self.source, self.dialect, self.separator = source, dialect, separator
-        self.unit = "line" if separator else "row"
+    def __init__(self, source: str, rows: Rows, dialect: Dialect) -> None:
+        self.source, self.dialect, self.separator = source, dialect, rows.separator
+        self.unit, self.in_bulk = "line" if rows.separator else "row", rows.in_bulk
         self.remarks: list[str] = []
         self.empty_rows = self.repeated_headers = 0
-        filled = self._without_empty(rows)
+        filled = self._without_empty(rows.one_by_one)
         if not (head := list(islice(filled, 1))):
             raise BrisknetError(f"{source} has no data rows")
-        head += islice(filled, min(100, max(5, _HEAD_CELLS // len(head[0][1]))))
+        head += islice(filled, min(100, max(5, _BATCH_CELLS // len(head[0][1]))))
         self.layout = Layout(source, self.unit, head, dialect)
         self.names = self.layout.names(self.remarks)
         self.header = head[0][1] if dialect.header and not self.remarks else None
         if has_units := self.layout.has_units():
             self._leave_out(head[1], "units")
-        self.rows = chain(head[dialect.header + has_units :], filled)
+        self.held, self.rest = head[dialect.header + has_units :], filled
 
     def gather(self, are_texts: dict[int, bool]) -> dict[int, Gatherer]:
-        """The columns at these places."""
+        """The columns at these places. The last few rows wait, since they may be a footer."""
         gatherers = {place: Gatherer(self.dialect, text) for place, text in are_texts.items()}
-        for batch in self._batches():
-            for place, cells in enumerate(zip(*self._regular(batch))):
-                if place in gatherers:
-                    gatherers[place].add(cells)
-        for count, kind in ((self.empty_rows, "empty row"), (self.repeated_headers, "extra header")):
+        held, width = self.held, self.layout.width
+        while more := list(islice(self.rest, max(50, _BATCH_CELLS // width))):
+            held += more
+            bulk = self._next_in_bulk(gatherers)
+            ready = len(held) if bulk else max(0, len(held) - _MOST_FOOTER_ROWS)
+            self._add(held[:ready], gatherers)
+            del held[:ready]
+            for place, gatherer in gatherers.items() if bulk else ():
+                gatherer.add_parsed(bulk[place])
+        end = self._end_of_data(held)
+        self._add(held[:end], gatherers)
+        for row in held[end:]:
+            self._leave_out(row, "a footer")
+        for count, kind in (
+            (self.empty_rows, "empty row"),
+            (self.repeated_headers, "extra header"),
+        ):
             if count:
-                self.remarks.append(f"{count:,} {kind}{' was' if count == 1 else 's were'} left out")
+                self.remarks.append(
+                    f"{count:,} {kind}{' was' if count == 1 else 's were'} left out"
+                )
         return gatherers
 
     def _without_empty(self, rows: Iterable[Row]) -> Iterator[Row]:
@@ -91,17 +114,12 @@ class _Grid:
             else:
                 self.empty_rows += 1
 
-    def _batches(self) -> Iterator[list[Row]]:
-        """The last few rows are always held back, since they may be a footer."""
-        held: list[Row] = []
-        while more := list(islice(self.rows, max(50, _BATCH_CELLS // self.layout.width))):
-            held += more
-            yield held[:-_MOST_FOOTER_ROWS]
-            del held[:-_MOST_FOOTER_ROWS]
-        end = self._end_of_data(held)
-        for row in held[end:]:
-            self._leave_out(row, "a footer")
-        yield held[:end]
+    def _next_in_bulk(self, gatherers: dict[int, Gatherer]) -> list[NDArray[Any]]:
+        are_texts = [
+            gatherers[place].is_text if place in gatherers else not numeric
+            for place, numeric in enumerate(self.layout.numeric)
+        ]
+        return self.in_bulk(are_texts) or []
 
     def _end_of_data(self, last: list[Row]) -> int:
         for end in range(1, len(last)):
@@ -111,7 +129,7 @@ class _Grid:
                 return end
         return len(last)
 
-    def _regular(self, batch: list[Row]) -> list[list[str]]:
+    def _add(self, batch: list[Row], gatherers: dict[int, Gatherer]) -> None:
         width = self.layout.width
         rows = [
             cells if len(cells) == width else self._trimmed(line, cells)
@@ -119,7 +137,9 @@ class _Grid:
             if cells != self.header or width == 1
         ]
         self.repeated_headers += len(batch) - len(rows)
-        return rows
+        flat = list(chain.from_iterable(rows))
+        for place, gatherer in gatherers.items():
+            gatherer.add(flat[place::width])
 
     def _trimmed(self, line: int, cells: list[str]) -> list[str]:
         width = self.layout.width
@@ -127,7 +147,9 @@ class _Grid:
             return cells[:width]
         place = f"{self.source}, {self.unit} {line} ({quoted((line, cells))})"
         if self.separator is None:
-            raise BrisknetError(f"{place}: a cell lies beside the table. Clear it, or name its column.")
+            raise BrisknetError(
+                f"{place}: a cell lies beside the table. Clear it, or name its column."
+            )
         raise BrisknetError(
             f"{place}: too few or too many fields, {len(cells):,} where line "
             f"{self.layout.head[0][0]} has {width:,}. Mend the line, and quote any field that "
@@ -159,8 +181,9 @@ def _refuse_doubtful_points(grid: _Grid, are_texts: Sequence[bool]) -> None:
     ):
         example = fractions[0]
         line = next(line for line, cells in layout.head if example in map(str.strip, cells))
+        whole = example.replace(".", "")
         raise BrisknetError(
-            f"{grid.source}, line {line}: {example} may be a fraction or {example.replace('.', '')}. "
+            f"{grid.source}, line {line}: {example} may be a fraction or {whole}. "
             'Give --decimal "." for the first, or --thousands "." for the second.'
         )
 

@@ -15,7 +15,7 @@ from brisknet.errors import BrisknetError
 Row: TypeAlias = tuple[int, list[str]]
 """The number of the line on which it starts, and its cells."""
 
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt)\b", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub-?)?totals?|sum|summe|gesamt", re.IGNORECASE)
 _SURELY_A_SCALE = 8
 """So many fractions in order, such as wavelengths, are names and not a row of data."""
 
@@ -44,7 +44,7 @@ class Layout:
         # A separator at the end of each line makes no column.
         self.width = max(extent(first), min(len(first), self.usual_extent))
         check_width(self.source, self.width)
-        below = [cells for cells in rest if len(cells) >= self.width and cells != first]
+        below = [cells for cells in rest if len(cells) >= self.width]
         self.columns = [[cells[place].strip() for cells in below] for place in range(self.width)]
         self.numeric = [self._are_numbers(column[1:] or column) for column in self.columns]
 
@@ -73,35 +73,40 @@ class Layout:
 
     def is_footer(self, row: Row, after_gap: bool) -> bool:
         """Whether a last row is a total, or a note that stands alone in its first cell."""
-        label, *rest = _filled(row[1])
-        if self.width == 1 or not word_for(label, self.dialect) or looks_numeric(label):
+        filled = _filled(row[1])
+        labels = [
+            cell for cell in filled if word_for(cell, self.dialect) and not looks_numeric(cell)
+        ]
+        if self.width == 1 or not labels:
             return False
+        label = labels[0]
         if any(column.count(label) > 1 for column in self.columns):
             return False
         if _TOTAL.fullmatch(label.rstrip(": ")):
-            return all(map(looks_numeric, rest))
-        if rest or not row[1][0].strip():
+            return len(labels) == 1
+        if len(filled) > 1 or not row[1][0].strip():
             return after_gap and len(row[1]) < self.width
         is_sentence = " " in label and (self.numeric[0] or ":" in label)
         return len(row[1]) < self.width or after_gap or (is_sentence and self.width > 2)
 
     def _refuse_title(self) -> None:
         """A title fills few of the table's columns, and the row that fills most is the header."""
-        first = self.head[0][1]
-        for above, (line, cells) in enumerate(self.head):
-            is_index = not cells[0].strip() and extent(cells) == self.usual_extent == 2
-            is_short = len(cells) < self.usual_extent and self._has_names(above + 1)
-            is_sparse = 2 * len(_filled(cells)) <= self.usual_extent and not is_index
-            if not (is_short or (is_sparse and (self.dialect.header or len(first) == 1))):
-                break
-        else:
-            return
-        if above and (len(_filled(first)) == 1 or self._has_names(above)):
+        above = next((row for row in range(len(self.head)) if not self._may_be_title(row)), 0)
+        if above and (len(_filled(self.head[0][1])) == 1 or self._has_names(above)):
+            line, cells = self.head[above]
             raise BrisknetError(
                 f"{self.source}: the table seems to start at {self.unit} {line}, below a title or "
                 f"note ({quoted(self.head[0])}). Leave that out with --skip-rows {line - 1}."
                 + self._or_decimal_commas(cells)
             )
+
+    def _may_be_title(self, row: int) -> bool:
+        cells = self.head[row][1]
+        if len(cells) < self.usual_extent and (len(cells) == 1 or self._has_names(row + 1)):
+            return True
+        is_beside_index = not cells[0].strip() and extent(cells) == self.usual_extent == 2
+        is_sparse = 2 * len(_filled(cells)) <= self.usual_extent and not is_beside_index
+        return is_sparse and self.dialect.header
 
     def _or_decimal_commas(self, cells: list[str]) -> str:
         are_halves = len(self.head[0][1]) == 1 and len(cells) == 2 and cells[1].isdigit()

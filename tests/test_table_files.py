@@ -1,0 +1,179 @@
+"""Workbooks, ARFF, LIBSVM and NumPy's files."""
+
+import gzip
+import subprocess
+import sys
+from datetime import date, time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xlsxwriter
+from scipy import sparse
+from table_contents import contents
+
+from brisknet import BrisknetError
+from brisknet.data.readers import Dialect, read_table
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(name, text=None, as_text=(), **dialect):
+    if text is not None:
+        Path(name).write_text(text, "utf-8")
+    return read_table(Path(name), as_text, Dialect(**dialect))
+
+
+def write_book(**sheets):
+    with xlsxwriter.Workbook("a.xlsx", {"default_date_format": "yyyy-mm-dd hh:mm"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 1, row)
+
+
+def test_a_workbook_with_a_cover_and_a_title():
+    rows = [["x", "zip", "at"], [1e-12, "007", time(10, 30)], [], [1 / 3, 12, time(0, 1)]]
+    write_book(Cover=[["Hello"]], Data=[[], ["Report"], [], *rows], Other=[["y"], [5]])
+    with pytest.raises(BrisknetError, match=r"row 4, below a title .* --skip-rows 3"):
+        read("a.xlsx")
+    table = read("a.xlsx", as_text=["zip"], skip_rows=3)
+    assert table["x"].numbers().tolist() == [1e-12, 1 / 3]
+    assert table["zip"].words[0] == ["007", "12"]
+    assert table["at"].numbers().tolist() == [37800, 60]
+    assert "the sheet 'Data', one of 3" in table.remarks[0]
+    assert table.remarks[1] == "1 empty row was left out"
+    for sheet in ("other", "3"):
+        assert contents(read("a.xlsx", sheet=sheet)) == {"y": [5]}
+    with pytest.raises(BrisknetError, match=r"no sheet 'x'.*'Cover', 'Data', 'Other'"):
+        read("a.xlsx", sheet="x")
+
+
+def test_a_notation_applies_only_to_a_workbooks_text_cells():
+    write_book(Data=[["x", "day"], [1.234, date(1970, 1, 2)], ["1.234", None], ["2,5", None]])
+    assert contents(read("a.xlsx", thousands=".")) == {
+        "x": [1.234, 1234, 2.5],
+        "day": [86400, None, None],
+    }
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastexcel", None)
+    with pytest.raises(BrisknetError, match=r"pip install 'brisknet\[excel\]'"):
+        read("a.xlsx", "")
+
+
+ARFF = """% a comment
+@RELATION r
+@ATTRIBUTE\t'the size'\tINTEGER
+@attribute day date "yyyy-MM-dd"
+@attribute grade {1,2}
+@attribute class {no,yes}
+@data
+1.5,1970-01-02,2,yes
+?,?,?,no
+{1 1970-01-03, 3 yes}
+"""
+
+
+def test_arff():
+    table = read("a.ARFF", "\ufeff" + ARFF)
+    assert contents(table) == {
+        "the size": [1.5, None, 0],
+        "day": [86400, None, 172800],
+        "grade": [2, None, 1],
+        "class": ["yes", "no", "yes"],
+    }
+    assert table.answers == ("class",)
+    assert [each.declared_categorical for each in table.columns.values()] == [0, 0, 1, 1]
+    with pytest.raises(BrisknetError, match="line 11"):
+        read("a.arff", ARFF + "1,?,3,no\n")
+
+
+@pytest.mark.parametrize("name", ["a.libsvm", "a.txt", "a", "a9a.t"])
+def test_a_libsvm_index_is_always_the_same_column(name):
+    table = read(name, "# made here\n+1 2:0.5\n-1 1:3 3:1\n")
+    assert table.matrix.toarray().tolist() == [[0, 0, 0.5, 0], [0, 3, 0, 1]]
+    assert (contents(table), table.answers) == ({"label": [1, -1]}, ("label",))
+    assert table.open_ended
+    assert read(name, "1 0:7 2:0.5\n").matrix.toarray().tolist() == [[7, 0, 0.5]]
+
+
+def test_gzipped_libsvm():
+    Path("a.gz").write_bytes(gzip.compress(b"2 1:4\n"))
+    assert read("a.gz").matrix.toarray().tolist() == [[0, 4]]
+
+
+def test_numpy_files():
+    X, y = np.array([[1, 2], [3, 4]]), np.array(["a", "b"])
+    np.save("a.npy", X)
+    assert contents(read("a.npy")) == {"0": [1, 3], "1": [2, 4]}
+    np.save("a.npy", np.array([(1.5, b"u")], [("size", "f4"), ("kind", "S1")]))
+    assert contents(read("a.npy")) == {"size": [1.5], "kind": ["u"]}
+    np.savez("a.npz", x=X, Y=y, notes=[1])
+    table = read("a.npz")
+    assert contents(table) == {"0": [1, 3], "1": [2, 4], "Y": ["a", "b"]}
+    assert (table.answers, table.remarks) == (("Y",), ["the array 'notes' was left out"])
+    np.savez("a.npz", X=X, y=X)
+    assert read("a.npz").answers == ("y0", "y1")
+    np.savez("a.npz", size=X[0], kind=y)
+    assert contents(read("a.npz")) == {"size": [1, 2], "kind": ["a", "b"]}
+
+
+def test_scipys_sparse_files():
+    sparse.save_npz("a.npz", sparse.csc_array([[0, 2], [3, 0]]))
+    assert read("a.npz").matrix.toarray().tolist() == [[0, 2], [3, 0]]
+    with np.load("a.npz") as parts:
+        np.savez("b.npz", **parts, y=[5, 6])
+    assert contents(read("b.npz")) == {"y": [5, 6]}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"X": np.array([[{}]])}, "Python objects"),
+        ({"X": np.zeros((2, 2, 2))}, r"shape \(2, 2, 2\)"),
+        ({"X": np.zeros((2, 2)), "y": np.zeros(3)}, "'y' has 3 rows, and not 2"),
+        ({"a": np.zeros((2, 2)), "b": np.zeros(2)}, "X=inputs, y=targets"),
+        ({"X": np.zeros((1, 10_001))}, "10,001 columns"),
+        ({}, "no data rows"),
+    ],
+)
+def test_arrays_that_are_no_table(arrays, message):
+    np.savez("a.npz", **arrays)
+    with pytest.raises(BrisknetError, match=message):
+        read("a.npz")
+
+
+@pytest.mark.parametrize("text", ["", "not, what it says\n"])
+@pytest.mark.parametrize("suffix", ["xlsx", "xls", "parquet", "npy", "npz", "arff", "svm", "gz"])
+def test_a_wrong_file_gets_one_line(suffix, text):
+    with pytest.raises(BrisknetError, match=rf"^a\.{suffix}.*$"):
+        read(f"a.{suffix}", text)
+
+
+def test_a_small_csv_file_imports_nothing_heavy():
+    Path("a.csv").write_text("x,y\n1,2\n")
+    script = (
+        "import sys, pathlib; from brisknet.data.readers import read_table;"
+        "read_table(pathlib.Path('a.csv'));"
+        "print({'arff', 'duckdb', 'polars', 'scipy', 'sklearn'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "answer"),
+    [
+        ("iris.arff", 150, "class"),
+        ("labor.arff", 57, "class"),
+        ("vote.arff", 435, "Class"),
+        ("heart_scale.libsvm", 270, "label"),
+    ],
+)
+def test_published_files(shared_data, name, rows, answer):
+    table = read_table(shared_data / "formats" / name)
+    assert (len(table), table.answers) == (rows, (answer,))
