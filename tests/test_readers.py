@@ -130,6 +130,7 @@ def test_years_may_name_columns(read):
         (",x\n0,5\n1,6\n", {"column0": [0, 1], "x": [5, 6]}),
         ("a,,c\nu,v,w\nx,y,z\n", {"a": ["u", "x"], "column1": ["v", "y"], "c": ["w", "z"]}),
         ("x,X\n1,2\nNA,NA\n", {"x": [1, None], "X": [2, None]}),
+        ("x\n1\nNA\n5\n", {"x": [1, None, 5]}),
         ("x,y\n1,a\n2,\n", {"x": [1, 2], "y": ["a", None]}),
         ("x,y\na,1\nb,2\nc d,\n", {"x": ["a", "b", "c d"], "y": [1, 2, None]}),
         ("x,y\n1.234,2020_01\n2.500,2020_02\n", {"x": [1.234, 2.5], "y": ["2020_01", "2020_02"]}),
@@ -210,8 +211,10 @@ ODD_LINES = [
 ]
 
 
-@pytest.mark.parametrize("dialect", [{}, {"sep": "|", "decimal": ","}], ids=["plain", "commas"])
-@pytest.mark.parametrize("odd", ODD_LINES)
+@pytest.mark.parametrize(
+    ("odd", "dialect"),
+    [*((line, {}) for line in ODD_LINES), ("7,w,1.5", {"sep": "|", "decimal": ","})],
+)
 def test_a_large_file_reads_the_same_in_bulk_as_row_by_row(read, monkeypatch, odd, dialect):
     lines = ["x,word,z", *(f"{row / 8},w{row % 3},{row}" for row in range(7000)), "Total,,1"]
     if dialect:

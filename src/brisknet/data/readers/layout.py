@@ -65,9 +65,11 @@ class Layout:
             return False
         words = [word_for(cell, self.dialect) for cell in self.head[1][1][: self.width]]
         above_numbers = [word for word, numeric in zip(words, self.numeric) if numeric and word]
+        # One word is more likely a stray one, unless the row has little else that it could hold.
+        stands_alone = sum(self.numeric) <= 2 and sum(map(bool, words)) == 1
         return (
-            len(above_numbers) >= 1 + (sum(self.numeric) > 2 or not self._only_above_numbers(words))
-            and not any(word and looks_numeric(word) and word != "1" for word in words)
+            len(above_numbers) >= (1 if stands_alone else 2)
+            and not any(word and looks_numeric(word) for word in words)
             and not any(word in column[1:] for word, column in zip(words, self.columns) if word)
         )
 
@@ -139,9 +141,6 @@ class Layout:
 
     def _has_names(self, row: int) -> bool:
         return row < len(self.head) and not any(map(looks_numeric, _filled(self.head[row][1])))
-
-    def _only_above_numbers(self, words: list[str | None]) -> bool:
-        return all(numeric for word, numeric in zip(words, self.numeric) if word)
 
     def _are_numbers(self, cells: list[str]) -> bool:
         words = [word for cell in cells if (word := word_for(cell, self.dialect))]
