@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
 from brisknet.kernels.cpus import FAMILIES, host
 from brisknet.model.propagation import Objective, training_step
 from brisknet.model.step import Bunches, Dropout
+from brisknet.tuning.tactics import Split, Strategy, Tactics
 
 CONSTANTS = {
     "alpha": 0.01,
@@ -60,6 +62,20 @@ def shuffled_bunches(rows, size):
     return Bunches(order, size, 7, wobble / size, 2 - wobble, 0.02 * wobble, 0.01 / wobble)
 
 
+def strategies_for(cpu, shares, **details):
+    """Every way to divide three layers."""
+    choices = [(Split.CASES, 1), (Split.INPUTS, 1)]
+    choices += [(Split.UNITS, groups) for groups in range(1, shares + 1) if shares % groups == 0]
+    for layers in itertools.product(choices, repeat=3):
+        belows = [(None, 0), *layers]
+        if all(
+            split is not Split.INPUTS or below[1] == shares
+            for (split, _), below in zip(layers, belows)
+        ):
+            tactics = tuple(Tactics(cpu.family.tile, *layer, **details) for layer in layers)
+            yield Strategy(shares, tactics, slice_rows=40)
+
+
 def assert_same_parameters(actual, expected, tolerance=2e-5):
     assert actual.keys() == expected.keys()
     for name in expected:
@@ -90,13 +106,15 @@ def run_python(script, **options):
     return result.stdout.strip()
 
 
-def assert_trains_like_reference(backend, rows, size, objective=PLAIN, rule="adam", place=None):
+def assert_trains_like_reference(backend, rows, size, objective=PLAIN, rule="adam", place=None, recast=None):
     topology, reference = backend.topology, ReferenceBackend(backend.topology)
-    step = training_step(topology, objective, rule, CONSTANTS)
+    step = training_step(topology, objective, rule, CONSTANTS, {"mix": 2, "table": 0.5})
     arrays, bunches = random_arrays(topology, rows, objective), shuffled_bunches(rows, size)
     if place:
         arrays = {name: place(array) for name, array in arrays.items()}
         bunches = replace(bunches, cases=place(bunches.cases))
+    if recast:
+        arrays[FEATURES] = recast(arrays[FEATURES])
     for each in (backend, reference):
         each.load(random_parameters(topology))
     expected = reference.run(step, arrays, bunches)

@@ -19,6 +19,7 @@ from helpers import (
     random_arrays,
     random_parameters,
     shuffled_bunches,
+    strategies_for,
 )
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,7 +33,6 @@ from brisknet.model.losses import LOSSES
 from brisknet.model.network import INPUT, Dense, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
 from brisknet.model.step import Bunches, Collective, Update, gradient_of
-from brisknet.tuning.tactics import Split, Strategy, Tactics
 
 
 def around(*sizes):
@@ -49,20 +49,6 @@ def test_sizes_below_at_and_above_every_tile(cpu, guarded):
             topology = perceptron([inputs, units, outputs], "tanh", "identity")
             backend = CpuBackend(topology, size, cpu=cpu)
             assert_trains_like_reference(backend, 2 * size + 1, size, place=guarded)
-
-
-def strategies_for(cpu, shares, **details):
-    """Every way to divide three layers."""
-    choices = [(Split.CASES, 1), (Split.INPUTS, 1)]
-    choices += [(Split.UNITS, groups) for groups in range(1, shares + 1) if shares % groups == 0]
-    for layers in itertools.product(choices, repeat=3):
-        belows = [(None, 0), *layers]
-        if all(
-            split is not Split.INPUTS or below[1] == shares
-            for (split, _), below in zip(layers, belows)
-        ):
-            tactics = tuple(Tactics(cpu.family.tile, *layer, **details) for layer in layers)
-            yield Strategy(shares, tactics, slice_rows=40)
 
 
 @pytest.mark.parametrize("shares", [2, 3, 4])

@@ -92,7 +92,7 @@ def test_kernel_gradients_match_finite_differences(hidden, loss, output):
 
 
 def test_weight_decay_bypasses_the_solver_and_the_penalty_does_not():
-    constants = {"alpha": 0.4, "weight_decay": 0.5, "momentum": 0.5}
+    constants = {"alpha": 0.4, "weight_decay": 0.5, "momentum": 0.5, "pace": 1}
     bunch = {"scale": 0.25, "rate": 0.1, "solver_rate": 0.1}
     weight, (velocity,) = solvers.update(
         NUMPY, solvers.RULES["momentum"], 2.0, 3.0, [1.0], constants, bunch

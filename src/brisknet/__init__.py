@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
     from brisknet.estimators.loading import load
     from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
+    from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,8 @@ __all__ = [
     "MLPClassifier",
     "MLPRegressor",
     "ModelFileError",
+    "TabularClassifier",
+    "TabularRegressor",
     "load",
     "ops",
     "read_fann_data",
@@ -33,6 +36,8 @@ _HOMES = {
     "CascadeRegressor": "brisknet.estimators.cascade",
     "MLPClassifier": "brisknet.estimators.mlp",
     "MLPRegressor": "brisknet.estimators.mlp",
+    "TabularClassifier": "brisknet.estimators.tabular",
+    "TabularRegressor": "brisknet.estimators.tabular",
     "load": "brisknet.estimators.loading",
     "read_fann_data": "brisknet.data.fann_data",
 }

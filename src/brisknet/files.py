@@ -2,6 +2,7 @@
 
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +22,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield path  # a pipe or a device must be written to, not replaced
         return
     path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    draft = path.with_name(_draft_name(path, uuid.uuid4().hex))
     try:
         yield draft
         with draft.open("rb+") as file:
@@ -31,3 +32,14 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Those that a killed process left of this file."""
+    path = path.resolve()
+    for draft in path.parent.glob(_draft_name(path, "*")):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_name(path: Path, unique: str) -> str:
+    return f".{zlib.crc32(os.fsencode(path.name)):08x}-{unique}.draft"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from brisknet.errors import BrisknetError
 
@@ -16,6 +16,10 @@ Schedule = Literal["constant", "invscaling", "adaptive", "cosine"]
 
 Algorithm = Literal["cascade2", "cascor"]
 UnitActivation = Literal["tanh", "logistic", "gaussian", "sin", "relu"]
+
+Preset = Literal["fast", "best"]
+Columns: TypeAlias = str | int | Sequence[str | int] | None
+"""Names or numbers."""
 
 AUTO_BUNCH = 200
 HIDDEN_ACTIVATIONS = get_args(HiddenActivation)
@@ -63,7 +67,16 @@ class Settings:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class CascadeSettings:
+class ColumnSettings:
+    """What overrules the reading of a raw table."""
+
+    drop: Columns = None
+    categorical: Columns = None
+    numeric: Columns = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CascadeSettings(ColumnSettings):
     algorithm: Algorithm = "cascade2"
     max_units: int = 100
     pool_size: int = 16
@@ -85,7 +98,34 @@ class CascadeSettings:
     n_jobs: int | None = None
 
 
-def check(settings: Settings | CascadeSettings) -> None:
+@dataclass(eq=False, repr=False, kw_only=True)
+class TabularSettings(ColumnSettings):
+    """What is "auto" follows the preset and the data."""
+
+    preset: Preset = "fast"
+    hidden_layer_sizes: int | Sequence[int] | Literal["auto"] = "auto"
+    max_iter: int | Literal["auto"] = "auto"
+    batch_size: int | Literal["auto"] = "auto"
+    learning_rate_init: float | Literal["auto"] = "auto"
+    dropout: float | Literal["auto"] = "auto"
+    weight_decay: float | Literal["auto"] = "auto"
+    n_members: int | Literal["auto"] = "auto"
+    early_stopping: bool = True
+    validation_fraction: float = 0.1
+    warm_start: bool = False
+    random_state: Any = None
+    verbose: bool | int = False
+    n_jobs: int | None = None
+
+
+AnySettings: TypeAlias = Settings | CascadeSettings | TabularSettings
+
+
+def check(settings: AnySettings) -> None:
+    if isinstance(settings, TabularSettings):
+        for each in fields(TabularSettings):
+            check_one(each.name, getattr(settings, each.name), _ALLOWED_IN_TABULAR)
+        return
     if isinstance(settings, CascadeSettings):
         for each in fields(CascadeSettings):
             check_one(each.name, getattr(settings, each.name), _ALLOWED_IN_CASCADES)
@@ -122,7 +162,11 @@ def pool_activations(settings: CascadeSettings) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, _listed(settings.activation))))
 
 
-def hidden_sizes(settings: Settings) -> list[int]:
+def columns_in(columns: Columns) -> list[str | int]:
+    return [] if columns is None else _listed(columns)
+
+
+def hidden_sizes(settings: Settings | TabularSettings) -> list[int]:
     return [int(size) for size in _listed(settings.hidden_layer_sizes)]
 
 
@@ -213,6 +257,15 @@ _ALLOWED = {
     "restart_after": _one_of(None) | _COUNT,
     "success_error": _one_of(None) | _POSITIVE,
     "n_jobs": _one_of(None) | _number("a whole number other than 0", bool, Integral),
+}
+_COLUMN = _Allowed("a column's name or number", lambda value: isinstance(value, str | Integral))
+_ALLOWED |= dict.fromkeys(("drop", "categorical", "numeric"), _one_of(None) | _COLUMN.or_several())
+_AUTOMATIC = ("hidden_layer_sizes", "max_iter", "learning_rate_init", "weight_decay")
+_ALLOWED_IN_TABULAR = _ALLOWED | {
+    **{name: _one_of("auto") | _ALLOWED[name] for name in _AUTOMATIC},
+    "preset": _one_of(*get_args(Preset)),
+    "dropout": _one_of("auto") | _FRACTION,
+    "n_members": _one_of("auto") | _COUNT,
 }
 _ALLOWED_IN_CASCADES = _ALLOWED | {
     "algorithm": _one_of(*get_args(Algorithm)),

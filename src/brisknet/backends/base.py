@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.dataset import FEATURES, OUTPUTS
+from brisknet.data.sparse import Features, SparseRows
 from brisknet.model.network import Arrays, Topology
 from brisknet.model.propagation import prediction_step
 from brisknet.model.step import Bunches, Collective, Step
 
-DataArrays: TypeAlias = Mapping[str, NDArray[Any]]
+DataArrays: TypeAlias = Mapping[str, Any]
+"""NumPy arrays. The features may instead be `SparseRows`."""
 
 
 class Backend(ABC):
@@ -55,10 +57,11 @@ class Backend(ABC):
         """`run`, ready to be repeated. The arrays' contents may change between calls."""
         return partial(self.run, step, arrays, bunches)
 
-    def predict(self, features: NDArray[np.float32], outputs: NDArray[np.float32]) -> bool:
+    def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
         """Fill `outputs`. False if a feature was not finite, which makes them meaningless."""
         bunches = Bunches(np.arange(len(features), dtype=np.int64), len(features))
-        return self.run(self._prediction, {FEATURES: features, OUTPUTS: outputs}, bunches) == 0
+        step = self._sparse_prediction if isinstance(features, SparseRows) else self._prediction
+        return self.run(step, {FEATURES: features, OUTPUTS: outputs}, bunches) == 0
 
     def parameters(self) -> Arrays:
         return {name: self.read(name) for name in self._shapes}
@@ -66,6 +69,10 @@ class Backend(ABC):
     def load(self, arrays: Arrays) -> None:
         for name, values in arrays.items():
             self.write(name, values)
+
+    @cached_property
+    def _sparse_prediction(self) -> Step:
+        return prediction_step(self.topology, sparse=True)
 
     def _run_stage(self, stage: Step | Collective, arrays: DataArrays, bunch: Bunches) -> float:
         if isinstance(stage, Step):

@@ -12,12 +12,14 @@ from brisknet.backends.base import Backend
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.data.arrays import as_float32, require_finite
+from brisknet.data.sparse import Features, SparseRows
 from brisknet.model.model import Model
 
 Floats: TypeAlias = NDArray[np.float32]
 Finish: TypeAlias = Callable[[Floats], NDArray[Any]]
 
 _PART_FLOATS = 1 << 21
+_SPARSE_PART_ROWS = 2048
 _PART_MULTIPLY_ADDS = 1 << 32  # about a tenth of a second, after which Python can see Ctrl-C
 
 
@@ -35,6 +37,7 @@ class Predictor:
         self._part_rows = max(
             1, min(_PART_FLOATS // widest, _PART_MULTIPLY_ADDS // topology.connections())
         )
+        self._takes_sparse = all(each.topology.takes_sparse for each in model.members)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.model,)
@@ -44,19 +47,22 @@ class Predictor:
         self._lock, self._process = threading.Lock(), os.getpid()
 
     def outputs(
-        self, features: NDArray[Any], n_jobs: int | None, finish: Finish | None = None
+        self, features: NDArray[Any] | SparseRows, n_jobs: int | None, finish: Finish | None = None
     ) -> NDArray[Any]:
         """The output layer's values, or what `finish` makes of them.
 
         Rows are converted, run and finished a part at a time, so that only the result is large.
         """
-        if len(features) <= self._part_rows:
+        rows = self._part_rows
+        if isinstance(features, SparseRows) and self._takes_sparse:
+            rows = max(rows, _SPARSE_PART_ROWS)
+        if len(features) <= rows:
             outputs = self._part(features, 0, n_jobs)
             return finish(outputs) if finish else outputs
         first_row = self.outputs(features[:1], n_jobs, finish)
         result = np.empty((len(features), *first_row.shape[1:]), first_row.dtype)
-        for first in range(0, len(features), self._part_rows):
-            part = slice(first, first + self._part_rows)
+        for first in range(0, len(features), rows):
+            part = slice(first, first + rows)
             if finish:
                 result[part] = finish(self._part(features[part], first, n_jobs))
             else:
@@ -65,12 +71,15 @@ class Predictor:
 
     def _part(
         self,
-        features: NDArray[Any],
+        features: NDArray[Any] | SparseRows,
         first_row: int,
         n_jobs: int | None,
         outputs: Floats | None = None,
     ) -> Floats:
-        features = as_float32(features)
+        if not isinstance(features, SparseRows):
+            features = as_float32(features)
+        elif not self._takes_sparse:
+            features = features.dense()
         if outputs is None:
             outputs = np.empty((len(features), self.model.decoding.width), np.float32)
         if self._process != os.getpid():  # the fork may have caught another thread in here
@@ -78,6 +87,7 @@ class Predictor:
         with self._lock:
             backends = self._ready(n_jobs)
             if not backends[0].predict(features, outputs):
+                assert not isinstance(features, SparseRows)  # those are finite from the start
                 require_finite(features, "X", first_row)
             if len(backends) > 1:
                 _average_in(outputs, backends[1:], features)
@@ -95,7 +105,7 @@ class Predictor:
         return backends
 
 
-def _average_in(outputs: Floats, others: list[Backend], features: Floats) -> None:
+def _average_in(outputs: Floats, others: list[Backend], features: Features) -> None:
     theirs = np.empty_like(outputs)
     for backend in others:
         backend.predict(features, theirs)

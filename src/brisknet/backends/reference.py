@@ -10,6 +10,7 @@ from brisknet.model import dropout, solvers
 from brisknet.model import step as steps
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY, Tensor, clip
+from brisknet.model.embedding import inputs_of, parameter
 from brisknet.model.losses import LOSSES
 from brisknet.model.network import Topology
 from brisknet.model.step import BUNCH_SCALARS, Bunches, Step, gradient_of, moment_of
@@ -60,7 +61,18 @@ class ReferenceBackend(Backend):
                 case steps.Apply():
                     inputs = (buffers.get(name, self._state.get(name)) for name in each.inputs)
                     buffers.update(zip(each.outputs, each.formula(NUMPY, *inputs)))
+                case steps.Embed():
+                    shape = len(bunch.cases), step.widths[each.units]
+                    units = buffers.setdefault(each.units, np.zeros(shape))
+                    units[:, _block(each)] = each.part.forward(*self._given(each, buffers))
+                case steps.EmbeddingGradient():
+                    values, given = self._given(each, buffers)
+                    errors = buffers[each.units][:, _block(each)]
+                    for role, total in each.part.gradients(values, errors, given).items():
+                        self._state[gradient_of(parameter(each.part, role))] = total
                 case steps.Forward():
+                    if isinstance(each, steps.SparseForward):
+                        buffers[each.input] = arrays[each.input][bunch.cases].dense()
                     buffers[each.output] = self._forward(each, buffers, bunch)
                 case steps.Compare():
                     loss += _compare(each, buffers, bunch)
@@ -78,6 +90,13 @@ class ReferenceBackend(Backend):
         for name in step.kept:
             self._kept[name][rows] = buffers[name]
         return loss
+
+    def _given(
+        self, operation: steps.Embed | steps.EmbeddingGradient, buffers: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        part = operation.part
+        parameters = {role: self._get(parameter(part, role)) for role in part.shapes()}
+        return buffers[operation.input][:, inputs_of(part)], parameters
 
     def _forward(self, layer: steps.Forward, buffers: dict[str, Tensor], bunch: Bunches) -> Tensor:
         bias = self._get(layer.bias) if layer.bias else 0
@@ -105,16 +124,20 @@ class ReferenceBackend(Backend):
         weight, *moments = map(self._get, names)
         gradient = self._get(gradient_of(update.parameter))
         scalars = {name: getattr(bunch, name) for name in BUNCH_SCALARS}
-        new, after = solvers.update(
-            NUMPY, rule, weight, gradient, moments, update.constants, scalars
-        )
+        new, after = solvers.update(NUMPY, rule, weight, gradient, moments, update.scalars, scalars)
         self._state.update(zip(names, [new, *after]))
         return 0.5 * update.constants["alpha"] * float((weight * weight).sum())
 
 
+def _block(operation: steps.Embed | steps.EmbeddingGradient) -> slice:
+    return slice(operation.first_unit, operation.first_unit + operation.part.units)
+
+
 def _compare(compare: steps.Compare, buffers: dict[str, Tensor], bunch: Bunches) -> float:
     formula = LOSSES[compare.loss][compare.activation]
-    losses, slopes = formula(NUMPY, buffers[compare.sums], buffers[compare.targets])
+    factor, floor = compare.smoothing
+    targets = buffers[compare.targets] * factor + floor
+    losses, slopes = formula(NUMPY, buffers[compare.sums], targets)
     weights = buffers[compare.case_weights] if compare.case_weights else 1.0
     buffers[compare.error] = slopes * weights * bunch.scale
     return float((losses * weights).sum()) * compare.tally_factor

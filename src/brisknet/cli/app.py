@@ -9,15 +9,19 @@ import typer
 
 import brisknet
 from brisknet.cli import options
-from brisknet.cli.options import AsJson, DataFile, ModelPath, Threads, option, whole_numbers
+from brisknet.cli.file_options import reads_tables
+from brisknet.cli.options import AsJson, DataPath, ModelPath, Threads, option, whole_numbers
+from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
 from brisknet.settings import (
     Algorithm,
     CascadeSettings,
     OutputActivation,
+    Preset,
     Schedule,
     Settings,
     Solver,
+    TabularSettings,
 )
 
 app = typer.Typer(
@@ -44,17 +48,35 @@ def _root(
 
 
 @app.command()
+@reads_tables
 def train(
     context: typer.Context,
-    data: DataFile,
+    data: DataPath,
+    dialect: Dialect,
     target: options.Target = None,
+    labels: options.Labels = None,
     output: Annotated[
         Path | None, option("Where to save the model.  [default: NAME.model]", "--output", "-o")
     ] = None,
-    model: Annotated[Literal["mlp", "cascade"], option("A cascade finds its own size.")] = "mlp",
+    model: Annotated[
+        Literal["tabular", "mlp", "cascade"] | None,
+        option("A plain mlp, or a cascade, which finds its own size.  [default: tabular]"),
+    ] = None,
+    preset: Annotated[Preset, option("Best takes several times as long.")] = TabularSettings.preset,
     task: options.Task = "auto",
     drop: options.Drop = None,
+    categorical: Annotated[
+        list[str] | None, option("Columns to read as categories.", metavar="COLUMNS")
+    ] = None,
+    numeric: Annotated[
+        list[str] | None, option("Columns to read as numbers.", metavar="COLUMNS")
+    ] = None,
+    group: Annotated[
+        str | None, option("Rows that share its value are held out together.", metavar="COLUMN")
+    ] = None,
     test: Annotated[Path | None, option("A file to score the model on at the end.")] = None,
+    resume: Annotated[bool, option("Go on from an unfinished run.", "--resume")] = False,
+    members: Annotated[int | None, option("Networks that a tabular model averages.", min=1)] = None,
     activation: Annotated[
         str | None,
         option(
@@ -64,11 +86,11 @@ def train(
         ),
     ] = None,
     output_activation: Annotated[OutputActivation, option("Of outputs.")] = "auto",
-    solver: Annotated[Solver | None, option("[default: adam; cascade: rprop]")] = None,
+    solver: Annotated[Solver | None, option("[mlp: adam; cascade: rprop]")] = None,
     epochs: Annotated[
         int | None,
         option(
-            f"At most.  [default: {Settings.max_iter}; cascade: {CascadeSettings.max_iter} a unit]",
+            f"At most.  [mlp: {Settings.max_iter}; cascade: {CascadeSettings.max_iter} a unit]",
             min=1,
         ),
     ] = None,
@@ -77,19 +99,22 @@ def train(
         float | None,
         option(
             "Hold out this share of rows, and keep the best epoch or size on them.  "
-            f"[default: 0; cascade: {CascadeSettings.validation_fraction}]"
+            f"[default: {TabularSettings.validation_fraction}; mlp: 0; "
+            f"cascade: {CascadeSettings.validation_fraction}]"
         ),
     ] = None,
     success_error: Annotated[
         float | None, option("Stop once every output is within this of its target.")
     ] = None,
-    hidden: options.Hidden = options.HIDDEN,
+    hidden: Annotated[
+        str | None, option("Units in each hidden layer, such as 256,256.", metavar="SIZES")
+    ] = None,
     loss: options.Loss = None,
     batch_size: options.BatchSize = None,
-    learning_rate: options.LearningRate = Settings.learning_rate_init,
+    learning_rate: Annotated[float | None, option("The initial rate.")] = None,
     schedule: Annotated[Schedule, option("How the rate changes.")] = Settings.learning_rate,
-    dropout: Annotated[float, option("Share of hidden units dropped.")] = 0.0,
-    weight_decay: Annotated[float, option("Decoupled, as in AdamW.")] = Settings.weight_decay,
+    dropout: Annotated[float | None, option("Share of hidden units dropped.")] = None,
+    weight_decay: Annotated[float | None, option("Decoupled, as in AdamW.")] = None,
     restart_after: Annotated[
         int | None, option("Epochs before quickprop or rprop draws new weights.", min=1)
     ] = None,
@@ -104,18 +129,24 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model on a table and save it."""
+    from brisknet.cli.data_file import DataFile
     from brisknet.cli.lesson import Request
     from brisknet.cli.model_settings import settings_for
     from brisknet.cli.train import run
 
-    request = Request(data, target, drop or [], task, loss, settings_for(model, context))
-    run(request, test, output or Path(f"{data.stem}.model"), as_json)
+    file, settings = DataFile(data, dialect, labels), settings_for(model, context)
+    roles = drop or [], categorical or [], numeric or []
+    request = Request(file, settings, target or [], task, loss, *roles, group)
+    name = Path(data.name.removesuffix(".gz")).stem
+    run(request, test, output or Path(f"{name}.model"), resume, as_json)
 
 
 @app.command()
+@reads_tables
 def predict(
     model: ModelPath,
-    data: DataFile,
+    data: DataPath,
+    dialect: Dialect,
     output: Annotated[
         Path | None, option("The CSV file to write.  [default: standard output]", "--output", "-o")
     ] = None,
@@ -125,30 +156,38 @@ def predict(
     threads: Threads = None,
 ) -> None:
     """Write a CSV with a prediction for each row, in order."""
+    from brisknet.cli.data_file import DataFile
     from brisknet.cli.predict import run
 
-    run(model, data, output, probabilities, threads)
+    run(model, DataFile(data, dialect), output, probabilities, threads)
 
 
 @app.command()
+@reads_tables
 def evaluate(
     model: ModelPath,
-    data: DataFile,
+    data: DataPath,
+    dialect: Dialect,
     target: Annotated[
-        str | None, option("The column of answers.  [default: as in training]", metavar="COLUMN")
+        list[str] | None,
+        option("The column of answers.  [default: as in training]", metavar="COLUMN"),
     ] = None,
+    labels: options.Labels = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a model on rows whose answers are known."""
+    from brisknet.cli.data_file import DataFile
     from brisknet.cli.evaluate import run
 
-    run(model, data, target, threads, as_json)
+    run(model, DataFile(data, dialect, labels), target or [], threads, as_json)
 
 
 @app.command()
+@reads_tables
 def inspect(
     model: ModelPath,
+    dialect: Dialect,
     plot: Annotated[
         Path | None, option("Draw its learning curve, a cascade's wiring, and a plane's regions.")
     ] = None,
@@ -156,15 +195,18 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Describe a model: its columns, layers and training."""
+    from brisknet.cli.data_file import DataFile
     from brisknet.cli.inspect import run
 
-    run(model, plot, data, as_json)
+    run(model, plot, DataFile(data, dialect) if data else None, as_json)
 
 
 @app.command()
 def export(
     model: ModelPath,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Ending in .net, for FANN.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Ending in .onnx, .h (C) or .net (FANN).")
+    ],
 ) -> None:
     """Write a model for another program."""
     from brisknet.cli.export import run
@@ -173,8 +215,10 @@ def export(
 
 
 @app.command()
+@reads_tables
 def tune(
     context: typer.Context,
+    dialect: Dialect,
     data: Annotated[
         Path | None, typer.Argument(metavar="[DATA]", help="A table to compare batch sizes on.")
     ] = None,
@@ -208,6 +252,7 @@ def tune(
     """Find this machine's fastest kernels; or, given DATA, the batch size that learns soonest."""
     from brisknet.cli import batch_sizes as comparison
     from brisknet.cli import tune as search
+    from brisknet.cli.data_file import DataFile
     from brisknet.cli.lesson import Request
 
     if data is None:
@@ -227,7 +272,7 @@ def tune(
         random_state=seed,
         n_jobs=threads,
     )
-    request = Request(data, target, drop or [], task, loss, settings)
+    request = Request(DataFile(data, dialect), settings, target or [], task, loss, drop or [])
     comparison.run(
         request, whole_numbers(batch_sizes, "--batch-sizes"), error, budget, plot, as_json
     )

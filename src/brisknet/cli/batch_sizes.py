@@ -25,16 +25,19 @@ def run(
 ) -> None:
     if not sizes:
         raise BrisknetError("--batch-sizes takes at least one size, such as 1,4,16")
+    assert isinstance(request.settings, Settings)
     if request.settings.solver in FULL_BATCH:
         raise BrisknetError(
             f"{request.settings.solver} takes all the rows at once: use adam or sgd"
         )
     if goal is not None and not 0 < goal < math.inf:
         raise BrisknetError("--error takes a loss above 0")
-    plot = _plot_file(plot, request.data)
+    plot = _plot_file(plot, request.data.path)
     lesson, started = request.read(), time.monotonic()
     assert isinstance(lesson.settings, Settings)
-    experiment = Experiment(lesson.settings, lesson.encoding, lesson.decoding, lesson.dataset())
+    experiment = Experiment(
+        lesson.settings, lesson.job.encoding, lesson.job.decoding, lesson.job.data
+    )
     with progress_bar("comparing", budget) as bar:
 
         def report(bunch: int, epoch: int) -> None:

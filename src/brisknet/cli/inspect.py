@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from brisknet.cli.new_rows import read_for
+from brisknet.cli.columns import by_kind
+from brisknet.cli.data_file import DataFile
 from brisknet.cli.output import check_destination, remark, show
 from brisknet.data.decoding import Classes, Flags, Quantities
-from brisknet.data.encoding import ByColumn, Categorical, Encoding
 from brisknet.errors import BrisknetError
 from brisknet.experiments import model_figures
 from brisknet.formats.opening import open_model
-from brisknet.model.model import GrowthHistory, History
+from brisknet.model.model import BagHistory, GrowthHistory, History, Model
 from brisknet.model.network import Network
 
 _TASKS = {Classes: "classification", Flags: "multi-label classification", Quantities: "regression"}
 _SHOWN_SETTINGS = (
+    "preset",
     "algorithm",
     "pool_size",
     "loss",
@@ -28,26 +29,26 @@ _SHOWN_SETTINGS = (
 )
 
 
-def run(path: Path, plot: Path | None, data: Path | None, as_json: bool) -> None:
+def run(path: Path, plot: Path | None, data: DataFile | None, as_json: bool) -> None:
     content = open_model(path)
     model, history, decoding = content.model, content.history, content.model.decoding
     description = {
         "estimator": content.estimator,
         "task": _TASKS[type(decoding)],
-        "target": decoding.name,
+        "target": ", ".join(decoding.names) or None,
         "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
-        "inputs": describe_columns(model.encoding),
-        **describe_network(model.members[0], history),
+        "inputs": by_kind(model.encoding),
+        **describe_network(model, history),
         "activations": _activations(model.members[0], history),
         "connections": sum(member.topology.connections() for member in model.members),
         "settings": {
             name: content.settings[name] for name in _SHOWN_SETTINGS if name in content.settings
         },
-        **_describe_training(history, model.members[0].topology.hidden_units()),
+        **describe_training(history, model.members[0].topology.hidden_units()),
     }
     if plot:
-        check_destination(plot, path, data)
-        rows = read_for(data, model.encoding, decoding) if data else None
+        check_destination(plot, path, data.path if data else None)
+        rows = data.read_for(model.encoding, decoding) if data else None
         model_figures.draw(model, history, rows, plot)
         remark(f"The figures are in {plot}.")
     elif data:
@@ -55,10 +56,11 @@ def run(path: Path, plot: Path | None, data: Path | None, as_json: bool) -> None
     show(description, as_json)
 
 
-def describe_network(network: Network, history: History) -> dict[str, Any]:
-    topology = network.topology
+def describe_network(model: Model, history: History) -> dict[str, Any]:
+    network, topology = model.members[0], model.members[0].topology
     if not isinstance(history, GrowthHistory):
-        return {"network": "-".join(map(str, topology.widths().values()))}
+        members = {"members": len(model.members)} if isinstance(history, BagHistory) else {}
+        return {"network": "-".join(map(str, topology.widths().values())), **members}
     units, used = topology.hidden_units(), sum(map(np.count_nonzero, network.parameters.values()))
     return {
         "network": f"{topology.inputs}-{units}-{topology.output.units} cascade",
@@ -74,7 +76,7 @@ def _activations(network: Network, history: History) -> list[str]:
     return [*(dict.fromkeys(hidden) if isinstance(history, GrowthHistory) else hidden), output]
 
 
-def _describe_training(history: History, units: int) -> dict[str, Any]:
+def describe_training(history: History, units: int) -> dict[str, Any]:
     if not isinstance(history, GrowthHistory):
         return {
             "epochs": len(history.loss),
@@ -87,17 +89,6 @@ def _describe_training(history: History, units: int) -> dict[str, Any]:
         "final_loss": dict(zip(history.units, history.loss)).get(units),
         "validation_score": scores.get(units),
     }
-
-
-def describe_columns(encoding: Encoding) -> dict[str, list[str]]:
-    """The names of the inputs, by how they are understood."""
-    if not isinstance(encoding, ByColumn):
-        return {"numeric": list(encoding.names or map(str, range(encoding.width)))}
-    kinds: dict[str, list[str]] = {}
-    for column in encoding.columns:
-        kind = "categorical" if isinstance(column, Categorical) else "numeric"
-        kinds.setdefault(kind, []).append(column.name)
-    return kinds
 
 
 def _class_names(classes: Classes) -> list[object]:

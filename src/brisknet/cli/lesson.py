@@ -1,95 +1,131 @@
 """From a table and the options that describe it to what a network is to learn."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from brisknet import settings
-from brisknet.cli.evaluate import Examples, examples_in
-from brisknet.cli.inspect import describe_columns
-from brisknet.cli.output import remark
+from brisknet.cli.columns import explain
+from brisknet.cli.data_file import DataFile
+from brisknet.cli.examples import Answers, Examples
 from brisknet.data import targets
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Decoding, Quantities
-from brisknet.data.encoding import ByColumn
-from brisknet.data.readers import read_table
-from brisknet.data.table import SINGLE_COLUMN_HINT, Column, Table
+from brisknet.data.decoding import Decoding, Flags, Quantities
+from brisknet.data.encoding import Encoding
+from brisknet.data.sparse import SparseTable
+from brisknet.data.table import SINGLE_COLUMN_HINT, Column, Table, folded
+from brisknet.data.understanding import Appetite, Roles, Understanding
 from brisknet.errors import BrisknetError
-from brisknet.settings import CascadeSettings, LossName, Settings
+from brisknet.settings import AnySettings, LossName, Settings
 from brisknet.training.perceptron import classes_for
+from brisknet.training.trained import Job
 
 
 class Lesson(NamedTuple):
-    settings: Settings | CascadeSettings
-    encoding: ByColumn
-    decoding: Decoding
+    settings: AnySettings
+    job: Job
     examples: Examples
-
-    def dataset(self) -> Dataset:
-        return Dataset.whole(self.examples.features, self.decoding.encode(self.examples.answers))
 
 
 @dataclass(frozen=True)
 class Request:
-    data: Path
-    target: str | None
-    dropped: list[str]
-    task: str
-    loss: LossName | None
-    settings: Settings | CascadeSettings
+    data: DataFile
+    settings: AnySettings
+    targets: list[str]
+    task: str = "auto"
+    loss: LossName | None = None
+    drop: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    numeric: list[str] = field(default_factory=list)
+    group: str | None = None
 
     def read(self) -> Lesson:
         """The table is dropped on return, which leaves the data in memory once."""
         settings.check(self.settings)
-        table = read_table(self.data)
-        answers, inputs = self._columns(table)
-        encoding, decoding = ByColumn.learn(inputs), self._decoding(answers)
-        named = ", ".join(repr(each.name) for each in answers[:4]) + ", ..." * (len(answers) > 4)
-        remark(f"{self.data}: {len(table):,} rows. Target {named}: {_goal(decoding)}.")
-        for kind, names in describe_columns(encoding).items():
-            remark(f"{kind.capitalize()} inputs: {len(names)} ({_some(names)})")
-        chosen = self.settings
-        if isinstance(chosen, Settings):
-            default: LossName = "log_loss" if isinstance(decoding, Classes) else "squared_error"
-            chosen = replace(chosen, loss=self.loss or default)
-        return Lesson(chosen, encoding, decoding, examples_in(table, encoding, decoding))
+        listed = [each for name in self.categorical for each in name.split(",")]
+        table = self.data.read([*self.categorical, *listed])
+        answers = Answers.among(self._answer_columns(table))
+        decoding = self._decoding(answers.columns)
+        encoded = decoding.encode(answers.values(decoding))
+        roles = self._roles(table)
+        encoding = self._encoding(table, decoding, roles, _for_every_row(encoded, answers, table))
+        explain(table, encoding, decoding)
+        examples = answers.of(encoding.encode(table), decoding)
+        groups = table[self.group].words[1][answers.rows] if self.group else None
+        data = replace(Dataset.whole(examples.features, encoded), groups=groups)
+        return Lesson(self._completed(decoding, roles), Job(encoding, decoding, data), examples)
 
-    def _columns(self, table: Table) -> tuple[list[Column], list[Column]]:
-        if len(table.columns) == 1:
-            raise BrisknetError(f"{self.data} has no inputs to learn from. {SINGLE_COLUMN_HINT}")
-        if not (answers := targets.answer_columns(table, self.target)):
+    def _answer_columns(self, table: Table) -> list[Column]:
+        """They become the table's answers. FANN's other outputs are not inputs even so."""
+        if len(table.columns) == 1 and not isinstance(table, SparseTable):
+            raise BrisknetError(f"{table.source} has no inputs to learn from. {SINGLE_COLUMN_HINT}")
+        if not (columns := targets.answer_columns(table, _names_in(table, self.targets))):
             raise BrisknetError(f"name the column to predict with --target: {table.listing()}")
-        unused = {*table.answers, answers[0].name, *(table[name].name for name in self.dropped)}
-        inputs = [column for name, column in table.columns.items() if name not in unused]
-        if not inputs:
-            raise BrisknetError(f"--drop leaves {self.data} with no inputs to learn from")
-        return answers, inputs
+        marked = table.answers if len(table.answers) > 1 else ()
+        table.answers = tuple(dict.fromkeys([*(each.name for each in columns), *marked]))
+        return columns
+
+    def _roles(self, table: Table) -> Roles:
+        dropped = [*self.drop, *filter(None, [self.group])]
+        return Roles(
+            *(_names_in(table, each) for each in (dropped, self.categorical, self.numeric))
+        )
+
+    def _encoding(
+        self, table: Table, decoding: Decoding, roles: Roles, encoded: NDArray[Any]
+    ) -> Encoding:
+        classifies, appetite = not isinstance(decoding, Quantities), Appetite.of(self.settings)
+        return Understanding(encoded, classifies, appetite, roles).encoding_of(table, named=True)
 
     def _decoding(self, answers: list[Column]) -> Decoding:
-        name = answers[0].name if len(answers) == 1 else None
+        names = tuple(each.name for each in answers)
         if self.task == "classification" or (self.task == "auto" and self._are_classes(answers)):
+            if len(answers) > 1 and targets.are_flags(answers) and not self._are_one_hot(answers):
+                return Flags(len(answers), names)
             labels = targets.classes_among(targets.label_column(answers))
-            return classes_for(self.settings, labels, name)
-        has_own_range = self.settings.output_activation not in ("auto", "identity")
-        if has_own_range or self.loss in ("poisson", "atanh_error"):
-            return Quantities(len(answers), name=name)
-        return Quantities.standardising(np.column_stack([*map(targets.quantities, answers)]), name)
+            return classes_for(self.settings, labels, names)
+        activation = getattr(self.settings, "output_activation", "auto")
+        if activation not in ("auto", "identity") or self.loss in ("poisson", "atanh_error"):
+            return Quantities(len(answers), names=names)
+        return Quantities.standardising(
+            np.column_stack([each.numbers() for each in answers]), names
+        )
 
     def _are_classes(self, answers: list[Column]) -> bool:
         if self.loss == "poisson":
             return False
-        return (
-            targets.holds_classes(answers[0]) if len(answers) == 1 else targets.are_one_hot(answers)
-        )
+        if len(answers) == 1:
+            is_told = folded(answers[0].name) in map(folded, self.categorical)
+            return is_told or targets.holds_classes(answers[0])
+        return targets.are_flags(answers) or self._are_one_hot(answers)
+
+    def _are_one_hot(self, answers: list[Column]) -> bool:
+        """Columns that the user names are each predicted under their own name."""
+        return not self.targets and targets.are_one_hot(answers)
+
+    def _completed(self, decoding: Decoding, roles: Roles) -> AnySettings:
+        if not isinstance(self.settings, Settings):
+            return replace(
+                self.settings, **{name: each or None for name, each in vars(roles).items()}
+            )
+        default: LossName = "squared_error" if isinstance(decoding, Quantities) else "log_loss"
+        return replace(self.settings, loss=self.loss or default)
 
 
-def _goal(decoding: Decoding) -> str:
-    if isinstance(decoding, Classes):
-        return f"{len(decoding.labels)} classes"
-    return "a quantity" if decoding.width == 1 else f"{decoding.width} quantities"
+def _names_in(table: Table, typed: list[str]) -> list[str]:
+    """Each is a column's name, or else several with commas between."""
+    known = set(map(folded, table.columns))
+    return [
+        each for name in typed for each in ([name] if folded(name) in known else name.split(","))
+    ]
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+def _for_every_row(encoded: NDArray[Any], answers: Answers, table: Table) -> NDArray[Any]:
+    """Rows without a target borrow others' at random, which tells no word or column apart."""
+    if isinstance(answers.rows, slice):
+        return encoded
+    filled = np.random.default_rng(0).choice(encoded, len(table))
+    filled[answers.rows] = encoded
+    return filled

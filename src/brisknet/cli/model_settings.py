@@ -5,49 +5,71 @@ from typing import Any
 import typer
 
 from brisknet.cli.options import typed, whole_numbers
+from brisknet.cli.output import remark
 from brisknet.errors import BrisknetError
-from brisknet.settings import CascadeSettings, Settings
+from brisknet.settings import AnySettings, CascadeSettings, Settings, TabularSettings
 
 _SHARED = {
-    "solver": "solver",
     "epochs": "max_iter",
-    "output_activation": "output_activation",
     "validation": "validation_fraction",
-    "alpha": "alpha",
-    "success_error": "success_error",
     "seed": "random_state",
     "threads": "n_jobs",
-    "activation": "activation",
 }
+_OF_LAYERS = {
+    "hidden": "hidden_layer_sizes",
+    "batch_size": "batch_size",
+    "learning_rate": "learning_rate_init",
+    "dropout": "dropout",
+    "weight_decay": "weight_decay",
+}
+
+
+def _same(names: str) -> dict[str, str]:
+    return {name: name for name in names.split()}
+
+
+_OF_SOLVERS = _same("solver output_activation alpha success_error activation")
 _SETTING_OF = {
+    "tabular": _SHARED | _OF_LAYERS | {"preset": "preset", "members": "n_members"},
     "mlp": _SHARED
-    | {
-        "hidden": "hidden_layer_sizes",
-        "loss": "loss",
-        "batch_size": "batch_size",
-        "learning_rate": "learning_rate_init",
-        "schedule": "learning_rate",
-        "dropout": "dropout",
-        "weight_decay": "weight_decay",
-        "restart_after": "restart_after",
-    },
-    "cascade": _SHARED
-    | {name: name for name in ("algorithm", "max_units", "pool_size", "siblings")},
+    | _OF_LAYERS
+    | _OF_SOLVERS
+    | _same("loss restart_after")
+    | {"schedule": "learning_rate"},
+    "cascade": _SHARED | _OF_SOLVERS | _same("algorithm max_units pool_size siblings"),
 }
 """For each model, the setting that each option gives."""
+_SETTINGS: dict[str, type[AnySettings]] = {
+    "tabular": TabularSettings,
+    "mlp": Settings,
+    "cascade": CascadeSettings,
+}
 
 
-def settings_for(model: str, context: typer.Context) -> Settings | CascadeSettings:
+def settings_for(model: str | None, context: typer.Context) -> AnySettings:
     """What the user did not type keeps that model's own default."""
+    flags = {name: flag for name, flag in typed(context).items() if _owners(name)}
+    model = model or _implied(flags)
     own, chosen = _SETTING_OF[model], {}
-    for name, flag in typed(context).items():
-        if name in own:
-            chosen[own[name]] = _value(name, context.params[name])
-        elif others := [each for each, names in _SETTING_OF.items() if name in names]:
-            raise BrisknetError(f"{flag} is for --model {others[0]}, not {model}")
+    for name, flag in flags.items():
+        if name not in own:
+            raise BrisknetError(f"{flag} is for --model {_owners(name)[0]}, not {model}")
+        chosen[own[name]] = _value(name, context.params[name])
     if "validation_fraction" in chosen:
         chosen["early_stopping"] = chosen["validation_fraction"] != 0
-    return Settings(**chosen) if model == "mlp" else CascadeSettings(**chosen)
+    return _SETTINGS[model](**chosen)
+
+
+def _implied(flags: dict[str, str]) -> str:
+    """The first model that has all the options."""
+    model = next((each for each, own in _SETTING_OF.items() if set(flags) <= set(own)), "tabular")
+    if model != "tabular":
+        remark(f"These options are those of --model {model}, so that is what is trained.")
+    return model
+
+
+def _owners(name: str) -> list[str]:
+    return [model for model, own in _SETTING_OF.items() if name in own]
 
 
 def _value(name: str, given: Any) -> Any:

@@ -39,8 +39,9 @@ def allow_only(context: typer.Context, names: Container[str], remedy: str) -> No
             raise BrisknetError(f"to use {flag}, {remedy}")
 
 
-DataFile = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A CSV file with a header line, or FANN data.")
+DataPath = Annotated[
+    Path,
+    typer.Argument(metavar="DATA", help="CSV, Parquet, xlsx, ARFF, LIBSVM, NumPy or FANN data."),
 ]
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A file that train wrote, or FANN's .net.")
@@ -48,17 +49,18 @@ ModelPath = Annotated[
 AsJson = Annotated[bool, option("Print the result as one JSON object.", "--json")]
 Threads = Annotated[int | None, option("The most threads to use.  [default: all allowed]", min=1)]
 
-Target = Annotated[str | None, option("The column to predict.", metavar="COLUMN")]
-Task = Annotated[Literal["auto", "classification", "regression"], option("What the target holds.")]
-Drop = Annotated[
-    list[str] | None, option("A column to leave out; may be repeated.", metavar="COLUMN")
+Target = Annotated[
+    list[str] | None, option("The column to predict; may be repeated.", metavar="COLUMN")
 ]
+Labels = Annotated[Path | None, option("A file of the answers, if DATA lacks them.")]
+Task = Annotated[Literal["auto", "classification", "regression"], option("What the target holds.")]
+Drop = Annotated[list[str] | None, option("Columns to leave out.", metavar="COLUMNS")]
 Hidden = Annotated[str, option("Units in each hidden layer, such as 256,256.", metavar="SIZES")]
 Activation = Annotated[HiddenActivation, option("Of hidden units.")]
 Loss = Annotated[LossName | None, option("[default: follows the task]")]
 SolverName = Annotated[Solver, option("The update rule.")]
 Epochs = Annotated[int, option("The most passes over the data.", min=1)]
-BatchSize = Annotated[int | None, option("Rows per update.  [default: 200]", min=1)]
+BatchSize = Annotated[int | None, option("Rows per update.", min=1)]
 LearningRate = Annotated[float, option("The initial rate.")]
 Seed = Annotated[int | None, option("Makes the run repeatable.", min=0, max=2**32 - 1)]
 

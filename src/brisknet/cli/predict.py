@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.predictor import Predictor
-from brisknet.cli.new_rows import read_for
+from brisknet.cli.data_file import DataFile
 from brisknet.cli.output import check_destination, remark
 from brisknet.data.decoding import Classes, Decoding, Quantities
 from brisknet.errors import BrisknetError
@@ -21,14 +21,14 @@ _FORMULA = re.compile(r"(?![-+]\d*\.?\d*$)\s*[-+=@]")
 
 
 def run(
-    model_path: Path, data: Path, output: Path | None, probabilities: bool, threads: int | None
+    model_path: Path, data: DataFile, output: Path | None, probabilities: bool, threads: int | None
 ) -> None:
     if output:
-        check_destination(output, model_path, data)
+        check_destination(output, model_path, data.path)
     model = open_model(model_path).model
     if probabilities and isinstance(model.decoding, Quantities):
         raise BrisknetError(f"{model_path} predicts a quantity, so it has no probabilities")
-    features = model.encoding.encode(read_for(data, model.encoding, model.decoding))
+    features = model.encoding.encode(data.read_for(model.encoding, model.decoding))
     outputs = Predictor(model).outputs(features, threads)
     columns = _columns(model.decoding, outputs, probabilities)
     if output is None:
@@ -42,12 +42,18 @@ def run(
 def _columns(
     decoding: Decoding, outputs: NDArray[np.float32], probabilities: bool
 ) -> list[tuple[str, NDArray[Any]]]:
-    name, predicted = decoding.name or "prediction", decoding.decode(outputs)
-    columns = [(name, predicted)]
-    if predicted.ndim == 2:
-        columns = [(f"{name}_{number}", each) for number, each in enumerate(predicted.T)]
+    predicted = decoding.decode(outputs).reshape(len(outputs), -1).T
+    names = decoding.names
+    if len(names) != len(predicted):
+        numbered = [f"prediction_{number}" for number in range(len(predicted))]
+        names = ("prediction",) if len(predicted) == 1 else tuple(numbered)
+    columns = list(zip(names, predicted))
     if probabilities and not isinstance(decoding, Quantities):
-        labels = decoding.labels if isinstance(decoding, Classes) else range(decoding.width)
+        labels = (
+            decoding.labels
+            if isinstance(decoding, Classes)
+            else decoding.names or range(len(names))
+        )
         shares = decoding.probabilities(outputs).T
         columns += [(f"probability_{label}", each) for label, each in zip(labels, shares)]
     return columns

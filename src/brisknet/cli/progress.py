@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from brisknet.cli.output import remark
+from brisknet.settings import AnySettings, CascadeSettings
 from brisknet.training.driver import Evaluation, Observer
 
 
@@ -21,6 +22,9 @@ class Bar:
     def __init__(self, display: Progress, total: float) -> None:
         self._display, self._task = display, display.add_task("", total=total)
         self._shown_at = -math.inf
+
+    def resize(self, total: float) -> None:
+        self._display.update(self._task, total=total)
 
     def update(self, completed: float, status: str | None = None) -> None:
         self._display.update(self._task, completed=completed, description=status)
@@ -46,26 +50,25 @@ def progress_bar(title: str, total: float) -> Iterator[Bar]:
 
 
 @contextmanager
-def training_progress(epochs: int) -> Iterator[Observer]:
-    with progress_bar("training", epochs) as bar:
-        yield _Rounds(bar, lambda done: f"epoch {done}/{epochs}")
-
-
-@contextmanager
-def growth_progress(units: int) -> Iterator[Observer]:
-    with progress_bar("growing", units) as bar:
-        yield _Rounds(bar, lambda done: f"units {done}")
+def training_progress(settings: AnySettings) -> Iterator[Observer]:
+    grows = isinstance(settings, CascadeSettings)
+    with progress_bar("growing" if grows else "training", 1) as bar:
+        yield _Rounds(bar, "units {done}" if grows else "epoch {done}/{total}")
 
 
 class _Rounds(Observer):
-    def __init__(self, bar: Bar, name: Callable[[int], str]) -> None:
-        self._bar, self._name = bar, name
+    def __init__(self, bar: Bar, name: str) -> None:
+        self._bar, self._name, self._total = bar, name, 1
+
+    def expects(self, epochs: int) -> None:
+        self._total = epochs
+        self._bar.resize(epochs)
 
     def advanced(self, epochs: float) -> None:
         self._bar.update(epochs)
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
-        status = f"{self._name(epoch)}  loss {loss:.4g}"
+        status = f"{self._name.format(done=epoch, total=self._total)}  loss {loss:.4g}"
         if validation:
             status += f"  validation score {validation.score:.4f}"
         self._bar.update(epoch, status)

@@ -43,6 +43,10 @@ def require_finite(
     if is_finite(values):
         return values
     place = np.unravel_index(np.isfinite(values).argmin(), values.shape)
-    problem = "NaN" if np.isnan(values[place]) else "infinity or a value too large for float32"
-    where = f"row {first_row + place[0]}" + "".join(f", column {each}" for each in place[1:])
-    raise BrisknetError(f"Input {name} contains {problem}, first at {where} (counting from 0)")
+    raise not_finite(values[place], name, (first_row + place[0], *place[1:]))
+
+
+def not_finite(value: float, name: str, place: tuple[Any, ...]) -> BrisknetError:
+    problem = "NaN" if np.isnan(value) else "infinity or a value too large for float32"
+    where = f"row {place[0]}" + "".join(f", column {each}" for each in place[1:])
+    return BrisknetError(f"Input {name} contains {problem}, first at {where} (counting from 0)")

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.arrays import require_finite
+from brisknet.data.sparse import Features, SparseRows
+
 FEATURES, TARGETS, CASE_WEIGHTS, OUTPUTS = "features", "targets", "case_weights", "outputs"
 
 
@@ -13,16 +16,18 @@ FEATURES, TARGETS, CASE_WEIGHTS, OUTPUTS = "features", "targets", "case_weights"
 class Dataset:
     """C-ordered arrays and a selection of their rows, so that a hold-out copies nothing."""
 
-    features: NDArray[np.float32]
+    features: Features
     targets: NDArray[Any]
     """float32 of (cases, outputs), or int32 class numbers of (cases,)."""
     case_weights: NDArray[np.float32] | None
     cases: NDArray[np.int64]
+    groups: NDArray[np.intp] | None = None
+    """A number for every row. Rows that share one are held out together or not at all."""
 
     @classmethod
     def whole(
         cls,
-        features: NDArray[np.float32],
+        features: Features,
         targets: NDArray[Any],
         case_weights: NDArray[np.float32] | None = None,
     ) -> "Dataset":
@@ -31,18 +36,47 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.cases)
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.features, SparseRows)
+
+    @property
+    def matrix(self) -> NDArray[np.float32]:
+        """The features, for a learner that is never given sparse ones."""
+        assert not isinstance(self.features, SparseRows)
+        return self.features
+
+    def require_finite(self, name: str = "X") -> None:
+        if not self.is_sparse:  # compressed rows are checked as they are made
+            require_finite(self.matrix, name)
+
     def select(self, cases: NDArray[np.int64]) -> "Dataset":
         return replace(self, cases=cases)
+
+    def in_order_of_content(self) -> "Dataset":
+        """Of a whole one."""
+        self.require_finite()  # while a row has the number that the user knows it by
+        keys = [(self._content(row), self.targets[row].tobytes()) for row in range(len(self))]
+        order = np.array(sorted(range(len(self)), key=keys.__getitem__))
+        weights, groups = (
+            None if each is None else each[order] for each in (self.case_weights, self.groups)
+        )
+        return Dataset(self.features[order], self.targets[order], weights, self.cases, groups)
+
+    def _content(self, row: int) -> bytes:
+        features = self.features
+        if not isinstance(features, SparseRows):
+            return bytes(features[row].data)
+        own = slice(features.starts[row], features.starts[row + 1])
+        return features.columns[own].tobytes() + features.values[own].tobytes()
 
     def joined_with(self, other: "Dataset") -> tuple["Dataset", "Dataset"]:
         """The two again, as selections from one copy of both."""
         parts, weights = (self, other), None
         if any(each.case_weights is not None for each in parts):
             weights = np.concatenate([each._weights_or_ones() for each in parts])
-        features, targets = (
-            np.concatenate([self.features, other.features]),
-            np.concatenate([self.targets, other.targets]),
-        )
+        features = np.concatenate([self.matrix, other.matrix])
+        targets = np.concatenate([self.targets, other.targets])
         both = Dataset(features, targets, weights, self.cases)
         return both, both.select(other.cases + len(self.features))
 
@@ -64,9 +98,9 @@ class Dataset:
             return np.ones(len(self.features), np.float32)
         return self.case_weights
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
+    def arrays(self) -> dict[str, Any]:
         """By the names that steps use."""
-        arrays = {FEATURES: self.features, TARGETS: self.targets}
+        arrays: dict[str, Any] = {FEATURES: self.features, TARGETS: self.targets}
         if self.case_weights is not None:
             arrays[CASE_WEIGHTS] = self.case_weights.reshape(-1, 1)
         return arrays

@@ -20,7 +20,8 @@ class Classes:
     labels: NDArray[Any]
     """Sorted."""
     width: int
-    name: str | None = None
+    names: tuple[str, ...] = ()
+    """Of the columns that held the targets, in any decoding, if they had names."""
 
     def numbers(self, labels: NDArray[Any]) -> NDArray[np.int32]:
         """Each label's place among the known ones, or -1."""
@@ -67,7 +68,7 @@ class Flags:
     """Any number of labels for each case: an output for each, on or off."""
 
     width: int
-    name: str | None = None
+    names: tuple[str, ...] = ()
 
     def encode(self, flags: NDArray[Any]) -> NDArray[np.float32]:
         if flags.shape[1:] != (self.width,) or not np.isin(flags, (0, 1)).all():
@@ -91,13 +92,13 @@ class Quantities:
     width: int
     mean: float | tuple[float, ...] = 0.0
     scale: float | tuple[float, ...] = 1.0
-    name: str | None = None
+    names: tuple[str, ...] = ()
 
     @classmethod
-    def standardising(cls, values: NDArray[Any], name: str | None = None) -> "Quantities":
+    def standardising(cls, values: NDArray[Any], names: tuple[str, ...] = ()) -> "Quantities":
         columns = values.reshape(len(values), -1).T
         means, scales = zip(*map(mean_and_scale, columns))
-        return cls(len(columns), means, scales, name)
+        return cls(len(columns), means, scales, names)
 
     def encode(self, values: NDArray[Any]) -> NDArray[np.float32]:
         values = values.reshape(len(values), -1)

@@ -1,61 +1,109 @@
-"""How raw inputs become a network's inputs: a few primitives, learnt at fit and saved with it."""
+"""How raw inputs become a network's inputs. An encoding is learnt at fit and saved with it."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.arrays import mean_and_scale
+from brisknet.data import dates
+from brisknet.data.arrays import is_finite
+from brisknet.data.dialect import DateOrder
+from brisknet.data.primitives import OfNumbers, Primitive, Standardised
+from brisknet.data.sparse import Features, SparseRows, SparseTable
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 
-MOST_CATEGORIES = 1000
-_LEAVE_OUT = "leave the column out (--drop, on the command line)"
-
-
-@dataclass(frozen=True)
-class Standardised:
-    """(value - mean) / scale, and 0 where the value is missing."""
-
-    name: str
-    mean: float
-    scale: float
-
-    @property
-    def width(self) -> int:
-        return 1
-
-    def fill(self, column: Column, output: NDArray[np.float32]) -> None:
-        with np.errstate(over="ignore"):
-            values = (column.numbers() - self.mean) / self.scale
-        too_large = np.abs(values) > np.finfo(np.float32).max
-        if too_large.any():
-            raise column.error(too_large, "the value is far too large")
-        output[:, 0] = np.nan_to_num(values)
+Kind: TypeAlias = Literal["numeric", "date", "categorical", "text", "ignored"]
 
 
 @dataclass(frozen=True)
-class Categorical:
-    """One input for each category. A missing or unseen value sets none of them."""
+class Source:
+    """A column of the table that a model was trained on, as it was understood."""
 
     name: str
-    categories: tuple[str, ...]
+    holds: Kind = "numeric"
+    note: str = ""
+    """For people: why it is ignored, or what was unusual in it."""
+    date_order: DateOrder | None = None
+    missing: tuple[str, ...] = ()
+    """The marks for a missing value that the user added, such as -999."""
+
+    def numbers(self, column: Column) -> NDArray[np.float64]:
+        if not set(self.missing) <= set(column.dialect.missing):
+            dialect = replace(column.dialect, missing=column.dialect.missing + self.missing)
+            column = Table(column.source, {column.name: column.cells}, dialect=dialect)[column.name]
+        if self.holds == "date":
+            return dates.seconds(column, self.date_order)
+        return column.numbers(allow_infinite=True)
+
+
+@dataclass(frozen=True)
+class ByColumn:
+    """Columns of a table. The inputs are what the primitives make of them, side by side."""
+
+    sources: tuple[Source, ...]
+    primitives: tuple[Primitive, ...]
+    named: bool = True
+    """Otherwise they came from an array, and are found by their places."""
+
+    @classmethod
+    def scaling(cls, primitives: tuple[Standardised, ...], named: bool = False) -> "ByColumn":
+        return cls(tuple(Source(each.name) for each in primitives), primitives, named)
+
+    @cached_property
+    def width(self) -> int:
+        return sum(each.width for each in self.primitives)
 
     @property
-    def width(self) -> int:
-        return len(self.categories)
+    def columns(self) -> int:
+        return len(self.sources)
 
-    def fill(self, column: Column, output: NDArray[np.float32]) -> None:
-        words, codes = column.words
-        known = {category: place for place, category in enumerate(self.categories)}
-        places = np.array([known.get(word or "", -1) for word in words], np.intp)[codes]
-        (rows,) = np.nonzero(places >= 0)
-        output[rows, places[rows]] = 1
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return tuple(each.name for each in self.sources) if self.named else None
 
-    def unseen(self, column: Column) -> NDArray[np.bool_]:
-        (words, codes), known = column.words, {None, *self.categories}
-        return np.array([word not in known for word in words])[codes]
+    def find(self, table: Table) -> list[tuple[Source, Column]]:
+        """The columns that are not ignored."""
+        if self.named:
+            return [(each, table[each.name]) for each in self.sources if each.holds != "ignored"]
+        pairs = zip(self.sources, _by_place(table, self.columns))
+        return [(source, column) for source, column in pairs if source.holds != "ignored"]
+
+    @np.errstate(over="ignore")
+    def encode(self, table: Table) -> NDArray[np.float32]:
+        require_room(len(table) * self.width, f"{len(table):,} rows of {self.width:,} inputs")
+        features = np.zeros((len(table), self.width), np.float32)
+        if isinstance(table, SparseTable):
+            for rows, block in table.in_dense_blocks(self.columns):
+                features[rows] = replace(self, named=False).encode(block)
+            return features
+        for source, column in self.find(table):
+            self._fill(source, column, features)
+        return features
+
+    def _fill(self, source: Source, column: Column, features: NDArray[np.float32]) -> None:
+        numbers = None
+        for primitive, place in self._places[source.name]:
+            if not isinstance(primitive, OfNumbers):
+                primitive.fill(column, features[:, place])
+                continue
+            numbers = source.numbers(column) if numbers is None else numbers
+            primitive.fill(numbers, features[:, place])
+            if isinstance(primitive, Standardised) and not is_finite(features[:, place]):
+                too_large = np.isinf(features[:, place.start])
+                raise column.error(too_large, "the value is infinite, or far too large")
+
+    @cached_property
+    def _places(self) -> dict[str, list[tuple[Primitive, slice]]]:
+        places, first = defaultdict(list), 0
+        for each in self.primitives:
+            places[each.name].append((each, slice(first, first + each.width)))
+            first += each.width
+        return places
 
 
 @dataclass(frozen=True)
@@ -65,52 +113,56 @@ class Unchanged:
     width: int
     names: tuple[str, ...] | None = None
 
-    def encode(self, table: Table) -> NDArray[np.float32]:
-        columns = _columns(table, self.names, self.width)
+    @property
+    def columns(self) -> int:
+        return self.width
+
+    def encode(self, table: Table) -> Features:
+        if isinstance(table, SparseTable):
+            return SparseRows(table.of_width(self.width), table.source)
+        columns = [table[each] for each in self.names or ()] or _by_place(table, self.width)
         for column in columns:
-            missing = np.isnan(column.numbers())
-            if missing.any():
+            if (missing := np.isnan(column.numbers())).any():
                 raise column.error(missing, "the value is missing, which this model cannot take")
-        return ByColumn(tuple(Standardised(each.name, 0, 1) for each in columns)).encode(table)
+        same = tuple(Standardised(each.name, 0, 1) for each in columns)
+        return ByColumn.scaling(same, named=True).encode(table)
 
 
-@dataclass(frozen=True)
-class ByColumn:
-    """Columns of a table, found by name and encoded one by one."""
+@dataclass(frozen=True, eq=False)
+class Selected:
+    """Some columns of a sparse matrix, each divided by its scale. A missing value counts as 0."""
 
-    columns: tuple[Standardised | Categorical, ...]
-    named: bool = True
-    """Otherwise they came from an array, and are found by their places."""
-
-    @classmethod
-    def learn(cls, columns: list[Column], named: bool = True) -> "ByColumn":
-        return cls(tuple(_learn(column) for column in columns), named)
+    columns: int
+    kept: NDArray[np.int64]
+    scales: NDArray[np.float64]
+    dense: bool
+    """The network takes them as an ordinary matrix."""
 
     @property
     def width(self) -> int:
-        return sum(column.width for column in self.columns)
+        return len(self.kept)
 
     @property
-    def names(self) -> tuple[str, ...] | None:
-        return tuple(column.name for column in self.columns) if self.named else None
+    def names(self) -> None:
+        return None
 
-    def find(self, table: Table) -> list[Column]:
-        return _columns(table, self.names, len(self.columns))
+    def encode(self, table: Table) -> Features:
+        from scipy import sparse
 
-    def encode(self, table: Table) -> NDArray[np.float32]:
-        features, first = np.zeros((len(table), self.width), np.float32), 0
-        for column, cells in zip(self.columns, self.find(table)):
-            column.fill(cells, features[:, first : first + column.width])
-            first += column.width
-        return features
+        if isinstance(table, SparseTable):
+            matrix = table.of_width(self.columns)[:, self.kept].astype(float)
+        else:
+            columns = _by_place(table, self.columns)
+            matrix = sparse.csr_array(np.column_stack([columns[at].numbers() for at in self.kept]))
+        matrix.data = np.where(np.isnan(matrix.data), 0, matrix.data / self.scales[matrix.indices])
+        rows = SparseRows(matrix, table.source)
+        return rows.dense() if self.dense else rows
 
 
-Encoding: TypeAlias = Unchanged | ByColumn
+Encoding: TypeAlias = Unchanged | ByColumn | Selected
 
 
-def _columns(table: Table, names: tuple[str, ...] | None, count: int) -> list[Column]:
-    if names:
-        return [table[name] for name in names]
+def _by_place(table: Table, count: int) -> list[Column]:
     inputs = [column for name, column in table.columns.items() if name not in table.answers]
     if len(inputs) != count:
         raise BrisknetError(
@@ -118,20 +170,3 @@ def _columns(table: Table, names: tuple[str, ...] | None, count: int) -> list[Co
             f"and {table.source} has {len(inputs)} to predict from"
         )
     return inputs
-
-
-def _learn(column: Column) -> Standardised | Categorical:
-    if column.holds_dates():  # as categories, they would say nothing about any later day
-        raise BrisknetError(
-            f"{column.source}, column {column.name!r}: dates and durations cannot be inputs. "
-            f"Turn them into numbers, such as a count of days, or {_LEAVE_OUT}."
-        )
-    if column.holds_numbers():
-        return Standardised(column.name, *mean_and_scale(column.numbers()))
-    categories = sorted({word for word in column.words[0] if word is not None})
-    if len(categories) > MOST_CATEGORIES:
-        raise BrisknetError(
-            f"{column.source}, column {column.name!r}: {len(categories):,} different texts are "
-            f"more than the {MOST_CATEGORIES:,} categories allowed. Please {_LEAVE_OUT}."
-        )
-    return Categorical(column.name, tuple(categories))

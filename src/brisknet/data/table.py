@@ -77,10 +77,12 @@ class Column:
         words = self.words[0]
         return any(words) and all(word is None or word in TRUTHS for word in words)
 
-    def holds_dates(self) -> bool:
-        from brisknet.data.dates import holds_dates
-
-        return holds_dates(self)
+    def gaps(self) -> NDArray[np.bool_]:
+        """Where the value is missing."""
+        if self.cells.dtype.kind in "biuf":
+            return np.isnan(self.numbers(allow_infinite=True))
+        words, codes = self.words
+        return np.array([word is None for word in words])[codes]
 
     def error(self, where: NDArray[np.bool_], problem: str) -> BrisknetError:
         row = int(where.argmax()) + 1
@@ -143,13 +145,6 @@ class Table:
         if len(alike) == 1:
             return self.columns[alike[0]]
         raise BrisknetError(f"{self.source} has no column {name!r}. {self._hint(name)}")
-
-    def without(self, name: str) -> "Table":
-        rest = Table(self.source, {}, self.answers, remarks=self.remarks)
-        rest.columns = {each: column for each, column in self.columns.items() if each != name}
-        if not rest.columns:
-            raise BrisknetError(f"{self.source} has no inputs. {SINGLE_COLUMN_HINT}")
-        return rest
 
     def listing(self) -> str:
         names = [repr(name[:40]) for name in self.columns]

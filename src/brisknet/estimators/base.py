@@ -1,111 +1,129 @@
 """What fitting looks like from outside, whatever is fitted."""
 
 import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet import settings
-from brisknet.data.arrays import require_finite
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
-from brisknet.data.encoding import ByColumn, Encoding
-from brisknet.data.frames import column_names
+from brisknet.data.encoding import Encoding
+from brisknet.data.sparse import Features
+from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.fitted import FittedEstimator
+from brisknet.estimators.reporting import Callback, Reporter
+from brisknet.training import families
 from brisknet.training.driver import Ending
-from brisknet.training.trained import Trained
+from brisknet.training.trained import Job
+
+_FEW_ROWS = 100
 
 
 class Estimator(FittedEstimator):
     warm_start: bool
+    verbose: bool | int
     _numeric_targets: bool
+    _progress_line = "Iteration {epoch}, loss = {loss:.8f}"
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        groups: Any = None,
+        callbacks: Iterable[Callback] | Callback | None = None,
     ) -> Self:
         """Train from new weights, or with `warm_start` from those that there are.
 
         `X_val` and `y_val` are scored as training goes, into `history_`. With `early_stopping`
-        they take the place of the held-out rows. Ctrl-C ends training and keeps the model so far.
+        they take the place of the held-out rows. Rows of one of the `groups` are held out together.
+
+        Each of the `callbacks` gets a dict of `epoch`, `loss`, `val_loss` and `val_score` after
+        every epoch, and may return True to end training. That and Ctrl-C keep the model so far.
         """
-        trained, data = self._prepare(X, y, sample_weight, continues=self.warm_start)
-        self._trainer, ending = self._fit(trained, data, self._validation(trained, X_val, y_val))
+        reporter = self._reporter(callbacks)
+        settings.check(self)
+        # Rounding in float32 depends on the order of a sum, and training magnifies it. So the
+        # rows of a small table are brought to one form, whatever their order and however repeats
+        # were given. That is free, and larger tables are shuffled into bunches anyway.
+        few = self._few_rows()
+        job = self._job(inputs.Rows(X, y, sample_weight, groups).repeated(few), self.warm_start)
+        data = job.data.in_order_of_content() if len(job.data) <= few else job.data
+        job = replace(job, data=data, validation=self._validation(job, X_val, y_val))
+        self._trainer, ending = families.train(self, job, reporter)
         if ending is Ending.INTERRUPTED:
             warnings.warn("Training interrupted by user.", stacklevel=2)
-        self._warn_of(ending)
+        self._warn_of(ending, job)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        trained, data = self._prepare(X, y, sample_weight, continues=True, classes=classes)
-        self._trainer, ending = self._fit_more(trained, data)
+        settings.check(self)
+        job = self._job(inputs.Rows(X, y, sample_weight, None, classes, True), continues=True)
+        self._trainer, ending = families.train_briefly(self, job, self._reporter(None))
         if ending is Ending.INTERRUPTED:
             raise KeyboardInterrupt  # it is meant for the caller's loop
         return self
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, continues: bool, classes: Any = None
-    ) -> tuple[Trained, Dataset]:
-        settings.check(self)
-        continues = continues and self.__sklearn_is_fitted__()
-        if continues:
-            encoding, features = (
-                self._trainer.model.encoding,
-                inputs.numeric_matrix(self._matrix(X)),
-            )
+    def _job(self, rows: inputs.Rows, continues: bool) -> Job:
+        earlier = self._trainer if continues and self.__sklearn_is_fitted__() else None
+        given = inputs.numeric_matrix(self._matrix(rows.X)) if earlier else self._read(rows.X)
+        y = inputs.target_array(rows.y, len(given), self._numeric_targets)
+        if earlier:
+            decoding = earlier.model.decoding
         else:
-            encoding, features = self._learn_encoding(X)
-        y = inputs.target_array(y, len(features), self._numeric_targets)
-        trained = self._trainer if continues else self._start(encoding, self._decoding(y, classes))
-        targets = trained.model.decoding.encode(y)
-        return trained, Dataset.whole(features, targets, self._case_weights(y, sample_weight))
+            decoding = replace(self._decoding(y, rows.classes), names=inputs.target_names(rows.y))
+        targets, weights = decoding.encode(y), self._case_weights(y, rows.sample_weight)
+        if earlier:
+            encoding, features = earlier.model.encoding, given
+        else:
+            encoding, features = self._learn_encoding(rows, given, targets)
+        assert not isinstance(features, Table)
+        data = replace(Dataset.whole(features, targets, weights), groups=rows.group_numbers(len(y)))
+        return Job(encoding, decoding, data, earlier=earlier)
 
-    def _validation(self, trained: Trained, X_val: Any, y_val: Any) -> Dataset | None:
+    def _validation(self, job: Job, X_val: Any, y_val: Any) -> Dataset | None:
         if X_val is None and y_val is None:
             return None
         if X_val is None or y_val is None:
             raise BrisknetError("X_val and y_val must be given together")
-        features = _validation_features(trained.model.encoding, X_val)
+        features = inputs.validation_features(X_val, job.encoding)
         y = inputs.target_array(y_val, len(features), self._numeric_targets)
-        targets = trained.model.decoding.encode(y)
-        return Dataset.whole(features, targets, self._case_weights(y, None))
+        validation = Dataset.whole(features, job.decoding.encode(y), self._case_weights(y, None))
+        validation.require_finite("X_val")
+        return validation
+
+    def _reporter(self, callbacks: Iterable[Callback] | Callback | None) -> Reporter:
+        return Reporter(self._progress_line if self.verbose else None, callbacks)
 
     def _case_weights(self, y: NDArray[Any], sample_weight: Any) -> NDArray[np.float32] | None:
         return None if sample_weight is None else inputs.case_weights(sample_weight, len(y))
 
-    def _learn_encoding(self, X: Any) -> tuple[Encoding, NDArray[np.float32]]:
-        """The encoding, and X in it."""
+    def _few_rows(self) -> int:
+        return _FEW_ROWS
+
+    def _read(self, X: Any) -> Features | Table:
+        raise NotImplementedError
+
+    def _learn_encoding(
+        self, rows: inputs.Rows, given: Any, targets: NDArray[Any]
+    ) -> tuple[Encoding, Features]:
+        """The encoding, and X in it. `given` is what `_read` made of X."""
         raise NotImplementedError
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         raise NotImplementedError
 
-    def _start(self, encoding: Encoding, decoding: Decoding) -> Trained:
-        raise NotImplementedError
-
-    def _fit(
-        self, trained: Trained, data: Dataset, validation: Dataset | None
-    ) -> tuple[Trained, Ending]:
-        raise NotImplementedError
-
-    def _fit_more(self, trained: Trained, data: Dataset) -> tuple[Trained, Ending]:
-        return self._fit(trained, data, None)
-
-    def _warn_of(self, ending: Ending) -> None:
+    def _warn_of(self, ending: Ending, job: Job) -> None:
         pass
 
     def _can_fit_more(self) -> bool:
         return True
-
-
-def _validation_features(encoding: Encoding, X_val: Any) -> NDArray[np.float32]:
-    if isinstance(encoding, ByColumn):
-        return inputs.encoded(X_val, encoding, "X_val", "the model")
-    features, names = inputs.numeric_matrix(X_val, "X_val"), column_names(X_val)
-    if features.shape[1] != encoding.width or (
-        names and encoding.names and names != encoding.names
-    ):
-        raise BrisknetError("X_val must have the same columns as X, in the same order")
-    return require_finite(features, "X_val")

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from brisknet.data.encoding import ByColumn
+from brisknet.data.encoding import Unchanged
+from brisknet.data.sparse import SparseRows
 from brisknet.estimators import inputs
 from brisknet.formats import exporting, model_file, stored_settings
 from brisknet.training.trained import Trained
@@ -25,6 +28,11 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return "_trainer" in self.__dict__
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `brisknet.load` and the command line open. It holds no pickle."""
         trainer = self._fitted
@@ -34,7 +42,7 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         model_file.write(Path(path), model_file.ModelFile(*content))
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the model for another program. The suffix says which: `.net` is FANN's."""
+        """Write the model for another program: `.onnx`, `.h` for C, or `.net` for FANN."""
         exporting.write(Path(path), self._fitted.model)
 
     @property
@@ -42,13 +50,13 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         """`loss`, `seconds`, `val_loss` and `val_score`, each a list over the epochs.
 
         A cascade's are over the sizes that it tried, and it adds `units`, `epochs` and `validated`.
+        A tabular model's run through all its networks, and `member` says whose each epoch is.
         """
         return asdict(self._fitted.history)
 
     @property
     def n_features_in_(self) -> int:
-        encoding = self._fitted.model.encoding
-        return len(encoding.columns) if isinstance(encoding, ByColumn) else encoding.width
+        return self._fitted.model.encoding.columns
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
@@ -69,17 +77,19 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
             message = f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             raise NotFittedError(message) from None
 
-    def _matrix(self, X: Any) -> NDArray[Any]:
-        """X as numbers of the right width. Whether they are finite is not yet known."""
+    def _matrix(self, X: Any) -> NDArray[Any] | SparseRows:
+        """X as numbers of the right width. Whether dense ones are finite is not yet known."""
         encoding = self._fitted.model.encoding
-        if isinstance(encoding, ByColumn):
+        if not isinstance(encoding, Unchanged):
             return inputs.encoded(X, encoding, "X", type(self).__name__)
         if encoding.names or not inputs.is_plain_matrix(X) or X.shape[1] != encoding.width:
-            X = validate_data(self, X, reset=False, dtype=inputs.REALS, ensure_all_finite=False)
+            checks = {"dtype": inputs.REALS, "ensure_all_finite": False, "accept_sparse": "csr"}
+            X = validate_data(self, X, reset=False, **checks)
+            return SparseRows(X) if issparse(X) else np.asarray(X)
         matrix: NDArray[Any] = X
         return matrix
 
-    def _result_type(self, matrix: NDArray[Any]) -> type[np.floating[Any]]:
+    def _result_type(self, matrix: NDArray[Any] | SparseRows) -> type[np.floating[Any]]:
         return np.float32 if matrix.dtype == np.float32 else np.float64
 
 

@@ -1,28 +1,85 @@
 """From whatever callers pass as X, y and weights to arrays that training accepts."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing, check_array, column_or_1d, indexable
+from sklearn.utils.validation import _num_samples
 
 from brisknet.data.arrays import as_float32, require_finite
-from brisknet.data.encoding import ByColumn
+from brisknet.data.encoding import ByColumn, Encoding, Selected, Unchanged
 from brisknet.data.frames import column_names, is_frame, table_from
-from brisknet.data.table import Table
+from brisknet.data.sparse import Features, SparseRows, SparseTable
+from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 
 REALS = [np.float64, np.float32]
 """For scikit-learn's checks: either is kept, and anything else becomes the first."""
 
 
-def numeric_matrix(X: Any, name: str = "X") -> NDArray[np.float32]:
+class Rows(NamedTuple):
+    """What a caller gave to learn from."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    groups: Any
+    """A label for each row, or the name of a column of X."""
+    classes: Any = None
+    more_to_come: bool = False
+
+    def without_weightless(self) -> "Rows":
+        weights = self._weights()
+        return (
+            self
+            if weights is None or weights.all()
+            else self._taking(weights.nonzero()[0], weights)
+        )
+
+    def repeated(self, most: int) -> "Rows":
+        """Whole weights as so many rows, if that makes few enough."""
+        weights = self._weights()
+        if weights is None or weights.sum() > most or (weights != weights.round()).any():
+            return self
+        rows = np.repeat(np.arange(len(weights)), weights.astype(int))
+        return self._taking(rows, weights)._replace(sample_weight=None)
+
+    def _weights(self) -> NDArray[np.float32] | None:
+        if self.sample_weight is None or self.y is None:
+            return None
+        return case_weights(self.sample_weight, _num_samples(self.X))
+
+    def _taking(self, rows: NDArray[np.intp], weights: NDArray[np.float32]) -> "Rows":
+        by_row = {"X": self.X, "y": self.y, "sample_weight": weights}
+        if not isinstance(self.groups, str | None):
+            by_row["groups"] = self.groups
+        kept = (_safe_indexing(each, rows) for each in indexable(*by_row.values()))
+        return self._replace(**dict(zip(by_row, kept)))
+
+    def group_numbers(self, rows: int) -> NDArray[np.intp] | None:
+        if self.groups is None:
+            return None
+        if isinstance(self.groups, str):
+            return table(self.X, "X")[self.groups].words[1]
+        if (labels := np.asarray(self.groups)).shape != (rows,):
+            raise BrisknetError(f"groups has the shape {labels.shape}, expected {(rows,)}")
+        return Column("groups", "groups", labels).words[1]
+
+
+def numeric_matrix(X: Any, name: str = "X") -> Features:
     """The caller's own array if it is C-ordered float32, and otherwise one copy.
 
-    Whether it is finite is not yet known.
+    Whether a dense one is finite is not yet known.
     """
+    if isinstance(X, SparseRows):
+        return X
     if not is_plain_matrix(X):
+        if issparse(X):
+            return SparseRows(X, name)
         with np.errstate(over="ignore"):
             X = check_array(
                 X, input_name=name, dtype=np.float32, order="C", ensure_all_finite=False
@@ -37,6 +94,8 @@ def is_plain_matrix(X: Any) -> bool:
 
 def table(X: Any, name: str) -> Table:
     """The columns of a data frame or an array, which may hold text and missing values."""
+    if issparse(X):
+        return SparseTable(name, X)
     if not (is_frame(X) or is_plain_matrix(X)):
         X = check_array(X, input_name=name, dtype=None, ensure_all_finite=False)
     result = table_from(X, name)
@@ -45,25 +104,39 @@ def table(X: Any, name: str) -> Table:
     return result
 
 
-def encoded(X: Any, encoding: ByColumn, name: str, owner: str) -> NDArray[np.float32]:
+def encoded(X: Any, encoding: ByColumn | Selected, name: str, owner: str) -> Features:
     """Columns are matched by name if both sides have names, and otherwise by place."""
-    given, count = table(X, name), len(encoding.columns)
-    if encoding.named and column_names(X):
+    given = table(X, name)
+    if encoding.names and column_names(X):
         return encoding.encode(given)
-    if len(given.columns) != count:
+    count = given.matrix.shape[1] if isinstance(given, SparseTable) else len(given.columns)
+    if count != encoding.columns:
         raise BrisknetError(
-            f"{name} has {len(given.columns)} features, "
-            f"but {owner} is expecting {count} features as input."
+            f"{name} has {count} features, "
+            f"but {owner} is expecting {encoding.columns} features as input."
         )
-    return replace(encoding, named=False).encode(given)
+    by_place = replace(encoding, named=False) if isinstance(encoding, ByColumn) else encoding
+    return by_place.encode(given)
+
+
+def validation_features(X_val: Any, encoding: Encoding) -> Features:
+    if not isinstance(encoding, Unchanged):
+        return encoded(X_val, encoding, "X_val", "the model")
+    features, names = numeric_matrix(X_val, "X_val"), column_names(X_val)
+    if features.shape[1] != encoding.width or (
+        names and encoding.names and names != encoding.names
+    ):
+        raise BrisknetError("X_val must have the same columns as X, in the same order")
+    return features
 
 
 def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
     """One dimension for one target, two for several."""
     if y is None:
         raise BrisknetError("This estimator requires y to be passed, but the target y is None.")
+    y = y.toarray() if issparse(y) else y
     array: NDArray[Any] = check_array(
-        y,
+        y if numeric else _plain_labels(y),
         ensure_2d=False,
         dtype=REALS if numeric else None,
         ensure_all_finite=not numeric,
@@ -78,6 +151,30 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
     return array
 
 
+def _plain_labels(y: Any) -> Any:
+    """Numbers and booleans keep their type, even out of objects or a nullable column."""
+    labels = np.asarray(y)
+    if labels.dtype != object:
+        return labels
+    kinds = set(map(type, labels.flat))
+    if all(issubclass(kind, str) for kind in kinds):
+        return labels
+    if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        return np.array(labels.tolist())
+    names = ", ".join(sorted(kind.__name__ for kind in kinds))
+    raise BrisknetError(
+        f"Unknown label type: y holds {names}. Labels must be all text or all numbers, "
+        "and none may be missing."
+    )
+
+
+def target_names(y: Any) -> tuple[str, ...]:
+    series = nw.from_native(y, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series):
+        return (series.name,) if series.name and isinstance(series.name, str) else ()
+    return column_names(y) or ()
+
+
 def case_weights(sample_weight: Any, rows: int) -> NDArray[np.float32]:
     given = np.asarray(sample_weight, np.float64)
     weights = as_float32(given if given.ndim else np.full(rows, given))
@@ -88,11 +185,3 @@ def case_weights(sample_weight: Any, rows: int) -> NDArray[np.float32]:
     if not weights.any():
         raise BrisknetError("Sample weights must contain at least one non-zero number.")
     return weights
-
-
-def rows_with_weight(X: Any, y: Any, sample_weight: Any) -> list[Any]:
-    """X, y and the weights, without the rows whose weight is zero."""
-    weights = case_weights(sample_weight, len(table(X, "X")))
-    if weights.all() or y is None:
-        return [X, y, weights]
-    return [_safe_indexing(each, np.flatnonzero(weights)) for each in indexable(X, y, weights)]

@@ -7,10 +7,18 @@ from typing import TypeAlias, get_args
 from brisknet.errors import ModelFileError
 from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
 from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
+from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
 from brisknet.formats import stored_settings
 from brisknet.formats.opening import open_model
 
-AnyEstimator: TypeAlias = MLPClassifier | MLPRegressor | CascadeClassifier | CascadeRegressor
+AnyEstimator: TypeAlias = (
+    MLPClassifier
+    | MLPRegressor
+    | CascadeClassifier
+    | CascadeRegressor
+    | TabularClassifier
+    | TabularRegressor
+)
 
 _ESTIMATORS: dict[str, type[AnyEstimator]] = {
     each.__name__: each for each in get_args(AnyEstimator)

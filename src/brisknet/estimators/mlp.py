@@ -4,51 +4,41 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
-from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Decoding
 from brisknet.data.encoding import Encoding, Unchanged
 from brisknet.data.frames import column_names
+from brisknet.data.sparse import Features
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.perceptron_attributes import PerceptronAttributes
 from brisknet.estimators.tasks import Classifier, ClassWeight, Regressor
-from brisknet.settings import FULL_BATCH, LossName, Settings
-from brisknet.training.driver import Ending, Evaluation, Observer
-from brisknet.training.trained import Trained
+from brisknet.settings import FULL_BATCH, LossName, Settings, bunch_size
+from brisknet.training.driver import Ending
+from brisknet.training.trained import Job
 from brisknet.training.trainer import Trainer
 
 
 class _Perceptron(Settings, Estimator, PerceptronAttributes):
     _holder = Trainer
 
-    def _learn_encoding(self, X: Any) -> tuple[Encoding, NDArray[np.float32]]:
-        features = inputs.numeric_matrix(X)
-        return Unchanged(features.shape[1], column_names(X)), features
+    def _few_rows(self) -> int:
+        """Beyond one bunch, the order and the weights decide which rows meet."""
+        return bunch_size(self, super()._few_rows())
 
-    def _start(self, encoding: Encoding, decoding: Decoding) -> Trained:
-        return Trainer.start(self, encoding, decoding)
+    def _read(self, X: Any) -> Features:
+        return inputs.numeric_matrix(X)
 
-    def _fit(
-        self, trained: Trained, data: Dataset, validation: Dataset | None
-    ) -> tuple[Trained, Ending]:
-        assert isinstance(trained, Trainer)
-        if (
-            self.solver not in FULL_BATCH
-            and self.batch_size != "auto"
-            and self.batch_size > len(data)
-        ):
+    def _learn_encoding(
+        self, rows: inputs.Rows, given: Features, targets: NDArray[Any]
+    ) -> tuple[Encoding, Features]:
+        return Unchanged(given.shape[1], column_names(rows.X)), given
+
+    def _warn_of(self, ending: Ending, job: Job) -> None:
+        takes_bunches = self.solver not in FULL_BATCH
+        if takes_bunches and self.batch_size != "auto" and self.batch_size > len(job.data):
             warnings.warn("batch_size is larger than the data, and is clipped to it.", stacklevel=3)
-        return trained, trained.fit(self, data, validation, self._observer())
-
-    def _fit_more(self, trained: Trained, data: Dataset) -> tuple[Trained, Ending]:
-        assert isinstance(trained, Trainer)
-        return trained, trained.one_more_epoch(self, data, self._observer())
-
-    def _warn_of(self, ending: Ending) -> None:
         if ending is Ending.EPOCH_LIMIT and self.learning_rate != "cosine":
             message = (
                 f"Maximum iterations ({self.max_iter}) reached "
@@ -60,9 +50,6 @@ class _Perceptron(Settings, Estimator, PerceptronAttributes):
         if self.solver == "lbfgs":
             raise AttributeError("partial_fit takes one step, which the solver lbfgs cannot")
         return True
-
-    def _observer(self) -> Observer:
-        return _Printer() if self.verbose else Observer()
 
 
 @dataclass(eq=False, repr=False)
@@ -96,10 +83,3 @@ class MLPRegressor(Regressor, _Perceptron):
     """
 
     loss: LossName = "squared_error"
-
-
-class _Printer(Observer):
-    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
-        print(f"Iteration {epoch}, loss = {loss:.8f}")
-        if validation:
-            print(f"Validation score: {validation.score:f}")

@@ -82,6 +82,11 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         check_classification_targets(y)
+        if y.ndim == 2 and not np.isin(y, (0, 1)).all():
+            raise BrisknetError(
+                "Several targets must each be 0 or 1. For other classes fit one model to each, "
+                "as sklearn.multioutput.MultiOutputClassifier does."
+            )
         if y.ndim == 2:
             return Flags(y.shape[1])
         return classes_for(self, unique_labels(y if classes is None else classes))
@@ -92,7 +97,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             return weights
         if y.ndim == 2:
             raise BrisknetError("class_weight needs one label for each row: use sample_weight")
-        by_class = compute_sample_weight(self.class_weight, y)
+        if self.class_weight == "balanced":
+            codes = np.unique(y, return_inverse=True)[1]
+            totals = np.bincount(codes, weights)
+            by_class = (totals.sum() / len(totals) / np.where(totals > 0, totals, 1))[codes]
+        else:
+            by_class = compute_sample_weight(self.class_weight, y)
         return inputs.case_weights(by_class if weights is None else by_class * weights, len(y))
 
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from brisknet.backends.predictor import Predictor
 from brisknet.data import targets
 from brisknet.data.decoding import Classes
-from brisknet.data.encoding import ByColumn, Standardised
+from brisknet.data.encoding import ByColumn, Selected
+from brisknet.data.primitives import Squashed, Standardised
 from brisknet.data.table import Table
 from brisknet.model.model import Model
 
@@ -20,17 +21,18 @@ _DEVIATIONS_SHOWN = 2.5
 
 
 def applies_to(model: Model) -> bool:
-    return model.encoding.width == len(_inputs(model)) == 2
+    return len(_inputs(model)) == 2 and not isinstance(model.encoding, Selected)
 
 
 def draw(model: Model, rows: Table | None, axes: "Axes") -> None:
     """With `rows` it marks them, and covers their range."""
-    inputs = _inputs(model)
-    features = model.encoding.encode(rows) if rows else None
-    sides = [_side(None if features is None else features[:, number]) for number in (0, 1)]
-    grid = np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, 2)
-    outputs = Predictor(model).outputs(grid, None)
-    across, up = (side * each.scale + each.mean for side, each in zip(sides, inputs))
+    inputs, points = _inputs(model), _points(model, rows) if rows else None
+    across, up = (
+        _side(each, None if points is None else points[number])
+        for number, each in enumerate(inputs)
+    )
+    grid = dict(zip((each.name for each in inputs), map(np.ravel, np.meshgrid(across, up))))
+    outputs = Predictor(model).outputs(_on_plane(model).encode(Table("the plane", grid)), None)
     if isinstance(model.decoding, Classes):
         numbers = model.decoding.numbers(model.decoding.decode(outputs))
         _regions(axes, model.decoding, across, up, numbers.reshape(len(up), -1))
@@ -38,34 +40,50 @@ def draw(model: Model, rows: Table | None, axes: "Axes") -> None:
         values = model.decoding.decode(outputs).reshape(len(up), len(across), -1)[..., 0]
         axes.figure.colorbar(axes.pcolormesh(across, up, values, cmap="RdBu_r", rasterized=True))
         axes.set_title("Prediction" if model.decoding.width == 1 else "The first output")
-    if rows and features is not None:
-        shown = slice(None, None, len(features) // _MOST_ROWS_SHOWN + 1)
-        points = [
-            features[shown, number] * each.scale + each.mean for number, each in enumerate(inputs)
-        ]
-        axes.scatter(
-            points[0],
-            points[1],
-            s=12,
-            c=_colours(model, rows)[shown],
-            edgecolors="black",
-            linewidths=0.3,
-        )
+    if rows and points is not None:
+        shown = slice(None, None, len(rows) // _MOST_ROWS_SHOWN + 1)
+        colours = _colours(model, rows)[shown]
+        axes.scatter(*points[:, shown], s=12, c=colours, edgecolors="black", linewidths=0.3)
     axes.set(xlabel=inputs[0].name, ylabel=inputs[1].name)
 
 
 def _inputs(model: Model) -> list[Standardised]:
+    """The centre and scale of each column that is used; none unless all of them are numbers."""
+    encoding = _on_plane(model)
+    if any(each.holds != "numeric" for each in encoding.sources):
+        return []
+    return [
+        each if isinstance(each, Standardised) else Standardised(each.name, each.centre, each.scale)
+        for each in encoding.primitives
+        if isinstance(each, Standardised | Squashed)
+    ]
+
+
+def _on_plane(model: Model) -> ByColumn:
+    """The encoding, for a table of only the columns that are used."""
     encoding = model.encoding
     if isinstance(encoding, ByColumn):
-        return [each for each in encoding.columns if isinstance(each, Standardised)]
-    return [Standardised(str(name), 0, 1) for name in encoding.names or range(encoding.width)]
+        used = tuple(each for each in encoding.sources if each.holds != "ignored")
+        return ByColumn(used, encoding.primitives)
+    names = encoding.names or range(encoding.width)
+    return ByColumn.scaling(tuple(Standardised(str(name), 0, 1) for name in names), named=True)
 
 
-def _side(values: NDArray[np.float32] | None) -> NDArray[np.float64]:
-    if values is None or values.min() == values.max():
-        return np.linspace(-_DEVIATIONS_SHOWN, _DEVIATIONS_SHOWN, _POINTS_A_SIDE)
-    margin = 0.05 * float(np.ptp(values))
-    return np.linspace(float(values.min()) - margin, float(values.max()) + margin, _POINTS_A_SIDE)
+def _points(model: Model, rows: Table) -> NDArray[np.float64]:
+    encoding = model.encoding
+    if not isinstance(encoding, ByColumn):
+        return np.asarray(encoding.encode(rows), float).T
+    numbers = {source.name: source.numbers(column) for source, column in encoding.find(rows)}
+    return np.array([numbers[each.name] for each in _inputs(model)])
+
+
+def _side(column: Standardised, values: NDArray[np.float64] | None) -> NDArray[np.float64]:
+    finite = np.empty(0) if values is None else values[np.isfinite(values)]
+    if len(np.unique(finite)) < 2:
+        reach = _DEVIATIONS_SHOWN * column.scale
+        return np.linspace(column.mean - reach, column.mean + reach, _POINTS_A_SIDE)
+    margin = 0.05 * float(np.ptp(finite))
+    return np.linspace(float(finite.min()) - margin, float(finite.max()) + margin, _POINTS_A_SIDE)
 
 
 def _regions(axes: "Axes", classes: Classes, across: Any, up: Any, numbers: NDArray[Any]) -> None:
@@ -90,7 +108,10 @@ def _class_colours(numbers: NDArray[Any]) -> NDArray[np.float64]:
 def _colours(model: Model, rows: Table) -> NDArray[np.float64]:
     """By each row's true class, where the table gives it."""
     decoding = model.decoding
-    if isinstance(decoding, Classes) and (decoding.name in rows.columns or rows.answers):
-        column = targets.label_column(targets.answer_columns(rows, decoding.name))
-        return _class_colours(decoding.numbers(targets.labels(column, like=decoding.labels)))
+    columns = targets.answer_columns(
+        rows, [each for each in decoding.names if each in rows.columns]
+    )
+    if isinstance(decoding, Classes) and columns and not any(each.gaps().any() for each in columns):
+        labels = targets.labels(targets.label_column(columns), like=decoding.labels)
+        return _class_colours(decoding.numbers(labels))
     return np.ones((len(rows), 3))

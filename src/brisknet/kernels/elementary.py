@@ -25,6 +25,11 @@ class VectorArithmetic:
     def sqrt(self, value: Value) -> Value:
         return value.intrinsic("sqrt")
 
+    def round(self, value: Value) -> Value:
+        """Below 2**22. LLVM's own would call the C library on plain SSE."""
+        rounded: Value = value + _ROUNDER - _ROUNDER
+        return rounded
+
     def exp(self, value: Value) -> Value:
         """Zero below -87.7 and infinite above 88.3."""
         power, excess = _split_exponential(value.at_least(-88).at_most(89))

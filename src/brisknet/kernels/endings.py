@@ -119,7 +119,8 @@ class Descend(Ending):
 
     def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
         code, rule = patch.code, solvers.RULES[self.rule]
-        constants = {name: code.real(name) for name in ("alpha", "weight_decay", *rule.constants)}
+        names = ("alpha", "weight_decay", "pace", *rule.constants)
+        constants = {name: code.real(name) for name in names}
         bunch = {name: code.bunch(name) for name in BUNCH_SCALARS}
         states = [patch.packed(name) for name in self.packed_matrices()]
         squares = code.constant(code.vector, 0)

@@ -1,6 +1,7 @@
 """Kernels for the output layer, whose formulas may look along a whole row."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from math import inf
 from typing import Generic, TypeVar
@@ -11,10 +12,10 @@ from brisknet.kernels.elementary import VectorArithmetic, across_lanes
 from brisknet.kernels.endings import add_to_tally
 from brisknet.kernels.gather import array_argument
 from brisknet.kernels.matrices import row_of
-from brisknet.kernels.values import BITS, FLOAT, INDEX, Value
+from brisknet.kernels.values import BITS, FLOAT, INDEX, Pointer, Value
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import Arithmetic
-from brisknet.model.losses import LOSSES
+from brisknet.model.losses import LOSSES, Loss
 
 Result = TypeVar("Result")
 
@@ -26,11 +27,18 @@ def compare(code: Builder, loss: str, activation: str, weighted: bool) -> None:
     for row in code.range(0, code.integer("rows")):
         sums, targets, error = (row_of(code, name, row) for name in ("sums", "targets", "error"))
         weight = row_of(code, "case_weights", row).to(FLOAT)[0] if weighted else 1.0
-        along = _RowFormula(code, lambda math, at: formula(math, sums[at], targets[at]))  # noqa: B023
+        along = _RowFormula(code, partial(_smoothly, code, formula, sums, targets))
         for column, inside, (losses, slopes) in along.results():
             total.value += inside.choose(losses * weight, 0)
             error[column] = inside.choose(slopes * (code.bunch("scale") * weight), 0)
     add_to_tally(code, total.value, code.real("tally_factor"))
+
+
+def _smoothly(
+    code: Builder, formula: Loss, sums: Pointer, targets: Pointer, math: Arithmetic, column: Value
+) -> tuple[Value, Value]:
+    smoothed = targets[column] * code.real("target_factor") + code.real("target_floor")
+    return formula(math, sums[column], smoothed)
 
 
 @kernel

@@ -201,6 +201,7 @@ _CONVERSIONS = {
     ("i64", "i32"): "trunc",
     ("i32", "i64"): "zext",
     ("i32", "float"): "sitofp",
+    ("float", "i32"): "fptosi",
 }
 
 

@@ -39,6 +39,14 @@ class GrowthHistory(History):
 
 
 @dataclass
+class BagHistory(History):
+    """Of a model whose members were trained one after another."""
+
+    member: list[int] = field(default_factory=list)
+    """The run that each epoch belongs to."""
+
+
+@dataclass
 class TrainingState:
     """Where training stands. With the model, it is all that is needed to go on."""
 

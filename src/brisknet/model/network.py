@@ -1,14 +1,18 @@
 """A network: an acyclic graph of layers, and its parameters in the canonical layout."""
 
+import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.model.embedding import Part, parameter
+
 Arrays: TypeAlias = dict[str, NDArray[np.float32]]
 
 INPUT = "input"
+"""What the first layer reads: the network's inputs, or its embedding of them."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Topology:
 
     inputs: int
     layers: tuple[Dense, ...]
+    embedding: tuple[Part, ...] = ()
 
     @property
     def output(self) -> Dense:
@@ -48,30 +53,43 @@ class Topology:
         return all(layer.sources == (below,) for below, layer in zip(names, self.layers))
 
     @property
+    def takes_sparse(self) -> bool:
+        return self.is_chain and not self.embedding
+
+    @property
     def is_cascade(self) -> bool:
         """Every layer is fed by the input and by all the layers before it."""
         names = (INPUT, *(layer.name for layer in self.layers))
         return all(layer.sources == names[: place + 1] for place, layer in enumerate(self.layers))
 
     def widths(self) -> dict[str, int]:
-        return {INPUT: self.inputs} | {layer.name: layer.units for layer in self.layers}
+        embedded = sum(part.units for part in self.embedding)
+        return {INPUT: embedded or self.inputs} | {layer.name: layer.units for layer in self.layers}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of every parameter: weights are (inputs, units), a bias is (units,)."""
         widths = self.widths()
-        shapes: dict[str, tuple[int, ...]] = {}
+        shapes = {
+            parameter(part, role): shape
+            for part in self.embedding
+            for role, shape in part.shapes().items()
+        }
         for layer in self.layers:
             shapes[layer.weights] = (sum(widths[source] for source in layer.sources), layer.units)
             shapes[layer.bias] = (layer.units,)
         return shapes
+
+    def learnt(self) -> list[str]:
+        """The parameters that training moves."""
+        names = [parameter(part, role) for part in self.embedding for role in part.learnt()]
+        return names + [name for layer in self.layers for name in (layer.weights, layer.bias)]
 
     def hidden_units(self) -> int:
         return sum(layer.units for layer in self.layers[:-1])
 
     def connections(self) -> int:
         """Weights and biases together, as MCUPS counts them."""
-        shapes = self.shapes()
-        return sum((shapes[layer.weights][0] + 1) * layer.units for layer in self.layers)
+        return sum(map(math.prod, self.shapes().values()))
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,19 @@
 """The steps of bunch-mode back-propagation, derived from a topology."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 
 from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, OUTPUTS, TARGETS
 from brisknet.model.activations import WITH_PRIME_OFFSET
+from brisknet.model.embedding import parameter
 from brisknet.model.network import INPUT, Dense, Topology
 from brisknet.model.step import (
     Backward,
     Compare,
     Dropout,
+    Embed,
+    EmbeddingGradient,
     Emit,
     Forward,
     Gather,
@@ -18,10 +21,13 @@ from brisknet.model.step import (
     Join,
     OneHot,
     Operation,
+    SparseForward,
+    SparseGradient,
     Step,
     Update,
 )
 
+_RAW, _INPUT_ERROR = "raw input", f"{INPUT}.error"
 _SQUARED = ("squared_error", "atanh_error")
 
 
@@ -37,58 +43,97 @@ class Objective:
     """By hidden layer."""
     prime_offset: bool = False
     """Slopes of sigmoids are raised, so the gradient is no longer the loss's own."""
+    smoothing: float = 0.0
+    """In training, this share of each label is spread evenly over all that it might have been."""
+    sparse: bool = False
+    """The features are compressed rows."""
 
     def sloped(self, activation: str) -> str:
         return WITH_PRIME_OFFSET.get(activation, activation) if self.prime_offset else activation
 
 
-def prediction_step(topology: Topology) -> Step:
-    return _step(topology, [*_forward(topology, {}), _emit(topology)])
+def prediction_step(topology: Topology, sparse: bool = False) -> Step:
+    return _step(topology, [*_forward(topology, {}, sparse), _emit(topology)])
 
 
 def evaluation_step(topology: Topology, objective: Objective) -> Step:
-    """Predicts and tallies the loss, without dropout."""
+    """Predicts and tallies the loss, without dropout or smoothing."""
+    comparison = _compare(topology, replace(objective, smoothing=0))
     return _step(
-        topology, [*_forward(topology, {}), *_compare(topology, objective), _emit(topology)]
+        topology, [*_forward(topology, {}, objective.sparse), *comparison, _emit(topology)]
     )
 
 
 def gradient_step(topology: Topology, objective: Objective) -> Step:
     """Tallies the loss and leaves every gradient. The topology must be a chain."""
-    operations = _forward(topology, objective.dropout) + _compare(topology, objective)
+    operations = _forward(topology, objective.dropout, objective.sparse)
+    operations += _compare(topology, objective)
     for lower, upper in reversed(list(pairwise(topology.layers))):
         activation, dropout = objective.sloped(lower.activation), objective.dropout.get(lower.name)
         operations.append(
             Backward(_error(upper), upper.weights, lower.name, _error(lower), activation, dropout)
         )
+    if topology.embedding:
+        first = topology.layers[0]
+        operations.append(Backward(_error(first), first.weights, INPUT, _INPUT_ERROR, "identity"))
+        operations += _by_part(topology, EmbeddingGradient, _INPUT_ERROR)
     for layer in topology.layers:
         (source,) = layer.sources
-        operations.append(Gradient(source, _error(layer), layer.weights))
+        if objective.sparse and source == INPUT:
+            operations.append(SparseGradient(FEATURES, _error(layer), layer.weights))
+        else:
+            operations.append(Gradient(source, _error(layer), layer.weights))
         operations.append(Gradient(None, _error(layer), layer.bias))
     return _step(topology, operations)
 
 
 def training_step(
-    topology: Topology, objective: Objective, rule: str, constants: Mapping[str, float]
+    topology: Topology,
+    objective: Objective,
+    rule: str,
+    constants: Mapping[str, float],
+    paces: Mapping[str, float] | None = None,
 ) -> Step:
-    """The gradient step and then every update. Biases are neither penalised nor decayed."""
+    """The gradient step and then every update. Only the layers' weights are penalised and decayed.
+
+    `paces` are for an embedding's parameters, by their roles.
+    """
     operations, shapes = list(gradient_step(topology, objective).operations), topology.shapes()
+    free = {"fan_in": 1, **constants, "alpha": 0, "weight_decay": 0}
+    for part in topology.embedding:
+        for role in part.learnt():
+            operations.append(Update(parameter(part, role), rule, free, (paces or {}).get(role, 1)))
     for layer in topology.layers:
         own = {"fan_in": shapes[layer.weights][0] + 1, **constants}
         operations.append(Update(layer.weights, rule, own))
-        operations.append(Update(layer.bias, rule, {**own, "alpha": 0, "weight_decay": 0}))
+        operations.append(Update(layer.bias, rule, free | {"fan_in": own["fan_in"]}))
     return _step(topology, operations)
 
 
-def _forward(topology: Topology, dropout: Mapping[str, Dropout]) -> list[Operation]:
+def _forward(topology: Topology, dropout: Mapping[str, Dropout], sparse: bool) -> list[Operation]:
     """Leaves the output layer as sums, which is what losses start from."""
-    operations: list[Operation] = [Gather(FEATURES, INPUT)]
+    if sparse and not topology.takes_sparse:
+        raise ValueError("only a chain of dense layers takes compressed rows")
+    operations: list[Operation] = []
+    if not sparse:
+        operations.append(Gather(FEATURES, _RAW if topology.embedding else INPUT))
+    operations += _by_part(topology, Embed, INPUT)
     for layer, (source, join) in zip(topology.layers, _inputs(topology)):
         activation = "identity" if layer is topology.output else layer.activation
         parameters, drop = (layer.weights, layer.bias), dropout.get(layer.name)
+        kind, source = (
+            (SparseForward, FEATURES) if sparse and source == INPUT else (Forward, source)
+        )
         operations += [join] if join else []
-        operations.append(Forward(source, *parameters, layer.name, activation, drop, layer.limit))
+        operations.append(kind(source, *parameters, layer.name, activation, drop, layer.limit))
     return operations
+
+
+def _by_part(
+    topology: Topology, kind: type[Embed | EmbeddingGradient], units: str
+) -> list[Operation]:
+    firsts = accumulate((part.units for part in topology.embedding), initial=0)
+    return [kind(part, _RAW, units, first) for part, first in zip(topology.embedding, firsts)]
 
 
 def _inputs(topology: Topology) -> Iterator[tuple[str, Join | None]]:
@@ -118,10 +163,13 @@ def _compare(topology: Topology, objective: Objective) -> list[Operation]:
     activation = output.activation
     if objective.loss in _SQUARED:  # the other losses have no flat spot at the output
         activation = objective.sloped(activation)
+    choices = output.units if output.activation == "softmax" else 2
+    smoothing = 1 - objective.smoothing, objective.smoothing / choices
+    buffers = output.name, TARGETS, weights, _error(output)
     return [
         fetch(TARGETS, TARGETS),
         *([Gather(weights, weights)] if weights else []),
-        Compare(output.name, TARGETS, weights, _error(output), objective.loss, activation, factor),
+        Compare(*buffers, objective.loss, activation, factor, smoothing),
     ]
 
 
@@ -132,6 +180,7 @@ def _emit(topology: Topology) -> Emit:
 def _step(topology: Topology, operations: list[Operation]) -> Step:
     widths = topology.widths() | {TARGETS: topology.output.units, CASE_WEIGHTS: 1}
     widths |= {_error(layer): layer.units for layer in topology.layers}
+    widths |= {FEATURES: topology.inputs, _RAW: topology.inputs, _INPUT_ERROR: widths[INPUT]}
     for join in (each for each in operations if isinstance(each, Join)):
         widths[join.output] = join.first_column + sum(widths[each] for each in join.inputs)
     return Step(tuple(operations), widths)

@@ -110,7 +110,8 @@ def update(
     """The new weight and moments. The L2 penalty joins the gradient; weight decay bypasses it."""
     gradient = gradient + constants["alpha"] * bunch["scale"] * weight
     move = partial(_sparse_move, rule, weight) if rule.sparse else rule.move
-    change, moments = move(math, gradient, moments, bunch["solver_rate"], constants)
+    rate = bunch["solver_rate"] * constants["pace"]
+    change, moments = move(math, gradient, moments, rate, constants)
     return weight * (1 - bunch["rate"] * constants["weight_decay"]) + change, moments
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.model.arithmetic import Tensor
+from brisknet.model.embedding import Part
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,31 @@ class Forward:
 
 
 @dataclass(frozen=True)
+class SparseForward(Forward):
+    """Its input is not a buffer, but an array of compressed rows."""
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Fill a block of the buffer `units` with what one part of an embedding makes of the input."""
+
+    part: Part
+    input: str
+    units: str
+    first_unit: int
+
+
+@dataclass(frozen=True)
+class EmbeddingGradient:
+    """The gradients of all that the part learns, from the errors in its block of `units`."""
+
+    part: Part
+    input: str
+    units: str
+    first_unit: int
+
+
+@dataclass(frozen=True)
 class Compare:
     """Add the bunch's loss to the tally, and leave its slope at the output sums in `error`."""
 
@@ -84,6 +110,8 @@ class Compare:
     activation: str
     tally_factor: float = 1.0
     """Scales the loss that is reported, and not its slope."""
+    smoothing: tuple[float, float] = (1.0, 0.0)
+    """The targets are first multiplied by the one, and raised by the other."""
 
 
 @dataclass(frozen=True)
@@ -108,12 +136,23 @@ class Gradient:
 
 
 @dataclass(frozen=True)
+class SparseGradient(Gradient):
+    """Its input is not a buffer, but an array of compressed rows."""
+
+
+@dataclass(frozen=True)
 class Update:
     """Move a parameter along its gradient, and add its L2 penalty to the tally."""
 
     parameter: str
     rule: str
     constants: Mapping[str, float]
+    pace: float = 1.0
+    """Multiplies the length of its steps."""
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        return {**self.constants, "pace": self.pace}
 
 
 @dataclass(frozen=True)
@@ -142,9 +181,11 @@ Operation: TypeAlias = (
     | Join
     | Apply
     | Forward
+    | Embed
     | Compare
     | Backward
     | Gradient
+    | EmbeddingGradient
     | Update
     | Emit
     | Collective

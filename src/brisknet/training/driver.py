@@ -1,16 +1,21 @@
-"""The one judge of epochs. It owns stopping, validation and progress for every learner."""
+"""The one judge of epochs: it owns stopping, validation, progress and checkpoints."""
 
 import math
 import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import asdict, dataclass
 from enum import Enum
 from typing import NamedTuple
 
 from brisknet.data.dataset import Dataset
 from brisknet.errors import DivergenceError
+from brisknet.formats.sealed import prefixed, under
 from brisknet.model.model import History, TrainingState
 from brisknet.model.network import Arrays
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
+
+_LATEST_EPOCH = "epoch"
 
 
 class Evaluation(NamedTuple):
@@ -22,6 +27,7 @@ class Evaluation(NamedTuple):
 class Learner(ABC):
     remedy = "Scale the inputs and targets to about unit size."
     """For divergence."""
+    can_resume = False
 
     @abstractmethod
     def train(self, data: Dataset, driver: "Driver") -> None:
@@ -51,6 +57,13 @@ class Learner(ABC):
     @abstractmethod
     def restore(self, parameters: Arrays) -> None: ...
 
+    def note(self) -> Note:
+        """All that `resume` needs to take up the next epoch."""
+        return Note(None, self.parameters())
+
+    def resume(self, note: Note) -> None:
+        self.restore(note.arrays)
+
     def divergence(self, epoch: int) -> DivergenceError:
         return DivergenceError(
             f"Training diverged in epoch {epoch}: the loss or the weights became non-finite. "
@@ -61,11 +74,17 @@ class Learner(ABC):
 class Observer:
     """Hears of progress. This one does nothing with it."""
 
+    def expects(self, epochs: int) -> None:
+        """The call will take about so many. It may be said again, when more is known."""
+
     def advanced(self, epochs: float) -> None:
         """So many epochs of this call are done, fractions included."""
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
         pass
+
+    def wants_stop(self) -> bool:
+        return False
 
 
 class Ending(Enum):
@@ -73,7 +92,13 @@ class Ending(Enum):
     SUCCEEDED = "fitted every row"
     EPOCH_LIMIT = "reached the epoch limit"
     UNIT_LIMIT = "reached the limit of units"
+    STOPPED = "stopped by a callback"
     INTERRUPTED = "interrupted"
+
+    @property
+    def is_forced(self) -> bool:
+        """No more training should follow."""
+        return self in (Ending.STOPPED, Ending.INTERRUPTED)
 
 
 class Stopping(NamedTuple):
@@ -91,14 +116,18 @@ class Driver:
     state: TrainingState
     history: History
     observer: Observer
+    checkpoint: Checkpoint = NO_CHECKPOINT
     _best_parameters: Arrays | None = None
     ending: Ending | None = None
 
     def run(self, data: Dataset, validation: Dataset | None) -> Ending:
         self._data, self._validation, self._started = data, validation, time.perf_counter()
         self.state.latest_epochs = 0
+        if note := self.checkpoint.recall(_LATEST_EPOCH):
+            self._resume(note)
         try:
             self.learner.train(data, self)
+            self.checkpoint.forget(_LATEST_EPOCH)
         except KeyboardInterrupt:
             self.ending = Ending.INTERRUPTED
         last_is_best = self.ending is Ending.SUCCEEDED and not validation
@@ -120,8 +149,23 @@ class Driver:
         self.observer.finished_epoch(self.state.latest_epochs, loss, evaluation)
         if self._is_best(self.learner.merit(loss, evaluation)) and self.stopping.keeps_best:
             self._best_parameters = self.learner.parameters()
-        self.ending, self._started = self._reason_to_stop(), time.perf_counter()
+        self.ending = self._reason_to_stop()
+        if self.ending is None and self.learner.can_resume:
+            self.checkpoint.offer(_LATEST_EPOCH, self._note)
+        self._started = time.perf_counter()
         return self.ending is None
+
+    def _note(self) -> Note:
+        own, counters = self.learner.note(), vars(self.state) | {"moments": {}}
+        facts = {"learner": own.facts, "state": counters, "history": asdict(self.history)}
+        best = prefixed("best/", self._best_parameters or {})
+        return Note(facts, prefixed("learner/", own.arrays) | best)
+
+    def _resume(self, note: Note) -> None:
+        vars(self.state).update(note.facts["state"])
+        vars(self.history).update(deepcopy(note.facts["history"]))
+        self._best_parameters = under("best/", note.arrays) or None
+        self.learner.resume(Note(note.facts["learner"], under("learner/", note.arrays)))
 
     def _validate(self) -> Evaluation | None:
         if not self._validation:
@@ -148,6 +192,8 @@ class Driver:
         return merit > best
 
     def _reason_to_stop(self) -> Ending | None:
+        if self.observer.wants_stop():
+            return Ending.STOPPED
         if self.learner.succeeds(self._data):
             return Ending.SUCCEEDED
         if self.state.stalled_epochs > self.stopping.patience:

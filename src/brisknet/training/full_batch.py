@@ -6,9 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from brisknet.data.dataset import Dataset
+from brisknet.formats.sealed import prefixed, under
 from brisknet.model.network import Arrays
 from brisknet.model.step import Bunches
 from brisknet.training import perceptron
+from brisknet.training.checkpoint import Note
 from brisknet.training.driver import Driver, Ending
 from brisknet.training.solver import RuleSolver
 
@@ -26,11 +28,11 @@ class FullBatch(RuleSolver):
 
     def train(self, data: Dataset, driver: Driver) -> None:
         self._data, self._take_step = data, self._prepared_step(data)
-        self._lowest = self._attempt_lowest = math.inf, self.parameters()
-        self._latest, self._fresh_steps = math.inf, 0
+        if not self._state.latest_epochs:  # or else it has resumed
+            self._lowest = self._attempt_lowest = math.inf, self.parameters()
+            self._latest, self._fresh_steps = math.inf, 0
         while driver.goes_on(self._epoch()):
-            if self._state.solver_steps == self._settings.restart_after:
-                self._restart()
+            pass
         if self._state.latest_epochs > 1 and driver.ending is not Ending.SUCCEEDED:
             self._end_at_lowest()
 
@@ -43,7 +45,20 @@ class FullBatch(RuleSolver):
             self._go_back(cut_rate=True)
         return unsettled
 
+    def note(self) -> Note:
+        arrays = prefixed("now/", super().note().arrays) | prefixed("lowest/", self._lowest[1])
+        facts = [self._lowest[0], self._attempt_lowest[0], self._fresh_steps]
+        return Note(facts, arrays | prefixed("attempt/", self._attempt_lowest[1]))
+
+    def resume(self, note: Note) -> None:
+        lowest, attempt_lowest, self._fresh_steps = note.facts
+        self._lowest = lowest, under("lowest/", note.arrays)
+        self._attempt_lowest = attempt_lowest, under("attempt/", note.arrays)
+        self.restore(under("now/", note.arrays))
+
     def _epoch(self) -> float:
+        if self._state.latest_epochs and self._state.solver_steps == self._settings.restart_after:
+            self._restart()
         before, loss = self.parameters(), self._take_step()
         self._state.steps += 1
         self._state.solver_steps += 1

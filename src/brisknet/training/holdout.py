@@ -11,6 +11,8 @@ from brisknet.errors import BrisknetError
 
 def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple[Dataset, Dataset]:
     """(training, validation). Stratified, it leaves every class at least one case to train on."""
+    if data.groups is not None:
+        return _by_groups(data, data.groups[data.cases], fraction, seed)
     candidates, count = _candidates(data, fraction, seed, stratify)
     if count < 2:
         raise BrisknetError(
@@ -23,6 +25,20 @@ def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple
 
 def can_hold_out(data: Dataset, fraction: float, stratify: bool, least: int) -> bool:
     return _candidates(data, fraction, 0, stratify)[1] >= least
+
+
+def _by_groups(
+    data: Dataset, groups: NDArray[np.intp], fraction: float, seed: int
+) -> tuple[Dataset, Dataset]:
+    """Whole groups in a random order, up to the nearest to the fraction, and never all or none."""
+    weights = data.chosen_weights()
+    sizes = np.bincount(groups if weights is None else groups[weights > 0])
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes))
+    if len(order) < 2:
+        raise BrisknetError("validation by groups needs at least two of them, and there is one")
+    last = np.abs(np.cumsum(sizes[order[:-1]]) - fraction * sizes.sum()).argmin()
+    held = np.isin(groups, order[: last + 1])
+    return data.select(data.cases[~held]), data.select(data.cases[held])
 
 
 def _candidates(

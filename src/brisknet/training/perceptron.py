@@ -1,7 +1,6 @@
 """A new multi-layer perceptron: its output layer, its size limit and its first weights."""
 
 import math
-from itertools import pairwise
 from typing import Any, get_args
 
 import numpy as np
@@ -9,32 +8,45 @@ from numpy.typing import NDArray
 
 from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
 from brisknet.data.encoding import Encoding
+from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 from brisknet.model.losses import LOSSES
 from brisknet.model.model import Model
 from brisknet.model.network import Arrays, Network, Topology, perceptron
-from brisknet.settings import CascadeSettings, OutputActivation, Settings, hidden_sizes
+from brisknet.settings import AnySettings, OutputActivation, Settings, hidden_sizes
 
 MOST_CONNECTIONS = 1_000_000_000
+_COPIES_IN_TRAINING = 5
+"""The weights before, during and after, and two moments."""
 
 
 def classes_for(
-    settings: Settings | CascadeSettings, labels: NDArray[Any], name: str | None = None
+    settings: AnySettings, labels: NDArray[Any], names: tuple[str, ...] = ()
 ) -> Classes:
     """Two classes share one output, as in scikit-learn, unless softmax is asked for."""
-    shared = len(labels) == 2 and settings.output_activation != "softmax"
-    return Classes(labels, 1 if shared else len(labels), name)
+    if len(labels) > MOST_CLASSES:
+        raise BrisknetError(f"{len(labels):,} classes are more than the {MOST_CLASSES:,} allowed")
+    shared = len(labels) == 2 and getattr(settings, "output_activation", None) != "softmax"
+    return Classes(labels, 1 if shared else len(labels), names)
 
 
 def topology_for(settings: Settings, encoding: Encoding, decoding: Decoding) -> Topology:
     sizes = [encoding.width, *hidden_sizes(settings), decoding.width]
-    connections = sum((inputs + 1) * units for inputs, units in pairwise(sizes))
+    return check_size(
+        perceptron(sizes, settings.activation, _output_activation(settings, decoding))
+    )
+
+
+def check_size(topology: Topology) -> Topology:
+    connections = topology.connections()
+    network = f"a {'-'.join(map(str, topology.widths().values()))} network"
     if connections > MOST_CONNECTIONS:
         raise BrisknetError(
-            f"a {'-'.join(map(str, sizes))} network has {connections:,} connections, "
-            f"and the limit is {MOST_CONNECTIONS:,}"
+            f"{network} has {connections:,} connections, and the limit is {MOST_CONNECTIONS:,}"
         )
-    return perceptron(sizes, settings.activation, _output_activation(settings, decoding))
+    require_room(_COPIES_IN_TRAINING * connections, f"training {network}")
+    return topology
 
 
 def new_model(

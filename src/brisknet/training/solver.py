@@ -1,19 +1,24 @@
 """What the learners behind a perceptron's solvers have in common."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.base import Backend
+from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import OUTPUTS, Dataset
 from brisknet.data.decoding import Decoding, worst_error
 from brisknet.model.model import TrainingState
-from brisknet.model.network import Arrays
+from brisknet.model.network import Arrays, Network
 from brisknet.model.propagation import Objective, evaluation_step, training_step
 from brisknet.model.solvers import RULES
 from brisknet.model.step import Bunches, Dropout, Step, moment_of
 from brisknet.settings import Settings, dropout_rates
+from brisknet.training.checkpoint import Note
 from brisknet.training.driver import Evaluation, Learner
 
+_TRIAL_CASES = 8
 _SMALLEST_EPSILON = 1e-37  # anything less would be flushed to zero, and then 0 / 0 can happen
 
 
@@ -23,7 +28,7 @@ class Solver(Learner):
     ) -> None:
         self._backend, self._settings = backend, settings
         self._state, self._decoding = state, decoding
-        self._steps: dict[tuple[bool, bool], Step] = {}
+        self._steps: dict[tuple[bool, ...], Step] = {}
 
     def evaluate(self, data: Dataset) -> Evaluation:
         loss, outputs = self._loss_and_outputs(data)
@@ -50,8 +55,17 @@ class Solver(Learner):
     def moments(self) -> Arrays:
         return {}
 
+    def sound_network(self, data: Dataset) -> Network:
+        """No loss has seen the last update, which can leave weights that are finite but absurd."""
+        parameters, features = self.parameters(), data.features[data.cases[:_TRIAL_CASES]]
+        trial = np.empty((len(features), self._decoding.width), np.float32)
+        self._backend.predict(features, trial)
+        if not all(map(is_finite, [trial, *parameters.values()])):
+            raise self.divergence(max(1, self._state.latest_epochs))
+        return Network(self._backend.topology, parameters)
+
     def _loss_and_outputs(self, data: Dataset) -> tuple[float, NDArray[np.float32]]:
-        key = (False, data.case_weights is not None)
+        key = (False, data.case_weights is not None, data.is_sparse)
         if key not in self._steps:
             self._steps[key] = evaluation_step(self._backend.topology, self._objective(data))
         outputs = np.empty((len(data), self._decoding.width), np.float32)
@@ -69,11 +83,15 @@ class Solver(Learner):
         }
         class_numbers, weighted = data.targets.dtype == np.int32, data.case_weights is not None
         offset = settings.solver == "quickprop" and settings.sigmoid_prime_offset
-        return Objective(settings.loss, class_numbers, weighted, dropout, offset)
+        return Objective(
+            settings.loss, class_numbers, weighted, dropout, offset, sparse=data.is_sparse
+        )
 
 
 class RuleSolver(Solver):
     """One whose update rule runs in the kernels."""
+
+    can_resume = True
 
     def __init__(
         self, backend: Backend, settings: Settings, state: TrainingState, decoding: Decoding
@@ -81,21 +99,26 @@ class RuleSolver(Solver):
         super().__init__(backend, settings, state, decoding)
         self._rule_name, self._constants = _rule_name(settings), _constants(settings)
         self._rule = RULES[self._rule_name]
+        self._paces: Mapping[str, float] = {}
         self.remedy = (
             f"Lower the learning rate (learning_rate_init is {settings.learning_rate_init:g}), "
             "or scale the inputs and targets to about unit size."
         )
 
     def moments(self) -> Arrays:
-        parameters = self._backend.topology.shapes()
+        parameters = self._backend.topology.learnt()
         names = [moment_of(each, moment) for each in parameters for moment in self._rule.moments]
         return {name: self._backend.read(name) for name in names}
 
+    def note(self) -> Note:
+        return Note(None, self.parameters() | self.moments())
+
     def _training_step(self, data: Dataset) -> Step:
-        key = (True, data.case_weights is not None)
+        key = (True, data.case_weights is not None, data.is_sparse)
         if key not in self._steps:
             topology, objective = self._backend.topology, self._objective(data)
-            self._steps[key] = training_step(topology, objective, self._rule_name, self._constants)
+            rule = self._rule_name, self._constants, self._paces
+            self._steps[key] = training_step(topology, objective, *rule)
         return self._steps[key]
 
 

@@ -1,10 +1,14 @@
 """A model with the record of its training: what a fitted estimator holds."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from brisknet.backends.predictor import Predictor
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Decoding
+from brisknet.data.encoding import Encoding
 from brisknet.model.model import History, Model, TrainingState
 
 
@@ -21,6 +25,18 @@ class Trained:
 
     def whole_state(self) -> TrainingState:
         return self.state
+
+
+@dataclass(frozen=True)
+class Job:
+    """What there is to learn."""
+
+    encoding: Encoding
+    decoding: Decoding
+    data: Dataset
+    validation: Dataset | None = None
+    earlier: Trained | None = None
+    """A model to go on from."""
 
 
 def generator(random_state: Any) -> np.random.RandomState:

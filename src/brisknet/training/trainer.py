@@ -5,28 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 
-import numpy as np
-
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.backends.predictor import Predictor
-from brisknet.data.arrays import is_finite, require_finite
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import Arrays, Network
+from brisknet.model.network import Arrays
 from brisknet.settings import FULL_BATCH, Settings, bunch_size
 from brisknet.training import perceptron
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Ending, Observer, Stopping
 from brisknet.training.full_batch import FullBatch
 from brisknet.training.holdout import hold_out
 from brisknet.training.solver import Solver
 from brisknet.training.trained import Trained, first_state, generator
-
-_TRIAL_CASES = 8
 
 
 class Trainer(Trained):
@@ -54,7 +50,12 @@ class Trainer(Trained):
         return self.model.members[0].parameters
 
     def fit(
-        self, settings: Settings, data: Dataset, validation: Dataset | None, observer: Observer
+        self,
+        settings: Settings,
+        data: Dataset,
+        validation: Dataset | None,
+        observer: Observer,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
     ) -> Ending:
         """Up to `max_iter` epochs from the present weights, with a fresh solver."""
         if settings.early_stopping and validation is None:
@@ -65,7 +66,7 @@ class Trainer(Trained):
             data, validation = hold_out(data, fraction, self.state.seed, stratify)
         with self._attempt(settings, data):
             self._restart_solver()
-            return self._train(settings, data, validation, settings.max_iter, observer)
+            return self._train(settings, data, validation, settings.max_iter, observer, checkpoint)
 
     def one_more_epoch(
         self,
@@ -90,7 +91,7 @@ class Trainer(Trained):
         try:
             copies = data.features.size > 8 * self.model.members[0].topology.connections()
             if not copies:
-                require_finite(data.features, "X")
+                data.require_finite()
             state = replace(self.whole_state()) if copies else self.state.without_solver()
             lengths = [len(each) for each in vars(self.history).values()]
             yield
@@ -98,7 +99,7 @@ class Trainer(Trained):
             self._learner, self.state = None, state
             for record, length in zip(vars(self.history).values(), lengths):
                 del record[length:]
-            require_finite(data.features, "X")
+            data.require_finite()
             raise
         finally:
             self._busy.release()
@@ -110,24 +111,15 @@ class Trainer(Trained):
         validation: Dataset | None,
         epochs: int,
         observer: Observer,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
     ) -> Ending:
         learner = self._ready(settings, bunch_size(settings, len(data)))
         keeps_best = bool(settings.early_stopping and validation)
         stopping = Stopping(epochs, settings.n_iter_no_change, settings.tol, keeps_best)
-        ending = Driver(learner, stopping, self.state, self.history, observer).run(data, validation)
-        self._adopt(learner, data)
+        driver = Driver(learner, stopping, self.state, self.history, observer, checkpoint)
+        ending = driver.run(data, validation)
+        self.predictor = Predictor(replace(self.model, members=(learner.sound_network(data),)))
         return ending
-
-    def _adopt(self, learner: Solver, data: Dataset) -> None:
-        """No loss has seen the last update, which can leave weights that are finite but absurd."""
-        parameters = learner.parameters()
-        features = data.features[data.cases[:_TRIAL_CASES]]
-        trial = np.empty((len(features), self.model.decoding.width), np.float32)
-        self._backend.predict(features, trial)
-        if not all(map(is_finite, [trial, *parameters.values()])):
-            raise learner.divergence(max(1, self.state.latest_epochs))
-        network = Network(self._backend.topology, parameters)
-        self.predictor = Predictor(replace(self.model, members=(network,)))
 
     def _check_compatible(self, settings: Settings, data: Dataset) -> None:
         model = self.model
@@ -152,13 +144,11 @@ class Trainer(Trained):
                 self._learner.restore(network.parameters)
             return self._learner
         moments = self.whole_state().moments
-        self._backend = CpuBackend(network.topology, bunch, threads)
-        self._backend.load(network.parameters | moments)
+        backend = CpuBackend(network.topology, bunch, threads)
+        backend.load(network.parameters | moments)
         self.state = replace(self.state, moments={})
         frozen = Settings(**{name: getattr(settings, name) for name in _SETTINGS})
-        self._learner = _solver(settings.solver)(
-            self._backend, frozen, self.state, self.model.decoding
-        )
+        self._learner = _solver(settings.solver)(backend, frozen, self.state, self.model.decoding)
         self._learner_key = key
         return self._learner
 

@@ -13,13 +13,15 @@ from brisknet.backends.cpu.parameters import ParameterLayout
 from brisknet.backends.cpu.plan import Plan, require
 from brisknet.backends.cpu.team import Job
 from brisknet.data.dataset import FEATURES, OUTPUTS
-from brisknet.kernels.cpus import Cpu, host
+from brisknet.data.sparse import Features, SparseRows
+from brisknet.kernels.cpus import Cpu, Tile, host
 from brisknet.model.network import Topology
 from brisknet.model.step import Bunches, Step
 from brisknet.tuning.choice import strategy_for
 from brisknet.tuning.defaults import useful_threads
-from brisknet.tuning.tactics import Strategy
+from brisknet.tuning.tactics import Strategy, Tactics
 
+_EMBEDDING_TACTICS = Tactics(Tile(1, 1))
 _PREDICTION_ROWS_PER_SHARE = 192
 _WORK_BETWEEN_RETURNS = 3e9
 """Connections times rows: about a tenth of a second, after which Python can see Ctrl-C."""
@@ -50,8 +52,10 @@ class CpuBackend(Backend):
     def write(self, name: str, values: NDArray[np.float32]) -> None:
         self._memory.state(name).write(values)
 
-    def predict(self, features: NDArray[np.float32], outputs: NDArray[np.float32]) -> bool:
+    def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
         """Keeps the job for each count of rows, which leaves a repeated call little to do."""
+        if isinstance(features, SparseRows):
+            return super().predict(features, outputs)
         plan, rows = self._prediction_plan, len(features)
         require(features, np.float32, (rows, self.topology.inputs))
         require(outputs, np.float32, (rows, self._outputs))
@@ -99,8 +103,10 @@ class CpuBackend(Backend):
         return shares, shares * _PREDICTION_ROWS_PER_SHARE
 
     def _lay_out(self) -> dict[str, ParameterLayout]:
+        tactics = dict.fromkeys(self._shapes, _EMBEDDING_TACTICS)
+        for layer, own in zip(self.topology.layers, self.strategy.layers, strict=True):
+            tactics[layer.weights] = tactics[layer.bias] = own
+        lanes = self._cpu.family.lanes
         return {
-            name: ParameterLayout.of(self._shapes[name], self._cpu.family.lanes, tactics)
-            for layer, tactics in zip(self.topology.layers, self.strategy.layers, strict=True)
-            for name in (layer.weights, layer.bias)
+            name: ParameterLayout.of(self._shapes[name], lanes, tactics[name]) for name in tactics
         }

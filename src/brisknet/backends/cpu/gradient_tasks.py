@@ -144,7 +144,7 @@ def _destination(
     ending = Descend(update.rule)
     names = [parameter, *(moment_of(parameter, each) for each in RULES[update.rule].moments)]
     operands = {role: state(name).matrix for role, name in zip(ending.packed_matrices(), names)}
-    return _Destination(parameter, ending, operands, update.constants)
+    return _Destination(parameter, ending, operands, update.scalars)
 
 
 def _storing(name: str, total: Panelled, adds: bool) -> _Destination:

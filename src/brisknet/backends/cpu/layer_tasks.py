@@ -26,9 +26,9 @@ def forward(site: Site, layer: steps.Forward) -> list[Task]:
             rows=rows,
             columns=columns,
             depth=range(layout.rows),
-            ending=_ending(layer),
-            operands={"addend": _bias(site, layer), "output": site.buffer(layer.output, share)},
-            scalars=_scalars(layer),
+            ending=forward_ending(layer),
+            operands=forward_operands(site, layer, share),
+            scalars=forward_scalars(layer),
         )
         for share, (rows, columns) in enumerate(site.grid(site.rows, layout))
     ]
@@ -92,7 +92,7 @@ def _partial_sums(site: Site, layer: steps.Forward) -> Task:
 
 def _add_partial_sums(site: Site, layer: steps.Forward) -> Task:
     cpu, (first, second, *_) = site.memory.cpu, site.workspace.copies(layer.output, site.shares)
-    kernel = add_up(cpu, _ending(layer))
+    kernel = add_up(cpu, forward_ending(layer))
     vectors = Panels(
         0, cpu.family.lanes, -(-site.workspace.widths[layer.output] // cpu.family.lanes)
     )
@@ -101,7 +101,7 @@ def _add_partial_sums(site: Site, layer: steps.Forward) -> Task:
         "addend": _bias(site, layer),
         "output": site.workspace.buffer(layer.output),
     }
-    scalars = _scalars(layer) | {"panels": vectors.number, "first_column": 0}
+    scalars = forward_scalars(layer) | {"panels": vectors.number, "first_column": 0}
     scalars |= {
         "parts": site.shares,
         "part_stride": (second.address - first.address) // FLOAT_BYTES,
@@ -118,15 +118,19 @@ def _add_partial_sums(site: Site, layer: steps.Forward) -> Task:
     return Task(shares, reads, {layer.output: BY_ROWS})
 
 
+def forward_operands(site: Site, layer: steps.Forward, share: int) -> dict[str, Operand]:
+    return {"addend": _bias(site, layer), "output": site.buffer(layer.output, share)}
+
+
 def _bias(site: Site, layer: steps.Forward) -> Operand:
     return site.bias(layer.bias) if layer.bias else Zeros()
 
 
-def _ending(layer: steps.Forward) -> Activate:
+def forward_ending(layer: steps.Forward) -> Activate:
     return Activate(layer.activation, layer.dropout is not None, layer.limit is not None)
 
 
-def _scalars(layer: steps.Forward) -> dict[str, float]:
+def forward_scalars(layer: steps.Forward) -> dict[str, float]:
     return _dropout_arguments(layer.dropout) | {"limit": layer.limit or 0.0}
 
 

@@ -1,12 +1,21 @@
 """From a step's operations to tasks: which kernels run, on what, and on which thread."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum
 
-from brisknet.backends.cpu import gradient_tasks, layer_tasks, row_tasks
+from brisknet.backends.cpu import (
+    embedding_tasks,
+    gradient_tasks,
+    layer_tasks,
+    row_tasks,
+    sparse_tasks,
+)
+from brisknet.backends.cpu.parameters import ParameterLayout
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import Site
 from brisknet.model import step as steps
+from brisknet.model.embedding import parameter
 from brisknet.model.step import Operation
 from brisknet.tuning.tactics import Split
 
@@ -25,7 +34,12 @@ def lower(site: Site, operations: tuple[Operation, ...], part: Part) -> Iterator
     _survey(site, operations)
     updates = {each.parameter: each for each in operations if isinstance(each, steps.Update)}
     for each in operations:
-        if isinstance(each, steps.Gradient):
+        if isinstance(each, steps.SparseGradient):  # its update is left to the end
+            if part is not Part.FINISH:
+                yield sparse_tasks.gradient(site, each, adds=part is Part.LATER_SLICE)
+        elif isinstance(each, steps.EmbeddingGradient):
+            yield from _learn_embedding(site, each, updates, part)
+        elif isinstance(each, steps.Gradient):
             yield from _learn(site, each, updates.pop(each.parameter, None), part)
         elif not isinstance(each, steps.Update) and part is not Part.FINISH:
             yield from _propagate(site, each)
@@ -36,6 +50,7 @@ def lower(site: Site, operations: tuple[Operation, ...], part: Part) -> Iterator
 def _survey(site: Site, operations: tuple[Operation, ...]) -> None:
     """Find who makes each buffer, and which buffers need never cross between cores."""
     gathered = {each.output for each in operations if isinstance(each, steps.Gather)}
+    embedded = {each.units for each in operations if isinstance(each, steps.Embed)}
     for each in operations:
         if isinstance(each, steps.Forward):
             layout = site.makers[each.output] = site.memory.layouts[each.weights]
@@ -43,11 +58,19 @@ def _survey(site: Site, operations: tuple[Operation, ...]) -> None:
                 site.copied.add(each.input)
             if site.split(layout) is Split.INPUTS:
                 site.parted[each.input] = site.own_units(each.input)
+            if each.input in embedded:
+                site.makers[each.input] = _by_rows(site, each.input, layout)
     backwards = [each for each in operations if isinstance(each, steps.Backward)]
     passed_on = {each.error for each in backwards}
     for last in (each for each in backwards if each.output not in passed_on):
         if site.shares_own_units(last.values):
             site.parted[last.output] = site.own_units(last.values)
+
+
+def _by_rows(site: Site, buffer: str, reader: ParameterLayout) -> ParameterLayout:
+    """As if a layer like its reader had made the buffer, with no division of its units."""
+    shape, lanes = (site.workspace.widths[buffer],), site.memory.cpu.family.lanes
+    return ParameterLayout.of(shape, lanes, replace(reader.tactics, groups=1))
 
 
 def _propagate(site: Site, each: Operation) -> list[Task]:
@@ -58,6 +81,10 @@ def _propagate(site: Site, each: Operation) -> list[Task]:
             return row_tasks.join(site, each)
         case steps.Apply():
             return [row_tasks.apply(site, each)]
+        case steps.Embed():
+            return [embedding_tasks.embed(site, each)]
+        case steps.SparseForward():
+            return [sparse_tasks.forward(site, each)]
         case steps.Forward():
             return layer_tasks.forward(site, each)
         case steps.Compare():
@@ -82,3 +109,13 @@ def _learn(
         yield gradient_tasks.whole(site, gradient, update if finishes else None, adds)
     elif update:
         yield gradient_tasks.apply_stored(site, update)
+
+
+def _learn_embedding(
+    site: Site, gradient: steps.EmbeddingGradient, updates: dict[str, steps.Update], part: Part
+) -> Iterator[Task]:
+    if part is not Part.FINISH:
+        yield embedding_tasks.partial_gradients(site, gradient, adds=part is Part.LATER_SLICE)
+    if part in (Part.WHOLE, Part.FINISH):
+        for name in (parameter(gradient.part, role) for role in gradient.part.learnt()):
+            yield gradient_tasks.combine_partials(site, name, updates.pop(name, None))

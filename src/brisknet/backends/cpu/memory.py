@@ -18,10 +18,12 @@ from brisknet.backends.cpu.layout import (
 )
 from brisknet.backends.cpu.parameters import PackedArray, ParameterLayout
 from brisknet.backends.cpu.team import Job
+from brisknet.data.sparse import SparseRows
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.lookahead import QUEUE_WORDS
 from brisknet.model.step import parameter_of
 
+SPARSE_PIECES = ("starts", "columns", "values")
 _TALLY_DOUBLES = 16
 _GAP_FLOATS = 1024
 """Between two threads' data, so that neither core's prefetcher runs on into the other's."""
@@ -85,8 +87,12 @@ class Memory:
         """Where kernels find the address of one of the data set's arrays."""
         return ctypes.addressof(self._array_words[name])
 
-    def point_at(self, name: str, array: NDArray[Any]) -> None:
-        self._array_words[name].value = address_of(array)
+    def point_at(self, name: str, array: NDArray[Any] | SparseRows) -> None:
+        if not isinstance(array, SparseRows):
+            self._array_words[name].value = address_of(array)
+            return
+        for piece in SPARSE_PIECES:
+            self.point_at(f"{name}.{piece}", getattr(array, piece))
 
     def tally_of(self, job: Job) -> float:
         """Run it, and return what its shares tallied."""

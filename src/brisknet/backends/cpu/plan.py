@@ -12,6 +12,7 @@ from brisknet.backends.cpu.memory import Memory, Workspace
 from brisknet.backends.cpu.program import assemble
 from brisknet.backends.cpu.site import Site
 from brisknet.backends.cpu.team import Job
+from brisknet.data.sparse import SparseRows
 from brisknet.kernels.builder import BUNCH_RECORD
 from brisknet.model import step as steps
 from brisknet.model.step import BUNCH_SCALARS, Bunches, Step
@@ -38,7 +39,7 @@ class Plan:
             each.array: each
             for each in step.operations
             if isinstance(each, steps.Gather | steps.OneHot | steps.Emit)
-        }
+        } | {each.input: each for each in step.operations if isinstance(each, steps.SparseForward)}
 
     def check(self, arrays: DataArrays, bunches: Bunches) -> None:
         """The last line of defence: past this point a wrong array would be a wild pointer."""
@@ -52,6 +53,9 @@ class Plan:
             match operation:
                 case steps.Gather():
                     require(array, np.float32, (rows, widths[operation.output]))
+                case steps.SparseForward():
+                    if not isinstance(array, SparseRows) or array.shape != (rows, widths[name]):
+                        raise ValueError(f"kernels need compressed rows of {rows, widths[name]}")
                 case steps.OneHot():
                     require(array, np.int32, (rows,))
                 case steps.Emit():

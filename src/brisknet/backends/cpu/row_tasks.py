@@ -45,7 +45,8 @@ def compare(site: Site, operation: steps.Compare) -> Task:
         reads["case_weights"] = operation.case_weights
     weighted = operation.case_weights is not None
     kernel = outputs.compare(site.memory.cpu, operation.loss, operation.activation, weighted)
-    scalars = {"tally_factor": operation.tally_factor}
+    scalars = dict(zip(("target_factor", "target_floor"), operation.smoothing))
+    scalars["tally_factor"] = operation.tally_factor
     return _by_rows(site, kernel, reads, {"error": operation.error}, scalars)
 
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32
 from brisknet.data.decoding import Quantities
-from brisknet.data.encoding import ByColumn, Encoding, Standardised, Unchanged
+from brisknet.data.encoding import ByColumn, Encoding, Unchanged
+from brisknet.data.primitives import Standardised
 from brisknet.formats.fann.fields import Fields
 from brisknet.formats.fann.functions import CLIP, FUNCTIONS, SATURATED, SATURATING, Function
 from brisknet.formats.model_file import ModelFile
@@ -167,7 +168,7 @@ def _encoding(fields: Fields, inputs: int) -> Encoding:
     if not (scaling := _scaling(fields, "in", inputs)):
         return Unchanged(inputs)
     pairs = enumerate(np.column_stack(scaling).tolist())
-    return ByColumn(tuple(Standardised(str(place), *pair) for place, pair in pairs), named=False)
+    return ByColumn.scaling(tuple(Standardised(str(place), *pair) for place, pair in pairs))
 
 
 def _decoding(fields: Fields, outputs: list[_Neuron]) -> Quantities:

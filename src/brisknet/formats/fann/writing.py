@@ -1,14 +1,15 @@
 """From a model to a .net file that gives its outputs from raw inputs, with `fann_run` alone."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32, is_finite
 from brisknet.data.decoding import Quantities
-from brisknet.data.encoding import ByColumn, Standardised
+from brisknet.data.encoding import ByColumn, Selected
+from brisknet.data.primitives import Missing, Standardised
 from brisknet.errors import BrisknetError
 from brisknet.formats.fann.functions import CLIP, FUNCTIONS, NUMBERS, SATURATING
 from brisknet.model.model import Model
@@ -50,6 +51,9 @@ cascade_activation_steepnesses=0.25 0.5 0.75 1"""
 """FANN's reader insists on all of these, in this order."""
 
 
+Scaling: TypeAlias = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+
 class _Layer(NamedTuple):
     weights: NDArray[np.float32]
     """A row for each neuron that it can see, in FANN's order, with the bias among them."""
@@ -58,8 +62,9 @@ class _Layer(NamedTuple):
 
 
 def to_bytes(model: Model) -> bytes:
-    network = _with_target_scaling(_only_network(model), model)
-    topology, layers = network.topology, _Translation(network, model).layers()
+    network, scaling = _on_raw_columns(_only_network(model), model)
+    network = _with_target_scaling(network, model)
+    topology, layers = network.topology, _Translation(network, scaling).layers()
     biases = int(topology.is_chain)  # a shortcut network has only the inputs' one
     neurons, connections, first = [(0, 0, 0.0)] * (topology.inputs + 1), [], 0
     for weights, function, steepness in layers:
@@ -84,6 +89,8 @@ def to_bytes(model: Model) -> bytes:
 def _only_network(model: Model) -> Network:
     if len(model.members) > 1:
         raise _refusal(f"it averages {len(model.members)} networks, and a file holds one")
+    if model.members[0].topology.embedding:
+        raise _refusal("FANN has no embeddings. Train a cascade or a plain perceptron instead")
     for layer in model.members[0].topology.layers:
         if layer.activation == "softmax":
             raise _refusal(
@@ -93,6 +100,42 @@ def _only_network(model: Model) -> Network:
         if layer.activation not in NUMBERS:
             raise _refusal(f"FANN has no {layer.activation} activation")
     return model.members[0]
+
+
+def _on_raw_columns(network: Network, model: Model) -> tuple[Network, Scaling]:
+    """With one input for each column, even one that is ignored. No value is ever missing."""
+    encoding, topology = model.encoding, network.topology
+    rows, scales, offsets = np.full(encoding.columns, -1), *np.zeros((2, encoding.columns))
+    if isinstance(encoding, Selected):
+        rows[encoding.kept], scales[encoding.kept] = range(encoding.width), 1 / encoding.scales
+    elif isinstance(encoding, ByColumn):
+        places = {each.name: place for place, each in enumerate(encoding.sources)}
+        for row, each in _linear_inputs(encoding):
+            place = places[each.name]
+            rows[place], scales[place], offsets[place] = (
+                row,
+                1 / each.scale,
+                -each.mean / each.scale,
+            )
+    else:
+        return network, (scales + 1, offsets)
+    parameters = dict(network.parameters)
+    for layer in (each for each in topology.layers if each.sources[0] == INPUT):
+        own, others = np.split(parameters[layer.weights], [topology.inputs])
+        parameters[layer.weights] = np.vstack([own[rows] * (rows >= 0)[:, None], others])
+    return Network(Topology(encoding.columns, topology.layers), parameters), (scales, offsets)
+
+
+def _linear_inputs(encoding: ByColumn) -> list[tuple[int, Standardised]]:
+    for source in encoding.sources:
+        if source.holds not in ("numeric", "ignored"):
+            cells = "dates" if source.holds == "date" else "text"
+            raise _refusal(f"FANN takes only numbers, and the column {source.name!r} holds {cells}")
+    for each in encoding.primitives:
+        if not isinstance(each, Standardised | Missing) or getattr(each, "limit", None):
+            raise _refusal(f"FANN cannot tame the outliers of the column {each.name!r}")
+    numbered = enumerate(encoding.primitives)
+    return [(row, each) for row, each in numbered if isinstance(each, Standardised)]
 
 
 def _with_target_scaling(network: Network, model: Model) -> Network:
@@ -117,24 +160,14 @@ class _Translation:
     """For each layer's values, ours = FANN's * scale + offset. The layers above fold that in."""
 
     network: Network
-    model: Model
+    input_scaling: Scaling
 
     def layers(self) -> list[_Layer]:
-        self._scalings = {INPUT: self._input_scaling()}
+        self._scalings = {INPUT: self.input_scaling}
         layers = [self._translated(layer) for layer in self.network.topology.layers]
         if not all(is_finite(layer.weights) for layer in layers):
             raise _refusal("with the scaling folded in, its weights are too large for float32")
         return layers
-
-    def _input_scaling(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        encoding = self.model.encoding
-        if not isinstance(encoding, ByColumn):
-            return np.ones(encoding.width), np.zeros(encoding.width)
-        numeric = [each for each in encoding.columns if isinstance(each, Standardised)]
-        if others := [each.name for each in encoding.columns if each not in numeric]:
-            raise _refusal(f"FANN takes only numbers, and the column {others[0]!r} holds text")
-        means, scales = np.array([(each.mean, each.scale) for each in numeric]).T
-        return 1 / scales, -means / scales
 
     def _translated(self, layer: Dense) -> _Layer:
         number, steepness, shrinking = self._function(layer)

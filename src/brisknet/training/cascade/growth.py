@@ -11,8 +11,9 @@ from brisknet.model.model import GrowthHistory, Model
 from brisknet.model.network import Arrays, Network
 from brisknet.settings import CascadeSettings
 from brisknet.training.cascade.outputs import Outputs
-from brisknet.training.cascade.pool import Pool, Task
+from brisknet.training.cascade.pool import Pool, Task, Winner
 from brisknet.training.cascade.units import Floats, Units, stacked
+from brisknet.training.checkpoint import Note, Recall
 from brisknet.training.driver import Driver, Evaluation, Learner
 
 _CLASS_SUCCESS = 0.4  # Fahlman's: the middle fifth of the range counts as undecided
@@ -38,12 +39,14 @@ class Growth(Learner):
         data: Dataset,
         history: GrowthHistory,
         seed: int,
+        recall: Recall,
     ) -> None:
         (network,), self.decoding = model.members, model.decoding
         self._settings, self._history = settings, history
         self._random = np.random.default_rng([seed, len(history.loss)])
+        self._recall = recall
         self._threads = allowed_threads(settings.n_jobs)
-        self.units, output = Units(network, data.features), network.topology.output
+        self.units, output = Units(network, data.matrix), network.topology.output
         targets = data.dense_targets(output.units)
         self._outputs = Outputs(self.units, targets, output.activation, self._threads)
         self._prior = stacked(output, network.parameters)
@@ -126,7 +129,7 @@ class Growth(Learner):
             task = Task(
                 self.units, self._products, residuals, self._case_weights, self._penalty, ridge
             )
-            winner = Pool(self._settings, task, self._threads).train(self._random)
+            winner = self._winner_of(task)
             self.epochs += winner.epochs
             if self._penalty and winner.worth < _LEAST_WORTH:
                 relaxed = self._penalty / _RELAXATION
@@ -139,6 +142,17 @@ class Growth(Learner):
             else:
                 break
         return False
+
+    def _winner_of(self, task: Task) -> Winner:
+        """Pools are nearly all of the work, so a checkpoint need only hold their winners."""
+
+        def contest() -> Note:
+            weights, *facts = Pool(self._settings, task, self._threads).train(self._random)
+            return Note([facts, self._random.bit_generator.state], {"weights": weights})
+
+        note = self._recall(contest)
+        facts, self._random.bit_generator.state = note.facts
+        return Winner(note.arrays["weights"], *facts)
 
     def _curvature(self) -> float:
         """Of the loss, in an output's sum. Where it is slight, the ridge counts for more."""

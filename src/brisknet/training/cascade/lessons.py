@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from brisknet.data.arrays import is_finite, require_finite
+from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Quantities
 from brisknet.data.encoding import Encoding
@@ -17,6 +17,7 @@ from brisknet.model.network import Network, perceptron
 from brisknet.settings import CascadeSettings
 from brisknet.training.blas import one_blas_thread
 from brisknet.training.cascade.growth import Growth
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Recall
 from brisknet.training.driver import Driver, Ending, Evaluation, Observer, Stopping
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.trained import Trained, first_state, generator
@@ -45,15 +46,17 @@ def grow(
     data: Dataset,
     validation: Dataset | None,
     observer: Observer,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> tuple[Trained, Ending]:
     """A new model that has the units of the old one, which is left as it was."""
     _check_continuation(settings, trained.model)
-    require_finite(data.features, "X")
+    data.require_finite()
     if validation:
         data, validation = data.joined_with(validation)
     _check_range(settings, trained.model.decoding, data)
+    new_attempt = partial(_Attempt, trained, data, observer, checkpoint.in_turn("pool"))
     with one_blas_thread():
-        attempt = _teach(partial(_Attempt, trained, data, observer), settings, data, validation)
+        attempt = _teach(new_attempt, settings, data, validation)
     return attempt.result(), attempt.ending
 
 
@@ -71,7 +74,7 @@ def _teach(
             replace(settings, alpha=0, n_iter_no_change=2 * settings.n_iter_no_change)
         )
         bolder.drive(training, validation)
-        if bolder.ending is Ending.INTERRUPTED:
+        if bolder.ending.is_forced:
             attempt.ending = bolder.ending
         elif bolder.growth.loss(validation) < _CLEAR_GAIN * attempt.growth.loss(validation):
             attempt = bolder
@@ -84,12 +87,17 @@ class _Attempt:
     """One run of growth from a model, with a record of its own."""
 
     def __init__(
-        self, trained: Trained, data: Dataset, observer: Observer, settings: CascadeSettings
+        self,
+        trained: Trained,
+        data: Dataset,
+        observer: Observer,
+        recall: Recall,
+        settings: CascadeSettings,
     ) -> None:
         assert isinstance(trained.history, GrowthHistory)
         self._settings, self._model = settings, trained.model
         self._history, self._state = deepcopy(trained.history), trained.state.without_solver()
-        self.growth = Growth(settings, trained.model, data, self._history, self._state.seed)
+        self.growth = Growth(settings, trained.model, data, self._history, self._state.seed, recall)
         self._observer, self.ending = _ByUnits(observer, self.growth), Ending.STALLED
 
     def split(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
@@ -114,7 +122,7 @@ class _Attempt:
 
     def deserves_another(self, validation: Dataset) -> bool:
         """Puzzles such as parity look like noise to a penalised unit, and nothing is learnt."""
-        if self._settings.alpha != "auto" or self.ending is Ending.INTERRUPTED:
+        if self._settings.alpha != "auto" or self.ending.is_forced:
             return False
         return self.growth.loss(validation) > _CLEAR_GAIN * self.growth.spread(validation)
 
@@ -145,6 +153,9 @@ class _ByUnits(Observer):
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
         self.observer.finished_epoch(len(self.growth.units), loss, validation)
+
+    def wants_stop(self) -> bool:
+        return self.observer.wants_stop()
 
 
 def _output_activation(settings: CascadeSettings, decoding: Decoding) -> str:

@@ -1,0 +1,101 @@
+"""Rows whose answers are known, in a model's terms."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.cli.output import remark
+from brisknet.data import targets
+from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.encoding import Encoding
+from brisknet.data.sparse import Features
+from brisknet.data.table import Column, Table, folded
+from brisknet.errors import BrisknetError
+
+
+class Examples(NamedTuple):
+    features: Features
+    answers: NDArray[Any]
+
+
+class Answers(NamedTuple):
+    """The target columns, cut down to the rows that have all of them."""
+
+    columns: list[Column]
+    rows: NDArray[np.intp] | slice
+
+    @classmethod
+    def among(cls, columns: list[Column]) -> "Answers":
+        for each in columns:
+            if each.holds_numbers():
+                each.numbers()  # a stray word is reported while its row has its true number
+        gaps = np.any([each.gaps() for each in columns], axis=0)
+        if not gaps.any():
+            return cls(columns, slice(None))
+        first = next(each for each in columns if each.gaps()[gaps.argmax()])
+        if gaps.all():
+            raise first.error(gaps, "the target is missing, here and in every other row")
+        remark(
+            f"{first.error(gaps, 'the target is missing')}. {gaps.sum():,} such rows are left out."
+        )
+        rows = np.flatnonzero(~gaps)
+        return cls([replace(each, cells=each.cells[rows]) for each in columns], rows)
+
+    def values(self, decoding: Decoding) -> NDArray[Any]:
+        if isinstance(decoding, Classes):
+            return _known_labels(targets.label_column(self.columns), decoding)
+        if len(self.columns) != decoding.width:
+            source, count = self.columns[0].source, len(self.columns)
+            raise BrisknetError(f"the model has {decoding.width} outputs, and {source} has {count}")
+        values = np.column_stack([each.numbers() for each in self.columns])
+        return values if decoding.width > 1 else values[:, 0]
+
+    def of(self, features: Features, decoding: Decoding) -> Examples:
+        kept = features if isinstance(self.rows, slice) else features[self.rows]
+        return Examples(kept, self.values(decoding))
+
+
+def examples_in(
+    table: Table, encoding: Encoding, decoding: Decoding, names: Sequence[str] = ()
+) -> Examples:
+    if not names and (not table.answers or set(decoding.names) <= set(table.columns)):
+        names = decoding.names
+    if not (columns := targets.answer_columns(table, names)):
+        raise BrisknetError("the model does not know its target's name: give it with --target")
+    table.answers = tuple(each.name for each in columns)
+    return Answers.among(columns).of(encoding.encode(table), decoding)
+
+
+def _known_labels(column: Column, classes: Classes) -> NDArray[Any]:
+    labels = targets.labels(column, like=classes.labels)
+    if labels.dtype == object:
+        labels = _respelt(column, labels, classes)
+    unknown = classes.numbers(labels) < 0
+    if unknown.any():
+        label, known = labels[unknown].tolist()[0], classes.labels[:10].tolist()
+        problem = f"the label {label!r} is not one of the model's classes, such as {known}"
+        if unknown.mean() > 0.5:
+            raise column.error(unknown, problem)
+        remark(f"{column.error(unknown, problem)}. {unknown.sum():,} such rows count as wrong.")
+    return labels
+
+
+def _respelt(column: Column, labels: NDArray[Any], classes: Classes) -> NDArray[Any]:
+    """Labels that differ from just one class only in letter case or a closing full stop."""
+    alike: dict[str, list[str]] = {}
+    for known in classes.labels.tolist():
+        alike.setdefault(_bare(str(known)), []).append(known)
+    for label in sorted(set(labels.tolist()) - set(classes.labels.tolist())):
+        if len(matches := alike.get(_bare(label), [])) == 1:
+            rows = labels == label
+            problem = f"the label {label!r} matches no class, and is read as {matches[0]!r}"
+            remark(f"{column.error(rows, problem)} ({rows.sum():,} rows)")
+            labels[rows] = matches[0]
+    return labels
+
+
+def _bare(label: str) -> str:
+    return folded(label).removesuffix(".")

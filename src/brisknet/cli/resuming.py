@@ -1,0 +1,69 @@
+"""The checkpoint that `train` keeps beside its output, and whether it fits this run."""
+
+import hashlib
+import secrets
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from brisknet.cli.lesson import Lesson
+from brisknet.cli.output import remark
+from brisknet.data.dataset import Dataset
+from brisknet.data.sparse import SparseRows
+from brisknet.errors import BrisknetError
+from brisknet.formats import stored_settings
+from brisknet.settings import AnySettings
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, CheckpointFile, Note
+
+_RUN = "run"
+
+
+def checkpoint_for(lesson: Lesson, output: Path, resume: bool) -> tuple[Checkpoint, AnySettings]:
+    """And the settings, with the seed that the run has had from its start."""
+    if output.exists() and not output.is_file():
+        return NO_CHECKPOINT, lesson.settings
+    path, run = output.with_name(f"{output.name}.checkpoint"), _description(lesson)
+    if resume and path.exists():
+        checkpoint = CheckpointFile.open(path)
+        run = _matching(run, checkpoint)
+        remark(f"Resuming from {path}.")
+    else:
+        if resume:
+            remark(f"There is no {path}, so training starts afresh.")
+        elif path.exists():
+            remark(f"{path} is of an unfinished run. Without --resume, it is replaced.")
+        checkpoint = CheckpointFile(path)
+        if run["random_state"] is None:
+            run["random_state"] = secrets.randbits(32)
+        checkpoint.keep(_RUN, Note(run, {}))
+    return checkpoint, replace(lesson.settings, random_state=run["random_state"])
+
+
+def _matching(run: dict[str, Any], checkpoint: CheckpointFile) -> dict[str, Any]:
+    note = checkpoint.recall(_RUN)
+    earlier: dict[str, Any] = note.facts if note else {}
+    free = ("n_jobs", "random_state") if run["random_state"] is None else ("n_jobs",)
+    for name, value in run.items():
+        if name not in free and earlier.get(name, value) != value:
+            change = "other data" if name == "data" else f"{name} {earlier[name]}, not {value}"
+            raise BrisknetError(
+                f"{checkpoint.path} is of a run with {change}. "
+                "Repeat that run's command, or start afresh without --resume."
+            )
+    return earlier
+
+
+def _description(lesson: Lesson) -> dict[str, Any]:
+    family = type(lesson.settings).__name__.removesuffix("Settings").lower() or "mlp"
+    settings = stored_settings.to_plain(asdict(lesson.settings))
+    return {"model": family, **settings, "data": _digest(lesson.job.data)}
+
+
+def _digest(data: Dataset) -> str:
+    features, digest = data.features, hashlib.sha256()
+    inputs: list[Any] = [features]
+    if isinstance(features, SparseRows):
+        inputs = [features.starts, features.columns, features.values]
+    for array in (*inputs, data.targets, data.groups):
+        digest.update(b"" if array is None else array.data)
+    return digest.hexdigest()

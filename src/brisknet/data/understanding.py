@@ -1,0 +1,203 @@
+"""Deciding what each column of a table is, and so learning the encoding."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data import dates, scaling
+from brisknet.data.encoding import ByColumn, Kind, Selected, Source
+from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Primitive, Squashed, Words
+from brisknet.data.relevance import relevance, strongest
+from brisknet.data.sparse import SparseTable
+from brisknet.data.table import MOST_COLUMNS, Column, Table
+from brisknet.data.vocabulary import is_free_text, recurring_categories, telling_words
+from brisknet.errors import BrisknetError
+from brisknet.settings import (
+    AnySettings,
+    CascadeSettings,
+    ColumnSettings,
+    TabularSettings,
+    columns_in,
+)
+
+MOST_CATEGORIES = 100_000
+_MOST_INDICATORS = 200
+"""Without an embedding, so many of a column's commonest categories get an input each."""
+_FEWEST_EMBEDDED = 9
+_FEWEST_IDENTIFIERS = 20
+_DENSE_ENOUGH = 0.25
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?(id|key|uid)|idx|index|no\.?|nr\.?|row[\W_]?(id|no|num|number|names?)?|#"
+    r"|unnamed: 0|column0|_*index_level_0_*)|.*[a-z](Id|ID)"
+)
+
+Reading: TypeAlias = tuple[Source, list[Primitive]]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the user says of some columns, by name or number."""
+
+    drop: Collection[str | int] = ()
+    categorical: Collection[str | int] = ()
+    numeric: Collection[str | int] = ()
+
+    @classmethod
+    def of(cls, settings: ColumnSettings) -> "Roles":
+        return cls(*map(columns_in, (settings.drop, settings.categorical, settings.numeric)))
+
+    def by_name(self, table: Table) -> dict[str, Kind]:
+        kinds: dict[Kind, Collection[str | int]] = {
+            "numeric": self.numeric,
+            "categorical": self.categorical,
+            "ignored": self.drop,
+        }
+        return {_name_in(table, each): kind for kind, names in kinds.items() for each in names}
+
+
+@dataclass(frozen=True)
+class Appetite:
+    """What a kind of network can take."""
+
+    embeds: bool = False
+    """Squashed numbers and codes of categories, and not standardised numbers and indicators."""
+    keeps_constants: bool = False
+    """For one that will learn from more rows, in which they may vary."""
+    sparse_inputs: int = 50_000
+    takes_sparse: bool = True
+
+    @classmethod
+    def of(cls, settings: AnySettings) -> "Appetite":
+        if isinstance(settings, CascadeSettings):  # it keeps every input of every row at hand
+            return cls(keeps_constants=True, sparse_inputs=500, takes_sparse=False)
+        return cls(embeds=isinstance(settings, TabularSettings))
+
+
+@dataclass(frozen=True)
+class Understanding:
+    targets: NDArray[Any]
+    """As a `Dataset` holds them."""
+    classifies: bool
+    appetite: Appetite
+    roles: Roles = field(default_factory=Roles)
+
+    def encoding_of(self, table: Table, named: bool) -> ByColumn | Selected:
+        """Of all the columns but the answers."""
+        if isinstance(table, SparseTable):
+            rows, columns = table.matrix.shape
+            if table.matrix.nnz < _DENSE_ENOUGH * rows * columns or columns > MOST_COLUMNS:
+                return self._selection(table)
+            return self.encoding_of(table.spelt_out(), named=False)
+        told = self.roles.by_name(table)
+        inputs = [each for name, each in table.columns.items() if name not in table.answers]
+        has_choice = named and len(inputs) > 1
+        readings = [self._reading(each, told.get(each.name), has_choice) for each in inputs]
+        primitives = [each for _, own in readings for each in own]
+        if not primitives and not self.appetite.keeps_constants:
+            keeping = replace(self, appetite=replace(self.appetite, keeps_constants=True))
+            return keeping.encoding_of(table, named)
+        if not primitives:
+            reasons = "; ".join(f"{each.name!r}: {each.note}" for each, _ in readings[:5])
+            raise BrisknetError(f"{table.source} has no inputs to learn from ({reasons})")
+        if self.appetite.embeds:
+            primitives.sort(key=_embedding_order)
+        return ByColumn(tuple(source for source, _ in readings), tuple(primitives), named)
+
+    def _reading(self, column: Column, told: Kind | None, has_choice: bool) -> Reading:
+        if told == "ignored":
+            return _ignored(column, "left out as asked")
+        if told == "categorical" or (column.declared_categorical and not told):
+            return self._categories(column)
+        if not told and dates.holds_dates(column):
+            return self._numbers(Source(column.name, "date", "", dates.order_in(column)), column)
+        if not (told or column.holds_numbers() or column.holds_booleans()):
+            return self._text(column) if is_free_text(column) else self._categories(column)
+        if has_choice and not told and self._numbers_the_rows(column):
+            return _ignored(column, "it numbers the rows")
+        return self._numbers(Source(column.name), column)
+
+    def _numbers(self, source: Source, column: Column) -> Reading:
+        source = replace(source, missing=column.dialect.missing)
+        numbers, name = source.numbers(column), source.name
+        present = numbers[~np.isnan(numbers)]
+        varies = len(present) > 0 and present.min() < present.max()
+        primitives: list[Primitive] = []
+        if varies or self.appetite.keeps_constants:
+            scaled = scaling.tamed if self.appetite.embeds else scaling.standardised
+            primitives.append(scaled(name, present))
+        if varies and source.holds == "date":
+            primitives += scaling.cycles(name, present)
+        if 0 < len(present) < len(numbers):
+            primitives.append(Missing(name))
+            source = replace(source, note=f"{len(numbers) - len(present):,} missing")
+        elif not varies:
+            source = replace(source, note="constant" if len(present) else "empty")
+        if not primitives:
+            return _ignored(column, source.note)
+        return source, primitives
+
+    def _categories(self, column: Column) -> Reading:
+        categories, seen = recurring_categories(column)
+        if len(categories) > MOST_CATEGORIES:
+            raise BrisknetError(
+                f"{column.source}, column {column.name!r}: {len(categories):,} categories are more "
+                f"than the {MOST_CATEGORIES:,} allowed. Group them, or leave the column out (--drop)."
+            )
+        if not categories:
+            return _ignored(column, "no value recurs" if seen else "empty")
+        if len(column.words[0]) == 1 and not self.appetite.keeps_constants:
+            return _ignored(column, "constant")
+        embedded = self.appetite.embeds and len(categories) >= _FEWEST_EMBEDDED
+        kept = tuple(sorted(categories if embedded else categories[:_MOST_INDICATORS]))
+        note = f"{seen:,} values" + f", the commonest {len(kept):,} told apart" * (len(kept) < seen)
+        primitive = (Coded if embedded else OneHot)(column.name, kept)
+        return Source(column.name, "categorical", note), [primitive]
+
+    def _text(self, column: Column) -> Reading:
+        if not (words := telling_words(column, self.targets)):
+            return _ignored(column, "identifiers, or text that says nothing of the target")
+        return Source(column.name, "text", f"{len(words)} words"), [Words(column.name, words)]
+
+    def _numbers_the_rows(self, column: Column) -> bool:
+        """A counter gives away the class in a sorted file. For a quantity it may well be time."""
+        is_called_so = bool(_IDENTIFIER.fullmatch(column.name))
+        if len(column.cells) < _FEWEST_IDENTIFIERS or not (is_called_so or self.classifies):
+            return False
+        numbers = column.numbers(allow_infinite=True)
+        if is_called_so:
+            return bool((numbers == numbers.round()).all() and len(set(numbers)) == len(numbers))
+        return numbers[0] in (0, 1) and bool((numbers == numbers[0] + range(len(numbers))).all())
+
+    def _selection(self, table: SparseTable) -> Selected:
+        if self.roles.drop or self.roles.categorical:
+            raise BrisknetError(f"{table.source} is sparse: columns cannot be dropped or recast")
+        used, matrix = scaling.occupied_columns(table.matrix, table.source)
+        scales = abs(matrix).max(axis=0).toarray().ravel()
+        matrix.data /= scales[matrix.indices]
+        kept = strongest(relevance(matrix, self.targets), self.appetite.sparse_inputs, least=0)
+        dense = not self.appetite.takes_sparse
+        return Selected(table.matrix.shape[1], used[kept], scales[kept], dense)
+
+
+def _ignored(column: Column, reason: str) -> Reading:
+    return Source(column.name, "ignored", reason), []
+
+
+def _embedding_order(primitive: Primitive) -> int:
+    """Kernels take each sort of input as one block."""
+    return (
+        0 if isinstance(primitive, Squashed | Cycle) else 2 if isinstance(primitive, Coded) else 1
+    )
+
+
+def _name_in(table: Table, column: str | int) -> str:
+    if isinstance(column, str):
+        return table[column].name
+    names = list(table.columns)
+    if not -len(names) <= column < len(names):
+        raise BrisknetError(f"{table.source} has {len(names)} columns, so none is number {column}")
+    return names[column]

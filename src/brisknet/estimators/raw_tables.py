@@ -1,0 +1,63 @@
+"""What the estimators that take a raw table have in common."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import Tags
+
+from brisknet.data.decoding import Quantities
+from brisknet.data.encoding import ByColumn, Encoding
+from brisknet.data.frames import column_names
+from brisknet.data.sparse import Features
+from brisknet.data.table import Table
+from brisknet.data.understanding import Appetite, Roles, Understanding
+from brisknet.errors import BrisknetError
+from brisknet.estimators import inputs
+from brisknet.estimators.base import Estimator
+from brisknet.training.trained import Job
+
+
+class TableEstimator(Estimator):
+    @property
+    def columns_(self) -> dict[str, str]:
+        """How each column was understood: numeric, date, categorical, text or ignored."""
+        encoding = self._fitted.model.encoding
+        if isinstance(encoding, ByColumn):
+            return {each.name: each.holds for each in encoding.sources}
+        return dict.fromkeys(map(str, getattr(encoding, "kept", range(encoding.width))), "numeric")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _job(self, rows: inputs.Rows, continues: bool) -> Job:
+        """Rows without weight are left out first, or they would still set the scaling."""
+        return super()._job(rows.without_weightless(), continues)
+
+    def _read(self, X: Any) -> Table:
+        return inputs.table(X, "X")
+
+    def _learn_encoding(
+        self, rows: inputs.Rows, given: Table, targets: NDArray[Any]
+    ) -> tuple[Encoding, Features]:
+        appetite, roles = Appetite.of(self), Roles.of(self)
+        if rows.more_to_come:
+            appetite = replace(appetite, keeps_constants=True)
+        if isinstance(rows.groups, str):
+            roles = replace(roles, drop=[*roles.drop, rows.groups])
+        understanding = Understanding(targets, not self._numeric_targets, appetite, roles)
+        encoding = understanding.encoding_of(given, named=bool(column_names(rows.X)))
+        return encoding, encoding.encode(given)
+
+    def _result_type(self, matrix: Any) -> type[np.floating[Any]]:
+        return np.float64
+
+
+def standardising(y: NDArray[Any]) -> Quantities:
+    if not np.isfinite(y).all():
+        row = np.argwhere(~np.isfinite(y))[0, 0]
+        raise BrisknetError(f"Input y contains NaN or infinity, first at row {row} (from 0)")
+    return Quantities.standardising(y)

@@ -1,0 +1,166 @@
+"""Kernels for the parts of an embedding, and for their gradients.
+
+A lane is an input, so nothing is summed across lanes. Parameters lie in panels one vector wide. A
+part's units need not start on a vector, and those beyond its own belong to the next part.
+"""
+
+from collections.abc import Iterator
+
+from brisknet.kernels.builder import Builder
+from brisknet.kernels.compiler import kernel
+from brisknet.kernels.elementary import VectorArithmetic
+from brisknet.kernels.matrices import row_of
+from brisknet.kernels.values import BITS, FLOAT, INDEX, Index, Pointer, Value
+from brisknet.model.embedding import ramp, wave, wave_slope
+
+_MATH = VectorArithmetic()
+
+
+@kernel
+def rescale(code: Builder) -> None:
+    for column, inside in _vectors(code, "inputs"):
+        factor = _parameter(code, "factor", column, 0)[0]
+        for row in _rows(code):
+            values = (row_of(code, "input", row) + column).load_where(inside)
+            (row_of(code, "units", row) + column).store_where(inside, values * factor)
+
+
+@kernel
+def rescale_gradient(code: Builder) -> None:
+    for column, inside in _vectors(code, "inputs"):
+        total = code.variable(0, code.vector)
+        for row in _rows(code):
+            values, errors = (row_of(code, name, row) + column for name in ("input", "units"))
+            total.value += values.load_where(inside) * errors.load_where(inside)
+        _deliver(code, "factor", column, 0, total.value)
+
+
+@kernel
+def curves(code: Builder, depth: int) -> None:
+    waves, ramps = code.integer("waves"), code.integer("ramps")
+    for column, inside in _vectors(code, "inputs"):
+        for row in _rows(code):
+            values = (row_of(code, "input", row) + column).load_where(inside)
+            totals = [code.variable(0, code.vector) for _ in range(depth)]
+            for count, first, response in ((waves, 0, _wave), (ramps, waves, _ramp)):
+                for term in code.range(0, count):
+                    height = response(code, column, term, values)
+                    mix = _parameter(code, "mix", column, (term + first) * depth)
+                    for level, total in enumerate(totals):
+                        total.value += height * mix[level * code.lanes]
+            for level, total in enumerate(totals):
+                _level(code, row, column, level).store_where(inside, total.value)
+
+
+@kernel
+def curves_gradient(code: Builder, depth: int) -> None:
+    """Every term passes over all the rows, so those are first packed into `scratch`."""
+    waves, scratch = code.integer("waves"), code.pointer("scratch")
+
+    def packed(row: Value) -> list[Pointer]:
+        return [scratch + (row * (depth + 1) + place) * code.lanes for place in range(depth + 1)]
+
+    for column, inside in _vectors(code, "inputs"):
+        for row in _rows(code):
+            errors = [_level(code, row, column, level) for level in range(depth)]
+            for place, source in zip(packed(row), [row_of(code, "input", row) + column, *errors]):
+                place[0] = source.load_where(inside)
+        for term in code.range(0, waves):
+            _wave_gradients(code, column, term, depth, (packed(row) for row in _rows(code)))
+        for term in code.range(0, code.integer("ramps")):
+            totals = [code.variable(0, code.vector) for _ in range(depth)]
+            for values, *errors in map(packed, _rows(code)):
+                height = _ramp(code, column, term, values[0])
+                for total, error in zip(totals, errors):
+                    total.value += height * error[0]
+            for level, total in enumerate(totals):
+                _deliver(code, "mix", column, (waves + term) * depth + level, total.value)
+
+
+@kernel
+def look_up(code: Builder) -> None:
+    for column, inside in _vectors(code, "width"):
+        for row in _rows(code):
+            values = _parameter(code, "table", column, _code_in(code, row))[0]
+            (row_of(code, "units", row) + column).store_where(inside, values)
+
+
+@kernel
+def look_up_gradient(code: Builder) -> None:
+    for column, inside in _vectors(code, "width"):
+        for entry in code.range(0, code.integer("entries")):
+            _deliver(code, "table", column, entry, code.constant(code.vector, 0))
+        for row in _rows(code):
+            total = _parameter(code, "table", column, _code_in(code, row), ".gradient")
+            total[0] += (row_of(code, "units", row) + column).load_where(inside)
+
+
+def _wave_gradients(
+    code: Builder, column: Value, term: Value, depth: int, rows: Iterator[list[Pointer]]
+) -> None:
+    mix = [_parameter(code, "mix", column, term * depth + level)[0] for level in range(depth)]
+    frequency, phase, *shares = (code.variable(0, code.vector) for _ in range(depth + 2))
+    for values, *errors in rows:
+        turns, pull = _turns(code, column, term, values[0]), code.constant(code.vector, 0)
+        height = wave(_MATH, turns)
+        for total, error, share in zip(shares, errors, mix):
+            total.value += height * error[0]
+            pull += share * error[0]
+        pull *= wave_slope(_MATH, turns)
+        frequency.value += pull * values[0]
+        phase.value += pull
+    _deliver(code, "frequency", column, term, frequency.value)
+    _deliver(code, "phase", column, term, phase.value)
+    for level, total in enumerate(shares):
+        _deliver(code, "mix", column, term * depth + level, total.value)
+
+
+def _turns(code: Builder, column: Value, term: Value, values: Value) -> Value:
+    frequency, phase = (_parameter(code, role, column, term)[0] for role in ("frequency", "phase"))
+    return values * frequency + phase
+
+
+def _wave(code: Builder, column: Value, term: Value, values: Value) -> Value:
+    height: Value = wave(_MATH, _turns(code, column, term, values))
+    return height
+
+
+def _ramp(code: Builder, column: Value, term: Value, values: Value) -> Value:
+    middle, steepness = (
+        _parameter(code, role, column, term)[0] for role in ("middle", "steepness")
+    )
+    height: Value = ramp(
+        _MATH, values, middle, steepness, code.lift(code.real("height"), code.vector)
+    )
+    return height
+
+
+def _code_in(code: Builder, row: Value) -> Value:
+    """Whatever the input holds, NaN included, it gives a row of the table."""
+    number = row_of(code, "input", row).to(FLOAT)[0]
+    number = (number > 0).choose(number, 0).at_most(2**30)
+    return number.convert(BITS).convert(INDEX).at_most(code.integer("entries") - 1)
+
+
+def _rows(code: Builder) -> Iterator[Value]:
+    return code.range(0, code.integer("rows"))
+
+
+def _vectors(code: Builder, count: str) -> Iterator[tuple[Value, Value]]:
+    """A loop giving each vector's first column, and a mask of the lanes that exist."""
+    for column in code.range(0, code.integer(count), code.lanes):
+        yield column, code.first_lanes(code.integer(count) - column)
+
+
+def _level(code: Builder, row: Value, column: Value, level: int) -> Pointer:
+    return row_of(code, "units", row) + (code.integer("inputs") * level + column)
+
+
+def _parameter(code: Builder, role: str, column: Value, row: Index, suffix: str = "") -> Pointer:
+    return code.pointer(role + suffix) + (column * code.integer(f"{role}_depth") + row * code.lanes)
+
+
+def _deliver(code: Builder, role: str, column: Value, row: Index, total: Value) -> None:
+    """Store a vector of a gradient, or add it to that of earlier slices."""
+    place = _parameter(code, role, column, row, ".gradient")
+    place[0] = (code.integer("adds") > 0).choose(place[0] + total, total)

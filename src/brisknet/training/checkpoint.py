@@ -1,0 +1,116 @@
+"""Notes from which an unfinished fit can go on, and end with the bits of an unbroken one.
+
+A fit is a fixed function of its data and settings. So a resumed one simply starts again, and takes
+from the notes whatever they hold: a cascade's units, an ensemble's members, the latest epoch.
+"""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from brisknet.errors import BrisknetError
+from brisknet.files import remove_drafts
+from brisknet.formats.sealed import Format, prefixed, under
+from brisknet.model.network import Arrays
+
+_FORMAT = Format("brisknet checkpoint", "checkpoint", version=1)
+_LEAST_SECONDS_APART = 0.5
+_TRAINING_PER_SAVING = 20
+
+
+class Note(NamedTuple):
+    facts: Any
+    """Plain values, for JSON."""
+    arrays: Arrays
+
+
+Recall: TypeAlias = Callable[[Callable[[], Note]], Note]
+
+
+class Checkpoint:
+    """This one remembers nothing."""
+
+    def recall(self, key: str) -> Note | None:
+        return None
+
+    def keep(self, key: str, note: Note) -> None:
+        """For the result of some finished work."""
+
+    def offer(self, key: str, make: Callable[[], Note]) -> None:
+        """For work in progress, of which a note is only made if it is time to save."""
+
+    def forget(self, key: str) -> None:
+        pass
+
+    def remove(self) -> None:
+        pass
+
+    @contextmanager
+    def until_refused(self) -> Iterator[None]:
+        """A fit that is refused or diverges would only do so again."""
+        try:
+            yield
+        except BrisknetError:
+            self.remove()
+            raise
+
+    def in_turn(self, name: str) -> Recall:
+        """For pieces of work that come in a fixed order: each is done only if no note has it."""
+        keys = (f"{name}{number}" for number in count())
+
+        def once(work: Callable[[], Note]) -> Note:
+            if (note := self.recall(key := next(keys))) is None:
+                self.keep(key, note := work())
+            return note
+
+        return once
+
+
+NO_CHECKPOINT = Checkpoint()
+
+
+class CheckpointFile(Checkpoint):
+    """Saves as often as costs a twentieth of the time, and twice a second at most."""
+
+    def __init__(self, path: Path, notes: dict[str, Note] | None = None) -> None:
+        self.path, self._notes, self._due = path, notes or {}, 0.0
+
+    @classmethod
+    def open(cls, path: Path) -> "CheckpointFile":
+        def assemble(facts: dict[str, Any], tensors: Arrays) -> dict[str, Note]:
+            return {key: Note(each, under(f"{key}/", tensors)) for key, each in facts.items()}
+
+        return cls(path, _FORMAT.read(path, assemble))
+
+    def recall(self, key: str) -> Note | None:
+        return self._notes.get(key)
+
+    def keep(self, key: str, note: Note) -> None:
+        self._notes[key] = note
+        self.offer(key, lambda: note)
+
+    def offer(self, key: str, make: Callable[[], Note]) -> None:
+        if (started := time.monotonic()) < self._due:
+            return
+        self._notes[key] = make()
+        self._save()
+        now = time.monotonic()
+        self._due = now + max(_LEAST_SECONDS_APART, _TRAINING_PER_SAVING * (now - started))
+
+    def forget(self, key: str) -> None:
+        self._notes.pop(key, None)
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+        remove_drafts(self.path)
+
+    def _save(self) -> None:
+        tensors: Arrays = {}
+        for key, note in self._notes.items():
+            tensors |= prefixed(f"{key}/", note.arrays)
+        facts = {key: note.facts for key, note in self._notes.items()}
+        _FORMAT.write(self.path, json.dumps(facts), tensors)

@@ -1,0 +1,36 @@
+"""One way in to training, whichever family of model the settings are for."""
+
+from brisknet.settings import AnySettings, CascadeSettings, TabularSettings
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
+from brisknet.training.driver import Ending, Observer
+from brisknet.training.tabular import bagging
+from brisknet.training.trained import Job, Trained
+from brisknet.training.trainer import Trainer
+
+
+def train(
+    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
+) -> tuple[Trained, Ending]:
+    if isinstance(settings, TabularSettings):
+        return bagging.train(settings, job, observer, checkpoint)
+    if isinstance(settings, CascadeSettings):
+        from brisknet.training.cascade import lessons  # it needs SciPy, which is slow to import
+
+        observer.expects(settings.max_units)
+        start = job.earlier or lessons.start(settings, job.encoding, job.decoding)
+        return lessons.grow(settings, start, job.data, job.validation, observer, checkpoint)
+    observer.expects(settings.max_iter)
+    trainer = job.earlier or Trainer.start(settings, job.encoding, job.decoding)
+    assert isinstance(trainer, Trainer)
+    return trainer, trainer.fit(settings, job.data, job.validation, observer, checkpoint)
+
+
+def train_briefly(settings: AnySettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
+    """One pass over the rows, with the solver going on as it was. A cascade takes a lesson."""
+    if isinstance(settings, TabularSettings):
+        return bagging.one_more_epoch(settings, job, observer)
+    if isinstance(settings, CascadeSettings):
+        return train(settings, job, observer)
+    trainer = job.earlier or Trainer.start(settings, job.encoding, job.decoding)
+    assert isinstance(trainer, Trainer)
+    return trainer, trainer.one_more_epoch(settings, job.data, observer)

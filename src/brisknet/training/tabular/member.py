@@ -1,0 +1,71 @@
+"""The learner behind one member of a tabular model."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Decoding, Quantities
+from brisknet.model.model import TrainingState
+from brisknet.model.network import Network
+from brisknet.model.propagation import Objective
+from brisknet.settings import Schedule, Settings
+from brisknet.training.descent import Descent
+from brisknet.training.driver import Evaluation
+from brisknet.training.tabular.recipe import Recipe
+
+
+class Member(Descent):
+    def __init__(
+        self,
+        recipe: Recipe,
+        network: Network,
+        state: TrainingState,
+        decoding: Decoding,
+        threads: int,
+        schedule: Schedule = "cosine",
+    ) -> None:
+        backend = CpuBackend(network.topology, recipe.bunch, threads)
+        backend.load(network.parameters | state.moments)
+        settings = Settings(
+            recipe.hidden,
+            loss="squared_error" if isinstance(decoding, Quantities) else "log_loss",
+            alpha=0,
+            batch_size=recipe.bunch,
+            learning_rate=schedule,
+            learning_rate_init=recipe.rate,
+            max_iter=recipe.epochs,
+            beta_2=recipe.beta_2,
+            dropout=recipe.dropout,
+            weight_decay=recipe.weight_decay,
+        )
+        super().__init__(backend, settings, state, decoding)
+        self._recipe, self._paces = recipe, recipe.paces
+
+    def outputs(self, data: Dataset) -> NDArray[np.float32]:
+        return self._loss_and_outputs(data)[1]
+
+    def evaluate(self, data: Dataset) -> Evaluation:
+        loss, outputs = self._loss_and_outputs(data)
+        targets, weights = data.targets[data.cases], data.chosen_weights()
+        with np.errstate(all="ignore"):
+            score = self._decoding.score(outputs, targets, weights)
+            if targets.ndim == 1:
+                outputs[np.arange(len(targets)), targets] -= 1
+            else:
+                outputs -= targets
+            self.error = float(np.average(np.square(outputs).sum(axis=1), weights=weights))
+        return Evaluation(loss, score)
+
+    def merit(self, loss: float, validation: Evaluation | None) -> float:
+        """Squared error: steadier than accuracy, and not ruled by a few confident mistakes."""
+        return -self.error if validation else -loss
+
+    def recover_from_stall(self) -> bool:
+        return False
+
+    def _objective(self, data: Dataset) -> Objective:
+        smoothing = 0 if isinstance(self._decoding, Quantities) else self._recipe.smoothing
+        return replace(super()._objective(data), smoothing=smoothing)
