@@ -1,18 +1,34 @@
 """Writing a model for other programs. The file's suffix says which."""
 
+from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing
+from brisknet.formats.c import writing as c
 from brisknet.formats.fann import writing as fann
 from brisknet.model.model import Model
 
-_WRITERS = {".net": fann.to_bytes}
+
+def _onnx(model: Model, path: Path) -> bytes:
+    if not find_spec("onnx"):
+        raise BrisknetError(f"writing {path} needs an extra: pip install 'brisknet[onnx]'")
+    from brisknet.formats.onnx.writing import to_bytes
+
+    return to_bytes(model)
+
+
+_WRITERS: dict[str, Callable[[Model, Path], bytes]] = {
+    ".net": lambda model, path: fann.to_bytes(model),
+    ".onnx": _onnx,
+    ".h": lambda model, path: c.to_bytes(model, path.stem),
+}
 
 
 def write(path: Path, model: Model) -> None:
     if path.suffix.lower() not in _WRITERS:
         raise BrisknetError(f"{path}: an export's name must end in {' or '.join(_WRITERS)}")
-    content = _WRITERS[path.suffix.lower()](model)
+    content = _WRITERS[path.suffix.lower()](model, path)
     with replacing(path) as draft:
         draft.write_bytes(content)

@@ -1,0 +1,1 @@
+"""Models as self-contained C99 headers."""

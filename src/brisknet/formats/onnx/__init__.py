@@ -1,0 +1,1 @@
+"""Models as ONNX graphs. Its modules need the `onnx` package."""
