@@ -106,7 +106,9 @@ def run_python(script, **options):
     return result.stdout.strip()
 
 
-def assert_trains_like_reference(backend, rows, size, objective=PLAIN, rule="adam", place=None, recast=None):
+def assert_trains_like_reference(
+    backend, rows, size, objective=PLAIN, rule="adam", place=None, recast=None
+):
     topology, reference = backend.topology, ReferenceBackend(backend.topology)
     step = training_step(topology, objective, rule, CONSTANTS, {"mix": 2, "table": 0.5})
     arrays, bunches = random_arrays(topology, rows, objective), shuffled_bunches(rows, size)

@@ -137,7 +137,7 @@ def test_twenty_noisy_rows_are_not_fitted_exactly():
         model = CascadeRegressor(random_state=seed)
         return model.fit(x[:20], x[:20, 0] + random.normal(0, 0.3, 20)).score(x, x[:, 0])
 
-    assert np.median([score(seed) for seed in range(8)]) > 0.9
+    assert np.median([score(seed) for seed in range(24)]) > 0.9
 
 
 def test_logistic_outputs_keep_quantities_between_zero_and_one():
@@ -149,17 +149,11 @@ def test_logistic_outputs_keep_quantities_between_zero_and_one():
         model.fit(x, 2 * y)
 
 
-DAYS = pd.date_range("2020-01-01", periods=40)
-
-
-@pytest.mark.parametrize(
-    "days",
-    [DAYS, DAYS.as_unit("ns"), DAYS.tz_localize("UTC"), DAYS.date, DAYS - DAYS[0]]
-    + [DAYS.strftime(each) for each in ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y %H:%M")],
-)
-def test_dates_do_not_become_categories(days):
-    with pytest.raises(BrisknetError, match="column 'day': dates"):
-        CascadeRegressor().fit(pd.DataFrame({"day": days}), np.arange(40))
+def test_a_column_that_was_constant_counts_for_nothing_when_it_varies():
+    x, y = FRIEDMAN
+    model = CascadeRegressor(max_units=3, early_stopping=False, random_state=0)
+    before = model.fit(np.insert(x, 0, 7, axis=1), y).predict(np.insert(x, 0, 7, axis=1))
+    np.testing.assert_allclose(model.predict(np.insert(x, 0, 500, axis=1)), before, atol=1e-3)
 
 
 def test_class_weights_shift_the_boundary():
@@ -285,12 +279,7 @@ def test_bad_settings(settings, message):
         CascadeRegressor(**settings).fit(*FRIEDMAN)
 
 
-@parametrize_with_checks(
-    [CascadeClassifier(max_units=4), CascadeRegressor(max_units=4)],
-    expected_failed_checks=lambda estimator: {
-        "check_sample_weight_equivalence_on_dense_data": "columns are scaled without the weights"
-    },
-)
+@parametrize_with_checks([CascadeClassifier(max_units=4), CascadeRegressor(max_units=4)])
 @pytest.mark.filterwarnings("ignore")
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -306,8 +295,10 @@ def test_the_command_line(cli):
     assert described["units"] == result["units"] == load("spirals.model").n_units_
     for title in ("Learning curve", "tenure", "Cascade", "Decision regions", "$y$"):
         assert title in Path("a.svg").read_text()
-    assert "--hidden is for --model mlp" in cli(f"{train} --hidden 5", status=2).err
-    assert "is for --model cascade" in cli("train spirals.csv --max-units 5", status=2).err
+    assert "--hidden is for --model tabular or mlp" in cli(f"{train} --hidden 5", status=2).err
+    assert (
+        "is for --model cascade" in cli("train spirals.csv --model mlp --max-units 5", status=2).err
+    )
 
 
 @pytest.mark.parametrize(

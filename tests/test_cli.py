@@ -25,7 +25,8 @@ TABLE["kind"] = np.where(
 )
 TABLE["price"] = 100 * TABLE["size"] + 50_000 * (TABLE["colour"] == "red")
 CLEAN = TABLE.to_csv(index=False)
-TRAIN = "train data.csv --target kind --drop price --seed 0 --learning-rate 0.02 --epochs 60"
+TRAIN = "train data.csv --target kind --drop price --seed 0 --model mlp "
+TRAIN += "--learning-rate 0.02 --epochs 60"
 
 
 @pytest.fixture(autouse=True)
@@ -34,10 +35,10 @@ def table(tmp_path):
 
 
 def test_train_evaluate_predict_inspect(cli):
-    trained = cli(f"{TRAIN} --model mlp --hidden 32,16 -o a.model --test data.csv --json")
+    trained = cli(f"{TRAIN} --hidden 32,16 -o a.model --test data.csv --json")
     summary = json.loads(trained.out)
     assert "300 rows" in trained.err
-    assert "Categorical inputs: 1 (colour)" in trained.err
+    assert "colour  categorical  3 values" in trained.err
     assert summary["network"] == "5-32-16-3"
     assert min(summary["mcups"], summary["seconds"]) > 0
     scores = json.loads(cli("evaluate a.model data.csv --json").out)
@@ -51,7 +52,7 @@ def test_train_evaluate_predict_inspect(cli):
 
 
 def test_regression_predicts_in_the_users_units(cli):
-    summary = cli("train data.csv --target price --drop kind --seed 0 --learning-rate 0.01").out
+    summary = cli("train data.csv --target price --drop kind --seed 0").out
     assert all(word in summary for word in ("rmse", "seconds", "MCUPS"))
     predicted = pd.read_csv(io.StringIO(cli("predict data.model data.csv").out))["price"]
     rmse = np.sqrt(((predicted - TABLE["price"]) ** 2).mean())
@@ -90,7 +91,11 @@ def test_models_pass_between_python_and_the_command_line(cli):
         cli("predict data.model data.csv").out.split()[1:],
         brisknet.load("data.model"),
     )
-    for table in (TABLE[TABLE.columns[::-1]], pl.read_csv("data.csv"), TABLE.to_numpy()[:, :3]):
+    for table in (
+        TABLE[TABLE.columns[::-1]],
+        pl.read_csv("data.csv"),
+        TABLE.drop(columns="kind").to_numpy(),
+    ):
         assert model.predict(table).tolist() == expected
     numbers = TABLE[["age", "size"]]
     model = brisknet.MLPClassifier(max_iter=3).fit(numbers, TABLE["kind"])
@@ -118,8 +123,9 @@ SAME_TABLE = {
 @pytest.mark.parametrize("text", SAME_TABLE.values(), ids=SAME_TABLE)
 def test_a_file_as_people_save_it_gives_the_same_model(cli, tmp_path, text):
     (tmp_path / "o[1].csv").write_bytes(text.encode())
-    cli(TRAIN)
-    cli(TRAIN.replace("data.csv", "o[1].csv") + " -o other.model")
+    train = "train data.csv --target kind --drop price --seed 0 --epochs 3 --members 1 --hidden 16"
+    cli(train)
+    cli(train.replace("data.csv", "o[1].csv") + " -o other.model")
     expected = cli("predict data.model data.csv --probabilities").out.splitlines()[1:]
     for pair in ("data.model o[1].csv", "other.model data.csv"):
         assert cli(f"predict {pair} --probabilities").out.splitlines()[1:] == expected
@@ -131,19 +137,18 @@ BAD_TABLES = {
     "title": ("Sales report\n" + CLEAN, "title"),
     "ragged": (CLEAN + "1,2\n", "too few or too many fields"),
     "no header": (with_lines(lambda lines: lines[1:]), "must be the header"),
-    "decimal commas": (TABLE.to_csv(index=False, sep=";", decimal=","), "decimal point"),
+    "decimal commas": (TABLE.to_csv(index=False, sep=";", decimal=","), '--decimal ","'),
     "stray word": (
         CLEAN + "five,red,3,big,1\n",
         "column 'size', data row 301: 'five' is not a number",
     ),
-    "infinite": (CLEAN + "inf,red,3,big,1\n", "data row 301: the value is infinite"),
-    "no target": (CLEAN + "1,red,3,,1\n", "column 'kind', data row 301: the target is missing"),
+    "no target": ("size,kind,price\n1,,1\n2,,1\n", "the target is missing, here and in every"),
     "one class": ("size,kind,price\n1,a,1\n2,a,1\n", "nothing to learn"),
     "latin-1": (CLEAN + "1,r\udce9d,3,big,1\n", "UTF-8"),
-    "dates": ("day,kind,price\n2020-01-31,a,1\n2020-02-01,b,1\n", "column 'day': dates"),
+    "dates": ("day,kind,price\n01/02/2020,a,1\n03/02/2020,b,1\n", "--date-order dmy"),
     "identifiers": (
         "id,kind,price\n" + "".join(f"x{n},{n % 2},1\n" for n in range(1001)),
-        "--drop",
+        "no inputs to learn from ('id': identifiers",
     ),
 }
 
@@ -169,6 +174,9 @@ def test_a_bad_table_gets_one_plain_message(cli, tmp_path, text, message):
         ("train data.csv --target kind -o data.csv", "is an input"),
         ("train data.csv --target kind --task regression", "not a number"),
         ("train data.csv --target price --solver sgd --learning-rate 1000", "diverged in epoch"),
+        ("train data.csv --target kind --test-labels data.csv", "of --test, so it needs that"),
+        ("train data.csv --target kind --drop colours", "Did you mean 'colour'?"),
+        ("train data.csv --target kind --solver sgd --members 2", "is for --model mlp or cascade"),
         ("predict data.csv data.csv", "not a brisknet model"),
         ("inspect .", "Is a directory"),
     ],
@@ -188,16 +196,19 @@ def test_a_missing_column_and_unknown_labels_are_named(cli):
     cli(TRAIN)
     TABLE.drop(columns="age").to_csv("new.csv", index=False)
     assert "no column 'age'" in cli("predict data.model new.csv", status=2).err
-    TABLE.assign(kind=TABLE["kind"] + ".").to_csv("new.csv", index=False)
+    TABLE.assign(kind=TABLE["kind"] + "ish").to_csv("new.csv", index=False)
     assert "not one of the model's classes" in cli("evaluate data.model new.csv", status=2).err
     TABLE.assign(kind=["odd", *TABLE["kind"][1:]]).to_csv("new.csv", index=False)
     assert "'odd'" in cli("evaluate data.model new.csv").err
 
 
 def test_labels_cannot_become_spreadsheet_formulas(cli):
-    TABLE.replace({"big": "=1+1", "hot": "@x", "dull": "-1"}).to_csv("data.csv", index=False)
-    cli(TRAIN)
-    assert set(cli("predict data.model data.csv").out.split()[1:]) == {"'=1+1", "'@x", "-1"}
+    TABLE.replace({"big": "=1+1", "hot": "a;@x", "dull": "-1"}).rename(
+        columns={"kind": "+kind"}
+    ).to_csv("data.csv", index=False)
+    cli(TRAIN.replace("kind", "+kind"))
+    header, *labels = cli("predict data.model data.csv").out.split()
+    assert (header, set(labels)) == ("'+kind", {"'=1+1", "a;'@x", "-1"})
 
 
 @pytest.mark.parametrize(
@@ -210,7 +221,7 @@ def test_labels_cannot_become_spreadsheet_formulas(cli):
 )
 def test_a_few_whole_numbers_are_classes(cli, target, option, task):
     TABLE.assign(decade=TABLE["age"] // 10).to_csv("data.csv", index=False)
-    cli(f"train data.csv --target {target} --epochs 1 {option}")
+    cli(f"train data.csv --target {target} --epochs 1 --members 1 {option}")
     assert json.loads(cli("inspect data.model --json").out)["task"] == task
 
 

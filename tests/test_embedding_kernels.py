@@ -40,6 +40,11 @@ def embedded(numbers, sizes=(70, 83, 65)):
     return replace(perceptron([numbers + 4, *sizes], "tanh", "softmax"), embedding=parts)
 
 
+def by_first_layer(cpu, shares):
+    """Only the first layer meets the inputs, so one strategy for each of its ways will do."""
+    return {each.layers[0]: each for each in strategies_for(cpu, shares)}.values()
+
+
 def thinned(features):
     return SparseRows(scipy.sparse.csr_array(features * (np.abs(features) > 1.3)))
 
@@ -54,7 +59,7 @@ def test_embeddings_of_any_width(cpu, numbers, guarded):
 @pytest.mark.parametrize("shares", [2, 3])
 @pytest.mark.parametrize("size", [23, 97], ids=["whole", "sliced"])
 def test_embeddings_under_every_division_among_threads(shares, size, guarded):
-    for strategy in strategies_for(host(), shares):
+    for strategy in by_first_layer(host(), shares):
         backend = CpuBackend(embedded(11), size, shares, strategy=strategy)
         assert_trains_like_reference(backend, 2 * size + 1, size, SMOOTHED, place=guarded)
 
@@ -64,7 +69,7 @@ def test_embeddings_under_every_division_among_threads(shares, size, guarded):
 def test_sparse_inputs_under_every_division_among_threads(cpu, size, guarded):
     topology = perceptron([21, 70, 83, 65], "tanh", "softmax")
     objective = replace(EVERYTHING, sparse=True)
-    for strategy in [*strategies_for(cpu, 2), *list(strategies_for(cpu, 4))[::5]]:
+    for strategy in [*by_first_layer(cpu, 2), *by_first_layer(cpu, 4)]:
         backend = CpuBackend(topology, size, strategy.shares, cpu, strategy)
         assert_trains_like_reference(backend, 2 * size + 1, size, objective, recast=thinned)
 
@@ -92,7 +97,8 @@ def test_the_gradients_are_those_of_finite_differences():
 def test_smoothing_spreads_a_share_of_each_label(activation, smoothed):
     topology = perceptron([1, 3], "relu", activation)
     arrays = {FEATURES: np.zeros((1, 1), np.float32), TARGETS: np.float32([[1, 0, 0]])}
-    backend, step = CpuBackend(topology), gradient_step(topology, Objective("log_loss", smoothing=0.3))
+    backend = CpuBackend(topology)
+    step = gradient_step(topology, Objective("log_loss", smoothing=0.3))
     backend.run(step, arrays, Bunches(np.arange(1), 1))
     outputs = predictions(backend, arrays[FEATURES])[0]
     np.testing.assert_allclose(outputs - backend.read("output.bias.gradient"), smoothed, 1e-6)

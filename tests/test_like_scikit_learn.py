@@ -1,10 +1,14 @@
 """From the same seed and in the same order, brisknet must learn what scikit-learn's MLP does."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import neural_network
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import brisknet
@@ -105,6 +109,28 @@ def test_warm_start():
     )
 
 
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+@pytest.mark.parametrize("solver", ["adam", "sgd"])
+def test_sparse_input(form, solver):
+    (name, y), thin = TARGETS["multiclass"], form(X * (X > 0.5))
+    assert_learnt_the_same(*(each.fit(thin, y) for each in both(name, solver=solver)))
+
+
+def test_several_labels_in_partial_fit():
+    name, y = TARGETS["multilabel"]
+    assert_learnt_the_same(*(each.partial_fit(X, y, classes=range(4)) for each in both(name)))
+
+
+def test_a_pickled_pipeline_from_text():
+    texts, y = (
+        [f"a {word} film number {at}" for at, word in enumerate(["fine", "dull"] * 60)],
+        [1, 0] * 60,
+    )
+    pipelines = [make_pipeline(TfidfVectorizer(), each) for each in both("MLPClassifier")]
+    ours, theirs = (pickle.loads(pickle.dumps(each.fit(texts, y))) for each in pipelines)
+    np.testing.assert_allclose(ours.predict_proba(texts), theirs.predict_proba(texts), atol=1e-4)
+
+
 def test_weights_can_be_taken_over():
     name, y = TARGETS["multiclass"]
     ours, theirs = both(name)
@@ -133,10 +159,7 @@ def test_results_have_the_same_shape_and_type(task, dtype):
 
 
 @parametrize_with_checks(
-    [brisknet.MLPClassifier(max_iter=100), brisknet.MLPRegressor(max_iter=100)],
-    expected_failed_checks=lambda estimator: {
-        "check_sample_weight_equivalence_on_dense_data": "wants 1e-7, finer than float32 sums are"
-    },
+    [brisknet.MLPClassifier(max_iter=100), brisknet.MLPRegressor(max_iter=100)]
 )
 @pytest.mark.filterwarnings("ignore")
 def test_estimator_checks(estimator, check):

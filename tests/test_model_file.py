@@ -1,7 +1,7 @@
 import errno
+import os
 import pickle
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,7 @@ def saved(tmp_path):
         np.array(["é", "=b", "c\n"])[NUMBERS],
         np.array(["a", "b", "c"], object)[NUMBERS],
         np.datetime64("2020-01-01") + NUMBERS,
+        NUMBERS.astype("timedelta64[h]"),
         (X > 0).astype(int),
     ],
     ids=lambda y: f"{y.dtype}-{y.ndim}",
@@ -106,7 +107,7 @@ def test_foreign_files_are_named_as_such(saved):
 
 def test_a_newer_format_asks_for_an_upgrade(saved, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(model_file, "FORMAT_VERSION", model_file.FORMAT_VERSION + 1)
+        future.setattr(model_file, "_FORMAT", replace(model_file._FORMAT, version=99))
         brisknet.load(saved).save(saved)
     with pytest.raises(ModelFileError, match=r"newer brisknet.*upgrade"):
         brisknet.load(saved)
@@ -121,14 +122,14 @@ def test_arrays_that_do_not_fit_the_layers_are_refused(saved):
 
 
 def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):
-    before, write_bytes = saved.read_bytes(), Path.write_bytes
+    before = saved.read_bytes()
 
-    def run_out_of_room(path, content):
-        write_bytes(path, content[:100])
+    def run_out_of_room(descriptor):
+        os.ftruncate(descriptor, 100)
         raise OSError(errno.ENOSPC, "No space left on device")
 
     model = MLPRegressor(max_iter=1).fit(X, X[:, 0])
-    monkeypatch.setattr(Path, "write_bytes", run_out_of_room)
+    monkeypatch.setattr(os, "fsync", run_out_of_room)
     with pytest.raises(OSError, match=r"No space.*a\.model"):
         model.save(saved)
     assert saved.read_bytes() == before

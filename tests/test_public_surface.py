@@ -18,11 +18,16 @@ SHARED_PARAMETERS = """
 CASCADE_PARAMETERS = """
     algorithm max_units pool_size activation solver max_iter patience tol alpha siblings
     early_stopping validation_fraction n_iter_no_change success_error output_activation warm_start
-    random_state verbose n_jobs
+    random_state verbose n_jobs drop categorical numeric
 """
-CASCADE_MEMBERS = """
+TABULAR_PARAMETERS = """
+    preset hidden_layer_sizes max_iter batch_size learning_rate_init dropout weight_decay n_members
+    early_stopping validation_fraction warm_start random_state verbose n_jobs drop categorical
+    numeric
+"""
+TABLE_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
-    feature_names_in_ n_iter_ n_units_
+    feature_names_in_ n_iter_ columns_
 """
 SHARED_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
@@ -37,36 +42,46 @@ ESTIMATORS = {
     "MLPRegressor": (SHARED_PARAMETERS, SHARED_MEMBERS),
     "CascadeClassifier": (
         f"{CASCADE_PARAMETERS} class_weight",
-        f"{CASCADE_MEMBERS} predict_proba predict_log_proba classes_",
+        f"{TABLE_MEMBERS} n_units_ predict_proba predict_log_proba classes_",
     ),
-    "CascadeRegressor": (CASCADE_PARAMETERS, CASCADE_MEMBERS),
+    "CascadeRegressor": (CASCADE_PARAMETERS, f"{TABLE_MEMBERS} n_units_"),
+    "TabularClassifier": (
+        f"{TABULAR_PARAMETERS} class_weight",
+        f"{TABLE_MEMBERS} n_members_ predict_proba predict_log_proba classes_",
+    ),
+    "TabularRegressor": (TABULAR_PARAMETERS, f"{TABLE_MEMBERS} n_members_"),
 }
+FIT = "(self, X, y, sample_weight=None, *, X_val=None, y_val=None, groups=None, callbacks=None)"
 SIGNATURES = {
+    **{f"{name}.fit": FIT for name in ESTIMATORS},
     "load": "(path)",
     "read_fann_data": "(path)",
     "CascadeClassifier.export": "(self, path)",
     "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
     "ops.convolve": "(a, v, mode='full', *, n_jobs=None)",
-    "MLPClassifier.fit": "(self, X, y, sample_weight=None, *, X_val=None, y_val=None)",
     "MLPClassifier.partial_fit": "(self, X, y, sample_weight=None, classes=None)",
-    "MLPRegressor.fit": "(self, X, y, sample_weight=None, *, X_val=None, y_val=None)",
     "MLPRegressor.partial_fit": "(self, X, y, sample_weight=None)",
     "MLPRegressor.save": "(self, path)",
 }
+FILE_OPTIONS = """
+    --sep --decimal --thousands --skip-rows --no-header --encoding --sheet --missing --date-order
+"""
 COMMANDS = {
-    "train": """
+    "train": f"""
         data --target --output -o --model --task --drop --test --hidden --activation
         --output-activation --loss --solver --epochs --batch-size --learning-rate --schedule
         --dropout --weight-decay --validation --seed --threads --json --alpha --success-error
-        --restart-after --algorithm --max-units --pool-size --siblings
+        --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
+        --test-labels --categorical --numeric --group --resume {FILE_OPTIONS}
     """,
-    "predict": "model data --output -o --probabilities --threads",
-    "evaluate": "model data --target --threads --json",
-    "inspect": "model --plot --data --json",
+    "predict": f"model data --output -o --probabilities --threads {FILE_OPTIONS}",
+    "evaluate": f"model data --target --labels --threads --json {FILE_OPTIONS}",
+    "inspect": f"model --plot --data --json {FILE_OPTIONS}",
     "export": "model file",
-    "tune": """
+    "tune": f"""
         data --budget --net --batch-size --target --batch-sizes --error --plot --task --drop
         --hidden --activation --loss --solver --epochs --learning-rate --seed --threads --json
+        {FILE_OPTIONS}
     """,
 }
 

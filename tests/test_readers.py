@@ -250,10 +250,10 @@ def test_categories_do_not_depend_on_the_other_rows_or_on_how_accents_are_stored
     codes = {"1.10": "a", "1.1": "b", "+5": "c", "X": "d", "Zürich": "e"}
     rows = "".join(f"{code},{label}\n" for code, label in codes.items())
     Path("a.csv").write_text("code,y\n" + rows * 20, "utf-8")
-    cli("train a.csv --target y --learning-rate 0.05 --seed 0")
+    cli("train a.csv --target y --model mlp --learning-rate 0.05 --seed 0")
     Path("b.csv").write_text("code\n1.10\n1.1\n+5\n")
     assert cli("predict a.model b.csv").out.split() == ["y", "a", "b", "c"]
     Path("b.csv").write_text(unicodedata.normalize("NFD", "code\nZürich\nBern\n"), "utf-8")
     result = cli("predict a.model b.csv")
     assert result.out.split()[1] == "e"
-    assert "data row 2: a category that training never saw" in result.err
+    assert "data row 2: a category that the model does not know" in result.err

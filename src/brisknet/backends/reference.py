@@ -69,7 +69,7 @@ class ReferenceBackend(Backend):
                     values, given = self._given(each, buffers)
                     errors = buffers[each.units][:, _block(each)]
                     for role, total in each.part.gradients(values, errors, given).items():
-                        self._state[gradient_of(parameter(each.part, role))] = total
+                        self._state[gradient_of(parameter(each.part, role))] = total.astype(float)
                 case steps.Forward():
                     if isinstance(each, steps.SparseForward):
                         buffers[each.input] = arrays[each.input][bunch.cases].dense()

@@ -75,6 +75,7 @@ def train(
         str | None, option("Rows that share its value are held out together.", metavar="COLUMN")
     ] = None,
     test: Annotated[Path | None, option("A file to score the model on at the end.")] = None,
+    test_labels: Annotated[Path | None, option("Its answers, if it lacks them.")] = None,
     resume: Annotated[bool, option("Go on from an unfinished run.", "--resume")] = False,
     members: Annotated[int | None, option("Networks that a tabular model averages.", min=1)] = None,
     activation: Annotated[
@@ -137,8 +138,13 @@ def train(
     file, settings = DataFile(data, dialect, labels), settings_for(model, context)
     roles = drop or [], categorical or [], numeric or []
     request = Request(file, settings, target or [], task, loss, *roles, group)
+    if test_labels and not test:
+        raise BrisknetError(
+            "--test-labels gives the answers to the rows of --test, so it needs that"
+        )
+    test_file = DataFile(test, dialect, test_labels) if test else None
     name = Path(data.name.removesuffix(".gz")).stem
-    run(request, test, output or Path(f"{name}.model"), resume, as_json)
+    run(request, test_file, output or Path(f"{name}.model"), resume, as_json)
 
 
 @app.command()

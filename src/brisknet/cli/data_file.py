@@ -1,18 +1,18 @@
 """Reading the table that a command is given, and saying what was odd in it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from brisknet.cli.output import remark
+from brisknet.cli.output import count_of_rows, remark
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.dialect import PLAIN, Dialect
 from brisknet.data.encoding import ByColumn, Encoding
+from brisknet.data.label_files import add_answers, read_labels
 from brisknet.data.primitives import Coded, OneHot, places_among
 from brisknet.data.readers import read_table
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Column, Table
-from brisknet.errors import BrisknetError
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class DataFile:
     def read(self, as_text: Collection[str] = ()) -> Table:
         table = _announced(read_table(self.path, as_text, self.dialect))
         if self.labels:
-            _add_answers(table, _announced(read_table(self.labels, as_text, self.dialect)))
+            add_answers(table, _announced(read_labels(self.labels, table, as_text, self.dialect)))
         return table
 
     def read_for(self, encoding: Encoding, decoding: Decoding) -> Table:
@@ -49,25 +49,10 @@ def _announced(table: Table) -> Table:
     return table
 
 
-def _add_answers(table: Table, labels: Table) -> None:
-    if len(labels) != len(table):
-        raise BrisknetError(
-            f"{table.source} has {len(table):,} rows, and {labels.source} has {len(labels):,}. "
-            "If the first label was taken for a header, give the labels one."
-        )
-    for name in table.answers:
-        del table.columns[name]
-    names = {name: f"label_{name}" if name in table.columns else name for name in labels.columns}
-    table.columns |= {new: replace(labels.columns[old], name=new) for old, new in names.items()}
-    table.answers = tuple(names.values())
-
-
 def _point_out_unseen(categories: tuple[str, ...], column: Column) -> None:
     if (unseen := (places_among(categories, column) < 0) & ~column.gaps()).any():
-        problem = (
-            f"a category that the model does not know counts as missing ({unseen.sum():,} rows)"
-        )
-        remark(str(column.error(unseen, problem)))
+        problem = "a category that the model does not know counts as missing"
+        remark(f"{column.error(unseen, problem)} ({count_of_rows(unseen.sum())})")
 
 
 def _compare_width(table: Table, encoding: Encoding) -> None:

@@ -22,7 +22,8 @@ def run(
 ) -> None:
     model = open_model(model_path).model
     table = data.read_for(model.encoding, model.decoding)
-    examples = examples_in(table, model.encoding, model.decoding, target)
+    advice = "Name the answers with --target, or give a file of them with --labels."
+    examples = examples_in(table, model.encoding, model.decoding, target, advice)
     show(scores(Predictor(model), examples, threads), as_json)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.cli.output import remark
+from brisknet.cli.output import count_of_rows, remark
 from brisknet.data import targets
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
@@ -38,9 +38,8 @@ class Answers(NamedTuple):
         first = next(each for each in columns if each.gaps()[gaps.argmax()])
         if gaps.all():
             raise first.error(gaps, "the target is missing, here and in every other row")
-        remark(
-            f"{first.error(gaps, 'the target is missing')}. {gaps.sum():,} such rows are left out."
-        )
+        problem = f"the target is missing, so the row is left out ({count_of_rows(gaps.sum())})"
+        remark(str(first.error(gaps, problem)))
         rows = np.flatnonzero(~gaps)
         return cls([replace(each, cells=each.cells[rows]) for each in columns], rows)
 
@@ -59,10 +58,15 @@ class Answers(NamedTuple):
 
 
 def examples_in(
-    table: Table, encoding: Encoding, decoding: Decoding, names: Sequence[str] = ()
+    table: Table, encoding: Encoding, decoding: Decoding, names: Sequence[str], advice: str
 ) -> Examples:
-    if not names and (not table.answers or set(decoding.names) <= set(table.columns)):
+    """`advice` says how to give answers that are not in the table."""
+    present = set(map(folded, table.columns))
+    if not names and present.issuperset(map(folded, decoding.names)):
         names = decoding.names
+    if decoding.names and not (names or table.answers):
+        lacking = next(each for each in decoding.names if folded(each) not in present)
+        raise BrisknetError(f"{table.lack_of(lacking)} {advice}")
     if not (columns := targets.answer_columns(table, names)):
         raise BrisknetError("the model does not know its target's name: give it with --target")
     table.answers = tuple(each.name for each in columns)
@@ -79,7 +83,8 @@ def _known_labels(column: Column, classes: Classes) -> NDArray[Any]:
         problem = f"the label {label!r} is not one of the model's classes, such as {known}"
         if unknown.mean() > 0.5:
             raise column.error(unknown, problem)
-        remark(f"{column.error(unknown, problem)}. {unknown.sum():,} such rows count as wrong.")
+        problem += f", and counts as wrong ({count_of_rows(unknown.sum())})"
+        remark(str(column.error(unknown, problem)))
     return labels
 
 
@@ -92,7 +97,7 @@ def _respelt(column: Column, labels: NDArray[Any], classes: Classes) -> NDArray[
         if len(matches := alike.get(_bare(label), [])) == 1:
             rows = labels == label
             problem = f"the label {label!r} matches no class, and is read as {matches[0]!r}"
-            remark(f"{column.error(rows, problem)} ({rows.sum():,} rows)")
+            remark(f"{column.error(rows, problem)} ({count_of_rows(rows.sum())})")
             labels[rows] = matches[0]
     return labels
 

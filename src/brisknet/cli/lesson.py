@@ -1,5 +1,6 @@
 """From a table and the options that describe it to what a network is to learn."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -47,9 +48,9 @@ class Request:
         listed = [each for name in self.categorical for each in name.split(",")]
         table = self.data.read([*self.categorical, *listed])
         answers = Answers.among(self._answer_columns(table))
-        decoding = self._decoding(answers.columns)
-        encoded = decoding.encode(answers.values(decoding))
         roles = self._roles(table)
+        decoding = self._decoding(answers.columns, roles)
+        encoded = decoding.encode(answers.values(decoding))
         encoding = self._encoding(table, decoding, roles, _for_every_row(encoded, answers, table))
         explain(table, encoding, decoding)
         examples = answers.of(encoding.encode(table), decoding)
@@ -79,9 +80,11 @@ class Request:
         classifies, appetite = not isinstance(decoding, Quantities), Appetite.of(self.settings)
         return Understanding(encoded, classifies, appetite, roles).encoding_of(table, named=True)
 
-    def _decoding(self, answers: list[Column]) -> Decoding:
+    def _decoding(self, answers: list[Column], roles: Roles) -> Decoding:
         names = tuple(each.name for each in answers)
-        if self.task == "classification" or (self.task == "auto" and self._are_classes(answers)):
+        if self.task == "classification" or (
+            self.task == "auto" and self._are_classes(answers, roles)
+        ):
             if len(answers) > 1 and targets.are_flags(answers) and not self._are_one_hot(answers):
                 return Flags(len(answers), names)
             labels = targets.classes_among(targets.label_column(answers))
@@ -93,12 +96,13 @@ class Request:
             np.column_stack([each.numbers() for each in answers]), names
         )
 
-    def _are_classes(self, answers: list[Column]) -> bool:
+    def _are_classes(self, answers: list[Column], roles: Roles) -> bool:
         if self.loss == "poisson":
             return False
+        if any(_is_among(each, roles.numeric) for each in answers):
+            return False
         if len(answers) == 1:
-            is_told = folded(answers[0].name) in map(folded, self.categorical)
-            return is_told or targets.holds_classes(answers[0])
+            return _is_among(answers[0], roles.categorical) or targets.holds_classes(answers[0])
         return targets.are_flags(answers) or self._are_one_hot(answers)
 
     def _are_one_hot(self, answers: list[Column]) -> bool:
@@ -107,9 +111,8 @@ class Request:
 
     def _completed(self, decoding: Decoding, roles: Roles) -> AnySettings:
         if not isinstance(self.settings, Settings):
-            return replace(
-                self.settings, **{name: each or None for name, each in vars(roles).items()}
-            )
+            told: dict[str, Any] = {name: each or None for name, each in vars(roles).items()}
+            return replace(self.settings, **told)
         default: LossName = "squared_error" if isinstance(decoding, Quantities) else "log_loss"
         return replace(self.settings, loss=self.loss or default)
 
@@ -120,6 +123,10 @@ def _names_in(table: Table, typed: list[str]) -> list[str]:
     return [
         each for name in typed for each in ([name] if folded(name) in known else name.split(","))
     ]
+
+
+def _is_among(column: Column, names: Collection[str | int]) -> bool:
+    return folded(column.name) in (folded(str(name)) for name in names)
 
 
 def _for_every_row(encoded: NDArray[Any], answers: Answers, table: Table) -> NDArray[Any]:

@@ -53,7 +53,8 @@ def settings_for(model: str | None, context: typer.Context) -> AnySettings:
     own, chosen = _SETTING_OF[model], {}
     for name, flag in flags.items():
         if name not in own:
-            raise BrisknetError(f"{flag} is for --model {_owners(name)[0]}, not {model}")
+            owners = " or ".join(_owners(name))
+            raise BrisknetError(f"{flag} is for --model {owners}, not {model}")
         chosen[own[name]] = _value(name, context.params[name])
     if "validation_fraction" in chosen:
         chosen["early_stopping"] = chosen["validation_fraction"] != 0

@@ -13,6 +13,10 @@ def remark(text: str) -> None:
     print(_printable(text), file=sys.stderr)
 
 
+def count_of_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
 def show(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))

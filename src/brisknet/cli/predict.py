@@ -17,7 +17,8 @@ from brisknet.errors import BrisknetError
 from brisknet.files import replacing
 from brisknet.formats.opening import open_model
 
-_FORMULA = re.compile(r"(?![-+]\d*\.?\d*$)\s*[-+=@]")
+_FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@])")
+"""A spreadsheet that expects semicolons or tabs starts a cell within what is one field here."""
 
 
 def run(
@@ -69,5 +70,4 @@ def _write(file: TextIO, columns: list[tuple[str, NDArray[Any]]]) -> None:
 
 def _inert(cell: object) -> str:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
-    text = str(cell)
-    return f"'{text}" if _FORMULA.match(text) else text
+    return _FORMULA_START.sub("'", str(cell))

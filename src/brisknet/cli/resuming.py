@@ -10,7 +10,7 @@ from brisknet.cli.lesson import Lesson
 from brisknet.cli.output import remark
 from brisknet.data.dataset import Dataset
 from brisknet.data.sparse import SparseRows
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.formats import stored_settings
 from brisknet.settings import AnySettings
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, CheckpointFile, Note
@@ -24,7 +24,7 @@ def checkpoint_for(lesson: Lesson, output: Path, resume: bool) -> tuple[Checkpoi
         return NO_CHECKPOINT, lesson.settings
     path, run = output.with_name(f"{output.name}.checkpoint"), _description(lesson)
     if resume and path.exists():
-        checkpoint = CheckpointFile.open(path)
+        checkpoint = _opened(path)
         run = _matching(run, checkpoint)
         remark(f"Resuming from {path}.")
     else:
@@ -37,6 +37,13 @@ def checkpoint_for(lesson: Lesson, output: Path, resume: bool) -> tuple[Checkpoi
             run["random_state"] = secrets.randbits(32)
         checkpoint.keep(_RUN, Note(run, {}))
     return checkpoint, replace(lesson.settings, random_state=run["random_state"])
+
+
+def _opened(path: Path) -> CheckpointFile:
+    try:
+        return CheckpointFile.open(path)
+    except ModelFileError as error:
+        raise ModelFileError(f"{error}. Start afresh without --resume.") from error
 
 
 def _matching(run: dict[str, Any], checkpoint: CheckpointFile) -> dict[str, Any]:

@@ -30,14 +30,16 @@ _FAMILIES = {Settings: "MLP", CascadeSettings: "Cascade", TabularSettings: "Tabu
 
 
 def run(
-    request: Request, test_file: Path | None, output: Path, resume: bool, as_json: bool
+    request: Request, test_file: DataFile | None, output: Path, resume: bool, as_json: bool
 ) -> None:
-    check_destination(output, request.data.path, request.data.labels, test_file)
+    for file in filter(None, (request.data, test_file)):
+        check_destination(output, file.path, file.labels)
     _, job, examples = lesson = request.read()
     test = None
     if test_file:
-        table = DataFile(test_file, request.data.dialect).read_for(job.encoding, job.decoding)
-        test = examples_in(table, job.encoding, job.decoding)
+        table = test_file.read_for(job.encoding, job.decoding)
+        advice = "If the answers are in another file, give it with --test-labels."
+        test = examples_in(table, job.encoding, job.decoding, (), advice)
     checkpoint, settings = checkpoint_for(lesson, output, resume)
     started = time.perf_counter()
     with checkpoint.until_refused(), training_progress(settings) as observer:

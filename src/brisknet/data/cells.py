@@ -66,11 +66,13 @@ def looks_numeric(word: str) -> bool:
     return bool(_DRESSED_NUMBER.fullmatch(word)) or number_in(word) is not None
 
 
-def advice_on(word: str) -> str:
+def advice_on(word: str, dialect: Dialect) -> str:
     """For a word that stands among numbers: the options that would make it one, or else others."""
+    if not dialect.is_of_file:
+        return "Convert such cells to numbers or NaN, or name the column in categorical= or drop=."
     readings: dict[float, str] = {}
-    for options, dialect in _NOTATIONS.items():
-        if (number := number_in(word, dialect)) is not None:
+    for options, notation in _NOTATIONS.items():
+        if (number := number_in(word, notation)) is not None:
             readings.setdefault(number, f"{options} reads it as {number:.15g}")
     if readings:
         return f"Say how the file writes numbers: {', and '.join(readings.values())}."

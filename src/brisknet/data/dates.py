@@ -1,16 +1,20 @@
 """Dates in any usual spelling, as seconds since 1970 in UTC."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.dialect import DateOrder
-from brisknet.data.table import Column
+from brisknet.data.table import Column, distinct
 
 _SAMPLE_ROWS = 200
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d", re.ASCII)
+_BEFORE_CLOCK = re.compile(r"(?:,? (?:at )?|T)(?=\d\d?:\d\d)")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?")
+_EPOCH, _EPOCH_WITH_ZONE = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _MAYBE_DATE = re.compile(
     r"""([a-z]+,?\ )? (
         \d{4}([-/.])\d\d?\3\d | \d{8}T\d{4}
@@ -82,7 +86,7 @@ def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | Non
         raise column.error(
             codes == second,
             f"{words[second]!r} and the earlier {words[first]!r} put day and month in different "
-            "orders, so no --date-order fits both. Write all the dates one way.",
+            "orders. Write all the dates one way.",
         )
     if "dmy" in witnesses or "mdy" in witnesses:
         return "dmy" if "dmy" in witnesses else "mdy"
@@ -90,10 +94,13 @@ def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | Non
         return None
     order = column.dialect.date_order or learnt
     if order is None and "either" in witnesses:
+        remedy = "Convert the column to a type for dates."
+        if column.dialect.is_of_file:
+            remedy = "Give --date-order dmy or --date-order mdy."
         raise column.error(
             codes == witnesses["either"],
             f"{words[witnesses['either']]!r} may have the day or the month first, and no other "
-            "date tells which. Give --date-order dmy or --date-order mdy.",
+            f"date tells which. {remedy}",
         )
     return order
 
@@ -103,16 +110,23 @@ def seconds(column: Column, order: DateOrder | None = None) -> NDArray[np.float6
     if column.cells.dtype.kind == "M":
         since = (np.ma.getdata(column.cells) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return np.where(np.ma.getmaskarray(column.cells), np.nan, since)
+    if order not in column.parsed_dates:
+        column.parsed_dates[order] = _seconds_of_words(column, order)
+    return column.parsed_dates[order][column.words[1]]
+
+
+def _seconds_of_words(column: Column, order: DateOrder | None) -> NDArray[np.float64]:
     words, codes = column.words
     parsed = _parse([word or "" for word in words], order_in(column, order) or "dmy")
+    remedy = "give it to --missing" if column.dialect.is_of_file else "replace it with None"
     for code in np.flatnonzero(~np.isfinite(parsed)):
         if word := words[code]:
             raise column.error(
                 codes == code,
                 f"{word[:60]!r} is not a date. Write it as in 2024-01-31 or 2024-01-31 23:59:00, "
-                "or, if it marks a missing value, give it to --missing.",
+                f"or, if it marks a missing value, {remedy}.",
             )
-    return parsed[codes]
+    return parsed
 
 
 def _witnesses(words: Sequence[str | None]) -> dict[str, int]:
@@ -129,6 +143,43 @@ def _witnesses(words: Sequence[str | None]) -> dict[str, int]:
 
 
 def _parse(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
+    return _iso_or_else(_parse_in_parts, words, order)
+
+
+def _iso_or_else(
+    parse: Callable[[Sequence[str], DateOrder], NDArray[np.float64]],
+    words: Sequence[str],
+    order: DateOrder,
+) -> NDArray[np.float64]:
+    """ISO 8601, by far the commonest spelling, goes a way that is several times as fast."""
+    parsed = np.fromiter(map(_iso_seconds, words), np.float64, len(words))
+    if others := [code for code in np.flatnonzero(np.isnan(parsed)).tolist() if words[code]]:
+        parsed[others] = parse([words[code] for code in others], order)
+    return parsed
+
+
+def _parse_in_parts(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
+    """Days and times of day recur where timestamps do not, so each is parsed only once."""
+    parts: list[str] = []
+    for word in words:
+        parts += (*_BEFORE_CLOCK.split(word, maxsplit=1), "00:00")[:2]
+    (days, day_codes), (clocks, clock_codes) = distinct(parts[::2]), distinct(parts[1::2])
+    times = [f"1970-01-01 {clock}" for clock in clocks]
+    parsed = _iso_or_else(_parse_any_spelling, days + times, order)
+    return parsed[day_codes] + parsed[len(days) + clock_codes]
+
+
+def _iso_seconds(word: str) -> float:
+    if not _ISO.fullmatch(word):
+        return np.nan
+    try:
+        moment = datetime.fromisoformat(word)
+    except ValueError:
+        return np.nan
+    return (moment - (_EPOCH_WITH_ZONE if moment.tzinfo else _EPOCH)).total_seconds()
+
+
+def _parse_any_spelling(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
     import duckdb
 
     days = [*_NUMBERED_DAYS[order], *_OTHER_DAYS]

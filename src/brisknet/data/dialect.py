@@ -12,7 +12,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 @dataclass(frozen=True)
 class Dialect:
-    """Each field is an option of the command line, and messages call it by that name."""
+    """Its fields are options of the command line, and messages call them by those names."""
 
     sep: str | None = None
     decimal: str | None = None
@@ -24,6 +24,8 @@ class Dialect:
     missing: tuple[str, ...] = ()
     """Marks for a missing value, besides the usual ones."""
     date_order: DateOrder | None = None
+    is_of_file: bool = True
+    """Otherwise the cells came from Python, and advice must not name the command line's options."""
 
     def __post_init__(self) -> None:
         for field in ("sep", "thousands"):
@@ -57,3 +59,4 @@ class Dialect:
 
 
 PLAIN = Dialect()
+IN_MEMORY = Dialect(is_of_file=False)

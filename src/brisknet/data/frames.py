@@ -7,30 +7,45 @@ import numpy as np
 from narwhals.exceptions import DuplicateError
 from numpy.typing import NDArray
 
+from brisknet.data.dialect import IN_MEMORY
 from brisknet.data.table import Table, check_names, check_width
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
+    """None for a frame whose columns are only numbered, as for a plain array."""
     frame = _frame(X, "X")
-    names = [None] if frame is None else frame.columns
-    return tuple(map(str, names)) if all(isinstance(name, str) for name in names) else None
+    names = _fields(X) if frame is None else frame.columns
+    return tuple(map(str, names)) if any(isinstance(name, str) for name in names) else None
 
 
-def is_frame(X: Any) -> bool:
-    return _frame(X, "X") is not None
+def has_columns(X: Any) -> bool:
+    """A data frame has, and so has a structured array."""
+    return _frame(X, "X") is not None or bool(_fields(X))
 
 
 def table_from(data: Any, source: str) -> Table:
     """From a data frame, or from a matrix, whose columns are named by their numbers."""
     if (frame := _frame(data, source)) is None:
-        check_width(source, data.shape[1])
-        matrix = np.asarray(data) if isinstance(data, np.matrix) else data
-        return Table(source, {str(number): column for number, column in enumerate(matrix.T)})
+        return Table(source, _array_columns(data, source), dialect=IN_MEMORY)
     check_names(source, [str(name) for name in frame.columns])
     columns = {str(name): each for name, each in zip(frame.columns, frame.iter_columns())}
     declared = {name for name, each in columns.items() if each.dtype in (nw.Categorical, nw.Enum)}
     cells = {name: _cells(each) for name, each in columns.items()}
-    return Table(source, cells, categorical=declared)
+    return Table(source, cells, categorical=declared, dialect=IN_MEMORY)
+
+
+def _array_columns(array: NDArray[Any], source: str) -> dict[str, NDArray[Any]]:
+    check_width(source, len(_fields(array)) or array.shape[1])
+    if names := _fields(array):
+        return {name: array[name] for name in names}
+    matrix = np.asarray(array) if isinstance(array, np.matrix) else array
+    return {str(number): column for number, column in enumerate(matrix.T)}
+
+
+def _fields(data: Any) -> tuple[str, ...]:
+    """Of a structured array that has one value in each cell."""
+    names = data.dtype.names if isinstance(data, np.ndarray) and data.ndim == 1 else None
+    return names if names and all(data[name].ndim == 1 for name in names) else ()
 
 
 def _frame(data: Any, source: str) -> "nw.DataFrame[Any] | None":
@@ -45,6 +60,8 @@ def _frame(data: Any, source: str) -> "nw.DataFrame[Any] | None":
 def _cells(series: "nw.Series[Any]") -> NDArray[Any]:
     if series.dtype.is_nested():  # refused only if the column is used
         return np.fromiter(series.to_list(), object, len(series))
+    if series.dtype == nw.Int128:  # NumPy has no such type
+        series = series.cast(nw.String)
     missing = np.asarray(series.is_null().to_numpy(), bool)
     if not missing.any():
         return series.to_numpy()

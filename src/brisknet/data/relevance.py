@@ -24,7 +24,8 @@ def relevance(matrix: Any, targets: NDArray[Any]) -> NDArray[np.float64]:
     covariances = together.data / rows - column_means[columns] * means[classes]
     scores = np.zeros(matrix.shape[1])
     np.maximum.at(scores, columns, covariances**2 / (column_spreads[columns] * spreads[classes]))
-    return rows * scores
+    scores *= rows
+    return scores
 
 
 def strongest(scores: NDArray[np.float64], most: int, least: float) -> NDArray[np.int64]:

@@ -59,6 +59,11 @@ class Column:
         words, places = distinct([word_for(cell, self.dialect) for cell in cells])
         return words, places[codes]
 
+    @cached_property
+    def parsed_dates(self) -> dict[str | None, NDArray[np.float64]]:
+        """What `dates` has made of the words, since learning and encoding both ask."""
+        return {}
+
     def holds_numbers(self) -> bool:
         """Judged by most cells, so that a stray word is reported and does not make categories."""
         if self.cells.dtype.kind in "biufmM":
@@ -94,7 +99,7 @@ class Column:
         if word in TRUTHS:
             return TRUTHS[word]
         if (number := number_in(word, self.dialect)) is None:
-            problem = f"{word[:60]!r} is not a number. {advice_on(word)}"
+            problem = f"{word[:60]!r} is not a number. {advice_on(word, self.dialect)}"
             raise self.error(self.words[1] == code, problem)
         return number
 
@@ -144,7 +149,10 @@ class Table:
         alike = [each for each in self.columns if folded(each) == folded(name)]
         if len(alike) == 1:
             return self.columns[alike[0]]
-        raise BrisknetError(f"{self.source} has no column {name!r}. {self._hint(name)}")
+        raise BrisknetError(self.lack_of(name))
+
+    def lack_of(self, name: str) -> str:
+        return f"{self.source} has no column {name!r}. {self._hint(name)}"
 
     def listing(self) -> str:
         names = [repr(name[:40]) for name in self.columns]
@@ -153,7 +161,7 @@ class Table:
     def _hint(self, name: str) -> str:
         if close := get_close_matches(name, self.columns, n=1, cutoff=0.8):
             return f"Did you mean {close[0]!r}?"
-        if len(self.columns) == 1:
+        if [each.dialect.is_of_file for each in self.columns.values()] == [True]:
             return SINGLE_COLUMN_HINT
         return f"Its columns are {self.listing()}."
 

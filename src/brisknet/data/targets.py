@@ -16,7 +16,7 @@ _MOST_NUMBERED_CLASSES = 30
 
 def answer_columns(table: Table, names: Sequence[str]) -> list[Column]:
     """Those that are named, or else those that the file marks; maybe none."""
-    return [table[each] for each in names or table.answers]
+    return list({table[each].name: table[each] for each in names or table.answers}.values())
 
 
 def are_flags(columns: list[Column]) -> bool:

@@ -67,6 +67,8 @@ class Appetite:
     """Squashed numbers and codes of categories, and not standardised numbers and indicators."""
     keeps_constants: bool = False
     """For one that will learn from more rows, in which they may vary."""
+    keeps_empty: bool = False
+    """As numbers, for one that starts from a few rows. Otherwise they may turn out to hold text."""
     sparse_inputs: int = 50_000
     takes_sparse: bool = True
 
@@ -126,6 +128,8 @@ class Understanding:
         present = numbers[~np.isnan(numbers)]
         varies = len(present) > 0 and present.min() < present.max()
         primitives: list[Primitive] = []
+        if not (len(present) or self.appetite.keeps_empty):
+            return _ignored(column, "empty")
         if varies or self.appetite.keeps_constants:
             scaled = scaling.tamed if self.appetite.embeds else scaling.standardised
             primitives.append(scaled(name, present))
@@ -133,19 +137,15 @@ class Understanding:
             primitives += scaling.cycles(name, present)
         if 0 < len(present) < len(numbers):
             primitives.append(Missing(name))
-            source = replace(source, note=f"{len(numbers) - len(present):,} missing")
-        elif not varies:
-            source = replace(source, note="constant" if len(present) else "empty")
-        if not primitives:
-            return _ignored(column, source.note)
-        return source, primitives
+        note = _oddities(numbers) or ("" if varies else "constant")
+        return (replace(source, note=note), primitives) if primitives else _ignored(column, note)
 
     def _categories(self, column: Column) -> Reading:
         categories, seen = recurring_categories(column)
         if len(categories) > MOST_CATEGORIES:
             raise BrisknetError(
                 f"{column.source}, column {column.name!r}: {len(categories):,} categories are more "
-                f"than the {MOST_CATEGORIES:,} allowed. Group them, or leave the column out (--drop)."
+                f"than the {MOST_CATEGORIES:,} allowed. Group them, or drop the column."
             )
         if not categories:
             return _ignored(column, "no value recurs" if seen else "empty")
@@ -187,11 +187,16 @@ def _ignored(column: Column, reason: str) -> Reading:
     return Source(column.name, "ignored", reason), []
 
 
+def _oddities(numbers: NDArray[np.float64]) -> str:
+    counts = {"missing": np.isnan(numbers).sum(), "infinite": np.isinf(numbers).sum()}
+    return ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+
+
 def _embedding_order(primitive: Primitive) -> int:
     """Kernels take each sort of input as one block."""
-    return (
-        0 if isinstance(primitive, Squashed | Cycle) else 2 if isinstance(primitive, Coded) else 1
-    )
+    if isinstance(primitive, Squashed | Cycle):
+        return 0
+    return 2 if isinstance(primitive, Coded) else 1
 
 
 def _name_in(table: Table, column: str | int) -> str:

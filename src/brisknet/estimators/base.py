@@ -81,7 +81,7 @@ class Estimator(FittedEstimator):
             decoding = earlier.model.decoding
         else:
             decoding = replace(self._decoding(y, rows.classes), names=inputs.target_names(rows.y))
-        targets, weights = decoding.encode(y), self._case_weights(y, rows.sample_weight)
+        targets, weights = decoding.encode(y), self._case_weights(y, decoding, rows.sample_weight)
         if earlier:
             encoding, features = earlier.model.encoding, given
         else:
@@ -97,14 +97,17 @@ class Estimator(FittedEstimator):
             raise BrisknetError("X_val and y_val must be given together")
         features = inputs.validation_features(X_val, job.encoding)
         y = inputs.target_array(y_val, len(features), self._numeric_targets)
-        validation = Dataset.whole(features, job.decoding.encode(y), self._case_weights(y, None))
+        targets, weights = job.decoding.encode(y), self._case_weights(y, job.decoding, None)
+        validation = Dataset.whole(features, targets, weights)
         validation.require_finite("X_val")
         return validation
 
     def _reporter(self, callbacks: Iterable[Callback] | Callback | None) -> Reporter:
         return Reporter(self._progress_line if self.verbose else None, callbacks)
 
-    def _case_weights(self, y: NDArray[Any], sample_weight: Any) -> NDArray[np.float32] | None:
+    def _case_weights(
+        self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
+    ) -> NDArray[np.float32] | None:
         return None if sample_weight is None else inputs.case_weights(sample_weight, len(y))
 
     def _few_rows(self) -> int:

@@ -1,5 +1,6 @@
 """From whatever callers pass as X, y and weights to arrays that training accepts."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,10 +13,11 @@ from sklearn.utils.validation import _num_samples
 
 from brisknet.data.arrays import as_float32, require_finite
 from brisknet.data.encoding import ByColumn, Encoding, Selected, Unchanged
-from brisknet.data.frames import column_names, is_frame, table_from
+from brisknet.data.frames import column_names, has_columns, table_from
 from brisknet.data.sparse import Features, SparseRows, SparseTable
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 
 REALS = [np.float64, np.float32]
 """For scikit-learn's checks: either is kept, and anything else becomes the first."""
@@ -34,11 +36,9 @@ class Rows(NamedTuple):
 
     def without_weightless(self) -> "Rows":
         weights = self._weights()
-        return (
-            self
-            if weights is None or weights.all()
-            else self._taking(weights.nonzero()[0], weights)
-        )
+        if weights is None or weights.all():
+            return self
+        return self._taking(weights.nonzero()[0], weights)
 
     def repeated(self, most: int) -> "Rows":
         """Whole weights as so many rows, if that makes few enough."""
@@ -96,8 +96,9 @@ def table(X: Any, name: str) -> Table:
     """The columns of a data frame or an array, which may hold text and missing values."""
     if issparse(X):
         return SparseTable(name, X)
-    if not (is_frame(X) or is_plain_matrix(X)):
-        X = check_array(X, input_name=name, dtype=None, ensure_all_finite=False)
+    if not (has_columns(X) or is_plain_matrix(X)):
+        cells = check_array(X, input_name=name, dtype=None, ensure_all_finite=False)
+        X = X if np.ma.is_masked(X) else cells  # the check strips a mask
     result = table_from(X, name)
     if not (result.columns and len(result)):
         raise BrisknetError(f"{name} needs at least one row and one column")
@@ -134,7 +135,9 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
     """One dimension for one target, two for several."""
     if y is None:
         raise BrisknetError("This estimator requires y to be passed, but the target y is None.")
-    y = y.toarray() if issparse(y) else y
+    if issparse(y):
+        require_room(2 * math.prod(y.shape), f"y of the shape {y.shape}")
+        y = y.toarray()
     array: NDArray[Any] = check_array(
         y if numeric else _plain_labels(y),
         ensure_2d=False,

@@ -45,7 +45,7 @@ class TableEstimator(Estimator):
     ) -> tuple[Encoding, Features]:
         appetite, roles = Appetite.of(self), Roles.of(self)
         if rows.more_to_come:
-            appetite = replace(appetite, keeps_constants=True)
+            appetite = replace(appetite, keeps_constants=True, keeps_empty=True)
         if isinstance(rows.groups, str):
             roles = replace(roles, drop=[*roles.drop, rows.groups])
         understanding = Understanding(targets, not self._numeric_targets, appetite, roles)

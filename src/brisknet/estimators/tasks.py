@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
@@ -91,18 +91,21 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             return Flags(y.shape[1])
         return classes_for(self, unique_labels(y if classes is None else classes))
 
-    def _case_weights(self, y: NDArray[Any], sample_weight: Any) -> NDArray[np.float32] | None:
-        weights = super()._case_weights(y, sample_weight)
+    def _case_weights(
+        self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
+    ) -> NDArray[np.float32] | None:
+        weights = super()._case_weights(y, decoding, sample_weight)
         if self.class_weight is None:
             return weights
-        if y.ndim == 2:
+        if not isinstance(decoding, Classes):
             raise BrisknetError("class_weight needs one label for each row: use sample_weight")
         if self.class_weight == "balanced":
             codes = np.unique(y, return_inverse=True)[1]
             totals = np.bincount(codes, weights)
             by_class = (totals.sum() / len(totals) / np.where(totals > 0, totals, 1))[codes]
-        else:
-            by_class = compute_sample_weight(self.class_weight, y)
+        else:  # over all the classes, since a batch or a validation set may lack some
+            of_each = compute_class_weight(self.class_weight, classes=decoding.labels, y=y)
+            by_class = of_each[decoding.numbers(y)]
         return inputs.case_weights(by_class if weights is None else by_class * weights, len(y))
 
 

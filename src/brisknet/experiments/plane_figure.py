@@ -43,7 +43,8 @@ def draw(model: Model, rows: Table | None, axes: "Axes") -> None:
     if rows and points is not None:
         shown = slice(None, None, len(rows) // _MOST_ROWS_SHOWN + 1)
         colours = _colours(model, rows)[shown]
-        axes.scatter(*points[:, shown], s=12, c=colours, edgecolors="black", linewidths=0.3)
+        across, up = points[:, shown]
+        axes.scatter(across, up, s=12, c=colours, edgecolors="black", linewidths=0.3)
     axes.set(xlabel=inputs[0].name, ylabel=inputs[1].name)
 
 

@@ -131,7 +131,7 @@ def _to_json(value: Any) -> Any:
         members = {each.name: getattr(value, each.name) for each in fields(value)}
         return {"kind": _KIND_OF[type(value)], **members}
     if isinstance(value, np.ndarray):
-        plain = value.astype(str) if value.dtype.kind == "M" else value
+        plain = value.astype({"M": str, "m": np.int64}.get(value.dtype.kind, value.dtype))
         return {"kind": "array", "dtype": value.dtype.str, "values": plain.tolist()}
     if isinstance(value, np.generic):
         return value.item()

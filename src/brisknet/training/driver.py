@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
@@ -156,7 +156,7 @@ class Driver:
         return self.ending is None
 
     def _note(self) -> Note:
-        own, counters = self.learner.note(), vars(self.state) | {"moments": {}}
+        own, counters = self.learner.note(), asdict(replace(self.state, moments={}))
         facts = {"learner": own.facts, "state": counters, "history": asdict(self.history)}
         best = prefixed("best/", self._best_parameters or {})
         return Note(facts, prefixed("learner/", own.arrays) | best)

@@ -136,7 +136,9 @@ class Growth(Learner):
                 self._penalty = relaxed if relaxed >= _LEAST_PENALTY else 0.0
                 self.fit_outputs(data)
             elif winner.worth > 1e-6 * len(data):
-                self.units.add(winner.weights, winner.activation)
+                # An input that was always zero has its first, random weight, and may vary later.
+                was_seen = np.diagonal(self._products) > 0
+                self.units.add(winner.weights * was_seen, winner.activation)
                 self.fit_outputs(data)
                 return True
             else:

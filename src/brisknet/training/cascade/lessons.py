@@ -12,6 +12,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Quantities
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 from brisknet.model.model import GrowthHistory, Model
 from brisknet.model.network import Network, perceptron
 from brisknet.settings import CascadeSettings
@@ -25,6 +26,10 @@ from brisknet.training.trained import Trained, first_state, generator
 MOST_COLUMNS = 5000
 """Inputs and units together. Each new unit solves a linear system of that size."""
 MOST_CANDIDATES = 4096
+_COPIES_OF_OUTPUTS = 6
+"""Targets, values, residuals, and their squares as doubles."""
+_COPIES_OF_OUTPUT_WEIGHTS = 50
+"""L-BFGS keeps 25, as doubles."""
 _LEAST_HELD_OUT_LABELS, _LEAST_HELD_OUT_QUANTITIES = 5, 3
 _CLEAR_GAIN = 0.85
 """A held-out error must fall below this share of another to count as better."""
@@ -50,6 +55,7 @@ def grow(
 ) -> tuple[Trained, Ending]:
     """A new model that has the units of the old one, which is left as it was."""
     _check_continuation(settings, trained.model)
+    _check_room(trained.model, data)
     data.require_finite()
     if validation:
         data, validation = data.joined_with(validation)
@@ -175,6 +181,13 @@ def check_size(settings: CascadeSettings, inputs: int) -> None:
         )
     if settings.pool_size > MOST_CANDIDATES:
         raise BrisknetError(f"pool_size must be {MOST_CANDIDATES:,} at most")
+
+
+def _check_room(model: Model, data: Dataset) -> None:
+    rows, inputs, outputs = len(data.features), model.encoding.width, model.decoding.width
+    floats = 2 * inputs * rows + _COPIES_OF_OUTPUTS * outputs * rows
+    floats += _COPIES_OF_OUTPUT_WEIGHTS * inputs * outputs
+    require_room(floats, f"a cascade on {rows:,} rows of {inputs:,} inputs and {outputs:,} outputs")
 
 
 def _check_range(settings: CascadeSettings, decoding: Decoding, data: Dataset) -> None:
