@@ -4,6 +4,7 @@ import inspect
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import neural_network
@@ -109,7 +110,11 @@ def test_warm_start():
     )
 
 
-@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+def sparse_frame(array):
+    return pd.DataFrame(array).astype(pd.SparseDtype(float, 0))
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array, sparse_frame])
 @pytest.mark.parametrize("solver", ["adam", "sgd"])
 def test_sparse_input(form, solver):
     (name, y), thin = TARGETS["multiclass"], form(X * (X > 0.5))

@@ -28,6 +28,7 @@ _DRESSED_NUMBER = re.compile(
     (\s?([%$€£¥]|USD|EUR|GBP|CHF))? [-)]?""",
     re.VERBOSE,
 )
+_FROM_FULL_WIDTH = dict(enumerate("+,-./0123456789:", 0xFF0B))
 _THOUSANDS_MARKS = {" ": " \u00a0\u202f", "'": "'\u2019"}
 _NOTATIONS = {
     '--decimal "."': PLAIN,
@@ -51,6 +52,7 @@ def word_for(cell: Any, dialect: Dialect = PLAIN) -> str | None:
 
 def number_in(word: str, dialect: Dialect = PLAIN) -> float | None:
     """A time of day or a duration is its seconds."""
+    word = _narrow(word)
     if _number_pattern(dialect.point, dialect.thousands).fullmatch(word):
         return float(word.translate(_to_plain(dialect.point, dialect.thousands)))
     if clock := _CLOCK.fullmatch(word):
@@ -63,7 +65,7 @@ def number_in(word: str, dialect: Dialect = PLAIN) -> float | None:
 
 def looks_numeric(word: str) -> bool:
     """A number in any notation, maybe with a currency or a percent sign."""
-    return bool(_DRESSED_NUMBER.fullmatch(word)) or number_in(word) is not None
+    return bool(_DRESSED_NUMBER.fullmatch(_narrow(word))) or number_in(word) is not None
 
 
 def advice_on(word: str, dialect: Dialect) -> str:
@@ -82,6 +84,15 @@ def advice_on(word: str, dialect: Dialect) -> str:
         "If it marks a missing value, give it to --missing. "
         "If the column holds categories, name it in --categorical."
     )
+
+
+def bare(word: str) -> str:
+    """The same for words that differ only in letter case, width or a closing full stop."""
+    return normalize("NFKC", " ".join(word.split())).casefold().removesuffix(".")
+
+
+def _narrow(word: str) -> str:
+    return word if word.isascii() else word.translate(_FROM_FULL_WIDTH)
 
 
 def _text(cell: Any) -> str:

@@ -12,7 +12,7 @@ from brisknet.data import dates
 from brisknet.data.arrays import is_finite
 from brisknet.data.dialect import DateOrder
 from brisknet.data.primitives import OfNumbers, Primitive, Standardised
-from brisknet.data.sparse import Features, SparseRows, SparseTable
+from brisknet.data.sparse import Features, SparseRows, SparseTable, only_columns
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
@@ -150,7 +150,7 @@ class Selected:
         from scipy import sparse
 
         if isinstance(table, SparseTable):
-            matrix = table.of_width(self.columns)[:, self.kept].astype(float)
+            matrix = only_columns(table.of_width(self.columns), self.kept)
         else:
             columns = _by_place(table, self.columns)
             matrix = sparse.csr_array(np.column_stack([columns[at].numbers() for at in self.kept]))

@@ -63,6 +63,14 @@ def compressed_rows(matrix: Any, name: str) -> Any:
     return matrix
 
 
+def only_columns(matrix: Any, kept: NDArray[np.int64]) -> Any:
+    """A copy in doubles. SciPy's indexing would take memory for every column, used or not."""
+    places = np.searchsorted(kept, matrix.indices).clip(max=len(kept) - 1)
+    entries = np.flatnonzero(kept[places] == matrix.indices)
+    parts = matrix.data[entries].astype(float), places[entries], entries.searchsorted(matrix.indptr)
+    return type(matrix)(parts, (matrix.shape[0], len(kept)))
+
+
 class SparseTable(Table):
     """The inputs are one SciPy matrix without names, and the columns are only the answers."""
 

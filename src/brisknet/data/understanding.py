@@ -177,10 +177,14 @@ class Understanding:
             raise BrisknetError(f"{table.source} is sparse: columns cannot be dropped or recast")
         used, matrix = scaling.occupied_columns(table.matrix, table.source)
         scales = abs(matrix).max(axis=0).toarray().ravel()
+        columns, dense = table.matrix.shape[1], not self.appetite.takes_sparse
+        if self.appetite.keeps_empty and columns <= self.appetite.sparse_inputs:
+            of_all = np.ones(columns)
+            of_all[used] = scales
+            return Selected(columns, np.arange(columns, dtype=np.int64), of_all, dense)
         matrix.data /= scales[matrix.indices]
         kept = strongest(relevance(matrix, self.targets), self.appetite.sparse_inputs, least=0)
-        dense = not self.appetite.takes_sparse
-        return Selected(table.matrix.shape[1], used[kept], scales[kept], dense)
+        return Selected(columns, used[kept], scales[kept], dense)
 
 
 def _ignored(column: Column, reason: str) -> Reading:

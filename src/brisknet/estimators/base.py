@@ -76,7 +76,8 @@ class Estimator(FittedEstimator):
     def _job(self, rows: inputs.Rows, continues: bool) -> Job:
         earlier = self._trainer if continues and self.__sklearn_is_fitted__() else None
         given = inputs.numeric_matrix(self._matrix(rows.X)) if earlier else self._read(rows.X)
-        y = inputs.target_array(rows.y, len(given), self._numeric_targets)
+        y = inputs.in_learnt_order(rows.y, earlier.model.decoding.names) if earlier else rows.y
+        y = inputs.target_array(y, len(given), self._numeric_targets)
         if earlier:
             decoding = earlier.model.decoding
         else:
@@ -96,6 +97,7 @@ class Estimator(FittedEstimator):
         if X_val is None or y_val is None:
             raise BrisknetError("X_val and y_val must be given together")
         features = inputs.validation_features(X_val, job.encoding)
+        y_val = inputs.in_learnt_order(y_val, job.decoding.names)
         y = inputs.target_array(y_val, len(features), self._numeric_targets)
         targets, weights = job.decoding.encode(y), self._case_weights(y, job.decoding, None)
         validation = Dataset.whole(features, targets, weights)

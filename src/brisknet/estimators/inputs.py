@@ -77,14 +77,11 @@ def numeric_matrix(X: Any, name: str = "X") -> Features:
     """
     if isinstance(X, SparseRows):
         return X
-    if not is_plain_matrix(X):
-        if issparse(X):
-            return SparseRows(X, name)
+    if not (is_plain_matrix(X) or issparse(X)):
+        checks = {"order": "C", "ensure_all_finite": False, "accept_sparse": "csr"}
         with np.errstate(over="ignore"):
-            X = check_array(
-                X, input_name=name, dtype=np.float32, order="C", ensure_all_finite=False
-            )
-    return as_float32(X)
+            X = check_array(X, input_name=name, dtype=np.float32, **checks)
+    return SparseRows(X, name) if issparse(X) else as_float32(X)
 
 
 def is_plain_matrix(X: Any) -> bool:
@@ -138,6 +135,7 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
     if issparse(y):
         require_room(2 * math.prod(y.shape), f"y of the shape {y.shape}")
         y = y.toarray()
+    _refuse_hidden_gaps(y)
     array: NDArray[Any] = check_array(
         y if numeric else _plain_labels(y),
         ensure_2d=False,
@@ -152,6 +150,23 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
     if array.ndim == 2 and array.shape[1] == 1:
         array = column_or_1d(array, warn=True)
     return array
+
+
+def in_learnt_order(y: Any, names: tuple[str, ...]) -> Any:
+    """Several targets are matched by name, if they have the names that they were learnt by."""
+    given = column_names(y)
+    if given and given != names and sorted(given) == sorted(names):
+        return np.asarray(y)[:, [given.index(name) for name in names]]
+    return y
+
+
+def _refuse_hidden_gaps(y: Any) -> None:
+    """As numbers, NaT and a masked value would look like any other."""
+    values = np.asanyarray(y)
+    gaps = np.isnat(values) if values.dtype.kind in "mM" else np.ma.getmask(values)
+    if np.any(gaps):
+        row = np.argwhere(gaps)[0, 0]
+        raise BrisknetError(f"Input y has a missing value, first at row {row} (from 0)")
 
 
 def _plain_labels(y: Any) -> Any:
