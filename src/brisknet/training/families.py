@@ -3,7 +3,7 @@
 from brisknet.settings import AnySettings, CascadeSettings, TabularSettings
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Ending, Observer
-from brisknet.training.tabular import bagging
+from brisknet.training.tabular import bagging, continuing
 from brisknet.training.trained import Job, Trained
 from brisknet.training.trainer import Trainer
 
@@ -12,6 +12,8 @@ def train(
     settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
 ) -> tuple[Trained, Ending]:
     if isinstance(settings, TabularSettings):
+        if job.earlier:
+            return continuing.more_epochs(settings, job, observer)
         return bagging.train(settings, job, observer, checkpoint)
     if isinstance(settings, CascadeSettings):
         from brisknet.training.cascade import lessons  # it needs SciPy, which is slow to import
@@ -28,7 +30,7 @@ def train(
 def train_briefly(settings: AnySettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
     """One pass over the rows, with the solver going on as it was. A cascade takes a lesson."""
     if isinstance(settings, TabularSettings):
-        return bagging.one_more_epoch(settings, job, observer)
+        return continuing.one_pass(settings, job, observer)
     if isinstance(settings, CascadeSettings):
         return train(settings, job, observer)
     trainer = job.earlier or Trainer.start(settings, job.encoding, job.decoding)

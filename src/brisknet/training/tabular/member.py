@@ -14,7 +14,12 @@ from brisknet.model.propagation import Objective
 from brisknet.settings import Schedule, Settings
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Evaluation
+from brisknet.training.tabular.calibration import sharpened, sharpness
 from brisknet.training.tabular.recipe import Recipe
+
+_PACES = {"factor": 30, "frequency": 2, "phase": 0.5, "mix": 3, "table": 3}
+"""What multiplies the learning rate for each part of an embedding."""
+_BETA_2 = 0.95
 
 
 class Member(Descent):
@@ -37,31 +42,35 @@ class Member(Descent):
             learning_rate=schedule,
             learning_rate_init=recipe.rate,
             max_iter=recipe.epochs,
-            beta_2=recipe.beta_2,
+            beta_2=_BETA_2,
             dropout=recipe.dropout,
             weight_decay=recipe.weight_decay,
         )
         super().__init__(backend, settings, state, decoding)
-        self._recipe, self._paces = recipe, recipe.paces
+        self._recipe, self._paces = recipe, _PACES
 
     def outputs(self, data: Dataset) -> NDArray[np.float32]:
         return self._loss_and_outputs(data)[1]
 
+    def calibrated(self, network: Network, validation: Dataset) -> Network:
+        """Of the present network, which it then replaces."""
+        if isinstance(self._decoding, Quantities):
+            return network
+        exclusive = network.topology.output.activation == "softmax"
+        network = sharpened(network, sharpness(self.outputs(validation), validation, exclusive))
+        self.restore(network.parameters)
+        return network
+
     def evaluate(self, data: Dataset) -> Evaluation:
         loss, outputs = self._loss_and_outputs(data)
         targets, weights = data.targets[data.cases], data.chosen_weights()
-        with np.errstate(all="ignore"):
-            score = self._decoding.score(outputs, targets, weights)
-            if targets.ndim == 1:
-                outputs[np.arange(len(targets)), targets] -= 1
-            else:
-                outputs -= targets
-            self.error = float(np.average(np.square(outputs).sum(axis=1), weights=weights))
-        return Evaluation(loss, score)
+        with np.errstate(all="ignore"):  # the driver reports outputs that are not finite
+            self._error = float(np.average(squared_errors(outputs, data), weights=weights))
+            return Evaluation(loss, self._decoding.score(outputs, targets, weights))
 
     def merit(self, loss: float, validation: Evaluation | None) -> float:
         """Squared error: steadier than accuracy, and not ruled by a few confident mistakes."""
-        return -self.error if validation else -loss
+        return -self._error if validation else -loss
 
     def recover_from_stall(self) -> bool:
         return False
@@ -69,3 +78,12 @@ class Member(Descent):
     def _objective(self, data: Dataset) -> Objective:
         smoothing = 0 if isinstance(self._decoding, Quantities) else self._recipe.smoothing
         return replace(super()._objective(data), smoothing=smoothing)
+
+
+def squared_errors(outputs: NDArray[np.float32], data: Dataset) -> NDArray[np.float32]:
+    """Of each case."""
+    targets = data.targets[data.cases]
+    if targets.ndim == 1:
+        targets = targets[:, None] == np.arange(outputs.shape[1])
+    errors: NDArray[np.float32] = np.square(outputs - targets).sum(axis=1)
+    return errors

@@ -18,6 +18,8 @@ from brisknet.training.tabular.recipe import Recipe
 
 _MOST_CURVES = 160
 """Beyond so many numbers, such as pixels, their curves would cost more than all the layers."""
+_CATEGORY_UNITS = 8
+_TABLE_SPREAD, _OUTPUT_SPREAD = 0.2, 0.3
 
 
 def topology_for(recipe: Recipe, encoding: Encoding, decoding: Decoding) -> Topology:
@@ -38,9 +40,10 @@ def new_network(recipe: Recipe, topology: Topology, data: Dataset, seed: int) ->
         inputs = float(shapes[layer.weights][0])
         if isinstance(data.features, SparseRows) and layer is topology.layers[0]:
             inputs = max(inputs**0.5, data.features.size / len(data.features))
+        spread = _OUTPUT_SPREAD if layer is topology.output else recipe.spread
         for name in (layer.weights, layer.bias):
             evenly = 2 * random.random(shapes[name], np.float32) - 1
-            parameters[name] = evenly * (recipe.spread / math.sqrt(inputs))
+            parameters[name] = evenly * (spread / math.sqrt(inputs))
     return Network(topology, {name: each.astype(np.float32) for name, each in parameters.items()})
 
 
@@ -55,7 +58,7 @@ def _embedding(recipe: Recipe, encoding: ByColumn) -> tuple[Part, ...]:
         parts.append(Curves("curves", 0, numbers, *terms))
     for number, each in enumerate(coded):
         rows = len(each.categories) + 1
-        parts.append(Lookup(f"lookup{number}", uncoded + number, rows, recipe.category_units))
+        parts.append(Lookup(f"lookup{number}", uncoded + number, rows, _CATEGORY_UNITS))
     return tuple(parts)
 
 
@@ -64,7 +67,7 @@ def _first_values(recipe: Recipe, part: Part, data: Dataset, random: np.random.G
     if isinstance(part, Rescaling):
         return {"factor": np.ones(shapes["factor"], np.float32)}
     if isinstance(part, Lookup):
-        table = recipe.table_spread * random.standard_normal(shapes["table"], np.float32)
+        table = _TABLE_SPREAD * random.standard_normal(shapes["table"], np.float32)
         table[0] = 0  # a category that training never meets says nothing
         return {"table": table}
     mix = np.zeros(shapes["mix"], np.float32)
@@ -75,7 +78,7 @@ def _first_values(recipe: Recipe, part: Part, data: Dataset, random: np.random.G
         "phase": random.random(shapes["phase"], np.float32),
         "middle": middle,
         "steepness": steepness,
-        "mix": mix * (recipe.mix_spread / math.sqrt(part.waves)),
+        "mix": mix / math.sqrt(part.waves),
     }
 
 

@@ -1,27 +1,115 @@
-"""How one member is shaped and trained."""
+"""How members are shaped and trained: a few styles, each scaled to the data.
 
-from dataclasses import dataclass, field
+No one style is best on most tables, and their mistakes differ, so a mean of several beats any
+one of them trained for as long. The values come from random searches over 25 public tables.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from brisknet.data.dataset import Dataset
+from brisknet.data.sparse import SparseRows
+from brisknet.settings import Preset, TabularSettings, hidden_sizes
 
 
 @dataclass(frozen=True)
 class Recipe:
-    hidden: tuple[int, ...] = (128, 128, 128)
-    epochs: int = 40
-    bunch: int = 128
-    rate: float = 0.004
+    """A style is a recipe for a table of `_USUAL_ROWS`."""
+
+    hidden: tuple[int, ...] = (192, 96)
+    epochs: int = 16
+    bunch: int = 96
+    rate: float = 0.006
     dropout: float = 0.0
-    weight_decay: float = 0.01
-    smoothing: float = 0.1
-    beta_2: float = 0.95
-    spread: float = 1.0
-    depth: int = 3
+    weight_decay: float = 0.15
+    smoothing: float = 0.04
+    spread: float = 1.5
+    """Of the first weights, in units of one over the root of the fan-in."""
+    depth: int = 4
     waves: int = 8
-    ramps: int = 32
-    ramp_height: float = 0.1
-    frequency: float = 0.1
-    mix_spread: float = 1.0
-    table_spread: float = 0.3
-    category_units: int = 8
-    paces: dict[str, float] = field(
-        default_factory=lambda: {"factor": 10, "frequency": 3, "phase": 0.5, "mix": 3, "table": 3}
+    frequency: float = 0.2
+    ramps: int = 64
+    ramp_height: float = 0.3
+
+
+_BALANCED = Recipe()
+_STEPPED = Recipe((192,), 13, 64, 0.012, 0.1, smoothing=0.1, spread=0.75, waves=4, ramp_height=0.6)
+_SMOOTH = Recipe((128, 96), 16, 64, 0.008, 0, 0.05, spread=2.5, depth=2, ramps=24, ramp_height=0.05)
+_CAUTIOUS = Recipe((192,), 13, 96, 0.002, 0.25, 0.5, spread=0.3, frequency=0.05, ramp_height=0.05)
+_DEEP = Recipe((128, 96, 64), 16, 128, 0.004, 0, 0.4, smoothing=0.1, spread=0.7)
+_WIDE = Recipe((384,), 16, 128, 0.012, 0, 0.03, depth=2, waves=4)
+
+
+class _Effort(NamedTuple):
+    styles: tuple[Recipe, ...]
+    members: int
+    epochs: float
+    width: float
+    """This and `epochs` multiply those of the styles."""
+
+
+_EFFORTS: dict[Preset, _Effort] = {
+    "fast": _Effort((_BALANCED, _STEPPED, _SMOOTH), 6, 1, 1),
+    "best": _Effort((_BALANCED, _STEPPED, _SMOOTH, _CAUTIOUS, _DEEP, _WIDE), 16, 1.5, 1.4),
+}
+_USUAL_ROWS = 10_000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
+_LARGEST_BUNCH = 512
+_MANY_INPUTS, _VERY_MANY_INPUTS = 64, 4096
+"""Beyond them the curves, and then the layers, are cut down to bound the first layer's cost."""
+
+
+def member_count(settings: TabularSettings) -> int:
+    count = settings.n_members
+    return _EFFORTS[settings.preset].members if count == "auto" else int(count)
+
+
+def recipes_for(settings: TabularSettings, data: Dataset) -> list[Recipe]:
+    """One for each style that will be tried."""
+    effort = _EFFORTS[settings.preset]
+    styles = effort.styles[: member_count(settings)]
+    recipes = [replace(_scaled(style, effort, data), **_choices(settings)) for style in styles]
+    return [replace(each, bunch=min(each.bunch, len(data))) for each in recipes]
+
+
+def _scaled(style: Recipe, effort: _Effort, data: Dataset) -> Recipe:
+    """More rows get wider layers, larger bunches and fewer epochs."""
+    size, inputs = len(data) / _USUAL_ROWS, data.features.shape[1]
+    width = effort.width * min(max(size, 1) ** 0.125, _VERY_MANY_INPUTS / inputs)
+    epochs = effort.epochs * min(max(style.epochs / size**0.4, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    bunch = max(style.bunch * math.sqrt(size), _least_bunch(data))
+    return replace(
+        style,
+        hidden=tuple(_multiple(32, units * width) for units in style.hidden),
+        epochs=round(epochs),
+        bunch=min(_multiple(8, bunch), _LARGEST_BUNCH),
+        depth=style.depth if inputs <= _MANY_INPUTS else 2,
     )
+
+
+def _least_bunch(data: Dataset) -> float:
+    """Every weight is updated after a bunch, however few of them its sparse rows have touched."""
+    if not isinstance(data.features, SparseRows):
+        return 0
+    rows, inputs = data.features.shape
+    return min(rows * inputs / max(data.features.size, 1), len(data) / 16)
+
+
+def _multiple(step: int, value: float) -> int:
+    return step * max(1, round(value / step))
+
+
+def _choices(settings: TabularSettings) -> dict[str, Any]:
+    """What the user has not left at "auto"."""
+    given = {
+        "epochs": settings.max_iter,
+        "bunch": settings.batch_size,
+        "rate": settings.learning_rate_init,
+        "dropout": settings.dropout,
+        "weight_decay": settings.weight_decay,
+    }
+    chosen = {name: each for name, each in given.items() if not isinstance(each, str)}
+    if isinstance(settings.hidden_layer_sizes, str):
+        return chosen
+    return chosen | {"hidden": tuple(hidden_sizes(settings))}

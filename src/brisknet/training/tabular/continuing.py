@@ -1,0 +1,99 @@
+"""Training the members of a tabular model on: for a whole schedule, or for one pass at a time."""
+
+from copy import deepcopy
+from dataclasses import replace
+from itertools import cycle, islice
+
+import numpy as np
+
+from brisknet.backends.cpu.team import allowed_threads
+from brisknet.errors import BrisknetError
+from brisknet.formats.sealed import prefixed, under
+from brisknet.model.model import BagHistory, Model, TrainingState
+from brisknet.model.network import Network
+from brisknet.settings import TabularSettings, hidden_sizes
+from brisknet.training.driver import Ending, Observer, Stopping
+from brisknet.training.tabular.member import Member
+from brisknet.training.tabular.network import new_network, topology_for
+from brisknet.training.tabular.recipe import Recipe, member_count, recipes_for
+from brisknet.training.tabular.runs import Runs, Split
+from brisknet.training.trained import Job, Trained, first_state, generator
+
+_GENTLE_RATE = 0.002
+_PASS_BUNCH = 32
+
+
+def more_epochs(settings: TabularSettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
+    """With a fresh solver."""
+    runs, members = _resumed(settings, job, observer)
+    runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
+    runs.expects(recipe.epochs * len(members))
+    for place, member in enumerate(members):
+        if not runs.ending.is_forced:
+            members[place] = runs.train(recipe, runs.split(place), member).network
+    return _result(runs, members)
+
+
+def one_pass(settings: TabularSettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
+    """At a constant rate, and without smoothing, as no rows are held out to calibrate by."""
+    runs, members = _resumed(settings, job, observer)
+    recipe = replace(_recipe(settings, job), smoothing=0)
+    if settings.batch_size == "auto":
+        recipe = replace(recipe, bunch=min(_PASS_BUNCH, len(job.data)))
+    for place, member in enumerate(members):
+        if not runs.ending.is_forced:
+            members[place] = _after_a_pass(runs, recipe, member, f"{place}/")
+    runs.state.solver_steps += -(-len(job.data) // recipe.bunch)
+    return _result(runs, members)
+
+
+def _after_a_pass(runs: Runs, recipe: Recipe, network: Network, prefix: str) -> Network:
+    data, threads = runs.job.data, allowed_threads(runs.settings.n_jobs)
+    moments = under(prefix, runs.state.moments)
+    state = TrainingState(runs.next_seed(), solver_steps=runs.state.solver_steps, moments=moments)
+    member = Member(recipe, network, state, runs.job.decoding, threads, "constant")
+    history = runs.drive(member, Stopping(1, np.inf, 0, False), state, Split(data, None))
+    runs.record(history, len(data))
+    runs.state.moments = runs.state.moments | prefixed(prefix, member.moments())
+    return member.sound_network(data)
+
+
+def _resumed(settings: TabularSettings, job: Job, observer: Observer) -> tuple[Runs, list[Network]]:
+    """On copies, so that a call that fails leaves the model as it was."""
+    earlier = job.earlier or _untrained(settings, job)
+    _check_compatible(settings, earlier.model)
+    state, history = replace(earlier.state, latest_epochs=0), deepcopy(earlier.history)
+    assert isinstance(history, BagHistory)
+    return Runs(settings, job, state, history, observer), list(earlier.model.members)
+
+
+def _untrained(settings: TabularSettings, job: Job) -> Trained:
+    state = first_state(generator(settings.random_state))
+    recipes = islice(cycle(recipes_for(settings, job.data)), member_count(settings))
+    members = tuple(
+        new_network(each, topology_for(each, job.encoding, job.decoding), job.data, seed)
+        for seed, each in enumerate(recipes, state.seed)
+    )
+    return Trained(Model(job.encoding, members, job.decoding), state, BagHistory())
+
+
+def _check_compatible(settings: TabularSettings, model: Model) -> None:
+    hidden = [layer.units for layer in model.members[0].topology.layers[:-1]]
+    if settings.n_members not in ("auto", len(model.members)) or not (
+        isinstance(settings.hidden_layer_sizes, str) or hidden_sizes(settings) == hidden
+    ):
+        raise BrisknetError(
+            "The layers or the number of networks differ from those of the fitted model, so "
+            "training cannot continue from it. Call fit with warm_start=False to start again."
+        )
+
+
+def _recipe(settings: TabularSettings, job: Job) -> Recipe:
+    """One for all the members, with a rate that does not undo what they have learnt."""
+    recipe = recipes_for(settings, job.data)[0]
+    return replace(recipe, rate=_GENTLE_RATE) if settings.learning_rate_init == "auto" else recipe
+
+
+def _result(runs: Runs, members: list[Network]) -> tuple[Trained, Ending]:
+    model = Model(runs.job.encoding, tuple(members), runs.job.decoding)
+    return Trained(model, runs.state, runs.history), runs.ending

@@ -1,0 +1,122 @@
+"""Training members one after another, under one history, one progress bar and one checkpoint."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.cpu.team import allowed_threads
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Classes
+from brisknet.formats.sealed import prefixed, under
+from brisknet.model.model import BagHistory, History, TrainingState
+from brisknet.model.network import Network
+from brisknet.settings import TabularSettings
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
+from brisknet.training.driver import Driver, Ending, Evaluation, Observer, Stopping
+from brisknet.training.holdout import can_hold_out, hold_out
+from brisknet.training.tabular.member import Member, squared_errors
+from brisknet.training.tabular.network import new_network, topology_for
+from brisknet.training.tabular.recipe import Recipe
+from brisknet.training.trained import Job
+
+_LEAST_HELD_OUT = 15
+_LEAST_PATIENCE = 10
+
+
+class Split(NamedTuple):
+    training: Dataset
+    validation: Dataset | None
+
+
+class Outcome(NamedTuple):
+    recipe: Recipe
+    network: Network
+    errors: NDArray[np.float32]
+    """For each row of the validation set."""
+
+
+@dataclass
+class Runs(Observer):
+    """It passes on what it observes of each run, with the epochs counted through all of them."""
+
+    settings: TabularSettings
+    job: Job
+    state: TrainingState
+    history: BagHistory
+    observer: Observer
+    checkpoint: Checkpoint = NO_CHECKPOINT
+    ending: Ending = Ending.EPOCH_LIMIT
+    count: int = 0
+
+    def expects(self, epochs: int) -> None:
+        self.observer.expects(self.state.latest_epochs + epochs)
+
+    def advanced(self, epochs: float) -> None:
+        self.observer.advanced(self.state.latest_epochs + epochs)
+
+    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
+        self.observer.finished_epoch(self.state.latest_epochs + epoch, loss, validation)
+
+    def wants_stop(self) -> bool:
+        return self.observer.wants_stop()
+
+    def split(self, fold: int) -> Split:
+        """Each fold holds out other rows, unless the user gave some or there are too few."""
+        job, fraction = self.job, self.settings.validation_fraction
+        stratify = isinstance(job.decoding, Classes)
+        wanted = self.settings.early_stopping and not job.validation
+        if wanted and can_hold_out(job.data, fraction, stratify, _LEAST_HELD_OUT):
+            return Split(*hold_out(job.data, fraction, self.state.seed + fold, stratify))
+        return Split(job.data, job.validation)
+
+    def next_seed(self) -> int:
+        """Of the run that comes next."""
+        return int(np.random.default_rng([self.state.seed, self.state.epochs]).integers(2**32))
+
+    def train(self, recipe: Recipe, split: Split, start: Network | None = None) -> Outcome:
+        """If it is stopped or interrupted, `ending` says so."""
+        if start is None:
+            topology = topology_for(recipe, self.job.encoding, self.job.decoding)
+            start = new_network(recipe, topology, split.training, self.next_seed())
+        if (note := self.checkpoint.recall(key := f"member{self.count}")) is None:
+            note = self._run(recipe, split, start)
+            if not self.ending.is_forced:
+                self.checkpoint.keep(key, note)
+        self.record(note.facts, len(split.training))
+        network = Network(start.topology, under("network/", note.arrays))
+        return Outcome(recipe, network, note.arrays["errors"])
+
+    def drive(
+        self, member: Member, stopping: Stopping, state: TrainingState, split: Split
+    ) -> dict[str, Any]:
+        """The history of the run."""
+        driver = Driver(member, stopping, state, History(), self, self.checkpoint)
+        if (ending := driver.run(*split)).is_forced:
+            self.ending = ending
+        return asdict(driver.history)
+
+    def record(self, history: dict[str, Any], cases: int) -> None:
+        epochs = len(history["loss"])
+        for name, values in (history | {"member": [self.count] * epochs}).items():
+            getattr(self.history, name).extend(values)
+        self.count += 1
+        self.state.epochs += epochs
+        self.state.latest_epochs += epochs
+        self.state.cases_seen += epochs * cases
+
+    def _run(self, recipe: Recipe, split: Split, start: Network) -> Note:
+        data, validation = split
+        if not validation:  # nothing would undo the doubt that smoothing leaves
+            recipe = replace(recipe, smoothing=recipe.smoothing / 4)
+        state, threads = TrainingState(self.next_seed()), allowed_threads(self.settings.n_jobs)
+        member = Member(recipe, start, state, self.job.decoding, threads)
+        chooses = bool(validation and self.settings.early_stopping)
+        patience = max(recipe.epochs / 2, _LEAST_PATIENCE) if chooses else np.inf
+        history = self.drive(member, Stopping(recipe.epochs, patience, 0, chooses), state, split)
+        network, errors = member.sound_network(data), np.empty(0, np.float32)
+        if validation:
+            network = member.calibrated(network, validation)
+            errors = squared_errors(member.outputs(validation), validation)
+        return Note(history, prefixed("network/", network.parameters) | {"errors": errors})
