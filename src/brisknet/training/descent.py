@@ -50,7 +50,7 @@ class Descent(RuleSolver):
         rows = np.minimum(size, len(cases) - starts)
         scale: Tensor = 1 / rows
         if data.case_weights is not None:
-            totals = np.add.reduceat(data.case_weights[cases], starts, dtype=np.float64)
+            totals = self._total_weights(data.case_weights[cases], starts, rows)
             scale = np.divide(1, totals, out=np.zeros(len(starts)), where=totals > 0)
         rate = schedules.learning_rate(
             self._settings, self._state, (done + starts + rows / 2) / len(data)
@@ -58,3 +58,7 @@ class Descent(RuleSolver):
         counts = self._state.solver_steps + 1.0 + np.arange(len(starts))
         solver_rate = rate * self._rule.rate_factor(counts, self._constants)
         return Bunches(cases, size, self._state.steps, scale, rows * scale, rate, solver_rate)
+
+    def _total_weights(self, weights: Tensor, starts: Tensor, rows: Tensor) -> Tensor:
+        """What each bunch's gradient is divided by: its own weights, as in scikit-learn."""
+        return np.add.reduceat(weights, starts, dtype=np.float64)

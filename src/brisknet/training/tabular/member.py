@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, Quantities
+from brisknet.model.arithmetic import Tensor
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Network
 from brisknet.model.propagation import Objective
@@ -74,6 +75,10 @@ class Member(Descent):
 
     def recover_from_stall(self) -> bool:
         return False
+
+    def _total_weights(self, weights: Tensor, starts: Tensor, rows: Tensor) -> Tensor:
+        """Those of an average bunch. By its own, a small one of light rows would count in full."""
+        return rows * weights.mean(dtype=np.float64)
 
     def _objective(self, data: Dataset) -> Objective:
         smoothing = 0 if isinstance(self._decoding, Quantities) else self._recipe.smoothing

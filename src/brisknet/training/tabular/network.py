@@ -32,7 +32,8 @@ def topology_for(recipe: Recipe, encoding: Encoding, decoding: Decoding) -> Topo
 
 
 def new_network(recipe: Recipe, topology: Topology, data: Dataset, seed: int) -> Network:
-    random, shapes, parameters = np.random.default_rng(seed), topology.shapes(), {}
+    random, shapes = np.random.default_rng(seed), topology.shapes()
+    parameters: Arrays = {}
     for part in topology.embedding:
         own = _first_values(recipe, part, data, random)
         parameters |= {parameter(part, role): values for role, values in own.items()}

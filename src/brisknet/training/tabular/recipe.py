@@ -23,7 +23,8 @@ class Recipe:
     rate: float = 0.006
     dropout: float = 0.0
     weight_decay: float = 0.15
-    smoothing: float = 0.04
+    smoothing: float = 0.0
+    """Of the labels. It lowers the error, but leaves a doubt that calibration cannot all undo."""
     spread: float = 1.5
     """Of the first weights, in units of one over the root of the fan-in."""
     depth: int = 4
@@ -34,11 +35,44 @@ class Recipe:
 
 
 _BALANCED = Recipe()
-_STEPPED = Recipe((192,), 13, 64, 0.012, 0.1, smoothing=0.1, spread=0.75, waves=4, ramp_height=0.6)
-_SMOOTH = Recipe((128, 96), 16, 64, 0.008, 0, 0.05, spread=2.5, depth=2, ramps=24, ramp_height=0.05)
-_CAUTIOUS = Recipe((192,), 13, 96, 0.002, 0.25, 0.5, spread=0.3, frequency=0.05, ramp_height=0.05)
-_DEEP = Recipe((128, 96, 64), 16, 128, 0.004, 0, 0.4, smoothing=0.1, spread=0.7)
-_WIDE = Recipe((384,), 16, 128, 0.012, 0, 0.03, depth=2, waves=4)
+_STEPPED = Recipe(
+    hidden=(192,),
+    epochs=13,
+    bunch=64,
+    rate=0.012,
+    dropout=0.1,
+    smoothing=0.02,
+    spread=0.75,
+    waves=4,
+    ramp_height=0.6,
+)
+_SMOOTH = Recipe(
+    hidden=(128, 96),
+    bunch=64,
+    rate=0.008,
+    weight_decay=0.05,
+    smoothing=0.04,
+    spread=2.5,
+    depth=2,
+    ramps=24,
+    ramp_height=0.05,
+)
+_CAUTIOUS = Recipe(
+    hidden=(192,),
+    epochs=13,
+    rate=0.002,
+    dropout=0.25,
+    weight_decay=0.5,
+    spread=0.3,
+    frequency=0.05,
+    ramp_height=0.05,
+)
+_DEEP = Recipe(
+    hidden=(128, 96, 64), bunch=128, rate=0.004, weight_decay=0.4, smoothing=0.05, spread=0.7
+)
+_WIDE = Recipe(
+    hidden=(384,), bunch=128, rate=0.012, weight_decay=0.03, smoothing=0.04, depth=2, waves=4
+)
 
 
 class _Effort(NamedTuple):

@@ -1,0 +1,185 @@
+"""How tabular models are trained. What they make of raw columns is tested with the tables."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_digits, make_friedman1
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import log_loss
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import brisknet
+from brisknet import BrisknetError, TabularClassifier, TabularRegressor
+from brisknet.data.dataset import Dataset
+from brisknet.training.tabular.calibration import sharpness
+
+SMALL = {"hidden_layer_sizes": 32, "random_state": 0}
+
+
+def noisy_labels(rows, seed):
+    """And the true probabilities."""
+    random = np.random.default_rng(seed)
+    x = random.standard_normal((rows, 4))
+    truth = 1 / (1 + np.exp(-4 * x[:, 0] - 3 * np.sin(2 * x[:, 1])))
+    return x, (random.random(rows) < truth).astype(int), truth
+
+
+def epochs_by_run(model):
+    return np.bincount(model.history_["member"]).tolist()
+
+
+@parametrize_with_checks([TabularClassifier(n_members=2), TabularRegressor(n_members=2)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_defaults_learn_digits():
+    x, y = load_digits(return_X_y=True)
+    model = TabularClassifier(random_state=0).fit(x[::2], y[::2])
+    assert model.n_members_ == 6
+    assert model.score(x[1::2], y[1::2]) > 0.965
+
+
+def test_best_has_more_members_and_learns_an_interaction():
+    x, y = make_friedman1(1500, random_state=0)
+    model = TabularRegressor(preset="best", random_state=0).fit(x[:500], y[:500])
+    assert model.n_members_ == 16
+    assert LinearRegression().fit(x[:500], y[:500]).score(x[500:], y[500:]) < 0.8
+    assert model.score(x[500:], y[500:]) > 0.99
+
+
+def test_a_narrow_band_of_one_column_is_found():
+    x = np.random.default_rng(0).lognormal(size=(6000, 3))
+    y = (x[:, 0] > 1) & (x[:, 0] < 1.15)
+    model = TabularClassifier(n_members=2, random_state=0).fit(x[:4000], y[:4000])
+    assert model.predict(x[4000:])[y[4000:]].mean() > 0.9
+    assert model.score(x[4000:], y[4000:]) > 0.99
+
+
+@pytest.mark.parametrize("scale, shift", [(1e6, 0), (1, 1e9), (1e-9, 0)])
+def test_a_line_is_fitted_in_any_units(scale, shift):
+    x = np.arange(200.0)[:, None]
+    y = 2 * x[:, 0] * scale + shift
+    assert TabularRegressor(n_members=2, random_state=0).fit(x, y).score(x, y) > 0.999
+
+
+def test_probabilities_are_near_the_true_ones():
+    model = TabularClassifier(random_state=0).fit(*noisy_labels(5000, 0)[:2])
+    x, y, truth = noisy_labels(20_000, 1)
+    given = model.predict_proba(x)[:, 1]
+    assert log_loss(y, given) < 1.07 * log_loss(y, truth)
+    assert given[truth > 0.999].mean() > 0.993  # smoothing alone would leave 0.98
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_calibration_finds_by_how_much_the_sums_are_off(exclusive, factor):
+    x, y, truth = noisy_labels(50_000, 0)
+    given = 1 / (1 + (1 / truth - 1) ** (1 / factor))
+    outputs = np.column_stack([1 - given, given] if exclusive else [given]).astype(np.float32)
+    data = Dataset.whole(x, y.astype(np.int32) if exclusive else y[:, None].astype(np.float32))
+    assert sharpness(outputs, data, exclusive) == pytest.approx(factor, rel=0.04)
+
+
+def test_a_style_that_fails_is_replaced(monkeypatch):
+    from brisknet.training.tabular import bagging, recipe
+
+    styles = [recipe.Recipe((8,), rate=1e-9), recipe.Recipe((16,))]
+    monkeypatch.setattr(bagging, "recipes_for", lambda settings, data: styles)
+    model = TabularClassifier(n_members=3, random_state=0).fit(*noisy_labels(1000, 0)[:2])
+    assert [each.topology.hidden_units() for each in model._fitted.model.members] == [16] * 3
+    assert len(epochs_by_run(model)) == 4
+
+
+def test_settings_overrule_the_recipe():
+    x, y, _ = noisy_labels(300, 0)
+    settings = {"hidden_layer_sizes": (7, 5), "max_iter": 3, "n_members": 4, "random_state": 0}
+    model = TabularClassifier(early_stopping=False, **settings).fit(x, y)
+    assert {each.topology.hidden_units() for each in model._fitted.model.members} == {12}
+    assert (epochs_by_run(model), model.n_iter_, model.history_["val_loss"]) == ([3] * 4, 12, [])
+    changes = {"batch_size": 300, "learning_rate_init": 0.1, "dropout": 0.5, "weight_decay": 9}
+    for name, value in changes.items():
+        other = TabularClassifier(early_stopping=False, **settings, **{name: value}).fit(x, y)
+        assert other.history_["loss"] != model.history_["loss"]
+
+
+def test_one_seed_gives_one_model():
+    x, y, _ = noisy_labels(300, 0)
+    first, again, other = (
+        TabularClassifier(max_iter=2, random_state=seed).fit(x, y).predict_proba(x)
+        for seed in (1, 1, 2)
+    )
+    assert (first == again).all() and (first != other).any()
+
+
+def test_few_rows_are_all_trained_on_and_lone_classes_survive():
+    x = np.random.default_rng(0).standard_normal((400, 3))
+    y = np.where(x[:, 0] > 0, "a", "b")
+    x[:2], y[:2] = [[9, 9, 9], [-9, 9, -9]], ["lone", "only"]
+    few = TabularClassifier(n_members=2, **SMALL).fit(x[:40], y[:40])
+    assert few.history_["val_loss"] == [] and few.score(x[:40], y[:40]) == 1
+    many = TabularClassifier(n_members=2, **SMALL).fit(x, y)
+    assert many.history_["val_loss"] and len(many.classes_) == 4
+
+
+def test_sparse_rows_with_many_columns_are_learnt():
+    random = np.random.default_rng(0)
+    y = random.integers(3, size=1500)
+    words = np.c_[random.integers(30_000, size=(1500, 8)), 10 * y + random.integers(10, size=1500)]
+    x = sparse.csr_array((np.ones(words.size), words.ravel(), range(0, words.size + 1, 9)))
+    model = TabularClassifier(n_members=2, random_state=0).fit(x[:1000], y[:1000])
+    assert model.score(x[1000:], y[1000:]) > 0.9
+
+
+@pytest.mark.parametrize("last_epoch, members", [(2, 1), (6, 1), (10, 2)])
+@pytest.mark.parametrize("interrupts", [False, True])
+@pytest.mark.filterwarnings("ignore:Training interrupted")
+def test_stopping_keeps_the_finished_networks(last_epoch, members, interrupts):
+    def stop(report):
+        if report["epoch"] == last_epoch and interrupts:
+            raise KeyboardInterrupt
+        return report["epoch"] == last_epoch
+
+    x, y, _ = noisy_labels(300, 0)
+    model = TabularClassifier(max_iter=4, early_stopping=False, **SMALL).fit(x, y, callbacks=stop)
+    assert (model.n_iter_, model.n_members_) == (last_epoch, members)
+    assert model.score(x, y) > 0.7
+
+
+def test_a_warm_start_goes_on_from_the_members():
+    x, y = make_friedman1(600, random_state=0)
+    settings = {"max_iter": 3, "n_members": 2, "early_stopping": False, **SMALL}
+    model = TabularRegressor(warm_start=True, **settings).fit(x, y)
+    before = model.score(x, y)
+    assert model.fit(x, y).score(x, y) > before
+    losses = model.history_["loss"]
+    assert (len(losses), model.n_iter_, model.n_members_) == (12, 6, 2)
+    assert losses[6] < losses[0] / 2
+    for change in ({"n_members": 3}, {"n_members": 2, "hidden_layer_sizes": 8}):
+        with pytest.raises(BrisknetError, match="cannot continue"):
+            model.set_params(**change).fit(x, y)
+
+
+def test_partial_fit_learns_a_stream_and_survives_saving(tmp_path):
+    x, y, _ = noisy_labels(4000, 0)
+    model = TabularClassifier(n_members=2, **SMALL)
+    for rows in np.split(np.arange(3000), 10):
+        model.partial_fit(x[rows], y[rows], classes=[0, 1])
+    assert model.score(x[3000:], y[3000:]) > 0.86
+    model.save(tmp_path / "model")
+    copies = [model, brisknet.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))]
+    before = model.predict_proba(x)
+    results = [each.partial_fit(x[:1], y[:1]).predict_proba(x) for each in copies]
+    assert (results[0] != before).any()
+    assert all((each == results[0]).all() for each in results)
+
+
+def test_a_failed_call_leaves_the_model_as_it_was():
+    x, y = make_friedman1(300, random_state=0)
+    model = TabularRegressor(n_members=2, max_iter=2, **SMALL).fit(x, y)
+    before, history = model.predict(x), model.history_
+    with pytest.raises(BrisknetError, match="diverged"):
+        model.set_params(learning_rate_init=1e30).partial_fit(x, y)
+    assert (model.predict(x) == before).all() and model.history_ == history
