@@ -226,6 +226,13 @@ def test_inspect_draws_a_tabular_model(cli, source):
         assert title in Path("a.svg").read_text()
 
 
+def test_the_validation_score_is_not_that_of_the_luckiest_member(cli):
+    summary = result(cli, "train data.csv --target size --members 4 --epochs 5 --seed 0")
+    history = pd.DataFrame(brisknet.load("data.model").history_ | {"seconds": 0})
+    best = history.groupby("member")["val_score"].max()
+    assert best.max() > summary["validation_score"] == pytest.approx(best.mean())
+
+
 def test_a_model_past_the_limit_is_refused_before_any_file_is_left(cli):
     message = cli("train data.csv --target kind --hidden 100000,100000", status=2).err
     assert "the limit is 1,000,000,000" in message

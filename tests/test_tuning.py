@@ -58,7 +58,8 @@ def test_gains_are_found_through_noise_and_training_uses_them():
     search = searched(NoisyTrack(lambda each: 0.8**each.packs * 0.8 ** (each.depth_block == 256)))
     assert search.speedup == pytest.approx(1 / 0.64, rel=0.05)
     model = brisknet.MLPRegressor(hidden_layer_sizes=66, batch_size=30, max_iter=1, n_jobs=1)
-    used = model.fit(np.ones((40, 19)), np.ones((40, 5)))._trainer._backend.strategy.layers[0]
+    model.fit(np.ones((40, 19)), np.ones((40, 5)))
+    used = model._trainer._learner._backend.strategy.layers[0]
     assert (used.packs, used.depth_block) == (True, 256)
 
 

@@ -81,7 +81,7 @@ def describe_training(history: History, units: int) -> dict[str, Any]:
         return {
             "epochs": len(history.loss),
             "final_loss": history.loss[-1] if history.loss else None,
-            "validation_score": max(history.val_score, default=None),
+            "validation_score": _validation_score(history),
         }
     scores = {history.units[at]: each for at, each in zip(history.validated, history.val_score)}
     return {
@@ -89,6 +89,14 @@ def describe_training(history: History, units: int) -> dict[str, Any]:
         "final_loss": dict(zip(history.units, history.loss)).get(units),
         "validation_score": scores.get(units),
     }
+
+
+def _validation_score(history: History) -> float | None:
+    """Members hold out different rows, so the best of them all would only be the luckiest."""
+    if not (isinstance(history, BagHistory) and 0 < len(history.val_score) == len(history.member)):
+        return max(history.val_score, default=None)
+    scores, runs = np.array(history.val_score), np.array(history.member)
+    return float(np.mean([scores[runs == run].max() for run in np.unique(runs)]))
 
 
 def _class_names(classes: Classes) -> list[object]:

@@ -11,7 +11,7 @@ from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.experiments import plane_figure
 from brisknet.experiments.figures import figure_at, plain_logarithmic
-from brisknet.model.model import GrowthHistory, History, Model
+from brisknet.model.model import BagHistory, GrowthHistory, History, Model
 from brisknet.model.network import Network
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ def _learning(history: History, axes: "Axes") -> None:
     for label, losses in (("training", history.loss), ("validation", history.val_loss)):
         if losses:
             axes.plot(np.arange(len(losses)) + 1, losses, label=label)
-    _label_curves(axes, history, "epochs", "loss")
+    across = "epochs, of one network after another" if isinstance(history, BagHistory) else "epochs"
+    _label_curves(axes, history, across, "loss")
 
 
 def _growth(history: GrowthHistory, kept: int, axes: "Axes") -> None:
