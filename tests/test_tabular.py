@@ -13,7 +13,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import brisknet
 from brisknet import BrisknetError, TabularClassifier, TabularRegressor
 from brisknet.data.dataset import Dataset
+from brisknet.training.tabular import bagging
 from brisknet.training.tabular.calibration import sharpness
+from brisknet.training.tabular.recipe import Recipe
 
 SMALL = {"hidden_layer_sizes": 32, "random_state": 0}
 
@@ -84,10 +86,8 @@ def test_calibration_finds_by_how_much_the_sums_are_off(exclusive, factor):
 
 
 def test_a_style_that_fails_is_replaced(monkeypatch):
-    from brisknet.training.tabular import bagging, recipe
-
-    styles = [recipe.Recipe((8,), rate=1e-9), recipe.Recipe((16,))]
-    monkeypatch.setattr(bagging, "recipes_for", lambda settings, data: styles)
+    styles = [Recipe((8,), rate=1e-9), Recipe((16,))]
+    monkeypatch.setattr(bagging, "checked_recipes", lambda settings, job: styles)
     model = TabularClassifier(n_members=3, random_state=0).fit(*noisy_labels(1000, 0)[:2])
     assert [each.topology.hidden_units() for each in model._fitted.model.members] == [16] * 3
     assert len(epochs_by_run(model)) == 4
@@ -103,6 +103,18 @@ def test_settings_overrule_the_recipe():
     for name, value in changes.items():
         other = TabularClassifier(early_stopping=False, **settings, **{name: value}).fit(x, y)
         assert other.history_["loss"] != model.history_["loss"]
+
+
+@pytest.mark.parametrize(
+    "settings, reason",
+    [
+        ({"n_members": 1001}, "from 1 to 1000"),
+        ({"n_members": 500, "hidden_layer_sizes": (2000, 2000)}, "500 members.*the limit is"),
+    ],
+)
+def test_too_large_a_model_is_refused(settings, reason):
+    with pytest.raises(BrisknetError, match=reason):
+        TabularClassifier(**settings).fit(*noisy_labels(50, 0)[:2])
 
 
 def test_one_seed_gives_one_model():

@@ -265,7 +265,8 @@ _ALLOWED_IN_TABULAR = _ALLOWED | {
     **{name: _one_of("auto") | _ALLOWED[name] for name in _AUTOMATIC},
     "preset": _one_of(*get_args(Preset)),
     "dropout": _one_of("auto") | _FRACTION,
-    "n_members": _one_of("auto") | _COUNT,
+    "n_members": _one_of("auto")
+    | _number("a whole number from 1 to 1000", lambda value: 1 <= value <= 1000, Integral),
 }
 _ALLOWED_IN_CASCADES = _ALLOWED | {
     "algorithm": _one_of(*get_args(Algorithm)),

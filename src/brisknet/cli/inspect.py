@@ -60,7 +60,8 @@ def describe_network(model: Model, history: History) -> dict[str, Any]:
     network, topology = model.members[0], model.members[0].topology
     if not isinstance(history, GrowthHistory):
         members = {"members": len(model.members)} if isinstance(history, BagHistory) else {}
-        return {"network": "-".join(map(str, topology.widths().values())), **members}
+        shapes = ("-".join(map(str, each.topology.widths().values())) for each in model.members)
+        return {"network": ", ".join(dict.fromkeys(shapes)), **members}
     units, used = topology.hidden_units(), sum(map(np.count_nonzero, network.parameters.values()))
     return {
         "network": f"{topology.inputs}-{units}-{topology.output.units} cascade",
@@ -71,9 +72,9 @@ def describe_network(model: Model, history: History) -> dict[str, Any]:
 
 
 def _activations(network: Network, history: History) -> list[str]:
-    """A cascade has a layer for each unit, so its hidden ones are named once for each kind."""
+    """A cascade's layers are many and a bag's vary, so theirs are named once for each kind."""
     *hidden, output = (layer.activation for layer in network.topology.layers)
-    return [*(dict.fromkeys(hidden) if isinstance(history, GrowthHistory) else hidden), output]
+    return [*(hidden if type(history) is History else dict.fromkeys(hidden)), output]
 
 
 def describe_training(history: History, units: int) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from brisknet.cli.resuming import checkpoint_for
 from brisknet.data.decoding import Quantities
 from brisknet.files import remove_drafts
 from brisknet.formats import model_file, stored_settings
-from brisknet.model.model import GrowthHistory
+from brisknet.model.model import BagHistory, GrowthHistory
 from brisknet.settings import AnySettings, CascadeSettings, Settings, TabularSettings
 from brisknet.training import families
 from brisknet.training.driver import Ending
@@ -79,9 +79,10 @@ def _figures(trained: Trained) -> dict[str, Any]:
     history, topology = trained.history, trained.model.members[0].topology
     if isinstance(history, GrowthHistory):
         return {"epochs": trained.state.latest_epochs}
-    updates = trained.state.cases_seen / len(history.seconds) * topology.connections()
-    return {
-        "validation_score": describe_training(history, 0)["validation_score"],
-        "epochs": len(history.seconds),
-        "mcups": updates / float(np.median(history.seconds)) / 1e6,  # the first epoch also compiles
-    }
+    epochs, score = len(history.seconds), describe_training(history, 0)["validation_score"]
+    figures = {"validation_score": score, "epochs": epochs}
+    if isinstance(history, BagHistory):  # its epochs are of networks of several sizes
+        return figures
+    updates = trained.state.cases_seen / epochs * topology.connections()
+    seconds = float(np.median(history.seconds))  # the first epoch also compiles
+    return figures | {"mcups": updates / seconds / 1e6}

@@ -28,11 +28,11 @@ def standardised(name: str, present: Numbers) -> Standardised:
 
 
 def tamed(name: str, present: Numbers) -> Squashed | Standardised:
-    """Two values need no curve through them, so they become 0 and 1 and are not embedded."""
+    """Two values need no curve through them, so they are set 2 apart and are not embedded."""
     finite = present[np.isfinite(present)]
     low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
     if low < high and ((present == low) | (present == high)).all():
-        return Standardised(name, low, high - low, limit=1.0)
+        return Standardised(name, mean_and_scale(present)[0], high / 2 - low / 2, limit=2.0)
     if low == high:
         return Squashed(name, low, abs(low) or 1.0)
     lower, median, upper = np.quantile(sample(finite), [0.25, 0.5, 0.75])

@@ -197,4 +197,4 @@ def _without_marks(cells: NDArray[Any], dialect: Dialect) -> NDArray[Any]:
         return cells
     marks = [number_in(mark, dialect) for mark in dialect.missing]
     marked = np.any([cells == mark for mark in marks if mark is not None], axis=0)
-    return np.ma.masked_where(marked, cells, copy=False) if marked.any() else cells
+    return np.ma.masked_where(marked, cells) if marked.any() else cells

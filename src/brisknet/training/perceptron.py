@@ -38,14 +38,16 @@ def topology_for(settings: Settings, encoding: Encoding, decoding: Decoding) -> 
     )
 
 
-def check_size(topology: Topology) -> Topology:
-    connections = topology.connections()
+def check_size(topology: Topology, members: int = 1) -> Topology:
+    connections = members * topology.connections()
     network = f"a {'-'.join(map(str, topology.widths().values()))} network"
+    if members > 1:
+        network = f"a model of {members} members, each {network},"
     if connections > MOST_CONNECTIONS:
         raise BrisknetError(
             f"{network} has {connections:,} connections, and the limit is {MOST_CONNECTIONS:,}"
         )
-    require_room(_COPIES_IN_TRAINING * connections, f"training {network}")
+    require_room(_COPIES_IN_TRAINING * connections, f"training {network.rstrip(',')}")
     return topology
 
 

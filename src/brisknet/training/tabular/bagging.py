@@ -10,7 +10,8 @@ from brisknet.model.model import BagHistory, Model
 from brisknet.settings import TabularSettings
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.driver import Ending, Observer
-from brisknet.training.tabular.recipe import Recipe, member_count, recipes_for
+from brisknet.training.tabular.network import checked_recipes
+from brisknet.training.tabular.recipe import Recipe, member_count
 from brisknet.training.tabular.runs import Outcome, Runs, Split
 from brisknet.training.trained import Job, Trained, first_state, generator
 
@@ -29,7 +30,7 @@ def train(
 
 def _members(runs: Runs) -> list[Outcome]:
     """The trials share their held-out rows, to be compared. Later members each have their own."""
-    recipes, count = recipes_for(runs.settings, runs.job.data), member_count(runs.settings)
+    recipes, count = checked_recipes(runs.settings, runs.job), member_count(runs.settings)
     shared = runs.split(0)
     runs.expects(sum(each.epochs for each in islice(cycle(recipes), count)))
     good = list(_finished(runs, ((recipe, shared) for recipe in recipes)))

@@ -14,7 +14,7 @@ from brisknet.model.network import Network
 from brisknet.settings import TabularSettings, hidden_sizes
 from brisknet.training.driver import Ending, Observer, Stopping
 from brisknet.training.tabular.member import Member
-from brisknet.training.tabular.network import new_network, topology_for
+from brisknet.training.tabular.network import checked_recipes, new_network
 from brisknet.training.tabular.recipe import Recipe, member_count, recipes_for
 from brisknet.training.tabular.runs import Runs, Split
 from brisknet.training.trained import Job, Trained, first_state, generator
@@ -69,10 +69,9 @@ def _resumed(settings: TabularSettings, job: Job, observer: Observer) -> tuple[R
 
 def _untrained(settings: TabularSettings, job: Job) -> Trained:
     state = first_state(generator(settings.random_state))
-    recipes = islice(cycle(recipes_for(settings, job.data)), member_count(settings))
+    recipes = islice(cycle(checked_recipes(settings, job)), member_count(settings))
     members = tuple(
-        new_network(each, topology_for(each, job.encoding, job.decoding), job.data, seed)
-        for seed, each in enumerate(recipes, state.seed)
+        new_network(each, job, job.data, seed) for seed, each in enumerate(recipes, state.seed)
     )
     return Trained(Model(job.encoding, members, job.decoding), state, BagHistory())
 

@@ -13,8 +13,10 @@ from brisknet.data.scaling import sample
 from brisknet.data.sparse import SparseRows
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter
 from brisknet.model.network import Arrays, Network, Topology, perceptron
+from brisknet.settings import TabularSettings
 from brisknet.training.perceptron import check_size
-from brisknet.training.tabular.recipe import Recipe
+from brisknet.training.tabular.recipe import Recipe, member_count, recipes_for
+from brisknet.training.trained import Job
 
 _MOST_CURVES = 160
 """Beyond so many numbers, such as pixels, their curves would cost more than all the layers."""
@@ -22,16 +24,25 @@ _CATEGORY_UNITS = 8
 _TABLE_SPREAD, _OUTPUT_SPREAD = 0.2, 0.3
 
 
-def topology_for(recipe: Recipe, encoding: Encoding, decoding: Decoding) -> Topology:
+def checked_recipes(settings: TabularSettings, job: Job) -> list[Recipe]:
+    """Any one of the styles may come to fill the whole model."""
+    recipes = recipes_for(settings, job.data)
+    for each in recipes:
+        check_size(_topology(each, job.encoding, job.decoding), member_count(settings))
+    return recipes
+
+
+def _topology(recipe: Recipe, encoding: Encoding, decoding: Decoding) -> Topology:
     exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
     output = "softmax" if exclusive else "logistic"
     sizes = [encoding.width, *recipe.hidden, decoding.width]
     chain = perceptron(sizes, "relu", "identity" if isinstance(decoding, Quantities) else output)
     embedding = _embedding(recipe, encoding) if isinstance(encoding, ByColumn) else ()
-    return check_size(Topology(chain.inputs, chain.layers, embedding))
+    return Topology(chain.inputs, chain.layers, embedding)
 
 
-def new_network(recipe: Recipe, topology: Topology, data: Dataset, seed: int) -> Network:
+def new_network(recipe: Recipe, job: Job, data: Dataset, seed: int) -> Network:
+    topology = _topology(recipe, job.encoding, job.decoding)
     random, shapes = np.random.default_rng(seed), topology.shapes()
     parameters: Arrays = {}
     for part in topology.embedding:

@@ -57,6 +57,19 @@ _SMOOTH = Recipe(
     ramps=24,
     ramp_height=0.05,
 )
+_PLAIN = Recipe(
+    hidden=(128,),
+    epochs=13,
+    rate=0.004,
+    dropout=0.1,
+    weight_decay=0.5,
+    spread=0.3,
+    depth=1,
+    waves=2,
+    frequency=0.05,
+    ramps=4,
+    ramp_height=0.02,
+)
 _CAUTIOUS = Recipe(
     hidden=(192,),
     epochs=13,
@@ -84,8 +97,8 @@ class _Effort(NamedTuple):
 
 
 _EFFORTS: dict[Preset, _Effort] = {
-    "fast": _Effort((_BALANCED, _STEPPED, _SMOOTH), 6, 1, 1),
-    "best": _Effort((_BALANCED, _STEPPED, _SMOOTH, _CAUTIOUS, _DEEP, _WIDE), 16, 1.5, 1.4),
+    "fast": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN), 6, 1, 1),
+    "best": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN, _CAUTIOUS, _DEEP, _WIDE), 16, 1.5, 1.4),
 }
 _USUAL_ROWS = 10_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400

@@ -17,7 +17,7 @@ from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
 from brisknet.training.driver import Driver, Ending, Evaluation, Observer, Stopping
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.tabular.member import Member, squared_errors
-from brisknet.training.tabular.network import new_network, topology_for
+from brisknet.training.tabular.network import new_network
 from brisknet.training.tabular.recipe import Recipe
 from brisknet.training.trained import Job
 
@@ -77,9 +77,7 @@ class Runs(Observer):
 
     def train(self, recipe: Recipe, split: Split, start: Network | None = None) -> Outcome:
         """If it is stopped or interrupted, `ending` says so."""
-        if start is None:
-            topology = topology_for(recipe, self.job.encoding, self.job.decoding)
-            start = new_network(recipe, topology, split.training, self.next_seed())
+        start = start or new_network(recipe, self.job, split.training, self.next_seed())
         if (note := self.checkpoint.recall(key := f"member{self.count}")) is None:
             note = self._run(recipe, split, start)
             if not self.ending.is_forced:
