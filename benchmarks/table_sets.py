@@ -1,8 +1,9 @@
-"""Eight public tables with their customary splits, and the rivals' pipelines for them."""
+"""Public tables with their customary splits, and the rivals' pipelines for them."""
 
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from sklearn import ensemble
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_selector
@@ -53,6 +54,20 @@ def eight_tables(folder: Path):
         "adult": split_of(*adult, "income"),
         "california": split_of(*at_random("california_housing"), "median_house_value", False),
         "concrete": split_of(*at_random("concrete"), "strength", False),
+    }
+
+
+def proben_tables(folder: Path):
+    """From FANN's files, whose last columns are the class, one-hot."""
+
+    def read(path):
+        rows, inputs, _, *values = path.read_text().split()
+        features, answers = np.hsplit(np.array(values, float).reshape(int(rows), -1), [int(inputs)])
+        return pd.DataFrame(features).add_prefix("x").assign(y=answers.argmax(axis=1))
+
+    return {
+        name: split_of(read(folder / f"{name}.train"), read(folder / f"{name}.test"), "y")
+        for name in ("thyroid", "gene", "soybean", "diabetes")
     }
 
 

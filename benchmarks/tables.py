@@ -1,4 +1,4 @@
-"""Test error, log-loss and fit time on eight tables, with defaults on every side."""
+"""Test error, log-loss and fit time on public tables, with defaults on every side."""
 
 import argparse
 import warnings
@@ -83,11 +83,13 @@ def print_ratios(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="with the CSV files that table_sets.py names")
+    parser.add_argument("folder", type=Path, help="with the files that table_sets.py names")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--proben", action="store_true", help="four other tables, in FANN's files")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    splits = table_sets.eight_tables(arguments.folder)
+    read = table_sets.proben_tables if arguments.proben else table_sets.eight_tables
+    splits = read(arguments.folder)
     results = measure(splits.values(), arguments.seeds)
     print_tables(splits, results)
     print_ratios(results)

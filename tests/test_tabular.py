@@ -47,7 +47,7 @@ def test_defaults_learn_digits():
 def test_best_has_more_members_and_learns_an_interaction():
     x, y = make_friedman1(1500, random_state=0)
     model = TabularRegressor(preset="best", random_state=0).fit(x[:500], y[:500])
-    assert model.n_members_ == 16
+    assert model.n_members_ == 18
     assert LinearRegression().fit(x[:500], y[:500]).score(x[500:], y[500:]) < 0.8
     assert model.score(x[500:], y[500:]) > 0.99
 

@@ -43,7 +43,6 @@ class Request:
     group: str | None = None
 
     def read(self) -> Lesson:
-        """The table is dropped on return, which leaves the data in memory once."""
         settings.check(self.settings)
         listed = [each for name in self.categorical for each in name.split(",")]
         table = self.data.read([*self.categorical, *listed])
@@ -53,8 +52,10 @@ class Request:
         encoded = decoding.encode(answers.values(decoding))
         encoding = self._encoding(table, decoding, roles, _for_every_row(encoded, answers, table))
         explain(table, encoding, decoding)
-        examples = answers.of(encoding.encode(table), decoding)
+        features = encoding.encode(table)
         groups = table[self.group].words[1][answers.rows] if self.group else None
+        del table  # before rows without a target are left out, which copies the others
+        examples = answers.of(features, decoding)
         data = replace(Dataset.whole(examples.features, encoded), groups=groups)
         return Lesson(self._completed(decoding, roles), Job(encoding, decoding, data), examples)
 

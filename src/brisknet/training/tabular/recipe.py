@@ -98,7 +98,7 @@ class _Effort(NamedTuple):
 
 _EFFORTS: dict[Preset, _Effort] = {
     "fast": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN), 6, 1, 1),
-    "best": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN, _CAUTIOUS, _DEEP, _WIDE), 16, 1.5, 1.4),
+    "best": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN, _CAUTIOUS, _DEEP, _WIDE), 18, 1.8, 1.4),
 }
 _USUAL_ROWS = 10_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
