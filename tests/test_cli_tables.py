@@ -237,3 +237,10 @@ def test_a_model_past_the_limit_is_refused_before_any_file_is_left(cli):
     message = cli("train data.csv --target kind --hidden 100000,100000", status=2).err
     assert "the limit is 1,000,000,000" in message
     assert not list(Path().glob("*model*"))
+
+
+def test_a_mark_for_missing_holds_in_a_frame_that_also_has_gaps(cli):
+    cli(f"{TRAIN} --missing -999")
+    model, marked = brisknet.load("data.model"), INPUTS.copy()
+    marked.loc[0, "size"] = -999
+    assert (model.predict_proba(marked) == model.predict_proba(INPUTS)).all()
