@@ -53,7 +53,7 @@ def test_train_evaluate_predict_inspect(cli):
 
 def test_regression_predicts_in_the_users_units(cli):
     summary = cli("train data.csv --target price --drop kind --seed 0").out
-    assert all(word in summary for word in ("rmse", "seconds", "MCUPS"))
+    assert all(word in summary for word in ("rmse", "seconds", "members"))
     predicted = pd.read_csv(io.StringIO(cli("predict data.model data.csv").out))["price"]
     rmse = np.sqrt(((predicted - TABLE["price"]) ** 2).mean())
     assert json.loads(cli("evaluate data.model data.csv --json").out)["rmse"] == pytest.approx(rmse)

@@ -23,6 +23,8 @@ from brisknet.training.trained import Job
 
 _LEAST_HELD_OUT = 15
 _LEAST_PATIENCE = 10
+_UNCALIBRATED_SMOOTHING = 0.02
+"""Without held-out rows, nothing else keeps a network that fits every row from being certain."""
 
 
 class Split(NamedTuple):
@@ -106,8 +108,8 @@ class Runs(Observer):
 
     def _run(self, recipe: Recipe, split: Split, start: Network) -> Note:
         data, validation = split
-        if not validation:  # nothing would undo the doubt that smoothing leaves
-            recipe = replace(recipe, smoothing=recipe.smoothing / 4)
+        if not validation:
+            recipe = replace(recipe, smoothing=_UNCALIBRATED_SMOOTHING)
         state, threads = TrainingState(self.next_seed()), allowed_threads(self.settings.n_jobs)
         member = Member(recipe, start, state, self.job.decoding, threads)
         chooses = bool(validation and self.settings.early_stopping)
