@@ -244,3 +244,17 @@ def test_a_mark_for_missing_holds_in_a_frame_that_also_has_gaps(cli):
     model, marked = brisknet.load("data.model"), INPUTS.copy()
     marked.loc[0, "size"] = -999
     assert (model.predict_proba(marked) == model.predict_proba(INPUTS)).all()
+
+
+@pytest.mark.parametrize(
+    "target, remark",
+    [
+        ([*np.linspace(1, 2, 199), -9999], "data row 200: the target -9999 lies far"),
+        (0.5, "the same in every row"),
+        (TABLE["day"], "Most classes have a single row"),
+    ],
+)
+def test_odd_targets_are_pointed_out(cli, target, remark):
+    assert remark not in cli(f"train data.csv --target size {QUICK}").err
+    INPUTS.assign(kind=target).to_csv("data.csv", index=False)
+    assert remark in " ".join(cli(TRAIN).err.split())

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_digits, make_friedman1
@@ -16,6 +17,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.training.tabular import bagging
 from brisknet.training.tabular.calibration import sharpness
 from brisknet.training.tabular.recipe import Recipe
+from brisknet.training.tabular.runs import Runs
 
 SMALL = {"hidden_layer_sizes": 32, "random_state": 0}
 
@@ -134,6 +136,81 @@ def test_few_rows_are_all_trained_on_and_lone_classes_survive():
     assert few.history_["val_loss"] == [] and few.score(x[:40], y[:40]) == 1
     many = TabularClassifier(n_members=2, **SMALL).fit(x, y)
     assert many.history_["val_loss"] and len(many.classes_) == 4
+
+
+@pytest.mark.parametrize("rows", [60, 140, 160])
+def test_a_small_table_of_noise_gives_no_false_certainty(rows):
+    x, y = np.random.default_rng(0).standard_normal((2000, 5)), np.arange(2000) % 2
+    model = TabularClassifier(random_state=0).fit(x[:rows], y[:rows])
+    assert log_loss(y[1000:], model.predict_proba(x[1000:])) < 0.76
+
+
+def test_a_handful_of_heavy_rows_is_not_held_out():
+    x = np.random.default_rng(0).standard_normal((2000, 3))
+    y = x[:, 0] >= np.sort(x[:, 0])[-5]
+    model = TabularClassifier(class_weight="balanced", n_members=2, **SMALL).fit(x, y)
+    assert model.history_["val_loss"] == [] and model.predict(x)[y].all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_only_group_of_a_class_stays_in_training(seed):
+    groups = np.repeat(range(3), 100)
+    x, y = np.random.default_rng(0).standard_normal((300, 2)), groups == 0
+    x[:, 0] += 8 * y
+    model = TabularClassifier(n_members=1, random_state=seed)
+    assert model.fit(x, y, groups=groups).score(x, y) > 0.99
+    with pytest.raises(BrisknetError, match="only one with some class"):
+        model.fit(x, y, groups=y)
+
+
+def test_a_constant_target_is_predicted_exactly():
+    x, y = make_friedman1(200, random_state=0)
+    model = TabularRegressor(max_iter=3, **SMALL).fit(x, np.c_[y, np.full(200, 1e-6)])
+    assert model.predict(x)[:, 1] == pytest.approx(1e-6, rel=1e-12, abs=0)
+
+
+def test_dates_are_not_taken_for_quantities():
+    with pytest.raises(BrisknetError, match="dates or durations"):
+        TabularRegressor().fit(np.eye(3), pd.Series(pd.date_range("2024-01-01", periods=3)))
+
+
+def test_a_stream_outgrows_the_scale_of_its_first_targets():
+    x, y = make_friedman1(4000, random_state=0)
+    model = TabularRegressor(n_members=2, **SMALL).partial_fit(x[:32], np.zeros(32))
+    for rows in np.split(np.arange(4000), 20):
+        model.partial_fit(x[rows], 1e5 * y[rows])
+    assert model.score(x, 1e5 * y) > 0.8
+
+
+def test_a_stream_is_warned_of_categories_that_it_cannot_learn():
+    table = pd.DataFrame({"kind": np.repeat(list("abc"), 20), "size": np.arange(60) % 7})
+    model = TabularRegressor(n_members=1).partial_fit(table[:40], table["size"][:40])
+    model.partial_fit(table[:40], table["size"][:40])
+    with pytest.warns(UserWarning, match="'kind' has categories"):
+        model.partial_fit(table, table["size"])
+
+
+def test_labels_in_another_spelling_are_pointed_out_and_scored():
+    x, y, _ = noisy_labels(300, 0)
+    clean, other = np.array(["no", "yes"])[y], np.array([" No.", "yes "])[y]
+    model = TabularClassifier(n_members=1, **SMALL).fit(x, clean)
+    with pytest.warns(UserWarning, match="' No.' as 'no'"):
+        assert model.score(x, other) == model.score(x, clean) > 0.8
+
+
+def test_a_warm_start_validates_on_rows_that_its_member_has_not_learnt(monkeypatch):
+    held_out, train = {}, Runs.train
+
+    def watched(runs, recipe, split, start=None):
+        outcome = train(runs, recipe, split, start)
+        held_out[id(outcome.network)] = outcome, split.validation.cases.tolist()
+        assert not start or held_out[id(start)][1] == split.validation.cases.tolist()
+        return outcome
+
+    monkeypatch.setattr(Runs, "train", watched)
+    x, y, _ = noisy_labels(300, 0)
+    TabularClassifier(warm_start=True, max_iter=2, **SMALL).fit(x, y).fit(x, y)
+    assert len({tuple(rows) for _, rows in held_out.values()}) > 2
 
 
 def test_sparse_rows_with_many_columns_are_learnt():

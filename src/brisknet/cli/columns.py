@@ -2,21 +2,26 @@
 
 from collections.abc import Iterable
 
-from brisknet.cli.output import remark
+import numpy as np
+
+from brisknet.cli.output import count_of_rows, remark
 from brisknet.data.cells import bare
-from brisknet.data.decoding import Classes, Decoding, Flags
+from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
 from brisknet.data.encoding import ByColumn, Encoding, Selected
 from brisknet.data.primitives import Coded, OneHot
+from brisknet.data.scaling import outlying
 from brisknet.data.table import Table
 
 _MOST_LINES = 60
+_FEW_CLASSES = 10
 
 
 def explain(table: Table, encoding: Encoding, decoding: Decoding) -> None:
     named = _some([repr(name) for name in decoding.names], 4)
-    remark(f"{table.source}: {len(table):,} rows. Target {named}: {_goal(decoding)}.")
+    remark(f"{table.source}: {count_of_rows(len(table))}. Target {named}: {_goal(decoding)}.")
     if isinstance(decoding, Classes) and decoding.labels.dtype == object:
         _point_out_twins(decoding.labels.tolist(), "classes")
+    _point_out_odd_targets(table, decoding)
     if isinstance(encoding, Selected):
         remark(f"Sparse inputs: {encoding.width:,} of its {encoding.columns:,} columns are used.")
     if not isinstance(encoding, ByColumn):
@@ -43,6 +48,21 @@ def by_kind(encoding: Encoding) -> dict[str, list[str]]:
     for each in encoding.sources:
         kinds.setdefault(each.holds, []).append(each.name)
     return kinds
+
+
+def _point_out_odd_targets(table: Table, decoding: Decoding) -> None:
+    if isinstance(decoding, Classes) and len(decoding.labels) > max(len(table) / 2, _FEW_CLASSES):
+        remark("Most classes have a single row, so little can be learnt. Is that the right target?")
+    for name in decoding.names if isinstance(decoding, Quantities) else ():
+        numbers = table[name].numbers()
+        if np.nanmin(numbers) == np.nanmax(numbers):
+            remark(f"The target {name!r} is the same in every row.")
+        elif (far := outlying(numbers)).any():
+            problem = (
+                f"the target {numbers[far][0]:g} lies far from the others, and can sway the whole "
+                f"model ({count_of_rows(far.sum())}). If it means 'unknown', give it to --missing."
+            )
+            remark(str(table[name].error(far, problem)))
 
 
 def _point_out_twins(words: Iterable[str], what: str) -> None:

@@ -9,7 +9,7 @@ from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.dialect import PLAIN, Dialect
 from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.label_files import add_answers, read_labels
-from brisknet.data.primitives import Coded, OneHot, places_among
+from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.readers import read_table
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Column, Table
@@ -50,7 +50,7 @@ def _announced(table: Table) -> Table:
 
 
 def _point_out_unseen(categories: tuple[str, ...], column: Column) -> None:
-    if (unseen := (places_among(categories, column) < 0) & ~column.gaps()).any():
+    if (unseen := unseen_in(column, categories)).any():
         problem = "a category that the model does not know counts as missing"
         remark(f"{column.error(unseen, problem)} ({count_of_rows(unseen.sum())})")
 

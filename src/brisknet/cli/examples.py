@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from brisknet.cli.output import count_of_rows, remark
 from brisknet.data import targets
-from brisknet.data.cells import bare
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.data.sparse import Features
@@ -90,14 +89,9 @@ def _known_labels(column: Column, classes: Classes) -> NDArray[Any]:
 
 
 def _respelt(column: Column, labels: NDArray[Any], classes: Classes) -> NDArray[Any]:
-    """Labels that differ from just one class only in spelling."""
-    alike: dict[str, list[str]] = {}
-    for known in classes.labels.tolist():
-        alike.setdefault(bare(str(known)), []).append(known)
-    for label in sorted(set(labels.tolist()) - set(classes.labels.tolist())):
-        if len(matches := alike.get(bare(label), [])) == 1:
-            rows = labels == label
-            problem = f"the label {label!r} matches no class, and is read as {matches[0]!r}"
-            remark(f"{column.error(rows, problem)} ({count_of_rows(rows.sum())})")
-            labels[rows] = matches[0]
+    for label, known in classes.respellings(labels).items():
+        rows = labels == label
+        problem = f"the label {label!r} matches no class, and is read as {known!r}"
+        remark(f"{column.error(rows, problem)} ({count_of_rows(rows.sum())})")
+        labels[rows] = known
     return labels

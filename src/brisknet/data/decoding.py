@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32, mean_and_scale, require_finite
+from brisknet.data.cells import bare
 from brisknet.data.dataset import Dataset
 from brisknet.errors import BrisknetError
 
@@ -29,6 +30,15 @@ class Classes:
         distinct, codes = np.unique(labels, return_inverse=True)
         return np.array([known.get(label, -1) for label in distinct.tolist()], np.int32)[codes]
 
+    def respellings(self, labels: NDArray[Any]) -> dict[str, str]:
+        """The class for each unknown label that differs from just one, and only in spelling."""
+        alike: dict[str, list[str]] = {}
+        for known in self.labels.tolist():
+            alike.setdefault(bare(str(known)), []).append(known)
+        unknown = sorted(set(labels.tolist()) - set(self.labels.tolist()))
+        matches = {label: alike.get(bare(label), []) for label in unknown}
+        return {label: own[0] for label, own in matches.items() if len(own) == 1}
+
     def encode(self, labels: NDArray[Any]) -> NDArray[Any]:
         if labels.ndim != 1:
             raise BrisknetError(f"y must have one label for each row, not the shape {labels.shape}")
@@ -36,8 +46,8 @@ class Classes:
         if (numbers < 0).any():
             unknown = np.unique(labels[numbers < 0])
             raise BrisknetError(
-                f"y has labels {unknown} that are not among the classes {self.labels}. "
-                "For classes that come later, list them all in the first call to partial_fit."
+                f"The labels {unknown} are not among the classes {self.labels}. A model's classes "
+                "are those of the y that it is fitted to, or those listed in its first partial_fit."
             )
         return numbers if self.width == len(self.labels) else as_float32(numbers[:, None])
 

@@ -135,6 +135,10 @@ def places_among(categories: Iterable[str], column: Column) -> NDArray[np.intp]:
     return np.array([known.get(word, -1) for word in words], np.intp)[codes]
 
 
+def unseen_in(column: Column, categories: Iterable[str]) -> NDArray[np.bool_]:
+    return (places_among(categories, column) < 0) & ~column.gaps()
+
+
 def words_in(text: str | None) -> set[str]:
     return set(_WORD.findall((text or "").casefold()))
 

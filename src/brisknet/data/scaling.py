@@ -19,12 +19,17 @@ _PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 
 def standardised(name: str, present: Numbers) -> Standardised:
     """It only clips a column with wild values, and is otherwise linear, as FANN's files need."""
-    distinct = np.unique(sample(present[np.isfinite(present)]))
-    usual = np.isfinite(present)
-    if len(distinct) > 4:
-        low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest")
-        usual &= np.abs(present / 2 - middle / 2) / _OUTLYING <= high / 2 - low / 2
+    usual = np.isfinite(present) & ~outlying(present)
     return Standardised(name, *mean_and_scale(present[usual]), None if usual.all() else _LIMIT)
+
+
+def outlying(numbers: Numbers) -> NDArray[np.bool_]:
+    distinct = np.unique(sample(numbers[np.isfinite(numbers)]))
+    if len(distinct) <= 4:
+        return np.zeros(len(numbers), bool)
+    low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest")
+    far: NDArray[np.bool_] = np.abs(numbers / 2 - middle / 2) / _OUTLYING > high / 2 - low / 2
+    return far
 
 
 def tamed(name: str, present: Numbers) -> Squashed | Standardised:

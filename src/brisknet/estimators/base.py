@@ -18,6 +18,7 @@ from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.fitted import FittedEstimator
 from brisknet.estimators.reporting import Callback, Reporter
+from brisknet.model.model import Model
 from brisknet.training import families
 from brisknet.training.driver import Ending
 from brisknet.training.trained import Job
@@ -76,7 +77,7 @@ class Estimator(FittedEstimator):
     def _job(self, rows: inputs.Rows, continues: bool) -> Job:
         earlier = self._trainer if continues and self.__sklearn_is_fitted__() else None
         given = inputs.numeric_matrix(self._matrix(rows.X)) if earlier else self._read(rows.X)
-        y = inputs.in_learnt_order(rows.y, earlier.model.decoding.names) if earlier else rows.y
+        y = _as_learnt(rows.y, earlier.model) if earlier else rows.y
         y = inputs.target_array(y, len(given), self._numeric_targets)
         if earlier:
             decoding = earlier.model.decoding
@@ -97,8 +98,7 @@ class Estimator(FittedEstimator):
         if X_val is None or y_val is None:
             raise BrisknetError("X_val and y_val must be given together")
         features = inputs.validation_features(X_val, job.encoding)
-        y_val = inputs.in_learnt_order(y_val, job.decoding.names)
-        y = inputs.target_array(y_val, len(features), self._numeric_targets)
+        y = inputs.target_array(_as_learnt(y_val, job), len(features), self._numeric_targets)
         targets, weights = job.decoding.encode(y), self._case_weights(y, job.decoding, None)
         validation = Dataset.whole(features, targets, weights)
         validation.require_finite("X_val")
@@ -132,3 +132,8 @@ class Estimator(FittedEstimator):
 
     def _can_fit_more(self) -> bool:
         return True
+
+
+def _as_learnt(y: Any, terms: Model | Job) -> Any:
+    ordered = inputs.in_learnt_order(y, terms.decoding.names)
+    return inputs.in_learnt_spelling(ordered, terms.encoding, terms.decoding)

@@ -1,6 +1,7 @@
 """From whatever callers pass as X, y and weights to arrays that training accepts."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from sklearn.utils import _safe_indexing, check_array, column_or_1d, indexable
 from sklearn.utils.validation import _num_samples
 
 from brisknet.data.arrays import as_float32, require_finite
+from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import ByColumn, Encoding, Selected, Unchanged
 from brisknet.data.frames import column_names, has_columns, table_from
 from brisknet.data.sparse import Features, SparseRows, SparseTable
@@ -136,6 +138,8 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
         require_room(2 * math.prod(y.shape), f"y of the shape {y.shape}")
         y = y.toarray()
     _refuse_hidden_gaps(y)
+    if numeric and np.asanyarray(y).dtype.kind in "mM":
+        raise BrisknetError("y holds dates or durations: give it as a number of days or seconds")
     array: NDArray[Any] = check_array(
         y if numeric else _plain_labels(y),
         ensure_2d=False,
@@ -160,6 +164,21 @@ def in_learnt_order(y: Any, names: tuple[str, ...]) -> Any:
     return y
 
 
+def in_learnt_spelling(y: Any, encoding: Encoding, decoding: Decoding) -> Any:
+    """A model of a raw table forgives in its labels what `brisknet evaluate` does."""
+    if isinstance(encoding, Unchanged) or not isinstance(decoding, Classes):
+        return y
+    labels = np.asarray(y)
+    are_text = labels.dtype.kind in "OU" and decoding.labels.dtype.kind in "OU"
+    if not (are_text and labels.ndim == 1 and all(isinstance(each, str) for each in labels)):
+        return y
+    if not (known := decoding.respellings(labels)):
+        return y
+    readings = ", ".join(f"{label!r} as {each!r}" for label, each in list(known.items())[:5])
+    warnings.warn(f"Some labels match no class, and are read so: {readings}.", stacklevel=3)
+    return np.array([known.get(label, label) for label in labels.tolist()], object)
+
+
 def _refuse_hidden_gaps(y: Any) -> None:
     """As numbers, NaT and a masked value would look like any other."""
     values = np.asanyarray(y)
@@ -180,9 +199,12 @@ def _plain_labels(y: Any) -> Any:
     if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
         return np.array(labels.tolist())
     names = ", ".join(sorted(kind.__name__ for kind in kinds))
+    odd = np.argmax(
+        [isinstance(each, str) != isinstance(labels.flat[0], str) for each in labels.flat]
+    )
     raise BrisknetError(
         f"Unknown label type: y holds {names}. Labels must be all text or all numbers, "
-        "and none may be missing."
+        f"and none may be missing: see {labels.flat[odd]!r} at place {odd} (from 0)."
     )
 
 

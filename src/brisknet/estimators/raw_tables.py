@@ -1,5 +1,6 @@
 """What the estimators that take a raw table have in common."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.utils import Tags
 from brisknet.data.decoding import Quantities
 from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.frames import column_names
+from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.sparse import Features
 from brisknet.data.table import Table
 from brisknet.data.understanding import Appetite, Roles, Understanding
@@ -17,6 +19,8 @@ from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.training.trained import Job
+
+_MANY_UNSEEN = 0.2
 
 
 class TableEstimator(Estimator):
@@ -35,7 +39,10 @@ class TableEstimator(Estimator):
 
     def _job(self, rows: inputs.Rows, continues: bool) -> Job:
         """Rows without weight are left out first, or they would still set the scaling."""
-        return super()._job(rows.without_weightless(), continues)
+        job = super()._job(rows.without_weightless(), continues)
+        if job.earlier and isinstance(job.encoding, ByColumn):
+            _warn_of_new_categories(job.encoding, rows.X)
+        return job
 
     def _read(self, X: Any) -> Table:
         return inputs.table(X, "X")
@@ -54,6 +61,22 @@ class TableEstimator(Estimator):
 
     def _result_type(self, matrix: Any) -> type[np.floating[Any]]:
         return np.float64
+
+
+def _warn_of_new_categories(encoding: ByColumn, X: Any) -> None:
+    """A few are usual, since those that occurred only once were never learnt."""
+    categorical = [each for each in encoding.primitives if isinstance(each, OneHot | Coded)]
+    if not categorical:
+        return
+    matching = replace(encoding, named=bool(encoding.names and column_names(X)))
+    columns = {source.name: column for source, column in matching.find(inputs.table(X, "X"))}
+    for each in categorical:
+        if unseen_in(columns[each.name], each.categories).mean() > _MANY_UNSEEN:
+            warnings.warn(
+                f"Column {each.name!r} has categories that the model's first rows lacked. They "
+                "count as missing and cannot be learnt: start with rows that have them all.",
+                stacklevel=5,
+            )
 
 
 def standardising(y: NDArray[Any]) -> Quantities:

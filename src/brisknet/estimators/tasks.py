@@ -64,6 +64,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             np.log(probabilities, out=probabilities)
         return probabilities
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted right."""
+        model = self._fitted.model
+        y = inputs.in_learnt_spelling(y, model.encoding, model.decoding)
+        return float(super().score(X, y, sample_weight))
+
     @property
     def classes_(self) -> NDArray[Any]:
         decoding = self._labelling

@@ -66,9 +66,16 @@ class TrainingState:
     """The highest validation score, or without early stopping the lowest loss negated."""
     stalled_epochs: int = 0
     moments: Arrays = field(default_factory=dict)
+    folds: list[int] = field(default_factory=list)
+    """For each member of a bag, what is added to the seed to key its hold-out."""
 
     def without_solver(self) -> "TrainingState":
         """The same position, from which a fresh solver would start."""
         return TrainingState(
-            self.seed, self.epochs, self.cases_seen, self.latest_epochs, self.steps
+            self.seed,
+            self.epochs,
+            self.cases_seen,
+            self.latest_epochs,
+            self.steps,
+            folds=self.folds,
         )

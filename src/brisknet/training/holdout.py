@@ -1,6 +1,7 @@
 """Setting cases aside for validation."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from brisknet.errors import BrisknetError
 def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple[Dataset, Dataset]:
     """(training, validation). Stratified, it leaves every class at least one case to train on."""
     if data.groups is not None:
-        return _by_groups(data, data.groups[data.cases], fraction, seed)
+        return _by_groups(data, data.groups[data.cases], fraction, seed, stratify)
     candidates, count = _candidates(data, fraction, seed, stratify)
     if count < 2:
         raise BrisknetError(
@@ -28,7 +29,7 @@ def can_hold_out(data: Dataset, fraction: float, stratify: bool, least: int) -> 
 
 
 def _by_groups(
-    data: Dataset, groups: NDArray[np.intp], fraction: float, seed: int
+    data: Dataset, groups: NDArray[np.intp], fraction: float, seed: int, stratify: bool
 ) -> tuple[Dataset, Dataset]:
     """Whole groups in a random order, up to the nearest to the fraction, and never all or none."""
     weights = data.chosen_weights()
@@ -36,9 +37,26 @@ def _by_groups(
     order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes))
     if len(order) < 2:
         raise BrisknetError("validation by groups needs at least two of them, and there is one")
-    last = np.abs(np.cumsum(sizes[order[:-1]]) - fraction * sizes.sum()).argmin()
+    order = _spare(order, groups, data.targets[data.cases].ravel()) if stratify else order[:-1]
+    last = np.abs(np.cumsum(sizes[order]) - fraction * sizes.sum()).argmin()
     held = np.isin(groups, order[: last + 1])
     return data.select(data.cases[~held]), data.select(data.cases[held])
+
+
+def _spare(
+    order: NDArray[np.intp], groups: NDArray[np.intp], labels: NDArray[Any]
+) -> NDArray[np.intp]:
+    """All but the last group of each class."""
+    places = np.full(groups.max() + 1, -1)
+    places[order] = np.arange(len(order))
+    lasts = np.full(int(labels.max()) + 1, -1)
+    np.maximum.at(lasts, labels.astype(np.intp), places[groups])
+    if not len(spare := np.delete(order, lasts[lasts >= 0])):
+        raise BrisknetError(
+            "No group can be held out for validation, as each is the only one with some class. "
+            "Choose other groups, or turn early stopping off."
+        )
+    return spare
 
 
 def _candidates(

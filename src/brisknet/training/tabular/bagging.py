@@ -10,9 +10,10 @@ from brisknet.model.model import BagHistory, Model
 from brisknet.settings import TabularSettings
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.driver import Ending, Observer
+from brisknet.training.tabular.folds import Split, can_compare_styles
 from brisknet.training.tabular.network import checked_recipes
 from brisknet.training.tabular.recipe import Recipe, member_count
-from brisknet.training.tabular.runs import Outcome, Runs, Split
+from brisknet.training.tabular.runs import Outcome, Runs
 from brisknet.training.trained import Job, Trained, first_state, generator
 
 _CLEARLY_WORSE = 1.5
@@ -29,30 +30,32 @@ def train(
 
 
 def _members(runs: Runs) -> list[Outcome]:
-    """The trials share their held-out rows, to be compared. Later members each have their own."""
+    """The trials share their held-out rows, to be compared. Other members each have their own."""
     recipes, count = checked_recipes(runs.settings, runs.job), member_count(runs.settings)
-    shared = runs.split(0)
     runs.expects(sum(each.epochs for each in islice(cycle(recipes), count)))
-    good = list(_finished(runs, ((recipe, shared) for recipe in recipes)))
-    if shared.validation and runs.settings.early_stopping:
-        good = _not_clearly_worse(good, shared.validation)
-    if runs.ending.is_forced:
-        return good
-    more = [each.recipe for each in islice(cycle(good), count - len(good))]
+    good = _good_trials(runs, recipes) if can_compare_styles(runs.settings, runs.job) else []
+    more = list(islice(cycle([each.recipe for each in good] or recipes), count - len(good)))
     runs.expects(sum(each.epochs for each in more))
-    folds = ((recipe, runs.split(fold)) for fold, recipe in enumerate(more, 1))
-    return [*good, *_finished(runs, folds)]
+    others = list(_finished(runs, ((each, runs.split(fold)) for fold, each in enumerate(more, 1))))
+    runs.state.folds = [0] * len(good) + list(range(1, len(others) + 1))
+    return good + others
+
+
+def _good_trials(runs: Runs, recipes: list[Recipe]) -> list[Outcome]:
+    shared = runs.split(0)
+    trials = list(_finished(runs, ((recipe, shared) for recipe in recipes)))
+    return _not_clearly_worse(trials, shared.validation) if shared.validation else trials
 
 
 def _finished(runs: Runs, work: Iterator[tuple[Recipe, Split]]) -> Iterator[Outcome]:
     """A network that was cut short would spoil the mean, so it only counts if it is the first."""
     try:
         for recipe, split in work:
+            if runs.ending.is_forced:
+                return
             outcome = runs.train(recipe, split)
             if not runs.ending.is_forced or runs.count == 1:
                 yield outcome
-            if runs.ending.is_forced:
-                return
     except KeyboardInterrupt:
         if not runs.count:
             raise

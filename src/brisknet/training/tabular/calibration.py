@@ -37,7 +37,8 @@ def sharpness(outputs: NDArray[np.float32], data: Dataset, exclusive: bool) -> f
     return float((low * high) ** 0.5)
 
 
-def sharpened(network: Network, factor: float) -> Network:
+def sharpened(network: Network, factor: float | NDArray[np.float32]) -> Network:
+    """With its output sums multiplied."""
     output = network.topology.output
     scaled = {name: network.parameters[name] * factor for name in (output.weights, output.bias)}
     return replace(network, parameters=network.parameters | scaled)

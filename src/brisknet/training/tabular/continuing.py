@@ -5,32 +5,39 @@ from dataclasses import replace
 from itertools import cycle, islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from brisknet.backends.cpu.team import allowed_threads
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Quantities
 from brisknet.errors import BrisknetError
 from brisknet.formats.sealed import prefixed, under
 from brisknet.model.model import BagHistory, Model, TrainingState
 from brisknet.model.network import Network
 from brisknet.settings import TabularSettings, hidden_sizes
 from brisknet.training.driver import Ending, Observer, Stopping
+from brisknet.training.tabular.calibration import sharpened
+from brisknet.training.tabular.folds import Split
 from brisknet.training.tabular.member import Member
 from brisknet.training.tabular.network import checked_recipes, new_network
 from brisknet.training.tabular.recipe import Recipe, member_count, recipes_for
-from brisknet.training.tabular.runs import Runs, Split
+from brisknet.training.tabular.runs import Runs
 from brisknet.training.trained import Job, Trained, first_state, generator
 
 _GENTLE_RATE = 0.002
 _PASS_BUNCH = 32
+_FAR_TARGETS = 5
+"""The root of their mean square, in units of the scale."""
 
 
 def more_epochs(settings: TabularSettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
-    """With a fresh solver."""
+    """With a fresh solver. Of the same table, each member holds out the rows that it did before."""
     runs, members = _resumed(settings, job, observer)
     runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
     runs.expects(recipe.epochs * len(members))
     for place, member in enumerate(members):
         if not runs.ending.is_forced:
-            members[place] = runs.train(recipe, runs.split(place), member).network
+            members[place] = runs.train(recipe, runs.split(runs.state.folds[place]), member).network
     return _result(runs, members)
 
 
@@ -64,7 +71,27 @@ def _resumed(settings: TabularSettings, job: Job, observer: Observer) -> tuple[R
     _check_compatible(settings, earlier.model)
     state, history = replace(earlier.state, latest_epochs=0), deepcopy(earlier.history)
     assert isinstance(history, BagHistory)
-    return Runs(settings, job, state, history, observer), list(earlier.model.members)
+    job, members = _with_room_for_targets(job, list(earlier.model.members))
+    return Runs(settings, job, state, history, observer), members
+
+
+def _with_room_for_targets(job: Job, members: list[Network]) -> tuple[Job, list[Network]]:
+    """Widens a scale that the first rows set far too narrow. No prediction changes by it."""
+    if not isinstance(job.decoding, Quantities):
+        return job, members
+    sizes = np.sqrt(np.square(job.data.targets, dtype=float).mean(axis=0))
+    factors = np.where(sizes > _FAR_TARGETS, 1 / sizes.clip(1), 1).astype(np.float32)
+    if (factors == 1).all():
+        return job, members
+    scale = tuple((np.asarray(job.decoding.scale, float) / factors).tolist())
+    job = replace(job, decoding=replace(job.decoding, scale=scale), data=_times(job.data, factors))
+    if job.validation:
+        job = replace(job, validation=_times(job.validation, factors))
+    return job, [sharpened(each, factors) for each in members]
+
+
+def _times(data: Dataset, factors: NDArray[np.float32]) -> Dataset:
+    return replace(data, targets=data.targets * factors)
 
 
 def _untrained(settings: TabularSettings, job: Job) -> Trained:
@@ -73,6 +100,7 @@ def _untrained(settings: TabularSettings, job: Job) -> Trained:
     members = tuple(
         new_network(each, job, job.data, seed) for seed, each in enumerate(recipes, state.seed)
     )
+    state.folds = list(range(len(members)))
     return Trained(Model(job.encoding, members, job.decoding), state, BagHistory())
 
 

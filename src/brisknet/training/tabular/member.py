@@ -49,6 +49,7 @@ class Member(Descent):
         )
         super().__init__(backend, settings, state, decoding)
         self._recipe, self._paces = recipe, _PACES
+        self.remedy = f"Lower the learning rate, which was {recipe.rate:g}."
 
     def outputs(self, data: Dataset) -> NDArray[np.float32]:
         return self._loss_and_outputs(data)[1]

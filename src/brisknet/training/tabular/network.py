@@ -56,6 +56,9 @@ def new_network(recipe: Recipe, job: Job, data: Dataset, seed: int) -> Network:
         for name in (layer.weights, layer.bias):
             evenly = 2 * random.random(shapes[name], np.float32) - 1
             parameters[name] = evenly * (spread / math.sqrt(inputs))
+    if isinstance(job.decoding, Quantities):  # a constant target is then met exactly, for good
+        for name in (topology.output.weights, topology.output.bias):
+            parameters[name] *= job.data.targets.any(axis=0)
     return Network(topology, {name: each.astype(np.float32) for name, each in parameters.items()})
 
 

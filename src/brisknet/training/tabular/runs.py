@@ -7,29 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes
 from brisknet.formats.sealed import prefixed, under
 from brisknet.model.model import BagHistory, History, TrainingState
 from brisknet.model.network import Network
 from brisknet.settings import TabularSettings
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
 from brisknet.training.driver import Driver, Ending, Evaluation, Observer, Stopping
-from brisknet.training.holdout import can_hold_out, hold_out
+from brisknet.training.tabular import folds
+from brisknet.training.tabular.folds import Split
 from brisknet.training.tabular.member import Member, squared_errors
 from brisknet.training.tabular.network import new_network
 from brisknet.training.tabular.recipe import Recipe
 from brisknet.training.trained import Job
 
-_LEAST_HELD_OUT = 15
 _LEAST_PATIENCE = 10
 _UNCALIBRATED_SMOOTHING = 0.02
 """Without held-out rows, nothing else keeps a network that fits every row from being certain."""
-
-
-class Split(NamedTuple):
-    training: Dataset
-    validation: Dataset | None
 
 
 class Outcome(NamedTuple):
@@ -65,13 +58,7 @@ class Runs(Observer):
         return self.observer.wants_stop()
 
     def split(self, fold: int) -> Split:
-        """Each fold holds out other rows, unless the user gave some or there are too few."""
-        job, fraction = self.job, self.settings.validation_fraction
-        stratify = isinstance(job.decoding, Classes)
-        wanted = self.settings.early_stopping and not job.validation
-        if wanted and can_hold_out(job.data, fraction, stratify, _LEAST_HELD_OUT):
-            return Split(*hold_out(job.data, fraction, self.state.seed + fold, stratify))
-        return Split(job.data, job.validation)
+        return folds.split(self.settings, self.job, self.state.seed + fold)
 
     def next_seed(self) -> int:
         """Of the run that comes next."""
