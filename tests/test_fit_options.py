@@ -83,7 +83,7 @@ def test_groups_keep_copies_of_a_row_out_of_validation(new):
 
 def test_whole_groups_are_held_out_near_the_share_asked_for():
     groups = RANDOM.integers(40, size=600)
-    data = Dataset(X, LABELS, None, np.arange(600), groups)
+    data = Dataset(X, (LABELS == "rare").astype(np.int32), None, np.arange(600), groups)
     training, validation = hold_out(data, 0.2, 0, stratify=True)
     assert not set(groups[training.cases]) & set(groups[validation.cases])
     assert (len(training) + len(validation), len(validation)) == (600, pytest.approx(120, abs=15))
