@@ -1,6 +1,5 @@
 """Training the members of a tabular model on: for a whole schedule, or for one pass at a time."""
 
-from copy import deepcopy
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -69,8 +68,8 @@ def _resumed(settings: TabularSettings, job: Job, observer: Observer) -> tuple[R
     """On copies, so that a call that fails leaves the model as it was."""
     earlier = job.earlier or _untrained(settings, job)
     _check_compatible(settings, earlier.model)
-    state, history = replace(earlier.state, latest_epochs=0), deepcopy(earlier.history)
-    assert isinstance(history, BagHistory)
+    state = replace(earlier.state, latest_epochs=0)
+    history = BagHistory(**{name: each.copy() for name, each in vars(earlier.history).items()})
     job, members = _with_room_for_targets(job, list(earlier.model.members))
     return Runs(settings, job, state, history, observer), members
 
