@@ -66,14 +66,16 @@ SIGNATURES = {
 FILE_OPTIONS = """
     --sep --decimal --thousands --skip-rows --no-header --encoding --sheet --missing --date-order
 """
+TRAINING_OPTIONS = f"""
+    data --target --output -o --model --task --drop --test --hidden --activation
+    --output-activation --loss --solver --epochs --batch-size --learning-rate --schedule
+    --dropout --weight-decay --validation --seed --threads --json --alpha --success-error
+    --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
+    --test-labels --categorical --numeric --group --resume {FILE_OPTIONS}
+"""
 COMMANDS = {
-    "train": f"""
-        data --target --output -o --model --task --drop --test --hidden --activation
-        --output-activation --loss --solver --epochs --batch-size --learning-rate --schedule
-        --dropout --weight-decay --validation --seed --threads --json --alpha --success-error
-        --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
-        --test-labels --categorical --numeric --group --resume {FILE_OPTIONS}
-    """,
+    "train": TRAINING_OPTIONS,
+    "sweep": f"{TRAINING_OPTIONS} --vary --random --hold-out --plot --best",
     "predict": f"model data --output -o --probabilities --threads {FILE_OPTIONS}",
     "evaluate": f"model data --target --labels --threads --json {FILE_OPTIONS}",
     "inspect": f"model --plot --data --json {FILE_OPTIONS}",

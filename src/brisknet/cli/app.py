@@ -3,7 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -11,18 +11,10 @@ import brisknet
 from brisknet.cli import options
 from brisknet.cli.file_options import reads_tables
 from brisknet.cli.options import AsJson, DataPath, ModelPath, Threads, option, whole_numbers
+from brisknet.cli.training_options import TrainingOptions, trains
 from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
-from brisknet.settings import (
-    Algorithm,
-    CascadeSettings,
-    OutputActivation,
-    Preset,
-    Schedule,
-    Settings,
-    Solver,
-    TabularSettings,
-)
+from brisknet.settings import Settings
 
 app = typer.Typer(
     add_completion=False,
@@ -48,103 +40,56 @@ def _root(
 
 
 @app.command()
-@reads_tables
+@trains
 def train(
-    context: typer.Context,
-    data: DataPath,
-    dialect: Dialect,
-    target: options.Target = None,
-    labels: options.Labels = None,
+    training: TrainingOptions,
     output: Annotated[
         Path | None, option("Where to save the model.  [default: NAME.model]", "--output", "-o")
     ] = None,
-    model: Annotated[
-        Literal["tabular", "mlp", "cascade"] | None,
-        option("A plain mlp, or a cascade, which finds its own size.  [default: tabular]"),
-    ] = None,
-    preset: Annotated[Preset, option("Best takes several times as long.")] = TabularSettings.preset,
-    task: options.Task = "auto",
-    drop: options.Drop = None,
-    categorical: Annotated[
-        list[str] | None, option("Columns to read as categories.", metavar="COLUMNS")
-    ] = None,
-    numeric: Annotated[
-        list[str] | None, option("Columns to read as numbers.", metavar="COLUMNS")
-    ] = None,
-    group: Annotated[
-        str | None, option("Rows that share its value are held out together.", metavar="COLUMN")
-    ] = None,
-    test: Annotated[Path | None, option("A file to score the model on at the end.")] = None,
-    test_labels: Annotated[Path | None, option("Its answers, if it lacks them.")] = None,
-    resume: Annotated[bool, option("Go on from an unfinished run.", "--resume")] = False,
-    members: Annotated[int | None, option("Networks that a tabular model averages.", min=1)] = None,
-    activation: Annotated[
-        str | None,
-        option(
-            "Of hidden units: relu (mlp's default), tanh (cascade's), logistic or identity; for a "
-            "cascade also gaussian, sin or a list.",
-            metavar="NAME",
-        ),
-    ] = None,
-    output_activation: Annotated[OutputActivation, option("Of outputs.")] = "auto",
-    solver: Annotated[Solver | None, option("[mlp: adam; cascade: rprop]")] = None,
-    epochs: Annotated[
-        int | None,
-        option(
-            f"At most.  [mlp: {Settings.max_iter}; cascade: {CascadeSettings.max_iter} a unit]",
-            min=1,
-        ),
-    ] = None,
-    alpha: Annotated[float | None, option("The penalty on weights.")] = None,
-    validation: Annotated[
-        float | None,
-        option(
-            "Hold out this share of rows, and keep the best epoch or size on them.  "
-            f"[default: {TabularSettings.validation_fraction}; mlp: 0; "
-            f"cascade: {CascadeSettings.validation_fraction}]"
-        ),
-    ] = None,
-    success_error: Annotated[
-        float | None, option("Stop once every output is within this of its target.")
-    ] = None,
-    hidden: Annotated[
-        str | None, option("Units in each hidden layer, such as 256,256.", metavar="SIZES")
-    ] = None,
-    loss: options.Loss = None,
-    batch_size: options.BatchSize = None,
-    learning_rate: Annotated[float | None, option("The initial rate.")] = None,
-    schedule: Annotated[Schedule, option("How the rate changes.")] = Settings.learning_rate,
-    dropout: Annotated[float | None, option("Share of hidden units dropped.")] = None,
-    weight_decay: Annotated[float | None, option("Decoupled, as in AdamW.")] = None,
-    restart_after: Annotated[
-        int | None, option("Epochs before quickprop or rprop draws new weights.", min=1)
-    ] = None,
-    algorithm: Annotated[Algorithm, option("A cascade's.")] = CascadeSettings.algorithm,
-    max_units: Annotated[int, option("In a cascade.", min=0)] = CascadeSettings.max_units,
-    pool_size: Annotated[
-        int, option("Candidates for each unit.", min=1)
-    ] = CascadeSettings.pool_size,
-    siblings: Annotated[bool, option("Grow a shallower cascade.", "--siblings")] = False,
-    seed: options.Seed = None,
-    threads: Threads = None,
+    resume: options.Resume = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model on a table and save it."""
-    from brisknet.cli.data_file import DataFile
-    from brisknet.cli.lesson import Request
-    from brisknet.cli.model_settings import settings_for
     from brisknet.cli.train import run
 
-    file, settings = DataFile(data, dialect, labels), settings_for(model, context)
-    roles = drop or [], categorical or [], numeric or []
-    request = Request(file, settings, target or [], task, loss, *roles, group)
-    if test_labels and not test:
-        raise BrisknetError(
-            "--test-labels gives the answers to the rows of --test, so it needs that"
-        )
-    test_file = DataFile(test, dialect, test_labels) if test else None
-    name = Path(data.name.removesuffix(".gz")).stem
-    run(request, test_file, output or Path(f"{name}.model"), resume, as_json)
+    request, test_file = training.request(training.model_options()), training.test_file()
+    run(request, test_file, output or Path(f"{training.name}.model"), resume, as_json)
+
+
+@app.command()
+@trains
+def sweep(
+    training: TrainingOptions,
+    vary: Annotated[
+        list[str] | None,
+        option(
+            "A model option and its values, such as hidden=64/128,128, or a range, such as "
+            "learning-rate=0.0001..0.1; may be repeated.",
+            metavar="NAME=VALUES",
+        ),
+    ] = None,
+    random: Annotated[
+        int | None, option("Draw so many trials, in place of the whole grid.", min=1, metavar="N")
+    ] = None,
+    hold_out: Annotated[
+        float | None,
+        option(f"Share of rows to score on, without --test.  [default: {options.HOLD_OUT}]"),
+    ] = None,
+    output: Annotated[Path | None, option("A CSV file for the table.", "--output", "-o")] = None,
+    plot: Annotated[
+        Path | None, option("Where to draw score against time.  [default: NAME-sweep.png]")
+    ] = None,
+    best: Annotated[Path | None, option("Where to save the best model.", metavar="MODEL")] = None,
+    resume: options.Resume = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare settings by their score and training time."""
+    from brisknet.cli.sweep.command import run
+    from brisknet.cli.sweep.destinations import Destinations
+    from brisknet.cli.sweep.search import Search
+
+    search = Search.of(training, vary or [], random, hold_out)
+    run(search, Destinations.checked(training, output, plot, best), resume, as_json)
 
 
 @app.command()

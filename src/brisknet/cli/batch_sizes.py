@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from brisknet.cli.lesson import Request
-from brisknet.cli.output import check_destination, remark, show, show_table
+from brisknet.cli.output import remark, show, show_table
+from brisknet.cli.plot_file import plot_file
 from brisknet.cli.progress import progress_bar
 from brisknet.errors import BrisknetError
 from brisknet.experiments import bunch_figures
 from brisknet.experiments.bunch_study import Curve, Experiment, Study
-from brisknet.experiments.figures import require_plotting
 from brisknet.settings import FULL_BATCH, Settings
 
 
@@ -32,7 +32,8 @@ def run(
         )
     if goal is not None and not 0 < goal < math.inf:
         raise BrisknetError("--error takes a loss above 0")
-    plot = _plot_file(plot, request.data.path)
+    default = Path(f"{request.data.path.stem}-batch-sizes.png")
+    plot = plot_file(plot, default, request.data.path)
     lesson, started = request.read(), time.monotonic()
     assert isinstance(lesson.settings, Settings)
     experiment = Experiment(
@@ -52,19 +53,6 @@ def run(
     if plot:
         bunch_figures.draw(study, plot)
         remark(f"The figures are in {plot}.")
-
-
-def _plot_file(chosen: Path | None, data: Path) -> Path | None:
-    plot = chosen or Path(f"{data.stem}-batch-sizes.png")
-    check_destination(plot, data)
-    try:
-        require_plotting(plot)
-    except BrisknetError as error:
-        if chosen:
-            raise
-        remark(f"No figures will be drawn, since {error}")
-        return None
-    return plot
 
 
 def _show(study: Study, as_json: bool) -> None:

@@ -1,11 +1,9 @@
 """The options that say how a table's file is written. Every command that reads one has them."""
 
 import inspect
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated
 
-from brisknet.cli.options import option
+from brisknet.cli.options import Command, option, spread
 from brisknet.data.dialect import DateOrder, Dialect
 
 
@@ -30,16 +28,9 @@ def _dialect(
     )
 
 
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+FILE_OPTIONS = tuple(inspect.signature(_dialect).parameters)
+
+
+def reads_tables(command: Command) -> Command:
     """The command's parameter `dialect` stands for all those options."""
-    own, added = inspect.signature(command).parameters, inspect.signature(_dialect).parameters
-
-    @wraps(command)
-    def with_dialect(**given: Any) -> None:
-        dialect = _dialect(**{name: given.pop(name) for name in added})
-        command(**given, dialect=dialect)
-
-    parameters = [each for each in (own | added).values() if each.name != "dialect"]
-    with_dialect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_dialect.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_dialect
+    return spread(command, "dialect", _dialect)

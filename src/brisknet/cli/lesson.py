@@ -19,6 +19,7 @@ from brisknet.data.sparse import SparseTable
 from brisknet.data.table import SINGLE_COLUMN_HINT, Column, Table, folded
 from brisknet.data.understanding import Appetite, Roles, Understanding
 from brisknet.errors import BrisknetError
+from brisknet.experiments.sweep.hold_out import HoldOut
 from brisknet.settings import AnySettings, LossName, Settings
 from brisknet.training.perceptron import classes_for
 from brisknet.training.trained import Job
@@ -41,6 +42,14 @@ class Request:
     categorical: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)
     group: str | None = None
+    hold_out: HoldOut | None = None
+    """Rows that will be scored on. They are read like the rest, but sway no choice of inputs."""
+
+    def reads_like(self, other: "Request") -> bool:
+        """Whether both give the same job, so that one reading can serve for both."""
+        outputs = {getattr(each.settings, "output_activation", None) for each in (self, other)}
+        same_family = type(self.settings) is type(other.settings)
+        return same_family and len(outputs) == 1 and replace(self, settings=other.settings) == other
 
     def read(self) -> Lesson:
         settings.check(self.settings)
@@ -50,10 +59,11 @@ class Request:
         roles = self._roles(table)
         decoding = self._decoding(answers.columns, roles)
         encoded = decoding.encode(answers.values(decoding))
-        encoding = self._encoding(table, decoding, roles, _for_every_row(encoded, answers, table))
+        groups = table[self.group].words[1][answers.rows] if self.group else None
+        known = self.hold_out.disguise(encoded, groups, decoding) if self.hold_out else encoded
+        encoding = self._encoding(table, decoding, roles, _for_every_row(known, answers, table))
         explain(table, encoding, decoding)
         features = encoding.encode(table)
-        groups = table[self.group].words[1][answers.rows] if self.group else None
         del table  # before rows without a target are left out, which copies the others
         examples = answers.of(features, decoding)
         data = replace(Dataset.whole(examples.features, encoded), groups=groups)

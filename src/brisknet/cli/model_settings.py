@@ -1,10 +1,9 @@
 """From the options of `train` to the settings of the model that it names."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
-import typer
-
-from brisknet.cli.options import typed, whole_numbers
+from brisknet.cli.options import dashed, whole_numbers
 from brisknet.cli.output import remark
 from brisknet.errors import BrisknetError
 from brisknet.settings import AnySettings, CascadeSettings, Settings, TabularSettings
@@ -44,33 +43,46 @@ _SETTINGS: dict[str, type[AnySettings]] = {
     "mlp": Settings,
     "cascade": CascadeSettings,
 }
+MODEL_OPTIONS = ("model", *dict.fromkeys(name for own in _SETTING_OF.values() for name in own))
 
 
-def settings_for(model: str | None, context: typer.Context) -> AnySettings:
-    """What the user did not type keeps that model's own default."""
-    flags = {name: flag for name, flag in typed(context).items() if _owners(name)}
-    model = model or _implied(flags)
-    own, chosen = _SETTING_OF[model], {}
-    for name, flag in flags.items():
-        if name not in own:
-            owners = " or ".join(_owners(name))
-            raise BrisknetError(f"{flag} is for --model {owners}, not {model}")
-        chosen[own[name]] = _value(name, context.params[name])
+def settings_for(given: Mapping[str, Any]) -> AnySettings:
+    """From model options by name. What is not given keeps that model's own default."""
+    model = given.get("model") or implied_model(given)
+    require_owner(given, [model])
+    own = _SETTING_OF[model]
+    chosen = {own[name]: _value(name, value) for name, value in given.items() if name in own}
     if "validation_fraction" in chosen:
         chosen["early_stopping"] = chosen["validation_fraction"] != 0
     return _SETTINGS[model](**chosen)
 
 
-def _implied(flags: dict[str, str]) -> str:
+def implied_model(names: Collection[str]) -> str:
     """The first model that has all the options."""
-    model = next((each for each, own in _SETTING_OF.items() if set(flags) <= set(own)), "tabular")
-    if model != "tabular":
+    fitting = (each for each in _SETTING_OF if all(has_option(each, name) for name in names))
+    if (model := next(fitting, "tabular")) != "tabular":
         remark(f"These options are those of --model {model}, so that is what is trained.")
     return model
 
 
-def _owners(name: str) -> list[str]:
-    return [model for model, own in _SETTING_OF.items() if name in own]
+def has_option(model: str, name: str) -> bool:
+    return name == "model" or name in _SETTING_OF[model]
+
+
+def require_owner(names: Collection[str], models: Collection[str]) -> None:
+    """Each option must belong to one of the models."""
+    for name in names:
+        if not any(has_option(each, name) for each in models):
+            owners = " or ".join(each for each in _SETTING_OF if has_option(each, name))
+            raise BrisknetError(
+                f"--{dashed(name)} is for --model {owners}, not {' or '.join(models)}"
+            )
+
+
+def option_for(setting: str) -> str | None:
+    """The option that gives a parameter of the Python classes."""
+    pairs = (pair for own in _SETTING_OF.values() for pair in own.items())
+    return next((name for name, each in pairs if each == setting), None)
 
 
 def _value(name: str, given: Any) -> Any:

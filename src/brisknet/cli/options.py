@@ -1,17 +1,43 @@
 """The arguments and options that several commands share."""
 
-from collections.abc import Container
+import inspect
+from collections.abc import Callable, Container
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import typer
 
 from brisknet.errors import BrisknetError
 from brisknet.settings import HiddenActivation, LossName, Settings, Solver, hidden_sizes
 
+Command: TypeAlias = Callable[..., None]
+
 
 def option(text: str, *names: str, **details: Any) -> Any:
     return typer.Option(*names, help=text, **details)
+
+
+def spread(command: Command, name: str, gather: Callable[..., Any]) -> Command:
+    """The command takes the parameters of `gather` as options, and gets its result as `name`."""
+    own, added = inspect.signature(command).parameters, inspect.signature(gather).parameters
+
+    @wraps(command)
+    def gathering(**given: Any) -> None:
+        gathered = gather(**{each: given.pop(each) for each in added})
+        command(**given, **{name: gathered})
+
+    parameters = [
+        each.replace(kind=each.KEYWORD_ONLY) for each in (own | added).values() if each.name != name
+    ]
+    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gathering
+
+
+def dashed(name: str) -> str:
+    """An option's name as it is typed, less the two dashes before it."""
+    return name.replace("_", "-")
 
 
 def whole_numbers(text: str, name: str) -> tuple[int, ...]:
@@ -47,6 +73,7 @@ ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A file that train wrote, or FANN's .net.")
 ]
 AsJson = Annotated[bool, option("Print the result as one JSON object.", "--json")]
+Resume = Annotated[bool, option("Go on from an unfinished run.", "--resume")]
 Threads = Annotated[int | None, option("The most threads to use.  [default: all allowed]", min=1)]
 
 Target = Annotated[
@@ -64,4 +91,5 @@ BatchSize = Annotated[int | None, option("Rows per update.", min=1)]
 LearningRate = Annotated[float, option("The initial rate.")]
 Seed = Annotated[int | None, option("Makes the run repeatable.", min=0, max=2**32 - 1)]
 
+HOLD_OUT = 0.2
 HIDDEN = ",".join(map(str, hidden_sizes(Settings())))

@@ -1,12 +1,20 @@
 """Results go to standard output; progress and remarks go to standard error."""
 
 import json
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from brisknet.errors import BrisknetError
+
+_FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@])")
+"""A spreadsheet that expects semicolons or tabs starts a cell within what is one field here."""
+
+
+def say(text: str) -> None:
+    print(_printable(text))
 
 
 def remark(text: str) -> None:
@@ -24,7 +32,7 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
     lines = _flattened(result)
     width = max(map(len, lines))
     for name, value in lines.items():
-        print(_printable(f"{name:{width}}  {value}"))
+        say(f"{name:{width}}  {value}")
 
 
 def show_table(rows: list[dict[str, Any]]) -> None:
@@ -33,7 +41,12 @@ def show_table(rows: list[dict[str, Any]]) -> None:
     cells += [["-" if each is None else _text(each) for each in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     for line in cells:
-        print("  ".join(cell.rjust(width) for cell, width in zip(line, widths)))
+        say("  ".join(cell.rjust(width) for cell, width in zip(line, widths)).rstrip())
+
+
+def inert(cell: object) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    return _FORMULA_START.sub("'", str(cell))
 
 
 def check_destination(destination: Path, *sources: Path | None) -> None:

@@ -1,7 +1,6 @@
 """brisknet predict"""
 
 import csv
-import re
 import sys
 from pathlib import Path
 from typing import Any, TextIO
@@ -11,14 +10,11 @@ from numpy.typing import NDArray
 
 from brisknet.backends.predictor import Predictor
 from brisknet.cli.data_file import DataFile
-from brisknet.cli.output import check_destination, remark
+from brisknet.cli.output import check_destination, inert, remark
 from brisknet.data.decoding import Classes, Decoding, Quantities
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing
 from brisknet.formats.opening import open_model
-
-_FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@])")
-"""A spreadsheet that expects semicolons or tabs starts a cell within what is one field here."""
 
 
 def run(
@@ -62,12 +58,7 @@ def _columns(
 
 def _write(file: TextIO, columns: list[tuple[str, NDArray[Any]]]) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(_inert(name) for name, _ in columns)
+    writer.writerow(inert(name) for name, _ in columns)
     writer.writerows(
-        zip(*(map(_inert, cells) if cells.dtype.kind in "OU" else cells for _, cells in columns))
+        zip(*(map(inert, cells) if cells.dtype.kind in "OU" else cells for _, cells in columns))
     )
-
-
-def _inert(cell: object) -> str:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    return _FORMULA_START.sub("'", str(cell))

@@ -53,7 +53,16 @@ def progress_bar(title: str, total: float) -> Iterator[Bar]:
 def training_progress(settings: AnySettings) -> Iterator[Observer]:
     grows = isinstance(settings, CascadeSettings)
     with progress_bar("growing" if grows else "training", 1) as bar:
-        yield _Rounds(bar, "units {done}" if grows else "epoch {done}/{total}")
+        yield _Rounds(bar, _round_name(settings))
+
+
+def step_progress(bar: Bar, done: int, title: str, settings: AnySettings) -> Observer:
+    """For a fit that is one step of a bar over many, after so many are done."""
+    return _Step(bar, f"{title}  {_round_name(settings)}", done)
+
+
+def _round_name(settings: AnySettings) -> str:
+    return "units {done}" if isinstance(settings, CascadeSettings) else "epoch {done}/{total}"
 
 
 class _Rounds(Observer):
@@ -65,10 +74,25 @@ class _Rounds(Observer):
         self._bar.resize(epochs)
 
     def advanced(self, epochs: float) -> None:
-        self._bar.update(epochs)
+        self._show(epochs)
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
         status = f"{self._name.format(done=epoch, total=self._total)}  loss {loss:.4g}"
         if validation:
             status += f"  validation score {validation.score:.4f}"
-        self._bar.update(epoch, status)
+        self._show(epoch, status)
+
+    def _show(self, epochs: float, status: str | None = None) -> None:
+        self._bar.update(epochs, status)
+
+
+class _Step(_Rounds):
+    def __init__(self, bar: Bar, name: str, done: int) -> None:
+        super().__init__(bar, name)
+        self._done = done
+
+    def expects(self, epochs: int) -> None:
+        self._total = epochs
+
+    def _show(self, epochs: float, status: str | None = None) -> None:
+        self._bar.update(self._done + min(1, epochs / max(1, self._total)), status)

@@ -63,10 +63,10 @@ def _matching(run: dict[str, Any], checkpoint: CheckpointFile) -> dict[str, Any]
 def _description(lesson: Lesson) -> dict[str, Any]:
     family = type(lesson.settings).__name__.removesuffix("Settings").lower() or "mlp"
     settings = stored_settings.to_plain(asdict(lesson.settings))
-    return {"model": family, **settings, "data": _digest(lesson.job.data)}
+    return {"model": family, **settings, "data": digest_of(lesson.job.data)}
 
 
-def _digest(data: Dataset) -> str:
+def digest_of(data: Dataset) -> str:
     features, digest = data.features, hashlib.sha256()
     inputs: list[Any] = [features]
     if isinstance(features, SparseRows):

@@ -11,7 +11,7 @@ import typer
 from brisknet.cli.columns import by_kind
 from brisknet.cli.data_file import DataFile
 from brisknet.cli.evaluate import scores
-from brisknet.cli.examples import examples_in
+from brisknet.cli.examples import Examples, examples_in
 from brisknet.cli.inspect import describe_network, describe_training
 from brisknet.cli.lesson import Request
 from brisknet.cli.output import check_destination, remark, show
@@ -24,7 +24,7 @@ from brisknet.model.model import BagHistory, GrowthHistory
 from brisknet.settings import AnySettings, CascadeSettings, Settings, TabularSettings
 from brisknet.training import families
 from brisknet.training.driver import Ending
-from brisknet.training.trained import Trained
+from brisknet.training.trained import Job, Trained
 
 _FAMILIES = {Settings: "MLP", CascadeSettings: "Cascade", TabularSettings: "Tabular"}
 
@@ -35,11 +35,7 @@ def run(
     for file in filter(None, (request.data, test_file)):
         check_destination(output, file.path, file.labels)
     _, job, examples = lesson = request.read()
-    test = None
-    if test_file:
-        table = test_file.read_for(job.encoding, job.decoding)
-        advice = "If the answers are in another file, give it with --test-labels."
-        test = examples_in(table, job.encoding, job.decoding, (), advice)
+    test = unseen_examples(test_file, job) if test_file else None
     checkpoint, settings = checkpoint_for(lesson, output, resume)
     started = time.perf_counter()
     with checkpoint.until_refused(), training_progress(settings) as observer:
@@ -48,7 +44,7 @@ def run(
     if ending is Ending.INTERRUPTED:
         remark(f"Interrupted; {output} was not written. The same command with --resume goes on.")
         raise typer.Exit(130)
-    _save(trained, settings, output)
+    save_model(trained, settings, output)
     checkpoint.remove()
     summary = {
         "model": str(output),
@@ -60,7 +56,13 @@ def run(
     show(summary | _figures(trained) | {"ending": ending.value, "seconds": seconds}, as_json)
 
 
-def _save(trained: Trained, settings: AnySettings, output: Path) -> None:
+def unseen_examples(test_file: DataFile, job: Job) -> Examples:
+    table = test_file.read_for(job.encoding, job.decoding)
+    advice = "If the answers are in another file, give it with --test-labels."
+    return examples_in(table, job.encoding, job.decoding, (), advice)
+
+
+def save_model(trained: Trained, settings: AnySettings, output: Path) -> None:
     """Without the solver's moments, which would triple a file that is meant for use; and without
     timings, so that the same run gives the same bytes."""
     regresses = isinstance(trained.model.decoding, Quantities)

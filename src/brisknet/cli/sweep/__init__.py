@@ -1,0 +1,1 @@
+"""brisknet sweep"""

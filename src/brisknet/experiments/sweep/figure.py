@@ -1,0 +1,101 @@
+"""Score against training time. Points bear their trials' numbers, and a key gives the values."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from brisknet.experiments.figures import figure_at, plain_logarithmic
+from brisknet.experiments.sweep.standings import Finisher, Standings, score_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NAMED = 28
+_LONGEST_VALUE = 24
+_KEY_POINTS = 9
+_INCHES_A_LETTER = 0.61 * _KEY_POINTS / 72
+_PLOT_INCHES = 7
+_PLACES = [(1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1.5), (0, -1.5), (1.5, 0), (-1.5, 0)]
+"""Directions from a point, in which its number may stand."""
+
+
+def draw(standings: Standings, values: Sequence[Mapping[str, str]], title: str, path: Path) -> None:
+    """`values` has what was varied, for every trial. At least one must have finished."""
+    named = list(dict.fromkeys([*standings.frontier(), *standings.ranked()]))[:_MOST_NAMED]
+    lines = _key(standings, named, values)
+    key_inches = max(map(len, lines)) * _INCHES_A_LETTER + 0.2
+    with figure_at(path, _PLOT_INCHES + key_inches, 6) as figure:
+        halves = figure.add_gridspec(1, 2, width_ratios=[_PLOT_INCHES, key_inches])
+        plot, key = (figure.add_subfigure(halves[place]) for place in (0, 1))
+        key.text(0, 0.95, "\n".join(lines), family="monospace", size=_KEY_POINTS, va="top")
+        axes = plot.subplots()
+        axes.set_title(title, wrap=True)
+        _draw_points(axes, standings)
+        _scale(axes, standings)
+        figure.draw_without_rendering()  # the numbers are placed by where the points come to lie
+        _number_points(axes, named, standings.ranked())
+
+
+def _draw_points(axes: "Axes", standings: Standings) -> None:
+    frontier = standings.frontier()[::-1]
+    if others := [each for each in standings.ranked() if each not in frontier]:
+        axes.plot(*_coordinates(others), "o", color="0.6", label="other trials")
+    axes.step(*_coordinates(frontier), "o-", where="post", color="C0", label="frontier")
+    axes.plot(*_coordinates(frontier[-1:]), "*", color="C1", markersize=15, label="best")
+    axes.legend(frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.1))
+
+
+def _coordinates(finishers: Sequence[Finisher]) -> tuple[list[float], list[float]]:
+    return [each.seconds for each in finishers], [each.score for each in finishers]
+
+
+def _scale(axes: "Axes", standings: Standings) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    seconds, scores = _coordinates(standings.ranked())
+    axes.margins(0.08)
+    axes.grid(color="0.92")
+    axes.set(xlabel="training time (seconds)", ylabel=standings.measure.replace("rmse", "RMSE"))
+    if max(seconds) > 10 * min(seconds):
+        plain_logarithmic(axes, "x")
+    else:
+        axes.set_xlim(0, 1.08 * max(seconds))
+    if standings.measure == "accuracy":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_yticks([each for each in axes.get_yticks()[1:-1] if 0 <= each <= 1 + 1e-9])
+    elif max(scores) > 10 * min(scores) > 0:
+        plain_logarithmic(axes, "y")
+
+
+def _number_points(axes: "Axes", named: Sequence[Finisher], points: Sequence[Finisher]) -> None:
+    """A number that finds no free place is left out: the key still gives its score and time."""
+    from matplotlib.transforms import Bbox
+
+    centres = axes.transData.transform(list(zip(*_coordinates(points))))
+    taken = [Bbox.from_bounds(x - 2, y - 2, 4, 4) for x, y in centres]
+    for each in named:
+        text = axes.annotate(
+            str(each.number), (each.seconds, each.score), (0, 0), textcoords="offset points"
+        )
+        text.set(size=_KEY_POINTS, ha="center", va="center", in_layout=False)
+        for across, up in _PLACES:
+            text.set_position((across * (6 + 2.5 * len(text.get_text())), up * 8))
+            if not (box := text.get_window_extent().padded(3, 0)).count_overlaps(taken):
+                taken.append(box)
+                break
+        else:
+            text.remove()
+
+
+def _key(
+    standings: Standings, named: Sequence[Finisher], values: Sequence[Mapping[str, str]]
+) -> list[str]:
+    ranked, measure = standings.ranked(), standings.measure
+    rows = [["trial", *values[0], measure, "seconds"]]
+    for number, score, seconds in filter(named.__contains__, ranked):
+        varied = (each[:_LONGEST_VALUE] for each in values[number - 1].values())
+        rows.append([str(number), *varied, score_text(measure, score), f"{seconds:,.3f}"])
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    left_out = {"more": len(ranked) - len(named), "that failed": len(values) - len(ranked)}
+    return lines + [f"and {count} {which}" for which, count in left_out.items() if count]

@@ -1,0 +1,76 @@
+"""One trial: warmed up, trained against the clock, and scored."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from brisknet.errors import BrisknetError, DivergenceError
+from brisknet.experiments.sweep.hold_out import copy_of
+from brisknet.experiments.sweep.record import Record
+from brisknet.experiments.sweep.standings import Outcome
+from brisknet.settings import AnySettings
+from brisknet.training import families
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
+from brisknet.training.driver import Ending, Observer
+from brisknet.training.trained import Job, Trained
+
+_REHEARSAL_ROWS = 2048
+_REHEARSAL_LIMITS = {"max_iter": 1, "max_units": 2}
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: AnySettings
+    job: Job
+    score: Callable[[Trained], float]
+
+    def run(self, observer: Observer, record: Record) -> tuple[Outcome, Trained | None]:
+        """As the record's next trial. Only an interruption is raised."""
+        try:
+            return self._attempt(observer, record)
+        except DivergenceError as error:
+            return Outcome("diverged", str(error)), None
+        except BrisknetError as error:
+            return Outcome("refused", str(error)), None
+        except MemoryError:
+            return Outcome("refused", "there is not enough memory for this network"), None
+
+    def _attempt(self, observer: Observer, record: Record) -> tuple[Outcome, Trained]:
+        self._rehearse()
+        checkpoint = record.checkpoint()
+        checkpoint.start(record.next_trial)
+        trained, ending = _train(self.settings, self.job, observer, checkpoint)
+        seconds = checkpoint.seconds()
+        with np.errstate(all="ignore"):
+            score = self.score(trained)
+        if not math.isfinite(score):
+            raise DivergenceError("Its predictions are not finite. Lower the learning rate.")
+        return Outcome("finished", ending.value, score, seconds), trained
+
+    def _rehearse(self) -> None:
+        """A brief fit on a few rows pays for imports, threads and kernels off the clock. Every
+        trial has its own, since another solver, activation or shape takes other kernels."""
+        own, data = vars(self.settings), self.job.data
+        limits: dict[str, Any] = {
+            name: min(own[name], most) if isinstance(own[name], int) else most
+            for name, most in _REHEARSAL_LIMITS.items()
+            if name in own
+        }
+        bunch = own["batch_size"] if isinstance(own.get("batch_size"), int) else 0
+        step = len(data) // max(_REHEARSAL_ROWS, 2 * bunch)
+        few = copy_of(data.select(data.cases[::step])) if step > 1 else data
+        with suppress(BrisknetError):  # the trial itself is the judge of that
+            _train(replace(self.settings, **limits), replace(self.job, data=few), Observer())
+
+
+def _train(
+    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
+) -> tuple[Trained, Ending]:
+    trained, ending = families.train(settings, job, observer, checkpoint)
+    if ending is Ending.INTERRUPTED:
+        raise KeyboardInterrupt
+    return trained, ending
