@@ -1,0 +1,7 @@
+"""Images from files, folders and arrays. Pillow is imported only to decode or to resize."""
+
+from brisknet.data.images.image_set import ImageSet
+from brisknet.data.images.pixels import as_pixels
+from brisknet.data.images.reading import holds_images, read_images
+
+__all__ = ["ImageSet", "as_pixels", "holds_images", "read_images"]

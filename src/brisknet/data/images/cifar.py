@@ -1,0 +1,99 @@
+"""The binary files of CIFAR-10 and CIFAR-100: records of label bytes and three colour planes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.images.image_set import ImageSet
+from brisknet.data.images.messages import left_out
+from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
+
+_PLANES = (3, 32, 32)
+_IMAGE_BYTES = 3 * 32 * 32
+
+
+@dataclass(frozen=True)
+class _Layout:
+    classes: tuple[int, ...]
+    """For each label byte. The last is the finest, and is the one that is learnt."""
+    names_file: str
+
+    @property
+    def record_bytes(self) -> int:
+        return len(self.classes) + _IMAGE_BYTES
+
+
+_LAYOUTS = (_Layout((10,), "batches.meta.txt"), _Layout((20, 100), "fine_label_names.txt"))
+
+
+def is_cifar(path: Path) -> bool:
+    """There is no header, but the first byte is a label, and so lower than any letter or digit."""
+    if path.suffix.lower() != ".bin":
+        return False
+    with path.open("rb") as file:
+        return file.read(1) < b" "
+
+
+def has_whole_records(path: Path) -> bool:
+    return any(path.stat().st_size % each.record_bytes == 0 for each in _LAYOUTS)
+
+
+def training_batches(folder: Path) -> list[Path]:
+    return [each for each in _batches(folder) if each.name.startswith(("data_batch", "train"))]
+
+
+def read_cifar_folder(folder: Path) -> ImageSet:
+    used = training_batches(folder)
+    others = [each.name for each in _batches(folder) if each not in used]
+    return read_cifar(used).remarking(*left_out(others, "file", "not named as training batches"))
+
+
+def read_cifar(paths: list[Path]) -> ImageSet:
+    total = sum(each.stat().st_size for each in paths)
+    require_room(2 * total // 4, f"reading {paths[0]}")  # the records, and then the pixels
+    layouts, batches = zip(*map(_records, paths))
+    if len(set(layouts)) > 1:
+        raise BrisknetError(f"{paths[0].parent} mixes files of CIFAR-10 and of CIFAR-100")
+    planes = [each[:, -_IMAGE_BYTES:].reshape(-1, *_PLANES) for each in batches]
+    pixels = np.empty((sum(map(len, planes)), 32, 32, 3), np.uint8)
+    np.concatenate(planes, out=pixels.transpose(0, 3, 1, 2))
+    numbers = np.concatenate([each[:, -_IMAGE_BYTES - 1] for each in batches], dtype=np.int64)
+    names_path = paths[0].with_name(layouts[0].names_file)
+    if not names_path.is_file():
+        remark = f"the classes are numbers, since there is no {names_path.name} to name them"
+        return ImageSet(pixels, numbers, remarks=(remark,))
+    return ImageSet(pixels, _class_names(names_path, layouts[0].classes[-1])[numbers])
+
+
+def _batches(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*.bin"))
+
+
+def _records(path: Path) -> tuple[_Layout, NDArray[np.uint8]]:
+    content = np.fromfile(path, np.uint8)
+    if not len(content) or not has_whole_records(path):
+        raise BrisknetError(
+            f"{path} is cut short, or is not a CIFAR file: its {len(content):,} bytes are not "
+            "whole records of 3,073 bytes (CIFAR-10) or 3,074 (CIFAR-100)"
+        )
+    for layout in _LAYOUTS:
+        if len(content) % layout.record_bytes == 0:
+            records = content.reshape(-1, layout.record_bytes)
+            if (records[:, : len(layout.classes)] < layout.classes).all():
+                return layout, records
+    raise BrisknetError(f"{path} is damaged, or is not a CIFAR file: its labels are out of range")
+
+
+def _class_names(path: Path, classes: int) -> NDArray[Any]:
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeError:
+        raise BrisknetError(f"{path} is not UTF-8 text") from None
+    names = [line.strip() for line in lines if line.strip()]
+    if len(names) != classes:
+        raise BrisknetError(f"{path} must name {classes} classes, one on a line, not {len(names)}")
+    return np.array(names)

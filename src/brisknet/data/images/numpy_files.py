@@ -1,0 +1,137 @@
+"""Images in NumPy's .npy and .npz files. Only what is used is loaded, and nothing is unpickled."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any, TypeAlias
+from zipfile import ZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from brisknet.data.images.image_set import ImageSet
+from brisknet.data.images.label_arrays import labels_in
+from brisknet.data.images.messages import first_few, left_out
+from brisknet.data.images.stored_arrays import check_claim, images_in
+from brisknet.data.readers.opening import first_line
+from brisknet.errors import BrisknetError
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+_IMAGE_WORDS = ("x", "images", "image", "imgs", "data")
+_LABEL_WORDS = ("y", "labels", "label", "targets", "target")
+_KEY_FORMS = ("{}", "{}_train", "train_{}", "{}train", "train{}", "{}_test", "test_{}")
+
+
+def is_numpy(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz")
+
+
+def has_image_array(path: Path) -> bool:
+    """From the headers alone. Where X is a matrix, the file is a table whatever else it holds."""
+    shapes = _shapes(path)
+    inputs = _find(shapes, "{}", ("x",))
+    return any(len(shapes[key]) in (3, 4) for key in ([inputs] if inputs else shapes))
+
+
+def read_numpy_images(path: Path, with_labels: bool) -> ImageSet:
+    shapes = _shapes(path)
+    image_key, label_key = _keys(path, shapes)
+    images = images_in(_load(path, image_key), path)
+    if with_labels and label_key:
+        source = f"{path}, array {label_key!r},"
+        labels = labels_in(_load(path, label_key), source, len(images.pixels), path)
+        images = replace(images, labels=labels)
+    unused = [key for key in shapes if key not in (image_key, label_key)]
+    return images.remarking(*left_out(unused, "array", f"other than {image_key}"))
+
+
+def read_label_array(path: Path) -> NDArray[Any]:
+    shapes = _shapes(path)
+    key = next(iter(shapes)) if len(shapes) == 1 else _find(shapes, "{}", _LABEL_WORDS)
+    if key is None:
+        raise _unclear(path, shapes, "labels")
+    return _load(path, key)
+
+
+def _keys(path: Path, shapes: Shapes) -> tuple[str, str | None]:
+    """Of the images and of their labels: by the usual names, or else by their shapes."""
+    stacks = [key for key, shape in shapes.items() if len(shape) > 2]
+    for form in _KEY_FORMS:
+        if image_key := _find({key: shapes[key] for key in stacks or shapes}, form, _IMAGE_WORDS):
+            label_key = _find(shapes, form, _LABEL_WORDS)
+            return image_key, label_key or _unnamed_labels(shapes, image_key)
+    if len(candidates := stacks or list(shapes)) != 1:
+        raise _unclear(path, shapes, "images")
+    return candidates[0], _find(shapes, "{}", _LABEL_WORDS) or _unnamed_labels(
+        shapes, candidates[0]
+    )
+
+
+def _find(shapes: Shapes, form: str, words: tuple[str, ...]) -> str | None:
+    keys = {key.lower(): key for key in shapes}
+    return next((keys[name] for name in map(form.format, words) if name in keys), None)
+
+
+def _unnamed_labels(shapes: Shapes, image_key: str) -> str | None:
+    """What numpy.savez(path, images, labels) wrote. Under another name it may be ids or weights."""
+    return "arr_1" if image_key == "arr_0" and len(shapes) == 2 and "arr_1" in shapes else None
+
+
+def _unclear(path: Path, shapes: Shapes, wanted: str) -> BrisknetError:
+    listing = first_few([f"{key} {shape}" for key, shape in shapes.items()]) or "no arrays"
+    return BrisknetError(
+        f"{path} holds {listing}, and it is unclear which are the {wanted}. "
+        "Save them as numpy.savez(path, X=images, y=labels)."
+    )
+
+
+def _shapes(path: Path) -> Shapes:
+    keys = ["X"]
+    if path.suffix.lower() == ".npz":
+        with ZipFile(path) as archive:
+            keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+    shapes = {}
+    for key in keys:
+        with _opened(path, key) as (file, _):
+            shapes[key] = _header(file)[0]
+    return shapes
+
+
+def _load(path: Path, key: str) -> NDArray[Any]:
+    with _opened(path, key) as (file, size):
+        shape, dtype = _header(file)
+        if dtype.hasobject:
+            raise BrisknetError(
+                f"{path} holds Python objects. Loading those can run code, so save the images "
+                "as one array of numbers, and the labels as numbers or str."
+            )
+        check_claim(path, shape, dtype, size - file.tell())
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, _, dtype = read(file)
+    return shape, dtype
+
+
+@contextmanager
+def _opened(path: Path, key: str) -> Iterator[tuple[IO[bytes], int]]:
+    """One array's bytes, and their number."""
+    try:
+        if path.suffix.lower() == ".npz":
+            with ZipFile(path) as archive, archive.open(f"{key}.npy") as member:
+                yield member, archive.getinfo(f"{key}.npy").file_size
+        else:
+            with path.open("rb") as file:
+                yield file, path.stat().st_size
+    except BrisknetError:
+        raise
+    except (ValueError, SyntaxError, TokenError, RuntimeError) as error:
+        raise BrisknetError(f"{path} cannot be read as NumPy arrays: {first_line(error)}") from None
