@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from brisknet.errors import BrisknetError, DivergenceError, ModelFileError
 
 if TYPE_CHECKING:
-    from brisknet import ops
+    from brisknet import layers, ops
     from brisknet.data.fann_data import read_fann_data
     from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
+    from brisknet.estimators.convnet import ConvNetClassifier
     from brisknet.estimators.loading import load
     from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
     from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
@@ -19,12 +20,14 @@ __all__ = [
     "BrisknetError",
     "CascadeClassifier",
     "CascadeRegressor",
+    "ConvNetClassifier",
     "DivergenceError",
     "MLPClassifier",
     "MLPRegressor",
     "ModelFileError",
     "TabularClassifier",
     "TabularRegressor",
+    "layers",
     "load",
     "ops",
     "read_fann_data",
@@ -34,6 +37,7 @@ __all__ = [
 _HOMES = {
     "CascadeClassifier": "brisknet.estimators.cascade",
     "CascadeRegressor": "brisknet.estimators.cascade",
+    "ConvNetClassifier": "brisknet.estimators.convnet",
     "MLPClassifier": "brisknet.estimators.mlp",
     "MLPRegressor": "brisknet.estimators.mlp",
     "TabularClassifier": "brisknet.estimators.tabular",
@@ -44,8 +48,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("brisknet.ops")
+    if name in ("layers", "ops"):
+        return import_module(f"brisknet.{name}")
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'brisknet' has no attribute {name!r}")

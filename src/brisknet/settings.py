@@ -1,14 +1,27 @@
 """Every training setting with its default and its allowed values, for estimators and the CLI."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from numbers import Integral
+from typing import Any, Literal, TypeAlias, get_args
 
+from brisknet import layers
+from brisknet.allowed import (
+    COUNT,
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SWITCH,
+    WHOLE,
+    Allowed,
+    listed,
+    number,
+    one_of,
+)
 from brisknet.errors import BrisknetError
 
-HiddenActivation = Literal["identity", "logistic", "tanh", "relu"]
+HiddenActivation: TypeAlias = layers.Activation
 OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
 LossName = Literal["log_loss", "squared_error", "atanh_error", "poisson"]
 Solver = Literal["adam", "sgd", "quickprop", "rprop", "lbfgs"]
@@ -20,6 +33,9 @@ UnitActivation = Literal["tanh", "logistic", "gaussian", "sin", "relu"]
 Preset = Literal["fast", "best"]
 Columns: TypeAlias = str | int | Sequence[str | int] | None
 """Names or numbers."""
+
+Architecture = Literal["lenet5", "small_vgg", "vgg16"]
+Counts: TypeAlias = int | Sequence[int] | Literal["auto"]
 
 AUTO_BUNCH = 200
 HIDDEN_ACTIVATIONS = get_args(HiddenActivation)
@@ -118,10 +134,43 @@ class TabularSettings(ColumnSettings):
     n_jobs: int | None = None
 
 
-AnySettings: TypeAlias = Settings | CascadeSettings | TabularSettings
+@dataclass(eq=False, repr=False)
+class ConvNetSettings:
+    """What is "auto" follows the architecture and the data."""
+
+    architecture: Architecture | Sequence[layers.Layer] = "lenet5"
+    _: KW_ONLY
+    filters: Counts = "auto"
+    filter_sizes: Counts = "auto"
+    hidden_layer_sizes: Counts = "auto"
+    dropout: float | Literal["auto"] = "auto"
+    flip: bool = False
+    crop: int = 0
+    solver: Literal["adam", "sgd"] = "adam"
+    max_iter: int | Literal["auto"] = "auto"
+    batch_size: int = 64
+    learning_rate: Literal["cosine", "constant"] = "cosine"
+    learning_rate_init: float | Literal["auto"] = "auto"
+    momentum: float = 0.9
+    weight_decay: float | Literal["auto"] = "auto"
+    shuffle: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: float = 10
+    warm_start: bool = False
+    random_state: Any = None
+    verbose: bool | int = False
+    n_jobs: int | None = None
+
+
+AnySettings: TypeAlias = Settings | CascadeSettings | TabularSettings | ConvNetSettings
 
 
 def check(settings: AnySettings) -> None:
+    if isinstance(settings, ConvNetSettings):
+        for each in fields(ConvNetSettings):
+            check_one(each.name, getattr(settings, each.name), _ALLOWED_IN_CONVNETS)
+        return
     if isinstance(settings, TabularSettings):
         for each in fields(TabularSettings):
             check_one(each.name, getattr(settings, each.name), _ALLOWED_IN_TABULAR)
@@ -137,16 +186,14 @@ def check(settings: AnySettings) -> None:
     _check_combination(settings)
 
 
-def check_one(name: str, value: Any, table: "Mapping[str, _Allowed] | None" = None) -> None:
-    allowed = (table or _ALLOWED)[name]
-    if not allowed.accepts(value):
-        raise BrisknetError(f"{name} must be {allowed.description}, not {value!r}")
+def check_one(name: str, value: Any, table: Mapping[str, Allowed] | None = None) -> None:
+    (table or _ALLOWED)[name].check(name, value)
 
 
 def _check_combination(settings: Settings) -> None:
     rates, solver = dropout_rates(settings), settings.solver
-    if len(rates) != (layers := len(hidden_sizes(settings))):
-        raise BrisknetError(f"dropout has {len(rates)} rates for {layers} hidden layers")
+    if len(rates) != (count := len(hidden_sizes(settings))):
+        raise BrisknetError(f"dropout has {len(rates)} rates for {count} hidden layers")
     if solver in FULL_BATCH and (any(rates) or settings.weight_decay):
         raise BrisknetError(
             f"{solver} compares one gradient with the next, which dropout and weight_decay would "
@@ -159,21 +206,21 @@ def _check_combination(settings: Settings) -> None:
 
 
 def pool_activations(settings: CascadeSettings) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(str, _listed(settings.activation))))
+    return tuple(dict.fromkeys(map(str, listed(settings.activation))))
 
 
 def columns_in(columns: Columns) -> list[str | int]:
-    return [] if columns is None else _listed(columns)
+    return [] if columns is None else listed(columns)
 
 
 def hidden_sizes(settings: Settings | TabularSettings) -> list[int]:
-    return [int(size) for size in _listed(settings.hidden_layer_sizes)]
+    return [int(size) for size in listed(settings.hidden_layer_sizes)]
 
 
 def dropout_rates(settings: Settings) -> list[float]:
     """One for each hidden layer."""
     repeats = 1 if isinstance(settings.dropout, Iterable) else len(hidden_sizes(settings))
-    return [float(rate) for rate in _listed(settings.dropout)] * repeats
+    return [float(rate) for rate in listed(settings.dropout)] * repeats
 
 
 def bunch_size(settings: Settings, cases: int) -> int:
@@ -182,101 +229,82 @@ def bunch_size(settings: Settings, cases: int) -> int:
     return min(cases, AUTO_BUNCH if settings.batch_size == "auto" else int(settings.batch_size))
 
 
-class _Allowed(NamedTuple):
-    description: str
-    accepts: Callable[[Any], bool]
-
-    def __or__(self, other: "_Allowed") -> "_Allowed":
-        return _Allowed(
-            f"{self.description} or {other.description}",
-            lambda value: self.accepts(value) or other.accepts(value),
-        )
-
-    def or_several(self) -> "_Allowed":
-        return _Allowed(
-            f"{self.description}, or a sequence of such",
-            lambda value: all(map(self.accepts, _listed(value))),
-        )
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
-def _one_of(*options: Any) -> _Allowed:
-    return _Allowed(
-        " or ".join(map(repr, options)),
-        lambda value: isinstance(value, Hashable) and value in options,
-    )
-
-
-def _number(description: str, test: Callable[[Any], bool], kind: type = Real) -> _Allowed:
-    return _Allowed(description, lambda value: isinstance(value, kind) and bool(test(value)))
-
-
-_COUNT = _number("a whole number of at least 1", lambda value: value >= 1, Integral)
-_WHOLE = _number("a whole number of at least 0", lambda value: value >= 0, Integral)
-_POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
-_NOT_NEGATIVE = _number("a number of at least 0", lambda value: 0 <= value < math.inf)
-_FRACTION = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
-_SWITCH = _one_of(True, False)
-
 _ALLOWED = {
-    "loss": _one_of(*get_args(LossName)),
-    "hidden_layer_sizes": _COUNT.or_several(),
-    "activation": _one_of(*get_args(HiddenActivation)),
-    "solver": _one_of(*get_args(Solver)),
-    "alpha": _NOT_NEGATIVE,
-    "batch_size": _one_of("auto") | _COUNT,
-    "learning_rate": _one_of(*get_args(Schedule)),
-    "learning_rate_init": _POSITIVE,
-    "power_t": _NOT_NEGATIVE,
-    "max_iter": _COUNT,
-    "shuffle": _SWITCH,
-    "random_state": _one_of(None)
-    | _number("a whole number from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32, Integral)
-    | _Allowed("a RandomState", lambda value: hasattr(value, "randint")),
-    "tol": _NOT_NEGATIVE,
-    "verbose": _SWITCH | _COUNT,
-    "warm_start": _SWITCH,
-    "momentum": _number("from 0 to 1", lambda value: 0 <= value <= 1),
-    "nesterovs_momentum": _SWITCH,
-    "early_stopping": _SWITCH,
-    "validation_fraction": _FRACTION,
-    "beta_1": _FRACTION,
-    "beta_2": _FRACTION,
-    "epsilon": _POSITIVE,
-    "n_iter_no_change": _COUNT | _one_of(math.inf),
-    "max_fun": _COUNT,
-    "output_activation": _one_of(*get_args(OutputActivation)),
-    "dropout": _FRACTION.or_several(),
-    "weight_decay": _NOT_NEGATIVE,
-    "max_growth": _POSITIVE,
-    "sigmoid_prime_offset": _SWITCH,
-    "split_epsilon": _SWITCH,
-    "restart_after": _one_of(None) | _COUNT,
-    "success_error": _one_of(None) | _POSITIVE,
-    "n_jobs": _one_of(None) | _number("a whole number other than 0", bool, Integral),
+    "loss": one_of(*get_args(LossName)),
+    "hidden_layer_sizes": COUNT.or_several(),
+    "activation": one_of(*get_args(HiddenActivation)),
+    "solver": one_of(*get_args(Solver)),
+    "alpha": NOT_NEGATIVE,
+    "batch_size": one_of("auto") | COUNT,
+    "learning_rate": one_of(*get_args(Schedule)),
+    "learning_rate_init": POSITIVE,
+    "power_t": NOT_NEGATIVE,
+    "max_iter": COUNT,
+    "shuffle": SWITCH,
+    "random_state": one_of(None)
+    | number("a whole number from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32, Integral)
+    | Allowed("a RandomState", lambda value: hasattr(value, "randint")),
+    "tol": NOT_NEGATIVE,
+    "verbose": SWITCH | COUNT,
+    "warm_start": SWITCH,
+    "momentum": number("from 0 to 1", lambda value: 0 <= value <= 1),
+    "nesterovs_momentum": SWITCH,
+    "early_stopping": SWITCH,
+    "validation_fraction": FRACTION,
+    "beta_1": FRACTION,
+    "beta_2": FRACTION,
+    "epsilon": POSITIVE,
+    "n_iter_no_change": COUNT | one_of(math.inf),
+    "max_fun": COUNT,
+    "output_activation": one_of(*get_args(OutputActivation)),
+    "dropout": FRACTION.or_several(),
+    "weight_decay": NOT_NEGATIVE,
+    "max_growth": POSITIVE,
+    "sigmoid_prime_offset": SWITCH,
+    "split_epsilon": SWITCH,
+    "restart_after": one_of(None) | COUNT,
+    "success_error": one_of(None) | POSITIVE,
+    "n_jobs": one_of(None) | number("a whole number other than 0", bool, Integral),
 }
-_COLUMN = _Allowed("a column's name or number", lambda value: isinstance(value, str | Integral))
-_ALLOWED |= dict.fromkeys(("drop", "categorical", "numeric"), _one_of(None) | _COLUMN.or_several())
+_COLUMN = Allowed("a column's name or number", lambda value: isinstance(value, str | Integral))
+_ALLOWED |= dict.fromkeys(("drop", "categorical", "numeric"), one_of(None) | _COLUMN.or_several())
 _AUTOMATIC = ("hidden_layer_sizes", "max_iter", "learning_rate_init", "weight_decay")
 _ALLOWED_IN_TABULAR = _ALLOWED | {
-    **{name: _one_of("auto") | _ALLOWED[name] for name in _AUTOMATIC},
-    "preset": _one_of(*get_args(Preset)),
-    "dropout": _one_of("auto") | _FRACTION,
-    "n_members": _one_of("auto")
-    | _number("a whole number from 1 to 1000", lambda value: 1 <= value <= 1000, Integral),
+    **{name: one_of("auto") | _ALLOWED[name] for name in _AUTOMATIC},
+    "preset": one_of(*get_args(Preset)),
+    "dropout": one_of("auto") | FRACTION,
+    "n_members": one_of("auto")
+    | number("a whole number from 1 to 1000", lambda value: 1 <= value <= 1000, Integral),
+}
+_LAYERS = Allowed(
+    "a list of brisknet.layers",
+    lambda value: (
+        isinstance(value, list | tuple) and all(isinstance(each, layers.Layer) for each in value)
+    ),
+)
+_ALLOWED_IN_CONVNETS = _ALLOWED_IN_TABULAR | {
+    "architecture": _LAYERS
+    | Allowed(
+        " or ".join(map(repr, get_args(Architecture))),
+        lambda value: isinstance(value, str) and value in get_args(Architecture),
+    ),
+    "filters": one_of("auto") | COUNT.or_several(),
+    "filter_sizes": one_of("auto") | COUNT.or_several(),
+    "flip": SWITCH,
+    "crop": number("a whole number from 0 to 1000", lambda value: 0 <= value <= 1000, Integral),
+    "solver": one_of("adam", "sgd"),
+    "batch_size": COUNT,
+    "learning_rate": one_of("cosine", "constant"),
 }
 _ALLOWED_IN_CASCADES = _ALLOWED | {
-    "algorithm": _one_of(*get_args(Algorithm)),
-    "max_units": _WHOLE,
-    "pool_size": _COUNT,
-    "activation": _one_of(*get_args(UnitActivation)).or_several(),
-    "solver": _one_of("rprop", "quickprop"),
-    "patience": _WHOLE,
-    "alpha": _one_of("auto") | _NOT_NEGATIVE,
-    "siblings": _SWITCH,
-    "success_error": _one_of("auto", None) | _POSITIVE,
-    "output_activation": _one_of("auto", "logistic"),
+    "algorithm": one_of(*get_args(Algorithm)),
+    "max_units": WHOLE,
+    "pool_size": COUNT,
+    "activation": one_of(*get_args(UnitActivation)).or_several(),
+    "solver": one_of("rprop", "quickprop"),
+    "patience": WHOLE,
+    "alpha": one_of("auto") | NOT_NEGATIVE,
+    "siblings": SWITCH,
+    "success_error": one_of("auto", None) | POSITIVE,
+    "output_activation": one_of("auto", "logistic"),
 }

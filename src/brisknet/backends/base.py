@@ -25,7 +25,7 @@ class Backend(ABC):
     """Holds one network's parameters, gradients and moments, in any layout that it likes."""
 
     def __init__(self, topology: Topology) -> None:
-        self.topology, self.connections = topology, topology.connections()
+        self.topology, self.multiply_adds = topology, topology.multiply_adds()
         self._shapes = topology.shapes()
         self._prediction = prediction_step(topology)
         self._stages: WeakKeyDictionary[Step, list[Step | Collective]] = WeakKeyDictionary()

@@ -20,6 +20,7 @@ Finish: TypeAlias = Callable[[Floats], NDArray[Any]]
 
 _PART_FLOATS = 1 << 21
 _SPARSE_PART_ROWS = 2048
+_FEWEST_IMAGES = 16
 _PART_MULTIPLY_ADDS = 1 << 32  # about a tenth of a second, after which Python can see Ctrl-C
 
 
@@ -34,9 +35,10 @@ class Predictor:
         self._start_afresh()
         topology = model.members[0].topology
         widest = max(topology.inputs, topology.output.units, 32)
-        self._part_rows = max(
-            1, min(_PART_FLOATS // widest, _PART_MULTIPLY_ADDS // topology.connections())
-        )
+        rows = min(_PART_FLOATS // widest, _PART_MULTIPLY_ADDS // topology.multiply_adds())
+        self._part_rows, self._takes_pixels = max(1, rows), bool(topology.stages)
+        if self._takes_pixels:  # few enough that they should divide evenly
+            self._part_rows = max(_FEWEST_IMAGES, 1 << self._part_rows.bit_length() - 1)
         self._takes_sparse = all(each.topology.takes_sparse for each in model.members)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,7 +79,7 @@ class Predictor:
         outputs: Floats | None = None,
     ) -> Floats:
         if not isinstance(features, SparseRows):
-            features = as_float32(features)
+            features = features if self._takes_pixels else as_float32(features)
         elif not self._takes_sparse:
             features = features.dense()
         if outputs is None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.base import Backend, DataArrays
+from brisknet.backends.reference_images import ImageOperations, kept_units
 from brisknet.model import dropout, solvers
 from brisknet.model import step as steps
 from brisknet.model.activations import ACTIVATIONS
@@ -46,7 +47,7 @@ class ReferenceBackend(Backend):
         for name, count in step.kept.items():
             self._kept.setdefault(name, np.zeros((count, step.widths[name])))
         buffers: dict[str, Tensor] = {name: self._kept[name][rows] for name in step.kept}
-        loss = 0.0
+        loss, images = 0.0, ImageOperations(step, bunch, buffers, self._get, self.write)
         for each in step.operations:
             match each:
                 case steps.Gather():
@@ -87,6 +88,8 @@ class ReferenceBackend(Backend):
                 case steps.Emit():
                     outputs = ACTIVATIONS[each.activation].forward(NUMPY, buffers[each.sums])
                     arrays[each.array][rows] = outputs
+                case _ if isinstance(each, steps.ImageOperation):
+                    images.take(each, arrays)
         for name in step.kept:
             self._kept[name][rows] = buffers[name]
         return loss
@@ -105,7 +108,7 @@ class ReferenceBackend(Backend):
         values = ACTIVATIONS[layer.activation].forward(NUMPY, sums)
         if not layer.dropout:
             return values
-        kept = _kept(layer.dropout, bunch, values.shape[1])
+        kept = kept_units(layer.dropout, bunch, values.shape[1])
         return dropout.forward(NUMPY, values, kept, layer.dropout.rate)
 
     def _backward(
@@ -115,7 +118,7 @@ class ReferenceBackend(Backend):
         error = buffers[layer.error] @ self._get(layer.weights).T
         if not layer.dropout:
             return activation.backward(NUMPY, values, error)
-        kept = _kept(layer.dropout, bunch, values.shape[1])
+        kept = kept_units(layer.dropout, bunch, values.shape[1])
         return dropout.backward(NUMPY, activation, values, error, kept, layer.dropout.rate)
 
     def _update(self, update: steps.Update, bunch: Bunches) -> float:
@@ -141,10 +144,3 @@ def _compare(compare: steps.Compare, buffers: dict[str, Tensor], bunch: Bunches)
     weights = buffers[compare.case_weights] if compare.case_weights else 1.0
     buffers[compare.error] = slopes * weights * bunch.scale
     return float((losses * weights).sum()) * compare.tally_factor
-
-
-def _kept(drop: steps.Dropout, bunch: Bunches, units: int) -> Tensor:
-    seed, step = np.array([[drop.seed], [bunch.first_step]]).astype(np.uint32)
-    keys = dropout.case_key(seed, step, bunch.cases.astype(np.uint32))
-    numbers = np.arange(units, dtype=np.uint32)
-    return dropout.is_kept(keys[:, None], numbers, dropout.threshold(drop.rate))

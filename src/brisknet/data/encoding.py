@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -159,7 +159,43 @@ class Selected:
         return rows.dense() if self.dense else rows
 
 
-Encoding: TypeAlias = Unchanged | ByColumn | Selected
+@dataclass(frozen=True)
+class Pixels:
+    """Images of one size, each as a row. They stay bytes if they are, and the network scales them."""
+
+    height: int
+    breadth: int
+    channels: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.breadth, self.channels
+
+    @property
+    def width(self) -> int:
+        return self.height * self.breadth * self.channels
+
+    @property
+    def columns(self) -> int:
+        return self.width
+
+    @property
+    def names(self) -> None:
+        return None
+
+    def rows(self, pixels: NDArray[Any], name: str) -> Features:
+        if pixels.shape[1:] != self.shape:
+            raise BrisknetError(
+                f"the model takes images of {self.shape} (height, width, channels), "
+                f"and those of {name} are {pixels.shape[1:]}"
+            )
+        return pixels.reshape(len(pixels), -1)
+
+    def encode(self, table: Table) -> Features:
+        raise BrisknetError(f"the model takes images, and {table.source} is a table")
+
+
+Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels
 
 
 def _by_place(table: Table, count: int) -> list[Column]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from brisknet import settings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
-from brisknet.data.encoding import Encoding
+from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.sparse import Features
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
@@ -76,7 +76,7 @@ class Estimator(FittedEstimator):
 
     def _job(self, rows: inputs.Rows, continues: bool) -> Job:
         earlier = self._trainer if continues and self.__sklearn_is_fitted__() else None
-        given = inputs.numeric_matrix(self._matrix(rows.X)) if earlier else self._read(rows.X)
+        given = self._features(rows.X) if earlier else self._read(rows.X)
         y = _as_learnt(rows.y, earlier.model) if earlier else rows.y
         y = inputs.target_array(y, len(given), self._numeric_targets)
         if earlier:
@@ -91,6 +91,12 @@ class Estimator(FittedEstimator):
         assert not isinstance(features, Table)
         data = replace(Dataset.whole(features, targets, weights), groups=rows.group_numbers(len(y)))
         return Job(encoding, decoding, data, earlier=earlier)
+
+    def _features(self, X: Any) -> Features:
+        """For more training of the fitted model."""
+        matrix = self._matrix(X)
+        is_ready = isinstance(self._fitted.model.encoding, Pixels)
+        return matrix if is_ready else inputs.numeric_matrix(matrix)
 
     def _validation(self, job: Job, X_val: Any, y_val: Any) -> Dataset | None:
         if X_val is None and y_val is None:

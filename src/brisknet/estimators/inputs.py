@@ -14,8 +14,9 @@ from sklearn.utils.validation import _num_samples
 
 from brisknet.data.arrays import as_float32, require_finite
 from brisknet.data.decoding import Classes, Decoding
-from brisknet.data.encoding import ByColumn, Encoding, Selected, Unchanged
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
 from brisknet.data.frames import column_names, has_columns, table_from
+from brisknet.data.images import as_pixels
 from brisknet.data.sparse import Features, SparseRows, SparseTable
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
@@ -104,8 +105,10 @@ def table(X: Any, name: str) -> Table:
     return result
 
 
-def encoded(X: Any, encoding: ByColumn | Selected, name: str, owner: str) -> Features:
+def encoded(X: Any, encoding: ByColumn | Selected | Pixels, name: str, owner: str) -> Features:
     """Columns are matched by name if both sides have names, and otherwise by place."""
+    if isinstance(encoding, Pixels):
+        return encoding.rows(as_pixels(X, name), name)
     given = table(X, name)
     if encoding.names and column_names(X):
         return encoding.encode(given)

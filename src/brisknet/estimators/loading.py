@@ -6,6 +6,7 @@ from typing import TypeAlias, get_args
 
 from brisknet.errors import ModelFileError
 from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
+from brisknet.estimators.convnet import ConvNetClassifier
 from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
 from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
 from brisknet.formats import stored_settings
@@ -18,6 +19,7 @@ AnyEstimator: TypeAlias = (
     | CascadeRegressor
     | TabularClassifier
     | TabularRegressor
+    | ConvNetClassifier
 )
 
 _ESTIMATORS: dict[str, type[AnyEstimator]] = {

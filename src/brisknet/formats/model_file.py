@@ -13,13 +13,24 @@ import numpy as np
 
 from brisknet.data.arrays import is_finite
 from brisknet.data.decoding import Classes, Flags, Quantities
-from brisknet.data.encoding import ByColumn, Selected, Source, Unchanged
+from brisknet.data.encoding import ByColumn, Pixels, Selected, Source, Unchanged
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised, Words
+from brisknet.formats import pruned_weights
 from brisknet.formats.sealed import Format, prefixed, under
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import Curves, Lookup, Rescaling, inputs_of
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
+from brisknet.model.stages import (
+    Convolution,
+    Extent,
+    Intake,
+    Normalisation,
+    Pooling,
+    Window,
+    is_sound,
+)
+from brisknet.model.winograd import Winograd
 
 _FORMAT = Format("brisknet", "model", version=1)
 
@@ -27,6 +38,7 @@ _KINDS: dict[str, type] = {
     "unchanged": Unchanged,
     "by_column": ByColumn,
     "selected": Selected,
+    "pixels": Pixels,
     "source": Source,
     "standardised": Standardised,
     "squashed": Squashed,
@@ -43,6 +55,13 @@ _KINDS: dict[str, type] = {
     "rescaling": Rescaling,
     "curves": Curves,
     "lookup": Lookup,
+    "extent": Extent,
+    "window": Window,
+    "intake": Intake,
+    "convolution": Convolution,
+    "winograd": Winograd,
+    "pooling": Pooling,
+    "normalisation": Normalisation,
 }
 _KIND_OF = {kind: name for name, kind in _KINDS.items()}
 
@@ -61,7 +80,7 @@ def write(path: Path, content: ModelFile) -> None:
     model = content.model
     tensors = prefixed("moments/", content.state.moments)
     for number, member in enumerate(model.members):
-        tensors |= prefixed(f"members/{number}/", member.parameters)
+        tensors |= prefixed(f"members/{number}/", pruned_weights.packed(member))
     description = json.dumps(
         {
             "estimator": content.estimator,
@@ -86,7 +105,7 @@ def read(path: Path) -> ModelFile:
 
 def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     members = tuple(
-        Network(_from_json(topology), under(f"members/{number}/", tensors))
+        pruned_weights.unpacked(_from_json(topology), under(f"members/{number}/", tensors))
         for number, topology in enumerate(description["members"])
     )
     encoding, decoding = _from_json(description["encoding"]), _from_json(description["decoding"])
@@ -119,6 +138,7 @@ def _fits(network: Network, model: Model) -> bool:
         (topology.inputs, topology.output.units) == (model.encoding.width, model.decoding.width)
         and all(0 <= each.first_input < inputs_of(each).stop <= topology.inputs for each in parts)
         and len({each.name for each in parts}) == len(parts)
+        and is_sound(topology.stages, getattr(model.encoding, "shape", None))
         and {name: each.shape for name, each in arrays.items()} == topology.shapes()
         and all(
             each.size and each.dtype == np.float32 and is_finite(each) for each in arrays.values()

@@ -78,7 +78,11 @@ class Format:
 
 
 def prefixed(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
-    return {prefix + name: np.ascontiguousarray(each, np.float32) for name, each in arrays.items()}
+    """As float32, unless they are bytes."""
+    return {
+        prefix + name: np.ascontiguousarray(each, None if each.dtype == np.uint8 else np.float32)
+        for name, each in arrays.items()
+    }
 
 
 def under(prefix: str, tensors: Arrays) -> Arrays:

@@ -32,7 +32,7 @@ _LINES_PER_STRETCH = 4
 def multipliers(cpu: Cpu, tile: Tile, ending: Ending, transposed: bool) -> dict[int, Kernel]:
     """A kernel for every panel width, all made at once so that no new shape has to wait."""
     return {
-        vectors * cpu.family.lanes: multiply(cpu, _narrowed(tile, vectors), ending, transposed)
+        vectors * cpu.family.lanes: multiply(cpu, narrowed(tile, vectors), ending, transposed)
         for vectors in range(1, tile.vectors + 1)
     }
 
@@ -44,18 +44,18 @@ def multiply(code: Builder, tile: Tile, ending: Ending, transposed: bool) -> Non
     panels = code.integer("panels")
     if transposed:
         places = (
-            (*rows, panel) for panel in code.range(0, panels) for rows in _row_tiles(code, tile)
+            (*rows, panel) for panel in code.range(0, panels) for rows in row_tiles(code, tile)
         )
     else:
         places = (
-            (*rows, panel) for rows in _row_tiles(code, tile) for panel in code.range(0, panels)
+            (*rows, panel) for rows in row_tiles(code, tile) for panel in code.range(0, panels)
         )
     for row, shape, panel in places:
         patch = Patch(code, row, panel, shape)
         ending.finish(patch, _Sums(patch, transposed).compute(ending))
 
 
-def _row_tiles(code: Builder, tile: Tile) -> Iterator[tuple[Value, Tile]]:
+def row_tiles(code: Builder, tile: Tile) -> Iterator[tuple[Value, Tile]]:
     """Loops over the rows: whole tiles, then ever shorter ones."""
     rows, next_row = code.integer("rows"), code.variable(0, INDEX)
     for height in (tile.rows, *(height for height in (8, 4, 2, 1) if height < tile.rows)):
@@ -64,7 +64,7 @@ def _row_tiles(code: Builder, tile: Tile) -> Iterator[tuple[Value, Tile]]:
             next_row.value = row + height
 
 
-def _narrowed(tile: Tile, vectors: int) -> Tile:
+def narrowed(tile: Tile, vectors: int) -> Tile:
     """A narrower tile is taller, to keep as many sums in flight."""
     rows = max(tile.rows, min(_MOST_ROWS, 2 * tile.rows - 1, tile.rows * tile.vectors // vectors))
     return Tile(rows, vectors, tile.unroll)

@@ -30,6 +30,7 @@ class Type(NamedTuple):
 FLOAT, DOUBLE, BOOL, ADDRESS = Type("float"), Type("double"), Type("i1"), Type("ptr")
 INDEX = Type("i64")
 """Signed: sizes, offsets and counters."""
+BYTE = Type("i8")
 BITS = Type("i32")
 """Unsigned and wrapping: hashes, lane numbers and the bits of a float."""
 
@@ -200,7 +201,9 @@ _CONVERSIONS = {
     ("float", "double"): "fpext",
     ("i64", "i32"): "trunc",
     ("i32", "i64"): "zext",
+    ("i8", "float"): "uitofp",
     ("i32", "float"): "sitofp",
+    ("i64", "double"): "sitofp",
     ("float", "i32"): "fptosi",
 }
 

@@ -86,6 +86,16 @@ ACTIVATIONS = {
 }
 
 
+@dataclass(frozen=True)
+class Through:
+    """The formula that takes errors back through an activation, given its outputs."""
+
+    activation: str
+
+    def __call__(self, math: Arithmetic, output: Tensor, error: Tensor) -> tuple[Tensor]:
+        return (ACTIVATIONS[self.activation].backward(math, output, error),)
+
+
 def _offset(activation: Activation, offset: float) -> Activation:
     def backward(math: Arithmetic, output: Tensor, error: Tensor) -> Tensor:
         return activation.backward(math, output, error) + offset * error

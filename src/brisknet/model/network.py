@@ -1,18 +1,19 @@
 """A network: an acyclic graph of layers, and its parameters in the canonical layout."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.model.embedding import Part, parameter
+from brisknet.model.stages import Convolution, Stage
 
 Arrays: TypeAlias = dict[str, NDArray[np.float32]]
 
 INPUT = "input"
-"""What the first layer reads: the network's inputs, or its embedding of them."""
+"""What the first layer reads: the network's inputs, or what its embedding or stages make of them."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Dense:
     activation: str
     limit: float | None = None
     """The sums are clipped to within this of zero, as FANN's are."""
+    pruned: bool = False
+    """Weights that are zero stay so."""
 
     @property
     def weights(self) -> str:
@@ -42,6 +45,8 @@ class Topology:
     inputs: int
     layers: tuple[Dense, ...]
     embedding: tuple[Part, ...] = ()
+    stages: tuple[Stage, ...] = ()
+    """If there are any, the inputs are an image, and the layers read what the last makes of it."""
 
     @property
     def output(self) -> Dense:
@@ -54,7 +59,15 @@ class Topology:
 
     @property
     def takes_sparse(self) -> bool:
-        return self.is_chain and not self.embedding
+        return self.is_chain and not self.embedding and not self.stages
+
+    @property
+    def convolutions(self) -> list[Convolution]:
+        return [stage for stage in self.stages if isinstance(stage, Convolution)]
+
+    @property
+    def weighted(self) -> list[Convolution | Dense]:
+        return [*self.convolutions, *self.layers]
 
     @property
     def is_cascade(self) -> bool:
@@ -63,8 +76,9 @@ class Topology:
         return all(layer.sources == names[: place + 1] for place, layer in enumerate(self.layers))
 
     def widths(self) -> dict[str, int]:
-        embedded = sum(part.units for part in self.embedding)
-        return {INPUT: embedded or self.inputs} | {layer.name: layer.units for layer in self.layers}
+        made = sum(part.units for part in self.embedding)
+        made += self.stages[-1].result.size if self.stages else 0
+        return {INPUT: made or self.inputs} | {layer.name: layer.units for layer in self.layers}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of every parameter: weights are (inputs, units), a bias is (units,)."""
@@ -74,6 +88,8 @@ class Topology:
             for part in self.embedding
             for role, shape in part.shapes().items()
         }
+        for stage in self.stages:
+            shapes |= {stage.parameter(role): shape for role, shape in stage.shapes().items()}
         for layer in self.layers:
             shapes[layer.weights] = (sum(widths[source] for source in layer.sources), layer.units)
             shapes[layer.bias] = (layer.units,)
@@ -82,7 +98,16 @@ class Topology:
     def learnt(self) -> list[str]:
         """The parameters that training moves."""
         names = [parameter(part, role) for part in self.embedding for role in part.learnt()]
+        names += [stage.parameter(role) for stage in self.stages for role in stage.learnt()]
         return names + [name for layer in self.layers for name in (layer.weights, layer.bias)]
+
+    def unpruned(self) -> "Topology":
+        stages = tuple(
+            replace(each, pruned=False, domain=None) if isinstance(each, Convolution) else each
+            for each in self.stages
+        )
+        layers = tuple(replace(each, pruned=False) for each in self.layers)
+        return replace(self, layers=layers, stages=stages)
 
     def hidden_units(self) -> int:
         return sum(layer.units for layer in self.layers[:-1])
@@ -90,6 +115,14 @@ class Topology:
     def connections(self) -> int:
         """Weights and biases together, as MCUPS counts them."""
         return sum(map(math.prod, self.shapes().values()))
+
+    def image_floats(self) -> int:
+        """What the stages make of one case."""
+        return sum(stage.result.size for stage in self.stages)
+
+    def multiply_adds(self) -> int:
+        """For one case, forwards. Only a filter's weights are used more than once."""
+        return self.connections() + sum(stage.multiply_adds() for stage in self.stages)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,18 @@
 """The steps of bunch-mode back-propagation, derived from a topology."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate, pairwise
 
 from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, OUTPUTS, TARGETS
 from brisknet.model.activations import WITH_PRIME_OFFSET
+from brisknet.model.augmentation import Augmentation
 from brisknet.model.embedding import parameter
+from brisknet.model.image_propagation import ImagePath, extents
 from brisknet.model.network import INPUT, Dense, Topology
+from brisknet.model.solvers import keeping_zeros
 from brisknet.model.step import (
     Backward,
     Compare,
@@ -25,9 +30,10 @@ from brisknet.model.step import (
     SparseGradient,
     Step,
     Update,
+    error_of,
 )
 
-_RAW, _INPUT_ERROR = "raw input", f"{INPUT}.error"
+_RAW, _INPUT_ERROR = "raw input", error_of(INPUT)
 _SQUARED = ("squared_error", "atanh_error")
 
 
@@ -40,43 +46,39 @@ class Objective:
     """The targets are one class number for each case, not a value for each output."""
     weighted: bool = False
     dropout: Mapping[str, Dropout] = field(default_factory=dict)
-    """By hidden layer."""
+    """By hidden layer or stage."""
     prime_offset: bool = False
     """Slopes of sigmoids are raised, so the gradient is no longer the loss's own."""
     smoothing: float = 0.0
     """In training, this share of each label is spread evenly over all that it might have been."""
     sparse: bool = False
     """The features are compressed rows."""
+    augmentation: Augmentation = field(default_factory=Augmentation)
 
     def sloped(self, activation: str) -> str:
         return WITH_PRIME_OFFSET.get(activation, activation) if self.prime_offset else activation
 
 
 def prediction_step(topology: Topology, sparse: bool = False) -> Step:
-    return _step(topology, [*_forward(topology, {}, sparse), _emit(topology)])
+    return _step(topology, [*_forward(topology, sparse), _emit(topology)])
 
 
 def evaluation_step(topology: Topology, objective: Objective) -> Step:
     """Predicts and tallies the loss, without dropout or smoothing."""
     comparison = _compare(topology, replace(objective, smoothing=0))
-    return _step(
-        topology, [*_forward(topology, {}, objective.sparse), *comparison, _emit(topology)]
-    )
+    return _step(topology, [*_forward(topology, objective.sparse), *comparison, _emit(topology)])
 
 
 def gradient_step(topology: Topology, objective: Objective) -> Step:
     """Tallies the loss and leaves every gradient. The topology must be a chain."""
-    operations = _forward(topology, objective.dropout, objective.sparse)
+    operations = _forward(topology, objective.sparse, objective)
     operations += _compare(topology, objective)
     for lower, upper in reversed(list(pairwise(topology.layers))):
         activation, dropout = objective.sloped(lower.activation), objective.dropout.get(lower.name)
         operations.append(
             Backward(_error(upper), upper.weights, lower.name, _error(lower), activation, dropout)
         )
-    if topology.embedding:
-        first = topology.layers[0]
-        operations.append(Backward(_error(first), first.weights, INPUT, _INPUT_ERROR, "identity"))
-        operations += _by_part(topology, EmbeddingGradient, _INPUT_ERROR)
+    operations += _below_the_layers(topology, objective)
     for layer in topology.layers:
         (source,) = layer.sources
         if objective.sparse and source == INPUT:
@@ -103,19 +105,40 @@ def training_step(
     for part in topology.embedding:
         for role in part.learnt():
             operations.append(Update(parameter(part, role), rule, free, (paces or {}).get(role, 1)))
-    for layer in topology.layers:
-        own = {"fan_in": shapes[layer.weights][0] + 1, **constants}
-        operations.append(Update(layer.weights, rule, own))
+    for stage in (each for each in topology.stages if each not in topology.convolutions):
+        operations += [Update(stage.parameter(role), rule, free) for role in stage.learnt()]
+    for layer in topology.weighted:
+        own = {"fan_in": math.prod(shapes[layer.weights][:-1]) + 1, **constants}
+        operations.append(Update(layer.weights, keeping_zeros(rule) if layer.pruned else rule, own))
         operations.append(Update(layer.bias, rule, free | {"fan_in": own["fan_in"]}))
     return _step(topology, operations)
 
 
-def _forward(topology: Topology, dropout: Mapping[str, Dropout], sparse: bool) -> list[Operation]:
+def _below_the_layers(topology: Topology, objective: Objective) -> list[Operation]:
+    first, path = topology.layers[0], _image_path(topology, objective)
+    backward = partial(Backward, _error(first), first.weights, INPUT, _INPUT_ERROR)
+    if topology.embedding:
+        return [backward("identity"), *_by_part(topology, EmbeddingGradient, _INPUT_ERROR)]
+    return [backward(path.last_activation), *path.backward()] if path.learns else []
+
+
+def _image_path(topology: Topology, training: Objective | None) -> ImagePath:
+    if not training:
+        return ImagePath(topology.stages)
+    return ImagePath(topology.stages, True, training.dropout, training.augmentation)
+
+
+def _forward(
+    topology: Topology, sparse: bool, training: Objective | None = None
+) -> list[Operation]:
     """Leaves the output layer as sums, which is what losses start from."""
     if sparse and not topology.takes_sparse:
         raise ValueError("only a chain of dense layers takes compressed rows")
     operations: list[Operation] = []
-    if not sparse:
+    dropout = training.dropout if training else {}
+    if topology.stages:
+        operations += _image_path(topology, training).forward()
+    elif not sparse:
         operations.append(Gather(FEATURES, _RAW if topology.embedding else INPUT))
     operations += _by_part(topology, Embed, INPUT)
     for layer, (source, join) in zip(topology.layers, _inputs(topology)):
@@ -183,8 +206,8 @@ def _step(topology: Topology, operations: list[Operation]) -> Step:
     widths |= {FEATURES: topology.inputs, _RAW: topology.inputs, _INPUT_ERROR: widths[INPUT]}
     for join in (each for each in operations if isinstance(each, Join)):
         widths[join.output] = join.first_column + sum(widths[each] for each in join.inputs)
-    return Step(tuple(operations), widths)
+    return Step(tuple(operations), widths, extents=extents(topology.stages))
 
 
 def _error(layer: Dense) -> str:
-    return f"{layer.name}.error"
+    return error_of(layer.name)

@@ -25,6 +25,8 @@ class Rule:
     """What multiplies the learning rate at the count-th update. Worked out on the host."""
     sparse: bool = False
     """The last moment is each weight's L1 penalty, which the caller sets."""
+    keeps_zeros: bool = False
+    """A weight that is zero was pruned, and does not move. So no mask need be kept."""
 
 
 def _momentum(
@@ -98,6 +100,13 @@ RULES |= {
 }
 
 
+def keeping_zeros(rule: str) -> str:
+    return f"pruned_{rule}"
+
+
+RULES |= {keeping_zeros(name): replace(rule, keeps_zeros=True) for name, rule in RULES.items()}
+
+
 def update(
     math: Arithmetic,
     rule: Rule,
@@ -112,6 +121,8 @@ def update(
     move = partial(_sparse_move, rule, weight) if rule.sparse else rule.move
     rate = bunch["solver_rate"] * constants["pace"]
     change, moments = move(math, gradient, moments, rate, constants)
+    if rule.keeps_zeros:
+        change = math.where(abs(weight) <= 0, 0, change)
     return weight * (1 - bunch["rate"] * constants["weight_decay"]) + change, moments
 
 

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.model.arithmetic import Tensor
+from brisknet.model.augmentation import Augmentation
 from brisknet.model.embedding import Part
+from brisknet.model.stages import Convolution, Extent, Intake, Normalisation, Pooling
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,67 @@ class EmbeddingGradient:
 
 
 @dataclass(frozen=True)
+class GatherImages:
+    """Fill the buffer named after the stage. The array's rows are images, of bytes or floats."""
+
+    stage: Intake
+    array: str
+    augmentation: Augmentation
+
+
+@dataclass(frozen=True)
+class Advance:
+    """Take images through a stage, into the buffer named after it."""
+
+    stage: Convolution | Pooling | Normalisation
+    input: str
+    training: bool
+
+
+@dataclass(frozen=True)
+class Retrace:
+    """From the errors at a stage's sums: its gradients, and in `output` the errors at its input,
+    taken back through the activation that made that."""
+
+    stage: Convolution | Pooling | Normalisation
+    input: str
+    error: str
+    output: str | None
+    activation: str
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Dropout on images."""
+
+    input: str
+    output: str
+    dropout: Dropout
+
+
+@dataclass(frozen=True)
+class DropBackward(Drop):
+    """On their errors, which then go back through the activation that made `values`."""
+
+    values: str
+    activation: str
+
+
+@dataclass(frozen=True)
+class Flatten:
+    """Make a row of each image."""
+
+    images: str
+    rows: str
+
+
+@dataclass(frozen=True)
+class Unflatten:
+    rows: str
+    images: str
+
+
+@dataclass(frozen=True)
 class Compare:
     """Add the bunch's loss to the tally, and leave its slope at the output sums in `error`."""
 
@@ -175,8 +238,10 @@ class Collective:
     exchange: Callable[[list[NDArray[np.float32]]], list[NDArray[np.float32]]]
 
 
+ImageOperation: TypeAlias = GatherImages | Advance | Retrace | Drop | Flatten | Unflatten
 Operation: TypeAlias = (
-    Gather
+    ImageOperation
+    | Gather
     | OneHot
     | Join
     | Apply
@@ -203,10 +268,16 @@ class Step:
     """Buffers that last from step to step, and their rows: one for each case, in the order that
     the cases are presented. `Gather` and `Apply` fill them; `Apply` reads them, and so do
     `Forward` and `Gradient` as their input."""
+    extents: Mapping[str, Extent] = field(default_factory=dict)
+    """Of the buffers that hold an image for each case, and so have no columns."""
 
     @property
     def returns_to_host(self) -> bool:
         return any(isinstance(each, Collective) for each in self.operations)
+
+
+def error_of(buffer: str) -> str:
+    return f"{buffer}.error"
 
 
 def gradient_of(parameter: str) -> str:

@@ -13,14 +13,14 @@ from brisknet.training.driver import Driver
 from brisknet.training.solver import RuleSolver
 
 _WORK_BETWEEN_PAUSES = 3e9
-"""Connections times cases: about a tenth of a second."""
+"""Multiply-adds times cases: about a tenth of a second."""
 _MOST_BUNCHES_BETWEEN_PAUSES = 1 << 15
 
 
 class Descent(RuleSolver):
     def train(self, data: Dataset, driver: Driver) -> None:
-        size, connections = bunch_size(self._settings, len(data)), self._backend.connections
-        affordable = int(_WORK_BETWEEN_PAUSES / (connections * (size + 8)))
+        size, work = bunch_size(self._settings, len(data)), self._backend.multiply_adds
+        affordable = int(_WORK_BETWEEN_PAUSES / (work * (size + 8)))
         stride = size * min(max(1, affordable), _MOST_BUNCHES_BETWEEN_PAUSES)
         while driver.goes_on(self._epoch(data, driver, size, stride)):
             pass

@@ -1,7 +1,8 @@
 """One way in to training, whichever family of model the settings are for."""
 
-from brisknet.settings import AnySettings, CascadeSettings, TabularSettings
+from brisknet.settings import AnySettings, CascadeSettings, ConvNetSettings, TabularSettings
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
+from brisknet.training.convnet import trainer as convnet
 from brisknet.training.driver import Ending, Observer
 from brisknet.training.tabular import bagging, continuing
 from brisknet.training.trained import Job, Trained
@@ -11,6 +12,8 @@ from brisknet.training.trainer import Trainer
 def train(
     settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
 ) -> tuple[Trained, Ending]:
+    if isinstance(settings, ConvNetSettings):
+        return convnet.train(settings, job, observer, checkpoint)
     if isinstance(settings, TabularSettings):
         if job.earlier:
             return continuing.more_epochs(settings, job, observer)
@@ -29,6 +32,8 @@ def train(
 
 def train_briefly(settings: AnySettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
     """One pass over the rows, with the solver going on as it was. A cascade takes a lesson."""
+    if isinstance(settings, ConvNetSettings):
+        return convnet.one_pass(settings, job, observer)
     if isinstance(settings, TabularSettings):
         return continuing.one_pass(settings, job, observer)
     if isinstance(settings, CascadeSettings):

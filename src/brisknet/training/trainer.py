@@ -1,4 +1,4 @@
-"""A perceptron in training, from its first weights through any number of calls."""
+"""A single network in training, from its first weights through any number of calls."""
 
 import threading
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import Arrays
+from brisknet.model.network import Arrays, Topology
 from brisknet.settings import FULL_BATCH, Settings, bunch_size
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
@@ -27,6 +27,8 @@ from brisknet.training.trained import Trained, first_state, generator
 
 class Trainer(Trained):
     """Keeps its back end between calls, so that one more epoch costs no planning or packing."""
+
+    _kind_of_settings = Settings
 
     def __init__(self, model: Model, state: TrainingState, history: History) -> None:
         super().__init__(model, state, history)
@@ -122,9 +124,7 @@ class Trainer(Trained):
         return ending
 
     def _check_compatible(self, settings: Settings, data: Dataset) -> None:
-        model = self.model
-        wanted = perceptron.topology_for(settings, model.encoding, model.decoding)
-        if [member.topology for member in model.members] != [wanted]:
+        if [each.topology.unpruned() for each in self.model.members] != [self._wanted(settings)]:
             raise BrisknetError(
                 "The layers or activations differ from those of the fitted network, so training "
                 "cannot continue from it. Call fit with warm_start=False to start again."
@@ -132,13 +132,26 @@ class Trainer(Trained):
         if settings.loss == "poisson" and data.targets.min() < 0:
             raise BrisknetError("the Poisson loss needs targets of at least 0")
 
+    def _wanted(self, settings: Settings) -> Topology:
+        return perceptron.topology_for(settings, self.model.encoding, self.model.decoding)
+
+    def _kind_of_solver(self, settings: Settings) -> type[Solver]:
+        if settings.solver == "lbfgs":
+            from brisknet.training.lbfgs import Lbfgs  # SciPy takes a third of a second to import
+
+            return Lbfgs
+        return FullBatch if settings.solver in FULL_BATCH else Descent
+
     def _restart_solver(self) -> None:
         self._learner = None
         self.state = self.state.without_solver()
 
     def _ready(self, settings: Settings, bunch: int) -> Solver:
         network, threads = self.model.members[0], allowed_threads(settings.n_jobs)
-        key = [threads, bunch.bit_length(), *(repr(getattr(settings, name)) for name in _SETTINGS)]
+        values = {
+            each.name: getattr(settings, each.name) for each in fields(self._kind_of_settings)
+        }
+        key = [threads, bunch.bit_length(), *map(repr, values.values())]
         if self._learner and key == self._learner_key:
             if self.predictor.weights_may_change:
                 self._learner.restore(network.parameters)
@@ -147,18 +160,7 @@ class Trainer(Trained):
         backend = CpuBackend(network.topology, bunch, threads)
         backend.load(network.parameters | moments)
         self.state = replace(self.state, moments={})
-        frozen = Settings(**{name: getattr(settings, name) for name in _SETTINGS})
-        self._learner = _solver(settings.solver)(backend, frozen, self.state, self.model.decoding)
+        frozen, solver = self._kind_of_settings(**values), self._kind_of_solver(settings)
+        self._learner = solver(backend, frozen, self.state, self.model.decoding)
         self._learner_key = key
         return self._learner
-
-
-def _solver(name: str) -> type[Solver]:
-    if name == "lbfgs":
-        from brisknet.training.lbfgs import Lbfgs  # SciPy takes a third of a second to import
-
-        return Lbfgs
-    return FullBatch if name in FULL_BATCH else Descent
-
-
-_SETTINGS = [each.name for each in fields(Settings)]

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.network import Topology
-from brisknet.tuning import defaults, store
+from brisknet.model.stages import Convolution
+from brisknet.tuning import convolutions, defaults, store
 from brisknet.tuning.tactics import Split, Strategy, Tactics
 
 ANY_NETWORK = "dense"
@@ -14,6 +15,8 @@ _ROWS_IN_A_SHARE = 256
 
 
 def strategy_for(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> Strategy:
+    if topology.stages:
+        return _for_images(cpu, topology, bunch, threads)
     if bunch is None:  # for prediction, which a network's own winner was never timed on
         return untuned_strategy(cpu, topology, 1, threads)
     own = store.read(cpu, network_class(cpu, topology, bunch), threads)
@@ -45,6 +48,19 @@ def tactics_for_convolve(cpu: Cpu, threads: int) -> Tactics:
     return _tactics(cpu, CONVOLVE, threads) or defaults.convolve_tactics()
 
 
+def tactics_for_convolution(cpu: Cpu, layer: Convolution, images: int, threads: int) -> Tactics:
+    """For so many images in each share."""
+    winner = _tactics(cpu, convolution_class(layer, images), threads)
+    return winner or convolutions.default_tactics(cpu, layer, images)
+
+
+def convolution_class(layer: Convolution, images: int) -> str:
+    window = "-".join("x".join(map(str, pair)) for pair in vars(layer.window).values())
+    domain = f"-domain{layer.domain.outputs}" if layer.domain else ""
+    few = 1 << (images - 1).bit_length()
+    return f"conv-{layer.source}-{window}-{layer.filters}{domain}-images{few}"
+
+
 def network_class(cpu: Cpu, topology: Topology, bunch: int) -> str:
     """Networks alike in whole vectors, so that whatever divides one of them divides them all."""
     vectors = (str(-(-width // cpu.family.lanes)) for width in topology.widths().values())
@@ -57,6 +73,15 @@ def matmul_class(method: str, rows: int, depth: int, columns: int) -> str:
     if rows < 64:
         return "matmul-few-rows"
     return "matmul-small" if depth * columns <= 128 * 128 else "matmul-large"
+
+
+def _for_images(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> Strategy:
+    strategy = untuned_strategy(cpu, topology, bunch or 1, threads)
+    images = defaults.prediction_rows(topology)
+    if bunch:
+        images = -(-min(bunch, strategy.slice_rows) // strategy.shares)
+    own = (tactics_for_convolution(cpu, each, images, threads) for each in topology.convolutions)
+    return replace(strategy, convolutions=tuple(own))
 
 
 def _tactics(cpu: Cpu, shape_class: str, threads: int) -> Tactics | None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from brisknet.kernels.cpus import Cpu, Tile
 from brisknet.model.network import Topology
+from brisknet.model.stages import Normalisation
 from brisknet.tuning.tactics import Split, Strategy, Tactics
 
 _WORK_PER_THREAD = 500_000
@@ -12,10 +13,29 @@ and in cache lines that cross between cores, than it saves."""
 _UPDATE_ROWS = 5
 """Updating a weight costs about as much as this many more rows in the bunch."""
 _MOST_IMBALANCE = 1.15
+_PREDICTION_ROWS, _PREDICTION_IMAGES = 192, 64
+_PREDICTION_FLOATS, _TRAINING_FLOATS = 1 << 23, 1 << 26
+"""For the images of all stages: of one share, and of all."""
 
 
 def useful_threads(multiply_adds: int) -> int:
     return max(1, multiply_adds // _WORK_PER_THREAD)
+
+
+def prediction_rows(topology: Topology) -> int:
+    """How many a share takes at a time."""
+    if not topology.stages:
+        return _PREDICTION_ROWS
+    fitting = max(1, _PREDICTION_FLOATS // topology.image_floats())
+    return min(_PREDICTION_IMAGES, 1 << (fitting.bit_length() - 1))
+
+
+def slice_rows(topology: Topology, bunch: int, shares: int) -> int:
+    """Batch normalisation needs the whole bunch at once."""
+    if any(isinstance(stage, Normalisation) for stage in topology.stages):
+        return bunch
+    fitting = _TRAINING_FLOATS // max(1, topology.image_floats()) // shares * shares
+    return min(Strategy.slice_rows, max(shares, fitting))
 
 
 def dense_tactics(cpu: Cpu) -> Tactics:
@@ -40,8 +60,8 @@ def network_strategy(
     cpu: Cpu, base: Tactics, topology: Topology, bunch: int, threads: int
 ) -> Strategy:
     rows = min(bunch, Strategy.slice_rows)
-    shares = min(threads, useful_threads(3 * topology.connections() * (rows + _UPDATE_ROWS)))
-    shapes = topology.shapes()
+    shares = min(threads, useful_threads(3 * topology.multiply_adds() * (rows + _UPDATE_ROWS)))
+    shapes, shares = topology.shapes(), min(shares, bunch) if topology.stages else shares
     layers: list[Tactics] = []
     for layer in topology.layers:
         inputs, units = shapes[layer.weights]
@@ -55,7 +75,7 @@ def network_strategy(
             layers.append(replace(base, split=Split.CASES))
         else:
             layers.append(replace(base, groups=groups))
-    return Strategy(shares, tuple(layers))
+    return Strategy(shares, tuple(layers), slice_rows(topology, bunch, shares))
 
 
 def unit_groups(cpu: Cpu, units: int, shares: int) -> int:

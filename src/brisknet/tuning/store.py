@@ -66,8 +66,9 @@ def _checksum(path: Path, plain: Any) -> str:
     return hashlib.sha256(json.dumps([path.parent.name, path.name, plain]).encode()).hexdigest()
 
 
-def _strategy(layers: list[dict[str, Any]], **rest: Any) -> Strategy:
-    return Strategy(layers=tuple(_tactics(**each) for each in layers), **rest)
+def _strategy(shares: int, slice_rows: int, **lists: list[dict[str, Any]]) -> Strategy:
+    tactics = {name: tuple(_tactics(**each) for each in own) for name, own in lists.items()}
+    return Strategy(shares, slice_rows=slice_rows, **tactics)
 
 
 def _tactics(tile: dict[str, int], split: str, **rest: Any) -> Tactics:

@@ -34,6 +34,9 @@ class Tactics:
     """How much of the right-hand matrix stays in the second-level cache while rows pass by."""
     packs: bool = False
     """Copy a row-major right-hand matrix, such as the errors of a gradient, into panels first."""
+    winograd: int = 0
+    """For a convolution: the outputs along a side of Winograd's patches, or 0 to do it directly.
+    With patches, `depth_block` is how many are taken at a time."""
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,4 @@ class Strategy:
     layers: tuple[Tactics, ...]
     slice_rows: int = 512
     """A larger bunch is taken in slices, whose gradients add up."""
+    convolutions: tuple[Tactics, ...] = ()

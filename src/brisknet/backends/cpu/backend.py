@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from brisknet.backends.base import Backend, DataArrays
 from brisknet.backends.cpu.memory import Memory
 from brisknet.backends.cpu.parameters import ParameterLayout
-from brisknet.backends.cpu.plan import Plan, require
+from brisknet.backends.cpu.plan import Plan, pixel_type, require
 from brisknet.backends.cpu.team import Job
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.sparse import Features, SparseRows
@@ -18,13 +18,12 @@ from brisknet.kernels.cpus import Cpu, Tile, host
 from brisknet.model.network import Topology
 from brisknet.model.step import Bunches, Step
 from brisknet.tuning.choice import strategy_for
-from brisknet.tuning.defaults import useful_threads
+from brisknet.tuning.defaults import prediction_rows, useful_threads
 from brisknet.tuning.tactics import Strategy, Tactics
 
-_EMBEDDING_TACTICS = Tactics(Tile(1, 1))
-_PREDICTION_ROWS_PER_SHARE = 192
+_PLAIN_TACTICS = Tactics(Tile(1, 1))
 _WORK_BETWEEN_RETURNS = 3e9
-"""Connections times rows: about a tenth of a second, after which Python can see Ctrl-C."""
+"""Multiply-adds times rows: about a tenth of a second, after which Python can see Ctrl-C."""
 
 
 class CpuBackend(Backend):
@@ -44,20 +43,26 @@ class CpuBackend(Backend):
         self._memory = Memory(self._cpu, self._lay_out())
         self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
         self._prediction_plan = Plan(self._memory, self._prediction)
-        self._outputs = topology.output.units
+        self._outputs, self._prediction_rows = topology.output.units, prediction_rows(topology)
+        self._pruned = {each.weights for each in topology.weighted if each.pruned and not bunch}
 
     def read(self, name: str) -> NDArray[np.float32]:
         return self._memory.state(name).read()
 
     def write(self, name: str, values: NDArray[np.float32]) -> None:
         self._memory.state(name).write(values)
+        if name in self._pruned:  # plans hold their own copy of such weights
+            self._memory.pruned[name] = np.asarray(values, np.float32)
+            self._prediction_plan = Plan(self._memory, self._prediction)
+            self._plans.clear()
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
         """Keeps the job for each count of rows, which leaves a repeated call little to do."""
         if isinstance(features, SparseRows):
             return super().predict(features, outputs)
         plan, rows = self._prediction_plan, len(features)
-        require(features, np.float32, (rows, self.topology.inputs))
+        kind = pixel_type(features) if self.topology.stages else np.float32
+        require(features, kind, (rows, self.topology.inputs))
         require(outputs, np.float32, (rows, self._outputs))
         if rows not in plan.jobs:
             shares, slice_rows = self._division(plan, rows)
@@ -84,7 +89,7 @@ class CpuBackend(Backend):
         plan.check(arrays, bunches)
         shares, slice_rows = self._division(plan, min(bunches.size, len(bunches.cases)))
         records = plan.records(bunches, shares, slice_rows)
-        work = self.connections * min(bunches.size, slice_rows)
+        work = self.multiply_adds * min(bunches.size, slice_rows)
         stride = max(1, int(_WORK_BETWEEN_RETURNS / work))
         firsts = range(0, len(records), stride)
         return [Job(records[first : first + stride], shares) for first in firsts]
@@ -99,13 +104,16 @@ class CpuBackend(Backend):
         """How many threads share the step, and how many rows they take at a time."""
         if plan.learns:
             return self.strategy.shares, self.strategy.slice_rows
-        shares = min(self._threads, rows, useful_threads(self.connections * rows // 4))
-        return shares, shares * _PREDICTION_ROWS_PER_SHARE
+        shares = min(self._threads, useful_threads(self.multiply_adds * rows // 4))
+        shares = shares if self.topology.convolutions else min(shares, rows)
+        return shares, shares * self._prediction_rows
 
     def _lay_out(self) -> dict[str, ParameterLayout]:
-        tactics = dict.fromkeys(self._shapes, _EMBEDDING_TACTICS)
+        tactics = dict.fromkeys(self._shapes, _PLAIN_TACTICS)
         for layer, own in zip(self.topology.layers, self.strategy.layers, strict=True):
             tactics[layer.weights] = tactics[layer.bias] = own
+        convolutions = zip(self.topology.convolutions, self.strategy.convolutions, strict=True)
+        tactics |= {layer.weights: own for layer, own in convolutions}
         lanes = self._cpu.family.lanes
         return {
             name: ParameterLayout.of(self._shapes[name], lanes, tactics[name]) for name in tactics

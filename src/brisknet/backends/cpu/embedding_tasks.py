@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from dataclasses import asdict
 from typing import Any
 
-from brisknet.backends.cpu.layout import FLOAT_BYTES
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import BY_ROWS, OWN_COPY, Site, partials_of
 from brisknet.kernels import embedding as kernels
@@ -27,8 +26,7 @@ def partial_gradients(site: Site, operation: steps.EmbeddingGradient, adds: bool
     for share, arguments in enumerate(_arguments(site, operation)):
         arguments |= sizes | {"adds": adds, "scratch": memory.desk(share).scratch(scratch)}
         for role, name in names.items():
-            own = share * memory.layouts[name].size * FLOAT_BYTES
-            arguments[f"{role}.gradient"] = memory.partial_gradients(name, site.shares) + own
+            arguments[f"{role}.gradient"] = site.partial_gradient(name, share)
         calls.append([kernel.bind(arguments)])
     writes: dict[str, Hashable] = {partials_of(name): OWN_COPY for name in names.values()}
     return Task(calls, _reads(operation) | {operation.units: BY_ROWS}, writes)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, address_of, divide
+from brisknet.backends.cpu.layout import Panelled, Panels, RowMajor, address_of, divide
 from brisknet.backends.cpu.packers import Packer, copying
 from brisknet.backends.cpu.products import Matrix, Operand, Product, Zeros
 from brisknet.backends.cpu.program import Task
@@ -54,9 +54,9 @@ def whole(site: Site, gradient: steps.Gradient, update: steps.Update | None, add
 def partial(site: Site, gradient: steps.Gradient, adds: bool) -> Task:
     """Each share sums over its own cases, for all of the parameter."""
     layout, name = site.memory.layouts[gradient.parameter], partials_of(gradient.parameter)
-    first, products = site.memory.partial_gradients(gradient.parameter, site.shares), []
+    products = []
     for share, cases in enumerate(site.own_rows()):
-        total = Panelled(first + share * layout.size * FLOAT_BYTES, layout.depth)
+        total = Panelled(site.partial_gradient(gradient.parameter, share), layout.depth)
         destination = _storing(name, total, adds)
         products.append(
             _product(site, gradient, share, range(layout.rows), layout.panels, cases, destination)

@@ -55,7 +55,7 @@ def backward(site: Site, layer: steps.Backward) -> Task:
                 "values": site.buffer(layer.values, share),
                 "output": site.buffer(layer.output, share),
             },
-            scalars=_dropout_arguments(layer.dropout),
+            scalars=dropout_arguments(layer.dropout),
         )
         for share, (rows, columns) in enumerate(site.grid(site.rows, below))
     ]
@@ -131,7 +131,7 @@ def forward_ending(layer: steps.Forward) -> Activate:
 
 
 def forward_scalars(layer: steps.Forward) -> dict[str, float]:
-    return _dropout_arguments(layer.dropout) | {"limit": layer.limit or 0.0}
+    return dropout_arguments(layer.dropout) | {"limit": layer.limit or 0.0}
 
 
 def _left_key(site: Site, buffer: str, groups: int) -> Hashable:
@@ -139,7 +139,7 @@ def _left_key(site: Site, buffer: str, groups: int) -> Hashable:
     return OWN_COPY if buffer in site.copied else BY_ROWS if groups == 1 else None
 
 
-def _dropout_arguments(drop: steps.Dropout | None) -> dict[str, float]:
+def dropout_arguments(drop: steps.Dropout | None) -> dict[str, float]:
     if not drop:
         return {}
     limit = dropout.threshold(drop.rate)

@@ -8,14 +8,17 @@ from brisknet.backends.cpu import (
     embedding_tasks,
     gradient_tasks,
     layer_tasks,
+    pruned,
     row_tasks,
     sparse_tasks,
 )
+from brisknet.backends.cpu.images import lowering as images
 from brisknet.backends.cpu.parameters import ParameterLayout
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import Site
 from brisknet.model import step as steps
 from brisknet.model.embedding import parameter
+from brisknet.model.stages import Convolution
 from brisknet.model.step import Operation
 from brisknet.tuning.tactics import Split
 
@@ -37,8 +40,8 @@ def lower(site: Site, operations: tuple[Operation, ...], part: Part) -> Iterator
         if isinstance(each, steps.SparseGradient):  # its update is left to the end
             if part is not Part.FINISH:
                 yield sparse_tasks.gradient(site, each, adds=part is Part.LATER_SLICE)
-        elif isinstance(each, steps.EmbeddingGradient):
-            yield from _learn_embedding(site, each, updates, part)
+        elif isinstance(each, steps.EmbeddingGradient | steps.Retrace):
+            yield from _learn_by_rows(site, each, updates, part)
         elif isinstance(each, steps.Gradient):
             yield from _learn(site, each, updates.pop(each.parameter, None), part)
         elif not isinstance(each, steps.Update) and part is not Part.FINISH:
@@ -51,6 +54,8 @@ def _survey(site: Site, operations: tuple[Operation, ...]) -> None:
     """Find who makes each buffer, and which buffers need never cross between cores."""
     gathered = {each.output for each in operations if isinstance(each, steps.Gather)}
     embedded = {each.units for each in operations if isinstance(each, steps.Embed)}
+    embedded |= {each.rows for each in operations if isinstance(each, steps.Flatten)}
+    site.tight.update(_read_one_by_one(site, operations))
     for each in operations:
         if isinstance(each, steps.Forward):
             layout = site.makers[each.output] = site.memory.layouts[each.weights]
@@ -67,6 +72,14 @@ def _survey(site: Site, operations: tuple[Operation, ...]) -> None:
             site.parted[last.output] = site.own_units(last.values)
 
 
+def _read_one_by_one(site: Site, operations: tuple[Operation, ...]) -> Iterator[str]:
+    """The gathered images, if a direct convolution is next."""
+    match operations:
+        case [steps.GatherImages(), steps.Advance(Convolution() as layer, source), *_]:
+            if not site.memory.layouts[layer.weights].tactics.winograd:
+                yield source
+
+
 def _by_rows(site: Site, buffer: str, reader: ParameterLayout) -> ParameterLayout:
     """As if a layer like its reader had made the buffer, with no division of its units."""
     shape, lanes = (site.workspace.widths[buffer],), site.memory.cpu.family.lanes
@@ -74,6 +87,8 @@ def _by_rows(site: Site, buffer: str, reader: ParameterLayout) -> ParameterLayou
 
 
 def _propagate(site: Site, each: Operation) -> list[Task]:
+    if isinstance(each, steps.ImageOperation):
+        return list(images.propagate(site, each))
     match each:
         case steps.Gather() | steps.OneHot():
             return [row_tasks.fetch(site, each)]
@@ -85,6 +100,8 @@ def _propagate(site: Site, each: Operation) -> list[Task]:
             return [embedding_tasks.embed(site, each)]
         case steps.SparseForward():
             return [sparse_tasks.forward(site, each)]
+        case steps.Forward() if each.limit is None and site.skips_zeros(each.weights):
+            return [pruned.forward(site, each)]
         case steps.Forward():
             return layer_tasks.forward(site, each)
         case steps.Compare():
@@ -111,11 +128,21 @@ def _learn(
         yield gradient_tasks.apply_stored(site, update)
 
 
-def _learn_embedding(
-    site: Site, gradient: steps.EmbeddingGradient, updates: dict[str, steps.Update], part: Part
+def _learn_by_rows(
+    site: Site,
+    each: steps.EmbeddingGradient | steps.Retrace,
+    updates: dict[str, steps.Update],
+    part: Part,
 ) -> Iterator[Task]:
-    if part is not Part.FINISH:
-        yield embedding_tasks.partial_gradients(site, gradient, adds=part is Part.LATER_SLICE)
+    """Every share makes gradients of its own."""
+    adds = part is Part.LATER_SLICE
+    if isinstance(each, steps.Retrace):
+        names = [each.stage.parameter(role) for role in each.stage.learnt()]
+        yield from images.retrace(site, each, adds) if part is not Part.FINISH else []
+    else:
+        names = [parameter(each.part, role) for role in each.part.learnt()]
+        if part is not Part.FINISH:
+            yield embedding_tasks.partial_gradients(site, each, adds)
     if part in (Part.WHOLE, Part.FINISH):
-        for name in (parameter(gradient.part, role) for role in gradient.part.learnt()):
+        for name in names:
             yield gradient_tasks.combine_partials(site, name, updates.pop(name, None))

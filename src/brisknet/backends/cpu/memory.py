@@ -3,7 +3,8 @@
 import ctypes
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +20,10 @@ from brisknet.backends.cpu.layout import (
 from brisknet.backends.cpu.parameters import PackedArray, ParameterLayout
 from brisknet.backends.cpu.team import Job
 from brisknet.data.sparse import SparseRows
-from brisknet.kernels.cpus import Cpu
+from brisknet.kernels.cpus import LINE_FLOATS, Cpu
 from brisknet.kernels.lookahead import QUEUE_WORDS
+from brisknet.model.network import Arrays
+from brisknet.model.stages import Extent
 from brisknet.model.step import parameter_of
 
 SPARSE_PIECES = ("starts", "columns", "values")
@@ -29,23 +32,72 @@ _GAP_FLOATS = 1024
 """Between two threads' data, so that neither core's prefetcher runs on into the other's."""
 
 
+class Table(NamedTuple):
+    """Pairs of words, as `kernels.gathered` reads them."""
+
+    address: int
+    entries: int
+
+    def part(self, entries: range) -> "Table":
+        return Table(self.address + 16 * entries.start, len(entries))
+
+    def as_rows(self) -> dict[str, int]:
+        return {"row_table": self.address, "rows": self.entries}
+
+    def as_levels(self) -> dict[str, int]:
+        return {"level_table": self.address, "depth": self.entries}
+
+
 class Desk:
     """What one share keeps to itself: its tally of loss, its look-ahead queue and its scratch."""
 
     def __init__(self) -> None:
         self.tally = aligned_zeros(_TALLY_DOUBLES, np.float64)
         self._queue = aligned_zeros(QUEUE_WORDS, np.int64)
-        self._scratches = [aligned_zeros(0)]
+        self._rooms = defaultdict[str, list[NDArray[np.float32]]](lambda: [aligned_zeros(0)])
+        self._constants: dict[bytes, bytes] = {}
         self.arguments = {"tally": address_of(self.tally), "queue": address_of(self._queue)}
 
     def scratch(self, floats: int) -> int:
-        """Room for packed panels, the same from call to call so that it stays in cache.
+        """Room for one task's own use, the same from task to task so that it stays in cache."""
+        return self._room("scratch", floats)
 
-        Room that was outgrown is kept, since calls may point at it.
-        """
-        if floats > len(self._scratches[-1]):
-            self._scratches.append(aligned_zeros(max(floats, 2 * len(self._scratches[-1]))))
-        return address_of(self._scratches[-1])
+    def scratches(self, sizes: list[int]) -> list[int]:
+        *starts, floats = accumulate((round_up(each, LINE_FLOATS) for each in sizes), initial=0)
+        return [self.scratch(floats) + FLOAT_BYTES * start for start in starts]
+
+    def transposing_room(self, floats: int) -> int:
+        """For the sparse kernel, which may work on what is in the scratch."""
+        return self._room("transposing", floats)
+
+    def zeros(self, floats: int) -> int:
+        """Only to be read."""
+        return self._room("zeros", floats)
+
+    def waste(self, floats: int) -> int:
+        """For results that nobody wants."""
+        return self._room("waste", floats)
+
+    def constant(self, array: NDArray[Any]) -> int:
+        """The address of a lasting copy. Equal arrays share one."""
+        content = array.tobytes()
+        return address_of(np.frombuffer(self._constants.setdefault(content, content), np.uint8))
+
+    def table(self, firsts: NDArray[np.int64], seconds: NDArray[np.int64]) -> Table:
+        return Table(
+            self.constant(np.column_stack([firsts, seconds]).astype(np.int64)), len(firsts)
+        )
+
+    def even_table(self, entries: int, stride: int) -> Table:
+        """For the rows or columns of an ordinary matrix."""
+        return self.table(np.arange(entries) * stride, np.arange(entries))
+
+    def _room(self, purpose: str, floats: int) -> int:
+        """Room that was outgrown is kept, since calls may point at it."""
+        rooms = self._rooms[purpose]
+        if floats > len(rooms[-1]):
+            rooms.append(aligned_zeros(max(floats, 2 * len(rooms[-1]))))
+        return address_of(rooms[-1])
 
 
 class Memory:
@@ -58,6 +110,8 @@ class Memory:
         self._states: dict[str, PackedArray] = {}
         self._partial_gradients: dict[str, NDArray[np.float32]] = {}
         self._kept: dict[tuple[str, int, int], NDArray[np.float32]] = {}
+        self.pruned: Arrays = {}
+        """Weights that no step changes, and whose zeros may therefore be planned away."""
 
     def state(self, name: str) -> PackedArray:
         """A parameter, gradient or moment."""
@@ -90,6 +144,7 @@ class Memory:
     def point_at(self, name: str, array: NDArray[Any] | SparseRows) -> None:
         if not isinstance(array, SparseRows):
             self._array_words[name].value = address_of(array)
+            self._array_words[f"{name}.item_size"].value = array.itemsize
             return
         for piece in SPARSE_PIECES:
             self.point_at(f"{name}.{piece}", getattr(array, piece))
@@ -106,12 +161,19 @@ class Memory:
 class Workspace:
     """One step's buffers, for up to `rows` cases at a time."""
 
-    def __init__(self, widths: Mapping[str, int], rows: int) -> None:
-        self.widths, self.rows = widths, rows
+    def __init__(self, widths: Mapping[str, int], extents: Mapping[str, Extent], rows: int) -> None:
+        self.widths, self.extents, self.rows = widths, extents, rows
+        self._blocks: dict[tuple[str, int], NDArray[np.float32]] = {}
         self._buffers: dict[Hashable, tuple[list[RowMajor], NDArray[np.float32]]] = {}
 
     def buffer(self, name: str) -> RowMajor:
         return self.copies(name, 1)[0]
+
+    def block(self, name: str, floats: int) -> int:
+        """The address of so many, and of enough more for a vector that starts at the last."""
+        if (name, floats) not in self._blocks:
+            self._blocks[name, floats] = aligned_zeros(floats + LINE_FLOATS)
+        return address_of(self._blocks[name, floats])
 
     def copies(self, name: str, count: int) -> list[RowMajor]:
         return self.pieces(name, [range(self.widths[name])] * count)

@@ -1,5 +1,6 @@
 """A network's parameters, gradients and moments in kernel layout."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -28,13 +29,20 @@ class ParameterLayout:
     @classmethod
     def of(cls, shape: tuple[int, ...], lanes: int, tactics: Tactics) -> "ParameterLayout":
         # Weights get rows of zeros up to a whole vector, so that transposing needs no edge case.
-        depth = round_up(shape[0], lanes) if len(shape) == 2 else 1
+        depth = round_up(shape[-2], lanes) if len(shape) > 1 else 1
+        if len(shape) > 2:  # an odd row keeps a filter's taps in different sets of the cache
+            depth = (depth + 1) * math.prod(shape[:-2])
         groups = cut_panels(shape[-1], lanes, tactics.tile.vectors, tactics.groups)
         return cls(shape, tactics, depth, groups)
 
     @property
     def rows(self) -> int:
-        return self.shape[0] if len(self.shape) == 2 else 1
+        """Of each tap's matrix. Only filters have more than one."""
+        return self.shape[-2] if len(self.shape) > 1 else 1
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.shape[:-2])
 
     @property
     def panels(self) -> list[Panels]:
@@ -75,22 +83,22 @@ class PackedArray:
         layout = self._layout
         if len(layout.shape) == 1:
             return self._floats[: layout.shape[0]]
-        if sum(panels.number for panels in layout.panels) == 1:
+        if len(layout.shape) == 2 and sum(panels.number for panels in layout.panels) == 1:
             return self._floats.reshape(layout.depth, -1)[: layout.rows, : layout.shape[1]]
         return None
 
     def _matching_views(self, values: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """Whole panels together, then the one that the last column cuts short."""
-        rows, depth = self._layout.rows, self._layout.depth
-        matrix = values.reshape(rows, -1)
+        taps, rows, depth = self._layout.taps, self._layout.rows, self._layout.depth
+        matrix = values.reshape(taps, rows, -1)
         for panels in self._layout.panels:
             floats = self._floats[panels.first * depth : panels.stop * depth]
-            packed = floats.reshape(panels.number, depth, panels.width)[:, :rows].swapaxes(0, 1)
-            plain = matrix[:, panels.first : panels.stop]
-            whole, rest = divmod(plain.shape[1], panels.width)
+            packed = floats.reshape(panels.number, taps, -1, panels.width).transpose(1, 2, 0, 3)
+            plain = matrix[..., panels.first : panels.stop]
+            whole, rest = divmod(plain.shape[-1], panels.width)
             yield (
-                packed[:, :whole],
-                plain[:, : whole * panels.width].reshape(rows, whole, panels.width),
+                packed[:, :rows, :whole],
+                plain[..., : whole * panels.width].reshape(taps, rows, whole, panels.width),
             )
             if rest:
-                yield packed[:, whole, :rest], plain[:, -rest:]
+                yield packed[:, :rows, whole, :rest], plain[..., -rest:]

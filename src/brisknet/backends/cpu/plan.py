@@ -24,7 +24,7 @@ _MOST_REMEMBERED = 64
 class Plan:
     def __init__(self, memory: Memory, step: Step) -> None:
         self._memory, self._operations = memory, step.operations
-        self._workspace = Workspace(step.widths, 0)
+        self._workspace = Workspace(step.widths, step.extents, 0)
         self._kept = {
             name: memory.kept(name, rows, step.widths[name]) for name, rows in step.kept.items()
         }
@@ -38,7 +38,7 @@ class Plan:
         self.arrays = {
             each.array: each
             for each in step.operations
-            if isinstance(each, steps.Gather | steps.OneHot | steps.Emit)
+            if isinstance(each, steps.Gather | steps.GatherImages | steps.OneHot | steps.Emit)
         } | {each.input: each for each in step.operations if isinstance(each, steps.SparseForward)}
 
     def check(self, arrays: DataArrays, bunches: Bunches) -> None:
@@ -53,6 +53,8 @@ class Plan:
             match operation:
                 case steps.Gather():
                     require(array, np.float32, (rows, widths[operation.output]))
+                case steps.GatherImages():
+                    require(array, pixel_type(array), (rows, operation.stage.source.size))
                 case steps.SparseForward():
                     if not isinstance(array, SparseRows) or array.shape != (rows, widths[name]):
                         raise ValueError(f"kernels need compressed rows of {rows, widths[name]}")
@@ -82,7 +84,7 @@ class Plan:
     def _make_room(self, rows: int) -> None:
         outgrown = rows > self._workspace.rows
         if outgrown:
-            self._workspace = Workspace(self._workspace.widths, rows)
+            self._workspace = Workspace(self._workspace.widths, self._workspace.extents, rows)
         if outgrown or len(self._programs) + len(self.jobs) > _MOST_REMEMBERED:
             self._programs.clear()
             self.jobs.clear()
@@ -106,6 +108,10 @@ class Plan:
             words = assemble(lower(site, self._operations, part), shares)
             self._programs[key] = address_of(words), words
         return self._programs[key][0]
+
+
+def pixel_type(images: NDArray[np.generic]) -> type:
+    return np.uint8 if images.dtype == np.uint8 else np.float32
 
 
 def require(array: NDArray[np.generic], dtype: type, shape: tuple[int, ...]) -> None:

@@ -3,10 +3,15 @@
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from brisknet.backends.cpu.layout import Panels, RowMajor, divide
+import numpy as np
+
+from brisknet.backends.cpu.images.layout import Images, padded
+from brisknet.backends.cpu.layout import FLOAT_BYTES, Panels, RowMajor, divide
 from brisknet.backends.cpu.memory import Memory, Workspace
 from brisknet.backends.cpu.parameters import ParameterLayout
 from brisknet.backends.cpu.products import Product
+from brisknet.model.stages import Convolution
+from brisknet.tuning import convolutions
 from brisknet.tuning.tactics import Split
 
 # Keys of `Task`. For a buffer, the key is otherwise the number of groups that divide its columns.
@@ -28,6 +33,8 @@ class Site:
     parted: dict[str, list[range]] = field(default_factory=dict)
     """Buffers of which each share only ever touches its own columns, and those columns. They are
     stored apart: side by side, each core's prefetcher would keep snatching the other's lines."""
+    tight: set[str] = field(default_factory=set)
+    """Images whose channels are not padded to whole vectors, as they are only read one by one."""
 
     def split(self, layout: ParameterLayout) -> Split:
         """Where no weight changes every core keeps a copy, and dividing rows needs no waiting."""
@@ -47,6 +54,27 @@ class Site:
         if name in self.parted:
             return self.workspace.pieces(name, self.parted[name])[share]
         return self.workspace.buffer(name)
+
+    def images(self, name: str) -> Images:
+        extent = self.workspace.extents[name]
+        stride = extent.channels if name in self.tight else padded(self.memory.cpu, extent.channels)
+        address = self.workspace.block(name, self.workspace.rows * extent.pixels * stride)
+        return Images(RowMajor(address, stride), extent)
+
+    def partial_gradient(self, parameter: str, share: int) -> int:
+        first = self.memory.partial_gradients(parameter, self.shares)
+        return first + share * self.memory.layouts[parameter].size * FLOAT_BYTES
+
+    def skips_zeros(self, weights: str, layer: Convolution | None = None) -> bool:
+        """Whether pruned weights go to the sparse kernel."""
+        if (values := self.memory.pruned.get(weights)) is None:
+            return False
+        cpu, rows = self.memory.cpu, -(-self.rows // self.shares)
+        density = np.count_nonzero(values) / values.size
+        if not layer:
+            return convolutions.rows_pay(cpu, *values.shape, density, rows)
+        way = self.memory.layouts[weights].tactics.winograd
+        return convolutions.skipping_pays(cpu, layer, way, density, rows)
 
     def bias(self, name: str) -> RowMajor:
         return RowMajor(self.memory.state(name).matrix.address, stride=0)

@@ -1,0 +1,1 @@
+"""Planning the stages of a convolutional network."""

@@ -1,0 +1,97 @@
+"""Where images and filters lie in memory."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from brisknet.backends.cpu.layout import (
+    FLOAT_BYTES,
+    Panelled,
+    Panels,
+    RowMajor,
+    divide,
+    round_up,
+)
+from brisknet.backends.cpu.packers import transposing
+from brisknet.kernels.cpus import Cpu
+from brisknet.kernels.pixels import clear
+from brisknet.model.stages import Extent
+
+_EVEN_ENOUGH = 8
+"""Images for each share, beyond which one more or less hardly matters."""
+
+
+class Images(NamedTuple):
+    """A row for each pixel, image after image, with nothing around their edges."""
+
+    matrix: RowMajor
+    extent: Extent
+
+    def starting_at(self, image: int) -> RowMajor:
+        return RowMajor(self.matrix.at(image * self.extent.pixels), self.matrix.stride)
+
+    def arguments(self, name: str, image: int, channel: int = 0) -> dict[str, int]:
+        matrix = self.starting_at(image)
+        return {name: matrix.at(0, channel), f"{name}_row_stride": matrix.stride}
+
+    def clearing(self, cpu: Cpu, images: range) -> bytes:
+        floats = len(images) * self.extent.pixels * self.matrix.stride
+        return clearing(cpu, self.starting_at(images.start).address, floats)
+
+
+class Filters(NamedTuple):
+    """For each tap a matrix of channels by filters. Together they are the rows of one matrix."""
+
+    matrix: RowMajor | Panelled
+    tap_rows: int
+    panels: list[Panels]
+
+    @classmethod
+    def in_scratch(cls, address: int, taps: int, tap_rows: int, panels: Panels) -> "Filters":
+        """Only these panels, of which the first starts at the address."""
+        depth = taps * tap_rows
+        return cls(
+            Panelled(address - panels.first * depth * FLOAT_BYTES, depth), tap_rows, [panels]
+        )
+
+    def arguments(self, name: str, panels: Panels) -> dict[str, int]:
+        arguments = self.matrix.arguments(name, 0, panels)
+        between_taps = self.tap_rows * arguments[f"{name}_row_stride"]
+        strides = dict.fromkeys([f"{name}_position_stride", f"{name}_batch_stride"], between_taps)
+        return arguments | strides
+
+    def transposing_into(self, cpu: Cpu, output: "Filters", taps: int) -> Iterator[bytes]:
+        """Tap by tap, for the channels that the output has panels for."""
+        assert isinstance(self.matrix, Panelled) and isinstance(output.matrix, Panelled)
+        pack, filters = transposing(self.matrix, self.panels), range(self.panels[-1].stop)
+        for panels in output.panels:
+            for tap in range(taps):
+                skipped = tap * self.tap_rows
+                floats = tap * output.tap_rows * panels.width - skipped * output.matrix.depth
+                matrix = Panelled(output.matrix.address + floats * FLOAT_BYTES, output.matrix.depth)
+                yield from pack(cpu, filters, panels._replace(first=panels.first + skipped), matrix)
+
+
+class Portion(NamedTuple):
+    """What one share does: one of so many parts of the work on some images."""
+
+    images: range
+    part: int = 0
+    parts: int = 1
+
+    def of(self, count: int) -> range:
+        return divide(count, self.parts)[self.part]
+
+
+def portions(images: int, shares: int) -> list[Portion]:
+    """Whole images if they divide well, since a core then keeps to its own from stage to stage."""
+    if images % shares == 0 or images >= _EVEN_ENOUGH * shares:
+        return [Portion(own) for own in divide(images, shares)]
+    return [Portion(range(images), share, shares) for share in range(shares)]
+
+
+def clearing(cpu: Cpu, address: int, floats: int) -> bytes:
+    return clear(cpu).bind({"output": address, "floats": floats})
+
+
+def padded(cpu: Cpu, channels: int) -> int:
+    return round_up(channels, cpu.family.lanes)

@@ -1,0 +1,82 @@
+"""Kernels that fill buffers of images: from the data set, by dropout, or with zeros."""
+
+from brisknet.kernels.builder import Builder
+from brisknet.kernels.compiler import kernel
+from brisknet.kernels.cpus import LINE_FLOATS
+from brisknet.kernels.elementary import VectorArithmetic
+from brisknet.kernels.gather import array_argument
+from brisknet.kernels.matrices import row_of
+from brisknet.kernels.values import BITS, BYTE, FLOAT, INDEX, Pointer, Type, Value
+from brisknet.model import augmentation, dropout
+from brisknet.model.activations import ACTIVATIONS
+
+
+@kernel
+def gather_images(code: Builder) -> None:
+    """The word at `item_size` says whether the array holds bytes or floats."""
+    size = code.pointer("item_size", INDEX)[0]
+    with code.when(size.equals(1)):
+        _gather(code, BYTE, 4 * LINE_FLOATS)
+    with code.when(size.differs(1)):
+        _gather(code, FLOAT, LINE_FLOATS)
+
+
+@kernel
+def drop(code: Builder, activation: str | None) -> None:
+    """With an activation, the input is errors, which also go back through it."""
+    math, pixels, channels = VectorArithmetic(), code.integer("pixels"), code.integer("channels")
+    limit = code.integer("dropout_threshold").convert(BITS)
+    for row in code.range(0, code.integer("rows")):
+        key = _case_key(code, code.bunch_cases()[row])
+        for pixel in code.range(0, pixels):
+            number = row * pixels + pixel
+            for channel in code.range(0, channels, code.lanes):
+                value = row_of(code, "input", number)[channel]
+                if activation:
+                    made = row_of(code, "values", number)[channel]
+                    value = ACTIVATIONS[activation].backward(math, made, value)
+                kept = dropout.is_kept(key, code.lane_numbers(pixel * channels + channel), limit)
+                value = dropout.forward(math, value, kept, code.real("dropout_rate"))
+                row_of(code, "output", number)[channel] = value
+
+
+@kernel
+def clear(code: Builder) -> None:
+    for place in code.range(0, code.integer("floats"), code.lanes):
+        code.pointer("output")[place] = 0
+
+
+def _gather(code: Builder, kind: Type, in_a_cache_line: int) -> None:
+    array, cases, rows = array_argument(code, kind), code.bunch_cases(), code.integer("rows")
+    height, width, shift = (code.integer(name) for name in ("height", "width", "shift"))
+    line, flips = width * code.integer("channels"), code.integer("flips").convert(BITS)
+    for row in code.range(0, rows):
+        ahead = array + cases[(row + 1).at_most(rows - 1)] * height * line
+        moves = augmentation.moves(_case_key(code, cases[row]), flips, shift.convert(BITS))
+        flip, top, left = (each.convert(INDEX) for each in moves)
+        for y in code.range(0, height):
+            for offset in code.range(0, line, in_a_cache_line):
+                (ahead + y * line + offset).prefetch(into_level=2)
+            source = array + (cases[row] * height + _within(y + top - shift, height)) * line
+            output = row_of(code, "output", (row * height + y) * width).to(FLOAT)
+            _copy_line(code, source, output, left - shift + flip * (width - 1), 1 - 2 * flip)
+
+
+def _copy_line(code: Builder, source: Pointer, output: Pointer, first: Value, step: Value) -> None:
+    width, channels = code.integer("width"), code.integer("channels")
+    for channel in code.range(0, channels):
+        mean, scale = (code.pointer(name, FLOAT)[channel] for name in ("mean", "scale"))
+        factor = 1 / scale
+        for x in code.range(0, width):
+            value = (source + channel)[_within(first + x * step, width) * channels].convert(FLOAT)
+            (output + channel)[x * code.integer("output_row_stride")] = (value - mean) * factor
+
+
+def _within(place: Value, length: Value) -> Value:
+    return place.at_least(0).at_most(length - 1)
+
+
+def _case_key(code: Builder, case: Value) -> Value:
+    counters = code.integer("seed"), code.bunch("step", INDEX), case
+    key: Value = dropout.case_key(*(each.convert(BITS) for each in counters))
+    return key

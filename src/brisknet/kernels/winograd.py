@@ -1,0 +1,98 @@
+"""Winograd's transforms: M x M^T for a constant matrix M, on a vector of channels at a time.
+
+On one side x is a square *patch* of an image. On the other it is spread over a *stack*, which has
+a matrix for each position in the square, with a row for each patch. Patches are numbered image by
+image and row by row, and lie `step` pixels apart.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+
+from brisknet.kernels.builder import Builder
+from brisknet.kernels.compiler import kernel
+from brisknet.kernels.constant_matrix import both_ways
+from brisknet.kernels.elementary import VectorArithmetic
+from brisknet.kernels.matrices import panel_row, row_of
+from brisknet.kernels.values import Pointer, Value
+from brisknet.model.activations import ACTIVATIONS
+from brisknet.model.winograd import Exact
+
+_Pixels = dict[tuple[int, int], Pointer]
+
+
+@kernel
+def to_stack(code: Builder, matrix: Exact) -> None:
+    """Pixels beyond the image's edges are read from `outside`, which holds zeros."""
+    for stack, pixels in _patches(code, len(matrix[0])):
+        for channel in code.range(0, code.integer("channels"), code.lanes):
+            results = both_ways(matrix, (pixel + channel for pixel in pixels.values()))
+            for value, place in zip(results, _by_columns(code, "stack", stack + channel, matrix)):
+                place[0] = value
+
+
+@kernel
+def from_stack(code: Builder, matrix: Exact, activation: str | None) -> None:
+    """pixel = activation(result + bias), or without one, pixel += result. Pixels beyond the
+    image's edges go to `outside`."""
+    for stack, pixels in _patches(code, len(matrix)):
+        for channel in code.range(0, code.integer("channels"), code.lanes):
+            results = both_ways(matrix, _by_rows(code, "stack", stack + channel))
+            for value, (x, y) in zip(results, pixels):
+                if activation:
+                    total = value + code.pointer("bias")[channel]
+                    total = ACTIVATIONS[activation].forward(VectorArithmetic(), total)
+                else:
+                    total = value + pixels[y, x][channel]
+                pixels[y, x][channel] = total
+
+
+@kernel
+def between_stacks(code: Builder, matrix: Exact, adds: bool) -> None:
+    """For filters, whose matrices have a row for each channel, and are stored in panels."""
+    for panel in code.range(0, code.integer("panels")):
+        for row in code.range(0, code.integer("rows")):
+            source, output = (panel_row(code, name, panel, row) for name in ("source", "output"))
+            for column in code.range(0, code.integer("width"), code.lanes):
+                results = both_ways(matrix, _by_rows(code, "source", source + column))
+                places = _by_columns(code, "output", output + column, matrix)
+                for value, place in zip(results, places):
+                    place[0] = place[0] + value if adds else value
+
+
+def _patches(code: Builder, side: int) -> Iterator[tuple[Pointer, _Pixels]]:
+    """A loop giving each patch's row in the stack's first matrix, and its pixels row by row."""
+    across, down = code.integer("patches_across"), code.integer("patches_down")
+    for row in code.range(0, code.integer("patches")):
+        number, step = code.integer("first_patch") + row, code.integer("step")
+        line = number // across
+        top = line % down * step - code.integer("top")
+        left = number % across * step - code.integer("left")
+        yield row_of(code, "stack", row), _pixels(code, line // down, top, left, side)
+
+
+def _pixels(code: Builder, image: Value, top: Value, left: Value, side: int) -> _Pixels:
+    height, width = code.integer("height"), code.integer("width")
+    corner = row_of(code, "images", (image * height + top) * width + left)
+    pixels, stride = {}, code.integer("images_row_stride")
+    for y, x in product(range(side), repeat=2):
+        inside = (top + y >= 0) & (top + y < height) & (left + x >= 0) & (left + x < width)
+        place = corner + width * stride * y + stride * x
+        chosen = inside.choose(place.address, code.pointer("outside").address)
+        pixels[y, x] = Pointer(chosen, code.vector).opaque()
+    return pixels
+
+
+def _by_rows(code: Builder, stack: str, place: Pointer) -> Iterator[Pointer]:
+    """Stepping along, so that no register has to hold an address for long."""
+    while True:
+        yield place
+        place = (place + code.integer(f"{stack}_position_stride")).opaque()
+
+
+def _by_columns(code: Builder, stack: str, first: Pointer, matrix: Exact) -> Iterator[Pointer]:
+    """For the results of that matrix."""
+    row_stride = code.integer(f"{stack}_position_stride") * len(matrix)
+    for place in _by_rows(code, stack, first):
+        for _ in matrix:
+            yield place
+            place = (place + row_stride).opaque()

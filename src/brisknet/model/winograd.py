@@ -1,0 +1,106 @@
+"""Winograd's minimal filtering F(m, r): m outputs of an r-tap filter from m + r - 1 products.
+
+In two dimensions, for a patch d and a filter g:
+
+    output = from_products . ((of_filters . g) * (of_inputs . d))
+
+where `M . x` stands for M x M^T. The literature calls the three matrices A^T, G and B^T.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import count, islice
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Exact: TypeAlias = tuple[tuple[Fraction, ...], ...]
+
+_BEST_OF_FIVE = ("0", "5/8", "-5/8", "3/2", "-3/2")
+"""In float32 they leave about 40% less error than the usual 0, 1, -1, 2, -2."""
+
+
+@dataclass(frozen=True)
+class Winograd:
+    outputs: int
+    taps: int
+    points: tuple[str, ...]
+    """Where the polynomials are evaluated, as fractions. One more lies at infinity."""
+
+    @classmethod
+    def of(cls, outputs: int, taps: int) -> "Winograd":
+        needed = outputs + taps - 2
+        if needed == len(_BEST_OF_FIVE):
+            return cls(outputs, taps, _BEST_OF_FIVE)
+        pairs = ((f"{n}", f"-{n}", f"1/{n}", f"-1/{n}") for n in count(2))
+        further = [point for four in islice(pairs, needed) for point in four]
+        return cls(outputs, taps, ("0", "1", "-1", *further)[:needed])
+
+    def __str__(self) -> str:
+        return f"F({self.outputs}x{self.outputs},{self.taps}x{self.taps})"
+
+    @property
+    def side(self) -> int:
+        """Of a patch of the input, and of a transformed filter."""
+        return self.outputs + self.taps - 1
+
+    @cached_property
+    def from_products(self) -> Exact:
+        return transposed(self._powers(self.outputs))
+
+    @cached_property
+    def of_filters(self) -> Exact:
+        divisors = [math.prod(point - each for each in rest) for point, rest in self._one_by_one]
+        rows = zip(self._powers(self.taps), [*divisors, 1])
+        return tuple(tuple(each / divisor for each in row) for row, divisor in rows)
+
+    @cached_property
+    def of_inputs(self) -> Exact:
+        """Lagrange's polynomials, undivided: each is zero at all points but its own."""
+        rows = [(*_with_roots(rest), Fraction(0)) for _, rest in self._one_by_one]
+        return (*rows, _with_roots([point for point, _ in self._one_by_one]))
+
+    def is_sound(self) -> bool:
+        return self.outputs > 0 and len(set(map(Fraction, self.points))) == self.side - 1 == len(
+            self.points
+        )
+
+    def transformed(self, filters: NDArray[np.floating]) -> NDArray[np.float64]:
+        """From (taps, taps, channels, filters) to (side, side, channels, filters)."""
+        matrix = np.array(self.of_filters, float)
+        result: NDArray[np.float64] = np.einsum(
+            "ia,jb,abck->ijck", matrix, matrix, filters, optimize=True
+        )
+        return result
+
+    def influence(self) -> NDArray[np.float64]:
+        """How far a unit change in each transformed weight moves the outputs, for white inputs."""
+        inputs, outputs = np.array(self.of_inputs, float), np.array(self.from_products, float)
+        along = np.linalg.norm(inputs, axis=1) * np.linalg.norm(outputs, axis=0)
+        return np.outer(along, along) / self.outputs
+
+    @property
+    def _one_by_one(self) -> list[tuple[Fraction, list[Fraction]]]:
+        """Each finite point, with the others."""
+        points = list(map(Fraction, self.points))
+        return [(point, [each for each in points if each != point]) for point in points]
+
+    def _powers(self, columns: int) -> Exact:
+        finite = (tuple(point**power for power in range(columns)) for point, _ in self._one_by_one)
+        return (*finite, (*[Fraction(0)] * (columns - 1), Fraction(1)))
+
+
+def transposed(matrix: Exact) -> Exact:
+    return tuple(zip(*matrix))
+
+
+def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
+    """The coefficients of the product of (x - root), from the constant up."""
+    coefficients = [Fraction(1)]
+    for root in roots:
+        raised, kept = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
+        coefficients = [high - root * low for high, low in zip(raised, kept)]
+    return tuple(coefficients)

@@ -1,0 +1,92 @@
+"""How to convolve, until `brisknet tune` has timed the ways: by an estimate of their costs.
+
+Costs are in vector multiply-adds for one image. The constants are fitted to timings.
+"""
+
+from brisknet.kernels.cpus import Cpu
+from brisknet.model.stages import Convolution
+from brisknet.tuning.tactics import Tactics
+
+_PATCHES = {2: (4,), 3: (2, 4), 4: (3,), 5: (2,)}
+"""By the side of the filter, the outputs along a patch. None is over six inputs wide, beyond which
+float32 loses too much."""
+_ENDING = 6
+"""To finish a vector of sums."""
+_INPUT_TRANSFORM, _OUTPUT_TRANSFORM, _FILTER_TRANSFORM = 9, 5, 5
+"""For a vector at one position."""
+_HELD_FLOATS = 1 << 20
+"""Transformed filters up to this size are made once, and stay in the last-level cache."""
+_PRUNED_WEIGHT, _TRANSPOSING = 2.5, 4
+PRUNED_VECTORS = 8
+"""The sums that the sparse kernel keeps in registers."""
+
+
+def ways(layer: Convolution) -> tuple[int, ...]:
+    """As `Tactics.winograd` names them."""
+    if layer.domain:
+        return (layer.domain.outputs,)
+    return (0, *(_PATCHES.get(layer.window.size[0], ()) if layer.suits_winograd else ()))
+
+
+def default_tactics(cpu: Cpu, layer: Convolution, images: int) -> Tactics:
+    """For a share that takes so many images at a time."""
+    return tactics_of(cpu, layer, min(ways(layer), key=lambda way: cost(cpu, layer, way, images)))
+
+
+def tactics_of(cpu: Cpu, layer: Convolution, way: int) -> Tactics:
+    tile = cpu.family.tile
+    if not way:
+        return Tactics(tile, depth_block=512, block_floats=64 * 1024)
+    positions, channels = _positions(layer, way), layer.source.channels
+    if positions * channels * layer.filters <= _HELD_FLOATS:
+        return Tactics(tile, depth_block=48, block_floats=2 * _HELD_FLOATS, winograd=way)
+    return Tactics(tile, depth_block=204, block_floats=positions * channels * 64, winograd=way)
+
+
+def cost(cpu: Cpu, layer: Convolution, way: int, images: int) -> float:
+    channels, (channel_vectors, vectors) = layer.source.channels, _vectors(cpu, layer)
+    if not way:
+        return layer.result.pixels * vectors * (layer.window.taps * channels + _ENDING)
+    per_patch = vectors * (channels + _ENDING + _OUTPUT_TRANSFORM)
+    per_patch += channel_vectors * _INPUT_TRANSFORM
+    filters = 0 if layer.domain else channels * vectors * _FILTER_TRANSFORM / images
+    return _positions(layer, way) * (_patches(layer, way) * per_patch + filters)
+
+
+def skipping_pays(cpu: Cpu, layer: Convolution, way: int, density: float, images: int) -> bool:
+    """Whether the sparse kernel beats the dense one. Its lanes are different images or patches."""
+    lanes, channels = cpu.family.lanes, layer.source.channels
+    if layer.domain:
+        rows = images * _patches(layer, way)
+        return rows_pay(cpu, channels, layer.filters, density, rows)
+    if layer.window.stride != (1, 1):
+        return False
+    per_pixel = pruned_cost(
+        layer.window.taps * channels * layer.filters * density, channels + layer.filters
+    )
+    pixels = layer.result.height * (layer.result.width + layer.window.before[1])
+    return -(-images // lanes) * pixels * per_pixel < images * cost(cpu, layer, way, images)
+
+
+def rows_pay(cpu: Cpu, inputs: int, units: int, density: float, rows: int) -> bool:
+    lanes = cpu.family.lanes
+    vectors = -(-rows // (lanes * PRUNED_VECTORS)) * PRUNED_VECTORS
+    dense = rows * -(-units // lanes) * (inputs + _ENDING)
+    return vectors * pruned_cost(inputs * units * density, inputs + units) < dense
+
+
+def pruned_cost(weights: float, columns: int) -> float:
+    return weights * _PRUNED_WEIGHT + columns * _TRANSPOSING
+
+
+def _vectors(cpu: Cpu, layer: Convolution) -> tuple[int, int]:
+    lanes = cpu.family.lanes
+    return -(-layer.source.channels // lanes), -(-layer.filters // lanes)
+
+
+def _positions(layer: Convolution, way: int) -> int:
+    return (way + layer.window.size[0] - 1) ** 2
+
+
+def _patches(layer: Convolution, way: int) -> int:
+    return -(-layer.result.height // way) * -(-layer.result.width // way)
