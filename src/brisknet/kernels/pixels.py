@@ -14,6 +14,7 @@ from brisknet.model.activations import ACTIVATIONS
 @kernel
 def gather_images(code: Builder) -> None:
     """The word at `item_size` says whether the array holds bytes or floats."""
+    _repeat_along_a_line(code)
     size = code.pointer("item_size", INDEX)[0]
     with code.when(size.equals(1)):
         _gather(code, BYTE, 4 * LINE_FLOATS)
@@ -50,26 +51,51 @@ def _gather(code: Builder, kind: Type, in_a_cache_line: int) -> None:
     array, cases, rows = array_argument(code, kind), code.bunch_cases(), code.integer("rows")
     height, width, shift = (code.integer(name) for name in ("height", "width", "shift"))
     line, flips = width * code.integer("channels"), code.integer("flips").convert(BITS)
+    is_tight = code.integer("output_row_stride").equals(code.integer("channels")) & (
+        line >= code.lanes
+    )
     for row in code.range(0, rows):
         ahead = array + cases[(row + 1).at_most(rows - 1)] * height * line
         moves = augmentation.moves(_case_key(code, cases[row]), flips, shift.convert(BITS))
         flip, top, left = (each.convert(INDEX) for each in moves)
+        is_plain = is_tight & flip.equals(0) & left.equals(shift)
         for y in code.range(0, height):
             for offset in code.range(0, line, in_a_cache_line):
                 (ahead + y * line + offset).prefetch(into_level=2)
             source = array + (cases[row] * height + _within(y + top - shift, height)) * line
-            output = row_of(code, "output", (row * height + y) * width).to(FLOAT)
-            _copy_line(code, source, output, left - shift + flip * (width - 1), 1 - 2 * flip)
+            output = row_of(code, "output", (row * height + y) * width)
+            with code.when(is_plain):
+                _copy_line(code, source, output, line)
+            with code.when(is_plain.equals(0)):
+                _move_line(code, source, output, left - shift + flip * (width - 1), 1 - 2 * flip)
 
 
-def _copy_line(code: Builder, source: Pointer, output: Pointer, first: Value, step: Value) -> None:
+def _repeat_along_a_line(code: Builder) -> None:
+    """Each channel's mean, and the inverse of its scale, for vectors that run across pixels."""
+    channels = code.integer("channels")
+    for first in code.range(0, code.integer("width") * channels, channels):
+        for channel in code.range(0, channels):
+            mean, scale = (code.pointer(name, FLOAT)[channel] for name in ("mean", "scale"))
+            code.pointer("means", FLOAT)[first + channel] = mean
+            code.pointer("factors", FLOAT)[first + channel] = 1 / scale
+
+
+def _copy_line(code: Builder, source: Pointer, output: Pointer, line: Value) -> None:
+    """The last vector overlaps the one before, so that nothing past the line is touched."""
+    for start in code.range(0, line, code.lanes):
+        place = start.at_most(line - code.lanes)
+        values = source.to(source.type.times(code.lanes))[place].convert(FLOAT)
+        output[place] = (values - code.pointer("means")[place]) * code.pointer("factors")[place]
+
+
+def _move_line(code: Builder, source: Pointer, output: Pointer, first: Value, step: Value) -> None:
     width, channels = code.integer("width"), code.integer("channels")
     for channel in code.range(0, channels):
-        mean, scale = (code.pointer(name, FLOAT)[channel] for name in ("mean", "scale"))
-        factor = 1 / scale
+        mean, factor = (code.pointer(name, FLOAT)[channel] for name in ("means", "factors"))
         for x in code.range(0, width):
             value = (source + channel)[_within(first + x * step, width) * channels].convert(FLOAT)
-            (output + channel)[x * code.integer("output_row_stride")] = (value - mean) * factor
+            place = output.to(FLOAT) + channel + x * code.integer("output_row_stride")
+            place[0] = (value - mean) * factor
 
 
 def _within(place: Value, length: Value) -> Value:

@@ -226,7 +226,8 @@ class Pointer:
 
     def __getitem__(self, offset: Index) -> Value:
         place = (self + offset).address
-        return place.listing.compute(self.type, f"load {self.type}, {place}, align 4")
+        alignment = 1 if self.type.element == BYTE.element else 4
+        return place.listing.compute(self.type, f"load {self.type}, {place}, align {alignment}")
 
     def __setitem__(self, offset: Index, value: Operand) -> None:
         place = (self + offset).address

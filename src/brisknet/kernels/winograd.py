@@ -6,7 +6,7 @@ image and row by row, and lie `step` pixels apart.
 """
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import islice, product
 
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
@@ -19,12 +19,17 @@ from brisknet.model.winograd import Exact
 
 _Pixels = dict[tuple[int, int], Pointer]
 
+_PIXELS_AHEAD, _ROWS_AHEAD = 8, 4
+_FRESH_SIDE = 4
+"""Of the part of a patch that no earlier one has touched, at most."""
+
 
 @kernel
 def to_stack(code: Builder, matrix: Exact) -> None:
     """Pixels beyond the image's edges are read from `outside`, which holds zeros."""
     for stack, pixels in _patches(code, len(matrix[0])):
         for channel in code.range(0, code.integer("channels"), code.lanes):
+            _prefetch(code, pixels, channel)
             results = both_ways(matrix, (pixel + channel for pixel in pixels.values()))
             for value, place in zip(results, _by_columns(code, "stack", stack + channel, matrix)):
                 place[0] = value
@@ -36,6 +41,7 @@ def from_stack(code: Builder, matrix: Exact, activation: str | None) -> None:
     image's edges go to `outside`."""
     for stack, pixels in _patches(code, len(matrix)):
         for channel in code.range(0, code.integer("channels"), code.lanes):
+            _prefetch(code, pixels, channel)
             results = both_ways(matrix, _by_rows(code, "stack", stack + channel))
             for value, (x, y) in zip(results, pixels):
                 if activation:
@@ -52,6 +58,11 @@ def between_stacks(code: Builder, matrix: Exact, adds: bool) -> None:
     for panel in code.range(0, code.integer("panels")):
         for row in code.range(0, code.integer("rows")):
             source, output = (panel_row(code, name, panel, row) for name in ("source", "output"))
+            ahead = source + code.integer("source_row_stride") * _ROWS_AHEAD
+            for place in islice(
+                _by_rows(code, "source", ahead), 0 if adds else len(matrix[0]) ** 2
+            ):
+                place.prefetch(into_level=2)
             for column in code.range(0, code.integer("width"), code.lanes):
                 results = both_ways(matrix, _by_rows(code, "source", source + column))
                 places = _by_columns(code, "output", output + column, matrix)
@@ -80,6 +91,14 @@ def _pixels(code: Builder, image: Value, top: Value, left: Value, side: int) -> 
         chosen = inside.choose(place.address, code.pointer("outside").address)
         pixels[y, x] = Pointer(chosen, code.vector).opaque()
     return pixels
+
+
+def _prefetch(code: Builder, pixels: _Pixels, channel: Value) -> None:
+    """For a later patch. The hardware does not follow several lines of an image well."""
+    ahead, (last, _) = channel + code.integer("images_row_stride") * _PIXELS_AHEAD, max(pixels)
+    for place, pixel in pixels.items():
+        if min(place) > last - _FRESH_SIDE:
+            (pixel + ahead).prefetch(into_level=2)
 
 
 def _by_rows(code: Builder, stack: str, place: Pointer) -> Iterator[Pointer]:

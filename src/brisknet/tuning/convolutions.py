@@ -37,10 +37,10 @@ def tactics_of(cpu: Cpu, layer: Convolution, way: int) -> Tactics:
     tile = cpu.family.tile
     if not way:
         return Tactics(tile, depth_block=512, block_floats=64 * 1024)
-    positions, channels = _positions(layer, way), layer.source.channels
-    if positions * channels * layer.filters <= _HELD_FLOATS:
+    per_filter = positions(layer, way) * layer.source.channels
+    if per_filter * layer.filters <= _HELD_FLOATS:
         return Tactics(tile, depth_block=48, block_floats=2 * _HELD_FLOATS, winograd=way)
-    return Tactics(tile, depth_block=204, block_floats=positions * channels * 64, winograd=way)
+    return Tactics(tile, depth_block=102, block_floats=per_filter * 32, winograd=way)
 
 
 def cost(cpu: Cpu, layer: Convolution, way: int, images: int) -> float:
@@ -50,14 +50,14 @@ def cost(cpu: Cpu, layer: Convolution, way: int, images: int) -> float:
     per_patch = vectors * (channels + _ENDING + _OUTPUT_TRANSFORM)
     per_patch += channel_vectors * _INPUT_TRANSFORM
     filters = 0 if layer.domain else channels * vectors * _FILTER_TRANSFORM / images
-    return _positions(layer, way) * (_patches(layer, way) * per_patch + filters)
+    return positions(layer, way) * (patch_count(layer, way) * per_patch + filters)
 
 
 def skipping_pays(cpu: Cpu, layer: Convolution, way: int, density: float, images: int) -> bool:
     """Whether the sparse kernel beats the dense one. Its lanes are different images or patches."""
     lanes, channels = cpu.family.lanes, layer.source.channels
     if layer.domain:
-        rows = images * _patches(layer, way)
+        rows = images * patch_count(layer, way)
         return rows_pay(cpu, channels, layer.filters, density, rows)
     if layer.window.stride != (1, 1):
         return False
@@ -84,9 +84,9 @@ def _vectors(cpu: Cpu, layer: Convolution) -> tuple[int, int]:
     return -(-layer.source.channels // lanes), -(-layer.filters // lanes)
 
 
-def _positions(layer: Convolution, way: int) -> int:
+def positions(layer: Convolution, way: int) -> int:
     return (way + layer.window.size[0] - 1) ** 2
 
 
-def _patches(layer: Convolution, way: int) -> int:
+def patch_count(layer: Convolution, way: int) -> int:
     return -(-layer.result.height // way) * -(-layer.result.width // way)

@@ -47,11 +47,11 @@ def _gather(site: Site, operation: steps.GatherImages) -> Task:
         "array": memory.array_word(operation.array),
         "item_size": memory.array_word(f"{operation.array}.item_size"),
     }
-    kernel = pixels.gather_images(memory.cpu)
-    shares = [
-        [kernel.bind(arguments | output.arguments("output", rows.start) | _cases(rows))]
-        for rows in site.own_rows()
-    ]
+    line, shares = stage.source.width * stage.source.channels, []
+    for share, rows in enumerate(site.own_rows()):
+        arguments |= zip(("means", "factors"), memory.desk(share).scratches([line, line]))
+        arguments |= output.arguments("output", rows.start) | _cases(rows)
+        shares.append([pixels.gather_images(memory.cpu).bind(arguments)])
     return Task(shares, {}, {stage.name: BY_ROWS})
 
 
