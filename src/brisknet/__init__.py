@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from brisknet.estimators.loading import load
     from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
     from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
+    from brisknet.experiments.pruning.call import prune
 
 __version__ = "0.1.0"
 
@@ -30,6 +31,7 @@ __all__ = [
     "layers",
     "load",
     "ops",
+    "prune",
     "read_fann_data",
 ]
 
@@ -43,6 +45,7 @@ _HOMES = {
     "TabularClassifier": "brisknet.estimators.tabular",
     "TabularRegressor": "brisknet.estimators.tabular",
     "load": "brisknet.estimators.loading",
+    "prune": "brisknet.experiments.pruning.call",
     "read_fann_data": "brisknet.data.fann_data",
 }
 

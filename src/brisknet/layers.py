@@ -1,7 +1,7 @@
 """The layers that a `ConvNetClassifier` takes a list of as its `architecture`.
 
-The classifier adds the output layer, and flattens the images where a `Dense` layer needs it. A size,
-stride or padding is one number, or a pair for height and width.
+The classifier adds the output layer, and flattens the images where a `Dense` layer needs it.
+A size, stride or padding is one number, or a pair for height and width.
 """
 
 from dataclasses import KW_ONLY, dataclass

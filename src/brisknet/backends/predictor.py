@@ -13,6 +13,7 @@ from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.data.arrays import as_float32, require_finite
 from brisknet.data.sparse import Features, SparseRows
+from brisknet.model.folding import folded
 from brisknet.model.model import Model
 
 Floats: TypeAlias = NDArray[np.float32]
@@ -97,13 +98,16 @@ class Predictor:
 
     def _ready(self, n_jobs: int | None) -> list[Backend]:
         backends = self._backends
-        if not backends or n_jobs != self._n_jobs:
+        is_fit = backends and n_jobs == self._n_jobs
+        if is_fit and not self.weights_may_change:
+            return backends
+        members = [folded(each) if self._takes_pixels else each for each in self.model.members]
+        if not is_fit:
             threads = allowed_threads(n_jobs)
-            backends = [CpuBackend(each.topology, threads=threads) for each in self.model.members]
-        if backends is not self._backends or self.weights_may_change:
-            for backend, member in zip(backends, self.model.members):
-                backend.load(member.parameters)
-            self._backends, self._n_jobs = backends, n_jobs
+            backends = [CpuBackend(each.topology, threads=threads) for each in members]
+        for backend, member in zip(backends, members):
+            backend.load(member.parameters)
+        self._backends, self._n_jobs = backends, n_jobs
         return backends
 
 

@@ -13,6 +13,7 @@ from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY, Tensor
 from brisknet.model.stages import Convolution, Normalisation, Pooling, Stage, Window
 from brisknet.model.step import Bunches, Step, gradient_of
+from brisknet.model.winograd import transposed
 
 _PIXELS = (0, 1, 2)
 
@@ -112,8 +113,8 @@ class ImageOperations:
 
 
 def case_keys(seed: int, bunch: Bunches) -> Tensor:
-    counters = np.array([[seed], [bunch.first_step]]).astype(np.uint32)
-    return dropout.case_key(*counters, bunch.cases.astype(np.uint32))
+    first, step = np.array([[seed], [bunch.first_step]]).astype(np.uint32)
+    return dropout.case_key(first, step, bunch.cases.astype(np.uint32))
 
 
 def kept_units(drop: steps.Dropout, bunch: Bunches, units: int) -> Tensor:
@@ -141,11 +142,9 @@ def _convolve_back(
         return gradient, _add_up(_sum("nyxk,ijck->nyxijc", error, weights), layer.window, images)
     step, scheme = (layer.domain.outputs,) * 2, layer.domain
     patches = _windows(error, Window(step, step, after=(step[0] - 1,) * 2))
-    slopes = _both_ways(np.transpose(scheme.from_products), patches)
+    slopes = _both_ways(transposed(scheme.from_products), patches)
     gradient = _sum("nyxijc,nyxijk->ijck", _transformed_patches(layer, images), slopes)
-    errors = _both_ways(
-        np.transpose(scheme.of_inputs), _sum("nyxijk,ijck->nyxijc", slopes, weights)
-    )
+    errors = _both_ways(transposed(scheme.of_inputs), _sum("nyxijk,ijck->nyxijc", slopes, weights))
     return gradient, _add_up(errors, layer.patches, images)
 
 

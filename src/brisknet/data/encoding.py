@@ -161,7 +161,7 @@ class Selected:
 
 @dataclass(frozen=True)
 class Pixels:
-    """Images of one size, each as a row. They stay bytes if they are, and the network scales them."""
+    """Images of one size, each as a row. Bytes stay bytes, and the network scales them."""
 
     height: int
     breadth: int

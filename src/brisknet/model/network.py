@@ -13,7 +13,7 @@ from brisknet.model.stages import Convolution, Stage
 Arrays: TypeAlias = dict[str, NDArray[np.float32]]
 
 INPUT = "input"
-"""What the first layer reads: the network's inputs, or what its embedding or stages make of them."""
+"""What the first layer reads: the inputs, or what an embedding or stages make of them."""
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,8 @@ class Winograd:
         """How far a unit change in each transformed weight moves the outputs, for white inputs."""
         inputs, outputs = np.array(self.of_inputs, float), np.array(self.from_products, float)
         along = np.linalg.norm(inputs, axis=1) * np.linalg.norm(outputs, axis=0)
-        return np.outer(along, along) / self.outputs
+        result: NDArray[np.float64] = np.outer(along, along) / self.outputs
+        return result
 
     @property
     def _one_by_one(self) -> list[tuple[Fraction, list[Fraction]]]:

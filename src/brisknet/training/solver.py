@@ -18,7 +18,7 @@ from brisknet.settings import Settings, dropout_rates
 from brisknet.training.checkpoint import Note
 from brisknet.training.driver import Evaluation, Learner
 
-_TRIAL_CASES = 8
+_TRIAL_CASES, _TRIAL_WORK = 8, 10**9
 _SMALLEST_EPSILON = 1e-37  # anything less would be flushed to zero, and then 0 / 0 can happen
 
 
@@ -57,7 +57,8 @@ class Solver(Learner):
 
     def sound_network(self, data: Dataset) -> Network:
         """No loss has seen the last update, which can leave weights that are finite but absurd."""
-        parameters, features = self.parameters(), data.features[data.cases[:_TRIAL_CASES]]
+        cases = min(_TRIAL_CASES, max(1, _TRIAL_WORK // self._backend.multiply_adds))
+        parameters, features = self.parameters(), data.features[data.cases[:cases]]
         trial = np.empty((len(features), self._decoding.width), np.float32)
         self._backend.predict(features, trial)
         if not all(map(is_finite, [trial, *parameters.values()])):

@@ -28,7 +28,7 @@ from brisknet.training.trained import Trained, first_state, generator
 class Trainer(Trained):
     """Keeps its back end between calls, so that one more epoch costs no planning or packing."""
 
-    _kind_of_settings = Settings
+    _kind_of_settings: type[Settings] = Settings
 
     def __init__(self, model: Model, state: TrainingState, history: History) -> None:
         super().__init__(model, state, history)

@@ -5,11 +5,14 @@ from dataclasses import replace
 
 from brisknet.kernels.cpus import Cpu, Tile
 from brisknet.model.network import Topology
+from brisknet.model.stages import Convolution
+from brisknet.tuning import convolutions
 from brisknet.tuning.tactics import Split, Strategy, Tactics
 
 _DEPTH_BLOCKS = (128, 256, 512, 1024)
 _BLOCK_FLOATS = tuple(1024 * each for each in (6, 24, 48, 96, 192))
 _SLICE_ROWS = (128, 256, 512, 1024)
+_PATCH_BLOCKS, _FILTER_BLOCKS = (24, 48, 102, 204), (16, 32, 64, 128)
 _UNROLLS = (1, 2, 4, 8)
 _TALLEST_TILE = 12
 
@@ -25,6 +28,20 @@ def for_vectors(cpu: Cpu, tactics: Tactics, unrolls: bool) -> Iterator[Tactics]:
     tiles = [replace(tile, vectors=each) for each in (2, 4, 8, 12) if each < cpu.family.registers]
     tiles += [replace(tile, unroll=each) for each in _UNROLLS if unrolls]
     return (replace(tactics, tile=each) for each in tiles)
+
+
+def for_convolution(cpu: Cpu, layer: Convolution, tactics: Tactics) -> Iterator[Tactics]:
+    """Another method is the move that can gain most, so it comes first here."""
+    others = (way for way in convolutions.ways(layer) if way != tactics.winograd)
+    yield from (convolutions.tactics_of(cpu, layer, way) for way in others)
+    depths, floats = _DEPTH_BLOCKS, _BLOCK_FLOATS
+    if tactics.winograd:
+        per_filter = convolutions.positions(layer, tactics.winograd) * layer.source.channels
+        filters = (*(each for each in _FILTER_BLOCKS if each < layer.filters), 2 * layer.filters)
+        depths, floats = _PATCH_BLOCKS, tuple(per_filter * each for each in filters)
+    yield from (replace(tactics, depth_block=each) for each in depths)
+    yield from (replace(tactics, block_floats=each) for each in floats)
+    yield from (replace(tactics, tile=tile) for tile in _tiles(cpu, tactics.tile))
 
 
 def for_network(

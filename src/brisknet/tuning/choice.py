@@ -12,6 +12,7 @@ ANY_NETWORK = "dense"
 """The class of the tile and blocks that every layer starts from."""
 CONVOLVE = "convolve"
 _ROWS_IN_A_SHARE = 256
+_MANY_IMAGES = 8
 
 
 def strategy_for(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> Strategy:
@@ -54,11 +55,18 @@ def tactics_for_convolution(cpu: Cpu, layer: Convolution, images: int, threads: 
     return winner or convolutions.default_tactics(cpu, layer, images)
 
 
+def images_in_a_share(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> int:
+    if bunch is None:
+        return defaults.prediction_rows(topology)
+    strategy = untuned_strategy(cpu, topology, bunch, threads)
+    return -(-min(bunch, strategy.slice_rows) // strategy.shares)
+
+
 def convolution_class(layer: Convolution, images: int) -> str:
     window = "-".join("x".join(map(str, pair)) for pair in vars(layer.window).values())
     domain = f"-domain{layer.domain.outputs}" if layer.domain else ""
-    few = 1 << (images - 1).bit_length()
-    return f"conv-{layer.source}-{window}-{layer.filters}{domain}-images{few}"
+    few = "few" if images < _MANY_IMAGES else "many"
+    return f"conv-{layer.source}-{window}-{layer.filters}{domain}-{few}"
 
 
 def network_class(cpu: Cpu, topology: Topology, bunch: int) -> str:
@@ -77,9 +85,7 @@ def matmul_class(method: str, rows: int, depth: int, columns: int) -> str:
 
 def _for_images(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> Strategy:
     strategy = untuned_strategy(cpu, topology, bunch or 1, threads)
-    images = defaults.prediction_rows(topology)
-    if bunch:
-        images = -(-min(bunch, strategy.slice_rows) // strategy.shares)
+    images = images_in_a_share(cpu, topology, bunch, threads)
     own = (tactics_for_convolution(cpu, each, images, threads) for each in topology.convolutions)
     return replace(strategy, convolutions=tuple(own))
 

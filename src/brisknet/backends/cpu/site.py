@@ -72,7 +72,7 @@ class Site:
         cpu, rows = self.memory.cpu, -(-self.rows // self.shares)
         density = np.count_nonzero(values) / values.size
         if not layer:
-            return convolutions.rows_pay(cpu, *values.shape, density, rows)
+            return convolutions.rows_pay(cpu, len(values), values.shape[1], density, rows)
         way = self.memory.layouts[weights].tactics.winograd
         return convolutions.skipping_pays(cpu, layer, way, density, rows)
 

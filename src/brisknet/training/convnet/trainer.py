@@ -9,7 +9,7 @@ from brisknet.model.model import History, Model
 from brisknet.model.network import Network, Topology
 from brisknet.model.propagation import Objective
 from brisknet.model.step import Dropout
-from brisknet.settings import ConvNetSettings, Settings
+from brisknet.settings import ConvNetSettings, Settings, bunch_size
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.convnet.recipe import Recipe, new_network, recipe_for
 from brisknet.training.descent import Descent
@@ -61,10 +61,14 @@ class ConvNetTrainer(Trainer):
 
 
 class _ImageDescent(Descent):
+    _has_finished = False
+
     def sound_network(self, data: Dataset) -> Network:
-        assert isinstance(self._settings, Recipe)
-        if self._settings.topology.image_floats() * self._settings.batch_size > _LARGE_FLOATS:
-            self._steps.clear()  # their buffers go with them, before the weights are copied
+        """Most solvers serve one call. So large buffers go then, before the weights are copied."""
+        floats = bunch_size(self._settings, len(data)) * self._backend.topology.image_floats()
+        if floats > _LARGE_FLOATS and not self._has_finished:
+            self._steps.clear()
+        self._has_finished = True
         return super().sound_network(data)
 
     def _objective(self, data: Dataset) -> Objective:

@@ -104,4 +104,4 @@ class Direct(Method):
         (panels,) = cut_panels(self.layer.source.channels, lanes, self.tactics.tile.vectors)
         taps = self.layer.window.taps
         address = self.desk.scratch(taps * tap_rows * panels[-1].stop)
-        return Filters.in_scratch(address, taps, tap_rows, panels[0])._replace(panels=panels)
+        return Filters.in_scratch(address, taps, tap_rows, panels)

@@ -46,12 +46,10 @@ class Filters(NamedTuple):
     panels: list[Panels]
 
     @classmethod
-    def in_scratch(cls, address: int, taps: int, tap_rows: int, panels: Panels) -> "Filters":
+    def in_scratch(cls, address: int, taps: int, tap_rows: int, panels: list[Panels]) -> "Filters":
         """Only these panels, of which the first starts at the address."""
-        depth = taps * tap_rows
-        return cls(
-            Panelled(address - panels.first * depth * FLOAT_BYTES, depth), tap_rows, [panels]
-        )
+        skipped = panels[0].first * taps * tap_rows
+        return cls(Panelled(address - skipped * FLOAT_BYTES, taps * tap_rows), tap_rows, panels)
 
     def arguments(self, name: str, panels: Panels) -> dict[str, int]:
         arguments = self.matrix.arguments(name, 0, panels)

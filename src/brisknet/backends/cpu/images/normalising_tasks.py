@@ -27,7 +27,7 @@ def forward(site: Site, stage: Normalisation, operation: steps.Advance) -> Itera
         own = _figures(site, stage, share, "centre", "sharpness")
         arguments = own | _parameters(site, stage, "mean", "variance") | _bunch(site, stage, key)
         arguments |= {"epsilon": stage.epsilon, "momentum": 0 if share else stage.momentum}
-        inputs = [source, *own.values(), *learnt.values()]
+        inputs: list[Images | int] = [source, *own.values(), *learnt.values()]
         shares.append(
             [
                 statistics.standards(site.memory.cpu, operation.training).bind(arguments),
@@ -44,7 +44,7 @@ def retrace(
     key, learnt = stage.parameter("scale"), list(map(stage.parameter, stage.learnt()))
     buffers = [site.images(operation.input), site.images(operation.error)]
     reads: dict[str, Hashable] = dict.fromkeys([operation.input, operation.error], BY_ROWS)
-    inputs = [
+    inputs: list[list[Images | int]] = [
         [*buffers, *_figures(site, stage, share, "centre", "sharpness").values()]
         for share in range(site.shares)
     ]

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from brisknet.backends.cpu.images.direct import Direct
 from brisknet.backends.cpu.images.layout import Images, Portion
-from brisknet.backends.cpu.images.winograd import Stack, Transforming
+from brisknet.backends.cpu.images.stacks import Stack
+from brisknet.backends.cpu.images.winograd import Transforming
 from brisknet.backends.cpu.layout import Panels, blocks, round_up
 from brisknet.backends.cpu.pruned import NO_SHIFT, Positions, PrunedCalls, PrunedProduct
 from brisknet.model.stages import Pair
@@ -65,14 +66,14 @@ class PrunedTransforming(Transforming):
     values: NDArray[np.float32]
 
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        lanes, layer = self.cpu.family.lanes, self.layer
-        first, *_ = whole = self._patch_blocks(portion, lanes * PRUNED_VECTORS)
-        (inputs, sums), _ = self._scratch([first], [layer.source.channels, layer.filters], [])
-        every_filter = Panels(0, round_up(layer.filters, lanes), 1)
-        for patches in whole:
-            yield self._inputs_to(inputs, patches)
+        lanes, layer, every_patch = self.cpu.family.lanes, self.layer, self.patches_in(portion)
+        block, every_filter = lanes * PRUNED_VECTORS, Panels(0, round_up(layer.filters, lanes), 1)
+        (inputs, sums), _ = self.scratch(block, [layer.source.channels, layer.filters], [])
+        for first in range(0, len(every_patch), block):
+            patches = every_patch[first : first + block]
+            yield self.inputs_to(inputs, patches)
             yield self._pruned_product(inputs, sums, len(patches))
-            yield self._outputs_from(sums, patches, bias, output, every_filter)
+            yield self.outputs_from(sums, patches, bias, output, every_filter)
 
     def _pruned_product(self, inputs: Stack, sums: Stack, patches: int) -> bytes:
         source, output = (
@@ -83,5 +84,5 @@ class PrunedTransforming(Transforming):
 
     @cached_property
     def _calls(self) -> PrunedCalls:
-        weights = self.values.reshape(self._positions, 1, *self.values.shape[2:])
+        weights = self.values.reshape(self.positions, 1, *self.values.shape[2:])
         return PrunedProduct(self.cpu, self.desk, weights, NO_SHIFT).prepared("identity", None)

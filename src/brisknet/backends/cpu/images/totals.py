@@ -49,7 +49,8 @@ def over_pixels(
     site: Site, share: int, operands: Sequence[Images | int], role: str = "input"
 ) -> dict[str, int]:
     """As `kernels.elementwise` takes them too."""
-    images, arguments = site.own_rows()[share], {}
+    images = site.own_rows()[share]
+    arguments: dict[str, int] = {}
     for number, operand in enumerate(operands):
         name = f"{role}{number}"
         arguments |= {f"{name}_advance": 0}

@@ -1,0 +1,134 @@
+"""The same convolutional network and recipe in each library: SGD with momentum, at a constant rate.
+
+Each draws its own first weights. The rivals get their images as standardised floats, in the layout
+that they train in, before the clock starts. Every fit gives its accuracy on the test images.
+"""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.image_sets import Split
+from brisknet import layers
+from brisknet.model.stages import Extent
+from brisknet.settings import ConvNetSettings
+from brisknet.training.convnet.architectures import layers_for
+
+PYTORCH_FORMATS = ("channels_last", "contiguous_format")
+_MOMENTUM = 0.9
+_KERAS_STEPS = 32  # in one call, which spares JAX most of Python's overhead
+
+
+@dataclass(frozen=True)
+class Task:
+    architecture: str
+    data: Split
+    epochs: int
+    bunch: int
+    rate: float
+    seed: int = 0
+
+    @property
+    def layers(self):
+        return layers_for(ConvNetSettings(self.architecture), Extent(*self.data.X.shape[1:]))
+
+    @property
+    def classes(self):
+        return int(self.data.y.max()) + 1
+
+    def standardised(self):
+        training, test = self.data.X.astype(np.float32), self.data.X_test.astype(np.float32)
+        mean, scale = training.mean((0, 1, 2), float), training.std((0, 1, 2), float)
+        return [((each - mean) / scale).astype(np.float32) for each in (training, test)]
+
+
+def brisknet_fit(task, after_epoch):
+    from brisknet import ConvNetClassifier
+
+    model = ConvNetClassifier(
+        task.architecture,
+        solver="sgd",
+        learning_rate="constant",
+        learning_rate_init=task.rate,
+        momentum=_MOMENTUM,
+        batch_size=task.bunch,
+        max_iter=task.epochs,
+        random_state=task.seed,
+    )
+    model.fit(task.data.X, task.data.y, callbacks=after_epoch)
+    return model.score(task.data.X_test, task.data.y_test)
+
+
+def pytorch_fit(task, memory_format, after_epoch):
+    import torch
+
+    torch.manual_seed(task.seed)
+    layout, y = getattr(torch, memory_format), torch.from_numpy(task.data.y)
+    X, X_test = (
+        torch.from_numpy(each).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+        for each in task.standardised()
+    )
+    network = torch.nn.Sequential(*_pytorch_layers(task, torch.nn))
+    network(X[:1])  # lazy layers learn their sizes
+    network = network.to(memory_format=layout)
+    solver = torch.optim.SGD(network.parameters(), task.rate, _MOMENTUM, fused=True)
+    for _ in range(task.epochs):
+        for cases in torch.randperm(len(X)).split(task.bunch):
+            solver.zero_grad()
+            images = X[cases].contiguous(memory_format=layout)
+            torch.nn.functional.cross_entropy(network(images), y[cases]).backward()
+            solver.step()
+        after_epoch()
+    with torch.no_grad():
+        outputs = torch.cat([network.eval()(each) for each in X_test.split(task.bunch)])
+    return float((outputs.argmax(1).numpy() == task.data.y_test).mean())
+
+
+def keras_fit(task, backend, after_epoch):
+    os.environ["KERAS_BACKEND"] = backend
+    import keras
+
+    keras.utils.set_random_seed(task.seed)
+    X, X_test = task.standardised()
+    network = keras.Sequential([keras.Input(X.shape[1:]), *_keras_layers(task, keras.layers)])
+    network.compile(
+        keras.optimizers.SGD(task.rate, _MOMENTUM),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        steps_per_execution=_KERAS_STEPS if backend == "jax" else 1,
+    )
+    waiting = keras.callbacks.LambdaCallback(on_epoch_end=after_epoch)
+    network.fit(X, task.data.y, task.bunch, task.epochs, verbose=0, callbacks=[waiting])
+    return float((network.predict(X_test, 256, verbose=0).argmax(1) == task.data.y_test).mean())
+
+
+def _pytorch_layers(task, nn):
+    for layer in task.layers:
+        match layer:
+            case layers.Conv2D(filters, size, _, padding):
+                padding = size // 2 if padding == "same" else padding
+                yield from (nn.LazyConv2d(filters, size, padding=padding), nn.ReLU(inplace=True))
+            case layers.MaxPool2D(size):
+                yield nn.MaxPool2d(size)
+            case layers.Dense(units):
+                yield from (nn.Flatten(), nn.LazyLinear(units), nn.ReLU(inplace=True))
+            case layers.Dropout(rate):
+                yield nn.Dropout(rate)
+            case _:
+                raise NotImplementedError(layer)
+    yield nn.LazyLinear(task.classes)
+
+
+def _keras_layers(task, kinds):
+    for layer in task.layers:
+        match layer:
+            case layers.Conv2D(filters, size, _, padding):
+                padding = "same" if padding else "valid"
+                yield kinds.Conv2D(filters, size, padding=padding, activation="relu")
+            case layers.MaxPool2D(size):
+                yield kinds.MaxPool2D(size)
+            case layers.Dense(units):
+                yield from (kinds.Flatten(), kinds.Dense(units, activation="relu"))
+            case _:
+                raise NotImplementedError(layer)
+    yield kinds.Dense(task.classes)

@@ -1,0 +1,197 @@
+"""One model at ever lower densities: each step prunes the one before, and retrains it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from brisknet.allowed import COUNT, NOT_NEGATIVE, listed, number, one_of
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Classes, Decoding, Quantities, r_squared
+from brisknet.errors import BrisknetError
+from brisknet.formats import pruned_weights
+from brisknet.settings import AnySettings
+from brisknet.training import pruning
+from brisknet.training.driver import Ending, Observer
+from brisknet.training.holdout import hold_out
+from brisknet.training.trained import Job, Trained
+
+DENSITIES = (0.5, 0.3, 0.2, 0.1, 0.05)
+TOLERANCE = 0.01
+HELD_OUT = 0.1
+
+_MOST_DENSITIES = 50
+_ROUNDS, _LAP_SECONDS, _TIMED_WORK, _TIMED_ROWS = 7, 0.02, 4e9, (16, 4096)
+_ALLOWED = {
+    "densities": number("above 0 and below 1", lambda value: 0 < value < 1).or_several(),
+    "domain": one_of(*get_args(pruning.Domain)),
+    "max_iter": one_of("auto") | COUNT,
+    "tolerance": NOT_NEGATIVE,
+}
+
+
+class Step(NamedTuple):
+    trained: Trained
+    density: float
+    """Of the layers that are pruned."""
+    weights: int
+    """All the parameters that are not zero."""
+    bytes: int
+    """That they take in a file."""
+    score: float
+    """Accuracy or R squared."""
+    rows_per_second: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: list[Step]
+    """The first is the model as it came."""
+    tolerance: float
+    domain: pruning.Domain
+
+    @property
+    def chosen(self) -> Step:
+        """The sparsest that loses less than the tolerance; the first, if no other does."""
+        first, *rest = self.steps
+        return [
+            first,
+            *(each for each in rest if first.score - each.score < self.tolerance - 1e-9),
+        ][-1]
+
+    @property
+    def measure(self) -> str:
+        return "r2" if isinstance(self.steps[0].trained.model.decoding, Quantities) else "accuracy"
+
+    def table(self) -> list[dict[str, float]]:
+        return [
+            {
+                "density": step.density,
+                "weights": step.weights,
+                "bytes": step.bytes,
+                self.measure: step.score,
+                "rows_per_second": step.rows_per_second,
+                "speedup": step.rows_per_second / self.steps[0].rows_per_second,
+            }
+            for step in self.steps
+        ]
+
+
+@dataclass(frozen=True)
+class Study:
+    densities: float | Sequence[float] = DENSITIES
+    domain: pruning.Domain = "spatial"
+    max_iter: int | Literal["auto"] = "auto"
+    tolerance: float = TOLERANCE
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            _ALLOWED[name].check(name, value)
+        if not 0 < len(listed(self.densities)) <= _MOST_DENSITIES:
+            raise BrisknetError(f"there must be from 1 to {_MOST_DENSITIES} densities")
+
+    def run(self, settings: AnySettings, job: Job, observer: Observer) -> Outcome:
+        """The job's validation rows are only scored. Without any, some of its rows are held out."""
+        assert job.earlier
+        data, judged = job.data, job.validation
+        if judged is None:
+            stratify = isinstance(job.decoding, Classes)
+            data, judged = hold_out(data, HELD_OUT, job.earlier.state.seed, stratify)
+        settings = pruning.for_retraining(settings, len(data), self.max_iter)
+        models = list(self._models(settings, replace(job, data=data, validation=None), observer))
+        speeds = _rows_per_second(models, judged, settings.n_jobs)
+        steps = [
+            Step(each, *_sizes(each), _score(each, judged, job.decoding, settings.n_jobs), speed)
+            for each, speed in zip(models, speeds)
+        ]
+        return Outcome(steps, self.tolerance, self.domain)
+
+    def _models(self, settings: AnySettings, job: Job, observer: Observer) -> Iterator[Trained]:
+        assert job.earlier
+        densities = self._densities_for(job.earlier)
+        yield job.earlier
+        for place, density in enumerate(densities):
+            part = _Part(observer, place, len(densities))
+            trained, ending = pruning.retrained(settings, job, density, self.domain, part)
+            if ending is Ending.INTERRUPTED:
+                raise KeyboardInterrupt
+            yield trained
+            job = _going_on_from(trained, job)
+
+    def _densities_for(self, trained: Trained) -> list[float]:
+        network = trained.model.members[0]
+        layers = pruning.prunable(network.topology)
+        if self.domain == "winograd" and not any(map(pruning.can_be_transformed, layers)):
+            raise BrisknetError(
+                "Winograd's domain is for convolutions with square filters from 2x2 to 5x5 at a "
+                "stride of 1, and this model has none to prune. Use the spatial domain."
+            )
+        if self.domain == "spatial" and any(getattr(each, "domain", None) for each in layers):
+            raise BrisknetError("this model was pruned in Winograd's domain, and must stay in it")
+        present = pruning.density_of(network) if any(each.pruned for each in layers) else 1
+        lower = {float(each) for each in listed(self.densities) if each < present - 1e-9}
+        if not lower:
+            raise BrisknetError(f"the model's density is already {present:.3g}: name a lower one")
+        return sorted(lower, reverse=True)
+
+
+@dataclass
+class _Part(Observer):
+    """Tells of progress through one density as if each density were one epoch."""
+
+    whole: Observer
+    place: int
+    parts: int
+    _epochs: int = 1
+
+    def expects(self, epochs: int) -> None:
+        self._epochs = epochs
+        self.whole.expects(self.parts)
+
+    def advanced(self, epochs: float) -> None:
+        self.whole.advanced(self.place + min(1, epochs / self._epochs))
+
+
+def _going_on_from(trained: Trained, job: Job) -> Job:
+    """Retraining may have widened the scale of a tabular model's targets."""
+    decoding, data = trained.model.decoding, job.data
+    if isinstance(decoding, Quantities) and decoding is not job.decoding:
+        data = replace(data, targets=decoding.encode(job.decoding.decode(data.targets)))
+    return replace(job, decoding=decoding, data=data, earlier=trained)
+
+
+def _sizes(trained: Trained) -> tuple[float, int, int]:
+    members = trained.model.members
+    is_pruned = any(layer.pruned for layer in members[0].topology.weighted)
+    density = float(np.mean(list(map(pruning.density_of, members)))) if is_pruned else 1.0
+    weights = sum(np.count_nonzero(array) for each in members for array in each.parameters.values())
+    stored = (array for each in members for array in pruned_weights.packed(each).values())
+    return density, int(weights), sum(array.nbytes for array in stored)
+
+
+def _score(trained: Trained, data: Dataset, decoding: Decoding, n_jobs: int | None) -> float:
+    outputs = trained.predictor.outputs(data.features[data.cases], n_jobs)
+    targets, weights = data.targets[data.cases], data.chosen_weights()
+    if isinstance(decoding, Quantities):
+        return r_squared(trained.model.decoding.decode(outputs), decoding.decode(targets), weights)
+    return decoding.score(outputs, targets, weights)
+
+
+def _rows_per_second(models: list[Trained], data: Dataset, n_jobs: int | None) -> list[float]:
+    """The models take turns, so that all meet the same disturbances."""
+    work = sum(each.topology.multiply_adds() for each in models[0].model.members)
+    rows = 1 << int(np.log2(np.clip(_TIMED_WORK / work, *_TIMED_ROWS)))
+    features = data.features[np.resize(data.cases, rows)]
+
+    def lap(trained: Trained) -> float:
+        started, calls = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - started) < _LAP_SECONDS or not calls:
+            trained.predictor.outputs(features, n_jobs)
+            calls += 1
+        return calls * rows / seconds
+
+    _warming_up, *rounds = ([lap(each) for each in models] for _ in range(_ROUNDS + 1))
+    speeds: list[float] = np.median(rounds, axis=0).tolist()
+    return speeds

@@ -1,0 +1,143 @@
+"""Pruning by magnitude, in space or in Winograd's domain, and the retraining that follows it."""
+
+import math
+from dataclasses import fields, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.errors import BrisknetError
+from brisknet.model.network import Dense, Network, Topology
+from brisknet.model.stages import Convolution
+from brisknet.model.winograd import Winograd
+from brisknet.settings import (
+    AUTO_BUNCH,
+    FULL_BATCH,
+    AnySettings,
+    CascadeSettings,
+    ConvNetSettings,
+    Settings,
+    TabularSettings,
+)
+from brisknet.training import families
+from brisknet.training.driver import Ending, Observer
+from brisknet.training.trained import Job, Trained
+
+Domain = Literal["spatial", "winograd"]
+
+_SMALL_SHARE = 0.05
+_STEPS, _MOST_EPOCHS = 1500, 100
+_OUTPUTS = 2
+"""Along a side of the patches of a layer in Winograd's domain."""
+_LARGEST_FILTER = 5
+
+
+def retrained(
+    settings: AnySettings, job: Job, density: float, domain: Domain, observer: Observer
+) -> tuple[Trained, Ending]:
+    """A new model from the job's earlier one, which stays as it is."""
+    earlier = job.earlier
+    assert earlier
+    members = earlier.model.members
+    if domain == "winograd":
+        members = tuple(map(in_winograd_domain, members))
+    model = replace(earlier.model, members=tuple(pruned(each, density) for each in members))
+    history = type(earlier.history)(**{n: each.copy() for n, each in vars(earlier.history).items()})
+    start = type(earlier)(model, earlier.state.without_solver(), history)
+    trained, ending = families.train(settings, replace(job, earlier=start), observer)
+    # Without the solver's moments, which would be many times the size of what is left.
+    return type(trained)(trained.model, trained.state.without_solver(), trained.history), ending
+
+
+def for_retraining(settings: AnySettings, cases: int, epochs: int | Literal["auto"]) -> AnySettings:
+    """The model's own settings, on a short schedule that ends at a rate of zero."""
+    if isinstance(settings, CascadeSettings):
+        raise BrisknetError(
+            "A cascade cannot be retrained once it has grown, so it cannot be pruned. It drops "
+            "connections as it grows: raise its alpha to have it drop more."
+        )
+    kind = next(
+        each for each in (TabularSettings, ConvNetSettings, Settings) if isinstance(settings, each)
+    )
+    given: dict[str, Any] = {each.name: getattr(settings, each.name) for each in fields(kind)}
+    if given.get("solver") in FULL_BATCH:
+        given |= {"solver": "adam", "learning_rate_init": Settings.learning_rate_init}
+        given |= {"restart_after": None}
+    if kind is not TabularSettings:
+        given |= {"learning_rate": "cosine", "early_stopping": False}
+    if epochs == "auto":
+        bunch = AUTO_BUNCH if settings.batch_size == "auto" else int(settings.batch_size)
+        epochs = min(_MOST_EPOCHS, math.ceil(_STEPS / math.ceil(cases / bunch)))
+    return kind(**given | {"max_iter": epochs})
+
+
+def prunable(topology: Topology) -> list[Convolution | Dense]:
+    """The first and the last layer are spared where they are small: every weight there counts."""
+    layers, shapes = topology.weighted, topology.unpruned().shapes()
+    sizes = {layer.name: math.prod(shapes[layer.weights]) for layer in layers}
+    small = _SMALL_SHARE * sum(sizes.values())
+    spared = [each for each in (layers[0], layers[-1]) if sizes[each.name] < small]
+    return [each for each in layers if each.pruned or each not in spared]
+
+
+def density_of(network: Network) -> float:
+    """Of the layers that pruning is for."""
+    weights = [network.parameters[layer.weights] for layer in prunable(network.topology)]
+    return sum(map(np.count_nonzero, weights)) / sum(each.size for each in weights)
+
+
+def pruned(network: Network, density: float) -> Network:
+    """Each layer keeps that share of its weights: the largest."""
+    parameters, layers = dict(network.parameters), prunable(network.topology)
+    for layer in layers:
+        weights = parameters[layer.weights]
+        parameters[layer.weights] = _largest(weights, _importance(layer, weights), density)
+    return Network(
+        _with(network.topology, [replace(each, pruned=True) for each in layers]), parameters
+    )
+
+
+def in_winograd_domain(network: Network) -> Network:
+    """The same function. Zeros in a filter vanish when it is transformed, so from here on it is
+    the transformed weights that are trained and pruned."""
+    parameters, layers = dict(network.parameters), []
+    for layer in filter(can_be_transformed, prunable(network.topology)):
+        if isinstance(layer, Convolution) and not layer.domain:
+            domain = Winograd.of(_OUTPUTS, layer.window.size[0])
+            parameters[layer.weights] = domain.transformed(parameters[layer.weights]).astype(
+                np.float32
+            )
+            layers.append(replace(layer, domain=domain))
+    return Network(_with(network.topology, layers), parameters)
+
+
+def can_be_transformed(layer: Convolution | Dense) -> bool:
+    if isinstance(layer, Dense) or layer.result.pixels == 1:
+        return False
+    return layer.suits_winograd and layer.window.size[0] <= _LARGEST_FILTER
+
+
+def _importance(layer: Convolution | Dense, weights: NDArray[np.float32]) -> NDArray[np.floating]:
+    """The transforms magnify some positions of a patch more than others."""
+    if isinstance(layer, Convolution) and layer.domain:
+        return np.abs(weights) * layer.domain.influence()[:, :, None, None]
+    return np.abs(weights)
+
+
+def _largest(
+    weights: NDArray[np.float32], importance: NDArray[np.floating], share: float
+) -> NDArray[np.float32]:
+    count, result = max(1, int(share * weights.size)), np.zeros_like(weights)
+    kept = np.argpartition(importance, -count, axis=None)[-count:]
+    result.flat[kept] = weights.flat[kept]
+    return result
+
+
+def _with(topology: Topology, layers: list[Any]) -> Topology:
+    """In place of those of the same names."""
+    new = {layer.name: layer for layer in layers}
+    stages = tuple(new.get(each.name, each) for each in topology.stages)
+    return replace(
+        topology, stages=stages, layers=tuple(new.get(each.name, each) for each in topology.layers)
+    )
