@@ -173,6 +173,16 @@ def test_answers_in_a_file_of_their_own(cli, name):
     assert "--labels" in cli("evaluate inputs.model inputs.csv", status=2).err
 
 
+def test_a_first_answer_is_never_silently_taken_for_a_header(cli):
+    train, flags = f"train inputs.csv --labels labels.csv {QUICK}", 1 * (TABLE["kind"] == "yes")
+    np.savetxt("labels.csv", [1, *flags], "%d")
+    assert "has 200 rows, and labels.csv has 201 answers" in cli(train, status=2).err
+    np.savetxt("labels.csv", ["yes", *TABLE["kind"]], "%s")
+    assert "labels.csv: took its first row for a header" in cli(train).err
+    TABLE["kind"].rename(0).to_csv("labels.csv", index=False)  # as pandas heads a nameless column
+    assert result(cli, train)["training"] == result(cli, TRAIN)["training"]
+
+
 def test_answers_that_do_not_line_up_or_would_leak(cli):
     train = f"train inputs.csv --labels labels.csv {QUICK}"
     TABLE[["id", "kind"]][::-1].to_csv("labels.csv", index=False)

@@ -19,12 +19,25 @@ _UNNAMED = re.compile(r"(column)?\d+")
 def read_labels(path: Path, inputs: Table, as_text: Collection[str], dialect: Dialect) -> Table:
     """Such files often lack a header, whether or not the inputs have one."""
     labels = read_table(path, as_text, replace(dialect, header=False))
-    if len(labels) != len(inputs) or not all(map(_starts_with_data, labels.columns.values())):
+    columns = labels.columns.values()
+    if all(map(_is_numbers_from_the_top, columns)):
+        advice = " A row of numbers is never taken for a header: if it is one, remove it."
+        return _of_equal_length(labels, inputs, advice * (len(labels) == len(inputs) + 1))
+    may_be_data = all(map(_starts_with_data, columns))
+    if len(labels) != len(inputs) or not may_be_data:
         labels = read_table(path, as_text, replace(dialect, header=True))
+        if may_be_data:
+            labels.remarks.append("took its first row for a header, though it could be an answer")
+    return _of_equal_length(
+        labels, inputs, " If its first answer was taken for a header, give it one."
+    )
+
+
+def _of_equal_length(labels: Table, inputs: Table, advice: str) -> Table:
     if len(labels) != len(inputs):
         raise BrisknetError(
             f"{inputs.source} has {len(inputs):,} rows, and {labels.source} has {len(labels):,} "
-            "answers. If its first answer was taken for a header, give it one."
+            f"answers.{advice}"
         )
     return labels
 
@@ -47,6 +60,11 @@ def add_answers(table: Table, labels: Table) -> None:
     ]
     table.columns |= {each.name: each for each in columns}
     table.answers = tuple(each.name for each in columns)
+
+
+def _is_numbers_from_the_top(column: Column) -> bool:
+    """Taking the first for a header would shift every answer by a row."""
+    return looks_numeric(column.words[0][0] or "") and column.holds_numbers()
 
 
 def _starts_with_data(column: Column) -> bool:
