@@ -25,6 +25,15 @@ TABULAR_PARAMETERS = """
     early_stopping validation_fraction warm_start random_state verbose n_jobs drop categorical
     numeric
 """
+CONVNET_PARAMETERS = """
+    architecture filters filter_sizes hidden_layer_sizes dropout flip crop solver max_iter
+    batch_size learning_rate learning_rate_init momentum weight_decay shuffle early_stopping
+    validation_fraction n_iter_no_change warm_start random_state verbose n_jobs class_weight
+"""
+CONVNET_MEMBERS = """
+    fit partial_fit predict predict_proba predict_log_proba score save export get_params set_params
+    history_ n_features_in_ feature_names_in_ n_iter_ classes_
+"""
 TABLE_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
     feature_names_in_ n_iter_ columns_
@@ -50,14 +59,25 @@ ESTIMATORS = {
         f"{TABLE_MEMBERS} n_members_ predict_proba predict_log_proba classes_",
     ),
     "TabularRegressor": (TABULAR_PARAMETERS, f"{TABLE_MEMBERS} n_members_"),
+    "ConvNetClassifier": (CONVNET_PARAMETERS, CONVNET_MEMBERS),
+}
+LAYERS = {
+    "Conv2D": "(filters, size=3, stride=1, padding=0, *, activation='relu')",
+    "MaxPool2D": "(size=2, stride=None, padding=0)",
+    "AvgPool2D": "(size=2, stride=None, padding=0)",
+    "BatchNorm": "(*, activation='identity', momentum=0.1, epsilon=1e-05)",
+    "Dropout": "(rate=0.5)",
+    "Dense": "(units, *, activation='relu')",
 }
 FIT = "(self, X, y, sample_weight=None, *, X_val=None, y_val=None, groups=None, callbacks=None)"
 SIGNATURES = {
     **{f"{name}.fit": FIT for name in ESTIMATORS},
+    **{f"layers.{name}": signature for name, signature in LAYERS.items()},
     "load": "(path)",
     "read_fann_data": "(path)",
     "CascadeClassifier.export": "(self, path)",
     "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
+    "ops.conv2d": "(x, w, padding=0, stride=1, algorithm='auto', *, n_jobs=None)",
     "ops.convolve": "(a, v, mode='full', *, n_jobs=None)",
     "MLPClassifier.partial_fit": "(self, X, y, sample_weight=None, classes=None)",
     "MLPRegressor.partial_fit": "(self, X, y, sample_weight=None)",
@@ -71,7 +91,8 @@ TRAINING_OPTIONS = f"""
     --output-activation --loss --solver --epochs --batch-size --learning-rate --schedule
     --dropout --weight-decay --validation --seed --threads --json --alpha --success-error
     --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
-    --test-labels --categorical --numeric --group --resume {FILE_OPTIONS}
+    --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
+    --flip --crop --image-size {FILE_OPTIONS}
 """
 COMMANDS = {
     "train": TRAINING_OPTIONS,
@@ -83,16 +104,18 @@ COMMANDS = {
     "tune": f"""
         data --budget --net --batch-size --target --batch-sizes --error --plot --task --drop
         --hidden --activation --loss --solver --epochs --learning-rate --seed --threads --json
-        {FILE_OPTIONS}
+        --labels {FILE_OPTIONS}
     """,
 }
 
 
 def test_names():
     errors = {"BrisknetError", "DivergenceError", "ModelFileError"}
-    assert set(brisknet.__all__) == {"load", "ops", "read_fann_data", *errors, *ESTIMATORS}
+    others = {"layers", "load", "ops", "prune", "read_fann_data"}
+    assert set(brisknet.__all__) == {*others, *errors, *ESTIMATORS}
     assert all(getattr(brisknet, name) for name in brisknet.__all__)
-    assert set(brisknet.ops.__all__) == {"convolve", "matmul"}
+    assert set(brisknet.ops.__all__) == {"conv2d", "convolve", "matmul"}
+    assert set(brisknet.layers.__all__) == set(LAYERS)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

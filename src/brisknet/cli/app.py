@@ -49,7 +49,7 @@ def train(
     resume: options.Resume = False,
     as_json: AsJson = False,
 ) -> None:
-    """Train a model on a table and save it."""
+    """Train a model on a table or on images, and save it."""
     from brisknet.cli.train import run
 
     request, test_file = training.request(training.model_options()), training.test_file()
@@ -106,11 +106,11 @@ def predict(
     ] = False,
     threads: Threads = None,
 ) -> None:
-    """Write a CSV with a prediction for each row, in order."""
+    """Write a CSV with a prediction for each row or image, in order."""
     from brisknet.cli.data_file import DataFile
     from brisknet.cli.predict import run
 
-    run(model, DataFile(data, dialect), output, probabilities, threads)
+    run(model, DataFile(data, dialect, purpose="prediction"), output, probabilities, threads)
 
 
 @app.command()
@@ -127,11 +127,11 @@ def evaluate(
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a model on rows whose answers are known."""
+    """Score a model on rows or images whose answers are known."""
     from brisknet.cli.data_file import DataFile
     from brisknet.cli.evaluate import run
 
-    run(model, DataFile(data, dialect, labels), target or [], threads, as_json)
+    run(model, DataFile(data, dialect, labels, "evaluation"), target or [], threads, as_json)
 
 
 @app.command()
@@ -145,7 +145,7 @@ def inspect(
     data: Annotated[Path | None, option("Rows to mark on the regions.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Describe a model: its columns, layers and training."""
+    """Describe a model: its inputs, layers and training."""
     from brisknet.cli.data_file import DataFile
     from brisknet.cli.inspect import run
 
@@ -179,6 +179,7 @@ def tune(
     ] = None,
     batch_size: options.BatchSize = None,
     target: options.Target = None,
+    labels: options.Labels = None,
     batch_sizes: Annotated[
         str, option("Those to compare on DATA.", metavar="SIZES")
     ] = "1,4,16,64,256,1024",
@@ -223,7 +224,9 @@ def tune(
         random_state=seed,
         n_jobs=threads,
     )
-    request = Request(DataFile(data, dialect), settings, target or [], task, loss, drop or [])
+    request = Request(
+        DataFile(data, dialect, labels), settings, target or [], task, loss, drop or []
+    )
     comparison.run(
         request, whole_numbers(batch_sizes, "--batch-sizes"), error, budget, plot, as_json
     )

@@ -1,13 +1,16 @@
-"""Telling how a table's columns and its task were understood."""
+"""Telling how a table's columns or a set of images, and the task, were understood."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
+from brisknet.cli.image_inputs import shape_text
 from brisknet.cli.output import count_of_rows, remark
 from brisknet.data.cells import bare
 from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
-from brisknet.data.encoding import ByColumn, Encoding, Selected
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected
+from brisknet.data.images import ImageSet
 from brisknet.data.primitives import Coded, OneHot
 from brisknet.data.scaling import outlying
 from brisknet.data.table import Table
@@ -28,9 +31,10 @@ def explain(table: Table, encoding: Encoding, decoding: Decoding) -> None:
         return
     sources = encoding.sources
     if len(sources) > _MOST_LINES:
-        for kind, names in by_kind(encoding).items():
+        for kind, names in _by_kind(encoding).items():
             remark(f"{kind.capitalize()} columns: {len(names):,} ({_some(names, 8)})")
-        sources = tuple(each for each in sources if each.holds != "numeric")[:_MOST_LINES]
+        notable = (each for each in sources if each.holds != "numeric" and each.note != "constant")
+        sources = tuple(notable)[:_MOST_LINES]
     width = max((len(each.name[:40]) for each in sources), default=0)
     for each in sources:
         remark(f"  {each.name[:40]:{width}}  {each.holds:11}  {each.note}".rstrip())
@@ -40,7 +44,22 @@ def explain(table: Table, encoding: Encoding, decoding: Decoding) -> None:
     remark("To overrule any of that: --drop, --categorical, --numeric, --task.")
 
 
-def by_kind(encoding: Encoding) -> dict[str, list[str]]:
+def explain_images(images: ImageSet, source: str, classes: Classes) -> None:
+    count, shape = len(images.pixels), f"{shape_text(images)} (height x width x channels)"
+    remark(f"{source}: {count:,} images of {shape}, for {_goal(classes)}.")
+    if classes.labels.dtype.kind == "U":
+        _point_out_twins(classes.labels.tolist(), "classes")
+    if len(classes.labels) > max(count / 2, _FEW_CLASSES):
+        remark("Most classes have a single image, so little can be learnt. Are the labels right?")
+
+
+def describe_inputs(encoding: Encoding) -> dict[str, Any]:
+    if isinstance(encoding, Pixels):
+        return dict(zip(("height", "width", "channels"), encoding.shape))
+    return _by_kind(encoding)
+
+
+def _by_kind(encoding: Encoding) -> dict[str, list[str]]:
     if not isinstance(encoding, ByColumn):
         numbers = encoding.kept if isinstance(encoding, Selected) else range(encoding.width)
         return {"numeric": list(encoding.names or map(str, numbers))}

@@ -1,18 +1,27 @@
-"""Reading the table that a command is given, and saying what was odd in it."""
+"""Reading the table or the images that a command is given, and saying what was odd in them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
+from brisknet.cli.image_inputs import as_table, point_out_other_range
+from brisknet.cli.image_labels import labels_like
+from brisknet.cli.options import dashed
 from brisknet.cli.output import count_of_rows, remark
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.dialect import PLAIN, Dialect
-from brisknet.data.encoding import ByColumn, Encoding
+from brisknet.data.encoding import ByColumn, Encoding, Pixels
+from brisknet.data.images import ImageSet, holds_images, holds_pictures, read_images
+from brisknet.data.images.image_set import Size
 from brisknet.data.label_files import add_answers, read_labels
 from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.readers import read_table
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Column, Table
+from brisknet.errors import BrisknetError
+from brisknet.model.model import Model
+from brisknet.training.trained import Job
 
 
 @dataclass(frozen=True)
@@ -21,8 +30,40 @@ class DataFile:
     dialect: Dialect = PLAIN
     labels: Path | None = None
     """A second file, whose columns are the answers."""
+    purpose: Literal["training", "test", "evaluation", "prediction"] = "training"
+    """Of images that come in two parts, all but training take the test part."""
+
+    @property
+    def holds_images(self) -> bool:
+        return self.path.is_dir() or holds_images(self.path)
+
+    def read_images(self, size: Size | None = None, channels: int | None = None) -> ImageSet:
+        if self.path.is_file() and not self.holds_images:
+            raise BrisknetError(f"the model takes images, and {_why_not_images(self.path)}")
+        _refuse_dialect(self.dialect, self.path)
+        images = read_images(self.path, self.labels, size, channels, self.purpose != "training")
+        for each in images.remarks:
+            remark(f"{self.path}: {each}")
+        if images.labels is None and self.purpose != "prediction":
+            flag = "--test-labels" if self.purpose == "test" else "--labels"
+            other_way = ", or put the pictures in a folder for each class" if images.files else ""
+            raise BrisknetError(
+                f"{self.path} has no labels. Give a file of them with {flag}{other_way}."
+            )
+        return images
+
+    def images_for(self, terms: Model | Job) -> ImageSet:
+        """At the size and in the channels that a convolutional network takes."""
+        assert isinstance(terms.encoding, Pixels)
+        height, width, channels = terms.encoding.shape
+        images = self.read_images((height, width), channels)
+        if isinstance(terms, Model):
+            point_out_other_range(images, self.path, terms)
+        return images
 
     def read(self, as_text: Collection[str] = ()) -> Table:
+        if self.holds_images:
+            return _announced(as_table(self._read_arrays(), self.path))
         table = _announced(read_table(self.path, as_text, self.dialect))
         if self.labels:
             add_answers(table, _announced(read_labels(self.labels, table, as_text, self.dialect)))
@@ -30,6 +71,10 @@ class DataFile:
 
     def read_for(self, encoding: Encoding, decoding: Decoding) -> Table:
         """What was text in training is text here, and categories that are new are pointed out."""
+        if self.holds_images:
+            images = self._read_arrays()
+            images = replace(images, labels=labels_like(images, decoding))
+            return _announced(as_table(images, self.path, encoding.columns))
         sources = encoding.sources if isinstance(encoding, ByColumn) else ()
         texts = [each.name for each in sources if each.holds in ("categorical", "text")]
         if isinstance(decoding, Classes) and decoding.labels.dtype.kind in "OU":
@@ -41,6 +86,31 @@ class DataFile:
                 if isinstance(each, OneHot | Coded):
                     _point_out_unseen(each.categories, table[each.name])
         return table
+
+    def _read_arrays(self) -> ImageSet:
+        """Pictures need resizing, and only a convolutional network remembers to what size."""
+        if holds_pictures(self.path):
+            raise BrisknetError(
+                f"{self.path} is a folder or a picture, and a model for tables reads neither. "
+                "For pictures, train --model lenet5, small_vgg or vgg16."
+            )
+        return self.read_images()
+
+
+def _why_not_images(path: Path) -> str:
+    """The readers know best: it may be damaged, or a matrix that only needs reshaping."""
+    try:
+        read_images(path)
+    except BrisknetError as error:
+        return str(error)
+    return f"{path} is a table"
+
+
+def _refuse_dialect(dialect: Dialect, path: Path) -> None:
+    for name, value in vars(dialect).items():
+        if value != getattr(PLAIN, name):
+            flag = "no-header" if name == "header" else dashed(name)
+            raise BrisknetError(f"--{flag} is for tables, and {path} holds images")
 
 
 def _announced(table: Table) -> Table:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from brisknet.backends.predictor import Predictor
 from brisknet.cli.data_file import DataFile
-from brisknet.cli.examples import Examples, examples_in
+from brisknet.cli.examples import Examples, examples_for
 from brisknet.cli.output import show
 from brisknet.data.decoding import Classes, Flags, r_squared
 from brisknet.formats.opening import open_model
@@ -21,9 +21,7 @@ def run(
     model_path: Path, data: DataFile, target: Sequence[str], threads: int | None, as_json: bool
 ) -> None:
     model = open_model(model_path).model
-    table = data.read_for(model.encoding, model.decoding)
-    advice = "Name the answers with --target, or give a file of them with --labels."
-    examples = examples_in(table, model.encoding, model.decoding, target, advice)
+    examples = examples_for(data, model, target)
     show(scores(Predictor(model), examples, threads), as_json)
 
 

@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.cli.data_file import DataFile
+from brisknet.cli.image_labels import answers_for
 from brisknet.cli.output import count_of_rows, remark
+from brisknet.cli.unknown_labels import point_out_respelt, point_out_unknown
 from brisknet.data import targets
 from brisknet.data.decoding import Classes, Decoding
-from brisknet.data.encoding import Encoding
+from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.sparse import Features
 from brisknet.data.table import Column, Table, folded
 from brisknet.errors import BrisknetError
+from brisknet.model.model import Model
+from brisknet.training.trained import Job
 
 
 class Examples(NamedTuple):
@@ -57,7 +62,22 @@ class Answers(NamedTuple):
         return Examples(kept, self.values(decoding))
 
 
-def examples_in(
+def examples_for(file: DataFile, terms: Model | Job, names: Sequence[str] = ()) -> Examples:
+    """For a model of any kind, or the job that will make one. `names` are of target columns."""
+    encoding, decoding, source = terms.encoding, terms.decoding, str(file.path)
+    if isinstance(encoding, Pixels):
+        if names:
+            raise BrisknetError("--target is for tables, and the model takes images. Use --labels.")
+        images = file.images_for(terms)
+        answers = answers_for(images, str(file.labels or source), decoding)
+        return Examples(encoding.rows(images.pixels, source), answers)
+    advice = "Name the answers with --target, or give a file of them with --labels."
+    if file.purpose == "test":
+        advice = "If the answers are in another file, give it with --test-labels."
+    return _examples_in(file.read_for(encoding, decoding), encoding, decoding, names, advice)
+
+
+def _examples_in(
     table: Table, encoding: Encoding, decoding: Decoding, names: Sequence[str], advice: str
 ) -> Examples:
     """`advice` says how to give answers that are not in the table."""
@@ -77,21 +97,13 @@ def _known_labels(column: Column, classes: Classes) -> NDArray[Any]:
     labels = targets.labels(column, like=classes.labels)
     if labels.dtype == object:
         labels = _respelt(column, labels, classes)
-    unknown = classes.numbers(labels) < 0
-    if unknown.any():
-        label, known = labels[unknown].tolist()[0], classes.labels[:10].tolist()
-        problem = f"the label {label!r} is not one of the model's classes, such as {known}"
-        if unknown.mean() > 0.5:
-            raise column.error(unknown, problem)
-        problem += f", and counts as wrong ({count_of_rows(unknown.sum())})"
-        remark(str(column.error(unknown, problem)))
+    point_out_unknown(labels, classes.numbers(labels) < 0, classes, column.error)
     return labels
 
 
 def _respelt(column: Column, labels: NDArray[Any], classes: Classes) -> NDArray[Any]:
     for label, known in classes.respellings(labels).items():
         rows = labels == label
-        problem = f"the label {label!r} matches no class, and is read as {known!r}"
-        remark(f"{column.error(rows, problem)} ({count_of_rows(rows.sum())})")
+        point_out_respelt(label, known, rows, column.error)
         labels[rows] = known
     return labels

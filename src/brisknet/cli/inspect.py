@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from brisknet.cli.columns import by_kind
+from brisknet.cli.columns import describe_inputs
 from brisknet.cli.data_file import DataFile
-from brisknet.cli.output import check_destination, remark, show
+from brisknet.cli.layer_table import layer_rows, parameter_count
+from brisknet.cli.output import check_destination, remark, say, show, show_table
 from brisknet.data.decoding import Classes, Flags, Quantities
 from brisknet.errors import BrisknetError
 from brisknet.experiments import model_figures
+from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model
-from brisknet.model.network import Network
+from brisknet.model.network import Network, Topology
 
 _TASKS = {Classes: "classification", Flags: "multi-label classification", Quantities: "regression"}
 _SHOWN_SETTINGS = (
     "preset",
+    "architecture",
     "algorithm",
     "pool_size",
     "loss",
@@ -26,41 +29,67 @@ _SHOWN_SETTINGS = (
     "learning_rate",
     "batch_size",
     "dropout",
+    "flip",
+    "crop",
 )
 
 
 def run(path: Path, plot: Path | None, data: DataFile | None, as_json: bool) -> None:
     content = open_model(path)
+    model = content.model
+    if data and model.members[0].topology.stages:
+        raise BrisknetError(
+            "--data marks rows on a plane of two inputs, and this model takes images"
+        )
+    if plot:
+        check_destination(plot, path, data.path if data else None)
+        rows = data.read_for(model.encoding, model.decoding) if data else None
+        model_figures.draw(model, content.history, rows, plot)
+        remark(f"The figures are in {plot}.")
+    elif data:
+        raise BrisknetError("--data gives rows to mark in a plot, so it needs --plot")
+    layers = layer_rows(model)
+    show(_description(content) | ({"layers": layers} if layers and as_json else {}), as_json)
+    if layers and not as_json:
+        say("")
+        show_table(layers)
+
+
+def _description(content: ModelFile) -> dict[str, Any]:
     model, history, decoding = content.model, content.history, content.model.decoding
-    description = {
+    settings = {
+        name: content.settings[name] for name in _SHOWN_SETTINGS if name in content.settings
+    }
+    if isinstance(settings.get("architecture"), list):
+        settings["architecture"] = "a list of layers"
+    return {
         "estimator": content.estimator,
         "task": _TASKS[type(decoding)],
         "target": ", ".join(decoding.names) or None,
         "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
-        "inputs": by_kind(model.encoding),
+        "inputs": describe_inputs(model.encoding),
         **describe_network(model, history),
-        "activations": _activations(model.members[0], history),
-        "connections": sum(member.topology.connections() for member in model.members),
-        "settings": {
-            name: content.settings[name] for name in _SHOWN_SETTINGS if name in content.settings
-        },
+        **_make_up(model, history),
+        "settings": settings,
         **describe_training(history, model.members[0].topology.hidden_units()),
     }
-    if plot:
-        check_destination(plot, path, data.path if data else None)
-        rows = data.read_for(model.encoding, decoding) if data else None
-        model_figures.draw(model, history, rows, plot)
-        remark(f"The figures are in {plot}.")
-    elif data:
-        raise BrisknetError("--data gives rows to mark in a plot, so it needs --plot")
-    show(description, as_json)
+
+
+def _make_up(model: Model, history: History) -> dict[str, Any]:
+    network = model.members[0]
+    if network.topology.stages:
+        return {"parameters": parameter_count(network, network.topology.learnt())}
+    return {
+        "activations": _activations(network, history),
+        "connections": sum(member.topology.connections() for member in model.members),
+    }
 
 
 def describe_network(model: Model, history: History) -> dict[str, Any]:
     network, topology = model.members[0], model.members[0].topology
     if not isinstance(history, GrowthHistory):
         members = {"members": len(model.members)} if isinstance(history, BagHistory) else {}
-        shapes = ("-".join(map(str, each.topology.widths().values())) for each in model.members)
+        shapes = (_outline(each.topology) for each in model.members)
         return {"network": ", ".join(dict.fromkeys(shapes)), **members}
     units, used = topology.hidden_units(), sum(map(np.count_nonzero, network.parameters.values()))
     return {
@@ -69,6 +98,14 @@ def describe_network(model: Model, history: History) -> dict[str, Any]:
         "depth": network.depth(),
         "dropped_connections": topology.connections() - int(used),
     }
+
+
+def _outline(topology: Topology) -> str:
+    widths = "-".join(map(str, topology.widths().values()))
+    if not topology.stages:
+        return widths
+    count = len(topology.convolutions)
+    return f"{topology.stages[0].source}, {count} convolution{'s' * (count != 1)}, {widths}"
 
 
 def _activations(network: Network, history: History) -> list[str]:

@@ -1,4 +1,4 @@
-"""From a table and the options that describe it to what a network is to learn."""
+"""From the data and the options that describe it to what a network is to learn."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -11,16 +11,18 @@ from brisknet import settings
 from brisknet.cli.columns import explain
 from brisknet.cli.data_file import DataFile
 from brisknet.cli.examples import Answers, Examples
+from brisknet.cli.image_lesson import image_job
 from brisknet.data import targets
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, Flags, Quantities
 from brisknet.data.encoding import Encoding
+from brisknet.data.images.image_set import Size
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import SINGLE_COLUMN_HINT, Column, Table, folded
 from brisknet.data.understanding import Appetite, Roles, Understanding
 from brisknet.errors import BrisknetError
 from brisknet.experiments.sweep.hold_out import HoldOut
-from brisknet.settings import AnySettings, LossName, Settings
+from brisknet.settings import AnySettings, ConvNetSettings, LossName, Settings
 from brisknet.training.perceptron import classes_for
 from brisknet.training.trained import Job
 
@@ -42,6 +44,7 @@ class Request:
     categorical: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)
     group: str | None = None
+    image_size: Size | None = None
     hold_out: HoldOut | None = None
     """Rows that will be scored on. They are read like the rest, but sway no choice of inputs."""
 
@@ -53,6 +56,21 @@ class Request:
 
     def read(self) -> Lesson:
         settings.check(self.settings)
+        if not isinstance(self.settings, ConvNetSettings):
+            return self._read_table()
+        self._refuse_table_options()
+        return Lesson(self.settings, *image_job(self.data, self.settings, self.image_size))
+
+    def _refuse_table_options(self) -> None:
+        given = {"target": self.targets, "task regression": self.task == "regression"}
+        given |= {name: getattr(self, name) for name in ("drop", "categorical", "numeric", "group")}
+        if name := next((name for name, value in given.items() if value), None):
+            raise BrisknetError(
+                f"--{name} is for tables, and a convolutional network sorts images into classes. "
+                "Those come with the images, or from --labels."
+            )
+
+    def _read_table(self) -> Lesson:
         listed = [each for name in self.categorical for each in name.split(",")]
         table = self.data.read([*self.categorical, *listed])
         answers = Answers.among(self._answer_columns(table))

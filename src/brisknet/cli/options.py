@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 import inspect
+import re
 from collections.abc import Callable, Container
 from functools import wraps
 from pathlib import Path
@@ -43,8 +44,17 @@ def dashed(name: str) -> str:
 def whole_numbers(text: str, name: str) -> tuple[int, ...]:
     words = text.replace(",", " ").split()
     if not all(word.isdecimal() and int(word) > 0 for word in words):
-        raise BrisknetError(f"{name} takes whole numbers above 0, such as 256,256, not {text!r}")
+        example = {"--filters": "6,16", "--filter-sizes": "5 or 5,3"}.get(name, "256,256")
+        raise BrisknetError(f"{name} takes whole numbers above 0, such as {example}, not {text!r}")
     return tuple(map(int, words))
+
+
+def image_size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"\s*([1-9]\d{0,4})(?:\s*[xX,]\s*([1-9]\d{0,4}))?\s*", text)):
+        raise BrisknetError(
+            f"--image-size takes a side such as 32, or height x width such as 48x64, not {text!r}"
+        )
+    return int(sides[1]), int(sides[2] or sides[1])
 
 
 def typed(context: typer.Context) -> dict[str, str]:
@@ -67,7 +77,11 @@ def allow_only(context: typer.Context, names: Container[str], remedy: str) -> No
 
 DataPath = Annotated[
     Path,
-    typer.Argument(metavar="DATA", help="CSV, Parquet, xlsx, ARFF, LIBSVM, NumPy or FANN data."),
+    typer.Argument(
+        metavar="DATA",
+        help="A table (CSV, Parquet, xlsx, ARFF, LIBSVM, NumPy, FANN), or images (IDX, CIFAR, "
+        "NumPy, a folder of pictures).",
+    ),
 ]
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A file that train wrote, or FANN's .net.")
@@ -87,7 +101,7 @@ Activation = Annotated[HiddenActivation, option("Of hidden units.")]
 Loss = Annotated[LossName | None, option("[default: follows the task]")]
 SolverName = Annotated[Solver, option("The update rule.")]
 Epochs = Annotated[int, option("The most passes over the data.", min=1)]
-BatchSize = Annotated[int | None, option("Rows per update.", min=1)]
+BatchSize = Annotated[int | None, option("Rows or images per update.", min=1)]
 LearningRate = Annotated[float, option("The initial rate.")]
 Seed = Annotated[int | None, option("Makes the run repeatable.", min=0, max=2**32 - 1)]
 

@@ -46,7 +46,8 @@ def show_table(rows: list[dict[str, Any]]) -> None:
 
 def inert(cell: object) -> str:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
-    return _FORMULA_START.sub("'", str(cell))
+    text = str(cell).encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+    return _FORMULA_START.sub("'", text)
 
 
 def check_destination(destination: Path, *sources: Path | None) -> None:
@@ -80,6 +81,8 @@ def _text(value: Any) -> str:
     if isinstance(value, list | tuple):
         more = f" and {len(value) - 30:,} more" if len(value) > 30 else ""
         return ", ".join(map(str, value[:30])) + more
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, float) and abs(value) < 1000:
         return f"{value:.4g}"
     return f"{value:,.0f}" if isinstance(value, int | float) else str(value)

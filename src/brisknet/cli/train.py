@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import typer
 
-from brisknet.cli.columns import by_kind
+from brisknet.cli.columns import describe_inputs
 from brisknet.cli.data_file import DataFile
 from brisknet.cli.evaluate import scores
-from brisknet.cli.examples import Examples, examples_in
+from brisknet.cli.examples import Examples, examples_for
 from brisknet.cli.inspect import describe_network, describe_training
 from brisknet.cli.lesson import Request
 from brisknet.cli.output import check_destination, remark, show
@@ -21,12 +21,26 @@ from brisknet.data.decoding import Quantities
 from brisknet.files import remove_drafts
 from brisknet.formats import model_file, stored_settings
 from brisknet.model.model import BagHistory, GrowthHistory
-from brisknet.settings import AnySettings, CascadeSettings, Settings, TabularSettings
+from brisknet.settings import (
+    AnySettings,
+    CascadeSettings,
+    ConvNetSettings,
+    Settings,
+    TabularSettings,
+)
 from brisknet.training import families
 from brisknet.training.driver import Ending
-from brisknet.training.trained import Job, Trained
+from brisknet.training.trained import Trained
 
-_FAMILIES = {Settings: "MLP", CascadeSettings: "Cascade", TabularSettings: "Tabular"}
+_FAMILIES = {
+    Settings: "MLP",
+    CascadeSettings: "Cascade",
+    TabularSettings: "Tabular",
+    ConvNetSettings: "ConvNet",
+}
+_FEWEST_SCORED_IMAGES = 2000
+_TRAINED_PER_SCORED = 8
+"""Scoring an image takes about a third as long as training on it."""
 
 
 def run(
@@ -35,7 +49,7 @@ def run(
     for file in filter(None, (request.data, test_file)):
         check_destination(output, file.path, file.labels)
     _, job, examples = lesson = request.read()
-    test = unseen_examples(test_file, job) if test_file else None
+    test = examples_for(test_file, job) if test_file else None
     checkpoint, settings = checkpoint_for(lesson, output, resume)
     started = time.perf_counter()
     with checkpoint.until_refused(), training_progress(settings) as observer:
@@ -48,18 +62,12 @@ def run(
     checkpoint.remove()
     summary = {
         "model": str(output),
-        "inputs": by_kind(job.encoding) if as_json else None,
+        "inputs": describe_inputs(job.encoding) if as_json else None,
         **describe_network(trained.model, trained.history),
-        "training": scores(trained.predictor, examples, settings.n_jobs),
+        "training": scores(trained.predictor, _worth_scoring(examples, trained), settings.n_jobs),
         "test": scores(trained.predictor, test, settings.n_jobs) if test else None,
     }
     show(summary | _figures(trained) | {"ending": ending.value, "seconds": seconds}, as_json)
-
-
-def unseen_examples(test_file: DataFile, job: Job) -> Examples:
-    table = test_file.read_for(job.encoding, job.decoding)
-    advice = "If the answers are in another file, give it with --test-labels."
-    return examples_in(table, job.encoding, job.decoding, (), advice)
 
 
 def save_model(trained: Trained, settings: AnySettings, output: Path) -> None:
@@ -77,6 +85,15 @@ def save_model(trained: Trained, settings: AnySettings, output: Path) -> None:
     model_file.write(output, content)
 
 
+def _worth_scoring(examples: Examples, trained: Trained) -> Examples:
+    """After only a few epochs, scoring all the images would add much to the time."""
+    count = max(_FEWEST_SCORED_IMAGES, trained.state.cases_seen // _TRAINED_PER_SCORED)
+    if not trained.model.members[0].topology.stages or count >= len(examples.answers):
+        return examples
+    rows = np.random.default_rng(0).choice(len(examples.answers), count, replace=False)
+    return Examples(examples.features[rows], examples.answers[rows])
+
+
 def _figures(trained: Trained) -> dict[str, Any]:
     history, topology = trained.history, trained.model.members[0].topology
     if isinstance(history, GrowthHistory):
@@ -85,6 +102,8 @@ def _figures(trained: Trained) -> dict[str, Any]:
     figures = {"validation_score": score, "epochs": epochs}
     if isinstance(history, BagHistory):  # its epochs are of networks of several sizes
         return figures
-    updates = trained.state.cases_seen / epochs * topology.connections()
     seconds = float(np.median(history.seconds))  # the first epoch also compiles
-    return figures | {"mcups": updates / seconds / 1e6}
+    cases_a_second = trained.state.cases_seen / epochs / seconds
+    if topology.stages:  # a filter's weights serve many connections, so MCUPS would mislead
+        return figures | {"images_per_second": cases_a_second}
+    return figures | {"mcups": cases_a_second * topology.connections() / 1e6}

@@ -1,6 +1,6 @@
 """What to learn, and with which model: the options that `train` and `sweep` share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,8 +9,9 @@ import typer
 
 from brisknet.cli import options
 from brisknet.cli.file_options import FILE_OPTIONS, reads_tables
-from brisknet.cli.model_settings import MODEL_OPTIONS, settings_for
+from brisknet.cli.model_settings import MODEL_OPTIONS, implied_model, settings_for
 from brisknet.cli.options import Command, DataPath, Threads, option
+from brisknet.cli.output import remark
 from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
 from brisknet.settings import (
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
     from brisknet.cli.lesson import Request
 
 
+def _respelt(model: str | None) -> str | None:
+    return model and model.replace("-", "_")
+
+
 @dataclass(frozen=True)
 class TrainingOptions:
     """Each field becomes an option of both commands."""
@@ -39,8 +44,13 @@ class TrainingOptions:
     target: options.Target = None
     labels: options.Labels = None
     model: Annotated[
-        Literal["tabular", "mlp", "cascade"] | None,
-        option("A plain mlp, or a cascade, which finds its own size.  [default: tabular]"),
+        Literal["tabular", "mlp", "cascade", "lenet5", "small_vgg", "small-vgg", "vgg16"] | None,
+        option(
+            "For tables: tabular (the default), a plain mlp, or a cascade, which finds its own "
+            "size. For images: lenet5 (the default), small_vgg or vgg16.",
+            metavar="NAME",
+            callback=_respelt,
+        ),
     ] = None
     preset: Annotated[Preset, option("Best takes several times as long.")] = TabularSettings.preset
     task: options.Task = "auto"
@@ -54,7 +64,7 @@ class TrainingOptions:
     group: Annotated[
         str | None, option("Rows that share its value are held out together.", metavar="COLUMN")
     ] = None
-    test: Annotated[Path | None, option("A file of unseen rows to score on.")] = None
+    test: Annotated[Path | None, option("Unseen rows or images to score on.")] = None
     test_labels: Annotated[Path | None, option("Its answers, if it lacks them.")] = None
     members: Annotated[int | None, option("Networks that a tabular model averages.", min=1)] = None
     activation: Annotated[
@@ -66,11 +76,15 @@ class TrainingOptions:
         ),
     ] = None
     output_activation: Annotated[OutputActivation, option("Of outputs.")] = "auto"
-    solver: Annotated[Solver | None, option("[mlp: adam; cascade: rprop]")] = None
+    solver: Annotated[Solver | None, option("[default: adam; cascade: rprop]")] = None
+    momentum: Annotated[
+        float | None, option(f"Of --solver sgd.  [default: {Settings.momentum}]")
+    ] = None
     epochs: Annotated[
         int | None,
         option(
-            f"At most.  [mlp: {Settings.max_iter}; cascade: {CascadeSettings.max_iter} a unit]",
+            f"At most.  [mlp: {Settings.max_iter}; cascade: {CascadeSettings.max_iter} a unit; "
+            "others: to suit the data]",
             min=1,
         ),
     ] = None
@@ -79,7 +93,7 @@ class TrainingOptions:
         float | None,
         option(
             "Hold out this share of rows, and keep the best epoch or size on them.  "
-            f"[default: {TabularSettings.validation_fraction}; mlp: 0; "
+            f"[default: {TabularSettings.validation_fraction}; mlp and images: 0; "
             f"cascade: {CascadeSettings.validation_fraction}]"
         ),
     ] = None
@@ -92,7 +106,9 @@ class TrainingOptions:
     loss: options.Loss = None
     batch_size: options.BatchSize = None
     learning_rate: Annotated[float | None, option("The initial rate.")] = None
-    schedule: Annotated[Schedule, option("How the rate changes.")] = Settings.learning_rate
+    schedule: Annotated[
+        Schedule | None, option("How the rate changes.  [mlp: constant; images: cosine]")
+    ] = None
     dropout: Annotated[float | None, option("Share of hidden units dropped.")] = None
     weight_decay: Annotated[float | None, option("Decoupled, as in AdamW.")] = None
     restart_after: Annotated[
@@ -104,18 +120,41 @@ class TrainingOptions:
         CascadeSettings.pool_size
     )
     siblings: Annotated[bool, option("Grow a shallower cascade.", "--siblings")] = False
+    filters: Annotated[
+        str | None, option("In each block of convolutions, such as 6,16.", metavar="COUNTS")
+    ] = None
+    filter_sizes: Annotated[
+        str | None, option("One for all blocks, or one for each.", metavar="SIZES")
+    ] = None
+    flip: Annotated[bool, option("Mirror half of the training images.", "--flip")] = False
+    crop: Annotated[
+        int | None, option("Shift training images by up to so many pixels.", min=0, metavar="N")
+    ] = None
+    image_size: Annotated[
+        str | None, option("Resize images to 32, or to height x width: 48x64.", metavar="SIZE")
+    ] = None
     seed: options.Seed = None
     threads: Threads = None
 
     @property
     def name(self) -> str:
         """For the files that are written, unless the user names them."""
+        if self.data.is_dir():
+            return self.data.resolve().name
         return Path(self.data.name.removesuffix(".gz")).stem
 
-    def model_options(self) -> dict[str, Any]:
-        """Those that the user gave, by name."""
+    def model_options(self, varied: Collection[str] = ()) -> dict[str, Any]:
+        """Those that the user gave, by name. The model is among them, unless it is varied."""
+        from brisknet.cli.data_file import DataFile
+
         typed = options.typed(self.context)
-        return {name: getattr(self, name) for name in MODEL_OPTIONS if name in typed}
+        given = {name: getattr(self, name) for name in MODEL_OPTIONS if name in typed}
+        if "momentum" in {*given, *varied} and "solver" not in varied and self.solver != "sgd":
+            remark("--momentum has no effect without --solver sgd.")
+        if "model" in (names := [*given, *varied]):
+            return given
+        self.data.stat()  # a slip in the path must not be reported as the wrong kind of model
+        return {"model": implied_model(names, DataFile(self.data).holds_images), **given}
 
     def data_options(self) -> dict[str, Any]:
         """The others that the user gave, DATA among them."""
@@ -130,8 +169,9 @@ class TrainingOptions:
 
         file, settings = DataFile(self.data, self.dialect, self.labels), settings_for(model_options)
         roles = self.drop or [], self.categorical or [], self.numeric or []
-        loss = model_options.get("loss")
-        return Request(file, settings, self.target or [], self.task, loss, *roles, self.group)
+        loss, size = model_options.get("loss"), model_options.get("image_size")
+        size = None if size is None else options.image_size(size)
+        return Request(file, settings, self.target or [], self.task, loss, *roles, self.group, size)
 
     def test_file(self) -> "DataFile | None":
         from brisknet.cli.data_file import DataFile
@@ -140,7 +180,7 @@ class TrainingOptions:
             raise BrisknetError(
                 "--test-labels gives the answers to the rows of --test, so it needs that"
             )
-        return DataFile(self.test, self.dialect, self.test_labels) if self.test else None
+        return DataFile(self.test, self.dialect, self.test_labels, "test") if self.test else None
 
 
 def trains(command: Command) -> Command:

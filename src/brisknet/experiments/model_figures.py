@@ -29,7 +29,7 @@ def draw(model: Model, history: History, rows: Table | None, path: Path) -> None
             panels.append(partial(_wiring, network))
     elif history.loss:
         panels.append(partial(_learning, history))
-    if plane_figure.applies_to(model):
+    if not network.topology.stages and plane_figure.applies_to(model):
         panels.append(partial(plane_figure.draw, model, rows))
     if not panels:
         raise BrisknetError("there is nothing to draw: this model has no record of its training")
@@ -41,7 +41,9 @@ def draw(model: Model, history: History, rows: Table | None, path: Path) -> None
 def _learning(history: History, axes: "Axes") -> None:
     for label, losses in (("training", history.loss), ("validation", history.val_loss)):
         if losses:
-            axes.plot(np.arange(len(losses)) + 1, losses, label=label)
+            axes.plot(
+                np.arange(len(losses)) + 1, losses, "o" if len(losses) == 1 else "-", label=label
+            )
     across = "epochs, of one network after another" if isinstance(history, BagHistory) else "epochs"
     _label_curves(axes, history, across, "loss")
 

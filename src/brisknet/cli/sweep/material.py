@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 from brisknet.cli.data_file import DataFile
 from brisknet.cli.evaluate import scores
-from brisknet.cli.examples import Examples
+from brisknet.cli.examples import Examples, examples_for
 from brisknet.cli.lesson import Request
 from brisknet.cli.resuming import digest_of
-from brisknet.cli.train import unseen_examples
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Quantities
 from brisknet.errors import BrisknetError
@@ -73,7 +72,7 @@ class Material:
 def _read(request: Request, scored_on: DataFile | HoldOut) -> _Reading:
     if not isinstance(scored_on, HoldOut):
         settings, job, _ = request.read()
-        return _Reading(request, settings, job, unseen_examples(scored_on, job))
+        return _Reading(request, settings, job, examples_for(scored_on, job))
     settings, job, examples = replace(request, hold_out=scored_on).read()
     training, held = scored_on.split(job.data, job.decoding)
     unseen = Examples(examples.features[held.cases], examples.answers[held.cases])

@@ -53,7 +53,8 @@ class Report:
                 writer.writerow(inert(it) if isinstance(it, str) else it for it in row.values())
 
     def draw(self, path: Path) -> None:
-        title = f"{self.search.training.data.name}: scores on {self._scored_on}"
+        training = self.search.training
+        title = f"{training.data.name or training.name}: scores on {self._scored_on}"
         figure.draw(self.standings, self._texts(), title, path)
 
     @property

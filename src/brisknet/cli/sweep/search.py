@@ -44,11 +44,10 @@ class Search:
     def of(
         cls, training: TrainingOptions, vary: list[str], draws: int | None, hold_out: float | None
     ) -> "Search":
-        fixed, axes = training.model_options(), axes_in(vary, training.context)
+        axes = axes_in(vary, training.context)
+        fixed = training.model_options(varied=axes)
         if both := next((dashed(name) for name in axes if name in fixed), None):
             raise BrisknetError(f"{both} is both varied and fixed: leave out --{both}")
-        if "model" not in fixed | axes:
-            fixed = {"model": model_settings.implied_model(fixed | axes), **fixed}
         search = cls(training, fixed, axes, draws, _share(training, hold_out))
         search._check_models()
         search._check_size()

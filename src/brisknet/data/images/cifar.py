@@ -46,10 +46,11 @@ def training_batches(folder: Path) -> list[Path]:
     return [each for each in _batches(folder) if each.name.startswith(("data_batch", "train"))]
 
 
-def read_cifar_folder(folder: Path) -> ImageSet:
-    used = training_batches(folder)
+def read_cifar_folder(folder: Path, prefer_test: bool) -> ImageSet:
+    tests = [each for each in _batches(folder) if prefer_test and each.name.startswith("test")]
+    used, part = tests or training_batches(folder), "test" if tests else "training"
     others = [each.name for each in _batches(folder) if each not in used]
-    return read_cifar(used).remarking(*left_out(others, "file", "not named as training batches"))
+    return read_cifar(used).remarking(*left_out(others, "file", f"not named as {part} batches"))
 
 
 def read_cifar(paths: list[Path]) -> ImageSet:
@@ -66,7 +67,8 @@ def read_cifar(paths: list[Path]) -> ImageSet:
     if not names_path.is_file():
         remark = f"the classes are numbers, since there is no {names_path.name} to name them"
         return ImageSet(pixels, numbers, remarks=(remark,))
-    return ImageSet(pixels, _class_names(names_path, layouts[0].classes[-1])[numbers])
+    names = _class_names(names_path, layouts[0].classes[-1])
+    return ImageSet(pixels, names[numbers], label_numbers=numbers)
 
 
 def _batches(folder: Path) -> list[Path]:

@@ -18,6 +18,8 @@ class ImageSet:
     files: tuple[str, ...] = ()
     """Each image's name within its folder, if it was a file of its own."""
     remarks: tuple[str, ...] = ()
+    label_numbers: NDArray[Any] | None = None
+    """What the file holds, where the labels are names that were looked up by them."""
 
     def remarking(self, *remarks: str) -> Self:
         return replace(self, remarks=self.remarks + remarks)

@@ -20,7 +20,7 @@ from brisknet.data.table import Column, Table
 
 def labelled(images: ImageSet, source: Path, path: Path) -> ImageSet:
     """The labels in `path` replace any that came with the images in `source`."""
-    count = len(images.pixels)
+    count, images = len(images.pixels), replace(images, label_numbers=None)
     if is_numpy(path) or is_idx(path):
         array = read_label_array(path) if is_numpy(path) else read_idx(path)
         return _in_order(replace(images, labels=labels_in(array, str(path), count, source)))

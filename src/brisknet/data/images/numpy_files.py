@@ -23,7 +23,8 @@ Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 _IMAGE_WORDS = ("x", "images", "image", "imgs", "data")
 _LABEL_WORDS = ("y", "labels", "label", "targets", "target")
-_KEY_FORMS = ("{}", "{}_train", "train_{}", "{}train", "train{}", "{}_test", "test_{}")
+_TRAINING_FORMS = ("{}", "{}_train", "train_{}", "{}train", "train{}")
+_TEST_FORMS = ("{}_test", "test_{}", "{}test", "test{}")
 
 
 def is_numpy(path: Path) -> bool:
@@ -37,9 +38,9 @@ def has_image_array(path: Path) -> bool:
     return any(len(shapes[key]) in (3, 4) for key in ([inputs] if inputs else shapes))
 
 
-def read_numpy_images(path: Path, with_labels: bool) -> ImageSet:
+def read_numpy_images(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
     shapes = _shapes(path)
-    image_key, label_key = _keys(path, shapes)
+    image_key, label_key = _keys(path, shapes, prefer_test)
     images = images_in(_load(path, image_key), path)
     if with_labels and label_key:
         source = f"{path}, array {label_key!r},"
@@ -57,10 +58,10 @@ def read_label_array(path: Path) -> NDArray[Any]:
     return _load(path, key)
 
 
-def _keys(path: Path, shapes: Shapes) -> tuple[str, str | None]:
+def _keys(path: Path, shapes: Shapes, prefer_test: bool) -> tuple[str, str | None]:
     """Of the images and of their labels: by the usual names, or else by their shapes."""
     stacks = [key for key, shape in shapes.items() if len(shape) > 2]
-    for form in _KEY_FORMS:
+    for form in _TEST_FORMS + _TRAINING_FORMS if prefer_test else _TRAINING_FORMS + _TEST_FORMS:
         if image_key := _find({key: shapes[key] for key in stacks or shapes}, form, _IMAGE_WORDS):
             label_key = _find(shapes, form, _LABEL_WORDS)
             return image_key, label_key or _unnamed_labels(shapes, image_key)

@@ -15,15 +15,22 @@ from brisknet.errors import BrisknetError
 
 
 def read_images(
-    path: Path, labels: Path | None = None, size: Size | None = None, channels: int | None = None
+    path: Path,
+    labels: Path | None = None,
+    size: Size | None = None,
+    channels: int | None = None,
+    prefer_test: bool = False,
 ) -> ImageSet:
-    """`size` is (height, width). The images are brought to it and to `channels`, where given."""
+    """`size` is (height, width). The images are brought to it and to `channels`, where given.
+
+    Of a source with a training part and a test part, `prefer_test` says which is read.
+    """
     if size is not None and min(size) < 1:
         raise BrisknetError(f"an image cannot have {in_words(size)}")
     if labels is not None:
         _check_label_path(labels)
     with naming_failures(path):
-        images = _read(path, labels is None, size, channels)
+        images = _read(path, labels is None, size, channels, prefer_test)
     if labels is None:
         return images
     with naming_failures(labels):
@@ -39,6 +46,11 @@ def holds_images(path: Path) -> bool:
             return path.is_file() and _is_image_file(path)
     except BrisknetError:
         return False  # whichever reader is tried next will say why
+
+
+def holds_pictures(path: Path) -> bool:
+    """As opposed to arrays, whose images are all of one size."""
+    return not cifar.training_batches(path) if path.is_dir() else is_picture(path.name)
 
 
 def _is_image_file(path: Path) -> bool:
@@ -61,15 +73,17 @@ def _require_file(path: Path) -> None:
     path.open("rb").close()  # the system's reason for not opening a file is the plainest
 
 
-def _read(path: Path, with_labels: bool, size: Size | None, channels: int | None) -> ImageSet:
+def _read(
+    path: Path, with_labels: bool, size: Size | None, channels: int | None, prefer_test: bool
+) -> ImageSet:
     if path.is_dir():
         if cifar.training_batches(path):
-            return conformed(cifar.read_cifar_folder(path), str(path), size, channels)
+            return conformed(cifar.read_cifar_folder(path, prefer_test), str(path), size, channels)
         return _decoded(path, list_pictures(path), size, channels)
     _require_file(path)
     if is_picture(path.name):
         return _decoded(path, Listing(path.parent, (path.name,)), size, channels)
-    return conformed(_read_file(path, with_labels), str(path), size, channels)
+    return conformed(_read_file(path, with_labels, prefer_test), str(path), size, channels)
 
 
 def _decoded(path: Path, listing: Listing, size: Size | None, channels: int | None) -> ImageSet:
@@ -79,9 +93,9 @@ def _decoded(path: Path, listing: Listing, size: Size | None, channels: int | No
     return decode_all(listing, size, channels)
 
 
-def _read_file(path: Path, with_labels: bool) -> ImageSet:
+def _read_file(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
     if is_numpy(path):
-        return read_numpy_images(path, with_labels)
+        return read_numpy_images(path, with_labels, prefer_test)
     # A dark image of class 0 can start just as an IDX file does.
     if cifar.is_cifar(path) and (cifar.has_whole_records(path) or not is_idx(path)):
         return cifar.read_cifar([path])

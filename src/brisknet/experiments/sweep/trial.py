@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from brisknet.data.encoding import Pixels
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.experiments.sweep.hold_out import copy_of
 from brisknet.experiments.sweep.record import Record
@@ -18,7 +19,7 @@ from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Ending, Observer
 from brisknet.training.trained import Job, Trained
 
-_REHEARSAL_ROWS = 2048
+_REHEARSAL_ROWS, _REHEARSAL_IMAGES = 2048, 128
 _REHEARSAL_LIMITS = {"max_iter": 1, "max_units": 2}
 
 
@@ -61,7 +62,8 @@ class Trial:
             if name in own
         }
         bunch = own["batch_size"] if isinstance(own.get("batch_size"), int) else 0
-        step = len(data) // max(_REHEARSAL_ROWS, 2 * bunch)
+        rows = _REHEARSAL_IMAGES if isinstance(self.job.encoding, Pixels) else _REHEARSAL_ROWS
+        step = len(data) // max(rows, 2 * bunch)
         few = copy_of(data.select(data.cases[::step])) if step > 1 else data
         with suppress(BrisknetError):  # the trial itself is the judge of that
             _train(replace(self.settings, **limits), replace(self.job, data=few), Observer())
