@@ -11,8 +11,11 @@ import pytest
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
 from brisknet.kernels.cpus import FAMILIES, host
+from brisknet.model.architecture import Blueprint
 from brisknet.model.propagation import Objective, training_step
+from brisknet.model.stages import Convolution, Extent
 from brisknet.model.step import Bunches, Dropout
+from brisknet.model.winograd import Winograd
 from brisknet.tuning.tactics import Split, Strategy, Tactics
 
 CONSTANTS = {
@@ -126,3 +129,49 @@ def assert_trains_like_reference(
     np.testing.assert_allclose(
         predictions(backend, features), predictions(reference, features), 1e-4, 1e-4
     )
+
+
+def image_topology(layers, shape, domain=0, outputs=3, activation="softmax"):
+    """With a `domain`, every convolution that can has its weights in that of so many outputs."""
+    topology = Blueprint.of(layers, Extent(*shape)).topology(outputs, activation)
+    stages = [
+        replace(each, domain=Winograd.of(domain, each.window.size[0]))
+        if domain and isinstance(each, Convolution) and each.suits_winograd
+        else each
+        for each in topology.stages
+    ]
+    return replace(topology, stages=tuple(stages))
+
+
+def image_parameters(topology, seed=0):
+    """They keep the signal near one. Those in a domain have no equivalent in space."""
+    random, shapes = np.random.default_rng(seed), topology.shapes()
+    given = {name: random.standard_normal(shape) / 4 for name, shape in shapes.items()}
+    for name in (each for each in shapes if each.endswith((".scale", ".variance"))):
+        given[name] = np.exp(given[name])
+    for layer in topology.weighted:
+        given[layer.weights] *= 4 / np.sqrt(np.prod(shapes[layer.weights][:-1]))
+        if domain := getattr(layer, "domain", None):
+            given[layer.weights] /= domain.influence()[:, :, None, None]
+    given["pixels.mean"] = 128 + 40 * given["pixels.mean"]
+    given["pixels.scale"] *= 70
+    return {name: each.astype(np.float32) for name, each in given.items()}
+
+
+def random_images(topology, count, seed=1):
+    """As rows of bytes."""
+    return np.random.default_rng(seed).integers(0, 256, (count, topology.inputs), np.uint8)
+
+
+def randomly_pruned(topology, parameters, density):
+    """The topology with every layer marked, and the parameters with so many of its weights."""
+    random, parameters = np.random.default_rng(3), dict(parameters)
+    for layer in topology.weighted:
+        kept = random.random(parameters[layer.weights].shape) < density
+        parameters[layer.weights] = np.where(kept, parameters[layer.weights], np.float32(0))
+    stages = [
+        replace(each, pruned=True) if isinstance(each, Convolution) else each
+        for each in topology.stages
+    ]
+    layers = [replace(each, pruned=True) for each in topology.layers]
+    return replace(topology, layers=tuple(layers), stages=tuple(stages)), parameters

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
+from brisknet.data.encoding import Pixels
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing
 from brisknet.formats.c import writing as c
@@ -29,6 +30,11 @@ _WRITERS: dict[str, Callable[[Model, Path], bytes]] = {
 def write(path: Path, model: Model) -> None:
     if path.suffix.lower() not in _WRITERS:
         raise BrisknetError(f"{path}: an export's name must end in {' or '.join(_WRITERS)}")
+    if isinstance(model.encoding, Pixels) and path.suffix.lower() != ".onnx":
+        raise BrisknetError(
+            f"{path}: a model of images cannot be exported to C or FANN. "
+            f"Export it to {path.with_suffix('.onnx')}."
+        )
     content = _WRITERS[path.suffix.lower()](model, path)
     with replacing(path) as draft:
         draft.write_bytes(content)

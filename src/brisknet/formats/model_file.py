@@ -15,7 +15,7 @@ from brisknet.data.arrays import is_finite
 from brisknet.data.decoding import Classes, Flags, Quantities
 from brisknet.data.encoding import ByColumn, Pixels, Selected, Source, Unchanged
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised, Words
-from brisknet.formats import pruned_weights
+from brisknet.formats import pruned_weights, stored_settings, stored_stages
 from brisknet.formats.sealed import Format, prefixed, under
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import Curves, Lookup, Rescaling, inputs_of
@@ -104,8 +104,9 @@ def read(path: Path) -> ModelFile:
 
 
 def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
+    stored_settings.from_plain(description["settings"])  # so that a bad layer counts as damage
     members = tuple(
-        pruned_weights.unpacked(_from_json(topology), under(f"members/{number}/", tensors))
+        pruned_weights.unpacked(_topology(topology), under(f"members/{number}/", tensors))
         for number, topology in enumerate(description["members"])
     )
     encoding, decoding = _from_json(description["encoding"]), _from_json(description["decoding"])
@@ -123,6 +124,13 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     return ModelFile(model, description["estimator"], description["settings"], history, state)
 
 
+def _topology(description: dict[str, Any]) -> Topology:
+    topology: Topology = _from_json(description)
+    for stage in topology.stages:
+        stored_stages.check_fields(stage)
+    return topology
+
+
 def _fits(network: Network, model: Model) -> bool:
     topology, known = network.topology, {INPUT}
     for layer in topology.layers:
@@ -138,6 +146,7 @@ def _fits(network: Network, model: Model) -> bool:
         (topology.inputs, topology.output.units) == (model.encoding.width, model.decoding.width)
         and all(0 <= each.first_input < inputs_of(each).stop <= topology.inputs for each in parts)
         and len({each.name for each in parts}) == len(parts)
+        and not (parts and topology.stages)
         and is_sound(topology.stages, getattr(model.encoding, "shape", None))
         and {name: each.shape for name, each in arrays.items()} == topology.shapes()
         and all(

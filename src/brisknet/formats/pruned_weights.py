@@ -1,21 +1,23 @@
-"""Pruned weights as a model file holds them: a bit for each, and the values of those that are left."""
+"""Pruned weights as a model file holds them: a bit for each, and the values that are left."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from brisknet.model.network import Arrays, Network, Topology
+from brisknet.model.network import Network, Topology
 
 
-def packed(network: Network) -> Arrays:
-    tensors = dict(network.parameters)
+def packed(network: Network) -> dict[str, NDArray[Any]]:
+    tensors: dict[str, NDArray[Any]] = dict(network.parameters)
     for name in _pruned(network.topology):
         kept = tensors[name] != 0
         tensors |= {name: tensors[name][kept], _mask_of(name): np.packbits(kept)}
     return tensors
 
 
-def unpacked(topology: Topology, tensors: Arrays) -> Network:
+def unpacked(topology: Topology, tensors: dict[str, NDArray[Any]]) -> Network:
     parameters, shapes = dict(tensors), topology.shapes()
     for name in _pruned(topology):
         bits = np.unpackbits(parameters.pop(_mask_of(name)))

@@ -19,6 +19,14 @@ from brisknet.model.network import Arrays
 Content = TypeVar("Content")
 
 _LENGTH_BYTES = 8
+_SIGNS_OF_DAMAGE = (
+    safetensors.SafetensorError,
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 
 
 @dataclass(frozen=True)
@@ -67,12 +75,11 @@ class Format:
 
     @contextmanager
     def _reporting_damage(self, path: Path) -> Iterator[None]:
-        signs = (safetensors.SafetensorError, LookupError, TypeError, ValueError, AttributeError)
         try:
             yield
         except ModelFileError:
             raise
-        except signs as error:
+        except _SIGNS_OF_DAMAGE as error:
             message = f"{path} is damaged, or is not a brisknet {self.noun} ({error})"
             raise ModelFileError(message) from error
 

@@ -55,7 +55,8 @@ def _is_matrix(inputs: Inputs) -> bool:
 def _declare(graph: Graph, inputs: Inputs, names: list[str]) -> tuple[list[str], list[str]]:
     """The tensors of numbers, and those of text."""
     if _is_matrix(inputs):
-        return [graph.input(_MATRIX, number_type(inputs), inputs.number_count)], []
+        shape = inputs.image or (inputs.number_count,)
+        return [graph.input(_MATRIX, number_type(inputs), *shape)], []
     numbers, texts = [], []
     for source, name in zip(inputs.columns, names):
         if source.holds == "categorical":

@@ -45,8 +45,8 @@ class Graph:
         self._names = (name for number in count() if (name := f"_{number}") not in reserved)
         self._made: dict[Hashable, str] = {}
 
-    def input(self, name: str, dtype: DTypeLike, width: int) -> str:
-        self.model.graph.input.append(_declaration(name, dtype, [width]))
+    def input(self, name: str, dtype: DTypeLike, *shape: int) -> str:
+        self.model.graph.input.append(_declaration(name, dtype, shape))
         return name
 
     def output(self, name: str, tensor: str, dtype: DTypeLike, shape: Sequence[int]) -> None:
@@ -92,6 +92,10 @@ class Graph:
         if np.array_equal(chosen, np.arange(width)):
             return tensor
         return self.node("Gather", tensor, self.constant(chosen, np.int64), axis=1)
+
+    def reshaped(self, tensor: str, *shape: int) -> str:
+        """The shape is that of one row."""
+        return self.node("Reshape", tensor, self.constant([-1, *shape], np.int64))
 
     def side_by_side(self, tensors: Sequence[str], axis: int = 1) -> str:
         return tensors[0] if len(tensors) == 1 else self.node("Concat", *tensors, axis=axis)

@@ -1,9 +1,10 @@
-"""The nodes of one member: its embedding, and its layers."""
+"""The nodes of one member: its embedding or image stages, and its layers."""
 
 from typing import assert_never
 
 import numpy as np
 
+from brisknet.formats.onnx import stages
 from brisknet.formats.onnx.graph import Graph
 from brisknet.formats.portable.tracing import TRACING, Variable, activated, between
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
@@ -12,6 +13,7 @@ from brisknet.model.network import INPUT, Arrays, Network
 
 def outputs(graph: Graph, network: Network, inputs: str) -> str:
     topology, parameters = network.topology, network.parameters
+    inputs = stages.features(graph, network, inputs) if topology.stages else inputs
     parts = [_embedded(graph, network, part, inputs) for part in topology.embedding]
     tensors: dict[tuple[str, ...], str] = {(INPUT,): graph.side_by_side(parts or [inputs])}
     for layer in topology.layers:

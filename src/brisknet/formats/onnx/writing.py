@@ -1,4 +1,4 @@
-"""From a model to an ONNX file that predicts from raw columns."""
+"""From a model to an ONNX file that predicts from raw columns or pixels."""
 
 import json
 

@@ -5,7 +5,7 @@ from itertools import accumulate
 from unicodedata import normalize
 
 from brisknet.data.cells import number_in, word_for
-from brisknet.data.encoding import ByColumn, Encoding, Selected, Source, Unchanged
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Source, Unchanged
 from brisknet.data.primitives import Coded, OfNumbers, OneHot, Words
 from brisknet.errors import BrisknetError
 from brisknet.formats.portable.blocks import Block, Placed, blocks_of, selection
@@ -38,6 +38,8 @@ class Inputs:
     """Empty if they are all numbers, and are found by their places."""
     blocks: tuple[Block, ...] = ()
     categories: tuple[Categories, ...] = ()
+    image: tuple[int, int, int] | None = None
+    """The shape that the numbers come in, if they are pixels."""
 
     @property
     def numbers(self) -> list[Source]:
@@ -56,6 +58,8 @@ class Inputs:
 def inputs_for(encoding: Encoding) -> Inputs:
     if isinstance(encoding, Unchanged):
         return Inputs(encoding.width, encoding.width, tuple(map(Source, encoding.names or ())))
+    if isinstance(encoding, Pixels):
+        return Inputs(encoding.width, encoding.width, image=encoding.shape)
     if isinstance(encoding, Selected):
         return Inputs(encoding.width, encoding.columns, blocks=(selection(encoding),))
     _refuse_free_text(encoding)
