@@ -74,6 +74,10 @@ SIGNATURES = {
     **{f"{name}.fit": FIT for name in ESTIMATORS},
     **{f"layers.{name}": signature for name, signature in LAYERS.items()},
     "load": "(path)",
+    "prune": (
+        "(model, X, y, sample_weight=None, *, densities=(0.5, 0.3, 0.2, 0.1, 0.05), "
+        "domain='spatial', max_iter='auto', tolerance=0.01, X_val=None, y_val=None)"
+    ),
     "read_fann_data": "(path)",
     "CascadeClassifier.export": "(self, path)",
     "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
@@ -100,9 +104,13 @@ COMMANDS = {
     "predict": f"model data --output -o --probabilities --threads {FILE_OPTIONS}",
     "evaluate": f"model data --target --labels --threads --json {FILE_OPTIONS}",
     "inspect": f"model --plot --data --json {FILE_OPTIONS}",
+    "prune": f"""
+        model data --target --labels --test --test-labels --density --domain --epochs --tolerance
+        --output -o --plot --threads --json {FILE_OPTIONS}
+    """,
     "export": "model file",
     "tune": f"""
-        data --budget --net --batch-size --target --batch-sizes --error --plot --task --drop
+        data --budget --net --image --batch-size --target --batch-sizes --error --plot --task --drop
         --hidden --activation --loss --solver --epochs --learning-rate --seed --threads --json
         --labels {FILE_OPTIONS}
     """,

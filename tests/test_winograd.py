@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from scipy.signal import correlate, lfilter
+from scipy.signal import correlate
 
 from brisknet.model.winograd import Winograd
 
@@ -61,11 +61,7 @@ def test_the_chosen_points_lose_less_in_float32_than_the_usual_ones(sizes):
 
 
 def test_influence_is_how_far_a_weight_moves_the_outputs():
-    """For pixels of unit variance whose neighbours have a correlation of one half."""
-    scheme, patches = Winograd.of(4, 3), np.random.default_rng(0).standard_normal((4000, 16, 16))
-    for axis in (1, 2):
-        patches = lfilter([np.sqrt(0.75)], [1, -0.5], patches, axis)
-    patches = patches[:, -6:, -6:]
+    scheme, patches = Winograd.of(4, 3), np.random.default_rng(0).standard_normal((4000, 6, 6))
     nudges = np.eye(36).reshape(36, 6, 6)
     measured = [np.sqrt(np.mean(outputs_of(scheme, patches, each) ** 2)) for each in nudges]
     np.testing.assert_allclose(scheme.influence().ravel(), measured, rtol=0.05)

@@ -37,6 +37,10 @@ Columns: TypeAlias = str | int | Sequence[str | int] | None
 Architecture = Literal["lenet5", "small_vgg", "vgg16"]
 Counts: TypeAlias = int | Sequence[int] | Literal["auto"]
 
+Domain = Literal["spatial", "winograd"]
+
+DENSITIES, TOLERANCE = (0.5, 0.3, 0.2, 0.1, 0.05), 0.01
+"""Of pruning: the shares of weights to keep in turn, and the fall in the score to accept."""
 AUTO_BUNCH = 200
 HIDDEN_ACTIVATIONS = get_args(HiddenActivation)
 FULL_BATCH = ("quickprop", "rprop", "lbfgs")

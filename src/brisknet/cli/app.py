@@ -14,7 +14,7 @@ from brisknet.cli.options import AsJson, DataPath, ModelPath, Threads, option, w
 from brisknet.cli.training_options import TrainingOptions, trains
 from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
-from brisknet.settings import Settings
+from brisknet.settings import DENSITIES, TOLERANCE, Domain, Settings
 
 app = typer.Typer(
     add_completion=False,
@@ -119,10 +119,7 @@ def evaluate(
     model: ModelPath,
     data: DataPath,
     dialect: Dialect,
-    target: Annotated[
-        list[str] | None,
-        option("The column of answers.  [default: as in training]", metavar="COLUMN"),
-    ] = None,
+    target: options.Answers = None,
     labels: options.Labels = None,
     threads: Threads = None,
     as_json: AsJson = False,
@@ -153,6 +150,49 @@ def inspect(
 
 
 @app.command()
+@reads_tables
+def prune(
+    model: ModelPath,
+    data: DataPath,
+    dialect: Dialect,
+    target: options.Answers = None,
+    labels: options.Labels = None,
+    test: Annotated[
+        Path | None, option("Rows or images to score on.  [default: a tenth of DATA]")
+    ] = None,
+    test_labels: Annotated[Path | None, option("A file of their answers.")] = None,
+    density: Annotated[
+        str, option("The shares of weights to keep, one after another.", metavar="SHARES")
+    ] = ",".join(map(str, DENSITIES)),
+    domain: Annotated[Domain, option("Prune filters as they are, or transformed.")] = "spatial",
+    epochs: Annotated[
+        int | None, option("Of retraining at each density.  [default: auto]", min=1)
+    ] = None,
+    tolerance: Annotated[float, option("The fall in accuracy or R squared to accept.")] = TOLERANCE,
+    output: Annotated[
+        Path | None, option("Where to save it.  [default: NAME-pruned.model]", "--output", "-o")
+    ] = None,
+    plot: Annotated[
+        Path | None, option("Where to draw the table.  [default: beside the model]")
+    ] = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Zero a model's smallest weights and retrain it on DATA, to make it smaller and faster."""
+    from brisknet.cli.data_file import DataFile
+    from brisknet.cli.prune import Files, densities_in, run
+    from brisknet.experiments.pruning.study import Study
+
+    if test_labels and not test:
+        raise BrisknetError("--test-labels belongs with --test")
+    study = Study(densities_in(density), domain, epochs or "auto", tolerance)
+    test_file = DataFile(test, dialect, test_labels, "test") if test else None
+    output = output or model.with_name(f"{model.stem}-pruned.model")
+    files = Files(model, DataFile(data, dialect, labels), test_file, output, plot)
+    run(study, files, target or [], threads, as_json)
+
+
+@app.command()
 def export(
     model: ModelPath,
     file: Annotated[
@@ -175,7 +215,10 @@ def tune(
     ] = None,
     budget: Annotated[float, option("About how long to take.", min=0, metavar="SECONDS")] = 60,
     net: Annotated[
-        str | None, option("Tune this network alone, such as 153,200,61.", metavar="SIZES")
+        str | None, option("Tune one network: sizes such as 153,200,61, or a name such as lenet5.")
+    ] = None,
+    image: Annotated[
+        str | None, option("What a named network takes, such as 28x28x1.", metavar="HxWxC")
     ] = None,
     batch_size: options.BatchSize = None,
     target: options.Target = None,
@@ -208,12 +251,11 @@ def tune(
     from brisknet.cli.lesson import Request
 
     if data is None:
-        kernel_options = {"budget", "net", "batch_size", "threads", "as_json"}
+        kernel_options = {"budget", "net", "image", "batch_size", "threads", "as_json"}
         options.allow_only(context, kernel_options, "name a table, as in: brisknet tune DATA")
-        sizes = None if net is None else whole_numbers(net, "--net")
-        search.run(sizes, batch_size, budget, threads, as_json)
+        search.run(net, image, batch_size, budget, threads, as_json)
         return
-    if net or batch_size:
+    if net or image or batch_size:
         raise BrisknetError("with DATA, use --hidden and --batch-sizes, not --net or --batch-size")
     settings = Settings(
         whole_numbers(hidden, "--hidden"),

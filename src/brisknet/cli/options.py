@@ -93,6 +93,9 @@ Threads = Annotated[int | None, option("The most threads to use.  [default: all 
 Target = Annotated[
     list[str] | None, option("The column to predict; may be repeated.", metavar="COLUMN")
 ]
+Answers = Annotated[
+    list[str] | None, option("The column of answers.  [default: as in training]", metavar="COLUMN")
+]
 Labels = Annotated[Path | None, option("A file of the answers, if DATA lacks them.")]
 Task = Annotated[Literal["auto", "classification", "regression"], option("What the target holds.")]
 Drop = Annotated[list[str] | None, option("Columns to leave out.", metavar="COLUMNS")]

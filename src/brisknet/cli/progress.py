@@ -61,6 +61,11 @@ def step_progress(bar: Bar, done: int, title: str, settings: AnySettings) -> Obs
     return _Step(bar, f"{title}  {_round_name(settings)}", done)
 
 
+def steps_progress(bar: Bar) -> Observer:
+    """For work whose steps are reported as epochs."""
+    return _Rounds(bar, "step {done}/{total}")
+
+
 def _round_name(settings: AnySettings) -> str:
     return "units {done}" if isinstance(settings, CascadeSettings) else "epoch {done}/{total}"
 

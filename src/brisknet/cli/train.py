@@ -32,7 +32,7 @@ from brisknet.training import families
 from brisknet.training.driver import Ending
 from brisknet.training.trained import Trained
 
-_FAMILIES = {
+FAMILIES: dict[type[AnySettings], str] = {
     Settings: "MLP",
     CascadeSettings: "Cascade",
     TabularSettings: "Tabular",
@@ -76,7 +76,7 @@ def save_model(trained: Trained, settings: AnySettings, output: Path) -> None:
     regresses = isinstance(trained.model.decoding, Quantities)
     content = model_file.ModelFile(
         trained.model,
-        _FAMILIES[type(settings)] + ("Regressor" if regresses else "Classifier"),
+        FAMILIES[type(settings)] + ("Regressor" if regresses else "Classifier"),
         stored_settings.to_plain(asdict(settings)),
         replace(trained.history, seconds=[]),
         trained.state.without_solver(),

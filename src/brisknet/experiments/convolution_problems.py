@@ -9,6 +9,7 @@ import numpy as np
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.kernels.cpus import Cpu
+from brisknet.memory import require_room
 from brisknet.model import step as steps
 from brisknet.model.architecture import Blueprint
 from brisknet.model.network import INPUT, Arrays, Dense, Topology
@@ -29,6 +30,7 @@ def problems_in(
     """One for each kind of layer, whose claim on the budget goes with its work."""
     topology = Blueprint.of(layers_for(settings, image), image).topology(1, "logistic")
     images = choice.images_in_a_share(cpu, topology, settings.batch_size, threads)
+    require_room(8 * images * threads * topology.image_floats(), f"tuning for images of {image}")
     claims: dict[Problem, float] = {}
     for layer in topology.convolutions:
         plain = replace(layer, name="layer", activation="tanh")

@@ -22,7 +22,7 @@ ENTRY_WORDS = 2
 
 
 @dataclass(frozen=True)
-class _ListedPatch(Patch):
+class ListedPatch(Patch):
     batch: Value
 
     def entry(self, row: int) -> Pointer:
@@ -40,11 +40,11 @@ def multiply_gathered(code: Builder, tile: Tile, vectors: int, ending: Ending) -
     for batch in code.range(0, code.integer("batches")):
         for row, shape in row_tiles(code, narrowed(tile, vectors)):
             for panel in code.range(0, code.integer("panels")):
-                patch = _ListedPatch(code, row, panel, shape, batch)
+                patch = ListedPatch(code, row, panel, shape, batch)
                 ending.finish(patch, _sums(patch))
 
 
-def _sums(patch: _ListedPatch) -> list[list[Value]]:
+def _sums(patch: ListedPatch) -> list[list[Value]]:
     code, rows, unroll = patch.code, range(patch.tile.rows), patch.tile.unroll
     left = code.pointer("left", FLOAT) + patch.batch * code.integer("left_batch_stride")
     right = panel_of(code, "right", patch.panel) + patch.batch * code.integer("right_batch_stride")

@@ -1,4 +1,4 @@
-"""For prediction, batch normalisation is a scale and a shift that the filters before it can take."""
+"""In prediction, batch normalisation is a scale and a shift that the filters below can take."""
 
 from dataclasses import replace
 from itertools import pairwise

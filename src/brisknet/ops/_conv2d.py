@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from brisknet.backends.cpu.images import conv2d as planning
 from brisknet.backends.cpu.layout import round_up
-from brisknet.backends.cpu.routine import Floats, plain
+from brisknet.backends.cpu.routine import Floats, Routine, plain
 from brisknet.data.arrays import as_float32
 from brisknet.errors import BrisknetError
 from brisknet.kernels.cpus import host
@@ -17,7 +17,7 @@ from brisknet.ops._shared import Plans, real_array, shares_for
 from brisknet.tuning import choice, convolutions
 from brisknet.tuning.tactics import Tactics
 
-_plans = Plans()
+_plans: Plans["_Call"] = Plans()
 
 
 def conv2d(
@@ -36,24 +36,32 @@ def conv2d(
     a pixel can reach outputs up to three pixels further than the filter does.
     """
     images, filters = real_array(x, "x", 4), real_array(w, "w", 4)
-    layer = _layer(images.shape, filters.shape, padding, stride)
-    shares = shares_for(len(images) * layer.multiply_adds(), n_jobs)
-    key = layer, len(images), algorithm, shares
-    routine, tactics = _plans.routines.get(key), _tactics(layer, len(images), algorithm, shares)
-    lanes, rows = host().family.lanes, len(images) * layer.result.pixels
-    require_room(rows * round_up(layer.filters, lanes), "the result")
-    arrays = (
-        _rows(images, lanes if tactics.winograd else 1),
-        _rows(filters, lanes),
-        np.empty((rows, round_up(layer.filters, lanes)), np.float32),
+    key = images.shape, filters.shape, repr((padding, stride, algorithm, n_jobs))
+    call = _plans.routines.get(key) or _plans.remember(
+        key,
+        _Call(_layer(images.shape, filters.shape, padding, stride), len(images), algorithm, n_jobs),
     )
-    if rows:
-        routine = routine or _plans.remember(
-            key, planning.plan(host(), layer, arrays, tactics, shares)
-        )
-        routine.run_on_fitting(*arrays)
-    result = np.ascontiguousarray(arrays[-1][:, : layer.filters])
-    return result.reshape(len(images), *layer.result.shape)
+    return call.run(images, filters)
+
+
+class _Call:
+    def __init__(self, layer: Convolution, images: int, algorithm: str, n_jobs: int | None) -> None:
+        self._layer, self._lanes = layer, host().family.lanes
+        self._shares = shares_for(images * layer.multiply_adds(), n_jobs)
+        self._tactics = _tactics(layer, images, algorithm, self._shares)
+        self._shape = images * layer.result.pixels, round_up(layer.filters, self._lanes)
+        require_room(self._shape[0] * self._shape[1], "the result")
+        self._routine: Routine | None = None
+
+    def run(self, images: NDArray[Any], filters: NDArray[Any]) -> Floats:
+        layer, output = self._layer, np.empty(self._shape, np.float32)
+        source = _rows(images, self._lanes if self._tactics.winograd else 1)
+        arrays = source, _rows(filters, self._lanes), output
+        if len(images):
+            if self._routine is None:
+                self._routine = planning.plan(host(), layer, arrays, self._tactics, self._shares)
+            self._routine.run_on_fitting(*arrays)
+        return _first_columns(output, layer.filters).reshape(len(images), *layer.result.shape)
 
 
 def _layer(x: tuple[int, ...], w: tuple[int, ...], padding: Padding, stride: Size) -> Convolution:
@@ -89,3 +97,10 @@ def _rows(array: NDArray[Any], multiple: int) -> Floats:
     if missing := -matrix.shape[1] % multiple:
         matrix = np.pad(matrix, [(0, 0), (0, missing)])
     return plain(matrix)
+
+
+def _first_columns(matrix: Floats, count: int) -> Floats:
+    """As one item a row, since NumPy is slow to copy short rows."""
+    if count == matrix.shape[1]:
+        return matrix
+    return matrix[:, :count].view(f"V{4 * count}").copy().view(np.float32)

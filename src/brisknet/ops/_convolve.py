@@ -5,12 +5,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from brisknet.backends.cpu.convolve import plan
 from brisknet.backends.cpu.layout import round_up
+from brisknet.backends.cpu.routine import Routine
 from brisknet.errors import BrisknetError
 from brisknet.kernels.cpus import LINE_FLOATS, host
 from brisknet.ops._shared import Plans, real_array, shares_for
 from brisknet.tuning.choice import tactics_for_convolve
 
-_plans = Plans()
+_plans: Plans[Routine] = Plans()
 
 
 def convolve(

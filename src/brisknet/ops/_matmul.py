@@ -16,7 +16,7 @@ from brisknet.tuning.choice import tactics_for_matmul
 Floats = NDArray[np.float32]
 
 _FLOAT32 = np.dtype(np.float32)
-_plans = Plans()
+_plans: Plans[Routine] = Plans()
 
 
 def matmul(

@@ -2,29 +2,30 @@
 
 import threading
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from brisknet import settings
-from brisknet.backends.cpu.routine import Routine
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.errors import BrisknetError
 from brisknet.tuning.defaults import useful_threads
+
+_Planned = TypeVar("_Planned")
 
 _MOST_PLANS = 64
 _WAKING_COST = 16
 """Helpers may be asleep, so a single call needs this much more work than a training step."""
 
 
-class Plans(threading.local):
+class Plans(threading.local, Generic[_Planned]):
     """Each Python thread has its own, as a routine serves one caller at a time."""
 
     def __init__(self) -> None:
-        self.routines: dict[Hashable, Routine] = {}
+        self.routines: dict[Hashable, _Planned] = {}
 
-    def remember(self, key: Hashable, routine: Routine) -> Routine:
+    def remember(self, key: Hashable, routine: _Planned) -> _Planned:
         if len(self.routines) >= _MOST_PLANS:
             del self.routines[next(iter(self.routines))]
         self.routines[key] = routine

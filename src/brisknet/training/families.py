@@ -1,6 +1,12 @@
 """One way in to training, whichever family of model the settings are for."""
 
-from brisknet.settings import AnySettings, CascadeSettings, ConvNetSettings, TabularSettings
+from brisknet.settings import (
+    AnySettings,
+    CascadeSettings,
+    ConvNetSettings,
+    Settings,
+    TabularSettings,
+)
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.convnet import trainer as convnet
 from brisknet.training.driver import Ending, Observer
@@ -41,3 +47,10 @@ def train_briefly(settings: AnySettings, job: Job, observer: Observer) -> tuple[
     trainer = job.earlier or Trainer.start(settings, job.encoding, job.decoding)
     assert isinstance(trainer, Trainer)
     return trainer, trainer.one_more_epoch(settings, job.data, observer)
+
+
+def holder_for(settings: AnySettings) -> type[Trained]:
+    """What a model of the family must be held in, to be trained on."""
+    if isinstance(settings, ConvNetSettings):
+        return convnet.ConvNetTrainer
+    return Trainer if isinstance(settings, Settings) else Trained

@@ -17,14 +17,13 @@ from brisknet.settings import (
     AnySettings,
     CascadeSettings,
     ConvNetSettings,
+    Domain,
     Settings,
     TabularSettings,
 )
 from brisknet.training import families
 from brisknet.training.driver import Ending, Observer
 from brisknet.training.trained import Job, Trained
-
-Domain = Literal["spatial", "winograd"]
 
 _SMALL_SHARE = 0.05
 _STEPS, _MOST_EPOCHS = 1500, 100
@@ -69,7 +68,8 @@ def for_retraining(settings: AnySettings, cases: int, epochs: int | Literal["aut
     if epochs == "auto":
         bunch = AUTO_BUNCH if settings.batch_size == "auto" else int(settings.batch_size)
         epochs = min(_MOST_EPOCHS, math.ceil(_STEPS / math.ceil(cases / bunch)))
-    return kind(**given | {"max_iter": epochs})
+    given["max_iter"] = epochs
+    return kind(**given)
 
 
 def prunable(topology: Topology) -> list[Convolution | Dense]:

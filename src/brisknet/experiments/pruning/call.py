@@ -1,6 +1,7 @@
 """`brisknet.prune`"""
 
 import os
+import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -14,7 +15,8 @@ from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.experiments.pruning import figure
-from brisknet.experiments.pruning.study import DENSITIES, TOLERANCE, Outcome, Study
+from brisknet.experiments.pruning.study import Outcome, Study
+from brisknet.settings import DENSITIES, TOLERANCE, Domain
 from brisknet.training.driver import Observer
 from brisknet.training.trained import Trained
 
@@ -24,7 +26,7 @@ Fitted = TypeVar("Fitted", bound=Estimator)
 class Pruning(Generic[Fitted]):
     """What `prune` found.
 
-    model : the sparsest whose score fell by less than the tolerance, or else the unpruned one
+    model : the sparsest whose score fell by less than the tolerance, or else the best of the pruned
     models : one for each row of the table
     table : a dict for the unpruned model and for each density: `density`, `weights`, `bytes`,
         `accuracy` or `r2`, `rows_per_second` in prediction, and `speedup`
@@ -48,7 +50,7 @@ def prune(
     sample_weight: Any = None,
     *,
     densities: float | Sequence[float] = DENSITIES,
-    domain: Literal["spatial", "winograd"] = "spatial",
+    domain: Domain = "spatial",
     max_iter: int | Literal["auto"] = "auto",
     tolerance: float = TOLERANCE,
     X_val: Any = None,
@@ -58,7 +60,8 @@ def prune(
 
     A density is the share of a layer's weights that is kept. `max_iter` is the epochs at each.
     In the "winograd" domain it is a convolution's transformed filters that are pruned. Scores are
-    of `X_val` and `y_val`, or else of a tenth of X that retraining leaves out. `model` is unchanged.
+    of `X_val` and `y_val`, or else of a tenth of X that retraining leaves out. The given
+    model is unchanged.
     """
     if not isinstance(model, Estimator):
         raise BrisknetError(f"prune takes a fitted brisknet estimator, not {type(model).__name__}")
@@ -70,7 +73,10 @@ def prune(
     job = own._job(inputs.Rows(X, y, sample_weight, None), continues=True)
     job = replace(job, validation=own._validation(job, X_val, y_val))
     job.data.require_finite()
-    return Pruning(model, study.run(own, job, Observer()))
+    outcome = study.run(own, job, Observer())
+    for caution in outcome.cautions():
+        warnings.warn(caution, stacklevel=2)
+    return Pruning(model, outcome)
 
 
 def _holding(trained: Trained, like: Fitted) -> Fitted:

@@ -12,21 +12,18 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Quantities, r_squared
 from brisknet.errors import BrisknetError
 from brisknet.formats import pruned_weights
-from brisknet.settings import AnySettings
+from brisknet.settings import DENSITIES, TOLERANCE, AnySettings, Domain
 from brisknet.training import pruning
-from brisknet.training.driver import Ending, Observer
+from brisknet.training.driver import Ending, Evaluation, Observer
 from brisknet.training.holdout import hold_out
 from brisknet.training.trained import Job, Trained
 
-DENSITIES = (0.5, 0.3, 0.2, 0.1, 0.05)
-TOLERANCE = 0.01
-HELD_OUT = 0.1
-
-_MOST_DENSITIES = 50
+_HELD_OUT = 0.1
+_MOST_DENSITIES, _ROUNDING = 50, 1e-9
 _ROUNDS, _LAP_SECONDS, _TIMED_WORK, _TIMED_ROWS = 7, 0.02, 4e9, (16, 4096)
 _ALLOWED = {
     "densities": number("above 0 and below 1", lambda value: 0 < value < 1).or_several(),
-    "domain": one_of(*get_args(pruning.Domain)),
+    "domain": one_of(*get_args(Domain)),
     "max_iter": one_of("auto") | COUNT,
     "tolerance": NOT_NEGATIVE,
 }
@@ -50,16 +47,27 @@ class Outcome:
     steps: list[Step]
     """The first is the model as it came."""
     tolerance: float
-    domain: pruning.Domain
+    domain: Domain
+    interrupted: bool
 
     @property
     def chosen(self) -> Step:
-        """The sparsest that loses less than the tolerance; the first, if no other does."""
-        first, *rest = self.steps
-        return [
-            first,
-            *(each for each in rest if first.score - each.score < self.tolerance - 1e-9),
-        ][-1]
+        """The sparsest that loses less than the tolerance, or else the one that loses least."""
+        pruned = self.steps[1:]
+        best = max(pruned, key=lambda step: step.score)
+        return next(filter(self._is_accepted, reversed(pruned)), best)
+
+    def cautions(self) -> Iterator[str]:
+        if self.interrupted:
+            yield "Pruning was interrupted. The densities that were finished are kept."
+        if not self._is_accepted(chosen := self.chosen):
+            yield (
+                f"Every density loses more than the tolerance. The best, {chosen.density:.3g}, "
+                f"takes the {self.measure} from {self.steps[0].score:.4f} to {chosen.score:.4f}."
+            )
+
+    def _is_accepted(self, step: Step) -> bool:
+        return self.steps[0].score - step.score < self.tolerance - _ROUNDING
 
     @property
     def measure(self) -> str:
@@ -82,7 +90,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Study:
     densities: float | Sequence[float] = DENSITIES
-    domain: pruning.Domain = "spatial"
+    domain: Domain = "spatial"
     max_iter: int | Literal["auto"] = "auto"
     tolerance: float = TOLERANCE
 
@@ -98,25 +106,30 @@ class Study:
         data, judged = job.data, job.validation
         if judged is None:
             stratify = isinstance(job.decoding, Classes)
-            data, judged = hold_out(data, HELD_OUT, job.earlier.state.seed, stratify)
+            data, judged = hold_out(data, _HELD_OUT, job.earlier.state.seed, stratify)
         settings = pruning.for_retraining(settings, len(data), self.max_iter)
-        models = list(self._models(settings, replace(job, data=data, validation=None), observer))
+        densities, job = self._densities_for(job.earlier), replace(job, data=data, validation=None)
+        models = list(self._models(densities, settings, job, observer))
+        if len(models) == 1:
+            raise KeyboardInterrupt
         speeds = _rows_per_second(models, judged, settings.n_jobs)
         steps = [
             Step(each, *_sizes(each), _score(each, judged, job.decoding, settings.n_jobs), speed)
             for each, speed in zip(models, speeds)
         ]
-        return Outcome(steps, self.tolerance, self.domain)
+        return Outcome(steps, self.tolerance, self.domain, len(models) <= len(densities))
 
-    def _models(self, settings: AnySettings, job: Job, observer: Observer) -> Iterator[Trained]:
+    def _models(
+        self, densities: list[float], settings: AnySettings, job: Job, observer: Observer
+    ) -> Iterator[Trained]:
+        """The given one first. Ctrl-C ends them early."""
         assert job.earlier
-        densities = self._densities_for(job.earlier)
         yield job.earlier
         for place, density in enumerate(densities):
             part = _Part(observer, place, len(densities))
             trained, ending = pruning.retrained(settings, job, density, self.domain, part)
             if ending is Ending.INTERRUPTED:
-                raise KeyboardInterrupt
+                return
             yield trained
             job = _going_on_from(trained, job)
 
@@ -131,7 +144,7 @@ class Study:
         if self.domain == "spatial" and any(getattr(each, "domain", None) for each in layers):
             raise BrisknetError("this model was pruned in Winograd's domain, and must stay in it")
         present = pruning.density_of(network) if any(each.pruned for each in layers) else 1
-        lower = {float(each) for each in listed(self.densities) if each < present - 1e-9}
+        lower = {float(each) for each in listed(self.densities) if each < present - _ROUNDING}
         if not lower:
             raise BrisknetError(f"the model's density is already {present:.3g}: name a lower one")
         return sorted(lower, reverse=True)
@@ -152,6 +165,10 @@ class _Part(Observer):
 
     def advanced(self, epochs: float) -> None:
         self.whole.advanced(self.place + min(1, epochs / self._epochs))
+
+    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
+        if epoch == self._epochs:
+            self.whole.finished_epoch(self.place + 1, loss, None)
 
 
 def _going_on_from(trained: Trained, job: Job) -> Job:

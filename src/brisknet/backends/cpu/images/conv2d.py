@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from brisknet.backends.cpu.images.base import Method
 from brisknet.backends.cpu.images.direct import Direct
 from brisknet.backends.cpu.images.layout import Filters, Images, portions
 from brisknet.backends.cpu.images.winograd import Transforming
-from brisknet.backends.cpu.layout import RowMajor, cut_panels
+from brisknet.backends.cpu.layout import Panelled, RowMajor, cut_panels
 from brisknet.backends.cpu.memory import Desk
+from brisknet.backends.cpu.packers import copying
 from brisknet.backends.cpu.routine import LEFT, OUTPUT, RIGHT, Operands, Routine
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.stages import Convolution
@@ -25,9 +27,16 @@ def plan(cpu: Cpu, layer: Convolution, arrays: Operands, tactics: Tactics, share
     parts = portions(len(arrays[0]) // layer.source.pixels, shares)
 
     def calls(share: int, desk: Desk) -> Iterator[bytes]:
-        given = cpu, desk, layer, tactics, Images(source, layer.source), filters
-        scheme = Winograd.of(tactics.winograd, layer.window.size[0]) if tactics.winograd else None
-        method = Transforming(*given, scheme) if scheme else Direct(*given)
-        return method.forward(parts[share], desk.zeros(output.stride), Images(output, layer.result))
+        images, bias = Images(source, layer.source), desk.zeros(output.stride)
+        method: Method
+        if tactics.winograd:
+            scheme = Winograd.of(tactics.winograd, layer.window.size[0])
+            method = Transforming(cpu, desk, layer, tactics, images, filters, scheme)
+        else:  # it passes over the filters again and again, so they go into panels first
+            packed = Panelled(desk.scratch(arrays[1].size), len(arrays[1]))
+            for each in panels:
+                yield from copying(weights, weights.stride)(cpu, range(packed.depth), each, packed)
+            method = Direct(cpu, desk, layer, tactics, images, filters._replace(matrix=packed))
+        yield from method.forward(parts[share], bias, Images(output, layer.result))
 
     return Routine(cpu, shares, calls, arrays)

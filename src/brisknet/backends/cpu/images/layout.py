@@ -57,6 +57,10 @@ class Filters(NamedTuple):
         strides = dict.fromkeys([f"{name}_position_stride", f"{name}_batch_stride"], between_taps)
         return arguments | strides
 
+    def in_blocks(self, columns: int) -> list[Panels]:
+        """Of up to so many columns, and at least a panel."""
+        return [part for each in self.panels for part in each.in_groups(columns // each.width)]
+
     def transposing_into(self, cpu: Cpu, output: "Filters", taps: int) -> Iterator[bytes]:
         """Tap by tap, for the channels that the output has panels for."""
         assert isinstance(self.matrix, Panelled) and isinstance(output.matrix, Panelled)

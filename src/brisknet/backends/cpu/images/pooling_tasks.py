@@ -52,10 +52,10 @@ def _calls(
     pieces = [
         (
             kernel(
-                len(group.taps) if len(group.taps) == stage.window.taps <= _MOST_UNROLLED else None
+                group.taps.size if group.taps.size == stage.window.taps <= _MOST_UNROLLED else None
             ),
-            desk.table(group.origins * stride, group.pixels).as_rows()
-            | desk.table(group.offsets * stride, group.taps).as_levels(),
+            desk.table(group.origins.ravel() * stride, group.pixels.ravel()).as_rows()
+            | desk.table(group.offsets.ravel() * stride, group.taps.ravel()).as_levels(),
         )
         for group in reach.of_outputs(stage.window, stage.source)
     ]

@@ -6,7 +6,7 @@ Each group is a product of its own, so that no image is ever padded, and no zero
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
@@ -20,26 +20,15 @@ Numbers: TypeAlias = NDArray[np.int64]
 
 class Group(NamedTuple):
     """Tap `taps[j]` joins the pixel `pixels[i]` with the one `origins[i] + offsets[j]` of the image
-    on the other side."""
+    on the other side. Each array is a rectangle, down and across, and the offsets ascend."""
 
     pixels: Numbers
     origins: Numbers
     taps: Numbers
     offsets: Numbers
 
-    def over(self, images: int, own: Extent, other: Extent) -> "Group":
-        """The same in each of several images."""
-        pixels, origins = (
-            np.add.outer(np.arange(images) * extent.pixels, numbers).ravel()
-            for extent, numbers in ((own, self.pixels), (other, self.origins))
-        )
-        return self._replace(pixels=pixels, origins=origins)
-
-    def by_channel(self, channels: int, stride: int, tap_rows: int) -> tuple[Numbers, Numbers]:
-        """For each tap and channel: its offset in floats, and its row of the weights."""
-        numbers = np.arange(channels)
-        offsets, rows = self.offsets * stride, self.taps * tap_rows
-        return np.add.outer(offsets, numbers).ravel(), np.add.outer(rows, numbers).ravel()
+    def across(self, columns: slice) -> "Group":
+        return self._replace(pixels=self.pixels[:, columns], origins=self.origins[:, columns])
 
 
 class _Axis(NamedTuple):
@@ -63,20 +52,17 @@ def of_inputs(window: Window, source: Extent) -> list[Group]:
 
 
 def _axes(window: Window, source: Extent) -> Iterator[_Axis]:
-    return map(
-        _Axis, source.shape, window.places(source), window.size, window.stride, window.before
-    )
+    outputs = window.places(source)
+    return map(_Axis, source.shape, outputs, window.size, window.stride, window.before)
 
 
 def _forwards(axis: _Axis) -> Iterator[Group]:
-    for taps, places in _alike(
-        axis.outputs, axis.size, lambda place, tap: _feeds(axis, place, tap)
-    ):
+    for taps, places in _alike(axis.outputs, range(axis.size), partial(_feeds, axis)):
         yield Group(places, places * axis.stride - axis.before, taps, taps)
 
 
 def _backwards(axis: _Axis) -> Iterator[Group]:
-    for taps, places in _alike(axis.inputs, axis.size, lambda place, tap: _fed(axis, place, tap)):
+    for taps, places in _alike(axis.inputs, range(axis.size)[::-1], partial(_is_fed, axis)):
         yield Group(places, (places + axis.before) // axis.stride, taps, -(taps // axis.stride))
 
 
@@ -84,20 +70,20 @@ def _feeds(axis: _Axis, output: int, tap: int) -> bool:
     return 0 <= output * axis.stride - axis.before + tap < axis.inputs
 
 
-def _fed(axis: _Axis, place: int, tap: int) -> bool:
+def _is_fed(axis: _Axis, place: int, tap: int) -> bool:
     output, rest = divmod(place + axis.before - tap, axis.stride)
     return not rest and 0 <= output < axis.outputs
 
 
 def _alike(
-    length: int, size: int, reaches: Callable[[int, int], bool]
+    length: int, taps: range, reaches: Callable[[int, int], bool]
 ) -> Iterator[tuple[Numbers, Numbers]]:
     """Sets of taps, each with the places that just those reach."""
     places = defaultdict(list)
     for place in range(length):
-        places[tuple(tap for tap in range(size) if reaches(place, tap))].append(place)
-    for taps, own in places.items():
-        yield np.array(taps, np.int64), np.array(own, np.int64)
+        places[tuple(tap for tap in taps if reaches(place, tap))].append(place)
+    for reaching, own in places.items():
+        yield np.array(reaching, np.int64), np.array(own, np.int64)
 
 
 def _crossed(
@@ -105,6 +91,6 @@ def _crossed(
 ) -> list[Group]:
     widths = width, other, across.size, other
     return [
-        Group(*(np.add.outer(y * each, x).ravel() for y, x, each in zip(rows, columns, widths)))
+        Group(*(np.add.outer(y * each, x) for y, x, each in zip(rows, columns, widths)))
         for rows, columns in product(along(down), along(across))
     ]

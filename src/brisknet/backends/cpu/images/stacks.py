@@ -1,4 +1,4 @@
-"""The pieces of a Winograd convolution, each one kernel call: into stacks, between them, and out."""
+"""The pieces of a Winograd convolution, a kernel call each: into stacks, between them and out."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,0 +1,126 @@
+"""brisknet prune"""
+
+from dataclasses import fields, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import typer
+
+from brisknet import settings
+from brisknet.cli.data_file import DataFile
+from brisknet.cli.examples import examples_for
+from brisknet.cli.output import check_destination, remark, show, show_table
+from brisknet.cli.progress import progress_bar, steps_progress
+from brisknet.cli.train import FAMILIES
+from brisknet.data.dataset import Dataset
+from brisknet.errors import BrisknetError
+from brisknet.experiments.figures import require_plotting
+from brisknet.experiments.pruning import figure
+from brisknet.experiments.pruning.study import Outcome, Study
+from brisknet.files import remove_drafts
+from brisknet.formats import model_file, stored_settings
+from brisknet.formats.opening import open_model
+from brisknet.model.model import Model
+from brisknet.training import families
+from brisknet.training.trained import Job
+
+
+class Files(NamedTuple):
+    model: Path
+    data: DataFile
+    test: DataFile | None
+    output: Path
+    plot: Path | None
+
+
+def densities_in(text: str) -> list[float]:
+    try:
+        words = text.replace(",", " ").split()
+        return [float(each[:-1]) / 100 if each.endswith("%") else float(each) for each in words]
+    except ValueError:
+        raise BrisknetError(
+            f"--density takes shares such as 0.3,0.1 or 10%, not {text!r}"
+        ) from None
+
+
+def run(study: Study, files: Files, targets: list[str], threads: int | None, as_json: bool) -> None:
+    plot, content = _checked_plot(files), open_model(files.model)
+    own, model = _settings_of(content, threads), content.model
+    earlier = families.holder_for(own)(model, content.state, content.history)
+    data, test = (each and _dataset(each, model, targets) for each in (files.data, files.test))
+    assert data
+    if not test:
+        remark(
+            "Scoring on a tenth of DATA. If the model was trained on those rows, its first score "
+            "is too high and pruning seems to cost more than it does: give other rows with --test."
+        )
+    with progress_bar("pruning", 1) as bar:
+        job = Job(model.encoding, model.decoding, data, test, earlier)
+        outcome = study.run(own, job, steps_progress(bar))
+    _save(outcome, content, files.output)
+    if plot:
+        figure.draw([outcome], plot)
+    _report(outcome, files.output, plot, as_json)
+    if outcome.interrupted:
+        raise typer.Exit(130)
+
+
+def _checked_plot(files: Files) -> Path | None:
+    """Before the work, as is the model's destination."""
+    plot = files.plot
+    if plot is None and find_spec("matplotlib"):
+        plot = files.output.with_name(f"{files.output.stem}.png")
+    if plot:
+        require_plotting(plot)
+    sources = [
+        each for file in (files.data, files.test) if file for each in (file.path, file.labels)
+    ]
+    check_destination(files.output, files.model, plot, *sources)
+    if plot:
+        check_destination(plot, files.model, *sources)
+    return plot
+
+
+def _settings_of(content: model_file.ModelFile, threads: int | None) -> settings.AnySettings:
+    kind = next(
+        (kind for kind, name in FAMILIES.items() if content.estimator.startswith(name)), None
+    )
+    if kind is None:
+        raise BrisknetError(f"a {content.estimator} needs a newer brisknet")
+    stored = stored_settings.from_plain(content.settings)
+    stored["n_jobs"] = threads
+    if stored.get("class_weight") is not None:
+        remark("The model's class_weight is left out of retraining; brisknet.prune would use it.")
+    own = kind(**{each.name: stored[each.name] for each in fields(kind) if each.name in stored})
+    settings.check(own)
+    return own
+
+
+def _dataset(file: DataFile, model: Model, targets: list[str]) -> Dataset:
+    features, answers = examples_for(file, model, targets)
+    return Dataset.whole(features, model.decoding.encode(answers))
+
+
+def _save(outcome: Outcome, content: model_file.ModelFile, output: Path) -> None:
+    trained = outcome.chosen.trained
+    history = replace(trained.history, seconds=[])
+    remove_drafts(output)
+    model_file.write(
+        output, replace(content, model=trained.model, history=history, state=trained.state)
+    )
+
+
+def _report(outcome: Outcome, output: Path, plot: Path | None, as_json: bool) -> None:
+    for caution in outcome.cautions():
+        remark(caution)
+    table: list[dict[str, Any]] = outcome.table()
+    for row, step in zip(table, outcome.steps):
+        row["saved"] = step is outcome.chosen
+    if as_json:
+        files = {"model": str(output), "plot": plot and str(plot)}
+        show(files | {"domain": outcome.domain, "densities": table}, as_json)
+        return
+    shares = ("density", "accuracy")
+    show_table([row | {key: f"{row[key]:.2%}" for key in shares if key in row} for row in table])
+    remark(f"The model is in {output}" + (f", and the plot in {plot}." if plot else "."))
