@@ -48,9 +48,9 @@ def run(study: Study, files: Files, targets: list[str], threads: int | None, as_
     plot, content = _checked_plot(files), open_model(files.model)
     own, model = _settings_of(content, threads), content.model
     earlier = families.holder_for(own)(model, content.state, content.history)
-    data, test = (each and _dataset(each, model, targets) for each in (files.data, files.test))
-    assert data
-    if not test:
+    data = _dataset(files.data, model, targets)
+    test = _dataset(files.test, model, targets) if files.test else None
+    if test is None:
         remark(
             "Scoring on a tenth of DATA. If the model was trained on those rows, its first score "
             "is too high and pruning seems to cost more than it does: give other rows with --test."

@@ -7,8 +7,10 @@ positions, of which a block then takes `halo` more.
 
     source_table, output_table   for each position: its first row, and its last lane that exists.
                                  If none does, it is read as zeros, and not written.
-    weights                      32-bit words. For each batch and unit: the unit, a count, and so
-                                 many pairs of an offset in the scratch and a weight.
+    weights                      32-bit words. For each batch, pass and unit: the unit, a count,
+                                 and so many pairs of an offset in the scratch and a weight.
+
+A *pass* takes only as many of the inputs as stay in the first-level cache.
 """
 
 from collections.abc import Iterator
@@ -45,17 +47,21 @@ def _multiply(code: Builder, vectors: int, weights: Pointer, position: Value) ->
     columns = range(0, vectors * code.lanes, code.lanes)
     inputs = (code.pointer("inputs") + position * code.lanes).opaque()
     word = code.variable(0, INDEX)
-    for _ in code.range(0, code.integer("units")):
+    for number in code.range(0, code.integer("units") * code.integer("passes")):
         unit, count = (weights[word.value + each].convert(INDEX) for each in range(PAIR_WORDS))
         first = word.value + PAIR_WORDS
         word.value = first + count * PAIR_WORDS
-        totals = [code.variable(0, code.vector) for _ in columns]
+        sums, is_first = (
+            row_of(code, "sums", unit) + position * code.lanes,
+            number < code.integer("units"),
+        )
+        earlier = Pointer(is_first.choose(code.pointer("zeros").address, sums.address), code.vector)
+        totals = [code.variable(earlier[column], code.vector) for column in columns]
         for pair in code.range(first, word.value, PAIR_WORDS):
             source = (inputs + weights[pair].convert(INDEX)).opaque()
             weight = weights.to(FLOAT)[pair + 1].splat(code.lanes)
             for column, total in zip(columns, totals):
                 total.value = weight.intrinsic("fmuladd", source[column], total.value)
-        sums = row_of(code, "sums", unit) + position * code.lanes
         for column, total in zip(columns, totals):
             sums[column] = total.value
     return (weights + word.value).address

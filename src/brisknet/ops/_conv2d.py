@@ -17,6 +17,8 @@ from brisknet.ops._shared import Plans, real_array, shares_for
 from brisknet.tuning import choice, convolutions
 from brisknet.tuning.tactics import Tactics
 
+_SLOWER_THAN_A_PRODUCT = 2
+"""Where it matters, in small layers."""
 _plans: Plans["_Call"] = Plans()
 
 
@@ -47,7 +49,8 @@ def conv2d(
 class _Call:
     def __init__(self, layer: Convolution, images: int, algorithm: str, n_jobs: int | None) -> None:
         self._layer, self._lanes = layer, host().family.lanes
-        self._shares = shares_for(images * layer.multiply_adds(), n_jobs)
+        work = images * convolutions.cost(host(), layer, 0, 1) * self._lanes
+        self._shares = shares_for(int(_SLOWER_THAN_A_PRODUCT * work), n_jobs)
         self._tactics = _tactics(layer, images, algorithm, self._shares)
         self._shape = images * layer.result.pixels, round_up(layer.filters, self._lanes)
         require_room(self._shape[0] * self._shape[1], "the result")

@@ -12,7 +12,7 @@ _PATCHES = {2: (4,), 3: (2, 4), 4: (3,), 5: (2,)}
 float32 loses too much."""
 _ENDING = 6
 """To finish a vector of sums."""
-_INPUT_TRANSFORM, _OUTPUT_TRANSFORM, _FILTER_TRANSFORM = 9, 5, 5
+_INPUT_TRANSFORM, _OUTPUT_TRANSFORM, _FILTER_TRANSFORM = 9, 5, 10
 """For a vector at one position."""
 _HELD_FLOATS = 1 << 20
 """Transformed filters up to this size are made once, and stay in the last-level cache."""

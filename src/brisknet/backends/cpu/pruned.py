@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.cpu.layout import RowMajor, round_up, row_stride
+from brisknet.backends.cpu.layout import RowMajor, blocks, round_up, row_stride
 from brisknet.backends.cpu.memory import Desk
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import BY_ROWS, Site
@@ -17,6 +17,7 @@ from brisknet.model import step as steps
 from brisknet.tuning.convolutions import PRUNED_VECTORS
 
 NO_SHIFT = np.zeros(1, np.int64)
+_CACHED_FLOATS = 8 * 1024
 
 
 class Positions(NamedTuple):
@@ -61,35 +62,39 @@ class PrunedProduct:
         arguments = {
             "weights": self.desk.constant(self._compressed(strides[0], rows[1])),
             "bias": self.desk.zeros(rows[1]) if bias is None else bias,
+            "zeros": self.desk.zeros(PRUNED_VECTORS * lanes),
             "inputs": scratch.address,
             "inputs_row_stride": strides[0],
             "sums": scratch.at(rows[0]),
             "sums_row_stride": strides[1],
         }
-        sizes = {"batches": batches, "depth": inputs, "units": rows[1]}
+        sizes = {"batches": batches, "depth": inputs, "units": rows[1], "passes": len(self._passes)}
         return PrunedCalls(
             self, activation, arguments | sizes | {"block": self.block, "halo": halo}
         )
 
+    @property
+    def _passes(self) -> list[range]:
+        reached = np.unique(np.add.outer(self.shifts, np.arange(PRUNED_VECTORS)))
+        fitting = _CACHED_FLOATS // (len(reached) * self.cpu.family.lanes)
+        return blocks(range(self.weights.shape[2]), max(1, fitting))
+
     def _compressed(self, stride: int, units: int) -> NDArray[np.int32]:
-        """Units go in the order of their counts, so that the end of each loop can be predicted."""
-        batches, _, inputs, _ = self.weights.shape
-        offsets = np.add.outer(self.shifts * self.cpu.family.lanes, np.arange(inputs) * stride)
-        by_unit = self.weights.reshape(batches, offsets.size, -1).swapaxes(1, 2)
-        counts = np.zeros((batches, units), np.int64)
-        counts[:, : by_unit.shape[1]] = np.count_nonzero(by_unit, axis=2)
-        order = np.argsort(counts, axis=1, kind="stable")
-        lengths = np.take_along_axis(counts, order, axis=1).ravel() + 1
-        heads = np.empty_like(counts)
-        np.put_along_axis(heads, order, (np.cumsum(lengths) - lengths).reshape(order.shape), axis=1)
-        pairs = np.empty((lengths.sum(), 2), np.int32)
-        pairs[heads, 0], pairs[heads, 1] = np.arange(units), counts
-        batch, unit, term = np.nonzero(by_unit)
-        earlier = (np.cumsum(counts) - counts.ravel()).reshape(counts.shape)
-        places = (heads + 1 - earlier)[batch, unit] + np.arange(len(term))
-        pairs[places, 0] = offsets.ravel()[term]
-        pairs[places, 1] = by_unit[batch, unit, term].view(np.int32)
-        return pairs
+        offsets = np.add.outer(
+            self.shifts * self.cpu.family.lanes, np.arange(self.weights.shape[2]) * stride
+        )
+        parts = [slice(each.start, each.stop) for each in self._passes]
+        return np.concatenate(
+            [
+                _pairs(
+                    weights[:, part].reshape(-1, weights.shape[2]).T,
+                    offsets[:, part].ravel(),
+                    units,
+                )
+                for weights in self.weights
+                for part in parts
+            ]
+        )
 
 
 class PrunedCalls(NamedTuple):
@@ -121,3 +126,18 @@ def forward(site: Site, layer: steps.Forward) -> Task:
         )
         shares.append([product.prepared(layer.activation, bias).call(source, output)])
     return Task(shares, {layer.input: BY_ROWS}, {layer.output: BY_ROWS})
+
+
+def _pairs(
+    by_unit: NDArray[np.float32], offsets: NDArray[np.int64], units: int
+) -> NDArray[np.int32]:
+    """Units go in the order of their counts, so that the end of each loop can be predicted."""
+    padded = np.pad(by_unit, [(0, units - len(by_unit)), (0, 0)])
+    counts = np.count_nonzero(padded, axis=1)
+    order = np.argsort(counts, kind="stable")
+    places, terms = np.nonzero(padded[order])
+    pairs = np.column_stack([offsets[terms], padded[order[places], terms].view(np.int32)])
+    heads = np.column_stack([order, counts[order]])
+    return np.insert(pairs, np.cumsum(counts[order]) - counts[order], heads, axis=0).astype(
+        np.int32
+    )
