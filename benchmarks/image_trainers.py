@@ -1,6 +1,7 @@
 """The same convolutional network and recipe in each library: SGD with momentum, at a constant rate.
 
-Each draws its own first weights. The rivals get their images as standardised floats, in the layout
+Each draws its own first weights, from He's uniform distribution and with biases of zero.
+ The rivals get their images as standardised floats, in the layout
 that they train in, before the clock starts. Every fit gives its accuracy on the test images.
 """
 
@@ -71,6 +72,12 @@ def pytorch_fit(task, memory_format, after_epoch):
     )
     network = torch.nn.Sequential(*_pytorch_layers(task, torch.nn))
     network(X[:1])  # lazy layers learn their sizes
+    *hidden, output = (each for each in network if hasattr(each, "weight"))
+    for layer in (*hidden, output):
+        torch.nn.init.kaiming_uniform_(
+            layer.weight, nonlinearity="linear" if layer is output else "relu"
+        )
+        torch.nn.init.zeros_(layer.bias)
     network = network.to(memory_format=layout)
     solver = torch.optim.SGD(network.parameters(), task.rate, _MOMENTUM, fused=True)
     for _ in range(task.epochs):
@@ -120,15 +127,16 @@ def _pytorch_layers(task, nn):
 
 
 def _keras_layers(task, kinds):
+    hidden = {"activation": "relu", "kernel_initializer": "he_uniform"}
     for layer in task.layers:
         match layer:
             case layers.Conv2D(filters, size, _, padding):
                 padding = "same" if padding else "valid"
-                yield kinds.Conv2D(filters, size, padding=padding, activation="relu")
+                yield kinds.Conv2D(filters, size, padding=padding, **hidden)
             case layers.MaxPool2D(size):
                 yield kinds.MaxPool2D(size)
             case layers.Dense(units):
-                yield from (kinds.Flatten(), kinds.Dense(units, activation="relu"))
+                yield from (kinds.Flatten(), kinds.Dense(units, **hidden))
             case _:
                 raise NotImplementedError(layer)
-    yield kinds.Dense(task.classes)
+    yield kinds.Dense(task.classes, kernel_initializer="lecun_uniform")

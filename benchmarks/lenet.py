@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks import image_sets, timing
 from benchmarks.image_trainers import PYTORCH_FORMATS, Task, brisknet_fit, keras_fit, pytorch_fit
 from benchmarks.turns import take_turns
+from brisknet.backends.cpu.team import allowed_threads
 
 _TIMED_IMAGES, _TIMED_EPOCHS = 10_000, 8
 
@@ -71,6 +72,7 @@ def main():
         "MNIST": recipe(image_sets.idx_set(options.folder / "mnist"), 3),
         "CIFAR-10 subset": recipe(image_sets.cifar_subset(options.folder / "cifar10"), 15),
     }
+    print(f"{allowed_threads(None)} threads")
     speeds(tasks)
     if options.seeds:
         fashion = recipe(image_sets.idx_set(options.fashion), 5)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from sklearn.base import clone
 
 import brisknet
 from benchmarks import image_sets, timing
@@ -16,7 +17,7 @@ from brisknet.model.folding import folded
 from brisknet.model.propagation import prediction_step
 from brisknet.training.pruning import prunable
 
-_DENSITIES = (0.3, 0.2, 0.1, 0.05, 0.03)
+_DENSITIES = (0.3, 0.15, 0.1, 0.07, 0.05)
 _TIMED_IMAGES, _ROUNDS = 1024, 9
 
 
@@ -70,6 +71,11 @@ def main():
         "X_val": X_val,
         "y_val": y_val,
     }
+    longer = options.epochs + options.retraining * len(_DENSITIES)
+    rival = clone(dense).set_params(max_iter=longer).fit(X, y)
+    print(
+        f"{allowed_threads(None)} threads. Dense, for all {longer} epochs: {rival.score(X_val, y_val):.2%}"
+    )
     outcomes = []
     for domain in ("spatial", "winograd"):
         pruning = brisknet.prune(dense, X, y, domain=domain, **given)

@@ -57,7 +57,7 @@ def measure(layer, rounds):
     times = timing.interleaved(jobs, rounds)
     exact = torch.conv2d(images.double(), filters.double(), padding=1).permute(0, 2, 3, 1).numpy()
     error = np.linalg.norm(jobs["brisknet"]() - exact) / np.linalg.norm(exact)
-    assert error < 1e-4
+    assert error < 1e-5
     theirs = min(times[name] for name in PYTORCH_FORMATS)
     return (times["brisknet"], theirs, peak_flops / times["peak"]), error
 
@@ -99,6 +99,7 @@ def main():
     X = np.random.default_rng(0).integers(0, 256, (_STEPS * _BUNCH, *_IMAGE.shape), np.uint8)
     y = np.arange(len(X))
     task = Task("vgg16", Split(X, y, X[:_BUNCH], y[:_BUNCH]), rounds + 1, _BUNCH, rate=1e-4)
+    print(f"{allowed_threads(None)} threads")
     layer_by_layer(task, rounds)
     whole_step(task)
 

@@ -210,3 +210,10 @@ def test_from_several_python_threads():
 def test_refusals(arguments, message):
     with pytest.raises(BrisknetError, match=message):
         ops.conv2d(**{"x": np.ones((1, 5, 5, 2)), "w": np.ones((3, 3, 2, 4))} | arguments)
+
+
+def test_a_very_large_filter_with_padding():
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((1, 120, 130, 1)), random.standard_normal((101, 101, 1, 1))
+    expected = correlate(x[0, ..., 0], w[..., 0, 0], "same")
+    np.testing.assert_allclose(ops.conv2d(x, w, "same")[0, ..., 0], expected, atol=2e-3)

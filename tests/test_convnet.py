@@ -393,3 +393,15 @@ def test_divergence_is_reported_and_leaves_the_model_as_it_was(architecture):
     with pytest.raises(DivergenceError):
         model.set_params(**wild).fit(X, Y)
     assert_same_bits(model, before)
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ([Dense(4), BatchNorm()], "norm1 would see one value"),
+        ([Conv2D(1, 101, padding="same")], "in too many ways"),
+    ],
+)
+def test_layers_that_could_not_be_trained_are_refused(layers, message):
+    with pytest.raises(BrisknetError, match=message):
+        ConvNetClassifier(layers, batch_size=1).fit(np.zeros((2, 128, 128)), [0, 1])

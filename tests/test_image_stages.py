@@ -187,6 +187,12 @@ def test_several_blocks_of_patches_filters_and_images(way, guarded):
     assert_learns_like_reference(backend, objective, 22, 19, guarded)
 
 
+def test_few_filters_slide_through_several_blocks(guarded):
+    topology = image_topology([Conv2D(4, 5, padding=1), Conv2D(3, 3)], (9, 21, 3))
+    backend = backend_for(topology, 19, 2, DIRECT, depth_block=13, block_floats=256)
+    assert_learns_like_reference(backend, described("plain")[1], 22, 19, guarded)
+
+
 @pytest.mark.parametrize("way", [DIRECT, SMALL_PATCHES])
 @pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
 def test_every_family_of_processors(cpu, way):
@@ -352,6 +358,7 @@ def test_sparse_filters(name, way, always_sparse, guarded):
 @pytest.mark.parametrize("threads", [2, 3])
 def test_sparse_filters_in_blocks_and_shares(way, threads, always_sparse, guarded, monkeypatch):
     monkeypatch.setattr(pruned_images, "_SCRATCH_FLOATS", 1)
+    monkeypatch.setattr("brisknet.backends.cpu.pruned._CACHED_FLOATS", 1024)
     monkeypatch.setattr("brisknet.backends.cpu.backend.useful_threads", lambda work: threads)
     assert_skips_zeros(described("wide", way)[0], 0.2, [1, 2, 6, 35], threads, place=guarded)
 

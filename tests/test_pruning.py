@@ -152,18 +152,29 @@ def test_if_every_density_loses_too_much_the_best_comes_with_a_warning(convnet, 
     assert {each for each in dir(found) if each[0] != "_"} == {"model", "models", "table", "plot"}
 
 
-def test_ctrl_c_keeps_the_densities_that_are_done(convnet, images, monkeypatch):
-    advance, calls = Driver.goes_on, iter([True, False])
+@pytest.mark.parametrize(
+    ("owner", "name", "error", "message"),
+    [
+        (Driver, "goes_on", KeyboardInterrupt(), "was interrupted"),
+        (pruning, "pruned", KeyboardInterrupt(), "was interrupted"),
+        (Driver, "goes_on", brisknet.DivergenceError("It diverged."), "It diverged"),
+    ],
+)
+def test_a_mishap_keeps_the_densities_that_are_done(
+    convnet, images, monkeypatch, owner, name, error, message
+):
+    original, calls = getattr(owner, name), iter([True, False])
 
-    def interrupted(driver, loss):
+    def failing(*arguments):
         if not next(calls):
-            raise KeyboardInterrupt
-        return advance(driver, loss)
+            raise error
+        return original(*arguments)
 
-    monkeypatch.setattr(Driver, "goes_on", interrupted)
-    with pytest.warns(UserWarning, match="was interrupted"):
+    monkeypatch.setattr(owner, name, failing)
+    with pytest.warns(UserWarning, match=message):
         found = brisknet.prune(convnet, **images, max_iter=1)
     assert [row["density"] for row in found.table] == [1, 0.5]
+    assert found.table[1]["speedup"] > 0
 
 
 def test_the_plot(result, tmp_path):
@@ -188,6 +199,7 @@ def test_dense_layers_of_other_models(model):
     sparse = found.models[-1]
     assert found.table[-1]["r2"] == pytest.approx(sparse.score(X[1000:], y[1000:]), abs=1e-5)
     assert found.table[-1]["r2"] > 0.85
+    sparse.set_params(warm_start=True, max_iter=3).fit(X, y)
     for member in sparse._trainer.model.members:
         assert np.mean(member.parameters["hidden1.weights"] != 0) == pytest.approx(0.3, abs=0.002)
 
@@ -267,3 +279,24 @@ def test_the_command_on_a_table(cli, digits, tmp_path):
 def test_mistakes_in_the_command(cli, convnet, options, message):
     convnet.save("net.model")
     assert message in cli(f"prune net.model digits.npz {options}", status=2).err
+
+
+def test_unknown_classes_count_as_wrong_in_a_test_and_are_refused_for_training(
+    cli, convnet, images
+):
+    convnet.save("net.model")
+    np.savez("known.npz", x=images["X"], y=images["y"])
+    np.savez("odd.npz", x=images["X_val"], y=np.where(images["y_val"] == 3, 11, images["y_val"]))
+    report = json.loads(
+        cli("prune net.model known.npz --test odd.npz --density 0.5 --epochs 1 --json").out
+    )
+    scored = json.loads(cli("evaluate net.model odd.npz --json").out)
+    assert report["densities"][0]["accuracy"] == scored["accuracy"] < 0.92
+    assert "classes that the model lacks" in cli("prune net.model odd.npz", status=2).err
+
+
+def test_a_fann_network(cli, shared_data):
+    network, data = shared_data / "formats/xor_float.net", shared_data / "fann/xor.data"
+    done = cli(f"prune {network} {data} --test {data} --density 0.9 -o xor.model --json")
+    assert json.loads(done.out)["densities"][-1]["r2"] > 0.5
+    assert "too few to hold some out" in cli(f"prune {network} {data} -o xor.model", status=2).err

@@ -5,9 +5,10 @@ A size, stride or padding is one number, or a pair for height and width.
 """
 
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Literal, TypeAlias, get_args
 
-from brisknet.allowed import COUNT, FRACTION, POSITIVE, WHOLE, listed, number, one_of
+from brisknet.allowed import COUNT, FRACTION, POSITIVE, Allowed, listed, number, one_of
 
 __all__ = ["AvgPool2D", "BatchNorm", "Conv2D", "Dense", "Dropout", "MaxPool2D"]
 
@@ -15,10 +16,16 @@ Activation = Literal["identity", "logistic", "tanh", "relu"]
 Size: TypeAlias = int | tuple[int, int]
 Padding: TypeAlias = Size | Literal["same", "valid"]
 
+
+def _sides_from(least: int) -> Allowed:
+    description = f"a whole number of at least {least}, and 2**30 at most"
+    return number(description, lambda value: least <= value <= 2**30, Integral).or_pair()
+
+
 _ALLOWED = {
     **dict.fromkeys(("filters", "units"), COUNT),
-    **dict.fromkeys(("size", "stride"), COUNT.or_pair()),
-    "padding": one_of("same", "valid") | WHOLE.or_pair(),
+    **dict.fromkeys(("size", "stride"), _sides_from(1)),
+    "padding": one_of("same", "valid") | _sides_from(0),
     "activation": one_of(*get_args(Activation)),
     "rate": FRACTION,
     "momentum": number("above 0 and at most 1", lambda value: 0 < value <= 1),

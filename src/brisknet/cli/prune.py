@@ -14,6 +14,7 @@ from brisknet.cli.output import check_destination, remark, show, show_table
 from brisknet.cli.progress import progress_bar, steps_progress
 from brisknet.cli.train import FAMILIES
 from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Classes, Quantities
 from brisknet.errors import BrisknetError
 from brisknet.experiments.figures import require_plotting
 from brisknet.experiments.pruning import figure
@@ -62,7 +63,7 @@ def run(study: Study, files: Files, targets: list[str], threads: int | None, as_
     if plot:
         figure.draw([outcome], plot)
     _report(outcome, files.output, plot, as_json)
-    if outcome.interrupted:
+    if isinstance(outcome.mishap, KeyboardInterrupt):
         raise typer.Exit(130)
 
 
@@ -76,7 +77,9 @@ def _checked_plot(files: Files) -> Path | None:
     sources = [
         each for file in (files.data, files.test) if file for each in (file.path, file.labels)
     ]
-    check_destination(files.output, files.model, plot, *sources)
+    if plot == files.output:
+        raise BrisknetError(f"the model and the plot would both be {plot}: name another file")
+    check_destination(files.output, files.model, *sources)
     if plot:
         check_destination(plot, files.model, *sources)
     return plot
@@ -90,6 +93,8 @@ def _settings_of(content: model_file.ModelFile, threads: int | None) -> settings
         raise BrisknetError(f"a {content.estimator} needs a newer brisknet")
     stored = stored_settings.from_plain(content.settings)
     stored["n_jobs"] = threads
+    if isinstance(content.model.decoding, Quantities):  # a FANN network names no loss
+        stored.setdefault("loss", "squared_error")
     if stored.get("class_weight") is not None:
         remark("The model's class_weight is left out of retraining; brisknet.prune would use it.")
     own = kind(**{each.name: stored[each.name] for each in fields(kind) if each.name in stored})
@@ -98,8 +103,14 @@ def _settings_of(content: model_file.ModelFile, threads: int | None) -> settings
 
 
 def _dataset(file: DataFile, model: Model, targets: list[str]) -> Dataset:
-    features, answers = examples_for(file, model, targets)
-    return Dataset.whole(features, model.decoding.encode(answers))
+    (features, answers), decoding = examples_for(file, model, targets), model.decoding
+    if isinstance(decoding, Classes) and (numbers := decoding.numbers(answers)).min() < 0:
+        if file.purpose != "test":
+            raise BrisknetError(
+                f"{file.path} has classes that the model lacks, so cannot retrain it"
+            )
+        return Dataset.whole(features, numbers)  # they are only scored, and count as wrong
+    return Dataset.whole(features, decoding.encode(answers))
 
 
 def _save(outcome: Outcome, content: model_file.ModelFile, output: Path) -> None:

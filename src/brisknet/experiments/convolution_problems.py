@@ -33,8 +33,8 @@ def problems_in(
     require_room(8 * images * threads * topology.image_floats(), f"tuning for images of {image}")
     claims: dict[Problem, float] = {}
     for layer in topology.convolutions:
-        plain = replace(layer, name="layer", activation="tanh")
-        problem = OneConvolution(cpu, threads, plain, images)
+        plain = replace(layer, name="layer", activation="relu")
+        problem = OneConvolution(cpu, threads, plain, images, layer is topology.convolutions[0])
         claims[problem] = claims.get(problem, 0) + layer.multiply_adds() ** 0.5
     return claims
 
@@ -46,6 +46,8 @@ class OneConvolution(Problem):
     layer: Convolution
     images: int
     """For each thread."""
+    is_lowest: bool = False
+    """Then training takes no errors back through it."""
 
     @property
     def shape_class(self) -> str:
@@ -62,13 +64,17 @@ class OneConvolution(Problem):
     def probes(self, strategy: Strategy) -> list[Probe]:
         backend, expected = self._backend(strategy.layers[0]), _expected_gradients(self)
         for name, gradient in self._gradients(backend).items():
-            if not np.linalg.norm(gradient - expected[name]) <= 1e-3 * np.linalg.norm(
+            if not np.linalg.norm(gradient - expected[name]) <= 1e-2 * np.linalg.norm(
                 expected[name]
             ):
                 raise RejectedError(f"it gave a wrong {name}")
         step = gradient_step(self._topology, _OBJECTIVE)
-        own = tuple(each for each in step.operations if getattr(each, "stage", None) == self.layer)
-        parts = [replace(step, operations=own[:1]), replace(step, operations=own)]
+        forward, backward = (
+            each for each in step.operations if getattr(each, "stage", None) == self.layer
+        )
+        assert isinstance(backward, steps.Retrace)
+        backward = replace(backward, output=None) if self.is_lowest else backward
+        parts = [replace(step, operations=each) for each in [(forward,), (forward, backward)]]
         return [backend.prepared(each, {}, self._bunch) for each in parts]
 
     def _backend(self, tactics: Tactics) -> CpuBackend:

@@ -29,7 +29,7 @@ PAIR_WORDS = 2
 
 @kernel
 def multiply_pruned(code: Builder, vectors: int, activation: str) -> None:
-    """The tables are as long as whole blocks need, and a block is a multiple of `vectors` long."""
+    """A block is a multiple of `vectors` long. The source's table has `halo` more positions."""
     block, positions = code.integer("block"), code.integer("positions")
     weights = code.variable(code.pointer("weights").address, ADDRESS)
     for batch in code.range(0, code.integer("batches")):
@@ -51,10 +51,8 @@ def _multiply(code: Builder, vectors: int, weights: Pointer, position: Value) ->
         unit, count = (weights[word.value + each].convert(INDEX) for each in range(PAIR_WORDS))
         first = word.value + PAIR_WORDS
         word.value = first + count * PAIR_WORDS
-        sums, is_first = (
-            row_of(code, "sums", unit) + position * code.lanes,
-            number < code.integer("units"),
-        )
+        sums = row_of(code, "sums", unit) + position * code.lanes
+        is_first = number < code.integer("units")
         earlier = Pointer(is_first.choose(code.pointer("zeros").address, sums.address), code.vector)
         totals = [code.variable(earlier[column], code.vector) for column in columns]
         for pair in code.range(first, word.value, PAIR_WORDS):

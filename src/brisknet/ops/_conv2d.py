@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,13 +13,15 @@ from brisknet.kernels.cpus import host
 from brisknet.layers import Conv2D, Padding, Size
 from brisknet.memory import require_room
 from brisknet.model.architecture import convolution_of
-from brisknet.model.stages import Convolution, Extent
+from brisknet.model.stages import Convolution, Extent, Window
 from brisknet.ops._shared import Plans, real_array, shares_for
 from brisknet.tuning import choice, convolutions
 from brisknet.tuning.tactics import Tactics
 
 _SLOWER_THAN_A_PRODUCT = 2
 """Where it matters, in small layers."""
+_MOST_TAPS_AT_EDGES = 11 * 11
+"""A larger filter meets the edges in so many ways that a padded copy is cheaper."""
 _plans: Plans["_Call"] = Plans()
 
 
@@ -48,6 +51,13 @@ def conv2d(
 
 class _Call:
     def __init__(self, layer: Convolution, images: int, algorithm: str, n_jobs: int | None) -> None:
+        self._border = None
+        if layer.window.taps > _MOST_TAPS_AT_EDGES and any(layer.window.after):
+            require_room(
+                images * layer.source.channels * _padded(layer).source.pixels, "x with its padding"
+            )
+            self._border = [(0, 0), *zip(layer.window.before, layer.window.after), (0, 0)]
+            layer = _padded(layer)
         self._layer, self._lanes = layer, host().family.lanes
         work = images * convolutions.cost(host(), layer, 0, 1) * self._lanes
         self._shares = shares_for(int(_SLOWER_THAN_A_PRODUCT * work), n_jobs)
@@ -58,6 +68,7 @@ class _Call:
 
     def run(self, images: NDArray[Any], filters: NDArray[Any]) -> Floats:
         layer, output = self._layer, np.empty(self._shape, np.float32)
+        images = np.pad(images, self._border) if self._border else images
         source = _rows(images, self._lanes if self._tactics.winograd else 1)
         arrays = source, _rows(filters, self._lanes), output
         if len(images):
@@ -75,6 +86,14 @@ def _layer(x: tuple[int, ...], w: tuple[int, ...], padding: Padding, stride: Siz
         )
     wanted = Conv2D(w[3], (w[0], w[1]), stride, padding, activation="identity")
     return convolution_of(wanted, "w", Extent(*x[1:]))
+
+
+def _padded(layer: Convolution) -> Convolution:
+    """The same, for images that already have its padding."""
+    window = layer.window
+    height, width = map(sum, zip(layer.source.shape, window.before, window.after))
+    source = Extent(height, width, layer.source.channels)
+    return replace(layer, source=source, window=Window(window.size, window.stride))
 
 
 def _tactics(layer: Convolution, images: int, algorithm: str, shares: int) -> Tactics:

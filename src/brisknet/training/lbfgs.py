@@ -73,11 +73,16 @@ class Lbfgs(Solver):
             [np.full(math.prod(each), len(each) == 2) for each in shapes.values()]
         )
 
+        pruned = {layer.weights for layer in backend.topology.layers if layer.pruned}
+        moves = np.concatenate(
+            [(backend.read(name) != 0).ravel() | (name not in pruned) for name in shapes]
+        )
+
         def objective(point: Vector) -> tuple[float, Vector]:
             self._move_to(point)
             loss, pull = take_step(), self._settings.alpha * mean * point * is_weight
             gradient = np.concatenate([backend.read(gradient_of(name)).ravel() for name in shapes])
-            return loss + 0.5 * float(pull @ point), gradient + pull
+            return loss + 0.5 * float(pull @ point), (gradient + pull) * moves
 
         return objective
 

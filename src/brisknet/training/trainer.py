@@ -124,6 +124,8 @@ class Trainer(Trained):
         return ending
 
     def _check_compatible(self, settings: Settings, data: Dataset) -> None:
+        if any(layer.limit for layer in self.model.members[0].topology.layers):
+            raise BrisknetError("this FANN network clips its sums, so brisknet cannot train it on")
         if [each.topology.unpruned() for each in self.model.members] != [self._wanted(settings)]:
             raise BrisknetError(
                 "The layers or activations differ from those of the fitted network, so training "

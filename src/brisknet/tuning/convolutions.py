@@ -17,6 +17,8 @@ _INPUT_TRANSFORM, _OUTPUT_TRANSFORM, _FILTER_TRANSFORM = 9, 5, 10
 _HELD_FLOATS = 1 << 20
 """Transformed filters up to this size are made once, and stay in the last-level cache."""
 _PRUNED_WEIGHT, _TRANSPOSING = 2.5, 4
+_STACKS_OUT_OF_CACHE = 1.4
+"""How much longer than their estimate Winograd's methods take, beside the sparse kernel."""
 PRUNED_VECTORS = 8
 """The sums that the sparse kernel keeps in registers."""
 
@@ -65,7 +67,8 @@ def skipping_pays(cpu: Cpu, layer: Convolution, way: int, density: float, images
         layer.window.taps * channels * layer.filters * density, channels + layer.filters
     )
     pixels = layer.result.height * (layer.result.width + layer.window.before[1])
-    return -(-images // lanes) * pixels * per_pixel < images * cost(cpu, layer, way, images)
+    dense = images * cost(cpu, layer, way, images) * (_STACKS_OUT_OF_CACHE if way else 1)
+    return -(-images // lanes) * pixels * per_pixel < dense
 
 
 def rows_pay(cpu: Cpu, inputs: int, units: int, density: float, rows: int) -> bool:

@@ -57,7 +57,7 @@ class PrunedProduct:
         halo = int(self.shifts.max())
         strides = [row_stride(lanes * length) for length in (self.block + halo, self.block)]
         rows = [round_up(each, lanes) for each in (inputs, units)]
-        room = self.desk.transposing_room(sum(map(int.__mul__, rows, strides)))
+        room = self.desk.transposing_room(rows[0] * strides[0] + rows[1] * strides[1])
         scratch = RowMajor(room, strides[0])
         arguments = {
             "weights": self.desk.constant(self._compressed(strides[0], rows[1])),
@@ -80,21 +80,15 @@ class PrunedProduct:
         return blocks(range(self.weights.shape[2]), max(1, fitting))
 
     def _compressed(self, stride: int, units: int) -> NDArray[np.int32]:
-        offsets = np.add.outer(
-            self.shifts * self.cpu.family.lanes, np.arange(self.weights.shape[2]) * stride
-        )
+        taps, inputs = self.shifts * self.cpu.family.lanes, np.arange(self.weights.shape[2])
+        offsets = np.add.outer(taps, inputs * stride)
         parts = [slice(each.start, each.stop) for each in self._passes]
-        return np.concatenate(
-            [
-                _pairs(
-                    weights[:, part].reshape(-1, weights.shape[2]).T,
-                    offsets[:, part].ravel(),
-                    units,
-                )
-                for weights in self.weights
-                for part in parts
-            ]
-        )
+        pairs = [
+            _pairs(each[:, part], offsets[:, part], units)
+            for each in self.weights
+            for part in parts
+        ]
+        return np.concatenate(pairs, dtype=np.int32)
 
 
 class PrunedCalls(NamedTuple):
@@ -129,15 +123,14 @@ def forward(site: Site, layer: steps.Forward) -> Task:
 
 
 def _pairs(
-    by_unit: NDArray[np.float32], offsets: NDArray[np.int64], units: int
-) -> NDArray[np.int32]:
+    weights: NDArray[np.float32], offsets: NDArray[np.int64], units: int
+) -> NDArray[np.int64]:
     """Units go in the order of their counts, so that the end of each loop can be predicted."""
+    by_unit = weights.reshape(offsets.size, -1).T
     padded = np.pad(by_unit, [(0, units - len(by_unit)), (0, 0)])
     counts = np.count_nonzero(padded, axis=1)
     order = np.argsort(counts, kind="stable")
     places, terms = np.nonzero(padded[order])
-    pairs = np.column_stack([offsets[terms], padded[order[places], terms].view(np.int32)])
+    pairs = np.column_stack([offsets.flat[terms], padded[order[places], terms].view(np.int32)])
     heads = np.column_stack([order, counts[order]])
-    return np.insert(pairs, np.cumsum(counts[order]) - counts[order], heads, axis=0).astype(
-        np.int32
-    )
+    return np.insert(pairs, np.cumsum(counts[order]) - counts[order], heads, axis=0)

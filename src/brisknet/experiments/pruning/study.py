@@ -1,5 +1,6 @@
 """One model at ever lower densities: each step prunes the one before, and retrains it."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,17 +11,17 @@ import numpy as np
 from brisknet.allowed import COUNT, NOT_NEGATIVE, listed, number, one_of
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Quantities, r_squared
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.formats import pruned_weights
 from brisknet.settings import DENSITIES, TOLERANCE, AnySettings, Domain
 from brisknet.training import pruning
 from brisknet.training.driver import Ending, Evaluation, Observer
-from brisknet.training.holdout import hold_out
+from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.trained import Job, Trained
 
 _HELD_OUT = 0.1
 _MOST_DENSITIES, _ROUNDING = 50, 1e-9
-_ROUNDS, _LAP_SECONDS, _TIMED_WORK, _TIMED_ROWS = 7, 0.02, 4e9, (16, 4096)
+_LAP_SECONDS, _TIMED_WORK, _TIMED_ROWS = 0.02, 4e9, (16, 4096)
 _ALLOWED = {
     "densities": number("above 0 and below 1", lambda value: 0 < value < 1).or_several(),
     "domain": one_of(*get_args(Domain)),
@@ -39,7 +40,7 @@ class Step(NamedTuple):
     """That they take in a file."""
     score: float
     """Accuracy or R squared."""
-    rows_per_second: float
+    rows_per_second: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Outcome:
     """The first is the model as it came."""
     tolerance: float
     domain: Domain
-    interrupted: bool
+    mishap: BaseException | None
+    """What ended the study early: Ctrl-C, or divergence."""
 
     @property
     def chosen(self) -> Step:
@@ -58,8 +60,9 @@ class Outcome:
         return next(filter(self._is_accepted, reversed(pruned)), best)
 
     def cautions(self) -> Iterator[str]:
-        if self.interrupted:
-            yield "Pruning was interrupted. The densities that were finished are kept."
+        if self.mishap:
+            cause = str(self.mishap) or "Pruning was interrupted."
+            yield f"{cause} The densities that were finished are kept."
         if not self._is_accepted(chosen := self.chosen):
             yield (
                 f"Every density loses more than the tolerance. The best, {chosen.density:.3g}, "
@@ -103,33 +106,34 @@ class Study:
     def run(self, settings: AnySettings, job: Job, observer: Observer) -> Outcome:
         """The job's validation rows are only scored. Without any, some of its rows are held out."""
         assert job.earlier
-        data, judged = job.data, job.validation
-        if judged is None:
-            stratify = isinstance(job.decoding, Classes)
-            data, judged = hold_out(data, _HELD_OUT, job.earlier.state.seed, stratify)
+        data, judged = _split(job, job.earlier.state.seed)
         settings = pruning.for_retraining(settings, len(data), self.max_iter)
         densities, job = self._densities_for(job.earlier), replace(job, data=data, validation=None)
-        models = list(self._models(densities, settings, job, observer))
-        if len(models) == 1:
-            raise KeyboardInterrupt
-        speeds = _rows_per_second(models, judged, settings.n_jobs)
-        steps = [
-            Step(each, *_sizes(each), _score(each, judged, job.decoding, settings.n_jobs), speed)
-            for each, speed in zip(models, speeds)
-        ]
-        return Outcome(steps, self.tolerance, self.domain, len(models) <= len(densities))
+        steps: list[Step] = []
+        mishap = None
+        try:
+            for each in self._models(densities, settings, job, observer):
+                steps.append(
+                    Step(each, *_sizes(each), _score(each, judged, job.decoding, settings.n_jobs))
+                )
+            steps = _timed(steps, judged, settings.n_jobs)
+        except (KeyboardInterrupt, DivergenceError) as error:
+            if len(steps) < 2:
+                raise
+            mishap, steps = error, _timed(steps, judged, settings.n_jobs, rounds=1)
+        return Outcome(steps, self.tolerance, self.domain, mishap)
 
     def _models(
         self, densities: list[float], settings: AnySettings, job: Job, observer: Observer
     ) -> Iterator[Trained]:
-        """The given one first. Ctrl-C ends them early."""
+        """The given one first."""
         assert job.earlier
         yield job.earlier
         for place, density in enumerate(densities):
             part = _Part(observer, place, len(densities))
             trained, ending = pruning.retrained(settings, job, density, self.domain, part)
             if ending is Ending.INTERRUPTED:
-                return
+                raise KeyboardInterrupt
             yield trained
             job = _going_on_from(trained, job)
 
@@ -142,7 +146,10 @@ class Study:
                 "stride of 1, and this model has none to prune. Use the spatial domain."
             )
         if self.domain == "spatial" and any(getattr(each, "domain", None) for each in layers):
-            raise BrisknetError("this model was pruned in Winograd's domain, and must stay in it")
+            raise BrisknetError(
+                "This model was pruned in Winograd's domain, and must stay in it: "
+                "give --domain winograd, or domain='winograd' in Python."
+            )
         present = pruning.density_of(network) if any(each.pruned for each in layers) else 1
         lower = {float(each) for each in listed(self.densities) if each < present - _ROUNDING}
         if not lower:
@@ -171,6 +178,18 @@ class _Part(Observer):
             self.whole.finished_epoch(self.place + 1, loss, None)
 
 
+def _split(job: Job, seed: int) -> tuple[Dataset, Dataset]:
+    if job.validation is not None:
+        return job.data, job.validation
+    stratify = isinstance(job.decoding, Classes)
+    if not can_hold_out(job.data, _HELD_OUT, stratify, least=2):
+        raise BrisknetError(
+            f"{len(job.data)} rows are too few to hold some out for scoring. Give others with "
+            "--test, or X_val and y_val in Python."
+        )
+    return hold_out(job.data, _HELD_OUT, seed, stratify)
+
+
 def _going_on_from(trained: Trained, job: Job) -> Job:
     """Retraining may have widened the scale of a tabular model's targets."""
     decoding, data = trained.model.decoding, job.data
@@ -196,19 +215,19 @@ def _score(trained: Trained, data: Dataset, decoding: Decoding, n_jobs: int | No
     return decoding.score(outputs, targets, weights)
 
 
-def _rows_per_second(models: list[Trained], data: Dataset, n_jobs: int | None) -> list[float]:
+def _timed(steps: list[Step], data: Dataset, n_jobs: int | None, rounds: int = 7) -> list[Step]:
     """The models take turns, so that all meet the same disturbances."""
-    work = sum(each.topology.multiply_adds() for each in models[0].model.members)
+    work = sum(each.topology.multiply_adds() for each in steps[0].trained.model.members)
     rows = 1 << int(np.log2(np.clip(_TIMED_WORK / work, *_TIMED_ROWS)))
     features = data.features[np.resize(data.cases, rows)]
 
-    def lap(trained: Trained) -> float:
+    def lap(step: Step) -> float:
         started, calls = time.perf_counter(), 0
         while (seconds := time.perf_counter() - started) < _LAP_SECONDS or not calls:
-            trained.predictor.outputs(features, n_jobs)
+            step.trained.predictor.outputs(features, n_jobs)
             calls += 1
         return calls * rows / seconds
 
-    _warming_up, *rounds = ([lap(each) for each in models] for _ in range(_ROUNDS + 1))
-    speeds: list[float] = np.median(rounds, axis=0).tolist()
-    return speeds
+    _warming_up, *laps = (list(map(lap, steps)) for _ in range(rounds + 1))
+    speeds = np.median(laps, axis=0).tolist()
+    return [step._replace(rows_per_second=speed) for step, speed in zip(steps, speeds)]

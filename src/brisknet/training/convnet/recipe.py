@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes
 from brisknet.data.encoding import Pixels
+from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 from brisknet.model.architecture import Blueprint
 from brisknet.model.network import Arrays, Network, Topology
@@ -43,6 +44,7 @@ def recipe_for(settings: ConvNetSettings, job: Job) -> Recipe:
     topology = check_size(
         blueprint.topology(job.decoding.width, "softmax" if exclusive else "logistic")
     )
+    _require_several_values(topology, bunch)
     at_once = min(bunch, slice_rows(topology, bunch, 1))
     require_room(3 * at_once * topology.image_floats(), f"a batch of {at_once} images of {image}")
     shared = {each.name for each in fields(Recipe)} - {"hidden_layer_sizes", "dropout"}
@@ -55,11 +57,20 @@ def recipe_for(settings: ConvNetSettings, job: Job) -> Recipe:
     return Recipe(topology=topology, rates=rates, alpha=0, nesterovs_momentum=False, **chosen)
 
 
+def _require_several_values(topology: Topology, bunch: int) -> None:
+    for stage in topology.stages:
+        if isinstance(stage, Normalisation) and bunch * stage.source.pixels == 1:
+            raise BrisknetError(
+                f"The BatchNorm layer {stage.name} would see one value of each channel in a batch, "
+                "and so lose it. Raise batch_size, or leave the layer out."
+            )
+
+
 def _automatic(solver: Literal["adam", "sgd"], topology: Topology, steps: int) -> dict[str, Any]:
     """For so many steps an epoch."""
     normalises = any(isinstance(stage, Normalisation) for stage in topology.stages)
     is_touchy = len(topology.convolutions) >= _DEEP and not normalises
-    rate = 0.01 if solver == "sgd" else 0.0001 if is_touchy else 0.003
+    rate = 0.01 if solver == "sgd" else 0.0001 if is_touchy else 0.002
     return {
         "max_iter": max(_EPOCHS, min(_MOST_EPOCHS, _FEWEST_STEPS // steps)),
         "learning_rate_init": rate,

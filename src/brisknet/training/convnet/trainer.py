@@ -19,7 +19,7 @@ from brisknet.training.trained import Job, Trained, first_state, generator
 from brisknet.training.trainer import Trainer
 
 _LARGE_FLOATS = 1 << 25
-_PASS_RATE = 1 / 3
+_PASS_RATE = 0.5
 """Of the rate at the top of a schedule, for passes that have none."""
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from brisknet.backends.cpu.images.layout import Images
 from brisknet.backends.cpu.images.reach import Group, Numbers
 from brisknet.backends.cpu.memory import Desk, Table
+from brisknet.memory import require_room
 
 _SLIDING_TAPS = range(2, 8)
+_FLOATS_FOR_AN_ENTRY = 16
 
 
 class Runs(NamedTuple):
@@ -57,6 +59,8 @@ class Pieces(NamedTuple):
 
     def of(self, groups: list[Group], lengths: range) -> Iterator[Piece]:
         """Pixels go in runs of the one of the lengths that leaves fewest over, if any fits."""
+        entries = sum(group.taps.size for group in groups) * self.read.extent.channels
+        require_room(_FLOATS_FOR_AN_ENTRY * entries, "the tables of so large a filter")
         widest = max(group.pixels.shape[1] for group in groups)
         length = min(reversed(lengths), key=lambda each: widest % each, default=widest + 1)
         taps = max(group.taps.shape[1] for group in groups)

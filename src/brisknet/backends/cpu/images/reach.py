@@ -4,6 +4,7 @@ Pixels that the same taps reach form a *group*: the inside of an image, and stri
 Each group is a product of its own, so that no image is ever padded, and no zero multiplied.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
@@ -13,9 +14,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.errors import BrisknetError
 from brisknet.model.stages import Extent, Window
 
 Numbers: TypeAlias = NDArray[np.int64]
+
+_MOST_TAPS = 1 << 23
+"""In all groups together. They grow as the fourth power of a window's side."""
 
 
 class Group(NamedTuple):
@@ -89,8 +94,13 @@ def _alike(
 def _crossed(
     along: Callable[[_Axis], Iterator[Group]], down: _Axis, across: _Axis, width: int, other: int
 ) -> list[Group]:
-    widths = width, other, across.size, other
+    widths, strips = (width, other, across.size, other), [list(along(down)), list(along(across))]
+    if math.prod(sum(each.taps.size for each in axis) for axis in strips) > _MOST_TAPS:
+        raise BrisknetError(
+            f"A window of {down.size}x{across.size} meets the edges of its image in too many ways. "
+            "Up to about 50x50 is always possible; or use a stride."
+        )
     return [
         Group(*(np.add.outer(y * each, x) for y, x, each in zip(rows, columns, widths)))
-        for rows, columns in product(along(down), along(across))
+        for rows, columns in product(*strips)
     ]
