@@ -18,7 +18,6 @@ from brisknet.training.convnet.architectures import layers_for
 
 PYTORCH_FORMATS = ("channels_last", "contiguous_format")
 _MOMENTUM = 0.9
-_KERAS_STEPS = 32  # in one call, which spares JAX most of Python's overhead
 
 
 @dataclass(frozen=True)
@@ -93,6 +92,7 @@ def pytorch_fit(task, memory_format, after_epoch):
 
 
 def keras_fit(task, backend, after_epoch):
+    """One step a call: with `steps_per_execution`, JAX was over three times slower."""
     os.environ["KERAS_BACKEND"] = backend
     import keras
 
@@ -102,7 +102,6 @@ def keras_fit(task, backend, after_epoch):
     network.compile(
         keras.optimizers.SGD(task.rate, _MOMENTUM),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        steps_per_execution=_KERAS_STEPS if backend == "jax" else 1,
     )
     waiting = keras.callbacks.LambdaCallback(on_epoch_end=after_epoch)
     network.fit(X, task.data.y, task.bunch, task.epochs, verbose=0, callbacks=[waiting])

@@ -73,9 +73,8 @@ def main():
     }
     longer = options.epochs + options.retraining * len(_DENSITIES)
     rival = clone(dense).set_params(max_iter=longer).fit(X, y)
-    print(
-        f"{allowed_threads(None)} threads. Dense, for all {longer} epochs: {rival.score(X_val, y_val):.2%}"
-    )
+    print(f"{allowed_threads(None)} threads")
+    print(f"The dense model, trained for all {longer} epochs: {rival.score(X_val, y_val):.2%}")
     outcomes = []
     for domain in ("spatial", "winograd"):
         pruning = brisknet.prune(dense, X, y, domain=domain, **given)
