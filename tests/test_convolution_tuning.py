@@ -43,7 +43,9 @@ def test_a_stored_winner_is_what_training_and_ops_run(monkeypatch):
     store.write(host(), PROBLEM.shape_class, 1, Strategy(1, (direct,)))
     monkeypatch.delattr(Stacking, "inputs_to")
     X = np.random.default_rng(0).random((8, *IMAGE.shape))
-    model = brisknet.ConvNetClassifier([LAYER], max_iter=1, n_jobs=1).fit(X, np.arange(8) % 2)
+    model = brisknet.ConvNetClassifier([LAYER], max_iter=1, n_jobs=1).partial_fit(
+        X, np.arange(8) % 2, classes=[0, 1]
+    )
     assert model._trainer._learner._backend.strategy.convolutions == (direct,)
     sums = brisknet.ops.conv2d(X, np.ones((3, 3, 32, 40)), 1, n_jobs=1)
     assert sums[0, 1, 1, 0] == pytest.approx(X[0, :3, :3].sum(), rel=1e-5)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
-from brisknet.kernels.cpus import Tile
+from brisknet.kernels.cpus import LINE_FLOATS, Tile
 from brisknet.kernels.endings import Ending, Patch
 from brisknet.kernels.matrices import panel_of, panel_row
 from brisknet.kernels.multiply import narrowed, row_tiles
@@ -35,16 +35,19 @@ class ListedPatch(Patch):
 
 
 @kernel
-def multiply_gathered(code: Builder, tile: Tile, vectors: int, ending: Ending) -> None:
-    """For panels that are so many `vectors` wide."""
+def multiply_gathered(
+    code: Builder, tile: Tile, vectors: int, ending: Ending, streams: bool
+) -> None:
+    """For panels that are so many `vectors` wide. If it `streams`, the left matrix is an ordinary
+    one that may be out of cache, and each tile prefetches the rows of the next."""
     for batch in code.range(0, code.integer("batches")):
         for row, shape in row_tiles(code, narrowed(tile, vectors)):
             for panel in code.range(0, code.integer("panels")):
                 patch = ListedPatch(code, row, panel, shape, batch)
-                ending.finish(patch, _sums(patch))
+                ending.finish(patch, _sums(patch, streams))
 
 
-def _sums(patch: ListedPatch) -> list[list[Value]]:
+def _sums(patch: ListedPatch, streams: bool) -> list[list[Value]]:
     code, rows, unroll = patch.code, range(patch.tile.rows), patch.tile.unroll
     left = code.pointer("left", FLOAT) + patch.batch * code.integer("left_batch_stride")
     right = panel_of(code, "right", patch.panel) + patch.batch * code.integer("right_batch_stride")
@@ -62,9 +65,19 @@ def _sums(patch: ListedPatch) -> list[list[Value]]:
     table, words = code.pointer("level_table", INDEX), code.integer("depth") * ENTRY_WORDS
     rest = words & -(unroll * ENTRY_WORDS) if unroll > 1 else 0
     for word in code.range(0, rest, unroll * ENTRY_WORDS) if unroll > 1 else []:
+        if streams:
+            _prefetch_next_rows(patch, lefts[0], word)
         for offset in range(unroll):
             add_term(table + word + offset * ENTRY_WORDS)
             code.settle(total.value for row in totals for total in row)
     for word in code.range(rest, words, ENTRY_WORDS):
         add_term(table + word)
     return [[total.value for total in row] for row in totals]
+
+
+def _prefetch_next_rows(patch: ListedPatch, left: Pointer, word: Value) -> None:
+    """As large a part of them as one round of the unrolled loop reads of these."""
+    rows, unroll = patch.tile.rows, patch.tile.unroll
+    first = left + patch.code.integer("left_row_stride") * rows + word * -(-rows // ENTRY_WORDS)
+    for offset in range(0, rows * unroll, LINE_FLOATS):
+        (first + offset).prefetch()

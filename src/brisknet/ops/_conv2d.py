@@ -5,11 +5,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from brisknet.backends.cpu.images import conv2d as planning
-from brisknet.backends.cpu.layout import round_up
+from brisknet.backends.cpu.layout import FLOAT_BYTES, address_of, round_up
 from brisknet.backends.cpu.routine import Floats, Routine, plain
 from brisknet.data.arrays import as_float32
 from brisknet.errors import BrisknetError
-from brisknet.kernels.cpus import host
+from brisknet.kernels.cpus import LINE_FLOATS, host
 from brisknet.layers import Conv2D, Padding, Size
 from brisknet.memory import require_room
 from brisknet.model.architecture import convolution_of
@@ -67,7 +67,7 @@ class _Call:
         self._routine: Routine | None = None
 
     def run(self, images: NDArray[Any], filters: NDArray[Any]) -> Floats:
-        layer, output = self._layer, np.empty(self._shape, np.float32)
+        layer, output = self._layer, _aligned(*self._shape)
         images = np.pad(images, self._border) if self._border else images
         source = _rows(images, self._lanes if self._tactics.winograd else 1)
         arrays = source, _rows(filters, self._lanes), output
@@ -125,4 +125,11 @@ def _first_columns(matrix: Floats, count: int) -> Floats:
     """As one item a row, since NumPy is slow to copy short rows."""
     if count == matrix.shape[1]:
         return matrix
-    return matrix[:, :count].view(f"V{4 * count}").copy().view(np.float32)
+    return matrix[:, :count].view(f"V{FLOAT_BYTES * count}").copy().view(np.float32)
+
+
+def _aligned(rows: int, columns: int) -> Floats:
+    """Unfilled. In NumPy's own arrays, every other vector would straddle two cache lines."""
+    floats = np.empty(rows * columns + LINE_FLOATS, np.float32)
+    skip = -address_of(floats) // FLOAT_BYTES % LINE_FLOATS
+    return floats[skip : skip + rows * columns].reshape(rows, columns)

@@ -67,7 +67,7 @@ class Trainer(Trained):
             )
             data, validation = hold_out(data, fraction, self.state.seed, stratify)
         with self._attempt(settings, data):
-            self._restart_solver()
+            self.restart_solver()
             return self._train(settings, data, validation, settings.max_iter, observer, checkpoint)
 
     def one_more_epoch(
@@ -144,7 +144,7 @@ class Trainer(Trained):
             return Lbfgs
         return FullBatch if settings.solver in FULL_BATCH else Descent
 
-    def _restart_solver(self) -> None:
+    def restart_solver(self) -> None:
         self._learner = None
         self.state = self.state.without_solver()
 

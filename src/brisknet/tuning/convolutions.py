@@ -42,7 +42,8 @@ def tactics_of(cpu: Cpu, layer: Convolution, way: int) -> Tactics:
     per_filter = positions(layer, way) * layer.source.channels
     if per_filter * layer.filters <= _HELD_FLOATS:
         return Tactics(tile, depth_block=48, block_floats=2 * _HELD_FLOATS, winograd=way)
-    return Tactics(tile, depth_block=102, block_floats=per_filter * 32, winograd=way)
+    panel = tile.vectors * cpu.family.lanes
+    return Tactics(tile, depth_block=102, block_floats=per_filter * panel, winograd=way)
 
 
 def cost(cpu: Cpu, layer: Convolution, way: int, images: int) -> float:

@@ -34,6 +34,8 @@ class Recipe(Settings):
     """Of dropout, by the stage or layer that it follows."""
     flip: bool = False
     crop: int = 0
+    more_to_come: bool = False
+    """The solver will serve further calls."""
 
 
 def recipe_for(settings: ConvNetSettings, job: Job) -> Recipe:

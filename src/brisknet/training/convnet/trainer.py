@@ -9,7 +9,7 @@ from brisknet.model.model import History, Model
 from brisknet.model.network import Network, Topology
 from brisknet.model.propagation import Objective
 from brisknet.model.step import Dropout
-from brisknet.settings import ConvNetSettings, Settings, bunch_size
+from brisknet.settings import ConvNetSettings, Settings
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.convnet.recipe import Recipe, new_network, recipe_for
 from brisknet.training.descent import Descent
@@ -18,7 +18,6 @@ from brisknet.training.solver import Solver
 from brisknet.training.trained import Job, Trained, first_state, generator
 from brisknet.training.trainer import Trainer
 
-_LARGE_FLOATS = 1 << 25
 _PASS_RATE = 0.5
 """Of the rate at the top of a schedule, for passes that have none."""
 
@@ -29,11 +28,15 @@ def train(
     recipe = recipe_for(settings, job)
     observer.expects(recipe.max_iter)
     trainer = _trainer(recipe, job)
-    return trainer, trainer.fit(recipe, job.data, job.validation, observer, checkpoint)
+    ending = trainer.fit(recipe, job.data, job.validation, observer, checkpoint)
+    trainer.restart_solver()  # its schedule is over, and it holds the weights two or three times
+    return trainer, ending
 
 
 def one_pass(settings: ConvNetSettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
-    recipe = replace(recipe_for(settings, job), learning_rate="constant", max_iter=1)
+    recipe = replace(
+        recipe_for(settings, job), learning_rate="constant", max_iter=1, more_to_come=True
+    )
     if settings.learning_rate_init == "auto":
         recipe.learning_rate_init *= _PASS_RATE
     trainer = _trainer(recipe, job)
@@ -61,14 +64,10 @@ class ConvNetTrainer(Trainer):
 
 
 class _ImageDescent(Descent):
-    _has_finished = False
-
     def sound_network(self, data: Dataset) -> Network:
-        """Most solvers serve one call. So large buffers go then, before the weights are copied."""
-        floats = bunch_size(self._settings, len(data)) * self._backend.topology.image_floats()
-        if floats > _LARGE_FLOATS and not self._has_finished:
-            self._steps.clear()
-        self._has_finished = True
+        assert isinstance(self._settings, Recipe)
+        if not self._settings.more_to_come:
+            self._steps.clear()  # their buffers go with them, before the weights are copied
         return super().sound_network(data)
 
     def _objective(self, data: Dataset) -> Objective:

@@ -42,8 +42,10 @@ class Method(ABC):
     @abstractmethod
     def backward(self, images: range, errors: Errors) -> Iterator[bytes]: ...
 
-    def _multiply(self, ending: Ending, panels: Panels, arguments: Mapping[str, int]) -> bytes:
+    def _multiply(
+        self, ending: Ending, panels: Panels, arguments: Mapping[str, int], streams: bool = False
+    ) -> bytes:
         vectors = panels.width // self.cpu.family.lanes
         single = {"batches": 1, "batch_rows": 0, "left_batch_stride": 0, "right_batch_stride": 0}
-        kernel = multiply_gathered(self.cpu, self.tactics.tile, vectors, ending)
+        kernel = multiply_gathered(self.cpu, self.tactics.tile, vectors, ending, streams)
         return kernel.bind({**single, **arguments, "panels": panels.number})

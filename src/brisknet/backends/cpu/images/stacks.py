@@ -90,9 +90,11 @@ class Stacking(Method):
             **right.arguments("right", panels),
             **output.matrix.arguments("output", 0, panels._replace(first=0)),
             **Zeros().arguments("addend", 0, panels),
+            **self._batches_of(left),
             "batch_rows": output.position_rows,
+            "left_row_stride": left.matrix.stride,
         }
-        return self._multiply(Activate(), panels, arguments | self._batches_of(left))
+        return self._multiply(Activate(), panels, arguments, streams=True)
 
     def outer_product(
         self, left: Stack, right: Stack, patches: int, total: Filters, panels: Panels
