@@ -1,6 +1,6 @@
 """How to convolve, until `brisknet tune` has timed the ways: by an estimate of their costs.
 
-Costs are in vector multiply-adds for one image. The constants are fitted to timings.
+Costs are in vector multiply-adds for one image. The constants are rough, from timings on Zen 3.
 """
 
 from brisknet.kernels.cpus import Cpu
