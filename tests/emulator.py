@@ -15,13 +15,15 @@ from brisknet.kernels.cpus import FAMILIES, Cpu
 ARM = Cpu(FAMILIES["neon"], "aarch64-unknown-linux-gnu", "cortex-a72", "+neon")
 TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 _STAND_IN = 0x7A7A << 48
+_OBJECTS = {}
+"""Code by symbol, in the order of the stand-ins. Kernels are cached, so it outlives an emulator."""
 
 
 class Emulator:
     """Kernels for ARM get stand-in addresses, and every array that is pointed at is noted."""
 
     def __init__(self, folder, monkeypatch):
-        self._folder, self._symbols, self._arrays, self._built = folder, [], {}, 0
+        self._folder, self._arrays, self._built = folder, {}, 0
         self._load_natively, self._address_of = compiler._load, layout.address_of
         monkeypatch.setattr(compiler, "_load", self._load)
         monkeypatch.setattr(team.Job, "run", lambda job: self._run(job))
@@ -31,7 +33,7 @@ class Emulator:
                 monkeypatch.setattr(module, "address_of", self._note)
         self._note(gradient_tasks._ONE)
         self._entries = replay.lead(ARM), replay.assist(ARM)
-        self._symbols.append("sched_yield")
+        _OBJECTS.setdefault("sched_yield", b"")
 
     def share_objects(self, matrices):
         """For kernels that read the array objects themselves, and their shapes and strides."""
@@ -44,10 +46,9 @@ class Emulator:
     def _load(self, name, code):
         if code.cpu != ARM:
             return self._load_natively(name, code)
-        symbol = f"{name}_{len(self._symbols)}"
-        (self._folder / f"{symbol}.o").write_bytes(compiler.object_code(ARM, code.source(symbol)))
-        self._symbols.append(symbol)
-        return _STAND_IN + len(self._symbols) - 1
+        symbol = f"{name}_{len(_OBJECTS)}"
+        _OBJECTS[symbol] = compiler.object_code(ARM, code.source(symbol))
+        return _STAND_IN + len(_OBJECTS) - 1
 
     def _note(self, array):
         if array.size and array.flags.c_contiguous:
@@ -72,13 +73,16 @@ class Emulator:
             offset += size
 
     def _program(self):
-        if self._built < len(self._symbols):
-            declared = ", ".join(each for each in self._symbols if each != "sched_yield")
-            table = ", ".join(f"(Kernel *){each}" for each in self._symbols)
+        if self._built < len(_OBJECTS):
+            ours = [each for each in _OBJECTS if each != "sched_yield"]
+            for symbol in ours:
+                (self._folder / f"{symbol}.o").write_bytes(_OBJECTS[symbol])
+            declared = ", ".join(ours)
+            table = ", ".join(f"(Kernel *){each}" for each in _OBJECTS)
             header = f"Kernel {declared};\nstatic Kernel *kernels[] = {{{table}}};\n"
             (self._folder / "kernels.h").write_text(header)
             sources = [Path(__file__).with_name("emulated.c"), *self._folder.glob("*.o")]
             command = [TOOLS[0], "-static", "-pthread", "-I.", *sources, "-o", "job"]
             subprocess.run(command, cwd=self._folder, check=True)
-            self._built = len(self._symbols)
+            self._built = len(_OBJECTS)
         return self._folder / "job"
