@@ -26,6 +26,8 @@ _MOST_ROWS = 8  # each takes an address register, and x86-64 has few
 _STRETCH = 16
 """Terms of the sum between two rounds of prefetching."""
 _LINES_PER_STRETCH = 4
+_TERMS_AHEAD = 4
+"""Each term of a transposed left matrix is in a new cache line, which would be waited for."""
 
 
 @cache
@@ -127,6 +129,7 @@ class _Sums:
         if self._transposed:
             left = Pointer(self._left.value, FLOAT)
             places = [left + row for row in self._rows]
+            (places[-1] + self._left_stride * _TERMS_AHEAD).prefetch()
             self._left.value = (left + self._left_stride).opaque().address
         else:
             places = [row + level for row in self._left_rows]
