@@ -64,7 +64,7 @@ class Server:
         found = []
         for each in self.family():
             with suppress(psutil.Error):
-                found += [each] if each.cwd().endswith("inputs") else []  # a spare is not yet there
+                found += [each] if each.cwd().endswith("inputs") else []  # a runner is not there
         return found
 
 

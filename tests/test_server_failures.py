@@ -86,7 +86,7 @@ def has_ended(process):
 @pytest.mark.parametrize("victim", ["worker", "job"])
 def test_a_process_is_killed(server, flowers, unbroken, tmp_path, victim):
     job, (process,) = under_way(server, flowers), server.job_processes()
-    (process if victim == "job" else process.parent()).kill()
+    (process if victim == "job" else process.parents()[1]).kill()
     assert_resumed(job, unbroken, tmp_path)
     assert job.status()["setbacks"] == 1 and has_ended(process)
 
@@ -105,7 +105,7 @@ def test_lost_workers_do_not_count_as_kills(server, flowers):
     for setbacks in range(5):
         until(lambda n=setbacks: job.status()["setbacks"] == n and job.status()["progress"])
         (process,) = server.job_processes()
-        (process.parent() if setbacks < 2 else process).kill()
+        (process.parents()[1] if setbacks < 2 else process).kill()
     with pytest.raises(brisknet.BrisknetError, match="its process was killed"):
         job.wait(PATIENCE)
     assert (job.status()["setbacks"], job.status()["kills"]) == (4, 2)

@@ -92,6 +92,12 @@ def test_a_plan_takes_several_workers(server, flowers, plan):
     assert job.result.get("members") == (4 if plan == "ensemble" else None)
 
 
+def test_jobs_without_a_seed_differ_though_they_are_forks_of_one_process(server, flowers):
+    unseeded = {name: each for name, each in QUICK.items() if name != "seed"}
+    jobs = [server.client.train(flowers, **unseeded).wait() for _ in range(3)]
+    assert len({each.model().loss_curve_[0] for each in jobs}) == 3
+
+
 def test_events_give_the_curves(finished):
     epochs = [each for each in finished.events() if each["kind"] == "epoch"]
     assert [each["loss"] for each in epochs] == finished.model().history_["loss"]

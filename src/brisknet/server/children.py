@@ -1,6 +1,7 @@
 """What the processes of jobs and of loaded networks have in common."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -24,6 +25,14 @@ def start_module(module: str, *arguments: str, **options: Any) -> "subprocess.Po
     command = [sys.executable, "-P", "-m", module, *arguments]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, process_group=0, **options)
+
+
+def kill_group(process: "subprocess.Popen[bytes]") -> None:
+    """One from `start_module`, and its forks. Once it has been waited for, its number is free."""
+    if sys.platform == "linux" and process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
 
 
 def own_bytes(pid: int) -> int:

@@ -27,7 +27,7 @@ class Errands:
         return await anyio.to_thread.run_sync(self._run, order, sources, limiter=self._turns)
 
     def _run(self, order: Order, sources: dict[str, Path]) -> Sandbox:
-        sandbox = self._spare.take()
+        sandbox = Sandbox(self._spare)
         try:
             for name, source in sources.items():
                 os.link(source, sandbox.folder / INPUTS / name)
@@ -39,6 +39,4 @@ class Errands:
         except BaseException:
             sandbox.close()
             raise
-        finally:
-            self._spare.prepare()
         return sandbox

@@ -1,51 +1,62 @@
-"""A job's process. It reads an order, and writes a line of JSON for each thing that happens."""
+"""A runner's process. It reads orders, and writes a line of JSON for each thing that happens."""
 
-import io
+import gc
 import json
 import os
 import sys
 import threading
-import zipfile
-from collections.abc import Iterator
-from contextlib import redirect_stderr, redirect_stdout
+import traceback
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import IO, NoReturn
 
-import typer
+import numpy as np
 
-from brisknet.cli.app import app
-from brisknet.cli.arguments.options import dashed
-from brisknet.cli.commands.audience import audience
-from brisknet.cli.mistakes import MISTAKES, explanation, plain_warnings
-from brisknet.data.folders import is_litter
-from brisknet.errors import BrisknetError
 from brisknet.server.children import give_way, private_output
-from brisknet.server.work.order import INPUTS, Order, Verdict, is_archive
+from brisknet.server.work.job import verdict_of
+from brisknet.server.work.order import INPUTS, Order
 from brisknet.server.work.reporter import Reporter
-from brisknet.terminal import bars_go_to
 
-_ARGUMENTS = ("model", "data", "file")
-"""The paths that are not options, in the order in which commands take them."""
-_USUALLY_NEEDED = "brisknet.cli.commands.ranks", "brisknet.cli.commands.train", "rich.progress"
+_USUALLY_NEEDED = (
+    "brisknet.cli.commands.ranks",
+    "brisknet.cli.commands.train",
+    "brisknet.server.work.curves",
+    "brisknet.server.work.review",
+    "rich.progress",
+)
+"""None may start a thread or touch a GPU, which a fork would not survive."""
 
 
 def main() -> None:
     give_way()
+    channel = os.fdopen(private_output(), "w")
     for module in _USUALLY_NEEDED:
         import_module(module)
-    if not (line := sys.stdin.buffer.readline()):
-        return
-    order = Order(**json.loads(line))
-    threading.Thread(target=_end_with_the_worker, daemon=True).start()
-    os.environ["OMP_NUM_THREADS"] = str(order.threads)
-    os.chdir(INPUTS)
-    with os.fdopen(private_output(), "w") as channel:
-        audience.set(reporter := Reporter(channel, order.most_weights))
-        bars_go_to.set(reporter.bar)
-        reporter.tell("verdict", verdict=_verdict(order, reporter))
-    os._exit(0)
+    gc.freeze()  # or each fork's collector would copy all the pages that it looks through
+    for line in sys.stdin.buffer:
+        folder, order = json.loads(line)
+        if sys.platform != "linux" or not (job := os.fork()):  # elsewhere, forks are unsafe
+            _be_the_job(Order(**order), Path(folder), channel)
+        _end_as_it_did(os.waitpid(job, 0)[1])
+        os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # a later job's last words must be its own
+        print(json.dumps({"kind": "ready"}), file=channel, flush=True)
+
+
+def _be_the_job(order: Order, folder: Path, channel: IO[str]) -> NoReturn:
+    status = 1
+    try:
+        threading.Thread(target=_end_with_the_worker, daemon=True).start()
+        np.random.seed()  # or all the forks would draw the same
+        os.environ["OMP_NUM_THREADS"] = str(order.threads)
+        os.chdir(folder / INPUTS)
+        reporter = Reporter(channel, order.most_weights)
+        reporter.tell("process", pid=os.getpid())
+        reporter.tell("verdict", verdict=verdict_of(order, reporter))
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)  # an ordinary exit would wait for the job's threads
 
 
 def _end_with_the_worker() -> None:
@@ -53,58 +64,12 @@ def _end_with_the_worker() -> None:
     os._exit(1)
 
 
-def _verdict(order: Order, reporter: Reporter) -> Verdict:
-    try:
-        with redirect_stdout(output := io.StringIO()), redirect_stderr(reporter.remarks):
-            _carry_out(order, reporter)
-    except MISTAKES as error:
-        return Verdict(error=explanation(error))
-    except typer.BadParameter as error:
-        return Verdict(error=error.format_message())
-    return Verdict(reporter.result, output.getvalue())
-
-
-def _carry_out(order: Order, reporter: Reporter) -> None:
-    opened = {path: _unpacked(Path(path)) for path in dict.fromkeys(order.paths.values())}
-    paths = {name: opened[path] for name, path in order.paths.items()}
-    if order.command == "columns":
-        from brisknet.server.work.preview import preview
-
-        reporter.concluded(preview(paths["data"], order.options))
-        return
-    if order.dask_config:
-        import dask.config
-
-        dask.config.set(order.dask_config)
-    if not find_spec("matplotlib"):
-        paths.pop("plot", None)
-    arguments = [str(paths.pop(each)) for each in _ARGUMENTS if each in paths]
-    words = [order.command, *_flags(order.options | paths), "--", *arguments]
-    plain_warnings()
-    app(words, prog_name="brisknet", standalone_mode=False)
-
-
-def _flags(options: dict[str, Any]) -> Iterator[str]:
-    """A value is joined to its flag, so that it can never be taken for another."""
-    for name, given in options.items():
-        for value in given if isinstance(given, list) else [given]:
-            if value is not False:
-                yield f"--{dashed(name)}" if value is True else f"--{dashed(name)}={value}"
-
-
-def _unpacked(path: Path) -> Path:
-    """An archive of one file or folder stands for that, and any other for a folder."""
-    if not is_archive(path.name):
-        return path
-    try:
-        with zipfile.ZipFile(path) as archive:
-            archive.extractall(folder := Path(f"{path.name}.d"))  # which keeps all within it
-    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-        raise BrisknetError(f"{path} cannot be unpacked: {error}") from None
-    entries = [each for each in folder.iterdir() if not is_litter(each.name)]
-    content = entries[0] if len(entries) == 1 else folder
-    short = Path(path.stem if content.is_dir() else content.name)
-    return content if short.exists() else content.rename(short)
+def _end_as_it_did(wait_status: int) -> None:
+    """Unless all went well."""
+    if (status := os.waitstatus_to_exitcode(wait_status)) < 0:
+        os.kill(os.getpid(), -status)
+    if status:
+        os._exit(status)
 
 
 if __name__ == "__main__":

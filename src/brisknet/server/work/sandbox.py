@@ -1,41 +1,28 @@
 """A command in a process and a folder of its own, so that it can fail or be ended alone."""
 
-import json
 import shutil
-import signal
 import tempfile
 import threading
-from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from brisknet.server.children import SECONDS_BETWEEN_WEIGHINGS, own_bytes, shortage, start_module
+from brisknet.server.children import SECONDS_BETWEEN_WEIGHINGS, shortage
 from brisknet.server.work.order import INPUTS, Order, Verdict
-
-_LOG = "errors.log"
+from brisknet.server.work.spare import Spare
 
 
 class Sandbox:
-    """Its process starts at once, and does its imports while it waits for an order."""
-
-    def __init__(self, within: Path) -> None:
-        self.folder = Path(tempfile.mkdtemp(dir=within, prefix="job-"))
+    def __init__(self, spare: Spare) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=spare.within, prefix="job-"))
         (self.folder / INPUTS).mkdir()
         self.verdict: Verdict | None = None
         self.has_ended = threading.Event()
         self._events: list[dict[str, Any]] = []
-        with (self.folder / _LOG).open("wb") as log:
-            # Not yet among the uploads, where Python might look for modules.
-            self._process = start_module("brisknet.server.work.inside", cwd=self.folder, stderr=log)
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._spare, self._runner, self._has_started = spare, spare.take(), False
 
     def start(self, order: Order) -> None:
-        orders = self._process.stdin
-        assert orders
-        with suppress(BrokenPipeError, ValueError):  # it has died, and its verdict says how
-            orders.write(json.dumps(asdict(order)).encode() + b"\n")
-            orders.flush()  # and left open: the process ends itself when that closes
+        self._has_started = True
+        threading.Thread(target=self._listen, args=[order], daemon=True).start()
         threading.Thread(target=self._weigh, args=[order.most_bytes], daemon=True).start()
 
     def take_events(self) -> list[dict[str, Any]]:
@@ -44,36 +31,25 @@ class Sandbox:
         return taken
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        if self._has_started and not self.has_ended.is_set():
+            self._runner.kill()
+            self.has_ended.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
+        self._spare.take_back(self._runner)
 
-    def _listen(self) -> None:
-        with suppress(BrokenPipeError), self._process as process:
-            for line in process.stdout or ():
-                if not line.endswith(b"\n"):  # it died while it spoke
-                    break
-                event = json.loads(line, parse_constant=lambda not_finite: None)
+    def _listen(self, order: Order) -> None:
+        try:
+            for event in self._runner.events(order, self.folder):
                 if event["kind"] == "verdict":
                     self.verdict = Verdict(*event["verdict"])
-                    break
-                self._events.append(event)
-            self.verdict = self.verdict or self._post_mortem(process.wait())
+                else:
+                    self._events.append(event)
+            self.verdict = self.verdict or self._runner.post_mortem()
+        finally:
             self.has_ended.set()
 
     def _weigh(self, most_bytes: int | None) -> None:
         while not self.has_ended.wait(SECONDS_BETWEEN_WEIGHINGS):
-            if reason := shortage(own_bytes(self._process.pid), most_bytes):
+            if reason := shortage(self._runner.job_bytes(), most_bytes):
                 self.verdict = Verdict(error=reason)
-                self._process.kill()
-
-    def _post_mortem(self, status: int) -> Verdict:
-        name = signal.Signals(-status).name if -status in set(signal.Signals) else None
-        if name in ("SIGKILL", "SIGTERM"):
-            reason = "its process was killed, as happens when a machine runs out of memory"
-            return Verdict(error=reason, was_killed=True)
-        last_words = []
-        with suppress(OSError):
-            last_words = (self.folder / _LOG).read_text(errors="replace").splitlines()[-1:]
-        cause = name or f"the status {status}"
-        return Verdict(error=": ".join([f"its process crashed with {cause}", *last_words]))
+                self._runner.kill()

@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 from brisknet.errors import BrisknetError
 from brisknet.files import identity_of
 from brisknet.server.work.order import Order, Verdict
+from brisknet.server.work.sandbox import Sandbox
 from brisknet.server.work.spare import Spare
 
 PIECE_BYTES = 1 << 22
@@ -30,7 +31,7 @@ class News(NamedTuple):
 
 class Station:
     def __init__(self, worker: Any) -> None:
-        self._worker, self._sandbox = worker, _spare_in(worker.local_directory).take()
+        self._worker, self._sandbox = worker, Sandbox(_spare_in(worker.local_directory))
         self._reading: IO[bytes] | None = None
         self.asked_at = time.monotonic()
 
@@ -82,7 +83,6 @@ class Station:
     def close(self) -> None:
         self._stop_reading()
         self._sandbox.close()
-        get_ready(self._worker)
 
     def _stop_reading(self) -> None:
         if self._reading:
