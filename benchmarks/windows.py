@@ -15,7 +15,7 @@ CASES = [
     (5, 3, (64, 64), 6, 32),
     (128, 1, (20,), 2, 256),
 ]
-SEQUENCES, FRAMES, EPOCHS = 250, 400, 9
+SEQUENCES, FRAMES, EPOCHS = 250, 400, 21
 
 
 def compare(window, features, hidden, outputs, bunch):
