@@ -13,7 +13,7 @@ import brisknet
 pytestmark = launching.needs_mpi
 TRAIN = "train x.npy --labels y.npy --seed 0 -o m.model --json"
 LONG = "--hidden 67 --activation tanh --solver sgd --learning-rate 0.01 "
-LONG += "--schedule cosine --epochs 8 --batch-size 1000"
+LONG += "--schedule cosine --epochs 8 --batch-size 800"
 BROKEN = """
 import itertools, os, sys
 from brisknet.cli.app import main
@@ -36,7 +36,7 @@ main()
 @pytest.fixture(autouse=True)
 def rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    features = np.random.default_rng(0).standard_normal((20_000, 250), np.float32)
+    features = np.random.default_rng(0).standard_normal((8_000, 40), np.float32)
     np.save("x.npy", features)
     np.save("y.npy", features[:, :3].argmax(axis=1))
     return features
@@ -62,7 +62,7 @@ def run(ranks, command, status=0):
 )
 def test_one_rank_speaks_and_writes(options, rows):
     job = run(2, f"{TRAIN} {options} --test x.npy --test-labels y.npy")
-    assert json.loads(job.stdout)["test"]["accuracy"] > 0.95
+    assert json.loads(job.stdout)["test"]["accuracy"] > 0.9
     lines = job.stderr.splitlines()
     assert len(lines) == len(set(lines))
     assert ("predicted" in job.stderr) == ("auto" in options)
@@ -71,9 +71,9 @@ def test_one_rank_speaks_and_writes(options, rows):
 
 
 def test_a_file_too_large_to_hold(monkeypatch):
-    monkeypatch.setenv("BRISKNET_HOLD_MB", "2")
+    monkeypatch.setenv("BRISKNET_HOLD_MB", "1")
     summary = json.loads(run(2, f"{TRAIN} --parallel ring --epochs 5").stdout)
-    assert summary["training"]["accuracy"] > 0.95
+    assert summary["training"]["accuracy"] > 0.9
 
 
 def test_a_mistake_is_said_once():

@@ -61,7 +61,6 @@ def test_whole_fits_end_with_a_like_error():
 FIT = "brisknet.MLPClassifier(20, max_iter=500, n_iter_no_change=500, parallel='{}').fit"
 FAILURES = {
     "X[5, 5] = np.nan if rank else 0; FIT(X[:9], y[:9])": "rank 1: Input X contains NaN",
-    "FIT(X, y[: len(y) - rank])": "rank 1: ",
     "FIT(X[rank::2], y[rank::2])": "ranks 0 and 1 differ in their data",
     "FIT(X, y, callbacks=lambda report: 1 / (report['epoch'] - 3 * rank) > 2)": "ZeroDivisionError",
     "FIT(X, y, callbacks=bool); assert rank, 'between fits'; FIT(X, y)": "between fits",

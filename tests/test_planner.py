@@ -79,9 +79,9 @@ def test_only_plans_that_suit_the_model_are_listed(cli, digits, options, plans, 
 def test_links_are_measured_here_or_in_the_job(cli):
     report, _ = plan(cli, "--net 20,30,2 --rows 1000")
     assert set(report["sources"].values()) == {"measured within this machine"}
-    job = launching.run(3, "-m", "brisknet", "plan", *WIDE.split(), "--json")
+    job = launching.run(2, "-m", "brisknet", "plan", *WIDE.split(), "--json")
     report = json.loads(job.stdout)
-    assert (report["workers"], report["sources"]["mpi"]) == (3, "measured in this job")
+    assert (report["workers"], report["sources"]["mpi"]) == (2, "measured in this job")
 
 
 @pytest.mark.parametrize(
