@@ -20,6 +20,7 @@ from brisknet.cli.arguments.options import (
     whole_numbers,
 )
 from brisknet.cli.arguments.plan_options import PlanOptions
+from brisknet.cli.arguments.sections import InSections
 from brisknet.cli.arguments.training_options import TrainingOptions, trains
 from brisknet.cli.mistakes import MISTAKES, explanation, plain_warnings
 from brisknet.data.dialect import Dialect
@@ -52,7 +53,7 @@ def _root(
     """Train small and medium neural networks fast, on the CPU that you already have."""
 
 
-@app.command()
+@app.command(cls=InSections)
 @trains
 def train(
     training: TrainingOptions,
@@ -79,7 +80,7 @@ def train(
         run(request, test_file, output, resume, as_json, world)
 
 
-@app.command()
+@app.command(cls=InSections)
 @reads_tables
 @partial(options.spread, name="given", gather=PlanOptions)
 def plan(
@@ -95,7 +96,7 @@ def plan(
     run(given, plot, as_json)
 
 
-@app.command()
+@app.command(cls=InSections)
 @trains
 def sweep(
     training: TrainingOptions,

@@ -53,26 +53,13 @@ def _respelt(model: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """Each field becomes an option of both commands."""
+    """Each field becomes an option of both commands, in this order and in `sections`."""
 
     context: typer.Context
     data: DataPath
     dialect: Dialect
     target: options.Target = None
     labels: options.Labels = None
-    model: Annotated[
-        Literal["tabular", "mlp", "cascade", "lenet5", "small_vgg", "small-vgg", "vgg16"] | None,
-        option(
-            "For tables: tabular (the default), a plain mlp, or a cascade, which finds its own "
-            "size. For sequences: mlp by default. "
-            "For images: lenet5 (the default), small_vgg or vgg16.",
-            metavar="NAME",
-            callback=_respelt,
-        ),
-    ] = None
-    preset: Annotated[
-        Preset, option("A tabular model's effort: best takes several times as long.")
-    ] = TabularSettings.preset
     task: options.Task = "auto"
     drop: options.Drop = None
     categorical: Annotated[
@@ -88,8 +75,24 @@ class TrainingOptions:
     test_labels: Annotated[Path | None, option("A file of the answers, if --test lacks them.")] = (
         None
     )
+    model: Annotated[
+        Literal["tabular", "mlp", "cascade", "lenet5", "small_vgg", "small-vgg", "vgg16"] | None,
+        option(
+            "For tables: tabular (the default), a plain mlp, or a cascade, which finds its own "
+            "size. For sequences: mlp by default. "
+            "For images: lenet5 (the default), small_vgg or vgg16.",
+            metavar="NAME",
+            callback=_respelt,
+        ),
+    ] = None
+    preset: Annotated[
+        Preset, option("A tabular model's effort: best takes several times as long.")
+    ] = TabularSettings.preset
     members: Annotated[
         int | None, option("Networks that a tabular model or ensemble averages.", min=1)
+    ] = None
+    hidden: Annotated[
+        str | None, option("Units in each hidden layer, such as 256,256.", metavar="SIZES")
     ] = None
     activation: Annotated[
         str | None,
@@ -103,14 +106,9 @@ class TrainingOptions:
     output_activation: Annotated[
         OutputActivation, option("The outputs' activation; auto follows the loss and the task.")
     ] = "auto"
+    loss: options.Loss = None
     solver: Annotated[
         Solver | None, option("The update rule.  [default: adam; cascade: rprop]")
-    ] = None
-    momentum: Annotated[
-        float | None,
-        option(
-            f"The share of its last step that --solver sgd repeats.  [default: {Settings.momentum}]"
-        ),
     ] = None
     epochs: Annotated[
         int | None,
@@ -120,9 +118,24 @@ class TrainingOptions:
             min=1,
         ),
     ] = None
+    batch_size: options.BatchSize = None
+    learning_rate: Annotated[float | None, option("The learning rate at the start.")] = None
+    schedule: Annotated[
+        Schedule | None, option("How the rate changes.  [mlp: constant; images, windows: cosine]")
+    ] = None
+    momentum: Annotated[
+        float | None,
+        option(
+            f"The share of its last step that --solver sgd repeats.  [default: {Settings.momentum}]"
+        ),
+    ] = None
     alpha: Annotated[
         float | None, option(f"The penalty on weights.  [mlp: {Settings.alpha}; cascade: auto]")
     ] = None
+    weight_decay: Annotated[float | None, option("Shrinks weights in each step, as in AdamW.")] = (
+        None
+    )
+    dropout: Annotated[float | None, option("Share of hidden units dropped.")] = None
     validation: Annotated[
         float | None,
         option(
@@ -134,22 +147,10 @@ class TrainingOptions:
     success_error: Annotated[
         float | None, option("Stop once every output is within this of its target.")
     ] = None
-    hidden: Annotated[
-        str | None, option("Units in each hidden layer, such as 256,256.", metavar="SIZES")
-    ] = None
-    loss: options.Loss = None
-    batch_size: options.BatchSize = None
-    learning_rate: Annotated[float | None, option("The learning rate at the start.")] = None
-    schedule: Annotated[
-        Schedule | None, option("How the rate changes.  [mlp: constant; images, windows: cosine]")
-    ] = None
-    dropout: Annotated[float | None, option("Share of hidden units dropped.")] = None
-    weight_decay: Annotated[float | None, option("Shrinks weights in each step, as in AdamW.")] = (
-        None
-    )
     restart_after: Annotated[
         int | None, option("Epochs before quickprop or rprop draws new weights.", min=1)
     ] = None
+    seed: options.Seed = None
     algorithm: Annotated[Algorithm, option("How a cascade scores its candidates.")] = (
         CascadeSettings.algorithm
     )
@@ -193,7 +194,6 @@ class TrainingOptions:
     difference: Annotated[
         Literal["auto", "yes", "no"], option("Forecast changes and not levels, as suits a trend.")
     ] = "auto"
-    seed: options.Seed = None
     threads: Threads = None
     device: options.DeviceName = "cpu"
     parallel: Annotated[
