@@ -10,6 +10,7 @@ from helpers import assert_same_parameters
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 
+import brisknet
 from brisknet import BrisknetError, DivergenceError, MLPClassifier, MLPRegressor
 from brisknet.backends import hardware
 from brisknet.backends.reference import ReferenceBackend
@@ -292,6 +293,17 @@ def test_bad_data_is_refused_by_predict(bad):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         MLPClassifier(**settings).fit(X, LABELS)
+
+
+@pytest.mark.parametrize("kind", ["MLP", "Tabular", "Cascade", "ConvNet"])
+def test_a_path_in_place_of_data_is_explained(kind):
+    with pytest.raises(BrisknetError, match="X is a path"):
+        getattr(brisknet, f"{kind}Classifier")().fit("train.csv", LABELS)
+
+
+def test_a_path_in_place_of_rows_to_predict_is_explained():
+    with pytest.raises(BrisknetError, match="X is a path"):
+        MLPRegressor(solver="lbfgs", tol=1e9).fit(X, Y).predict("unseen.csv")
 
 
 def test_partial_fit_names_unknown_labels():

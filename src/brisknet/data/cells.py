@@ -80,7 +80,10 @@ def advice_on(word: str, dialect: Dialect) -> str:
     if readings:
         return f"Say how the file writes numbers: {', and '.join(readings.values())}."
     if looks_numeric(word):
-        return "Write numbers without units or currency signs, or name the column in --categorical."
+        return (
+            "Write numbers without units or currency signs, "
+            "or name the column in --categorical or --drop."
+        )
     return (
         "If it marks a missing value, give it to --missing. "
         "If the column holds categories, name it in --categorical."

@@ -8,7 +8,6 @@ from sklearn.utils import Tags
 
 from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features
-from brisknet.data.images import as_pixels
 from brisknet.estimators import inputs
 from brisknet.estimators.tasks import Classifier, ClassWeight
 from brisknet.settings import ConvNetSettings
@@ -51,7 +50,7 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
         return 0
 
     def _read(self, X: Any) -> NDArray[Any]:
-        return as_pixels(X, "X")
+        return inputs.images(X, "X")
 
     def _learn_encoding(
         self, rows: inputs.Rows, given: NDArray[Any], targets: NDArray[Any]

@@ -93,6 +93,7 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(encoding, ByColumn | Selected | Pixels):
             return inputs.encoded(X, encoding, "X", type(self).__name__)
         if encoding.names or not inputs.is_plain_matrix(X) or X.shape[1] != encoding.width:
+            inputs.refuse_path(X, "X")
             checks = {"dtype": inputs.REALS, "ensure_all_finite": False, "accept_sparse": "csr"}
             X = validate_data(self, X, reset=False, **checks)
             return SparseRows(X) if issparse(X) else np.asarray(X)

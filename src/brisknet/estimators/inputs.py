@@ -1,6 +1,7 @@
 """From whatever callers pass as X, y and weights to arrays that training accepts."""
 
 import math
+import os
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -86,6 +87,7 @@ def numeric_matrix(X: Any, name: str = "X") -> Features:
     if large_arrays.is_large(X):
         return large_arrays.float32_rows(X)
     if not (is_plain_matrix(X) or issparse(X)):
+        refuse_path(X, name)
         checks = {"order": "C", "ensure_all_finite": False, "accept_sparse": "csr"}
         with np.errstate(over="ignore"):
             X = check_array(X, input_name=name, dtype=np.float32, **checks)
@@ -103,6 +105,7 @@ def table(X: Any, name: str) -> Table:
     if issparse(X):
         return SparseTable(name, X)
     if not (has_columns(X) or is_plain_matrix(X)):
+        refuse_path(X, name)
         cells = check_array(X, input_name=name, dtype=None, ensure_all_finite=False)
         X = X if np.ma.is_masked(X) else cells  # the check strips a mask
     result = table_from(X, name)
@@ -111,10 +114,23 @@ def table(X: Any, name: str) -> Table:
     return result
 
 
+def images(X: Any, name: str) -> NDArray[Any]:
+    refuse_path(X, name)
+    return as_pixels(X, name)
+
+
+def refuse_path(X: Any, name: str) -> None:
+    if isinstance(X, str | os.PathLike):
+        raise BrisknetError(
+            f"{name} is a path. Read {X} into an array or a data frame first, "
+            "or give it to the command line."
+        )
+
+
 def encoded(X: Any, encoding: ByColumn | Selected | Pixels, name: str, owner: str) -> Features:
     """Columns are matched by name if both sides have names, and otherwise by place."""
     if isinstance(encoding, Pixels):
-        return encoding.rows(as_pixels(X, name), name)
+        return encoding.rows(images(X, name), name)
     given = table(X, name)
     if encoding.names and column_names(X):
         return encoding.encode(given)
