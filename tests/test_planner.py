@@ -40,8 +40,8 @@ def test_it_says_when_one_machine_is_faster(cli):
 def test_memory_decides_first(cli):
     slow = f"plan {WIDE} --workers 4 --latency 1000000 --bandwidth 0.001"
     assert "One machine is faster" in cli(slow).out
-    assert "fit in 0.2 GB a worker, --parallel replicas" in cli(f"{slow} --memory 0.2").out
-    assert "Nothing fits in 0.01 GB" in cli(f"{slow} --memory 0.01").out
+    assert "fit in 200 MB a worker, --parallel replicas" in cli(f"{slow} --memory 200").out
+    assert "Nothing fits in 10 MB" in cli(f"{slow} --memory 10").out
 
 
 def test_one_figure_of_a_link_is_given_and_the_text_is_ascii(cli):

@@ -33,7 +33,7 @@ RESULTS = [Job, Pruning]
 MODELS = {"tabular": "tabular", "mlp": "mlp", "cascade": "cascade", "lenet5": "images"}
 IN_PYTHON = {
     option_for(each.name): each.name for kind in get_args(AnySettings) for each in fields(kind)
-} | {"trials": "n_trials", "window": "length"}
+} | {"trials": "n_trials"}
 PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "PATH", str: "TEXT"}
 
 

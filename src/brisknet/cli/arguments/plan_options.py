@@ -38,7 +38,7 @@ class PlanOptions(TrainingOptions):
         float | None, option("Between workers, in Gbit/s.  [default: measured]")
     ] = None
     memory: Annotated[
-        float | None, option("A worker's memory, in GB.  [default: this machine's]")
+        float | None, option("A worker's memory.  [default: this machine's]", metavar="MB")
     ] = None
 
     @property

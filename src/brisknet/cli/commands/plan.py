@@ -55,7 +55,7 @@ def run(given: PlanOptions, plot: Path | None, as_json: bool) -> None:
     machine = Machine(pace, *amended)
     whole_machine = pace if given.mcups else measured_pace(work, allowed_threads(None))
     workers = given.workers or max(mpi.workers or dask.workers, 2)
-    room = given.memory * 1e9 if given.memory else total_bytes()
+    room = given.memory * 1e6 if given.memory else total_bytes()
     report = _report(work, machine, workers, alone_cost(work, whole_machine), room)
     report["mcups"] = given.mcups or report["mcups"]
     report["sources"] = {"mpi": mpi.source, "dask": dask.source}
@@ -147,7 +147,7 @@ def _report(
         "plans": [_row(plan, cost) for plan, cost in costs.items() if cost],
         "too_many_workers_for": [plan for plan, cost in costs.items() if not cost],
         "choice": choice,
-        "gigabytes": room / 1e9,
+        "megabytes": room / 1e6,
         "fits": cost.memory <= room,
     }
 
@@ -201,7 +201,7 @@ def _duration(seconds: float) -> str:
 
 
 def _verdict(report: dict[str, Any]) -> str:
-    room = f"{report['gigabytes']:,.3g} GB a worker"
+    room = f"{report['megabytes']:,.0f} MB a worker"
     if not report["fits"]:
         return f"Nothing fits in {room}. Try more --workers, or say what --memory they have."
     if report["choice"]:
