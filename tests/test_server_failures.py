@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 
 import dask.config
 import psutil
@@ -96,7 +97,8 @@ def test_a_cancelled_job_is_resumed_only_on_request(cli, server, flowers, unbrok
     afresh = server.client.train(flowers, **LONG)
     assert not next(afresh.events())["resumed"]
     afresh.delete()
-    cli(f"train {flowers} {' '.join(LONG_OPTIONS)} --resume --server {server.link}")
+    resumed = cli(f"train {flowers} {' '.join(LONG_OPTIONS)} --resume --server {server.link}")
+    assert "Resuming from checkpoint on the server." in resumed.err
     assert_resumed(server.client.jobs()[0], unbroken, tmp_path)
 
 
@@ -116,8 +118,17 @@ def test_lent_machines_come_and_go_and_outlast_the_server(flowers, unbroken, tmp
     elsewhere = os.environ | {"DASK_TEMPORARY_DIRECTORY": "/dev/shm"}
     with serving(tmp_path / "store", "--workers", 0) as server:
         command = "worker", server.invitation, "--workers", 1
-        with running(*command, env=elsewhere):
+        with running(*command, env=elsewhere) as lender:
             job = under_way(server, flowers)
+            (process,) = [
+                each
+                for each in psutil.Process(lender.pid).children(recursive=True)
+                if each.cwd().endswith("inputs")
+            ]
+            inputs = Path(process.cwd())
+            lender.terminate()
+            lender.wait(PATIENCE)
+            assert not inputs.exists()
         until(lambda: job.state == "queued")
         with running(*command, env=elsewhere) as lender:
             assert_resumed(job, unbroken, tmp_path)
@@ -164,7 +175,7 @@ def test_a_job_that_crashes_or_runs_out_of_memory_fails_alone(flowers, tmp_path)
         until(lambda: not server.job_processes())
         bystander = server.client.train(flowers, **ENDLESS)
         (innocent,) = until(server.job_processes)
-        with pytest.raises(brisknet.BrisknetError, match=r"ran out of memory.*0\.40 GB"):
+        with pytest.raises(brisknet.BrisknetError, match=r"ran out of memory.*400 MB"):
             server.client.train(flowers, **ENDLESS | {"hidden": "7000,7000"}).wait(PATIENCE)
         crashing = server.client.train(flowers, **ENDLESS)
         until(lambda: crashing.status()["progress"])

@@ -177,6 +177,13 @@ def test_the_queue_goes_in_order_and_cancelling_makes_room(server, flowers):
     until(lambda: not (server.folder / "jobs" / str(second.id)).exists())
 
 
+def test_a_refused_range_of_an_export_leaves_nothing_behind(server, finished):
+    assert "../" not in finished.status()["output"]
+    beyond = {"params": {"format": "h"}, "headers": {"Range": "bytes=99999999-"}}
+    assert server.ask("GET", f"/jobs/{finished.id}/model", **beyond).status_code == 416
+    until(lambda: not list((server.folder / "scratch").glob("job-*")), 20)
+
+
 def test_ctrl_c_cancels(server, flowers, tmp_path):
     options = [f"--{name.replace('_', '-')}={each}" for name, each in ENDLESS.items()]
     command = "train", flowers, *options, "--server", server.link

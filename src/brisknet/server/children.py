@@ -45,7 +45,7 @@ def own_bytes(pid: int) -> int:
 
 def shortage(used_bytes: int, most_bytes: int | None) -> str | None:
     if used_bytes > (most := most_bytes or int(_OF_THE_MEMORY * total_bytes())):
-        return f"it ran out of memory: the server's --max-memory allows {most / 1e9:,.2f} GB"
+        return f"it ran out of memory: the server's --max-memory allows {most / 1e6:,.0f} MB"
     return None
 
 

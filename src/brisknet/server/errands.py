@@ -39,4 +39,5 @@ class Errands:
         except BaseException:
             sandbox.close()
             raise
+        sandbox.release()
         return sandbox

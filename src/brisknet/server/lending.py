@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import secrets
+import signal
 import socket
 import time
 from contextlib import AsyncExitStack
@@ -23,7 +24,8 @@ _SECONDS_BETWEEN_TRIES = 2
 
 
 def lend(invitation: str, workers: int) -> None:
-    """Until it is interrupted. Once it has joined, it waits for a server that has gone."""
+    """Until it is interrupted or terminated. Once it has joined, it outlasts the server."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     address, security = _understood(invitation)
     logging.disable(logging.CRITICAL)
     dask.config.set(CONFIG)

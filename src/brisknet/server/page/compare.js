@@ -91,7 +91,7 @@ function overlay({ name, title, axis }, signal) {
       [across, name].map((key) => steps.map((step) => step[key] ?? null)),
     );
     const series = told.map(({ id, job, lesson, colour }) => ({
-      label: `#${id} ${job.options.model ?? lesson.family}`,
+      label: `#${id} ${job.options.model ?? lesson.model}`,
       colour,
     }));
     figure.draw(uPlot.join(tables), { x: axisAcross(told, across), y: axis(told), series });

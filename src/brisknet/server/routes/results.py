@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse
-from starlette.background import BackgroundTask
+from starlette.types import Receive, Scope, Send
 
 from brisknet.server.job_options import PredictionRequest, given_in
 from brisknet.server.jobs import Job
@@ -15,6 +15,7 @@ from brisknet.server.routes.services import Server, Services
 from brisknet.server.uploads import harmless
 from brisknet.server.work import order as names
 from brisknet.server.work.order import Order, beside_inputs
+from brisknet.server.work.sandbox import Sandbox
 
 router = APIRouter(prefix="/jobs/{job}", tags=["results"], default_response_class=FileResponse)
 
@@ -87,6 +88,18 @@ def _result(server: Services, job: Job, name: str) -> Path:
 async def _made_by(
     server: Services, order: Order, sources: dict[str, Path], name: str, media_type: str
 ) -> FileResponse:
-    sandbox = await server.errands.run(order, sources)
-    tidy = BackgroundTask(sandbox.close)
-    return FileResponse(sandbox.folder / name, 200, None, media_type, tidy, name)
+    return _FileOfSandbox(await server.errands.run(order, sources), name, media_type)
+
+
+class _FileOfSandbox(FileResponse):
+    """Closes it however the answer ends. A background task is skipped if a range is refused."""
+
+    def __init__(self, sandbox: Sandbox, name: str, media_type: str) -> None:
+        super().__init__(sandbox.folder / name, media_type=media_type, filename=name)
+        self._sandbox = sandbox
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._sandbox.close()

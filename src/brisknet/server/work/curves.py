@@ -18,7 +18,7 @@ _POINTS_TO_A_DOUBLING = 400
 def lesson_facts(settings: AnySettings, job: Job) -> dict[str, Any]:
     step = "unit" if isinstance(settings, CascadeSettings) else "epoch"
     return {
-        "family": FAMILIES[type(settings)].lower(),
+        "model": FAMILIES[type(settings)].lower(),
         "step": "network" if settings.parallel in ("trials", "ensemble") else step,
         "score": "r2" if isinstance(job.decoding, Quantities) else "accuracy",
         "rows": len(job.data),

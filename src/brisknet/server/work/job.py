@@ -16,7 +16,7 @@ from brisknet.cli.commands.audience import audience
 from brisknet.cli.mistakes import MISTAKES, explanation, plain_warnings
 from brisknet.data.folders import is_litter
 from brisknet.errors import BrisknetError
-from brisknet.server.work.order import Order, Verdict, is_archive
+from brisknet.server.work.order import Order, Verdict, for_users, is_archive
 from brisknet.server.work.reporter import Reporter
 from brisknet.terminal import bars_go_to
 
@@ -34,7 +34,7 @@ def verdict_of(order: Order, reporter: Reporter) -> Verdict:
         return Verdict(error=explanation(error))
     except typer.BadParameter as error:
         return Verdict(error=error.format_message())
-    return Verdict(reporter.result, output.getvalue())
+    return Verdict(reporter.result, for_users(output.getvalue()))
 
 
 def _carry_out(order: Order, reporter: Reporter) -> None:

@@ -37,3 +37,10 @@ def beside_inputs(name: str) -> str:
 def is_archive(name: str) -> bool:
     """It stands for a folder."""
     return name.lower().endswith(".zip")
+
+
+def for_users(text: str) -> str:
+    """Less the paths within a job's folder, which mean nothing outside it."""
+    for name in CHECKPOINTS.values():
+        text = text.replace(beside_inputs(name), "checkpoint on the server")
+    return text.replace(f" {beside_inputs('')}", " ")

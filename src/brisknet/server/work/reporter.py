@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from brisknet.cli.commands.audience import Audience
 from brisknet.server.limits import require_few_weights
-from brisknet.server.work.order import REVIEW, beside_inputs
+from brisknet.server.work.order import REVIEW, beside_inputs, for_users
 
 if TYPE_CHECKING:
     from brisknet.backends.hardware import Hardware
@@ -62,7 +62,7 @@ class Reporter(Audience):
 
     def _remark(self, text: str) -> None:
         if self.result is None:  # later ones only say where in the worker's folder a file is
-            self.tell("remark", text=text.replace(f" {beside_inputs('')}", " "))
+            self.tell("remark", text=for_users(text))
 
 
 class _Lines(io.StringIO):

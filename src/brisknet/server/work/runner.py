@@ -10,6 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from brisknet.server.children import kill_group, own_bytes, start_module
 from brisknet.server.work.order import Order, Verdict
 
@@ -42,6 +44,7 @@ class Runner:
                 self._job = event["pid"]
             else:
                 yield event
+        self._job = None
         self._process.wait()
 
     def job_bytes(self) -> int:
@@ -59,9 +62,13 @@ class Runner:
         return Verdict(error=": ".join([f"its process crashed with {cause}", *last_words]))
 
     def kill(self) -> None:
-        """With its job, even one that has yet to speak."""
+        """By way of its job if that has spoken, so that the job leaves no zombie."""
         self._is_killed = True
-        kill_group(self._process)
+        if job := self._job:
+            with suppress(psutil.Error):
+                psutil.Process(job).kill()
+        else:
+            kill_group(self._process)
 
     def end(self) -> None:
         """Nothing may still be reading its events."""

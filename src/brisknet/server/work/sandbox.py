@@ -18,7 +18,8 @@ class Sandbox:
         self.verdict: Verdict | None = None
         self.has_ended = threading.Event()
         self._events: list[dict[str, Any]] = []
-        self._spare, self._runner, self._has_started = spare, spare.take(), False
+        self._spare, self._runner = spare, spare.take()
+        self._has_started = self._is_released = False
 
     def start(self, order: Order) -> None:
         self._has_started = True
@@ -30,12 +31,18 @@ class Sandbox:
         del self._events[: len(taken)]
         return taken
 
-    def close(self) -> None:
+    def release(self) -> None:
+        """Ends the command, and lets others have its runner. The folder stays."""
         if self._has_started and not self.has_ended.is_set():
             self._runner.kill()
             self.has_ended.wait()
+        if not self._is_released:
+            self._is_released = True
+            self._spare.take_back(self._runner)
+
+    def close(self) -> None:
+        self.release()
         shutil.rmtree(self.folder, ignore_errors=True)
-        self._spare.take_back(self._runner)
 
     def _listen(self, order: Order) -> None:
         try:

@@ -68,6 +68,6 @@ function panel({ title, axis, series }, signal) {
 function captionFor({ lesson, hasRegrown }) {
   if (hasRegrown)
     return "It learnt little at first. These curves are of its second try; the better is kept.";
-  if (lesson.family !== "tabular" || lesson.step !== "epoch") return "";
+  if (lesson.model !== "tabular" || lesson.step !== "epoch") return "";
   return "A tabular model trains its networks in turn, so the curves start afresh with each.";
 }

@@ -6,7 +6,7 @@ const OF_FILES = ["test", "labels", "test_labels", "norms"];
 const SAID_ELSEWHERE = ["model", "target"];
 
 export function outline({ kind, options }, lesson) {
-  const model = options.model ?? lesson?.family;
+  const model = options.model ?? lesson?.model;
   const what = kind === "sweep" ? `${model ?? ""} sweep`.trim() : (model ?? "default model");
   return options.target ? `${what} for ${options.target.join(", ")}` : what;
 }
