@@ -1,6 +1,7 @@
 """The generated kernels against the float64 reference, with memory against guard pages."""
 
 import itertools
+import weakref
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -207,3 +208,13 @@ def test_every_order_of_cases_is_as_likely():
     orders = Counter(tuple(shuffled(np.arange(4) + 5, 3, epoch)) for epoch in range(4800))
     assert set(orders) == set(itertools.permutations(range(5, 9)))
     assert scipy.stats.chisquare(list(orders.values())).pvalue > 0.001
+
+
+def test_a_steps_buffers_go_with_it():
+    topology = perceptron([3, 4, 2], "tanh", "identity")
+    backend, step = CpuBackend(topology, 5), gradient_step(topology, Objective("squared_error"))
+    arrays = {FEATURES: np.ones((5, 3), np.float32), TARGETS: np.ones((5, 2), np.float32)}
+    backend.run(step, arrays, Bunches(np.arange(5), 5))
+    plan = weakref.ref(backend._plans[step])
+    del step
+    assert plan() is None

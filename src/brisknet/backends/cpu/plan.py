@@ -1,5 +1,6 @@
 """A step as the native loop takes it: programs, and a record for every bunch or slice of one."""
 
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -27,7 +28,8 @@ _MOST_REMEMBERED_OF_PARTS = 1024
 
 class Plan:
     def __init__(self, memory: Memory, step: Step) -> None:
-        self._memory, self._step, self.host = memory, step, HostCalls()
+        self._memory, self.host = memory, HostCalls()
+        self._step = replace(step)  # a copy, since the plan is to be dropped with the original
         self._workspace = Workspace(step.widths, step.extents, 0)
         self._kept = {
             name: memory.kept(name, rows, step.widths[name]) for name, rows in step.kept.items()
