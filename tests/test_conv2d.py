@@ -13,6 +13,7 @@ from brisknet.backends.cpu.images import conv2d as planning
 from brisknet.backends.cpu.routine import Routine
 from brisknet.kernels.cpus import host
 from brisknet.ops import _conv2d, _shared
+from brisknet.tuning import convolutions
 
 every_algorithm = pytest.mark.parametrize("algorithm", ["auto", "direct", "winograd"])
 
@@ -112,6 +113,13 @@ def test_threads_divide_images_or_parts_of_them(algorithm, images, threads, plan
     assert_correlates(x, w, 1, 1, algorithm, n_jobs=threads)
     ((tactics, shares),) = plans
     assert (bool(tactics.winograd), shares) == (algorithm == "winograd", threads)
+
+
+def test_threads_divide_many_filters_over_few_patches(plans):
+    assert_correlates(noise(2, 7, 5, 200), noise(3, 3, 200, 340), 1, 1, "winograd", n_jobs=2)
+    assert convolutions.divides_filters(
+        _conv2d._layer((2, 7, 5, 200), (3, 3, 200, 340), 1, 1), plans[0][0].winograd, 2
+    )
 
 
 def test_a_deep_layer_takes_winograds_method_and_stays_accurate(plans):

@@ -180,6 +180,17 @@ def test_several_blocks_of_patches_filters_and_images(way, guarded):
     assert_learns_like_reference(backend, objective, 22, 19, guarded)
 
 
+@pytest.mark.parametrize(("shares", "block_floats"), [(2, 256), (3, 256), (2, 1 << 20)])
+def test_shares_divide_filters_that_outnumber_the_patches(shares, block_floats, monkeypatch):
+    monkeypatch.setattr(convolutions, "_HELD_FLOATS", 0)
+    layers = [Conv2D(9, padding=1), Conv2D(150, padding=1, activation="tanh"), Conv2D(7)]
+    topology = image_topology(layers, (6, 7, 3))
+    assert convolutions.divides_filters(topology.convolutions[1], 4, 6)
+    blocks = {"depth_block": 13, "block_floats": block_floats}
+    backend = backend_for(topology, 6, shares, LARGE_PATCHES, **blocks)
+    assert_learns_like_reference(backend, Objective("log_loss", True), 13, 6)
+
+
 def test_few_filters_slide_through_several_blocks(guarded):
     topology = image_topology([Conv2D(4, 5, padding=1), Conv2D(3, 3)], (9, 21, 3))
     backend = backend_for(topology, 19, 2, DIRECT, depth_block=13, block_floats=256)

@@ -16,6 +16,8 @@ _INPUT_TRANSFORM, _OUTPUT_TRANSFORM, _FILTER_TRANSFORM = 9, 5, 10
 """For a vector at one position."""
 _HELD_FLOATS = 1 << 20
 """Transformed filters up to this size are made once, and stay in the last-level cache."""
+_FILTER_FLOAT_OUT_OF_CACHE = 2
+"""To transform one of larger filters, which waits for memory however wide the vectors are."""
 _PRUNED_WEIGHT, _TRANSPOSING = 2.5, 4
 _STACKS_OUT_OF_CACHE = 1.4
 """How much longer than their estimate Winograd's methods take, beside the sparse kernel."""
@@ -39,11 +41,22 @@ def tactics_of(cpu: Cpu, layer: Convolution, way: int) -> Tactics:
     tile = cpu.family.tile
     if not way:
         return Tactics(tile, depth_block=512, block_floats=64 * 1024)
-    per_filter = positions(layer, way) * layer.source.channels
-    if per_filter * layer.filters <= _HELD_FLOATS:
+    if _are_held(layer, way):
         return Tactics(tile, depth_block=48, block_floats=2 * _HELD_FLOATS, winograd=way)
-    panel = tile.vectors * cpu.family.lanes
-    return Tactics(tile, depth_block=102, block_floats=per_filter * panel, winograd=way)
+    panel = positions(layer, way) * layer.source.channels * tile.vectors * cpu.family.lanes
+    return Tactics(tile, depth_block=204, block_floats=panel, winograd=way)
+
+
+def divides_filters(layer: Convolution, way: int, images: int) -> bool:
+    """Whether shares should take all the patches and some of the filters. Each has to transform
+    all of one or the other, so it should be those that are fewer."""
+    if not way or layer.domain or _are_held(layer, way):
+        return False
+    return images * patch_count(layer, way) <= layer.filters
+
+
+def _are_held(layer: Convolution, way: int) -> bool:
+    return positions(layer, way) * layer.source.channels * layer.filters <= _HELD_FLOATS
 
 
 def cost(cpu: Cpu, layer: Convolution, way: int, images: int) -> float:
@@ -52,7 +65,9 @@ def cost(cpu: Cpu, layer: Convolution, way: int, images: int) -> float:
         return layer.result.pixels * vectors * (layer.window.taps * channels + _ENDING)
     per_patch = vectors * (channels + _ENDING + _OUTPUT_TRANSFORM)
     per_patch += channel_vectors * _INPUT_TRANSFORM
-    filters = 0 if layer.domain else channels * vectors * _FILTER_TRANSFORM / images
+    from_memory = 0 if _are_held(layer, way) else _FILTER_FLOAT_OUT_OF_CACHE * cpu.family.lanes
+    per_vector = 0 if layer.domain else max(_FILTER_TRANSFORM, from_memory)
+    filters = channels * vectors * per_vector / images
     return positions(layer, way) * (patch_count(layer, way) * per_patch + filters)
 
 

@@ -13,6 +13,7 @@ from brisknet.backends.cpu.routine import LEFT, OUTPUT, RIGHT, Operands, Routine
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.stages import Convolution
 from brisknet.model.winograd import Winograd
+from brisknet.tuning.convolutions import divides_filters
 from brisknet.tuning.tactics import Tactics
 
 
@@ -24,7 +25,8 @@ def plan(cpu: Cpu, layer: Convolution, arrays: Operands, tactics: Tactics, share
     )
     (panels,) = cut_panels(layer.filters, cpu.family.lanes, tactics.tile.vectors)
     filters = Filters(weights, layer.source.channels, panels)
-    parts = portions(len(arrays[0]) // layer.source.pixels, shares)
+    count = len(arrays[0]) // layer.source.pixels
+    parts = portions(count, shares, divides_filters(layer, tactics.winograd, count))
 
     def calls(share: int, desk: Desk) -> Iterator[bytes]:
         images, bias = Images(source, layer.source), desk.zeros(output.stride)

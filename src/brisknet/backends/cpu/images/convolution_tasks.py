@@ -14,10 +14,12 @@ from brisknet.backends.cpu.site import BY_ROWS, OWN_COPY, Site, partials_of
 from brisknet.model import step as steps
 from brisknet.model.stages import Convolution
 from brisknet.model.winograd import Winograd
+from brisknet.tuning.convolutions import divides_filters
 
 
 def forward(site: Site, layer: Convolution, source: str) -> Task:
-    parts = portions(site.rows, site.shares)
+    way = site.memory.layouts[layer.weights].tactics.winograd
+    parts = portions(site.rows, site.shares, divides_filters(layer, way, site.rows))
     if site.skips_zeros(layer.weights, layer) and not layer.domain:
         parts = list(map(Portion, site.own_rows()))
     bias, output = site.bias(layer.bias).address, site.images(layer.name)

@@ -79,13 +79,17 @@ class Portion(NamedTuple):
     images: range
     part: int = 0
     parts: int = 1
+    is_of_filters: bool = False
+    """If there are enough of them. Otherwise the part is of the pixels."""
 
     def of(self, count: int) -> range:
         return divide(count, self.parts)[self.part]
 
 
-def portions(images: int, shares: int) -> list[Portion]:
+def portions(images: int, shares: int, of_filters: bool = False) -> list[Portion]:
     """Whole images if they divide well, since a core then keeps to its own from stage to stage."""
+    if of_filters:
+        return [Portion(range(images), share, shares, True) for share in range(shares)]
     if images % shares == 0 or images >= _EVEN_ENOUGH * shares:
         return [Portion(own) for own in divide(images, shares)]
     return [Portion(range(images), share, shares) for share in range(shares)]

@@ -16,8 +16,12 @@ from brisknet.model.activations import Through
 
 class Transforming(Stacking):
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        patch_blocks, channels = self._patch_blocks(portion), self.layer.source.channels
+        channels = self.layer.source.channels
         filter_blocks, widest = self._in_blocks(self.weights.panels, channels)
+        if portion.is_of_filters and len(filter_blocks) >= portion.parts:
+            filter_blocks = [filter_blocks[each] for each in portion.of(len(filter_blocks))]
+            portion = Portion(portion.images)
+        patch_blocks = self._patch_blocks(portion)
         (inputs, sums), (room,) = self.scratch(
             len(patch_blocks[0]), [channels, widest], [self._floats(channels, widest)]
         )
