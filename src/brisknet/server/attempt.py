@@ -26,6 +26,8 @@ _MOST_KILLS, _MOST_LOSSES = 2, 20
 _RUNNING_PER_FETCHING = 50
 _MOST_AT_RISK, _MOST_SECONDS_AT_RISK = 0.1, 10
 """Of the training so far. Fetching checkpoints more often would only slow it."""
+_SECONDS_TO_MISS_A_WORKER = 1
+"""Until the scheduler has, the job would be sent straight back to the dead one."""
 _OUTPUTS = {
     "train": {"output": names.MODEL},
     "sweep": {"output": names.TABLE, "best": names.MODEL, "plot": names.PLOT},
@@ -58,6 +60,7 @@ class Attempt:
                 if verdict := self._follow(link):
                     self._conclude(link, verdict)
         except WorkerLostError:
+            self.is_unwanted.wait(_SECONDS_TO_MISS_A_WORKER)
             self._set_back("it lost its worker again and again, perhaps for want of memory")
         except BrisknetError as error:
             self._fail(str(error))

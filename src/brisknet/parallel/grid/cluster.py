@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from brisknet.parallel.grid.workers import Cluster
 
 OWN_WORKERS = {
+    # Or a worker that is down again just that long after it died is given up for good.
+    "distributed.deploy.lost-worker-timeout": "365d",
     # Dask would set its workers' limit of one thread in this process too.
     "distributed.nanny.pre-spawn-environ": {},
     "distributed.nanny.environ": {"OMP_NUM_THREADS": "1"},
