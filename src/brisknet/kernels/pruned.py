@@ -5,23 +5,19 @@ each of `lanes` rows, is transposed into scratch, multiplied there, and transpos
 convolution the rows of a position are one pixel of as many images, and a tap is an offset along the
 positions, of which a block then takes `halo` more.
 
-    source_table, output_table   for each position: its first row, and its last lane that exists.
-                                 If none does, it is read as zeros, and not written.
-    weights                      32-bit words. For each batch, pass and unit: the unit, a count,
-                                 and so many pairs of an offset in the scratch and a weight.
+    source_table, output_table   for each position, the address of each lane's row
+    weights                      32-bit words. For each pass and unit: the unit, a count, and so
+                                 many pairs of an offset in the scratch and a weight.
 
 A *pass* takes only as many of the inputs as stay in the first-level cache.
 """
 
-from collections.abc import Iterator
-
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import VectorArithmetic
-from brisknet.kernels.gathered import ENTRY_WORDS
 from brisknet.kernels.matrices import row_of
 from brisknet.kernels.packing import transposed
-from brisknet.kernels.values import ADDRESS, BITS, FLOAT, INDEX, Pointer, Value
+from brisknet.kernels.values import ADDRESS, BITS, FLOAT, INDEX, Index, Pointer, Value
 from brisknet.model.activations import ACTIVATIONS
 
 PAIR_WORDS = 2
@@ -31,29 +27,28 @@ PAIR_WORDS = 2
 def multiply_pruned(code: Builder, vectors: int, activation: str) -> None:
     """A block is a multiple of `vectors` long. The source's table has `halo` more positions."""
     block, positions = code.integer("block"), code.integer("positions")
-    weights = code.variable(code.pointer("weights").address, ADDRESS)
-    for batch in code.range(0, code.integer("batches")):
-        first_weight, first_row = weights.value, batch * code.integer("batch_rows")
-        for first in code.range(0, positions, block):
-            length = (positions - first).at_most(block)
-            _transpose_in(code, first_row, first, length + code.integer("halo"))
-            for position in code.range(0, length, vectors):
-                weights.value = _multiply(code, vectors, Pointer(first_weight, BITS), position)
-            _transpose_out(code, first_row, first, length, activation)
+    for first in code.range(0, positions, block):
+        length = (positions - first).at_most(block)
+        transpose_in(code, first, length + code.integer("halo"))
+        for column in code.range(0, length * code.lanes, vectors * code.lanes):
+            inputs, sums = (code.pointer(name) + column for name in ("inputs", "sums"))
+            stride = code.integer("sums_row_stride")
+            multiply(code, vectors, code.pointer("weights", BITS), inputs, sums, stride)
+        transpose_out(code, first, length, activation)
 
 
-def _multiply(code: Builder, vectors: int, weights: Pointer, position: Value) -> Value:
-    """Gives the address of the next batch's weights."""
-    columns = range(0, vectors * code.lanes, code.lanes)
-    inputs = (code.pointer("inputs") + position * code.lanes).opaque()
+def multiply(
+    code: Builder, vectors: int, weights: Pointer, inputs: Pointer, sums: Pointer, stride: Value
+) -> Pointer:
+    """`stride` is between the units' sums. Gives the end of the weights."""
+    columns, inputs = range(0, vectors * code.lanes, code.lanes), inputs.opaque()
     word = code.variable(0, INDEX)
     for number in code.range(0, code.integer("units") * code.integer("passes")):
         unit, count = (weights[word.value + each].convert(INDEX) for each in range(PAIR_WORDS))
         first = word.value + PAIR_WORDS
         word.value = first + count * PAIR_WORDS
-        sums = row_of(code, "sums", unit) + position * code.lanes
-        is_first = number < code.integer("units")
-        earlier = Pointer(is_first.choose(code.pointer("zeros").address, sums.address), code.vector)
+        own, is_first = sums + unit * stride, number < code.integer("units")
+        earlier = Pointer(is_first.choose(code.pointer("zeros").address, own.address), code.vector)
         totals = [code.variable(earlier[column], code.vector) for column in columns]
         for pair in code.range(first, word.value, PAIR_WORDS):
             source = (inputs + weights[pair].convert(INDEX)).opaque()
@@ -61,48 +56,35 @@ def _multiply(code: Builder, vectors: int, weights: Pointer, position: Value) ->
             for column, total in zip(columns, totals):
                 total.value = weight.intrinsic("fmuladd", source[column], total.value)
         for column, total in zip(columns, totals):
-            sums[column] = total.value
-    return (weights + word.value).address
+            own[column] = total.value
+    return weights + word.value
 
 
-def _transpose_in(code: Builder, first_row: Value, first: Value, length: Value) -> None:
-    for position, last_lane, rows in _positions(code, "source", first_row, first, length):
-        inputs, stride = code.pointer("inputs") + position, code.integer("inputs_row_stride")
-        with code.when(last_lane < 0):
-            for column in code.range(0, code.integer("depth")):
-                inputs[column * stride] = 0
-        with code.when(last_lane >= 0):
-            for column in code.range(0, code.integer("depth"), code.lanes):
-                place = inputs + column * stride
-                for vector in transposed([row[column] for row in rows]):
-                    place[0], place = vector, (place + stride).opaque()
-
-
-def _transpose_out(
-    code: Builder, first_row: Value, first: Value, length: Value, activation: str
-) -> None:
-    for position, last_lane, rows in _positions(code, "output", first_row, first, length):
-        with code.when(last_lane >= 0):
-            for unit in code.range(0, code.integer("units"), code.lanes):
-                place, square = row_of(code, "sums", unit) + position, []
-                for _ in rows:
-                    square.append(place[0])
-                    place = (place + code.integer("sums_row_stride")).opaque()
-                for row, vector in zip(rows, transposed(square)):
-                    total = vector + code.pointer("bias")[unit]
-                    row[unit] = ACTIVATIONS[activation].forward(VectorArithmetic(), total)
-
-
-def _positions(
-    code: Builder, matrix: str, first_row: Value, first: Value, length: Value
-) -> Iterator[tuple[Value, Value, list[Pointer]]]:
-    """A loop giving each one's offset in scratch, its last lane, and the row of each lane.
-
-    Lanes past the last repeat it, and so only write the same results again.
-    """
+def transpose_in(code: Builder, first: Value, length: Index) -> None:
+    """From the source's positions into `inputs`, which has a row for each of its columns."""
+    stride = code.integer("inputs_row_stride")
     for position in code.range(0, length):
-        entry = code.pointer(f"{matrix}_table", INDEX) + (first + position) * ENTRY_WORDS
-        start, last_lane = row_of(code, matrix, first_row + entry[0]), entry[1]
-        stride = code.integer(f"{matrix}_lane_stride")
-        rows = [(start + last_lane.at_most(lane) * stride).opaque() for lane in range(code.lanes)]
-        yield position * code.lanes, last_lane, rows
+        rows = _rows_at(code, "source_table", first + position)
+        for column in code.range(0, code.integer("depth"), code.lanes):
+            place = row_of(code, "inputs", column) + position * code.lanes
+            for vector in transposed([row[column] for row in rows]):
+                place[0], place = vector, (place + stride).opaque()
+
+
+def transpose_out(code: Builder, first: Value, length: Index, activation: str) -> None:
+    """From `sums`, which has a row for each unit, into the output's positions."""
+    for position in code.range(0, length):
+        rows = _rows_at(code, "output_table", first + position)
+        for unit in code.range(0, code.integer("units"), code.lanes):
+            place, square = row_of(code, "sums", unit) + position * code.lanes, []
+            for _ in rows:
+                square.append(place[0])
+                place = (place + code.integer("sums_row_stride")).opaque()
+            for row, vector in zip(rows, transposed(square)):
+                total = vector + code.pointer("bias")[unit]
+                row[unit] = ACTIVATIONS[activation].forward(VectorArithmetic(), total)
+
+
+def _rows_at(code: Builder, table: str, position: Value) -> list[Pointer]:
+    addresses = code.pointer(table, ADDRESS) + position * code.lanes
+    return [Pointer(addresses[lane], code.vector) for lane in range(code.lanes)]

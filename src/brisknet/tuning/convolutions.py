@@ -3,8 +3,10 @@
 Costs are in vector multiply-adds for one image. The constants are rough, from timings on Zen 3.
 """
 
+import math
+
 from brisknet.kernels.cpus import Cpu
-from brisknet.model.stages import Convolution
+from brisknet.model.stages import Convolution, Pair
 from brisknet.tuning.tactics import Tactics
 
 _PATCHES = {2: (4,), 3: (2, 4), 4: (3,), 5: (2,)}
@@ -72,11 +74,12 @@ def cost(cpu: Cpu, layer: Convolution, way: int, images: int) -> float:
 
 
 def skipping_pays(cpu: Cpu, layer: Convolution, way: int, density: float, images: int) -> bool:
-    """Whether the sparse kernel beats the dense one. Its lanes are different images or patches."""
+    """Whether the sparse kernel beats the dense one. Its lanes are different images, or strips."""
     lanes, channels = cpu.family.lanes, layer.source.channels
     if layer.domain:
-        rows = images * patch_count(layer, way)
-        return rows_pay(cpu, channels, layer.filters, density, rows)
+        down, across = patch_grid(layer, way)
+        vectors = -(-images * down // lanes) * across
+        return _vectors_pay(cpu, channels, layer.filters, density, images * down * across, vectors)
     if layer.window.stride != (1, 1):
         return False
     per_pixel = pruned_cost(
@@ -88,10 +91,15 @@ def skipping_pays(cpu: Cpu, layer: Convolution, way: int, density: float, images
 
 
 def rows_pay(cpu: Cpu, inputs: int, units: int, density: float, rows: int) -> bool:
-    lanes = cpu.family.lanes
-    vectors = -(-rows // (lanes * PRUNED_VECTORS)) * PRUNED_VECTORS
-    dense = rows * -(-units // lanes) * (inputs + _ENDING)
-    return vectors * pruned_cost(inputs * units * density, inputs + units) < dense
+    return _vectors_pay(cpu, inputs, units, density, rows, -(-rows // cpu.family.lanes))
+
+
+def _vectors_pay(
+    cpu: Cpu, inputs: int, units: int, density: float, rows: int, vectors: int
+) -> bool:
+    multiplied = -(-vectors // PRUNED_VECTORS) * PRUNED_VECTORS
+    dense = rows * -(-units // cpu.family.lanes) * (inputs + _ENDING)
+    return multiplied * pruned_cost(inputs * units * density, inputs + units) < dense
 
 
 def pruned_cost(weights: float, columns: int) -> float:
@@ -107,5 +115,10 @@ def positions(layer: Convolution, way: int) -> int:
     return (way + layer.window.size[0] - 1) ** 2
 
 
+def patch_grid(layer: Convolution, way: int) -> Pair:
+    """Patches down and across an image."""
+    return -(-layer.result.height // way), -(-layer.result.width // way)
+
+
 def patch_count(layer: Convolution, way: int) -> int:
-    return -(-layer.result.height // way) * -(-layer.result.width // way)
+    return math.prod(patch_grid(layer, way))

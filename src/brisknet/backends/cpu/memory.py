@@ -68,10 +68,6 @@ class Desk:
         *starts, floats = accumulate((round_up(each, LINE_FLOATS) for each in sizes), initial=0)
         return [self.scratch(floats) + FLOAT_BYTES * start for start in starts]
 
-    def transposing_room(self, floats: int) -> int:
-        """For the sparse kernel, which may work on what is in the scratch."""
-        return self._room("transposing", floats)
-
     def zeros(self, floats: int) -> int:
         """Only to be read."""
         return self._room("zeros", floats)

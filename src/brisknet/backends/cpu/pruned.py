@@ -1,13 +1,14 @@
 """Planning the product of rows and pruned weights. `kernels.pruned` has the method."""
 
-from collections.abc import Mapping
+import operator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.cpu.layout import RowMajor, blocks, round_up, row_stride
+from brisknet.backends.cpu.layout import FLOAT_BYTES, RowMajor, blocks, round_up, row_stride
 from brisknet.backends.cpu.memory import Desk
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import BY_ROWS, Site
@@ -16,7 +17,7 @@ from brisknet.kernels.pruned import multiply_pruned
 from brisknet.model import step as steps
 from brisknet.tuning.convolutions import PRUNED_VECTORS
 
-NO_SHIFT = np.zeros(1, np.int64)
+ABSENT = -1
 _CACHED_FLOATS = 8 * 1024
 
 
@@ -24,22 +25,18 @@ class Positions(NamedTuple):
     """Where a matrix's rows go in the vectors."""
 
     matrix: RowMajor
-    first_rows: NDArray[np.int64]
-    last_lanes: NDArray[np.int64]
-    rows_between_lanes: int
+    rows: NDArray[np.int64]
+    """(positions, lanes). One that is `ABSENT` is read as zeros, and not written."""
 
-    @classmethod
-    def in_order(cls, matrix: RowMajor, rows: range, lanes: int) -> "Positions":
-        firsts = np.arange(rows.start, rows.stop, lanes)
-        return cls(matrix, firsts, np.minimum(rows.stop - firsts, lanes) - 1, 1)
+    def table(self, desk: Desk, absent: int) -> int:
+        addresses = self.matrix.address + self.rows * (self.matrix.stride * FLOAT_BYTES)
+        return desk.constant(np.where(self.rows == ABSENT, absent, addresses))
 
-    def arguments(self, name: str, desk: Desk) -> dict[str, int]:
-        return {
-            name: self.matrix.address,
-            f"{name}_row_stride": self.matrix.stride,
-            f"{name}_lane_stride": self.matrix.stride * self.rows_between_lanes,
-            f"{name}_table": desk.table(self.first_rows, self.last_lanes).address,
-        }
+
+def in_lanes(numbers: range, lanes: int) -> NDArray[np.int64]:
+    """So many at a time, and the last filled up with `ABSENT`."""
+    filled = np.arange(numbers.start, numbers.start + round_up(len(numbers), lanes))
+    return np.where(filled < numbers.stop, filled, ABSENT).reshape(-1, lanes)
 
 
 @dataclass(frozen=True)
@@ -47,78 +44,78 @@ class PrunedProduct:
     cpu: Cpu
     desk: Desk
     weights: NDArray[np.float32]
-    """(batches, taps, inputs, units)"""
-    shifts: NDArray[np.int64]
+    """(matrices, taps, inputs, units)"""
+    bias: int | None
+    shifts: tuple[int, ...] = (0,)
     """How many positions on each tap reads."""
     block: int = PRUNED_VECTORS
 
-    def prepared(self, activation: str, bias: int | None) -> "PrunedCalls":
-        lanes, (batches, _, inputs, units) = self.cpu.family.lanes, self.weights.shape
-        halo = int(self.shifts.max())
-        strides = [row_stride(lanes * length) for length in (self.block + halo, self.block)]
-        rows = [round_up(each, lanes) for each in (inputs, units)]
-        room = self.desk.transposing_room(rows[0] * strides[0] + rows[1] * strides[1])
-        scratch = RowMajor(room, strides[0])
-        arguments = {
-            "weights": self.desk.constant(self._compressed(strides[0], rows[1])),
-            "bias": self.desk.zeros(rows[1]) if bias is None else bias,
-            "zeros": self.desk.zeros(PRUNED_VECTORS * lanes),
-            "inputs": scratch.address,
-            "inputs_row_stride": strides[0],
-            "sums": scratch.at(rows[0]),
-            "sums_row_stride": strides[1],
+    def call(self, source: Positions, activation: str, output: Positions) -> bytes:
+        lengths = {"positions": len(output.rows), "block": self.block, "halo": max(self.shifts)}
+        strides = self.stride, row_stride(self.cpu.family.lanes * self.block)
+        inputs, sums = self.desk.scratches(list(map(operator.mul, self.padded_sizes, strides)))
+        scratch = transposing(RowMajor(inputs, strides[0]), RowMajor(sums, strides[1]))
+        kernel = multiply_pruned(self.cpu, PRUNED_VECTORS, activation)
+        return kernel.bind(self.arguments(source, output) | scratch | lengths)
+
+    def arguments(self, source: Positions, output: Positions) -> dict[str, int]:
+        (depth, units), desk = self.padded_sizes, self.desk
+        return {
+            "weights": self._compressed,
+            "bias": desk.zeros(units) if self.bias is None else self.bias,
+            "zeros": desk.zeros(PRUNED_VECTORS * self.cpu.family.lanes),
+            "source_table": source.table(desk, desk.zeros(depth)),
+            "output_table": output.table(desk, desk.waste(units)),
+            "depth": self.weights.shape[2],
+            "units": units,
+            "passes": len(self._passes),
         }
-        sizes = {"batches": batches, "depth": inputs, "units": rows[1], "passes": len(self._passes)}
-        return PrunedCalls(
-            self, activation, arguments | sizes | {"block": self.block, "halo": halo}
-        )
 
     @property
+    def stride(self) -> int:
+        """Between the transposed inputs that the weights multiply."""
+        return row_stride(self.cpu.family.lanes * (self.block + max(self.shifts)))
+
+    @property
+    def padded_sizes(self) -> list[int]:
+        """Of the inputs and the units."""
+        return [round_up(each, self.cpu.family.lanes) for each in self.weights.shape[2:]]
+
+    @cached_property
     def _passes(self) -> list[range]:
         reached = np.unique(np.add.outer(self.shifts, np.arange(PRUNED_VECTORS)))
         fitting = _CACHED_FLOATS // (len(reached) * self.cpu.family.lanes)
         return blocks(range(self.weights.shape[2]), max(1, fitting))
 
-    def _compressed(self, stride: int, units: int) -> NDArray[np.int32]:
-        taps, inputs = self.shifts * self.cpu.family.lanes, np.arange(self.weights.shape[2])
-        offsets = np.add.outer(taps, inputs * stride)
+    @cached_property
+    def _compressed(self) -> int:
+        taps = np.multiply(self.shifts, self.cpu.family.lanes)
+        offsets = np.add.outer(taps, np.arange(self.weights.shape[2]) * self.stride)
         parts = [slice(each.start, each.stop) for each in self._passes]
         pairs = [
-            _pairs(each[:, part], offsets[:, part], units)
+            _pairs(each[:, part], offsets[:, part], self.padded_sizes[1])
             for each in self.weights
             for part in parts
         ]
-        return np.concatenate(pairs, dtype=np.int32)
+        return self.desk.constant(np.concatenate(pairs, dtype=np.int32))
 
 
-class PrunedCalls(NamedTuple):
-    product: PrunedProduct
-    activation: str
-    arguments: Mapping[str, int]
-
-    def call(self, source: Positions, output: Positions, batch_rows: int = 0) -> bytes:
-        cpu, desk = self.product.cpu, self.product.desk
-        return multiply_pruned(cpu, PRUNED_VECTORS, self.activation).bind(
-            {
-                **self.arguments,
-                **source.arguments("source", desk),
-                **output.arguments("output", desk),
-                "positions": len(output.first_rows),
-                "batch_rows": batch_rows,
-            }
-        )
+def transposing(inputs: RowMajor, sums: RowMajor) -> dict[str, int]:
+    """The arguments that say where the positions go once transposed, and come back from."""
+    strides = {"inputs_row_stride": inputs.stride, "sums_row_stride": sums.stride}
+    return {"inputs": inputs.address, "sums": sums.address} | strides
 
 
 def forward(site: Site, layer: steps.Forward) -> Task:
     cpu, weights, shares = site.memory.cpu, site.memory.pruned[layer.weights], []
     bias = site.bias(layer.bias).address if layer.bias else None
     for share, rows in enumerate(site.own_rows()):
-        product = PrunedProduct(cpu, site.memory.desk(share), weights[None, None], NO_SHIFT)
+        product = PrunedProduct(cpu, site.memory.desk(share), weights[None, None], bias)
         source, output = (
-            Positions.in_order(site.buffer(name, share), rows, cpu.family.lanes)
+            Positions(site.buffer(name, share), in_lanes(rows, cpu.family.lanes))
             for name in (layer.input, layer.output)
         )
-        shares.append([product.prepared(layer.activation, bias).call(source, output)])
+        shares.append([product.call(source, layer.activation, output)])
     return Task(shares, {layer.input: BY_ROWS}, {layer.output: BY_ROWS})
 
 

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.cpu.images.direct import Direct
 from brisknet.backends.cpu.images.layout import Images, Portion
-from brisknet.backends.cpu.images.stacks import Stack
 from brisknet.backends.cpu.images.winograd import Transforming
-from brisknet.backends.cpu.layout import Panels, blocks, round_up
-from brisknet.backends.cpu.pruned import NO_SHIFT, Positions, PrunedCalls, PrunedProduct
+from brisknet.backends.cpu.layout import RowMajor, blocks, round_up, row_stride
+from brisknet.backends.cpu.pruned import ABSENT, Positions, PrunedProduct, in_lanes, transposing
+from brisknet.kernels.pruned_winograd import convolve_pruned
 from brisknet.model.stages import Pair
 from brisknet.tuning.convolutions import PRUNED_VECTORS
 
 _SCRATCH_FLOATS = 96 * 1024
+
+_Numbers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -28,26 +29,21 @@ class PrunedDirect(Direct):
 
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
         window, (height, width, _) = self.layer.window, output.extent.shape
-        shifts = np.add.outer(np.arange(window.size[0]) * self._line, np.arange(window.size[1]))
+        shifts = tuple(y * self._line + x for y, x in np.ndindex(window.size))
         weights = self.values.reshape(1, window.taps, *self.values.shape[2:])
-        length, halo = (height - 1) * self._line + width, int(shifts.max())
-        product = PrunedProduct(
-            self.cpu, self.desk, weights, shifts.ravel(), self._block(length, halo)
-        )
-        calls, lanes = product.prepared(self.layer.activation, bias), self.cpu.family.lanes
-        for first in range(0, len(portion.images), lanes):
-            images = portion.images[first : first + lanes]
-            source = self._positions(self.source, images, length + halo, window.before)
-            yield calls.call(source, self._positions(output, images, length, (0, 0)))
+        length, halo = (height - 1) * self._line + width, max(shifts)
+        block = self._block(length, halo)
+        product = PrunedProduct(self.cpu, self.desk, weights, bias, shifts, block)
+        for images in in_lanes(portion.images, self.cpu.family.lanes):
+            yield product.call(
+                self._positions(self.source, images, length + halo, window.before),
+                self.layer.activation,
+                self._positions(output, images, length, (0, 0)),
+            )
 
-    def _positions(self, buffer: Images, images: range, length: int, before: Pair) -> Positions:
-        height, width, _ = buffer.extent.shape
-        y, x = np.divmod(np.arange(length), self._line) - np.array(before)[:, None]
-        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        last_lanes = np.where(inside, len(images) - 1, -1)
-        return Positions(
-            buffer.starting_at(images.start), y * width + x, last_lanes, height * width
-        )
+    def _positions(self, buffer: Images, images: _Numbers, length: int, before: Pair) -> Positions:
+        y, x = np.divmod(np.arange(length)[:, None], self._line)
+        return Positions(buffer.matrix, _rows(buffer, images, y - before[0], x - before[1]))
 
     def _block(self, length: int, halo: int) -> int:
         """As long as fits the cache, but each transposes its halo again."""
@@ -63,26 +59,63 @@ class PrunedDirect(Direct):
 
 @dataclass(frozen=True)
 class PrunedTransforming(Transforming):
+    """`kernels.pruned_winograd` has the method."""
+
     values: NDArray[np.float32]
 
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        lanes, layer, every_patch = self.cpu.family.lanes, self.layer, self.patches_in(portion)
-        block, every_filter = lanes * PRUNED_VECTORS, Panels(0, round_up(layer.filters, lanes), 1)
-        (inputs, sums), _ = self.scratch(block, [layer.source.channels, layer.filters], [])
-        for first in range(0, len(every_patch), block):
-            patches = every_patch[first : first + block]
-            yield self.inputs_to(inputs, patches)
-            yield self._pruned_product(inputs, sums, len(patches))
-            yield self.outputs_from(sums, patches, bias, output, every_filter)
-
-    def _pruned_product(self, inputs: Stack, sums: Stack, patches: int) -> bytes:
-        source, output = (
-            Positions.in_order(each.matrix, range(patches), self.cpu.family.lanes)
-            for each in (inputs, sums)
-        )
-        return self._calls.call(source, output, inputs.position_rows)
-
-    @cached_property
-    def _calls(self) -> PrunedCalls:
+        scheme, (down, across) = self.scheme, self.grid
+        own, first = portion.of(len(portion.images) * down), portion.images.start * down
+        strips = in_lanes(range(first + own.start, first + own.stop), self.cpu.family.lanes)
+        patches = round_up(len(strips) * across, PRUNED_VECTORS)
+        if not patches:
+            return
+        # The patches that fill up the last vectors lie in strips that do not exist.
+        strips = np.pad(strips, [(0, PRUNED_VECTORS), (0, 0)], constant_values=ABSENT)
         weights = self.values.reshape(self.positions, 1, *self.values.shape[2:])
-        return PrunedProduct(self.cpu, self.desk, weights, NO_SHIFT).prepared("identity", None)
+        product = PrunedProduct(self.cpu, self.desk, weights, bias)
+        arguments = product.arguments(
+            self._columns(self.source, strips, scheme.side, self.layer.window.before),
+            self._columns(output, strips, scheme.outputs, (0, 0)),
+        )
+        starts = self._starts(patches)
+        arguments |= self._scratch(product, starts)
+        kernel = convolve_pruned(
+            self.cpu, PRUNED_VECTORS, scheme.of_inputs, scheme.from_products, self.layer.activation
+        )
+        yield kernel.bind(arguments | {"patches": patches, "starts": self.desk.constant(starts)})
+
+    def _columns(self, buffer: Images, strips: _Numbers, side: int, before: Pair) -> Positions:
+        """The pixels of patches with that side: strip by strip, and column by column."""
+        images, lines = np.divmod(strips[:, None, None], self.grid[0])
+        y = lines * self.scheme.outputs + np.arange(side)[:, None] - before[0]
+        x = np.arange(self._strip_width(side))[:, None, None] - before[1]
+        return Positions(buffer.matrix, _rows(buffer, images, y, x).reshape(-1, strips.shape[1]))
+
+    def _starts(self, patches: int) -> _Numbers:
+        numbers, across, side = np.arange(patches), self.grid[1], self.scheme.side
+        columns = (
+            numbers // across * self._strip_width(side) + numbers % across * self.scheme.outputs
+        )
+        return columns * side
+
+    def _strip_width(self, side: int) -> int:
+        return (self.grid[1] - 1) * self.scheme.outputs + side
+
+    def _scratch(self, product: PrunedProduct, starts: _Numbers) -> dict[str, int]:
+        """The pixels of the results replace those of the source."""
+        longest = int(np.ptp(starts.reshape(-1, PRUNED_VECTORS), axis=1).max()) + self.positions
+        rows, stride = max(product.padded_sizes), row_stride(longest * self.cpu.family.lanes)
+        between = (rows | 1) * product.stride
+        pixels, stack = self.desk.scratches([rows * stride, (self.positions + 1) * between])
+        return transposing(RowMajor(pixels, stride), RowMajor(pixels, stride)) | {
+            "stack": stack,
+            "stack_row_stride": product.stride,
+            "stack_place_stride": between,
+        }
+
+
+def _rows(buffer: Images, image: _Numbers, y: _Numbers, x: _Numbers) -> _Numbers:
+    height, width, _ = buffer.extent.shape
+    inside = (image != ABSENT) & (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    return np.where(inside, (image * height + y) * width + x, ABSENT)

@@ -13,6 +13,7 @@ from brisknet.kernels import winograd as kernels
 from brisknet.kernels.endings import Activate
 from brisknet.model.stages import Pair
 from brisknet.model.winograd import Exact, Winograd, transposed
+from brisknet.tuning.convolutions import patch_grid
 
 
 class Stack(NamedTuple):
@@ -36,9 +37,7 @@ class Stacking(Method):
 
     @cached_property
     def grid(self) -> Pair:
-        """Patches down and across an image."""
-        result, step = self.layer.result, self.scheme.outputs
-        return -(-result.height // step), -(-result.width // step)
+        return patch_grid(self.layer, self.scheme.outputs)
 
     def scratch(
         self, patches: int, widths: list[int], others: list[int]
