@@ -5,19 +5,22 @@ each of `lanes` rows, is transposed into scratch, multiplied there, and transpos
 convolution the rows of a position are one pixel of as many images, and a tap is an offset along the
 positions, of which a block then takes `halo` more.
 
-    source_table, output_table   for each position, the address of each lane's row
+    source_table, output_table   32-bit words. For each position, the row of each lane. One that is
+                                 not below `_rows` is replaced by `_outside`.
     weights                      32-bit words. For each pass and unit: the unit, a count, and so
                                  many pairs of an offset in the scratch and a weight.
 
 A *pass* takes only as many of the inputs as stay in the first-level cache.
 """
 
+from collections.abc import Iterator
+
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import VectorArithmetic
 from brisknet.kernels.matrices import row_of
 from brisknet.kernels.packing import transposed
-from brisknet.kernels.values import ADDRESS, BITS, FLOAT, INDEX, Index, Pointer, Value
+from brisknet.kernels.values import BITS, FLOAT, INDEX, Index, Pointer, Value
 from brisknet.model.activations import ACTIVATIONS
 
 PAIR_WORDS = 2
@@ -64,7 +67,7 @@ def transpose_in(code: Builder, first: Value, length: Index) -> None:
     """From the source's positions into `inputs`, which has a row for each of its columns."""
     stride = code.integer("inputs_row_stride")
     for position in code.range(0, length):
-        rows = _rows_at(code, "source_table", first + position)
+        rows = list(_rows_at(code, "source", first + position))
         for column in code.range(0, code.integer("depth"), code.lanes):
             place = row_of(code, "inputs", column) + position * code.lanes
             for vector in transposed([row[column] for row in rows]):
@@ -74,7 +77,7 @@ def transpose_in(code: Builder, first: Value, length: Index) -> None:
 def transpose_out(code: Builder, first: Value, length: Index, activation: str) -> None:
     """From `sums`, which has a row for each unit, into the output's positions."""
     for position in code.range(0, length):
-        rows = _rows_at(code, "output_table", first + position)
+        rows = list(_rows_at(code, "output", first + position))
         for unit in code.range(0, code.integer("units"), code.lanes):
             place, square = row_of(code, "sums", unit) + position * code.lanes, []
             for _ in rows:
@@ -85,6 +88,10 @@ def transpose_out(code: Builder, first: Value, length: Index, activation: str) -
                 row[unit] = ACTIVATIONS[activation].forward(VectorArithmetic(), total)
 
 
-def _rows_at(code: Builder, table: str, position: Value) -> list[Pointer]:
-    addresses = code.pointer(table, ADDRESS) + position * code.lanes
-    return [Pointer(addresses[lane], code.vector) for lane in range(code.lanes)]
+def _rows_at(code: Builder, matrix: str, position: Value) -> Iterator[Pointer]:
+    numbers = code.pointer(f"{matrix}_table", BITS) + position * code.lanes
+    for lane in range(code.lanes):
+        row, outside = numbers[lane].convert(INDEX), code.pointer(f"{matrix}_outside")
+        exists = row < code.integer(f"{matrix}_rows")
+        address = exists.choose(row_of(code, matrix, row).address, outside.address)
+        yield Pointer(address, code.vector).opaque()

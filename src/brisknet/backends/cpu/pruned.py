@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.cpu.layout import FLOAT_BYTES, RowMajor, blocks, round_up, row_stride
+from brisknet.backends.cpu.layout import RowMajor, blocks, round_up, row_stride
 from brisknet.backends.cpu.memory import Desk
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import BY_ROWS, Site
@@ -17,7 +17,7 @@ from brisknet.kernels.pruned import multiply_pruned
 from brisknet.model import step as steps
 from brisknet.tuning.convolutions import PRUNED_VECTORS
 
-ABSENT = -1
+ABSENT = np.iinfo(np.int32).max
 _CACHED_FLOATS = 8 * 1024
 
 
@@ -26,17 +26,18 @@ class Positions(NamedTuple):
 
     matrix: RowMajor
     rows: NDArray[np.int64]
-    """(positions, lanes). One that is `ABSENT` is read as zeros, and not written."""
+    """(positions, lanes)"""
+    present: int
+    """Later rows are read as zeros and not written, so one table can serve many counts of rows."""
 
-    def table(self, desk: Desk, absent: int) -> int:
-        addresses = self.matrix.address + self.rows * (self.matrix.stride * FLOAT_BYTES)
-        return desk.constant(np.where(self.rows == ABSENT, absent, addresses))
-
-
-def in_lanes(numbers: range, lanes: int) -> NDArray[np.int64]:
-    """So many at a time, and the last filled up with `ABSENT`."""
-    filled = np.arange(numbers.start, numbers.start + round_up(len(numbers), lanes))
-    return np.where(filled < numbers.stop, filled, ABSENT).reshape(-1, lanes)
+    def arguments(self, name: str, desk: Desk, outside: int) -> dict[str, int]:
+        return {
+            name: self.matrix.address,
+            f"{name}_row_stride": self.matrix.stride,
+            f"{name}_table": desk.constant(self.rows.astype(np.int32)),
+            f"{name}_rows": self.present,
+            f"{name}_outside": outside,
+        }
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ class PrunedProduct:
             "weights": self._compressed,
             "bias": desk.zeros(units) if self.bias is None else self.bias,
             "zeros": desk.zeros(PRUNED_VECTORS * self.cpu.family.lanes),
-            "source_table": source.table(desk, desk.zeros(depth)),
-            "output_table": output.table(desk, desk.waste(units)),
+            **source.arguments("source", desk, desk.zeros(depth)),
+            **output.arguments("output", desk, desk.waste(units)),
             "depth": self.weights.shape[2],
             "units": units,
             "passes": len(self._passes),
@@ -108,11 +109,12 @@ def transposing(inputs: RowMajor, sums: RowMajor) -> dict[str, int]:
 
 def forward(site: Site, layer: steps.Forward) -> Task:
     cpu, weights, shares = site.memory.cpu, site.memory.pruned[layer.weights], []
-    bias = site.bias(layer.bias).address if layer.bias else None
+    bias, lanes = site.bias(layer.bias).address if layer.bias else None, cpu.family.lanes
     for share, rows in enumerate(site.own_rows()):
         product = PrunedProduct(cpu, site.memory.desk(share), weights[None, None], bias)
+        in_lanes = np.add.outer(np.arange(rows.start, rows.stop, lanes), np.arange(lanes))
         source, output = (
-            Positions(site.buffer(name, share), in_lanes(rows, cpu.family.lanes))
+            Positions(site.buffer(name, share), in_lanes, rows.stop)
             for name in (layer.input, layer.output)
         )
         shares.append([product.call(source, layer.activation, output)])

@@ -10,7 +10,7 @@ from brisknet.backends.cpu.images.direct import Direct
 from brisknet.backends.cpu.images.layout import Images, Portion
 from brisknet.backends.cpu.images.winograd import Transforming
 from brisknet.backends.cpu.layout import RowMajor, blocks, round_up, row_stride
-from brisknet.backends.cpu.pruned import ABSENT, Positions, PrunedProduct, in_lanes, transposing
+from brisknet.backends.cpu.pruned import ABSENT, Positions, PrunedProduct, transposing
 from brisknet.kernels.pruned_winograd import convolve_pruned
 from brisknet.model.stages import Pair
 from brisknet.tuning.convolutions import PRUNED_VECTORS
@@ -34,16 +34,19 @@ class PrunedDirect(Direct):
         length, halo = (height - 1) * self._line + width, max(shifts)
         block = self._block(length, halo)
         product = PrunedProduct(self.cpu, self.desk, weights, bias, shifts, block)
-        for images in in_lanes(portion.images, self.cpu.family.lanes):
+        source_rows = self._in_lines(self.source, length + halo, window.before)
+        output_rows, lanes = self._in_lines(output, length, (0, 0)), self.cpu.family.lanes
+        for first in range(0, len(portion.images), lanes):
+            images = portion.images[first : first + lanes]
             yield product.call(
-                self._positions(self.source, images, length + halo, window.before),
+                _positions(self.source, images, source_rows),
                 self.layer.activation,
-                self._positions(output, images, length, (0, 0)),
+                _positions(output, images, output_rows),
             )
 
-    def _positions(self, buffer: Images, images: _Numbers, length: int, before: Pair) -> Positions:
+    def _in_lines(self, buffer: Images, length: int, before: Pair) -> _Numbers:
         y, x = np.divmod(np.arange(length)[:, None], self._line)
-        return Positions(buffer.matrix, _rows(buffer, images, y - before[0], x - before[1]))
+        return _rows(buffer, np.arange(self.cpu.family.lanes), y - before[0], x - before[1])
 
     def _block(self, length: int, halo: int) -> int:
         """As long as fits the cache, but each transposes its halo again."""
@@ -64,33 +67,42 @@ class PrunedTransforming(Transforming):
     values: NDArray[np.float32]
 
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        scheme, (down, across) = self.scheme, self.grid
-        own, first = portion.of(len(portion.images) * down), portion.images.start * down
-        strips = in_lanes(range(first + own.start, first + own.stop), self.cpu.family.lanes)
-        patches = round_up(len(strips) * across, PRUNED_VECTORS)
-        if not patches:
+        own, scheme = portion.of(len(portion.images) * self.grid[0]), self.scheme
+        if not own:
             return
-        # The patches that fill up the last vectors lie in strips that do not exist.
-        strips = np.pad(strips, [(0, PRUNED_VECTORS), (0, 0)], constant_values=ABSENT)
+        patches = round_up(-(-len(own) // self.cpu.family.lanes) * self.grid[1], PRUNED_VECTORS)
         weights = self.values.reshape(self.positions, 1, *self.values.shape[2:])
         product = PrunedProduct(self.cpu, self.desk, weights, bias)
-        arguments = product.arguments(
-            self._columns(self.source, strips, scheme.side, self.layer.window.before),
-            self._columns(output, strips, scheme.outputs, (0, 0)),
+        strips, starts = self._strips(own.start, patches), self._starts(patches)
+        source_rows = self._in_columns(self.source, strips, scheme.side, self.layer.window.before)
+        outputs = _positions(
+            output, portion.images, self._in_columns(output, strips, scheme.outputs, (0, 0))
         )
-        starts = self._starts(patches)
+        arguments = product.arguments(
+            _positions(self.source, portion.images, source_rows),
+            outputs._replace(present=self._first_pixel(own.stop)),
+        )
         arguments |= self._scratch(product, starts)
         kernel = convolve_pruned(
             self.cpu, PRUNED_VECTORS, scheme.of_inputs, scheme.from_products, self.layer.activation
         )
         yield kernel.bind(arguments | {"patches": patches, "starts": self.desk.constant(starts)})
 
-    def _columns(self, buffer: Images, strips: _Numbers, side: int, before: Pair) -> Positions:
+    def _strips(self, first: int, patches: int) -> _Numbers:
+        """By lanes, and a power of two of those: their tables are large, and so are few."""
+        lanes, groups = self.cpu.family.lanes, 1 << (patches // self.grid[1]).bit_length()
+        return first + np.arange(groups * lanes).reshape(groups, lanes)
+
+    def _first_pixel(self, strip: int) -> int:
+        (image, line), result = divmod(strip, self.grid[0]), self.layer.result
+        return image * result.pixels + line * self.scheme.outputs * result.width
+
+    def _in_columns(self, buffer: Images, strips: _Numbers, side: int, before: Pair) -> _Numbers:
         """The pixels of patches with that side: strip by strip, and column by column."""
         images, lines = np.divmod(strips[:, None, None], self.grid[0])
         y = lines * self.scheme.outputs + np.arange(side)[:, None] - before[0]
         x = np.arange(self._strip_width(side))[:, None, None] - before[1]
-        return Positions(buffer.matrix, _rows(buffer, images, y, x).reshape(-1, strips.shape[1]))
+        return _rows(buffer, images, y, x).reshape(-1, strips.shape[1])
 
     def _starts(self, patches: int) -> _Numbers:
         numbers, across, side = np.arange(patches), self.grid[1], self.scheme.side
@@ -115,7 +127,11 @@ class PrunedTransforming(Transforming):
         }
 
 
+def _positions(buffer: Images, images: range, rows: _Numbers) -> Positions:
+    return Positions(buffer.starting_at(images.start), rows, len(images) * buffer.extent.pixels)
+
+
 def _rows(buffer: Images, image: _Numbers, y: _Numbers, x: _Numbers) -> _Numbers:
     height, width, _ = buffer.extent.shape
-    inside = (image != ABSENT) & (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     return np.where(inside, (image * height + y) * width + x, ABSENT)
