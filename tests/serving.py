@@ -69,9 +69,9 @@ class Server:
 
 
 @contextmanager
-def serving(folder, *arguments):
+def serving(folder, *arguments, **options):
     port = [] if "--port" in arguments else ["--port", 0]
     with (log := folder.with_name(f"{folder.name}.log")).open("w") as errors:
         command = "serve", "--folder", folder, *port, *arguments
-        with running(*command, stdout=subprocess.PIPE, stderr=errors) as process:
+        with running(*command, stdout=subprocess.PIPE, stderr=errors, **options) as process:
             yield Server(process, folder, log)

@@ -1,9 +1,11 @@
 """Whatever dies or fills up, no accepted job is lost and nothing is damaged."""
 
+import ctypes
 import os
 import signal
 import sqlite3
 import subprocess
+import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -21,6 +23,7 @@ from brisknet.server import database
 LONG = ENDLESS | {"epochs": 4000, "hidden": 300, "batch_size": 4, "seed": 2, "threads": 1}
 LONG_OPTIONS = [f"--{name.replace('_', '-')}={each}" for name, each in LONG.items()]
 QUICK = {"target": "kind", "model": "mlp", "epochs": 3}
+SET_CHILD_SUBREAPER = 36
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +36,10 @@ def unbroken(flowers, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def lasting_server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server") / "store", "--workers", 1) as server:
+    """Left to this setting, Dask would give up any worker that is down for a moment."""
+    impatient = os.environ | {"DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "1ms"}
+    folder = tmp_path_factory.mktemp("server") / "store"
+    with serving(folder, "--workers", 1, env=impatient) as server:
         yield server
 
 
@@ -100,6 +106,20 @@ def test_a_cancelled_job_is_resumed_only_on_request(cli, server, flowers, unbrok
     resumed = cli(f"train {flowers} {' '.join(LONG_OPTIONS)} --resume --server {server.link}")
     assert "Resuming from checkpoint on the server." in resumed.err
     assert_resumed(server.client.jobs()[0], unbroken, tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are jobs forked")
+def test_a_cancelled_job_leaves_no_zombie(server, flowers):
+    """Orphans come to this process, which like a container's first one does not wait for them."""
+    job = server.client.train(flowers, **ENDLESS)
+    until(lambda: job.status()["progress"])
+    (process,) = server.job_processes()
+    assert ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1) == 0
+    try:
+        job.cancel()
+        until(lambda: not process.is_running())
+    finally:
+        ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 0)
 
 
 def test_lost_workers_do_not_count_as_kills(server, flowers):
