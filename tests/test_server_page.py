@@ -198,6 +198,17 @@ def test_residuals_and_comparing(page, server, flowers):
     assert_fits_a_phone(page)
 
 
+def test_every_kind_of_model_is_compared_by_speed(page, server, flowers):
+    kinds = QUICK, {"model": "cascade", "max_units": 2}, {"members": 1, "epochs": 3}
+    jobs = [server.client.train(flowers, target="size", **each).wait() for each in kinds]
+    page.goto(server.url)
+    for job in jobs:
+        page.get_by_label(f"Compare job {job.id}", exact=True).check()
+    button(page, "Compare 3 jobs").click()
+    speeds = page.get_by_role("row", name="MCUPS").get_by_role("cell")
+    expect(speeds).to_have_text([re.compile(r"\d")] * 3)
+
+
 def test_a_sweep_and_images_from_elsewhere(page, server, flowers, digits, tmp_path):
     for number, (image, label) in enumerate(zip(digits[0][:20], digits[1][:20])):
         (folder := tmp_path / f"class {label % 2}").mkdir(exist_ok=True)

@@ -1,9 +1,11 @@
 // What can be said of a job in a few words.
 
 import { heading, measure } from "../format.js";
+import { isOver } from "../server/story.js";
 
 const OF_FILES = ["test", "labels", "test_labels", "norms"];
 const SAID_ELSEWHERE = ["model", "target"];
+const RECENT_STEPS = 9;
 
 export function outline({ kind, options }, lesson) {
   const model = options.model ?? lesson?.model;
@@ -25,12 +27,19 @@ export function scoresOf(story) {
   const { job, lesson } = story;
   const { inputs, trials, command, ...result } = job.result ?? {};
   if (trials) return scoresOfSweep(job.result);
+  if (job.result) result.mcups = mcupsOf(story);
   result.validation_score ??= scoreAtKeptSize(story);
   if (lesson && Number.isFinite(result.validation_score)) {
     result.validation = { [lesson.score]: result.validation_score, ...result.validation };
   }
   const { test, validation, training, validation_score, ...rest } = result;
   return flattened({ test, validation, training, ...rest }, "");
+}
+
+/** Unless the result has it, a median: the first step compiles, and short ones are timed roughly. */
+export function mcupsOf(story) {
+  const speeds = story.values("mcups").slice(isOver(story.job) ? 0 : -RECENT_STEPS);
+  return story.job.result?.mcups ?? speeds.sort((one, other) => one - other)[speeds.length >> 1];
 }
 
 /** A cascade's result lacks it. The curve may mislead after a second try, or for a forecast. */

@@ -2,12 +2,10 @@
 
 import { html } from "../dom.js";
 import { capitalised, count, duration, heading, measure, number } from "../format.js";
-import { isOver } from "../server/story.js";
-import { scoresOf } from "./facts.js";
+import { mcupsOf, scoresOf } from "./facts.js";
 
 const { dd, div, dt } = html;
 const STEP_TITLES = { epoch: "Epochs", unit: "Hidden units", network: "Networks" };
-const RECENT_STEPS = 9;
 
 export function tiles(story) {
   const { job, steps } = story;
@@ -45,12 +43,9 @@ function size({ job: { result }, lesson, steps }) {
   return tile(STEP_TITLES[lesson.step], number(final ?? steps.at(-1)?.epoch), remark);
 }
 
-/** A median, since the first step also compiles, and short ones are timed roughly. */
 function speed(story) {
-  const { mcups, images_per_second: images } = story.job.result ?? {};
+  const [images, typical] = [story.job.result?.images_per_second, mcupsOf(story)];
   if (images) return tile("Speed", number(images), "images a second");
-  const speeds = story.values("mcups").slice(isOver(story.job) ? 0 : -RECENT_STEPS);
-  const typical = mcups ?? speeds.sort((one, other) => one - other)[speeds.length >> 1];
   return typical ? tile("MCUPS", number(typical), "million connection updates/s") : null;
 }
 
