@@ -70,7 +70,7 @@ def test_an_error_must_be_a_positive_number(cli, error):
 
 def test_without_matplotlib(cli, monkeypatch):
     monkeypatch.setattr(figures, "find_spec", lambda name: None)
-    assert "brisknet[plots]" in cli(f"{COMPARE} --plot a.png", status=2).err
+    assert '".[plots]"' in cli(f"{COMPARE} --plot a.png", status=2).err
     result = cli(f"{COMPARE} --batch-sizes 64")
-    assert "brisknet[plots]" in result.err
+    assert '".[plots]"' in result.err
     assert "Recommended: --batch-size 64" in result.out

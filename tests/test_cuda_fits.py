@@ -207,7 +207,7 @@ def test_each_lack_is_named(host_gpu, status, words):
 
 def test_without_cupy_the_message_has_the_command(host_gpu):
     sys.modules["cupy"] = None  # the fixture puts the real one back
-    with pytest.raises(BrisknetError, match=r"pip install 'brisknet\[cuda\]'"):
+    with pytest.raises(BrisknetError, match=r'pip install "\.\[cuda\]" in your clone'):
         small(device="cuda").fit(X, Y)
 
 

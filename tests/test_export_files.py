@@ -166,7 +166,7 @@ def test_c_refuses_a_label_that_it_would_cut_short():
 
 def test_without_onnx_one_line_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(BrisknetError, match=r"^.*pip install 'brisknet\[onnx\]'$"):
+    with pytest.raises(BrisknetError, match=r'pip install "\.\[onnx\]" in your clone'):
         write(Path("a.onnx"), linear(Unchanged(1)))
 
 

@@ -388,8 +388,8 @@ def test_pillow_is_needed_only_to_decode_or_resize(write, here, monkeypatch):
     assert run_python(script) == "False"
     picture = write("a.png", GREY[0])
     monkeypatch.setitem(sys.modules, "PIL", None)
-    assert refusal(picture) == "reading a.png needs an extra: pip install 'brisknet[images]'"
-    assert "brisknet[images]" in refusal(files[0], size=(3, 3))
+    assert refusal(picture).startswith('reading a.png needs an extra: pip install ".[images]"')
+    assert '".[images]"' in refusal(files[0], size=(3, 3))
 
 
 def test_what_holds_images(write, here):

@@ -351,7 +351,7 @@ class TestSound:
 
     def test_without_soundfile(self, monkeypatch):
         monkeypatch.setitem(sys.modules, "soundfile", None)
-        assert "pip install 'brisknet[audio]'" in refusal(write_wav("a.wav", SOUND, 8000))
+        assert 'pip install ".[audio]"' in refusal(write_wav("a.wav", SOUND, 8000))
 
 
 class TestArrays:

@@ -62,7 +62,7 @@ def test_a_notation_applies_only_to_a_workbooks_text_cells():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastexcel", None)
-    with pytest.raises(BrisknetError, match=r"pip install 'brisknet\[excel\]'"):
+    with pytest.raises(BrisknetError, match=r'pip install "\.\[excel\]" in your clone'):
         read("a.xlsx", "")
 
 

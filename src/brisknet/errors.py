@@ -11,3 +11,17 @@ class DivergenceError(BrisknetError):
 
 class ModelFileError(BrisknetError):
     """A model file is damaged, foreign, or written by a newer brisknet."""
+
+
+def missing_extra(work: str, extra: str) -> BrisknetError:
+    """Build the error for `work` that needs an optional dependency."""
+    return BrisknetError(f"{work} needs an extra: {how_to_install(extra)}")
+
+
+def how_to_install(extra: str) -> str:
+    """Give the command that installs an extra.
+
+    It installs from the user's clone, since the name brisknet on PyPI is not this project's.
+    Every shell reads double quotes, where cmd.exe would keep single ones.
+    """
+    return f'pip install ".[{extra}]" in your clone of brisknet'

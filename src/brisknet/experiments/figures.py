@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, missing_extra
 from brisknet.files import replacing
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def require_plotting(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise BrisknetError(f"{path}: a plot's name must end in one of {', '.join(_SUFFIXES)}")
     if not find_spec("matplotlib"):
-        raise BrisknetError("plots need Matplotlib: pip install 'brisknet[plots]'")
+        raise missing_extra("plotting", "plots")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from brisknet.data.encoding import Pixels
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, missing_extra
 from brisknet.files import replacing
 from brisknet.formats.c import writing as c
 from brisknet.formats.fann import writing as fann
@@ -15,7 +15,7 @@ from brisknet.model.model import Model
 
 def _onnx(model: Model, path: Path) -> bytes:
     if not find_spec("onnx"):
-        raise BrisknetError(f"writing {path} needs an extra: pip install 'brisknet[onnx]'")
+        raise missing_extra(f"writing {path}", "onnx")
     from brisknet.formats.onnx.writing import to_bytes
 
     return to_bytes(model)

@@ -8,7 +8,7 @@ import platformdirs
 import typer
 
 from brisknet.cli.arguments.options import option
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, missing_extra
 from brisknet.server.limits import Limits
 
 _MEGA = 1_000_000
@@ -83,7 +83,7 @@ def worker(
 
 def _require(*packages: str) -> None:
     if not all(map(find_spec, packages)):
-        raise BrisknetError("this command needs an extra: pip install 'brisknet[server]'")
+        raise missing_extra("this command", "server")
 
 
 def _cores() -> int:

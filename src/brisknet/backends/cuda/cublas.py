@@ -3,9 +3,9 @@
 from ctypes import CDLL, byref, c_float, c_int, c_longlong, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, how_to_install
 
-INSTALL = "pip install 'brisknet[cuda]'"
+INSTALL = how_to_install("cuda")
 WORKSPACE_BYTES = 32 << 20
 """What NVIDIA advises for Hopper, and more than earlier GPUs want."""
 _OUT_OF_MEMORY = 3

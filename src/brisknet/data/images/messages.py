@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from brisknet.data.images.image_set import Size
 from brisknet.data.messages import counted, first_few, left_out, naming_failures
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, missing_extra
 
 __all__ = [
     "SWAP_ADVICE",
@@ -25,4 +25,4 @@ def in_words(size: Size) -> str:
 
 def require_pillow(work: str) -> None:
     if not find_spec("PIL"):
-        raise BrisknetError(f"{work} needs an extra: pip install 'brisknet[images]'")
+        raise missing_extra(work, "images")

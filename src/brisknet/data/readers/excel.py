@@ -11,14 +11,14 @@ from brisknet.data.readers.grid import Rows, read_grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import first_line
 from brisknet.data.table import Table
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, missing_extra
 
 _DAY_OF_BARE_TIMES = "1899-12-31 "
 
 
 def read_excel(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
     if not (find_spec("fastexcel") and find_spec("polars")):
-        raise BrisknetError(f"reading {path} needs an extra: pip install 'brisknet[excel]'")
+        raise missing_extra(f"reading {path}", "excel")
     import fastexcel
 
     try:

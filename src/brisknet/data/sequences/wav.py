@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from brisknet.data.messages import counted, naming_failures
 from brisknet.data.sequences.contents import opened, require_bytes, size_of
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, missing_extra
 from brisknet.memory import require_room
 
 ByteOrder: TypeAlias = Literal["little", "big"]
@@ -91,9 +91,7 @@ def _decoder(path: Path, blank_at: int | None) -> Iterator[Any]:
     try:
         import soundfile
     except ImportError:
-        raise BrisknetError(
-            f"reading {path} needs an extra: pip install 'brisknet[audio]'"
-        ) from None
+        raise missing_extra(f"reading {path}", "audio") from None
     try:
         with soundfile.SoundFile(path if blank_at is None else _mended(path, blank_at)) as decoder:
             yield decoder

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, missing_extra
 from brisknet.terminal import remark
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ _SECONDS_TO_CONNECT = 10
 def connected(where: str | None) -> Iterator["Cluster"]:
     """Without an address, to the program's own Dask client, or else to a worker for each core."""
     if not find_spec("distributed"):
-        raise BrisknetError("this plan needs Dask: pip install 'brisknet[cluster]'")
+        raise missing_extra("this plan", "cluster")
     import dask.config
     from distributed import default_client
     from distributed.comm.core import CommClosedError

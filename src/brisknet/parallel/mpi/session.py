@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, how_to_install
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
@@ -59,7 +59,7 @@ def _started() -> Any:
         from mpi4py import MPI, run
     except (ImportError, RuntimeError) as error:
         raise BrisknetError(
-            f"this plan needs MPI: pip install 'brisknet[mpi]' ({str(error).splitlines()[0]})"
+            f"this plan needs MPI: {how_to_install('mpi')} ({str(error).splitlines()[0]})"
         ) from None
     usual_hook = sys.excepthook
 
