@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format docs benchmark gpu
+.PHONY: demo test test-windows lint format docs benchmark gpu
 
 demo: .venv/has-core
 	$(BIN)/python examples/digits.py
 
 test: .venv/has-test
 	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8
+
+# Other platforms, which are built in .platforms/. TESTS="tests/test_ops.py -k matmul" chooses tests.
+test-windows: TESTS ?= $(patsubst %,tests/test_%.py,cpu_backend estimators cli server_jobs)
+test-windows:
+	tests/platforms/windows.sh $(TESTS)
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .

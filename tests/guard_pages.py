@@ -3,14 +3,23 @@
 import ctypes
 import itertools
 import mmap
+import sys
 
 import numpy as np
 import pytest
 
 EDGES = "end", "start"
 
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_libc = None if sys.platform == "win32" else ctypes.CDLL(None)
+
+
+def _forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(before))
+    else:
+        assert _libc.mprotect(*page, 0) == 0
 
 
 def guarded_zeros(count, dtype, edge):
@@ -18,7 +27,7 @@ def guarded_zeros(count, dtype, edge):
     room = -(-size // page) * page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for guard in (0, page + room):
-        assert _mprotect(memory.ctypes.data + guard, page, 0) == 0
+        _forbid_page(memory.ctypes.data + guard)
     first = page + (room - size if edge == "end" else 0)
     return memory[first : first + size].view(dtype)
 
