@@ -138,6 +138,7 @@ def main(threads):
 
     sizes.MOST_SLAB_FLOATS = 1  # so that small layers have several
     defaults._WORK_PER_THREAD, team.joblib.cpu_count = 1, lambda: threads
+    team.cgroups.most_cpus = lambda: None
     found = {}
     for name, (plans, model, X, y, more) in CASES.items():
         model.set_params(random_state=3, n_jobs=threads)

@@ -89,12 +89,13 @@ def test_a_mistake_that_only_the_first_rank_sees():
 @pytest.mark.parametrize(
     ("first", "sent", "ranks", "second"),
     [
-        ("ring", signal.SIGKILL, 3, "--parallel split"),
-        ("split", signal.SIGINT, 1, "--parallel replicas"),
-        ("replicas", signal.SIGKILL, 2, "--parallel ring"),
+        ("ring", "SIGKILL", 3, "--parallel split"),
+        ("split", "SIGINT", 1, "--parallel replicas"),
+        ("replicas", "SIGKILL", 2, "--parallel ring"),
     ],
 )
 def test_a_broken_run_resumes_with_other_ranks_and_plans(cli, first, sent, ranks, second):
+    sent = signal.Signals[sent]  # by name, since Windows has no SIGKILL
     job = launching.start(
         2, "-c", BROKEN, sent.value, *f"{TRAIN} {LONG} --parallel {first}".split()
     )

@@ -329,8 +329,7 @@ def test_limits_are_refused_with_the_reason(family, table, labels, message):
         (brisknet.CascadeClassifier(), sparse.eye_array(40_000), "y of the shape"),
     ],
 )
-def test_work_beyond_a_containers_memory_is_refused(model, labels, message, tmp_path, monkeypatch):
-    (tmp_path / "memory.max").write_text("1000000000\n")
-    monkeypatch.setattr(memory, "_CONTAINERS_LIMIT", tmp_path / "memory.max")
+def test_work_beyond_a_containers_memory_is_refused(model, labels, message, monkeypatch):
+    monkeypatch.setattr(memory.cgroups, "most_bytes", lambda: 1_000_000_000)
     with pytest.raises(BrisknetError, match=f"{message}.* GB of memory, and this machine has 1.0"):
         model.fit(np.arange(40_000)[:, None] % 7, labels)

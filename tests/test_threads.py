@@ -83,9 +83,12 @@ def test_joblibs_workers_divide_the_cores():
 @pytest.mark.parametrize(
     ("n_jobs", "limit", "threads"),
     [
-        (None, "", 8),
+        (None, "", 4),
         (None, "3", 3),
-        (None, "x", 8),
+        (None, "6", 4),
+        (None, "x", 4),
+        (6, "", 6),
+        (-1, "", 8),
         (2, "1", 2),
         (99, "", 8),
         (-2, "", 7),
@@ -94,8 +97,19 @@ def test_joblibs_workers_divide_the_cores():
 )
 def test_thread_limits(monkeypatch, n_jobs, limit, threads):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(team.cgroups, "most_cpus", lambda: None)
+    monkeypatch.setattr(team, "performance_cores", lambda: 4)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     assert team.allowed_threads(n_jobs) == threads
+
+
+@pytest.mark.parametrize("n_jobs", [None, -1, 6])
+def test_the_quota_of_the_own_cgroup_is_obeyed(monkeypatch, n_jobs):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(team.cgroups, "most_cpus", lambda: 3)
+    monkeypatch.setattr(team, "performance_cores", lambda: 4)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert team.allowed_threads(n_jobs) == 3
 
 
 @linux_only
@@ -153,6 +167,7 @@ def test_a_second_thread_that_trains_the_same_model_is_refused(digits, monkeypat
     assert len(model.loss_curve_) == 2
 
 
+@linux_only
 def test_a_fork_while_another_thread_predicts():
     script = """
         import os, signal, numpy as np, brisknet

@@ -1,17 +1,15 @@
 """How much is held in memory, and refusing what cannot fit before the system has to kill it."""
 
 import os
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import psutil
 
+from brisknet import cgroups
 from brisknet.errors import BrisknetError
 
 _SURELY_FITS = 1 << 26
 _MOST_HELD, _PARTS_OF_MEMORY = 512_000_000, 8
-_CONTAINERS_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def require_room(floats: int, what: str) -> None:
@@ -39,6 +37,4 @@ def _usual_bytes_held() -> int:
 
 def total_bytes() -> int:
     total = int(psutil.virtual_memory().total)
-    with suppress(OSError, ValueError):  # it is absent outside Linux, and "max" if there is none
-        return min(total, int(_CONTAINERS_LIMIT.read_text()))
-    return total
+    return min(total, cgroups.most_bytes() or total)

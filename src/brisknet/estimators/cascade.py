@@ -46,7 +46,7 @@ class CascadeClassifier(Classifier, _Cascade):
     drop, categorical, numeric : names or numbers of columns, to overrule how they are understood
     class_weight : None, "balanced", or a weight by label
     parallel, cluster, n_trials, n_members : as in `MLPClassifier`
-    n_jobs : the most threads to use; None means all that the process is allowed
+    n_jobs : the most threads to use; None means one a performance core, and -1 all CPUs
     device : "cpu", or "cuda" to train and predict on an NVIDIA GPU; see docs/gpu.md
     """
 

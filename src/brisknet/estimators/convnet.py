@@ -33,7 +33,7 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
         `n_iter_no_change` without a gain
     class_weight : None, "balanced", or a weight by label
     parallel, cluster, n_trials, n_members : as in `MLPClassifier`
-    n_jobs : the most threads to use; None means all that the process is allowed
+    n_jobs : the most threads to use; None means one a performance core, and -1 all CPUs
     device : "cpu", or "cuda" to train and predict on an NVIDIA GPU; see docs/gpu.md
     """
 

@@ -70,7 +70,7 @@ class MLPClassifier(Classifier, _Perceptron):
     restart_after : with those two solvers, the epochs after which new weights are drawn
     success_error : stop once every output of every row is within this of its target
     parallel, cluster, n_trials, n_members : a plan for several processes; see docs/scaling-out.md
-    n_jobs : the most threads to use; None means all that the process is allowed
+    n_jobs : the most threads to use; None means one a performance core, and -1 all CPUs
     device : "cpu", or "cuda" to train and predict on an NVIDIA GPU; see docs/gpu.md
     """
 

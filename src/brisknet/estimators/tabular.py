@@ -35,7 +35,7 @@ class TabularClassifier(Classifier, _Tabular):
     warm_start : `fit` trains the present networks on
     class_weight : None, "balanced", or a weight by label
     parallel, cluster, n_trials : as in `MLPClassifier`
-    n_jobs : the most threads to use; None means all that the process is allowed
+    n_jobs : the most threads to use; None means one a performance core, and -1 all CPUs
     device : "cpu", or "cuda" to train and predict on an NVIDIA GPU; see docs/gpu.md
     """
 

@@ -12,6 +12,8 @@ import joblib
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet import cgroups
+from brisknet.backends.cpu.cores import performance_cores
 from brisknet.backends.cpu.layout import address_of, aligned_zeros
 from brisknet.kernels import replay
 from brisknet.kernels.compiler import Kernel
@@ -27,10 +29,12 @@ else:
 
 
 def allowed_threads(n_jobs: int | None) -> int:
-    """`n_jobs` as joblib counts it, but never more than the cores that this process may use."""
-    cores: int = joblib.cpu_count()  # obeys affinity and cgroup quota
+    """A number counts as in joblib, up to the CPUs allowed; None means the performance cores."""
+    cpus: int = joblib.cpu_count()  # obeys affinity, and the quota of the topmost cgroup
+    cpus = min(cpus, cgroups.most_cpus() or cpus)
     if n_jobs is not None:
-        return min(cores, n_jobs) if n_jobs > 0 else max(1, cores + 1 + n_jobs)
+        return min(cpus, n_jobs) if n_jobs > 0 else max(1, cpus + 1 + n_jobs)
+    cores = min(cpus, performance_cores() or cpus)
     limit = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask set it in their workers
     return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
 

@@ -88,6 +88,7 @@ ModelPath = Annotated[
 ]
 AsJson = Annotated[bool, option("Print the result as one JSON object.", "--json")]
 Resume = Annotated[bool, option("Go on from an unfinished run.", "--resume")]
+Force = Annotated[bool, option("Replace a file even if it is no earlier result.", "--force")]
 Server = Annotated[
     str | None, option("Run it on a server: the link that brisknet serve prints.", metavar="URL")
 ]
@@ -95,7 +96,9 @@ Workers = Annotated[
     int | None,
     option("How many of the server's workers to use.  [default: 1; all for a plan]", min=1),
 ]
-Threads = Annotated[int | None, option("The most threads to use.  [default: all allowed]", min=1)]
+Threads = Annotated[
+    int | None, option("The most threads to use.  [default: one a performance core]", min=1)
+]
 DeviceName = Annotated[Device, option("Where to compute: cuda is an NVIDIA GPU.")]
 
 Target = Annotated[
