@@ -311,7 +311,7 @@ class TestSound:
         assert refusal(write("a.WAV", content[:-10])).startswith("a.WAV is cut short")
 
     @pytest.mark.parametrize("whole", [0, 8, 36, 0xFFFFFFFF, 36 + SOUND.nbytes])
-    @pytest.mark.parametrize("length", [0, 0xFFFFFFFF])
+    @pytest.mark.parametrize("length", [0, 0xFFFFFFFF, 0x7FFFF000, 0x7FFFEFFC, 2**31 - 1, 2**31])
     def test_the_placeholders_of_streaming_recorders(self, whole, length):
         content = patched(patched(sound_bytes(), 4, "<I", whole), 40, "<I", length)
         assert_frames(read(write("a.wav", content)), [HEARD])
@@ -434,7 +434,7 @@ class TestDamage:
             ("a.pfile", with_header(SAMPLES["a.pfile"], ("sentences 3", "sentences 100000000"))),
             ("a.pfile", with_header(SAMPLES["bare.pfile"], ("sentences 3", "sentences 100000000"))),
             ("a.htk", patched(SAMPLES["a.htk"], 0, ">i", 10**8)),
-            ("a.wav", patched(SAMPLES["a.wav"], 40, "<I", 2**31 - 1)),
+            ("a.wav", patched(SAMPLES["a.wav"], 40, "<I", 2**30)),
             ("a.wav", patched(SAMPLES["long.wav"], 28, "<Q", 2**40)),
             ("a.npy", SAMPLES["a.npy"].replace(b"(3, 4, 2), }        ", b"(300000000, 4, 2), }")),
         ],

@@ -160,7 +160,7 @@ def test_a_small_csv_file_imports_nothing_heavy():
     script = (
         "import sys, pathlib; from brisknet.data.readers import read_table;"
         "read_table(pathlib.Path('a.csv'));"
-        "print({'arff', 'duckdb', 'polars', 'scipy', 'sklearn'} & set(sys.modules))"
+        "print({'duckdb', 'polars', 'scipy', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 

@@ -7,7 +7,7 @@ from brisknet.errors import BrisknetError, DivergenceError, ModelFileError
 
 if TYPE_CHECKING:
     from brisknet import layers, ops
-    from brisknet.data.fann_data import read_fann_data
+    from brisknet.data.readers.fann import read_fann_data
     from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
     from brisknet.estimators.convnet import ConvNetClassifier
     from brisknet.estimators.lags import Lags
@@ -58,7 +58,7 @@ _HOMES = {
     "Windows": "brisknet.estimators.windows",
     "load": "brisknet.estimators.loading",
     "prune": "brisknet.experiments.pruning.call",
-    "read_fann_data": "brisknet.data.fann_data",
+    "read_fann_data": "brisknet.data.readers.fann",
 }
 
 

@@ -1,6 +1,7 @@
 """The binary files of CIFAR-10 and CIFAR-100: records of label bytes and three colour planes."""
 
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ from numpy.typing import NDArray
 from brisknet.data.images.image_set import ImageSet
 from brisknet.data.images.messages import left_out
 from brisknet.data.images.pixel_source import PixelSource
+from brisknet.data.readers.opening import open_lines
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
 _PLANES = (3, 32, 32)
 _IMAGE_BYTES = 3 * 32 * 32
+_MOST_NAMES = 1000
+"""No more are read, or counted."""
 
 
 @dataclass(frozen=True)
@@ -92,11 +96,10 @@ def _records(path: Path) -> tuple[_Layout, NDArray[np.uint8]]:
 
 
 def _class_names(path: Path, classes: int) -> NDArray[Any]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except UnicodeError:
-        raise BrisknetError(f"{path} is not UTF-8 text") from None
-    names = [line.strip() for line in lines if line.strip()]
+    with open_lines(path, "utf-8-sig", "replace") as lines:
+        names = list(islice(filter(None, map(str.strip, lines)), _MOST_NAMES))
+    if "\ufffd" in "".join(names):
+        raise BrisknetError(f"{path} is not UTF-8 text")
     if len(names) != classes:
         raise BrisknetError(f"{path} must name {classes} classes, one on a line, not {len(names)}")
     return np.array(names)

@@ -16,7 +16,7 @@ from PIL import UnidentifiedImageError
 from brisknet.data.images.folders import Listing
 from brisknet.data.images.image_set import ImageSet, Size
 from brisknet.data.images.messages import counted, first_few, in_words
-from brisknet.data.images.pictures import FAILURES, Header, decode, read_header
+from brisknet.data.images.pictures import FAILURES, Header, TooLargeError, decode, read_header
 from brisknet.data.images.pixel_source import PixelSource
 from brisknet.data.images.sizes import default_size
 from brisknet.data.readers.opening import first_line
@@ -58,6 +58,7 @@ class _Reader:
     def __init__(self, listing: Listing) -> None:
         self._listing, self._places = listing, range(len(listing.files))
         self._failures: dict[int, str] = {}
+        self._has_too_large = False
         self.headers: dict[int, Header] = {}
         """Of all, or of a sample of very many."""
         count = len(self._places)
@@ -66,7 +67,7 @@ class _Reader:
             self._attempt(self._read_header, np.sort(sample).tolist())
             if not self.headers:
                 self._attempt(self._read_header, self._places)
-        if not self.headers:
+        if not self.headers or self._has_too_large:
             raise self._error()
         area = sum(prod(each.size) for each in self.headers.values()) / len(self.headers)
         is_shared = area >= _SMALLEST_SHARED_AREA
@@ -119,6 +120,7 @@ class _Reader:
                 work(place)
             except FAILURES as error:
                 self._failures[place] = _cause(error)
+                self._has_too_large |= isinstance(error, TooLargeError)
 
     def _error(self) -> BrisknetError:
         failures = sorted(self._failures.items())

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from brisknet.data.images.image_set import Size
 from brisknet.data.messages import counted, first_few, left_out, naming_failures
-from brisknet.errors import BrisknetError, missing_extra
+from brisknet.errors import missing_extra
 
 __all__ = [
     "SWAP_ADVICE",

@@ -18,6 +18,7 @@ from brisknet.data.readers.npy_headers import (
     HEADER_FAILURES,
     check_claim,
     mapped_array,
+    open_member,
     read_header,
     unreadable,
 )
@@ -127,7 +128,7 @@ def _opened(path: Path, key: str) -> Iterator[tuple[IO[bytes], int]]:
     """One array's bytes, and their number."""
     try:
         if path.suffix.lower() == ".npz":
-            with ZipFile(path) as archive, archive.open(f"{key}.npy") as member:
+            with ZipFile(path) as archive, open_member(archive, f"{key}.npy") as member:
                 yield member, archive.getinfo(f"{key}.npy").file_size
         else:
             with path.open("rb") as file:

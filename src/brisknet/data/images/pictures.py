@@ -5,10 +5,12 @@ training saw.
 """
 
 import struct
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
+from threading import Condition
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,40 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_MOST_PIXELS, _LONGEST_SIDE = 64_000_000, 65_535
+_LIMITS = f"the limit is {_MOST_PIXELS // 10**6} megapixels, and {_LONGEST_SIDE:,} pixels a side"
+_STRIP_PIXELS = 1 << 20
+
+# glibc keeps Pillow's usual blocks of 16 MB for the thread that freed them, but not larger ones.
+Image.core.set_block_size(1 << 26)  # type: ignore[attr-defined]
+
+
+class TooLargeError(BrisknetError):
+    """A picture would take too much memory to decode."""
+
+
+class _Budget:
+    """The pixels that all the threads together may have decoded at one time."""
+
+    def __init__(self, pixels: int) -> None:
+        self._whole = self._left = pixels
+        self._changed = Condition()
+
+    @contextmanager
+    def spent(self, pixels: int) -> Iterator[None]:
+        pixels = min(pixels, self._whole)
+        with self._changed:
+            self._changed.wait_for(lambda: self._left >= pixels)
+            self._left -= pixels
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._left += pixels
+                self._changed.notify_all()
+
+
+_DECODING = _Budget(_MOST_PIXELS)
 
 
 @dataclass(frozen=True)
@@ -44,19 +80,20 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    with Image.open(path, formats=_FORMATS) as picture:
+    with _opened(path) as picture:
         width, height = picture.size
         size = (width, height) if _orientation(picture) in _SIDEWAYS else (height, width)
+        _drafted(picture, (1, 1))  # which refuses one that is too large at any scale
         return Header(size, _is_grey(picture))
 
 
 def decode(path: Path, size: Size, channels: int) -> NDArray[np.uint8]:
-    with Image.open(path, formats=_FORMATS) as picture:
+    with _opened(path) as picture:
         orientation = _orientation(picture)
         stored_size = size if orientation in _SIDEWAYS else size[::-1]
-        # A JPEG decodes at a half, a quarter or an eighth of its size for a part of the work.
-        draft = picture.draft(None, stored_size)
-        small = _opaque(picture).resize(stored_size, _FILTER, draft[1] if draft else None)
+        box, pixels = _drafted(picture, stored_size)
+        with _DECODING.spent(pixels), closing(picture):  # closing frees the pixels
+            small = _resized(picture, stored_size, box)
     upright = _upright(small, orientation).convert("L" if channels == 1 else "RGB")
     return np.asarray(upright).reshape(*size, channels)
 
@@ -79,6 +116,42 @@ def as_arrays(pictures: Sequence[Image.Image], name: str) -> list[NDArray[Any]]:
                 f"{name}: image {place} (counting from 0) cannot be read: {error}"
             ) from None
     return arrays
+
+
+def _opened(path: Path) -> Image.Image:
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        most = 2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6
+        raise TooLargeError(f"it has over {most} megapixels; {_LIMITS}") from None
+
+
+def _drafted(picture: Image.Image, size: Size) -> tuple[Any, int]:
+    """Have a JPEG decode at a half, a quarter or an eighth of its size, if `size` allows.
+
+    Gives the box that the picture then fills, and how many pixels decoding it will hold.
+    """
+    width, height = picture.size
+    draft = picture.draft(None, size)
+    pixels = width * height if picture.info.get("progressive") else prod(picture.size)
+    if pixels > _MOST_PIXELS or max(width, height) > _LONGEST_SIDE:
+        raise TooLargeError(f"it is {width:,} by {height:,} pixels; {_LIMITS}")
+    return draft[1] if draft else None, pixels
+
+
+def _resized(picture: Image.Image, size: Size, box: Any) -> Image.Image:
+    """Make a large picture opaque and narrow a strip at a time, since each step makes a copy.
+
+    Pillow also resizes across before it resizes down, so the pixels are the same.
+    """
+    (width, height), rows = picture.size, _STRIP_PIXELS // picture.width
+    if box or rows >= height or size[0] >= width:
+        return _opaque(picture).resize(size, _FILTER, box)
+    narrow = Image.new("L" if _is_grey(picture) else "RGB", (size[0], height))
+    for top in range(0, height, rows):
+        strip = _opaque(picture.crop((0, top, width, min(top + rows, height))))
+        narrow.paste(strip.resize((size[0], strip.height), _FILTER), (0, top))
+    return narrow.resize(size, _FILTER)
 
 
 def _orientation(picture: Image.Image) -> object:

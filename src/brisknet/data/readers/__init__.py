@@ -1,18 +1,16 @@
 """Tables from files. A format's library is imported only when such a file is read."""
 
-import zlib
 from collections.abc import Collection
-from gzip import BadGzipFile
 from pathlib import Path
 
 from brisknet.data.dialect import PLAIN, Dialect
-from brisknet.data.fann_data import is_fann_data, read_fann_table
 from brisknet.data.readers.arff import read_arff
 from brisknet.data.readers.delimited import read_delimited
 from brisknet.data.readers.excel import read_excel
+from brisknet.data.readers.fann import is_fann_data, read_fann_table
 from brisknet.data.readers.libsvm import is_libsvm, read_libsvm
 from brisknet.data.readers.numpy_files import read_numpy
-from brisknet.data.readers.opening import format_suffix
+from brisknet.data.readers.opening import format_suffix, naming_damage
 from brisknet.data.readers.parquet import read_parquet
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
@@ -34,10 +32,8 @@ def read_table(path: Path, as_text: Collection[str] = (), dialect: Dialect = PLA
     if path.exists() and not path.is_file():
         raise BrisknetError(f"{path} is not a file. A folder or a pipe cannot be read as a table.")
     path.open("rb").close()  # the system's reason for not opening a file is the plainest
-    try:
+    with naming_damage(path):
         table = _read(path, as_text, dialect)
-    except (BadGzipFile, EOFError, zlib.error) as error:
-        raise BrisknetError(f"{path} is damaged, or is not what its name says: {error}") from None
     if not len(table):
         raise BrisknetError(f"{path} has no data rows")
     return table

@@ -6,10 +6,10 @@ The standard library's parser says what the rows are, since it knows the line th
 import csv
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -17,7 +17,7 @@ from brisknet.data.dialect import Dialect
 from brisknet.data.readers.bulk import parse_block
 from brisknet.data.readers.grid import Rows, read_grid
 from brisknet.data.readers.layout import Row
-from brisknet.data.readers.opening import ENCODING_ADVICE, open_text
+from brisknet.data.readers.opening import ENCODING_ADVICE, LONGEST_ROW, Lines, open_lines
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 
@@ -32,18 +32,22 @@ _LAST_LINES = 100
 
 
 def read_delimited(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
-    with open_text(path, dialect) as file:
-        stated = file.readline().lstrip("\ufeff").strip('"\n')  # Excel's way: sep=;
+    with _opened(path, dialect) as file:
+        stated = next(iter(file), "").lstrip("\ufeff").strip('"\n')  # Excel's way: sep=;
     is_stated = len(stated) == 5 and stated.lower().startswith("sep=")
     skipped = max(dialect.skip_rows, is_stated)
     separator = dialect.sep or (stated[-1] if is_stated else _separator(path, skipped, dialect))
 
     @contextmanager
     def rows() -> Iterator[Rows]:
-        with open_text(path, dialect) as file:
+        with _opened(path, dialect) as file:
             yield _Lines(path, file, separator, skipped, dialect)
 
     return read_grid(str(path), rows, as_text, dialect)
+
+
+def _opened(path: Path, dialect: Dialect) -> AbstractContextManager[Lines]:
+    return open_lines(path, dialect.encoding, longest=LONGEST_ROW)
 
 
 class _Lines(Rows):
@@ -52,13 +56,18 @@ class _Lines(Rows):
     separator: str
 
     def __init__(
-        self, path: Path, file: TextIO, separator: str, skipped: int, dialect: Dialect
+        self, path: Path, file: Lines, separator: str, skipped: int, dialect: Dialect
     ) -> None:
         self.path, self.separator, self.dialect = path, separator, dialect
-        self._file, self._ahead = file, deque([file.readline().lstrip("\ufeff")])
-        self._taken, self._is_untried = 0, False
-        if "\0" in self._ahead[0]:
+        self._blocks = file.blocks
+        self._ahead = self._next_block()
+        self._taken, self._is_untried = 0, True
+        self._row_start = 0
+        """The line on which the latest row starts."""
+        first = self._ahead.popleft() if self._ahead else ""
+        if "\0" in first:
             raise BrisknetError(f"{path} is not plain text. {ENCODING_ADVICE}")
+        self._ahead.appendleft(first.lstrip("\ufeff"))
         super().__init__(self._parsed(skipped))
 
     def in_bulk(self, are_texts: Sequence[bool]) -> list[NDArray[Any]] | None:
@@ -76,29 +85,51 @@ class _Lines(Rows):
         deque(islice(lines, skipped), maxlen=0)
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         while True:
-            line = self._taken + 1
+            line = self._row_start = self._taken + 1
             try:
                 yield line, next(reader)
             except StopIteration:
                 return
             except csv.Error as error:
-                raise BrisknetError(
-                    f"{self.path}, line {line}: a quote is not closed where its field ends "
-                    f'({error}). Write a quote inside a field twice, as in "5"" disc". '
-                    f"If the separator is not {self.separator!r}, name it with --sep."
-                ) from None
+                raise self._unclosed(str(error)) from None
+
+    def _unclosed(self, cause: str) -> BrisknetError:
+        problem = f"a quote is not closed where its field ends ({cause})"
+        if "field limit" in cause:
+            problem = (
+                "a quote is not closed, or a field is longer than the limit of "
+                f"{csv.field_size_limit():,} characters"
+            )
+        return BrisknetError(
+            f"{self.path}, line {self._row_start}: {problem}. "
+            'Write a quote inside a field twice, as in "5"" disc". '
+            f"If the separator is not {self.separator!r}, name it with --sep."
+        )
 
     def _lines(self) -> Iterator[str]:
+        block_start = 0
         while self._ahead:
             self._taken += 1
             yield self._ahead.popleft()
             if not self._ahead:
-                self._ahead, self._is_untried = deque(self._file.readlines(_BLOCK_CHARACTERS)), True
+                self._ahead, self._is_untried = self._next_block(), True
+                if self._ahead and 0 < self._row_start <= block_start:  # it spans a whole block
+                    raise self._unclosed(f"a row is over the limit of {LONGEST_ROW:,} characters")
+                block_start = self._taken
+
+    def _next_block(self) -> deque[str]:
+        block: deque[str] = deque()
+        size = 0
+        for lines in self._blocks:
+            block += lines
+            if (size := size + sum(map(len, lines))) >= _BLOCK_CHARACTERS:
+                break
+        return block
 
 
 def _separator(path: Path, skipped: int, dialect: Dialect) -> str:
     """The one that splits the most lines alike."""
-    with open_text(path, dialect) as file:
+    with _opened(path, dialect) as file:
         lines, size = [], 0
         for line in islice(filter(str.strip, islice(file, skipped, None)), _SAMPLE_LINES):
             lines.append(line.lstrip("\ufeff"))

@@ -2,18 +2,22 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from xml.parsers.expat import ExpatError
+from zipfile import BadZipFile, ZipFile
 
 from brisknet.data.dialect import Dialect
 from brisknet.data.readers.grid import Rows, read_grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import first_line
+from brisknet.data.readers.workbook import Sheet, Workbook
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError, missing_extra
 
 _DAY_OF_BARE_TIMES = "1899-12-31 "
+_FAILURES = (BadZipFile, ExpatError, LookupError, RuntimeError, ValueError)
 
 
 def read_excel(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
@@ -22,42 +26,44 @@ def read_excel(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
     import fastexcel
 
     try:
-        book = fastexcel.read_excel(path)
-        name = _sheet_name(path, book, dialect.sheet)
+        with ZipFile(path) as archive:
+            workbook = Workbook(path, archive)
+            workbook.check(sheet := _sheet(path, workbook, dialect.sheet))
+        book, name = fastexcel.read_excel(path), sheet.name
         # As text a number keeps only nine decimals, as a float a text is converted, and as a
         # boolean a text is null. Together they tell what each cell is.
         views = [
             book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
             for kind in ("string", "float", "boolean")
         ]
-    except fastexcel.FastExcelError as error:
+    except BrisknetError:
+        raise
+    except (fastexcel.FastExcelError, *_FAILURES) as error:
         raise BrisknetError(f"{path} cannot be read as a workbook: {first_line(error)}") from None
+
+    as_written = partial(_cell, dialect.point)
 
     def rows() -> Iterator[Row]:
         for line, row in enumerate(zip(*(view.iter_rows() for view in views)), 1):
             if line > dialect.skip_rows:
-                yield line, [_cell(dialect.point, *cell) for cell in zip(*row)]
+                yield line, list(map(as_written, *row))
 
     table = read_grid(str(path), lambda: nullcontext(Rows(rows())), as_text, dialect)
-    if (count := len(book.sheet_names)) > 1 and dialect.sheet is None:
+    if (count := len(workbook.sheets)) > 1 and dialect.sheet is None:
         table.remarks.insert(0, f"read the sheet {name!r}, one of {count}; --sheet picks another")
     return table
 
 
-def _sheet_name(path: Path, book: Any, wanted: str | None) -> str:
+def _sheet(path: Path, workbook: Workbook, wanted: str | None) -> Sheet:
     """By default, the first that is in view and has room for a table."""
-    names: list[str] = book.sheet_names
+    sheets = workbook.sheets
     if wanted is None:
-        sheets = (book.load_sheet(name, header_row=None) for name in names)
-        tables = (
-            sheet.name
-            for sheet in sheets
-            if sheet.visible == "visible" and min(sheet.width, sheet.height) > 1
-        )
-        return next(tables, names[0])
-    numbered = {str(number): name for number, name in enumerate(names, 1)}
-    if found := (numbered | {name.casefold(): name for name in names}).get(wanted.casefold()):
+        tables = (each for each in sheets if each.is_visible and workbook.has_table(each))
+        return next(tables, sheets[0])
+    numbered = {str(number): each for number, each in enumerate(sheets, 1)}
+    if found := (numbered | {each.name.casefold(): each for each in sheets}).get(wanted.casefold()):
         return found
+    names = [each.name for each in sheets]
     raise BrisknetError(f"{path} has no sheet {wanted!r}. --sheet may be any of {names}.")
 
 

@@ -12,12 +12,18 @@ from numpy.typing import NDArray
 from brisknet.data.dialect import Dialect
 from brisknet.data.readers.gathering import Gatherer
 from brisknet.data.readers.layout import Layout, Row, extent, quoted
-from brisknet.data.table import Table, check_names, folded
+from brisknet.data.table import Table, check_names, check_width, folded
 from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 
 _BATCH_CELLS = 5_000
 """Few enough that a batch's strings stay in the processor's cache."""
 _MOST_FOOTER_ROWS = 20
+_SHEET_COLUMNS = 16_384
+"""A spreadsheet may export them all, however few the table fills."""
+_MOST_SPARE_FIELDS = 100
+_FLOATS_IN_A_CELL = 3
+"""It takes eight bytes in the table, and four as an input."""
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _FRACTION = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 
@@ -62,6 +68,11 @@ def read_grid(
     return Table(source, cells, dialect=dialect, remarks=grid.remarks)
 
 
+def require_room_for_cells(source: str, rows: int, width: int) -> None:
+    what = f"{source} has {rows:,} rows of {width:,} columns or more, which"
+    require_room(_FLOATS_IN_A_CELL * rows * width, what)
+
+
 class _Grid:
     """One pass over the rows, which counts all that it leaves out."""
 
@@ -70,11 +81,14 @@ class _Grid:
         self.unit, self.in_bulk = "line" if rows.separator else "row", rows.in_bulk
         self.remarks: list[str] = []
         self.empty_rows = self.repeated_headers = 0
+        self.is_laid_out, self.widest = False, _SHEET_COLUMNS
+        """The most fields with which a row is held."""
         filled = self._without_empty(rows.one_by_one)
         if not (head := list(islice(filled, 1))):
             raise BrisknetError(f"{source} has no data rows")
         head += islice(filled, min(100, max(5, _BATCH_CELLS // len(head[0][1]))))
         self.layout = Layout(source, self.unit, head, dialect)
+        self.is_laid_out, self.widest = True, max(len(cells) for _, cells in head)
         self.names = self.layout.names(self.remarks)
         self.header = head[0][1] if dialect.header and not self.remarks else None
         if has_units := self.layout.has_units():
@@ -84,10 +98,12 @@ class _Grid:
     def gather(self, are_texts: dict[int, bool]) -> dict[int, Gatherer]:
         """The columns at these places. The last few rows wait, since they may be a footer."""
         gatherers = {place: Gatherer(self.dialect, text) for place, text in are_texts.items()}
-        held, width = self.held, self.layout.width
-        while more := list(islice(self.rest, max(50, _BATCH_CELLS // width))):
+        held, count = self.held, 0
+        while more := list(islice(self.rest, max(50, _BATCH_CELLS // self.widest))):
             held += more
             bulk = self._next_in_bulk(gatherers)
+            count += len(more) + (len(bulk[0]) if bulk else 0)
+            require_room_for_cells(self.source, count, self.layout.width)
             ready = len(held) if bulk else max(0, len(held) - _MOST_FOOTER_ROWS)
             self._add(held[:ready], gatherers)
             del held[:ready]
@@ -109,10 +125,13 @@ class _Grid:
 
     def _without_empty(self, rows: Iterable[Row]) -> Iterator[Row]:
         for row in rows:
-            if any(map(str.strip, row[1])):
+            if not any(map(str.strip, row[1])):
+                self.empty_rows += 1
+            elif len(row[1]) - self.widest <= _MOST_SPARE_FIELDS:
                 yield row
             else:
-                self.empty_rows += 1
+                check_width(f"{self.source}, {self.unit} {row[0]},", extent(row[1]))
+                yield row[0], self._trimmed(*row) if self.is_laid_out else row[1][: self.widest]
 
     def _next_in_bulk(self, gatherers: dict[int, Gatherer]) -> list[NDArray[Any]]:
         are_texts = [

@@ -1,10 +1,12 @@
 """What the header of a NumPy array promises, and whether the file keeps that promise."""
 
 import warnings
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
@@ -15,16 +17,36 @@ from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
 HEADER_FAILURES = (ValueError, TypeError, SyntaxError, TokenError, RuntimeError, OverflowError)
+_MOST_HEADER_BYTES = 1 << 16
+"""NumPy allows fewer, but reads all that a header claims before it counts them."""
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    shape, _, dtype = read_whole_header(file)
+    return shape, dtype
+
+
+def read_whole_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Give the shape, whether the array is in Fortran's order, and the type."""
     is_first_version = npy.read_magic(file) == (1, 0)
+    stated = file.read(2 if is_first_version else 4)
+    if (length := int.from_bytes(stated, "little")) > _MOST_HEADER_BYTES:
+        raise ValueError(f"its header claims to be {length:,} bytes long")
     read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     with warnings.catch_warnings(action="ignore"):  # Python's parser reads the header
-        shape, _, dtype = read(file)
+        shape, is_by_columns, dtype = read(BytesIO(stated + file.read(length)))
     if min(shape, default=0) < 0:
         raise ValueError(f"its header gives the shape {shape}")
-    return shape, dtype
+    if not dtype.itemsize:
+        raise ValueError(f"its header gives the type {dtype}, which holds nothing")
+    return shape, is_by_columns, dtype
+
+
+def open_member(archive: ZipFile, name: str) -> IO[bytes]:
+    """Open an array in an .npz file. Python would unpack a bzip2 or LZMA member all at once."""
+    if archive.getinfo(name).compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        raise ValueError(f"{name} is not compressed as NumPy does it")
+    return archive.open(name)
 
 
 def check_claim(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], held: int | None) -> None:

@@ -1,23 +1,32 @@
 """NumPy's .npy and .npz files, and SciPy's sparse matrices in the latter. Nothing is unpickled."""
 
+from math import prod
 from pathlib import Path
 from typing import IO, Any, TypeAlias
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
 
 from brisknet.data.dialect import Dialect
-from brisknet.data.readers.npy_headers import HEADER_FAILURES, check_claim, read_header, unreadable
+from brisknet.data.readers.npy_headers import (
+    HEADER_FAILURES,
+    check_claim,
+    open_member,
+    read_header,
+    unreadable,
+)
 from brisknet.data.readers.opening import first_line
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Table, check_width
 from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 _SPARSE_PARTS = {"format", "shape", "data"}
+_MOST_EMPTY_ROWS = 10_000_000
 
 
 def read_numpy(path: Path, dialect: Dialect) -> Table:
@@ -53,10 +62,7 @@ def _load(path: Path) -> Arrays:
             _check_promise(path, file, path.stat().st_size)
             if isinstance(content := np.load(file, allow_pickle=False), np.ndarray):
                 return {"X": content}
-            for each in content.zip.infolist():
-                with content.zip.open(each) as member:
-                    _check_promise(path, member, each.file_size)
-            return dict(content)
+            return {key: content[key] for key in _checked_keys(path, content.zip)}
     except BrisknetError:
         raise
     except (*HEADER_FAILURES, BadZipFile, MemoryError) as error:
@@ -69,14 +75,28 @@ def _load(path: Path) -> Arrays:
         raise unreadable(path, cause) from None
 
 
-def _check_promise(path: Path, file: IO[bytes], size: int) -> None:
+def _checked_keys(path: Path, archive: ZipFile) -> list[str]:
+    """List the arrays, once they are known to fit. Whatever else the archive has stays packed."""
+    sizes = {}
+    for name in archive.namelist():
+        with open_member(archive, name) as member:
+            if (size := _check_promise(path, member, archive.getinfo(name).file_size)) is not None:
+                sizes[name.removesuffix(".npy")] = size
+    require_room(sum(sizes.values()) // 4, f"the arrays in {path}")
+    return list(sizes)
+
+
+def _check_promise(path: Path, file: IO[bytes], size: int) -> int | None:
+    """Give the bytes that the array will take, or None if the file is no array."""
     is_array = file.read(len(MAGIC_PREFIX)) == MAGIC_PREFIX
     file.seek(0)
-    if is_array:
-        shape, dtype = read_header(file)
-        if not dtype.hasobject:
-            check_claim(path, shape, dtype, size - file.tell())
-        file.seek(0)
+    if not is_array:
+        return None
+    shape, dtype = read_header(file)
+    if not dtype.hasobject:
+        check_claim(path, shape, dtype, size - file.tell())
+    file.seek(0)
+    return prod(shape) * dtype.itemsize
 
 
 def _sparse_matrix(path: Path) -> Any:
@@ -84,10 +104,15 @@ def _sparse_matrix(path: Path) -> Any:
 
     try:
         matrix = load_npz(path)
+        if matrix.shape[0] > max(_MOST_EMPTY_ROWS, 1000 * matrix.nnz):  # each gets an index
+            raise ValueError(
+                f"it claims {matrix.shape[0]:,} rows for {matrix.nnz:,} values. Above "
+                f"{_MOST_EMPTY_ROWS:,} rows, the limit is 1,000 for each value."
+            )
         if hasattr(matrix, "check_format"):  # SciPy's routines trust the indices
             matrix.check_format()
         return csr_matrix(matrix)
-    except (ValueError, KeyError, NotImplementedError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError, NotImplementedError) as error:
         raise BrisknetError(f"{path} is not a sound sparse matrix: {first_line(error)}") from None
 
 

@@ -1,18 +1,78 @@
-"""Opening a file that may be gzipped, as bytes or as text."""
+"""Opening a file that may be gzipped, as bytes or as lines, and the limits on what it holds."""
 
 import gzip
+import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import TextIOWrapper
+from io import StringIO, TextIOWrapper
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
-from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
 
 ENCODING_ADVICE = (
     "Name its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as 'CSV UTF-8'."
 )
+LONGEST_LINE = 16_000_000
+"""In characters. It has room for a sparse row of a million values."""
+LONGEST_ROW = 4_000_000
+"""A CSV file's limit is lower, since all the fields of a row are held before they are counted."""
+
+_BLOCK_CHARACTERS = 2**16
+_MOST_BLANK_LINES, _MOST_BLANK_CHARACTERS = 2_000_000, 128_000_000
+"""A spreadsheet may export a million empty rows below its table."""
+_CONTENT = re.compile(r'[^\s,;|"]', re.ASCII)
+_MOST_EXPANSION, _FREELY_UNPACKED_BYTES = 100, 32_000_000
+
+
+class Lines:
+    """A text's lines, which are refused if one is too long or too many in a row are blank."""
+
+    def __init__(self, path: Path, file: TextIO, longest: int) -> None:
+        self._path, self._file, self.longest = path, file, longest
+        self._count = 0
+        self.blocks = self._blocks()
+        """Gives the next lines, many at a time."""
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(self.blocks)
+
+    def _blocks(self) -> Iterator[list[str]]:
+        """Blank text waits until something ends it, so that no time goes into endless blanks."""
+        waiting: list[str] = []
+        blank_lines = blank_characters = 0
+        for text in self._texts():
+            waiting.append(text)
+            if _CONTENT.search(text):
+                yield from map(_split, waiting)
+                waiting, blank_lines, blank_characters = [], 0, 0
+                continue
+            blank_lines += text.count("\n")
+            blank_characters += len(text)
+            if blank_lines > _MOST_BLANK_LINES or blank_characters > _MOST_BLANK_CHARACTERS:
+                raise BrisknetError(
+                    f"{self._path}, line {self._count}: too many lines in a row are blank, or hold "
+                    f"only separators. Remove them: the limit is {_MOST_BLANK_LINES:,} lines, or "
+                    f"{_MOST_BLANK_CHARACTERS:,} characters."
+                )
+        yield from map(_split, waiting)
+
+    def _texts(self) -> Iterator[str]:
+        """Each is some whole lines."""
+        while text := self._file.read(_BLOCK_CHARACTERS):
+            whole, end, last = text.rpartition("\n")
+            self._count += text.count("\n")
+            yield whole + end
+            last += self._file.readline(self.longest + 1 - len(last))
+            self._count += 1
+            if len(last) - last.endswith("\n") > self.longest:
+                raise BrisknetError(
+                    f"{self._path}, line {self._count}: the line is longer than the limit of "
+                    f"{self.longest:,} characters. The file may be damaged, or not be text."
+                )
+            yield last
 
 
 def format_suffix(path: Path) -> str:
@@ -24,16 +84,36 @@ def open_bytes(path: Path) -> BinaryIO:
 
 
 @contextmanager
-def open_text(path: Path, dialect: Dialect) -> Iterator[TextIO]:
-    """Any line end reads as a line feed."""
-    encoding = dialect.encoding or "UTF-8"
+def open_lines(
+    path: Path, encoding: str | None = None, errors: str = "strict", longest: int = LONGEST_LINE
+) -> Iterator[Lines]:
+    """Open a text file for any reader. Any line end reads as a line feed."""
+    encoding = encoding or "UTF-8"
     try:
-        with TextIOWrapper(open_bytes(path), encoding) as file:
-            yield file
+        with naming_damage(path), TextIOWrapper(open_bytes(path), encoding, errors) as file:
+            yield Lines(path, file, longest)
     except UnicodeError as error:
         raise BrisknetError(
             f"{path} is not {encoding} text{_excerpt(error)}. {ENCODING_ADVICE}"
         ) from None
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BrisknetError(f"{path} is damaged, or is not what its name says: {error}") from None
+
+
+def check_expansion(what: str, packed: int, unpacked: int) -> None:
+    """Refuse a part of a file that a library would unpack whole, if it grows beyond reason."""
+    if unpacked > max(_FREELY_UNPACKED_BYTES, _MOST_EXPANSION * packed):
+        raise BrisknetError(
+            f"{what} unpacks from {packed:,} bytes to {unpacked:,}. Above "
+            f"{_FREELY_UNPACKED_BYTES // 10**6} MB, the limit is {_MOST_EXPANSION} times the "
+            "packed size. If the file is sound, save the table as CSV."
+        )
 
 
 def first_line(error: Exception) -> str:
@@ -47,3 +127,8 @@ def _excerpt(error: UnicodeError) -> str:
     before = error.object[: error.start].rpartition(b"\n")[2][-30:]
     after = error.object[error.start :].splitlines()[0][:10]
     return f", in the line with {(before + after).decode('ascii', 'replace')!r}"
+
+
+def _split(text: str) -> list[str]:
+    """Only a line feed ends a line here, where `str.splitlines` knows a dozen line ends."""
+    return StringIO(text).readlines()

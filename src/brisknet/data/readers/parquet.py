@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.dialect import Dialect
-from brisknet.data.readers.opening import first_line
+from brisknet.data.readers.opening import LONGEST_LINE, check_expansion, first_line
 from brisknet.data.table import Table, check_width, distinct
 from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _ROW_NUMBER = "file_row_number"
@@ -25,6 +26,9 @@ _SETTINGS = (
     "SET parquet_metadata_cache = true; SET enable_external_file_cache = false"
 )
 _PANDAS_INDEX = "__index_level_"
+_USUAL_TEXT_BYTES = 100
+"""A text that recurs is stored once, so each row is allowed this much beside what is stored."""
+_MOST_VALUES_IN_A_CELL = 1_000_000
 
 
 def read_parquet(path: Path, dialect: Dialect) -> Table:
@@ -36,13 +40,20 @@ class ParquetFile:
         import duckdb
 
         self._path, self._dialect = path, dialect
+        self._pattern = glob.escape(str(path.absolute()))
         with self._naming_failures():
             self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
             self._database.execute(_SETTINGS)
             file = self._relation()
             check_width(str(path), len(file.columns))
-            self._names = [name for name in file.columns if not name.startswith(_PANDAS_INDEX)]
+            own_names = dict(zip(file.columns, self._own_names(file.columns)))
+            self._own = {
+                name: own for name, own in own_names.items() if not own.startswith(_PANDAS_INDEX)
+            }
+            self._names = list(self._own)
             self._length = len(file)
+            self._spare_floats = self._check_sizes(file) / max(len(self), 1)
+            """What a row's texts and lists take."""
 
     def __len__(self) -> int:
         return self._length
@@ -50,18 +61,72 @@ class ParquetFile:
     def read(self, rows: slice) -> Table:
         cells: dict[str, NDArray[Any]] = {}
         places = range(len(self))[rows]
+        floats = len(places) * (len(self._names) + self._spare_floats)
+        require_room(int(floats), f"{len(places):,} rows of {self._path}")
         step = min(_CELLS_AT_ONCE // (len(places) + 1) + 1, _COLUMNS_AT_ONCE)
         with self._naming_failures():
             file = self._only(places)
             for first in range(0, len(self._names), step):
                 some = ", ".join(map(_identifier, self._names[first : first + step]))
-                fetched = file.select(some).fetchnumpy()
-                cells |= {name: _compact(np.asanyarray(each)) for name, each in fetched.items()}
+                for name, each in file.select(some).fetchnumpy().items():
+                    cells[self._own[name]] = _compact(np.asanyarray(each))
         if any(len(each) != len(places) for each in cells.values()):
             raise BrisknetError(
                 f"{self._path} is damaged: it lacks some of the {len(self):,} rows that it claims"
             )
         return Table(str(self._path), cells, dialect=self._dialect)
+
+    def _own_names(self, columns: list[str]) -> list[str]:
+        """DuckDB renames a column that has no name, or whose name differs only in letter case."""
+        names, nested = [], 0
+        for name, children in self._about("name, num_children FROM parquet_schema(?)")[1:]:
+            if nested:
+                nested -= 1
+            else:
+                names.append(name)
+            nested += children or 0
+        return names if len(set(names)) == len(columns) else columns
+
+    def _check_sizes(self, file: Any) -> int:
+        """Refuse cells that unpack beyond reason, and count the floats that the rest come to."""
+        stored = listed = 0
+        for name, packed, unpacked, values, rows in self._about(
+            "path_in_schema, total_compressed_size, total_uncompressed_size, num_values, "
+            "row_group_num_rows FROM parquet_metadata(?) "
+            "WHERE type LIKE '%BYTE_ARRAY' OR num_values > row_group_num_rows"
+        ):
+            if unpacked > _USUAL_TEXT_BYTES * values:
+                check_expansion(f"{self._path}, column {name!r},", packed, unpacked)
+            if values > _MOST_VALUES_IN_A_CELL * rows:
+                raise self._too_large(name, f"{_MOST_VALUES_IN_A_CELL:,} values")
+            stored, listed = stored + unpacked, listed + max(values - rows, 0)
+        texts = self._text_bytes(file)
+        allowed = stored + _USUAL_TEXT_BYTES * len(self)
+        check_expansion(f"{self._path}: its recurring text", allowed, texts)
+        return texts // 2 + 4 * listed
+
+    def _text_bytes(self, file: Any) -> int:
+        lengths = {
+            name: f"{measure}({_identifier(name)})"
+            for name, kind in zip(file.columns, map(str, file.types))
+            if (measure := {"VARCHAR": "strlen", "BLOB": "octet_length"}.get(kind))
+        }
+        total = 0
+        for name, length in lengths.items():
+            [(longest, summed)] = file.aggregate(f"max({length}), sum({length})").fetchall()
+            if (longest or 0) > LONGEST_LINE:
+                raise self._too_large(name, f"{LONGEST_LINE:,} bytes")
+            total += summed or 0
+        return total
+
+    def _too_large(self, column: str, limit: str) -> BrisknetError:
+        return BrisknetError(
+            f"{self._path}, column {column!r}: a cell is over the limit of {limit}. "
+            "Save the table without that column."
+        )
+
+    def _about(self, query: str) -> list[Any]:
+        return list(self._database.execute(f"SELECT {query}", [self._pattern]).fetchall())
 
     def _only(self, places: range) -> Any:
         """DuckDB skips to rows by their numbers, but decodes its way to an offset."""
@@ -72,8 +137,7 @@ class ParquetFile:
         return self._relation(file_row_number=True).filter(condition).limit(len(places))
 
     def _relation(self, **options: Any) -> Any:
-        pattern = glob.escape(str(self._path.absolute()))
-        return self._database.read_parquet(pattern, hive_partitioning=False, **options)
+        return self._database.read_parquet(self._pattern, hive_partitioning=False, **options)
 
     @contextmanager
     def _naming_failures(self) -> Iterator[None]:

@@ -1,18 +1,16 @@
 """Sequences in .npy files, one or a stack of them. Nothing is unpickled."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import prod
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from brisknet.data.readers.npy_headers import HEADER_FAILURES, read_whole_header
 from brisknet.data.readers.opening import first_line
 from brisknet.data.sequences.contents import Contents, Piece, next_array, opened, require_bytes
 from brisknet.errors import BrisknetError
@@ -54,11 +52,8 @@ def open_npy(path: Path) -> Contents:
 
 def _header(file: BinaryIO) -> _Header:
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python's parser reads the header
-            is_first_version = npy.read_magic(file) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            return _Header(*read(file), file.tell())
-    except (ValueError, TypeError, SyntaxError, TokenError, RuntimeError, MemoryError) as error:
+        return _Header(*read_whole_header(file), file.tell())
+    except HEADER_FAILURES as error:
         raise BrisknetError(
             f"{file.name} cannot be read as a NumPy array: {first_line(error)}"
         ) from None

@@ -20,6 +20,8 @@ ByteOrder: TypeAlias = Literal["little", "big"]
 
 _ORDERS: dict[bytes, ByteOrder] = {b"RIFF": "little", b"RF64": "little", b"RIFX": "big"}
 _UNKNOWN_LENGTH = b"\xff" * 4
+_PLACEHOLDERS = (range(2**31 - 2**16, 2**31 + 1), range(2**32 - 2**16, 2**32))
+"""A program that writes to a pipe states about the most that it can, often in whole blocks."""
 _SPHERE, _SPHERE_HEADER_BYTES = b"NIST", 1024
 
 
@@ -65,7 +67,7 @@ def _check_chunks(file: BinaryIO, start: bytes) -> int | None:
         file.seek(length + length % 2, 1)
     stated = start[28:36] if start.startswith(b"RF64") else chunk[4:]
     length = int.from_bytes(stated, order)
-    if stated != _UNKNOWN_LENGTH:
+    if len(stated) > 4 or not any(length in each for each in _PLACEHOLDERS):
         require_bytes(file, file.tell() + length, f"{counted(length, 'byte')} of sound")
     length_at = file.tell() - 4
     return None if length or _is_at_a_chunk(file, order) else length_at

@@ -7,10 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.errors import ModelFileError
+from brisknet.formats.text_files import model_lines
 
 _READABLE = ("FANN_FLO_2.0", "FANN_FLO_2.1")
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")  # FANN prints numbers in the user's locale
 _PUNCTUATION = str.maketrans("(),", "   ")
+_MOST_KEYS = 1000
+_COUNTS_AHEAD = {"layer_sizes": re.compile(r"(\d{1,10})"), "neurons": re.compile(r"\((\d{1,10})")}
+"""All the neurons are in one line and all the connections in another. These lines count them."""
+_CHARACTERS_FOR_EACH = 50
 
 
 class Fields:
@@ -18,13 +23,21 @@ class Fields:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
-        self._check_version(next(line for line in lines if line.strip()).strip())
-        self._lines = {
-            key.split()[0].lower(): (number, text)
-            for number, (key, _, text) in enumerate((line.partition("=") for line in lines), 1)
-            if key.strip()
-        }
+        self._lines: dict[str, tuple[int, str]] = {}
+        with model_lines(path) as file:
+            lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+            self._check_version(next(lines, (0, ""))[1].strip())
+            for count, (number, line) in enumerate(lines, 1):
+                if count > _MOST_KEYS:
+                    raise ModelFileError(
+                        f"{path} is damaged: it has more than the limit of {_MOST_KEYS:,} lines"
+                    )
+                start, _, text = line.partition("=")
+                key = "".join(start.split(maxsplit=1)[:1]).lower()
+                self._lines[key] = number, text
+                if counts := _COUNTS_AHEAD.get(key):
+                    coming = sum(int(each[1]) for each in counts.finditer(text))
+                    file.longest += _CHARACTERS_FOR_EACH * coming
 
     def __contains__(self, key: str) -> bool:
         return key in self._lines

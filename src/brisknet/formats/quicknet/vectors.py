@@ -1,17 +1,17 @@
 """QuickNet's text files: vectors, each a word and a count and then that many numbers."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.readers.opening import Lines
 from brisknet.errors import ModelFileError
+from brisknet.formats.text_files import model_lines
 
-_LONGEST_LINE = 1 << 20
 _LONGEST_COUNT = 15
 _LARGEST = float(np.finfo(np.float32).max) * (1 + 2**-26)
 """With room for the rounding of its digits."""
@@ -21,7 +21,7 @@ _Words: TypeAlias = Iterator[tuple[int, str]]
 
 
 def read_vectors(path: Path, headings: Sequence[str]) -> list[NDArray[np.float64]]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with model_lines(path) as file:
         words = _words(path, file)
         vectors = [_vector(path, words, heading) for heading in headings]
         if surplus := next(words, None):
@@ -29,8 +29,8 @@ def read_vectors(path: Path, headings: Sequence[str]) -> list[NDArray[np.float64
     return vectors
 
 
-def _words(path: Path, file: TextIO) -> _Words:
-    for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
+def _words(path: Path, file: Lines) -> _Words:
+    for number, line in enumerate(file, 1):
         for word in line.split():
             yield number, word
         if not line[-1].isspace():  # the start of a number is a number too

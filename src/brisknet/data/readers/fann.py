@@ -2,11 +2,14 @@
 
 import os
 import re
+from array import array
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.readers.opening import open_lines
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 
@@ -20,14 +23,16 @@ def is_fann_data(path: Path) -> bool:
 
 def read_fann_data(path: str | os.PathLike[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The inputs and the outputs of a FANN training file, each with a row for every case."""
-    text = Path(path).read_text("utf-8-sig", errors="replace")
-    if not (header := _COUNTS.match(text)) or not all(map(int, header.groups())):
-        raise BrisknetError(
-            f"{path} is not a FANN training file: its first line must give the counts of cases, "
-            "inputs and outputs, none of them zero"
-        )
+    with open_lines(Path(path), "utf-8-sig", "replace") as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+        header = _COUNTS.match(next(lines, (0, ""))[1])
+        if not header or not all(map(int, header.groups())):
+            raise BrisknetError(
+                f"{path} is not a FANN training file: its first line must give the counts of "
+                "cases, inputs and outputs, none of them zero"
+            )
+        numbers = _numbers(path, lines)
     cases, inputs, outputs = map(int, header.groups())
-    numbers = _numbers(path, text.replace(",", "."))[3:]  # FANN writes in the user's locale
     if len(numbers) != cases * (inputs + outputs):
         raise BrisknetError(
             f"{path}: its first line promises {cases:,} cases of {inputs} inputs and {outputs} "
@@ -44,11 +49,12 @@ def read_fann_table(path: Path) -> Table:
     return Table(str(path), cells | answers, tuple(answers))
 
 
-def _numbers(path: str | os.PathLike[str], text: str) -> NDArray[np.float64]:
-    lines = []
-    for number, line in enumerate(text.splitlines(), 1):
+def _numbers(path: str | os.PathLike[str], lines: Iterator[tuple[int, str]]) -> NDArray[np.float64]:
+    """They grow with what is there, whatever the counts say."""
+    numbers = array("d")
+    for number, line in lines:
         try:
-            lines.append(np.array(line.split(), np.float64))
+            numbers.extend(map(float, line.replace(",", ".").split()))  # in the user's locale
         except ValueError as error:
             raise BrisknetError(f"{path}, line {number}: {str(error)[:100]}") from None
-    return np.concatenate(lines)
+    return np.frombuffer(numbers)
