@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from brisknet.data import dates, scaling
 from brisknet.data.encoding import ByColumn, Kind, Selected, Source
+from brisknet.data.personal import has_identifier, identifiers_in
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Primitive, Squashed, Words
 from brisknet.data.relevance import relevance, strongest
 from brisknet.data.sparse import SparseTable
@@ -119,7 +120,11 @@ class Understanding:
     def _reading(self, column: Column, told: Kind | None, has_choice: bool) -> Reading:
         if told == "ignored":
             return _ignored(column, "left out as asked")
-        if told == "categorical" or (column.declared_categorical and not told):
+        if told == "categorical":
+            return self._categories(column, keeps_identifiers=True)
+        if not told and (identifiers := identifiers_in(column)):
+            return _ignored(column, f"{identifiers}, which the model's file would give away")
+        if column.declared_categorical and not told:
             return self._categories(column)
         if not told and dates.holds_dates(column):
             return self._numbers(Source(column.name, "date", "", dates.order_in(column)), column)
@@ -147,8 +152,11 @@ class Understanding:
         note = _oddities(numbers) or ("" if varies else "constant")
         return (replace(source, note=note), primitives) if primitives else _ignored(column, note)
 
-    def _categories(self, column: Column) -> Reading:
-        categories, seen = recurring_categories(column)
+    def _categories(self, column: Column, keeps_identifiers: bool = False) -> Reading:
+        recurring, seen = recurring_categories(column)
+        categories = [each for each in recurring if keeps_identifiers or not has_identifier(each)]
+        if recurring and not categories:
+            return _ignored(column, "identifiers, which the model's file would give away")
         if len(categories) > MOST_CATEGORIES:
             raise BrisknetError(
                 f"{column.source}, column {column.name!r}: {len(categories):,} categories are more "
@@ -161,6 +169,8 @@ class Understanding:
         embedded = self.appetite.embeds and len(categories) >= _FEWEST_EMBEDDED
         kept = tuple(sorted(categories if embedded else categories[:_MOST_INDICATORS]))
         note = f"{seen:,} values" + f", the commonest {len(kept):,} told apart" * (len(kept) < seen)
+        if personal := len(recurring) - len(categories):
+            note += f"; {personal:,} that identify people are left out"
         primitive = (Coded if embedded else OneHot)(column.name, kept)
         return Source(column.name, "categorical", note), [primitive]
 

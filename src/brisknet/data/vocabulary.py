@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.personal import without_identifiers
 from brisknet.data.primitives import words_in
 from brisknet.data.relevance import relevance, strongest
 from brisknet.data.table import Column
@@ -41,7 +42,7 @@ def telling_words(column: Column, targets: NDArray[Any]) -> tuple[str, ...]:
     """None at all unless the best of them goes with the targets more than chance would have it."""
     texts, codes = column.words
     rows = np.random.default_rng(0).permutation(len(codes))[:_MOST_ROWS_READ]
-    bags = [words_in(texts[code]) for code in codes[rows].tolist()]
+    bags = [words_in(without_identifiers(texts[code])) for code in codes[rows].tolist()]
     uses = Counter(word for bag in bags for word in bag)
     words = sorted(word for word, count in uses.items() if count >= _FEWEST_USES)
     if not words:
