@@ -57,6 +57,21 @@ def test_a_read_only_cache_folder(empty_cache):
     assert entries(empty_cache) == before
 
 
+@pytest.mark.skipif(os.name != "posix", reason="uses file modes")
+def test_entries_that_others_may_have_written_are_never_run(empty_cache):
+    count = run_python(MULTIPLY, umask=0)
+    assert {each.stat().st_mode & 0o777 for each in entries(empty_cache)} == {0o600}
+    for_group, for_all, foreign = entries(empty_cache)[:3]
+    for_group.chmod(0o620)
+    for_all.chmod(0o602)
+    if is_root := os.geteuid() == 0:
+        os.chown(foreign, 12345, -1)
+    assert run_python(MULTIPLY) == str(2 + is_root)
+    assert run_python(MULTIPLY) == "0"
+    (empty_cache / "kernels").chmod(0o777)
+    assert run_python(MULTIPLY) == count
+
+
 def test_processes_may_fill_it_at_once(empty_cache):
     children = [
         subprocess.Popen(python_command(MULTIPLY), stdout=subprocess.DEVNULL) for _ in range(3)
