@@ -181,7 +181,7 @@ def test_a_first_answer_is_never_silently_taken_for_a_header(cli):
     np.savetxt("labels.csv", ["yes", *TABLE["kind"]], "%s")
     assert "labels.csv: took its first row for a header" in cli(train).err
     TABLE["kind"].rename(0).to_csv("labels.csv", index=False)  # as pandas heads a nameless column
-    assert result(cli, train)["training"] == result(cli, TRAIN)["training"]
+    assert result(cli, f"{train} --force")["training"] == result(cli, TRAIN)["training"]
 
 
 def test_answers_that_do_not_line_up_or_would_leak(cli):
@@ -266,6 +266,6 @@ def test_a_mark_for_missing_holds_in_a_frame_that_also_has_gaps(cli):
     ],
 )
 def test_odd_targets_are_pointed_out(cli, target, remark):
-    assert remark not in cli(f"train data.csv --target size {QUICK}").err
+    assert remark not in cli(f"train data.csv --target size {QUICK} -o size.model").err
     INPUTS.assign(kind=target).to_csv("data.csv", index=False)
     assert remark in " ".join(cli(TRAIN).err.split())

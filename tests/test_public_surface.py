@@ -121,32 +121,34 @@ TRAINING_OPTIONS = f"""
     --horizon --difference --parallel --cluster --trials --device {FILE_OPTIONS}
 """
 COMMANDS = {
-    "train": f"{TRAINING_OPTIONS} --server --workers",
-    "sweep": f"{TRAINING_OPTIONS} --vary --random --hold-out --plot --best --server --workers",
+    "train": f"{TRAINING_OPTIONS} --server --workers --force",
+    "sweep": f"""
+        {TRAINING_OPTIONS} --vary --random --hold-out --plot --best --server --workers --force
+    """,
     "plan": f"""
         {TRAINING_OPTIONS.replace("--output -o", "").replace("--resume", "")}
-        --net --rows --workers --mcups --latency --bandwidth --memory --plot
+        --net --rows --workers --mcups --latency --bandwidth --memory --plot --force
     """,
     "predict": f"""
-        model data --output -o --probabilities --per --pad --threads --device {FILE_OPTIONS}
+        model data --output -o --probabilities --per --pad --threads --device --force {FILE_OPTIONS}
     """,
     "evaluate": f"model data --target --labels --threads --device --json {FILE_OPTIONS}",
-    "inspect": f"model --plot --data --json {FILE_OPTIONS}",
+    "inspect": f"model --plot --data --json --force {FILE_OPTIONS}",
     "prune": f"""
         model data --target --labels --test --test-labels --densities --domain --epochs --tolerance
-        --output -o --plot --threads --device --json {FILE_OPTIONS}
+        --output -o --plot --threads --device --json --force {FILE_OPTIONS}
     """,
     "serve": """
-        --port --folder --host --certificate --workers --worker-port --cluster --max-upload
-        --max-weights --max-queue --max-memory
+        --port --folder --host --certificate --plain-http --workers --worker-port --cluster
+        --max-upload --max-weights --max-queue --max-memory
     """,
     "worker": "address --workers",
-    "export": "model file",
-    "import": "weights --norms --window --normalise --output-activation --output -o",
+    "export": "model file --force",
+    "import": "weights --norms --window --normalise --output-activation --output -o --force",
     "tune": f"""
         data --budget --net --image --batch-size --target --batch-sizes --error --plot --task --drop
         --hidden --activation --loss --solver --epochs --learning-rate --seed --threads --json
-        --labels --window --bands {FILE_OPTIONS}
+        --labels --window --bands --force {FILE_OPTIONS}
     """,
 }
 MEMBERS = {  # None stands for a property

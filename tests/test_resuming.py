@@ -14,7 +14,7 @@ from brisknet.training import checkpoint, driver
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(RANDOM.normal(size=(300, 3)), columns=list("abc"))
 TABLE["kind"] = np.sin(3 * TABLE["a"]) + RANDOM.normal(0, 0.3, 300) > TABLE["b"]
-TRAIN = "train data.csv --target kind --threads 1"
+TRAIN = "train data.csv --target kind --threads 1 -o data.model"
 MODELS = {
     "adam": "--model mlp --epochs 12 --batch-size 32 --dropout 0.1 --validation 0.2",
     "quickprop": "--solver quickprop --epochs 20 --learning-rate 0.5 --restart-after 8",
@@ -22,7 +22,7 @@ MODELS = {
     "cascade": "--model cascade --max-units 6 --pool-size 4",
     "tabular": "--members 3 --epochs 4 --hidden 16",
 }
-OLD_MODEL = b"an earlier model"
+OLD_MODEL = (Path(__file__).parent / "stored/1/models/fann.model").read_bytes()
 
 
 @pytest.fixture(autouse=True)
@@ -76,8 +76,8 @@ def interrupt(cli, monkeypatch):
     return run
 
 
-def assert_ends_like_an_unbroken_run(cli, command):
-    assert "Resuming from" in cli(f"{command} --resume").err
+def assert_ends_like_an_unbroken_run(cli, command, flag="--resume"):
+    assert "Resuming from" in cli(f"{command} {flag}").err
     cli(f"{command} -o whole.model")
     assert Path("data.model").read_bytes() == Path("whole.model").read_bytes()
     assert {each.name for each in Path().iterdir()} == {"data.csv", "data.model", "whole.model"}
@@ -133,5 +133,23 @@ def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused(cli, interrupt)
     assert "other data" in cli(f"{command} --resume", status=2).err
     Path("data.model.checkpoint").write_bytes(Path("data.model.checkpoint").read_bytes()[:-4])
     assert "without --resume" in cli(f"{command} --resume", status=2).err
-    assert "it is replaced" in cli(command).err
+    assert "It is kept" in cli(command).err
+    Path("data.model.checkpoint").unlink()
     assert "starts afresh" in cli(f"{command} --resume").err
+
+
+def test_a_forgotten_flag_loses_nothing(cli, interrupt):
+    command = f"{TRAIN} --seed 0 {MODELS['adam']}"
+    interrupt(command, 3)
+    assert_ends_like_an_unbroken_run(cli, command, flag="")
+
+
+def test_other_runs_leave_a_checkpoint_alone(cli, interrupt):
+    command = f"{TRAIN} --seed 0 {MODELS['adam']}"
+    interrupt(command, 3)
+    saved = Path("data.model.checkpoint").read_bytes()
+    assert "alpha 0.0001, not 1.0. It is kept" in cli(f"{command} --alpha 1 --force").err
+    interrupt(f"{command} --alpha 2", 3)
+    assert "Resuming from data.model.checkpoint.2." in cli(f"{command} --alpha 2 --resume").err
+    assert Path("data.model.checkpoint").read_bytes() == saved
+    assert_ends_like_an_unbroken_run(cli, command)

@@ -205,7 +205,7 @@ def test_spellings(sweep, text, values):
         ("--vary seed=1/2 --test test.csv -o test.csv", "is an input"),
         ("--vary seed=1/2 -o same --best same", "two results"),
         ("--vary seed=1/2 --best no/folder", "there is no folder"),
-        ("--vary seed=1/2 --plot out.png", "need Matplotlib"),
+        ("--vary seed=1/2 --plot out.png", "needs an extra"),
     ],
 )
 def test_mistakes_are_found_before_training(cli, jobs, options, message):
@@ -350,5 +350,15 @@ def test_a_record_of_another_sweep_or_a_damaged_one_is_refused(cli, interrupt):
     assert path.read_bytes() == saved
     path.write_bytes(saved[:-4])
     assert "without --resume" in cli(f"{command} --resume", status=2).err
-    assert "it is replaced" in cli(command).err
+    assert "It is kept" in cli(command).err
+    path.unlink()
     assert "starts afresh" in cli(f"{command} --resume").err
+
+
+def test_a_record_outlasts_another_sweep_and_a_forgotten_flag(cli, interrupt):
+    interrupt(GRID, 8)
+    saved = (path := Path("data-sweep.checkpoint")).read_bytes()
+    assert "It is kept" in cli(f"{GRID} --alpha 1").err
+    assert path.read_bytes() == saved
+    assert "Trial 1/" not in cli(GRID).err
+    assert not list(Path().glob("*.checkpoint*"))

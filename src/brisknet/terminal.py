@@ -1,5 +1,6 @@
-"""Remarks and progress bars, on standard error."""
+"""Text for the terminal: remarks and progress bars, on standard error."""
 
+import io
 import math
 import sys
 import time
@@ -19,6 +20,13 @@ bars_go_to: ContextVar[Callable[[str, float, float, str | None], None] | None] =
 
 def remark(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+def write_any_text() -> None:
+    """Let standard output take any label. Redirected, it is UTF-8, as the files of -o are."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def printable(text: str) -> str:
@@ -44,7 +52,9 @@ class Bar:
         if relay := bars_go_to.get():
             relay(self.title, completed, self.total, status)
             return
-        self._display.update(self._task, completed=completed, description=status)
+        self._display.update(
+            self._task, completed=completed, description=status and printable(status)
+        )
         if not self._display.disable and self._is_due(0.1):
             self._display.refresh()
         elif self._display.disable and status and self._is_due(5):

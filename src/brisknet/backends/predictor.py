@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,16 +70,35 @@ class Predictor:
         return result
 
     def outputs_at(
+        self,
+        features: Features,
+        cases: NDArray[np.int64],
+        hardware: Hardware,
+        finish: Finish | None = None,
+    ) -> NDArray[Any]:
+        """Give `outputs` for some of the rows, which are in order."""
+        parts = self.parts_at(features, cases, hardware)
+        return np.concatenate([finish(each) if finish else each for each in parts])
+
+    def parts_at(
         self, features: Features, cases: NDArray[np.int64], hardware: Hardware
-    ) -> Floats:
-        """For some rows, in order. If few lie between, running those is quicker than copying."""
-        first, stop = int(cases[0]), int(cases[-1]) + 1
-        if stop - first == len(cases):
-            return self.outputs(features[first:stop], hardware)
-        if stop - first < 1.5 * len(cases):
-            return self.outputs(features[first:stop], hardware)[cases - first]
-        parts = (features[cases[each]] for each in in_pieces(len(cases), self._part_rows))
-        return np.concatenate([self.outputs(each, hardware) for each in parts])
+    ) -> Iterator[Floats]:
+        """Give the outputs for some rows, in order, and in parts that take little memory."""
+        for part in in_pieces(len(cases), self.rows_held_at_once):
+            own = cases[part]
+            first, stop = int(own[0]), int(own[-1]) + 1
+            if stop - first == len(own):
+                yield self.outputs(features[first:stop], hardware)
+            elif stop - first < 1.5 * len(own):  # running those between is quicker than copying
+                yield self.outputs(features[first:stop], hardware)[own - first]
+            else:
+                for each in in_pieces(len(own), self._part_rows):
+                    yield self.outputs(features[own[each]], hardware)
+
+    @property
+    def rows_held_at_once(self) -> int:
+        """How many rows' outputs take a few megabytes, however many classes there are."""
+        return max(_FEWEST_IMAGES, _PART_FLOATS // max(self.model.decoding.width, 16))
 
     def _rows_at_once(self, features: Features) -> int:
         if isinstance(features, SparseRows) and self._takes_sparse:

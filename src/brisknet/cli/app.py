@@ -26,8 +26,8 @@ from brisknet.cli.mistakes import MISTAKES, explanation, plain_warnings
 from brisknet.data.dialect import Dialect
 from brisknet.data.sequences.framing import Framing, Normalisation
 from brisknet.errors import BrisknetError
-from brisknet.formats.names import check_model_name
 from brisknet.settings import DENSITIES, TOLERANCE, Domain, Settings
+from brisknet.terminal import remark, write_any_text
 
 app = typer.Typer(
     add_completion=False,
@@ -60,24 +60,28 @@ def train(
     output: Annotated[
         Path | None, option("Where to save the model.  [default: NAME.model]", "--output", "-o")
     ] = None,
+    force: options.Force = False,
     resume: options.Resume = False,
     server: options.Server = None,
     workers: options.Workers = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a model on a table, images or sequences, and save it."""
-    check_model_name(output := output or Path(f"{training.name}.model"))
+    from brisknet.cli.reports.destinations import ModelDestination
+
+    default = Path(f"{training.name}.model")
+    destination = ModelDestination.checked(output, default, force, *training.files)
     if server or workers:
         from brisknet.cli.commands import on_server
 
-        on_server.train(training, output, as_json)
+        on_server.train(training, destination, as_json)
         return
     from brisknet.cli.commands.ranks import first_rank_speaks
     from brisknet.cli.commands.train import run
 
     with first_rank_speaks(training.parallel, training.cluster) as world:
         request, test_file = training.request(training.model_options()), training.test_file()
-        run(request, test_file, output, resume, as_json, world)
+        run(request, test_file, destination, resume, as_json, world)
 
 
 @app.command(cls=InSections)
@@ -88,12 +92,13 @@ def plan(
     plot: Annotated[
         Path | None, option("Where to draw the scaling.  [default: NAME-plan.png]")
     ] = None,
+    force: options.Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Predict what each parallel plan would cost, and say which is soonest."""
     from brisknet.cli.commands.plan import run
 
-    run(given, plot, as_json)
+    run(given, plot, force, as_json)
 
 
 @app.command(cls=InSections)
@@ -120,6 +125,7 @@ def sweep(
         Path | None, option("Where to draw score against time.  [default: NAME-sweep.png]")
     ] = None,
     best: Annotated[Path | None, option("Where to save the best model.", metavar="MODEL")] = None,
+    force: options.Force = False,
     resume: options.Resume = False,
     server: options.Server = None,
     workers: options.Workers = None,
@@ -128,10 +134,11 @@ def sweep(
     """Compare settings by their score and training time."""
     from brisknet.cli.commands.sweep.destinations import Destinations
 
+    destinations = Destinations.checked(training, output, plot, best, force)
     if server or workers:
         from brisknet.cli.commands import on_server
 
-        on_server.sweep(training, Destinations.checked(training, output, plot, best), as_json)
+        on_server.sweep(training, destinations, as_json)
         return
     from brisknet.cli.commands.sweep.command import run
     from brisknet.cli.commands.sweep.search import Search
@@ -142,7 +149,7 @@ def sweep(
         )
     cluster = training.cluster or (training.parallel and "local")
     search = Search.of(replace(training, parallel=None, cluster=None), vary or [], random, hold_out)
-    run(search, Destinations.checked(training, output, plot, best), resume, as_json, cluster)
+    run(search, destinations, resume, as_json, cluster)
 
 
 @app.command()
@@ -160,6 +167,7 @@ def predict(
             "-o",
         ),
     ] = None,
+    force: options.Force = False,
     probabilities: Annotated[
         bool, option("Add a column for each class.", "--probabilities")
     ] = False,
@@ -179,7 +187,7 @@ def predict(
     from brisknet.cli.inputs.data_file import DataFile
 
     wishes = Wishes(Hardware(threads, device), probabilities, per, pad)
-    run(model, DataFile(data, dialect, purpose="prediction"), output, wishes)
+    run(model, DataFile(data, dialect, purpose="prediction"), output, force, wishes)
 
 
 @app.command()
@@ -212,13 +220,14 @@ def inspect(
         Path | None, option("Draw its learning curve, a cascade's wiring, and a plane's regions.")
     ] = None,
     data: Annotated[Path | None, option("Rows to mark on the regions.")] = None,
+    force: options.Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Describe a model: its inputs, layers and training."""
     from brisknet.cli.commands.inspect import run
     from brisknet.cli.inputs.data_file import DataFile
 
-    run(model, plot, DataFile(data, dialect) if data else None, as_json)
+    run(model, plot, force, DataFile(data, dialect) if data else None, as_json)
 
 
 @app.command()
@@ -252,6 +261,7 @@ def prune(
     plot: Annotated[
         Path | None, option("Where to draw the table.  [default: beside the model]")
     ] = None,
+    force: options.Force = False,
     threads: Threads = None,
     device: options.DeviceName = "cpu",
     as_json: AsJson = False,
@@ -266,8 +276,7 @@ def prune(
         raise BrisknetError("--test-labels belongs with --test")
     study = Study(densities_in(densities), domain, epochs or "auto", tolerance)
     test_file = DataFile(test, dialect, test_labels, "test") if test else None
-    check_model_name(output := output or model.with_name(f"{model.stem}-pruned.model"))
-    files = Files(model, DataFile(data, dialect, labels), test_file, output, plot)
+    files = Files.checked(model, DataFile(data, dialect, labels), test_file, output, plot, force)
     run(study, files, target or [], Hardware(threads, device), as_json)
 
 
@@ -277,11 +286,12 @@ def export(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="Ending in .onnx, .h (C) or .net (FANN).")
     ],
+    force: options.Force = False,
 ) -> None:
     """Write a model for another program."""
     from brisknet.cli.commands.export import run
 
-    run(model, file)
+    run(model, file, force)
 
 
 @app.command("import")
@@ -304,11 +314,12 @@ def import_(
     output: Annotated[
         Path | None, option("Where to save the model.  [default: NAME.model]", "--output", "-o")
     ] = None,
+    force: options.Force = False,
 ) -> None:
     """Make a model of a network that QuickNet trained."""
     from brisknet.cli.commands.importing import run
 
-    run(weights, norms, window, normalise, output_activation, output)
+    run(weights, norms, window, normalise, output_activation, output, force)
 
 
 @app.command()
@@ -338,6 +349,7 @@ def tune(
     plot: Annotated[
         Path | None, option("Where to draw the comparison.  [default: NAME-batch-sizes.png]")
     ] = None,
+    force: options.Force = False,
     task: options.Task = "auto",
     drop: options.Drop = None,
     hidden: options.Hidden = options.HIDDEN,
@@ -379,15 +391,16 @@ def tune(
     request = Request(file, settings, target or [], task, loss, drop or [])
     if window or bands or file.holds_sequences():
         request = replace(request, windowing=Windowing(Framing.checked(window), bands))
-    comparison.run(
-        request, whole_numbers(batch_sizes, "--batch-sizes"), error, budget, plot, as_json
-    )
+    sizes = whole_numbers(batch_sizes, "--batch-sizes")
+    comparison.run(request, sizes, error, budget, plot, force, as_json)
 
 
 def main() -> None:
     plain_warnings()
+    write_any_text()
     try:
-        app(prog_name="brisknet")
+        # brisknet expands patterns itself. On Windows, Typer would make many arguments of one.
+        app(prog_name="brisknet", windows_expand_args=False)
     except MISTAKES as error:
-        print(f"brisknet: {explanation(error)}", file=sys.stderr)
+        remark(f"brisknet: {explanation(error)}")
         sys.exit(2)

@@ -6,6 +6,7 @@ import warnings
 from brisknet.cli.arguments.model_settings import option_for
 from brisknet.cli.arguments.options import dashed
 from brisknet.errors import BrisknetError
+from brisknet.terminal import printable
 
 MISTAKES = BrisknetError, OSError, MemoryError
 _SETTING = re.compile(r"^\w+(?= must be )")
@@ -26,4 +27,6 @@ def _as_option(setting: re.Match[str]) -> str:
 
 
 def plain_warnings() -> None:
-    warnings.formatwarning = lambda message, *place, **line: f"brisknet: {message}\n"
+    warnings.formatwarning = lambda message, *place, **line: (
+        f"brisknet: {printable(str(message))}\n"
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
-from brisknet.backends.predictor import Predictor
+from brisknet.backends.predictor import Finish, Predictor
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Lagged, Windowed
 from brisknet.data.scaling import sample
@@ -54,10 +54,10 @@ def job_for(X: Arranged, rows: inputs.Rows, terms: Model | Job | None, targets: 
     return Job(series.encoding, decoding, series.dataset(decoding))
 
 
-def outputs(X: Arranged, predictor: Predictor, hardware: Hardware) -> Outputs:
+def outputs(X: Arranged, predictor: Predictor, hardware: Hardware, finish: Finish) -> Outputs:
     if isinstance(X, Windows):
-        return windows.outputs(X, _of(Windowed, predictor.model), predictor, hardware)
-    return lags.outputs(X, _of(Lagged, predictor.model), predictor, hardware)
+        return windows.outputs(X, _of(Windowed, predictor.model), predictor, hardware, finish)
+    return finish(lags.outputs(X, _of(Lagged, predictor.model), predictor, hardware))
 
 
 def outcomes(
@@ -71,12 +71,15 @@ def outcomes(
         own = predictor.outputs_at(series.rows, cases := series.cases(answered=True), hardware)
         return series.answers(cases), decoding.decode(series.levelled(own, decoding, cases)), None
     framed, weights = _labelled(X, rows, model)
-    own = predictor.outputs_at(framed.rows, framed.cases, hardware)
+    parts = predictor.parts_at(framed.rows, framed.cases, hardware)
+    if framed.labelled == "sequence":
+        parts = pooled(decoding, parts, framed.spans.counts)
+    predicted = np.concatenate(list(map(decoding.decode, parts)))
     assert framed.labels is not None
     if framed.labelled == "sequence":
-        return framed.labels, decoding.decode(pooled(decoding, own, framed.spans.counts)), weights
+        return framed.labels, predicted, weights
     weights = None if weights is None else framed.spread(weights, "frame", framed.cases)
-    return framed.spread(framed.labels, "frame", framed.cases), decoding.decode(own), weights
+    return framed.spread(framed.labels, "frame", framed.cases), predicted, weights
 
 
 def _job_of_windows(

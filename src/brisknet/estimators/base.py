@@ -63,7 +63,8 @@ class Estimator(FittedEstimator):
             rows = inputs.Rows(X, y, sample_weight, groups)
             job = self._arranged_job(rows, self.warm_start) or self._ordered_job(rows)
             job = replace(job, validation=self._validation(job, X_val, y_val))
-            self._trainer, ending = fitting.train(self, job, reporter, announce=reporter.say)
+            trainer, ending = fitting.train(self, job, reporter, announce=reporter.say)
+            self._take(trainer)
         if ending is Ending.INTERRUPTED:
             warnings.warn("Training interrupted by user.", stacklevel=2)
         self._warn_of(ending, job)
@@ -75,7 +76,8 @@ class Estimator(FittedEstimator):
             raise BrisknetError("a parallel plan is for fit, and partial_fit needs parallel=None")
         rows = inputs.Rows(X, y, sample_weight, None, classes, True)
         job = self._arranged_job(rows, continues=True) or self._job(rows, continues=True)
-        self._trainer, ending = families.train_briefly(self, job, self._reporter(None))
+        trainer, ending = families.train_briefly(self, job, self._reporter(None))
+        self._take(trainer)
         if ending is Ending.INTERRUPTED:
             raise KeyboardInterrupt  # it is meant for the caller's loop
         return self
@@ -89,7 +91,7 @@ class Estimator(FittedEstimator):
         return replace(job, data=job.data.in_order_of_content()) if len(job.data) <= few else job
 
     def _arranged_job(self, rows: inputs.Rows, continues: bool) -> Job | None:
-        earlier = self._trainer if continues and self.__sklearn_is_fitted__() else None
+        earlier = self._fitted if continues and self.__sklearn_is_fitted__() else None
         model = earlier.model if earlier else None
         if (X := arranged.arranged(rows.X, model.encoding if model else None)) is None:
             return None
@@ -107,7 +109,7 @@ class Estimator(FittedEstimator):
                 f"y is the answers themselves, not their column's name. For a data frame: "
                 f"fit(frame.drop(columns={rows.y!r}), frame[{rows.y!r}])"
             )
-        earlier = self._trainer if continues and self.__sklearn_is_fitted__() else None
+        earlier = self._fitted if continues and self.__sklearn_is_fitted__() else None
         given = self._features(rows.X) if earlier else self._read(rows.X)
         y = _as_learnt(rows.y, earlier.model) if earlier else rows.y
         y = inputs.target_array(y, len(given), self._numeric_targets)

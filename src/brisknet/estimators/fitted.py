@@ -1,6 +1,7 @@
 """What a fitted estimator offers. All of it is read from one trainer, so it is never half new."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ from brisknet.backends.predictor import Finish
 from brisknet.data.encoding import ByColumn, Pixels, Selected
 from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
-from brisknet.estimators import arranged, inputs
+from brisknet.errors import BrisknetError
+from brisknet.estimators import arranged, assigning, inputs
+from brisknet.estimators.assigning import Assignable
 from brisknet.formats import exporting, model_file, stored_settings
-from brisknet.formats.names import check_model_name
+from brisknet.formats.destinations import check_saving
 from brisknet.settings import Device
 from brisknet.training.trained import Trained
 
@@ -30,6 +33,8 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
     device: Device
     _trainer: Trained
     _holder = Trained
+    _assigned: Mapping[str, Any] = {}
+    """The fitted attributes that the user has set, and that the model does not hold."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_trainer" in self.__dict__
@@ -41,11 +46,13 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `brisknet.load` and the command line open. It holds no pickle."""
-        check_model_name(Path(path))
+        check_saving(Path(path))
         trainer = self._fitted
-        name = next(kind.__name__ for kind in type(self).__mro__ if _is_ours(kind))
-        settings = stored_settings.to_plain(self.get_params(deep=False))
-        content = (trainer.model, name, settings, trainer.history, trainer.whole_state())
+        kind = next(filter(_is_ours, type(self).__mro__))
+        known = kind().get_params()  # a subclass's own parameters would make `load` refuse the file
+        given = {name: each for name, each in self.get_params(deep=False).items() if name in known}
+        settings = stored_settings.to_plain(given)
+        content = (trainer.model, kind.__name__, settings, trainer.history, trainer.whole_state())
         model_file.write(Path(path), model_file.ModelFile(*content))
 
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -61,12 +68,12 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         """
         return asdict(self._fitted.history)
 
-    @property
+    @Assignable
     def n_features_in_(self) -> int:
         """The columns that the model takes."""
         return self._fitted.model.encoding.columns
 
-    @property
+    @Assignable
     def feature_names_in_(self) -> NDArray[np.object_]:
         """The names of those columns, if they had names in training."""
         names = self._fitted.model.encoding.names
@@ -74,7 +81,7 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("feature_names_in_ is only set by columns with names")
         return np.array(names, object)
 
-    @property
+    @Assignable
     def n_iter_(self) -> int:
         """The epochs of the latest fit, over all of a model's networks or pools."""
         return self._fitted.state.latest_epochs
@@ -86,6 +93,22 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         except AttributeError:
             message = f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             raise NotFittedError(message) from None
+
+    def _take(self, trainer: Trained) -> None:
+        """Become fitted with a new model."""
+        self._trainer = trainer
+        self.__dict__.pop("_assigned", None)
+
+    def _assign(self, name: str, value: Any) -> None:
+        trainer = vars(self).get("_trainer")
+        if trainer and name in assigning.CHANGES:
+            model = assigning.CHANGES[name](trainer.model, value)
+            self._trainer = type(trainer)(model, trainer.whole_state(), trainer.history)
+        elif trainer and name in assigning.FIXED:
+            if value != (own := getattr(self, name)):
+                raise BrisknetError(f"the network has {name} = {own!r}, not {value!r}")
+        else:
+            self._assigned = {**self._assigned, name: value}
 
     def _matrix(self, X: Any) -> NDArray[Any] | Features:
         """X as numbers of the right width. Whether dense ones are finite is not yet known."""
@@ -105,8 +128,7 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _finished(self, X: arranged.Arranged, finish: Finish) -> Any:
         """An array, or a list with one for each sequence."""
-        outputs = arranged.outputs(X, self._fitted.predictor, Hardware.of(self))
-        return list(map(finish, outputs)) if isinstance(outputs, list) else finish(outputs)
+        return arranged.outputs(X, self._fitted.predictor, Hardware.of(self), finish)
 
     def _outcomes(self, X: arranged.Arranged, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         rows = inputs.Rows(X, y, sample_weight, None)

@@ -1,80 +1,129 @@
 """The fitted attributes of scikit-learn's MLP, as views of a brisknet model."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 
+from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.data.encoding import Unchanged
 from brisknet.errors import BrisknetError
+from brisknet.estimators.assigning import Assignable
 from brisknet.estimators.fitted import FittedEstimator
 from brisknet.model.network import Topology
+from brisknet.settings import Settings, alone
+from brisknet.training.trained import Trained
 from brisknet.training.trainer import Trainer
+
+_PARAMETERS = "coefs_", "intercepts_"
 
 
 class PerceptronAttributes(FittedEstimator):
-    @property
+    """Weights that are assigned before any fit make a network when it is first needed."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return super().__sklearn_is_fitted__() or "coefs_" in self._assigned
+
+    @Assignable
     def coefs_(self) -> "_Parameters":
         """Each layer's weights, as (inputs, units). They may be edited or assigned."""
         return self._parameters([layer.weights for layer in self._topology.layers])
 
-    @coefs_.setter
-    def coefs_(self, arrays: Sequence[Any]) -> None:
-        self.coefs_[:] = arrays
-
-    @property
+    @Assignable
     def intercepts_(self) -> "_Parameters":
         """Each layer's biases. They may be edited or assigned."""
         return self._parameters([layer.bias for layer in self._topology.layers])
 
-    @intercepts_.setter
-    def intercepts_(self, arrays: Sequence[Any]) -> None:
-        self.intercepts_[:] = arrays
-
-    @property
+    @Assignable
     def loss_curve_(self) -> list[float]:
         """The training loss of each epoch."""
         return list(self._fitted.history.loss)
 
-    @property
+    @Assignable
     def loss_(self) -> float:
         """The training loss of the latest epoch."""
         return (self._fitted.history.loss or [np.nan])[-1]
 
-    @property
+    @Assignable
     def best_loss_(self) -> float | None:
         """The lowest training loss, or None with early stopping."""
         return None if self._stops_early else min(self._fitted.history.loss, default=np.nan)
 
-    @property
+    @Assignable
     def validation_scores_(self) -> list[float] | None:
         """Each epoch's accuracy or R squared on the validation rows, or None without any."""
         return list(self._fitted.history.validation_score) or None
 
-    @property
+    @Assignable
     def best_validation_score_(self) -> float | None:
         """The highest validation score, or None."""
         return max(self._fitted.history.validation_score, default=None)
 
-    @property
+    @Assignable
     def t_(self) -> int:
         """The rows that the solver has seen, over all epochs."""
         return self._fitted.state.cases_seen
 
-    @property
+    @Assignable
     def n_layers_(self) -> int:
         """How many layers there are, with the input and the output."""
         return len(self._topology.layers) + 1
 
-    @property
+    @Assignable
     def n_outputs_(self) -> int:
         """The units in the output layer."""
         return self._topology.output.units
 
-    @property
+    @Assignable
     def out_activation_(self) -> str:
         """The name of the output layer's activation."""
         return self._topology.output.activation
+
+    @property
+    def _fitted(self) -> Trained:
+        if "_trainer" not in vars(self) and "coefs_" in self._assigned:
+            self._assemble()
+        return super()._fitted
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name in _PARAMETERS and "_trainer" in vars(self):
+            getattr(self, name)[:] = value
+        else:
+            super()._assign(name, value)
+
+    def _assemble(self) -> None:
+        """Make the network that the assigned weights describe, and then assign to it."""
+        assigned = self._assigned
+        shapes = [np.shape(each) for each in assigned["coefs_"]]
+        if not shapes or {len(each) for each in shapes} != {2} or "intercepts_" not in assigned:
+            raise BrisknetError(
+                "assign coefs_ a matrix of (inputs, units) for each layer, and intercepts_ too"
+            )
+        *hidden, outputs = (units for _, units in shapes)
+        settings = alone(cast(Settings, self), hidden_layer_sizes=hidden)
+        assert isinstance(settings, Settings)
+        decoding = self._decoding_for(outputs, settings)
+        start = Trainer.start(settings, Unchanged(shapes[0][0]), decoding)
+        self._take(Trainer(start.model, start.state, start.history))
+        try:
+            for name, value in assigned.items():
+                self._assign(name, value)
+        except BrisknetError:
+            del self._trainer
+            self._assigned = assigned
+            raise
+
+    def _decoding_for(self, outputs: int, settings: Settings) -> Decoding:
+        if not is_classifier(self):
+            return Quantities(outputs)
+        is_logistic = self._assigned.get("out_activation_") == "logistic"
+        if outputs > 1 and is_logistic and settings.loss == "log_loss":
+            return Flags(outputs)
+        binarizer = getattr(
+            self, "_label_binarizer", None
+        )  # where scikit-learn's MLP has its labels
+        return Classes(binarizer.classes_ if binarizer else np.arange(max(outputs, 2)), outputs)
 
     @property
     def _topology(self) -> Topology:

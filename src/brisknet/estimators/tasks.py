@@ -17,6 +17,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
+from brisknet.estimators.assigning import Assignable
 from brisknet.estimators.base import Estimator
 from brisknet.training.perceptron import classes_for
 
@@ -87,7 +88,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         y = inputs.in_learnt_spelling(y, model.encoding, model.decoding)
         return float(super().score(X, y, sample_weight))
 
-    @property
+    @Assignable
     def classes_(self) -> NDArray[Any]:
         """The labels, sorted. With several labels for a row, the numbers of their columns."""
         decoding = self._labelling

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from brisknet.allowed import one_of
 from brisknet.backends.hardware import Hardware
-from brisknet.backends.predictor import Predictor
+from brisknet.backends.predictor import Finish, Predictor
 from brisknet.data.encoding import Windowed
 from brisknet.data.frames import has_columns
 from brisknet.data.sequences.framing import Framing, Normalisation
@@ -79,16 +79,18 @@ def framed(windows: Windows, encoding: Windowed | None, needs_labels: bool) -> F
 
 
 def outputs(
-    windows: Windows, encoding: Windowed, predictor: Predictor, hardware: Hardware
+    windows: Windows, encoding: Windowed, predictor: Predictor, hardware: Hardware, finish: Finish
 ) -> NDArray[Any] | list[NDArray[Any]]:
-    decoding, parts = predictor.model.decoding, list[NDArray[Any]]()
+    """Give what `finish` makes of each sequence's outputs, or of those of each one's frames."""
+    decoding, results = predictor.model.decoding, list[NDArray[Any]]()
     by_frame = (windows.per or encoding.labelled) == "frame"
     for batch in in_batches(_source(windows, encoding, False), _checked(windows, encoding)):
-        own, counts = predictor.outputs_at(batch.rows, batch.cases, hardware), batch.spans.counts
-        parts += (
-            np.split(own, np.cumsum(counts)[:-1]) if by_frame else [pooled(decoding, own, counts)]
+        parts, counts = predictor.parts_at(batch.rows, batch.cases, hardware), batch.spans.counts
+        own = np.concatenate(
+            list(map(finish, parts if by_frame else pooled(decoding, parts, counts)))
         )
-    return parts if by_frame else np.concatenate(parts)
+        results += np.split(own, np.cumsum(counts)[:-1]) if by_frame else [own]
+    return results if by_frame else np.concatenate(results)
 
 
 def aligned(values: Any, framed: Framed, name: str) -> tuple[NDArray[Any], Per]:

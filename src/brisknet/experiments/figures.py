@@ -1,24 +1,32 @@
 """Making and saving figures. Matplotlib is an extra, so it is imported only when asked for."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from brisknet.errors import BrisknetError, missing_extra
 from brisknet.files import replacing
+from brisknet.formats.destinations import PLOT_MARK
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
+_MARKS: dict[str, dict[str, Any]] = {
+    ".png": {"metadata": {"Software": PLOT_MARK}},
+    ".svg": {"metadata": {"Creator": PLOT_MARK}},
+    ".pdf": {"metadata": {"Creator": PLOT_MARK}},
+    ".jpg": {"pil_kwargs": {"comment": PLOT_MARK}},
+}
+"""For each format, the arguments of `savefig` that let a later command know the plot as ours."""
 
 
 def require_plotting(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise BrisknetError(f"{path}: a plot's name must end in one of {', '.join(_SUFFIXES)}")
+    if path.suffix.lower() not in _MARKS:
+        raise BrisknetError(f"{path}: a plot's name must end in one of {', '.join(_MARKS)}")
     if not find_spec("matplotlib"):
         raise missing_extra("plotting", "plots")
 
@@ -31,11 +39,13 @@ def figure_at(path: Path, width: float, height: float) -> Iterator["Figure"]:
 
     # A dollar sign in a user's label is not mathematics.
     style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-    with rc_context(style):  # type: ignore[arg-type]
+    with rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # it is drawn as a box
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
+        suffix = path.suffix.lower()
         with replacing(path) as draft:
-            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=110)
+            figure.savefig(draft, format=suffix[1:], dpi=110, **_MARKS[suffix])
 
 
 def plain_logarithmic(axes: "Axes", which: Literal["x", "y"]) -> None:

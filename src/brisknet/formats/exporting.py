@@ -28,9 +28,13 @@ _WRITERS: dict[str, Callable[[Model, Path], bytes]] = {
 }
 
 
-def write(path: Path, model: Model) -> None:
+def check_name(path: Path) -> None:
     if path.suffix.lower() not in _WRITERS:
         raise BrisknetError(f"{path}: an export's name must end in {' or '.join(_WRITERS)}")
+
+
+def write(path: Path, model: Model) -> None:
+    check_name(path)
     if isinstance(model.encoding, Pixels) and path.suffix.lower() != ".onnx":
         raise BrisknetError(
             f"{path}: a model of images cannot be exported to C or FANN. "

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from brisknet.errors import BrisknetError
-from brisknet.formats.names import check_model_name
+from brisknet.formats.destinations import check_saving
 from brisknet.loaded.arrays import checked
 from brisknet.loaded.choices import plain
 
@@ -117,7 +117,7 @@ class Network:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a model file, which `brisknet.load` and the command line open."""
-        check_model_name(Path(path))
+        check_saving(Path(path))
         self._performer.perform("save", Path(path))
 
     def model(self) -> Any:

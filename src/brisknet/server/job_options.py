@@ -18,7 +18,7 @@ from brisknet.settings import ON_DASK
 FileId = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The id of an uploaded file.")]
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 _THE_SERVERS_OWN = {"context", "data", "output", "plot", "best", "as_json", "cluster"}
-_THE_SERVERS_OWN |= {"server", "workers"}
+_THE_SERVERS_OWN |= {"force", "server", "workers"}
 _OF_SWEEPS = ("vary", "random", "hold_out")
 _FILES = ("labels", "test", "test_labels", "norms")
 """No other option that is a path can be given."""

@@ -223,6 +223,11 @@ class TrainingOptions:
             return self.data.resolve().name
         return Path(self.data.name.removesuffix(".gz")).stem
 
+    @property
+    def files(self) -> list[Path]:
+        """All those that are read."""
+        return [each for each in vars(self).values() if isinstance(each, Path)]
+
     def model_options(self, varied: Collection[str] = ()) -> dict[str, Any]:
         """Those that the user gave, by name. The model is among them, unless it is varied."""
         from brisknet.cli.inputs.data_file import DataFile

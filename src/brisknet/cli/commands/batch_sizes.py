@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from brisknet.cli.lessons.request import Request
+from brisknet.cli.reports.destinations import plot_file
 from brisknet.cli.reports.output import show, show_table
-from brisknet.cli.reports.plot_file import plot_file
 from brisknet.errors import BrisknetError
 from brisknet.experiments import bunch_figures
 from brisknet.experiments.bunch_study import Curve, Experiment, Study
@@ -21,6 +21,7 @@ def run(
     goal: float | None,
     budget: float,
     plot: Path | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     if not sizes:
@@ -33,7 +34,7 @@ def run(
     if goal is not None and not 0 < goal < math.inf:
         raise BrisknetError("--error takes a loss above 0")
     default = Path(f"{request.data.path.stem}-batch-sizes.png")
-    plot = plot_file(plot, default, request.data.path)
+    plot = plot_file(plot, default, force, request.data.path, request.data.labels)
     lesson, started = request.read(), time.monotonic()
     assert isinstance(lesson.settings, Settings)
     experiment = Experiment(

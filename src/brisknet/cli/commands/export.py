@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from brisknet.cli.reports.output import check_destination
 from brisknet.data.encoding import Lagged, Windowed
 from brisknet.formats import exporting
+from brisknet.formats.destinations import EXPORT, check_destination
 from brisknet.formats.opening import open_model
 from brisknet.terminal import remark
 
 
-def run(model_path: Path, output: Path) -> None:
-    check_destination(output, model_path)
+def run(model_path: Path, output: Path, force: bool) -> None:
+    exporting.check_name(output)
+    check_destination(output, EXPORT, force, model_path)
     exporting.write(output, model := open_model(model_path).model)
     remark(f"Wrote {output}.")
     if isinstance(model.encoding, Windowed):

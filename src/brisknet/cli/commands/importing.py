@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from brisknet.cli.reports.output import check_destination
+from brisknet.cli.reports.destinations import ModelDestination, Target
 from brisknet.data.encoding import Encoding, Windowed
 from brisknet.data.sequences.framing import Normalisation
 from brisknet.formats import model_file
-from brisknet.formats.names import check_model_name
 from brisknet.formats.quicknet.reading import Outputs, Recipe, read
 from brisknet.terminal import remark
 
@@ -18,11 +17,13 @@ def run(
     normalise: Normalisation | None,
     output_activation: Outputs,
     output: Path | None,
+    force: bool,
 ) -> None:
-    check_model_name(output := output or Path(f"{weights.stem}.model"))
-    check_destination(output, weights, norms)
+    default = Path(f"{weights.stem}.model")
+    destination = ModelDestination.checked(output, default, force, weights, norms)
     content = read(weights, Recipe(norms, window, normalise, output_activation))
-    model_file.write(output, content)
+    destination.check_target(Target.of(content.model.encoding, content.model.decoding))
+    model_file.write(output := destination.path, content)
     sizes = "-".join(map(str, content.model.members[0].topology.widths().values()))
     remark(f"Wrote {output}: a {sizes} network with {output_activation} outputs.")
     remark(_inputs(content.model.encoding, norms))

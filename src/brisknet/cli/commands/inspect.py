@@ -9,10 +9,12 @@ from brisknet.cli.arguments.model_settings import option_for
 from brisknet.cli.inputs.data_file import DataFile
 from brisknet.cli.lessons.columns import describe_inputs
 from brisknet.cli.reports.layer_table import layer_rows, parameter_count
-from brisknet.cli.reports.output import check_destination, say, show, show_table
+from brisknet.cli.reports.output import say, show, show_table
 from brisknet.data.decoding import Classes, Flags, Quantities
 from brisknet.errors import BrisknetError
 from brisknet.experiments import model_figures
+from brisknet.experiments.figures import require_plotting
+from brisknet.formats.destinations import PLOT, check_destination
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model
@@ -36,7 +38,7 @@ _SHOWN_SETTINGS = (
 )
 
 
-def run(path: Path, plot: Path | None, data: DataFile | None, as_json: bool) -> None:
+def run(path: Path, plot: Path | None, force: bool, data: DataFile | None, as_json: bool) -> None:
     content = open_model(path)
     model = content.model
     if data and model.members[0].topology.stages:
@@ -44,7 +46,8 @@ def run(path: Path, plot: Path | None, data: DataFile | None, as_json: bool) -> 
             "--data marks rows on a plane of two inputs, and this model takes images"
         )
     if plot:
-        check_destination(plot, path, data.path if data else None)
+        require_plotting(plot)
+        check_destination(plot, PLOT, force, path, data.path if data else None)
         rows = data.read_for(model.encoding, model.decoding) if data else None
         model_figures.draw(model, content.history, rows, plot)
         remark(f"The figures are in {plot}.")

@@ -8,8 +8,11 @@ import typer
 
 from brisknet.cli.arguments import options
 from brisknet.cli.arguments.training_options import TrainingOptions
-from brisknet.cli.reports.output import check_destination, say, show
+from brisknet.cli.reports.destinations import ModelDestination, Target
+from brisknet.cli.reports.output import say, show
 from brisknet.errors import BrisknetError
+from brisknet.files import replacing
+from brisknet.formats import model_file
 from brisknet.remote.client import Client
 from brisknet.remote.job import Job, fetch
 from brisknet.settings import ON_MPI
@@ -18,14 +21,14 @@ from brisknet.terminal import remark
 if TYPE_CHECKING:
     from brisknet.cli.commands.sweep.destinations import Destinations
 
-_FOR_THIS_END = ("server", "output", "plot", "best", "as_json")
+_FOR_THIS_END = ("server", "output", "plot", "best", "force", "as_json")
 
 
-def train(training: TrainingOptions, output: Path, as_json: bool) -> None:
-    check_destination(output, training.data, training.labels, training.test, training.test_labels)
-    job = _finished(training, Client.train)
-    fetch(job, "model", output)
-    summary = {"model": str(output), **(job.result or {})}
+def train(training: TrainingOptions, destination: ModelDestination, as_json: bool) -> None:
+    if training.target:
+        destination.check_target(Target.named(training.target))
+    _fetch_model(job := _finished(training, Client.train), destination)
+    summary = {"model": str(destination.path), **(job.result or {})}
     show(summary if as_json else summary | {"inputs": None}, as_json)
 
 
@@ -46,6 +49,18 @@ def sweep(training: TrainingOptions, destinations: "Destinations", as_json: bool
             remark(f"The {title} is in {path}.")
     if destinations.plot:
         _fetch_plot(job, destinations.plot)
+
+
+def _fetch_model(job: Job, destination: ModelDestination) -> None:
+    """Without --target, only the finished model tells what it predicts."""
+    with replacing(destination.path) as draft:
+        fetch(job, "model", draft)
+        if destination.earlier:
+            model = model_file.read(draft).model
+            try:
+                destination.check_target(Target.of(model.encoding, model.decoding))
+            except BrisknetError as error:
+                raise BrisknetError(f"{error} The server keeps it as job {job.id}.") from None
 
 
 def _fetch_plot(job: Job, path: Path) -> None:

@@ -14,8 +14,8 @@ from brisknet.cli.arguments.model_settings import MODEL_OPTIONS, settings_for
 from brisknet.cli.arguments.plan_options import PlanOptions
 from brisknet.cli.commands.ranks import first_rank_speaks
 from brisknet.cli.commands.train import FAMILIES
+from brisknet.cli.reports.destinations import plot_file
 from brisknet.cli.reports.output import say, show, show_table
-from brisknet.cli.reports.plot_file import plot_file
 from brisknet.errors import BrisknetError
 from brisknet.experiments import scaling_figure
 from brisknet.memory import total_bytes
@@ -42,8 +42,8 @@ class _Found(NamedTuple):
     workers: int = 0
 
 
-def run(given: PlanOptions, plot: Path | None, as_json: bool) -> None:
-    plot = _checked(given, plot)
+def run(given: PlanOptions, plot: Path | None, force: bool, as_json: bool) -> None:
+    plot = _checked(given, plot, force)
     with first_rank_speaks("auto", None) as world:
         work = _workload(given)
         mpi = _with_given(given, 0) or _mpi_link(world)
@@ -65,7 +65,7 @@ def run(given: PlanOptions, plot: Path | None, as_json: bool) -> None:
         remark(f"The plot is in {plot}.")
 
 
-def _checked(given: PlanOptions, plot: Path | None) -> Path | None:
+def _checked(given: PlanOptions, plot: Path | None, force: bool) -> Path | None:
     if bool(given.data) == bool(given.net) or bool(given.net) != bool(given.rows):
         raise BrisknetError("give either DATA, or --net and --rows: --net 784,256,10 --rows 60000")
     if given.parallel:
@@ -76,7 +76,8 @@ def _checked(given: PlanOptions, plot: Path | None) -> Path | None:
     for name, allowed in rules.items():
         if getattr(given, name) is not None:
             allowed.check(f"--{name}", getattr(given, name))
-    return plot_file(plot, Path(f"{given.name if given.data else 'net'}-plan.png"), given.data)
+    default = Path(f"{given.name if given.data else 'net'}-plan.png")
+    return plot_file(plot, default, force, given.data)
 
 
 def _workload(given: PlanOptions) -> Workload:
@@ -124,7 +125,7 @@ def _mpi_link(world: "World | None") -> _Found:
 
 
 def _dask_link(cluster: str | None) -> _Found:
-    if not (cluster or find_spec("distributed")):
+    if not (cluster or (find_spec("distributed") and find_spec("cryptography"))):
         return _Found(links.ETHERNET._replace(latency=links.DASK_LATENCY), "assumed")
     with connected(cluster or "local:1") as workers:
         source = f"measured on {cluster}" if cluster else "measured within this machine"

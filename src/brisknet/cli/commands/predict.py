@@ -30,9 +30,9 @@ class Wishes:
     pad: bool = False
 
 
-def run(model_path: Path, data: DataFile, output: Path | None, wishes: Wishes) -> None:
+def run(model_path: Path, data: DataFile, output: Path | None, force: bool, wishes: Wishes) -> None:
     wishes.hardware.require()
-    destination = Destination.checked(output, model_path, data.path)
+    destination = Destination.checked(output, force, model_path, data.path)
     predictor = Predictor(model := open_model(model_path).model)
     if wishes.probabilities and isinstance(model.decoding, Quantities):
         raise BrisknetError(f"{model_path} predicts a quantity, so it has no probabilities")
@@ -59,19 +59,24 @@ def _of_sequences(
 ) -> Iterator[Piece]:
     source = windows.source_for(data, encoding, predictor.model.decoding)
     for framed in in_batches(source, encoding.padded() if wishes.pad else encoding):
-        piece = _of_batch(predictor, framed, wishes)
-        yield replace(piece, period=source.period, sources=source.files)
+        for piece in _of_batch(predictor, framed, wishes):
+            yield replace(piece, period=source.period, sources=source.files)
 
 
-def _of_batch(predictor: Predictor, framed: Framed, wishes: Wishes) -> Piece:
-    outputs, counts = (
-        predictor.outputs_at(framed.rows, framed.cases, wishes.hardware),
+def _of_batch(predictor: Predictor, framed: Framed, wishes: Wishes) -> Iterator[Piece]:
+    parts, counts = (
+        predictor.parts_at(framed.rows, framed.cases, wishes.hardware),
         framed.spans.counts,
     )
-    names = np.array(framed.names, object)
     if wishes.per == "sequence":
-        outputs, counts = pooled(predictor.model.decoding, outputs, counts), np.ones_like(counts)
+        parts, counts = pooled(predictor.model.decoding, parts, counts), np.ones_like(counts)
+    names = np.array(framed.names, object)
     places = {"sequence": np.repeat(names, counts)} if any(framed.names) else {}
     if wishes.per == "frame":
         places["frame"] = framed.frames_of(framed.cases)
-    return Piece(outputs, places, list(zip(framed.names, counts.tolist())))
+    ends, stop = np.cumsum(counts), 0
+    for outputs in parts:
+        rows = slice(stop, stop := stop + len(outputs))
+        begun = slice(*(ends - counts).searchsorted([rows.start, rows.stop]))
+        sequences = list(zip(framed.names[begun], counts[begun].tolist()))
+        yield Piece(outputs, {name: each[rows] for name, each in places.items()}, sequences)

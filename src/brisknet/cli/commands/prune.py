@@ -1,7 +1,6 @@
 """brisknet prune"""
 
 from dataclasses import fields, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +11,12 @@ from brisknet.backends.hardware import Hardware
 from brisknet.cli.commands.train import FAMILIES
 from brisknet.cli.inputs.data_file import DataFile
 from brisknet.cli.inputs.known_answers import examples_for
-from brisknet.cli.reports.output import check_destination, show, show_table
+from brisknet.cli.reports.destinations import ModelDestination, Target, plot_file
+from brisknet.cli.reports.output import show, show_table
 from brisknet.cli.reports.progress import steps_progress
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Quantities
 from brisknet.errors import BrisknetError
-from brisknet.experiments.figures import require_plotting
 from brisknet.experiments.pruning import figure
 from brisknet.experiments.pruning.study import Outcome, Study
 from brisknet.files import remove_drafts
@@ -33,8 +32,28 @@ class Files(NamedTuple):
     model: Path
     data: DataFile
     test: DataFile | None
-    output: Path
+    output: ModelDestination
     plot: Path | None
+
+    @classmethod
+    def checked(
+        cls,
+        model: Path,
+        data: DataFile,
+        test: DataFile | None,
+        output: Path | None,
+        plot: Path | None,
+        force: bool,
+    ) -> "Files":
+        sources = [model, data.path, data.labels, *((test.path, test.labels) if test else ())]
+        default = model.with_name(f"{model.stem}-pruned.model")
+        destination = ModelDestination.checked(output, default, force, *sources)
+        beside = destination.path.with_name(f"{destination.path.stem}.png")
+        if destination.path.resolve() == (plot or beside).resolve():
+            raise BrisknetError(
+                f"the model and the plot would both be {destination.path}: name another file"
+            )
+        return cls(model, data, test, destination, plot_file(plot, beside, force, *sources))
 
 
 def densities_in(text: str) -> list[float]:
@@ -49,8 +68,9 @@ def densities_in(text: str) -> list[float]:
 
 def run(study: Study, files: Files, targets: list[str], hardware: Hardware, as_json: bool) -> None:
     hardware.require()
-    plot, content = _checked_plot(files), open_model(files.model)
+    output, plot, content = files.output.path, files.plot, open_model(files.model)
     own, model = _settings_of(content, hardware), content.model
+    files.output.check_target(Target.of(model.encoding, model.decoding))
     if len(model.members) > 1 and not isinstance(own, settings.TabularSettings):
         raise BrisknetError(f"{files.model} is an ensemble, which is only pruned if it is tabular")
     earlier = families.holder_for(own)(model, content.state, content.history)
@@ -64,30 +84,12 @@ def run(study: Study, files: Files, targets: list[str], hardware: Hardware, as_j
     with progress_bar("pruning", 1) as bar:
         job = Job(model.encoding, model.decoding, data, test, earlier)
         outcome = study.run(own, job, steps_progress(bar))
-    _save(outcome, content, files.output)
+    _save(outcome, content, output)
     if plot:
         figure.draw([outcome], plot)
-    _report(outcome, files.output, plot, as_json)
+    _report(outcome, output, plot, as_json)
     if isinstance(outcome.mishap, KeyboardInterrupt):
         raise typer.Exit(130)
-
-
-def _checked_plot(files: Files) -> Path | None:
-    """Before the work, as is the model's destination."""
-    plot = files.plot
-    if plot is None and find_spec("matplotlib"):
-        plot = files.output.with_name(f"{files.output.stem}.png")
-    if plot:
-        require_plotting(plot)
-    sources = [
-        each for file in (files.data, files.test) if file for each in (file.path, file.labels)
-    ]
-    if plot == files.output:
-        raise BrisknetError(f"the model and the plot would both be {plot}: name another file")
-    check_destination(files.output, files.model, *sources)
-    if plot:
-        check_destination(plot, files.model, *sources)
-    return plot
 
 
 def _settings_of(content: model_file.ModelFile, hardware: Hardware) -> settings.AnySettings:

@@ -1,13 +1,16 @@
 """The checkpoint that `train` keeps beside its output, and whether it fits this run."""
 
+import glob
 import secrets
 from dataclasses import asdict, replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from brisknet.cli.lessons.request import Lesson
 from brisknet.data.fingerprint import are_alike, fingerprint_of
 from brisknet.errors import BrisknetError, ModelFileError
+from brisknet.files import is_stream
 from brisknet.formats import stored_settings
 from brisknet.settings import ON_DASK, AnySettings
 from brisknet.terminal import remark
@@ -17,49 +20,72 @@ _RUN = "run"
 
 
 def checkpoint_for(lesson: Lesson, output: Path, resume: bool) -> tuple[Checkpoint, AnySettings]:
-    """And the settings, with the seed that the run has had from its start."""
-    if output.exists() and not output.is_file():
+    """Open the run's checkpoint, and return it with the settings that hold its original seed.
+
+    An unfinished run with the same data and settings goes on, with or without `resume`. The
+    checkpoint of any other run stays as it is, and `resume` then refuses to start afresh.
+    """
+    if is_stream(output):
         return NO_CHECKPOINT, lesson.settings
-    path, run = output.with_name(f"{output.name}.checkpoint"), _description(lesson)
-    if resume and path.exists():
-        checkpoint = _opened(path)
-        run = _matching(run, checkpoint, type(lesson.settings)())
-        remark(f"Resuming from {path}.")
-    else:
-        if resume:
-            remark(f"There is no {path}, so training starts afresh.")
-        elif path.exists():
-            remark(f"{path} is of an unfinished run. Without --resume, it is replaced.")
-        checkpoint = CheckpointFile(path)
-        if run["random_state"] is None:
-            run["random_state"] = secrets.randbits(32)
-        checkpoint.keep(_RUN, Note(run, {}))
+    first, run = output.with_name(f"{output.name}.checkpoint"), _description(lesson)
+    others: dict[Path, str] = {}
+    for path in checkpoints_like(first):
+        try:
+            checkpoint = CheckpointFile.open(path)
+        except ModelFileError as error:
+            others[path] = str(error).rstrip(".")
+            continue
+        earlier = _run_in(checkpoint, type(lesson.settings)()) or run
+        if not (change := _change(earlier, run, resume)):
+            announce_resuming(path, resume)
+            return checkpoint, replace(lesson.settings, random_state=earlier["random_state"])
+        if resume or checkpoint.holds_weights():
+            others[path] = f"{path} is of a run with {change}"
+        else:
+            checkpoint.remove()
+    checkpoint = CheckpointFile(path_for_a_new_run(first, others, resume))
+    if run["random_state"] is None:
+        run["random_state"] = secrets.randbits(32)
+    checkpoint.keep(_RUN, Note(run, {}))
     return checkpoint, replace(lesson.settings, random_state=run["random_state"])
 
 
-def _opened(path: Path) -> CheckpointFile:
-    try:
-        return CheckpointFile.open(path)
-    except ModelFileError as error:
-        raise ModelFileError(f"{str(error).rstrip('.')}. Start afresh without --resume.") from error
+def checkpoints_like(first: Path) -> list[Path]:
+    """List the checkpoints of one output that exist: `first`, and then `first.2` and so on."""
+    later = first.parent.glob(f"{glob.escape(first.name)}.*")
+    numbered = [each for each in later if each.name.removeprefix(f"{first.name}.").isdecimal()]
+    return [first] * first.is_file() + sorted(numbered, key=lambda each: int(each.suffix[1:]))
 
 
-def _matching(
-    run: dict[str, Any], checkpoint: CheckpointFile, defaults: AnySettings
-) -> dict[str, Any]:
-    """A setting that is newer than the checkpoint had its default then."""
-    note = checkpoint.recall(_RUN)
-    earlier = stored_settings.to_plain(asdict(defaults)) | (note.facts if note else run)
-    if change := _change(earlier, run):
+def announce_resuming(path: Path, was_asked: bool, progress: str = "") -> None:
+    unasked = " It is this run's, unfinished; delete it to start afresh."
+    remark(f"Resuming from {path}{progress}." + ("" if was_asked else unasked))
+
+
+def path_for_a_new_run(first: Path, others: dict[Path, str], resume: bool) -> Path:
+    """Give a checkpoint's name that is free. `others` says why each that exists does not fit."""
+    if resume and others:
         raise BrisknetError(
-            f"{checkpoint.path} is of a run with {change}. "
+            f"{'; '.join(others.values())}. "
             "Repeat that run's command, or start afresh without --resume."
         )
-    return earlier
+    if resume:
+        remark(f"There is no {first}, so training starts afresh.")
+    for reason in others.values():
+        remark(f"{reason}. It is kept until you finish that run or delete the file.")
+    names = chain([first], (first.with_name(f"{first.name}.{number}") for number in count(2)))
+    return next(each for each in names if not each.exists())
 
 
-def _change(earlier: dict[str, Any], run: dict[str, Any]) -> str | None:
-    free = ("data", "n_jobs", "random_state") if run["random_state"] is None else ("data", "n_jobs")
+def _run_in(checkpoint: CheckpointFile, defaults: AnySettings) -> dict[str, Any] | None:
+    """A setting that is newer than the checkpoint had its default then."""
+    note = checkpoint.recall(_RUN)
+    return stored_settings.to_plain(asdict(defaults)) | note.facts if note else None
+
+
+def _change(earlier: dict[str, Any], run: dict[str, Any], resume: bool) -> str | None:
+    """Say how two runs differ. Other threads give other bits, so they need `resume`."""
+    free = ["data"] + ["n_jobs"] * resume + ["random_state"] * (run["random_state"] is None)
     for name, value in run.items():
         if name not in free and earlier[name] != value:
             then, now = ("unset" if each is None else each for each in (earlier[name], value))

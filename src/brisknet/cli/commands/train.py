@@ -19,7 +19,8 @@ from brisknet.cli.inputs.examples import Examples
 from brisknet.cli.inputs.known_answers import examples_for
 from brisknet.cli.lessons.columns import describe_inputs
 from brisknet.cli.lessons.request import Lesson, Request
-from brisknet.cli.reports.output import check_destination, show
+from brisknet.cli.reports.destinations import ModelDestination, Target
+from brisknet.cli.reports.output import show
 from brisknet.cli.reports.progress import training_progress
 from brisknet.data.decoding import Quantities
 from brisknet.data.encoding import Lagged
@@ -60,7 +61,7 @@ _TRAINED_PER_SCORED = 8
 def run(
     request: Request,
     test_file: DataFile | None,
-    output: Path,
+    destination: ModelDestination,
     resume: bool,
     as_json: bool,
     world: "World | None",
@@ -74,12 +75,12 @@ def run(
     if not world and launched_ranks() > 1:
         raise BrisknetError(
             f"each of {launched_ranks()} ranks would train a whole model, into the same file. "
-            "Name a plan for MPI with --parallel: replicas, ring, split or auto."
+            "Name a plan for MPI with --parallel: replicas, ring, split or auto. "
+            "Or start it once, as with srun -n 1."
         )
-    for file in filter(None, (request.data, test_file)):
-        check_destination(output, file.path, file.labels)
-    hardware = _hardware_here(request.settings)
+    output, hardware = destination.path, _hardware_here(request.settings)
     job = (lesson := _read(request, world)).job
+    destination.check_target(Target.of(job.encoding, job.decoding))
     (watching := audience.get()).admit(lesson.settings, job)
     test = examples_for(test_file, job) if test_file else None
     checkpoint, settings = checkpoint_for(lesson, output, resume)

@@ -15,12 +15,18 @@ from brisknet.cli.inputs.image_inputs import gathered, point_out_other_range
 from brisknet.cli.inputs.image_labels import answers_for
 from brisknet.cli.inputs.large_rows import Layout
 from brisknet.cli.reports.prediction_files import Piece
-from brisknet.data.encoding import Pixels
+from brisknet.data.encoding import Encoding, Pixels
+from brisknet.data.features import Features
 from brisknet.data.large_tables.encoding import encoded, in_place, require_encodable
 from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.scratch import in_pieces
+from brisknet.data.sparse import SparseTable
+from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.model.model import Model
 from brisknet.training.trained import Job
+
+_MOST_INPUTS_HELD = 1 << 24
 
 
 def examples_for(file: DataFile, terms: Model | Job, names: Sequence[str]) -> Rows:
@@ -51,8 +57,19 @@ def predictions(predictor: Predictor, data: DataFile, hardware: Hardware) -> Ite
     elif (large := data.if_large_for(model.encoding, model.decoding)) is not None:
         yield from _of_large_table(predictor, large, hardware)
     else:
-        table = data.read_for(model.encoding, model.decoding)
-        yield Piece(predictor.outputs(model.encoding.encode(table), hardware))
+        for features in _encoded_parts(
+            model.encoding, data.read_for(model.encoding, model.decoding)
+        ):
+            yield from map(Piece, predictor.parts_at(features, np.arange(len(features)), hardware))
+
+
+def _encoded_parts(encoding: Encoding, table: Table) -> Iterator[Features]:
+    """A column of categories can become hundreds of inputs, so long tables go a part at a time."""
+    if isinstance(table, SparseTable) or len(table) * encoding.width <= _MOST_INPUTS_HELD:
+        yield encoding.encode(table)
+        return
+    for rows in in_pieces(len(table), max(1, _MOST_INPUTS_HELD // encoding.width)):
+        yield encoding.encode(table.part(rows))
 
 
 def _of_images(
@@ -62,9 +79,10 @@ def _of_images(
     for batch in images.source.batches():
         if not done:
             point_out_other_range(batch, data.path, predictor.model)
-        outputs = predictor.outputs(encoding.rows(batch, str(data.path)), hardware)
-        files = images.files[done : (done := done + len(batch))]
-        yield Piece(outputs, {"file": np.array(files, object)} if files else {})
+        pixels = encoding.rows(batch, str(data.path))
+        for outputs in predictor.parts_at(pixels, np.arange(len(batch)), hardware):
+            files = images.files[done : (done := done + len(outputs))]
+            yield Piece(outputs, {"file": np.array(files, object)} if files else {})
 
 
 def _of_large_table(

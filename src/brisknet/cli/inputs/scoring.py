@@ -1,5 +1,6 @@
 """Figures of merit, summed a piece of the rows at a time."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,15 @@ class Tally:
             self._own.add(outputs, answers)
         else:
             self._errors.add(self._decoding.decode(outputs), answers)
+
+    def adding(
+        self, parts: Iterable[NDArray[np.float32]], answers: NDArray[Any]
+    ) -> Iterator[NDArray[np.float32]]:
+        """Pass on the parts of some outputs, and add each with its share of the answers."""
+        done = 0
+        for outputs in parts:
+            self.add(outputs, answers[done : (done := done + len(outputs))])
+            yield outputs
 
     def figures(self) -> dict[str, Any]:
         return (self._own or self._errors).figures()

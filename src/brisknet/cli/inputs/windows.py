@@ -1,5 +1,6 @@
 """Sequences as a model's inputs, and as examples to score it on."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -46,11 +47,12 @@ class WindowExamples(Examples):
         assert framed.labels is not None and framed.labelled
         by_frame, by_sequence = Tally(decoding), Tally(decoding)
         for cases in self._whole_sequences():
-            outputs = predictor.outputs_at(framed.rows, cases, hardware)
-            by_frame.add(outputs, framed.spread(framed.labels, framed.labelled, cases))
+            answers = framed.spread(framed.labels, framed.labelled, cases)
+            parts = by_frame.adding(predictor.parts_at(framed.rows, cases, hardware), answers)
             if framed.labelled == "sequence":
                 owners, counts = np.unique(framed.spans.owners(cases), return_counts=True)
-                by_sequence.add(pooled(decoding, outputs, counts), framed.labels[owners])
+                parts = by_sequence.adding(pooled(decoding, parts, counts), framed.labels[owners])
+            deque(parts, maxlen=0)
         if framed.labelled == "frame":
             return by_frame.figures()
         figures = by_frame.figures()

@@ -3,10 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from brisknet.errors import BrisknetError
 from brisknet.terminal import printable
 
 _FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@])")
@@ -45,18 +43,6 @@ def inert(cell: object) -> str:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
     text = str(cell).encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
     return _FORMULA_START.sub("'", text)
-
-
-def check_destination(destination: Path, *sources: Path | None) -> None:
-    """Before the work, so that none is lost to a slip in the path."""
-    if destination.is_dir():
-        raise BrisknetError(f"{destination} is a folder; name a file to write")
-    if not destination.parent.is_dir():
-        raise BrisknetError(f"cannot write {destination}: there is no folder {destination.parent}")
-    if any(source and source.resolve() == destination.resolve() for source in sources):
-        raise BrisknetError(
-            f"{destination} is an input of this command; name another file to write"
-        )
 
 
 def _flattened(result: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

@@ -1,9 +1,12 @@
 """Writing predictions a piece at a time: CSV for people, and .npy or HTK for programs."""
 
 import csv
+import filecmp
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 from urllib.parse import quote
@@ -11,7 +14,7 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.cli.reports.output import check_destination, inert
+from brisknet.cli.reports.output import inert
 from brisknet.data.decoding import Classes, Decoding, Quantities
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sequences.htk import htk_bytes
@@ -19,7 +22,8 @@ from brisknet.data.sequences.kinds import kind_by_name
 from brisknet.data.sequences.source import USUAL_PERIOD
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing
-from brisknet.formats.names import check_csv_name
+from brisknet.formats.destinations import PREDICTIONS, check_csv_name, check_writable, keep_receipt
+from brisknet.terminal import printable
 
 _EACH = "*"
 
@@ -30,26 +34,21 @@ class Piece:
     places: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Columns that say what each row is of."""
     sequences: Sequence[tuple[str, int]] = ()
-    """The name of each, and how many of the rows are its own."""
+    """The name and the count of rows of each that begins here. The last may go on in the next."""
     period: float = USUAL_PERIOD
     sources: tuple[Path, ...] = ()
-
-    def by_sequence(self) -> Iterator[tuple[str, "Piece"]]:
-        first = 0
-        for name, count in self.sequences:
-            yield name, Piece(self.outputs[first : first + count], {}, [(name, count)], self.period)
-            first += count
 
 
 @dataclass(frozen=True)
 class Destination:
     path: Path | None
+    force: bool
 
     @classmethod
-    def checked(cls, path: Path | None, *sources: Path) -> "Destination":
-        destination = cls(path)
+    def checked(cls, path: Path | None, force: bool, *sources: Path) -> "Destination":
+        destination = cls(path, force)
         if path and _EACH not in path.name:
-            check_destination(path, *sources)
+            check_writable(path, *sources)
         elif path and not destination.holds_outputs:
             raise BrisknetError(f"{path}: a file for each sequence must end in .npy or .htk")
         if path and not destination.holds_outputs:
@@ -73,31 +72,56 @@ class Destination:
             return self._write_each(self.path, pieces, decoding)
         if self.holds_outputs:
             return self._write_outputs(self.path, pieces, decoding)
-        with replacing(self.path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        with (
+            self._replacing(self.path) as draft,
+            draft.open("w", newline="", encoding="utf-8") as file,
+        ):
             return _write_csv(file, pieces, decoding, probabilities)
 
     @property
     def _suffix(self) -> str:
         return self.path.suffix.lower() if self.path else ""
 
+    @contextmanager
+    def _replacing(self, path: Path) -> Iterator[Path]:
+        """A file without a receipt may still be written again as it is, which loses nothing."""
+        is_free = self.force or PREDICTIONS.may_replace(path)
+        with replacing(path) as draft:
+            yield draft
+            if not (is_free or filecmp.cmp(draft, path, shallow=False)):
+                raise PREDICTIONS.refusal(path)
+        keep_receipt(path)
+
     def _write_outputs(self, path: Path, pieces: Iterable[Piece], decoding: Decoding) -> int:
-        with replacing(path) as draft, draft.open("wb") as file:
+        with self._replacing(path) as draft, draft.open("wb") as file:
             return (_write_htk if self._suffix == ".htk" else _write_npy)(file, pieces, decoding)
 
     def _write_each(self, pattern: Path, pieces: Iterable[Piece], decoding: Decoding) -> int:
         count, taken = 0, set[Path]()
-        for piece in pieces:
-            taken = taken or set(piece.sources)
-            for name, own in piece.by_sequence():
-                if (path := _filled(pattern, name)).resolve() in taken:
-                    raise BrisknetError(
-                        f"{path} is an input of this command, or holds another sequence's "
-                        "predictions. Write to another folder, or to a single file."
-                    )
-                taken.add(path.resolve())
-                path.parent.mkdir(parents=True, exist_ok=True)
-                count += self._write_outputs(path, [own], decoding)
+        for sequence in _by_sequence(pieces):
+            taken, [(name, _)] = taken or set(sequence.sources), sequence.sequences
+            if (path := _filled(pattern, name)).resolve() in taken:
+                raise BrisknetError(
+                    f"{path} is an input of this command, or holds another sequence's "
+                    "predictions. Write to another folder, or to a single file."
+                )
+            taken.add(path.resolve())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            count += self._write_outputs(path, [sequence], decoding)
         return count
+
+
+def _by_sequence(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Cut and join the pieces so that each is one whole sequence."""
+    begun, held = deque[tuple[str, int]](), list[NDArray[Any]]()
+    for piece in pieces:
+        begun += piece.sequences
+        held.append(piece.outputs)
+        while begun and begun[0][1] <= sum(map(len, held)):
+            name, count = begun.popleft()
+            outputs = np.concatenate(held) if len(held) > 1 else held[0]
+            yield replace(piece, outputs=outputs[:count], places={}, sequences=[(name, count)])
+            held = [outputs[count:]]
 
 
 def _filled(pattern: Path, name: str) -> Path:
@@ -135,7 +159,7 @@ def _write_npy(file: BinaryIO, pieces: Iterable[Piece], decoding: Decoding) -> i
 
 def _write_htk(file: BinaryIO, pieces: Iterable[Piece], decoding: Decoding) -> int:
     count = 0
-    for _, own in (each for piece in pieces for each in piece.by_sequence()):
+    for own in _by_sequence(pieces):
         file.write(htk_bytes(_values(own, decoding), own.period))
         count += len(own.outputs)
     return count
@@ -145,14 +169,15 @@ def _write_csv(
     file: TextIO, pieces: Iterable[Piece], decoding: Decoding, probabilities: bool
 ) -> int:
     writer, count = csv.writer(file, lineterminator="\n"), 0
+    text = (lambda cell: printable(inert(cell))) if file.isatty() else inert
     for piece, rows in ((each, rows) for each in pieces for rows in in_pieces(len(each.outputs))):
         places = [(name, cells[rows]) for name, cells in piece.places.items()]
         columns = _predictions(decoding, piece.outputs[rows]) + places
         columns += _probabilities(decoding, piece.outputs[rows]) if probabilities else []
         if not count:
-            writer.writerow(inert(name) for name, _ in columns)
+            writer.writerow(text(name) for name, _ in columns)
         writer.writerows(
-            zip(*(map(inert, cells) if cells.dtype.kind in "OU" else cells for _, cells in columns))
+            zip(*(map(text, cells) if cells.dtype.kind in "OU" else cells for _, cells in columns))
         )
         count += rows.stop - rows.start
     return count

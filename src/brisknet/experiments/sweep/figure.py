@@ -1,11 +1,13 @@
 """Score against training time. Points bear their trials' numbers, and a key gives the values."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from brisknet.experiments.figures import figure_at, plain_logarithmic
 from brisknet.experiments.sweep.standings import Finisher, Standings, score_text
+from brisknet.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,6 +17,7 @@ _LONGEST_VALUE = 24
 _KEY_POINTS = 9
 _INCHES_A_LETTER = 0.61 * _KEY_POINTS / 72
 _PLOT_INCHES = 7
+_TITLE_LETTERS = 64
 _PLACES = [(1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1.5), (0, -1.5), (1.5, 0), (-1.5, 0)]
 """Directions from a point, in which its number may stand."""
 
@@ -29,7 +32,8 @@ def draw(standings: Standings, values: Sequence[Mapping[str, str]], title: str, 
         plot, key = (figure.add_subfigure(halves[place]) for place in (0, 1))
         key.text(0, 0.95, "\n".join(lines), family="monospace", size=_KEY_POINTS, va="top")
         axes = plot.subplots()
-        axes.set_title(title, wrap=True)
+        # Matplotlib's own wrapping would read what stands between dollar signs as mathematics.
+        axes.set_title(textwrap.fill(printable(title), _TITLE_LETTERS))
         _draw_points(axes, standings)
         _scale(axes, standings)
         figure.draw_without_rendering()  # the numbers are placed by where the points come to lie

@@ -10,6 +10,7 @@ from brisknet.formats.c import literals, network
 from brisknet.formats.c.decoding import Results, decode
 from brisknet.formats.c.encoding import encode
 from brisknet.formats.c.header import Header, Lines, declaration, loop, offset
+from brisknet.formats.destinations import C_MARK
 from brisknet.formats.portable.inputs import Inputs, inputs_for, utf8
 from brisknet.formats.portable.outputs import plain_labels
 from brisknet.model.model import Model
@@ -130,7 +131,7 @@ def _manual(
         f"instead, as a last argument of {header.macro('work')} floats."
     )
     return [
-        "A model trained by brisknet, for C99 or C++. Link with -lm, and avoid -ffast-math.",
+        f"{C_MARK}, for C99 or C++. Link with -lm, and avoid -ffast-math.",
         "",
         f"    int {name}({_listed(parameters)});",
         "",

@@ -18,14 +18,14 @@ def review_of(trained: Trained, examples: Examples, hardware: Hardware) -> dict[
     decoding = trained.model.decoding
     is_of_quantities = isinstance(decoding, Quantities)
     data = examples.sample(_MOST_POINTS if is_of_quantities else _MOST_ROWS).dataset(decoding)
-    outputs = trained.predictor.outputs_at(data.features, data.cases, hardware)
+    decoded = trained.predictor.outputs_at(data.features, data.cases, hardware, decoding.decode)
     targets, review = data.targets[data.cases], {"rows": len(data), "targets": decoding.names}
     if isinstance(decoding, Classes):
-        predicted = decoding.numbers(decoding.decode(outputs))
+        predicted = decoding.numbers(decoded)
         return review | _confusion(decoding, targets.ravel().astype(int), predicted)
     if is_of_quantities:
         points = np.column_stack(
-            [decoding.decode(each).reshape(len(data), -1)[:, 0] for each in (targets, outputs)]
+            [each.reshape(len(data), -1)[:, 0] for each in (decoding.decode(targets), decoded)]
         )
         actual, predicted = points[np.isfinite(points).all(axis=1)].T.tolist()
         return review | {"actual": actual, "predicted": predicted}

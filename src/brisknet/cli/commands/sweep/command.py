@@ -24,6 +24,7 @@ from brisknet.experiments.sweep.standings import Outcome, Standings
 from brisknet.experiments.sweep.trial import Finished
 from brisknet.files import replacing
 from brisknet.parallel.grid.cluster import connected, is_address
+from brisknet.parallel.mpi.session import launched_ranks
 from brisknet.settings import AnySettings
 from brisknet.terminal import Bar, progress_bar, remark
 from brisknet.training.trained import Trained
@@ -32,14 +33,17 @@ from brisknet.training.trained import Trained
 def run(
     search: Search, destinations: Destinations, resume: bool, as_json: bool, cluster: str | None
 ) -> None:
+    if launched_ranks() > 1:
+        raise BrisknetError(
+            f"each of {launched_ranks()} ranks would run the whole sweep, into the same files. "
+            "Start it once, as with srun -n 1, and spread its trials with --cluster."
+        )
     if not is_address(cluster):
         Hardware(device=search.training.device).require()
-    earlier = resuming.earlier_record(destinations.record, resume)
-    seed = resuming.seed_for(search, earlier)
-    plan = search.plan(seed)
+    unfinished = resuming.Unfinished(destinations.record, search, resume)
+    plan = search.plan(seed := unfinished.seed())
     material = _material(search, plan, seed)
-    description = resuming.describe(search, seed, plan, material)
-    record = resuming.record_for(description, earlier, destinations.record)
+    record = unfinished.record_for(resuming.describe(search, seed, plan, material))
     try:
         _run_trials(plan, material, record, cluster)
     except KeyboardInterrupt:
