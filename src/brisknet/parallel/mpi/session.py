@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from brisknet.errors import BrisknetError, how_to_install
+from brisknet.terminal import printable
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
@@ -17,16 +18,27 @@ if TYPE_CHECKING:
 _WAIT_FOR_OTHERS = 2.0
 """Seconds, for them to fail as well."""
 _open: list["World"] = []
+_RANK_VARIABLES = "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"
+_SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
+"""Slurm's comes last, since `mpiexec` may use `srun` to start one helper on each node. A batch
+script has SLURM_NTASKS though it runs only once, so that says nothing."""
+LAUNCHER_VARIABLES = *_RANK_VARIABLES, *_SIZE_VARIABLES
 
 
 def is_launched() -> bool:
-    """By `mpiexec` or `srun`. Asking MPI itself would start it."""
-    return not os.environ.keys().isdisjoint(("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"))
+    """Tell whether `mpiexec` or `srun` has started this process. Asking MPI would start MPI."""
+    return not os.environ.keys().isdisjoint(_RANK_VARIABLES) or launched_ranks() > 1
 
 
 def launched_ranks() -> int:
-    """1 if the launcher does not say."""
-    return int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
+    """Count the processes that the launcher has started, or the fewest that this rank implies."""
+    size, rank = _first_of(_SIZE_VARIABLES), _first_of(_RANK_VARIABLES)
+    return max(size, rank + 1)
+
+
+def _first_of(variables: tuple[str, ...]) -> int:
+    values = (os.environ.get(each, "") for each in variables)
+    return next((int(each) for each in values if each.isdecimal()), 0)
 
 
 @contextmanager
@@ -58,9 +70,18 @@ def _started() -> Any:
     try:
         from mpi4py import MPI, run
     except (ImportError, RuntimeError) as error:
+        advice = how_to_install("mpi")
+        if sys.platform == "win32":  # where the extra brings no MPI library
+            advice = f"install Microsoft MPI or Intel MPI, and {advice}"
         raise BrisknetError(
-            f"this plan needs MPI: {how_to_install('mpi')} ({str(error).splitlines()[0]})"
+            f"this plan needs MPI: {advice} ({str(error).splitlines()[0]})"
         ) from None
+    if (size := MPI.COMM_WORLD.size) < launched_ranks():
+        raise BrisknetError(
+            f"{launched_ranks()} processes were started, but MPI has joined only {size}, so they "
+            "would train apart. Use the mpiexec of the MPI that mpi4py uses, or give srun the "
+            "--mpi= that suits it: pmi2 for MPICH, or pmix for Open MPI."
+        )
     usual_hook = sys.excepthook
 
     def abort_at_exit(*failure: Any) -> None:
@@ -84,7 +105,7 @@ def _all_arrive(ranks: Any) -> bool:
 
 def _end_job(everyone: Any, error: BaseException) -> None:
     is_mistake = isinstance(error, BrisknetError | OSError)
-    cause = str(error) if is_mistake else "".join(traceback.format_exception(error))
+    cause = printable(str(error)) if is_mistake else "".join(traceback.format_exception(error))
     print(f"brisknet: rank {everyone.rank}: {cause}", file=sys.__stderr__, flush=True)
     time.sleep(0.2)  # for the launcher to pass that on
     everyone.Abort(2 if is_mistake else 1)
