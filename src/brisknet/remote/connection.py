@@ -4,16 +4,20 @@ import http.client
 import json
 import os
 import shutil
+import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import urlencode
 
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing
+from brisknet.remote.link import Link
+from brisknet.remote.transport import opener_for
+from brisknet.terminal import printable
 
 _SECONDS_OF_SILENCE = 660
 """More than the server allows for a prediction."""
@@ -25,18 +29,8 @@ class UnreachableError(BrisknetError):
 
 class Connection:
     def __init__(self, link: str, token: str | None = None) -> None:
-        try:
-            parts = urlsplit(link.strip() if "://" in link else f"http://{link.strip()}")
-            is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_sound = False
-        if not is_sound:
-            raise BrisknetError("a server's address is the link that it prints: http://HOST:PORT/…")
-        self.url = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
-        in_link = parse_qs(f"{parts.fragment}&{parts.query}").get("token", [None])[0]
-        self._token = (token or in_link or os.environ.get("BRISKNET_TOKEN", "")).strip()
-        if not (self._token.isascii() and self._token.isprintable()):
-            raise BrisknetError("that is not a token. Copy the link that the server prints.")
+        self._link = Link.parse(link, token)
+        self.url = self._link.url
 
     def ask(self, method: str, route: str, body: object = None, **query: object) -> Any:
         """The answer's JSON. A body is sent as JSON too, unless it is bytes or an open file."""
@@ -61,26 +55,44 @@ class Connection:
         request = urllib.request.Request(
             f"{self.url}/api{route}?{given}".rstrip("?"), content, headers, method=method
         )
-        request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        request.add_unredirected_header("Authorization", f"Bearer {self._link.token}")
+        opener, server = opener_for(self._link.is_local, self._link.fingerprint), request.host
+
+        def place() -> str:
+            """Name the server, and the proxy if urllib has turned the request to one."""
+            is_direct = request.host == server
+            return self.url if is_direct else f"{self.url} (through the proxy {request.host})"
+
         try:
-            with urllib.request.urlopen(request, timeout=_SECONDS_OF_SILENCE) as answer:
+            with opener.open(request, timeout=_SECONDS_OF_SILENCE) as answer:
                 yield answer
         except urllib.error.HTTPError as error:
             with error:
-                raise self._refusal(error) from None
+                raise _refusal(place(), error) from None
         except (urllib.error.URLError, http.client.HTTPException, *_BROKEN) as error:
-            reason = getattr(error, "reason", error)
-            raise UnreachableError(f"cannot reach a server at {self.url}: {reason}") from None
+            raise self._failure(place(), getattr(error, "reason", None) or error) from None
 
-    def _refusal(self, error: urllib.error.HTTPError) -> BrisknetError:
-        try:
-            return BrisknetError(json.load(error)["detail"])
-        except (ValueError, KeyError, TypeError, OSError):
-            kind = UnreachableError if error.code in _OF_A_PROXY else BrisknetError
-            return kind(f"{self.url} does not answer as a brisknet server would: {error}")
+    def _failure(self, place: str, reason: object) -> BrisknetError:
+        said = printable(str(reason))
+        if isinstance(reason, ssl.SSLCertVerificationError):
+            return BrisknetError(
+                f"{place} was sent nothing, since its certificate cannot be verified: {said}. "
+                "Use the whole link that the server prints now, with its fingerprint."
+            )
+        if isinstance(reason, ConnectionResetError) and self.url.startswith("http:"):
+            said += ". If its link starts with https, use that"
+        return UnreachableError(f"cannot reach a server at {place}: {said}")
 
 
-_BROKEN = ConnectionError, TimeoutError
+def _refusal(place: str, error: urllib.error.HTTPError) -> BrisknetError:
+    try:
+        return BrisknetError(printable(str(json.load(error)["detail"])))
+    except (ValueError, KeyError, TypeError, OSError, http.client.HTTPException):
+        kind = UnreachableError if error.code in _OF_A_PROXY else BrisknetError
+        return kind(printable(f"{place} does not answer as a brisknet server would: {error}"))
+
+
+_BROKEN = ConnectionError, TimeoutError, ssl.SSLError
 _OF_A_PROXY = 502, 503, 504
 
 

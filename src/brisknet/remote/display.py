@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
-from brisknet.terminal import Bar, progress_bar, remark
+from brisknet.terminal import Bar, printable, progress_bar, remark
 
 
 class Display(ExitStack):
@@ -33,8 +33,11 @@ class Display(ExitStack):
             remark(f"Job {job['id']} {verb} on {', '.join(event['workers'])}.")
 
     def _draw(self, title: str, completed: float, total: float, status: str | None) -> None:
+        title = (
+            printable(title).replace("{", "{{").replace("}", "}}")
+        )  # a bar's title is a template
         if not self._bar or self._bar.title != title:
             self.close()
             self._bar = self.enter_context(progress_bar(title, total))
         self._bar.resize(total)
-        self._bar.update(completed, status or None)
+        self._bar.update(completed, printable(status) if status else None)

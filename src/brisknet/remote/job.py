@@ -12,6 +12,7 @@ from brisknet.errors import BrisknetError
 from brisknet.remote.connection import Connection, UnreachableError
 from brisknet.remote.display import Display
 from brisknet.remote.uploading import upload
+from brisknet.terminal import printable
 
 _EXPORTS = (".onnx", ".h", ".net")
 _OF_SWEEPS = {".csv": "table", ".png": "plot"}
@@ -60,7 +61,7 @@ class Job:
             for status, events in self._news(math.inf if timeout is None else timeout):
                 display.show(status, events)
         if status["state"] != "finished":
-            raise BrisknetError(status["error"] or f"job {self.id} was cancelled")
+            raise BrisknetError(printable(status["error"] or f"job {self.id} was cancelled"))
         return self
 
     def cancel(self) -> None:
