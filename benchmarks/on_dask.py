@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+import dask.config
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import clone
@@ -20,7 +21,7 @@ from benchmarks import image_sets, timing
 from brisknet import MLPClassifier
 from brisknet.model.network import perceptron
 from brisknet.parallel.grid import chips
-from brisknet.parallel.grid.cluster import connected
+from brisknet.parallel.grid.cluster import connected, credentials_of
 from brisknet.parallel.grid.workers import Cluster
 from brisknet.parallel.planner import costs, links, pace
 from brisknet.parallel.planner.workload import Workload
@@ -121,7 +122,7 @@ def main(folder):
     (X, y), test = data
     order = np.argsort(y, kind="stable")
     without_dask(data)
-    with connected("local:2") as cluster:
+    with connected("local:2") as cluster, dask.config.set(credentials_of(cluster.client.security)):
         spread(MODEL, "ensemble", cluster, max_iter=1).fit(X[:1000], y[:1000])  # for the imports
         timing.print_header("plan", *COLUMNS)
         starts(data, cluster, "trials", "trials")

@@ -1,5 +1,6 @@
 """Real servers and lent workers, as processes on loopback."""
 
+import ctypes
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import psutil
+import pytest
 import requests
 
 import brisknet
@@ -14,6 +16,12 @@ import brisknet
 ENDLESS = {"target": "kind", "model": "mlp", "epochs": 10**8, "schedule": "cosine"}
 PATIENCE = 300
 """Seconds after which something has hung. On a busy machine, a job gets a tenth of a core."""
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's signals")
+
+
+def not_on_wine(reason):
+    is_wine = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+    return pytest.mark.skipif(is_wine, reason=f"a gap in Wine: {reason}")
 
 
 def until(condition, seconds=PATIENCE):
@@ -45,7 +53,7 @@ class Server:
         self.process, self.folder, self.log = process, folder, log
         self.link = process.stdout.readline().strip()
         assert self.link, log.read_text()
-        self.url, self.token = self.link.split("/#token=")
+        self.url, self.token = self.link.partition("&")[0].split("/#token=")
         self.port = self.url.rpartition(":")[2]
         self.client = brisknet.Client(self.link)
 

@@ -4,28 +4,37 @@ import json
 import os
 import pickle
 import signal
+import ssl
+import stat
+import sys
 import time
 from pathlib import Path
 
+import dask.config
 import numpy as np
 import onnxruntime
+import psutil
 import pytest
+import requests
 from distributed import Client
+from distributed.comm import connect
 from sklearn.base import clone
 
 import brisknet
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.data.raw_rows import RawRows
 from brisknet.parallel.grid import chips, workers
-from brisknet.parallel.grid.cluster import connected
+from brisknet.parallel.grid.cluster import connected, credentials_of
 from brisknet.parallel.grid.merging import Breeder, Offspring
+from brisknet.parallel.grid.tls import security_from
 
 MLP = brisknet.MLPClassifier(30, max_iter=12, learning_rate_init=0.01, random_state=5, n_jobs=1)
 
 
 @pytest.fixture(scope="module")
 def client():
-    with connected("local:2") as cluster:
+    """The tests join it by its address, for which they need its secret."""
+    with connected("local:2") as cluster, dask.config.set(credentials_of(cluster.client.security)):
         yield cluster.client
 
 
@@ -45,6 +54,38 @@ def deliveries(client):
 
 def alone(model, number, *data, **more):
     return clone(model).set_params(random_state=model.random_state + number).fit(*data, **more)
+
+
+def test_a_local_cluster_serves_only_those_who_hold_its_secret(client):
+    scheduler, crew = client.cluster.scheduler, client.scheduler_info()["workers"]
+    addresses = [scheduler.address, *crew, *(each["nanny"] for each in crew.values())]
+    assert {each.rpartition(":")[0] for each in addresses} == {"tls://127.0.0.1"}
+    stranger = security_from("another secret").get_connection_args("client")
+    stranger["ssl_context"].verify_mode = ssl.CERT_NONE  # it would take the cluster on trust
+    for address in addresses:
+        with pytest.raises(OSError):
+            client.sync(connect, address, timeout=0.3, **stranger)
+    pages = [scheduler.service_ports, *(each["services"] for each in crew.values())]
+    with requests.Session() as session:
+        session.trust_env = False
+        for port in (each["dashboard"] for each in pages):
+            listed = session.get(f"http://127.0.0.1:{port}/sitemap.json").json()["paths"]
+            assert listed == ["/sitemap.json"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's modes, and a list of sockets")
+def test_a_local_cluster_keeps_to_loopback_and_to_a_private_folder():
+    before = list(sys.path)
+    with connected("local:1") as cluster:
+        ((pid, folder),) = cluster.client.run(
+            lambda dask_worker: (os.getpid(), dask_worker.local_directory)
+        ).values()
+        sockets = psutil.Process(pid).net_connections() + psutil.Process().net_connections()
+        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+        scratch = Path(folder).parents[1]
+        assert stat.S_IMODE(scratch.stat().st_mode) == 0o700
+        assert all(Path(each).is_relative_to(scratch) for each in set(sys.path) - set(before))
+    assert not scratch.exists() and sys.path == before
 
 
 def test_trials_keep_the_best_on_validation(on, digits):
@@ -286,12 +327,14 @@ def test_only_the_workers_of_a_local_cluster_are_held_to_one_thread(monkeypatch)
         assert "OMP_NUM_THREADS" not in os.environ
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is a copy shared")
 def test_workers_on_this_machine_share_one_copy_and_others_are_sent_theirs(client, monkeypatch):
     def look(delivery):
         rows, maps = delivery.cargo["rows"], Path("/proc/self/maps").read_text().splitlines()
-        shared = [each.split()[0].split("-") for each in maps if "memfd:brisknet" in each]
+        shared = [each.split()[0].split("-") for each in maps if each.endswith("(deleted)")]
         return rows.sum(), any(int(a, 16) <= rows.ctypes.data < int(b, 16) for a, b in shared)
 
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda's Python
     cluster, cargo = workers.Cluster(client), {"none": np.zeros(0), "rows": np.arange(1000)}
     with monkeypatch.context() as patch:
         patch.setattr("brisknet.parallel.grid.parcel.identity_of", lambda path: "elsewhere")
@@ -314,4 +357,5 @@ def test_workers_on_this_machine_share_one_copy_and_others_are_sent_theirs(clien
     ],
 )
 def test_mistakes(cli, table, options, message):
-    assert message in cli(f"train {table} {options}", 2).err
+    with dask.config.set({"distributed.comm.tls.ca-file": None}):
+        assert message in cli(f"train {table} {options}", 2).err

@@ -1,4 +1,4 @@
-"""Both engines across network namespaces, which share neither memory nor a folder for results."""
+"""Both engines and the server in network namespaces, where they may listen beyond loopback."""
 
 import json
 import os
@@ -13,12 +13,27 @@ import pytest
 UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
-@pytest.mark.parametrize("run", ["mpi replicas ring split", "dask trials ensemble chips"])
-def test_every_plan_works_between_machines(run, digits, tmp_path):
+@pytest.fixture(autouse=True)
+def namespaces():
     if not (shutil.which("ip") and shutil.which("unshare")):
         pytest.skip("needs Linux's ip and unshare")
     if subprocess.run([*UNSHARE, "ip", "link", "add", "type", "veth"]).returncode:
         pytest.skip("needs the right to make namespaces")
+
+
+def test_a_server_on_a_network_speaks_https_and_looks_up_no_route(flowers, tmp_path):
+    if not Path("/proc/net/if_inet6").exists():
+        pytest.skip("needs IPv6")
+    script = Path(__file__).with_name("serves_a_network.py")
+    env = {name: each for name, each in os.environ.items() if not name.lower().endswith("_proxy")}
+    env["PYTHONPATH"] = os.pathsep.join([str(tmp_path), env.get("PYTHONPATH", "")])
+    command = [*UNSHARE, "--uts", sys.executable, script, flowers]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("run", ["mpi replicas ring split", "dask trials ensemble chips"])
+def test_every_plan_works_between_machines(run, digits, tmp_path):
     np.save(tmp_path / "x.npy", digits[0])
     np.save(tmp_path / "y.npy", digits[1])
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])

@@ -390,7 +390,7 @@ def test_arrays_over_http(server, remote):
         ("has the type object", archive(npy(np.array([None, 1])))),
         ("too short", archive(boast.getvalue())),
         ("the limit here", archive(npy(np.zeros((200_000, 2), np.uint8)))),
-        ("not compressed as", archive(npy(np.zeros((4, 2))), zipfile.ZIP_BZIP2)),
+        ("not compressed by", archive(npy(np.zeros((4, 2))), zipfile.ZIP_BZIP2)),
         ("not an .npz", archive(b"text")),
         ("not an .npz", packed.getvalue()[:-30]),
         ("must be an .npz", pickle.dumps(data)),

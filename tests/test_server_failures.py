@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from distributed import LocalCluster
 from serving import ENDLESS, PATIENCE, running, serving, until
 
 import brisknet
-from brisknet.parallel.grid.cluster import OWN_WORKERS
+from brisknet.parallel.grid.own import OWN_WORKERS
 from brisknet.server import database
 
 LONG = ENDLESS | {"epochs": 4000, "hidden": 300, "batch_size": 4, "seed": 2, "threads": 1}
@@ -184,6 +185,16 @@ def test_an_existing_cluster_that_is_away_for_a_while(flowers, tmp_path):
             time.sleep(12)  # Dask's client gives up after 10 seconds
             with cluster_at(int(address.rpartition(":")[2])):
                 assert job.wait(PATIENCE).result["members"] == 4
+
+
+def test_both_listeners_take_ipv6(tmp_path):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("needs IPv6")
+    with serving(tmp_path / "store", "--host", "::1", "--workers", 1) as server:
+        assert server.url.startswith("http://[::1]:") and "tls://[::1]:" in server.invitation
+        assert len(server.client.status()["workers"]) == 1
 
 
 def test_a_job_that_crashes_or_runs_out_of_memory_fails_alone(flowers, tmp_path):

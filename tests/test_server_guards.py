@@ -4,7 +4,6 @@ import io
 import pickle
 import re
 import socket
-import stat
 import subprocess
 import sys
 import zipfile
@@ -14,10 +13,10 @@ import numpy as np
 import psutil
 import pytest
 import requests
-from serving import ENDLESS, PATIENCE, serving
+from serving import ENDLESS, PATIENCE, not_on_wine, serving, until
 
 import brisknet
-from brisknet.server.tls import security_from
+from brisknet.parallel.grid.tls import security_from
 
 LIMITS = "--max-upload", 1, "--max-queue", 3, "--max-weights", 10_000
 
@@ -40,12 +39,29 @@ def zipped(members):
     return content.getvalue()
 
 
-def test_every_port_is_on_loopback_and_secrets_are_private(server):
+@not_on_wine("it lists no sockets")
+def test_every_port_is_on_loopback(server):
     processes = psutil.Process(server.process.pid), *server.family()
     sockets = [each for process in processes for each in process.net_connections()]
     assert len(sockets) > 4 and {each.laddr.ip for each in sockets} == {"127.0.0.1"}
-    for name in "token", "worker-key":
-        assert stat.S_IMODE((server.folder / name).stat().st_mode) == 0o600
+
+
+def test_what_it_keeps_is_private_and_then_gone(server):
+    text = "x,y\n" + "\n".join(f"{row},diagnosis {row % 2}" for row in range(40))
+    file = upload(server, "patients.csv", text).json()
+    job = server.client.train(file, target="y", model="mlp", hidden=2, epochs=1).wait(PATIENCE)
+    server.client.network("patients", 1, 1).set_data([[1234.5]], [0])
+    until(lambda: not list(server.folder.rglob("job-*")))
+    if sys.platform != "win32":
+        assert not [each for each in server.folder.rglob("*") if each.stat().st_mode & 0o077]
+    job.delete()
+    server.client.delete_network("patients")
+    server.ask("DELETE", f"/files/{file['id']}")
+    left = [each for each in server.folder.rglob("*") if each.is_file() and each.suffix != ".lock"]
+    content = b"".join(each.read_bytes() for each in left if each.stat().st_size)
+    for trace in b"diagnosis", b"patients", np.float32(1234.5).tobytes():
+        assert trace not in content
+    assert not list((server.folder / "networks").iterdir())
 
 
 def test_every_route_needs_the_token(server):

@@ -233,7 +233,7 @@ def test_the_token_is_asked_for_and_kept_with_the_theme(browser, server):
             entry.press("Enter")
             expect(page.get_by_role("alert")).to_contain_text("not this server")
         assert_fits_a_phone(page)
-        page.goto(server.link)
+        page.goto(f"{server.link}&fingerprint={'ab' * 32}")  # as a link to HTTPS has
         expect(card(page, "Workers")).to_contain_text("local-2")
         assert server.token not in page.url
         button(page, "Switch light and dark").click()

@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32, require_finite
 from brisknet.errors import BrisknetError
+from brisknet.loaded.archives import opened_archive
 from brisknet.model.network import Arrays
 
 _NUMBERS = "biuf"
 _MOST_ARRAYS = 20_000
 """More than the largest cascade has."""
-_BOUNDED = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-"""Python unpacks the other kinds whole, whatever size the archive states."""
 
 
 def checked(given: Any) -> Arrays:
@@ -43,9 +42,8 @@ def packed(arrays: Arrays) -> bytes:
 def unpacked(file: IO[bytes], most_bytes: float = math.inf) -> dict[str, NDArray[Any]]:
     """Nothing is allocated until every header has been found to be true, and within the limit."""
     try:
-        with zipfile.ZipFile(file) as archive:
-            if len(members := archive.infolist()) > _MOST_ARRAYS:
-                raise ValueError(f"it has over {_MOST_ARRAYS:,} members")
+        with opened_archive(file, _MOST_ARRAYS) as archive:
+            members = archive.infolist()
             require_few_bytes(sum(_bytes_in(archive, each) for each in members), most_bytes)
             return {each.filename.removesuffix(".npy"): _read(archive, each) for each in members}
     except (BrisknetError, MemoryError):
@@ -73,8 +71,6 @@ def _floats(name: str, values: Any) -> NDArray[np.float32]:
 
 def _bytes_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
     """As it is, or as float32 if that is more."""
-    if member.compress_type not in _BOUNDED:
-        raise ValueError(f"{member.filename} is not compressed as NumPy does it")
     with archive.open(member) as file:
         if npy.read_magic(file) != (1, 0):  # later ones may state a header of gigabytes
             raise ValueError(f"{member.filename} is not in version 1.0 of the .npy format")

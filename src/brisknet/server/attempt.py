@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from brisknet.errors import BrisknetError
+from brisknet.files import sync_folder
 from brisknet.server.job_options import files_in
 from brisknet.server.jobs import BriefJob, Progress
 from brisknet.server.link import Link, WorkerLostError
@@ -70,11 +71,13 @@ class Attempt:
             _log.exception("job %s could not be run", self.job.id)
             self._fail(f"it could not be run: {error!r}")
         finally:
+            self.store.jobs.store_events()
             self.store.jobs.show(self.job.id, None)
 
     def _start(self, link: Link) -> None:
         job, limits, resumes = self.job, self.store.limits, self._checkpoint.exists()
         self._folder.mkdir(exist_ok=True)
+        sync_folder(self._folder.parent)
         paths, sources = self.store.inputs(files_in(job.data, job.options))
         for name, source in sources.items():
             link.send(source, f"{names.INPUTS}/{name}")
@@ -105,9 +108,7 @@ class Attempt:
         return None
 
     def _note(self, events: list[dict[str, Any]]) -> None:
-        if lasting := [each for each in events if each["kind"] != "bar"]:
-            with suppress(sqlite3.OperationalError):  # a full disk only leaves a gap in the curves
-                self.store.jobs.note(self.job.id, lasting)
+        self.store.jobs.note(self.job.id, [each for each in events if each["kind"] != "bar"])
         if bars := [each for each in events if each["kind"] == "bar"]:
             self.store.jobs.show(self.job.id, Progress(**bars[-1]))
 

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from brisknet.memory import total_bytes
+from brisknet.parallel.mpi.session import LAUNCHER_VARIABLES
 
 SECONDS_BETWEEN_WEIGHINGS = 0.1
 _OF_THE_MEMORY = 0.8
@@ -23,8 +24,15 @@ def start_module(module: str, *arguments: str, **options: Any) -> "subprocess.Po
     Not in a session of its own, since Linux gives each an equal share, however nice it is.
     """
     command = [sys.executable, "-P", "-m", module, *arguments]
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, process_group=0, **options)
+    if sys.platform == "win32":
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
+    else:
+        options["process_group"] = 0
+    # A worker that srun or mpiexec has started may be one of many, but its job is not.
+    env = {name: each for name, each in os.environ.items() if name not in LAUNCHER_VARIABLES}
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, **options
+    )
 
 
 def kill_group(process: "subprocess.Popen[bytes]") -> None:
@@ -54,6 +62,17 @@ def give_way() -> None:
     with suppress(AttributeError, OSError):  # each is only on some systems
         os.nice(_NICENESS)
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def private_input() -> int:
+    """Move the pipe from the parent to a descriptor of its own, and give that.
+
+    On Windows, a library such as SciPy's cannot load while a thread waits on standard input.
+    """
+    private = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return private
 
 
 def private_output() -> int:

@@ -23,10 +23,16 @@ def serve(
         Path | None,
         option("Where to keep data, jobs and models.  [default: among the user's own data]"),
     ] = None,
-    host: Annotated[str, option("The address to listen on; 0.0.0.0 is all.")] = "127.0.0.1",
+    host: Annotated[
+        str, option("The address to listen on: 0.0.0.0 is all of IPv4, and :: is all.")
+    ] = "127.0.0.1",
     certificate: Annotated[
-        Path | None, option("For HTTPS: a PEM file with a certificate and its key.")
+        Path | None,
+        option("For HTTPS: a PEM file with a certificate and its key.  [default: its own]"),
     ] = None,
+    plain_http: Annotated[
+        bool, option("Use no HTTPS with --host, which shows the token and data to the network.")
+    ] = False,
     workers: Annotated[
         int | None,
         option("Workers on this machine.  [default: one a core]", min=0, max=_MOST_WORKERS),
@@ -57,9 +63,11 @@ def serve(
 
     if cluster and (workers is not None or worker_port):
         raise BrisknetError("--workers and --worker-port are for its own cluster, not --cluster")
+    if certificate and plain_http:
+        raise BrisknetError("--certificate is for HTTPS, so leave out --plain-http")
     serving.serve(
         folder or platformdirs.user_data_path("brisknet") / "server",
-        serving.Place(host, port, certificate),
+        serving.Place(host, port, certificate, plain_http),
         serving.Workforce(cluster, worker_port, _cores() if workers is None else workers),
         Limits(max_upload * _MEGA, max_weights, max_queue, max_memory and max_memory * _MEGA),
     )

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,13 @@ MIGRATIONS = (
     """,
 )
 """The schema's version is the number of these that a file has had. Add to them; never edit one."""
+_SETTINGS = (
+    "journal_mode = TRUNCATE",  # a write-ahead log keeps deleted rows, and is unsafe on NFS
+    "synchronous = FULL",
+    "fullfsync = ON",  # on macOS, a plain sync stops at the disk's cache
+    "secure_delete = ON",
+    "foreign_keys = ON",
+)
 
 
 class Database:
@@ -59,7 +66,7 @@ class Database:
         try:
             if (version := self.rows("PRAGMA user_version")[0][0]) > len(MIGRATIONS):
                 raise BrisknetError(f"{path} was written by a newer brisknet. Upgrade to open it.")
-            for setting in "journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON":
+            for setting in _SETTINGS:
                 self.rows(f"PRAGMA {setting}")
             for reached, script in enumerate(MIGRATIONS[version:], version + 1):
                 self._connection.executescript(
@@ -67,6 +74,7 @@ class Database:
                 )
         except sqlite3.Error as error:
             raise BrisknetError(f"{path} cannot be opened: {error}") from error
+        self._rebuild()
 
     def rows(self, query: str, *values: Any) -> list[sqlite3.Row]:
         with self._lock:
@@ -81,6 +89,19 @@ class Database:
     def change(self, statement: str, *values: Any) -> sqlite3.Cursor:
         with self.changing() as connection:
             return connection.execute(statement, values)
+
+    def erase(self, statement: str, *values: Any) -> None:
+        """Delete rows so that nothing of them stays in the file."""
+        self.change(statement, *values)
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        """Drop the stale copies of rows that pages keep even under `secure_delete`.
+
+        If the disk has no room for that, the next deletion or start does it.
+        """
+        with suppress(sqlite3.OperationalError):
+            self.rows("VACUUM")
 
     def close(self) -> None:
         with self._lock:

@@ -1,12 +1,12 @@
 """Short commands that are answered at once, on the server's own machine, and not queued."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import anyio
 
 from brisknet.errors import BrisknetError
+from brisknet.server.folder import link_or_copy
 from brisknet.server.store import Store
 from brisknet.server.work.order import INPUTS, Order
 from brisknet.server.work.sandbox import Sandbox
@@ -30,7 +30,7 @@ class Errands:
         sandbox = Sandbox(self._spare)
         try:
             for name, source in sources.items():
-                os.link(source, sandbox.folder / INPUTS / name)
+                link_or_copy(source, sandbox.folder / INPUTS / name)
             sandbox.start(replace(order, most_bytes=self._store.limits.job_bytes))
             if not (sandbox.has_ended.wait(_MOST_SECONDS) and sandbox.verdict):
                 raise BrisknetError(f"it took more than the limit of {_MOST_SECONDS} seconds")

@@ -1,14 +1,20 @@
 """The one folder that holds all that a server knows."""
 
+import os
 import secrets
 import shutil
 import sqlite3
+import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing
+
+TOKEN, WORKER_KEY, WORKER_PORT = "token", "worker-key", "worker-port"
+CERTIFICATE, CERTIFICATE_KEY = "https-certificate.pem", "https-key.pem"
+_SMALL_FILES = TOKEN, WORKER_KEY, WORKER_PORT, CERTIFICATE, CERTIFICATE_KEY
 
 
 class Folder:
@@ -23,14 +29,25 @@ class Folder:
     def opened(self) -> Iterator[None]:
         parts = self.files, self.jobs, self.networks, self.scratch
         if not (self.database.exists() or self._lock.exists()):
-            for taken in filter(Path.exists, (*parts, self.root / "token")):
+            for taken in filter(Path.exists, (*parts, self.root / TOKEN)):
                 raise BrisknetError(f"{taken} is not a server's. Name another --folder.")
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._locked():
             shutil.rmtree(self.scratch, ignore_errors=True)
             for each in parts:
                 each.mkdir(mode=0o700, exist_ok=True)
+            self._make_private(parts)
             yield
+
+    def _make_private(self, parts: tuple[Path, ...]) -> None:
+        """Close all that is the server's to other accounts, and leave the user's other files be."""
+        if not self.root.stat().st_mode & stat.S_ISVTX:  # or they could swap its files for theirs
+            _withdraw(self.root, stat.S_IWGRP | stat.S_IWOTH)
+        own = [self._lock, *self.root.glob(f"{self.database.name}*"), *parts]
+        own += filter(Path.exists, (self.root / name for name in _SMALL_FILES))
+        own += (each for part in parts for each in part.rglob("*") if not each.is_symlink())
+        for each in own:
+            _withdraw(each, stat.S_IRWXG | stat.S_IRWXO)
 
     def secret(self, name: str) -> str:
         """Made when it is first asked for."""
@@ -55,3 +72,23 @@ class Folder:
             except sqlite3.OperationalError as error:
                 raise BrisknetError(f"another server is using {self.root}: {error}") from None
             yield
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    """Give a file a second name, or copy it on a file system that has no hard links."""
+    try:
+        os.link(source, destination)
+    except OSError:
+        with source.open("rb") as file, replacing(destination) as draft, draft.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+
+
+def _withdraw(path: Path, rights: int) -> None:
+    try:
+        if (mode := stat.S_IMODE(path.stat().st_mode)) & rights:
+            path.chmod(mode & ~rights)
+    except OSError as error:
+        raise BrisknetError(
+            f"{path} cannot be closed to other accounts: {error.strerror}. "
+            "Name a --folder of your own."
+        ) from None

@@ -1,19 +1,22 @@
 """The record of jobs: the queue, what each has reported, and how it ended."""
 
 import json
-import os
 import shutil
 import sqlite3
+import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from brisknet.files import sync_folder
 from brisknet.server.bells import Bells
 from brisknet.server.database import Database
-from brisknet.server.folder import Folder
+from brisknet.server.folder import Folder, link_or_copy
 from brisknet.server.job_options import JobRequest, files_in, given_in
 from brisknet.server.limits import Limits, RefusalError, require_room
 from brisknet.server.work.order import CHECKPOINTS
@@ -22,6 +25,8 @@ State = Literal["queued", "running", "finished", "failed", "cancelled"]
 _UNFINISHED = "state IN ('queued', 'running')"
 _BRIEFLY = "id, state, name, request, created, started, ended, worker, setbacks, kills, error"
 _EVENTS_AT_ONCE = 2000
+_WAITING_PER_STORING = 10
+"""However slowly the disk syncs, events keep the database for about a tenth of the time."""
 
 
 class Progress(BaseModel):
@@ -71,6 +76,16 @@ class Jobs:
         self._progress: dict[int, Progress] = {}
         """Of those that are running. It is not worth storing."""
         self.bells = Bells()
+        self._numbers = count(1 + self._highest_number())
+        self._unstored: list[tuple[str, int]] = []
+        """The content and the job of each event that waits for the next transaction."""
+        self._storing, self._storing_due = threading.Lock(), 0.0
+
+    def _highest_number(self) -> int:
+        """Find the highest that a job has had, even one that only its folder still tells of."""
+        recorded = self._database.rows("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")
+        folders = [int(each.name) for each in self._folder.jobs.iterdir() if each.name.isdecimal()]
+        return max([0, *(row["seq"] for row in recorded), *folders])
 
     def add(self, request: JobRequest, name: str) -> Job:
         require_room(self._folder.root)
@@ -79,11 +94,11 @@ class Jobs:
         with self._database.changing() as connection:
             if self.counts().get("queued", 0) >= (most := self._limits.queued_jobs):
                 raise RefusalError(429, f"the queue is full: it takes {most:,} jobs. Try later.")
-            added = connection.execute(
-                "INSERT INTO jobs (state, name, request, created) VALUES ('queued', ?, ?, ?)",
-                (name, stored, time.time()),
+            connection.execute(
+                "INSERT INTO jobs (id, state, name, request, created) VALUES (?, ?, ?, ?, ?)",
+                (number := next(self._numbers), "queued", name, stored, time.time()),
             )
-            job = self.get(added.lastrowid or 0)
+            job = self.get(number)
             if resumes:
                 self._inherit_checkpoint(job)
         return job
@@ -97,7 +112,7 @@ class Jobs:
                 and (checkpoint := self.folder_of(earlier.id) / CHECKPOINTS[job.kind]).exists()
             ):
                 self.folder_of(job.id).mkdir(exist_ok=True)
-                os.link(checkpoint, self.folder_of(job.id) / checkpoint.name)
+                link_or_copy(checkpoint, self.folder_of(job.id) / checkpoint.name)
                 return
 
     def get(self, job: int) -> Job:
@@ -109,12 +124,12 @@ class Jobs:
         rows = self._database.rows("SELECT state FROM jobs WHERE id = ?", job)
         return rows[0]["state"] if rows else None
 
-    def latest(self, count: int, before: int, state: State | None) -> list[BriefJob]:
+    def latest(self, most: int, before: int, state: State | None) -> list[BriefJob]:
         where = "id < ? AND (? IS NULL OR state = ?) ORDER BY id DESC LIMIT ?"
-        return self._briefly(where, before, state, state, count)
+        return self._briefly(where, before, state, state, most)
 
-    def next_in_line(self, count: int) -> list[BriefJob]:
-        return self._briefly("state = 'queued' ORDER BY id LIMIT ?", count)
+    def next_in_line(self, most: int) -> list[BriefJob]:
+        return self._briefly("state = 'queued' ORDER BY id LIMIT ?", most)
 
     def counts(self) -> dict[str, int]:
         return dict(map(tuple, self._database.rows("SELECT state, COUNT(*) FROM jobs GROUP BY 1")))
@@ -153,8 +168,11 @@ class Jobs:
 
     def remove(self, job: int) -> None:
         """Its files go first, since on a full disk the database cannot change."""
-        shutil.rmtree(self.folder_of(job), ignore_errors=True)
-        self._database.change("DELETE FROM jobs WHERE id = ?", job)
+        shutil.rmtree(folder := self.folder_of(job), ignore_errors=True)
+        if folder.exists() and self.state_of(job) == "finished":  # Windows keeps open files
+            raise RefusalError(409, f"a file of job {job} is in use. Delete the job again later.")
+        sync_folder(folder.parent)
+        self._database.erase("DELETE FROM jobs WHERE id = ?", job)
 
     def show(self, job: int, progress: Progress | None) -> None:
         if progress:
@@ -164,12 +182,28 @@ class Jobs:
         self.bells.ring(job)
 
     def note(self, job: int, events: Iterable[dict[str, Any]]) -> None:
-        with self._database.changing() as connection:
-            rows = ((json.dumps(each), job) for each in events)
-            connection.executemany(
-                "INSERT INTO events (job, content) SELECT id, ? FROM jobs WHERE id = ?", rows
-            )
-        self.bells.ring(job)
+        """Add events to those that wait, and store them all if it is time."""
+        with self._storing:
+            self._unstored += [(json.dumps(each), job) for each in events]
+            is_due = time.monotonic() >= self._storing_due
+        if is_due:
+            self.store_events()
+
+    def store_events(self) -> None:
+        """Store the waiting events of all jobs in one transaction, since each costs syncs."""
+        with self._storing:
+            rows, self._unstored, started = self._unstored, [], time.monotonic()
+            if not rows:
+                return
+            # A full disk only leaves a gap in the curves.
+            with suppress(sqlite3.OperationalError), self._database.changing() as connection:
+                connection.executemany(
+                    "INSERT INTO events (job, content) SELECT id, ? FROM jobs WHERE id = ?", rows
+                )
+            now = time.monotonic()
+            self._storing_due = now + _WAITING_PER_STORING * (now - started)
+        for job in {job for _, job in rows}:
+            self.bells.ring(job)
 
     def events(self, job: int, after: int) -> list[Event]:
         query = "SELECT number, content FROM events WHERE job = ? AND number > ? ORDER BY 1 LIMIT ?"
@@ -178,6 +212,7 @@ class Jobs:
 
     def _move(self, job: int, changes: str, *values: object) -> bool:
         """A job that is over stays as it is."""
+        self.store_events()  # whoever hears that it is over must find all of its events
         statement = f"UPDATE jobs SET {changes} WHERE id = ? AND {_UNFINISHED}"
         has_moved = self._database.change(statement, *values, job).rowcount > 0
         self.bells.ring(job)

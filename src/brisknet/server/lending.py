@@ -16,9 +16,10 @@ from distributed import Client, Nanny
 
 import brisknet
 from brisknet.errors import BrisknetError
-from brisknet.server.cluster import CONFIG, VERSION, WORKER
-from brisknet.server.tls import security_from
-from brisknet.terminal import remark
+from brisknet.parallel.grid.own import WORKER, private_scratch
+from brisknet.parallel.grid.tls import security_from
+from brisknet.server.cluster import CONFIG, VERSION
+from brisknet.terminal import printable, remark
 
 _SECONDS_BETWEEN_TRIES = 2
 
@@ -35,13 +36,14 @@ def lend(invitation: str, workers: int) -> None:
         raise BrisknetError(
             f"cannot join {address}. Is the server running, and the key its own? ({error})"
         ) from None
-    while True:
-        try:
-            _greet(address, security)
-            asyncio.run(_work(address, security, workers))
-            remark("The server has gone. Waiting for it to come back.")
-        except (OSError, RuntimeError):
-            time.sleep(_SECONDS_BETWEEN_TRIES)
+    with private_scratch() as scratch, dask.config.set({"temporary-directory": str(scratch)}):
+        while True:
+            try:
+                _greet(address, security)
+                asyncio.run(_work(address, security, workers))
+                remark("The server has gone. Waiting for it to come back.")
+            except (OSError, RuntimeError):
+                time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
 def _understood(invitation: str) -> tuple[str, Any]:
@@ -61,9 +63,8 @@ def _greet(address: str, security: Any) -> None:
     if version is None:
         raise ConnectionError("it is still starting, or is not a brisknet server")
     if version != brisknet.__version__:
-        raise BrisknetError(
-            f"the server runs brisknet {version}, and this is {brisknet.__version__}"
-        )
+        theirs, ours = printable(str(version)), brisknet.__version__
+        raise BrisknetError(f"the server runs brisknet {theirs}, and this is {ours}")
 
 
 async def _work(address: str, security: Any, count: int) -> None:

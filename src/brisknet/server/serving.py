@@ -1,6 +1,7 @@
 """brisknet serve"""
 
 import logging
+import os
 import signal
 import socket
 from collections.abc import Callable
@@ -12,10 +13,13 @@ from typing import Any
 import uvicorn
 
 from brisknet.errors import BrisknetError
-from brisknet.server.cluster import BorrowedCluster, invitation, own_cluster
+from brisknet.hosts import is_loopback, is_wildcard, with_port
+from brisknet.server.certificate import Certificate, own_certificate
+from brisknet.server.cluster import BorrowedCluster, invitation, servers_cluster
 from brisknet.server.dispatcher import Dispatcher
 from brisknet.server.errands import Errands
-from brisknet.server.folder import Folder
+from brisknet.server.folder import TOKEN, Folder
+from brisknet.server.interface import Interface
 from brisknet.server.limits import Limits
 from brisknet.server.routes.application import application
 from brisknet.server.routes.services import Services
@@ -29,6 +33,8 @@ class Place:
     port: int
     certificate: Path | None
     """For HTTPS, with its key in the same file."""
+    is_plain: bool
+    """Whether plain HTTP is wanted even beyond loopback."""
 
 
 @dataclass(frozen=True)
@@ -42,52 +48,82 @@ def serve(root: Path, place: Place, workforce: Workforce, limits: Limits) -> Non
     """Until it is interrupted or terminated."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.getLogger("distributed").addHandler(logging.NullHandler())
+    os.umask(0o077)  # for all that it and its workers write
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         store = stack.enter_context(opened_store(root, limits))
-        listener = stack.enter_context(_listener(place))
-        connect = _cluster(stack, store.folder, place.host, workforce)
+        interface, listener = _listener(place)
+        stack.enter_context(listener)
+        certificate = _certificate(store.folder, interface, place)
+        connect = _cluster(stack, store.folder, interface, workforce)
         stack.enter_context((dispatcher := Dispatcher(store, connect)).running())
-        token = store.folder.secret("token")
-        config = _config(application(Services(store, dispatcher, Errands(store)), token), place)
+        token = store.folder.secret(TOKEN)
+        app = application(Services(store, dispatcher, Errands(store)), token)
+        config = _config(app, certificate)
         remark(f"Serving from {store.folder.root}, with {len(dispatcher.workers)} worker(s).")
         if not workforce.cluster:
-            remark(f"To lend a machine: brisknet worker {invitation(store.folder, connect())}")
-        print(f"{_address(listener, place)}/#token={token}", flush=True)
+            remark(f"To lend a machine: brisknet worker {invitation(store.folder, interface)}")
+        _explain_link(interface, certificate)
+        print(_link(interface, listener.getsockname()[1], token, certificate), flush=True)
         uvicorn.Server(config).run([listener])
 
 
-def _listener(place: Place) -> socket.socket:
+def _listener(place: Place) -> tuple[Interface, socket.socket]:
     try:
-        listener = socket.create_server((place.host, place.port), backlog=1024)
-    except OSError as error:
-        reason = f"cannot listen on {place.host}, port {place.port}: {error.strerror}"
-        raise BrisknetError(f"{reason.partition(' (while')[0]}. See --port and --host.") from None
+        listener = (interface := Interface.named(place.host)).listener(place.port)
+    except (OSError, ValueError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise BrisknetError(
+            f"cannot listen on {place.host}, port {place.port}: {cause}. See --port and --host."
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    return interface, listener
+
+
+def _certificate(folder: Folder, interface: Interface, place: Place) -> Certificate | None:
+    if place.certificate:
+        return Certificate(place.certificate)
+    if place.is_plain or is_loopback(interface.address):
+        return None
+    return own_certificate(folder, [interface.name, *interface.addresses()])
 
 
 def _cluster(
-    stack: ExitStack, folder: Folder, host: str, workforce: Workforce
+    stack: ExitStack, folder: Folder, interface: Interface, workforce: Workforce
 ) -> Callable[[], Any]:
     if workforce.cluster:
         return stack.enter_context(BorrowedCluster(workforce.cluster)).client
-    client = stack.enter_context(own_cluster(folder, host, workforce.port, workforce.local_workers))
+    cluster = servers_cluster(folder, interface, workforce.port, workforce.local_workers)
+    client = stack.enter_context(cluster)
     return lambda: client
 
 
-def _config(app: Any, place: Place) -> uvicorn.Config:
+def _config(app: Any, certificate: Certificate | None) -> uvicorn.Config:
+    file, key = (certificate.file, certificate.key_file) if certificate else (None, None)
     config = uvicorn.Config(
-        app, log_level="warning", ssl_certfile=place.certificate, timeout_graceful_shutdown=2
+        app, log_level="warning", ssl_certfile=file, ssl_keyfile=key, timeout_graceful_shutdown=2
     )
     try:
         config.load()
     except OSError as error:
         raise BrisknetError(
-            f"{place.certificate} must hold a certificate and its key, as PEM: {error}"
+            f"{file} must hold a certificate and its key, as PEM: {error}"
         ) from None
     return config
 
 
-def _address(listener: socket.socket, place: Place) -> str:
-    host = socket.gethostname() if place.host == "0.0.0.0" else place.host
-    return f"{'https' if place.certificate else 'http'}://{host}:{listener.getsockname()[1]}"
+def _explain_link(interface: Interface, certificate: Certificate | None) -> None:
+    if is_wildcard(interface.address) and (addresses := ", ".join(interface.addresses())):
+        remark(f"Where the name {interface.name} is not known, use an address: {addresses}.")
+    if certificate and certificate.fingerprint:
+        remark(
+            f"A browser will warn of its certificate, which is {certificate.file}. Accept it only "
+            f"if its SHA-256 fingerprint is {certificate.fingerprint.hex(':').upper()}."
+        )
+
+
+def _link(interface: Interface, port: int, token: str, certificate: Certificate | None) -> str:
+    scheme = "https" if certificate else "http"
+    link = f"{scheme}://{with_port(interface.name, port)}/#token={token}"
+    if certificate and certificate.fingerprint:
+        link += f"&fingerprint={certificate.fingerprint.hex()}"
+    return link

@@ -5,7 +5,6 @@ import os
 import re
 import tempfile
 import time
-import zipfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import IO
@@ -14,12 +13,13 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from brisknet.errors import BrisknetError
+from brisknet.files import sync_folder
+from brisknet.server.archives import check_archive
 from brisknet.server.database import Database
 from brisknet.server.folder import Folder
 from brisknet.server.limits import Limits, RefusalError, require_room
 from brisknet.server.work.order import is_archive
 
-_MOST_PACKED_FILES = 2_000_000
 _LONGEST_NAME = 50
 """In letters, which may take four bytes each."""
 
@@ -64,6 +64,7 @@ class Uploads:
                 file = File(id=digest.hexdigest()[:32], name=name, bytes=size, created=created)
                 await run_in_threadpool(self._check, draft, file)
             Path(draft.name).replace(self.path_of(file))
+        await run_in_threadpool(sync_folder, self._folder.files)
         values = file.model_dump().values()
         self._database.change("INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)", *values)
         return self.get(file.id)
@@ -71,7 +72,8 @@ class Uploads:
     def remove(self, file: File) -> None:
         """Its content goes first, since on a full disk the database cannot change."""
         self.path_of(file).unlink(missing_ok=True)
-        self._database.change("DELETE FROM files WHERE id = ?", file.id)
+        sync_folder(self._folder.files)
+        self._database.erase("DELETE FROM files WHERE id = ?", file.id)
 
     def _check(self, draft: IO[bytes], file: File) -> None:
         if not file.bytes:
@@ -79,17 +81,4 @@ class Uploads:
         draft.flush()
         os.fsync(draft.fileno())
         if is_archive(file.name):
-            self._check_archive(draft.name, file.name)
-
-    def _check_archive(self, path: str, name: str) -> None:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                sizes = [each.file_size for each in archive.infolist()]
-        except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-            raise BrisknetError(f"{name} is not a zip archive that can be read: {error}") from None
-        if sum(sizes) > self._limits.upload_bytes or len(sizes) > _MOST_PACKED_FILES:
-            raise RefusalError(
-                413,
-                f"{name} unpacks to {sum(sizes):,} bytes in {len(sizes):,} files, and the limits "
-                f"are {self._limits.upload_bytes:,} and {_MOST_PACKED_FILES:,}",
-            )
+            check_archive(Path(draft.name), file.name, self._limits.upload_bytes)

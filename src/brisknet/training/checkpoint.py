@@ -7,7 +7,7 @@ from the notes whatever they hold: a cascade's units, an ensemble's members, the
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -127,7 +127,8 @@ class CheckpointFile(Checkpoint):
         return time.monotonic() >= self._due
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+        with suppress(PermissionError):  # Windows keeps it while a server's worker reads it
+            self.path.unlink(missing_ok=True)
         remove_drafts(self.path)
 
     def holds_weights(self) -> bool:

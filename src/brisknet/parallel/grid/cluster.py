@@ -1,7 +1,7 @@
 """Reaching a Dask cluster, or starting one on this machine."""
 
-import logging
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
@@ -14,22 +14,6 @@ from brisknet.terminal import remark
 if TYPE_CHECKING:
     from brisknet.parallel.grid.workers import Cluster
 
-OWN_WORKERS = {
-    # Or a worker that is down again just that long after it died is given up for good.
-    "distributed.deploy.lost-worker-timeout": "365d",
-    # Dask would set its workers' limit of one thread in this process too.
-    "distributed.nanny.pre-spawn-environ": {},
-    "distributed.nanny.environ": {"OMP_NUM_THREADS": "1"},
-    # A fork of a process that has begun to use a GPU cannot use it.
-    "distributed.worker.multiprocessing-method": "spawn",
-    # Dask's watch on itself would wake a hundred times a second, on the cores that train.
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.system-monitor.interval": "5s",
-    "distributed.admin.tick.interval": "1s",
-    # Ctrl-C reaches them too, but it is for the process that started them.
-    "distributed.worker.preload": ["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
-}
 _MOST_LOCAL_WORKERS = 256
 _SECONDS_TO_CONNECT = 10
 
@@ -68,13 +52,22 @@ def _new_client(where: str, stack: ExitStack) -> Any:
     from distributed import Client
 
     kind, _, count = where.strip().lower().partition(":")
-    scheduler = stack.enter_context(_local(count)) if kind == "local" else _address(where.strip())
+    scheduler = _local(count, stack) if kind == "local" else _address(where.strip())
     try:
         return stack.enter_context(
             Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)  # type: ignore[no-untyped-call]
         )
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise BrisknetError(f"cannot reach a Dask scheduler at {where}: {error}") from None
+
+
+def credentials_of(security: Any) -> dict[str, Any]:
+    """Give the Dask settings with which a client joins a cluster as a worker of it does."""
+    return {
+        "distributed.comm.tls.ca-file": security.tls_ca_file,
+        "distributed.comm.tls.client.cert": security.tls_worker_cert,
+        "distributed.comm.tls.client.key": security.tls_worker_key,
+    }
 
 
 def _address(where: str) -> str:
@@ -91,20 +84,13 @@ def _address(where: str) -> str:
     return where
 
 
-def _local(count: str) -> Any:
-    import dask.config
-    from distributed import LocalCluster
-
+def _local(count: str, stack: ExitStack) -> Any:
     count = count or str(allowed_threads(None))
     if not (count.isdecimal() and 1 <= int(count) <= _MOST_LOCAL_WORKERS):
         raise BrisknetError(f"local:N takes from 1 to {_MOST_LOCAL_WORKERS} workers, not {count!r}")
-    with dask.config.set(OWN_WORKERS):
-        return LocalCluster(  # type: ignore[no-untyped-call]
-            n_workers=int(count),
-            threads_per_worker=1,
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # or it serves HTTP to all
-        )
+    if not find_spec("cryptography"):
+        raise missing_extra("this plan", "cluster")
+    from brisknet.parallel.grid.own import own_cluster, private_scratch
+
+    scratch = stack.enter_context(private_scratch())
+    return stack.enter_context(own_cluster(secrets.token_hex(24), int(count), scratch))

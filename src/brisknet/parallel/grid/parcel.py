@@ -3,6 +3,7 @@
 import mmap
 import os
 import pickle
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ class Parcel:
     spans: list[slice]
 
     def is_in_reach(self) -> bool:
-        return identity_of(self.path) == self.identity
+        return self.identity is not None and identity_of(self.path) == self.identity
 
     def content(self) -> Any:
         with self.path.open("rb") as file:
@@ -36,10 +37,10 @@ class Parcel:
 
 @contextmanager
 def packed(cargo: object) -> Iterator[Parcel]:
-    """Only on Linux."""
+    """Write the cargo's arrays to a file that only this account can reach, in Linux's /proc."""
     buffers: list[pickle.PickleBuffer] = []
     outline, spans = cloudpickle.dumps(cargo, 5, buffers.append), []
-    with os.fdopen(os.memfd_create("brisknet"), "wb") as file:
+    with tempfile.TemporaryFile() as file:
         for each in buffers:
             start = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
             spans.append(slice(start, start + file.write(each.raw())))

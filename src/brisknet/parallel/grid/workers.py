@@ -21,6 +21,7 @@ from distributed import (
 from distributed.client import FutureCancelledError
 
 from brisknet.errors import BrisknetError
+from brisknet.hosts import is_loopback
 from brisknet.parallel.grid.parcel import Parcel, packed
 from brisknet.training.driver import Observer
 
@@ -93,7 +94,7 @@ class Cluster:
 
     def shares_memory(self) -> bool:
         """With all its workers, where none can ever join from elsewhere."""
-        if sys.platform != "linux" or "://127." not in self.client.scheduler_info()["address"]:
+        if sys.platform != "linux" or not is_loopback(self.client.run_on_scheduler(_listens_on)):
             return False
         with packed(None) as trial:  # it fails through a tunnel, or for another user
             answers = self.client.run(trial.is_in_reach, on_error="ignore")
@@ -136,8 +137,12 @@ class Cluster:
             return await result
         return await self.client.gather(self.submit(*call))
 
-    def in_order_of_ending(self, futures: Iterable[Future[Any]]) -> Iterator[Any]:
+    def in_order_of_ending(self, futures: Iterable["Future[Any]"]) -> Iterator[Any]:
         return as_completed(futures, loop=self.client.loop)  # type: ignore[no-untyped-call]
+
+
+def _listens_on(dask_scheduler: Any) -> str:
+    return str(dask_scheduler.ip)
 
 
 def result_of(future: Any) -> Any:

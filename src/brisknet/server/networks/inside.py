@@ -11,7 +11,7 @@ from typing import Any
 
 from brisknet.errors import BrisknetError
 from brisknet.loaded import arrays
-from brisknet.server.children import give_way, private_output
+from brisknet.server.children import give_way, private_input, private_output
 from brisknet.server.limits import MOST_JSON_BYTES, Limits
 from brisknet.server.networks.request import UNLOAD, Reply, Request
 from brisknet.server.networks.stored import StoredEngine
@@ -72,9 +72,9 @@ class _Holder:
         )
 
 
-def _listen(requests: "SimpleQueue[Request]") -> None:
+def _listen(pipe: int, requests: "SimpleQueue[Request]") -> None:
     """Ends the process as soon as the server is gone, since another may take over its folder."""
-    for line in sys.stdin.buffer:
+    for line in os.fdopen(pipe, "rb"):
         if line.endswith(b"\n"):
             requests.put(Request(*json.loads(line)))
     os._exit(0)
@@ -84,7 +84,7 @@ def _serve(holder: _Holder) -> None:
     give_way()
     answers = os.fdopen(private_output(), "wb")
     requests: SimpleQueue[Request] = SimpleQueue()
-    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    threading.Thread(target=_listen, args=[private_input(), requests], daemon=True).start()
     while True:
         if (request := requests.get()).command == UNLOAD:
             holder.engine = None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+from brisknet.files import sync_folder
 from brisknet.server.folder import Folder
 from brisknet.server.limits import NETWORKS_IN_MEMORY, Limits, RefusalError
 from brisknet.server.networks.host import Host
@@ -37,6 +38,7 @@ class Networks:
             if len(list(self._folder.networks.iterdir())) >= (most := self._limits.networks):
                 raise RefusalError(429, f"the server has {most:,} networks, which is its limit")
             folder.mkdir(exist_ok=True)
+            sync_folder(folder.parent)
             try:
                 await self._ask(name, Request("create", chosen))
             finally:
@@ -99,6 +101,7 @@ class Networks:
 def _remove(folder: Path) -> None:
     (folder / STATE).unlink()
     _remove_if_unmade(folder)
+    sync_folder(folder.parent)
 
 
 def _remove_if_unmade(folder: Path) -> None:

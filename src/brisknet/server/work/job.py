@@ -1,7 +1,6 @@
 """An order, as the command that it stands for."""
 
 import io
-import zipfile
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
@@ -15,7 +14,7 @@ from brisknet.cli.arguments.options import dashed
 from brisknet.cli.commands.audience import audience
 from brisknet.cli.mistakes import MISTAKES, explanation, plain_warnings
 from brisknet.data.folders import is_litter
-from brisknet.errors import BrisknetError
+from brisknet.server.archives import unpack
 from brisknet.server.work.order import Order, Verdict, for_users, is_archive
 from brisknet.server.work.reporter import Reporter
 from brisknet.terminal import bars_go_to
@@ -69,11 +68,7 @@ def _unpacked(path: Path) -> Path:
     """An archive of one file or folder stands for that, and any other for a folder."""
     if not is_archive(path.name):
         return path
-    try:
-        with zipfile.ZipFile(path) as archive:
-            archive.extractall(folder := Path(f"{path.name}.d"))  # which keeps all within it
-    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-        raise BrisknetError(f"{path} cannot be unpacked: {error}") from None
+    unpack(path, folder := Path(f"{path.name}.d"))
     entries = [each for each in folder.iterdir() if not is_litter(each.name)]
     content = entries[0] if len(entries) == 1 else folder
     short = Path(path.stem if content.is_dir() else content.name)

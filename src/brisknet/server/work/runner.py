@@ -3,6 +3,7 @@ fork of it. Whatever ends a job early ends the runner too, so only a sound one i
 
 import json
 import signal
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,9 @@ import psutil
 
 from brisknet.server.children import kill_group, own_bytes, start_module
 from brisknet.server.work.order import Order, Verdict
+
+_KILLED_ON_WINDOWS = 1, 9, 15, 0xFFFFFFFF, 0xC000013A
+"""The statuses from taskkill or Task Manager, Python, PowerShell, and a console that is closed."""
 
 
 class Runner:
@@ -32,7 +36,7 @@ class Runner:
         """Starts the job. They stop when its process has ended."""
         orders, lines = self._process.stdin, self._process.stdout
         assert orders and lines
-        with suppress(BrokenPipeError):  # it has died, and its post mortem says how
+        with suppress(OSError):  # it has died, and its post mortem says how
             orders.write(json.dumps([str(folder), asdict(order)]).encode() + b"\n")
             orders.flush()  # and left open: the job ends itself when that closes
         while (line := lines.readline()).endswith(b"\n"):
@@ -52,14 +56,8 @@ class Runner:
 
     def post_mortem(self) -> Verdict:
         status = self._process.wait()
-        name = signal.Signals(-status).name if -status in set(signal.Signals) else None
-        if name in ("SIGKILL", "SIGTERM"):
-            reason = "its process was killed, as happens when a machine runs out of memory"
-            return Verdict(error=reason, was_killed=True)
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").splitlines()[-1:]
-        cause = name or f"the status {status}"
-        return Verdict(error=": ".join([f"its process crashed with {cause}", *last_words]))
+        return verdict_on_death(status, self._log.read().decode(errors="replace"))
 
     def kill(self) -> None:
         """By way of its job if that has spoken, so that the job leaves no zombie."""
@@ -73,5 +71,20 @@ class Runner:
     def end(self) -> None:
         """Nothing may still be reading its events."""
         self.kill()
-        with suppress(BrokenPipeError), self._log, self._process:
+        with suppress(OSError), self._log, self._process:
             pass
+
+
+def verdict_on_death(status: int, log: str) -> Verdict:
+    """Tell a process that was killed from one that crashed, by its status and its last words."""
+    if sys.platform == "win32":  # which has no signals: whoever kills it chooses the status
+        was_killed = status in _KILLED_ON_WINDOWS and "Traceback" not in log
+        cause = f"the status {status:#x}" if status > 255 else f"the status {status}"
+    else:
+        was_killed = -status in (signal.SIGKILL, signal.SIGTERM)
+        is_signal = -status in set(signal.Signals)
+        cause = signal.Signals(-status).name if is_signal else f"the status {status}"
+    if was_killed:
+        reason = "its process was killed, as happens when a machine runs out of memory"
+        return Verdict(error=reason, was_killed=True)
+    return Verdict(error=": ".join([f"its process crashed with {cause}", *log.splitlines()[-1:]]))

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import shutil
+import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from brisknet.errors import BrisknetError
 from brisknet.files import identity_of
+from brisknet.parallel.grid.cluster import credentials_of
 from brisknet.server.work.order import Order, Verdict
 from brisknet.server.work.sandbox import Sandbox
 from brisknet.server.work.spare import Spare
@@ -50,13 +53,7 @@ class Station:
     def start(self, order: Order, crew: list[Any]) -> None:
         """`crew` names the workers that a plan may use. It joins them as this one has joined."""
         if crew:
-            security, tls = self._worker.security, "distributed.comm.tls"
-            config = {
-                "brisknet.workers": crew,
-                f"{tls}.ca-file": security.tls_ca_file,
-                f"{tls}.client.cert": security.tls_worker_cert,
-                f"{tls}.client.key": security.tls_worker_key,
-            }
+            config = {"brisknet.workers": crew, **credentials_of(self._worker.security)}
             options = order.options | {"cluster": self._worker.scheduler.address}
             order = replace(order, options=options, dask_config=config)
         self._sandbox.start(order)
@@ -70,15 +67,24 @@ class Station:
     def first_piece(self, name: str) -> bytes | None:
         """None if there is no such file. The rest are of the same one, even if it is replaced."""
         self._stop_reading()
+        path = self._sandbox.folder / name
+        if sys.platform == "win32" and not self._sandbox.has_ended.is_set():
+            try:  # there the job could not replace the file while it is open
+                path = shutil.copyfile(path, path.with_name(f"copy-of-{path.name}"))
+            except OSError:  # the job is at it just now, and a later checkpoint will do
+                return None
         try:
-            self._reading = (self._sandbox.folder / name).open("rb")
+            self._reading = path.open("rb")
         except FileNotFoundError:
             return None
         return self.next_piece()
 
     def next_piece(self) -> bytes:
         assert self._reading
-        return self._reading.read(PIECE_BYTES)
+        piece = self._reading.read(PIECE_BYTES)
+        if len(piece) < PIECE_BYTES:
+            self._stop_reading()
+        return piece
 
     def close(self) -> None:
         self._stop_reading()

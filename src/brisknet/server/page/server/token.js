@@ -5,9 +5,9 @@ import { recall, remember } from "../storage.js";
 export const storedToken = () => recall("token");
 export const forgetToken = () => remember("token", "");
 
-/** From the token itself, or a link that ends in it. False if no header could carry it. */
+/** From the token itself, or a link that has it. False if no header could carry it. */
 export function storeToken(text) {
-  const token = text.split("#token=").at(-1).trim();
+  const token = text.split("#token=").at(-1).split("&fingerprint=")[0].trim();
   const isPossible = /^[!-~]+$/.test(token);
   if (isPossible) remember("token", token);
   return isPossible;

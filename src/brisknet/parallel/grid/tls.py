@@ -1,4 +1,4 @@
-"""TLS for the cluster, from one shared secret, so that lending a machine takes no files.
+"""TLS for a cluster, from one shared secret, so that joining it takes no files.
 
 Both ends derive the same key from it, and the same certificate, which is the only one they trust.
 """
