@@ -27,6 +27,7 @@ from brisknet.backends.cuda.backend import CudaBackend
 from brisknet.backends.cuda.convolutions import way_for
 from brisknet.backends.cuda.gpu import the_gpu
 from brisknet.backends.cuda.program import BUNCHES_IN_A_GRAPH
+from brisknet.config.settings import ConvNetSettings
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.model import step as steps
 from brisknet.model.architecture import Blueprint
@@ -35,7 +36,6 @@ from brisknet.model.bunches import Bunches
 from brisknet.model.image_propagation import extents
 from brisknet.model.network import INPUT, Dense, Topology
 from brisknet.model.stages import Extent, Intake
-from brisknet.settings import ConvNetSettings
 from brisknet.training.convnet.architectures import layers_for
 
 DEVICE, _WARMING_EPOCHS, _REPEATS = "cuda", 2, 16

@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.image_sets import Split
 from brisknet import layers
+from brisknet.config.settings import ConvNetSettings
 from brisknet.model.stages import Extent
-from brisknet.settings import ConvNetSettings
 from brisknet.training.convnet.architectures import layers_for
 
 PYTORCH_FORMATS = ("channels_last", "contiguous_format")

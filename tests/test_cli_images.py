@@ -15,8 +15,8 @@ from PIL import Image
 
 import brisknet
 from brisknet import layers
-from brisknet.cli.commands import train as train_command
-from brisknet.cli.reports.layer_table import layer_rows
+from brisknet.api import training as train_command
+from brisknet.api.description import layer_rows
 from brisknet.formats.opening import open_model
 from brisknet.model.network import Network
 from brisknet.model.winograd import Winograd

@@ -14,8 +14,10 @@ import pytest
 from stored.common import counting_work
 
 import brisknet
-from brisknet import BrisknetError, checks, settings
-from brisknet.cli.arguments.model_settings import settings_for
+from brisknet import BrisknetError
+from brisknet.config import settings
+from brisknet.config.models import settings_for
+from brisknet.config.settings import objection
 
 TESTS = Path(__file__).parent
 TABLE, LAYERS = "table.csv --target kind", "--hidden 4 --epochs 3"
@@ -111,7 +113,7 @@ def test_a_column(cli, model):
 @pytest.mark.parametrize("model", RUNS)
 def test_a_plan_is_let_through_or_not(plan, model):
     name = {"tabular": "tabular", "cascade": "cascade", "convnet": "lenet5"}.get(model, "mlp")
-    assert (checks.objection(settings_for({"model": name}), plan) is None) == WORKS[plan][model]
+    assert (objection(settings_for({"model": name}), plan) is None) == WORKS[plan][model]
 
 
 @pytest.mark.parametrize(

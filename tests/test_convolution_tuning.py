@@ -5,12 +5,12 @@ import pytest
 
 import brisknet
 from brisknet.backends.cpu.images.stacks import Stacking
+from brisknet.config.settings import ConvNetSettings
 from brisknet.experiments.convolution_problems import problems_in
 from brisknet.kernels.cpus import host
 from brisknet.layers import Conv2D
 from brisknet.model.architecture import convolution_of
 from brisknet.model.stages import Extent
-from brisknet.settings import ConvNetSettings
 from brisknet.tuning import candidates, choice, convolutions, store
 from brisknet.tuning.problem import RejectedError
 from brisknet.tuning.tactics import Strategy

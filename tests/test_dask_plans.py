@@ -298,7 +298,7 @@ def test_an_ensemble_resumes_with_the_members_that_were_done(cli, client, table,
     with monkeypatch.context() as patch:
         patch.setattr("brisknet.training.checkpoint.CheckpointFile.is_due", lambda self: True)
         patch.setattr(
-            "brisknet.cli.reports.progress._Rounds.wants_stop",
+            "brisknet.api.progress._Rounds.wants_stop",
             lambda self: signal.raise_signal(signal.SIGINT),
         )
         cli(command, 130)

@@ -11,8 +11,9 @@ from helpers import run_python
 from serving import serving
 
 import brisknet
-from brisknet import BrisknetError, checks
+from brisknet import BrisknetError
 from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.config.settings import check
 from brisknet.training.descent import Descent
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -225,7 +226,7 @@ def test_of_a_server_only_the_worker_needs_one(cli, table, no_gpu, tmp_path, mon
 
 def test_the_cpu_imports_nothing_of_cuda():
     script = """
-        import sys, brisknet, brisknet.cli.app, brisknet.cli.commands.train
+        import sys, brisknet, brisknet.cli.app, brisknet.api.training
         brisknet.MLPRegressor(max_iter=1).fit([[0.0], [1.0]], [0, 1]).predict([[0.5]])
         print([name for name in sys.modules if name.startswith(("cupy", "brisknet.backends.cuda"))])
     """
@@ -244,7 +245,7 @@ def test_an_unknown_device_is_refused(name, digits):
 @pytest.mark.parametrize("plan", ["replicas", "ring", "split", "chips", "auto"])
 def test_plans_for_cpus_are_refused(plan):
     with pytest.raises(BrisknetError, match=f"plan {plan} .* does not go with the device cuda"):
-        checks.check(brisknet.MLPClassifier(parallel=plan, device="cuda"))
+        check(brisknet.MLPClassifier(parallel=plan, device="cuda"))
 
 
 def test_what_is_only_for_the_cpu_refuses(cli, table, no_gpu):

@@ -14,9 +14,9 @@ import brisknet
 from brisknet import BrisknetError, DivergenceError, MLPClassifier, MLPRegressor
 from brisknet.backends import hardware
 from brisknet.backends.reference import ReferenceBackend
+from brisknet.config.settings import Settings
 from brisknet.data.dataset import Dataset
 from brisknet.model.model import TrainingState
-from brisknet.settings import Settings
 from brisknet.training import schedules
 from brisknet.training.holdout import hold_out
 

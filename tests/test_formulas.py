@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
+from brisknet.config.settings import UnitActivation
 from brisknet.model import dropout, solvers
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY
@@ -17,7 +18,6 @@ from brisknet.model.losses import LOSSES
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.step import Dropout, gradient_of
-from brisknet.settings import UnitActivation
 
 SUMS = np.random.default_rng(0).normal(0, 3, (20, 5))
 PAIRS = [(loss, activation) for loss in LOSSES for activation in LOSSES[loss]]

@@ -9,7 +9,7 @@ import launching
 import pytest
 
 import brisknet
-from brisknet import checks
+from brisknet.config.settings import check
 
 pytestmark = launching.needs_mpi
 
@@ -119,4 +119,4 @@ def test_what_all_ranks_meet_is_an_ordinary_error_and_they_can_go_on():
 )
 def test_plans_that_do_not_suit_the_model(model, message):
     with pytest.raises(brisknet.BrisknetError, match=message):
-        checks.check(model)
+        check(model)

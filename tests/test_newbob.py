@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from brisknet import MLPClassifier
+from brisknet.config.settings import Settings
 from brisknet.model.model import History, TrainingState
-from brisknet.settings import Settings
 from brisknet.training.driver import Driver, Ending, Evaluation, Learner, Observer, Stopping
 from brisknet.training.schedules import learning_rate
 

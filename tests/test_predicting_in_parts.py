@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import brisknet
+from brisknet.api.inputs import rows
 from brisknet.backends.predictor import Predictor
-from brisknet.cli.inputs import rows
 from brisknet.data.decoding import Classes
 from brisknet.data.sequences.pooling import pooled
 

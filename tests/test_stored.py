@@ -16,11 +16,11 @@ from serving import serving
 from stored.common import behaviour, counting_work, examples
 
 import brisknet
+from brisknet.config.settings import Settings
 from brisknet.data.dataset import Dataset
 from brisknet.data.fingerprint import are_alike, fingerprint_of
 from brisknet.data.sequences.log_mel import LogMel
 from brisknet.formats import model_file
-from brisknet.settings import Settings
 from brisknet.training import checkpoint
 
 STORED = Path(__file__).with_name("stored")

@@ -11,11 +11,12 @@ import pandas as pd
 import pytest
 from helpers import python_command, run_python
 
-from brisknet.cli.inputs.data_file import DataFile
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.sweeps import record
+from brisknet.api.sweeps import trials as trial
+from brisknet.api.sweeps.record import Outcome, Standings
+from brisknet.api.sweeps.space import Choices, RealRange, Space, WholeRange
 from brisknet.experiments import figures
-from brisknet.experiments.sweep import record, trial
-from brisknet.experiments.sweep.space import Choices, RealRange, Space, WholeRange
-from brisknet.experiments.sweep.standings import Outcome, Standings
 from brisknet.training import checkpoint, driver, families
 from brisknet.training.checkpoint import Note
 
@@ -240,8 +241,8 @@ def test_no_kernel_is_compiled_on_the_clock(tmp_path):
         import contextlib, io, os, sys
         from brisknet.cli.app import main
         from brisknet.experiments import figures
-        from brisknet.experiments.sweep.record import TimedCheckpoint
-        from brisknet.experiments.sweep import trial
+        from brisknet.api.sweeps.record import TimedCheckpoint
+        from brisknet.api.sweeps import trials as trial
         from brisknet.kernels import compiler
 
         load, train, loads, timed = compiler._load, trial._train, [], []

@@ -3,19 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from brisknet.errors import BrisknetError, DivergenceError, ModelFileError
+from brisknet.errors import BrisknetError, BrisknetWarning, DivergenceError, ModelFileError
 
 if TYPE_CHECKING:
     from brisknet import layers, ops
     from brisknet.data.readers.fann import read_fann_data
     from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
     from brisknet.estimators.convnet import ConvNetClassifier
+    from brisknet.estimators.functions import evaluate, prune, sweep, train
     from brisknet.estimators.lags import Lags
     from brisknet.estimators.loading import load
     from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
     from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
     from brisknet.estimators.windows import Windows
-    from brisknet.experiments.pruning.call import prune
     from brisknet.loaded.network import Network
     from brisknet.remote.client import Client
 
@@ -23,6 +23,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BrisknetError",
+    "BrisknetWarning",
     "CascadeClassifier",
     "CascadeRegressor",
     "Client",
@@ -36,11 +37,14 @@ __all__ = [
     "TabularClassifier",
     "TabularRegressor",
     "Windows",
+    "evaluate",
     "layers",
     "load",
     "ops",
     "prune",
     "read_fann_data",
+    "sweep",
+    "train",
 ]
 
 # Imported on first use: scikit-learn takes most of a second, which the command line never needs.
@@ -57,7 +61,7 @@ _HOMES = {
     "TabularRegressor": "brisknet.estimators.tabular",
     "Windows": "brisknet.estimators.windows",
     "load": "brisknet.estimators.loading",
-    "prune": "brisknet.experiments.pruning.call",
+    **dict.fromkeys(("evaluate", "prune", "sweep", "train"), "brisknet.estimators.functions"),
     "read_fann_data": "brisknet.data.readers.fann",
 }
 

@@ -9,8 +9,13 @@ from brisknet.errors import BrisknetError
 
 
 class Allowed(NamedTuple):
+    """A rule for a value, and the words that finish "It must be ..."."""
+
     description: str
     accepts: Callable[[Any], bool]
+    least: float | None = None
+    most: float | None = None
+    """The bounds of a number, for forms and schemas."""
 
     def __or__(self, other: "Allowed") -> "Allowed":
         return Allowed(
@@ -53,9 +58,19 @@ def number(description: str, test: Callable[[Any], bool], kind: type = Real) -> 
     return Allowed(description, lambda value: isinstance(value, kind) and bool(test(value)))
 
 
-COUNT = number("a whole number of at least 1", lambda value: value >= 1, Integral)
-WHOLE = number("a whole number of at least 0", lambda value: value >= 0, Integral)
-POSITIVE = number("a number above 0", lambda value: 0 < value < math.inf)
-NOT_NEGATIVE = number("a number of at least 0", lambda value: 0 <= value < math.inf)
-FRACTION = number("at least 0 and below 1", lambda value: 0 <= value < 1)
+def whole(least: int, most: int | None = None) -> Allowed:
+    """Allow the whole numbers from `least`, up to and with `most`."""
+    extent = f"of at least {least}" if most is None else f"from {least} to {most}"
+    top = math.inf if most is None else most
+    rule = number(f"a whole number {extent}", lambda value: least <= value <= top, Integral)
+    return rule._replace(least=least, most=most)
+
+
+COUNT, WHOLE = whole(1), whole(0)
+POSITIVE = number("a number above 0", lambda value: 0 < value < math.inf)._replace(least=0)
+NOT_NEGATIVE = number("a number of at least 0", lambda value: 0 <= value < math.inf)._replace(
+    least=0
+)
+FRACTION = number("at least 0 and below 1", lambda value: 0 <= value < 1)._replace(least=0, most=1)
 SWITCH = one_of(True, False)
+TEXT = Allowed("text", lambda value: isinstance(value, str))

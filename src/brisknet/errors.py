@@ -13,6 +13,10 @@ class ModelFileError(BrisknetError):
     """A model file is damaged, foreign, or written by a newer brisknet."""
 
 
+class BrisknetWarning(UserWarning):
+    """A remark on something odd in the data or the options, as the command line would print it."""
+
+
 def missing_extra(work: str, extra: str) -> BrisknetError:
     """Build the error for `work` that needs an optional dependency."""
     return BrisknetError(f"{work} needs an extra: {how_to_install(extra)}")

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 from brisknet.backends.base import Backend
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.checks import check_one
+from brisknet.config.settings import Device, check_one
 from brisknet.kernels.cpus import Cpu, host
 from brisknet.model.network import Topology
-from brisknet.settings import Device
 from brisknet.tuning.choice import strategy_for
 from brisknet.tuning.tactics import Strategy
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.dialect import DateOrder
+from brisknet.config.requests import DateOrder
 from brisknet.data.table import Column, distinct
 
 _SAMPLE_ROWS = 200

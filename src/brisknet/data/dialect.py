@@ -1,11 +1,10 @@
 """What a user may say about how a file is written."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Self
 
+from brisknet.config.requests import DateOrder, Request
 from brisknet.errors import BrisknetError
-
-DateOrder: TypeAlias = Literal["dmy", "mdy"]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -27,6 +26,13 @@ class Dialect:
     is_of_file: bool = True
     """Otherwise the cells came from Python, and advice must not name the command line's options."""
 
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        return cls(
+            *(request.sep, request.decimal, request.thousands, request.skip_rows, request.encoding),
+            *(request.sheet, not request.no_header, tuple(request.missing), request.date_order),
+        )
+
     def __post_init__(self) -> None:
         for field in ("sep", "thousands"):
             given = getattr(self, field)
@@ -42,10 +48,6 @@ class Dialect:
             )
         if self.thousands == self.point:
             raise BrisknetError(f"--decimal and --thousands cannot both be {self.point!r}")
-        if self.skip_rows < 0:
-            raise BrisknetError(f"--skip-rows must be 0 or more, not {self.skip_rows}")
-        if self.date_order not in (None, "dmy", "mdy"):
-            raise BrisknetError(f"--date-order must be dmy or mdy, not {self.date_order!r}")
         try:
             "a".encode("utf-8" if self.encoding is None else self.encoding)
         except (LookupError, ValueError):

@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.config.requests import DateOrder
 from brisknet.data import dates
 from brisknet.data.arrays import is_finite
-from brisknet.data.dialect import DateOrder
 from brisknet.data.features import Features
 from brisknet.data.primitives import OfNumbers, Primitive, Standardised
 from brisknet.data.sequences.framing import Framing

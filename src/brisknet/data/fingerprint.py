@@ -55,7 +55,8 @@ def _arrays(data: Dataset) -> list[NDArray[Any] | None]:
         inputs = [data.matrix(data.cases[:: features.size // _SAMPLED_FLOATS + 1])]
     else:
         inputs = [data.matrix()]
-    return [*inputs, data.targets, data.cases, data.spans.groups if data.spans else data.groups]
+    groups = data.spans.groups if data.spans else data.groups
+    return [*inputs, data.targets, data.cases, groups, data.case_weights]
 
 
 def _sums(array: NDArray[Any]) -> list[float]:

@@ -7,7 +7,7 @@ import numpy as np
 from narwhals.exceptions import DuplicateError
 from numpy.typing import NDArray
 
-from brisknet.data.dialect import IN_MEMORY
+from brisknet.data.dialect import IN_MEMORY, Dialect
 from brisknet.data.table import Table, check_names, check_width
 
 
@@ -23,15 +23,15 @@ def has_columns(X: Any) -> bool:
     return _frame(X, "X") is not None or bool(_fields(X))
 
 
-def table_from(data: Any, source: str) -> Table:
+def table_from(data: Any, source: str, dialect: Dialect = IN_MEMORY) -> Table:
     """From a data frame, or from a matrix, whose columns are named by their numbers."""
     if (frame := _frame(data, source)) is None:
-        return Table(source, _array_columns(data, source), dialect=IN_MEMORY)
+        return Table(source, _array_columns(data, source), dialect=dialect)
     check_names(source, [str(name) for name in frame.columns])
     columns = {str(name): each for name, each in zip(frame.columns, frame.iter_columns())}
     declared = {name for name, each in columns.items() if each.dtype in (nw.Categorical, nw.Enum)}
     cells = {name: _cells(each) for name, each in columns.items()}
-    return Table(source, cells, categorical=declared, dialect=IN_MEMORY)
+    return Table(source, cells, categorical=declared, dialect=dialect)
 
 
 def _array_columns(array: NDArray[Any], source: str) -> dict[str, NDArray[Any]]:

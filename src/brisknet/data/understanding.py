@@ -8,6 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.config.settings import (
+    ColumnSettings,
+    columns_in,
+)
 from brisknet.data import dates, scaling
 from brisknet.data.encoding import ByColumn, Kind, Selected, Source
 from brisknet.data.personal import has_identifier, identifiers_in
@@ -17,13 +21,6 @@ from brisknet.data.sparse import SparseTable
 from brisknet.data.table import MOST_COLUMNS, Column, Table
 from brisknet.data.vocabulary import is_free_text, recurring_categories, telling_words
 from brisknet.errors import BrisknetError
-from brisknet.settings import (
-    AnySettings,
-    CascadeSettings,
-    ColumnSettings,
-    TabularSettings,
-    columns_in,
-)
 
 MOST_CATEGORIES = 100_000
 _MOST_INDICATORS = 200
@@ -72,12 +69,6 @@ class Appetite:
     """As numbers, for one that starts from a few rows. Otherwise they may turn out to hold text."""
     sparse_inputs: int = 50_000
     takes_sparse: bool = True
-
-    @classmethod
-    def of(cls, settings: AnySettings) -> "Appetite":
-        if isinstance(settings, CascadeSettings):  # it keeps every input of every row at hand
-            return cls(keeps_constants=True, sparse_inputs=500, takes_sparse=False)
-        return cls(embeds=isinstance(settings, TabularSettings))
 
 
 @dataclass(frozen=True)

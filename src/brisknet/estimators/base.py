@@ -8,12 +8,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet import checks, settings
+from brisknet.config import settings
+from brisknet.config.settings import check
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
 from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features
 from brisknet.data.table import Table
+from brisknet.data.weights import sample_weights
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.estimators.fitted import FittedEstimator
@@ -59,7 +61,7 @@ class Estimator(FittedEstimator):
         """
         with fitting.company(self.parallel, self.cluster) as world:
             reporter = self._reporter(callbacks, is_silent=bool(world and world.rank))
-            checks.check(self)
+            check(self)
             rows = inputs.Rows(X, y, sample_weight, groups)
             job = self._arranged_job(rows, self.warm_start) or self._ordered_job(rows)
             job = replace(job, validation=self._validation(job, X_val, y_val))
@@ -71,7 +73,7 @@ class Estimator(FittedEstimator):
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        checks.check(self)
+        check(self)
         if self.parallel:
             raise BrisknetError("a parallel plan is for fit, and partial_fit needs parallel=None")
         rows = inputs.Rows(X, y, sample_weight, None, classes, True)
@@ -95,7 +97,7 @@ class Estimator(FittedEstimator):
         model = earlier.model if earlier else None
         if (X := arranged.arranged(rows.X, model.encoding if model else None)) is None:
             return None
-        if isinstance(self, settings.ConvNetSettings):
+        if families.family_of(self).takes_images:
             raise BrisknetError(f"{type(self).__name__} takes images, not {type(X).__name__}")
         return replace(arranged.job_for(X, rows, model, self._targets), earlier=earlier)
 
@@ -154,7 +156,7 @@ class Estimator(FittedEstimator):
     def _case_weights(
         self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
     ) -> NDArray[np.float32] | None:
-        return None if sample_weight is None else inputs.case_weights(sample_weight, len(y))
+        return None if sample_weight is None else sample_weights(sample_weight, len(y))
 
     def _few_rows(self) -> int:
         return _FEW_ROWS

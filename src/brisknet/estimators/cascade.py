@@ -5,10 +5,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from brisknet.config.declaring import documented
+from brisknet.config.settings import CascadeSettings, ClassWeight
 from brisknet.data.decoding import Decoding, Quantities
 from brisknet.estimators.raw_tables import TableEstimator, standardising
-from brisknet.estimators.tasks import Classifier, ClassWeight, Regressor
-from brisknet.settings import CascadeSettings
+from brisknet.estimators.tasks import Classifier, Regressor
 
 
 class _Cascade(CascadeSettings, TableEstimator):
@@ -20,42 +21,43 @@ class _Cascade(CascadeSettings, TableEstimator):
         return self._fitted.model.members[0].topology.hidden_units()
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class CascadeClassifier(Classifier, _Cascade):
-    """Starts with no hidden units, and adds frozen ones while they help on held-out rows.
+    """A classifier that finds its own size, by adding frozen units while they help.
 
     X may be a raw table, as for `TabularClassifier`. With `warm_start` or `partial_fit` the units
     are kept, and more grow on the new rows.
 
-    algorithm : "cascade2" scores a candidate by the error it removes; "cascor" by its covariance
-    max_units : the most hidden units, those of earlier lessons included
-    pool_size : how many candidates compete for each place
-    activation : "tanh", "logistic", "gaussian", "sin" or "relu"; or several, which share the pool
-    solver : "rprop" or "quickprop", for the candidates
-    max_iter : the most epochs for each pool
-    patience, tol : a pool stops when its best score moves by less than the share `tol` in
-        `patience` epochs; a patience of 0 never stops it
-    alpha : the penalty on weights, which drops the connections that do not matter. It is relaxed
-        when no candidate can pay it. "auto" is 1 with early stopping, and otherwise 0.
-    siblings : half of the pool is kept beside the top layer, which makes the network shallower
-    early_stopping, validation_fraction : hold out rows, and go back to the size that suits them
-    n_iter_no_change : the units to add without gain before giving up
-    success_error : stop once every output is within this of its target; "auto" is 0.4 for classes
-    output_activation : "logistic" gives each class an output of its own, as FANN's files need;
-        a regressor's targets must then lie between 0 and 1
-    drop, categorical, numeric : names or numbers of columns, to overrule how they are understood
-    class_weight : None, "balanced", or a weight by label
-    parallel, cluster, n_trials, n_members : as in `MLPClassifier`
-    n_jobs : the most threads to use; None means one a performance core, and -1 all CPUs
-    device : "cpu", or "cuda" to train and predict on an NVIDIA GPU; see docs/gpu.md
+    Examples
+    --------
+    >>> from brisknet import CascadeClassifier
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = CascadeClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.85
+    True
     """
 
     class_weight: ClassWeight = None
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class CascadeRegressor(Regressor, _Cascade):
-    """A cascade for one or several numeric targets of any scale. See `CascadeClassifier`."""
+    """A regressor that finds its own size, by adding frozen units while they help.
+
+    X may be a raw table, as for `TabularClassifier`. y is one or several targets of any scale.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from brisknet import CascadeRegressor
+    >>> X = np.linspace(-3, 3, 400)[:, None]
+    >>> model = CascadeRegressor(random_state=0).fit(X[::2], np.sin(X[::2, 0]))
+    >>> model.score(X[1::2], np.sin(X[1::2, 0])) > 0.9
+    True
+    """
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         scaled = standardising(y)

@@ -6,35 +6,32 @@ from typing import Any
 from numpy.typing import NDArray
 from sklearn.utils import Tags
 
+from brisknet.config.declaring import documented
+from brisknet.config.settings import ClassWeight, ConvNetSettings
 from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features
 from brisknet.estimators import inputs
-from brisknet.estimators.tasks import Classifier, ClassWeight
-from brisknet.settings import ConvNetSettings
+from brisknet.estimators.tasks import Classifier
 from brisknet.training.convnet.trainer import ConvNetTrainer
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class ConvNetClassifier(Classifier, ConvNetSettings):
     """A convolutional network, for images of (N, height, width) or (N, height, width, channels).
 
-    It standardises the pixels itself. Bytes stay bytes, and are not copied.
+    It standardises the pixels itself. Bytes stay bytes, and are not copied. The parameters that are
+    "auto" follow the architecture and the data.
 
-    architecture : "lenet5", "small_vgg", "vgg16", or a list of `brisknet.layers`
-    filters, filter_sizes : of a named architecture, for each block; (6, 16) and 5 in LeNet-5
-    hidden_layer_sizes, dropout : its dense layers, and the share of their units that is dropped
-    flip : mirror half of the training images, left to right
-    crop : shift each training image by up to so many pixels
-    solver : "adam", or "sgd" with `momentum`
-    max_iter : epochs; "auto" is 15, or up to 100 for a few thousand images or less
-    learning_rate : "cosine" warms up, then falls to zero at `max_iter`; or "constant"
-    weight_decay : each step shrinks weights by this times the learning rate, as in AdamW
-    early_stopping : hold out `validation_fraction`, keep the best epoch, and stop after
-        `n_iter_no_change` without a gain
-    class_weight : None, "balanced", or a weight by label
-    parallel, cluster, n_trials, n_members : as in `MLPClassifier`
-    n_jobs : the most threads to use; None means one a performance core, and -1 all CPUs
-    device : "cpu", or "cuda" to train and predict on an NVIDIA GPU; see docs/gpu.md
+    Examples
+    --------
+    >>> from brisknet import ConvNetClassifier
+    >>> from sklearn.datasets import load_digits
+    >>> digits = load_digits()
+    >>> model = ConvNetClassifier("small_vgg", filters=(8, 16), max_iter=10, random_state=0)
+    >>> model = model.fit(digits.images[::2], digits.target[::2])
+    >>> model.score(digits.images[1::2], digits.target[1::2]) > 0.9
+    True
     """
 
     class_weight: ClassWeight = field(default=None, kw_only=True)

@@ -16,6 +16,7 @@ from sklearn.utils.validation import validate_data
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish
+from brisknet.config.settings import Device
 from brisknet.data.encoding import ByColumn, Pixels, Selected
 from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
@@ -24,13 +25,14 @@ from brisknet.estimators import arranged, assigning, inputs
 from brisknet.estimators.assigning import Assignable
 from brisknet.formats import exporting, model_file, stored_settings
 from brisknet.formats.destinations import check_saving
-from brisknet.settings import Device
 from brisknet.training.trained import Trained
 
 
 class FittedEstimator(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None
     device: Device
+    report_: dict[str, Any]
+    """What the command would print with --json, if `brisknet.train` made the model."""
     _trainer: Trained
     _holder = Trained
     _assigned: Mapping[str, Any] = {}
@@ -97,7 +99,8 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
     def _take(self, trainer: Trained) -> None:
         """Become fitted with a new model."""
         self._trainer = trainer
-        self.__dict__.pop("_assigned", None)
+        for outdated in "_assigned", "report_":
+            self.__dict__.pop(outdated, None)
 
     def _assign(self, name: str, value: Any) -> None:
         trainer = vars(self).get("_trainer")

@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing, check_array, column_or_1d, indexable
 from sklearn.utils.validation import _num_samples
 
-from brisknet.data.arrays import as_float32, require_finite
+from brisknet.data.arrays import as_float32
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
 from brisknet.data.features import Features
@@ -22,6 +22,7 @@ from brisknet.data.images import as_pixels
 from brisknet.data.raw_rows import RawRows
 from brisknet.data.sparse import SparseRows, SparseTable
 from brisknet.data.table import Column, Table
+from brisknet.data.weights import sample_weights
 from brisknet.errors import BrisknetError
 from brisknet.estimators import large_arrays
 from brisknet.memory import require_room
@@ -58,7 +59,7 @@ class Rows(NamedTuple):
     def _weights(self) -> NDArray[np.float32] | None:
         if self.sample_weight is None or self.y is None:
             return None
-        return case_weights(self.sample_weight, _num_samples(self.X))
+        return sample_weights(self.sample_weight, _num_samples(self.X))
 
     def _taking(self, rows: NDArray[np.intp], weights: NDArray[np.float32]) -> "Rows":
         by_row = {"X": self.X, "y": self.y, "sample_weight": weights}
@@ -241,15 +242,3 @@ def target_names(y: Any) -> tuple[str, ...]:
     if isinstance(series, nw.Series):
         return (series.name,) if series.name and isinstance(series.name, str) else ()
     return column_names(y) or ()
-
-
-def case_weights(sample_weight: Any, rows: int) -> NDArray[np.float32]:
-    given = np.asarray(sample_weight, np.float64)
-    weights = as_float32(given if given.ndim else np.full(rows, given))
-    if weights.shape != (rows,):
-        raise BrisknetError(f"sample_weight has the shape {weights.shape}, expected {(rows,)}")
-    if require_finite(weights, "sample_weight").min() < 0:
-        raise BrisknetError("sample_weight must not be negative")
-    if not weights.any():
-        raise BrisknetError("Sample weights must contain at least one non-zero number.")
-    return weights

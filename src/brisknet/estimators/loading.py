@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 from typing import TypeAlias, get_args
 
-from brisknet.data.sequences.framing import Normalisation
+from brisknet.config.models import Normalisation
 from brisknet.errors import ModelFileError
 from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
 from brisknet.estimators.convnet import ConvNetClassifier
 from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
 from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
 from brisknet.formats import stored_settings
+from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
 from brisknet.formats.quicknet.reading import Outputs, Recipe
 
@@ -47,12 +48,16 @@ def load(
     output_activation : "softmax" (the default for several outputs), "logistic" or "identity"
     """
     recipe = Recipe(None if norms is None else Path(norms), window, normalise, output_activation)
-    content = open_model(Path(path), recipe)
+    return estimator_of(open_model(Path(path), recipe), str(path))
+
+
+def estimator_of(content: ModelFile, source: str) -> AnyEstimator:
+    """Give the fitted estimator that holds a model. `source` is what messages call that."""
     if content.estimator not in _ESTIMATORS:
-        raise ModelFileError(f"{path} holds a {content.estimator}, which needs a newer brisknet")
+        raise ModelFileError(f"{source} holds a {content.estimator}, which needs a newer brisknet")
     kind = _ESTIMATORS[content.estimator]
     if newer := sorted(content.settings.keys() - kind().get_params().keys()):
-        raise ModelFileError(f"{path} has the setting {newer[0]}, which needs a newer brisknet")
+        raise ModelFileError(f"{source} has the setting {newer[0]}, which needs a newer brisknet")
     estimator = kind(**stored_settings.from_plain(content.settings))
     estimator._trainer = estimator._holder(content.model, content.state, content.history)
     return estimator

@@ -2,19 +2,20 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
+from brisknet.config.declaring import documented
+from brisknet.config.settings import FULL_BATCH, LOSS, ClassWeight, LossName, Settings, bunch_size
 from brisknet.data.encoding import Encoding, Unchanged
 from brisknet.data.features import Features
 from brisknet.data.frames import column_names
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.perceptron_attributes import PerceptronAttributes
-from brisknet.estimators.tasks import Classifier, ClassWeight, Regressor
-from brisknet.settings import FULL_BATCH, LossName, Settings, bunch_size
+from brisknet.estimators.tasks import Classifier, Regressor
 from brisknet.training.driver import Ending
 from brisknet.training.trained import Job
 from brisknet.training.trainer import Trainer
@@ -52,37 +53,43 @@ class _Perceptron(Settings, Estimator, PerceptronAttributes):
         return True
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class MLPClassifier(Classifier, _Perceptron):
     """A multi-layer perceptron for binary, multi-class and multi-label classification.
 
-    It has the parameters, defaults and meanings of `sklearn.neural_network.MLPClassifier`, and:
+    It takes the place of `sklearn.neural_network.MLPClassifier`, and has all of its parameters and
+    defaults. Like that one, it takes numbers that are already scaled.
 
-    loss : "log_loss", "squared_error" or "atanh_error"
-    output_activation : "auto" follows the loss and the labels; or "softmax", "logistic", ...
-    dropout : the share of hidden units dropped, as one number or one for each hidden layer
-    weight_decay : each step shrinks weights by this times the learning rate, as in AdamW
-    class_weight : None, "balanced", or a weight by label
-    learning_rate : also "cosine": a short warm-up, then down to zero at `max_iter`; and
-        "newbob", QuickNet's halving of the rate as held-out rows stop gaining
-    solver : also "quickprop" and "rprop", which take one step an epoch
-    max_growth, sigmoid_prime_offset, split_epsilon : Quickprop's, as Fahlman defines them
-    restart_after : with those two solvers, the epochs after which new weights are drawn
-    success_error : stop once every output of every row is within this of its target
-    parallel, cluster, n_trials, n_members : a plan for several processes; see docs/scaling-out.md
-    n_jobs : the most threads to use; None means one a performance core, and -1 all CPUs
-    device : "cpu", or "cuda" to train and predict on an NVIDIA GPU; see docs/gpu.md
+    Examples
+    --------
+    >>> from brisknet import MLPClassifier
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = MLPClassifier(solver="lbfgs", random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.85
+    True
     """
 
     class_weight: ClassWeight = field(default=None, kw_only=True)
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class MLPRegressor(Regressor, _Perceptron):
     """A multi-layer perceptron for one or several numeric targets.
 
-    It has the parameters, defaults and meanings of `sklearn.neural_network.MLPRegressor`, and the
-    additions that `MLPClassifier` describes, apart from `class_weight`.
+    It takes the place of `sklearn.neural_network.MLPRegressor`, and has all of its parameters and
+    defaults. Like that one, it takes numbers that are already scaled.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from brisknet import MLPRegressor
+    >>> X = np.linspace(-3, 3, 400)[:, None]
+    >>> model = MLPRegressor(solver="lbfgs", random_state=0).fit(X[::2], np.sin(X[::2, 0]))
+    >>> model.score(X[1::2], np.sin(X[1::2, 0])) > 0.9
+    True
     """
 
-    loss: LossName = "squared_error"
+    loss: Annotated[LossName, LOSS] = "squared_error"

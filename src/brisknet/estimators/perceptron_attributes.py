@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
+from brisknet.config.settings import Settings, alone
 from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
 from brisknet.data.encoding import Unchanged
 from brisknet.errors import BrisknetError
 from brisknet.estimators.assigning import Assignable
 from brisknet.estimators.fitted import FittedEstimator
 from brisknet.model.network import Topology
-from brisknet.settings import Settings, alone
 from brisknet.training.trained import Trained
 from brisknet.training.trainer import Trainer
 

@@ -15,10 +15,11 @@ from brisknet.data.features import Features
 from brisknet.data.frames import column_names
 from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.table import Table
-from brisknet.data.understanding import Appetite, Roles, Understanding
+from brisknet.data.understanding import Roles, Understanding
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs, large_arrays
 from brisknet.estimators.base import Estimator
+from brisknet.training.families import family_of
 from brisknet.training.trained import Job
 
 _MANY_UNSEEN = 0.2
@@ -53,7 +54,7 @@ class TableEstimator(Estimator):
     def _learn_encoding(
         self, rows: inputs.Rows, given: Table, targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
-        appetite, roles = Appetite.of(self), Roles.of(self)
+        appetite, roles = family_of(self).appetite, Roles.of(self)
         if rows.more_to_come:
             appetite = replace(appetite, keeps_constants=True, keeps_empty=True)
         if isinstance(rows.groups, str):

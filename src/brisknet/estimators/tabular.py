@@ -5,10 +5,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from brisknet.config.declaring import documented
+from brisknet.config.settings import ClassWeight, TabularSettings
 from brisknet.data.decoding import Decoding
 from brisknet.estimators.raw_tables import TableEstimator, standardising
-from brisknet.estimators.tasks import Classifier, ClassWeight, Regressor
-from brisknet.settings import TabularSettings
+from brisknet.estimators.tasks import Classifier, Regressor
 
 
 class _Tabular(TabularSettings, TableEstimator):
@@ -18,33 +19,44 @@ class _Tabular(TabularSettings, TableEstimator):
         return len(self._fitted.model.members)
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class TabularClassifier(Classifier, _Tabular):
-    """Networks with learnt embeddings of each column, sized from the data and calibrated.
+    """A classifier for raw tables: a calibrated average of small networks, sized from the data.
 
     X may be a data frame, an array or a sparse matrix, with numbers, text, categories, dates and
     missing values. y is a label for each row, or a column of 0 and 1 for each of several labels.
+    The parameters that are "auto" follow the preset and the data.
 
-    preset : "fast", or "best", which takes several times as long
-    hidden_layer_sizes, batch_size, learning_rate_init, dropout, weight_decay : "auto", or as in
-        `MLPClassifier`
-    max_iter : "auto", or the epochs of each network
-    n_members : "auto", or how many networks to average
-    early_stopping, validation_fraction : hold out rows, to choose the epochs and to calibrate
-    drop, categorical, numeric : names or numbers of columns, to overrule how they are understood
-    warm_start : `fit` trains the present networks on
-    class_weight : None, "balanced", or a weight by label
-    parallel, cluster, n_trials : as in `MLPClassifier`
-    n_jobs : the most threads to use; None means one a performance core, and -1 all CPUs
-    device : "cpu", or "cuda" to train and predict on an NVIDIA GPU; see docs/gpu.md
+    Examples
+    --------
+    >>> from brisknet import TabularClassifier
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = TabularClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.85
+    True
     """
 
     class_weight: ClassWeight = None
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class TabularRegressor(Regressor, _Tabular):
-    """A tabular model for one or several numeric targets of any scale. See `TabularClassifier`."""
+    """A regressor for raw tables: an average of small networks, sized from the data.
+
+    X is as for `TabularClassifier`. y is one or several numeric targets, of any scale.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from brisknet import TabularRegressor
+    >>> X = np.linspace(-3, 3, 400)[:, None]
+    >>> model = TabularRegressor(random_state=0).fit(X[::2], np.sin(X[::2, 0]))
+    >>> model.score(X[1::2], np.sin(X[1::2, 0])) > 0.9
+    True
+    """
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         return standardising(y)

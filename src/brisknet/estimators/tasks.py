@@ -1,27 +1,25 @@
 """What classifiers and regressors do differently: their targets and their predictions."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import ClassWeight
 from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.data.weights import require_classes, sample_weights, weights_by_class
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.assigning import Assignable
 from brisknet.estimators.base import Estimator
 from brisknet.training.perceptron import classes_for
-
-ClassWeight = Mapping[Any, float] | Literal["balanced"] | None
 
 _if_possible = available_if(lambda estimator: estimator._can_fit_more())
 
@@ -122,16 +120,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         weights = super()._case_weights(y, decoding, sample_weight)
         if self.class_weight is None:
             return weights
-        if not isinstance(decoding, Classes):
-            raise BrisknetError("class_weight needs one label for each row: use sample_weight")
-        if self.class_weight == "balanced":
-            codes = np.unique(y, return_inverse=True)[1]
-            totals = np.bincount(codes, weights)
-            by_class = (totals.sum() / len(totals) / np.where(totals > 0, totals, 1))[codes]
-        else:  # over all the classes, since a batch or a validation set may lack some
-            of_each = compute_class_weight(self.class_weight, classes=decoding.labels, y=y)
-            by_class = of_each[decoding.numbers(y)]
-        return inputs.case_weights(by_class if weights is None else by_class * weights, len(y))
+        classes = require_classes(decoding)
+        numbers = classes.numbers(y)
+        by_class = weights_by_class(self.class_weight, classes, numbers, weights)[numbers]
+        return sample_weights(by_class if weights is None else by_class * weights, len(y))
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from brisknet.allowed import one_of
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish, Predictor
+from brisknet.config.models import Normalisation
 from brisknet.data.encoding import Windowed
 from brisknet.data.frames import has_columns
-from brisknet.data.sequences.framing import Framing, Normalisation
+from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.log_mel import LogMel
 from brisknet.data.sequences.pooling import pooled
 from brisknet.data.sequences.reading import open_sequences

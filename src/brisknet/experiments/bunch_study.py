@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from brisknet.config.settings import Settings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError, DivergenceError
-from brisknet.settings import Settings
 from brisknet.training.driver import Ending, Observer
 from brisknet.training.holdout import hold_out
 from brisknet.training.trainer import Trainer

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.config.settings import ConvNetSettings
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.kernels.cpus import Cpu
 from brisknet.memory import require_room
@@ -16,7 +17,6 @@ from brisknet.model.bunches import Bunches
 from brisknet.model.network import INPUT, Arrays, Dense, Topology
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.stages import Convolution, Extent, Intake, Normalisation, Pooling, Window
-from brisknet.settings import ConvNetSettings
 from brisknet.training.convnet.architectures import layers_for
 from brisknet.tuning import candidates, choice, convolutions, defaults
 from brisknet.tuning.problem import Probe, Problem, RejectedError

@@ -9,6 +9,7 @@ import numpy as np
 from brisknet.backends.base import Backend, DataArrays
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
+from brisknet.config.settings import Settings
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.errors import BrisknetError
 from brisknet.kernels.cpus import Cpu
@@ -16,7 +17,6 @@ from brisknet.model.bunches import Bunches
 from brisknet.model.network import Arrays, Topology, perceptron
 from brisknet.model.propagation import Objective, training_step
 from brisknet.model.step import moment_of
-from brisknet.settings import Settings
 from brisknet.tuning import candidates, choice, defaults
 from brisknet.tuning.problem import Probe, Problem, RejectedError
 from brisknet.tuning.tactics import Strategy

@@ -6,10 +6,11 @@ from typing import Any, get_args
 import numpy as np
 
 from brisknet.allowed import Allowed, number, one_of
+from brisknet.config.models import Normalisation
 from brisknet.data.arrays import as_float32, is_finite
 from brisknet.data.decoding import Decoding, Quantities
 from brisknet.data.encoding import ByColumn, Encoding, Lagged, Source, Windowed
-from brisknet.data.sequences.framing import LONGEST, Framing, Normalisation
+from brisknet.data.sequences.framing import LONGEST, Framing
 from brisknet.data.sequences.log_mel import LogMel
 from brisknet.data.sequences.source import Per
 

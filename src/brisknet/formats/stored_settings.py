@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from brisknet import layers
-from brisknet.settings import PLACES
+from brisknet.config.settings import PLACES
 
 _LAYERS = {name: getattr(layers, name) for name in layers.__all__}
 

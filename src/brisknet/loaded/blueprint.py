@@ -4,8 +4,14 @@ from typing import Any, get_args
 
 import numpy as np
 
-from brisknet import checks, settings
 from brisknet.allowed import COUNT, one_of
+from brisknet.config import settings
+from brisknet.config.settings import (
+    CascadeSettings,
+    Settings,
+    UnitActivation,
+    check,
+)
 from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
 from brisknet.data.encoding import Unchanged
 from brisknet.data.targets import MOST_CLASSES
@@ -13,7 +19,6 @@ from brisknet.errors import BrisknetError
 from brisknet.loaded.choices import OUTLINE, PARAMETERS, SETTINGS, TOPOLOGY, Plain, Task, plain
 from brisknet.model.model import Model
 from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
-from brisknet.settings import CascadeSettings, Settings, UnitActivation
 from brisknet.training import perceptron
 
 _ALLOWED = {
@@ -117,7 +122,7 @@ def _settings(chosen: Plain) -> Settings | CascadeSettings:
     if chosen["model"] == "mlp" and chosen["task"] == "regression":
         given.setdefault("loss", "squared_error")
     made = SETTINGS[chosen["model"]](**given, early_stopping=False, success_error=None)
-    checks.check(made)
+    check(made)
     if made.solver == "lbfgs":
         raise BrisknetError("the solver lbfgs cannot pause between calls. Try rprop or quickprop.")
     if given.get("learning_rate") == "newbob":

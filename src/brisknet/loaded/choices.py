@@ -5,8 +5,9 @@ from dataclasses import fields
 from reprlib import repr as briefly
 from typing import Any, Literal, TypeAlias
 
+from brisknet.config.declaring import declared_in
+from brisknet.config.settings import CascadeSettings, ColumnSettings, ParallelSettings, Settings
 from brisknet.errors import BrisknetError
-from brisknet.settings import CascadeSettings, ColumnSettings, ParallelSettings, Settings
 
 Plain: TypeAlias = dict[str, Any]
 
@@ -35,7 +36,12 @@ PARAMETERS = {
     )
     for model, kind in SETTINGS.items()
 }
-_SWITCHES = {each.name for kind in SETTINGS.values() for each in fields(kind) if each.type is bool}
+_SWITCHES = {
+    each.name
+    for kind in SETTINGS.values()
+    for each in declared_in(kind).values()
+    if each.type is bool
+}
 _LARGEST = 1e38
 """About what float32 holds."""
 

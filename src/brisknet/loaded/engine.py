@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from brisknet.allowed import COUNT
-from brisknet.checks import check_one
+from brisknet.config.settings import FULL_BATCH, Settings, check_one
 from brisknet.errors import BrisknetError
 from brisknet.formats import model_file, stored_settings
 from brisknet.loaded import arrays, learning, readings
@@ -18,7 +18,6 @@ from brisknet.loaded.choices import PARAMETERS, TOPOLOGY, Plain
 from brisknet.loaded.learning import Goal, Learnt
 from brisknet.model.model import GrowthHistory, History
 from brisknet.model.network import Arrays
-from brisknet.settings import FULL_BATCH, Settings
 
 _UPSET_THE_SOLVER = ("solver", "loss", "restart_after")
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from brisknet.config.settings import CascadeSettings, Settings
 from brisknet.data.dataset import Dataset
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.loaded import choices
 from brisknet.loaded.blueprint import Blueprint
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import Arrays
-from brisknet.settings import CascadeSettings, Settings
 from brisknet.training.checkpoint import Note
 from brisknet.training.driver import Ending, Observer
 from brisknet.training.trained import Job, Trained, first_state, generator

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
+from brisknet.config.settings import Settings
 from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import OUTPUTS, Dataset
 from brisknet.data.decoding import Quantities, worst_error
@@ -17,7 +18,6 @@ from brisknet.memory import require_room
 from brisknet.model.bunches import Bunches
 from brisknet.model.network import INPUT, Arrays, Dense, Topology
 from brisknet.model.propagation import Objective, evaluation_step
-from brisknet.settings import Settings
 
 _OVERFLOW = "The network's values are too large for float32. Scale the data or the weights down."
 

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from brisknet import checks
 from brisknet.backends.cpu.team import allowed_threads
+from brisknet.config.settings import check_one
 from brisknet.errors import BrisknetError
 from brisknet.tuning.defaults import useful_threads
 
@@ -33,7 +33,7 @@ class Plans(threading.local, Generic[_Planned]):
 
 
 def shares_for(multiply_adds: int, n_jobs: int | None) -> int:
-    checks.check_one("n_jobs", n_jobs)
+    check_one("n_jobs", n_jobs)
     return min(allowed_threads(n_jobs), useful_threads(multiply_adds // _WAKING_COST))
 
 

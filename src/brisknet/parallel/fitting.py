@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
+from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings, alone
 from brisknet.parallel.grid.cluster import connected
 from brisknet.parallel.mpi.session import is_launched, launched_ranks, together
-from brisknet.settings import ON_DASK, ON_MPI, AnySettings, alone
 from brisknet.training import families
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Ending, Observer

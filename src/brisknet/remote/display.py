@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from typing import Any
 
-from brisknet.terminal import Bar, printable, progress_bar, remark
+from brisknet.events import Bar
+from brisknet.terminal import Terminal, tell
 
 
 class Display(ExitStack):
@@ -19,7 +20,7 @@ class Display(ExitStack):
             self._tell(job, event)
         if job["state"] == "queued" and not (events or self._said_queued):
             self._said_queued = True
-            remark(f"Job {job['id']} waits for a worker.")
+            tell(f"Job {job['id']} waits for a worker.")
         if progress := job["progress"]:
             self._draw(**progress)
         elif self._bar and job["state"] == "finished":
@@ -27,17 +28,14 @@ class Display(ExitStack):
 
     def _tell(self, job: dict[str, Any], event: dict[str, Any]) -> None:
         if event["kind"] == "remark":
-            remark(event["text"])
+            tell(event["text"])
         elif event["kind"] == "started":
             verb, self._has_started = "goes on" if self._has_started else "runs", True
-            remark(f"Job {job['id']} {verb} on {', '.join(event['workers'])}.")
+            tell(f"Job {job['id']} {verb} on {', '.join(event['workers'])}.")
 
     def _draw(self, title: str, completed: float, total: float, status: str | None) -> None:
-        title = (
-            printable(title).replace("{", "{{").replace("}", "}}")
-        )  # a bar's title is a template
         if not self._bar or self._bar.title != title:
             self.close()
-            self._bar = self.enter_context(progress_bar(title, total))
-        self._bar.resize(total)
-        self._bar.update(completed, printable(status) if status else None)
+            self._bar = self.enter_context(Terminal().progress(title, total))
+        self._bar.total = total
+        self._bar.update(completed, status or None)

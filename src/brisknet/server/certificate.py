@@ -13,7 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from brisknet.errors import BrisknetError
 from brisknet.server.folder import CERTIFICATE, CERTIFICATE_KEY, Folder
-from brisknet.terminal import remark
+from brisknet.terminal import tell
 
 _LIFETIME = timedelta(days=820)
 """Apple's systems refuse a certificate that lasts over 825 days."""
@@ -37,7 +37,7 @@ def own_certificate(folder: Folder, hosts: list[str]) -> Certificate:
     """
     kept = _kept(folder)
     if kept and kept.not_valid_after_utc < datetime.now(UTC) + _RENEWED_BEFORE:
-        remark("Its certificate was due to expire and is renewed, so give its users the new link.")
+        tell("Its certificate was due to expire and is renewed, so give its users the new link.")
         kept = None
     fingerprint = (kept or _made(folder, hosts)).fingerprint(SHA256())
     return Certificate(folder.root / CERTIFICATE, folder.root / CERTIFICATE_KEY, fingerprint)

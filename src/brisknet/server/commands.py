@@ -7,7 +7,6 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from brisknet.cli.arguments.options import option
 from brisknet.errors import BrisknetError, missing_extra
 from brisknet.server.limits import Limits
 
@@ -17,44 +16,57 @@ _MOST_WORKERS = 256
 
 def serve(
     port: Annotated[
-        int, option("The port for HTTP; 0 takes any that is free.", min=0, max=65535)
+        int, typer.Option(help="The port for HTTP; 0 takes any that is free.", min=0, max=65535)
     ] = 8750,
     folder: Annotated[
         Path | None,
-        option("Where to keep data, jobs and models.  [default: among the user's own data]"),
+        typer.Option(
+            help="Where to keep data, jobs and models.  [default: among the user's own data]"
+        ),
     ] = None,
     host: Annotated[
-        str, option("The address to listen on: 0.0.0.0 is all of IPv4, and :: is all.")
+        str, typer.Option(help="The address to listen on: 0.0.0.0 is all of IPv4, and :: is all.")
     ] = "127.0.0.1",
     certificate: Annotated[
         Path | None,
-        option("For HTTPS: a PEM file with a certificate and its key.  [default: its own]"),
+        typer.Option(
+            help="For HTTPS: a PEM file with a certificate and its key.  [default: its own]"
+        ),
     ] = None,
     plain_http: Annotated[
-        bool, option("Use no HTTPS with --host, which shows the token and data to the network.")
+        bool,
+        typer.Option(
+            help="Use no HTTPS with --host, which shows the token and data to the network."
+        ),
     ] = False,
     workers: Annotated[
         int | None,
-        option("Workers on this machine.  [default: one a core]", min=0, max=_MOST_WORKERS),
+        typer.Option(
+            help="Workers on this machine.  [default: one a core]", min=0, max=_MOST_WORKERS
+        ),
     ] = None,
     worker_port: Annotated[
-        int | None, option("The port for lent machines.  [default: as last time]", min=1, max=65535)
+        int | None,
+        typer.Option(help="The port for lent machines.  [default: as last time]", min=1, max=65535),
     ] = None,
     cluster: Annotated[
-        str | None, option("A Dask scheduler to use, in place of its own.", metavar="ADDRESS")
+        str | None,
+        typer.Option(help="A Dask scheduler to use, in place of its own.", metavar="ADDRESS"),
     ] = None,
-    max_upload: Annotated[int, option("The largest file to accept.", min=1, metavar="MB")] = (
-        Limits.upload_bytes // _MEGA
-    ),
+    max_upload: Annotated[
+        int, typer.Option(help="The largest file to accept.", min=1, metavar="MB")
+    ] = (Limits.upload_bytes // _MEGA),
     max_weights: Annotated[
-        int, option("The most weights in a model.", min=1, metavar="N")
+        int, typer.Option(help="The most weights in a model.", min=1, metavar="N")
     ] = Limits.weights,
-    max_queue: Annotated[int, option("The most jobs that wait.", min=1, metavar="N")] = (
+    max_queue: Annotated[int, typer.Option(help="The most jobs that wait.", min=1, metavar="N")] = (
         Limits.queued_jobs
     ),
     max_memory: Annotated[
         int | None,
-        option("The most memory for a job.  [default: 80% of its machine's]", min=1, metavar="MB"),
+        typer.Option(
+            help="The most memory for a job.  [default: 80% of its machine's]", min=1, metavar="MB"
+        ),
     ] = None,
 ) -> None:
     """Run a training server, and print the link to its page."""
@@ -79,7 +91,9 @@ def worker(
     ],
     workers: Annotated[
         int | None,
-        option("How many workers to lend.  [default: one a core]", min=1, max=_MOST_WORKERS),
+        typer.Option(
+            help="How many workers to lend.  [default: one a core]", min=1, max=_MOST_WORKERS
+        ),
     ] = None,
 ) -> None:
     """Lend this machine to a training server, until Ctrl-C."""

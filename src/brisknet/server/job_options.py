@@ -1,62 +1,46 @@
-"""What clients may ask for: the command line's own options, with uploads in place of paths."""
+"""What clients may ask for: the options that `config` declares, with uploads in place of paths."""
 
-import inspect
-from collections.abc import Callable, Container
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
-from brisknet.cli import app
-from brisknet.cli.arguments.file_options import FILE_OPTIONS
-from brisknet.cli.arguments.options import whole_numbers
+from brisknet.config.declaring import Option
+from brisknet.config.models import whole_numbers
+from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
+from brisknet.config.settings import ON_DASK
 from brisknet.errors import BrisknetError
 from brisknet.server.limits import require_few_weights
-from brisknet.settings import ON_DASK
 
 FileId = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The id of an uploaded file.")]
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
-_THE_SERVERS_OWN = {"context", "data", "output", "plot", "best", "as_json", "cluster"}
-_THE_SERVERS_OWN |= {"force", "server", "workers"}
-_OF_SWEEPS = ("vary", "random", "hold_out")
-_FILES = ("labels", "test", "test_labels", "norms")
-"""No other option that is a path can be given."""
+_OF_SWEEPS = SweepRequest.options().keys() - TrainRequest.options().keys()
+_FILES = [
+    name
+    for name, it in SweepRequest.options().items()
+    if it.type is Path and not it.setting.is_local
+]
+"""The options that take an upload. No other path can be given."""
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-def _joined(value: object) -> object:
-    return ",".join(map(str, value)) if isinstance(value, list) else value
-
-
-def _field(name: str, annotation: Any) -> Any:
-    kind, option = get_args(annotation)
-    if name in _FILES:
+def _field(option: Option) -> Any:
+    """Describe an option to pydantic. Its own check comes first, so refusals read as elsewhere."""
+    kind: Any = Annotated[option.type, BeforeValidator(option.checked)]
+    if option.type is Path:
         kind = FileId
-    elif name == "parallel":
+    elif option.name == "parallel":
         kind = Literal[(*ON_DASK, "auto")]
-    elif kind == list[str] | None:
-        kind = Annotated[kind, BeforeValidator(_listed)]
-    elif kind == str | None:
-        kind = Annotated[kind, BeforeValidator(_joined)]
-    return kind | None, Field(None, description=option.help, ge=option.min, le=option.max)
+    least, most = (option.range.least, option.range.most) if option.range else (None, None)
+    details: Any = {"x-section": option.setting.section, "x-defaults": dict(option.defaults)}
+    return kind | None, Field(
+        None, description=option.setting.help, ge=least, le=most, json_schema_extra=details
+    )
 
 
-def _options_of(command: Callable[..., None], title: str, wanted: Container[str] | None) -> Any:
-    fields = {
-        name: _field(name, each.annotation)
-        for name, each in inspect.signature(command).parameters.items()
-        if name not in _THE_SERVERS_OWN and (wanted is None or name in wanted)
-        if name in _FILES or not _is_path(get_args(each.annotation)[0])
-    }
+def _schema_of(request: type[Request], title: str) -> Any:
+    fields = {name: _field(it) for name, it in request.options().items() if not it.setting.is_local}
     return create_model(title, __config__=_STRICT, **fields)
-
-
-def _is_path(kind: Any) -> bool:
-    return Path in (kind, *get_args(kind))
 
 
 if TYPE_CHECKING:
@@ -64,9 +48,9 @@ if TYPE_CHECKING:
     ColumnOptions = BaseModel
     PredictionOptions = BaseModel
 else:
-    JobOptions = _options_of(app.sweep, "JobOptions", None)
-    ColumnOptions = _options_of(app.sweep, "ColumnOptions", FILE_OPTIONS)
-    PredictionOptions = _options_of(app.predict, "PredictionOptions", None)
+    JobOptions = _schema_of(SweepRequest, "JobOptions")
+    ColumnOptions = _schema_of(Request, "ColumnOptions")
+    PredictionOptions = _schema_of(PredictRequest, "PredictionOptions")
 
 
 def given_in(options: BaseModel | None) -> dict[str, Any]:
@@ -90,7 +74,7 @@ class JobRequest(BaseModel):
         options = given_in(self.options)
         if self.kind == "sweep" and not options.get("vary"):
             raise BrisknetError("a sweep needs the option vary, such as hidden=64/128")
-        if self.kind == "train" and (stray := [each for each in _OF_SWEEPS if each in options]):
+        if self.kind == "train" and (stray := sorted(_OF_SWEEPS & options.keys())):
             raise BrisknetError(f"the option {stray[0]} is for a job of the kind sweep")
         if self.kind == "train" and (self.workers or 1) > 1 and "parallel" not in options:
             raise BrisknetError(f"several workers need a parallel plan: {', '.join(ON_DASK)}")

@@ -19,7 +19,7 @@ from brisknet.errors import BrisknetError
 from brisknet.parallel.grid.own import WORKER, private_scratch
 from brisknet.parallel.grid.tls import security_from
 from brisknet.server.cluster import CONFIG, VERSION
-from brisknet.terminal import printable, remark
+from brisknet.terminal import printable, tell
 
 _SECONDS_BETWEEN_TRIES = 2
 
@@ -41,7 +41,7 @@ def lend(invitation: str, workers: int) -> None:
             try:
                 _greet(address, security)
                 asyncio.run(_work(address, security, workers))
-                remark("The server has gone. Waiting for it to come back.")
+                tell("The server has gone. Waiting for it to come back.")
             except (OSError, RuntimeError):
                 time.sleep(_SECONDS_BETWEEN_TRIES)
 
@@ -73,5 +73,5 @@ async def _work(address: str, security: Any, count: int) -> None:
     nannies = [Nanny(address, name=f"{name}-{1 + each}", **options) for each in range(count)]
     async with AsyncExitStack() as stack:
         await asyncio.gather(*map(stack.enter_async_context, nannies))
-        remark(f"Lending {count} worker(s) to {address}, as {name}. Ctrl-C takes them back.")
+        tell(f"Lending {count} worker(s) to {address}, as {name}. Ctrl-C takes them back.")
         await asyncio.gather(*(each.finished() for each in nannies))  # type: ignore[no-untyped-call]

@@ -24,7 +24,7 @@ from brisknet.server.limits import Limits
 from brisknet.server.routes.application import application
 from brisknet.server.routes.services import Services
 from brisknet.server.store import opened_store
-from brisknet.terminal import remark
+from brisknet.terminal import tell
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ def serve(root: Path, place: Place, workforce: Workforce, limits: Limits) -> Non
         token = store.folder.secret(TOKEN)
         app = application(Services(store, dispatcher, Errands(store)), token)
         config = _config(app, certificate)
-        remark(f"Serving from {store.folder.root}, with {len(dispatcher.workers)} worker(s).")
+        tell(f"Serving from {store.folder.root}, with {len(dispatcher.workers)} worker(s).")
         if not workforce.cluster:
-            remark(f"To lend a machine: brisknet worker {invitation(store.folder, interface)}")
+            tell(f"To lend a machine: brisknet worker {invitation(store.folder, interface)}")
         _explain_link(interface, certificate)
         print(_link(interface, listener.getsockname()[1], token, certificate), flush=True)
         uvicorn.Server(config).run([listener])
@@ -113,9 +113,9 @@ def _config(app: Any, certificate: Certificate | None) -> uvicorn.Config:
 
 def _explain_link(interface: Interface, certificate: Certificate | None) -> None:
     if is_wildcard(interface.address) and (addresses := ", ".join(interface.addresses())):
-        remark(f"Where the name {interface.name} is not known, use an address: {addresses}.")
+        tell(f"Where the name {interface.name} is not known, use an address: {addresses}.")
     if certificate and certificate.fingerprint:
-        remark(
+        tell(
             f"A browser will warn of its certificate, which is {certificate.file}. Accept it only "
             f"if its SHA-256 fingerprint is {certificate.fingerprint.hex(':').upper()}."
         )

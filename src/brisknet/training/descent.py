@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.config.settings import bunch_size
 from brisknet.data.dataset import Dataset
 from brisknet.model.arithmetic import Tensor
 from brisknet.model.bunches import Bunches
 from brisknet.model.model import TrainingState
-from brisknet.settings import bunch_size
 from brisknet.training import schedules
 from brisknet.training.driver import Driver
 from brisknet.training.presentation import Shuffle, presented

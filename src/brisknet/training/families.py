@@ -1,16 +1,20 @@
-"""One way in to training, whichever family of model the settings are for."""
+"""The families of models, and what differs between them: one record for each."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 from brisknet.backends.hardware import Hardware
-from brisknet.model.network import Arrays
-from brisknet.settings import (
+from brisknet.config.settings import (
     AnySettings,
     CascadeSettings,
     ConvNetSettings,
     Settings,
     TabularSettings,
 )
+from brisknet.data.decoding import Decoding, Quantities
+from brisknet.data.understanding import Appetite
+from brisknet.model.network import Arrays
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.convnet import trainer as convnet
 from brisknet.training.convnet.recipe import recipe_for
@@ -19,62 +23,137 @@ from brisknet.training.tabular import bagging, continuing
 from brisknet.training.trained import Job, Trained
 from brisknet.training.trainer import Trainer
 
+Fitted: TypeAlias = tuple[Trained, Ending]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """A kind of model. Its functions take its own class of settings first."""
+
+    settings: type[AnySettings]
+    title: str
+    """How its estimators' names begin."""
+    train: Callable[[Any, Job, Observer, Checkpoint], Fitted]
+    train_briefly: Callable[[Any, Job, Observer], Fitted]
+    """What `partial_fit` does: one pass over the rows, with the solver going on as it was."""
+    holder: type[Trained] = Trained
+    """What a model must be held in, to be trained on."""
+    start: Callable[[Any, Job], Trained] | None = None
+    """It gives the untrained network, if the family has just one and of a known shape."""
+    appetite: Appetite = field(default_factory=Appetite)
+    """How the columns of a table are encoded for it."""
+    takes_images: bool = False
+    has_members: bool = False
+    """It averages several networks, even without the plan ensemble."""
+    grows: bool = False
+    """It adds units, and reports each size in place of an epoch."""
+
+    def estimator_for(self, decoding: Decoding) -> str:
+        """Name the class that opens such a model."""
+        return self.title + ("Regressor" if isinstance(decoding, Quantities) else "Classifier")
+
+
+def family_of(settings: AnySettings) -> Family:
+    return FAMILIES[settings.family]
+
 
 def train(
     settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
-) -> tuple[Trained, Ending]:
-    with Hardware.of(settings).for_a_fit():  # before a solver is dropped, and even if no step runs
-        return _train(settings, job, observer, checkpoint)
+) -> Fitted:
+    """Train a model in this process, from new weights or from the job's earlier model."""
+    Hardware.of(settings).require()  # before a solver is dropped, and even if no step runs
+    return family_of(settings).train(settings, job, observer, checkpoint)
 
 
-def _train(
-    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint
-) -> tuple[Trained, Ending]:
-    if isinstance(settings, ConvNetSettings):
-        return convnet.train(settings, job, observer, checkpoint)
-    if isinstance(settings, TabularSettings):
-        if job.earlier:
-            return continuing.more_epochs(settings, job, observer)
-        return bagging.train(settings, job, observer, checkpoint)
-    if isinstance(settings, CascadeSettings):
-        from brisknet.training.cascade import lessons  # it needs SciPy, which is slow to import
-
-        observer.expects(settings.max_units)
-        start = job.earlier or lessons.start(settings, job.encoding, job.decoding)
-        return lessons.grow(settings, start, job, observer, checkpoint)
-    observer.expects(settings.max_iter)
-    trainer = job.earlier or Trainer.start(settings, job.encoding, job.decoding)
-    assert isinstance(trainer, Trainer)
-    with trainer.among(job.peers):
-        return trainer, trainer.fit(settings, job.data, job.validation, observer, checkpoint)
-
-
-def train_briefly(settings: AnySettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
-    """One pass over the rows, with the solver going on as it was. A cascade takes a lesson."""
+def train_briefly(settings: AnySettings, job: Job, observer: Observer) -> Fitted:
     Hardware.of(settings).require()
-    if isinstance(settings, ConvNetSettings):
-        return convnet.one_pass(settings, job, observer)
-    if isinstance(settings, TabularSettings):
-        return continuing.one_pass(settings, job, observer)
-    if isinstance(settings, CascadeSettings):
-        return train(settings, job, observer)
-    trainer = job.earlier or Trainer.start(settings, job.encoding, job.decoding)
-    assert isinstance(trainer, Trainer)
-    return trainer, trainer.one_more_epoch(settings, job.data, observer)
+    return family_of(settings).train_briefly(settings, job, observer)
 
 
 def first_weights(settings: AnySettings, job: Job) -> Arrays:
-    """Of a perceptron or a convolutional network."""
-    if isinstance(settings, ConvNetSettings):
-        trainer = convnet.trainer_for(recipe_for(settings, job), replace(job, earlier=None))
-    else:
-        assert isinstance(settings, Settings)
-        trainer = Trainer.start(settings, job.encoding, job.decoding)
-    return trainer.model.members[0].parameters
+    """Give the weights from which a perceptron or a convolutional network would start."""
+    start = family_of(settings).start
+    assert start
+    return start(settings, replace(job, earlier=None)).model.members[0].parameters
 
 
-def holder_for(settings: AnySettings) -> type[Trained]:
-    """What a model of the family must be held in, to be trained on."""
-    if isinstance(settings, ConvNetSettings):
-        return convnet.ConvNetTrainer
-    return Trainer if isinstance(settings, Settings) else Trained
+def _start_perceptron(settings: Settings, job: Job) -> Trainer:
+    trainer = job.earlier or Trainer.start(settings, job.encoding, job.decoding)
+    assert isinstance(trainer, Trainer)
+    return trainer
+
+
+def _train_perceptron(
+    settings: Settings, job: Job, observer: Observer, checkpoint: Checkpoint
+) -> Fitted:
+    observer.expects(settings.max_iter)
+    with (trainer := _start_perceptron(settings, job)).among(job.peers):
+        return trainer, trainer.fit(settings, job.data, job.validation, observer, checkpoint)
+
+
+def _one_perceptron_epoch(settings: Settings, job: Job, observer: Observer) -> Fitted:
+    trainer = _start_perceptron(settings, job)
+    return trainer, trainer.one_more_epoch(settings, job.data, observer)
+
+
+def _train_tabular(
+    settings: TabularSettings, job: Job, observer: Observer, checkpoint: Checkpoint
+) -> Fitted:
+    if job.earlier:
+        return continuing.more_epochs(settings, job, observer)
+    return bagging.train(settings, job, observer, checkpoint)
+
+
+def _grow_cascade(
+    settings: CascadeSettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
+) -> Fitted:
+    from brisknet.training.cascade import lessons  # it needs SciPy, which is slow to import
+
+    observer.expects(settings.max_units)
+    start = job.earlier or lessons.start(settings, job.encoding, job.decoding)
+    return lessons.grow(settings, start, job, observer, checkpoint)
+
+
+def _start_convnet(settings: ConvNetSettings, job: Job) -> Trained:
+    return convnet.trainer_for(recipe_for(settings, job), job)
+
+
+FAMILIES = {
+    each.settings.family: each
+    for each in (
+        Family(
+            settings=Settings,
+            title="MLP",
+            train=_train_perceptron,
+            train_briefly=_one_perceptron_epoch,
+            holder=Trainer,
+            start=_start_perceptron,
+        ),
+        Family(
+            settings=TabularSettings,
+            title="Tabular",
+            train=_train_tabular,
+            train_briefly=continuing.one_pass,
+            appetite=Appetite(embeds=True),
+            has_members=True,
+        ),
+        Family(
+            settings=CascadeSettings,
+            title="Cascade",
+            train=_grow_cascade,
+            train_briefly=_grow_cascade,
+            # It keeps every input of every row at hand, and may learn from other rows later.
+            appetite=Appetite(keeps_constants=True, sparse_inputs=500, takes_sparse=False),
+            grows=True,
+        ),
+        Family(
+            settings=ConvNetSettings,
+            title="ConvNet",
+            train=convnet.train,
+            train_briefly=convnet.one_pass,
+            holder=convnet.ConvNetTrainer,
+            start=_start_convnet,
+            takes_images=True,
+        ),
+    )
+}

@@ -6,6 +6,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.config.settings import SHARDED, AnySettings, OutputActivation, Settings, hidden_sizes
 from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
 from brisknet.data.encoding import Encoding
 from brisknet.data.targets import MOST_CLASSES
@@ -14,7 +15,6 @@ from brisknet.memory import require_room
 from brisknet.model.losses import LOSSES
 from brisknet.model.model import Model
 from brisknet.model.network import Arrays, Network, Topology, perceptron
-from brisknet.settings import SHARDED, AnySettings, OutputActivation, Settings, hidden_sizes
 
 MOST_CONNECTIONS = 1_000_000_000
 _COPIES_IN_TRAINING = 5

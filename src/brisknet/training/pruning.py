@@ -7,11 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.errors import BrisknetError
-from brisknet.model.network import Dense, Network, Topology
-from brisknet.model.stages import Convolution
-from brisknet.model.winograd import Winograd
-from brisknet.settings import (
+from brisknet.config.settings import (
     AUTO_BUNCH,
     FULL_BATCH,
     AnySettings,
@@ -21,6 +17,10 @@ from brisknet.settings import (
     Settings,
     TabularSettings,
 )
+from brisknet.errors import BrisknetError
+from brisknet.model.network import Dense, Network, Topology
+from brisknet.model.stages import Convolution
+from brisknet.model.winograd import Winograd
 from brisknet.training import families
 from brisknet.training.driver import Ending, Observer
 from brisknet.training.trained import Job, Trained

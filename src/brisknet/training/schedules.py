@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from brisknet.config.settings import Settings
 from brisknet.model.arithmetic import Tensor
 from brisknet.model.model import TrainingState
-from brisknet.settings import Settings
 
 _WARM_UP = 0.05
 _ADAPTIVE_CUT = 5

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.base import Backend
+from brisknet.config.settings import Settings, dropout_rates
 from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import OUTPUTS, Dataset
 from brisknet.data.decoding import Decoding, worst_error
@@ -17,7 +18,6 @@ from brisknet.model.network import Arrays, Network
 from brisknet.model.propagation import Objective, evaluation_step, training_step
 from brisknet.model.solvers import RULES
 from brisknet.model.step import Dropout, Step, moment_of, parameter_of
-from brisknet.settings import Settings, dropout_rates
 from brisknet.training.checkpoint import Note
 from brisknet.training.driver import Evaluation, Learner
 

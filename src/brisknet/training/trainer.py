@@ -7,13 +7,13 @@ from dataclasses import fields, replace
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
+from brisknet.config.settings import FULL_BATCH, Settings, bunch_size, keeps_best_epoch
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Arrays, Network, Topology
-from brisknet.settings import FULL_BATCH, Settings, bunch_size, keeps_best_epoch
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
 from brisknet.training.descent import Descent

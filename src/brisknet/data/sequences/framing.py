@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
 from brisknet.allowed import SWITCH, number, one_of
-
-Normalisation: TypeAlias = Literal["file", "utterance", "none"]
+from brisknet.config.models import Normalisation
 
 USUAL_LENGTH, LONGEST = 9, 100_000
 

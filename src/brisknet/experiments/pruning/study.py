@@ -10,11 +10,11 @@ import numpy as np
 
 from brisknet.allowed import COUNT, NOT_NEGATIVE, listed, number, one_of
 from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import DENSITIES, TOLERANCE, AnySettings, Domain
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Quantities, r_squared
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.formats import pruned_weights
-from brisknet.settings import DENSITIES, TOLERANCE, AnySettings, Domain
 from brisknet.training import pruning
 from brisknet.training.driver import Ending, Evaluation, Observer
 from brisknet.training.holdout import can_hold_out, hold_out

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.config.settings import HIDDEN_ACTIVATIONS
 from brisknet.data.arrays import as_float32
 from brisknet.data.decoding import Quantities
 from brisknet.data.encoding import ByColumn, Encoding, Unchanged
@@ -17,7 +18,6 @@ from brisknet.formats.fann.functions import CLIP, FUNCTIONS, SATURATED, SATURATI
 from brisknet.formats.model_file import ModelFile
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
-from brisknet.settings import HIDDEN_ACTIVATIONS
 
 _MOST_WEIGHTS = 200_000_000  # a sparse network is filled out with zeros
 

@@ -7,10 +7,11 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from brisknet.allowed import one_of
+from brisknet.config.models import Normalisation
 from brisknet.data.decoding import Classes, Decoding, Quantities
 from brisknet.data.encoding import Encoding, Unchanged, Windowed
 from brisknet.data.norms import Norms
-from brisknet.data.sequences.framing import Framing, Normalisation
+from brisknet.data.sequences.framing import Framing
 from brisknet.errors import BrisknetError
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.quicknet.norms import read_norms

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.order import shuffled
 from brisknet.backends.cpu.team import allowed_threads
+from brisknet.config.settings import Settings, bunch_size
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Arrays, Topology
 from brisknet.parallel.grid.merging import Offspring
 from brisknet.parallel.grid.workers import Delivery
-from brisknet.settings import Settings, bunch_size
 from brisknet.training.descent import Descent
 
 _TIMING_SECONDS = 0.025

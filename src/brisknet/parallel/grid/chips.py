@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from brisknet.config.settings import AnySettings, alone
 from brisknet.data.dataset import Dataset
 from brisknet.model.network import Arrays
 from brisknet.parallel.grid.chip_work import (
@@ -23,7 +24,6 @@ from brisknet.parallel.grid.chip_work import (
 from brisknet.parallel.grid.merging import Breeder
 from brisknet.parallel.grid.sizes import JUDGING_ROWS, rounds_in_an_epoch
 from brisknet.parallel.grid.workers import Cluster, result_of
-from brisknet.settings import AnySettings, alone
 from brisknet.training import families
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.descent import Descent

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.errors import BrisknetError, missing_extra
-from brisknet.terminal import remark
+from brisknet.events import remark
 
 if TYPE_CHECKING:
     from brisknet.parallel.grid.workers import Cluster

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from brisknet.config.settings import TabularSettings
 from brisknet.model.model import BagHistory, TrainingState
 from brisknet.parallel.grid.errands import Errand, Errands
 from brisknet.parallel.grid.workers import Delivery
-from brisknet.settings import TabularSettings
 from brisknet.training.checkpoint import Note
 from brisknet.training.driver import Ending, Observer
 from brisknet.training.tabular import bagging

@@ -1,6 +1,6 @@
 """How many starts and rounds there are. The planner needs to know too, and has no Dask."""
 
-from brisknet.settings import AnySettings
+from brisknet.config.settings import AnySettings
 
 JUDGING_ROWS = 512
 _FEWEST_STARTS = 4

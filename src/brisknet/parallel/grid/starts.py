@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import AnySettings, TabularSettings, alone
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes
 from brisknet.errors import DivergenceError
@@ -15,7 +16,6 @@ from brisknet.parallel.grid import members
 from brisknet.parallel.grid.errands import Errands
 from brisknet.parallel.grid.sizes import start_count
 from brisknet.parallel.grid.workers import Cluster, Delivery
-from brisknet.settings import AnySettings, TabularSettings, alone
 from brisknet.training import families
 from brisknet.training.checkpoint import Checkpoint, Note
 from brisknet.training.driver import Ending, Observer
@@ -46,7 +46,7 @@ def train(
         notes = errands.run({f"start{number}": (_start, number) for number in range(count)})
     choose = _best if settings.parallel == "trials" else _ensemble
     content, ending = choose(list(notes.values()))
-    holder = families.holder_for(settings)
+    holder = families.family_of(settings).holder
     return holder(content.model, content.state, content.history), errands.ending or ending
 
 

@@ -14,6 +14,7 @@ from brisknet.backends.base import Backend
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.backends.hardware import Chooser, Hardware
+from brisknet.config.settings import AnySettings, alone
 from brisknet.data.dataset import Dataset
 from brisknet.errors import BrisknetError
 from brisknet.formats import stored_settings
@@ -25,7 +26,6 @@ from brisknet.parallel.mpi.ring import Ring
 from brisknet.parallel.mpi.split import Split, local_topology
 from brisknet.parallel.mpi.world import World
 from brisknet.parallel.planner.choosing import choice_for_ranks
-from brisknet.settings import AnySettings, alone
 from brisknet.training import families
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.driver import Ending, Observer

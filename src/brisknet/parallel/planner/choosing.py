@@ -4,12 +4,12 @@ from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING, Any
 
 from brisknet.backends.cpu.team import allowed_threads
+from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings
 from brisknet.memory import total_bytes
 from brisknet.parallel.planner import links
 from brisknet.parallel.planner.costs import Cost, Machine, alone_cost, cost_of
 from brisknet.parallel.planner.pace import measured_pace
 from brisknet.parallel.planner.workload import Workload
-from brisknet.settings import ON_DASK, ON_MPI, AnySettings
 from brisknet.training.trained import Job
 
 if TYPE_CHECKING:

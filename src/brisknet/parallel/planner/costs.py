@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from brisknet.config.settings import alone
 from brisknet.memory import most_bytes_held
 from brisknet.parallel.grid.sizes import JUDGING_ROWS, rounds_in_an_epoch, start_count
 from brisknet.parallel.mpi.sizes import MOST_SLAB_FLOATS, pairs_in, slab_units
 from brisknet.parallel.planner.workload import Workload
-from brisknet.settings import alone
 from brisknet.tuning.defaults import UPDATE_ROWS
 from brisknet.tuning.tactics import Strategy
 

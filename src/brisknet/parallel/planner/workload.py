@@ -3,11 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from brisknet.checks import objection
-from brisknet.data.features import Features
-from brisknet.model.network import Topology, perceptron
-from brisknet.parallel.grid.sizes import start_count
-from brisknet.settings import (
+from brisknet.config.settings import (
     ON_DASK,
     ON_MPI,
     AnySettings,
@@ -16,7 +12,11 @@ from brisknet.settings import (
     Settings,
     TabularSettings,
     bunch_size,
+    objection,
 )
+from brisknet.data.features import Features
+from brisknet.model.network import Topology, perceptron
+from brisknet.parallel.grid.sizes import start_count
 from brisknet.training.convnet.recipe import recipe_for
 from brisknet.training.perceptron import topology_for
 from brisknet.training.tabular import network

@@ -14,7 +14,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from brisknet.cli.arguments.model_settings import option_for
+from brisknet.config.models import option_for
 from brisknet.errors import BrisknetError
 from brisknet.server.limits import MOST_JSON_BYTES, MOST_PART_BYTES, RefusalError
 

@@ -3,15 +3,15 @@
 Settings are only described here. They are checked where a local network's are, in the same words.
 """
 
-from dataclasses import fields
 from typing import Annotated, Any
 
 from fastapi import Body
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from brisknet.config.declaring import declared_in
+from brisknet.config.settings import UnitActivation
 from brisknet.loaded.choices import PARAMETERS, SETTINGS, TOPOLOGY, Ending, Family, Task
 from brisknet.server.limits import MOST_TRAINING_SECONDS
-from brisknet.settings import UnitActivation
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 BYTES = "application/octet-stream"
@@ -22,7 +22,9 @@ def _properties(*tables: dict[str, tuple[str, ...]]) -> dict[str, Any]:
     """A setting that both models have may take other values in each."""
     kinds: dict[str, Any] = {}
     for model, settings in SETTINGS.items():
-        known: dict[str, Any] = {each.name: each.type for each in fields(settings)} | _OWN
+        known: dict[str, Any] = {
+            name: each.type for name, each in declared_in(settings).items()
+        } | _OWN
         known["random_state"] = int | None
         for name in (each for table in tables for each in table[model]):
             kinds[name] = kinds[name] | known[name] if name in kinds else known[name]

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 from brisknet.backends.base import Backend
-from brisknet.cli.commands.train import FAMILIES
+from brisknet.config.settings import AnySettings
 from brisknet.data.decoding import Quantities
-from brisknet.settings import AnySettings, CascadeSettings
 from brisknet.training.driver import Evaluation, Observer
+from brisknet.training.families import family_of
 from brisknet.training.trained import Job
 
 _POINTS_TO_A_DOUBLING = 400
 """Every epoch is told at first, and then ever fewer, so that a long job's record stays small."""
 
 
-def lesson_facts(settings: AnySettings, job: Job) -> dict[str, Any]:
-    step = "unit" if isinstance(settings, CascadeSettings) else "epoch"
+def outline_of(settings: AnySettings, job: Job) -> dict[str, Any]:
+    step = "unit" if family_of(settings).grows else "epoch"
     return {
-        "model": FAMILIES[type(settings)].lower(),
+        "model": settings.family,
         "step": "network" if settings.parallel in ("trials", "ensemble") else step,
         "score": "r2" if isinstance(job.decoding, Quantities) else "accuracy",
         "rows": len(job.data),

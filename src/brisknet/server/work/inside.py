@@ -18,11 +18,9 @@ from brisknet.server.work.order import INPUTS, Order
 from brisknet.server.work.reporter import Reporter
 
 _USUALLY_NEEDED = (
-    "brisknet.cli.commands.ranks",
-    "brisknet.cli.commands.train",
+    "brisknet.api.training",
     "brisknet.server.work.curves",
     "brisknet.server.work.review",
-    "rich.progress",
 )
 """None may start a thread or touch a GPU, which a fork would not survive."""
 

@@ -1,67 +1,59 @@
-"""An order, as the command that it stands for."""
+"""Carrying out an order, by calling `api`."""
 
-import io
-from collections.abc import Iterator
-from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-import typer
-
-from brisknet.cli.app import app
-from brisknet.cli.arguments.options import dashed
-from brisknet.cli.commands.audience import audience
-from brisknet.cli.mistakes import MISTAKES, explanation, plain_warnings
+from brisknet.api.reports import MISTAKES, Result, explanation
+from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
 from brisknet.data.folders import is_litter
 from brisknet.server.archives import unpack
 from brisknet.server.work.order import Order, Verdict, for_users, is_archive
 from brisknet.server.work.reporter import Reporter
-from brisknet.terminal import bars_go_to
-
-_ARGUMENTS = ("model", "data", "file")
-"""The paths that are not options, in the order in which commands take them."""
 
 
 def verdict_of(order: Order, reporter: Reporter) -> Verdict:
-    audience.set(reporter)
-    bars_go_to.set(reporter.bar)
     try:
-        with redirect_stdout(output := io.StringIO()), redirect_stderr(reporter.remarks):
-            _carry_out(order, reporter)
+        result = _carry_out(order, reporter)
     except MISTAKES as error:
         return Verdict(error=explanation(error))
-    except typer.BadParameter as error:
-        return Verdict(error=error.format_message())
-    return Verdict(reporter.result, for_users(output.getvalue()))
+    report = {name: each for name, each in result.report.items() if name != "model"}
+    return Verdict(report, for_users("".join(f"{line}\n" for line in result.lines)))
 
 
-def _carry_out(order: Order, reporter: Reporter) -> None:
+def _carry_out(order: Order, reporter: Reporter) -> Result:
+    """Each kind of order imports only its own work."""
     opened = {path: _unpacked(Path(path)) for path in dict.fromkeys(order.paths.values())}
     paths = {name: opened[path] for name, path in order.paths.items()}
-    if order.command == "columns":
-        from brisknet.server.work.preview import preview
-
-        reporter.concluded(preview(paths["data"], order.options))
-        return
     if order.dask_config:
         import dask.config
 
         dask.config.set(order.dask_config)
     if not find_spec("matplotlib"):
         paths.pop("plot", None)
-    arguments = [str(paths.pop(each)) for each in _ARGUMENTS if each in paths]
-    words = [order.command, *_flags(order.options | paths), "--", *arguments]
-    plain_warnings()
-    app(words, prog_name="brisknet", standalone_mode=False)
+    arguments = {name: paths.pop(name) for name in ("model", "data") if name in paths}
+    options = order.options | paths
+    match order.command:
+        case "train":
+            from brisknet.api.training import train
 
+            return train(TrainRequest.of(options, **arguments), reporter)
+        case "sweep":
+            from brisknet.api.sweeps.running import sweep
 
-def _flags(options: dict[str, Any]) -> Iterator[str]:
-    """A value is joined to its flag, so that it can never be taken for another."""
-    for name, given in options.items():
-        for value in given if isinstance(given, list) else [given]:
-            if value is not False:
-                yield f"--{dashed(name)}" if value is True else f"--{dashed(name)}={value}"
+            return sweep(SweepRequest.of(options, **arguments), reporter)
+        case "columns":
+            from brisknet.api.preview import preview
+
+            return Result(preview(arguments["data"], Request.of(options), reporter), [])
+        case "predict":
+            from brisknet.api.prediction import predict
+
+            predict(PredictRequest.of(options, **arguments), reporter)
+        case "export":
+            from brisknet.api.conversion import export
+
+            export(arguments["model"], paths["file"], False, reporter)
+    return Result({}, [])
 
 
 def _unpacked(path: Path) -> Path:

@@ -40,7 +40,7 @@ def is_archive(name: str) -> bool:
 
 
 def for_users(text: str) -> str:
-    """Less the paths within a job's folder, which mean nothing outside it."""
+    """Replace the path of a job's checkpoint, which means nothing outside its folder."""
     for name in CHECKPOINTS.values():
         text = text.replace(beside_inputs(name), "checkpoint on the server")
-    return text.replace(f" {beside_inputs('')}", " ")
+    return text

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.api.inputs.examples import Examples
 from brisknet.backends.hardware import Hardware
-from brisknet.cli.inputs.examples import Examples
 from brisknet.data.decoding import Classes, Quantities
 from brisknet.training.trained import Trained
 

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import CascadeSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Quantities, worst_error
 from brisknet.model.model import GrowthHistory, Model
 from brisknet.model.network import Arrays, Network
-from brisknet.settings import CascadeSettings
 from brisknet.training.cascade.outputs import Outputs
 from brisknet.training.cascade.pool import Pool, Task, Winner
 from brisknet.training.cascade.units import Floats, Units, stacked

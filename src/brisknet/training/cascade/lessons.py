@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from brisknet.config.settings import CascadeSettings
 from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Quantities
@@ -15,7 +16,6 @@ from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 from brisknet.model.model import GrowthHistory, Model
 from brisknet.model.network import Network, perceptron
-from brisknet.settings import CascadeSettings
 from brisknet.training.blas import one_blas_thread
 from brisknet.training.cascade.growth import Growth
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Recall

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import CascadeSettings, pool_activations
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
 from brisknet.kernels.cpus import host
@@ -14,7 +15,6 @@ from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
 from brisknet.model.step import gradient_of, moment_of
-from brisknet.settings import CascadeSettings, pool_activations
 from brisknet.training.cascade.dropping import COST_OF_A_WEIGHT, without_idle_weights
 from brisknet.training.cascade.outputs import whitening
 from brisknet.training.cascade.scores import ErrorRemoved, covariance

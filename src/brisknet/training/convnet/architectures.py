@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from brisknet.allowed import listed
+from brisknet.config.settings import ConvNetSettings
 from brisknet.errors import BrisknetError
 from brisknet.layers import BatchNorm, Conv2D, Dense, Dropout, Layer, MaxPool2D
 from brisknet.model.stages import Extent
-from brisknet.settings import ConvNetSettings
 
 _LENET_SIDE = 32
 _ADJUSTMENTS = ("filters", "filter_sizes", "hidden_layer_sizes", "dropout")

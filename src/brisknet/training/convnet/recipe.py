@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.config.settings import BunchSolver, ConvNetSettings, Settings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes
 from brisknet.data.encoding import Pixels
@@ -15,7 +16,6 @@ from brisknet.memory import require_room
 from brisknet.model.architecture import Blueprint
 from brisknet.model.network import Arrays, Network, Topology
 from brisknet.model.stages import Extent, Normalisation
-from brisknet.settings import BunchSolver, ConvNetSettings, Settings
 from brisknet.training.convnet.architectures import layers_for
 from brisknet.training.perceptron import check_size
 from brisknet.training.trained import Job

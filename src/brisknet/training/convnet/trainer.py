@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from brisknet.config.settings import ConvNetSettings, Settings
 from brisknet.data.dataset import Dataset
 from brisknet.model.augmentation import Augmentation
 from brisknet.model.model import Model
 from brisknet.model.network import Network, Topology
 from brisknet.model.propagation import Objective
 from brisknet.model.step import Dropout
-from brisknet.settings import ConvNetSettings, Settings
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.convnet.recipe import Recipe, new_network, recipe_for
 from brisknet.training.descent import Descent

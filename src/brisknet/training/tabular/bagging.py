@@ -4,9 +4,9 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.model.model import BagHistory, Model
-from brisknet.settings import TabularSettings
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.driver import Ending, Observer
 from brisknet.training.tabular.folds import can_compare_styles

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Quantities
 from brisknet.errors import BrisknetError
 from brisknet.formats.sealed import prefixed, under
 from brisknet.model.model import BagHistory, Model, TrainingState
 from brisknet.model.network import Network
-from brisknet.settings import TabularSettings, hidden_sizes
 from brisknet.training.driver import Ending, Observer, Stopping
 from brisknet.training.tabular.calibration import sharpened
 from brisknet.training.tabular.folds import Split

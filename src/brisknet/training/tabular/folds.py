@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes
-from brisknet.settings import TabularSettings
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.trained import Job
 

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import Schedule, Settings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, Quantities
 from brisknet.model.arithmetic import Tensor
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Network
 from brisknet.model.propagation import Objective
-from brisknet.settings import Schedule, Settings
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Evaluation
 from brisknet.training.peers import ALONE, Peers

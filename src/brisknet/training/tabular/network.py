@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Quantities
 from brisknet.data.encoding import ByColumn
@@ -13,7 +14,6 @@ from brisknet.data.scaling import sample
 from brisknet.data.sparse import SparseRows
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter
 from brisknet.model.network import Arrays, Network, Topology, perceptron
-from brisknet.settings import TabularSettings
 from brisknet.training.perceptron import check_size
 from brisknet.training.tabular.recipe import Recipe, member_count, recipes_for
 from brisknet.training.trained import Job

@@ -8,9 +8,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from brisknet.config.settings import Preset, TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.sparse import SparseRows
-from brisknet.settings import Preset, TabularSettings, hidden_sizes
 
 
 @dataclass(frozen=True)

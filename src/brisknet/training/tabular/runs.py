@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import TabularSettings
 from brisknet.formats.sealed import prefixed, under
 from brisknet.model.model import BagHistory, History, TrainingState
 from brisknet.model.network import Network
-from brisknet.settings import TabularSettings
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
 from brisknet.training.driver import Driver, Ending, Evaluation, Observer, Stopping
 from brisknet.training.tabular import folds

@@ -1,0 +1,104 @@
+"""The checkpoint that `train` keeps beside its output, and whether it fits this run."""
+
+import glob
+import secrets
+from dataclasses import asdict, replace
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from brisknet.api.problems.tables import TrainingProblem
+from brisknet.config.settings import ON_DASK, AnySettings
+from brisknet.data.fingerprint import are_alike, fingerprint_of
+from brisknet.errors import BrisknetError, ModelFileError
+from brisknet.events import inform, remark
+from brisknet.files import is_stream
+from brisknet.formats import stored_settings
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, CheckpointFile, Note
+
+_RUN = "run"
+
+
+def checkpoint_for(
+    problem: TrainingProblem, output: Path | None, resume: bool
+) -> tuple[Checkpoint, AnySettings]:
+    """Open the run's checkpoint, and return it with the settings that hold its original seed.
+
+    An unfinished run with the same data and settings goes on, with or without `resume`. The
+    checkpoint of any other run stays as it is, and `resume` then refuses to start afresh.
+    """
+    if output is None or is_stream(output):
+        return NO_CHECKPOINT, problem.settings
+    first, run = output.with_name(f"{output.name}.checkpoint"), _description(problem)
+    others: dict[Path, str] = {}
+    for path in checkpoints_like(first):
+        try:
+            checkpoint = CheckpointFile.open(path)
+        except ModelFileError as error:
+            others[path] = str(error).rstrip(".")
+            continue
+        earlier = _run_in(checkpoint, type(problem.settings)()) or run
+        if not (change := _change(earlier, run, resume)):
+            announce_resuming(path, resume)
+            return checkpoint, replace(problem.settings, random_state=earlier["random_state"])
+        if resume or checkpoint.holds_weights():
+            others[path] = f"{path} is of a run with {change}"
+        else:
+            checkpoint.remove()
+    checkpoint = CheckpointFile(path_for_a_new_run(first, others, resume))
+    if run["random_state"] is None:
+        run["random_state"] = secrets.randbits(32)
+    checkpoint.keep(_RUN, Note(run, {}))
+    return checkpoint, replace(problem.settings, random_state=run["random_state"])
+
+
+def checkpoints_like(first: Path) -> list[Path]:
+    """List the checkpoints of one output that exist: `first`, and then `first.2` and so on."""
+    later = first.parent.glob(f"{glob.escape(first.name)}.*")
+    numbered = [each for each in later if each.name.removeprefix(f"{first.name}.").isdecimal()]
+    return [first] * first.is_file() + sorted(numbered, key=lambda each: int(each.suffix[1:]))
+
+
+def announce_resuming(path: Path, was_asked: bool, progress: str = "") -> None:
+    unasked = " It is this run's, unfinished; delete it to start afresh."
+    inform(f"Resuming from {path}{progress}." + ("" if was_asked else unasked))
+
+
+def path_for_a_new_run(first: Path, others: dict[Path, str], resume: bool) -> Path:
+    """Give a checkpoint's name that is free. `others` says why each that exists does not fit."""
+    if resume and others:
+        raise BrisknetError(
+            f"{'; '.join(others.values())}. "
+            "Repeat that run's command, or start afresh without --resume."
+        )
+    if resume:
+        remark(f"There is no {first}, so training starts afresh.")
+    for reason in others.values():
+        remark(f"{reason}. It is kept until you finish that run or delete the file.")
+    names = chain([first], (first.with_name(f"{first.name}.{number}") for number in count(2)))
+    return next(each for each in names if not each.exists())
+
+
+def _run_in(checkpoint: CheckpointFile, defaults: AnySettings) -> dict[str, Any] | None:
+    """A setting that is newer than the checkpoint had its default then."""
+    note = checkpoint.recall(_RUN)
+    return stored_settings.to_plain(asdict(defaults)) | note.facts if note else None
+
+
+def _change(earlier: dict[str, Any], run: dict[str, Any], resume: bool) -> str | None:
+    """Say how two runs differ. Other threads give other bits, so they need `resume`."""
+    free = ["data"] + ["n_jobs"] * resume + ["random_state"] * (run["random_state"] is None)
+    for name, value in run.items():
+        if name not in free and earlier[name] != value:
+            then, now = ("unset" if each is None else each for each in (earlier[name], value))
+            return f"{name} {then}, not {now}"
+    if newer := sorted(earlier.keys() - run.keys()):
+        return f"the setting {newer[0]}, which needs a newer brisknet"
+    return None if are_alike(earlier["data"], run["data"]) else "other data"
+
+
+def _description(problem: TrainingProblem) -> dict[str, Any]:
+    settings = stored_settings.to_plain(asdict(problem.settings))
+    plan = problem.settings.parallel if problem.settings.parallel in ON_DASK else None
+    data = fingerprint_of([problem.job.data])
+    return {"model": problem.settings.family, "parallel": plan, **settings, "data": data}

@@ -1,0 +1,78 @@
+"""Writing a model for other programs, and taking in QuickNet's."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from brisknet.api.destinations import ModelDestination, Target
+from brisknet.data.encoding import Encoding, Lagged, Windowed
+from brisknet.events import Listener
+from brisknet.formats import exporting, model_file
+from brisknet.formats.destinations import EXPORT, check_destination
+from brisknet.formats.opening import open_model
+from brisknet.formats.quicknet.reading import Recipe, read
+
+
+def export(model_path: Path, output: Path, force: bool, listener: Listener) -> None:
+    """Write a saved model as ONNX, C or a FANN network, and say what its inputs must be."""
+    exporting.check_name(output)
+    check_destination(output, EXPORT, force, model_path)
+    exporting.write(output, model := open_model(model_path).model)
+    listener.inform(f"Wrote {output}.")
+    if isinstance(model.encoding, Windowed):
+        listener.inform(" ".join(_of_windows(model.encoding)))
+    elif isinstance(model.encoding, Lagged):
+        listener.inform(" ".join(_of_lags(model.encoding)))
+
+
+def _of_windows(encoding: Windowed) -> Iterator[str]:
+    framing, sound = encoding.framing, encoding.sound
+    frames = "rows of the table" if encoding.table else f"frames of {encoding.columns:,} features"
+    yield f"It takes one window as a flat row: {framing.length:,} {frames}, oldest first."
+    if sound:
+        yield f"You must make the log-mel frames, from sound at {sound.rate:,} Hz."
+        yield "The manual's page on sequence files has the recipe."
+    if framing.normalisation == "utterance":
+        yield "You must first standardise each feature over its utterance."
+    if framing.pad:
+        yield "You must repeat a sequence's first and last frames to pad it."
+    if encoding.labelled == "sequence":
+        yield "You must pool the windows' results to get one for a sequence."
+
+
+def _of_lags(encoding: Lagged) -> Iterator[str]:
+    series = ", ".join(encoding.names) if encoding.names else f"{encoding.columns:,} series"
+    yield f"It takes the latest {encoding.lags:,} steps of {series} as a flat row, oldest first,"
+    yield f"and forecasts the next {encoding.horizon:,}."
+    if encoding.differenced:
+        yield "It takes and gives float32, which holds about 7 digits of a series' level."
+
+
+def import_weights(
+    weights: Path, recipe: Recipe, output: Path | None, force: bool, listener: Listener
+) -> None:
+    """Save a network that QuickNet trained as a model."""
+    default = Path(f"{weights.stem}.model")
+    destination = ModelDestination.checked(output, default, force, weights, recipe.norms)
+    content = read(weights, recipe)
+    destination.check_target(Target.of(content.model.encoding, content.model.decoding))
+    model_file.write(output := destination.path, content)
+    sizes = "-".join(map(str, content.model.members[0].topology.widths().values()))
+    listener.inform(f"Wrote {output}: a {sizes} network with {recipe.output_activation} outputs.")
+    listener.inform(_inputs(content.model.encoding, recipe.norms))
+
+
+def _inputs(encoding: Encoding, norms: Path | None) -> str:
+    if not isinstance(encoding, Windowed):
+        return (
+            f"It takes whole rows of {encoding.width:,} numbers, as they are. "
+            "For sequences of frames, import it with --norms or --window."
+        )
+    normalised = {
+        "file": f"normalised by {norms}",
+        "utterance": "normalised over each utterance",
+        "none": "not normalised",
+    }[encoding.framing.normalisation]
+    return (
+        f"It takes windows of {encoding.framing.length:,} frames "
+        f"of {encoding.columns:,} features, {normalised}."
+    )

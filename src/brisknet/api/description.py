@@ -1,0 +1,214 @@
+"""Describing a model: its inputs, its layers and how it was trained."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.problems.explaining import describe_inputs
+from brisknet.api.reports import Result, report_lines, table_lines
+from brisknet.config.models import option_for
+from brisknet.data.decoding import Classes, Flags, Quantities
+from brisknet.errors import BrisknetError
+from brisknet.events import Listener, listening
+from brisknet.experiments import model_figures
+from brisknet.experiments.figures import require_plotting
+from brisknet.formats.destinations import PLOT, check_destination
+from brisknet.formats.model_file import ModelFile
+from brisknet.formats.opening import open_model
+from brisknet.model.model import BagHistory, GrowthHistory, History, Model
+from brisknet.model.network import Dense, Network, Topology
+from brisknet.model.stages import Convolution, Normalisation, Pooling, Stage, Window
+
+_TASKS = {Classes: "classification", Flags: "multi-label classification", Quantities: "regression"}
+_SHOWN_SETTINGS = (
+    "preset",
+    "architecture",
+    "algorithm",
+    "pool_size",
+    "loss",
+    "solver",
+    "learning_rate_init",
+    "learning_rate",
+    "batch_size",
+    "dropout",
+    "flip",
+    "crop",
+)
+
+
+def inspect(
+    path: Path, plot: Path | None, force: bool, data: DataFile | None, listener: Listener
+) -> Result:
+    """Describe a saved model, and draw it if there is a `plot`, on which `data` is marked."""
+    content = open_model(path)
+    model = content.model
+    if data and model.members[0].topology.stages:
+        raise BrisknetError(
+            "--data marks rows on a plane of two inputs, and this model takes images"
+        )
+    if plot:
+        require_plotting(plot)
+        check_destination(plot, PLOT, force, path, data.path if data else None)
+        with listening(listener):
+            rows = data.read_for(model.encoding, model.decoding) if data else None
+        model_figures.draw(model, content.history, rows, plot)
+        listener.inform(f"The figures are in {plot}.")
+    elif data:
+        raise BrisknetError("--data gives rows to mark in a plot, so it needs --plot")
+    report = _description(content)
+    if not (layers := layer_rows(model)):
+        return Result(report, report_lines(report))
+    return Result(report | {"layers": layers}, [*report_lines(report), "", *table_lines(layers)])
+
+
+def _description(content: ModelFile) -> dict[str, Any]:
+    model, history, decoding = content.model, content.history, content.model.decoding
+    settings = {
+        option_for(name) or name: content.settings[name]
+        for name in _SHOWN_SETTINGS
+        if name in content.settings
+    }
+    if isinstance(settings.get("architecture"), list):
+        settings["architecture"] = "a list of layers"
+    return {
+        "estimator": content.estimator,
+        "task": _TASKS[type(decoding)],
+        "target": ", ".join(decoding.names) or None,
+        "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
+        "inputs": describe_inputs(model.encoding),
+        **describe_network(model, history),
+        **_make_up(model, history),
+        "settings": settings,
+        **describe_training(history, model.members[0].topology.hidden_units()),
+    }
+
+
+def _make_up(model: Model, history: History) -> dict[str, Any]:
+    network = model.members[0]
+    if network.topology.stages:
+        return {"parameters": parameter_count(network, network.topology.learnt())}
+    return {
+        "activations": _activations(network, history),
+        "connections": sum(member.topology.connections() for member in model.members),
+    }
+
+
+def describe_network(model: Model, history: History) -> dict[str, Any]:
+    network, topology = model.members[0], model.members[0].topology
+    is_bag = isinstance(history, BagHistory) or len(model.members) > 1
+    members = {"members": len(model.members)} if is_bag else {}
+    if not isinstance(history, GrowthHistory):
+        shapes = (_outline(each.topology) for each in model.members)
+        return {"network": ", ".join(dict.fromkeys(shapes)), **members}
+    units, used = topology.hidden_units(), sum(map(np.count_nonzero, network.parameters.values()))
+    return {
+        "network": f"{topology.inputs}-{units}-{topology.output.units} cascade",
+        **members,
+        "units": units,
+        "depth": network.depth(),
+        "dropped_connections": topology.connections() - int(used),
+    }
+
+
+def _outline(topology: Topology) -> str:
+    widths = "-".join(map(str, topology.widths().values()))
+    if not topology.stages:
+        return widths
+    count = len(topology.convolutions)
+    return f"{topology.stages[0].source}, {count} convolution{'s' * (count != 1)}, {widths}"
+
+
+def _activations(network: Network, history: History) -> list[str]:
+    """A cascade's layers are many and a bag's vary, so theirs are named once for each kind."""
+    *hidden, output = (layer.activation for layer in network.topology.layers)
+    return [*(hidden if type(history) is History else dict.fromkeys(hidden)), output]
+
+
+def describe_training(history: History, units: int) -> dict[str, Any]:
+    if not isinstance(history, GrowthHistory):
+        return {
+            "epochs": len(history.loss),
+            "final_loss": history.loss[-1] if history.loss else None,
+            "validation_score": _validation_score(history),
+        }
+    scores = {
+        history.units[at]: each for at, each in zip(history.validated, history.validation_score)
+    }
+    return {
+        "epochs": max(history.epochs, default=0),
+        "final_loss": dict(zip(history.units, history.loss)).get(units),
+        "validation_score": scores.get(units),
+    }
+
+
+def _validation_score(history: History) -> float | None:
+    """Members hold out different rows, so the best of them all would only be the luckiest."""
+    if not (
+        isinstance(history, BagHistory) and 0 < len(history.validation_score) == len(history.member)
+    ):
+        return max(history.validation_score, default=None)
+    scores, runs = np.array(history.validation_score), np.array(history.member)
+    return float(np.mean([scores[runs == run].max() for run in np.unique(runs)]))
+
+
+def _class_names(classes: Classes) -> list[object]:
+    labels = classes.labels.tolist()
+    return [label if isinstance(label, str | int | float) else str(label) for label in labels]
+
+
+def layer_rows(model: Model) -> list[dict[str, Any]]:
+    """Empty where a line of widths says it all. A column that no row fills is left out."""
+    topologies = [each.topology for each in model.members]
+    if not any(each.stages or any(layer.pruned for layer in each.layers) for each in topologies):
+        return []
+    rows = [
+        {"member": number if len(topologies) > 1 else None, **_row(layer, network)}
+        for number, network in enumerate(model.members, 1)
+        for layer in (*network.topology.stages, *network.topology.layers)
+    ]
+    filled = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    return [{name: row[name] for name in filled} for row in rows]
+
+
+def _row(layer: Stage | Dense, network: Network) -> dict[str, Any]:
+    learnt = [name for name in network.topology.learnt() if name.startswith(f"{layer.name}.")]
+    return {
+        "layer": layer.name,
+        "kind": _kind(layer),
+        "activation": None if layer.activation == "identity" else layer.activation,
+        "output": str(layer.units if isinstance(layer, Dense) else layer.result),
+        "parameters": parameter_count(network, learnt),
+        "density": _density(layer, network),
+        "domain": str(layer.domain) if isinstance(layer, Convolution) and layer.domain else None,
+    }
+
+
+def parameter_count(network: Network, names: list[str]) -> int:
+    shapes = network.topology.shapes()
+    return sum(math.prod(shapes[name]) for name in names)
+
+
+def _kind(layer: Stage | Dense) -> str:
+    match layer:
+        case Convolution():
+            return f"convolution {_window_text(layer.window, usual_stride=(1, 1))}"
+        case Pooling():
+            return f"{layer.takes} pooling {_window_text(layer.window, layer.window.size)}"
+        case Normalisation():
+            return "batch normalisation"
+    return "dense" if isinstance(layer, Dense) else "standardising"
+
+
+def _window_text(window: Window, usual_stride: tuple[int, int]) -> str:
+    size, stride = ("x".join(map(str, each)) for each in (window.size, window.stride))
+    return size if window.stride == usual_stride else f"{size}, stride {stride}"
+
+
+def _density(layer: Stage | Dense, network: Network) -> float | None:
+    if not (isinstance(layer, Convolution | Dense) and layer.pruned):
+        return None
+    weights = network.parameters[layer.weights]
+    return int(np.count_nonzero(weights)) / weights.size

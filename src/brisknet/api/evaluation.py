@@ -1,0 +1,44 @@
+"""Scoring a model on data whose targets are known."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from brisknet.api.inputs import forecasts, rows, windows
+from brisknet.api.inputs.examples import Examples
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.reports import Result, report_lines
+from brisknet.backends.hardware import Hardware
+from brisknet.backends.predictor import Predictor
+from brisknet.config.requests import EvaluateRequest, ModelRequest
+from brisknet.data.dialect import Dialect
+from brisknet.data.encoding import Lagged, Windowed
+from brisknet.events import Listener, listening
+from brisknet.formats.opening import open_model
+from brisknet.model.model import Model
+from brisknet.training.trained import Job
+
+
+def evaluate(request: EvaluateRequest, listener: Listener) -> Result:
+    """Give the model's scores on the request's data."""
+    hardware = Hardware(request.threads, request.device)
+    hardware.require()
+    model = model_of(request)
+    data = DataFile.of(request.data, Dialect.of(request), request.labels, "evaluation")
+    with listening(listener):
+        scores = examples_for(data, model, request.target).scores(Predictor(model), hardware)
+    return Result(scores, report_lines(scores))
+
+
+def model_of(request: ModelRequest) -> Model:
+    given = request.model
+    return given if isinstance(given, Model) else open_model(Path(given)).model
+
+
+def examples_for(file: DataFile, terms: Model | Job, names: Sequence[str] = ()) -> Examples:
+    """Read samples for a model, or for the job that will make one. `names` are target columns."""
+    encoding, decoding = terms.encoding, terms.decoding
+    if isinstance(encoding, Windowed):
+        return windows.examples_for(file, encoding, decoding, names)
+    if isinstance(encoding, Lagged):
+        return forecasts.examples_for(file, encoding, names)
+    return rows.examples_for(file, terms, names)

@@ -1,0 +1,109 @@
+"""A table's target columns, in a model's terms."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.api.inputs.examples import Rows
+from brisknet.api.inputs.findings import (
+    AT_ONCE,
+    Finding,
+    Findings,
+    point_out_respelt,
+    point_out_unknown,
+)
+from brisknet.api.inputs.sources import DataFile
+from brisknet.data import targets
+from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.features import Features
+from brisknet.data.large_tables.labels import class_numbers
+from brisknet.data.table import Column, Table, folded
+from brisknet.errors import BrisknetError
+
+
+class Answers(NamedTuple):
+    """The target columns, cut down to the rows that have all of them."""
+
+    columns: list[Column]
+    rows: NDArray[np.intp] | slice
+
+    @classmethod
+    def among(cls, columns: list[Column], findings: Findings = AT_ONCE) -> "Answers":
+        for each in columns:
+            if each.holds_numbers():
+                each.numbers()  # so that a stray word is reported, and does not become a class
+        return cls.present(columns, findings)
+
+    @classmethod
+    def present(cls, columns: list[Column], findings: Findings) -> "Answers":
+        gaps = np.any([each.gaps() for each in columns], axis=0)
+        findings.add("missing target", gaps, lambda: _lack_of_target(columns, gaps))
+        if not gaps.any():
+            return cls(columns, slice(None))
+        rows = np.flatnonzero(~gaps)
+        return cls([each.part(rows) for each in columns], rows)
+
+    def values(self, decoding: Decoding, findings: Findings = AT_ONCE) -> NDArray[Any]:
+        if isinstance(decoding, Classes):
+            return _known_labels(targets.label_column(self.columns), decoding, findings)
+        if len(self.columns) != decoding.width:
+            source, count = self.columns[0].source, len(self.columns)
+            raise BrisknetError(f"the model has {decoding.width} outputs, and {source} has {count}")
+        values = np.column_stack([each.numbers() for each in self.columns])
+        return values if decoding.width > 1 else values[:, 0]
+
+    def of(self, features: Features, decoding: Decoding, findings: Findings = AT_ONCE) -> Rows:
+        kept = features if isinstance(self.rows, slice) else features[self.rows]
+        return Rows(kept, self.values(decoding, findings))
+
+    def for_every_row(self, encoded: NDArray[Any], count: int) -> NDArray[Any]:
+        """Rows without a target borrow others' at random, which tells no word or column apart."""
+        if isinstance(self.rows, slice):
+            return encoded
+        filled = np.random.default_rng(0).choice(encoded, count)
+        filled[self.rows] = encoded
+        return filled
+
+
+def answers_in(file: DataFile, table: Table, decoding: Decoding, names: Sequence[str]) -> Answers:
+    return Answers.among(mark_answers(file, table, decoding, names))
+
+
+def mark_answers(
+    file: DataFile, table: Table, decoding: Decoding, names: Sequence[str]
+) -> list[Column]:
+    """For a model that exists. They become the table's answers, and so are not among its inputs."""
+    advice = "Name the answers with --target, or give a file of them with --labels."
+    if file.purpose == "test":
+        advice = "If the answers are in another file, give it with --test-labels."
+    present = set(map(folded, table.columns))
+    if not names and present.issuperset(map(folded, decoding.names)):
+        names = decoding.names
+    if decoding.names and not (names or table.answers):
+        lacking = next(each for each in decoding.names if folded(each) not in present)
+        raise BrisknetError(f"{table.lack_of(lacking)} {advice}")
+    if not (columns := targets.answer_columns(table, names)):
+        raise BrisknetError("the model does not know its target's name: give it with --target")
+    table.answers = tuple(each.name for each in columns)
+    return columns
+
+
+def _lack_of_target(columns: list[Column], gaps: NDArray[np.bool_]) -> Finding:
+    first = next(each for each in columns if each.gaps()[gaps.argmax()])
+    return Finding(
+        first.error(gaps, "the target is missing, so the row is left out"),
+        first.error(gaps, "the target is missing, here and in every other row"),
+    )
+
+
+def _known_labels(column: Column, classes: Classes, findings: Findings) -> NDArray[Any]:
+    labels = targets.labels(column, like=classes.labels)
+    if labels.dtype == object:
+        for label, known in classes.respellings(labels).items():
+            rows = labels == label
+            point_out_respelt(label, known, rows, column.error, findings)
+            labels[rows] = known
+    point_out_unknown(labels, class_numbers(classes, labels) < 0, classes, column.error, findings)
+    return labels

@@ -1,0 +1,99 @@
+"""A table's series, as examples to score on, and as the start of forecasts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.api.inputs.examples import ErrorTally, Examples
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.prediction_files import Piece
+from brisknet.backends.hardware import Hardware
+from brisknet.backends.predictor import Predictor
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Decoding
+from brisknet.data.encoding import Lagged
+from brisknet.data.sequences.series import Series, series_for
+from brisknet.data.sparse import SparseTable
+from brisknet.data.table import Table
+from brisknet.errors import BrisknetError
+from brisknet.events import remark
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts(Examples):
+    """Their errors are over all the steps to the horizon, in the series' own units."""
+
+    series: Series
+    cases: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
+        series, cases, ours, naive = self.series, self.cases, ErrorTally(), ErrorTally()
+        predicted = predictor.model.decoding.decode(_outputs(predictor, series, cases, hardware))
+        ours.add(predicted, answers := series.answers(cases))
+        naive.add(series.latest(cases), answers)
+        return ours.figures() | {"naive_rmse": naive.figures()["rmse"]}
+
+    def dataset(self, decoding: Decoding) -> Dataset:
+        return self.series.dataset(decoding).select(self.cases)
+
+    def only(self, cases: NDArray[np.int64]) -> "Forecasts":
+        return replace(self, cases=cases)
+
+    def sample(self, count: int) -> "Forecasts":
+        return self.only(self.cases[:: len(self) // count + 1])
+
+
+def examples_for(file: DataFile, encoding: Lagged, names: Sequence[str]) -> Forecasts:
+    own = [each.name for each in encoding.sources[: encoding.forecast]]
+    if file.labels or not set(names) <= set(own):  # repeating the training's --target is no mistake
+        raise BrisknetError("a forecast's answers are its series' next rows, and need no option")
+    series = announced(series_for(_table_for(file, encoding), encoding, answered=True))
+    return Forecasts(series, series.cases(answered=True))
+
+
+def predictions(
+    predictor: Predictor, encoding: Lagged, file: DataFile, hardware: Hardware
+) -> Iterator[Piece]:
+    """From every step that has enough before it. A series' last is the forecast of its future."""
+    series = announced(series_for(table := _table_for(file, encoding), encoding, answered=False))
+    cases = series.cases(answered=False)
+    latest, places = series.table_rows[cases + encoding.lags - 1], {}
+    if encoding.group:
+        places[encoding.group] = _texts(table, encoding.group)[latest]
+    if encoding.clock and table.has(encoding.clock.name):
+        places[f"after_{encoding.clock.name}"] = _texts(table, encoding.clock.name)[latest]
+    yield Piece(_outputs(predictor, series, cases, hardware), places | {"after_row": latest + 1})
+
+
+def _outputs(
+    predictor: Predictor, series: Series, cases: NDArray[np.int64], hardware: Hardware
+) -> NDArray[Any]:
+    outputs = predictor.outputs_at(series.rows, cases, hardware)
+    return series.levelled(outputs, predictor.model.decoding, cases)
+
+
+def _table_for(file: DataFile, encoding: Lagged) -> Table:
+    return ordinary(file.read([encoding.group] if encoding.group else []))
+
+
+def ordinary(table: Table) -> Table:
+    if isinstance(table, SparseTable):
+        raise BrisknetError(f"{table.source} is sparse, and a series is an ordinary column")
+    return table
+
+
+def _texts(table: Table, name: str) -> NDArray[np.object_]:
+    words, codes = table[name].words
+    return np.array(words, object)[codes]
+
+
+def announced(series: Series) -> Series:
+    for each in series.remarks:
+        remark(f"{series.source}: {each}")
+    return series

@@ -1,0 +1,139 @@
+"""Sequences as a model's inputs, and as examples to score it on."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.api.inputs.answers import Answers, answers_in
+from brisknet.api.inputs.examples import Examples, Tally
+from brisknet.api.inputs.images import as_classes
+from brisknet.api.inputs.sources import DataFile
+from brisknet.backends.hardware import Hardware
+from brisknet.backends.predictor import Predictor
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Classes, Decoding, Quantities
+from brisknet.data.encoding import Windowed
+from brisknet.data.sequences.pooling import pooled
+from brisknet.data.sequences.source import SequenceSource
+from brisknet.data.sequences.tables import table_source
+from brisknet.data.sequences.windows import Framed, windows_for
+from brisknet.errors import BrisknetError
+
+_WINDOWS_AT_ONCE = 1 << 15
+_OF_FRAMES = {"rows": "frames", "accuracy": "frame_accuracy", "rmse": "frame_rmse"}
+
+
+@dataclass(frozen=True, eq=False)
+class WindowExamples(Examples):
+    """A sequence that has one label counts as one row."""
+
+    framed: Framed
+    cases: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        if self.framed.labelled == "frame":
+            return len(self.cases)
+        return int(np.count_nonzero(np.diff(self.framed.spans.bounds(self.cases))))
+
+    def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
+        framed, decoding = self.framed, predictor.model.decoding
+        assert framed.labels is not None and framed.labelled
+        by_frame, by_sequence = Tally(decoding), Tally(decoding)
+        for cases in self._whole_sequences():
+            answers = framed.spread(framed.labels, framed.labelled, cases)
+            parts = by_frame.adding(predictor.parts_at(framed.rows, cases, hardware), answers)
+            if framed.labelled == "sequence":
+                owners, counts = np.unique(framed.spans.owners(cases), return_counts=True)
+                parts = by_sequence.adding(pooled(decoding, parts, counts), framed.labels[owners])
+            deque(parts, maxlen=0)
+        if framed.labelled == "frame":
+            return by_frame.figures()
+        figures = by_frame.figures()
+        return by_sequence.figures() | {
+            new: figures[old] for old, new in _OF_FRAMES.items() if old in figures
+        }
+
+    def dataset(self, decoding: Decoding) -> Dataset:
+        return self.framed.dataset(decoding).select(self.cases)
+
+    def only(self, cases: NDArray[np.int64]) -> "WindowExamples":
+        return replace(self, cases=cases)
+
+    def sample(self, count: int) -> "WindowExamples":
+        if count >= len(self.cases):
+            return self
+        bounds = np.unique(self.framed.spans.bounds(self.cases))
+        order = np.random.default_rng(0).permutation(len(bounds) - 1)
+        chosen = np.sort(order[: np.cumsum(np.diff(bounds)[order]).searchsorted(count) + 1])
+        return self.only(np.concatenate([self.cases[bounds[at] : bounds[at + 1]] for at in chosen]))
+
+    def _whole_sequences(self) -> Iterator[NDArray[np.int64]]:
+        bounds = self.framed.spans.bounds(self.cases)
+        cuts = bounds[bounds.searchsorted(np.arange(0, len(self.cases), _WINDOWS_AT_ONCE))]
+        return (self.cases[first:stop] for first, stop in pairwise(np.union1d(cuts, bounds[-1:])))
+
+
+def source_for(file: DataFile, encoding: Windowed, decoding: Decoding) -> SequenceSource:
+    """To predict from."""
+    if not encoding.table:
+        return file.sequences_for(encoding)
+    table = file.read_for(encoding.table, decoding, encoding.group)
+    return table_source(table, encoding.table.encode(table), encoding.group, None)
+
+
+def examples_for(
+    file: DataFile, encoding: Windowed, decoding: Decoding, names: Sequence[str]
+) -> WindowExamples:
+    if encoding.table:
+        table = file.read_for(encoding.table, decoding, encoding.group)
+        labels = every_label(answers_in(file, table, decoding, names), decoding)
+        source = table_source(table, encoding.table.encode(table), encoding.group, labels)
+        framed = windows_for(source, encoding)
+    else:
+        framed = windows_for(file.sequences_for(encoding, names or decoding.names), encoding)
+        framed = replace(framed, labels=_labels_like(framed, decoding, file))
+    return WindowExamples(framed, framed.cases)
+
+
+def every_label(answers: Answers, decoding: Decoding) -> NDArray[Any]:
+    if not isinstance(answers.rows, slice):
+        raise BrisknetError(
+            f"{answers.columns[0].source}: leaving out rows would join frames that lie apart, so "
+            "windows need a target in every row"
+        )
+    return answers.values(decoding)
+
+
+def _labels_like(framed: Framed, decoding: Decoding, file: DataFile) -> NDArray[Any]:
+    labels, source = framed.labels, str(file.labels or file.path)
+    assert labels is not None
+    if isinstance(decoding, Quantities):
+        return as_quantities(labels, source)
+    if not isinstance(decoding, Classes):
+        raise BrisknetError(f"the model gives several labels at once, and {source} has one")
+    are_alike = (labels.dtype.kind in "OU") == (decoding.labels.dtype.kind in "OU")
+    if are_alike and np.isin(framed.distinct_labels().tolist(), decoding.labels).all():
+        return labels
+    return as_classes(labels, decoding, partial(_error, framed, file))
+
+
+def as_quantities(labels: NDArray[Any], source: str) -> NDArray[np.float64]:
+    try:
+        return labels.astype(np.float64, copy=False)
+    except ValueError as error:
+        raise BrisknetError(f"{source}: a quantity's labels must be numbers: {error}") from None
+
+
+def _error(framed: Framed, file: DataFile, where: NDArray[np.bool_], problem: str) -> BrisknetError:
+    first = int(where.argmax())
+    if framed.labelled == "frame":
+        first = int(np.cumsum(framed.lengths).searchsorted(first, side="right"))
+    if not file.labels and framed.labelled == "sequence":  # so they were taken from names
+        problem += f". If its labels are in another file, give that with {file.labels_flag}."
+    return BrisknetError(f"{file.labels or file.path}, sequence {framed.names[first]}: {problem}")

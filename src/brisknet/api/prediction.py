@@ -1,0 +1,91 @@
+"""From a model and some data to a file of predictions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from brisknet.api.evaluation import model_of
+from brisknet.api.inputs import forecasts, rows, windows
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.prediction_files import Destination, Piece
+from brisknet.backends.hardware import Hardware
+from brisknet.backends.predictor import Predictor
+from brisknet.config.requests import PredictRequest
+from brisknet.data.decoding import Quantities
+from brisknet.data.dialect import Dialect
+from brisknet.data.encoding import Lagged, Windowed
+from brisknet.data.sequences.pooling import pooled
+from brisknet.data.sequences.windows import Framed, in_batches
+from brisknet.errors import BrisknetError
+from brisknet.events import Listener, inform, listening
+
+
+def predict(request: PredictRequest, listener: Listener) -> int:
+    """Write a prediction for each row, image, frame or sequence, and give their count.
+
+    They go to the request's output, or else to standard output.
+    """
+    _hardware(request).require()
+    data = DataFile.of(request.data, Dialect.of(request), None, "prediction")
+    destination = Destination.checked(request.output, request.force, request.model, data.path)
+    model = model_of(request)
+    if request.probabilities and isinstance(model.decoding, Quantities):
+        raise BrisknetError(f"{request.model} predicts a quantity, so it has no probabilities")
+    with listening(listener):
+        pieces = _predictions(Predictor(model), data, request, destination)
+        first = next(pieces)  # most mistakes show here, before anything is written
+        count = destination.write(chain([first], pieces), model.decoding, request.probabilities)
+        if request.output:
+            inform(f"Wrote {count:,} predictions to {request.output}.")
+    return count
+
+
+def _hardware(request: PredictRequest) -> Hardware:
+    return Hardware(request.threads, request.device)
+
+
+def _predictions(
+    predictor: Predictor, data: DataFile, request: PredictRequest, destination: Destination
+) -> Iterator[Piece]:
+    encoding = predictor.model.encoding
+    if isinstance(encoding, Windowed):
+        per = request.per or ("frame" if destination.holds_outputs else encoding.labelled)
+        return _of_sequences(predictor, encoding, data, replace(request, per=per))
+    if request.per or request.pad or destination.is_by_sequence:
+        raise BrisknetError(
+            "--per, --pad, .htk and a * in the output's name are for sequences, "
+            f"and {request.model} was not trained on windows of them"
+        )
+    if isinstance(encoding, Lagged):
+        return forecasts.predictions(predictor, encoding, data, _hardware(request))
+    return rows.predictions(predictor, data, _hardware(request))
+
+
+def _of_sequences(
+    predictor: Predictor, encoding: Windowed, data: DataFile, request: PredictRequest
+) -> Iterator[Piece]:
+    source = windows.source_for(data, encoding, predictor.model.decoding)
+    for framed in in_batches(source, encoding.padded() if request.pad else encoding):
+        for piece in _of_batch(predictor, framed, request):
+            yield replace(piece, period=source.period, sources=source.files)
+
+
+def _of_batch(predictor: Predictor, framed: Framed, request: PredictRequest) -> Iterator[Piece]:
+    parts, counts = (
+        predictor.parts_at(framed.rows, framed.cases, _hardware(request)),
+        framed.spans.counts,
+    )
+    if request.per == "sequence":
+        parts, counts = pooled(predictor.model.decoding, parts, counts), np.ones_like(counts)
+    names = np.array(framed.names, object)
+    places = {"sequence": np.repeat(names, counts)} if any(framed.names) else {}
+    if request.per == "frame":
+        places["frame"] = framed.frames_of(framed.cases)
+    ends, stop = np.cumsum(counts), 0
+    for outputs in parts:
+        rows = slice(stop, stop := stop + len(outputs))
+        begun = slice(*(ends - counts).searchsorted([rows.start, rows.stop]))
+        sequences = list(zip(framed.names[begun], counts[begun].tolist()))
+        yield Piece(outputs, {name: each[rows] for name, each in places.items()}, sequences)

@@ -1,0 +1,198 @@
+"""Writing predictions a piece at a time: CSV for people, and .npy or HTK for programs."""
+
+import csv
+import filecmp
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
+from urllib.parse import quote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.api.reports import inert
+from brisknet.data.decoding import Classes, Decoding, Quantities
+from brisknet.data.scratch import in_pieces
+from brisknet.data.sequences.htk import htk_bytes
+from brisknet.data.sequences.kinds import kind_by_name
+from brisknet.data.sequences.source import USUAL_PERIOD
+from brisknet.errors import BrisknetError
+from brisknet.files import replacing
+from brisknet.formats.destinations import PREDICTIONS, check_csv_name, check_writable, keep_receipt
+from brisknet.terminal import printable
+
+_EACH = "*"
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    outputs: NDArray[Any]
+    places: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """Columns that say what each row is of."""
+    sequences: Sequence[tuple[str, int]] = ()
+    """The name and the count of rows of each that begins here. The last may go on in the next."""
+    period: float = USUAL_PERIOD
+    sources: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Destination:
+    path: Path | None
+    force: bool
+
+    @classmethod
+    def checked(cls, path: Path | None, force: bool, *sources: Path) -> "Destination":
+        destination = cls(path, force)
+        if path and _EACH not in path.name:
+            check_writable(path, *sources)
+        elif path and not destination.holds_outputs:
+            raise BrisknetError(f"{path}: a file for each sequence must end in .npy or .htk")
+        if path and not destination.holds_outputs:
+            check_csv_name(path)
+        return destination
+
+    @property
+    def holds_outputs(self) -> bool:
+        """All the posteriors or quantities, and no labels."""
+        return self._suffix in (".npy", ".htk")
+
+    @property
+    def is_by_sequence(self) -> bool:
+        return self._suffix == ".htk" or bool(self.path and _EACH in self.path.name)
+
+    def write(self, pieces: Iterable[Piece], decoding: Decoding, probabilities: bool) -> int:
+        """Returns the number of rows."""
+        if self.path is None:
+            return _write_csv(sys.stdout, pieces, decoding, probabilities)
+        if _EACH in self.path.name:
+            return self._write_each(self.path, pieces, decoding)
+        if self.holds_outputs:
+            return self._write_outputs(self.path, pieces, decoding)
+        with (
+            self._replacing(self.path) as draft,
+            draft.open("w", newline="", encoding="utf-8") as file,
+        ):
+            return _write_csv(file, pieces, decoding, probabilities)
+
+    @property
+    def _suffix(self) -> str:
+        return self.path.suffix.lower() if self.path else ""
+
+    @contextmanager
+    def _replacing(self, path: Path) -> Iterator[Path]:
+        """A file without a receipt may still be written again as it is, which loses nothing."""
+        is_free = self.force or PREDICTIONS.may_replace(path)
+        with replacing(path) as draft:
+            yield draft
+            if not (is_free or filecmp.cmp(draft, path, shallow=False)):
+                raise PREDICTIONS.refusal(path)
+        keep_receipt(path)
+
+    def _write_outputs(self, path: Path, pieces: Iterable[Piece], decoding: Decoding) -> int:
+        with self._replacing(path) as draft, draft.open("wb") as file:
+            return (_write_htk if self._suffix == ".htk" else _write_npy)(file, pieces, decoding)
+
+    def _write_each(self, pattern: Path, pieces: Iterable[Piece], decoding: Decoding) -> int:
+        count, taken = 0, set[Path]()
+        for sequence in _by_sequence(pieces):
+            taken, [(name, _)] = taken or set(sequence.sources), sequence.sequences
+            if (path := _filled(pattern, name)).resolve() in taken:
+                raise BrisknetError(
+                    f"{path} is an input of this command, or holds another sequence's "
+                    "predictions. Write to another folder, or to a single file."
+                )
+            taken.add(path.resolve())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            count += self._write_outputs(path, [sequence], decoding)
+        return count
+
+
+def _by_sequence(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Cut and join the pieces so that each is one whole sequence."""
+    begun, held = deque[tuple[str, int]](), list[NDArray[Any]]()
+    for piece in pieces:
+        begun += piece.sequences
+        held.append(piece.outputs)
+        while begun and begun[0][1] <= sum(map(len, held)):
+            name, count = begun.popleft()
+            outputs = np.concatenate(held) if len(held) > 1 else held[0]
+            yield replace(piece, outputs=outputs[:count], places={}, sequences=[(name, count)])
+            held = [outputs[count:]]
+
+
+def _filled(pattern: Path, name: str) -> Path:
+    """A name may come from a table's cell, and must not lead out of the folder."""
+    stem = name.rpartition(".")[0] if kind_by_name(name) else name
+    *folders, last = (_harmless(part) for part in stem.split("/"))
+    return pattern.parent.joinpath(*folders, pattern.name.replace(_EACH, last))
+
+
+def _harmless(part: str) -> str:
+    letters = (each if each.isalnum() else quote(each, " +,()", errors="replace") for each in part)
+    return "".join(letters) if part.strip(".") else "_" * (len(part) + 1)
+
+
+def _values(piece: Piece, decoding: Decoding) -> NDArray[Any]:
+    if isinstance(decoding, Quantities):
+        return decoding.decode(piece.outputs).reshape(len(piece.outputs), -1)
+    return decoding.probabilities(piece.outputs)
+
+
+def _write_npy(file: BinaryIO, pieces: Iterable[Piece], decoding: Decoding) -> int:
+    """NumPy leaves room in the header for the count of rows to grow."""
+    count, header = 0, dict[str, Any]()
+    for piece in pieces:
+        values = np.ascontiguousarray(_values(piece, decoding))
+        if not count:
+            header = np.lib.format.header_data_from_array_1_0(values)
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(values.data)
+        count += len(values)
+    file.seek(0)
+    np.lib.format.write_array_header_1_0(file, header | {"shape": (count, header["shape"][1])})
+    return count
+
+
+def _write_htk(file: BinaryIO, pieces: Iterable[Piece], decoding: Decoding) -> int:
+    count = 0
+    for own in _by_sequence(pieces):
+        file.write(htk_bytes(_values(own, decoding), own.period))
+        count += len(own.outputs)
+    return count
+
+
+def _write_csv(
+    file: TextIO, pieces: Iterable[Piece], decoding: Decoding, probabilities: bool
+) -> int:
+    writer, count = csv.writer(file, lineterminator="\n"), 0
+    text = (lambda cell: printable(inert(cell))) if file.isatty() else inert
+    for piece, rows in ((each, rows) for each in pieces for rows in in_pieces(len(each.outputs))):
+        places = [(name, cells[rows]) for name, cells in piece.places.items()]
+        columns = _predictions(decoding, piece.outputs[rows]) + places
+        columns += _probabilities(decoding, piece.outputs[rows]) if probabilities else []
+        if not count:
+            writer.writerow(text(name) for name, _ in columns)
+        writer.writerows(
+            zip(*(map(text, cells) if cells.dtype.kind in "OU" else cells for _, cells in columns))
+        )
+        count += rows.stop - rows.start
+    return count
+
+
+def _predictions(decoding: Decoding, outputs: NDArray[Any]) -> list[tuple[str, NDArray[Any]]]:
+    predicted, names = decoding.decode(outputs).reshape(len(outputs), -1).T, decoding.names
+    if len(names) != len(predicted):
+        numbered = [f"prediction_{number}" for number in range(len(predicted))]
+        names = ("prediction",) if len(predicted) == 1 else tuple(numbered)
+    return list(zip(names, predicted))
+
+
+def _probabilities(decoding: Decoding, outputs: NDArray[Any]) -> list[tuple[str, NDArray[Any]]]:
+    assert not isinstance(decoding, Quantities)
+    names = decoding.names or range(decoding.width)
+    labels = decoding.labels if isinstance(decoding, Classes) else names
+    return list(zip((f"probability_{each}" for each in labels), decoding.probabilities(outputs).T))

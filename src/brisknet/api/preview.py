@@ -1,0 +1,66 @@
+"""A table's columns as they are understood, before any is the target."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.problems.explaining import point_out_twins
+from brisknet.config.requests import Request
+from brisknet.data.dialect import Dialect
+from brisknet.data.table import Column
+from brisknet.data.targets import holds_classes
+from brisknet.data.understanding import Appetite, Understanding
+from brisknet.errors import BrisknetError
+from brisknet.events import Listener, listening
+
+_MOST_COLUMNS, _MOST_ROWS = 2000, 100_000
+_EXAMPLES, _LONGEST_EXAMPLE = 4, 60
+
+
+def preview(path: Path, request: Request, listener: Listener) -> dict[str, Any]:
+    """Say what a file holds, and for a table what each column is taken for."""
+    with listening(listener):
+        return _preview(DataFile(path, Dialect.of(request)))
+
+
+def _preview(file: DataFile) -> dict[str, Any]:
+    if file.holds_images or file.holds_sequences():
+        return {"holds": "images" if file.holds_images else "sequences", "columns": []}
+    large = file.if_large()
+    table = file.read() if large is None else large.piece(slice(0, _MOST_ROWS))
+    understanding = Understanding(np.zeros(len(table), np.int32), True, Appetite(embeds=True))
+    columns = islice(table.columns.values(), _MOST_COLUMNS)
+    return {
+        "holds": "table",
+        "rows": len(table if large is None else large),
+        "targets": list(table.answers),
+        "columns": [_described(each, understanding) for each in columns],
+    }
+
+
+def _described(column: Column, understanding: Understanding) -> dict[str, Any]:
+    words = [each for each in column.words[0] if each is not None]
+    try:
+        source, task = understanding.source_of(column), _task(column)
+        meaning = {"holds": source.holds, "note": source.note, "task": task}
+        if source.holds == "categorical":
+            point_out_twins(words, f"categories of {column.name!r}")
+    except BrisknetError as error:  # which only matters if the column is used
+        meaning = {"holds": "unreadable", "note": str(error), "task": None}
+    return meaning | {
+        "name": column.name,
+        "missing": int(column.gaps().sum()),
+        "distinct": len(words),
+        "examples": [each[:_LONGEST_EXAMPLE] for each in words[:_EXAMPLES]],
+    }
+
+
+def _task(column: Column) -> str | None:
+    """If it were the target."""
+    try:
+        return "classification" if holds_classes(column) else "regression"
+    except BrisknetError:
+        return None

@@ -1,0 +1,211 @@
+"""From a request's data and options to what a network is to learn."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from brisknet.api.inputs.examples import Examples, Rows
+from brisknet.api.inputs.images import classes_among, gathered
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.problems.explaining import explain_images
+from brisknet.api.problems.sequences import Windowing, forecast_problem
+from brisknet.api.problems.tables import TableReader, TrainingProblem
+from brisknet.api.problems.weighting import class_weight_from, with_class_weight
+from brisknet.config import models
+from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
+from brisknet.config.requests import LearningRequest
+from brisknet.config.settings import AnySettings, alone, check
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Quantities
+from brisknet.data.dialect import Dialect
+from brisknet.data.encoding import Pixels
+from brisknet.data.images.image_set import Size
+from brisknet.data.sequences.framing import Framing
+from brisknet.data.sequences.listing import is_pattern
+from brisknet.data.sequences.series import Outlook
+from brisknet.errors import BrisknetError
+from brisknet.events import remark
+from brisknet.training.families import family_of
+from brisknet.training.perceptron import classes_for
+from brisknet.training.trained import Job
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProblemReader(TableReader):
+    """Reads a table, images or sequences as a `TrainingProblem`, for one model's settings."""
+
+    class_weight: list[str]
+    image_size: Size | None = None
+    windowing: Windowing | None = None
+    outlook: Outlook | None = None
+    rate_is_for_classes: bool = False
+
+    def reads_like(self, other: "ProblemReader") -> bool:
+        """Tell whether both give the same job, so that one reading can serve for both."""
+        outputs = {getattr(each.settings, "output_activation", None) for each in (self, other)}
+        same_family = self.settings.family == other.settings.family
+        return same_family and len(outputs) == 1 and replace(self, settings=other.settings) == other
+
+    def read(self) -> TrainingProblem:
+        check(self.settings)
+        settings, job, examples, _ = self._unweighted()
+        if self.rate_is_for_classes and isinstance(job.decoding, Quantities):
+            settings = alone(settings, learning_rate_init=models.RATE_FOR_QUANTITIES)
+        class_weight = class_weight_from(self.class_weight, job.decoding)
+        job = replace(job, data=with_class_weight(job.data, job.decoding, class_weight))
+        return TrainingProblem(settings, job, examples, class_weight)
+
+    def _unweighted(self) -> TrainingProblem:
+        if self.outlook or self.windowing:
+            self.refuse(["sample_weight"], "a window is made of several rows")
+        if self.outlook:
+            return forecast_problem(self, self.outlook)
+        if self.windowing:
+            return self.windowing.problem(self)
+        if not family_of(self.settings).takes_images:
+            return self.table_problem()
+        self.refuse(
+            (
+                "target",
+                "task regression",
+                "drop",
+                "categorical",
+                "numeric",
+                "group",
+                "sample_weight",
+            ),
+            "a convolutional network sorts images into classes. "
+            "Those come with the images, or from --labels.",
+        )
+        return TrainingProblem(
+            self.settings, *_image_job(self.data, self.settings, self.image_size)
+        )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A request's files, and what they imply for its model."""
+
+    request: LearningRequest
+
+    @cached_property
+    def data(self) -> DataFile:
+        request = self.request
+        return DataFile.of(request.data, Dialect.of(request), request.labels, "training")
+
+    @cached_property
+    def test(self) -> DataFile | None:
+        request = self.request
+        if request.test is None:
+            if request.test_labels:
+                raise BrisknetError(
+                    "--test-labels gives the answers to the rows of --test, so it needs that"
+                )
+            return None
+        test = DataFile.of(request.test, self.data.dialect, request.test_labels, "test")
+        # Files that are labelled by a table must not be scored by the classes in their names.
+        by_names = (test.path.is_dir() or is_pattern(test.path)) and self._holds_sequences
+        return replace(test, labels=request.labels) if by_names and not test.labels else test
+
+    @property
+    def name(self) -> str:
+        """The stem of the files that a command writes, unless the user names them."""
+        path = self.data.path
+        if is_pattern(path):
+            return next(each for each in path.resolve().parents if each.is_dir()).name
+        return path.resolve().name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+
+    def model_options(
+        self, varied: Collection[str] = (), suits_mlp: bool = False
+    ) -> dict[str, Any]:
+        """Give the model's options, with the model that they imply unless it is `varied`."""
+        given, plan = dict(self.request.model_options), self.request.parallel
+        if plan == "ensemble":  # the count is then the plan's, whatever the model
+            given.pop("members", None)
+        solver = given.get("solver", "sgd" if given.get("schedule") == "newbob" else None)
+        if "momentum" in {*given, *varied} and "solver" not in varied and solver != "sgd":
+            remark("--momentum has no effect without --solver sgd.")
+        if "model" in (names := [*given, *varied]):
+            return given
+        if (shape := self._shape(names)) != "windows":
+            self.data.require()  # a slip in the path must not read as the wrong kind of model
+        of_images = shape == "rows" and self.data.holds_images
+        suits_mlp = suits_mlp or shape != "rows" or plan not in (None, "trials", "ensemble")
+        return {"model": models.implied_model(names, of_images, suits_mlp), **given}
+
+    def reader(self, model_options: Mapping[str, Any]) -> ProblemReader:
+        """Give the reader for a model with these options."""
+        request, shape = self.request, self._shape(model_options)
+        if shape != "rows" and not models.has_option(model := model_options["model"], "window"):
+            models.require_owner(model_options, [model])
+            raise BrisknetError(f"{self.data.path} is read as sequences, and {model} takes images")
+        settings = models.settings_for(models.with_defaults(model_options, shape))
+        size = model_options.get("image_size")
+        return ProblemReader(
+            *(self.data, replace(settings, **self._spreading()), request.target, request.task),
+            *(model_options.get("loss"), request.drop, request.categorical, request.numeric),
+            *(request.group, request.sample_weight),
+            class_weight=request.class_weight,
+            image_size=None if size is None else _image_size(size),
+            windowing=self._windowing(model_options) if shape == "windows" else None,
+            outlook=_outlook(model_options) if shape == "forecast" else None,
+            rate_is_for_classes=models.takes_qnstrn_rate(model_options),
+        )
+
+    def _spreading(self) -> dict[str, Any]:
+        request = self.request
+        if request.trials and request.parallel != "trials":
+            raise BrisknetError("--trials belongs with --parallel trials")
+        members = request.model_options.get("members") if request.parallel == "ensemble" else None
+        counts = {"n_trials": request.trials, "n_members": members}
+        places = {
+            "parallel": request.parallel,
+            "cluster": request.cluster,
+            "device": request.device,
+        }
+        return {name: each for name, each in (counts | places).items() if each}
+
+    def _shape(self, names: Collection[str]) -> Shape:
+        of_windows = any(each in names for each in WINDOW_OPTIONS) or self._holds_sequences
+        if not any(each in names for each in FORECAST_OPTIONS):
+            return "windows" if of_windows else "rows"
+        if of_windows:
+            raise BrisknetError("--lags forecasts a table's column, and does not go with windows")
+        return "forecast"
+
+    @cached_property
+    def _holds_sequences(self) -> bool:
+        return bool(self.request.norms) or self.data.holds_sequences()
+
+    def _windowing(self, given: Mapping[str, Any]) -> Windowing:
+        framing = Framing.checked(*map(given.get, ("window", "label_offset", "normalise", "pad")))
+        return Windowing(framing, given.get("bands"), self.request.norms, self.test)
+
+
+def _outlook(given: Mapping[str, Any]) -> Outlook:
+    if "lags" not in given:
+        raise BrisknetError("a forecast needs --lags: how many of the latest rows it starts from")
+    difference = {"yes": True, "no": False}.get(given.get("difference", "auto"))
+    return Outlook(given["lags"], given.get("horizon", 1), difference)
+
+
+def _image_size(text: str) -> Size:
+    if not (sides := re.fullmatch(r"\s*([1-9]\d{0,4})(?:\s*[xX,]\s*([1-9]\d{0,4}))?\s*", text)):
+        raise BrisknetError(
+            f"--image-size takes a side such as 32, or height x width such as 48x64, not {text!r}"
+        )
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
+def _image_job(file: DataFile, settings: AnySettings, size: Size | None) -> tuple[Job, Examples]:
+    images, source = file.open_images(size), str(file.path)
+    assert images.labels is not None
+    classes, codes = classes_among(images, str(file.labels or source))
+    encoding, decoding = Pixels(*images.source.shape[1:]), classes_for(settings, classes)
+    explain_images(ready := gathered(images, file.path), source, decoding)
+    features = encoding.rows(ready.pixels, source)
+    data = Dataset.whole(features, decoding.encode(classes)[codes])
+    return Job(encoding, decoding, data), Rows(features, images.labels)

@@ -1,0 +1,117 @@
+"""From sequences and their labels to what a network over windows of frames is to learn."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from brisknet.api.inputs.forecasts import Forecasts, announced, ordinary
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.inputs.windows import WindowExamples, as_quantities, every_label
+from brisknet.api.problems.explaining import explain, explain_windows
+from brisknet.api.problems.tables import TableReader, TrainingProblem
+from brisknet.config.settings import Settings
+from brisknet.data.decoding import Decoding, Quantities
+from brisknet.data.messages import counted
+from brisknet.data.norms import Norms
+from brisknet.data.sequences.framing import Framing
+from brisknet.data.sequences.series import Outlook, Series, learn_series
+from brisknet.data.sequences.tables import table_source
+from brisknet.data.sequences.windows import Framed, learn_windows
+from brisknet.data.sparse import SparseTable
+from brisknet.data.understanding import Appetite, Roles, Understanding
+from brisknet.errors import BrisknetError
+from brisknet.events import inform
+from brisknet.formats.quicknet.norms import read_norms
+from brisknet.training.perceptron import classes_for
+from brisknet.training.trained import Job
+
+
+@dataclass(frozen=True)
+class Windowing:
+    framing: Framing
+    bands: int | None = None
+    norms: Path | None = None
+    test: DataFile | None = None
+    """Its files are not trained on, even if they lie among the others."""
+
+    def problem(self, reader: TableReader) -> TrainingProblem:
+        if self.norms and self.framing.normalisation != "file":
+            raise BrisknetError("--norms takes the place of --normalise, so give only one")
+        holds_sequences = reader.data.holds_sequences(stacked=True)
+        framed, decoding, roles = (self._of_files if holds_sequences else self._of_table)(reader)
+        explain_windows(str(reader.data.path), framed, decoding)
+        job = Job(framed.encoding, decoding, framed.dataset(decoding))
+        return TrainingProblem(
+            reader.completed(decoding, roles), job, WindowExamples(framed, framed.cases)
+        )
+
+    def _of_files(self, reader: TableReader) -> tuple[Framed, Decoding, Roles]:
+        reader.refuse(("drop", "categorical", "numeric"), f"{reader.data.path} holds sequences")
+        tested = self.test.sequence_files() if self.test else ()
+        source = reader.data.read_sequences(reader.targets, reader.group, self.bands, tested)
+        framed = learn_windows(source, self.framing, read_norms(self.norms) if self.norms else None)
+        framed, decoding = _decoded(framed, reader)
+        return framed, replace(decoding, names=tuple(reader.targets)), Roles()
+
+    def _of_table(self, reader: TableReader) -> tuple[Framed, Decoding, Roles]:
+        if self.bands or self.norms:
+            flag = "--bands" if self.bands else "--norms"
+            raise BrisknetError(f"{flag} is not for tables, and {reader.data.path} is one")
+        table = reader.table([reader.group] if reader.group else [])
+        if isinstance(table, SparseTable):
+            raise BrisknetError(f"{table.source} is sparse, and windows take ordinary columns")
+        answers, roles, decoding = reader.goal(table)
+        labels = every_label(answers, decoding)
+        classifies = not isinstance(decoding, Quantities)
+        understanding = Understanding(decoding.encode(labels), classifies, Appetite(), roles)
+        columns = understanding.columns_of(table, named=True)
+        explain(table, columns, decoding)
+        group = reader.group and table[reader.group].name
+        source = table_source(table, columns.encode(table), group, labels)
+        framed = learn_windows(source, self.framing, Norms.neutral(columns.width))
+        encoding = replace(framed.encoding, table=columns, group=group)
+        return replace(framed, encoding=encoding), decoding, roles
+
+
+def _decoded(framed: Framed, reader: TableReader) -> tuple[Framed, Decoding]:
+    assert framed.labels is not None
+    labels, source = framed.distinct_labels(), str(reader.data.labels or reader.data.path)
+    if reader.task == "regression" or (reader.task == "auto" and labels.dtype.kind == "f"):
+        framed = replace(framed, labels=(values := as_quantities(framed.labels, source)))
+        return framed, reader.quantities(values.reshape(len(values), -1))
+    if len(labels) < 2:
+        raise BrisknetError(
+            f"{source}: every label is {labels.item()!r}, so there is nothing to learn"
+        )
+    return framed, classes_for(reader.settings, framed.classes())
+
+
+def forecast_problem(reader: TableReader, outlook: Outlook) -> TrainingProblem:
+    if reader.categorical or reader.task == "classification" or reader.data.labels:
+        raise BrisknetError(
+            "--lags forecasts numbers from their own past, so it takes no --categorical, --labels "
+            "or --task classification. To classify a signal, use --window."
+        )
+    table = ordinary(reader.table([reader.group] if reader.group else []))
+    targets, inputs, unused = map(table.names_in, (reader.targets, reader.numeric, reader.drop))
+    series = learn_series(table, outlook, targets, inputs, reader.group, unused)
+    if not targets and series.encoding.forecast > 1:
+        raise BrisknetError(f"name the column to forecast with --target: {table.listing()}")
+    _explain(announced(series))
+    settings = reader.completed(decoding := series.decoding(), Roles())
+    if isinstance(settings, Settings):  # a few late rows judge noisily, and the schedule gains last
+        settings = replace(settings, n_iter_no_change=max(10, settings.max_iter // 2), tol=0)
+    job = Job(series.encoding, decoding, series.dataset(decoding))
+    return TrainingProblem(settings, job, Forecasts(series, job.data.cases))
+
+
+def _explain(series: Series) -> None:
+    encoding = series.encoding
+    names = [repr(each.name) for each in encoding.sources]
+    among = f" in {len(series.names):,} series" * (len(series.names) > 1)
+    inform(
+        f"{series.source}: {counted(len(series.values), 'step')}{among}. Forecasting the next "
+        f"{encoding.horizon:,} of {', '.join(names[: encoding.forecast])} from the latest "
+        f"{encoding.lags:,} of {', '.join(names)}."
+    )
+    if encoding.differenced:
+        inform("The network learns changes and not levels. To overrule that: --difference no.")

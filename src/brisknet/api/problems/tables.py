@@ -1,0 +1,240 @@
+"""From a table and the options that describe it to what a network is to learn."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.api.inputs.answers import Answers
+from brisknet.api.inputs.examples import Examples, Rows
+from brisknet.api.inputs.findings import Findings
+from brisknet.api.inputs.large_rows import Groups, Layout
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.problems.explaining import explain
+from brisknet.api.problems.hold_out import HoldOut
+from brisknet.api.problems.weighting import weights_in
+from brisknet.api.progress import with_progress
+from brisknet.api.reports import count_of_rows
+from brisknet.config.declaring import dashed
+from brisknet.config.settings import AnySettings, ClassWeight, ColumnSettings, LossName, alone
+from brisknet.data import scaling, targets
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Decoding, Flags, Quantities
+from brisknet.data.encoding import Encoding
+from brisknet.data.large_tables.labels import NumberedLabels
+from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.large_tables.survey import survey
+from brisknet.data.scratch import Spool, in_pieces, joined
+from brisknet.data.sparse import SparseTable
+from brisknet.data.table import SINGLE_COLUMN_HINT, Column, Table, folded
+from brisknet.data.understanding import Roles, Understanding
+from brisknet.data.weights import sample_weights
+from brisknet.errors import BrisknetError
+from brisknet.events import inform
+from brisknet.training.families import family_of
+from brisknet.training.perceptron import classes_for
+from brisknet.training.trained import Job
+
+
+class TrainingProblem(NamedTuple):
+    """Data that has been read and understood, ready to be learnt."""
+
+    settings: AnySettings
+    """Those that were asked for, and those that follow from the data."""
+    job: Job
+    examples: Examples
+    """The same rows, to score a model on."""
+    class_weight: ClassWeight = None
+
+
+@dataclass(frozen=True)
+class TableReader:
+    """Reads a table as a `TrainingProblem`, as its options say."""
+
+    data: DataFile
+    settings: AnySettings
+    targets: list[str]
+    task: str = "auto"
+    loss: LossName | None = None
+    drop: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    numeric: list[str] = field(default_factory=list)
+    group: str | None = None
+    sample_weight: str | None = None
+    hold_out: HoldOut | None = None
+    """Rows that will be scored on. They are read like the rest, but sway no choice of inputs."""
+
+    def refuse(self, flags: Collection[str], reason: str) -> None:
+        given = vars(self) | {"target": self.targets, "task regression": self.task == "regression"}
+        if flag := next((each for each in flags if given[each]), None):
+            raise BrisknetError(f"--{dashed(flag)} is for tables, and {reason}")
+
+    def table(self, as_text: Collection[str] = ()) -> Table:
+        return self.data.read([*self._texts(), *as_text])
+
+    def _texts(self) -> list[str]:
+        return [*self.categorical, *(each for name in self.categorical for each in name.split(","))]
+
+    def goal(self, table: Table) -> tuple[Answers, Roles, Decoding]:
+        answers, roles = Answers.among(self.answer_columns(table)), self.roles(table)
+        return answers, roles, self.decoding(answers.columns, roles)
+
+    def table_problem(self) -> TrainingProblem:
+        if (large := self.data.if_large(self._texts())) is None:
+            return self._problem_in_memory()
+        job, examples, roles = large_job(self, large)
+        return TrainingProblem(self.completed(job.decoding, roles), job, examples)
+
+    def _problem_in_memory(self) -> TrainingProblem:
+        answers, roles, decoding = self.goal(table := self.table())
+        encoded = decoding.encode(answers.values(decoding))
+        groups = table[self.group].words[1][answers.rows] if self.group else None
+        known = self.hold_out.disguise(encoded, groups, decoding) if self.hold_out else encoded
+        encoding = self._encoding(table, decoding, roles, answers.for_every_row(known, len(table)))
+        explain(table, encoding, decoding)
+        features, weights = encoding.encode(table), None
+        if self.sample_weight:
+            given = weights_in(table[self.sample_weight])[answers.rows]
+            weights = sample_weights(given, len(encoded))
+        del table  # before rows without a target are left out, which copies the others
+        examples = answers.of(features, decoding, Findings())  # they have been said
+        data = replace(Dataset.whole(examples.features, encoded, weights), groups=groups)
+        return TrainingProblem(
+            self.completed(decoding, roles), Job(encoding, decoding, data), examples
+        )
+
+    def answer_columns(self, table: Table) -> list[Column]:
+        """They become the table's answers. FANN's other outputs are not inputs even so."""
+        if len(table.columns) == 1 and not isinstance(table, SparseTable):
+            raise BrisknetError(f"{table.source} has no inputs to learn from. {SINGLE_COLUMN_HINT}")
+        if not (columns := targets.answer_columns(table, table.names_in(self.targets))):
+            raise BrisknetError(f"name the column to predict with --target: {table.listing()}")
+        marked = table.answers if len(table.answers) > 1 else ()
+        table.answers = tuple(dict.fromkeys([*(each.name for each in columns), *marked]))
+        return columns
+
+    def roles(self, table: Table) -> Roles:
+        dropped = [*self.drop, *filter(None, [self.group, self.sample_weight])]
+        return Roles(*map(table.names_in, (dropped, self.categorical, self.numeric)))
+
+    def _encoding(
+        self, table: Table, decoding: Decoding, roles: Roles, encoded: NDArray[Any]
+    ) -> Encoding:
+        classifies, appetite = (
+            not isinstance(decoding, Quantities),
+            family_of(self.settings).appetite,
+        )
+        return Understanding(encoded, classifies, appetite, roles).encoding_of(table, named=True)
+
+    def decoding(self, answers: list[Column], roles: Roles) -> Decoding:
+        names = tuple(each.name for each in answers)
+        if self.task == "classification" or (
+            self.task == "auto" and self._are_classes(answers, roles)
+        ):
+            if len(answers) > 1 and targets.are_flags(answers) and not self._are_one_hot(answers):
+                return Flags(len(answers), names)
+            column = targets.label_column(answers)
+            as_spelt = column.declared_categorical or _is_among(column, roles.categorical)
+            labels = targets.classes_among(column, as_spelt)
+            return classes_for(self.settings, labels, names)
+        return self.quantities(np.column_stack([each.numbers() for each in answers]), names)
+
+    def quantities(self, columns: NDArray[Any], names: tuple[str, ...] = ()) -> Quantities:
+        activation = getattr(self.settings, "output_activation", "auto")
+        if activation not in ("auto", "identity") or self.loss in ("poisson", "atanh_error"):
+            return Quantities(columns.shape[1], names=names)
+        return Quantities.standardising(columns, names)
+
+    def _are_classes(self, answers: list[Column], roles: Roles) -> bool:
+        if self.loss == "poisson":
+            return False
+        if any(_is_among(each, roles.numeric) for each in answers):
+            return False
+        if len(answers) == 1:
+            return _is_among(answers[0], roles.categorical) or targets.holds_classes(answers[0])
+        return targets.are_flags(answers) or self._are_one_hot(answers)
+
+    def _are_one_hot(self, answers: list[Column]) -> bool:
+        """Columns that the user names are each predicted under their own name."""
+        return not self.targets and targets.are_one_hot(answers)
+
+    def completed(self, decoding: Decoding, roles: Roles) -> AnySettings:
+        if isinstance(self.settings, ColumnSettings):
+            told: dict[str, Any] = {name: each or None for name, each in vars(roles).items()}
+            return replace(self.settings, **told)
+        default: LossName = "squared_error" if isinstance(decoding, Quantities) else "log_loss"
+        return alone(self.settings, loss=self.loss or default)
+
+
+def _is_among(column: Column, names: Collection[str | int]) -> bool:
+    return folded(column.name) in (folded(str(name)) for name in names)
+
+
+def large_job(reader: TableReader, table: PiecedTable) -> tuple[Job, Rows, Roles]:
+    head = table.piece(slice(0, 1))
+    targets, roles = [each.name for each in reader.answer_columns(head)], reader.roles(head)
+    roles.by_name(head)  # a slip in a name shows before the long pass
+    sample, columns = survey(table, with_progress(table.pieces(), "reading", len(table)), targets)
+    sample.answers = head.answers
+    encoding, decoding = _terms(reader, sample, columns, roles)
+    inform(f"{table.source} is large, so its columns are judged by {count_of_rows(len(sample))}.")
+    explain(_Outline(table, columns), encoding, decoding)
+    del sample
+    groups, weights = Groups(reader.group), Spool.for_labels()
+
+    def look(piece: Table) -> None:
+        groups.add(piece)
+        if reader.sample_weight:
+            weights.add(weights_in(piece[reader.sample_weight]).astype(np.float32))
+
+    rows = Layout(table, encoding, decoding, head.answers).rows(targets, look, is_known=True)
+    if isinstance(decoding, Quantities):
+        decoding = reader.quantities(_some_answers(rows), decoding.names)
+    data = replace(_dataset(rows, decoding), groups=groups.array())
+    if reader.sample_weight:
+        data = replace(data, case_weights=sample_weights(weights.array(), len(table)))
+    return Job(encoding, decoding, data), rows, roles
+
+
+class _Outline(Table):
+    """The whole table's length, with some of its targets."""
+
+    def __init__(self, table: PiecedTable, columns: list[Column]) -> None:
+        super().__init__(table.source, {})
+        self.columns, self._length = {each.name: each for each in columns}, len(table)
+
+    def __len__(self) -> int:
+        return self._length
+
+
+def _terms(
+    reader: TableReader, sample: Table, columns: list[Column], roles: Roles
+) -> tuple[Encoding, Decoding]:
+    answers = Answers.among(columns, unsaid := Findings())  # they are said once all are counted
+    unsaid.refuse()
+    decoding = reader.decoding(answers.columns, roles)
+    encoded = decoding.encode(answers.values(decoding, unsaid))
+    known = answers.for_every_row(encoded, len(columns[0].cells))
+    appetite = replace(family_of(reader.settings).appetite, keeps_constants=True)
+    classifies = not isinstance(decoding, Quantities)
+    understanding = Understanding(known[: len(sample)], classifies, appetite, roles)
+    return understanding.columns_of(sample, named=True), decoding
+
+
+def _some_answers(rows: Rows) -> NDArray[Any]:
+    """Drawn evenly, as those that the task was told from were not."""
+    cases = None if rows.cases is None else scaling.sample(rows.cases)
+    values = scaling.sample(rows.answers) if cases is None else rows.answers[cases]
+    return np.reshape(values, (len(values), -1))
+
+
+def _dataset(rows: Rows, decoding: Decoding) -> Dataset:
+    labels: object = rows.answers
+    if not isinstance(labels, NumberedLabels):
+        return rows.dataset(decoding)
+    of_class = decoding.encode(labels.labels)
+    targets = joined(of_class[labels.numbers[each]] for each in in_pieces(len(labels)))
+    whole = Dataset.whole(rows.features, targets)
+    return whole if rows.cases is None else whole.select(rows.cases)

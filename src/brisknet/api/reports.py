@@ -1,0 +1,103 @@
+"""Results as data and as lines of text, and mistakes as sentences."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from brisknet.config.declaring import dashed
+from brisknet.config.models import option_for
+from brisknet.errors import BrisknetError
+
+if TYPE_CHECKING:
+    from brisknet.formats.model_file import ModelFile
+
+MISTAKES = BrisknetError, OSError, MemoryError
+"""What a user can cause, and so is told in one line with no traceback."""
+
+_SETTING = re.compile(r"^\w+(?= must be )")
+_FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@])")
+"""A spreadsheet that expects semicolons or tabs starts a cell within what is one field here."""
+_SHARES = ("accuracy", "error", "frame_accuracy")
+
+
+class Result(NamedTuple):
+    """What a request gives."""
+
+    report: dict[str, Any]
+    """Plain values, as --json prints them."""
+    lines: list[str]
+    """The same for a person to read."""
+    model: "ModelFile | None" = None
+
+
+class UnfinishedError(BrisknetError):
+    """The work failed or was interrupted, and has a part of its result to show."""
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def explanation(error: BaseException) -> str:
+    """Put one of `MISTAKES` into words, with a flag in place of a parameter's name."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for this data and network"
+    return _SETTING.sub(_as_flag, str(error))
+
+
+def count_of_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def report_lines(report: Mapping[str, Any]) -> list[str]:
+    """Give a line for each value that is not None, with its name before it."""
+    values = _flattened(report)
+    width = max(map(len, values), default=0)
+    return [f"{name:{width}}  {value}" for name, value in values.items()]
+
+
+def table_lines(rows: list[dict[str, Any]]) -> list[str]:
+    """Lay out a table whose headings are the keys. What is None is shown as a dash."""
+    cells = [[_heading(key) for key in rows[0]]]
+    cells += [["-" if each is None else _text(each) for each in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return ["  ".join(map(str.rjust, line, widths)).rstrip() for line in cells]
+
+
+def inert(cell: object) -> str:
+    """Give a cell's text, with an apostrophe where a spreadsheet would run it as a formula."""
+    text = str(cell).encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+    return _FORMULA_START.sub("'", text)
+
+
+def _as_flag(setting: re.Match[str]) -> str:
+    option = option_for(setting[0])
+    return f"--{dashed(option)}" if option else setting[0]
+
+
+def _flattened(result: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    lines: dict[str, str] = {}
+    for key, value in result.items():
+        name = prefix + _heading(key)
+        if isinstance(value, Mapping):
+            lines |= _flattened(value, f"{name} ")
+        elif value is not None:
+            lines[name] = f"{value:.2%}" if key in _SHARES else _text(value)
+    return lines
+
+
+def _heading(key: str) -> str:
+    return "MCUPS" if key == "mcups" else key.replace("_", " ")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        more = f" and {len(value) - 30:,} more" if len(value) > 30 else ""
+        return ", ".join(map(str, value[:30])) + more
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and abs(value) < 1000:
+        return f"{value:.4g}"
+    return f"{value:,.0f}" if isinstance(value, int | float) else str(value)

@@ -1,0 +1,33 @@
+"""A sweep's trials on Dask's workers."""
+
+from collections.abc import Generator
+from dataclasses import replace
+
+from brisknet.api.sweeps.record import Outcome
+from brisknet.api.sweeps.search import Planned
+from brisknet.api.sweeps.trials import Finished, Material
+from brisknet.backends.hardware import Hardware
+from brisknet.parallel.grid.workers import Cluster, Delivery, result_of
+
+
+def outcomes(
+    plan: list[Planned], material: Material, cluster: Cluster
+) -> Generator[Finished, None, None]:
+    """In the plan's order, whatever order they end in."""
+    with cluster.holding(material):
+        futures = [cluster.submit(_run, each, priority=-n) for n, each in enumerate(plan)]
+        try:
+            while futures:
+                yield result_of(futures[0])
+                del futures[0]
+        finally:
+            cluster.client.cancel(futures)
+
+
+def _run(delivery: Delivery[Material], planned: Planned) -> Finished:
+    if isinstance(planned.reader, str):
+        return Outcome("refused", planned.reader), None
+    trial = delivery.cargo.trial(planned.reader)
+    Hardware.of(trial.settings).require()  # the sweep's failure, and not one trial's
+    trial = replace(trial, settings=replace(trial.settings, n_jobs=trial.settings.n_jobs or 1))
+    return trial.run(delivery, None)

@@ -1,0 +1,149 @@
+"""One trial: warmed up, trained against the clock, and scored."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from brisknet.api.evaluation import examples_for
+from brisknet.api.inputs.examples import Examples
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.problems.hold_out import HoldOut, copy_of
+from brisknet.api.problems.reading import ProblemReader
+from brisknet.api.sweeps.record import Measure, Outcome, Record
+from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import AnySettings, ClassWeight
+from brisknet.data.decoding import Quantities
+from brisknet.data.encoding import Pixels
+from brisknet.data.fingerprint import Fingerprint, fingerprint_of
+from brisknet.errors import BrisknetError, DivergenceError
+from brisknet.events import Listener, listening
+from brisknet.training import families
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
+from brisknet.training.driver import Ending, Observer
+from brisknet.training.trained import Job, Trained
+
+Finished: TypeAlias = tuple[Outcome, Trained | None]
+
+_REHEARSAL_ROWS, _REHEARSAL_IMAGES = 2048, 128
+_REHEARSAL_LIMITS = {"max_iter": 1, "max_units": 2}
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: AnySettings
+    job: Job
+    score: Callable[[Trained], float]
+
+    def run(self, observer: Observer, record: Record | None) -> Finished:
+        """As the record's next trial, if there is a record. Only an interruption is raised."""
+        try:
+            return self._attempt(observer, record)
+        except DivergenceError as error:
+            return Outcome("diverged", str(error)), None
+        except BrisknetError as error:
+            return Outcome("refused", str(error)), None
+        except MemoryError:
+            return Outcome("refused", "there is not enough memory for this network"), None
+
+    def _attempt(self, observer: Observer, record: Record | None) -> tuple[Outcome, Trained]:
+        self._rehearse()
+        checkpoint, started = record and record.checkpoint(), time.perf_counter()
+        if record and checkpoint:
+            checkpoint.start(record.next_trial)
+        trained, ending = _train(self.settings, self.job, observer, checkpoint or NO_CHECKPOINT)
+        seconds = checkpoint.seconds() if checkpoint else time.perf_counter() - started
+        with np.errstate(all="ignore"):
+            score = self.score(trained)
+        if not math.isfinite(score):
+            raise DivergenceError("Its predictions are not finite. Lower the learning rate.")
+        return Outcome("finished", ending.value, score, seconds), trained
+
+    def _rehearse(self) -> None:
+        """A brief fit on a few rows pays for imports, threads and kernels off the clock. Every
+        trial has its own, since another solver, activation or shape takes other kernels."""
+        own, data = vars(self.settings), self.job.data
+        limits: dict[str, Any] = {
+            name: min(own[name], most) if isinstance(own[name], int) else most
+            for name, most in _REHEARSAL_LIMITS.items()
+            if name in own
+        }
+        bunch = own["batch_size"] if isinstance(own.get("batch_size"), int) else 0
+        rows = _REHEARSAL_IMAGES if isinstance(self.job.encoding, Pixels) else _REHEARSAL_ROWS
+        step = len(data) // max(rows, 2 * bunch)
+        few = copy_of(data.select(data.cases[::step])) if step > 1 else data
+        with suppress(BrisknetError):  # the trial itself is the judge of that
+            _train(replace(self.settings, **limits), replace(self.job, data=few), Observer())
+
+
+def _train(
+    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
+) -> tuple[Trained, Ending]:
+    trained, ending = families.train(settings, job, observer, checkpoint)
+    if ending is Ending.INTERRUPTED:
+        raise KeyboardInterrupt
+    return trained, ending
+
+
+@dataclass(frozen=True)
+class _Reading:
+    reader: ProblemReader
+    completed: AnySettings
+    """The reader's settings, with those that follow from the data."""
+    job: Job
+    unseen: Examples
+    class_weight: ClassWeight
+
+    @property
+    def measure(self) -> Measure:
+        return "rmse" if isinstance(self.job.decoding, Quantities) else "accuracy"
+
+    def trial(self, settings: AnySettings) -> Trial:
+        asked = vars(self.reader.settings)
+        found = {name: each for name, each in vars(self.completed).items() if each != asked[name]}
+
+        def score(trained: Trained) -> float:
+            return float(self.unseen.scores(trained.predictor, Hardware.of(settings))[self.measure])
+
+        return Trial(replace(settings, **found), self.job, score)
+
+
+class Material:
+    def __init__(self, readers: list[ProblemReader], scored_on: DataFile | HoldOut) -> None:
+        self._readings: list[_Reading] = []
+        for reader in readers:
+            if not any(reader.reads_like(each.reader) for each in self._readings):
+                # What there is to say of the file has been said by the first reading.
+                with listening(Listener()) if self._readings else nullcontext():
+                    self._readings.append(_read(reader, scored_on))
+        if len({each.measure for each in self._readings}) > 1:
+            raise BrisknetError(
+                "some trials would take the target for classes, and others for a quantity. "
+                "Say which it is with --task."
+            )
+        first = self._readings[0]
+        self.measure, self.class_weight = first.measure, first.class_weight
+        self.training_rows, self.scored_rows = len(first.job.data), len(first.unseen)
+
+    def trial(self, reader: ProblemReader) -> Trial:
+        reading = next(each for each in self._readings if reader.reads_like(each.reader))
+        return reading.trial(reader.settings)
+
+    def fingerprint(self) -> Fingerprint:
+        parts = [each.job.data for each in self._readings]
+        parts += [each.unseen.dataset(each.job.decoding) for each in self._readings]
+        return fingerprint_of(parts)
+
+
+def _read(reader: ProblemReader, scored_on: DataFile | HoldOut) -> _Reading:
+    if not isinstance(scored_on, HoldOut):
+        settings, job, _, class_weight = reader.read()
+        return _Reading(reader, settings, job, examples_for(scored_on, job), class_weight)
+    settings, job, examples, class_weight = replace(reader, hold_out=scored_on).read()
+    training, held = scored_on.split(job.data, job.decoding)
+    unseen = examples.only(held.cases)
+    return _Reading(reader, settings, replace(job, data=copy_of(training)), unseen, class_weight)

@@ -1,1 +1,0 @@
-"""The options that commands share, and the settings that they stand for."""

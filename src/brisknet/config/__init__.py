@@ -1,0 +1,1 @@
+"""Each setting and option, declared once with its type, range, default, help and flag."""

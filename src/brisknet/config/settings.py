@@ -1,0 +1,580 @@
+"""The settings of each family of models, which are also the estimators' parameters.
+
+`declaring` says how to read a declaration. Those that several families share stand first.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from numbers import Integral
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, get_args
+
+from brisknet import layers
+from brisknet.allowed import (
+    COUNT,
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    WHOLE,
+    Allowed,
+    listed,
+    number,
+    one_of,
+    whole,
+)
+from brisknet.config.declaring import Setting, declared_in
+from brisknet.errors import BrisknetError
+
+HiddenActivation: TypeAlias = layers.Activation
+OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
+LossName = Literal["log_loss", "squared_error", "atanh_error", "poisson"]
+BunchSolver = Literal["adam", "sgd"]
+CandidateSolver = Literal["quickprop", "rprop"]
+FullBatchSolver = Literal[CandidateSolver, "lbfgs"]
+Solver = Literal[BunchSolver, FullBatchSolver]
+Schedule = Literal["constant", "invscaling", "adaptive", "cosine", "newbob"]
+
+Algorithm = Literal["cascade2", "cascor"]
+UnitActivation = Literal["tanh", "logistic", "gaussian", "sin", "relu"]
+
+Preset = Literal["fast", "best"]
+Columns: TypeAlias = str | int | Sequence[str | int] | None
+"""Names or numbers."""
+
+Architecture = Literal["lenet5", "small_vgg", "vgg16"]
+Auto: TypeAlias = Literal["auto"]
+Counts: TypeAlias = int | Sequence[int] | Auto
+
+Domain = Literal["spatial", "winograd"]
+
+ParallelPlan = Literal["replicas", "ring", "split", "trials", "ensemble", "chips", "auto"]
+ON_MPI, ON_DASK, SHARDED = (
+    ("replicas", "ring", "split"),
+    ("trials", "ensemble", "chips"),
+    ("ring", "split"),
+)
+Device = Literal["cpu", "cuda"]
+SPREADING = ("parallel", "cluster")
+PLACES = (*SPREADING, "device")
+"""The settings that say where a model is trained, and so are no part of it."""
+
+DENSITIES, TOLERANCE = (0.5, 0.3, 0.2, 0.1, 0.05), 0.01
+"""Of pruning: the shares of weights to keep in turn, and the fall in the score to accept."""
+AUTO_BUNCH = 200
+HIDDEN_ACTIVATIONS = get_args(HiddenActivation)
+BY_BUNCHES, FULL_BATCH = get_args(BunchSolver), get_args(FullBatchSolver)
+_EITHER_SOLVER = " or ".join(BY_BUNCHES)
+
+DATA, MODEL, TRAINING, CASCADES, IMAGES = (
+    "What to learn",
+    "The model",
+    "Training",
+    "Cascades",
+    "Images",
+)
+PLACE = "Where to compute"
+
+DEVICE = Setting("Where to compute: cuda is an NVIDIA GPU.", section=PLACE)
+PARALLEL = Setting(
+    "A plan for several processes. Under mpiexec: replicas, ring or split. On a Dask cluster: "
+    "trials, ensemble or chips. With auto, the planner picks.",
+    section=PLACE,
+    metavar="PLAN",
+)
+CLUSTER = Setting(
+    "local:N, or a Dask scheduler's address.", section=PLACE, metavar="ADDRESS", is_local=True
+)
+TRIALS = Setting(
+    "The starts that the plan trials makes.",
+    whole(1, 1000),
+    section=PLACE,
+    shown_default="one a worker, and 4 or more",
+)
+_MEMBERS = Setting("The networks that a tabular model or an ensemble averages.", whole(1, 1000))
+THREADS = Setting(
+    "The most threads to use.",
+    number("a whole number other than 0", bool, Integral),
+    "threads",
+    PLACE,
+    shown_default="one a performance core",
+    option_allowed=COUNT,
+)
+_SEEDS = whole(0, 2**32 - 1)
+_SEED = Setting(
+    "The seed, which makes a run repeatable.",
+    one_of(None) | _SEEDS | Allowed("a RandomState", lambda value: hasattr(value, "randint")),
+    "seed",
+    TRAINING,
+    option_allowed=_SEEDS,
+)
+_HIDDEN = Setting(
+    "The units in each hidden layer, such as 256,256.",
+    COUNT,
+    "hidden",
+    MODEL,
+    "SIZES",
+    is_list=True,
+)
+_ACTIVATION = Setting(
+    f"The activation of hidden units. An mlp takes one of {', '.join(HIDDEN_ACTIVATIONS)}, and a "
+    f"cascade one or several of {', '.join(get_args(UnitActivation))}.",
+    None,
+    "activation",
+    MODEL,
+    "NAME",
+    is_list=True,
+)
+_OUTPUT_ACTIVATION = Setting(
+    "The outputs' activation; auto follows the loss and the task.", None, "output_activation", MODEL
+)
+LOSS = Setting("What training lowers.", None, "loss", TRAINING, shown_default="follows the task")
+_SOLVER = Setting("The rule that updates the weights.", None, "solver", TRAINING)
+_EPOCHS = Setting(
+    "The most passes over the data, for each network or each unit of a cascade.",
+    COUNT,
+    "epochs",
+    TRAINING,
+)
+_BATCH_SIZE = Setting("The rows or images in each update.", COUNT, "batch_size", TRAINING)
+_RATE = Setting("The learning rate at the start.", POSITIVE, "learning_rate", TRAINING)
+_SCHEDULE = Setting(
+    "How the learning rate changes. cosine warms up and then falls to zero, and newbob halves it "
+    "as held-out rows stop gaining.",
+    None,
+    "schedule",
+    TRAINING,
+    shown_default="constant for an mlp on rows, and otherwise cosine",
+)
+_MOMENTUM = Setting(
+    "The share of its last step that the solver sgd repeats.",
+    number("from 0 to 1", lambda value: 0 <= value <= 1)._replace(least=0, most=1),
+    "momentum",
+    TRAINING,
+)
+_ALPHA = Setting("The penalty on weights.", NOT_NEGATIVE, "alpha", TRAINING)
+_WEIGHT_DECAY = Setting(
+    "Each step shrinks the weights by this times the learning rate, as in AdamW.",
+    NOT_NEGATIVE,
+    "weight_decay",
+    TRAINING,
+)
+_DROPOUT = Setting(
+    "The share of hidden units that is dropped in training.", FRACTION, "dropout", TRAINING
+)
+_VALIDATION = Setting(
+    "The share of rows to hold out, on which the best epoch or size is chosen.",
+    FRACTION,
+    "validation",
+    TRAINING,
+    shown_default="0.1 for tabular; 0.15 for cascade; otherwise 0",
+)
+_SUCCESS_ERROR = Setting(
+    "Stop once every output is within this of its target.", POSITIVE, "success_error", TRAINING
+)
+_EARLY_STOPPING = Setting(
+    "Hold out `validation_fraction` of the rows, and keep what suits them best."
+)
+_PATIENCE = Setting(
+    "The epochs without a gain after which training stops.", COUNT | one_of(math.inf)
+)
+_SHUFFLE = Setting("Take the rows in a new order in each epoch.")
+_WARM_START = Setting("Let `fit` go on from the present weights.")
+_VERBOSE = Setting("Print a line for each epoch.", COUNT)
+_COLUMN = Allowed("a column's name or number", lambda value: isinstance(value, str | Integral))
+DROP = Setting("Columns to leave out.", _COLUMN, section=DATA, metavar="COLUMNS")
+CATEGORICAL = replace(DROP, help="Columns to read as categories.")
+NUMERIC = replace(DROP, help="Columns to read as numbers.")
+CLASS_WEIGHT = Setting(
+    "How much each class counts: balanced, or a weight for each label that is named.",
+    Allowed("a mapping from labels to weights", lambda value: isinstance(value, Mapping)),
+    section=DATA,
+    metavar="LABEL=WEIGHT",
+)
+ClassWeight: TypeAlias = Annotated[Mapping[Any, float] | Literal["balanced"] | None, CLASS_WEIGHT]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ParallelSettings:
+    """Where a fit runs, and how it is spread over processes. Every family has these."""
+
+    family: ClassVar[str]
+    """The family's name in options, reports and checkpoints."""
+    plans: ClassVar[tuple[str, ...]] = ("replicas", "trials", "ensemble", "auto")
+    """The parallel plans that can train it."""
+
+    device: Annotated[Device, DEVICE] = "cpu"
+    parallel: Annotated[ParallelPlan | None, PARALLEL] = None
+    cluster: Annotated[str | None, CLUSTER] = None
+    n_trials: Annotated[int | Auto, TRIALS] = "auto"
+    n_members: Annotated[int | Auto, _MEMBERS] = "auto"
+
+    def _check_combination(self) -> None:
+        """Refuse values that are each allowed, and do not go together."""
+
+
+@dataclass(eq=False, repr=False)
+class Settings(ParallelSettings):
+    """A perceptron's settings. They follow scikit-learn's MLP, where it has them."""
+
+    family = "mlp"
+    plans = get_args(ParallelPlan)
+
+    loss: Annotated[
+        LossName,
+        LOSS,
+    ] = field(default="log_loss", kw_only=True)
+    hidden_layer_sizes: Annotated[int | Sequence[int], _HIDDEN] = (100,)
+    activation: Annotated[HiddenActivation, _ACTIVATION] = "relu"
+    _: KW_ONLY
+    solver: Annotated[Solver, _SOLVER] = "adam"
+    alpha: Annotated[float, _ALPHA] = 0.0001
+    batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
+    learning_rate: Annotated[Schedule, _SCHEDULE] = "constant"
+    learning_rate_init: Annotated[float, _RATE] = 0.001
+    power_t: Annotated[float, Setting("The exponent of the schedule invscaling.", NOT_NEGATIVE)] = (
+        0.5
+    )
+    max_iter: Annotated[int, _EPOCHS] = 200
+    shuffle: Annotated[bool, _SHUFFLE] = True
+    random_state: Annotated[Any, _SEED] = None
+    tol: Annotated[float, Setting("The least gain that counts as one.", NOT_NEGATIVE)] = 0.0001
+    verbose: Annotated[bool | int, _VERBOSE] = False
+    warm_start: Annotated[bool, _WARM_START] = False
+    momentum: Annotated[float, _MOMENTUM] = 0.9
+    nesterovs_momentum: Annotated[bool, Setting("Use Nesterov's form of momentum.")] = True
+    early_stopping: Annotated[bool, _EARLY_STOPPING] = False
+    validation_fraction: Annotated[float, _VALIDATION] = 0.1
+    beta_1: Annotated[float, Setting("The decay of Adam's mean gradient.", FRACTION)] = 0.9
+    beta_2: Annotated[float, Setting("The decay of Adam's mean square.", FRACTION)] = 0.999
+    epsilon: Annotated[float, Setting("What Adam adds before it divides.", POSITIVE)] = 1e-8
+    n_iter_no_change: Annotated[float, _PATIENCE] = 10
+    max_fun: Annotated[int, Setting("The most losses that lbfgs computes.", COUNT)] = 15000
+    output_activation: Annotated[OutputActivation, _OUTPUT_ACTIVATION] = "auto"
+    dropout: Annotated[float | Sequence[float], _DROPOUT] = 0.0
+    weight_decay: Annotated[float, _WEIGHT_DECAY] = 0.0
+    max_growth: Annotated[
+        float, Setting("Quickprop's step is at most this many times its last.", POSITIVE)
+    ] = 1.75
+    sigmoid_prime_offset: Annotated[
+        bool,
+        Setting(
+            "Let Quickprop add 0.1 to a sigmoid's derivative, so that a saturated unit learns."
+        ),
+    ] = True
+    split_epsilon: Annotated[
+        bool, Setting("Let Quickprop divide its rate by each unit's count of inputs.")
+    ] = True
+    restart_after: Annotated[
+        int | None,
+        Setting(
+            "The epochs before quickprop or rprop draws new weights.",
+            COUNT,
+            "restart_after",
+            TRAINING,
+        ),
+    ] = None
+    success_error: Annotated[float | None, _SUCCESS_ERROR] = None
+    n_jobs: Annotated[int | None, THREADS] = None
+
+    def _check_combination(self) -> None:
+        rates, solver = dropout_rates(self), self.solver
+        if len(rates) != (count := len(hidden_sizes(self))):
+            raise BrisknetError(f"dropout has {len(rates)} rates for {count} hidden layers")
+        if solver in FULL_BATCH and (any(rates) or self.weight_decay):
+            raise BrisknetError(
+                f"{solver} compares one gradient with the next, which dropout and weight_decay "
+                "would "
+                f"upset. Use alpha, or the solver {_EITHER_SOLVER}."
+            )
+        if solver == "lbfgs" and self.loss == "atanh_error":
+            raise BrisknetError("lbfgs needs a loss's true gradient, and atanh_error gives another")
+        if solver in FULL_BATCH and self.learning_rate == "newbob":
+            raise BrisknetError("the newbob schedule is for the solvers sgd and adam")
+        if self.restart_after and solver not in ("quickprop", "rprop"):
+            raise BrisknetError("restart_after is for the solvers quickprop and rprop")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ColumnSettings:
+    """The settings that overrule how a raw table is understood."""
+
+    drop: Annotated[Columns, DROP] = None
+    categorical: Annotated[Columns, CATEGORICAL] = None
+    numeric: Annotated[Columns, NUMERIC] = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CascadeSettings(ParallelSettings, ColumnSettings):
+    """A cascade's settings."""
+
+    family = "cascade"
+    plans = (*ParallelSettings.plans, "ring")
+
+    algorithm: Annotated[
+        Algorithm,
+        Setting(
+            "How a cascade scores a candidate: cascade2 by the error that it removes, and cascor "
+            "by its covariance with the error.",
+            None,
+            "algorithm",
+            CASCADES,
+        ),
+    ] = "cascade2"
+    max_units: Annotated[
+        int, Setting("The most hidden units in a cascade.", WHOLE, "max_units", CASCADES)
+    ] = 100
+    pool_size: Annotated[
+        int, Setting("The candidates that compete for each place.", COUNT, "pool_size", CASCADES)
+    ] = 16
+    activation: Annotated[
+        UnitActivation | Sequence[UnitActivation],
+        replace(_ACTIVATION, help="The candidates' activation. Several share the pool."),
+    ] = "tanh"
+    solver: Annotated[
+        CandidateSolver, replace(_SOLVER, help="The rule that trains the candidates.")
+    ] = "rprop"
+    max_iter: Annotated[int, replace(_EPOCHS, help="The most epochs for each pool.")] = 150
+    patience: Annotated[
+        int,
+        Setting(
+            "A pool stops when its best score has moved by less than `tol` in so many epochs. "
+            "With 0 it never does.",
+            WHOLE,
+        ),
+    ] = 15
+    tol: Annotated[
+        float, Setting("The share by which a pool's best score must move.", NOT_NEGATIVE)
+    ] = 0.01
+    alpha: Annotated[
+        float | Auto,
+        replace(
+            _ALPHA,
+            help="The penalty on weights, which drops the connections that do not matter. It is "
+            "relaxed when no candidate can pay it. auto is 1 with early stopping, and otherwise 0.",
+        ),
+    ] = "auto"
+    siblings: Annotated[
+        bool,
+        Setting(
+            "Keep half of the pool beside the top layer, for a shallower cascade.",
+            None,
+            "siblings",
+            CASCADES,
+        ),
+    ] = False
+    early_stopping: Annotated[bool, _EARLY_STOPPING] = True
+    validation_fraction: Annotated[float, _VALIDATION] = 0.15
+    n_iter_no_change: Annotated[
+        float, replace(_PATIENCE, help="The units to add without a gain before giving up.")
+    ] = 12
+    success_error: Annotated[
+        float | Auto | None,
+        replace(_SUCCESS_ERROR, help=f"{_SUCCESS_ERROR.help} auto is 0.4 for classes."),
+    ] = "auto"
+    output_activation: Annotated[
+        Literal["auto", "logistic"],
+        replace(
+            _OUTPUT_ACTIVATION,
+            help="logistic gives each class an output of its own, as FANN's files need. A "
+            "regressor's targets must then lie between 0 and 1.",
+        ),
+    ] = "auto"
+    warm_start: Annotated[
+        bool, replace(_WARM_START, help="Let `fit` keep the units, and grow more on the new rows.")
+    ] = False
+    random_state: Annotated[Any, _SEED] = None
+    verbose: Annotated[bool | int, replace(_VERBOSE, help="Print a line for each unit.")] = False
+    n_jobs: Annotated[int | None, THREADS] = None
+
+    def _check_combination(self) -> None:
+        if not 0 < len(pool_activations(self)) <= self.pool_size:
+            raise BrisknetError("activation must name from one to pool_size activations")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TabularSettings(ParallelSettings, ColumnSettings):
+    """A tabular model's settings. Those that are "auto" follow the preset and the data."""
+
+    family = "tabular"
+
+    n_members: Annotated[int | Auto, replace(_MEMBERS, option="members", section=MODEL)] = "auto"
+    preset: Annotated[
+        Preset,
+        Setting(
+            "A tabular model's effort: best takes several times as long.", None, "preset", MODEL
+        ),
+    ] = "fast"
+    hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
+    max_iter: Annotated[int | Auto, _EPOCHS] = "auto"
+    batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
+    learning_rate_init: Annotated[float | Auto, _RATE] = "auto"
+    dropout: Annotated[float | Auto, _DROPOUT] = "auto"
+    weight_decay: Annotated[float | Auto, _WEIGHT_DECAY] = "auto"
+    early_stopping: Annotated[
+        bool, replace(_EARLY_STOPPING, help="Hold out rows, to choose the epochs and to calibrate.")
+    ] = True
+    validation_fraction: Annotated[float, _VALIDATION] = 0.1
+    warm_start: Annotated[bool, _WARM_START] = False
+    random_state: Annotated[Any, _SEED] = None
+    verbose: Annotated[bool | int, _VERBOSE] = False
+    n_jobs: Annotated[int | None, THREADS] = None
+
+
+_LAYERS = Allowed(
+    "a list of brisknet.layers",
+    lambda value: (
+        isinstance(value, list | tuple) and all(isinstance(each, layers.Layer) for each in value)
+    ),
+)
+
+
+@dataclass(eq=False, repr=False)
+class ConvNetSettings(ParallelSettings):
+    """A convolutional network's settings. Those that are "auto" follow the architecture."""
+
+    family = "convnet"
+    plans = (*ParallelSettings.plans, "chips")
+
+    architecture: Annotated[
+        Architecture | Sequence[layers.Layer],
+        Setting("A named architecture, or layers of your own.", _LAYERS),
+    ] = "lenet5"
+    _: KW_ONLY
+    filters: Annotated[
+        Counts,
+        Setting(
+            "The filters in each block of convolutions, such as 6,16.",
+            COUNT,
+            "filters",
+            IMAGES,
+            "COUNTS",
+            is_list=True,
+        ),
+    ] = "auto"
+    filter_sizes: Annotated[
+        Counts,
+        Setting(
+            "The filters' side: one for all blocks, or one for each.",
+            COUNT,
+            "filter_sizes",
+            IMAGES,
+            "SIZES",
+            is_list=True,
+        ),
+    ] = "auto"
+    hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
+    dropout: Annotated[float | Auto, _DROPOUT] = "auto"
+    flip: Annotated[
+        bool, Setting("Mirror half of the training images, left to right.", None, "flip", IMAGES)
+    ] = False
+    crop: Annotated[
+        int,
+        Setting(
+            "Shift each training image by up to so many pixels.", whole(0, 1000), "crop", IMAGES
+        ),
+    ] = 0
+    solver: Annotated[BunchSolver, _SOLVER] = "adam"
+    max_iter: Annotated[
+        int | Auto,
+        replace(
+            _EPOCHS, help="The epochs. auto is 15, or up to 100 for a few thousand images or less."
+        ),
+    ] = "auto"
+    batch_size: Annotated[int, _BATCH_SIZE] = 64
+    learning_rate: Annotated[
+        Literal["cosine", "constant"],
+        replace(
+            _SCHEDULE, help="How the learning rate changes. cosine warms up and then falls to zero."
+        ),
+    ] = "cosine"
+    learning_rate_init: Annotated[float | Auto, _RATE] = "auto"
+    momentum: Annotated[float, _MOMENTUM] = 0.9
+    weight_decay: Annotated[float | Auto, _WEIGHT_DECAY] = "auto"
+    shuffle: Annotated[bool, _SHUFFLE] = True
+    early_stopping: Annotated[bool, _EARLY_STOPPING] = False
+    validation_fraction: Annotated[float, _VALIDATION] = 0.1
+    n_iter_no_change: Annotated[float, _PATIENCE] = 10
+    warm_start: Annotated[bool, _WARM_START] = False
+    random_state: Annotated[Any, _SEED] = None
+    verbose: Annotated[bool | int, _VERBOSE] = False
+    n_jobs: Annotated[int | None, THREADS] = None
+
+
+AnySettings: TypeAlias = Settings | CascadeSettings | TabularSettings | ConvNetSettings
+SETTINGS: dict[str, type[AnySettings]] = {each.family: each for each in get_args(AnySettings)}
+"""The class of each family's settings. An estimator inherits from one of them."""
+
+
+def check(settings: AnySettings) -> None:
+    """Refuse a value that is out of its range, or that does not go with the others."""
+    for name, each in declared_in(SETTINGS[settings.family]).items():
+        each.rule.check(name, getattr(settings, name))
+    settings._check_combination()
+    if settings.cluster and settings.parallel not in (*ON_DASK, "auto"):
+        raise BrisknetError(
+            "a cluster is for the parallel plans trials, ensemble and chips. "
+            "Name one of those, or auto, with --parallel (in Python, parallel=)."
+        )
+    if settings.parallel and (reason := objection(settings, settings.parallel)):
+        raise BrisknetError(f"the parallel plan {settings.parallel} {reason}")
+
+
+def check_one(name: str, value: Any) -> None:
+    """Refuse a value that a perceptron's setting of that name may not have."""
+    declared_in(Settings)[name].rule.check(name, value)
+
+
+def objection(settings: AnySettings, plan: str) -> str | None:
+    """Say why the parallel plan cannot train such a model, or give None if it can."""
+    solver = getattr(settings, "solver", None)
+    if settings.device == "cuda" and plan not in ("trials", "ensemble"):
+        return (
+            "divides one network's training among CPUs, so it does not go with the device cuda. "
+            "The plans trials and ensemble do."
+        )
+    if plan == "ring" and plan not in settings.plans:
+        return "is for perceptrons and cascades"
+    if plan == "split" and not (plan in settings.plans and hidden_sizes(settings)):
+        return "is for perceptrons with hidden layers"
+    if plan in SHARDED and solver == "lbfgs":
+        return "cannot divide the state of the solver lbfgs"
+    if plan == "chips" and not (plan in settings.plans and solver in BY_BUNCHES):
+        return f"is for perceptrons and convolutional networks, with the solver {_EITHER_SOLVER}"
+    if plan in ("trials", "ensemble") and settings.warm_start:
+        return "starts from new weights, so it does not go with warm_start"
+    return None
+
+
+def alone(settings: AnySettings, **changes: Any) -> AnySettings:
+    """Copy the settings out of an estimator, with any changes."""
+    family = SETTINGS[settings.family]
+    return family(**{each.name: getattr(settings, each.name) for each in fields(family)} | changes)
+
+
+def keeps_best_epoch(settings: Settings) -> bool:
+    """Tell whether a perceptron validates each epoch, and goes back to its best."""
+    return bool(settings.early_stopping) or settings.learning_rate == "newbob"
+
+
+def pool_activations(settings: CascadeSettings) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(str, listed(settings.activation))))
+
+
+def columns_in(columns: Columns) -> list[str | int]:
+    return [] if columns is None else listed(columns)
+
+
+def hidden_sizes(settings: Any) -> list[int]:
+    return [int(size) for size in listed(settings.hidden_layer_sizes)]
+
+
+def dropout_rates(settings: Settings) -> list[float]:
+    """Give the rate of dropout for each hidden layer."""
+    repeats = 1 if isinstance(settings.dropout, Iterable) else len(hidden_sizes(settings))
+    return [float(rate) for rate in listed(settings.dropout)] * repeats
+
+
+def bunch_size(settings: Settings, cases: int) -> int:
+    if settings.solver in FULL_BATCH:
+        return cases
+    return min(cases, AUTO_BUNCH if settings.batch_size == "auto" else int(settings.batch_size))

@@ -1,0 +1,224 @@
+"""The commands as functions: `train`, `evaluate`, `sweep` and `prune`."""
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+from sklearn.base import clone
+
+from brisknet.api import evaluation, pruning, training
+from brisknet.api.sweeps import running
+from brisknet.config.requests import EvaluateRequest, SweepRequest, TrainRequest
+from brisknet.config.settings import DENSITIES, TOLERANCE, Domain
+from brisknet.errors import BrisknetError
+from brisknet.estimators import inputs
+from brisknet.estimators.base import Estimator
+from brisknet.estimators.loading import AnyEstimator, estimator_of
+from brisknet.events import Bar, Warner
+from brisknet.experiments.pruning import figure
+from brisknet.experiments.pruning.study import Outcome, Study
+from brisknet.terminal import Terminal
+from brisknet.training.trained import Trained
+
+Fitted = TypeVar("Fitted", bound=Estimator)
+
+
+def train(
+    data: Any,
+    target: str | Sequence[str] | None = None,
+    *,
+    verbose: bool | None = None,
+    **options: Any,
+) -> AnyEstimator:
+    """Train a model on a file or a data frame, just as the command `brisknet train` does.
+
+    Parameters
+    ----------
+    data : path or data frame
+        A table, images or sequences in any form that the command reads.
+    target : str or list of str, default=None
+        The column to predict. Images and sounds bring their own labels.
+    verbose : bool, default=None
+        True also prints how the data was understood, and False shows nothing. By default there is a
+        progress bar in a terminal or a notebook.
+    **options
+        Those of the command, with `_` for `-`, such as `model="mlp"` or `hidden=(64, 64)`. `test`
+        may be a data frame. With `output`, the model is saved there and a checkpoint is kept beside
+        it, from which `resume=True` goes on.
+
+    Returns
+    -------
+    estimator
+        A fitted estimator, whose `report_` is what the command prints with `--json`.
+
+    Warns
+    -----
+    BrisknetWarning
+        For each remark on something odd in the data.
+
+    Examples
+    --------
+    >>> import brisknet
+    >>> from sklearn.datasets import load_iris
+    >>> flowers = load_iris(as_frame=True).frame
+    >>> model = brisknet.train(flowers, target="target", seed=0)
+    >>> model.report_["training"]["accuracy"] > 0.9
+    True
+    """
+    request = TrainRequest.of(options | {"target": target}, data=_source(data))
+    result = training.train(request, _Caller(verbose))
+    assert result.model
+    estimator = estimator_of(result.model, "the model")
+    estimator.report_ = result.report
+    return estimator
+
+
+def evaluate(
+    model: Any, data: Any, *, verbose: bool | None = None, **options: Any
+) -> dict[str, Any]:
+    """Score a model on data whose targets are known, as the command `brisknet evaluate` does.
+
+    Parameters
+    ----------
+    model : estimator or path
+        A fitted estimator, or a model's file.
+    data : path or data frame
+        The inputs, with the targets among them unless `labels` names a file of those.
+    verbose : bool, default=None
+        As for `train`.
+    **options
+        Those of the command, with `_` for `-`.
+
+    Returns
+    -------
+    dict
+        `rows`, and `accuracy`, `error` and `log_loss`, or `rmse`, `mae` and `r2`.
+
+    Examples
+    --------
+    >>> import brisknet
+    >>> from sklearn.datasets import load_iris
+    >>> flowers = load_iris(as_frame=True).frame
+    >>> model = brisknet.train(flowers[::2], target="target", seed=0)
+    >>> brisknet.evaluate(model, flowers[1::2])["rows"]
+    75
+    """
+    if not isinstance(model, Estimator | str | os.PathLike):
+        raise BrisknetError(f"model must be a brisknet estimator or a path, not {model!r}")
+    own = model._fitted.model if isinstance(model, Estimator) else Path(model)
+    request = EvaluateRequest.of(options, model=own, data=_source(data))
+    return evaluation.evaluate(request, _Caller(verbose)).report
+
+
+def sweep(data: Any, *, verbose: bool | None = None, **options: Any) -> dict[str, Any]:
+    """Compare settings by their score and training time, as the command `brisknet sweep` does.
+
+    Parameters
+    ----------
+    data : path or data frame
+        As for `train`.
+    verbose : bool, default=None
+        As for `train`.
+    **options
+        Those of the command, with `_` for `-`. `vary` may be a dict from an option to its values.
+        Only the files that `output`, `plot` and `best` name are written.
+
+    Returns
+    -------
+    dict
+        What the command prints with `--json`: a dict for each of the `trials`, and the number of
+        the `best`, from 1.
+
+    Examples
+    --------
+    >>> import brisknet
+    >>> from sklearn.datasets import load_iris
+    >>> flowers = load_iris(as_frame=True).frame
+    >>> found = brisknet.sweep(flowers, target="target", vary={"hidden": [8, (16, 16)]}, members=1)
+    >>> [each["options"] for each in found["trials"]]
+    [{'hidden': '8'}, {'hidden': '16,16'}]
+    """
+    return running.sweep(SweepRequest.of(options, data=_source(data)), _Caller(verbose)).report
+
+
+def _source(data: Any) -> Any:
+    return Path(data) if isinstance(data, str | os.PathLike) else data
+
+
+class _Caller(Warner, Terminal):
+    """Warns of remarks, and shows as much else as `verbose` asks for."""
+
+    def __init__(self, verbose: bool | None) -> None:
+        self._verbose = verbose
+
+    def inform(self, text: str) -> None:
+        if self._verbose:
+            super().inform(text)
+
+    def progress(self, title: str, total: float) -> AbstractContextManager[Bar]:
+        is_shown = self._verbose is None or self._verbose
+        return super().progress(title, total) if is_shown else nullcontext(Bar(title, total))
+
+
+class Pruning(Generic[Fitted]):
+    """What `prune` found.
+
+    model : the sparsest whose score fell by less than the tolerance, or else the best of the pruned
+    models : one for each row of the table
+    table : a dict for the unpruned model and for each density: `density`, `weights`, `bytes`,
+        `accuracy` or `r2`, `rows_per_second` in prediction, and `speedup`
+    """
+
+    def __init__(self, estimator: Fitted, outcome: Outcome) -> None:
+        self._outcome, self.table = outcome, outcome.table()
+        self.models = [_holding(step.trained, estimator) for step in outcome.steps]
+        pairs = zip(self.models, outcome.steps)
+        self.model = next(model for model, step in pairs if step is outcome.chosen)
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draw the score and the speed against the density."""
+        figure.draw([self._outcome], Path(path))
+
+
+def prune(
+    model: Fitted,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    densities: float | Sequence[float] = DENSITIES,
+    domain: Domain = "spatial",
+    max_iter: int | Literal["auto"] = "auto",
+    tolerance: float = TOLERANCE,
+    X_val: Any = None,
+    y_val: Any = None,
+) -> Pruning[Fitted]:
+    """Zero the smallest weights of a fitted network and retrain it, at one density after another.
+
+    A density is the share of a layer's weights that is kept. `max_iter` is the epochs at each.
+    In the "winograd" domain it is a convolution's transformed filters that are pruned. Scores are
+    of `X_val` and `y_val`, or else of a tenth of X that retraining leaves out. The given
+    model is unchanged.
+    """
+    if not isinstance(model, Estimator):
+        raise BrisknetError(f"prune takes a fitted brisknet estimator, not {type(model).__name__}")
+    study, own = (
+        Study(densities, domain, max_iter, tolerance),
+        _holding(deepcopy(model._fitted), model),
+    )
+    pruning.check_prunable(own, own._fitted.model)
+    rows = inputs.Rows(X, y, sample_weight, None)
+    job = own._arranged_job(rows, continues=True) or own._job(rows, continues=True)
+    job = replace(job, validation=own._validation(job, X_val, y_val))
+    job.data.require_finite()
+    return Pruning(model, pruning.run_study(study, own, job))
+
+
+def _holding(trained: Trained, like: Fitted) -> Fitted:
+    estimator: Fitted = clone(like)
+    estimator._trainer = trained
+    return estimator

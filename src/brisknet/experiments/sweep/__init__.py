@@ -1,1 +1,0 @@
-"""A search over settings, which weighs each trial's score against its training time."""
