@@ -17,7 +17,7 @@ from brisknet.data.encoding import ByColumn, Lagged, Source, Windowed
 from brisknet.data.primitives import Standardised
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.log_mel import LogMel
-from brisknet.formats import model_file
+from brisknet.formats import model_file, sealed
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Network, perceptron
 
@@ -129,9 +129,42 @@ def test_a_newer_format_asks_for_an_upgrade(saved, monkeypatch):
 def test_arrays_that_do_not_fit_the_layers_are_refused(saved):
     content = model_file.read(saved)
     content.model.members[0].parameters["output.weights"] = np.zeros((1, 1), np.float32)
-    model_file.write(saved, content)
+    model_file._FORMAT.write(saved, *model_file.taken_apart(content))
     with pytest.raises(ModelFileError, match="do not match"):
         brisknet.load(saved)
+
+
+def test_a_model_that_could_not_be_opened_does_not_replace_one_that_can(saved):
+    before, model = saved.read_bytes(), brisknet.load(saved)
+    model.coefs_[0][0, 0] = np.nan
+    with pytest.raises(ModelFileError, match=r"a\.model was not written.*NaN"):
+        model.save(saved)
+    assert saved.read_bytes() == before
+
+
+def test_a_description_too_long_for_the_header_still_opens(saved, monkeypatch):
+    model, most = brisknet.load(saved), 1000
+    assert int.from_bytes(saved.read_bytes()[:8], "little") > most
+    monkeypatch.setattr(sealed, "_MOST_HEADER_BYTES", 2 * most)
+    model.set_params(class_weight={"x" * most: 1}).save(saved)
+    assert int.from_bytes(saved.read_bytes()[:8], "little") <= 2 * most
+    loaded, before = brisknet.load(saved), saved.read_bytes()
+    assert loaded.class_weight == model.class_weight
+    assert (loaded.predict_proba(X) == model.predict_proba(X)).all()
+    monkeypatch.setattr(sealed, "_MOST_HEADER_BYTES", 100)
+    with pytest.raises(ModelFileError, match="was not written"):
+        model.save(saved)
+    assert saved.read_bytes() == before
+
+
+def test_a_subclass_with_a_parameter_of_its_own_saves_a_file_that_opens(tmp_path):
+    class Tagged(MLPRegressor):
+        def __init__(self, tag="mine", max_iter=2):
+            super().__init__(max_iter=max_iter)
+            self.tag = tag
+
+    Tagged().fit(X, X[:, 0]).save(tmp_path / "a.model")
+    assert brisknet.load(tmp_path / "a.model").max_iter == 2
 
 
 def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):
@@ -153,7 +186,7 @@ def write_with(path, encoding, decoding=STEPS):
     topology = perceptron([6, 2], "tanh", "identity")
     model = Model(encoding, (Network(topology, random_parameters(topology)),), decoding)
     content = model_file.ModelFile(model, "MLPRegressor", {}, History(), TrainingState(0))
-    model_file.write(path, content)
+    model_file._FORMAT.write(path, *model_file.taken_apart(content))
     return path
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from brisknet.data.arrays import is_finite
 from brisknet.data.decoding import Classes, Flags, Quantities
@@ -17,8 +18,18 @@ from brisknet.data.encoding import ByColumn, Lagged, Pixels, Selected, Source, U
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised, Words
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.log_mel import LogMel
-from brisknet.formats import pruned_weights, stored_sequences, stored_settings, stored_stages
-from brisknet.formats.sealed import Format, prefixed, under
+from brisknet.errors import ModelFileError
+from brisknet.formats import (
+    pruned_weights,
+    stored_columns,
+    stored_sequences,
+    stored_settings,
+    stored_stages,
+    stored_training,
+    stored_types,
+)
+from brisknet.formats.sealed import SIGNS_OF_DAMAGE, Format, prefixed, under
+from brisknet.memory import require_room
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import Curves, Lookup, Rescaling, inputs_of
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model, TrainingState
@@ -35,7 +46,7 @@ from brisknet.model.stages import (
 from brisknet.model.winograd import Winograd
 
 _FORMAT = Format("brisknet", "model", version=1)
-_MOST_BYTES_IN_AN_ITEM = 1 << 22
+_MOST_BYTES_IN_AN_ARRAY = 1 << 28
 
 _KINDS: dict[str, type] = {
     "unchanged": Unchanged,
@@ -84,7 +95,15 @@ class ModelFile:
 
 
 def write(path: Path, content: ModelFile) -> None:
-    _FORMAT.write(path, *taken_apart(content))
+    """Write a model, unless the file could not be opened again."""
+    description, tensors = taken_apart(content)
+    try:
+        put_together(description, tensors)
+    except SIGNS_OF_DAMAGE as error:
+        raise ModelFileError(
+            f"{path} was not written, since it could not be opened again ({error})"
+        ) from error
+    _FORMAT.write(path, description, tensors)
 
 
 def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
@@ -119,25 +138,31 @@ def read(path: Path) -> ModelFile:
 
 
 def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
-    stored_settings.from_plain(description["settings"])  # so that a bad layer counts as damage
     members = tuple(
         pruned_weights.unpacked(_topology(topology), under(f"members/{number}/", tensors))
         for number, topology in enumerate(description["members"])
     )
     encoding, decoding = _from_json(description["encoding"]), _from_json(description["decoding"])
-    stored_sequences.check(encoding, decoding)
     model = Model(encoding, members, decoding, description["combination"])
-    if (
-        not members
-        or model.combination != "mean"
-        or not all(_fits(each, model) for each in members)
-    ):
+    stored_types.check_part(model)
+    stored_columns.check(encoding, decoding)
+    stored_sequences.check(encoding, decoding)
+    if not members or not all(_fits(each, model) for each in members):
         raise ValueError("its networks do not match their description")
+    for each in members:
+        require_room(each.topology.image_floats(), "what its layers make of one image")
+    if not all(is_finite(array) for each in members for array in each.parameters.values()):
+        raise ValueError("a weight is NaN or infinite")
     state = TrainingState(**description["state"], moments=under("moments/", tensors))
     record = description["history"]
     kind = GrowthHistory if "units" in record else BagHistory if "member" in record else History
     history = kind(**record)
-    return ModelFile(model, description["estimator"], description["settings"], history, state)
+    content = ModelFile(model, description["estimator"], description["settings"], history, state)
+    for part in (content, history, state):
+        stored_types.check_record(part)
+    stored_settings.check(content.settings)
+    stored_training.check(content.estimator, model, history, state)
+    return content
 
 
 def _topology(description: dict[str, Any]) -> Topology:
@@ -154,6 +179,8 @@ def _fits(network: Network, model: Model) -> bool:
             layer.name in known
             or not known >= set(layer.sources)
             or layer.activation not in ACTIVATIONS
+            or (layer.activation == "softmax" and layer is not topology.output)
+            or (layer.limit or 0) < 0
         ):
             return False
         known.add(layer.name)
@@ -165,9 +192,7 @@ def _fits(network: Network, model: Model) -> bool:
         and not (parts and topology.stages)
         and is_sound(topology.stages, getattr(model.encoding, "shape", None))
         and {name: each.shape for name, each in arrays.items()} == topology.shapes()
-        and all(
-            each.size and each.dtype == np.float32 and is_finite(each) for each in arrays.values()
-        )
+        and all(each.size and each.dtype == np.float32 for each in arrays.values())
     )
 
 
@@ -189,14 +214,20 @@ def _from_json(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if value["kind"] == "array":
-        return np.array(value["values"], _dtype(value["dtype"]))
+        return _array(value["values"], np.dtype(value["dtype"]))
     members = {name: _from_json(each) for name, each in value.items() if name != "kind"}
-    return _KINDS[value["kind"]](**members)
+    part = _KINDS[value["kind"]](**members)
+    stored_types.check_part(part)
+    return part
 
 
-def _dtype(name: str) -> np.dtype[Any]:
-    """A few letters could otherwise ask for gigabytes."""
-    dtype = np.dtype(name)
-    if dtype.kind == "V" or dtype.itemsize > _MOST_BYTES_IN_AN_ITEM:
-        raise ValueError(f"an array has the type {name!r}")
-    return dtype
+def _array(values: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A few letters of a type could otherwise ask for gigabytes."""
+    if (
+        dtype.kind in "Vc"
+        or not 0 < dtype.itemsize * max(len(values), 1) <= _MOST_BYTES_IN_AN_ARRAY
+    ):
+        raise ValueError(f"an array has the type {dtype} for {len(values):,} values")
+    if any(isinstance(each, list | dict) for each in values):
+        raise ValueError("an array is not a list of plain values")
+    return np.array(values, dtype)

@@ -20,12 +20,16 @@ from brisknet.model.network import Arrays
 Content = TypeVar("Content")
 
 _LENGTH_BYTES = 8
+_MOST_HEADER_BYTES = 100_000_000
+"""safetensors opens no file with more."""
+_DESCRIPTION = "description"
 _TYPES = {"float32": "F32", "uint8": "U8"}
-_SIGNS_OF_DAMAGE = (
+SIGNS_OF_DAMAGE = (
     safetensors.SafetensorError,
     ArithmeticError,
     AttributeError,
     LookupError,
+    RecursionError,
     TypeError,
     ValueError,
 )
@@ -52,7 +56,15 @@ class Format:
     def write(self, path: Path, description: str, tensors: Mapping[str, Any]) -> None:
         """The same content gives the same bytes, which safetensors' own writer does not. Nor can
         that take `Deferred` tensors, which are made one at a time, in the order of their names."""
-        metadata = {"format": self.mark, "version": str(self.version), "description": description}
+        metadata = {"format": self.mark, "version": str(self.version), _DESCRIPTION: description}
+        if not _has_room(metadata, tensors):  # as with a million categories
+            tensors = {**tensors, _DESCRIPTION: np.frombuffer(description.encode(), np.uint8)}
+            description = metadata[_DESCRIPTION] = ""
+            if not _has_room(metadata, tensors):
+                raise ModelFileError(
+                    f"{path} was not written: its {len(tensors):,} arrays are more than a "
+                    f"{self.noun} file can list"
+                )
         with replacing(path) as draft, draft.open("wb") as file:
             if not file.seekable():
                 file.write(_header(metadata, tensors, _checksum(description, tensors)))
@@ -70,9 +82,10 @@ class Format:
                 metadata = file.metadata() or {}
                 self._check_version(path, metadata)
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if metadata["sha256"] != _checksum(metadata["description"], tensors):
+            if metadata["sha256"] != _checksum(metadata[_DESCRIPTION], tensors):
                 raise ValueError("its checksum does not match")
-            return assemble(json.loads(metadata["description"]), tensors)
+            description = metadata[_DESCRIPTION] or tensors.pop(_DESCRIPTION).tobytes()
+            return assemble(json.loads(description), tensors)
 
     def _check_version(self, path: Path, metadata: dict[str, str]) -> None:
         if metadata.get("format") != self.mark:
@@ -89,7 +102,7 @@ class Format:
             yield
         except ModelFileError:
             raise
-        except _SIGNS_OF_DAMAGE as error:
+        except SIGNS_OF_DAMAGE as error:
             message = f"{path} is damaged, or is not a brisknet {self.noun} ({error})"
             raise ModelFileError(message) from error
 
@@ -109,6 +122,10 @@ def under(prefix: str, tensors: Arrays) -> Arrays:
     return {
         name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)
     }
+
+
+def _has_room(metadata: dict[str, str], tensors: Mapping[str, Any]) -> bool:
+    return len(_header(metadata, tensors, _checksum("", {}))) <= _MOST_HEADER_BYTES
 
 
 def _header(metadata: dict[str, str], tensors: Mapping[str, Any], checksum: str) -> bytes:

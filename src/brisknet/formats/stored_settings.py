@@ -4,9 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from brisknet import layers
+from brisknet.allowed import Allowed
+from brisknet.checks import check_one
 from brisknet.settings import PLACES
 
 _LAYERS = {name: getattr(layers, name) for name in layers.__all__}
+_CLASS_WEIGHTS = Allowed(
+    "None, 'balanced' or a mapping",
+    lambda value: value is None or value == "balanced" or isinstance(value, dict),
+)
 
 
 def to_plain(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -15,6 +21,15 @@ def to_plain(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def from_plain(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _restored(value) for name, value in stored.items()}
+
+
+def check(stored: Mapping[str, Any]) -> None:
+    """Check the layers, and the settings that are used without the checks that a fit makes."""
+    settings = from_plain(stored)
+    if places := settings.keys() & PLACES:  # a file must not choose where a user's data is sent
+        raise ValueError(f"it has the setting {min(places)}, which is never stored")
+    check_one("n_jobs", settings.get("n_jobs"))
+    _CLASS_WEIGHTS.check("class_weight", settings.get("class_weight"))
 
 
 def _plain(value: Any) -> Any:

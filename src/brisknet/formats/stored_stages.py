@@ -1,28 +1,18 @@
 """What a model file may put in the fields of image stages. Kernels take their sizes on trust."""
 
+import re
 from dataclasses import is_dataclass
-from typing import Any, get_args
+from typing import get_args
 
 from brisknet.allowed import POSITIVE, Allowed, number, one_of
 from brisknet.layers import Activation
 
-
-def _is_size(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 2**31
-
-
-_SIZE = Allowed("a whole number", _is_size)
-_PAIR = Allowed(
-    "two whole numbers",
-    lambda value: isinstance(value, tuple) and len(value) == 2 and all(map(_is_size, value)),
-)
+_FRACTION = re.compile(r"-?[0-9]{1,9}(/[0-9]{1,9})?")
 _ALLOWED = {
-    **dict.fromkeys(("height", "width", "channels", "filters", "outputs", "taps"), _SIZE),
-    **dict.fromkeys(("size", "stride", "before", "after"), _PAIR),
     "activation": one_of(*get_args(Activation)),
-    "takes": one_of("max", "mean"),
     "momentum": number("from 0 to 1", lambda value: 0 <= value <= 1),
     "epsilon": POSITIVE,
+    "points": Allowed("plain fractions", lambda value: all(map(_FRACTION.fullmatch, value))),
 }
 
 

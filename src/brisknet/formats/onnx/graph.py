@@ -89,7 +89,7 @@ class Graph:
 
     def columns(self, tensor: str, width: int, chosen: ArrayLike) -> str:
         """One column that is not in a list loses its axis."""
-        if np.array_equal(chosen, np.arange(width)):
+        if np.size(chosen) == width and np.array_equal(chosen, np.arange(width)):
             return tensor
         return self.node("Gather", tensor, self.constant(chosen, np.int64), axis=1)
 
