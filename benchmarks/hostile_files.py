@@ -137,6 +137,7 @@ def cases():
         yield name, partial(endless, start, b"1 "), "inspect {}"
     yield "lines.net", partial(endless, b"FANN_FLO_2.1\n", b"a=1\n"), "inspect {}"
     untargeted = f"train {{}} {_QUICKLY}"
+    yield "zeros.wav", partial(endless, b"RIFF\0\0\0\0WAVE", b"\0"), untargeted
     idx = gzip.compress(struct.pack(">4I", 0x803, 2**20, 2**10, 2**10))
     for name, content in (
         ("index.libsvm", b"1 2147483648:1\n0 1:1\n"),

@@ -7,12 +7,14 @@ from datetime import date, time
 from pathlib import Path
 
 import numpy as np
+import polars
 import pytest
 import xlsxwriter
 from scipy import sparse
 from table_contents import contents
 
 from brisknet import BrisknetError
+from brisknet.data.large_tables.pieces import PiecedTable
 from brisknet.data.readers import Dialect, read_table
 
 
@@ -91,6 +93,75 @@ def test_arff():
     assert [each.declared_categorical for each in table.columns.values()] == [0, 0, 1, 1]
     with pytest.raises(BrisknetError, match="line 11"):
         read("a.arff", ARFF + "1,?,3,no\n")
+
+
+QUOTED_ARFF = """@relation 'a b'
+@attribute x real
+@attribute note string
+@attribute "the kind" { 'x y' , "z,w", q }
+@data
+"""
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        (r"1, 'it\'s \\ \t\101\u00e9\%' , 'x y'", [1, "it's \\ \tAé%", "x y"]),
+        ('2,"{a}, \'b\'","z,w"', [2, "{a}, 'b'", "z,w"]),
+        ("?,'?',", [None, "?", None]),
+        ("% a comment\n\n3,a%b,q", [3, "a%b", "q"]),
+        ("{ 0 3 , 1 'a, b', 2 q }", [3, "a, b", "q"]),
+        ("{1 ?}", [0, None, "x y"]),
+    ],
+)
+def test_arffs_quotes_and_sparse_rows(row, cells):
+    table = read("a.arff", f"{QUOTED_ARFF}{row}\n")
+    found = [each.cells.tolist()[0] for each in table.columns.values()]
+    assert [each if each == each else None for each in found] == cells
+    assert table.answers == ("the kind",)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        *(
+            (f"{QUOTED_ARFF}1,a,q\n%\n{row}\n2,b,q\n", f"line 8: {message}")
+            for row, message in {
+                "1,a": "the row does not have one value for each of 3",
+                "1, a, q, 4": "the row does not have one value for each of 3",
+                "x,a,q": "could not convert .* 'x'",
+                "1,a,r": "'r' is not among the values declared for 'the kind'",
+                "1,a b,q": "no value can be read at 'a b",
+                "1,'a,q": "no value can be read",
+                "1,a,q,{2}": "no value .* weight",
+                "{3 1}": "the index 3 is beyond",
+            }.items()
+        ),
+        (QUOTED_ARFF.replace("string", "relational"), "line 3: the type 'relational'"),
+        (QUOTED_ARFF.replace("note", "x"), "line 3: .*'x' is declared twice"),
+        (QUOTED_ARFF.replace("@data", ""), "line 4: .*@data"),
+    ],
+    ids=range(11),
+)
+def test_a_fault_in_arff_is_named_with_its_line(text, message):
+    with pytest.raises(BrisknetError, match=message):
+        read("a.arff", text)
+
+
+def test_parquet_columns_keep_names_that_differ_only_in_case_or_are_empty():
+    columns = {
+        "t": [1, 2],
+        "pair": [{"T": 0, "b": [1]}] * 2,
+        "T": [3, 4],
+        "": [5, 6],
+        "T_1": [7, 8],
+    }
+    polars.DataFrame(columns).write_parquet("a.parquet")
+    piece = PiecedTable.of_file(Path("a.parquet"), Dialect()).piece(slice(1, 2))
+    for table, rows in ((read("a.parquet"), slice(2)), (piece, slice(1, 2))):
+        assert list(table.columns) == list(columns)
+        for name in ("t", "T", "", "T_1"):
+            assert table[name].cells.tolist() == columns[name][rows]
 
 
 @pytest.mark.parametrize("name", ["a.libsvm", "a.txt", "a", "a9a.t"])

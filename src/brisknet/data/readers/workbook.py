@@ -25,7 +25,7 @@ OnElement: TypeAlias = Callable[[str, dict[str, str]], None]
 _STRINGS, _STYLES = "xl/sharedstrings.xml", "xl/styles.xml"
 _MOST_PART_BYTES = 2 * 10**9
 _BLOCK_BYTES = 1 << 20
-_MOST_STRINGS = 10**8
+_FREELY_CLAIMED_STRINGS = 10**6
 _FREE_CELLS = 500_000
 """A rectangle of so many is read however empty it is."""
 _MOST_OVER_LINES_IN_USE, _MOST_OVER_CELLS_IN_USE = 4, 1000
@@ -115,8 +115,10 @@ class Workbook:
         def start(tag: str, given: dict[str, str]) -> None:
             if _local(tag) == "si":
                 lengths.append(0)
-            elif int(given.get("uniqueCount", 0)) > _MOST_STRINGS:
-                raise ValueError(f"it claims more than the limit of {_MOST_STRINGS:,} strings")
+            elif (claimed := int(given.get("uniqueCount", 0))) > max(
+                _FREELY_CLAIMED_STRINGS, self._parts[_STRINGS].file_size
+            ):
+                raise ValueError(f"it claims {claimed:,} strings, and has no room for them")
 
         def add(text: str) -> None:
             if lengths:
@@ -160,7 +162,7 @@ class _Spread:
         self.texts: list[str] = []
         """Since the latest cell began."""
         self._string_lengths = string_lengths
-        self._row = self._column = 0
+        self._open_row = self._row = self._column = 0
         self._is_shared = False
 
     def start(self, tag: str, given: dict[str, str]) -> None:
@@ -174,11 +176,11 @@ class _Spread:
                 letters = address.rstrip(digits)
                 self._row, self._column = int(address[len(letters) :]), _column_number(letters)
             else:
-                self._column += 1
+                self._row, self._column = self._open_row, self._column + 1
         elif tag in ("v", "is"):
             self._fill(self._row, self._column)
         elif tag == "row":
-            self._row, self._column = int(given.get("r", self._row + 1)), 0
+            self._open_row, self._column = int(given.get("r", self._open_row + 1)), 0
 
     def end_cell(self) -> None:
         if self._is_shared:

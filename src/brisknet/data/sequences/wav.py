@@ -23,6 +23,7 @@ _UNKNOWN_LENGTH = b"\xff" * 4
 _PLACEHOLDERS = (range(2**31 - 2**16, 2**31 + 1), range(2**32 - 2**16, 2**32))
 """A program that writes to a pipe states about the most that it can, often in whole blocks."""
 _SPHERE, _SPHERE_HEADER_BYTES = b"NIST", 1024
+_MOST_CHUNKS = 1000
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,12 @@ def _check_chunks(file: BinaryIO, start: bytes) -> int | None:
     if (order := _ORDERS.get(start[:4])) is None or start[8:12] != b"WAVE":
         raise BrisknetError(f"{file.name} is cut short, or is no WAV file: it has no WAV header")
     file.seek(12)
+    passed = 0
     while (chunk := file.read(8))[:4] != b"data" or len(chunk) < 8:
+        if (passed := passed + 1) > _MOST_CHUNKS:
+            raise BrisknetError(
+                f"{file.name} is damaged: over {_MOST_CHUNKS:,} chunks come before its sound"
+            )
         if len(chunk) < 8:
             raise BrisknetError(f"{file.name} is cut short or damaged: it ends before its sound")
         length = int.from_bytes(chunk[4:], order)
