@@ -28,5 +28,6 @@ packages() {
 
 build_once "$folder" python tests/platforms/process_prng.c
 build_once "$folder" packages pyproject.toml
+cp -u tests/platforms/wine_clock.py "$folder/python/Lib/site-packages/sitecustomize.py"
 # Under Wine, Python can start with pipes for its standard streams but not with every kind of file.
 : | wine "$folder/python/python.exe" -m pytest "$@" 2>&1 | cat
