@@ -150,23 +150,83 @@ def test_the_data_is_sent_once_for_a_whole_fit(host_gpu):
     assert rows.nbytes < host_gpu.cupy.bytes_uploaded < 1.3 * rows.nbytes
 
 
-def test_data_larger_than_the_device_is_streamed(host_gpu, monkeypatch):
+@pytest.mark.parametrize("bound", ["memory", "limit"])
+def test_data_larger_than_the_device_or_the_pools_limit_is_streamed(host_gpu, monkeypatch, bound):
     monkeypatch.setattr(data, "PIECE_BYTES", 10_000)
     rows = np.tile(X, 80)
-    host_gpu.cupy.memory = rows.nbytes * 3 // 4
+    setattr(host_gpu.cupy.pool if bound == "limit" else host_gpu.cupy, bound, rows.nbytes * 3 // 4)
     model = small(max_iter=1, batch_size=6)
     fitted = on_gpu(model).fit(rows, Y)
     np.testing.assert_allclose(fitted.coefs_[0], model.fit(rows, Y).coefs_[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("solver", ["adam", "rprop", "lbfgs"])
-def test_a_fitted_model_holds_neither_data_nor_buffers(host_gpu, monkeypatch, solver):
+@pytest.fixture
+def thrifty_pool(host_gpu, monkeypatch):
+    """Nothing is kept for later, so that small data shows what large data would."""
     monkeypatch.setattr("brisknet.backends.cuda.backend.MOST_IDLE_BYTES", 0)
-    rows, targets, cupy = np.tile(X, (5, 1)), np.tile(Y, (5, 1)), host_gpu.cupy
+    monkeypatch.setattr("brisknet.backends.cuda.gpu.MOST_CACHED_BYTES", 0)
+    return host_gpu.cupy.pool
+
+
+@pytest.mark.parametrize("solver", ["adam", "rprop", "lbfgs"])
+def test_a_fitted_model_holds_neither_data_nor_buffers(thrifty_pool, solver):
+    rows, targets = np.tile(X, (40, 1)), np.tile(Y, (40, 1))
     model = small(solver=solver, batch_size=90, warm_start=True)
     there, here = (each.fit(rows, targets).fit(rows, targets) for each in (on_gpu(model), model))
-    assert cupy.memory - cupy.free_bytes() < rows.nbytes / 4
+    assert thrifty_pool.total_bytes() < rows.nbytes / 4
     np.testing.assert_allclose(there.predict(X), here.predict(X), atol=1e-3)
+
+
+def test_every_call_gives_its_memory_back_and_a_deleted_model_the_rest(thrifty_pool):
+    rows, targets = np.tile(X, (40, 1)), np.tile(Y, (40, 1))
+    model = small(device="cuda", batch_size=900)
+    for call in (model.partial_fit, model.partial_fit, model.fit, model.score):
+        call(rows, targets)
+        assert 0 < thrifty_pool.total_bytes() < rows.nbytes / 4
+    del model, call
+    assert thrifty_pool.total_bytes() == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (CascadeRegressor(max_units=1, pool_size=4, max_iter=2, early_stopping=False), (-1, 45)),
+        (ConvNetClassifier([MaxPool2D()], max_iter=1, batch_size=900), (-1, 3, 3, 5)),
+    ],
+    ids=["cascade", "convnet"],
+)
+def test_so_do_the_other_kinds_of_model(thrifty_pool, model, shape):
+    rows = np.tile(X, (20, 9)).reshape(shape)
+    fitted = on_gpu(model).fit(rows, np.tile(LABELS, 20))
+    fitted.predict(rows)
+    assert 0 < thrifty_pool.total_bytes() < rows.nbytes / 16
+
+
+def test_small_calls_are_served_from_the_pool(host_gpu):
+    model, pool = small(device="cuda").fit(X, Y), host_gpu.cupy.pool
+    model.predict(X)
+    before = pool.calls_of_the_driver
+    model.predict(X)
+    assert pool.calls_of_the_driver == before
+
+
+def test_a_small_block_does_not_hold_on_to_a_large_one(thrifty_pool):
+    with (gpu := the_gpu()).turn():
+        gpu.allocate(100_000)
+        lasting = gpu.allocate(512)
+    assert lasting.ptr and thrifty_pool.total_bytes() == 512
+
+
+def test_a_block_that_is_dropped_during_a_capture_is_freed_after_it(thrifty_pool):
+    with (gpu := the_gpu()).turn():
+        gpu.captured([gpu.allocate(512)].clear)
+    assert thrifty_pool.total_bytes() == 0
+
+
+def test_the_refusal_counts_the_pools_limit(host_gpu):
+    host_gpu.cupy.pool.limit = 3_000_000
+    with pytest.raises(BrisknetError, match="5 MB more are needed, and 3 MB"), the_gpu().turn():
+        the_gpu().allocate(5_000_000)
 
 
 def test_without_cublas_the_message_has_the_command(monkeypatch):
@@ -195,7 +255,7 @@ def test_a_real_device_refuses_what_it_cannot_hold(device_gpu):
         gpu.allocate(1 << 42)
 
 
-@pytest.mark.parametrize(("status", "words"), [(35, "driver"), (100, "finds none"), (999, "999")])
+@pytest.mark.parametrize(("status", "words"), [(35, "580"), (100, "finds none"), (999, "999")])
 def test_each_lack_is_named(host_gpu, status, words):
     def fail():
         raise CUDARuntimeError(status)

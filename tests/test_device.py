@@ -1,7 +1,7 @@
 """Choosing the device. No test here needs a GPU, or would use one."""
 
 import threading
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -77,7 +77,7 @@ def built(monkeypatch):
 
     monkeypatch.setattr(CpuBackend, "__init__", recording)
     monkeypatch.setattr(CUDA_BACKEND, StandIn)
-    monkeypatch.setattr(THE_GPU, lambda: SimpleNamespace(borrowed=nullcontext))
+    monkeypatch.setattr(THE_GPU, lambda: object())
     return record
 
 
@@ -197,7 +197,7 @@ def test_a_command_says_so_before_it_reads(command, cli, no_gpu):
 def test_of_a_cluster_only_the_workers_need_one(command, cli, table, built, monkeypatch):
     def only_on_workers():
         assert threading.current_thread() is not threading.main_thread()
-        return SimpleNamespace(borrowed=nullcontext)
+        return object()
 
     monkeypatch.setattr(THE_GPU, only_on_workers)
     with cluster_in_threads() as address:

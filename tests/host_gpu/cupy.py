@@ -12,6 +12,8 @@ from types import SimpleNamespace
 import numpy as np
 from guard_pages import guarded_zeros
 
+from host_gpu.pool import HostPool, OutOfMemoryError
+
 TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 3
 
 
@@ -21,21 +23,17 @@ class CUDARuntimeError(RuntimeError):
         self.status = status
 
 
-class OutOfMemoryError(MemoryError):
-    pass
-
-
 class HostCupy:
     def __init__(self, compiler, memory=1 << 34):
         self._compiler, self.memory, self._blocks = compiler, memory, weakref.WeakValueDictionary()
         self._queue, self._graph, self._current = [], None, threading.local()
         self.launches = self.graph_launches = self.bytes_uploaded = 0
         """The first counts the kernels and products that Python asked for, one by one."""
-        self._turns = 0
+        self._turns, self.pool = 0, HostPool(self)
         runtime = SimpleNamespace(
             CUDARuntimeError=CUDARuntimeError,
             getDeviceCount=lambda: 1,
-            memGetInfo=lambda: (self.free_bytes(), self.memory),
+            memGetInfo=lambda: (self.memory - self.pool.total_bytes(), self.memory),
             memsetAsync=self._fill,
             memcpyAsync=self._copy,
             memcpyHostToDevice=TO_DEVICE,
@@ -53,7 +51,7 @@ class HostCupy:
         )
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=self._finish)
+        return self.pool
 
     def RawKernel(self, code, name):
         return _RawKernel(self, code, name)
@@ -71,20 +69,16 @@ class HostCupy:
     def forbid_in_capture(self, what):
         assert self._graph is None, f"a graph cannot capture {what}"
 
-    def _finish(self):
+    def finish(self):
         self.forbid_in_capture("waiting")
         queue, self._queue = self._queue, []
         for work in queue:
             work()
 
-    def free_bytes(self):
-        return self.memory - sum(each.count for each in self._blocks.values())
-
     def _allocate(self, size):
         self.forbid_in_capture("an allocation")
-        if size > self.free_bytes():
-            raise OutOfMemoryError
-        block = _Block(self, size)
+        chunk, block = self.pool.take(size), _Block(self, size)
+        weakref.finalize(block, self.pool.give_back, chunk)
         self._blocks[block.ptr] = block
         return block
 
@@ -123,7 +117,7 @@ class _Stream:
         self._cupy._current.depth -= 1
 
     def synchronize(self):
-        self._cupy._finish()
+        self._cupy.finish()
 
     def begin_capture(self):
         assert self._can_capture

@@ -1,7 +1,6 @@
 """What the work is done on, and the one place where that becomes a back end."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from brisknet.backends.base import Backend
@@ -44,9 +43,6 @@ class Hardware(NamedTuple):
         """Raises if this process cannot use the device."""
         if self.device == "cuda":
             _gpu()
-
-    def for_a_fit(self) -> AbstractContextManager[None]:
-        return _gpu().borrowed() if self.device == "cuda" else nullcontext()
 
     def backend(
         self,

@@ -23,13 +23,7 @@ from brisknet.training.trainer import Trainer
 def train(
     settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
 ) -> tuple[Trained, Ending]:
-    with Hardware.of(settings).for_a_fit():  # before a solver is dropped, and even if no step runs
-        return _train(settings, job, observer, checkpoint)
-
-
-def _train(
-    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint
-) -> tuple[Trained, Ending]:
+    Hardware.of(settings).require()  # before a solver is dropped, and even if no step runs
     if isinstance(settings, ConvNetSettings):
         return convnet.train(settings, job, observer, checkpoint)
     if isinstance(settings, TabularSettings):

@@ -40,6 +40,8 @@ class CudaBackend(Backend):
         self._gpu = the_gpu()
         self._memory, self._data = Memory(self._gpu), data.Residents(self._gpu)
         self._programs: WeakKeyDictionary[Step, dict[Any, Program]] = WeakKeyDictionary()
+        self._is_training = False
+        """From a step that learns or keeps buffers, until `forget_data`."""
 
     def read(self, name: str) -> NDArray[np.float32]:
         with self._gpu.turn():
@@ -63,22 +65,35 @@ class CudaBackend(Backend):
         return take
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
-        """These features are not kept: the next may be others in the same place."""
+        """These features are not kept: the next may be others in the same place.
+
+        Nor are large buffers, unless a fit is under way, which will want them again.
+        """
         lasting, self._data = self._data, data.Residents(self._gpu)
         try:
             return super().predict(features, outputs)
         finally:
             self._data = lasting
+            if not self._is_training:
+                self._drop_buffers()
 
     def forget_data(self) -> None:
-        self._data, shapes = data.Residents(self._gpu), self._shapes
-        self._memory.drop(lambda name: parameter_of(name, shapes) not in shapes, MOST_IDLE_BYTES)
+        self._data, self._is_training = data.Residents(self._gpu), False
+        self._drop_buffers()
+
+    def _drop_buffers(self) -> None:
+        self._memory.drop(self._is_buffer, MOST_IDLE_BYTES)
+
+    def _is_buffer(self, name: str) -> bool:
+        """A gradient's partial sums are named after it, but with spaces, and are no state."""
+        return " " in name or parameter_of(name, self._shapes) not in self._shapes
 
     def _parts(
         self, step: Step, arrays: DataArrays, bunches: Bunches
     ) -> Iterator[Callable[[], float]]:
         """One, if the device can hold the data. Or else each sends the rows that it needs."""
         (demands := Demands(step)).check(arrays, bunches)
+        self._is_training |= learns(step) or bool(step.kept)
         bunches, outputs = self._fitted(step, bunches), None
         inputs = {name: arrays[name] for name in demands.arrays}
         if OUTPUTS in inputs:

@@ -5,22 +5,31 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any, Protocol
+from sys import is_finalizing
+from typing import Any
 
 from numpy.typing import NDArray
 
 from brisknet.backends.cuda.cublas import INSTALL, WORKSPACE_BYTES, Cublas, library
-from brisknet.errors import BrisknetError
+from brisknet.errors import BrisknetError, how_to_install
 
 _NO_MEMORY, _NO_DRIVER, _NO_DEVICE = 2, (34, 35), 100
 """Values of cudaError_t. The driver's are for a stub in its place, and for none or an old one."""
 _REMEDY = "Use a smaller batch size or network, or the device cpu."
+MOST_CACHED_BYTES = 1 << 24
+"""CuPy's pool may keep this much of what was dropped, so that small calls spare the driver."""
 
 
-class Block(Protocol):
+class Block:
     """Device memory, which is given back with the last reference to it."""
 
-    ptr: int
+    def __init__(self, pointer: Any, after_release: Callable[[], None]) -> None:
+        self.ptr: int = pointer.ptr
+        self._pointer, self._after_release = pointer, after_release
+
+    def __del__(self) -> None:
+        del self._pointer
+        self._after_release()
 
 
 @cache
@@ -39,7 +48,11 @@ def the_gpu() -> "Gpu":
 
 def _lack(error: Any) -> str:
     if error.status in _NO_DRIVER:
-        return "NVIDIA's driver, which is missing here or too old for CuPy's version of CUDA"
+        return (
+            "NVIDIA's driver, which is missing here or too old. CUDA 13 needs version 580 or "
+            "later. From version 525 on, uninstall cupy-cuda13x and use CUDA 12: "
+            + how_to_install("cuda12")
+        )
     if error.status == _NO_DEVICE:
         return "an NVIDIA GPU, and the driver finds none (CUDA_VISIBLE_DEVICES may hide it)"
     if error.status == _NO_MEMORY:
@@ -53,7 +66,7 @@ class Gpu:
     def __init__(self, cupy: Any) -> None:
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
         self._device, self._process = cupy.cuda.Device(), os.getpid()
-        self._lock = threading.RLock()
+        self._lock, self._open_turns = threading.RLock(), 0
         self._library, self._pool = library(), cupy.get_default_memory_pool()
         self._kernels: dict[str, Any] = {}
         self._stream = cupy.cuda.Stream(non_blocking=True)  # the default cannot be captured
@@ -64,6 +77,7 @@ class Gpu:
         if os.getpid() != self._process:
             raise BrisknetError("CUDA does not survive a fork. Start processes by 'spawn'.")
         with self._lock, self._device, self._stream:
+            self._open_turns += 1
             try:
                 yield
             except (
@@ -73,29 +87,46 @@ class Gpu:
                 if error.status == _NO_MEMORY:  # for a kernel's code, or for a graph
                     raise BrisknetError(f"the GPU has too little memory. {_REMEDY}") from None
                 raise
+            finally:
+                self._open_turns -= 1
+                self._trim_between_turns()
 
     def allocate(self, count: int) -> Block:
+        # The pool would cut a small block out of a large cached one, and then hold all of that.
+        self._trim()
         try:
-            block: Block = self._cupy.cuda.alloc(max(1, count))
+            return Block(self._cupy.cuda.alloc(max(1, count)), self._trim_between_turns)
         except self._cupy.cuda.memory.OutOfMemoryError:
             raise BrisknetError(
                 f"the GPU has too little memory: {count / 1e6:,.0f} MB more are needed, and "
                 f"{self.free_bytes() / 1e6:,.0f} MB are free. {_REMEDY}"
             ) from None
-        return block
 
     def free_bytes(self) -> int:
-        free, _ = self._runtime.memGetInfo()
-        return int(free + self._pool.free_bytes())
+        """What can still be allocated is bounded by CUPY_GPU_MEMORY_LIMIT too."""
+        free = self._runtime.memGetInfo()[0] + self._pool.free_bytes()
+        if limit := self._pool.get_limit():
+            free = min(free, max(0, limit - self._pool.used_bytes()))
+        return int(free)
 
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """CuPy keeps the blocks that are dropped. After this, other processes can have them."""
-        try:
-            yield
-        finally:
-            with self.turn():
-                self._pool.free_all_blocks()
+    def _trim(self) -> None:
+        """The pool returns its cached blocks to the driver, for other programs to use."""
+        if self._pool.free_bytes() > MOST_CACHED_BYTES:
+            self._pool.free_all_blocks()
+
+    def _trim_between_turns(self) -> None:
+        """A block can be dropped in any thread at any time, even while a graph is captured.
+
+        Freeing would spoil the capture, so it is then left to the end of the turn.
+        """
+        is_usable = not is_finalizing() and os.getpid() == self._process
+        if is_usable and self._lock.acquire(blocking=False):
+            try:
+                if not self._open_turns:
+                    with self._device:
+                        self._trim()
+            finally:
+                self._lock.release()
 
     def zero(self, address: int, count: int) -> None:
         if count:
@@ -135,8 +166,8 @@ class Gpu:
             if getattr(error, "status", None) == _NO_MEMORY:
                 raise
             raise BrisknetError(
-                "CuPy cannot compile for this GPU. It needs NVRTC, and with CUDA 13 a compute "
-                f"capability of 7.5 or more ({INSTALL}). It says: {error}"
+                f"CuPy cannot compile for this GPU. It needs NVRTC ({INSTALL}), and below a "
+                f"compute capability of 7.5 the extra cuda12 in its place. It says: {error}"
             ) from error
         return kernel
 
