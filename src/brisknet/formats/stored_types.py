@@ -24,6 +24,8 @@ def check_record(record: Any) -> None:
 def _check(part: Any, wholes: range, is_finite: bool) -> None:
     def fits(value: Any, hint: Any) -> bool:
         origin, options = get_origin(hint) or hint, get_args(hint)
+        if aliased := getattr(origin, "__value__", None):  # as NDArray is from NumPy 2.5 on
+            return fits(value, aliased[options] if options else aliased)
         if origin in (Union, UnionType):
             return any(fits(value, each) for each in options)
         if origin is Literal:
