@@ -129,6 +129,8 @@ class Builder(Listing):
     def source(self, symbol: str) -> str:
         # Without the width attribute, LLVM halves 512-bit vectors on Intel's processors.
         attributes = f'nounwind "prefer-vector-width"="{32 * self.lanes}"'
+        if not self.cpu.is_x86:
+            attributes += f' "tune-cpu"="{self.cpu.name}"'
         head = f"define void @{symbol}(ptr %arguments, ptr %bunch) {attributes} {{"
         return "\n".join([*self.declarations, head, *self._entry, *self.lines, "ret void\n}"])
 

@@ -104,7 +104,7 @@ def _new_machine(cpu: Cpu) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(cpu.triple)
-    return target.create_target_machine(cpu=cpu.name, features=cpu.features, opt=2, jit=True)
+    return target.create_target_machine(cpu.instruction_set, cpu.features, opt=2, jit=True)
 
 
 _machine = cache(_new_machine)

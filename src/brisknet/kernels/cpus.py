@@ -5,8 +5,16 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from brisknet.errors import BrisknetError
+from brisknet.kernels import cpu_overrides
+
 LINE_FLOATS = 16
 """In a cache line."""
+_INCOMPLETE_MODELS = {"ampere1b", "oryon-1"}
+"""LLVM aborts the process when it schedules instructions for one of these processors."""
+_SSE = frozenset({"sse2"})
+_AVX2 = _SSE | {"sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2"}
+_AVX512 = _AVX2 | {"f16c", "fma", "avx512f"}
 
 
 @dataclass(frozen=True)
@@ -22,8 +30,8 @@ class Tile:
 @dataclass(frozen=True)
 class Family:
     name: str
-    feature: str
-    """LLVM's name for the feature that marks the family."""
+    features: frozenset[str]
+    """LLVM's names for the features that the family needs."""
     lanes: int
     registers: int
     tile: Tile
@@ -36,15 +44,15 @@ FAMILIES = {
     for family in (
         Family(
             "avx512",
-            "+avx512f",
+            _AVX512,
             lanes=16,
             registers=32,
             tile=Tile(6, 4, unroll=2),
             masks_loads=True,
         ),
-        Family("avx2", "+avx2", lanes=8, registers=16, tile=Tile(6, 2, unroll=4), masks_loads=True),
-        Family("sse", "+sse2", lanes=4, registers=16, tile=Tile(4, 2, unroll=2)),
-        Family("neon", "+neon", lanes=4, registers=32, tile=Tile(5, 4)),
+        Family("avx2", _AVX2, lanes=8, registers=16, tile=Tile(6, 2, unroll=4), masks_loads=True),
+        Family("sse", _SSE, lanes=4, registers=16, tile=Tile(4, 2, unroll=2)),
+        Family("neon", frozenset({"neon"}), lanes=4, registers=32, tile=Tile(5, 4)),
     )
 }
 """Best first."""
@@ -63,6 +71,15 @@ class Cpu:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def instruction_set(self) -> str:
+        """The processor whose instructions may be used, before `features` adds and removes some.
+
+        On x86 the features settle every extension. On ARM they do not, and a name would bring in
+        some that the system may not allow, such as SVE. There it only guides the scheduling.
+        """
+        return self.name if self.is_x86 else "generic"
+
     def narrowed_to(self, columns: int) -> "Cpu":
         """Half of a 512-bit vector is never slower than the whole, and may be twice as fast."""
         halves = self.family.name == "avx512" and columns <= self.family.lanes // 2
@@ -74,8 +91,32 @@ class Cpu:
 
 @cache
 def host() -> Cpu:
-    features = llvm.get_host_cpu_features().flatten()
-    present = set(features.split(","))
-    # LLVM lists no features on some ARM systems, where NEON is a given.
-    family = next((each for each in FAMILIES.values() if each.feature in present), FAMILIES["neon"])
-    return Cpu(family, llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    """The processor that this process runs on, as the environment's overrides leave it."""
+    triple = llvm.get_process_triple()
+    if not triple.startswith(("x86_64-", "aarch64-", "arm64-")):
+        raise BrisknetError(
+            "brisknet's kernels need a 64-bit Python on an x86-64 or ARM processor, "
+            f"and this Python is for {triple}"
+        )
+    is_x86, features = triple.startswith("x86_64"), _detected_features()
+    if not is_x86:
+        features = ["+neon", "+lse"] if "+lse" in features else ["+neon"]
+    features = cpu_overrides.features(triple, features)
+    name = cpu_overrides.name(triple) or llvm.get_host_cpu_name()
+    if name in _INCOMPLETE_MODELS:
+        name = "generic"
+    return Cpu(_best_family(features), triple, name, ",".join(features))
+
+
+def _detected_features() -> list[str]:
+    try:
+        return str(llvm.get_host_cpu_features().flatten()).split(",")
+    except RuntimeError:  # LLVM lists none on some ARM systems
+        return []
+
+
+def _best_family(features: list[str]) -> Family:
+    """Where a feature is named twice, the last sign holds, as it does in LLVM."""
+    signs = {each[1:]: each[0] for each in features}
+    present = {name for name, sign in signs.items() if sign == "+"}
+    return next(each for each in FAMILIES.values() if each.features <= present)
