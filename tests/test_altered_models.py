@@ -15,7 +15,8 @@ from stored.common import examples
 
 import brisknet
 from brisknet import BrisknetError, ModelFileError
-from brisknet.api import description as inspect
+from brisknet.api import description
+from brisknet.events import Listener
 from brisknet.formats import sealed
 
 STORED = Path(__file__).with_name("stored") / "1"
@@ -81,7 +82,7 @@ def use(path, X, y):
     uses = [
         lambda: model.predict(X),
         lambda: hasattr(model, "predict_proba") and model.predict_proba(X),
-        lambda: inspect.run(path, None, False, None, True),
+        lambda: description.inspect(path, None, False, None, Listener()),
         *(lambda s=s: model.export(path.with_suffix(s)) for s in (".onnx", ".h", ".net")),
         lambda: model.partial_fit(X, y),
     ]

@@ -228,7 +228,7 @@ def test_a_few_whole_numbers_are_classes(cli, target, option, task):
 @pytest.mark.parametrize("command", ["train", "sweep", "plan"])
 def test_long_help_has_sections(cli, command):
     sections = dict(each.split(":", 1) for each in cli(f"{command} -h").out.split("\n\n")[2:])
-    assert list(sections)[:3] == ["Arguments", "Options", "What to learn"]
+    assert list(sections)[:3] == ["Arguments", "What to learn", "The model"]
     assert "DATA" in sections["Arguments"] and "--json" in sections["Options"]
     assert "--pool-size" in sections["Cascades"] and "--epochs" in sections["Training"]
 

@@ -102,6 +102,9 @@ SIGNATURES = {
     "Network": "(inputs, outputs, **settings)",
     "CascadeClassifier.export": "(self, path)",
     "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
+    "train": "(data, target=None, *, verbose=None, **options)",
+    "evaluate": "(model, data, *, verbose=None, **options)",
+    "sweep": "(data, *, verbose=None, **options)",
     "ops.conv2d": "(x, w, padding=0, stride=1, algorithm='auto', *, n_jobs=None)",
     "ops.convolve": "(a, v, mode='full', *, n_jobs=None)",
     "MLPClassifier.partial_fit": "(self, X, y=None, sample_weight=None, classes=None)",
@@ -118,7 +121,8 @@ TRAINING_OPTIONS = f"""
     --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
     --flip --crop --image-size --window --label-offset --normalise --norms --pad --bands --lags
-    --horizon --difference --parallel --cluster --trials --device {FILE_OPTIONS}
+    --horizon --difference --parallel --cluster --trials --device --sample-weight --class-weight
+    {FILE_OPTIONS}
 """
 COMMANDS = {
     "train": f"{TRAINING_OPTIONS} --server --workers --force",
@@ -246,8 +250,9 @@ def bare_signature(function):
 
 
 def test_names():
-    errors = {"BrisknetError", "DivergenceError", "ModelFileError"}
+    errors = {"BrisknetError", "BrisknetWarning", "DivergenceError", "ModelFileError"}
     others = {"Client", "Lags", "Windows", "layers", "load", "ops", "prune", "read_fann_data"}
+    others |= {"train", "evaluate", "sweep"}
     assert set(brisknet.__all__) == {"Network", *others, *errors, *ESTIMATORS}
     assert all(getattr(brisknet, name) for name in brisknet.__all__)
     assert set(brisknet.ops.__all__) == {"conv2d", "convolve", "matmul"}
@@ -263,6 +268,7 @@ def test_estimators(name):
         for each in dir(estimator)
         if not each.startswith("_") and "request" not in each and "routing" not in each
     }
+    offered -= {"family", "plans"}  # of the settings, and not for users
     assert offered - set(parameters.split()) == set(members.split())
 
 

@@ -51,6 +51,6 @@ def weights_by_class(
     lacking = [each for each in labels if each not in class_weight]
     if lacking and (unknown := [each for each in class_weight if each not in labels]):
         raise BrisknetError(
-            f"class_weight names {unknown[0]!r}, which is no class, and not {lacking[0]!r}"
+            f"{unknown[0]!r} is not a class, and the class {lacking[0]!r} is not in class_weight"
         )
     return np.array([class_weight.get(each, 1) for each in labels], np.float64)
