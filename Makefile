@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-windows lint format docs benchmark gpu
+.PHONY: demo test test-windows test-arm test-conda test-lowest lint format docs benchmark gpu
 
 demo: .venv/has-core
 	$(BIN)/python examples/digits.py
@@ -10,9 +10,21 @@ test: .venv/has-test
 	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8
 
 # Other platforms, which are built in .platforms/. TESTS="tests/test_ops.py -k matmul" chooses tests.
-test-windows: TESTS ?= $(patsubst %,tests/test_%.py,cpu_backend estimators cli server_jobs)
+test-windows: TESTS ?= @tests/platforms/portable.txt
 test-windows:
 	tests/platforms/windows.sh $(TESTS)
+
+test-arm: TESTS ?= tests/test_main_job.py -k "not dask and not server and not process"
+test-arm:
+	tests/platforms/arm.sh $(TESTS)
+
+test-conda: TESTS ?= tests/test_main_job.py
+test-conda:
+	tests/platforms/conda.sh $(TESTS)
+
+test-lowest: TESTS ?= tests/test_main_job.py
+test-lowest:
+	tests/platforms/lowest.sh $(TESTS)
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -94,7 +95,8 @@ def untuned(own_cache_folder, tmp_path, monkeypatch):
         parents=True, exist_ok=True
     )
     (folder := tmp_path / "cache").mkdir()
-    (folder / "kernels").symlink_to(kernels)
+    with suppress(OSError):  # Windows lets only some accounts make links
+        (folder / "kernels").symlink_to(kernels)
     monkeypatch.setenv("BRISKNET_CACHE_DIR", str(folder))
 
 

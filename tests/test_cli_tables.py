@@ -217,7 +217,7 @@ def test_labels_with_a_full_stop_or_capitals_are_pointed_out_and_scored(cli):
 
 def test_adult_as_it_is_published(cli, shared_data):
     for part in ("train", "test"):
-        Path(f"{part}.csv").symlink_to(shared_data / "tabular" / f"adult_{part}.csv")
+        Path(f"{part}.csv").write_bytes((shared_data / f"tabular/adult_{part}.csv").read_bytes())
     options = "--target income --test test.csv --epochs 2 --members 1 --seed 0"
     scores = result(cli, f"train train.csv {options}")["test"]
     assert (scores["rows"], scores["accuracy"]) == (16_281, pytest.approx(0.86, abs=0.02))

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ def files(tmp_path):
 def kill_while_writing(command, name, number):
     """Every chance to save is taken, and the process dies as it would replace a file."""
     script = f"""
-        import itertools, os, pathlib, signal, sys
+        import itertools, pathlib, psutil, sys
         from brisknet.cli.app import main
         from brisknet.training import checkpoint
 
@@ -43,14 +44,15 @@ def kill_while_writing(command, name, number):
 
         def replace_or_die(draft, path):
             if pathlib.Path(path).name == {name!r} and next(count) == {number}:
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
             return replace(draft, path)
 
         pathlib.Path.replace, sys.argv[1:] = replace_or_die, {command.split()!r}
         main()
     """
     ended = subprocess.run(python_command(script), capture_output=True, text=True, timeout=120)
-    assert ended.returncode == -signal.SIGKILL, ended.stderr
+    killed = signal.SIGTERM if sys.platform == "win32" else -signal.SIGKILL
+    assert ended.returncode == killed, ended.stderr
     assert Path("data.model").read_bytes() == OLD_MODEL
 
 

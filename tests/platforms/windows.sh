@@ -6,7 +6,7 @@ need "install wine, wine64 and gcc-mingw-w64-x86-64-win32" wine x86_64-w64-mingw
 
 folder=$platforms/windows
 version=3.11
-export WINEPREFIX=$folder/wine WINEDEBUG=-all
+export WINEPREFIX=$folder/wine WINEDEBUG=-all PYTHONPYCACHEPREFIX=Z:$PYTHONPYCACHEPREFIX
 # There is to be no offer to install Mono or Gecko, and Microsoft's C library stands in for Wine's.
 export WINEDLLOVERRIDES="mscoree=;mshtml=;ucrtbase=n,b"
 
@@ -22,7 +22,7 @@ python() {
 }
 
 packages() {
-    install --target "$folder/python/Lib/site-packages" --python-version $version \
+    PYTHONPYCACHEPREFIX='' install --target "$folder/python/Lib/site-packages" --python-version $version \
         --python-platform x86_64-pc-windows-msvc --editable '.[test]'
 }
 
