@@ -134,6 +134,7 @@ LAYER = ("members", 0, "layers", 0)
         ("tabular-regressor", ("encoding", "primitives", 0, "name"), "absent"),
         ("tabular-regressor", ("encoding", "primitives", 0, "scale"), 0),
         ("tabular-regressor", ("members", 0, "layers", -1, "activation"), "relu"),
+        ("tabular-regressor", (*LAYER, "activation"), "step"),
         ("tabular-regressor", ("state", "folds"), []),
         ("sparse", ("encoding", "columns"), 1),
         ("sparse", ("encoding", "scales", "values"), [1]),

@@ -5,6 +5,7 @@ from brisknet.data.encoding import Pixels
 from brisknet.model.losses import LOSSES
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.solvers import RULES
+from brisknet.settings import HIDDEN_ACTIVATIONS
 
 _MOMENTS = {moment for rule in RULES.values() for moment in rule.moments}
 
@@ -13,14 +14,13 @@ def check(estimator: str, model: Model, history: History, state: TrainingState) 
     """An estimator of another name is left to whoever opens it, since it may be a newer one."""
     family = estimator.removesuffix("Classifier").removesuffix("Regressor")
     if family in ("MLP", "Tabular", "Cascade", "ConvNet"):
-        outputs = {each.topology.output.activation for each in model.members}
         is_sound = (
             estimator.endswith("Regressor") == isinstance(model.decoding, Quantities)
             and (family == "ConvNet") == isinstance(model.encoding, Pixels)
             and (family == "Cascade") == isinstance(history, GrowthHistory)
         )
         if family == "Tabular":
-            is_sound &= outputs <= LOSSES["squared_error"].keys()
+            is_sound &= _has_tabular_activations(model)
             is_sound &= len(state.folds) >= len(model.members)
         if not is_sound:
             raise ValueError(f"it is not a model that a {estimator} can hold")
@@ -29,6 +29,16 @@ def check(estimator: str, model: Model, history: History, state: TrainingState) 
     ):
         raise ValueError("its history lacks some of the sizes that it tried")
     _check_moments(model, state, is_by_member=family == "Tabular")
+
+
+def _has_tabular_activations(model: Model) -> bool:
+    """No setting names them, so training on does not compare them with any."""
+    outputs = ["identity"] if isinstance(model.decoding, Quantities) else LOSSES["log_loss"]
+    return all(
+        layer.activation in (outputs if layer is each.topology.output else HIDDEN_ACTIVATIONS)
+        for each in model.members
+        for layer in each.topology.layers
+    )
 
 
 def _check_moments(model: Model, state: TrainingState, is_by_member: bool) -> None:

@@ -125,13 +125,14 @@ class _Grid:
 
     def _without_empty(self, rows: Iterable[Row]) -> Iterator[Row]:
         for row in rows:
-            if not any(map(str.strip, row[1])):
+            cells = row[1]
+            if not (cells and cells[0].strip()) and not any(map(str.strip, cells)):
                 self.empty_rows += 1
-            elif len(row[1]) - self.widest <= _MOST_SPARE_FIELDS:
+            elif len(cells) - self.widest <= _MOST_SPARE_FIELDS:
                 yield row
             else:
-                check_width(f"{self.source}, {self.unit} {row[0]},", extent(row[1]))
-                yield row[0], self._trimmed(*row) if self.is_laid_out else row[1][: self.widest]
+                check_width(f"{self.source}, {self.unit} {row[0]},", extent(cells))
+                yield row[0], self._trimmed(*row) if self.is_laid_out else cells[: self.widest]
 
     def _next_in_bulk(self, gatherers: dict[int, Gatherer]) -> list[NDArray[Any]]:
         are_texts = [

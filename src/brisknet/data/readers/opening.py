@@ -44,12 +44,15 @@ class Lines:
         waiting: list[str] = []
         blank_lines = blank_characters = 0
         for text in self._texts():
-            waiting.append(text)
             if _CONTENT.search(text):
                 yield from map(_split, waiting)
+                yield (lines := _split(text))
+                self._count += len(lines)
                 waiting, blank_lines, blank_characters = [], 0, 0
                 continue
-            blank_lines += text.count("\n")
+            waiting.append(text)
+            self._count += (count := text.count("\n"))
+            blank_lines += count
             blank_characters += len(text)
             if blank_lines > _MOST_BLANK_LINES or blank_characters > _MOST_BLANK_CHARACTERS:
                 raise BrisknetError(
@@ -63,13 +66,11 @@ class Lines:
         """Each is some whole lines."""
         while text := self._file.read(_BLOCK_CHARACTERS):
             whole, end, last = text.rpartition("\n")
-            self._count += text.count("\n")
             yield whole + end
             last += self._file.readline(self.longest + 1 - len(last))
-            self._count += 1
             if len(last) - last.endswith("\n") > self.longest:
                 raise BrisknetError(
-                    f"{self._path}, line {self._count}: the line is longer than the limit of "
+                    f"{self._path}, line {self._count + 1}: the line is longer than the limit of "
                     f"{self.longest:,} characters. The file may be damaged, or not be text."
                 )
             yield last

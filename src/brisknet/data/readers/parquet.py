@@ -106,17 +106,20 @@ class ParquetFile:
         return texts // 2 + 4 * listed
 
     def _text_bytes(self, file: Any) -> int:
-        lengths = {
-            name: f"{measure}({_identifier(name)})"
+        lengths = [
+            (name, f"{measure}({_identifier(name)})")
             for name, kind in zip(file.columns, map(str, file.types))
             if (measure := {"VARCHAR": "strlen", "BLOB": "octet_length"}.get(kind))
-        }
+        ]
         total = 0
-        for name, length in lengths.items():
-            [(longest, summed)] = file.aggregate(f"max({length}), sum({length})").fetchall()
-            if (longest or 0) > LONGEST_LINE:
-                raise self._too_large(name, f"{LONGEST_LINE:,} bytes")
-            total += summed or 0
+        for first in range(0, len(lengths), _COLUMNS_AT_ONCE):
+            some = lengths[first : first + _COLUMNS_AT_ONCE]
+            query = ", ".join(f"max({length}), sum({length})" for _, length in some)
+            [found] = file.aggregate(query).fetchall()
+            for (name, _), longest, summed in zip(some, found[::2], found[1::2]):
+                if (longest or 0) > LONGEST_LINE:
+                    raise self._too_large(name, f"{LONGEST_LINE:,} bytes")
+                total += summed or 0
         return total
 
     def _too_large(self, column: str, limit: str) -> BrisknetError:
