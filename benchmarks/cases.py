@@ -8,7 +8,7 @@ import numpy as np
 
 class Case(NamedTuple):
     sizes: tuple
-    bunch: int
+    batch: int
     rows: int
 
     @property
@@ -46,11 +46,11 @@ STANDARD = [
 
 
 def drawn_at_random(seed, count=8):
-    """1 to 4 hidden layers; widths of 10 to 1,000 and bunches of 8 to 512, both log-uniform."""
+    """1 to 4 hidden layers; widths of 10 to 1,000 and batches of 8 to 512, both log-uniform."""
     random, cases = np.random.default_rng(seed), []
     for _ in range(count):
         sizes = tuple(round(10 ** random.uniform(1, 3)) for _ in range(2 + random.integers(1, 5)))
         case = Case(sizes, round(2 ** random.uniform(3, 9)), 0)
-        bunches = np.clip(2e9 / (case.connections * (case.bunch + 8)), 16, 512)
-        cases.append(case._replace(rows=int(bunches) * case.bunch))
+        batches = np.clip(2e9 / (case.connections * (case.batch + 8)), 16, 512)
+        cases.append(case._replace(rows=int(batches) * case.batch))
     return cases

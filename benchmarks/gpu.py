@@ -26,13 +26,13 @@ from brisknet import BrisknetError, MLPRegressor
 from brisknet.backends.cuda.backend import CudaBackend
 from brisknet.backends.cuda.convolutions import way_for
 from brisknet.backends.cuda.gpu import the_gpu
-from brisknet.backends.cuda.program import BUNCHES_IN_A_GRAPH
+from brisknet.backends.cuda.program import BATCHES_IN_A_GRAPH
 from brisknet.config.settings import ConvNetSettings
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.model import step as steps
 from brisknet.model.architecture import Blueprint
 from brisknet.model.augmentation import Augmentation
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.image_propagation import extents
 from brisknet.model.network import INPUT, Dense, Topology
 from brisknet.model.stages import Extent, Intake
@@ -49,16 +49,16 @@ def finished(job):
     return run
 
 
-def with_pytorch_graphs(sizes, bunch, x, y):
+def with_pytorch_graphs(sizes, batch, x, y):
     """As many steps in a graph as brisknet has, with the gathering of rows inside it."""
     net = trainers.pytorch_network(sizes).to(DEVICE)
     x, y = (torch.from_numpy(each).to(DEVICE) for each in (x, y))
     optimiser = torch.optim.Adam(net.parameters(), fused=True, capturable=True)
-    count = math.gcd(BUNCHES_IN_A_GRAPH, len(x) // bunch)
-    order = torch.arange(count * bunch, device=DEVICE)
+    count = math.gcd(BATCHES_IN_A_GRAPH, len(x) // batch)
+    order = torch.arange(count * batch, device=DEVICE)
 
     def take_steps():
-        for rows in order.split(bunch):
+        for rows in order.split(batch):
             optimiser.zero_grad()
             torch.nn.functional.mse_loss(net(x[rows]), y[rows]).backward()
             optimiser.step()
@@ -90,8 +90,8 @@ def epoch_seconds(case, rounds):
     """The rivals take their turns between the epochs of one fit, so all keep their data there."""
     x, y = case.data()
     rivals = [
-        trainers.with_pytorch(case.sizes, case.bunch, x, y, DEVICE),
-        with_pytorch_graphs(case.sizes, case.bunch, x, y),
+        trainers.with_pytorch(case.sizes, case.batch, x, y, DEVICE),
+        with_pytorch_graphs(case.sizes, case.batch, x, y),
     ]
     times, started = [], time.perf_counter()
 
@@ -101,7 +101,7 @@ def epoch_seconds(case, rounds):
         times.append([ours, *(timing.seconds(finished(epoch)) for epoch, _ in rivals)])
         started = time.perf_counter()
 
-    model = MLPRegressor(hidden_layer_sizes=case.sizes[1:-1], batch_size=case.bunch, alpha=0)
+    model = MLPRegressor(hidden_layer_sizes=case.sizes[1:-1], batch_size=case.batch, alpha=0)
     model.set_params(max_iter=_WARMING_EPOCHS + rounds, n_iter_no_change=math.inf)
     model.set_params(random_state=0, device="cuda").fit(x, y.squeeze(), callbacks=after_epoch)
     x, y, predictors = x[:2048], y[:2048], [model.predict, *(each for _, each in rivals)]
@@ -112,13 +112,13 @@ def epoch_seconds(case, rounds):
 
 def perceptrons(chosen, rounds):
     print(f"\nPerceptrons, in MCUPS: median of {rounds} epochs")
-    timing.print_header("net", "bunch", "brisknet", "eager", "graphs", "over eager", "over graphs")
+    timing.print_header("net", "batch", "brisknet", "eager", "graphs", "over eager", "over graphs")
     leads = []
     for case in chosen:
         seconds = epoch_seconds(case, rounds)
         leads.append(seconds[1:] / seconds[0])
         rates = (f"{case.connections * case.rows / each / 1e6:,.0f}" for each in seconds)
-        timing.print_row(case.name, case.bunch, *rates, *(f"{each:.2f}x" for each in leads[-1]))
+        timing.print_row(case.name, case.batch, *rates, *(f"{each:.2f}x" for each in leads[-1]))
     means = (f"{timing.geometric_mean(each):.2f}x" for each in zip(*leads))
     timing.print_row("geometric mean", "", "", "", "", *means)
 
@@ -152,21 +152,21 @@ def our_convolution(layer, x, w):
     gather = steps.GatherImages(intake, FEATURES, Augmentation())
     emit = steps.Flatten(layer.name, INPUT), steps.Emit(INPUT, OUTPUTS, "identity")
     step = partial(steps.Step, widths={INPUT: size}, extents=extents(stages))
-    repeats = Bunches(np.tile(np.arange(len(x)), _REPEATS), len(x))
+    repeats = Batches(np.tile(np.arange(len(x)), _REPEATS), len(x))
     backend.run(step((gather,)), {FEATURES: x.reshape(len(x), -1)}, repeats)
 
     def last_result():
-        bunches = Bunches(np.arange(len(x) + 1), len(x))  # one alone might be taken in parts
+        batches = Batches(np.arange(len(x) + 1), len(x))  # one alone might be taken in parts
         outputs = np.empty((len(x) + 1, size), np.float32)
-        backend.run(step(emit), {OUTPUTS: outputs}, bunches)
+        backend.run(step(emit), {OUTPUTS: outputs}, batches)
         return outputs[len(x) - 1]
 
     return partial(backend.run, step((advance,)), {}, repeats), last_result
 
 
-def convolution_seconds(layer, bunch, rounds):
+def convolution_seconds(layer, batch, rounds):
     random = np.random.default_rng(0)
-    x = random.standard_normal((bunch, *layer.source.shape), np.float32)
+    x = random.standard_normal((batch, *layer.source.shape), np.float32)
     w = random.standard_normal(layer.shapes()["weights"], np.float32)
     images = torch.from_numpy(x).to(DEVICE).permute(0, 3, 1, 2)
     filters = torch.from_numpy(w).to(DEVICE).permute(3, 2, 0, 1)
@@ -182,8 +182,8 @@ def convolution_seconds(layer, bunch, rounds):
     return np.array([ours, min(theirs)]) / _REPEATS, error
 
 
-def vgg(image, bunch, rounds):
-    print(f"\nVGG-16's convolutions forwards, in ms for {bunch} images: median of {rounds}")
+def vgg(image, batch, rounds):
+    print(f"\nVGG-16's convolutions forwards, in ms for {batch} images: median of {rounds}")
     timing.print_header("layer", "method", "brisknet", "cuDNN", "times cuDNN's", "error")
     blueprint = Blueprint.of(layers_for(ConvNetSettings("vgg16"), image), image)
     totals = np.zeros(2)
@@ -192,7 +192,7 @@ def vgg(image, bunch, rounds):
         return f"{1000 * ours:.3f}", f"{1000 * theirs:.3f}", f"{ours / theirs:.2f}"
 
     for layer in blueprint.topology(10, "softmax").convolutions:
-        seconds, error = convolution_seconds(layer, bunch, rounds)
+        seconds, error = convolution_seconds(layer, batch, rounds)
         totals, way = totals + seconds, way_for(layer)
         method = f"F({way}x{way},3x3)" if way else "direct"
         timing.print_row(

@@ -25,7 +25,7 @@ class Task:
     architecture: str
     data: Split
     epochs: int
-    bunch: int
+    batch: int
     rate: float
     seed: int = 0
     device: str = "cpu"
@@ -53,7 +53,7 @@ def brisknet_fit(task, after_epoch):
         learning_rate="constant",
         learning_rate_init=task.rate,
         momentum=_MOMENTUM,
-        batch_size=task.bunch,
+        batch_size=task.batch,
         max_iter=task.epochs,
         random_state=task.seed,
         device=task.device,
@@ -89,7 +89,7 @@ def pytorch_fit(task, memory_format, after_epoch):
     network = network.to(memory_format=layout)
     solver = torch.optim.SGD(network.parameters(), task.rate, _MOMENTUM, fused=True)
     for _ in range(task.epochs):
-        for cases in torch.randperm(len(X), device=task.device).split(task.bunch):
+        for cases in torch.randperm(len(X), device=task.device).split(task.batch):
             solver.zero_grad()
             images = X[cases].contiguous(memory_format=layout)
             torch.nn.functional.cross_entropy(network(images), y[cases]).backward()
@@ -97,7 +97,7 @@ def pytorch_fit(task, memory_format, after_epoch):
         torch.get_device_module(task.device).synchronize()
         after_epoch()
     with torch.no_grad():
-        outputs = torch.cat([network.eval()(each) for each in X_test.split(task.bunch)])
+        outputs = torch.cat([network.eval()(each) for each in X_test.split(task.batch)])
     return float((outputs.argmax(1).numpy(force=True) == task.data.y_test).mean())
 
 
@@ -114,7 +114,7 @@ def keras_fit(task, backend, after_epoch):
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
     )
     waiting = keras.callbacks.LambdaCallback(on_epoch_end=after_epoch)
-    network.fit(X, task.data.y, task.bunch, task.epochs, verbose=0, callbacks=[waiting])
+    network.fit(X, task.data.y, task.batch, task.epochs, verbose=0, callbacks=[waiting])
     return float((network.predict(X_test, 256, verbose=0).argmax(1) == task.data.y_test).mean())
 
 

@@ -67,7 +67,7 @@ def main():
     parser.add_argument("--fashion", type=Path, default=image_sets.FASHION)
     parser.add_argument("--seeds", type=int, default=3, help="0 skips the accuracies")
     options = parser.parse_args()
-    recipe = partial(Task, "lenet5", bunch=64, rate=0.01)
+    recipe = partial(Task, "lenet5", batch=64, rate=0.01)
     tasks = {
         "MNIST": recipe(image_sets.idx_set(options.folder / "mnist"), 3),
         "CIFAR-10 subset": recipe(image_sets.cifar_subset(options.folder / "cifar10"), 15),

@@ -24,7 +24,7 @@ from brisknet.parallel.planner import costs, links, pace
 from brisknet.parallel.planner.workload import Workload
 
 CASES = [
-    # plan, net, rows, bunch (None: all, by Quickprop), epochs
+    # plan, net, rows, batch (None: all, by Quickprop), epochs
     ("replicas", (384, 40, 1), 64_000, None, 12),
     ("replicas", (784, 256, 10), 512 * 60, 512, 4),
     ("split", (250, 8000, 54), 256 * 12, 256, 4),
@@ -45,11 +45,11 @@ def launch(ranks, *arguments):
     return subprocess.run(command, check=True, **options).stdout
 
 
-def problem(net, rows, bunch, epochs):
+def problem(net, rows, batch, epochs):
     random = np.random.default_rng(0)
     X = random.standard_normal((rows, net[0]), np.float32)
     y = np.tanh(X @ random.standard_normal((net[0], net[-1]), np.float32) / net[0] ** 0.5)
-    solver = {"batch_size": bunch} if bunch else {"solver": "quickprop", "learning_rate_init": 1e-4}
+    solver = {"batch_size": batch} if batch else {"solver": "quickprop", "learning_rate_init": 1e-4}
     model = MLPRegressor("squared_error", net[1:-1], random_state=0, n_jobs=1, **solver)
     return model.set_params(max_iter=epochs, n_iter_no_change=epochs), X, y.squeeze()
 
@@ -71,7 +71,7 @@ def epoch_of(model, X, y):
     return np.median(history["seconds"][1:]), history["loss"][-1]
 
 
-def ddp_epoch(net, X, y, bunch, epochs, rank):
+def ddp_epoch(net, X, y, batch, epochs, rank):
     import torch
 
     layers = torch.nn.Linear(*net[:2]), torch.nn.ReLU(True), torch.nn.Linear(*net[1:])
@@ -82,7 +82,7 @@ def ddp_epoch(net, X, y, bunch, epochs, rank):
     X, y = torch.tensor(X[rank::2]), torch.tensor(y[rank::2])
 
     def epoch():
-        for rows in torch.randperm(len(X)).split(bunch // 2):
+        for rows in torch.randperm(len(X)).split(batch // 2):
             optimiser.zero_grad()
             torch.nn.functional.mse_loss(model(X[rows]), y[rows]).backward()
             optimiser.step()
@@ -91,7 +91,7 @@ def ddp_epoch(net, X, y, bunch, epochs, rank):
 
 
 def compare(case, world):
-    plan, net, rows, bunch, epochs = case
+    plan, net, rows, batch, epochs = case
     model, X, y = problem(*case[1:])
     work = Workload.of_net(model, perceptron(list(net), "relu", "identity"), rows)
     rounds = []
@@ -101,12 +101,12 @@ def compare(case, world):
         np.testing.assert_allclose(loss, expected, rtol=0.05)
         speed, link = by_first_rank(lambda: pace.measured_pace(work, 1)), links.between_ranks(world)
         predicted = costs.cost_of(plan, work, costs.Machine(speed, link, link), 2).seconds / epochs
-        rival = ddp_epoch(net, X, y, bunch, epochs, world.rank) if case == AGAINST_DDP else np.nan
+        rival = ddp_epoch(net, X, y, batch, epochs, world.rank) if case == AGAINST_DDP else np.nan
         rounds.append([one, two, one / two, predicted / two - 1, rival / two])
     one, two, speedup, error, lead = np.median(rounds, axis=0)
     times = f"{1000 * one:,.0f} ms", f"{1000 * two:,.0f} ms", f"{speedup:.2f}x", f"{error:+.0%}"
     name = "-".join(map(str, net))
-    return plan, name, bunch or f"all {rows:,}", *times, "" if np.isnan(lead) else f"{lead:.2f}x"
+    return plan, name, batch or f"all {rows:,}", *times, "" if np.isnan(lead) else f"{lead:.2f}x"
 
 
 def speeds(folder):
@@ -120,7 +120,7 @@ def speeds(folder):
         torch.distributed.destroy_process_group()
     if not world.rank:
         epochs = "an epoch, alone", "on two", "speed-up"
-        timing.print_header("plan", "net", "bunch", *epochs, "planner's error", "over DDP")
+        timing.print_header("plan", "net", "batch", *epochs, "planner's error", "over DDP")
         for row in rows:
             timing.print_row(*row)
 

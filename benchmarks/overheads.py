@@ -63,7 +63,7 @@ def waiting():
         jobs = {}
         for threads in (1, 2):
             model = brisknet.MLPRegressor(
-                hidden_layer_sizes=case.sizes[1:-1], batch_size=case.bunch, n_jobs=threads
+                hidden_layer_sizes=case.sizes[1:-1], batch_size=case.batch, n_jobs=threads
             )
             jobs[threads] = timing.repeated(1, model.partial_fit, x, y.squeeze())
         times = timing.interleaved(jobs, 5, settle=False)
@@ -99,13 +99,13 @@ def memory():
         x, y = case.data()
         brisknet.MLPRegressor(hidden_layer_sizes=(256, 256), max_iter=1).fit(x[:500], y[:500])
         model = brisknet.MLPRegressor(
-            hidden_layer_sizes=case.sizes[1:-1], batch_size=case.bunch, max_iter=2
+            hidden_layer_sizes=case.sizes[1:-1], batch_size=case.batch, max_iter=2
         )
         data, peak = (x.nbytes + y.nbytes) / 1e6, peak_megabytes(model.fit, x, y)
         assert np.isfinite(model.loss_)
-        needed = 4e-6 * (3 * case.connections + 2 * case.bunch * sum(case.sizes))
+        needed = 4e-6 * (3 * case.connections + 2 * case.batch * sum(case.sizes))
         cost = f"Peak memory beyond {data:,.0f} MB of data: {case.name}, {case.rows:,} rows"
-        rows.append((cost, f"{peak:.0f} MB; weights, moments and one bunch are {needed:.0f} MB"))
+        rows.append((cost, f"{peak:.0f} MB; weights, moments and one batch are {needed:.0f} MB"))
     return rows
 
 

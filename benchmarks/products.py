@@ -43,7 +43,7 @@ def squares():
 def back_propagation_operands(case):
     """Each layer's forward, gradient and backward products, with transposes as views."""
     for number, (inputs, units) in enumerate(pairwise(case.sizes)):
-        values, errors = random(case.bunch, inputs), random(case.bunch, units)
+        values, errors = random(case.batch, inputs), random(case.batch, units)
         weights = random(inputs, units)
         yield from [(values, weights), (values.T, errors)]
         if number:
@@ -51,12 +51,12 @@ def back_propagation_operands(case):
 
 
 def skinny():
-    timing.print_header("products of", "bunch", "over NumPy", "least", "most")
+    timing.print_header("products of", "batch", "over NumPy", "least", "most")
     every = []
     for case in cases.STANDARD:
         leads = [lead(race(*operands)) for operands in back_propagation_operands(case)]
         summary = timing.geometric_mean(leads), min(leads), max(leads)
-        timing.print_row(case.name, case.bunch, *(f"{each:.2f}x" for each in summary))
+        timing.print_row(case.name, case.batch, *(f"{each:.2f}x" for each in summary))
         every += leads
     print(f"\nGeometric mean of all {len(every)}: {timing.geometric_mean(every):.2f}x NumPy.")
 

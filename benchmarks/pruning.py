@@ -13,7 +13,7 @@ from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.experiments.pruning import figure
 from brisknet.model import step as steps
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.folding import folded
 from brisknet.model.propagation import prediction_step
 from brisknet.training.pruning import prunable
@@ -31,8 +31,8 @@ def pruned_layers_alone(model):
     step = prediction_step(network.topology)
     operations = tuple(each for each in step.operations if _layer_of(each) in names)
     assert len(operations) == len(names)
-    bunches = Bunches(np.arange(_TIMED_IMAGES), _TIMED_IMAGES)
-    return backend.prepared(replace(step, operations=operations), {}, bunches)
+    batches = Batches(np.arange(_TIMED_IMAGES), _TIMED_IMAGES)
+    return backend.prepared(replace(step, operations=operations), {}, batches)
 
 
 def _layer_of(operation):

@@ -20,7 +20,7 @@ IWARP = {
 def epoch(case, **settings):
     x, y = case.data()
     model = brisknet.MLPRegressor(
-        hidden_layer_sizes=case.sizes[1:-1], batch_size=case.bunch, **settings
+        hidden_layer_sizes=case.sizes[1:-1], batch_size=case.batch, **settings
     )
     return timing.repeated(1, model.partial_fit, x, y.squeeze())
 

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from benchmarks import timing
 from brisknet.data.sequences.reading import open_sequences
 
-WINDOW, HIDDEN, BUNCH, EPOCHS, RATE = 9, 512, 256, 12, 0.005
+WINDOW, HIDDEN, BATCH, EPOCHS, RATE = 9, 512, 256, 12, 0.005
 """The command's defaults, for PyTorch to follow."""
 
 
@@ -57,13 +57,13 @@ def _trained(x, y):
     layers = torch.nn.Linear(x.shape[1], HIDDEN), torch.nn.ReLU(True), torch.nn.Linear(HIDDEN, 10)
     net = torch.nn.Sequential(*layers)
     optimiser = torch.optim.Adam(net.parameters(), fused=True)
-    steps = EPOCHS * -(-len(x) // BUNCH)
+    steps = EPOCHS * -(-len(x) // BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, RATE, steps, pct_start=0.05, cycle_momentum=False
     )
     started = time.perf_counter()
     for _ in range(EPOCHS):
-        for rows in torch.randperm(len(x)).split(BUNCH):
+        for rows in torch.randperm(len(x)).split(BATCH):
             optimiser.zero_grad()
             torch.nn.functional.cross_entropy(net(x[rows]), y[rows]).backward()
             optimiser.step()

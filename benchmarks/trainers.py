@@ -12,20 +12,20 @@ from sklearn import neural_network
 import brisknet
 
 
-def _estimator(home, sizes, bunch, x, y):
+def _estimator(home, sizes, batch, x, y):
     model = home.MLPRegressor(
-        hidden_layer_sizes=sizes[1:-1], batch_size=bunch, alpha=0, random_state=0
+        hidden_layer_sizes=sizes[1:-1], batch_size=batch, alpha=0, random_state=0
     )
     y = y.squeeze()
     return lambda: model.partial_fit(x, y), model.predict
 
 
-def with_brisknet(sizes, bunch, x, y):
-    return _estimator(brisknet, sizes, bunch, x, y)
+def with_brisknet(sizes, batch, x, y):
+    return _estimator(brisknet, sizes, batch, x, y)
 
 
-def with_scikit_learn(sizes, bunch, x, y):
-    return _estimator(neural_network, sizes, bunch, x, y)
+def with_scikit_learn(sizes, batch, x, y):
+    return _estimator(neural_network, sizes, batch, x, y)
 
 
 def _first_weights(sizes):
@@ -47,13 +47,13 @@ def pytorch_network(sizes):
     return torch.nn.Sequential(*modules[:-1])
 
 
-def with_pytorch(sizes, bunch, x, y, device="cpu"):
+def with_pytorch(sizes, batch, x, y, device="cpu"):
     net = pytorch_network(sizes).to(device)
     x, y = (torch.from_numpy(each).to(device) for each in (x, y))
     optimiser = torch.optim.Adam(net.parameters(), fused=True)
 
     def epoch():
-        for rows in torch.randperm(len(x), device=device).split(bunch):
+        for rows in torch.randperm(len(x), device=device).split(batch):
             optimiser.zero_grad()
             torch.nn.functional.mse_loss(net(x[rows]), y[rows]).backward()
             optimiser.step()
@@ -61,8 +61,8 @@ def with_pytorch(sizes, bunch, x, y, device="cpu"):
     return epoch, lambda rows: net(torch.from_numpy(rows).to(device)).numpy(force=True)
 
 
-def with_jax(sizes, bunch, x, y):
-    """The whole epoch is compiled as one scan, so the rows must be a whole number of bunches."""
+def with_jax(sizes, batch, x, y):
+    """The whole epoch is compiled as one scan, so the rows must be a whole number of batches."""
     import jax
     import optax
 
@@ -89,7 +89,7 @@ def with_jax(sizes, bunch, x, y):
 
     def epoch():
         nonlocal state
-        order = random.permutation(len(x)).reshape(-1, bunch)
+        order = random.permutation(len(x)).reshape(-1, batch)
         state = jax.block_until_ready(scan(state, x, y, order))
 
     return epoch, lambda rows: np.asarray(forward(state[0], rows))

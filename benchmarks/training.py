@@ -16,7 +16,7 @@ def measure(case, threads, rounds):
     from benchmarks.trainers import TRAINERS
 
     x, y = case.data()
-    trainers = {name: make(case.sizes, case.bunch, x, y) for name, make in TRAINERS.items()}
+    trainers = {name: make(case.sizes, case.batch, x, y) for name, make in TRAINERS.items()}
     peak, peak_flops = peak_job(threads)
     jobs = {"peak": peak} | {name: epoch for name, (epoch, _) in trainers.items()}
     times = timing.interleaved(jobs, rounds)
@@ -34,13 +34,13 @@ def check_learning(predictors, x, y):
 
 def report(title, chosen, threads, rounds):
     print(f"\n{title}, {threads} thread(s): MCUPS, median of {rounds}")
-    timing.print_header("net", "bunch", "brisknet", *RIVALS, "over the fastest", "of peak")
+    timing.print_header("net", "batch", "brisknet", *RIVALS, "over the fastest", "of peak")
     results = {}
     for case in chosen:
         rates, share = measure(case, threads, rounds)
         results[case] = rates
         cells = (f"{rate:,.0f}" for rate in rates.values())
-        timing.print_row(case.name, case.bunch, *cells, f"{lead(rates):.2f}x", f"{share:.0%}")
+        timing.print_row(case.name, case.batch, *cells, f"{lead(rates):.2f}x", f"{share:.0%}")
     leads = [lead(rates) for rates in results.values()]
     over_pytorch = timing.geometric_mean(
         each["brisknet"] / each["PyTorch"] for each in results.values()
@@ -72,7 +72,7 @@ def draw(results, threads, path):
         bars = axes.bar(places + (number - 1.5) * 0.2, heights, 0.2, label=name, color=colour)
         if name == "brisknet":
             axes.bar_label(bars, [f"{lead(rates):.1f}x" for rates in results.values()], padding=2)
-    axes.set_xticks(places, [f"{case.name}\nbunch {case.bunch}" for case in results], fontsize=9)
+    axes.set_xticks(places, [f"{case.name}\nbatch {case.batch}" for case in results], fontsize=9)
     axes.set_ylabel("million connection updates a second")
     axes.set_title(f"Training speed on {threads} threads, and the lead over the fastest rival")
     axes.spines[["top", "right"]].set_visible(False)

@@ -17,7 +17,7 @@ from brisknet.model.architecture import Blueprint
 from brisknet.model.stages import Extent
 from brisknet.tuning import choice, convolutions
 
-_IMAGE, _BUNCH, _STEPS = Extent(224, 224, 3), 4, 2
+_IMAGE, _BATCH, _STEPS = Extent(224, 224, 3), 4, 2
 
 
 def layer_by_layer(task, rounds):
@@ -27,7 +27,7 @@ def layer_by_layer(task, rounds):
     for layer in Blueprint.of(task.layers, _IMAGE).topology(task.classes, "softmax").convolutions:
         (ours, theirs, peak), error = measure(layer, rounds)
         method, actual = actual_work(layer)
-        row = np.array([actual, 2 * _BUNCH * layer.multiply_adds(), ours, theirs])
+        row = np.array([actual, 2 * _BATCH * layer.multiply_adds(), ours, theirs])
         totals, peaks = totals + row, [*peaks, peak]
         timing.print_row(
             f"{layer.source} to {layer.filters}", method, *_cells(*row), f"{error:.1e}"
@@ -41,7 +41,7 @@ def measure(layer, rounds):
     import torch
 
     random = np.random.default_rng(0)
-    x = random.standard_normal((_BUNCH, *layer.source.shape), np.float32)
+    x = random.standard_normal((_BATCH, *layer.source.shape), np.float32)
     w = random.standard_normal(layer.shapes()["weights"], np.float32)
     images, filters = (
         torch.from_numpy(x).permute(0, 3, 1, 2),
@@ -65,11 +65,11 @@ def measure(layer, rounds):
 def actual_work(layer):
     """The FLOPs of the matrix products alone, which is what the transforms are for."""
     threads = allowed_threads(None)
-    way = choice.tactics_for_convolution(host(), layer, -(-_BUNCH // threads), threads).winograd
+    way = choice.tactics_for_convolution(host(), layer, -(-_BATCH // threads), threads).winograd
     if not way:
-        return "direct", 2 * _BUNCH * layer.multiply_adds()
+        return "direct", 2 * _BATCH * layer.multiply_adds()
     products = convolutions.positions(layer, way) * convolutions.patch_count(layer, way)
-    return f"F({way}x{way},3x3)", 2 * _BUNCH * products * layer.source.channels * layer.filters
+    return f"F({way}x{way},3x3)", 2 * _BATCH * products * layer.source.channels * layer.filters
 
 
 def _cells(actual, effective, ours, theirs):
@@ -81,7 +81,7 @@ def whole_step(task):
     fits = {"brisknet": partial(brisknet_fit, task)}
     fits |= {name: partial(pytorch_fit, task, name) for name in PYTORCH_FORMATS}
     runs = take_turns(fits, task.epochs)
-    steps = len(task.data.X) / _BUNCH
+    steps = len(task.data.X) / _BATCH
     seconds = {name: np.median(run.seconds[1:]) / steps for name, run in runs.items()}
     print(f"\nA training step: median of {task.epochs - 1} epochs of {steps:.0f}")
     timing.print_header(
@@ -96,9 +96,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
-    X = np.random.default_rng(0).integers(0, 256, (_STEPS * _BUNCH, *_IMAGE.shape), np.uint8)
+    X = np.random.default_rng(0).integers(0, 256, (_STEPS * _BATCH, *_IMAGE.shape), np.uint8)
     y = np.arange(len(X))
-    task = Task("vgg16", Split(X, y, X[:_BUNCH], y[:_BUNCH]), rounds + 1, _BUNCH, rate=1e-4)
+    task = Task("vgg16", Split(X, y, X[:_BATCH], y[:_BATCH]), rounds + 1, _BATCH, rate=1e-4)
     print(f"{allowed_threads(None)} threads")
     layer_by_layer(task, rounds)
     whole_step(task)

@@ -7,7 +7,7 @@ from benchmarks import timing
 from brisknet import MLPClassifier, Windows
 
 CASES = [
-    # window, features, hidden, outputs, bunch
+    # window, features, hidden, outputs, batch
     (9, 17, (200,), 61, 4),
     (9, 17, (200,), 61, 32),
     (9, 17, (200,), 61, 256),
@@ -18,7 +18,7 @@ CASES = [
 SEQUENCES, FRAMES, EPOCHS = 250, 400, 21
 
 
-def compare(window, features, hidden, outputs, bunch):
+def compare(window, features, hidden, outputs, batch):
     """The MCUPS of both, and the median of the epochs' ratios."""
     random = np.random.default_rng(0)
     frames = random.standard_normal((SEQUENCES, FRAMES, features), np.float32)
@@ -28,7 +28,7 @@ def compare(window, features, hidden, outputs, bunch):
     matrix = np.ascontiguousarray(rows.reshape(-1, window * features))
     central = labels[:, window // 2 :][:, : rows.shape[1]].ravel()
     inputs = (Windows(frames, window), labels), (matrix, central)
-    models = [MLPClassifier(hidden, batch_size=bunch, random_state=0) for _ in inputs]
+    models = [MLPClassifier(hidden, batch_size=batch, random_state=0) for _ in inputs]
     for _ in range(EPOCHS + 1):
         for model, (X, y) in zip(models, inputs):
             model.partial_fit(X, y, classes=range(outputs))
@@ -39,13 +39,13 @@ def compare(window, features, hidden, outputs, bunch):
 
 
 def main():
-    timing.print_header("window", "net", "bunch", "windows", "matrix", "ratio")
+    timing.print_header("window", "net", "batch", "windows", "matrix", "ratio")
     for case in CASES:
-        window, features, hidden, outputs, bunch = case
+        window, features, hidden, outputs, batch = case
         *speeds, ratio = compare(*case)
         net = "-".join(map(str, (window * features, *hidden, outputs)))
         cells = (f"{each:,.0f}" for each in speeds)
-        timing.print_row(f"{window} x {features}", net, bunch, *cells, f"{ratio:.0%}")
+        timing.print_row(f"{window} x {features}", net, batch, *cells, f"{ratio:.0%}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@
 #define STAND_IN 0x7A7A000000000000
 #define MOST_ARRAYS 4096
 
-typedef void Kernel(int64_t *arguments, void *bunch);
+typedef void Kernel(int64_t *arguments, void *batch);
 #include "kernels.h" /* lead, assist, sched_yield, and then whatever the job calls */
 
 static int64_t arguments[2][8];

@@ -66,7 +66,7 @@ CASES = {
     "slabs and dropout": (ALL, classifier((150, 139, 131), dropout=0.2), X, CLASSES, {}),
     "four hidden layers": (ALL, classifier((7, 8, 5, 4), activation="relu"), X, CLASSES, WEIGHTS),
     "no hidden layer": (BY_ROWS, classifier(()), X, CLASSES > 1, {}),
-    "bunches that leave ranks idle": (
+    "batches that leave ranks idle": (
         ALL,
         classifier((70,), batch_size=2, max_iter=1),
         X[:21],

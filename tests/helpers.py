@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from brisknet.backends.reference import ReferenceBackend
-from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
+from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
 from brisknet.kernels.cpus import FAMILIES, host
 from brisknet.model.architecture import Blueprint
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.propagation import Objective, training_step
 from brisknet.model.stages import Convolution, Extent
 from brisknet.model.step import Dropout
@@ -55,20 +55,20 @@ def random_arrays(topology, rows, objective, seed=1):
     return {
         FEATURES: random.standard_normal((rows, topology.inputs), np.float32),
         TARGETS: targets,
-        CASE_WEIGHTS: 2 * random.random((rows, 1), np.float32),
+        SAMPLE_WEIGHTS: 2 * random.random((rows, 1), np.float32),
     }
 
 
-def shuffled_bunches(rows, size):
-    """With scalars that differ from each other and from bunch to bunch."""
+def shuffled_batches(rows, size):
+    """With scalars that differ from each other and from batch to batch."""
     order = np.random.default_rng(2).permutation(rows)
     wobble = 1 + np.arange(-(-rows // size)) % 3 / 10
-    return Bunches(order, size, 7, wobble / size, 2 - wobble, 0.02 * wobble, 0.01 / wobble)
+    return Batches(order, size, 7, wobble / size, 2 - wobble, 0.02 * wobble, 0.01 / wobble)
 
 
 def strategies_for(cpu, shares, **details):
     """Every way to divide three layers."""
-    choices = [(Split.CASES, 1), (Split.INPUTS, 1)]
+    choices = [(Split.SAMPLES, 1), (Split.INPUTS, 1)]
     choices += [(Split.UNITS, groups) for groups in range(1, shares + 1) if shares % groups == 0]
     for layers in itertools.product(choices, repeat=3):
         belows = [(None, 0), *layers]
@@ -115,16 +115,16 @@ def assert_trains_like_reference(
 ):
     topology, reference = backend.topology, ReferenceBackend(backend.topology)
     step = training_step(topology, objective, rule, CONSTANTS, {"mix": 2, "table": 0.5})
-    arrays, bunches = random_arrays(topology, rows, objective), shuffled_bunches(rows, size)
+    arrays, batches = random_arrays(topology, rows, objective), shuffled_batches(rows, size)
     if place:
         arrays = {name: place(array) for name, array in arrays.items()}
-        bunches = replace(bunches, cases=place(bunches.cases))
+        batches = replace(batches, samples=place(batches.samples))
     if recast:
         arrays[FEATURES] = recast(arrays[FEATURES])
     for each in (backend, reference):
         each.load(random_parameters(topology))
-    expected = reference.run(step, arrays, bunches)
-    assert backend.run(step, arrays, bunches) == pytest.approx(expected, rel=1e-5)
+    expected = reference.run(step, arrays, batches)
+    assert backend.run(step, arrays, batches) == pytest.approx(expected, rel=1e-5)
     assert_same_parameters(backend.parameters(), reference.parameters())
     features = arrays[FEATURES]
     np.testing.assert_allclose(

@@ -6,12 +6,12 @@ from helpers import CPUS, assert_same_parameters, predictions, random_parameters
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
 from brisknet.model.network import INPUT, Dense, Topology
 from brisknet.model.step import gradient_of
 from brisknet.training.cascade.scores import ErrorRemoved, covariance
-from brisknet.tuning.choice import strategy_by_cases
+from brisknet.tuning.choice import strategy_by_samples
 
 FUNCTIONS = {"tanh": np.tanh, "gaussian": lambda sums: np.exp(-(sums**2) / 2), "sin": np.sin}
 CONSTANTS = {"alpha": 0, "weight_decay": 0, "momentum": 0}
@@ -48,20 +48,20 @@ class Problem:
         (cases, columns), (_, pool) = self.frozen.shape, self.weights.shape
         cache = self.frozen if self.cascor else np.hstack([self.frozen, self.errors])
         topology = pool_topology(cache.shape[1], pool, self.errors.shape[1] * self.cascor)
-        backend, bunch = make_backend(topology), Bunches(np.arange(cases), cases, solver_rate=1.0)
+        backend, batch = make_backend(topology), Batches(np.arange(cases), cases, solver_rate=1.0)
         start = np.pad(self.weights, ((0, cache.shape[1] - columns), (0, 0))).astype("f")
         backend.load({WEIGHTS: start, KINDS: self.kinds.astype("f")})
         load, survey, climb = pool_steps(topology, cases, tuple(FUNCTIONS), "momentum", CONSTANTS)
-        arrays = {"features": cache, "targets": self.errors, "case_weights": self.shares[:, None]}
+        arrays = {"features": cache, "targets": self.errors, "sample_weights": self.shares[:, None]}
         backend.run(
-            load, {name: place(each.astype("f", "C")) for name, each in arrays.items()}, bunch
+            load, {name: place(each.astype("f", "C")) for name, each in arrays.items()}, batch
         )
-        backend.prepared(survey, {}, bunch)()
+        backend.prepared(survey, {}, batch)()
         means = (self.frozen.T * self.shares) @ self.frozen + RIDGE * np.eye(columns)
         judge = covariance if self.cascor else ErrorRemoved(np.linalg.inv(means), RIDGE)
         scores, pull, gain = judge(backend.read(gradient_of(PULL)), backend.read(gradient_of(GAIN)))
         backend.load({PULL: pull, GAIN: gain})
-        backend.prepared(climb, {}, bunch)()
+        backend.prepared(climb, {}, batch)()
         return {"scores": scores, "step": (backend.read(WEIGHTS) - start)[:columns]}
 
 
@@ -89,7 +89,7 @@ def test_an_epoch_on_kernels_matches_the_reference(
     cpu, cascor, cases, columns, outputs, pool, threads, guarded
 ):
     def kernels(topology):
-        strategy = strategy_by_cases(cpu, topology, cases, threads)
+        strategy = strategy_by_samples(cpu, topology, cases, threads)
         assert strategy.shares == threads
         return CpuBackend(topology, cases, threads, cpu, strategy)
 

@@ -18,7 +18,7 @@ from brisknet import layers
 from brisknet.api import training as train_command
 from brisknet.api.description import layer_rows
 from brisknet.formats.opening import open_model
-from brisknet.model.network import Network
+from brisknet.model.network import Net
 from brisknet.model.winograd import Winograd
 from brisknet.training import checkpoint, driver
 
@@ -218,7 +218,7 @@ def test_pruned_layers_show_their_density_and_domain():
     topology = replace(topology, stages=stages, layers=(replace(hidden, pruned=True), output))
     parameters["conv1.weights"] = np.eye(4, dtype=np.float32)[..., None, None].repeat(4, axis=3)
     parameters["dense1.weights"] = parameters["dense1.weights"] * (np.arange(16) < 2)
-    rows = layer_rows(replace(model, members=(Network(topology, parameters),)))
+    rows = layer_rows(replace(model, members=(Net(topology, parameters),)))
     assert [each["density"] for each in rows] == [None, 0.25, None, None, 0.125, None]
     assert [each["domain"] for each in rows] == [None, "F(2x2,3x3)", None, None, None, None]
 

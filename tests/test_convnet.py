@@ -19,7 +19,7 @@ import brisknet
 from brisknet import BrisknetError, ConvNetClassifier, DivergenceError, ModelFileError
 from brisknet.formats import model_file
 from brisknet.layers import AvgPool2D, BatchNorm, Conv2D, Dense, Dropout, MaxPool2D
-from brisknet.model.network import Network
+from brisknet.model.network import Net
 from brisknet.model.stages import Extent
 from brisknet.training.convnet.architectures import layers_for
 
@@ -255,7 +255,7 @@ def test_a_copy_predicts_and_trains_on_as_the_original_does(copy, tmp_path):
 
 def write_pruned(path, density):
     content, topology = model_file.read(path), image_topology(EVERY_KIND, (12, 12, 1), domain=4)
-    network = Network(*randomly_pruned(topology, image_parameters(topology), density))
+    network = Net(*randomly_pruned(topology, image_parameters(topology), density))
     model = replace(content.model, members=(network,))
     model_file.write(path, replace(content, model=model, state=content.state.without_solver()))
     return network

@@ -20,7 +20,7 @@ from helpers import (
     predictions,
     random_arrays,
     random_parameters,
-    shuffled_bunches,
+    shuffled_batches,
     strategies_for,
 )
 from hypothesis import given
@@ -31,7 +31,7 @@ from brisknet.backends.cpu.order import shuffled
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.kernels.cpus import host
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.losses import LOSSES
 from brisknet.model.network import INPUT, Dense, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
@@ -59,7 +59,7 @@ def test_every_division_among_threads(shares, size, guarded):
     topology = perceptron([21, 70, 83, 65], "tanh", "softmax")
     for strategy in strategies_for(host(), shares):
         backend = CpuBackend(topology, size, shares, strategy=strategy)
-        # The last bunch has fewer rows than there are threads.
+        # The last batch has fewer rows than there are threads.
         assert_trains_like_reference(backend, 2 * size + 1, size, EVERYTHING, place=guarded)
 
 
@@ -127,7 +127,7 @@ def test_a_collective_changes_a_gradient_before_its_update(threads):
     backend = CpuBackend(topology, size, threads)
     backend.load(first)
     step = replace(step, operations=(*step.operations, *counting, clearing))
-    backend.run(step, random_arrays(topology, 3 * size, PLAIN), shuffled_bunches(3 * size, size))
+    backend.run(step, random_arrays(topology, 3 * size, PLAIN), shuffled_batches(3 * size, size))
     assert calls == {"first": 3, "each": 6, "last": 3}
     unmoved = [name for name in first if np.array_equal(backend.read(name), first[name])]
     assert unmoved == ["hidden2.weights"]
@@ -138,20 +138,20 @@ def test_an_error_in_a_collective_is_raised():
     step = gradient_step(topology, PLAIN)
     step = replace(step, operations=(*step.operations, Collective((), lambda: 1 / 0)))
     with pytest.raises(ZeroDivisionError):
-        CpuBackend(topology, 4).run(step, random_arrays(topology, 8, PLAIN), shuffled_bunches(8, 4))
+        CpuBackend(topology, 4).run(step, random_arrays(topology, 8, PLAIN), shuffled_batches(8, 4))
 
 
 @pytest.mark.parametrize("size", [3, 97, 1100])
-def test_gradients_of_the_parts_of_a_bunch_add_up_to_the_whole(size, guarded):
+def test_gradients_of_the_parts_of_a_batch_add_up_to_the_whole(size, guarded):
     topology = perceptron([9, 33, 20, 5], "tanh", "softmax")
-    step, bunch = gradient_step(topology, EVERYTHING), shuffled_bunches(size, size)
+    step, batch = gradient_step(topology, EVERYTHING), shuffled_batches(size, size)
     arrays = {
         name: guarded(each) for name, each in random_arrays(topology, size, EVERYTHING).items()
     }
 
     def outcome(backend, owned):
         backend.load(random_parameters(topology))
-        loss = backend.run(step, arrays, replace(bunch, owned=owned)) / size
+        loss = backend.run(step, arrays, replace(batch, owned=owned)) / size
         return np.concatenate(
             [[loss], *(backend.read(gradient_of(name)).ravel() for name in topology.shapes())]
         )
@@ -168,7 +168,7 @@ def test_a_long_gradient_sum_stays_accurate():
         TARGETS: np.full((rows, 1), -0.1, np.float32),
     }
     backend = CpuBackend(topology, rows, threads=2)
-    loss = backend.run(gradient_step(topology, PLAIN), arrays, Bunches(np.arange(rows), rows))
+    loss = backend.run(gradient_step(topology, PLAIN), arrays, Batches(np.arange(rows), rows))
     # One running float32 sum would be 4% out.
     assert backend.read("output.weights.gradient").item() == pytest.approx(0.1 * rows, rel=1e-4)
     assert loss == pytest.approx(0.005 * rows, rel=1e-5)
@@ -180,7 +180,7 @@ def test_offsets_are_64_bit(tmp_path):
     features[-1] = np.arange(1024)
     arrays = {FEATURES: features, TARGETS: np.full((rows, 1), -1, np.float32)}
     backend = CpuBackend(topology)
-    backend.run(gradient_step(topology, PLAIN), arrays, Bunches(np.array([rows - 1]), 1))
+    backend.run(gradient_step(topology, PLAIN), arrays, Batches(np.array([rows - 1]), 1))
     assert backend.read("output.weights.gradient").ravel().tolist() == list(range(1024))
 
 
@@ -200,7 +200,7 @@ def test_arrays_that_kernels_would_misread_are_refused(features, cases):
     arrays = {FEATURES: features, TARGETS: np.zeros((9, 1), np.float32)}
     with pytest.raises(ValueError, match="kernels need"):
         CpuBackend(topology).run(
-            gradient_step(topology, PLAIN), arrays, Bunches(np.array(cases), 1)
+            gradient_step(topology, PLAIN), arrays, Batches(np.array(cases), 1)
         )
 
 
@@ -214,7 +214,7 @@ def test_a_steps_buffers_go_with_it():
     topology = perceptron([3, 4, 2], "tanh", "identity")
     backend, step = CpuBackend(topology, 5), gradient_step(topology, Objective("squared_error"))
     arrays = {FEATURES: np.ones((5, 3), np.float32), TARGETS: np.ones((5, 2), np.float32)}
-    backend.run(step, arrays, Bunches(np.arange(5), 5))
+    backend.run(step, arrays, Batches(np.arange(5), 5))
     plan = weakref.ref(backend._plans[step])
     del step
     assert plan() is None

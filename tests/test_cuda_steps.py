@@ -16,7 +16,7 @@ from helpers import (
     random_arrays,
     random_images,
     random_parameters,
-    shuffled_bunches,
+    shuffled_batches,
 )
 from test_candidates import Problem
 from test_embedding_kernels import SMOOTHED, embedded, thinned
@@ -33,7 +33,7 @@ from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.kernels.cuda import sums
 from brisknet.layers import Conv2D
 from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.losses import LOSSES
 from brisknet.model.network import INPUT, Dense, Topology, perceptron
 from brisknet.model.propagation import Objective, evaluation_step, training_step
@@ -49,7 +49,7 @@ def any_product(request, monkeypatch):
 
 
 @pytest.mark.parametrize(("rows", "size"), [(20 * 7 + 3, 7), (3, 1), (70, 33)])
-def test_a_run_of_bunches_with_dropout_and_case_weights(gpu, any_product, rows, size):
+def test_a_run_of_batches_with_dropout_and_sample_weights(gpu, any_product, rows, size):
     assert_trains_like_reference(CudaBackend(DEEP), rows, size, EVERYTHING)
 
 
@@ -69,7 +69,7 @@ def test_pruned_weights_stay_zero(gpu):
     start["output.weights"][::2] = 0
     backend.load(start)
     step = training_step(topology, PLAIN, "adam", CONSTANTS)
-    backend.run(step, random_arrays(topology, 24, PLAIN), shuffled_bunches(24, 8))
+    backend.run(step, random_arrays(topology, 24, PLAIN), shuffled_batches(24, 8))
     moved = backend.read("output.weights") != start["output.weights"]
     assert moved[1::2].all() and not moved[::2].any()
 
@@ -125,7 +125,7 @@ def test_an_epoch_of_candidates(gpu, any_product, cascor):
 
 @pytest.mark.parametrize("name", ["pools", "normalised", "awkward windows", "nothing to learn"])
 def test_every_stage(gpu, name):
-    """The last bunch is one image, and so has one value to normalise after a dense layer."""
+    """The last batch is one image, and so has one value to normalise after a dense layer."""
     topology, objective = described(name)
     assert_learns_like_reference(CudaBackend(topology), objective, 9, 4)
 
@@ -167,8 +167,8 @@ def test_a_long_evaluation_is_taken_in_parts(gpu, monkeypatch):
     arrays, results = random_arrays(DEEP, 120, EVERYTHING), []
     for backend in (CudaBackend(DEEP), ReferenceBackend(DEEP)):
         backend.load(random_parameters(DEEP))
-        outputs, bunch = np.empty((101, 41), "f"), Bunches(np.arange(119, 18, -1), 101)
-        loss = backend.run(evaluation_step(DEEP, EVERYTHING), arrays | {OUTPUTS: outputs}, bunch)
+        outputs, batch = np.empty((101, 41), "f"), Batches(np.arange(119, 18, -1), 101)
+        loss = backend.run(evaluation_step(DEEP, EVERYTHING), arrays | {OUTPUTS: outputs}, batch)
         results.append({"loss": loss, "outputs": outputs})
     assert_same_parameters(*results)
 
@@ -187,24 +187,24 @@ def test_graphs_follow_buffers_that_have_moved(gpu):
     for each in (backend, reference):
         each.load(random_parameters(SMALL))
         for size in (3, 20, 3):
-            each.run(step, arrays, shuffled_bunches(60, size))
+            each.run(step, arrays, shuffled_batches(60, size))
     assert_same_parameters(backend.parameters(), reference.parameters())
 
 
 def test_a_case_beyond_the_data_never_reaches_a_kernel(gpu):
     step, arrays = training_step(SMALL, PLAIN, "adam", CONSTANTS), random_arrays(SMALL, 9, PLAIN)
     with pytest.raises(ValueError, match="kernels need"):
-        CudaBackend(SMALL).run(step, arrays, shuffled_bunches(10, 5))
+        CudaBackend(SMALL).run(step, arrays, shuffled_batches(10, 5))
 
 
-def test_an_epoch_is_a_few_graphs_of_a_few_kernels_a_bunch(host_gpu):
+def test_an_epoch_is_a_few_graphs_of_a_few_kernels_a_batch(host_gpu):
     backend, cupy = CudaBackend(SMALL), host_gpu.cupy
     step, arrays = training_step(SMALL, PLAIN, "adam", CONSTANTS), random_arrays(SMALL, 640, PLAIN)
-    backend.run(step, arrays, shuffled_bunches(10, 10))
+    backend.run(step, arrays, shuffled_batches(10, 10))
     assert cupy.launches == 6  # gather, two layers, loss, errors, and all the updates
-    backend.run(step, arrays, shuffled_bunches(640, 10))
+    backend.run(step, arrays, shuffled_batches(640, 10))
     cupy.launches = cupy.graph_launches = cupy.bytes_uploaded = 0
-    backend.run(step, arrays, shuffled_bunches(640, 10))
+    backend.run(step, arrays, shuffled_batches(640, 10))
     assert (cupy.launches, cupy.graph_launches) == (0, 4)
     assert cupy.bytes_uploaded < arrays[FEATURES].nbytes  # only the order, and the records
 

@@ -23,7 +23,7 @@ from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.data.sparse import SparseRows
 from brisknet.kernels.cpus import host
 from brisknet.model.arithmetic import NUMPY
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.embedding import Curves, Lookup, Rescaling, parameter, wave
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
@@ -75,13 +75,13 @@ def test_sparse_inputs_under_every_division_among_threads(cpu, size, guarded):
 
 def test_the_gradients_are_those_of_finite_differences():
     topology, objective = embedded(3, (5, 4)), Objective("log_loss", True, smoothing=0.1)
-    arrays, bunch = random_arrays(topology, 30, objective), Bunches(np.arange(30), 30)
+    arrays, batch = random_arrays(topology, 30, objective), Batches(np.arange(30), 30)
     step, backend = gradient_step(topology, objective), ReferenceBackend(topology)
     start = {name: each.astype(float) for name, each in random_parameters(topology).items()}
 
     def loss(name, change):
         backend.load(start | {name: start[name] + change})
-        return backend.run(step, arrays, bunch)
+        return backend.run(step, arrays, batch)
 
     for name in [parameter(part, role) for part in topology.embedding for role in part.learnt()]:
         direction = 1e-6 * np.random.default_rng(0).standard_normal(start[name].shape)
@@ -98,7 +98,7 @@ def test_smoothing_spreads_a_share_of_each_label(activation, smoothed):
     arrays = {FEATURES: np.zeros((1, 1), np.float32), TARGETS: np.float32([[1, 0, 0]])}
     backend = CpuBackend(topology)
     step = gradient_step(topology, Objective("log_loss", smoothing=0.3))
-    backend.run(step, arrays, Bunches(np.arange(1), 1))
+    backend.run(step, arrays, Batches(np.arange(1), 1))
     outputs = predictions(backend, arrays[FEATURES])[0]
     np.testing.assert_allclose(outputs - backend.read("output.bias.gradient"), smoothed, 1e-6)
 
@@ -124,7 +124,7 @@ def test_compressed_rows_that_kernels_would_misread_are_refused():
     arrays = {FEATURES: SparseRows(matrix), TARGETS: np.zeros((3, 1), np.float32)}
     step = gradient_step(topology, replace(PLAIN, sparse=True))
     with pytest.raises(ValueError, match="kernels need"):
-        CpuBackend(topology).run(step, arrays, Bunches(np.arange(3), 3))
+        CpuBackend(topology).run(step, arrays, Batches(np.arange(3), 3))
     matrix.indices[1] = 7
     with pytest.raises(ValueError, match="indices must be"):
         SparseRows(matrix)

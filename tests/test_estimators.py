@@ -14,7 +14,7 @@ import brisknet
 from brisknet import BrisknetError, DivergenceError, MLPClassifier, MLPRegressor
 from brisknet.backends import hardware
 from brisknet.backends.reference import ReferenceBackend
-from brisknet.config.settings import Settings
+from brisknet.config.settings import MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.model.model import TrainingState
 from brisknet.training import schedules
@@ -147,12 +147,12 @@ def test_validation_data_is_only_watched_without_early_stopping():
 def test_the_hold_out_is_stratified_and_spares_a_lone_case():
     labels = np.repeat(np.arange(4, dtype=np.int32), [600, 398, 1, 1])
     training, validation = hold_out(Dataset.whole(np.zeros((1000, 1)), labels), 0.1, 0, True)
-    assert np.bincount(labels[validation.cases], minlength=4).tolist() == [60, 40, 0, 0]
-    assert sorted([*training.cases, *validation.cases]) == list(range(1000))
+    assert np.bincount(labels[validation.samples], minlength=4).tolist() == [60, 40, 0, 0]
+    assert sorted([*training.samples, *validation.samples]) == list(range(1000))
 
 
 def test_the_cosine_warms_up_then_falls_to_zero():
-    settings = Settings(learning_rate="cosine", learning_rate_init=2, max_iter=100)
+    settings = MLPSettings(learning_rate="cosine", learning_rate_init=2, max_iter=100)
     rates = [
         schedules.learning_rate(settings, TrainingState(0, solver_epochs=epoch), part)
         for epoch, part in [(2, 0.5), (5, 0), (52, 0.5), (99, 1), (102, 0.5)]
@@ -166,7 +166,7 @@ def test_class_weights_are_sample_weights_by_label():
     assert by_class.fit(X, LABELS).loss_curve_ == by_row.loss_curve_
 
 
-def test_a_bunch_of_zero_weights_does_no_harm():
+def test_a_batch_of_zero_weights_does_no_harm():
     model = MLPRegressor(batch_size=2, max_iter=2, shuffle=False).fit(X, Y, np.arange(120) > 50)
     assert np.isfinite(model.loss_)
 

@@ -15,13 +15,13 @@ import pytest
 from helpers import random_parameters, run_python
 
 import brisknet
-from brisknet.data.decoding import Classes, Quantities
+from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Source, Unchanged
 from brisknet.data.primitives import Missing, OneHot, Squashed, Words
 from brisknet.errors import BrisknetError
 from brisknet.formats.exporting import write
 from brisknet.model.model import Model
-from brisknet.model.network import Network, perceptron
+from brisknet.model.network import Net, perceptron
 
 MANUAL = Path(__file__).parents[1] / "docs" / "export.md"
 COMPILERS = {"c": ["gcc", "-std=c99"], "c++": ["g++"]}
@@ -34,9 +34,9 @@ def own_folder(tmp_path, monkeypatch):
 
 
 def linear(encoding, decoding=None, seed=0):
-    decoding = decoding or Quantities(1)
+    decoding = decoding or Regression(1)
     topology = perceptron([encoding.width, decoding.width], "relu", "identity")
-    return Model(encoding, (Network(topology, random_parameters(topology, seed)),), decoding)
+    return Model(encoding, (Net(topology, random_parameters(topology, seed)),), decoding)
 
 
 def compile_files(language, *arguments):
@@ -154,9 +154,9 @@ def test_free_text_is_refused_by_name_and_the_old_file_stays(suffix):
 
 @pytest.mark.parametrize(("suffix", "message"), [(".onnx", "2 GB"), (".h", "50,000,000")])
 def test_a_huge_model_is_refused_before_its_weights_are_read(suffix, message):
-    hollow = Network(perceptron([20_000, 10_000, 1], "relu", "identity"), {})
+    hollow = Net(perceptron([20_000, 10_000, 1], "relu", "identity"), {})
     with pytest.raises(BrisknetError, match=message):
-        write(Path(f"a{suffix}"), Model(Unchanged(20_000), (hollow,) * 3, Quantities(1)))
+        write(Path(f"a{suffix}"), Model(Unchanged(20_000), (hollow,) * 3, Regression(1)))
 
 
 def test_c_refuses_a_label_that_it_would_cut_short():

@@ -19,12 +19,12 @@ from helpers import (
 
 from brisknet import BrisknetError, ConvNetClassifier
 from brisknet.backends.reference import ReferenceBackend
-from brisknet.data.decoding import Classes, Quantities
+from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import Pixels, Unchanged
 from brisknet.formats.exporting import write
 from brisknet.layers import AvgPool2D, BatchNorm, Conv2D, Dense, Dropout, MaxPool2D
 from brisknet.model.model import Model
-from brisknet.model.network import Network, perceptron
+from brisknet.model.network import Net, perceptron
 from brisknet.model.stages import Window
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (60, 12, 14, 3), np.uint8)
@@ -73,7 +73,7 @@ def assert_runs_like_reference(*networks):
 
 def network(layers, shape=(9, 12, 3), domain=0, seed=0):
     topology = image_topology(layers, shape, domain)
-    return Network(topology, image_parameters(topology, seed))
+    return Net(topology, image_parameters(topology, seed))
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_each_edge_has_its_own_padding(domain):
     convolution = replace(convolution, window=Window((3, 3), (1, 1), (4, 1), (0, 3)))
     pooling = replace(pooling, window=Window((5, 5), (2, 2), (3, 0), (1, 4)))
     topology = replace(topology, stages=(intake, convolution, pooling))
-    assert_runs_like_reference(Network(topology, image_parameters(topology)))
+    assert_runs_like_reference(Net(topology, image_parameters(topology)))
 
 
 def test_members_are_averaged():
@@ -172,7 +172,7 @@ def test_c_and_fann_point_to_onnx_and_write_nothing(name, cli):
 @pytest.mark.parametrize("domain", [0, 2])
 def test_pruned_filters(domain):
     whole = network([Conv2D(8), MaxPool2D(), Dense(9)], domain=domain)
-    assert_runs_like_reference(Network(*randomly_pruned(whole.topology, whole.parameters, 0.4)))
+    assert_runs_like_reference(Net(*randomly_pruned(whole.topology, whole.parameters, 0.4)))
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".h", ".net"])
@@ -181,6 +181,6 @@ def test_pruned_dense_layers_export_as_any_others_with_those_zeros_do(suffix):
     pruned, parameters = randomly_pruned(plain, random_parameters(plain), 0.3)
     for topology in (plain, pruned):
         path = Path(f"a{suffix}")
-        write(path, Model(Unchanged(6), (Network(topology, parameters),), Quantities(2)))
+        write(path, Model(Unchanged(6), (Net(topology, parameters),), Regression(2)))
         files.append(path.read_bytes())
     assert files[0] == files[1]

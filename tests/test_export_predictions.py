@@ -17,7 +17,7 @@ from scipy import sparse
 
 import brisknet
 from brisknet.backends.reference import ReferenceBackend
-from brisknet.data.decoding import Classes, Quantities
+from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Selected, Source, Unchanged
 from brisknet.data.frames import table_from
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised
@@ -25,7 +25,7 @@ from brisknet.formats import exporting
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import Curves, Lookup, Rescaling
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Dense, Network, Topology, perceptron
+from brisknet.model.network import INPUT, Dense, Net, Topology, perceptron
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 BRIDGE = """
@@ -217,8 +217,8 @@ def assert_like_model(exports, model, rows):
 
 def untrained(encoding, *topologies, decoding=None):
     topologies = topologies or [perceptron([encoding.width, 3], "tanh", "identity")]
-    members = [Network(each, random_parameters(each, seed)) for seed, each in enumerate(topologies)]
-    return Model(encoding, tuple(members), decoding or Quantities(topologies[0].output.units))
+    members = [Net(each, random_parameters(each, seed)) for seed, each in enumerate(topologies)]
+    return Model(encoding, tuple(members), decoding or Regression(topologies[0].output.units))
 
 
 def messy_table(seed):
@@ -336,7 +336,7 @@ def test_members_of_different_shapes_and_every_embedding(exported):
     ]
     chains = [perceptron([5, units, 2], "tanh", "identity") for units in (4, 30, 6)]
     topologies = [replace(chain, embedding=each) for chain, each in zip(chains, embeddings)]
-    model = untrained(Unchanged(5), *topologies, decoding=Quantities(2, (1, -3), 2))
+    model = untrained(Unchanged(5), *topologies, decoding=Regression(2, (1, -3), 2))
     assert_like_model(exported(model), model, 3 * X)
 
 

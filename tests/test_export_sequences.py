@@ -10,7 +10,7 @@ from test_export_predictions import assert_close, exported, untrained  # noqa: F
 
 import brisknet
 from benchmarks import libfann
-from brisknet.data.decoding import Classes, Quantities
+from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Lagged, Source, Windowed
 from brisknet.data.primitives import OneHot, Standardised, Words
 from brisknet.data.sequences.framing import Framing
@@ -58,7 +58,7 @@ def cascade(inputs):
 
 def forecaster(differenced, *shapes, named=True):
     encoding = Lagged(5, 2, tuple(map(Source, SERIES)), 2, MEAN, SCALE, differenced, named)
-    decoding = Quantities(4, (0.5, -2, 1, -4), (2, 30, 3, 40))
+    decoding = Regression(4, (0.5, -2, 1, -4), (2, 30, 3, 40))
     return untrained(encoding, *(each(encoding.width) for each in shapes), decoding=decoding)
 
 

@@ -58,7 +58,7 @@ def test_validation_is_the_latest_part_and_its_answers_are_never_trained_on():
     for seed in range(3):
         training, held = hold_out(job.data, 0.2, seed, stratify=False)
         early, late = (
-            job.decoding.decode(job.data.targets[each.cases]) for each in (training, held)
+            job.decoding.decode(job.data.targets[each.samples]) for each in (training, held)
         )
         assert (len(late), early.max().round(), late.min().round()) == (40, 87, 88)
 

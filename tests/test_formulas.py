@@ -13,7 +13,7 @@ from brisknet.config.settings import UnitActivation
 from brisknet.model import dropout, solvers
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.losses import LOSSES
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
@@ -77,14 +77,14 @@ def test_kernel_gradients_match_finite_differences(hidden, loss, output):
     drops = {"hidden1": Dropout(0.3, seed=5)}
     objective = Objective(loss, output == "softmax", weighted=True, dropout=drops)
     step, arrays = gradient_step(topology, objective), random_arrays(topology, 9, objective)
-    bunches, parameters = Bunches(np.arange(9), 9), random_parameters(topology)
+    batches, parameters = Batches(np.arange(9), 9), random_parameters(topology)
     kernels, reference = CpuBackend(topology), ReferenceBackend(topology)
     kernels.load(parameters)
-    kernels.run(step, arrays, bunches)
+    kernels.run(step, arrays, batches)
 
     def loss_after(name, change):
         reference.load(parameters | {name: parameters[name] + change})
-        return reference.run(step, arrays, bunches) * (3 if loss == "squared_error" else 1)
+        return reference.run(step, arrays, batches) * (3 if loss == "squared_error" else 1)
 
     for name, values in parameters.items():
         nudges = 1e-6 * np.eye(values.size).reshape(-1, *values.shape)
@@ -94,9 +94,9 @@ def test_kernel_gradients_match_finite_differences(hidden, loss, output):
 
 def test_weight_decay_bypasses_the_solver_and_the_penalty_does_not():
     constants = {"alpha": 0.4, "weight_decay": 0.5, "momentum": 0.5, "pace": 1}
-    bunch = {"scale": 0.25, "rate": 0.1, "solver_rate": 0.1}
+    batch = {"scale": 0.25, "rate": 0.1, "solver_rate": 0.1}
     weight, (velocity,) = solvers.update(
-        NUMPY, solvers.RULES["momentum"], 2.0, 3.0, [1.0], constants, bunch
+        NUMPY, solvers.RULES["momentum"], 2.0, 3.0, [1.0], constants, batch
     )
     assert velocity == pytest.approx(0.5 * 1.0 - 0.1 * (3.0 + 0.4 * 0.25 * 2.0))
     assert weight == pytest.approx(2.0 * (1 - 0.1 * 0.5) + velocity)
@@ -105,7 +105,7 @@ def test_weight_decay_bypasses_the_solver_and_the_penalty_does_not():
 def test_dropout_masks_have_the_right_rate_and_are_independent():
     def mask(seed, step):
         cases, units = np.arange(500, dtype=np.uint32), np.arange(400, dtype=np.uint32)
-        keys = dropout.case_key(np.uint32([seed]), np.uint32([step]), cases)
+        keys = dropout.sample_key(np.uint32([seed]), np.uint32([step]), cases)
         return dropout.is_kept(keys[:, None], units, dropout.threshold(0.3))
 
     first = mask(1, 1)

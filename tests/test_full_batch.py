@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from benchmarks import published, puzzles
 from brisknet import BrisknetError, MLPClassifier, MLPRegressor, load
 from brisknet.backends.cpu.backend import CpuBackend
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.step import Step, Update, gradient_of, moment_of
@@ -54,7 +54,7 @@ def moved(rule, slopes, cpu=CPUS["avx2"], start=0.0, penalty=0.0):
     backend.write(moment_of(name, "penalty"), np.full(slopes.shape[1], penalty, np.float32))
     for row in slopes:
         backend.write(gradient_of(name), row)
-        backend.run(step, {}, Bunches(np.arange(1), 1, solver_rate=0.02))
+        backend.run(step, {}, Batches(np.arange(1), 1, solver_rate=0.02))
     return backend.read(name)
 
 
@@ -87,7 +87,7 @@ def test_the_prime_offset_and_atanh_error_in_a_worked_gradient():
     given, arrays = random_parameters(topology), random_arrays(topology, 6, objective)
     backend = CpuBackend(topology)
     backend.load(given)
-    backend.run(gradient_step(topology, objective), arrays, Bunches(np.arange(6), 6))
+    backend.run(gradient_step(topology, objective), arrays, Batches(np.arange(6), 6))
     hidden = expit(arrays["features"] @ given["hidden1.weights"] + given["hidden1.bias"])
     output = expit(hidden @ given["output.weights"] + given["output.bias"])
     error = 2 * np.arctanh(output - arrays["targets"]) * (output * (1 - output) + 0.1)

@@ -19,7 +19,7 @@ from helpers import (
     random_images,
     random_parameters,
     randomly_pruned,
-    shuffled_bunches,
+    shuffled_batches,
 )
 
 from brisknet.backends.cpu.backend import CpuBackend
@@ -31,7 +31,7 @@ from brisknet.layers import AvgPool2D, BatchNorm, Conv2D, Dense, Dropout, MaxPoo
 from brisknet.model import step as steps
 from brisknet.model.architecture import Blueprint
 from brisknet.model.augmentation import Augmentation
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
 from brisknet.model.stages import Extent
@@ -99,7 +99,7 @@ def described(name, way=DIRECT):
     return image_topology(layers, shape, domain=2 * (way == DOMAIN)), objective
 
 
-def backend_for(topology, bunch, shares=1, way=DIRECT, cpu=None, slice_rows=512, **blocks):
+def backend_for(topology, batch, shares=1, way=DIRECT, cpu=None, slice_rows=512, **blocks):
     cpu, tactics = cpu or host(), []
     for layer in topology.convolutions:
         ways = convolutions.ways(layer)
@@ -111,7 +111,7 @@ def backend_for(topology, bunch, shares=1, way=DIRECT, cpu=None, slice_rows=512,
         slice_rows=slice_rows,
         convolutions=tuple(tactics),
     )
-    return CpuBackend(topology, bunch, shares, cpu, strategy)
+    return CpuBackend(topology, batch, shares, cpu, strategy)
 
 
 def examples(topology, rows):
@@ -128,11 +128,11 @@ def assert_learns_like_reference(backend, objective, rows, size, place=np.asarra
     """Gradients, then several updates, and then predictions with the running figures."""
     topology, reference = backend.topology, ReferenceBackend(backend.topology)
     arrays = {name: place(each) for name, each in examples(topology, rows).items()}
-    bunches = shuffled_bunches(rows, size)
+    batches = shuffled_batches(rows, size)
     training = training_step(topology, objective, "momentum", CONSTANTS)
     for step, taken, names in [
-        (gradient_step(topology, objective), bunches[0], map(gradient_of, topology.learnt())),
-        (training, replace(bunches, solver_rate=0.002), topology.shapes()),
+        (gradient_step(topology, objective), batches[0], map(gradient_of, topology.learnt())),
+        (training, replace(batches, solver_rate=0.002), topology.shapes()),
     ]:
         for each in (backend, reference):
             each.load(image_parameters(topology))
@@ -159,7 +159,7 @@ def test_stages_without_a_convolution(name, guarded):
 @pytest.mark.parametrize("way", [DIRECT, LARGE_PATCHES])
 @pytest.mark.parametrize(("shares", "size"), [(1, 4), (2, 17), (3, 2), (3, 6), (3, 7)])
 def test_uneven_and_empty_shares(way, shares, size):
-    """The last bunch is one image, and so has one value to normalise after the dense layer."""
+    """The last batch is one image, and so has one value to normalise after the dense layer."""
     topology, objective = described("normalised")
     backend = backend_for(topology, size, shares, way)
     assert_learns_like_reference(backend, objective, 2 * size + 1, size)
@@ -167,7 +167,7 @@ def test_uneven_and_empty_shares(way, shares, size):
 
 @pytest.mark.parametrize("way", [DIRECT, LARGE_PATCHES, DOMAIN])
 @pytest.mark.parametrize("shares", [1, 3])
-def test_the_slices_of_a_bunch_add_up(way, shares):
+def test_the_slices_of_a_batch_add_up(way, shares):
     topology, objective = described("plain", way)
     backend = backend_for(topology, 13, shares, way, slice_rows=6)
     assert_learns_like_reference(backend, objective, 30, 13)
@@ -219,9 +219,9 @@ def test_floats_are_read_as_bytes_are(guarded):
     topology, objective = described("plain")
     backend, arrays = backend_for(topology, 4), examples(topology, 4)
     backend.load(image_parameters(topology))
-    step, bunch = gradient_step(topology, objective), Bunches(np.arange(4), 4)
+    step, batch = gradient_step(topology, objective), Batches(np.arange(4), 4)
     floats = guarded(arrays[FEATURES].astype(np.float32))
-    assert backend.run(step, arrays | {FEATURES: floats}, bunch) == backend.run(step, arrays, bunch)
+    assert backend.run(step, arrays | {FEATURES: floats}, batch) == backend.run(step, arrays, batch)
     assert (predictions(backend, floats) == predictions(backend, arrays[FEATURES])).all()
 
 
@@ -234,7 +234,7 @@ def test_the_references_gradients_are_the_slopes_of_its_loss(name, way):
 
     def loss(changed):
         reference.load(given | changed)
-        return reference.run(step, arrays, Bunches(np.arange(4), 4))
+        return reference.run(step, arrays, Batches(np.arange(4), 4))
 
     loss({})
     gradients = {each: reference.read(gradient_of(each)) for each in topology.learnt()}
@@ -248,7 +248,7 @@ def test_the_references_gradients_are_the_slopes_of_its_loss(name, way):
 @pytest.fixture(params=["reference", "cpu"])
 def make(request):
     if request.param == "reference":
-        return lambda topology, bunch: ReferenceBackend(topology)
+        return lambda topology, batch: ReferenceBackend(topology)
     return backend_for
 
 
@@ -261,7 +261,7 @@ def test_running_figures_are_a_plain_mean_and_then_move_by_the_momentum(make):
     topology = image_topology([BatchNorm(momentum=0.4)], (2, 3, 2))
     backend, arrays = with_unit_pixels(make(topology, 4)), examples(topology, 12)
     step = gradient_step(topology, Objective("log_loss", True))
-    backend.run(step, arrays, Bunches(np.arange(12), 4))
+    backend.run(step, arrays, Batches(np.arange(12), 4))
     values, shares = arrays[FEATURES].reshape(3, -1, 2), np.array([0.3, 0.3, 0.4])
     assert_close(backend.read("norm1.mean"), shares @ values.mean(axis=1))
     assert_close(backend.read("norm1.variance"), shares @ values.var(axis=1, ddof=1))
@@ -272,7 +272,7 @@ def test_normalisation_keeps_a_small_spread_around_a_large_mean(make):
     backend, arrays = with_unit_pixels(make(topology, 8)), examples(topology, 8)
     arrays[FEATURES] = arrays[FEATURES] / np.float32(74) + 100
     step = gradient_step(topology, Objective("log_loss", True))
-    backend.run(step, arrays, Bunches(np.arange(8), 8))
+    backend.run(step, arrays, Batches(np.arange(8), 8))
     expected = arrays[FEATURES].reshape(-1, 2).var(axis=0, ddof=1, dtype=float)
     np.testing.assert_allclose(backend.read("norm1.variance"), expected, rtol=0.01)
 
@@ -287,7 +287,7 @@ def test_of_equal_maxima_only_the_first_takes_the_error(make):
     image = np.dstack([[[7, 7, 1, 2], [7, 7, 7, 7]], [[1, 2, 4, 8], [16, 32, 64, 128]]])
     arrays = {FEATURES: image.astype(np.uint8).reshape(1, -1), TARGETS: np.float32([[20]])}
     step = gradient_step(topology, Objective("squared_error"))
-    backend.run(step, arrays, Bunches(np.arange(1), 1))
+    backend.run(step, arrays, Batches(np.arange(1), 1))
     assert backend.read("conv1.weights.gradient").ravel().tolist() == [21, 1 + 2 + 64]
 
 
@@ -297,7 +297,7 @@ def seen_in_training(make, image, augmentation, count, step_number=0):
     backend = with_unit_pixels(make(topology, count))
     arrays = {FEATURES: np.tile(image.ravel(), (count, 1)), TARGETS: -np.eye(count, dtype="f4")}
     step = gradient_step(topology, Objective("squared_error", augmentation=augmentation))
-    backend.run(step, arrays, Bunches(np.arange(count), count, step_number))
+    backend.run(step, arrays, Batches(np.arange(count), count, step_number))
     return [each.astype(np.uint8).tobytes() for each in backend.read("output.weights.gradient").T]
 
 

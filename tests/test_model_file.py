@@ -12,19 +12,19 @@ from helpers import random_parameters
 
 import brisknet
 from brisknet import MLPClassifier, MLPRegressor, ModelFileError
-from brisknet.data.decoding import Flags, Quantities
+from brisknet.data.decoding import MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Lagged, Source, Windowed
 from brisknet.data.primitives import Standardised
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.log_mel import LogMel
 from brisknet.formats import model_file, sealed
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import Network, perceptron
+from brisknet.model.network import Net, perceptron
 
 X = np.random.default_rng(0).standard_normal((60, 4), np.float32)
 NUMBERS = X[:, :3].argmax(axis=1)
 
-MEAN, SCALE, STEPS = np.array([1.5, -2]), np.array([0.1, 3]), Quantities(2, (1, 2), (3, 4))
+MEAN, SCALE, STEPS = np.array([1.5, -2]), np.array([0.1, 3]), Regression(2, (1, 2), (3, 4))
 TABLE = ByColumn.scaling((Standardised("a", 0, 1), Standardised("b", 2, 3)), named=True)
 WINDOWS = Windowed(Framing(3, 1), MEAN, SCALE, "sequence", LogMel(8000, 2))
 LAGS = Lagged(4, 2, TABLE.sources, 1, MEAN, SCALE, True, clock=Source("day", "date"), group="shop")
@@ -184,7 +184,7 @@ def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):
 
 def write_with(path, encoding, decoding=STEPS):
     topology = perceptron([6, 2], "tanh", "identity")
-    model = Model(encoding, (Network(topology, random_parameters(topology)),), decoding)
+    model = Model(encoding, (Net(topology, random_parameters(topology)),), decoding)
     content = model_file.ModelFile(model, "MLPRegressor", {}, History(), TrainingState(0))
     model_file._FORMAT.write(path, *model_file.taken_apart(content))
     return path
@@ -253,7 +253,9 @@ def test_unsound_windows_and_lags_are_refused(tmp_path, encoding):
         model_file.read(write_with(tmp_path / "a.model", encoding))
 
 
-@pytest.mark.parametrize("decoding", [Flags(2), Quantities(2, (1, 2, 3)), Quantities(2, 0, np.nan)])
+@pytest.mark.parametrize(
+    "decoding", [MultiLabel(2), Regression(2, (1, 2, 3)), Regression(2, 0, np.nan)]
+)
 def test_lags_need_quantities_for_their_steps(tmp_path, decoding):
     with pytest.raises(ModelFileError, match="damaged"):
         model_file.read(write_with(tmp_path / "a.model", LAGS, decoding))

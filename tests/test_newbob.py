@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from brisknet import MLPClassifier
-from brisknet.config.settings import Settings
+from brisknet.config.settings import MLPSettings
 from brisknet.model.model import History, TrainingState
-from brisknet.training.driver import Driver, Ending, Evaluation, Learner, Observer, Stopping
+from brisknet.training.driver import Driver, Evaluation, Learner, Observer, Stopping, StopReason
 from brisknet.training.schedules import learning_rate
 
 
@@ -17,7 +17,7 @@ class Scripted(Learner):
         self.errors, self.weights, self.rates = errors, [], []
 
     def train(self, data, driver):
-        settings = Settings(solver="sgd", learning_rate="newbob", learning_rate_init=0.008)
+        settings = MLPSettings(solver="sgd", learning_rate="newbob", learning_rate_init=0.008)
         while not self.rates or driver.goes_on(1.0):
             self.rates.append(learning_rate(settings, driver.state, 0.5))
             self.weights = [*self.weights, len(self.rates)]
@@ -52,7 +52,7 @@ class Scripted(Learner):
 def test_rates_endings_and_weights(errors, halvings, kept):
     learner, stopping = Scripted(errors), Stopping(100, 0, 0, True, newbob=True)
     driver = Driver(learner, stopping, TrainingState(0), History(), Observer())
-    assert driver.run([0], [0]) is Ending.STALLED
+    assert driver.run([0], [0]) is StopReason.STALLED
     assert learner.rates == [0.008 / 2**each for each in halvings]
     assert learner.weights == kept
 

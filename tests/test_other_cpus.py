@@ -14,7 +14,7 @@ from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.kernels import compiler, multiply
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.cpus import FAMILIES, Cpu
-from brisknet.kernels.endings import Activate, Descend, Differentiate
+from brisknet.kernels.epilogues import Activate, Descend, Differentiate
 from brisknet.model.network import perceptron
 from brisknet.tuning.defaults import dense_tactics
 from brisknet.tuning.tactics import Split, Strategy, Tactics
@@ -31,7 +31,7 @@ def arm(tmp_path_factory):
 @pytest.mark.parametrize("shares", [1, 2])
 def test_neon_trains_and_predicts(arm, shares):
     topology, tile = perceptron([21, 70, 35, 9], "tanh", "softmax"), ARM.family.tile
-    splits = [(Split.UNITS, shares), (Split.INPUTS, 1), (Split.CASES, 1)]
+    splits = [(Split.UNITS, shares), (Split.INPUTS, 1), (Split.SAMPLES, 1)]
     strategy = Strategy(shares, tuple(Tactics(tile, *each) for each in splits))
     backend = CpuBackend(topology, 23, shares, ARM, strategy)
     assert_trains_like_reference(backend, 100, 23, EVERYTHING)

@@ -26,10 +26,10 @@ def data(tmp_path, monkeypatch):
 
 
 def epoch(data, shuffle):
-    return list(presented(data, shuffle, bunch=32, stride=640))
+    return list(presented(data, shuffle, batch=32, stride=640))
 
 
-def test_every_case_comes_once_in_whole_bunches(data):
+def test_every_case_comes_once_in_whole_batches(data):
     assert data.mapped
     parts = epoch(data, Shuffle(1, 0))
     assert np.sort(np.concatenate(parts)).tolist() == list(range(ROWS))
@@ -69,8 +69,8 @@ def test_the_next_block_is_read_by_another_thread_before_it_is_asked_for(data, m
 
 def test_validation_has_every_class_in_proportion(data):
     training, held = hold_out(data, 0.1, 0, stratify=True)
-    assert np.sort(np.r_[training.cases, held.cases]).tolist() == list(range(ROWS))
-    np.testing.assert_allclose(np.bincount(data.targets[held.cases]), ROWS / 40, 0.15)
+    assert np.sort(np.r_[training.samples, held.samples]).tolist() == list(range(ROWS))
+    np.testing.assert_allclose(np.bincount(data.targets[held.samples]), ROWS / 40, 0.15)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -11,7 +11,7 @@ from helpers import run_python
 from brisknet import BrisknetError
 from brisknet.kernels import compiler, cpus, multiply
 from brisknet.kernels.builder import Builder
-from brisknet.kernels.endings import Descend
+from brisknet.kernels.epilogues import Descend
 from brisknet.tuning import store
 
 ARM, X86 = "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"

@@ -14,7 +14,7 @@ from brisknet.backends.predictor import Predictor
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.layers import BatchNorm, Conv2D, Dense, MaxPool2D
 from brisknet.model.folding import folded
-from brisknet.model.network import Network, perceptron
+from brisknet.model.network import Net, perceptron
 from brisknet.training import pruning
 from brisknet.training.driver import Driver
 
@@ -60,7 +60,7 @@ def outputs_in_float64(network, X):
 def test_the_largest_weights_of_each_layer_are_kept():
     topology, random = perceptron([10, 20, 10], "relu", "softmax"), np.random.default_rng(0)
     dense = {name: random.standard_normal(shape, "f") for name, shape in topology.shapes().items()}
-    sparse = pruning.pruned(Network(topology, dense), 0.25).parameters
+    sparse = pruning.pruned(Net(topology, dense), 0.25).parameters
     for name, values in dense.items():
         smallest = np.sort(np.abs(values), axis=None)[-50] if name.endswith("weights") else 0
         np.testing.assert_array_equal(sparse[name], np.where(np.abs(values) >= smallest, values, 0))

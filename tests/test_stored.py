@@ -16,7 +16,7 @@ from serving import serving
 from stored.common import behaviour, counting_work, examples
 
 import brisknet
-from brisknet.config.settings import Settings
+from brisknet.config.settings import MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.fingerprint import are_alike, fingerprint_of
 from brisknet.data.sequences.log_mel import LogMel
@@ -175,7 +175,7 @@ def test_a_model_may_lack_a_setting_but_not_have_an_unknown_one():
     content, path = model_file.read(STORED / "1/models/quickprop.model"), Path("other.model")
     del content.settings["max_growth"]
     model_file.write(path, content)
-    assert brisknet.load(path).max_growth == Settings.max_growth
+    assert brisknet.load(path).max_growth == MLPSettings.max_growth
     model_file.write(path, replace(content, settings=content.settings | {"novelty": 1}))
     with pytest.raises(brisknet.ModelFileError, match="novelty, which needs a newer brisknet"):
         brisknet.load(path)

@@ -18,7 +18,7 @@ from brisknet.api.sweeps.record import Outcome, Standings
 from brisknet.api.sweeps.space import Choices, RealRange, Space, WholeRange
 from brisknet.experiments import figures
 from brisknet.training import checkpoint, driver, families
-from brisknet.training.checkpoint import Note
+from brisknet.training.checkpoint import Snapshot
 
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(RANDOM.normal(size=(300, 3)), columns=list("abc"))
@@ -303,7 +303,7 @@ def test_a_sweep_without_a_seed_resumes_at_the_very_epoch(sweep, interrupt, monk
 
 
 def test_a_trials_clock_goes_on_from_its_own_checkpoint_only(tmp_path):
-    notes = {"clock": Note({"trial": "a 1", "seconds": 500}, {}), "epoch": Note(7, {})}
+    notes = {"clock": Snapshot({"trial": "a 1", "seconds": 500}, {}), "epoch": Snapshot(7, {})}
     own, other = (record.TimedCheckpoint(tmp_path / "file", dict(notes)) for _ in range(2))
     own.start("a 1")
     other.start("a 2")

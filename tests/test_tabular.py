@@ -208,8 +208,8 @@ def test_a_warm_start_validates_on_rows_that_its_member_has_not_learnt(monkeypat
 
     def watched(runs, recipe, split, start=None):
         outcome = train(runs, recipe, split, start)
-        held_out[id(outcome.network)] = outcome, split.validation.cases.tolist()
-        assert not start or held_out[id(start)][1] == split.validation.cases.tolist()
+        held_out[id(outcome.network)] = outcome, split.validation.samples.tolist()
+        assert not start or held_out[id(start)][1] == split.validation.samples.tolist()
         return outcome
 
     monkeypatch.setattr(Runs, "train", watched)

@@ -128,7 +128,7 @@ def held_out(windows, y, groups=None):
 @pytest.mark.parametrize("y", [RISES, PITCHES], ids=["frames", "sequences"])
 def test_validation_takes_whole_sequences(y):
     data, training, held = held_out(Windows(SEQUENCES, 5), y)
-    ours, theirs = (set(data.spans.owners(each.cases)) for each in (training, held))
+    ours, theirs = (set(data.spans.owners(each.samples)) for each in (training, held))
     assert (len(ours), len(theirs), ours & theirs) == (30, 10, set())
     assert len(training) + len(held) == sum(len(each) - 4 for each in SEQUENCES)
 
@@ -136,14 +136,14 @@ def test_validation_takes_whole_sequences(y):
 def test_validation_takes_whole_groups_of_sequences():
     speakers = np.arange(40) // 10
     data, training, held = held_out(Windows(SEQUENCES, 5), PITCHES, speakers)
-    ours, theirs = (set(speakers[data.spans.owners(each.cases)]) for each in (training, held))
+    ours, theirs = (set(speakers[data.spans.owners(each.samples)]) for each in (training, held))
     assert (len(ours), len(theirs), ours & theirs) == (3, 1, set())
 
 
 def test_a_single_sequence_is_validated_on_its_end_and_shares_no_frame():
     _, training, held = held_out(Windows(np.arange(104.0), 5), [np.arange(104) % 2])
-    assert held.cases.tolist() == list(range(75, 100))
-    assert training.cases.tolist() == list(range(71))
+    assert held.samples.tolist() == list(range(75, 100))
+    assert training.samples.tolist() == list(range(71))
 
 
 def test_files_bring_their_own_labels(tmp_path):

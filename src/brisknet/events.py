@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from brisknet.backends.hardware import Hardware
     from brisknet.config.settings import AnySettings
     from brisknet.training.driver import Observer
-    from brisknet.training.trained import Job, Trained
+    from brisknet.training.trained import Trained, TrainingJob
 
 
 class Bar:
@@ -47,10 +47,10 @@ class Listener:
         """Give a bar for some work that is starting."""
         return nullcontext(Bar(title, total))
 
-    def admit(self, settings: "AnySettings", job: "Job") -> None:
+    def admit(self, settings: "AnySettings", job: "TrainingJob") -> None:
         """See a model before it is trained, and refuse it by raising `BrisknetError`."""
 
-    def observe(self, settings: "AnySettings", job: "Job", own: "Observer") -> "Observer":
+    def observe(self, settings: "AnySettings", job: "TrainingJob", own: "Observer") -> "Observer":
         """Give the observer of a model's epochs, which must pass all that it hears on to `own`."""
         return own
 

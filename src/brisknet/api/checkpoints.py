@@ -14,7 +14,7 @@ from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.events import inform, remark
 from brisknet.files import is_stream
 from brisknet.formats import stored_settings
-from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, CheckpointFile, Note
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, CheckpointFile, Snapshot
 
 _RUN = "run"
 
@@ -48,7 +48,7 @@ def checkpoint_for(
     checkpoint = CheckpointFile(path_for_a_new_run(first, others, resume))
     if run["random_state"] is None:
         run["random_state"] = secrets.randbits(32)
-    checkpoint.keep(_RUN, Note(run, {}))
+    checkpoint.keep(_RUN, Snapshot(run, {}))
     return checkpoint, replace(problem.settings, random_state=run["random_state"])
 
 

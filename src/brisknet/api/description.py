@@ -10,7 +10,7 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.problems.explaining import describe_inputs
 from brisknet.api.reports import Result, report_lines, table_lines
 from brisknet.config.models import option_for
-from brisknet.data.decoding import Classes, Flags, Quantities
+from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, listening
 from brisknet.experiments import model_figures
@@ -19,10 +19,14 @@ from brisknet.formats.destinations import PLOT, check_destination
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model
-from brisknet.model.network import Dense, Network, Topology
+from brisknet.model.network import Dense, Net, Topology
 from brisknet.model.stages import Convolution, Normalisation, Pooling, Stage, Window
 
-_TASKS = {Classes: "classification", Flags: "multi-label classification", Quantities: "regression"}
+_TASKS = {
+    Classes: "classification",
+    MultiLabel: "multi-label classification",
+    Regression: "regression",
+}
 _SHOWN_SETTINGS = (
     "preset",
     "architecture",
@@ -121,7 +125,7 @@ def _outline(topology: Topology) -> str:
     return f"{topology.stages[0].source}, {count} convolution{'s' * (count != 1)}, {widths}"
 
 
-def _activations(network: Network, history: History) -> list[str]:
+def _activations(network: Net, history: History) -> list[str]:
     """A cascade's layers are many and a bag's vary, so theirs are named once for each kind."""
     *hidden, output = (layer.activation for layer in network.topology.layers)
     return [*(hidden if type(history) is History else dict.fromkeys(hidden)), output]
@@ -173,7 +177,7 @@ def layer_rows(model: Model) -> list[dict[str, Any]]:
     return [{name: row[name] for name in filled} for row in rows]
 
 
-def _row(layer: Stage | Dense, network: Network) -> dict[str, Any]:
+def _row(layer: Stage | Dense, network: Net) -> dict[str, Any]:
     learnt = [name for name in network.topology.learnt() if name.startswith(f"{layer.name}.")]
     return {
         "layer": layer.name,
@@ -186,7 +190,7 @@ def _row(layer: Stage | Dense, network: Network) -> dict[str, Any]:
     }
 
 
-def parameter_count(network: Network, names: list[str]) -> int:
+def parameter_count(network: Net, names: list[str]) -> int:
     shapes = network.topology.shapes()
     return sum(math.prod(shapes[name]) for name in names)
 
@@ -207,7 +211,7 @@ def _window_text(window: Window, usual_stride: tuple[int, int]) -> str:
     return size if window.stride == usual_stride else f"{size}, stride {stride}"
 
 
-def _density(layer: Stage | Dense, network: Network) -> float | None:
+def _density(layer: Stage | Dense, network: Net) -> float | None:
     if not (isinstance(layer, Convolution | Dense) and layer.pruned):
         return None
     weights = network.parameters[layer.weights]

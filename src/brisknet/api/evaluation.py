@@ -15,7 +15,7 @@ from brisknet.data.encoding import Lagged, Windowed
 from brisknet.events import Listener, listening
 from brisknet.formats.opening import open_model
 from brisknet.model.model import Model
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 
 def evaluate(request: EvaluateRequest, listener: Listener) -> Result:
@@ -34,7 +34,7 @@ def model_of(request: ModelRequest) -> Model:
     return given if isinstance(given, Model) else open_model(Path(given)).model
 
 
-def examples_for(file: DataFile, terms: Model | Job, names: Sequence[str] = ()) -> Examples:
+def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str] = ()) -> Examples:
     """Read samples for a model, or for the job that will make one. `names` are target columns."""
     encoding, decoding = terms.encoding, terms.decoding
     if isinstance(encoding, Windowed):

@@ -13,7 +13,7 @@ from brisknet.api.prediction_files import Destination, Piece
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import PredictRequest
-from brisknet.data.decoding import Quantities
+from brisknet.data.decoding import Regression
 from brisknet.data.dialect import Dialect
 from brisknet.data.encoding import Lagged, Windowed
 from brisknet.data.sequences.pooling import pooled
@@ -31,7 +31,7 @@ def predict(request: PredictRequest, listener: Listener) -> int:
     data = DataFile.of(request.data, Dialect.of(request), None, "prediction")
     destination = Destination.checked(request.output, request.force, request.model, data.path)
     model = model_of(request)
-    if request.probabilities and isinstance(model.decoding, Quantities):
+    if request.probabilities and isinstance(model.decoding, Regression):
         raise BrisknetError(f"{request.model} predicts a quantity, so it has no probabilities")
     with listening(listener):
         pieces = _predictions(Predictor(model), data, request, destination)
@@ -74,7 +74,7 @@ def _of_sequences(
 
 def _of_batch(predictor: Predictor, framed: Framed, request: PredictRequest) -> Iterator[Piece]:
     parts, counts = (
-        predictor.parts_at(framed.rows, framed.cases, _hardware(request)),
+        predictor.parts_at(framed.rows, framed.samples, _hardware(request)),
         framed.spans.counts,
     )
     if request.per == "sequence":
@@ -82,7 +82,7 @@ def _of_batch(predictor: Predictor, framed: Framed, request: PredictRequest) -> 
     names = np.array(framed.names, object)
     places = {"sequence": np.repeat(names, counts)} if any(framed.names) else {}
     if request.per == "frame":
-        places["frame"] = framed.frames_of(framed.cases)
+        places["frame"] = framed.frames_of(framed.samples)
     ends, stop = np.cumsum(counts), 0
     for outputs in parts:
         rows = slice(stop, stop := stop + len(outputs))

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.api.reports import inert
-from brisknet.data.decoding import Classes, Decoding, Quantities
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sequences.htk import htk_bytes
 from brisknet.data.sequences.kinds import kind_by_name
@@ -137,7 +137,7 @@ def _harmless(part: str) -> str:
 
 
 def _values(piece: Piece, decoding: Decoding) -> NDArray[Any]:
-    if isinstance(decoding, Quantities):
+    if isinstance(decoding, Regression):
         return decoding.decode(piece.outputs).reshape(len(piece.outputs), -1)
     return decoding.probabilities(piece.outputs)
 
@@ -192,7 +192,7 @@ def _predictions(decoding: Decoding, outputs: NDArray[Any]) -> list[tuple[str, N
 
 
 def _probabilities(decoding: Decoding, outputs: NDArray[Any]) -> list[tuple[str, NDArray[Any]]]:
-    assert not isinstance(decoding, Quantities)
+    assert not isinstance(decoding, Regression)
     names = decoding.names or range(decoding.width)
     labels = decoding.labels if isinstance(decoding, Classes) else names
     return list(zip((f"probability_{each}" for each in labels), decoding.probabilities(outputs).T))

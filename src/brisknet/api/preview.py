@@ -10,9 +10,9 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.problems.explaining import point_out_twins
 from brisknet.config.requests import Request
 from brisknet.data.dialect import Dialect
+from brisknet.data.schema import EncoderOptions, SchemaInference
 from brisknet.data.table import Column
 from brisknet.data.targets import holds_classes
-from brisknet.data.understanding import Appetite, Understanding
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, listening
 
@@ -31,7 +31,9 @@ def _preview(file: DataFile) -> dict[str, Any]:
         return {"holds": "images" if file.holds_images else "sequences", "columns": []}
     large = file.if_large()
     table = file.read() if large is None else large.piece(slice(0, _MOST_ROWS))
-    understanding = Understanding(np.zeros(len(table), np.int32), True, Appetite(embeds=True))
+    understanding = SchemaInference(
+        np.zeros(len(table), np.int32), True, EncoderOptions(embeds=True)
+    )
     columns = islice(table.columns.values(), _MOST_COLUMNS)
     return {
         "holds": "table",
@@ -41,7 +43,7 @@ def _preview(file: DataFile) -> dict[str, Any]:
     }
 
 
-def _described(column: Column, understanding: Understanding) -> dict[str, Any]:
+def _described(column: Column, understanding: SchemaInference) -> dict[str, Any]:
     words = [each for each in column.words[0] if each is not None]
     try:
         source, task = understanding.source_of(column), _task(column)

@@ -14,7 +14,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import PruneRequest
 from brisknet.config.settings import AnySettings, ClassWeight, check
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Quantities
+from brisknet.data.decoding import Classes, Regression
 from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, inform, listening, progress, remark
@@ -25,7 +25,7 @@ from brisknet.formats import model_file, stored_settings
 from brisknet.formats.opening import open_model
 from brisknet.model.model import Model
 from brisknet.training.families import FAMILIES, family_of
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 
 def prune(request: PruneRequest, listener: Listener) -> Result:
@@ -46,7 +46,7 @@ def prune(request: PruneRequest, listener: Listener) -> Result:
         data, test = _datasets(request, model)
         data = with_class_weight(data, model.decoding, class_weight)
         outcome = run_study(
-            study, settings, Job(model.encoding, model.decoding, data, test, earlier)
+            study, settings, TrainingJob(model.encoding, model.decoding, data, test, earlier)
         )
         _save(outcome, content, output := destination.path)
         if plot:
@@ -64,7 +64,7 @@ def check_prunable(settings: AnySettings, model: Model) -> None:
         raise BrisknetError("the model is an ensemble, which is only pruned if it is tabular")
 
 
-def run_study(study: Study, settings: AnySettings, job: Job) -> Outcome:
+def run_study(study: Study, settings: AnySettings, job: TrainingJob) -> Outcome:
     """Prune and retrain the job's earlier model, and remark on what is doubtful in the outcome."""
     with progress("pruning", 1) as bar:
         outcome = study.run(settings, job, steps_progress(bar))
@@ -101,7 +101,7 @@ def _settings_of(
         raise BrisknetError(f"a {content.estimator} needs a newer brisknet")
     stored = stored_settings.from_plain(content.settings)
     stored["n_jobs"], stored["device"] = hardware
-    if isinstance(content.model.decoding, Quantities):  # a FANN network names no loss
+    if isinstance(content.model.decoding, Regression):  # a FANN network names no loss
         stored.setdefault("loss", "squared_error")
     known = {it.name: stored[it.name] for it in fields(family.settings) if it.name in stored}
     return family.settings(**known), stored.get("class_weight")

@@ -1,7 +1,10 @@
 """Results as data and as lines of text, and mistakes as sentences."""
 
+import errno
+import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brisknet.config.declaring import dashed
@@ -41,7 +44,7 @@ class UnfinishedError(BrisknetError):
 def explanation(error: BaseException) -> str:
     """Put one of `MISTAKES` into words, with a flag in place of a parameter's name."""
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
+        return f"{error.filename}: {_reason(error)}"
     if isinstance(error, MemoryError):
         return "there is not enough memory for this data and network"
     return _SETTING.sub(_as_flag, str(error))
@@ -70,6 +73,16 @@ def inert(cell: object) -> str:
     """Give a cell's text, with an apostrophe where a spreadsheet would run it as a formula."""
     text = str(cell).encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
     return _FORMULA_START.sub("'", text)
+
+
+def _reason(error: OSError) -> str:
+    """Word the system's error. Windows has its own for a missing file, and for opening a folder."""
+    if isinstance(error, FileNotFoundError) and getattr(error, "winerror", None):
+        return os.strerror(errno.ENOENT)
+    is_from_open = os.name == "nt" and not getattr(error, "winerror", None)
+    if is_from_open and isinstance(error, PermissionError) and Path(error.filename).is_dir():
+        return os.strerror(errno.EISDIR)
+    return str(error.strerror)
 
 
 def _as_flag(setting: re.Match[str]) -> str:

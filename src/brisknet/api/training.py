@@ -19,7 +19,7 @@ from brisknet.api.progress import training_progress
 from brisknet.api.reports import Result, report_lines
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import TrainRequest
-from brisknet.config.settings import AnySettings, ClassWeight, Settings, check, keeps_best_epoch
+from brisknet.config.settings import AnySettings, ClassWeight, MLPSettings, check, keeps_best_epoch
 from brisknet.data.encoding import Lagged
 from brisknet.data.mapped import is_mapped
 from brisknet.data.scratch import Spool
@@ -32,7 +32,7 @@ from brisknet.model.model import BagHistory, GrowthHistory
 from brisknet.parallel import fitting
 from brisknet.parallel.grid.cluster import is_address
 from brisknet.parallel.mpi.session import launched_ranks
-from brisknet.training.driver import Ending, Observer
+from brisknet.training.driver import Observer, StopReason
 from brisknet.training.families import family_of
 from brisknet.training.holdout import hold_out
 from brisknet.training.trained import Trained
@@ -110,7 +110,7 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
         observer = listener.observe(settings, job, bar)
         trained, ending = fitting.train(settings, job, observer, checkpoint, inform)
     seconds = time.perf_counter() - started
-    if ending is Ending.INTERRUPTED:
+    if ending is StopReason.INTERRUPTED:
         if output:
             inform(
                 f"Interrupted; {output} was not written. The same command with --resume goes on."
@@ -141,7 +141,7 @@ def _assist(inputs: Inputs, world: "World") -> Result:
     """Train as one of the ranks after the first."""
     settings, job, _, class_weight = _read(inputs.reader(inputs.model_options()), world)
     trained, ending = fitting.train(settings, job, Observer())
-    if ending is Ending.INTERRUPTED:
+    if ending is StopReason.INTERRUPTED:
         raise KeyboardInterrupt
     return Result({}, [], content_of(trained, settings, class_weight))
 
@@ -188,12 +188,12 @@ def _worth_scoring(problem: TrainingProblem, trained: Trained) -> Examples:
 def _latest_part(problem: TrainingProblem, trained: Trained, hardware: Hardware) -> dict[str, Any]:
     """Score a forecast on the latest rows, which were held out. A cascade has fitted those too."""
     settings, job, examples, _ = problem
-    if not (isinstance(job.encoding, Lagged) and type(settings) is Settings):
+    if not (isinstance(job.encoding, Lagged) and type(settings) is MLPSettings):
         return {}
     if not keeps_best_epoch(settings):
         return {}
     _, held = hold_out(job.data, settings.validation_fraction, trained.state.seed, stratify=False)
-    return {"validation": examples.only(held.cases).scores(trained.predictor, hardware)}
+    return {"validation": examples.only(held.samples).scores(trained.predictor, hardware)}
 
 
 def _figures(trained: Trained) -> dict[str, Any]:
@@ -205,7 +205,7 @@ def _figures(trained: Trained) -> dict[str, Any]:
     if isinstance(history, BagHistory):  # its epochs are of networks of several sizes
         return figures
     seconds = float(np.median(history.seconds))  # the first epoch also compiles
-    cases_a_second = trained.state.cases_seen / epochs / seconds
+    samples_a_second = trained.state.cases_seen / epochs / seconds
     if topology.stages:  # a filter's weights serve many connections, so MCUPS would mislead
-        return figures | {"images_per_second": cases_a_second}
-    return figures | {"mcups": cases_a_second * topology.connections() / 1e6}
+        return figures | {"images_per_second": samples_a_second}
+    return figures | {"mcups": samples_a_second * topology.connections() / 1e6}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import Arrays, Topology
 from brisknet.model.propagation import prediction_step
 from brisknet.model.step import Step
@@ -41,21 +41,21 @@ class Backend(ABC):
     def write(self, name: str, values: NDArray[np.float32]) -> None: ...
 
     @abstractmethod
-    def run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
-        """Take the step with each bunch in turn, and return the tally of loss."""
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
+        """Take the step with each batch in turn, and return the tally of loss."""
 
-    def prepared(self, step: Step, arrays: DataArrays, bunches: Bunches) -> Callable[[], float]:
+    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
         """`run`, ready to be repeated."""
-        return partial(self.run, step, arrays, bunches)
+        return partial(self.run, step, arrays, batches)
 
     def forget_data(self) -> None:  # noqa: B027
         """Until now it may have kept copies of the arrays that it was run on."""
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
         """Fill `outputs`. False if a feature was not finite, which makes them meaningless."""
-        bunches = Bunches(np.arange(len(features), dtype=np.int64), len(features))
+        batches = Batches(np.arange(len(features), dtype=np.int64), len(features))
         step = self._sparse_prediction if isinstance(features, SparseRows) else self._prediction
-        return self.run(step, {FEATURES: features, OUTPUTS: outputs}, bunches) == 0
+        return self.run(step, {FEATURES: features, OUTPUTS: outputs}, batches) == 0
 
     def parameters(self) -> Arrays:
         return {name: self.read(name) for name in self._shapes}

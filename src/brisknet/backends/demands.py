@@ -9,7 +9,7 @@ from brisknet.backends.base import DataArrays
 from brisknet.data.raw_rows import RawRows
 from brisknet.data.sparse import SparseRows
 from brisknet.model import step as steps
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.step import Step
 
 
@@ -17,20 +17,20 @@ class Demands:
     """What a step's kernels take for granted of the arrays that they are given."""
 
     def __init__(self, step: Step) -> None:
-        self._widths, self._most_cases = step.widths, min(step.kept.values(), default=math.inf)
+        self._widths, self._most_samples = step.widths, min(step.kept.values(), default=math.inf)
         self.arrays = {
             each.array: each
             for each in step.operations
             if isinstance(each, steps.Gather | steps.GatherImages | steps.OneHot | steps.Emit)
         } | {each.input: each for each in step.operations if isinstance(each, steps.SparseForward)}
 
-    def check(self, arrays: DataArrays, bunches: Bunches) -> None:
-        cases, widths = bunches.own_cases, self._widths
-        require(cases, np.int64, (len(cases),))
-        if len(cases) > self._most_cases:
-            raise ValueError(f"the step keeps {self._most_cases} rows, not {len(cases)}")
-        unsigned = cases.view(np.uint64)  # a negative number reads as a huge one
-        rows_read = int(unsigned.max()) + 1 if len(cases) else 0
+    def check(self, arrays: DataArrays, batches: Batches) -> None:
+        samples, widths = batches.own_samples, self._widths
+        require(samples, np.int64, (len(samples),))
+        if len(samples) > self._most_samples:
+            raise ValueError(f"the step keeps {self._most_samples} rows, not {len(samples)}")
+        unsigned = samples.view(np.uint64)  # a negative number reads as a huge one
+        rows_read = int(unsigned.max()) + 1 if len(samples) else 0
         for name, operation in self.arrays.items():
             array, rows = arrays[name], max(rows_read, len(arrays[name]))
             match operation:
@@ -44,7 +44,7 @@ class Demands:
                 case steps.OneHot():
                     require(array, np.int32, (rows,))
                 case steps.Emit():
-                    require(array, np.float32, (len(cases), widths[operation.sums]))
+                    require(array, np.float32, (len(samples), widths[operation.sums]))
 
 
 def pixel_type(images: NDArray[np.generic] | RawRows) -> type:

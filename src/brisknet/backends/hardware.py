@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from brisknet.backends.cuda.gpu import Gpu
 
 Chooser: TypeAlias = Callable[[Cpu, Topology, int, int], Strategy]
-"""From the bunch and the threads."""
+"""From the batch and the threads."""
 
 
 class _Choices(Protocol):
@@ -46,19 +46,19 @@ class Hardware(NamedTuple):
     def backend(
         self,
         topology: Topology,
-        bunch: int | None = None,
+        batch: int | None = None,
         cpu: Cpu | None = None,
         choose: Chooser = strategy_for,
     ) -> Backend:
-        """Without a `bunch` it is for prediction. `cpu` and `choose` mean nothing to a GPU."""
+        """Without a `batch` it is for prediction. `cpu` and `choose` mean nothing to a GPU."""
         check_one("device", self.device)  # before a prediction, nothing else has checked it
         if self.device == "cuda":
             from brisknet.backends.cuda.backend import CudaBackend
 
             return CudaBackend(topology)
         cpu, threads = cpu or host(), self.threads
-        strategy = choose(cpu, topology, bunch, threads) if bunch else None
-        return CpuBackend(topology, bunch, threads, cpu, strategy)
+        strategy = choose(cpu, topology, batch, threads) if batch else None
+        return CpuBackend(topology, batch, threads, cpu, strategy)
 
 
 def _gpu() -> "Gpu":

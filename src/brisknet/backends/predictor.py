@@ -72,20 +72,20 @@ class Predictor:
     def outputs_at(
         self,
         features: Features,
-        cases: NDArray[np.int64],
+        samples: NDArray[np.int64],
         hardware: Hardware,
         finish: Finish | None = None,
     ) -> NDArray[Any]:
         """Give `outputs` for some of the rows, which are in order."""
-        parts = self.parts_at(features, cases, hardware)
+        parts = self.parts_at(features, samples, hardware)
         return np.concatenate([finish(each) if finish else each for each in parts])
 
     def parts_at(
-        self, features: Features, cases: NDArray[np.int64], hardware: Hardware
+        self, features: Features, samples: NDArray[np.int64], hardware: Hardware
     ) -> Iterator[Floats]:
         """Give the outputs for some rows, in order, and in parts that take little memory."""
-        for part in in_pieces(len(cases), self.rows_held_at_once):
-            own = cases[part]
+        for part in in_pieces(len(samples), self.rows_held_at_once):
+            own = samples[part]
             first, stop = int(own[0]), int(own[-1]) + 1
             if stop - first == len(own):
                 yield self.outputs(features[first:stop], hardware)

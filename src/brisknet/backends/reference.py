@@ -12,7 +12,7 @@ from brisknet.model import dropout, solvers
 from brisknet.model import step as steps
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY, Tensor, clip
-from brisknet.model.bunches import BUNCH_SCALARS, Bunches
+from brisknet.model.batches import BATCH_SCALARS, Batches
 from brisknet.model.embedding import inputs_of, parameter
 from brisknet.model.losses import LOSSES
 from brisknet.model.network import Topology
@@ -36,27 +36,27 @@ class ReferenceBackend(Backend):
             return np.zeros(self._shapes[steps.parameter_of(name, self._shapes)])
         return self._state[name]
 
-    def run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
         tally = 0.0
-        for number in range(len(bunches)):
-            bunch = bunches[number]
-            rows = slice(number * bunches.size, (number + 1) * bunches.size)
+        for number in range(len(batches)):
+            batch = batches[number]
+            rows = slice(number * batches.size, (number + 1) * batches.size)
             with np.errstate(all="ignore"):
-                tally += bunch.credit * self._take(step, arrays, bunch, rows)
+                tally += batch.credit * self._take(step, arrays, batch, rows)
         return float(tally)
 
-    def _take(self, step: Step, arrays: DataArrays, bunch: Bunches, rows: slice) -> float:
+    def _take(self, step: Step, arrays: DataArrays, batch: Batches, rows: slice) -> float:
         for name, count in step.kept.items():
             self._kept.setdefault(name, np.zeros((count, step.widths[name])))
         buffers: dict[str, Tensor] = {name: self._kept[name][rows] for name in step.kept}
-        loss, images = 0.0, ImageOperations(step, bunch, buffers, self._get, self.write)
+        loss, images = 0.0, ImageOperations(step, batch, buffers, self._get, self.write)
         for each in step.operations:
             match each:
                 case steps.Gather():
-                    buffers[each.output] = dense(arrays[each.array][bunch.cases]).astype(float)
+                    buffers[each.output] = dense(arrays[each.array][batch.samples]).astype(float)
                     loss += 0 * buffers[each.output].sum()
                 case steps.OneHot():
-                    numbers = arrays[each.array][bunch.cases, None]
+                    numbers = arrays[each.array][batch.samples, None]
                     buffers[each.output] = 1.0 * (numbers == np.arange(step.widths[each.output]))
                 case steps.Join():
                     names = [each.output, *each.inputs] if each.first_column else each.inputs
@@ -65,7 +65,7 @@ class ReferenceBackend(Backend):
                     inputs = (buffers.get(name, self._state.get(name)) for name in each.inputs)
                     buffers.update(zip(each.outputs, each.formula(NUMPY, *inputs)))
                 case steps.Embed():
-                    shape = len(bunch.cases), step.widths[each.units]
+                    shape = len(batch.samples), step.widths[each.units]
                     units = buffers.setdefault(each.units, np.zeros(shape))
                     units[:, _block(each)] = each.part.forward(*self._given(each, buffers))
                 case steps.EmbeddingGradient():
@@ -75,18 +75,18 @@ class ReferenceBackend(Backend):
                         self._state[gradient_of(parameter(each.part, role))] = total.astype(float)
                 case steps.Forward():
                     if isinstance(each, steps.SparseForward):
-                        buffers[each.input] = arrays[each.input][bunch.cases].dense()
-                    buffers[each.output] = self._forward(each, buffers, bunch)
+                        buffers[each.input] = arrays[each.input][batch.samples].dense()
+                    buffers[each.output] = self._forward(each, buffers, batch)
                 case steps.Compare():
-                    loss += _compare(each, buffers, bunch)
+                    loss += _compare(each, buffers, batch)
                 case steps.Backward():
-                    buffers[each.output] = self._backward(each, buffers, bunch)
+                    buffers[each.output] = self._backward(each, buffers, batch)
                 case steps.Gradient():
                     error = buffers[each.error]
                     total = buffers[each.input].T @ error if each.input else error.sum(axis=0)
                     self._state[gradient_of(each.parameter)] = total
                 case steps.Update():
-                    loss += self._update(each, bunch)
+                    loss += self._update(each, batch)
                 case steps.Emit():
                     outputs = ACTIVATIONS[each.activation].forward(NUMPY, buffers[each.sums])
                     arrays[each.array][rows] = outputs
@@ -105,32 +105,32 @@ class ReferenceBackend(Backend):
         parameters = {role: self._get(parameter(part, role)) for role in part.shapes()}
         return buffers[operation.input][:, inputs_of(part)], parameters
 
-    def _forward(self, layer: steps.Forward, buffers: dict[str, Tensor], bunch: Bunches) -> Tensor:
+    def _forward(self, layer: steps.Forward, buffers: dict[str, Tensor], batch: Batches) -> Tensor:
         bias = self._get(layer.bias) if layer.bias else 0
         sums = buffers[layer.input] @ self._get(layer.weights) + bias
         sums = sums if layer.limit is None else clip(NUMPY, sums, layer.limit)
         values = ACTIVATIONS[layer.activation].forward(NUMPY, sums)
         if not layer.dropout:
             return values
-        kept = kept_units(layer.dropout, bunch, values.shape[1])
+        kept = kept_units(layer.dropout, batch, values.shape[1])
         return dropout.forward(NUMPY, values, kept, layer.dropout.rate)
 
     def _backward(
-        self, layer: steps.Backward, buffers: dict[str, Tensor], bunch: Bunches
+        self, layer: steps.Backward, buffers: dict[str, Tensor], batch: Batches
     ) -> Tensor:
         activation, values = ACTIVATIONS[layer.activation], buffers[layer.values]
         error = buffers[layer.error] @ self._get(layer.weights).T
         if not layer.dropout:
             return activation.backward(NUMPY, values, error)
-        kept = kept_units(layer.dropout, bunch, values.shape[1])
+        kept = kept_units(layer.dropout, batch, values.shape[1])
         return dropout.backward(NUMPY, activation, values, error, kept, layer.dropout.rate)
 
-    def _update(self, update: steps.Update, bunch: Bunches) -> float:
+    def _update(self, update: steps.Update, batch: Batches) -> float:
         rule = solvers.RULES[update.rule]
         names = [update.parameter, *(moment_of(update.parameter, each) for each in rule.moments)]
         weight, *moments = map(self._get, names)
         gradient = self._get(gradient_of(update.parameter))
-        scalars = {name: getattr(bunch, name) for name in BUNCH_SCALARS}
+        scalars = {name: getattr(batch, name) for name in BATCH_SCALARS}
         new, after = solvers.update(NUMPY, rule, weight, gradient, moments, update.scalars, scalars)
         self._state.update(zip(names, [new, *after]))
         return (
@@ -142,11 +142,11 @@ def _block(operation: steps.Embed | steps.EmbeddingGradient) -> slice:
     return slice(operation.first_unit, operation.first_unit + operation.part.units)
 
 
-def _compare(compare: steps.Compare, buffers: dict[str, Tensor], bunch: Bunches) -> float:
+def _compare(compare: steps.Compare, buffers: dict[str, Tensor], batch: Batches) -> float:
     formula = LOSSES[compare.loss][compare.activation]
     factor, floor = compare.smoothing
     targets = buffers[compare.targets] * factor + floor
     losses, slopes = formula(NUMPY, buffers[compare.sums], targets)
-    weights = buffers[compare.case_weights] if compare.case_weights else 1.0
-    buffers[compare.error] = slopes * weights * bunch.scale
+    weights = buffers[compare.sample_weights] if compare.sample_weights else 1.0
+    buffers[compare.error] = slopes * weights * batch.scale
     return float((losses * weights).sum()) * compare.tally_factor

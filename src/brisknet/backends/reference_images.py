@@ -11,7 +11,7 @@ from brisknet.model import augmentation, dropout, normalising
 from brisknet.model import step as steps
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY, Tensor
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.stages import Convolution, Normalisation, Pooling, Stage, Window
 from brisknet.model.step import Step, gradient_of
 from brisknet.model.winograd import transposed
@@ -22,7 +22,7 @@ _PIXELS = (0, 1, 2)
 @dataclass
 class ImageOperations:
     step: Step
-    bunch: Bunches
+    batch: Batches
     buffers: dict[str, Tensor]
     read: Callable[[str], NDArray[np.float64]]
     write: Callable[[str, NDArray[Any]], None]
@@ -42,7 +42,7 @@ class ImageOperations:
             case steps.Drop():
                 buffers[each.output] = self._drop(each)
             case steps.Flatten():
-                buffers[each.rows] = buffers[each.images].reshape(len(self.bunch.cases), -1)
+                buffers[each.rows] = buffers[each.images].reshape(len(self.batch.samples), -1)
             case steps.Unflatten():
                 shape = self.step.extents[each.images].shape
                 buffers[each.images] = buffers[each.rows].reshape(-1, *shape)
@@ -50,8 +50,10 @@ class ImageOperations:
     def _gather(self, each: steps.GatherImages, array: NDArray[Any]) -> Tensor:
         flips, shift, seed = vars(each.augmentation).values()
         (height, width, _), images = each.stage.source.shape, []
-        keys = case_keys(seed, self.bunch)
-        for case, flip, top, left in zip(self.bunch.cases, *augmentation.moves(keys, flips, shift)):
+        keys = sample_keys(seed, self.batch)
+        for case, flip, top, left in zip(
+            self.batch.samples, *augmentation.moves(keys, flips, shift)
+        ):
             image = array[case].reshape(each.stage.source.shape)
             image = np.pad(image, [(shift, shift), (shift, shift), (0, 0)], "edge")
             image = image[top : top + height, left : left + width]
@@ -81,7 +83,7 @@ class ImageOperations:
         if values[..., 0].size > 1:
             figures = {"mean": values.mean(_PIXELS), "variance": values.var(_PIXELS, ddof=1)}
             for role, new in figures.items():
-                name, step = stage.parameter(role), self.bunch.first_step
+                name, step = stage.parameter(role), self.batch.first_step
                 self.write(
                     name, normalising.running(self.read(name), new, stage.momentum, step, NUMPY)
                 )
@@ -106,20 +108,20 @@ class ImageOperations:
         values = self.buffers[each.input]
         if isinstance(each, steps.DropBackward):
             values = _through(each.activation, self.buffers[each.values], values)
-        kept = kept_units(each.dropout, self.bunch, values[0].size).reshape(values.shape)
+        kept = kept_units(each.dropout, self.batch, values[0].size).reshape(values.shape)
         return dropout.forward(NUMPY, values, kept, each.dropout.rate)
 
     def _parameters(self, stage: Stage, *roles: str) -> list[Tensor]:
         return [self.read(stage.parameter(role)) for role in roles]
 
 
-def case_keys(seed: int, bunch: Bunches) -> Tensor:
-    first, step = np.array([[seed], [bunch.first_step]]).astype(np.uint32)
-    return dropout.case_key(first, step, bunch.cases.astype(np.uint32))
+def sample_keys(seed: int, batch: Batches) -> Tensor:
+    first, step = np.array([[seed], [batch.first_step]]).astype(np.uint32)
+    return dropout.sample_key(first, step, batch.samples.astype(np.uint32))
 
 
-def kept_units(drop: steps.Dropout, bunch: Bunches, units: int) -> Tensor:
-    keys, numbers = case_keys(drop.seed, bunch), np.arange(units, dtype=np.uint32)
+def kept_units(drop: steps.Dropout, batch: Batches, units: int) -> Tensor:
+    keys, numbers = sample_keys(drop.seed, batch), np.arange(units, dtype=np.uint32)
     return dropout.is_kept(keys[:, None], numbers, dropout.threshold(drop.rate))
 
 

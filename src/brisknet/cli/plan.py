@@ -14,7 +14,7 @@ from brisknet.backends.cpu.team import allowed_threads
 from brisknet.cli.printing import first_rank_speaks
 from brisknet.config.models import settings_for, whole_numbers
 from brisknet.config.requests import PlanRequest
-from brisknet.config.settings import ON_MPI, Settings, check
+from brisknet.config.settings import ON_MPI, MLPSettings, check
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.experiments import scaling_figure
@@ -87,7 +87,7 @@ def _workload(given: PlanRequest) -> Workload:
     if len(sizes) < 2 or "hidden" in own or own.get("model", "mlp") != "mlp":
         raise BrisknetError("--net is a whole perceptron, from inputs to outputs: 784,256,10")
     chosen = replace(settings_for(own | {"model": "mlp"}), **counts)
-    assert isinstance(chosen, Settings)
+    assert isinstance(chosen, MLPSettings)
     check(chosen := replace(chosen, hidden_layer_sizes=sizes[1:-1]))
     topology = perceptron(list(sizes), chosen.activation, "identity")
     return Workload.of_net(chosen, topology, given.rows)

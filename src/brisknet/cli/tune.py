@@ -15,11 +15,17 @@ from brisknet.api.reports import Result, table_lines
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.config.models import settings_for, whole_numbers
 from brisknet.config.requests import TrainRequest
-from brisknet.config.settings import AUTO_BUNCH, FULL_BATCH, Architecture, ConvNetSettings, Settings
+from brisknet.config.settings import (
+    AUTO_BATCH,
+    FULL_BATCH,
+    Architecture,
+    ConvNetSettings,
+    MLPSettings,
+)
 from brisknet.errors import BrisknetError
 from brisknet.events import inform, progress
-from brisknet.experiments import bunch_figures
-from brisknet.experiments.bunch_study import Curve, Experiment, Study
+from brisknet.experiments import batch_figures
+from brisknet.experiments.batch_study import Curve, Experiment, Study
 from brisknet.experiments.convolution_problems import problems_in
 from brisknet.experiments.network_problems import OneNetwork
 from brisknet.experiments.tune import general_problems, tune
@@ -35,12 +41,12 @@ _BATCH_SIZES = 1, 4, 16, 64, 256, 1024
 def search_kernels(
     net: str | None,
     image: str | None,
-    bunch: int | None,
+    batch: int | None,
     budget: float,
     threads: int | None,
 ) -> Result:
     """Race kernels for about `budget` seconds, and store the winners."""
-    claims, folder = _claims(net, image, bunch, allowed_threads(threads)), store.folder(host())
+    claims, folder = _claims(net, image, batch, allowed_threads(threads)), store.folder(host())
     if not 0 < budget < math.inf:
         raise BrisknetError("--budget takes a number of seconds above 0")
     folder.mkdir(parents=True, exist_ok=True)
@@ -66,21 +72,21 @@ def search_kernels(
 
 
 def _claims(
-    net: str | None, image: str | None, bunch: int | None, threads: int
+    net: str | None, image: str | None, batch: int | None, threads: int
 ) -> dict[Problem, float]:
     if image or (net and net[0].isalpha()):
-        return _of_convolutions(net, image, bunch, threads)
+        return _of_convolutions(net, image, batch, threads)
     if net is None:
-        if bunch:
+        if batch:
             raise BrisknetError("--batch-size belongs with --net, such as --net 153,200,61")
         return general_problems(host(), threads)
     if len(sizes := whole_numbers(net, "--net")) < 2:
         raise BrisknetError("--net takes inputs, hidden units and outputs, such as 153,200,61")
-    return {OneNetwork(host(), threads, sizes, bunch or AUTO_BUNCH): 1}
+    return {OneNetwork(host(), threads, sizes, batch or AUTO_BATCH): 1}
 
 
 def _of_convolutions(
-    net: str | None, image: str | None, bunch: int | None, threads: int
+    net: str | None, image: str | None, batch: int | None, threads: int
 ) -> dict[Problem, float]:
     name: Any = (net or "").lower().replace("-", "_")
     sides = re.fullmatch(r"([1-9]\d*)[xX,]([1-9]\d*)[xX,]([1-9]\d*)", image or "")
@@ -89,7 +95,7 @@ def _of_convolutions(
             f"--net takes sizes such as 153,200,61, or one of {', '.join(get_args(Architecture))} "
             "with the height, width and channels of its images, as in --image 28x28x1"
         )
-    settings = ConvNetSettings(name, batch_size=bunch or ConvNetSettings.batch_size)
+    settings = ConvNetSettings(name, batch_size=batch or ConvNetSettings.batch_size)
     return problems_in(host(), threads, settings, Extent(*map(int, sides.groups())))
 
 
@@ -123,22 +129,22 @@ def compare_batch_sizes(
     # A plain perceptron is studied, and not the recipe that `train` has for windows.
     reader = replace(Inputs(request).reader(options), settings=settings_for(options))
     problem, started = reader.read(), time.monotonic()
-    assert isinstance(problem.settings, Settings)
+    assert isinstance(problem.settings, MLPSettings)
     experiment = Experiment(
         problem.settings, problem.job.encoding, problem.job.decoding, problem.job.data
     )
     with progress("comparing", budget) as bar:
 
-        def report(bunch: int, epoch: int) -> None:
-            bar.update(time.monotonic() - started, f"batch size {bunch}, epoch {epoch}")
+        def report(batch: int, epoch: int) -> None:
+            bar.update(time.monotonic() - started, f"batch size {batch}, epoch {epoch}")
 
         study = experiment.study(sizes, goal, budget, report)
         bar.update(budget)
     for curve in study.curves:
         if not curve.errors:
-            inform(f"Batch size {curve.bunch} diverged. A lower learning rate may suit it.")
+            inform(f"Batch size {curve.batch} diverged. A lower learning rate may suit it.")
     if plot:
-        bunch_figures.draw(study, plot)
+        batch_figures.draw(study, plot)
         inform(f"The figures are in {plot}.")
     return _comparison(study)
 
@@ -148,14 +154,14 @@ def _comparison(study: Study) -> Result:
     goal = f"a held-out loss of {study.goal:.4g}"
     verdict = f"No batch size reached {goal}. Raise --error, --epochs or --budget."
     if best:
-        verdict = f"Recommended: --batch-size {best.bunch}, which is the first to reach {goal}."
-    report = {"error": study.goal, "recommended": best and best.bunch, "results": rows}
+        verdict = f"Recommended: --batch-size {best.batch}, which is the first to reach {goal}."
+    report = {"error": study.goal, "recommended": best and best.batch, "results": rows}
     return Result(report, [*table_lines(rows), "", verdict])
 
 
 def _row(curve: Curve, goal: float) -> dict[str, Any]:
     row = {
-        "batch_size": curve.bunch,
+        "batch_size": curve.batch,
         "mcups": curve.mcups,
         "epochs_run": len(curve.errors),
         "lowest_error": min(curve.errors, default=math.nan),

@@ -13,7 +13,7 @@ from brisknet.config.settings import (
     Architecture,
     CascadeSettings,
     ConvNetSettings,
-    Settings,
+    MLPSettings,
     TabularSettings,
 )
 from brisknet.errors import BrisknetError
@@ -103,7 +103,7 @@ class _ForecastOptions:
 
 WINDOW_OPTIONS, FORECAST_OPTIONS = declared_in(_WindowOptions), declared_in(_ForecastOptions)
 _SETTINGS: dict[str, type[AnySettings]] = {
-    "mlp": Settings,
+    "mlp": MLPSettings,
     "tabular": TabularSettings,
     "cascade": CascadeSettings,
     **dict.fromkeys(get_args(Architecture), ConvNetSettings),

@@ -28,10 +28,10 @@ from brisknet.errors import BrisknetError
 HiddenActivation: TypeAlias = layers.Activation
 OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
 LossName = Literal["log_loss", "squared_error", "atanh_error", "poisson"]
-BunchSolver = Literal["adam", "sgd"]
+BatchSolver = Literal["adam", "sgd"]
 CandidateSolver = Literal["quickprop", "rprop"]
 FullBatchSolver = Literal[CandidateSolver, "lbfgs"]
-Solver = Literal[BunchSolver, FullBatchSolver]
+Solver = Literal[BatchSolver, FullBatchSolver]
 Schedule = Literal["constant", "invscaling", "adaptive", "cosine", "newbob"]
 
 Algorithm = Literal["cascade2", "cascor"]
@@ -60,10 +60,10 @@ PLACES = (*SPREADING, "device")
 
 DENSITIES, TOLERANCE = (0.5, 0.3, 0.2, 0.1, 0.05), 0.01
 """Of pruning: the shares of weights to keep in turn, and the fall in the score to accept."""
-AUTO_BUNCH = 200
+AUTO_BATCH = 200
 HIDDEN_ACTIVATIONS = get_args(HiddenActivation)
-BY_BUNCHES, FULL_BATCH = get_args(BunchSolver), get_args(FullBatchSolver)
-_EITHER_SOLVER = " or ".join(BY_BUNCHES)
+BY_BATCHES, FULL_BATCH = get_args(BatchSolver), get_args(FullBatchSolver)
+_EITHER_SOLVER = " or ".join(BY_BATCHES)
 
 DATA, MODEL, TRAINING, CASCADES, IMAGES = (
     "What to learn",
@@ -213,7 +213,7 @@ class ParallelSettings:
 
 
 @dataclass(eq=False, repr=False)
-class Settings(ParallelSettings):
+class MLPSettings(ParallelSettings):
     """A perceptron's settings. They follow scikit-learn's MLP, where it has them."""
 
     family = "mlp"
@@ -473,7 +473,7 @@ class ConvNetSettings(ParallelSettings):
             "Shift each training image by up to so many pixels.", whole(0, 1000), "crop", IMAGES
         ),
     ] = 0
-    solver: Annotated[BunchSolver, _SOLVER] = "adam"
+    solver: Annotated[BatchSolver, _SOLVER] = "adam"
     max_iter: Annotated[
         int | Auto,
         replace(
@@ -500,7 +500,7 @@ class ConvNetSettings(ParallelSettings):
     n_jobs: Annotated[int | None, THREADS] = None
 
 
-AnySettings: TypeAlias = Settings | CascadeSettings | TabularSettings | ConvNetSettings
+AnySettings: TypeAlias = MLPSettings | CascadeSettings | TabularSettings | ConvNetSettings
 SETTINGS: dict[str, type[AnySettings]] = {each.family: each for each in get_args(AnySettings)}
 """The class of each family's settings. An estimator inherits from one of them."""
 
@@ -521,7 +521,7 @@ def check(settings: AnySettings) -> None:
 
 def check_one(name: str, value: Any) -> None:
     """Refuse a value that a perceptron's setting of that name may not have."""
-    declared_in(Settings)[name].rule.check(name, value)
+    declared_in(MLPSettings)[name].rule.check(name, value)
 
 
 def objection(settings: AnySettings, plan: str) -> str | None:
@@ -538,7 +538,7 @@ def objection(settings: AnySettings, plan: str) -> str | None:
         return "is for perceptrons with hidden layers"
     if plan in SHARDED and solver == "lbfgs":
         return "cannot divide the state of the solver lbfgs"
-    if plan == "chips" and not (plan in settings.plans and solver in BY_BUNCHES):
+    if plan == "chips" and not (plan in settings.plans and solver in BY_BATCHES):
         return f"is for perceptrons and convolutional networks, with the solver {_EITHER_SOLVER}"
     if plan in ("trials", "ensemble") and settings.warm_start:
         return "starts from new weights, so it does not go with warm_start"
@@ -551,7 +551,7 @@ def alone(settings: AnySettings, **changes: Any) -> AnySettings:
     return family(**{each.name: getattr(settings, each.name) for each in fields(family)} | changes)
 
 
-def keeps_best_epoch(settings: Settings) -> bool:
+def keeps_best_epoch(settings: MLPSettings) -> bool:
     """Tell whether a perceptron validates each epoch, and goes back to its best."""
     return bool(settings.early_stopping) or settings.learning_rate == "newbob"
 
@@ -568,13 +568,13 @@ def hidden_sizes(settings: Any) -> list[int]:
     return [int(size) for size in listed(settings.hidden_layer_sizes)]
 
 
-def dropout_rates(settings: Settings) -> list[float]:
+def dropout_rates(settings: MLPSettings) -> list[float]:
     """Give the rate of dropout for each hidden layer."""
     repeats = 1 if isinstance(settings.dropout, Iterable) else len(hidden_sizes(settings))
     return [float(rate) for rate in listed(settings.dropout)] * repeats
 
 
-def bunch_size(settings: Settings, cases: int) -> int:
+def batch_size_of(settings: MLPSettings, samples: int) -> int:
     if settings.solver in FULL_BATCH:
-        return cases
-    return min(cases, AUTO_BUNCH if settings.batch_size == "auto" else int(settings.batch_size))
+        return samples
+    return min(samples, AUTO_BATCH if settings.batch_size == "auto" else int(settings.batch_size))

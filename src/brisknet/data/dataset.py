@@ -1,4 +1,4 @@
-"""Cases in the form that back ends read."""
+"""Samples in the form that back ends read."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from brisknet.data.scratch import in_pieces, joined
 from brisknet.data.spans import Spans
 from brisknet.data.sparse import SparseRows
 
-FEATURES, TARGETS, CASE_WEIGHTS, OUTPUTS = "features", "targets", "case_weights", "outputs"
+FEATURES, TARGETS, SAMPLE_WEIGHTS, OUTPUTS = "features", "targets", "sample_weights", "outputs"
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Dataset:
 
     features: Features
     targets: NDArray[Any]
-    """float32 of (cases, outputs), or int32 class numbers of (cases,)."""
-    case_weights: NDArray[np.float32] | None
-    cases: NDArray[np.int64]
+    """float32 of (samples, outputs), or int32 class numbers of (samples,)."""
+    sample_weights: NDArray[np.float32] | None
+    samples: NDArray[np.int64]
     groups: NDArray[np.intp] | None = None
     """A number for every row. Rows that share one are held out together or not at all."""
     spans: Spans | None = None
@@ -34,15 +34,15 @@ class Dataset:
         cls,
         features: Features,
         targets: NDArray[Any],
-        case_weights: NDArray[np.float32] | None = None,
+        sample_weights: NDArray[np.float32] | None = None,
     ) -> "Dataset":
         if not MappedRows.if_large(features):
-            return cls(features, targets, case_weights, np.arange(len(features), dtype=np.int64))
-        cases = joined(np.arange(each.start, each.stop) for each in in_pieces(len(features)))
-        return cls(features, targets, case_weights, cases)
+            return cls(features, targets, sample_weights, np.arange(len(features), dtype=np.int64))
+        samples = joined(np.arange(each.start, each.stop) for each in in_pieces(len(features)))
+        return cls(features, targets, sample_weights, samples)
 
     def __len__(self) -> int:
-        return len(self.cases)
+        return len(self.samples)
 
     @property
     def is_sparse(self) -> bool:
@@ -60,8 +60,8 @@ class Dataset:
     def require_finite(self, name: str = "X") -> None:
         require_finite_rows(self.features, name)
 
-    def select(self, cases: NDArray[np.int64]) -> "Dataset":
-        return replace(self, cases=cases)
+    def select(self, samples: NDArray[np.int64]) -> "Dataset":
+        return replace(self, samples=samples)
 
     def in_order_of_content(self) -> "Dataset":
         """Of a whole one."""
@@ -69,9 +69,9 @@ class Dataset:
         keys = [(self._content(row), self.targets[row].tobytes()) for row in range(len(self))]
         order = np.array(sorted(range(len(self)), key=keys.__getitem__))
         weights, groups = (
-            None if each is None else each[order] for each in (self.case_weights, self.groups)
+            None if each is None else each[order] for each in (self.sample_weights, self.groups)
         )
-        return Dataset(self.features[order], self.targets[order], weights, self.cases, groups)
+        return Dataset(self.features[order], self.targets[order], weights, self.samples, groups)
 
     def _content(self, row: int) -> bytes:
         features = self.features
@@ -83,15 +83,15 @@ class Dataset:
     def joined_with(self, other: "Dataset") -> tuple["Dataset", "Dataset"]:
         """The two again, as selections from one copy of both."""
         parts, weights = (self, other), None
-        if any(each.case_weights is not None for each in parts):
+        if any(each.sample_weights is not None for each in parts):
             weights = np.concatenate([each._weights_or_ones() for each in parts])
         features = np.concatenate([self.matrix(), other.matrix()])
         targets = np.concatenate([self.targets, other.targets])
-        both = Dataset(features, targets, weights, self.cases)
-        return both, both.select(other.cases + len(self.features))
+        both = Dataset(features, targets, weights, self.samples)
+        return both, both.select(other.samples + len(self.features))
 
     def chosen_weights(self) -> NDArray[np.float32] | None:
-        return None if self.case_weights is None else self.case_weights[self.cases]
+        return None if self.sample_weights is None else self.sample_weights[self.samples]
 
     def total_weight(self) -> float:
         weights = self.chosen_weights()
@@ -104,13 +104,13 @@ class Dataset:
         return np.asarray(self.targets[:, None] == np.arange(outputs), np.float32)
 
     def _weights_or_ones(self) -> NDArray[np.float32]:
-        if self.case_weights is None:
+        if self.sample_weights is None:
             return np.ones(len(self.features), np.float32)
-        return self.case_weights
+        return self.sample_weights
 
     def arrays(self) -> dict[str, Any]:
         """By the names that steps use."""
         arrays: dict[str, Any] = {FEATURES: self.features, TARGETS: self.targets}
-        if self.case_weights is not None:
-            arrays[CASE_WEIGHTS] = self.case_weights.reshape(-1, 1)
+        if self.sample_weights is not None:
+            arrays[SAMPLE_WEIGHTS] = self.sample_weights.reshape(-1, 1)
         return arrays

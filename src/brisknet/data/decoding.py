@@ -16,7 +16,7 @@ Reals: TypeAlias = NDArray[np.floating[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """One class for each case. Two classes may share one output, which stands for the second."""
+    """One class for each sample. Two classes may share one output, which stands for the second."""
 
     labels: NDArray[Any]
     """Sorted."""
@@ -81,8 +81,8 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Flags:
-    """Any number of labels for each case: an output for each, on or off."""
+class MultiLabel:
+    """Any number of labels for each sample: an output for each, on or off."""
 
     width: int
     names: tuple[str, ...] = ()
@@ -103,7 +103,7 @@ class Flags:
 
 
 @dataclass(frozen=True)
-class Quantities:
+class Regression:
     """prediction = output * scale + mean, with one of each for all the outputs or for each"""
 
     width: int
@@ -112,7 +112,7 @@ class Quantities:
     names: tuple[str, ...] = ()
 
     @classmethod
-    def standardising(cls, values: NDArray[Any], names: tuple[str, ...] = ()) -> "Quantities":
+    def standardising(cls, values: NDArray[Any], names: tuple[str, ...] = ()) -> "Regression":
         columns = values.reshape(len(values), -1).T
         means, scales = zip(*map(mean_and_scale, columns))
         return cls(len(columns), means, scales, names)
@@ -137,7 +137,7 @@ class Quantities:
         return self.mean not in (0, (0,) * self.width) or self.scale not in (1, (1,) * self.width)
 
 
-Decoding: TypeAlias = Classes | Flags | Quantities
+Decoding: TypeAlias = Classes | MultiLabel | Regression
 
 
 def lenient_targets(decoding: Decoding, answers: NDArray[Any]) -> NDArray[Any]:
@@ -149,11 +149,11 @@ def lenient_targets(decoding: Decoding, answers: NDArray[Any]) -> NDArray[Any]:
 
 
 def worst_error(decoding: Decoding, outputs: NDArray[np.float32], data: Dataset) -> float:
-    """Over the cases that have any weight; for quantities, in the targets' own units."""
-    errors = np.abs(outputs - data.dense_targets(decoding.width)[data.cases])
+    """Over the samples that have any weight; for quantities, in the targets' own units."""
+    errors = np.abs(outputs - data.dense_targets(decoding.width)[data.samples])
     if (weights := data.chosen_weights()) is not None:
         errors = errors[weights > 0]
-    return float((errors * (decoding.scale if isinstance(decoding, Quantities) else 1)).max())
+    return float((errors * (decoding.scale if isinstance(decoding, Regression) else 1)).max())
 
 
 def r_squared(predicted: NDArray[Any], actual: NDArray[Any], weights: Any = None) -> float:

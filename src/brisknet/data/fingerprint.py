@@ -52,11 +52,11 @@ def _arrays(data: Dataset) -> list[NDArray[Any] | None]:
     if isinstance(features, SparseRows):
         inputs: list[Any] = [features.starts, features.columns, features.values]
     elif data.spans or data.mapped:
-        inputs = [data.matrix(data.cases[:: features.size // _SAMPLED_FLOATS + 1])]
+        inputs = [data.matrix(data.samples[:: features.size // _SAMPLED_FLOATS + 1])]
     else:
         inputs = [data.matrix()]
     groups = data.spans.groups if data.spans else data.groups
-    return [*inputs, data.targets, data.cases, groups, data.case_weights]
+    return [*inputs, data.targets, data.samples, groups, data.sample_weights]
 
 
 def _sums(array: NDArray[Any]) -> list[float]:

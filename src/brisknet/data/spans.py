@@ -12,7 +12,7 @@ from brisknet.data.scratch import in_pieces, joined
 @dataclass(frozen=True, eq=False)
 class Spans:
     """The rows between one sequence's windows and the next's would cross an end, and are no
-    cases."""
+    samples."""
 
     starts: NDArray[np.int64]
     """The row of each sequence's first window."""
@@ -32,14 +32,14 @@ class Spans:
     def owners(self, rows: NDArray[np.int64]) -> NDArray[np.intp]:
         return self.starts.searchsorted(rows, side="right") - 1
 
-    def cases(self) -> NDArray[np.int64]:
-        return joined(map(self._cases_among, in_pieces(int(self.starts[-1] + self.counts[-1]))))
+    def samples(self) -> NDArray[np.int64]:
+        return joined(map(self._samples_among, in_pieces(int(self.starts[-1] + self.counts[-1]))))
 
-    def bounds(self, cases: NDArray[np.int64]) -> NDArray[np.intp]:
-        """Where each sequence's begin among some cases in order, and where the last's end."""
-        return np.append(cases.searchsorted(self.starts), len(cases))
+    def bounds(self, samples: NDArray[np.int64]) -> NDArray[np.intp]:
+        """Where each sequence's begin among some samples in order, and where the last's end."""
+        return np.append(samples.searchsorted(self.starts), len(samples))
 
-    def _cases_among(self, piece: slice) -> NDArray[np.int64]:
+    def _samples_among(self, piece: slice) -> NDArray[np.int64]:
         rows = np.arange(piece.start, piece.stop)
         owners = self.owners(rows)
         return rows[rows - self.starts[owners] < self.counts[owners]]

@@ -12,7 +12,7 @@ from brisknet.data.decoding import Classes, Decoding
 from brisknet.errors import BrisknetError
 
 
-def sample_weights(given: Any, rows: int) -> NDArray[np.float32]:
+def checked_weights(given: Any, rows: int) -> NDArray[np.float32]:
     """Check a weight for each row, or one for all."""
     given = np.asarray(given, np.float64)
     weights = as_float32(given if given.ndim else np.full(rows, given))

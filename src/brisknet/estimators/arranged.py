@@ -1,4 +1,4 @@
-"""Training, prediction and scoring where X is `Windows` or `Lags`, and not a row for each case."""
+"""Training, prediction and scoring where X is `Windows` or `Lags`, and not a table of samples."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,7 @@ from brisknet.estimators import inputs, lags, windows
 from brisknet.estimators.lags import Lags
 from brisknet.estimators.windows import Windows
 from brisknet.model.model import Model
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 Arranged: TypeAlias = Windows | Lags
 Outputs: TypeAlias = NDArray[Any] | list[NDArray[Any]]
@@ -30,7 +30,7 @@ class Targets(NamedTuple):
 
     are_numbers: bool
     decoding: Callable[[NDArray[Any], Any], Decoding]
-    case_weights: Callable[[NDArray[Any], Decoding, Any], NDArray[np.float32] | None]
+    sample_weights: Callable[[NDArray[Any], Decoding, Any], NDArray[np.float32] | None]
 
 
 def arranged(X: Any, encoding: Encoding | None) -> Arranged | None:
@@ -43,7 +43,9 @@ def arranged(X: Any, encoding: Encoding | None) -> Arranged | None:
     return X
 
 
-def job_for(X: Arranged, rows: inputs.Rows, terms: Model | Job | None, targets: Targets) -> Job:
+def job_for(
+    X: Arranged, rows: inputs.Rows, terms: Model | TrainingJob | None, targets: Targets
+) -> TrainingJob:
     if isinstance(X, Windows):
         return _job_of_windows(X, rows, terms, targets)
     if not targets.are_numbers:
@@ -51,7 +53,7 @@ def job_for(X: Arranged, rows: inputs.Rows, terms: Model | Job | None, targets: 
     series = lags.laid_out(X, _of(Lagged, terms), answered=True)
     _refuse_answers(rows)
     decoding = terms.decoding if terms else series.decoding()
-    return Job(series.encoding, decoding, series.dataset(decoding))
+    return TrainingJob(series.encoding, decoding, series.dataset(decoding))
 
 
 def outputs(X: Arranged, predictor: Predictor, hardware: Hardware, finish: Finish) -> Outputs:
@@ -68,23 +70,27 @@ def outcomes(
     if isinstance(X, Lags):
         _refuse_answers(rows)
         series = lags.laid_out(X, _of(Lagged, model), answered=True)
-        own = predictor.outputs_at(series.rows, cases := series.cases(answered=True), hardware)
-        return series.answers(cases), decoding.decode(series.levelled(own, decoding, cases)), None
+        own = predictor.outputs_at(series.rows, samples := series.samples(answered=True), hardware)
+        return (
+            series.answers(samples),
+            decoding.decode(series.levelled(own, decoding, samples)),
+            None,
+        )
     framed, weights = _labelled(X, rows, model)
-    parts = predictor.parts_at(framed.rows, framed.cases, hardware)
+    parts = predictor.parts_at(framed.rows, framed.samples, hardware)
     if framed.labelled == "sequence":
         parts = pooled(decoding, parts, framed.spans.counts)
     predicted = np.concatenate(list(map(decoding.decode, parts)))
     assert framed.labels is not None
     if framed.labelled == "sequence":
         return framed.labels, predicted, weights
-    weights = None if weights is None else framed.spread(weights, "frame", framed.cases)
-    return framed.spread(framed.labels, "frame", framed.cases), predicted, weights
+    weights = None if weights is None else framed.spread(weights, "frame", framed.samples)
+    return framed.spread(framed.labels, "frame", framed.samples), predicted, weights
 
 
 def _job_of_windows(
-    X: Windows, rows: inputs.Rows, terms: Model | Job | None, targets: Targets
-) -> Job:
+    X: Windows, rows: inputs.Rows, terms: Model | TrainingJob | None, targets: Targets
+) -> TrainingJob:
     framed, weights = _labelled(X, rows, terms)
     per = framed.labelled
     assert framed.labels is not None and per
@@ -96,15 +102,17 @@ def _job_of_windows(
     if isinstance(decoding, Classes):
         decoding.encode(framed.distinct_labels())  # which refuses a label that it lacks
     data = framed.dataset(decoding)
-    if (weights := targets.case_weights(labels, decoding, weights)) is not None:
-        data = replace(data, case_weights=framed.for_every_row(weights, per))
+    if (weights := targets.sample_weights(labels, decoding, weights)) is not None:
+        data = replace(data, sample_weights=framed.for_every_row(weights, per))
     if data.spans and rows.groups is not None:
         data = replace(data, spans=replace(data.spans, groups=rows.group_numbers(len(data.spans))))
     encoding = terms.encoding if terms else replace(framed.encoding, labelled=per)
-    return Job(encoding, decoding, data)
+    return TrainingJob(encoding, decoding, data)
 
 
-def _labelled(X: Windows, rows: inputs.Rows, terms: Model | Job | None) -> tuple[Framed, Any]:
+def _labelled(
+    X: Windows, rows: inputs.Rows, terms: Model | TrainingJob | None
+) -> tuple[Framed, Any]:
     """And a weight for each label, if any were given."""
     framed = windows.framed(X, _of(Windowed, terms), needs_labels=rows.y is None)
     if rows.y is not None:
@@ -125,6 +133,6 @@ def _refuse_answers(rows: inputs.Rows) -> None:
         raise BrisknetError("a series holds its own answers: give no y, sample_weight or groups")
 
 
-def _of(kind: type, terms: Model | Job | None) -> Any:
+def _of(kind: type, terms: Model | TrainingJob | None) -> Any:
     assert terms is None or isinstance(terms.encoding, kind)
     return terms and terms.encoding

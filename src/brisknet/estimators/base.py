@@ -15,7 +15,7 @@ from brisknet.data.decoding import Decoding
 from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features
 from brisknet.data.table import Table
-from brisknet.data.weights import sample_weights
+from brisknet.data.weights import checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.estimators.fitted import FittedEstimator
@@ -23,8 +23,8 @@ from brisknet.estimators.reporting import Callback, Reporter
 from brisknet.model.model import Model
 from brisknet.parallel import fitting
 from brisknet.training import families
-from brisknet.training.driver import Ending
-from brisknet.training.trained import Job
+from brisknet.training.driver import StopReason
+from brisknet.training.trained import TrainingJob
 
 _FEW_ROWS = 100
 
@@ -67,7 +67,7 @@ class Estimator(FittedEstimator):
             job = replace(job, validation=self._validation(job, X_val, y_val))
             trainer, ending = fitting.train(self, job, reporter, announce=reporter.say)
             self._take(trainer)
-        if ending is Ending.INTERRUPTED:
+        if ending is StopReason.INTERRUPTED:
             warnings.warn("Training interrupted by user.", stacklevel=2)
         self._warn_of(ending, job)
         return self
@@ -80,19 +80,19 @@ class Estimator(FittedEstimator):
         job = self._arranged_job(rows, continues=True) or self._job(rows, continues=True)
         trainer, ending = families.train_briefly(self, job, self._reporter(None))
         self._take(trainer)
-        if ending is Ending.INTERRUPTED:
+        if ending is StopReason.INTERRUPTED:
             raise KeyboardInterrupt  # it is meant for the caller's loop
         return self
 
-    def _ordered_job(self, rows: inputs.Rows) -> Job:
+    def _ordered_job(self, rows: inputs.Rows) -> TrainingJob:
         """Rounding in float32 depends on the order of a sum, and training magnifies it. So the
         rows of a small table are brought to one form, whatever their order and however repeats
-        were given. That is free, and larger tables are shuffled into bunches anyway."""
+        were given. That is free, and larger tables are shuffled into batches anyway."""
         few = self._few_rows()
         job = self._job(rows.repeated(few), self.warm_start)
         return replace(job, data=job.data.in_order_of_content()) if len(job.data) <= few else job
 
-    def _arranged_job(self, rows: inputs.Rows, continues: bool) -> Job | None:
+    def _arranged_job(self, rows: inputs.Rows, continues: bool) -> TrainingJob | None:
         earlier = self._fitted if continues and self.__sklearn_is_fitted__() else None
         model = earlier.model if earlier else None
         if (X := arranged.arranged(rows.X, model.encoding if model else None)) is None:
@@ -103,9 +103,9 @@ class Estimator(FittedEstimator):
 
     @property
     def _targets(self) -> arranged.Targets:
-        return arranged.Targets(self._numeric_targets, self._decoding, self._case_weights)
+        return arranged.Targets(self._numeric_targets, self._decoding, self._sample_weights)
 
-    def _job(self, rows: inputs.Rows, continues: bool) -> Job:
+    def _job(self, rows: inputs.Rows, continues: bool) -> TrainingJob:
         if isinstance(rows.y, str):
             raise BrisknetError(
                 f"y is the answers themselves, not their column's name. For a data frame: "
@@ -119,14 +119,14 @@ class Estimator(FittedEstimator):
             decoding = earlier.model.decoding
         else:
             decoding = replace(self._decoding(y, rows.classes), names=inputs.target_names(rows.y))
-        targets, weights = decoding.encode(y), self._case_weights(y, decoding, rows.sample_weight)
+        targets, weights = decoding.encode(y), self._sample_weights(y, decoding, rows.sample_weight)
         if earlier:
             encoding, features = earlier.model.encoding, given
         else:
             encoding, features = self._learn_encoding(rows, given, targets)
         assert not isinstance(features, Table)
         data = replace(Dataset.whole(features, targets, weights), groups=rows.group_numbers(len(y)))
-        return Job(encoding, decoding, data, earlier=earlier)
+        return TrainingJob(encoding, decoding, data, earlier=earlier)
 
     def _features(self, X: Any) -> Features:
         """For more training of the fitted model."""
@@ -134,7 +134,7 @@ class Estimator(FittedEstimator):
         is_ready = isinstance(self._fitted.model.encoding, Pixels)
         return matrix if is_ready else inputs.numeric_matrix(matrix)
 
-    def _validation(self, job: Job, X_val: Any, y_val: Any) -> Dataset | None:
+    def _validation(self, job: TrainingJob, X_val: Any, y_val: Any) -> Dataset | None:
         if X_val is None and y_val is None:
             return None
         if X_val is not None and (X := arranged.arranged(X_val, job.encoding)):
@@ -143,7 +143,7 @@ class Estimator(FittedEstimator):
             raise BrisknetError("X_val and y_val must be given together")
         features = inputs.validation_features(X_val, job.encoding)
         y = inputs.target_array(_as_learnt(y_val, job), len(features), self._numeric_targets)
-        targets, weights = job.decoding.encode(y), self._case_weights(y, job.decoding, None)
+        targets, weights = job.decoding.encode(y), self._sample_weights(y, job.decoding, None)
         validation = Dataset.whole(features, targets, weights)
         validation.require_finite("X_val")
         return validation
@@ -153,10 +153,10 @@ class Estimator(FittedEstimator):
     ) -> Reporter:
         return Reporter(self._progress_line if self.verbose and not is_silent else None, callbacks)
 
-    def _case_weights(
+    def _sample_weights(
         self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
     ) -> NDArray[np.float32] | None:
-        return None if sample_weight is None else sample_weights(sample_weight, len(y))
+        return None if sample_weight is None else checked_weights(sample_weight, len(y))
 
     def _few_rows(self) -> int:
         return _FEW_ROWS
@@ -173,13 +173,13 @@ class Estimator(FittedEstimator):
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         raise NotImplementedError
 
-    def _warn_of(self, ending: Ending, job: Job) -> None:
+    def _warn_of(self, ending: StopReason, job: TrainingJob) -> None:
         pass
 
     def _can_fit_more(self) -> bool:
         return True
 
 
-def _as_learnt(y: Any, terms: Model | Job) -> Any:
+def _as_learnt(y: Any, terms: Model | TrainingJob) -> Any:
     ordered = inputs.in_learnt_order(y, terms.decoding.names)
     return inputs.in_learnt_spelling(ordered, terms.encoding, terms.decoding)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from brisknet.config.declaring import documented
 from brisknet.config.settings import CascadeSettings, ClassWeight
-from brisknet.data.decoding import Decoding, Quantities
+from brisknet.data.decoding import Decoding, Regression
 from brisknet.estimators.raw_tables import TableEstimator, standardising
 from brisknet.estimators.tasks import Classifier, Regressor
 
@@ -61,4 +61,4 @@ class CascadeRegressor(Regressor, _Cascade):
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         scaled = standardising(y)
-        return Quantities(scaled.width) if self.output_activation == "logistic" else scaled
+        return Regression(scaled.width) if self.output_activation == "logistic" else scaled

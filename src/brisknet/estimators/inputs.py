@@ -22,7 +22,7 @@ from brisknet.data.images import as_pixels
 from brisknet.data.raw_rows import RawRows
 from brisknet.data.sparse import SparseRows, SparseTable
 from brisknet.data.table import Column, Table
-from brisknet.data.weights import sample_weights
+from brisknet.data.weights import checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.estimators import large_arrays
 from brisknet.memory import require_room
@@ -59,7 +59,7 @@ class Rows(NamedTuple):
     def _weights(self) -> NDArray[np.float32] | None:
         if self.sample_weight is None or self.y is None:
             return None
-        return sample_weights(self.sample_weight, _num_samples(self.X))
+        return checked_weights(self.sample_weight, _num_samples(self.X))
 
     def _taking(self, rows: NDArray[np.intp], weights: NDArray[np.float32]) -> "Rows":
         by_row = {"X": self.X, "y": self.y, "sample_weight": weights}

@@ -15,7 +15,7 @@ from brisknet.backends.predictor import Predictor
 from brisknet.config.settings import Columns, columns_in
 from brisknet.data.encoding import Lagged, Source
 from brisknet.data.frames import column_names, has_columns, table_from
-from brisknet.data.sequences.series import Outlook, Series, learn_series, series_for
+from brisknet.data.sequences.series import ForecastSpec, Series, learn_series, series_for
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
@@ -70,14 +70,14 @@ def laid_out(lags: Lags, encoding: Lagged | None, answered: bool) -> Series:
 
 def outputs(lags: Lags, encoding: Lagged, predictor: Predictor, hardware: Hardware) -> NDArray[Any]:
     series = laid_out(lags, encoding, answered=False)
-    own = predictor.outputs_at(series.rows, cases := series.cases(answered=False), hardware)
-    return series.levelled(own, predictor.model.decoding, cases)
+    own = predictor.outputs_at(series.rows, samples := series.samples(answered=False), hardware)
+    return series.levelled(own, predictor.model.decoding, samples)
 
 
 def _learnt(lags: Lags, table: Table) -> Series:
     if lags.lags is None:
         raise BrisknetError("say how many steps the network sees, as in Lags(series, 24)")
-    outlook = Outlook(lags.lags, 1 if lags.horizon is None else lags.horizon, lags.difference)
+    outlook = ForecastSpec(lags.lags, 1 if lags.horizon is None else lags.horizon, lags.difference)
     own, more = (
         [table.name_of(each) for each in columns_in(names)] for names in (lags.target, lags.inputs)
     )

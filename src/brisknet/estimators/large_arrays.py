@@ -15,8 +15,8 @@ from brisknet.data.large_tables.encoding import encoded, in_place, require_encod
 from brisknet.data.large_tables.pieces import PiecedTable, rows_in_a_piece
 from brisknet.data.large_tables.survey import sample_of
 from brisknet.data.mapped import is_mapped
+from brisknet.data.schema import SchemaInference
 from brisknet.data.scratch import Spool, in_pieces
-from brisknet.data.understanding import Understanding
 from brisknet.memory import most_bytes_held
 
 
@@ -32,12 +32,14 @@ def float32_rows(X: NDArray[Any]) -> NDArray[np.float32]:
     return _spooled((as_float32(X[each]) for each in pieces), X.size)
 
 
-def encoding_of(X: NDArray[Any], understanding: Understanding) -> ByColumn:
+def encoding_of(X: NDArray[Any], understanding: SchemaInference) -> ByColumn:
     table = _pieced(X, "X")
     sample = sample_of(table, table.pieces())
     targets = understanding.targets[sample["0"].places_in_source()]
-    appetite = replace(understanding.appetite, keeps_constants=True)
-    return replace(understanding, targets=targets, appetite=appetite).columns_of(sample, False)
+    encoder_options = replace(understanding.encoder_options, keeps_constants=True)
+    return replace(understanding, targets=targets, encoder_options=encoder_options).columns_of(
+        sample, False
+    )
 
 
 def features(X: NDArray[Any], encoding: ByColumn, name: str) -> Features:

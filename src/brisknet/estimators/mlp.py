@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from brisknet.config.declaring import documented
-from brisknet.config.settings import FULL_BATCH, LOSS, ClassWeight, LossName, Settings, bunch_size
+from brisknet.config.settings import (
+    FULL_BATCH,
+    LOSS,
+    ClassWeight,
+    LossName,
+    MLPSettings,
+    batch_size_of,
+)
 from brisknet.data.encoding import Encoding, Unchanged
 from brisknet.data.features import Features
 from brisknet.data.frames import column_names
@@ -16,17 +23,17 @@ from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.perceptron_attributes import PerceptronAttributes
 from brisknet.estimators.tasks import Classifier, Regressor
-from brisknet.training.driver import Ending
-from brisknet.training.trained import Job
+from brisknet.training.driver import StopReason
+from brisknet.training.trained import TrainingJob
 from brisknet.training.trainer import Trainer
 
 
-class _Perceptron(Settings, Estimator, PerceptronAttributes):
+class _Perceptron(MLPSettings, Estimator, PerceptronAttributes):
     _holder = Trainer
 
     def _few_rows(self) -> int:
-        """Beyond one bunch, the order and the weights decide which rows meet."""
-        return bunch_size(self, super()._few_rows())
+        """Beyond one batch, the order and the weights decide which rows meet."""
+        return batch_size_of(self, super()._few_rows())
 
     def _read(self, X: Any) -> Features:
         return inputs.numeric_matrix(X)
@@ -36,11 +43,11 @@ class _Perceptron(Settings, Estimator, PerceptronAttributes):
     ) -> tuple[Encoding, Features]:
         return Unchanged(given.shape[1], column_names(rows.X)), given
 
-    def _warn_of(self, ending: Ending, job: Job) -> None:
-        takes_bunches = self.solver not in FULL_BATCH
-        if takes_bunches and self.batch_size != "auto" and self.batch_size > len(job.data):
+    def _warn_of(self, ending: StopReason, job: TrainingJob) -> None:
+        takes_batches = self.solver not in FULL_BATCH
+        if takes_batches and self.batch_size != "auto" and self.batch_size > len(job.data):
             warnings.warn("batch_size is larger than the data, and is clipped to it.", stacklevel=3)
-        if ending is Ending.EPOCH_LIMIT and self.learning_rate != "cosine":
+        if ending is StopReason.EPOCH_LIMIT and self.learning_rate != "cosine":
             message = (
                 f"Maximum iterations ({self.max_iter}) reached "
                 "and the optimization hasn't converged yet."

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from brisknet.config.settings import Settings, alone
-from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.config.settings import MLPSettings, alone
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import Unchanged
 from brisknet.errors import BrisknetError
 from brisknet.estimators.assigning import Assignable
@@ -101,8 +101,8 @@ class PerceptronAttributes(FittedEstimator):
                 "assign coefs_ a matrix of (inputs, units) for each layer, and intercepts_ too"
             )
         *hidden, outputs = (units for _, units in shapes)
-        settings = alone(cast(Settings, self), hidden_layer_sizes=hidden)
-        assert isinstance(settings, Settings)
+        settings = alone(cast(MLPSettings, self), hidden_layer_sizes=hidden)
+        assert isinstance(settings, MLPSettings)
         decoding = self._decoding_for(outputs, settings)
         start = Trainer.start(settings, Unchanged(shapes[0][0]), decoding)
         self._take(Trainer(start.model, start.state, start.history))
@@ -114,12 +114,12 @@ class PerceptronAttributes(FittedEstimator):
             self._assigned = assigned
             raise
 
-    def _decoding_for(self, outputs: int, settings: Settings) -> Decoding:
+    def _decoding_for(self, outputs: int, settings: MLPSettings) -> Decoding:
         if not is_classifier(self):
-            return Quantities(outputs)
+            return Regression(outputs)
         is_logistic = self._assigned.get("out_activation_") == "logistic"
         if outputs > 1 and is_logistic and settings.loss == "log_loss":
-            return Flags(outputs)
+            return MultiLabel(outputs)
         binarizer = getattr(
             self, "_label_binarizer", None
         )  # where scikit-learn's MLP has its labels

@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 from sklearn.utils import Tags
 
 from brisknet.data.cells import first_twins
-from brisknet.data.decoding import Classes, Quantities
+from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.features import Features
 from brisknet.data.frames import column_names
 from brisknet.data.primitives import Coded, OneHot, unseen_in
+from brisknet.data.schema import Roles, SchemaInference
 from brisknet.data.table import Table
-from brisknet.data.understanding import Roles, Understanding
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs, large_arrays
 from brisknet.estimators.base import Estimator
 from brisknet.training.families import family_of
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 _MANY_UNSEEN = 0.2
 
@@ -39,7 +39,7 @@ class TableEstimator(Estimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _job(self, rows: inputs.Rows, continues: bool) -> Job:
+    def _job(self, rows: inputs.Rows, continues: bool) -> TrainingJob:
         """Rows without weight are left out first, or they would still set the scaling."""
         job = super()._job(rows.without_weightless(), continues)
         if job.earlier and isinstance(job.encoding, ByColumn):
@@ -54,12 +54,12 @@ class TableEstimator(Estimator):
     def _learn_encoding(
         self, rows: inputs.Rows, given: Table, targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
-        appetite, roles = family_of(self).appetite, Roles.of(self)
+        encoder_options, roles = family_of(self).encoder_options, Roles.of(self)
         if rows.more_to_come:
-            appetite = replace(appetite, keeps_constants=True, keeps_empty=True)
+            encoder_options = replace(encoder_options, keeps_constants=True, keeps_empty=True)
         if isinstance(rows.groups, str):
             roles = replace(roles, drop=[*roles.drop, rows.groups])
-        understanding = Understanding(targets, not self._numeric_targets, appetite, roles)
+        understanding = SchemaInference(targets, not self._numeric_targets, encoder_options, roles)
         if large_arrays.is_large(rows.X):
             columns = large_arrays.encoding_of(rows.X, understanding)
             return columns, large_arrays.features(rows.X, columns, "X")
@@ -92,8 +92,8 @@ def _warn_of_new_categories(encoding: ByColumn, X: Any) -> None:
             )
 
 
-def standardising(y: NDArray[Any]) -> Quantities:
+def standardising(y: NDArray[Any]) -> Regression:
     if not np.isfinite(y).all():
         row = np.argwhere(~np.isfinite(y))[0, 0]
         raise BrisknetError(f"Input y contains NaN or infinity, first at row {row} (from 0)")
-    return Quantities.standardising(y)
+    return Regression.standardising(y)

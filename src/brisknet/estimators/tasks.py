@@ -13,8 +13,8 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import ClassWeight
-from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
-from brisknet.data.weights import require_classes, sample_weights, weights_by_class
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
+from brisknet.data.weights import checked_weights, require_classes, weights_by_class
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.assigning import Assignable
@@ -98,9 +98,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return tags
 
     @property
-    def _labelling(self) -> Classes | Flags:
+    def _labelling(self) -> Classes | MultiLabel:
         decoding = self._fitted.model.decoding
-        assert not isinstance(decoding, Quantities)
+        assert not isinstance(decoding, Regression)
         return decoding
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
@@ -111,19 +111,19 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 "as sklearn.multioutput.MultiOutputClassifier does."
             )
         if y.ndim == 2:
-            return Flags(y.shape[1])
+            return MultiLabel(y.shape[1])
         return classes_for(self, unique_labels(y if classes is None else classes))
 
-    def _case_weights(
+    def _sample_weights(
         self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
     ) -> NDArray[np.float32] | None:
-        weights = super()._case_weights(y, decoding, sample_weight)
+        weights = super()._sample_weights(y, decoding, sample_weight)
         if self.class_weight is None:
             return weights
         classes = require_classes(decoding)
         numbers = classes.numbers(y)
         by_class = weights_by_class(self.class_weight, classes, numbers, weights)[numbers]
-        return sample_weights(by_class if weights is None else by_class * weights, len(y))
+        return checked_weights(by_class if weights is None else by_class * weights, len(y))
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -157,4 +157,4 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return tags
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
-        return Quantities(y.size // len(y))
+        return Regression(y.size // len(y))

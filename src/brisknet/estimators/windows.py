@@ -86,7 +86,7 @@ def outputs(
     decoding, results = predictor.model.decoding, list[NDArray[Any]]()
     by_frame = (windows.per or encoding.labelled) == "frame"
     for batch in in_batches(_source(windows, encoding, False), _checked(windows, encoding)):
-        parts, counts = predictor.parts_at(batch.rows, batch.cases, hardware), batch.spans.counts
+        parts, counts = predictor.parts_at(batch.rows, batch.samples, hardware), batch.spans.counts
         own = np.concatenate(
             list(map(finish, parts if by_frame else pooled(decoding, parts, counts)))
         )

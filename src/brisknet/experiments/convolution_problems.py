@@ -13,7 +13,7 @@ from brisknet.kernels.cpus import Cpu
 from brisknet.memory import require_room
 from brisknet.model import step as steps
 from brisknet.model.architecture import Blueprint
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import INPUT, Arrays, Dense, Topology
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.stages import Convolution, Extent, Intake, Normalisation, Pooling, Window
@@ -76,10 +76,10 @@ class OneConvolution(Problem):
         assert isinstance(backward, steps.Retrace)
         backward = replace(backward, output=None) if self.is_lowest else backward
         parts = [replace(step, operations=each) for each in [(forward,), (forward, backward)]]
-        return [backend.prepared(each, {}, self._bunch) for each in parts]
+        return [backend.prepared(each, {}, self._batch) for each in parts]
 
     def _backend(self, tactics: Tactics) -> CpuBackend:
-        rows, random = self._bunch.size, np.random.default_rng(0)
+        rows, random = self._batch.size, np.random.default_rng(0)
         strategy = Strategy(self.threads, (defaults.dense_tactics(self.cpu),), rows, (tactics,))
         backend = CpuBackend(self._topology, rows, self.threads, self.cpu, strategy)
         for name, shape in self._topology.shapes().items():
@@ -91,12 +91,12 @@ class OneConvolution(Problem):
         return backend
 
     def _gradients(self, backend: CpuBackend) -> Arrays:
-        rows, random = self._bunch.size, np.random.default_rng(1)
+        rows, random = self._batch.size, np.random.default_rng(1)
         arrays = {
             FEATURES: random.standard_normal((rows, self._topology.inputs), np.float32),
             TARGETS: random.standard_normal((rows, 1), np.float32),
         }
-        backend.run(gradient_step(self._topology, _OBJECTIVE), arrays, self._bunch)
+        backend.run(gradient_step(self._topology, _OBJECTIVE), arrays, self._batch)
         names = map(steps.gradient_of, [self.layer.weights, "below.scale"])
         return {name: backend.read(name) for name in names}
 
@@ -104,9 +104,9 @@ class OneConvolution(Problem):
         return Strategy(self.threads, (tactics,))
 
     @property
-    def _bunch(self) -> Bunches:
+    def _batch(self) -> Batches:
         rows = self.images * self.threads
-        return Bunches(np.arange(rows, dtype=np.int64), rows)
+        return Batches(np.arange(rows, dtype=np.int64), rows)
 
     @property
     def _topology(self) -> Topology:

@@ -12,7 +12,7 @@ from brisknet.errors import BrisknetError
 from brisknet.experiments import plane_figure
 from brisknet.experiments.figures import figure_at, plain_logarithmic
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model
-from brisknet.model.network import Network
+from brisknet.model.network import Net
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -80,7 +80,7 @@ def _label_curves(axes: "Axes", history: History, across: str, up: str) -> None:
     axes.legend(frameon=False)
 
 
-def _wiring(network: Network, axes: "Axes") -> None:
+def _wiring(network: Net, axes: "Axes") -> None:
     """Fahlman's diagram: a value runs along each row, and a unit sums what crosses its column."""
     topology, parameters = network.topology, network.parameters
     inputs, hidden, column = topology.inputs, topology.hidden_units(), 0

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import is_finite
-from brisknet.data.decoding import Classes, Flags, Quantities
+from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Lagged, Pixels, Selected, Source, Unchanged, Windowed
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised, Words
 from brisknet.data.sequences.framing import Framing
@@ -33,7 +33,7 @@ from brisknet.memory import require_room
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import Curves, Lookup, Rescaling, inputs_of
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model, TrainingState
-from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
+from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
 from brisknet.model.stages import (
     Convolution,
     Extent,
@@ -66,8 +66,8 @@ _KINDS: dict[str, type] = {
     "coded": Coded,
     "words": Words,
     "classes": Classes,
-    "flags": Flags,
-    "quantities": Quantities,
+    "flags": MultiLabel,
+    "quantities": Regression,
     "topology": Topology,
     "dense": Dense,
     "rescaling": Rescaling,
@@ -172,7 +172,7 @@ def _topology(description: dict[str, Any]) -> Topology:
     return topology
 
 
-def _fits(network: Network, model: Model) -> bool:
+def _fits(network: Net, model: Model) -> bool:
     topology, known = network.topology, {INPUT}
     for layer in topology.layers:
         if (

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.model.network import Network, Topology
+from brisknet.model.network import Net, Topology
 
 
-def packed(network: Network) -> dict[str, NDArray[Any]]:
+def packed(network: Net) -> dict[str, NDArray[Any]]:
     tensors: dict[str, NDArray[Any]] = dict(network.parameters)
     for name in _pruned(network.topology):
         kept = tensors[name] != 0
@@ -17,14 +17,14 @@ def packed(network: Network) -> dict[str, NDArray[Any]]:
     return tensors
 
 
-def unpacked(topology: Topology, tensors: dict[str, NDArray[Any]]) -> Network:
+def unpacked(topology: Topology, tensors: dict[str, NDArray[Any]]) -> Net:
     parameters, shapes = dict(tensors), topology.shapes()
     for name in _pruned(topology):
         bits = np.unpackbits(parameters.pop(_mask_of(name)))
         kept = bits[: math.prod(shapes[name])].reshape(shapes[name]).view(bool)
         parameters[name] = np.zeros(kept.shape, np.float32)
         parameters[name][kept] = tensors[name].reshape(np.count_nonzero(kept))
-    return Network(topology, parameters)
+    return Net(topology, parameters)
 
 
 def _pruned(topology: Topology) -> list[str]:

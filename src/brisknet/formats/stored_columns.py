@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from brisknet.data.decoding import Classes, Decoding, Quantities
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Selected, Unchanged, Windowed
 from brisknet.data.primitives import Cycle, OfNumbers, Primitive, Squashed, Standardised
 
@@ -51,7 +51,7 @@ def _check_targets(decoding: Decoding) -> None:
             decoding.width == count or (decoding.width, count) == (1, 2), "a label for each output"
         )
         _require(_are_labels(decoding.labels.tolist()), "a label of its own for each class")
-    elif isinstance(decoding, Quantities):
+    elif isinstance(decoding, Regression):
         shapes = {np.shape(decoding.mean), np.shape(decoding.scale)}
         _require(shapes <= {(), (1,), (decoding.width,)}, "a mean and a scale for each output")
 

@@ -8,7 +8,7 @@ import numpy as np
 from brisknet.allowed import Allowed, number, one_of
 from brisknet.config.models import Normalisation
 from brisknet.data.arrays import as_float32, is_finite
-from brisknet.data.decoding import Decoding, Quantities
+from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Lagged, Source, Windowed
 from brisknet.data.sequences.framing import LONGEST, Framing
 from brisknet.data.sequences.log_mel import LogMel
@@ -101,7 +101,7 @@ def _check_lags(encoding: Lagged, decoding: Decoding) -> None:
     width = encoding.horizon * encoding.forecast
     if encoding.forecast > encoding.columns or encoding.lags <= encoding.differenced:
         raise ValueError("it has too few series or lags")
-    if not (isinstance(decoding, Quantities) and decoding.width == width):
+    if not (isinstance(decoding, Regression) and decoding.width == width):
         raise ValueError("its outputs are not the steps that it forecasts")
     _check_scaling(encoding.mean, encoding.scale, encoding.columns)
     mean, scale = np.array(decoding.mean, float), np.array(decoding.scale, float)

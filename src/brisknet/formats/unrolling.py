@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32, is_finite
-from brisknet.data.decoding import Quantities
+from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn, Lagged, Source, Unchanged, Windowed
 from brisknet.data.primitives import Standardised
 from brisknet.errors import BrisknetError
 from brisknet.formats.portable.inputs import refuse_free_text
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Dense, Network, Topology
+from brisknet.model.network import INPUT, Dense, Net, Topology
 
 
 def unrolled(model: Model) -> Model:
@@ -66,7 +66,7 @@ def _names(lagged: Lagged, sources: tuple[Source, ...], steps: range) -> tuple[s
 
 
 def _forecaster(model: Model, lagged: Lagged) -> Model:
-    assert isinstance(model.decoding, Quantities)
+    assert isinstance(model.decoding, Regression)
     past, future = range(1 - lagged.lags, 1), range(1, lagged.horizon + 1)
     decoding = replace(
         model.decoding, names=_names(lagged, lagged.sources[: lagged.forecast], future)
@@ -80,10 +80,10 @@ def _forecaster(model: Model, lagged: Lagged) -> Model:
     )
     if not all(is_finite(each) for member in members for each in member.parameters.values()):
         raise BrisknetError("the series' scales are beyond float32, in which this export computes")
-    return Model(encoding, members, Quantities(decoding.width, names=decoding.names))
+    return Model(encoding, members, Regression(decoding.width, names=decoding.names))
 
 
-def _on_levels(network: Network, lagged: Lagged) -> Network:
+def _on_levels(network: Net, lagged: Lagged) -> Net:
     """A step weighs what the change into it did, less what the change out of it did."""
     topology, parameters = network.topology, dict(network.parameters)
     if topology.embedding:
@@ -98,17 +98,17 @@ def _on_levels(network: Network, lagged: Lagged) -> Network:
         blocks[place] = np.vstack([gap, changes]) - np.vstack([changes, gap])
         parameters[layer.weights] = as_float32(np.vstack(blocks))
         parameters[layer.bias] = as_float32(parameters[layer.bias] - mean @ changes)
-    return Network(Topology(lagged.lags * lagged.columns, topology.layers), parameters)
+    return Net(Topology(lagged.lags * lagged.columns, topology.layers), parameters)
 
 
-def _adding_latest(network: Network, lagged: Lagged, decoding: Quantities) -> Network:
+def _adding_latest(network: Net, lagged: Lagged, decoding: Regression) -> Net:
     """In a layer of its own, so that the change is whole before the level rounds it."""
     topology, width = network.topology, decoding.width
     layer = Dense("forecast", (topology.output.name, INPUT), width, "identity")
     weights = np.vstack([np.eye(width) * decoding.scale, _latest(lagged)])
     bias = np.full(width, decoding.mean)
     added = {layer.weights: as_float32(weights), layer.bias: as_float32(bias)}
-    return Network(replace(topology, layers=(*topology.layers, layer)), network.parameters | added)
+    return Net(replace(topology, layers=(*topology.layers, layer)), network.parameters | added)
 
 
 def _latest(lagged: Lagged) -> NDArray[np.float64]:

@@ -3,11 +3,11 @@
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import Tile
-from brisknet.kernels.endings import Ending, Patch
+from brisknet.kernels.epilogues import Epilogue, Patch
 
 
 @kernel
-def add_up(code: Builder, ending: Ending) -> None:
+def add_up(code: Builder, ending: Epilogue) -> None:
     """`parts` matrices lie `part_stride` apart from `source` on. A panel is one vector wide."""
     stride = code.integer("part_stride")
     for row in code.range(0, code.integer("rows")):

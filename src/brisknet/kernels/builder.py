@@ -1,7 +1,7 @@
 """One kernel under construction: its arguments, variables and control flow.
 
-Every kernel has the signature `void (arguments*, bunch*)`. Both point at 8-byte words: the first
-at values bound when a step is planned, the second at the record of the current bunch.
+Every kernel has the signature `void (arguments*, batch*)`. Both point at 8-byte words: the first
+at values bound when a step is planned, the second at the record of the current batch.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -23,18 +23,18 @@ from brisknet.kernels.values import (
     Type,
     Value,
 )
-from brisknet.model.bunches import BUNCH_SCALARS
+from brisknet.model.batches import BATCH_SCALARS
 
-BUNCH_RECORD = np.dtype(
+BATCH_RECORD = np.dtype(
     [
         ("program", np.int64),  # the address of the calls to make
-        ("cases", np.int64),  # the address of the bunch's case numbers
-        ("next_cases", np.int64),  # the same for the record after this one
+        ("samples", np.int64),  # the address of the batch's case numbers
+        ("next_samples", np.int64),  # the same for the record after this one
         ("next_rows", np.int64),  # how many of those it is safe to read
-        ("position", np.int64),  # how many cases came before it
+        ("position", np.int64),  # how many samples came before it
         ("step", np.int64),
-        ("size", np.float64),  # the cases of the whole bunch, in all slices and processes
-        *((name, np.float64) for name in BUNCH_SCALARS),
+        ("size", np.float64),  # the samples of the whole batch, in all slices and processes
+        *((name, np.float64) for name in BATCH_SCALARS),
     ]
 )
 
@@ -74,13 +74,13 @@ class Builder(Listing):
         """An argument that points at vectors of floats, or at `kind`."""
         return Pointer(self._argument(name, ADDRESS), kind or self.vector)
 
-    def bunch(self, field: str, kind: Type = DOUBLE) -> Value:
-        assert BUNCH_RECORD.names
-        return self._word("%bunch", BUNCH_RECORD.names.index(field), kind)
+    def batch(self, field: str, kind: Type = DOUBLE) -> Value:
+        assert BATCH_RECORD.names
+        return self._word("%batch", BATCH_RECORD.names.index(field), kind)
 
-    def bunch_cases(self) -> Pointer:
-        """The case numbers of this call's rows, which may start part of the way into the bunch."""
-        return Pointer(self.bunch("cases", ADDRESS), INDEX) + self.integer("first_row")
+    def batch_samples(self) -> Pointer:
+        """The case numbers of this call's rows, which may start part of the way into the batch."""
+        return Pointer(self.batch("samples", ADDRESS), INDEX) + self.integer("first_row")
 
     def variable(self, initial: Operand, kind: Type) -> Variable:
         with self._at_entry():
@@ -131,7 +131,7 @@ class Builder(Listing):
         attributes = f'nounwind "prefer-vector-width"="{32 * self.lanes}"'
         if not self.cpu.is_x86:
             attributes += f' "tune-cpu"="{self.cpu.name}"'
-        head = f"define void @{symbol}(ptr %arguments, ptr %bunch) {attributes} {{"
+        head = f"define void @{symbol}(ptr %arguments, ptr %batch) {attributes} {{"
         return "\n".join([*self.declarations, head, *self._entry, *self.lines, "ret void\n}"])
 
     def _argument(self, name: str, kind: Type) -> Value:

@@ -1,4 +1,4 @@
-"""Kernels that bring a bunch's rows from the data set into buffers.
+"""Kernels that bring a batch's rows from the data set into buffers.
 
 An array is given as the address of a few words that describe it, so that one planned step
 serves every data set. Arrays have no padding, and nothing past their ends is touched.
@@ -10,9 +10,9 @@ from brisknet.data.raw_rows import CENTRE, FACTOR, LIMIT, SOFTNESS, WIDEST_VECTO
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import LINE_FLOATS
-from brisknet.kernels.endings import add_to_tally
+from brisknet.kernels.epilogues import add_to_tally
 from brisknet.kernels.lookahead import list_next_rows
-from brisknet.kernels.matrices import bunch_row, row_of
+from brisknet.kernels.matrices import batch_row, row_of
 from brisknet.kernels.values import ADDRESS, BITS, DOUBLE, FLOAT, INDEX, Pointer, Type, Value
 
 ARRAY_WORDS = 5
@@ -32,15 +32,17 @@ def array_fact(code: Builder, word: int) -> Value:
 
 @kernel
 def gather(code: Builder) -> None:
-    array, cases = array_argument(code, FLOAT), code.bunch_cases()
+    array, samples = array_argument(code, FLOAT), code.batch_samples()
     rows, stride = code.integer("rows"), array_fact(code, ROW_BYTES) >> 2
     floats = code.integer("width") * (array_fact(code, ITEM_BYTES) >> 2)
     poison = code.variable(0, BITS.times(code.lanes))
     for row in code.range(0, rows):
-        ahead = array + cases[(row + _ROWS_AHEAD).at_most(rows - 1)] * stride
+        ahead = array + samples[(row + _ROWS_AHEAD).at_most(rows - 1)] * stride
         for column in code.range(0, floats, LINE_FLOATS):
             (ahead + column).prefetch()
-        for values in _copy_row(code, array + cases[row] * stride, bunch_row(code, "output", row)):
+        for values in _copy_row(
+            code, array + samples[row] * stride, batch_row(code, "output", row)
+        ):
             poison.value |= (values - values).reinterpret(BITS)  # zero, or else the bits of NaN
     add_to_tally(code, poison.value.reinterpret(FLOAT), 1.0)
     list_next_rows(code, array, stride, floats)
@@ -48,9 +50,9 @@ def gather(code: Builder) -> None:
 
 @kernel
 def one_hot(code: Builder) -> None:
-    numbers, cases = array_argument(code, BITS), code.bunch_cases()
+    numbers, samples = array_argument(code, BITS), code.batch_samples()
     for row in code.range(0, code.integer("rows")):
-        number, output = numbers[cases[row]], row_of(code, "output", row)
+        number, output = numbers[samples[row]], row_of(code, "output", row)
         for column in code.range(0, code.integer("width"), code.lanes):
             is_class = code.lane_numbers(column).equals(number)
             output[column] = is_class.choose(code.constant(FLOAT, 1), 0)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import LINE_FLOATS, Tile
-from brisknet.kernels.endings import Ending, Patch
+from brisknet.kernels.epilogues import Epilogue, Patch
 from brisknet.kernels.matrices import panel_of, panel_row
 from brisknet.kernels.multiply import narrowed, row_tiles
 from brisknet.kernels.values import FLOAT, INDEX, Pointer, Value
@@ -36,7 +36,7 @@ class ListedPatch(Patch):
 
 @kernel
 def multiply_gathered(
-    code: Builder, tile: Tile, vectors: int, ending: Ending, streams: bool
+    code: Builder, tile: Tile, vectors: int, ending: Epilogue, streams: bool
 ) -> None:
     """For panels that are so many `vectors` wide. If it `streams`, the left matrix is an ordinary
     one that may be out of cache, and each tile prefetches the rows of the next."""

@@ -9,11 +9,11 @@ def row_of(code: Builder, matrix: str, row: Index) -> Pointer:
 
 
 def start_of(code: Builder, buffer: str) -> Pointer:
-    """Where the bunch starts, in a buffer that may be kept for all the cases."""
-    return code.pointer(buffer) + code.integer(f"{buffer}_advance") * code.bunch("position", INDEX)
+    """Where the batch starts, in a buffer that may be kept for all the samples."""
+    return code.pointer(buffer) + code.integer(f"{buffer}_advance") * code.batch("position", INDEX)
 
 
-def bunch_row(code: Builder, buffer: str, row: Index) -> Pointer:
+def batch_row(code: Builder, buffer: str, row: Index) -> Pointer:
     return start_of(code, buffer) + code.integer(f"{buffer}_row_stride") * row
 
 

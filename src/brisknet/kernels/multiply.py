@@ -18,7 +18,7 @@ from brisknet.kernels import lookahead
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import Kernel, kernel
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu, Tile
-from brisknet.kernels.endings import Ending, Patch
+from brisknet.kernels.epilogues import Epilogue, Patch
 from brisknet.kernels.matrices import panel_of, start_of
 from brisknet.kernels.values import ADDRESS, FLOAT, INDEX, Pointer, Value
 
@@ -31,7 +31,7 @@ _TERMS_AHEAD = 4
 
 
 @cache
-def multipliers(cpu: Cpu, tile: Tile, ending: Ending, transposed: bool) -> dict[int, Kernel]:
+def multipliers(cpu: Cpu, tile: Tile, ending: Epilogue, transposed: bool) -> dict[int, Kernel]:
     """A kernel for every panel width, all made at once so that no new shape has to wait."""
     return {
         vectors * cpu.family.lanes: multiply(cpu, narrowed(tile, vectors), ending, transposed)
@@ -40,7 +40,7 @@ def multipliers(cpu: Cpu, tile: Tile, ending: Ending, transposed: bool) -> dict[
 
 
 @kernel
-def multiply(code: Builder, tile: Tile, ending: Ending, transposed: bool) -> None:
+def multiply(code: Builder, tile: Tile, ending: Epilogue, transposed: bool) -> None:
     """A gradient walks down each panel in turn, the order that its result is stored in. The other
     products walk along rows. Either way the prefetcher is not led into another thread's data."""
     panels = code.integer("panels")
@@ -88,7 +88,7 @@ class _Sums:
             starts = (left + (patch.row + row) * self._left_stride for row in self._rows)
             self._left_rows = [start.opaque() for start in starts]
 
-    def compute(self, ending: Ending) -> list[list[Value]]:
+    def compute(self, ending: Epilogue) -> list[list[Value]]:
         code, depth = self._code, self._code.integer("depth")
         self._edge = ending.edge(code) if code.cpu.family.masks_loads else None
         for start in code.range(0, depth, _STRETCH):
@@ -97,7 +97,7 @@ class _Sums:
             self._add_terms(start, (start + _STRETCH).at_most(depth))
         return [[total.value for total in row] for row in self._totals]
 
-    def _prefetch(self, ending: Ending, start: Value) -> None:
+    def _prefetch(self, ending: Epilogue, start: Value) -> None:
         """A few lines each time: a burst would stall as soon as the miss buffers were full."""
         code, patch = self._code, self._patch
         lookahead.prefetch(code, _LINES_PER_STRETCH)

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from brisknet.kernels.builder import Builder, Variable
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import VectorArithmetic, across_lanes
-from brisknet.kernels.endings import add_to_tally
+from brisknet.kernels.epilogues import add_to_tally
 from brisknet.kernels.gather import array_argument
 from brisknet.kernels.matrices import row_of
 from brisknet.kernels.values import BITS, FLOAT, INDEX, Pointer, Value
@@ -26,11 +26,11 @@ def compare(code: Builder, loss: str, activation: str, weighted: bool) -> None:
     formula, total = LOSSES[loss][activation], code.variable(0, code.vector)
     for row in code.range(0, code.integer("rows")):
         sums, targets, error = (row_of(code, name, row) for name in ("sums", "targets", "error"))
-        weight = row_of(code, "case_weights", row).to(FLOAT)[0] if weighted else 1.0
+        weight = row_of(code, "sample_weights", row).to(FLOAT)[0] if weighted else 1.0
         along = _RowFormula(code, partial(_smoothly, code, formula, sums, targets))
         for column, inside, (losses, slopes) in along.results():
             total.value += inside.choose(losses * weight, 0)
-            error[column] = inside.choose(slopes * (code.bunch("scale") * weight), 0)
+            error[column] = inside.choose(slopes * (code.batch("scale") * weight), 0)
     add_to_tally(code, total.value, code.real("tally_factor"))
 
 
@@ -44,7 +44,7 @@ def _smoothly(
 @kernel
 def emit(code: Builder, activation: str) -> None:
     function, width = ACTIVATIONS[activation].forward, code.integer("width")
-    first = code.bunch("position", INDEX) + code.integer("first_row")
+    first = code.batch("position", INDEX) + code.integer("first_row")
     for row in code.range(0, code.integer("rows")):
         sums = row_of(code, "sums", row)
         output = array_argument(code, code.vector) + (first + row) * width

@@ -28,7 +28,7 @@ def drop(code: Builder, activation: str | None) -> None:
     math, pixels, channels = VectorArithmetic(), code.integer("pixels"), code.integer("channels")
     limit = code.integer("dropout_threshold").convert(BITS)
     for row in code.range(0, code.integer("rows")):
-        key = _case_key(code, code.bunch_cases()[row])
+        key = _sample_key(code, code.batch_samples()[row])
         for pixel in code.range(0, pixels):
             number = row * pixels + pixel
             for channel in code.range(0, channels, code.lanes):
@@ -48,21 +48,21 @@ def clear(code: Builder) -> None:
 
 
 def _gather(code: Builder, kind: Type, in_a_cache_line: int) -> None:
-    array, cases, rows = array_argument(code, kind), code.bunch_cases(), code.integer("rows")
+    array, samples, rows = array_argument(code, kind), code.batch_samples(), code.integer("rows")
     height, width, shift = (code.integer(name) for name in ("height", "width", "shift"))
     line, flips = width * code.integer("channels"), code.integer("flips").convert(BITS)
     is_tight = code.integer("output_row_stride").equals(code.integer("channels")) & (
         line >= code.lanes
     )
     for row in code.range(0, rows):
-        ahead = array + cases[(row + 1).at_most(rows - 1)] * height * line
-        moves = augmentation.moves(_case_key(code, cases[row]), flips, shift.convert(BITS))
+        ahead = array + samples[(row + 1).at_most(rows - 1)] * height * line
+        moves = augmentation.moves(_sample_key(code, samples[row]), flips, shift.convert(BITS))
         flip, top, left = (each.convert(INDEX) for each in moves)
         is_plain = is_tight & flip.equals(0) & left.equals(shift)
         for y in code.range(0, height):
             for offset in code.range(0, line, in_a_cache_line):
                 (ahead + y * line + offset).prefetch(into_level=2)
-            source = array + (cases[row] * height + _within(y + top - shift, height)) * line
+            source = array + (samples[row] * height + _within(y + top - shift, height)) * line
             output = row_of(code, "output", (row * height + y) * width)
             with code.when(is_plain):
                 _copy_line(code, source, output, line)
@@ -102,7 +102,7 @@ def _within(place: Value, length: Value) -> Value:
     return place.at_least(0).at_most(length - 1)
 
 
-def _case_key(code: Builder, case: Value) -> Value:
-    counters = code.integer("seed"), code.bunch("step", INDEX), case
-    key: Value = dropout.case_key(*(each.convert(BITS) for each in counters))
+def _sample_key(code: Builder, case: Value) -> Value:
+    counters = code.integer("seed"), code.batch("step", INDEX), case
+    key: Value = dropout.sample_key(*(each.convert(BITS) for each in counters))
     return key

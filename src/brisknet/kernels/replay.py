@@ -1,4 +1,4 @@
-"""The native loop that replays a program over many bunches, on one thread or a team.
+"""The native loop that replays a program over many batches, on one thread or a team.
 
 A *program* is a list of phases. A phase has a *share* for each thread, and a share is a list of
 kernel calls. No phase starts before every share of the one before is done.
@@ -9,7 +9,7 @@ its own part of the speed. Who runs a share never changes the result.
 
 Layouts, in 8-byte words:
 
-    job       bunch records, their count, shares, progress words
+    job       batch records, their count, shares, progress words
     program   phases, then for each phase and share the offset of its calls
     calls     (kernel, count, that many arguments) ..., then 0
     progress  for each share, on a cache line of its own: 2 * phases done, plus 1 while one runs
@@ -19,7 +19,7 @@ Layouts, in 8-byte words:
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from brisknet.kernels.builder import BUNCH_RECORD, Builder
+from brisknet.kernels.builder import BATCH_RECORD, Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.values import ADDRESS, BITS, BOOL, INDEX, Index, Pointer, Value
 
@@ -75,11 +75,11 @@ def _work(code: Builder, job: Pointer, thread: Index) -> None:
     turn = code.variable(0, INDEX)
     with _subnormals_flushed(code):
         for number in code.range(0, job[1]):
-            bunch = records + number * (BUNCH_RECORD.itemsize // 8)
-            program = Pointer(bunch[0], INDEX)
+            batch = records + number * (BATCH_RECORD.itemsize // 8)
+            program = Pointer(batch[0], INDEX)
             for phase in code.range(0, program[0]):
                 for share in _claimed_shares(code, job, thread, turn.value):
-                    _make_calls(code, program + program[1 + phase * shares + share], bunch)
+                    _make_calls(code, program + program[1 + phase * shares + share], batch)
                 turn.value += 2
 
 
@@ -101,11 +101,11 @@ def _claimed_shares(code: Builder, job: Pointer, thread: Index, turn: Value) -> 
             waits.value = _wait(code, waits.value)
 
 
-def _make_calls(code: Builder, calls: Pointer, bunch: Pointer) -> None:
+def _make_calls(code: Builder, calls: Pointer, batch: Pointer) -> None:
     offset = code.variable(0, INDEX)
     with code.repeat_while(lambda: calls[offset.value].differs(0)):
         call = calls + offset.value
-        code.call(None, call.to(ADDRESS)[0].text, (call + 2).address, bunch.address)
+        code.call(None, call.to(ADDRESS)[0].text, (call + 2).address, batch.address)
         offset.value += call[1] + 2
 
 

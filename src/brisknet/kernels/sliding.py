@@ -11,7 +11,7 @@ from typing import NamedTuple
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import Tile
-from brisknet.kernels.endings import Ending
+from brisknet.kernels.epilogues import Epilogue
 from brisknet.kernels.gathered import ENTRY_WORDS, ListedPatch
 from brisknet.kernels.values import FLOAT, INDEX, Value
 
@@ -27,7 +27,7 @@ class Slide(NamedTuple):
 
 
 @kernel
-def multiply_sliding(code: Builder, slide: Slide, ending: Ending) -> None:
+def multiply_sliding(code: Builder, slide: Slide, ending: Epilogue) -> None:
     next_row, zero = code.variable(0, INDEX), code.constant(INDEX, 0)
     for runs in sorted({max(1, _MOST_SUMS // slide.rows), 1}, reverse=True):
         height = runs * slide.rows

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import Tile
-from brisknet.kernels.endings import Ending, Patch
+from brisknet.kernels.epilogues import Epilogue, Patch
 from brisknet.kernels.matrices import panel_of
 from brisknet.kernels.values import ADDRESS, BITS, FLOAT, INDEX, Pointer, Value
 
 
 @kernel
-def sparse_forward(code: Builder, vectors: int, ending: Ending) -> None:
+def sparse_forward(code: Builder, vectors: int, ending: Epilogue) -> None:
     for patch in _patches(code, vectors):
         totals = [code.variable(0, code.vector) for _ in patch.columns]
         for value, weights in _entries(patch, "weights"):
@@ -39,12 +39,12 @@ def _patches(code: Builder, vectors: int) -> Iterator[Patch]:
 
 
 def _entries(patch: Patch, matrix: str) -> Iterator[tuple[Value, Pointer]]:
-    """A loop over what is stored of a case: each value, and its input's row in the panel."""
+    """A loop over what is stored of a sample: each value, and its input's row in the panel."""
     code = patch.code
     starts, columns, values = (
         Pointer(code.pointer(name, ADDRESS)[0], kind)
         for name, kind in (("starts", INDEX), ("columns", BITS), ("values", FLOAT))
     )
-    case, panel = code.bunch_cases()[patch.row], panel_of(code, matrix, patch.panel)
+    case, panel = code.batch_samples()[patch.row], panel_of(code, matrix, patch.panel)
     for entry in code.range(starts[case], starts[case + 1]):
         yield values[entry], panel + columns[entry].convert(INDEX) * patch.width

@@ -1,4 +1,4 @@
-"""Sums over every pixel of a bunch, channel by channel: for biases and batch normalisation.
+"""Sums over every pixel of a batch, channel by channel: for biases and batch normalisation.
 
 A share's totals are rows of doubles, `width` long, one for each of the sums.
 """
@@ -58,9 +58,9 @@ def mean_slopes(code: Builder) -> None:
 
 @kernel
 def standards(code: Builder, training: bool) -> None:
-    """The `centre` and `sharpness` to normalise by: the bunch's, or else the running ones.
+    """The `centre` and `sharpness` to normalise by: the batch's, or else the running ones.
 
-    A call whose `momentum` is above zero moves those towards the bunch's.
+    A call whose `momentum` is above zero moves those towards the batch's.
     """
     means, variances = code.pointer("mean"), code.pointer("variance")
     for column in _columns(code):
@@ -70,7 +70,7 @@ def standards(code: Builder, training: bool) -> None:
         code.pointer("sharpness")[column] = sharpness
         if training:
             momentum, count = code.real("momentum"), _count(code)
-            step = code.bunch("step", INDEX).convert(DOUBLE)
+            step = code.batch("step", INDEX).convert(DOUBLE)
             with code.when((momentum > 0) & (count > 1)):
                 for place, new in ((means, mean), (variances, variance * (count / (count - 1)))):
                     place[column] = normalising.running(place[column], new, momentum, step, _MATH)
@@ -92,7 +92,7 @@ def _mean(code: Builder, number: int, column: Value) -> Value:
 
 
 def _count(code: Builder) -> Value:
-    count: Value = code.bunch("size") * code.real("pixels")
+    count: Value = code.batch("size") * code.real("pixels")
     return count
 
 

@@ -7,7 +7,7 @@ from operator import add
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import across_lanes
-from brisknet.kernels.endings import Scale
+from brisknet.kernels.epilogues import Scale
 from brisknet.kernels.matrices import row_of
 from brisknet.kernels.values import FLOAT, Pointer, Value
 

@@ -8,17 +8,17 @@ from brisknet.allowed import COUNT, one_of
 from brisknet.config import settings
 from brisknet.config.settings import (
     CascadeSettings,
-    Settings,
+    MLPSettings,
     UnitActivation,
     check,
 )
-from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import Unchanged
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError
 from brisknet.loaded.choices import OUTLINE, PARAMETERS, SETTINGS, TOPOLOGY, Plain, Task, plain
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
+from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
 from brisknet.training import perceptron
 
 _ALLOWED = {
@@ -38,7 +38,7 @@ class Blueprint:
         _check_names(chosen)
         self.encoding, self.decoding = Unchanged(chosen["inputs"]), _decoding(chosen)
         self.settings = _settings(chosen)
-        if isinstance(self.settings, Settings):
+        if isinstance(self.settings, MLPSettings):
             self.topology = perceptron.topology_for(self.settings, self.encoding, self.decoding)
         else:
             self.topology = self._cascade(self.settings, chosen.get("units", []))
@@ -58,7 +58,7 @@ class Blueprint:
         return Blueprint(self.chosen | changes)
 
     def with_units_of(self, topology: Topology) -> "Blueprint":
-        if isinstance(self.settings, Settings):
+        if isinstance(self.settings, MLPSettings):
             return self
         units = [each.activation for each in topology.layers[:-1]]
         return Blueprint(self.chosen | {"units": units})
@@ -66,16 +66,16 @@ class Blueprint:
     def values_of(self, names: dict[str, tuple[str, ...]]) -> Plain:
         """Of `TOPOLOGY` or `PARAMETERS`."""
         known: Plain = vars(self.settings) | {"units": []} | self.chosen
-        if isinstance(self.settings, Settings):
+        if isinstance(self.settings, MLPSettings):
             known["hidden_layer_sizes"] = settings.hidden_sizes(self.settings)
         return plain({name: known[name] for name in names[self.chosen["model"]]})
 
     def model(self, weights: Arrays) -> Model:
-        return Model(self.encoding, (Network(self.topology, weights),), self.decoding)
+        return Model(self.encoding, (Net(self.topology, weights),), self.decoding)
 
     def most_weights(self) -> int:
         """A cascade's, when it is fully grown."""
-        if isinstance(self.settings, Settings):
+        if isinstance(self.settings, MLPSettings):
             return self.topology.connections()
         units = max(self.settings.max_units, self.topology.hidden_units())
         below, outputs = self.topology.inputs + 1, self.decoding.width
@@ -111,13 +111,13 @@ def _check_names(chosen: Plain) -> None:
 def _decoding(chosen: Plain) -> Decoding:
     outputs = chosen["outputs"]
     if chosen["task"] != "classification":
-        return Quantities(outputs) if chosen["task"] == "regression" else Flags(outputs)
+        return Regression(outputs) if chosen["task"] == "regression" else MultiLabel(outputs)
     if outputs > MOST_CLASSES:
         raise BrisknetError(f"{outputs:,} classes are more than the {MOST_CLASSES:,} allowed")
     return Classes(np.arange(max(2, outputs)), outputs)
 
 
-def _settings(chosen: Plain) -> Settings | CascadeSettings:
+def _settings(chosen: Plain) -> MLPSettings | CascadeSettings:
     given = {name: each for name, each in chosen.items() if name not in (*OUTLINE, "units")}
     if chosen["model"] == "mlp" and chosen["task"] == "regression":
         given.setdefault("loss", "squared_error")

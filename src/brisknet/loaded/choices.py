@@ -6,7 +6,7 @@ from reprlib import repr as briefly
 from typing import Any, Literal, TypeAlias
 
 from brisknet.config.declaring import declared_in
-from brisknet.config.settings import CascadeSettings, ColumnSettings, ParallelSettings, Settings
+from brisknet.config.settings import CascadeSettings, ColumnSettings, MLPSettings, ParallelSettings
 from brisknet.errors import BrisknetError
 
 Plain: TypeAlias = dict[str, Any]
@@ -15,8 +15,8 @@ Family = Literal["mlp", "cascade"]
 Task = Literal["classification", "multilabel", "regression"]
 Ending = Literal["epochs", "success", "max_units", "stalled", "time"]
 
-SETTINGS: dict[str, type[Settings | CascadeSettings]] = {
-    "mlp": Settings,
+SETTINGS: dict[str, type[MLPSettings | CascadeSettings]] = {
+    "mlp": MLPSettings,
     "cascade": CascadeSettings,
 }
 OUTLINE = ("model", "task", "inputs", "outputs")

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from brisknet.allowed import COUNT
-from brisknet.config.settings import FULL_BATCH, Settings, check_one
+from brisknet.config.settings import FULL_BATCH, MLPSettings, check_one
 from brisknet.errors import BrisknetError
 from brisknet.formats import model_file, stored_settings
 from brisknet.loaded import arrays, learning, readings
 from brisknet.loaded.blueprint import Blueprint
-from brisknet.loaded.cases import Cases
 from brisknet.loaded.choices import PARAMETERS, TOPOLOGY, Plain
 from brisknet.loaded.learning import Goal, Learnt
+from brisknet.loaded.samples import Samples
 from brisknet.model.model import GrowthHistory, History
 from brisknet.model.network import Arrays
 
@@ -26,7 +26,7 @@ _UPSET_THE_SOLVER = ("solver", "loss", "restart_after")
 class Contents:
     blueprint: Blueprint
     learnt: Learnt
-    cases: Cases
+    samples: Samples
 
 
 class Engine:
@@ -43,14 +43,14 @@ class Engine:
             return method() if given is None else method(given)
 
     def create(self, chosen: Plain) -> Self:
-        self._start(Blueprint(chosen), Cases())
+        self._start(Blueprint(chosen), Samples())
         return self
 
     def get_topology(self) -> Plain:
         return self.contents.blueprint.values_of(TOPOLOGY)
 
     def set_topology(self, changes: Plain) -> None:
-        self._start(self.contents.blueprint.with_topology(changes), self.contents.cases)
+        self._start(self.contents.blueprint.with_topology(changes), self.contents.samples)
 
     def initialise(self, given: Plain) -> None:
         self.set_topology({name: each for name, each in given.items() if each is not None})
@@ -63,7 +63,7 @@ class Engine:
         self._admit(blueprint := self.contents.blueprint.with_parameters(changes))
         if any(changes[name] != before[name] for name in changes.keys() & _UPSET_THE_SOLVER):
             learnt = learnt.without_solver()
-        self._keep(Contents(blueprint, learnt, self.contents.cases))
+        self._keep(Contents(blueprint, learnt, self.contents.samples))
 
     def get_weights(self) -> Arrays:
         shapes, weights = self.contents.blueprint.topology.shapes(), self.contents.learnt.weights
@@ -80,26 +80,26 @@ class Engine:
         self._keep(replace(self.contents, learnt=learnt.without_solver()))
 
     def get_data(self) -> Arrays:
-        return arrays.copies(self.contents.cases.arrays)
+        return arrays.copies(self.contents.samples.arrays)
 
     def set_data(self, given: Plain) -> None:
         new, contents = arrays.copies(arrays.checked(given)), self.contents
-        self._take(contents.cases.with_arrays(new, contents.blueprint))
+        self._take(contents.samples.with_arrays(new, contents.blueprint))
 
     def get_ranges(self) -> Plain:
-        return self.contents.cases.ranges()
+        return self.contents.samples.ranges()
 
     def set_ranges(self, given: Plain) -> None:
-        cases = self.contents.cases.with_ranges(given)
-        if cases.ranges()["training"] == self.get_ranges()["training"]:
-            self._keep(replace(self.contents, cases=cases))
+        samples = self.contents.samples.with_ranges(given)
+        if samples.ranges()["training"] == self.get_ranges()["training"]:
+            self._keep(replace(self.contents, samples=samples))
         else:
-            self._take(cases)
+            self._take(samples)
 
     def unit_values(self, given: Plain) -> Arrays:
-        blueprint, cases = self.contents.blueprint, self.contents.cases
-        start, stop = given["start"], cases.rows if given["stop"] is None else given["stop"]
-        features = cases.features(blueprint, cases.span("rows", [start, stop]))
+        blueprint, samples = self.contents.blueprint, self.contents.samples
+        start, stop = given["start"], samples.rows if given["stop"] is None else given["stop"]
+        features = samples.features(blueprint, samples.span("rows", [start, stop]))
         self._admit_values(len(features) * sum(each.units for each in blueprint.topology.layers))
         return readings.unit_values(blueprint, self.contents.learnt.weights, features)
 
@@ -108,9 +108,9 @@ class Engine:
         COUNT.check("epochs", epochs := given["epochs"])
         check_one("success_error", success_error := given["success_error"])
         goal = Goal(epochs, success_error, started + given.get("seconds", math.inf))
-        data = contents.cases.dataset("training", contents.blueprint)
+        data = contents.samples.dataset("training", contents.blueprint)
         done = learning.stretch(contents.blueprint, contents.learnt, data, goal)
-        seconds, reached = time.monotonic() - started, Contents(*done[:2], contents.cases)
+        seconds, reached = time.monotonic() - started, Contents(*done[:2], contents.samples)
         if done.ending is None:
             self._keep(reached)
             raise KeyboardInterrupt
@@ -120,29 +120,29 @@ class Engine:
         return course | report | {"loss_curve": done.losses}
 
     def test(self) -> Plain:
-        blueprint, cases = self.contents.blueprint, self.contents.cases
-        data = cases.dataset("test", blueprint)
+        blueprint, samples = self.contents.blueprint, self.contents.samples
+        data = samples.dataset("test", blueprint)
         return readings.errors(blueprint, self.contents.learnt.weights, data)
 
     def save(self, path: Path) -> None:
         blueprint, learnt = self.contents.blueprint, self.contents.learnt
-        is_perceptron = isinstance(blueprint.settings, Settings)
+        is_perceptron = isinstance(blueprint.settings, MLPSettings)
         family, history = ("MLP", History()) if is_perceptron else ("Cascade", GrowthHistory())
         role = "Regressor" if blueprint.chosen["task"] == "regression" else "Classifier"
         model, settings = blueprint.model(learnt.weights), vars(blueprint.settings)
         record = stored_settings.to_plain(settings), history, learnt.state.without_solver()
         model_file.write(path, model_file.ModelFile(model, family + role, *record))
 
-    def _start(self, blueprint: Blueprint, cases: Cases) -> None:
+    def _start(self, blueprint: Blueprint, samples: Samples) -> None:
         self._admit(blueprint)
-        self._keep(Contents(blueprint, Learnt.nothing(blueprint), cases))
+        self._keep(Contents(blueprint, Learnt.nothing(blueprint), samples))
 
-    def _take(self, cases: Cases) -> None:
+    def _take(self, samples: Samples) -> None:
         """A full-batch rule compares each slope and loss with the last, which was of other rows."""
         blueprint, learnt = self.contents.blueprint, self.contents.learnt
         if blueprint.settings.solver in FULL_BATCH:
             learnt = learnt.without_solver()
-        self._keep(Contents(blueprint, learnt, cases))
+        self._keep(Contents(blueprint, learnt, samples))
 
     def _admit(self, blueprint: Blueprint) -> None:
         """For a server's limits, before anything is allocated."""

@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brisknet.config.settings import CascadeSettings, Settings
+from brisknet.config.settings import CascadeSettings, MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.loaded import choices
 from brisknet.loaded.blueprint import Blueprint
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import Arrays
-from brisknet.training.checkpoint import Note
-from brisknet.training.driver import Ending, Observer
-from brisknet.training.trained import Job, Trained, first_state, generator
+from brisknet.training.checkpoint import Snapshot
+from brisknet.training.driver import Observer, StopReason
+from brisknet.training.trained import Trained, TrainingJob, first_state, generator
 from brisknet.training.trainer import Trainer
 
-_ENDINGS: dict[Ending, choices.Ending] = {
-    Ending.EPOCH_LIMIT: "epochs",
-    Ending.SUCCEEDED: "success",
-    Ending.UNIT_LIMIT: "max_units",
-    Ending.STALLED: "stalled",
-    Ending.STOPPED: "time",
+_ENDINGS: dict[StopReason, choices.Ending] = {
+    StopReason.EPOCH_LIMIT: "epochs",
+    StopReason.SUCCEEDED: "success",
+    StopReason.UNIT_LIMIT: "max_units",
+    StopReason.STALLED: "stalled",
+    StopReason.STOPPED: "time",
 }
 
 
@@ -33,12 +33,12 @@ class Learnt:
 
     weights: Arrays
     state: TrainingState
-    solver: Note | None = None
+    solver: Snapshot | None = None
 
     @classmethod
     def nothing(cls, blueprint: Blueprint) -> "Learnt":
         """The start that an estimator has with the same seed."""
-        if isinstance(settings := blueprint.settings, Settings):
+        if isinstance(settings := blueprint.settings, MLPSettings):
             trainer = Trainer.start(settings, blueprint.encoding, blueprint.decoding)
             return cls(trainer.model.members[0].parameters, trainer.state)
         shapes = blueprint.topology.shapes()
@@ -101,12 +101,12 @@ def _stretch(blueprint: Blueprint, learnt: Learnt, data: Dataset, goal: Goal) ->
 
 def _grown(
     settings: CascadeSettings, model: Model, state: TrainingState, data: Dataset, goal: Goal
-) -> tuple[Model, list[float], Ending]:
+) -> tuple[Model, list[float], StopReason]:
     """Each unit is a lesson of its own, so that it does not matter where the calls divide them."""
     from brisknet.training.cascade import lessons  # it needs SciPy, which is slow to import
 
     losses: list[float] = []
-    job = Job(model.encoding, model.decoding, data)
+    job = TrainingJob(model.encoding, model.decoding, data)
     while True:
         units = model.members[0].topology.hidden_units()
         lesson = replace(settings, max_units=min(units + 1, settings.max_units))
@@ -116,18 +116,18 @@ def _grown(
                 lesson, Trained(model, seed, GrowthHistory()), job, Observer()
             )
         except KeyboardInterrupt:
-            ending = Ending.INTERRUPTED
-        if ending is Ending.INTERRUPTED:
+            ending = StopReason.INTERRUPTED
+        if ending is StopReason.INTERRUPTED:
             return model, losses, ending
         model = grown.model
         units = model.members[0].topology.hidden_units()
         assert isinstance(grown.history, GrowthHistory)
         losses.append(grown.history.loss[grown.history.units.index(units)])
-        if ending is not Ending.UNIT_LIMIT or units >= settings.max_units:
+        if ending is not StopReason.UNIT_LIMIT or units >= settings.max_units:
             return model, losses, ending
         if len(losses) == goal.epochs or goal.wants_stop():
             return (
                 model,
                 losses,
-                Ending.STOPPED if len(losses) < goal.epochs else Ending.EPOCH_LIMIT,
+                StopReason.STOPPED if len(losses) < goal.epochs else StopReason.EPOCH_LIMIT,
             )

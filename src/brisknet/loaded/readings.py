@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.config.settings import Settings
+from brisknet.config.settings import MLPSettings
 from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import OUTPUTS, Dataset
-from brisknet.data.decoding import Quantities, worst_error
+from brisknet.data.decoding import Regression, worst_error
 from brisknet.errors import BrisknetError
 from brisknet.loaded.blueprint import Blueprint
 from brisknet.loaded.choices import Plain
 from brisknet.memory import require_room
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import INPUT, Arrays, Dense, Topology
 from brisknet.model.propagation import Objective, evaluation_step
 
@@ -28,7 +28,7 @@ def errors(blueprint: Blueprint, weights: Arrays, data: Dataset) -> Plain:
     if not (math.isfinite(loss) and is_finite(outputs)):
         raise BrisknetError(_OVERFLOW)
     misses = np.subtract(outputs, data.dense_targets(decoding.width), dtype=float)
-    score = "r2" if isinstance(decoding, Quantities) else "accuracy"
+    score = "r2" if isinstance(decoding, Regression) else "accuracy"
     return {
         "rows": len(data),
         "loss": loss,
@@ -61,11 +61,11 @@ def _loss_and_outputs(
     blueprint: Blueprint, weights: Arrays, data: Dataset
 ) -> tuple[float, NDArray[np.float32]]:
     settings, topology = blueprint.settings, blueprint.topology
-    loss = settings.loss if isinstance(settings, Settings) else "squared_error"
+    loss = settings.loss if isinstance(settings, MLPSettings) else "squared_error"
     step = evaluation_step(topology, Objective(loss, data.targets.dtype == np.int32))
     backend = CpuBackend(topology, threads=allowed_threads(settings.n_jobs))
     backend.load(weights)
     require_room(len(data) * topology.output.units, "the outputs")
     outputs = np.empty((len(data), topology.output.units), np.float32)
-    total = backend.run(step, data.arrays() | {OUTPUTS: outputs}, Bunches(data.cases, len(data)))
+    total = backend.run(step, data.arrays() | {OUTPUTS: outputs}, Batches(data.samples, len(data)))
     return total / len(data), outputs

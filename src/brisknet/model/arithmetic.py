@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 Tensor: TypeAlias = Any
-"""A NumPy array of (cases, units), a value in a kernel, or a plain number."""
+"""A NumPy array of (samples, units), a value in a kernel, or a plain number."""
 
 
 class Arithmetic(Protocol):

@@ -1,8 +1,8 @@
 """The steps that train a cascade's pool of candidates, all of them as one layer.
 
-The *cache* has a row for each case: a one, the inputs and the frozen units. The *evidence* is what
-candidates are judged against: the residual errors, or for Cascade 2 the cache itself with those
-errors as further columns, which no candidate may connect to.
+The *cache* has a row for each sample: a one, the inputs and the frozen units. The *evidence* is
+what candidates are judged against: the residual errors, or for Cascade 2 the cache itself with
+those errors as further columns, which no candidate may connect to.
 
 An epoch is two passes. The survey sums each candidate's value times every column of the evidence.
 From those sums the host works out the scores, and the slope of a score at a candidate's value,
@@ -17,7 +17,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
+from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import Arithmetic, Tensor
 from brisknet.model.network import INPUT, Dense, Topology
@@ -46,7 +46,7 @@ def pool_topology(columns: int, size: int, errors_apart: int) -> Topology:
 
 def pool_steps(
     topology: Topology,
-    cases: int,
+    samples: int,
     activations: tuple[str, ...],
     rule: str,
     constants: Mapping[str, float],
@@ -55,8 +55,8 @@ def pool_steps(
     widths = dict.fromkeys(by_candidate, topology.output.units)
     (evidence,) = topology.output.sources
     widths |= topology.widths() | {"shares": 1}
-    kept = dict.fromkeys((INPUT, evidence, "shares", "values", "slopes"), cases)
-    arrays = {evidence: TARGETS} | {INPUT: FEATURES, "shares": CASE_WEIGHTS}
+    kept = dict.fromkeys((INPUT, evidence, "shares", "values", "slopes"), samples)
+    arrays = {evidence: TARGETS} | {INPUT: FEATURES, "shares": SAMPLE_WEIGHTS}
 
     def step(*operations: Operation) -> Step:
         return Step(operations, widths, kept)

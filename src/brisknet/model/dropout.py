@@ -8,7 +8,7 @@ from brisknet.model.arithmetic import Arithmetic, Tensor
 from brisknet.model.hashing import draw, key_of
 
 
-def case_key(seed: Tensor, step: Tensor, case: Tensor) -> Tensor:
+def sample_key(seed: Tensor, step: Tensor, case: Tensor) -> Tensor:
     return key_of(seed, step, case)
 
 

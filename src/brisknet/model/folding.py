@@ -5,11 +5,11 @@ from itertools import pairwise
 
 from brisknet.model import normalising
 from brisknet.model.arithmetic import NUMPY
-from brisknet.model.network import Network
+from brisknet.model.network import Net
 from brisknet.model.stages import Convolution, Normalisation
 
 
-def folded(network: Network) -> Network:
+def folded(network: Net) -> Net:
     """The same function, with fewer stages. Zero weights stay zero."""
     topology, parameters = network.topology, dict(network.parameters)
     stages = {stage.name: stage for stage in topology.stages}
@@ -22,4 +22,4 @@ def folded(network: Network) -> Network:
             parameters[layer.bias] = (parameters[layer.bias] - own["mean"]) * factor + own["shift"]
             stages[layer.name] = replace(layer, activation=above.activation)
             del stages[above.name]
-    return Network(replace(topology, stages=tuple(stages.values())), parameters)
+    return Net(replace(topology, stages=tuple(stages.values())), parameters)

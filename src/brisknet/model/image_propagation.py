@@ -1,4 +1,4 @@
-"""The operations that take a bunch through a network's image stages, and its errors back."""
+"""The operations that take a batch through a network's image stages, and its errors back."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field

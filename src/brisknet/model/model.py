@@ -5,13 +5,13 @@ from typing import Literal
 
 from brisknet.data.decoding import Decoding
 from brisknet.data.encoding import Encoding
-from brisknet.model.network import Arrays, Network
+from brisknet.model.network import Arrays, Net
 
 
 @dataclass(frozen=True)
 class Model:
     encoding: Encoding
-    members: tuple[Network, ...]
+    members: tuple[Net, ...]
     decoding: Decoding
     combination: Literal["mean"] = "mean"
     """How the members' outputs become one."""
@@ -58,7 +58,7 @@ class TrainingState:
     """Where training stands. With the model, it is all that is needed to go on."""
 
     seed: int
-    """Keys the order of cases, the hold-out and dropout."""
+    """Keys the order of samples, the hold-out and dropout."""
     epochs: int = 0
     cases_seen: int = 0
     latest_epochs: int = 0

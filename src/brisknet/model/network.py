@@ -117,16 +117,16 @@ class Topology:
         return sum(map(math.prod, self.shapes().values()))
 
     def image_floats(self) -> int:
-        """What the stages make of one case."""
+        """What the stages make of one sample."""
         return sum(stage.result.size for stage in self.stages)
 
     def multiply_adds(self) -> int:
-        """For one case, forwards. Only a filter's weights are used more than once."""
+        """For one sample, forwards. Only a filter's weights are used more than once."""
         return self.connections() + sum(stage.multiply_adds() for stage in self.stages)
 
 
 @dataclass(frozen=True)
-class Network:
+class Net:
     topology: Topology
     parameters: Arrays
 

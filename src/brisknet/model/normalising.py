@@ -27,7 +27,7 @@ class Normalise:
 
 
 def slopes(math: Arithmetic, value: Tensor, error: Tensor, *channel: Tensor) -> tuple[Tensor, ...]:
-    """Summed over the bunch, they are the gradients of the scale and of the shift."""
+    """Summed over the batch, they are the gradients of the scale and of the shift."""
     mean, sharpness = channel
     return error * (value - mean) * sharpness, error
 

@@ -1,4 +1,4 @@
-"""The steps of bunch-mode back-propagation, derived from a topology."""
+"""The steps of batch-mode back-propagation, derived from a topology."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, pairwise
 
-from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, OUTPUTS, TARGETS
+from brisknet.data.dataset import FEATURES, OUTPUTS, SAMPLE_WEIGHTS, TARGETS
 from brisknet.model.activations import WITH_PRIME_OFFSET
 from brisknet.model.augmentation import Augmentation
 from brisknet.model.embedding import parameter
@@ -43,7 +43,7 @@ class Objective:
 
     loss: str
     class_numbers: bool = False
-    """The targets are one class number for each case, not a value for each output."""
+    """The targets are one class number for each sample, not a value for each output."""
     weighted: bool = False
     dropout: Mapping[str, Dropout] = field(default_factory=dict)
     """By hidden layer or stage."""
@@ -180,7 +180,7 @@ def _inputs(topology: Topology) -> Iterator[tuple[str, Join | None]]:
 def _compare(topology: Topology, objective: Objective) -> list[Operation]:
     output = topology.output
     fetch = OneHot if objective.class_numbers else Gather
-    weights = CASE_WEIGHTS if objective.weighted else None
+    weights = SAMPLE_WEIGHTS if objective.weighted else None
     # Scikit-learn reports squared error as a mean over the outputs, yet descends on their sum.
     factor = 1 / output.units if objective.loss in _SQUARED else 1.0
     activation = output.activation
@@ -201,7 +201,7 @@ def _emit(topology: Topology) -> Emit:
 
 
 def _step(topology: Topology, operations: list[Operation]) -> Step:
-    widths = topology.widths() | {TARGETS: topology.output.units, CASE_WEIGHTS: 1}
+    widths = topology.widths() | {TARGETS: topology.output.units, SAMPLE_WEIGHTS: 1}
     widths |= {_error(layer): layer.units for layer in topology.layers}
     widths |= {FEATURES: topology.inputs, _RAW: topology.inputs, _INPUT_ERROR: widths[INPUT]}
     for join in (each for each in operations if isinstance(each, Join)):

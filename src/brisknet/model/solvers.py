@@ -114,16 +114,16 @@ def update(
     gradient: Tensor,
     moments: Sequence[Tensor],
     constants: Constants,
-    bunch: Constants,
+    batch: Constants,
 ) -> Move:
     """The new weight and moments. The L2 penalty joins the gradient; weight decay bypasses it."""
-    gradient = gradient + constants["alpha"] * bunch["scale"] * weight
+    gradient = gradient + constants["alpha"] * batch["scale"] * weight
     move = partial(_sparse_move, rule, weight) if rule.sparse else rule.move
-    rate = bunch["solver_rate"] * constants["pace"]
+    rate = batch["solver_rate"] * constants["pace"]
     change, moments = move(math, gradient, moments, rate, constants)
     if rule.keeps_zeros:
         change = math.where(abs(weight) <= 0, 0, change)
-    return weight * (1 - bunch["rate"] * constants["weight_decay"]) + change, moments
+    return weight * (1 - batch["rate"] * constants["weight_decay"]) + change, moments
 
 
 def _sparse_move(

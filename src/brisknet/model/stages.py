@@ -177,7 +177,7 @@ class Pooling(_Stage):
 class Normalisation(_Stage):
     """activation((value - mean) / sqrt(variance + epsilon) * scale + shift), channel by channel.
 
-    Training takes the mean and variance of the bunch, and keeps running ones for prediction.
+    Training takes the mean and variance of the batch, and keeps running ones for prediction.
     """
 
     activation: str = "identity"

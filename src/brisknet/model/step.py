@@ -1,7 +1,7 @@
 """A step as data: operations over named buffers, knowing no back end.
 
-There are three kinds of name. An *array* of the data set has a row for every case. A *buffer*
-has a row for every case of the bunch, unless the step keeps it. A *parameter*, its gradient and its
+There are three kinds of name. An *array* of the data set has a row for every sample. A *buffer*
+has a row for every case of the batch, unless the step keeps it. A *parameter*, its gradient and its
 solver's moments last from step to step.
 """
 
@@ -17,7 +17,7 @@ from brisknet.model.stages import Convolution, Extent, Intake, Normalisation, Po
 
 @dataclass(frozen=True)
 class Gather:
-    """Copy the bunch's rows of an array. A value that is not finite makes the tally NaN."""
+    """Copy the batch's rows of an array. A value that is not finite makes the tally NaN."""
 
     array: str
     output: str
@@ -25,7 +25,7 @@ class Gather:
 
 @dataclass(frozen=True)
 class OneHot:
-    """Turn the bunch's class numbers into rows of zeros with a single one."""
+    """Turn the batch's class numbers into rows of zeros with a single one."""
 
     array: str
     output: str
@@ -169,11 +169,11 @@ class Unflatten:
 
 @dataclass(frozen=True)
 class Compare:
-    """Add the bunch's loss to the tally, and leave its slope at the output sums in `error`."""
+    """Add the batch's loss to the tally, and leave its slope at the output sums in `error`."""
 
     sums: str
     targets: str
-    case_weights: str | None
+    sample_weights: str | None
     error: str
     loss: str
     activation: str
@@ -229,7 +229,7 @@ class Update:
 
 @dataclass(frozen=True)
 class Emit:
-    """Write activation(sums) to an array, in the order that the cases are presented."""
+    """Write activation(sums) to an array, in the order that the samples are presented."""
 
     sums: str
     array: str
@@ -248,7 +248,7 @@ class Collective:
     names: tuple[str, ...]
     exchange: Exchange
     when: Slices = "each"
-    """For a bunch that is taken in slices. A gradient that is handed over in each is that slice's
+    """For a batch that is taken in slices. A gradient that is handed over in each is that slice's
     alone."""
 
 
@@ -279,21 +279,21 @@ class View(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """What is done with each bunch. Back ends remember their translation of it by identity."""
+    """What is done with each batch. Back ends remember their translation of it by identity."""
 
     operations: tuple[Operation, ...]
     widths: Mapping[str, int]
     """The columns of every buffer."""
     kept: Mapping[str, int] = field(default_factory=dict)
-    """Buffers that last from step to step, and their rows: one for each case, in the order that
-    the cases are presented. `Gather` and `Apply` fill them; `Apply` reads them, and so do
+    """Buffers that last from step to step, and their rows: one for each sample, in the order that
+    the samples are presented. `Gather` and `Apply` fill them; `Apply` reads them, and so do
     `Forward` and `Gradient` as their input."""
     extents: Mapping[str, Extent] = field(default_factory=dict)
-    """Of the buffers that hold an image for each case, and so have no columns."""
+    """Of the buffers that hold an image for each sample, and so have no columns."""
     views: Mapping[str, View] = field(default_factory=dict)
     """Buffers that are some columns of another."""
     pooling: Exchange | None = None
-    """Adds up batch normalisation's sums, if other processes have some of the bunch."""
+    """Adds up batch normalisation's sums, if other processes have some of the batch."""
 
 
 def error_of(buffer: str) -> str:

@@ -9,8 +9,8 @@ from brisknet.parallel.grid.cluster import connected
 from brisknet.parallel.mpi.session import is_launched, launched_ranks, together
 from brisknet.training import families
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
-from brisknet.training.driver import Ending, Observer
-from brisknet.training.trained import Job, Trained
+from brisknet.training.driver import Observer, StopReason
+from brisknet.training.trained import Trained, TrainingJob
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
@@ -24,11 +24,11 @@ def company(plan: object, cluster: object) -> AbstractContextManager["World | No
 
 def train(
     settings: AnySettings,
-    job: Job,
+    job: TrainingJob,
     observer: Observer,
     checkpoint: Checkpoint = NO_CHECKPOINT,
     announce: Callable[[str], object] = lambda text: None,
-) -> tuple[Trained, Ending]:
+) -> tuple[Trained, StopReason]:
     """`announce` hears what the planner chose, and of ranks that are of no use."""
     with company(settings.parallel, settings.cluster) as world:
         if world:

@@ -24,32 +24,34 @@ _LEAST_SECONDS_APART = 0.5
 _TRAINING_PER_SAVING = 20
 
 
-class Note(NamedTuple):
+class Snapshot(NamedTuple):
     facts: Any
     """Plain values, for JSON."""
     arrays: Arrays
 
 
-Recall: TypeAlias = Callable[[Callable[[], Note]], Note]
+Recall: TypeAlias = Callable[[Callable[[], Snapshot]], Snapshot]
 Divide: TypeAlias = Callable[[str, Any], Any]
 
 
 class Checkpoint:
     """This one remembers nothing."""
 
-    def recall(self, key: str) -> Note | None:
+    def recall(self, key: str) -> Snapshot | None:
         return None
 
-    def recall_share(self, key: str, share_of: Divide) -> Note | None:
+    def recall_share(self, key: str, share_of: Divide) -> Snapshot | None:
         """With what this process holds of each array."""
         if (note := self.recall(key)) is None:
             return None
-        return Note(note.facts, {name: share_of(name, each) for name, each in note.arrays.items()})
+        return Snapshot(
+            note.facts, {name: share_of(name, each) for name, each in note.arrays.items()}
+        )
 
-    def keep(self, key: str, note: Note) -> None:
+    def keep(self, key: str, note: Snapshot) -> None:
         """For the result of some finished work."""
 
-    def offer(self, key: str, make: Callable[[], Note]) -> None:
+    def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
         """For work in progress, of which a note is only made if it is time to save."""
 
     def forget(self, key: str) -> None:
@@ -78,7 +80,7 @@ class Checkpoint:
         """For pieces of work that come in a fixed order: each is done only if no note has it."""
         keys = (f"{name}{number}" for number in count())
 
-        def once(work: Callable[[], Note]) -> Note:
+        def once(work: Callable[[], Snapshot]) -> Snapshot:
             if (note := self.recall(key := next(keys))) is None:
                 self.keep(key, note := work())
             return note
@@ -92,26 +94,26 @@ NO_CHECKPOINT = Checkpoint()
 class CheckpointFile(Checkpoint):
     """Saves as often as costs a twentieth of the time, and twice a second at most."""
 
-    def __init__(self, path: Path, notes: dict[str, Note] | None = None) -> None:
+    def __init__(self, path: Path, notes: dict[str, Snapshot] | None = None) -> None:
         self.path, self._notes, self._due = path, notes or {}, 0.0
 
     @classmethod
     def open(cls, path: Path) -> "CheckpointFile":
-        def assemble(facts: dict[str, Any], tensors: Arrays) -> dict[str, Note]:
-            return {key: Note(each, under(f"{key}/", tensors)) for key, each in facts.items()}
+        def assemble(facts: dict[str, Any], tensors: Arrays) -> dict[str, Snapshot]:
+            return {key: Snapshot(each, under(f"{key}/", tensors)) for key, each in facts.items()}
 
         return cls(path, _FORMAT.read(path, assemble))
 
-    def recall(self, key: str) -> Note | None:
+    def recall(self, key: str) -> Snapshot | None:
         if (note := self._notes.get(key)) is None:
             return None
-        return Note(note.facts, {name: np.asarray(each) for name, each in note.arrays.items()})
+        return Snapshot(note.facts, {name: np.asarray(each) for name, each in note.arrays.items()})
 
-    def keep(self, key: str, note: Note) -> None:
+    def keep(self, key: str, note: Snapshot) -> None:
         self._notes[key] = note
         self.offer(key, lambda: note)
 
-    def offer(self, key: str, make: Callable[[], Note]) -> None:
+    def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
         if not self.is_due():
             return
         started = time.monotonic()

@@ -1,19 +1,19 @@
-"""Bunch-mode gradient descent: the learner behind the sgd and adam solvers."""
+"""Batch-mode gradient descent: the learner behind the sgd and adam solvers."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import bunch_size
+from brisknet.config.settings import batch_size_of
 from brisknet.data.dataset import Dataset
 from brisknet.model.arithmetic import Tensor
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.model import TrainingState
 from brisknet.training import schedules
 from brisknet.training.driver import Driver
 from brisknet.training.presentation import Shuffle, presented
 from brisknet.training.solver import RuleSolver
 
-_MOST_BUNCHES_BETWEEN_PAUSES = 1 << 15
+_MOST_BATCHES_BETWEEN_PAUSES = 1 << 15
 
 
 class Descent(RuleSolver):
@@ -26,16 +26,21 @@ class Descent(RuleSolver):
             goes_on = driver.goes_on(loss)
 
     def take(
-        self, data: Dataset, cases: NDArray[np.int64], done: int, pace: float = 1, boost: float = 1
+        self,
+        data: Dataset,
+        samples: NDArray[np.int64],
+        done: int,
+        pace: float = 1,
+        boost: float = 1,
     ) -> float:
         """Their loss. They follow `done` others in the epoch, and each advances it by `pace`.
 
         The rate is `boost` times the schedule's.
         """
-        bunches = self._bunches(data, cases, done, pace, boost)
-        self._state.steps += len(bunches)
-        self._state.solver_steps += len(bunches)
-        return self._backend.run(self._training_step(data), data.arrays(), bunches)
+        batches = self._batches(data, samples, done, pace, boost)
+        self._state.steps += len(batches)
+        self._state.solver_steps += len(batches)
+        return self._backend.run(self._training_step(data), data.arrays(), batches)
 
     def follow(self, state: TrainingState) -> None:
         """Take up another's place in the schedule, with this solver as it is."""
@@ -48,34 +53,36 @@ class Descent(RuleSolver):
         return schedules.recover_from_stall(self._settings, self._state)
 
     def _epoch(self, data: Dataset, driver: Driver) -> float:
-        size, work = bunch_size(self._settings, len(data)), self._backend.multiply_adds
+        size, work = batch_size_of(self._settings, len(data)), self._backend.multiply_adds
         affordable = int(self._backend.work_between_pauses / (work * (size + 8)))
-        stride = size * min(max(1, affordable), _MOST_BUNCHES_BETWEEN_PAUSES)
+        stride = size * min(max(1, affordable), _MOST_BATCHES_BETWEEN_PAUSES)
         shuffle = Shuffle(self._state.seed, self._state.epochs) if self._settings.shuffle else None
         done, total = 0, 0.0
-        for cases in presented(data, shuffle, size, stride, self._backend.own_rows(data.features)):
-            total += self.take(data, cases, done)
-            done += len(cases)
+        for samples in presented(
+            data, shuffle, size, stride, self._backend.own_rows(data.features)
+        ):
+            total += self.take(data, samples, done)
+            done += len(samples)
             driver.advance(done / len(data), total)
         return total / len(data)
 
-    def _bunches(
-        self, data: Dataset, cases: NDArray[np.int64], done: int, pace: float, boost: float
-    ) -> Bunches:
-        size = bunch_size(self._settings, len(data))
-        starts = np.arange(0, len(cases), size)
-        rows = np.minimum(size, len(cases) - starts)
+    def _batches(
+        self, data: Dataset, samples: NDArray[np.int64], done: int, pace: float, boost: float
+    ) -> Batches:
+        size = batch_size_of(self._settings, len(data))
+        starts = np.arange(0, len(samples), size)
+        rows = np.minimum(size, len(samples) - starts)
         scale: Tensor = 1 / rows
-        if data.case_weights is not None:
-            totals = self._total_weights(data.case_weights[cases], starts, rows)
+        if data.sample_weights is not None:
+            totals = self._total_weights(data.sample_weights[samples], starts, rows)
             scale = np.divide(1, totals, out=np.zeros(len(starts)), where=totals > 0)
         rate = boost * schedules.learning_rate(
             self._settings, self._state, (done + pace * (starts + rows / 2)) / len(data)
         )
         counts = self._state.solver_steps + 1.0 + np.arange(len(starts))
         solver_rate = rate * self._rule.rate_factor(counts, self._constants)
-        return Bunches(cases, size, self._state.steps, scale, rows * scale, rate, solver_rate)
+        return Batches(samples, size, self._state.steps, scale, rows * scale, rate, solver_rate)
 
     def _total_weights(self, weights: Tensor, starts: Tensor, rows: Tensor) -> Tensor:
-        """What each bunch's gradient is divided by: its own weights, as in scikit-learn."""
+        """What each batch's gradient is divided by: its own weights, as in scikit-learn."""
         return np.add.reduceat(weights, starts, dtype=np.float64)

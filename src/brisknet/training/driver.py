@@ -16,7 +16,7 @@ from brisknet.errors import DivergenceError
 from brisknet.formats.sealed import prefixed, under
 from brisknet.model.model import History, TrainingState
 from brisknet.model.network import Arrays
-from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 from brisknet.training.schedules import newbob_goes_on
 
 _LATEST_EPOCH = "epoch"
@@ -65,11 +65,11 @@ class Learner(ABC):
     @abstractmethod
     def restore(self, parameters: Arrays) -> None: ...
 
-    def note(self) -> Note:
+    def note(self) -> Snapshot:
         """All that `resume` needs to take up the next epoch."""
-        return Note(None, self.parameters())
+        return Snapshot(None, self.parameters())
 
-    def resume(self, note: Note) -> None:
+    def resume(self, note: Snapshot) -> None:
         self.restore(note.arrays)
 
     def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -103,7 +103,7 @@ class Observer:
         return False
 
 
-class Ending(Enum):
+class StopReason(Enum):
     STALLED = "stopped improving"
     SUCCEEDED = "fitted every row"
     EPOCH_LIMIT = "reached the epoch limit"
@@ -114,7 +114,7 @@ class Ending(Enum):
     @property
     def is_forced(self) -> bool:
         """No more training should follow."""
-        return self in (Ending.STOPPED, Ending.INTERRUPTED)
+        return self in (StopReason.STOPPED, StopReason.INTERRUPTED)
 
 
 class Stopping(NamedTuple):
@@ -139,9 +139,9 @@ class Driver:
     observer: Observer
     checkpoint: Checkpoint = NO_CHECKPOINT
     _best_parameters: Arrays | None = None
-    ending: Ending | None = None
+    ending: StopReason | None = None
 
-    def run(self, data: Dataset, validation: Dataset | None) -> Ending:
+    def run(self, data: Dataset, validation: Dataset | None) -> StopReason:
         self._data, self._validation, self._started = data, validation, time.perf_counter()
         if not self.stopping.is_stretch:
             self.state.latest_epochs = 0
@@ -151,11 +151,11 @@ class Driver:
             self.learner.train(data, self)
             self.checkpoint.forget(_LATEST_EPOCH)
         except KeyboardInterrupt:
-            self.ending = Ending.INTERRUPTED
-        last_is_best = self.ending is Ending.SUCCEEDED and not validation
+            self.ending = StopReason.INTERRUPTED
+        last_is_best = self.ending is StopReason.SUCCEEDED and not validation
         if self._best_parameters is not None and not last_is_best:
             self.learner.restore(self._best_parameters)
-        return self.ending or Ending.STALLED
+        return self.ending or StopReason.STALLED
 
     def advance(self, share: float, loss: float) -> None:
         """So much of an epoch is done. A long one should say so about ten times a second."""
@@ -179,21 +179,23 @@ class Driver:
         self._started = time.perf_counter()
         return self.ending is None
 
-    def _note(self) -> Note:
+    def _note(self) -> Snapshot:
         own, counters = self.learner.note(), asdict(replace(self.state, moments={}))
         facts = {"learner": own.facts, "state": counters, "history": asdict(self.history)}
         best = prefixed("best/", self._best_parameters or {})
         arrays, whole_of = prefixed("learner/", own.arrays) | best, self.learner.whole_of
-        return Note(facts, {path: whole_of(_name_in(path), each) for path, each in arrays.items()})
+        return Snapshot(
+            facts, {path: whole_of(_name_in(path), each) for path, each in arrays.items()}
+        )
 
     def _share_of(self, path: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
         return self.learner.share_of(_name_in(path), whole)
 
-    def _resume(self, note: Note) -> None:
+    def _resume(self, note: Snapshot) -> None:
         vars(self.state).update(note.facts["state"])
         vars(self.history).update(deepcopy(note.facts["history"]))
         self._best_parameters = under("best/", note.arrays) or None
-        self.learner.resume(Note(note.facts["learner"], under("learner/", note.arrays)))
+        self.learner.resume(Snapshot(note.facts["learner"], under("learner/", note.arrays)))
 
     def _validate(self) -> Evaluation | None:
         if not self._validation:
@@ -233,19 +235,19 @@ class Driver:
         self.state.best = max(best, score)
         return not newbob_goes_on(self.state, score - best)
 
-    def _reason_to_stop(self, is_stuck: bool) -> Ending | None:
+    def _reason_to_stop(self, is_stuck: bool) -> StopReason | None:
         must_stop = self.observer.wants_stop()
         if must_stop and not self.stopping.is_stretch:
-            return Ending.STOPPED
+            return StopReason.STOPPED
         if self.learner.succeeds(self._data):
-            return Ending.SUCCEEDED
+            return StopReason.SUCCEEDED
         if is_stuck:
             if not (self.learner.recover_from_stall() or self.stopping.is_stretch):
-                return Ending.STALLED
+                return StopReason.STALLED
             self.state.stalled_epochs = 0
         if self.state.latest_epochs >= self.stopping.epochs:
-            return Ending.EPOCH_LIMIT
-        return Ending.STOPPED if must_stop else None  # last, so that a pause changes nothing
+            return StopReason.EPOCH_LIMIT
+        return StopReason.STOPPED if must_stop else None  # last, so that a pause changes nothing
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):

@@ -9,21 +9,21 @@ from brisknet.config.settings import (
     AnySettings,
     CascadeSettings,
     ConvNetSettings,
-    Settings,
+    MLPSettings,
     TabularSettings,
 )
-from brisknet.data.decoding import Decoding, Quantities
-from brisknet.data.understanding import Appetite
+from brisknet.data.decoding import Decoding, Regression
+from brisknet.data.schema import EncoderOptions
 from brisknet.model.network import Arrays
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.convnet import trainer as convnet
 from brisknet.training.convnet.recipe import recipe_for
-from brisknet.training.driver import Ending, Observer
+from brisknet.training.driver import Observer, StopReason
 from brisknet.training.tabular import bagging, continuing
-from brisknet.training.trained import Job, Trained
+from brisknet.training.trained import Trained, TrainingJob
 from brisknet.training.trainer import Trainer
 
-Fitted: TypeAlias = tuple[Trained, Ending]
+Fitted: TypeAlias = tuple[Trained, StopReason]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,14 +33,14 @@ class Family:
     settings: type[AnySettings]
     title: str
     """How its estimators' names begin."""
-    train: Callable[[Any, Job, Observer, Checkpoint], Fitted]
-    train_briefly: Callable[[Any, Job, Observer], Fitted]
+    train: Callable[[Any, TrainingJob, Observer, Checkpoint], Fitted]
+    train_briefly: Callable[[Any, TrainingJob, Observer], Fitted]
     """What `partial_fit` does: one pass over the rows, with the solver going on as it was."""
     holder: type[Trained] = Trained
     """What a model must be held in, to be trained on."""
-    start: Callable[[Any, Job], Trained] | None = None
+    start: Callable[[Any, TrainingJob], Trained] | None = None
     """It gives the untrained network, if the family has just one and of a known shape."""
-    appetite: Appetite = field(default_factory=Appetite)
+    encoder_options: EncoderOptions = field(default_factory=EncoderOptions)
     """How the columns of a table are encoded for it."""
     takes_images: bool = False
     has_members: bool = False
@@ -50,7 +50,7 @@ class Family:
 
     def estimator_for(self, decoding: Decoding) -> str:
         """Name the class that opens such a model."""
-        return self.title + ("Regressor" if isinstance(decoding, Quantities) else "Classifier")
+        return self.title + ("Regressor" if isinstance(decoding, Regression) else "Classifier")
 
 
 def family_of(settings: AnySettings) -> Family:
@@ -58,46 +58,49 @@ def family_of(settings: AnySettings) -> Family:
 
 
 def train(
-    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
+    settings: AnySettings,
+    job: TrainingJob,
+    observer: Observer,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> Fitted:
     """Train a model in this process, from new weights or from the job's earlier model."""
     Hardware.of(settings).require()  # before a solver is dropped, and even if no step runs
     return family_of(settings).train(settings, job, observer, checkpoint)
 
 
-def train_briefly(settings: AnySettings, job: Job, observer: Observer) -> Fitted:
+def train_briefly(settings: AnySettings, job: TrainingJob, observer: Observer) -> Fitted:
     Hardware.of(settings).require()
     return family_of(settings).train_briefly(settings, job, observer)
 
 
-def first_weights(settings: AnySettings, job: Job) -> Arrays:
+def first_weights(settings: AnySettings, job: TrainingJob) -> Arrays:
     """Give the weights from which a perceptron or a convolutional network would start."""
     start = family_of(settings).start
     assert start
     return start(settings, replace(job, earlier=None)).model.members[0].parameters
 
 
-def _start_perceptron(settings: Settings, job: Job) -> Trainer:
+def _start_perceptron(settings: MLPSettings, job: TrainingJob) -> Trainer:
     trainer = job.earlier or Trainer.start(settings, job.encoding, job.decoding)
     assert isinstance(trainer, Trainer)
     return trainer
 
 
 def _train_perceptron(
-    settings: Settings, job: Job, observer: Observer, checkpoint: Checkpoint
+    settings: MLPSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
 ) -> Fitted:
     observer.expects(settings.max_iter)
     with (trainer := _start_perceptron(settings, job)).among(job.peers):
         return trainer, trainer.fit(settings, job.data, job.validation, observer, checkpoint)
 
 
-def _one_perceptron_epoch(settings: Settings, job: Job, observer: Observer) -> Fitted:
+def _one_perceptron_epoch(settings: MLPSettings, job: TrainingJob, observer: Observer) -> Fitted:
     trainer = _start_perceptron(settings, job)
     return trainer, trainer.one_more_epoch(settings, job.data, observer)
 
 
 def _train_tabular(
-    settings: TabularSettings, job: Job, observer: Observer, checkpoint: Checkpoint
+    settings: TabularSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
 ) -> Fitted:
     if job.earlier:
         return continuing.more_epochs(settings, job, observer)
@@ -105,7 +108,10 @@ def _train_tabular(
 
 
 def _grow_cascade(
-    settings: CascadeSettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
+    settings: CascadeSettings,
+    job: TrainingJob,
+    observer: Observer,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> Fitted:
     from brisknet.training.cascade import lessons  # it needs SciPy, which is slow to import
 
@@ -114,7 +120,7 @@ def _grow_cascade(
     return lessons.grow(settings, start, job, observer, checkpoint)
 
 
-def _start_convnet(settings: ConvNetSettings, job: Job) -> Trained:
+def _start_convnet(settings: ConvNetSettings, job: TrainingJob) -> Trained:
     return convnet.trainer_for(recipe_for(settings, job), job)
 
 
@@ -122,7 +128,7 @@ FAMILIES = {
     each.settings.family: each
     for each in (
         Family(
-            settings=Settings,
+            settings=MLPSettings,
             title="MLP",
             train=_train_perceptron,
             train_briefly=_one_perceptron_epoch,
@@ -134,7 +140,7 @@ FAMILIES = {
             title="Tabular",
             train=_train_tabular,
             train_briefly=continuing.one_pass,
-            appetite=Appetite(embeds=True),
+            encoder_options=EncoderOptions(embeds=True),
             has_members=True,
         ),
         Family(
@@ -143,7 +149,9 @@ FAMILIES = {
             train=_grow_cascade,
             train_briefly=_grow_cascade,
             # It keeps every input of every row at hand, and may learn from other rows later.
-            appetite=Appetite(keeps_constants=True, sparse_inputs=500, takes_sparse=False),
+            encoder_options=EncoderOptions(
+                keeps_constants=True, sparse_inputs=500, takes_sparse=False
+            ),
             grows=True,
         ),
         Family(

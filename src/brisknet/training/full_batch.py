@@ -1,4 +1,4 @@
-"""Quickprop and Rprop, which take one step an epoch along the gradient of all the cases."""
+"""Quickprop and Rprop, which take one step an epoch along the gradient of all the samples."""
 
 import math
 from collections.abc import Callable
@@ -7,11 +7,11 @@ import numpy as np
 
 from brisknet.data.dataset import Dataset
 from brisknet.formats.sealed import prefixed, under
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import Arrays
 from brisknet.training import perceptron
-from brisknet.training.checkpoint import Note
-from brisknet.training.driver import Driver, Ending
+from brisknet.training.checkpoint import Snapshot
+from brisknet.training.driver import Driver, StopReason
 from brisknet.training.solver import RuleSolver
 
 _SETBACK = 3.0
@@ -33,7 +33,7 @@ class FullBatch(RuleSolver):
             self._latest, self._fresh_steps = math.inf, 0
         while driver.goes_on(self._epoch()):
             pass
-        stays = driver.ending is Ending.SUCCEEDED or driver.stopping.is_stretch
+        stays = driver.ending is StopReason.SUCCEEDED or driver.stopping.is_stretch
         if self._state.latest_epochs > 1 and not stays:
             self._end_at_lowest()
 
@@ -50,12 +50,12 @@ class FullBatch(RuleSolver):
         vars(self).pop("_take_step", None)  # it holds the data, and `train` prepares another
         super().forget_data()
 
-    def note(self) -> Note:
+    def note(self) -> Snapshot:
         arrays = prefixed("now/", super().note().arrays) | prefixed("lowest/", self._lowest[1])
         facts = [self._lowest[0], self._attempt_lowest[0], self._fresh_steps]
-        return Note(facts, arrays | prefixed("attempt/", self._attempt_lowest[1]))
+        return Snapshot(facts, arrays | prefixed("attempt/", self._attempt_lowest[1]))
 
-    def resume(self, note: Note) -> None:
+    def resume(self, note: Snapshot) -> None:
         lowest, attempt_lowest, self._fresh_steps = note.facts
         self._lowest = lowest, under("lowest/", note.arrays)
         self._attempt_lowest = attempt_lowest, under("attempt/", note.arrays)
@@ -84,12 +84,12 @@ class FullBatch(RuleSolver):
             self._take_step = self._prepared_step(self._data)
 
     def _prepared_step(self, data: Dataset) -> Callable[[], float]:
-        """Quickprop's epsilon is, as published, for the sum of the cases' slopes."""
+        """Quickprop's epsilon is, as published, for the sum of the samples' slopes."""
         rate, mean = float(self._settings.learning_rate_init), 1 / data.total_weight()
         solver_rate = rate * (len(data) if self._rule_name == "quickprop" else 1)
         solver_rate /= _RATE_CUT**self._state.rate_cuts
-        bunch = Bunches(data.cases, len(data), 0, mean, mean, rate, solver_rate)
-        return self._backend.prepared(self._training_step(data), data.arrays(), bunch)
+        batch = Batches(data.samples, len(data), 0, mean, mean, rate, solver_rate)
+        return self._backend.prepared(self._training_step(data), data.arrays(), batch)
 
     def _restart(self) -> None:
         random = np.random.RandomState([self._state.seed, self._state.steps])

@@ -1,4 +1,4 @@
-"""Setting cases aside for validation."""
+"""Setting samples aside for validation."""
 
 import math
 from dataclasses import replace
@@ -19,9 +19,9 @@ _FEWEST_HELD_CHUNKS = 2000
 
 
 def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple[Dataset, Dataset]:
-    """(training, validation). Stratified, it leaves every class at least one case to train on."""
+    """(training, validation). Stratified, it leaves every class at least one sample to train on."""
     if data.groups is not None:
-        return _by_groups(data, data.groups[data.cases], fraction, seed, stratify)
+        return _by_groups(data, data.groups[data.samples], fraction, seed, stratify)
     if data.spans or data.mapped:
         return _by_runs(data, _affordable(data, fraction), seed)
     candidates, count = _candidates(data, fraction, seed, stratify)
@@ -31,7 +31,7 @@ def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple
             "Raise validation_fraction, or turn early stopping off."
         )
     held = np.sort(candidates[(2 * np.arange(count) + 1) * len(candidates) // (2 * count)])
-    return data.select(np.setdiff1d(data.cases, held, assume_unique=True)), data.select(held)
+    return data.select(np.setdiff1d(data.samples, held, assume_unique=True)), data.select(held)
 
 
 def can_hold_out(data: Dataset, fraction: float, stratify: bool, least: int) -> bool:
@@ -50,10 +50,10 @@ def _affordable(data: Dataset, fraction: float) -> float:
 
 
 def _by_runs(data: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
-    """Runs of cases are sequences, or chunks of a file. Each is cut in two, maybe at an end."""
+    """Runs of samples are sequences, or chunks of a file. Each is cut in two, maybe at an end."""
     spans, mapped, gap = data.spans, data.mapped, 0
     if spans:
-        bounds = spans.bounds(data.cases)
+        bounds = spans.bounds(data.samples)
     else:
         assert mapped
         step = max(1, min(mapped.chunk_rows, int(fraction * len(data) / _FEWEST_HELD_CHUNKS)))
@@ -63,7 +63,7 @@ def _by_runs(data: Dataset, fraction: float, seed: int) -> tuple[Dataset, Datase
         cuts, gap = stops - np.ceil(fraction * (stops - firsts)).astype(int), spans.overlap
     else:
         cuts = np.where(_held_runs(spans, stops > firsts, fraction, seed), firsts, stops)
-    training, held = _cases_in(data, firsts, cuts - gap), _cases_in(data, cuts, stops)
+    training, held = _samples_in(data, firsts, cuts - gap), _samples_in(data, cuts, stops)
     if not (len(training) and len(held)):
         raise BrisknetError(
             f"{len(data):,} windows are too few to hold out {fraction:g} of them for validation. "
@@ -73,23 +73,23 @@ def _by_runs(data: Dataset, fraction: float, seed: int) -> tuple[Dataset, Datase
 
 
 def _held_runs(
-    spans: Spans | None, has_cases: NDArray[np.bool_], fraction: float, seed: int
+    spans: Spans | None, has_samples: NDArray[np.bool_], fraction: float, seed: int
 ) -> NDArray[np.bool_]:
     """They are picked as rows would be."""
-    numbers, labels = np.arange(len(has_cases)), spans.labels if spans else None
+    numbers, labels = np.arange(len(has_samples)), spans.labels if spans else None
     no_features = np.empty((len(numbers), 0), np.float32)
-    runs = Dataset(no_features, numbers if labels is None else labels, None, numbers[has_cases])
+    runs = Dataset(no_features, numbers if labels is None else labels, None, numbers[has_samples])
     stratify = labels is not None
     if spans and (spans.groups is not None or not can_hold_out(runs, fraction, stratify, 2)):
         runs = replace(runs, groups=numbers if spans.groups is None else spans.groups)
-    return np.isin(numbers, hold_out(runs, fraction, seed, stratify)[1].cases)
+    return np.isin(numbers, hold_out(runs, fraction, seed, stratify)[1].samples)
 
 
-def _cases_in(data: Dataset, firsts: NDArray[Any], stops: NDArray[Any]) -> NDArray[np.int64]:
+def _samples_in(data: Dataset, firsts: NDArray[Any], stops: NDArray[Any]) -> NDArray[np.int64]:
     firsts, stops = firsts[firsts < stops], stops[firsts < stops]
     touching = np.flatnonzero(firsts[1:] == stops[:-1])
     pairs = zip(np.delete(firsts, touching + 1).tolist(), np.delete(stops, touching).tolist())
-    return joined(chain([data.cases[:0]], (data.cases[first:stop] for first, stop in pairs)))
+    return joined(chain([data.samples[:0]], (data.samples[first:stop] for first, stop in pairs)))
 
 
 def _by_groups(
@@ -101,10 +101,10 @@ def _by_groups(
     order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes))
     if len(order) < 2:
         raise BrisknetError("validation by groups needs at least two of them, and there is one")
-    order = _spare(order, groups, data.targets[data.cases].ravel()) if stratify else order[:-1]
+    order = _spare(order, groups, data.targets[data.samples].ravel()) if stratify else order[:-1]
     last = np.abs(np.cumsum(sizes[order]) - fraction * sizes.sum()).argmin()
     held = np.isin(groups, order[: last + 1])
-    return data.select(data.cases[~held]), data.select(data.cases[held])
+    return data.select(data.samples[~held]), data.select(data.samples[held])
 
 
 def _spare(
@@ -126,10 +126,10 @@ def _spare(
 def _candidates(
     data: Dataset, fraction: float, seed: int, stratify: bool
 ) -> tuple[NDArray[np.int64], int]:
-    """The cases that may be held out, and how many to take at even steps through them."""
-    candidates = np.random.default_rng(seed).permutation(data.cases)
-    if data.case_weights is not None:
-        candidates = candidates[data.case_weights[candidates] > 0]
+    """The samples that may be held out, and how many to take at even steps through them."""
+    candidates = np.random.default_rng(seed).permutation(data.samples)
+    if data.sample_weights is not None:
+        candidates = candidates[data.sample_weights[candidates] > 0]
     count = min(math.ceil(fraction * len(candidates)), len(candidates) - 1)
     if stratify:
         candidates = candidates[np.argsort(data.targets[candidates].ravel(), kind="stable")]

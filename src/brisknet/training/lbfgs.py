@@ -9,11 +9,11 @@ from scipy.optimize import OptimizeResult, minimize
 
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import Dataset
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.propagation import gradient_step
 from brisknet.model.step import gradient_of
 from brisknet.training.blas import one_blas_thread
-from brisknet.training.driver import Driver, Ending
+from brisknet.training.driver import Driver, StopReason
 from brisknet.training.solver import Solver
 
 Vector = NDArray[np.float64]
@@ -50,7 +50,7 @@ class Lbfgs(Solver):
         if not self._state.latest_epochs:
             driver.goes_on(first_loss / outputs)
         if result.nfev > settings.max_fun:
-            driver.ending = driver.ending or Ending.EPOCH_LIMIT
+            driver.ending = driver.ending or StopReason.EPOCH_LIMIT
 
     def recover_from_stall(self) -> bool:
         """As in scikit-learn, `tol` bounds the gradient, and a slow loss ends nothing."""
@@ -67,9 +67,9 @@ class Lbfgs(Solver):
             1 / data.total_weight(),
             self._backend.topology.shapes(),
         )
-        bunch = Bunches(data.cases, len(data), scale=mean, credit=mean * self._summed_outputs)
+        batch = Batches(data.samples, len(data), scale=mean, credit=mean * self._summed_outputs)
         step = gradient_step(backend.topology, self._objective(data))
-        take_step = backend.prepared(step, data.arrays(), bunch)
+        take_step = backend.prepared(step, data.arrays(), batch)
         is_weight = np.concatenate(
             [np.full(math.prod(each), len(each) == 2) for each in shapes.values()]
         )

@@ -21,14 +21,14 @@ class Peers:
     def backend(
         self,
         topology: Topology,
-        bunch: int,
+        batch: int,
         hardware: Hardware,
         learnt: Collection[str] | None = None,
         cpu: Cpu | None = None,
         choose: Chooser = strategy_for,
     ) -> Backend:
         """`learnt` names the parameters that its steps update, if not all are."""
-        return hardware.backend(topology, bunch, cpu, choose)
+        return hardware.backend(topology, batch, cpu, choose)
 
     def solver(self, kind: type["Solver"]) -> Callable[..., "Solver"]:
         return kind

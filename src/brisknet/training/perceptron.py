@@ -6,15 +6,21 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import SHARDED, AnySettings, OutputActivation, Settings, hidden_sizes
-from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.config.settings import (
+    SHARDED,
+    AnySettings,
+    MLPSettings,
+    OutputActivation,
+    hidden_sizes,
+)
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import Encoding
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 from brisknet.model.losses import LOSSES
 from brisknet.model.model import Model
-from brisknet.model.network import Arrays, Network, Topology, perceptron
+from brisknet.model.network import Arrays, Net, Topology, perceptron
 
 MOST_CONNECTIONS = 1_000_000_000
 _COPIES_IN_TRAINING = 5
@@ -32,7 +38,7 @@ def classes_for(
 
 
 def topology_for(
-    settings: Settings, encoding: Encoding, decoding: Decoding, copies: int = _COPIES_IN_TRAINING
+    settings: MLPSettings, encoding: Encoding, decoding: Decoding, copies: int = _COPIES_IN_TRAINING
 ) -> Topology:
     """There must be room for so many copies of it, or for one if ranks divide the others."""
     sizes = [encoding.width, *hidden_sizes(settings), decoding.width]
@@ -54,14 +60,16 @@ def check_size(topology: Topology, members: int = 1, copies: int = _COPIES_IN_TR
 
 
 def new_model(
-    settings: Settings, encoding: Encoding, decoding: Decoding, random: np.random.RandomState
+    settings: MLPSettings, encoding: Encoding, decoding: Decoding, random: np.random.RandomState
 ) -> Model:
     topology = topology_for(settings, encoding, decoding)
-    network = Network(topology, first_weights(settings, topology, random))
+    network = Net(topology, first_weights(settings, topology, random))
     return Model(encoding, (network,), decoding)
 
 
-def first_weights(settings: Settings, topology: Topology, random: np.random.RandomState) -> Arrays:
+def first_weights(
+    settings: MLPSettings, topology: Topology, random: np.random.RandomState
+) -> Arrays:
     """Glorot's uniform weights, drawn as scikit-learn draws them: one seed gives the same start."""
     shapes, spread = topology.shapes(), 2 if settings.activation == "logistic" else 6
     return {
@@ -81,8 +89,8 @@ def _uniform(
     return values
 
 
-def _output_activation(settings: Settings, decoding: Decoding) -> str:
-    loss, regression = settings.loss, isinstance(decoding, Quantities)
+def _output_activation(settings: MLPSettings, decoding: Decoding) -> str:
+    loss, regression = settings.loss, isinstance(decoding, Regression)
     if loss == ("log_loss" if regression else "poisson"):
         task = "regression" if regression else "classification"
         raise BrisknetError(f"the loss {loss!r} is not for {task}")
@@ -103,7 +111,7 @@ def _output_activation(settings: Settings, decoding: Decoding) -> str:
             f"the loss {loss!r} needs the output_activation {allowed}, not {chosen!r}"
         )
     if chosen == "softmax" and (
-        isinstance(decoding, Flags) or (regression and decoding.width == 1)
+        isinstance(decoding, MultiLabel) or (regression and decoding.width == 1)
     ):
         raise BrisknetError("softmax makes the outputs sum to one, which these targets do not")
     return chosen

@@ -1,4 +1,4 @@
-"""The order in which an epoch presents its cases."""
+"""The order in which an epoch presents its samples."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,22 +18,22 @@ class Shuffle(NamedTuple):
 
 
 def presented(
-    data: Dataset, shuffle: Shuffle | None, bunch: int, stride: int, own: range | None = None
+    data: Dataset, shuffle: Shuffle | None, batch: int, stride: int, own: range | None = None
 ) -> Iterator[NDArray[np.int64]]:
-    """Up to `stride` cases at a time. Only the last bunch of the epoch may be short.
+    """Up to `stride` samples at a time. Only the last batch of the epoch may be short.
 
     Of a large file, only the rows that are this process's `own` are read.
     """
     if data.mapped:
-        blocks = _read_ahead(data.cases, data.mapped, shuffle, own or range(len(data.features)))
+        blocks = _read_ahead(data.samples, data.mapped, shuffle, own or range(len(data.features)))
     else:
-        blocks = iter([shuffled(data.cases, *shuffle) if shuffle else data.cases])
-    left = data.cases[:0]
+        blocks = iter([shuffled(data.samples, *shuffle) if shuffle else data.samples])
+    left = data.samples[:0]
     remaining = len(data)
     for block in blocks:
         remaining -= len(block)
         block = np.concatenate([left, block]) if len(left) else block
-        whole = len(block) - len(block) % bunch if remaining else len(block)
+        whole = len(block) - len(block) % batch if remaining else len(block)
         yield from (block[first : min(first + stride, whole)] for first in range(0, whole, stride))
         left = block[whole:]
 
@@ -45,18 +45,18 @@ class _Block(NamedTuple):
 
 
 def _read_ahead(
-    cases: NDArray[np.int64], rows: MappedRows, shuffle: Shuffle | None, own: range
+    samples: NDArray[np.int64], rows: MappedRows, shuffle: Shuffle | None, own: range
 ) -> Iterator[NDArray[np.int64]]:
     """A second thread reads and shuffles the next block while this one trains."""
     step = rows.chunk_rows
-    firsts = np.arange(0, len(cases), step)
+    firsts = np.arange(0, len(samples), step)
     firsts = shuffled(firsts, *shuffle) if shuffle else firsts
     plans = np.array_split(firsts, -(-len(firsts) // CHUNKS_IN_A_BLOCK))
 
     def read(number: int, finished: _Block | None) -> _Block:
         if finished:
             rows.release(finished.runs)
-        chunks = [cases[first : first + step] for first in np.sort(plans[number])]
+        chunks = [samples[first : first + step] for first in np.sort(plans[number])]
         runs = np.array([(each[0], each[-1]) for each in chunks])
         if len(runs := runs[(runs[:, 1] >= own.start) & (runs[:, 0] < own.stop)]):
             rows.fetch(runs)

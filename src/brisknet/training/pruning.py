@@ -8,22 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.config.settings import (
-    AUTO_BUNCH,
+    AUTO_BATCH,
     FULL_BATCH,
     AnySettings,
     CascadeSettings,
     ConvNetSettings,
     Domain,
-    Settings,
+    MLPSettings,
     TabularSettings,
 )
 from brisknet.errors import BrisknetError
-from brisknet.model.network import Dense, Network, Topology
+from brisknet.model.network import Dense, Net, Topology
 from brisknet.model.stages import Convolution
 from brisknet.model.winograd import Winograd
 from brisknet.training import families
-from brisknet.training.driver import Ending, Observer
-from brisknet.training.trained import Job, Trained
+from brisknet.training.driver import Observer, StopReason
+from brisknet.training.trained import Trained, TrainingJob
 
 _SMALL_SHARE = 0.05
 _STEPS, _MOST_EPOCHS = 1500, 100
@@ -33,8 +33,8 @@ _LARGEST_FILTER = 5
 
 
 def retrained(
-    settings: AnySettings, job: Job, density: float, domain: Domain, observer: Observer
-) -> tuple[Trained, Ending]:
+    settings: AnySettings, job: TrainingJob, density: float, domain: Domain, observer: Observer
+) -> tuple[Trained, StopReason]:
     """A new model from the job's earlier one, which stays as it is."""
     earlier = job.earlier
     assert earlier
@@ -49,7 +49,9 @@ def retrained(
     return type(trained)(trained.model, trained.state.without_solver(), trained.history), ending
 
 
-def for_retraining(settings: AnySettings, cases: int, epochs: int | Literal["auto"]) -> AnySettings:
+def for_retraining(
+    settings: AnySettings, samples: int, epochs: int | Literal["auto"]
+) -> AnySettings:
     """The model's own settings, on a short schedule that ends at a rate of zero."""
     if isinstance(settings, CascadeSettings):
         raise BrisknetError(
@@ -57,17 +59,19 @@ def for_retraining(settings: AnySettings, cases: int, epochs: int | Literal["aut
             "connections as it grows: raise its alpha to have it drop more."
         )
     kind = next(
-        each for each in (TabularSettings, ConvNetSettings, Settings) if isinstance(settings, each)
+        each
+        for each in (TabularSettings, ConvNetSettings, MLPSettings)
+        if isinstance(settings, each)
     )
     given: dict[str, Any] = {each.name: getattr(settings, each.name) for each in fields(kind)}
     if given.get("solver") in FULL_BATCH:
-        given |= {"solver": "adam", "learning_rate_init": Settings.learning_rate_init}
+        given |= {"solver": "adam", "learning_rate_init": MLPSettings.learning_rate_init}
         given |= {"restart_after": None}
     if kind is not TabularSettings:
         given |= {"learning_rate": "cosine", "early_stopping": False}
     if epochs == "auto":
-        bunch = AUTO_BUNCH if settings.batch_size == "auto" else int(settings.batch_size)
-        epochs = min(_MOST_EPOCHS, math.ceil(_STEPS / math.ceil(cases / bunch)))
+        batch = AUTO_BATCH if settings.batch_size == "auto" else int(settings.batch_size)
+        epochs = min(_MOST_EPOCHS, math.ceil(_STEPS / math.ceil(samples / batch)))
     given["max_iter"] = epochs
     return kind(**given)
 
@@ -81,24 +85,22 @@ def prunable(topology: Topology) -> list[Convolution | Dense]:
     return [each for each in layers if each.pruned or each not in spared]
 
 
-def density_of(network: Network) -> float:
+def density_of(network: Net) -> float:
     """Of the layers that pruning is for."""
     weights = [network.parameters[layer.weights] for layer in prunable(network.topology)]
     return sum(map(np.count_nonzero, weights)) / sum(each.size for each in weights)
 
 
-def pruned(network: Network, density: float) -> Network:
+def pruned(network: Net, density: float) -> Net:
     """Each layer keeps that share of its weights: the largest."""
     parameters, layers = dict(network.parameters), prunable(network.topology)
     for layer in layers:
         weights = parameters[layer.weights]
         parameters[layer.weights] = _largest(weights, _importance(layer, weights), density)
-    return Network(
-        _with(network.topology, [replace(each, pruned=True) for each in layers]), parameters
-    )
+    return Net(_with(network.topology, [replace(each, pruned=True) for each in layers]), parameters)
 
 
-def in_winograd_domain(network: Network) -> Network:
+def in_winograd_domain(network: Net) -> Net:
     """The same function. Zeros in a filter vanish when it is transformed, so from here on it is
     the transformed weights that are trained and pruned."""
     parameters, layers = dict(network.parameters), []
@@ -109,7 +111,7 @@ def in_winograd_domain(network: Network) -> Network:
                 np.float32
             )
             layers.append(replace(layer, domain=domain))
-    return Network(_with(network.topology, layers), parameters)
+    return Net(_with(network.topology, layers), parameters)
 
 
 def can_be_transformed(layer: Convolution | Dense) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from brisknet.config.settings import Settings
+from brisknet.config.settings import MLPSettings
 from brisknet.model.arithmetic import Tensor
 from brisknet.model.model import TrainingState
 
@@ -13,8 +13,8 @@ _NEWBOB_GAIN = 0.005 - 1e-12
 """Half a point of accuracy. A gain of just that must not fall short by rounding."""
 
 
-def learning_rate(settings: Settings, state: TrainingState, into_epoch: Tensor) -> Tensor:
-    """For bunches whose middles lie these fractions of the way through the current epoch."""
+def learning_rate(settings: MLPSettings, state: TrainingState, into_epoch: Tensor) -> Tensor:
+    """For batches whose middles lie these fractions of the way through the current epoch."""
     initial = float(settings.learning_rate_init)
     match _schedule(settings):
         case "invscaling" if state.solver_epochs:
@@ -30,7 +30,7 @@ def learning_rate(settings: Settings, state: TrainingState, into_epoch: Tensor) 
     return initial
 
 
-def recover_from_stall(settings: Settings, state: TrainingState) -> bool:
+def recover_from_stall(settings: MLPSettings, state: TrainingState) -> bool:
     """The adaptive schedule cuts the rate. The cosine runs its course, as its gains come last."""
     if (
         _schedule(settings) == "adaptive"
@@ -50,7 +50,7 @@ def newbob_goes_on(state: TrainingState, gain: float) -> bool:
     return True
 
 
-def _schedule(settings: Settings) -> str:
+def _schedule(settings: MLPSettings) -> str:
     """As in scikit-learn, its own schedules apply to SGD alone."""
     applies = settings.solver == "sgd" or settings.learning_rate in ("cosine", "newbob")
     return settings.learning_rate if applies else "constant"

@@ -30,7 +30,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """What there is to learn."""
 
     encoding: Encoding

@@ -7,17 +7,17 @@ from dataclasses import fields, replace
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
-from brisknet.config.settings import FULL_BATCH, Settings, bunch_size, keeps_best_epoch
+from brisknet.config.settings import FULL_BATCH, MLPSettings, batch_size_of, keeps_best_epoch
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import Arrays, Network, Topology
+from brisknet.model.network import Arrays, Net, Topology
 from brisknet.training import perceptron
-from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 from brisknet.training.descent import Descent
-from brisknet.training.driver import Driver, Ending, Observer, Stopping
+from brisknet.training.driver import Driver, Observer, Stopping, StopReason
 from brisknet.training.full_batch import FullBatch
 from brisknet.training.holdout import hold_out
 from brisknet.training.peers import ALONE, Peers
@@ -28,7 +28,7 @@ from brisknet.training.trained import Trained, first_state, generator
 class Trainer(Trained):
     """Keeps its back end between calls, so that one more epoch costs no planning or packing."""
 
-    _kind_of_settings: type[Settings] = Settings
+    _kind_of_settings: type[MLPSettings] = MLPSettings
 
     def __init__(self, model: Model, state: TrainingState, history: History) -> None:
         super().__init__(model, state, history)
@@ -40,7 +40,7 @@ class Trainer(Trained):
         """Nobody has seen its first weights, so a call that fails need not bring them back."""
 
     @classmethod
-    def start(cls, settings: Settings, encoding: Encoding, decoding: Decoding) -> "Trainer":
+    def start(cls, settings: MLPSettings, encoding: Encoding, decoding: Decoding) -> "Trainer":
         random = generator(settings.random_state)
         model = perceptron.new_model(settings, encoding, decoding, random)
         return cls.new(model, first_state(random))
@@ -73,12 +73,12 @@ class Trainer(Trained):
 
     def fit(
         self,
-        settings: Settings,
+        settings: MLPSettings,
         data: Dataset,
         validation: Dataset | None,
         observer: Observer,
         checkpoint: Checkpoint = NO_CHECKPOINT,
-    ) -> Ending:
+    ) -> StopReason:
         """Up to `max_iter` epochs from the present weights, with a fresh solver."""
         if keeps_best_epoch(settings) and validation is None:
             fraction, stratify = (
@@ -92,22 +92,27 @@ class Trainer(Trained):
 
     def one_more_epoch(
         self,
-        settings: Settings,
+        settings: MLPSettings,
         data: Dataset,
         observer: Observer,
         validation: Dataset | None = None,
-    ) -> Ending:
+    ) -> StopReason:
         if settings.learning_rate == "newbob":
             raise BrisknetError("the newbob schedule validates every epoch, so it needs fit")
         with self._attempt(settings, data):
             return self._train(settings, data, validation, 1, observer)
 
     def stretch(
-        self, settings: Settings, data: Dataset, epochs: int, note: Note | None, observer: Observer
-    ) -> tuple[Ending, Note | None]:
+        self,
+        settings: MLPSettings,
+        data: Dataset,
+        epochs: int,
+        note: Snapshot | None,
+        observer: Observer,
+    ) -> tuple[StopReason, Snapshot | None]:
         """More epochs of a run, from the note that its last stretch gave. Gives the next."""
         with self._attempt(settings, data):
-            learner = self._ready(settings, bunch_size(settings, len(data)))
+            learner = self._ready(settings, batch_size_of(settings, len(data)))
             if note:
                 learner.resume(note)
             last, patience = self.state.latest_epochs + epochs, settings.n_iter_no_change
@@ -117,7 +122,7 @@ class Trainer(Trained):
             return ending, learner.note() if self.state.latest_epochs else None
 
     @contextmanager
-    def _attempt(self, settings: Settings, data: Dataset) -> Iterator[None]:
+    def _attempt(self, settings: MLPSettings, data: Dataset) -> Iterator[None]:
         """One call at a time, and one that fails leaves no trace.
 
         Kernels notice a feature that is not finite only as they learn from it. So either the
@@ -154,14 +159,14 @@ class Trainer(Trained):
 
     def _train(
         self,
-        settings: Settings,
+        settings: MLPSettings,
         data: Dataset,
         validation: Dataset | None,
         epochs: int,
         observer: Observer,
         checkpoint: Checkpoint = NO_CHECKPOINT,
-    ) -> Ending:
-        learner = self._ready(settings, bunch_size(settings, len(data)))
+    ) -> StopReason:
+        learner = self._ready(settings, batch_size_of(settings, len(data)))
         keeps_best = bool(keeps_best_epoch(settings) and validation)
         newbob = settings.learning_rate == "newbob"
         stopping = Stopping(epochs, settings.n_iter_no_change, settings.tol, keeps_best, newbob)
@@ -173,7 +178,7 @@ class Trainer(Trained):
     def _publish(self, learner: Solver, data: Dataset) -> None:
         self.predictor = Predictor(replace(self.model, members=(learner.sound_network(data),)))
 
-    def _check_compatible(self, settings: Settings, data: Dataset) -> None:
+    def _check_compatible(self, settings: MLPSettings, data: Dataset) -> None:
         if any(layer.limit for layer in self.model.members[0].topology.layers):
             raise BrisknetError("this FANN network clips its sums, so brisknet cannot train it on")
         if len(self.model.members) > 1:
@@ -186,10 +191,10 @@ class Trainer(Trained):
         if settings.loss == "poisson" and data.targets.min() < 0:
             raise BrisknetError("the Poisson loss needs targets of at least 0")
 
-    def _wanted(self, settings: Settings) -> Topology:
+    def _wanted(self, settings: MLPSettings) -> Topology:
         return perceptron.topology_for(settings, self.model.encoding, self.model.decoding)
 
-    def _kind_of_solver(self, settings: Settings) -> type[Solver]:
+    def _kind_of_solver(self, settings: MLPSettings) -> type[Solver]:
         if settings.solver == "lbfgs":
             from brisknet.training.lbfgs import Lbfgs  # SciPy takes a third of a second to import
 
@@ -200,21 +205,21 @@ class Trainer(Trained):
         self._learner = None
         self.state = self.state.without_solver()
 
-    def _ready(self, settings: Settings, bunch: int) -> Solver:
+    def _ready(self, settings: MLPSettings, batch: int) -> Solver:
         network, hardware = self.model.members[0], Hardware.of(settings)
         values = {
             each.name: getattr(settings, each.name) for each in fields(self._kind_of_settings)
         }
-        key = [hardware.threads, bunch.bit_length(), *map(repr, values.values())]
+        key = [hardware.threads, batch.bit_length(), *map(repr, values.values())]
         if self._learner and key == self._learner_key:
             if self.predictor.weights_may_change:
                 self._learner.restore(network.parameters)
             return self._learner
         moments = self.whole_state().moments
-        backend = self._peers.backend(network.topology, bunch, hardware)
+        backend = self._peers.backend(network.topology, batch, hardware)
         backend.load_whole(network.parameters | moments)
         if self.is_new:  # one copy fewer, of what may be most of the memory
-            empty = Network(network.topology, {})
+            empty = Net(network.topology, {})
             self.predictor, self.is_new = Predictor(replace(self.model, members=(empty,))), False
         self.state = replace(self.state, moments={})
         frozen = self._kind_of_settings(**values)

@@ -45,11 +45,11 @@ def for_convolution(cpu: Cpu, layer: Convolution, tactics: Tactics) -> Iterator[
 
 
 def for_network(
-    cpu: Cpu, strategy: Strategy, topology: Topology, bunch: int, threads: int
+    cpu: Cpu, strategy: Strategy, topology: Topology, batch: int, threads: int
 ) -> Iterator[Strategy]:
     yield from _divisions(cpu, strategy, topology, threads)
     for rows in _SLICE_ROWS:
-        if min(rows, strategy.slice_rows) < bunch:
+        if min(rows, strategy.slice_rows) < batch:
             yield replace(strategy, slice_rows=rows)
     for number, tactics in enumerate(strategy.layers):
         yield from (_with_layer(strategy, number, each) for each in _blockings(tactics))
@@ -78,12 +78,12 @@ def _divisions(
     cpu: Cpu, strategy: Strategy, topology: Topology, threads: int
 ) -> Iterator[Strategy]:
     for shares in sorted({1, threads, max(1, strategy.shares // 2), 2 * strategy.shares}):
-        for split in (Split.CASES, Split.UNITS) if 1 < shares <= threads else []:
+        for split in (Split.SAMPLES, Split.UNITS) if 1 < shares <= threads else []:
             yield _divided_alike(strategy, shares, split)
     yield _divided_alike(strategy, 1, Split.UNITS)
     for number, layer in enumerate(topology.layers if strategy.shares > 1 else []):
         vectors = -(-layer.units // cpu.family.lanes)
-        choices = [(Split.CASES, 1), (Split.INPUTS, 1)]
+        choices = [(Split.SAMPLES, 1), (Split.INPUTS, 1)]
         choices += [(Split.UNITS, each) for each in range(1, min(strategy.shares, vectors) + 1)]
         for split, groups in choices:
             tactics = replace(strategy.layers[number], split=split, groups=groups)

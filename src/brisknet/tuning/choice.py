@@ -15,26 +15,26 @@ _ROWS_IN_A_SHARE = 256
 _MANY_IMAGES = 8
 
 
-def strategy_for(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> Strategy:
+def strategy_for(cpu: Cpu, topology: Topology, batch: int | None, threads: int) -> Strategy:
     if topology.stages:
-        return _for_images(cpu, topology, bunch, threads)
-    if bunch is None:  # for prediction, which a network's own winner was never timed on
+        return _for_images(cpu, topology, batch, threads)
+    if batch is None:  # for prediction, which a network's own winner was never timed on
         return untuned_strategy(cpu, topology, 1, threads)
-    own = store.read(cpu, network_class(cpu, topology, bunch), threads)
-    return own or untuned_strategy(cpu, topology, bunch, threads)
+    own = store.read(cpu, network_class(cpu, topology, batch), threads)
+    return own or untuned_strategy(cpu, topology, batch, threads)
 
 
-def untuned_strategy(cpu: Cpu, topology: Topology, bunch: int, threads: int) -> Strategy:
+def untuned_strategy(cpu: Cpu, topology: Topology, batch: int, threads: int) -> Strategy:
     """For a network that has had no search of its own."""
     base = _tactics(cpu, ANY_NETWORK, threads) or defaults.dense_tactics(cpu)
-    return defaults.network_strategy(cpu, base, topology, bunch, threads)
+    return defaults.network_strategy(cpu, base, topology, batch, threads)
 
 
-def strategy_by_cases(cpu: Cpu, topology: Topology, bunch: int, threads: int) -> Strategy:
+def strategy_by_samples(cpu: Cpu, topology: Topology, batch: int, threads: int) -> Strategy:
     """For steps over kept buffers, where each thread's own rows stay in its own cache."""
-    default = untuned_strategy(cpu, topology, bunch, threads)
-    shares = min(threads, defaults.useful_threads(4 * topology.connections() * bunch))
-    layers = tuple(replace(each, split=Split.CASES, groups=1) for each in default.layers)
+    default = untuned_strategy(cpu, topology, batch, threads)
+    shares = min(threads, defaults.useful_threads(4 * topology.connections() * batch))
+    layers = tuple(replace(each, split=Split.SAMPLES, groups=1) for each in default.layers)
     return Strategy(shares, layers, slice_rows=shares * _ROWS_IN_A_SHARE)
 
 
@@ -55,11 +55,11 @@ def tactics_for_convolution(cpu: Cpu, layer: Convolution, images: int, threads: 
     return winner or convolutions.default_tactics(cpu, layer, images)
 
 
-def images_in_a_share(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> int:
-    if bunch is None:
+def images_in_a_share(cpu: Cpu, topology: Topology, batch: int | None, threads: int) -> int:
+    if batch is None:
         return defaults.prediction_rows(topology)
-    strategy = untuned_strategy(cpu, topology, bunch, threads)
-    return -(-min(bunch, strategy.slice_rows) // strategy.shares)
+    strategy = untuned_strategy(cpu, topology, batch, threads)
+    return -(-min(batch, strategy.slice_rows) // strategy.shares)
 
 
 def convolution_class(layer: Convolution, images: int) -> str:
@@ -69,10 +69,10 @@ def convolution_class(layer: Convolution, images: int) -> str:
     return f"conv-{layer.source}-{window}-{layer.filters}{domain}-{few}"
 
 
-def network_class(cpu: Cpu, topology: Topology, bunch: int) -> str:
+def network_class(cpu: Cpu, topology: Topology, batch: int) -> str:
     """Networks alike in whole vectors, so that whatever divides one of them divides them all."""
     vectors = (str(-(-width // cpu.family.lanes)) for width in topology.widths().values())
-    return f"net-{'x'.join(vectors)}-bunch{1 << (bunch - 1).bit_length()}"
+    return f"net-{'x'.join(vectors)}-batch{1 << (batch - 1).bit_length()}"
 
 
 def matmul_class(method: str, rows: int, depth: int, columns: int) -> str:
@@ -83,9 +83,9 @@ def matmul_class(method: str, rows: int, depth: int, columns: int) -> str:
     return "matmul-small" if depth * columns <= 128 * 128 else "matmul-large"
 
 
-def _for_images(cpu: Cpu, topology: Topology, bunch: int | None, threads: int) -> Strategy:
-    strategy = untuned_strategy(cpu, topology, bunch or 1, threads)
-    images = images_in_a_share(cpu, topology, bunch, threads)
+def _for_images(cpu: Cpu, topology: Topology, batch: int | None, threads: int) -> Strategy:
+    strategy = untuned_strategy(cpu, topology, batch or 1, threads)
+    images = images_in_a_share(cpu, topology, batch, threads)
     own = (tactics_for_convolution(cpu, each, images, threads) for each in topology.convolutions)
     return replace(strategy, convolutions=tuple(own))
 

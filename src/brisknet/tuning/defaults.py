@@ -11,7 +11,7 @@ _WORK_PER_THREAD = 500_000
 """Multiply-adds between barriers, about 10 microseconds. A thread with less costs more in waiting,
 and in cache lines that cross between cores, than it saves."""
 UPDATE_ROWS = 5
-"""Updating a weight costs about as much as this many more rows in the bunch."""
+"""Updating a weight costs about as much as this many more rows in the batch."""
 _MOST_IMBALANCE = 1.15
 _PREDICTION_ROWS, _PREDICTION_IMAGES = 192, 64
 _PREDICTION_FLOATS, _TRAINING_FLOATS = 1 << 23, 1 << 26
@@ -30,10 +30,10 @@ def prediction_rows(topology: Topology) -> int:
     return min(_PREDICTION_IMAGES, 1 << (fitting.bit_length() - 1))
 
 
-def slice_rows(topology: Topology, bunch: int, shares: int) -> int:
-    """Batch normalisation needs the whole bunch at once."""
+def slice_rows(topology: Topology, batch: int, shares: int) -> int:
+    """Batch normalisation needs the whole batch at once."""
     if any(isinstance(stage, Normalisation) for stage in topology.stages):
-        return bunch
+        return batch
     fitting = _TRAINING_FLOATS // max(1, topology.image_floats()) // shares * shares
     return min(Strategy.slice_rows, max(shares, fitting))
 
@@ -57,25 +57,25 @@ def convolve_tactics() -> Tactics:
 
 
 def network_strategy(
-    cpu: Cpu, base: Tactics, topology: Topology, bunch: int, threads: int
+    cpu: Cpu, base: Tactics, topology: Topology, batch: int, threads: int
 ) -> Strategy:
-    rows = min(bunch, Strategy.slice_rows)
+    rows = min(batch, Strategy.slice_rows)
     shares = min(threads, useful_threads(3 * topology.multiply_adds() * (rows + UPDATE_ROWS)))
-    shapes, shares = topology.shapes(), min(shares, bunch) if topology.stages else shares
+    shapes, shares = topology.shapes(), min(shares, batch) if topology.stages else shares
     layers: list[Tactics] = []
     for layer in topology.layers:
         inputs, units = shapes[layer.weights]
         owned_below = bool(layers) and layers[-1].groups == shares > 1
         groups = unit_groups(cpu, units, shares)
-        # What would cross between cores: splitting cases moves weights, splitting units, rows.
-        weights, activations = inputs * units * shares, bunch * (inputs + units)
+        # What would cross between cores: splitting samples moves weights, splitting units, rows.
+        weights, activations = inputs * units * shares, batch * (inputs + units)
         if owned_below and units <= inputs:
             layers.append(replace(base, split=Split.INPUTS))
         elif weights * (4 if groups == shares else 1) <= activations:
-            layers.append(replace(base, split=Split.CASES))
+            layers.append(replace(base, split=Split.SAMPLES))
         else:
             layers.append(replace(base, groups=groups))
-    return Strategy(shares, tuple(layers), slice_rows(topology, bunch, shares))
+    return Strategy(shares, tuple(layers), slice_rows(topology, batch, shares))
 
 
 def unit_groups(cpu: Cpu, units: int, shares: int) -> int:

@@ -9,7 +9,7 @@ from brisknet.kernels.cpus import Tile
 class Split(StrEnum):
     """How threads divide a layer in training."""
 
-    CASES = "cases"
+    SAMPLES = "cases"
     """Each takes some rows and makes a gradient of its own. Weights and gradients cross between
     cores, and activations do not: best for a small layer."""
     UNITS = "units"
@@ -41,10 +41,10 @@ class Tactics:
 
 @dataclass(frozen=True)
 class Strategy:
-    """For one network and bunch size."""
+    """For one network and batch size."""
 
     shares: int
     layers: tuple[Tactics, ...]
     slice_rows: int = 512
-    """A larger bunch is taken in slices, whose gradients add up."""
+    """A larger batch is taken in slices, whose gradients add up."""
     convolutions: tuple[Tactics, ...] = ()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Decoding, Flags, lenient_targets
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, lenient_targets
 from brisknet.data.features import Features
 from brisknet.data.norms import Moments
 from brisknet.data.scratch import in_pieces, joined
@@ -22,7 +22,7 @@ _LOWEST_PROBABILITY = 1e-15
 class Tally:
     def __init__(self, decoding: Decoding) -> None:
         self._decoding = decoding
-        self._own = LabelTally(decoding) if isinstance(decoding, Classes | Flags) else None
+        self._own = LabelTally(decoding) if isinstance(decoding, Classes | MultiLabel) else None
         self._errors = ErrorTally()
 
     def add(self, outputs: NDArray[np.float32], answers: NDArray[Any]) -> None:
@@ -47,7 +47,7 @@ class Tally:
 class LabelTally:
     """With several labels, a row is right if all of them are."""
 
-    def __init__(self, decoding: Classes | Flags) -> None:
+    def __init__(self, decoding: Classes | MultiLabel) -> None:
         self._decoding, self._rows, self._right, self._loss = decoding, 0, 0, 0.0
 
     def add(self, outputs: NDArray[np.float32], answers: NDArray[Any]) -> None:
@@ -108,7 +108,7 @@ class Examples(ABC):
         """A class that the model lacks has the number -1."""
 
     @abstractmethod
-    def only(self, cases: NDArray[np.int64]) -> "Examples":
+    def only(self, samples: NDArray[np.int64]) -> "Examples":
         """Those of a selection from that data set."""
 
     @abstractmethod
@@ -120,16 +120,16 @@ class Examples(ABC):
 class Rows(Examples):
     features: Features
     answers: NDArray[Any]
-    cases: NDArray[np.int64] | None = None
+    samples: NDArray[np.int64] | None = None
     """Those that count, if not all."""
 
     def __len__(self) -> int:
-        return len(self.answers if self.cases is None else self.cases)
+        return len(self.answers if self.samples is None else self.samples)
 
     def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
         tally = Tally(predictor.model.decoding)
         for piece in in_pieces(len(self), self._rows_at_once(predictor.model.decoding)):
-            rows = piece if self.cases is None else self.cases[piece]
+            rows = piece if self.samples is None else self.samples[piece]
             tally.add(predictor.outputs(self.features[rows], hardware), self.answers[rows])
         return tally.figures()
 
@@ -138,17 +138,17 @@ class Rows(Examples):
             lenient_targets(decoding, self.answers[each]) for each in in_pieces(len(self.answers))
         )
         whole = Dataset.whole(self.features, joined(pieces))
-        return whole if self.cases is None else whole.select(self.cases)
+        return whole if self.samples is None else whole.select(self.samples)
 
-    def only(self, cases: NDArray[np.int64]) -> "Rows":
-        return Rows(self.features, self.answers, cases)
+    def only(self, samples: NDArray[np.int64]) -> "Rows":
+        return Rows(self.features, self.answers, samples)
 
     def sample(self, count: int) -> "Rows":
         if count >= len(self):
             return self
         places = np.sort(np.random.default_rng(0).choice(len(self), count, replace=False))
-        return self.only(places if self.cases is None else self.cases[places])
+        return self.only(places if self.samples is None else self.samples[places])
 
     def _rows_at_once(self, decoding: Decoding) -> int:
-        copied = 0 if self.cases is None else self.features.size // len(self.features)
+        copied = 0 if self.samples is None else self.features.size // len(self.features)
         return max(16, _FLOATS_AT_ONCE // max(decoding.width, copied, 16))

@@ -27,26 +27,26 @@ class Forecasts(Examples):
     """Their errors are over all the steps to the horizon, in the series' own units."""
 
     series: Series
-    cases: NDArray[np.int64]
+    samples: NDArray[np.int64]
 
     def __len__(self) -> int:
-        return len(self.cases)
+        return len(self.samples)
 
     def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
-        series, cases, ours, naive = self.series, self.cases, ErrorTally(), ErrorTally()
-        predicted = predictor.model.decoding.decode(_outputs(predictor, series, cases, hardware))
-        ours.add(predicted, answers := series.answers(cases))
-        naive.add(series.latest(cases), answers)
+        series, samples, ours, naive = self.series, self.samples, ErrorTally(), ErrorTally()
+        predicted = predictor.model.decoding.decode(_outputs(predictor, series, samples, hardware))
+        ours.add(predicted, answers := series.answers(samples))
+        naive.add(series.latest(samples), answers)
         return ours.figures() | {"naive_rmse": naive.figures()["rmse"]}
 
     def dataset(self, decoding: Decoding) -> Dataset:
-        return self.series.dataset(decoding).select(self.cases)
+        return self.series.dataset(decoding).select(self.samples)
 
-    def only(self, cases: NDArray[np.int64]) -> "Forecasts":
-        return replace(self, cases=cases)
+    def only(self, samples: NDArray[np.int64]) -> "Forecasts":
+        return replace(self, samples=samples)
 
     def sample(self, count: int) -> "Forecasts":
-        return self.only(self.cases[:: len(self) // count + 1])
+        return self.only(self.samples[:: len(self) // count + 1])
 
 
 def examples_for(file: DataFile, encoding: Lagged, names: Sequence[str]) -> Forecasts:
@@ -54,7 +54,7 @@ def examples_for(file: DataFile, encoding: Lagged, names: Sequence[str]) -> Fore
     if file.labels or not set(names) <= set(own):  # repeating the training's --target is no mistake
         raise BrisknetError("a forecast's answers are its series' next rows, and need no option")
     series = announced(series_for(_table_for(file, encoding), encoding, answered=True))
-    return Forecasts(series, series.cases(answered=True))
+    return Forecasts(series, series.samples(answered=True))
 
 
 def predictions(
@@ -62,20 +62,20 @@ def predictions(
 ) -> Iterator[Piece]:
     """From every step that has enough before it. A series' last is the forecast of its future."""
     series = announced(series_for(table := _table_for(file, encoding), encoding, answered=False))
-    cases = series.cases(answered=False)
-    latest, places = series.table_rows[cases + encoding.lags - 1], {}
+    samples = series.samples(answered=False)
+    latest, places = series.table_rows[samples + encoding.lags - 1], {}
     if encoding.group:
         places[encoding.group] = _texts(table, encoding.group)[latest]
     if encoding.clock and table.has(encoding.clock.name):
         places[f"after_{encoding.clock.name}"] = _texts(table, encoding.clock.name)[latest]
-    yield Piece(_outputs(predictor, series, cases, hardware), places | {"after_row": latest + 1})
+    yield Piece(_outputs(predictor, series, samples, hardware), places | {"after_row": latest + 1})
 
 
 def _outputs(
-    predictor: Predictor, series: Series, cases: NDArray[np.int64], hardware: Hardware
+    predictor: Predictor, series: Series, samples: NDArray[np.int64], hardware: Hardware
 ) -> NDArray[Any]:
-    outputs = predictor.outputs_at(series.rows, cases, hardware)
-    return series.levelled(outputs, predictor.model.decoding, cases)
+    outputs = predictor.outputs_at(series.rows, samples, hardware)
+    return series.levelled(outputs, predictor.model.decoding, samples)
 
 
 def _table_for(file: DataFile, encoding: Lagged) -> Table:

@@ -25,7 +25,7 @@ from brisknet.memory import most_bytes_held
 
 
 class Layout:
-    """Every row keeps its number. Those without a target are there, but are not among the cases."""
+    """Encodes a large table. Rows without a target keep their numbers, and are no samples."""
 
     def __init__(
         self, table: PiecedTable, encoding: Encoding, decoding: Decoding, answers: tuple[str, ...]
@@ -37,7 +37,7 @@ class Layout:
         if table.is_mapped:
             self._raw = in_place(encoding, self._marked(table.read(slice(0, len(table)))))
         self.findings = Findings()
-        self._answers, self._cases = Spool.for_labels(), Spool.for_labels()
+        self._answers, self._samples = Spool.for_labels(), Spool.for_labels()
         self._stranger: NDArray[Any] | None = None
         self._rows_seen = 0
 
@@ -45,12 +45,12 @@ class Layout:
         """`look` sees each piece. If the encoding `is_known` to fit them, they are not checked."""
         features = self._features(self._pieces(targets, look), is_known)
         self.findings.tell()
-        answers, cases = self._answers.array(), self._cases.array()
+        answers, samples = self._answers.array(), self._samples.array()
         if isinstance(self._decoding, Classes):
             labels = self._decoding.labels
             labels = labels if self._stranger is None else np.append(labels, self._stranger)
             answers = cast(NDArray[Any], NumberedLabels(labels, answers))
-        return Rows(features, answers, cases if len(cases) < len(answers) else None)
+        return Rows(features, answers, samples if len(samples) < len(answers) else None)
 
     def _marked(self, table: Table) -> Table:
         table.answers = self._not_inputs
@@ -87,10 +87,10 @@ class Layout:
             values: NDArray[Any] = np.zeros(length, np.int32)
         else:
             values = np.zeros((length, width) if width > 1 else length)
-        if len(cases := np.arange(length)[answers.rows]):
+        if len(samples := np.arange(length)[answers.rows]):
             values[answers.rows] = self._numbers(answers.values(decoding, self.findings))
         self._answers.add(values)
-        self._cases.add(cases + self._rows_seen)
+        self._samples.add(samples + self._rows_seen)
         self._rows_seen += length
 
     def _numbers(self, values: NDArray[Any]) -> NDArray[Any]:

@@ -23,12 +23,12 @@ from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.model.model import Model
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 _MOST_INPUTS_HELD = 1 << 24
 
 
-def examples_for(file: DataFile, terms: Model | Job, names: Sequence[str]) -> Rows:
+def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str]) -> Rows:
     encoding, decoding, source = terms.encoding, terms.decoding, str(file.path)
     if isinstance(encoding, Pixels):
         if names:

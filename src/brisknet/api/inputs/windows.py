@@ -17,7 +17,7 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Decoding, Quantities
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Windowed
 from brisknet.data.sequences.pooling import pooled
 from brisknet.data.sequences.source import SequenceSource
@@ -34,22 +34,22 @@ class WindowExamples(Examples):
     """A sequence that has one label counts as one row."""
 
     framed: Framed
-    cases: NDArray[np.int64]
+    samples: NDArray[np.int64]
 
     def __len__(self) -> int:
         if self.framed.labelled == "frame":
-            return len(self.cases)
-        return int(np.count_nonzero(np.diff(self.framed.spans.bounds(self.cases))))
+            return len(self.samples)
+        return int(np.count_nonzero(np.diff(self.framed.spans.bounds(self.samples))))
 
     def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
         framed, decoding = self.framed, predictor.model.decoding
         assert framed.labels is not None and framed.labelled
         by_frame, by_sequence = Tally(decoding), Tally(decoding)
-        for cases in self._whole_sequences():
-            answers = framed.spread(framed.labels, framed.labelled, cases)
-            parts = by_frame.adding(predictor.parts_at(framed.rows, cases, hardware), answers)
+        for samples in self._whole_sequences():
+            answers = framed.spread(framed.labels, framed.labelled, samples)
+            parts = by_frame.adding(predictor.parts_at(framed.rows, samples, hardware), answers)
             if framed.labelled == "sequence":
-                owners, counts = np.unique(framed.spans.owners(cases), return_counts=True)
+                owners, counts = np.unique(framed.spans.owners(samples), return_counts=True)
                 parts = by_sequence.adding(pooled(decoding, parts, counts), framed.labels[owners])
             deque(parts, maxlen=0)
         if framed.labelled == "frame":
@@ -60,23 +60,25 @@ class WindowExamples(Examples):
         }
 
     def dataset(self, decoding: Decoding) -> Dataset:
-        return self.framed.dataset(decoding).select(self.cases)
+        return self.framed.dataset(decoding).select(self.samples)
 
-    def only(self, cases: NDArray[np.int64]) -> "WindowExamples":
-        return replace(self, cases=cases)
+    def only(self, samples: NDArray[np.int64]) -> "WindowExamples":
+        return replace(self, samples=samples)
 
     def sample(self, count: int) -> "WindowExamples":
-        if count >= len(self.cases):
+        if count >= len(self.samples):
             return self
-        bounds = np.unique(self.framed.spans.bounds(self.cases))
+        bounds = np.unique(self.framed.spans.bounds(self.samples))
         order = np.random.default_rng(0).permutation(len(bounds) - 1)
         chosen = np.sort(order[: np.cumsum(np.diff(bounds)[order]).searchsorted(count) + 1])
-        return self.only(np.concatenate([self.cases[bounds[at] : bounds[at + 1]] for at in chosen]))
+        return self.only(
+            np.concatenate([self.samples[bounds[at] : bounds[at + 1]] for at in chosen])
+        )
 
     def _whole_sequences(self) -> Iterator[NDArray[np.int64]]:
-        bounds = self.framed.spans.bounds(self.cases)
-        cuts = bounds[bounds.searchsorted(np.arange(0, len(self.cases), _WINDOWS_AT_ONCE))]
-        return (self.cases[first:stop] for first, stop in pairwise(np.union1d(cuts, bounds[-1:])))
+        bounds = self.framed.spans.bounds(self.samples)
+        cuts = bounds[bounds.searchsorted(np.arange(0, len(self.samples), _WINDOWS_AT_ONCE))]
+        return (self.samples[first:stop] for first, stop in pairwise(np.union1d(cuts, bounds[-1:])))
 
 
 def source_for(file: DataFile, encoding: Windowed, decoding: Decoding) -> SequenceSource:
@@ -98,7 +100,7 @@ def examples_for(
     else:
         framed = windows_for(file.sequences_for(encoding, names or decoding.names), encoding)
         framed = replace(framed, labels=_labels_like(framed, decoding, file))
-    return WindowExamples(framed, framed.cases)
+    return WindowExamples(framed, framed.samples)
 
 
 def every_label(answers: Answers, decoding: Decoding) -> NDArray[Any]:
@@ -113,7 +115,7 @@ def every_label(answers: Answers, decoding: Decoding) -> NDArray[Any]:
 def _labels_like(framed: Framed, decoding: Decoding, file: DataFile) -> NDArray[Any]:
     labels, source = framed.labels, str(file.labels or file.path)
     assert labels is not None
-    if isinstance(decoding, Quantities):
+    if isinstance(decoding, Regression):
         return as_quantities(labels, source)
     if not isinstance(decoding, Classes):
         raise BrisknetError(f"the model gives several labels at once, and {source} has one")

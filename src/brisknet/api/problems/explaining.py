@@ -8,7 +8,7 @@ import numpy as np
 from brisknet.api.inputs.images import shape_text
 from brisknet.api.reports import count_of_rows
 from brisknet.data.cells import first_twins
-from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Lagged, Pixels, Selected, Windowed
 from brisknet.data.images import ImageSet
 from brisknet.data.messages import counted
@@ -105,7 +105,7 @@ def _by_kind(encoding: Encoding) -> dict[str, list[str]]:
 def _point_out_odd_targets(table: Table, decoding: Decoding) -> None:
     if isinstance(decoding, Classes) and len(decoding.labels) > max(len(table) / 2, _FEW_CLASSES):
         remark("Most classes have a single row, so little can be learnt. Is that the right target?")
-    for name in decoding.names if isinstance(decoding, Quantities) else ():
+    for name in decoding.names if isinstance(decoding, Regression) else ():
         numbers = table[name].numbers()
         if np.nanmin(numbers) == np.nanmax(numbers):
             remark(f"The target {name!r} is the same in every row.")
@@ -126,7 +126,7 @@ def _goal(decoding: Decoding) -> str:
     if isinstance(decoding, Classes):
         labels = _some([str(each)[:20] for each in decoding.labels.tolist()], 6)
         return f"classification into {len(decoding.labels):,} classes ({labels})"
-    if isinstance(decoding, Flags):
+    if isinstance(decoding, MultiLabel):
         return f"multi-label classification with {decoding.width} labels"
     quantities = "a quantity" if decoding.width == 1 else f"{decoding.width} quantities"
     return f"regression of {quantities}"

@@ -39,7 +39,9 @@ class HoldOut:
         data = replace(Dataset.whole(targets, targets), groups=groups)
         training, held = self.split(data, decoding)
         disguised = targets.copy()
-        disguised[held.cases] = targets[np.random.default_rng(0).choice(training.cases, len(held))]
+        disguised[held.samples] = targets[
+            np.random.default_rng(0).choice(training.samples, len(held))
+        ]
         return disguised
 
 
@@ -47,6 +49,6 @@ def copy_of(data: Dataset) -> Dataset:
     """Of the selected rows alone, so that the others can be neither seen nor paid for."""
     if data.spans or data.mapped:  # a copy could be too large
         return data
-    rows = data.cases
+    rows = data.samples
     whole = Dataset.whole(data.features[rows], data.targets[rows], data.chosen_weights())
     return replace(whole, groups=None if data.groups is None else data.groups[rows])

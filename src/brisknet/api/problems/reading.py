@@ -19,18 +19,18 @@ from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
 from brisknet.config.requests import LearningRequest
 from brisknet.config.settings import AnySettings, alone, check
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Quantities
+from brisknet.data.decoding import Regression
 from brisknet.data.dialect import Dialect
 from brisknet.data.encoding import Pixels
 from brisknet.data.images.image_set import Size
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.listing import is_pattern
-from brisknet.data.sequences.series import Outlook
+from brisknet.data.sequences.series import ForecastSpec
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 from brisknet.training.families import family_of
 from brisknet.training.perceptron import classes_for
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class ProblemReader(TableReader):
     class_weight: list[str]
     image_size: Size | None = None
     windowing: Windowing | None = None
-    outlook: Outlook | None = None
+    outlook: ForecastSpec | None = None
     rate_is_for_classes: bool = False
 
     def reads_like(self, other: "ProblemReader") -> bool:
@@ -52,7 +52,7 @@ class ProblemReader(TableReader):
     def read(self) -> TrainingProblem:
         check(self.settings)
         settings, job, examples, _ = self._unweighted()
-        if self.rate_is_for_classes and isinstance(job.decoding, Quantities):
+        if self.rate_is_for_classes and isinstance(job.decoding, Regression):
             settings = alone(settings, learning_rate_init=models.RATE_FOR_QUANTITIES)
         class_weight = class_weight_from(self.class_weight, job.decoding)
         job = replace(job, data=with_class_weight(job.data, job.decoding, class_weight))
@@ -185,11 +185,11 @@ class Inputs:
         return Windowing(framing, given.get("bands"), self.request.norms, self.test)
 
 
-def _outlook(given: Mapping[str, Any]) -> Outlook:
+def _outlook(given: Mapping[str, Any]) -> ForecastSpec:
     if "lags" not in given:
         raise BrisknetError("a forecast needs --lags: how many of the latest rows it starts from")
     difference = {"yes": True, "no": False}.get(given.get("difference", "auto"))
-    return Outlook(given["lags"], given.get("horizon", 1), difference)
+    return ForecastSpec(given["lags"], given.get("horizon", 1), difference)
 
 
 def _image_size(text: str) -> Size:
@@ -200,7 +200,9 @@ def _image_size(text: str) -> Size:
     return int(sides[1]), int(sides[2] or sides[1])
 
 
-def _image_job(file: DataFile, settings: AnySettings, size: Size | None) -> tuple[Job, Examples]:
+def _image_job(
+    file: DataFile, settings: AnySettings, size: Size | None
+) -> tuple[TrainingJob, Examples]:
     images, source = file.open_images(size), str(file.path)
     assert images.labels is not None
     classes, codes = classes_among(images, str(file.labels or source))
@@ -208,4 +210,4 @@ def _image_job(file: DataFile, settings: AnySettings, size: Size | None) -> tupl
     explain_images(ready := gathered(images, file.path), source, decoding)
     features = encoding.rows(ready.pixels, source)
     data = Dataset.whole(features, decoding.encode(classes)[codes])
-    return Job(encoding, decoding, data), Rows(features, images.labels)
+    return TrainingJob(encoding, decoding, data), Rows(features, images.labels)

@@ -8,21 +8,21 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.windows import WindowExamples, as_quantities, every_label
 from brisknet.api.problems.explaining import explain, explain_windows
 from brisknet.api.problems.tables import TableReader, TrainingProblem
-from brisknet.config.settings import Settings
-from brisknet.data.decoding import Decoding, Quantities
+from brisknet.config.settings import MLPSettings
+from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.messages import counted
 from brisknet.data.norms import Norms
+from brisknet.data.schema import EncoderOptions, Roles, SchemaInference
 from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.series import Outlook, Series, learn_series
+from brisknet.data.sequences.series import ForecastSpec, Series, learn_series
 from brisknet.data.sequences.tables import table_source
 from brisknet.data.sequences.windows import Framed, learn_windows
 from brisknet.data.sparse import SparseTable
-from brisknet.data.understanding import Appetite, Roles, Understanding
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.formats.quicknet.norms import read_norms
 from brisknet.training.perceptron import classes_for
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Windowing:
         holds_sequences = reader.data.holds_sequences(stacked=True)
         framed, decoding, roles = (self._of_files if holds_sequences else self._of_table)(reader)
         explain_windows(str(reader.data.path), framed, decoding)
-        job = Job(framed.encoding, decoding, framed.dataset(decoding))
+        job = TrainingJob(framed.encoding, decoding, framed.dataset(decoding))
         return TrainingProblem(
-            reader.completed(decoding, roles), job, WindowExamples(framed, framed.cases)
+            reader.completed(decoding, roles), job, WindowExamples(framed, framed.samples)
         )
 
     def _of_files(self, reader: TableReader) -> tuple[Framed, Decoding, Roles]:
@@ -61,8 +61,10 @@ class Windowing:
             raise BrisknetError(f"{table.source} is sparse, and windows take ordinary columns")
         answers, roles, decoding = reader.goal(table)
         labels = every_label(answers, decoding)
-        classifies = not isinstance(decoding, Quantities)
-        understanding = Understanding(decoding.encode(labels), classifies, Appetite(), roles)
+        classifies = not isinstance(decoding, Regression)
+        understanding = SchemaInference(
+            decoding.encode(labels), classifies, EncoderOptions(), roles
+        )
         columns = understanding.columns_of(table, named=True)
         explain(table, columns, decoding)
         group = reader.group and table[reader.group].name
@@ -85,7 +87,7 @@ def _decoded(framed: Framed, reader: TableReader) -> tuple[Framed, Decoding]:
     return framed, classes_for(reader.settings, framed.classes())
 
 
-def forecast_problem(reader: TableReader, outlook: Outlook) -> TrainingProblem:
+def forecast_problem(reader: TableReader, outlook: ForecastSpec) -> TrainingProblem:
     if reader.categorical or reader.task == "classification" or reader.data.labels:
         raise BrisknetError(
             "--lags forecasts numbers from their own past, so it takes no --categorical, --labels "
@@ -98,10 +100,12 @@ def forecast_problem(reader: TableReader, outlook: Outlook) -> TrainingProblem:
         raise BrisknetError(f"name the column to forecast with --target: {table.listing()}")
     _explain(announced(series))
     settings = reader.completed(decoding := series.decoding(), Roles())
-    if isinstance(settings, Settings):  # a few late rows judge noisily, and the schedule gains last
+    if isinstance(
+        settings, MLPSettings
+    ):  # a few late rows judge noisily, and the schedule gains last
         settings = replace(settings, n_iter_no_change=max(10, settings.max_iter // 2), tol=0)
-    job = Job(series.encoding, decoding, series.dataset(decoding))
-    return TrainingProblem(settings, job, Forecasts(series, job.data.cases))
+    job = TrainingJob(series.encoding, decoding, series.dataset(decoding))
+    return TrainingProblem(settings, job, Forecasts(series, job.data.samples))
 
 
 def _explain(series: Series) -> None:

@@ -21,21 +21,21 @@ from brisknet.config.declaring import dashed
 from brisknet.config.settings import AnySettings, ClassWeight, ColumnSettings, LossName, alone
 from brisknet.data import scaling, targets
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Decoding, Flags, Quantities
+from brisknet.data.decoding import Decoding, MultiLabel, Regression
 from brisknet.data.encoding import Encoding
 from brisknet.data.large_tables.labels import NumberedLabels
 from brisknet.data.large_tables.pieces import PiecedTable
 from brisknet.data.large_tables.survey import survey
+from brisknet.data.schema import Roles, SchemaInference
 from brisknet.data.scratch import Spool, in_pieces, joined
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import SINGLE_COLUMN_HINT, Column, Table, folded
-from brisknet.data.understanding import Roles, Understanding
-from brisknet.data.weights import sample_weights
+from brisknet.data.weights import checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.training.families import family_of
 from brisknet.training.perceptron import classes_for
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 
 class TrainingProblem(NamedTuple):
@@ -43,7 +43,7 @@ class TrainingProblem(NamedTuple):
 
     settings: AnySettings
     """Those that were asked for, and those that follow from the data."""
-    job: Job
+    job: TrainingJob
     examples: Examples
     """The same rows, to score a model on."""
     class_weight: ClassWeight = None
@@ -97,12 +97,12 @@ class TableReader:
         features, weights = encoding.encode(table), None
         if self.sample_weight:
             given = weights_in(table[self.sample_weight])[answers.rows]
-            weights = sample_weights(given, len(encoded))
+            weights = checked_weights(given, len(encoded))
         del table  # before rows without a target are left out, which copies the others
         examples = answers.of(features, decoding, Findings())  # they have been said
         data = replace(Dataset.whole(examples.features, encoded, weights), groups=groups)
         return TrainingProblem(
-            self.completed(decoding, roles), Job(encoding, decoding, data), examples
+            self.completed(decoding, roles), TrainingJob(encoding, decoding, data), examples
         )
 
     def answer_columns(self, table: Table) -> list[Column]:
@@ -122,11 +122,13 @@ class TableReader:
     def _encoding(
         self, table: Table, decoding: Decoding, roles: Roles, encoded: NDArray[Any]
     ) -> Encoding:
-        classifies, appetite = (
-            not isinstance(decoding, Quantities),
-            family_of(self.settings).appetite,
+        classifies, encoder_options = (
+            not isinstance(decoding, Regression),
+            family_of(self.settings).encoder_options,
         )
-        return Understanding(encoded, classifies, appetite, roles).encoding_of(table, named=True)
+        return SchemaInference(encoded, classifies, encoder_options, roles).encoding_of(
+            table, named=True
+        )
 
     def decoding(self, answers: list[Column], roles: Roles) -> Decoding:
         names = tuple(each.name for each in answers)
@@ -134,18 +136,18 @@ class TableReader:
             self.task == "auto" and self._are_classes(answers, roles)
         ):
             if len(answers) > 1 and targets.are_flags(answers) and not self._are_one_hot(answers):
-                return Flags(len(answers), names)
+                return MultiLabel(len(answers), names)
             column = targets.label_column(answers)
             as_spelt = column.declared_categorical or _is_among(column, roles.categorical)
             labels = targets.classes_among(column, as_spelt)
             return classes_for(self.settings, labels, names)
         return self.quantities(np.column_stack([each.numbers() for each in answers]), names)
 
-    def quantities(self, columns: NDArray[Any], names: tuple[str, ...] = ()) -> Quantities:
+    def quantities(self, columns: NDArray[Any], names: tuple[str, ...] = ()) -> Regression:
         activation = getattr(self.settings, "output_activation", "auto")
         if activation not in ("auto", "identity") or self.loss in ("poisson", "atanh_error"):
-            return Quantities(columns.shape[1], names=names)
-        return Quantities.standardising(columns, names)
+            return Regression(columns.shape[1], names=names)
+        return Regression.standardising(columns, names)
 
     def _are_classes(self, answers: list[Column], roles: Roles) -> bool:
         if self.loss == "poisson":
@@ -164,7 +166,7 @@ class TableReader:
         if isinstance(self.settings, ColumnSettings):
             told: dict[str, Any] = {name: each or None for name, each in vars(roles).items()}
             return replace(self.settings, **told)
-        default: LossName = "squared_error" if isinstance(decoding, Quantities) else "log_loss"
+        default: LossName = "squared_error" if isinstance(decoding, Regression) else "log_loss"
         return alone(self.settings, loss=self.loss or default)
 
 
@@ -172,7 +174,7 @@ def _is_among(column: Column, names: Collection[str | int]) -> bool:
     return folded(column.name) in (folded(str(name)) for name in names)
 
 
-def large_job(reader: TableReader, table: PiecedTable) -> tuple[Job, Rows, Roles]:
+def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Rows, Roles]:
     head = table.piece(slice(0, 1))
     targets, roles = [each.name for each in reader.answer_columns(head)], reader.roles(head)
     roles.by_name(head)  # a slip in a name shows before the long pass
@@ -190,12 +192,12 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[Job, Rows, Roles
             weights.add(weights_in(piece[reader.sample_weight]).astype(np.float32))
 
     rows = Layout(table, encoding, decoding, head.answers).rows(targets, look, is_known=True)
-    if isinstance(decoding, Quantities):
+    if isinstance(decoding, Regression):
         decoding = reader.quantities(_some_answers(rows), decoding.names)
     data = replace(_dataset(rows, decoding), groups=groups.array())
     if reader.sample_weight:
-        data = replace(data, case_weights=sample_weights(weights.array(), len(table)))
-    return Job(encoding, decoding, data), rows, roles
+        data = replace(data, sample_weights=checked_weights(weights.array(), len(table)))
+    return TrainingJob(encoding, decoding, data), rows, roles
 
 
 class _Outline(Table):
@@ -217,16 +219,16 @@ def _terms(
     decoding = reader.decoding(answers.columns, roles)
     encoded = decoding.encode(answers.values(decoding, unsaid))
     known = answers.for_every_row(encoded, len(columns[0].cells))
-    appetite = replace(family_of(reader.settings).appetite, keeps_constants=True)
-    classifies = not isinstance(decoding, Quantities)
-    understanding = Understanding(known[: len(sample)], classifies, appetite, roles)
+    encoder_options = replace(family_of(reader.settings).encoder_options, keeps_constants=True)
+    classifies = not isinstance(decoding, Regression)
+    understanding = SchemaInference(known[: len(sample)], classifies, encoder_options, roles)
     return understanding.columns_of(sample, named=True), decoding
 
 
 def _some_answers(rows: Rows) -> NDArray[Any]:
     """Drawn evenly, as those that the task was told from were not."""
-    cases = None if rows.cases is None else scaling.sample(rows.cases)
-    values = scaling.sample(rows.answers) if cases is None else rows.answers[cases]
+    samples = None if rows.samples is None else scaling.sample(rows.samples)
+    values = scaling.sample(rows.answers) if samples is None else rows.answers[samples]
     return np.reshape(values, (len(values), -1))
 
 
@@ -237,4 +239,4 @@ def _dataset(rows: Rows, decoding: Decoding) -> Dataset:
     of_class = decoding.encode(labels.labels)
     targets = joined(of_class[labels.numbers[each]] for each in in_pieces(len(labels)))
     whole = Dataset.whole(rows.features, targets)
-    return whole if rows.cases is None else whole.select(rows.cases)
+    return whole if rows.samples is None else whole.select(rows.samples)

@@ -11,7 +11,7 @@ from brisknet.data.cells import bare, number_in
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.table import Column
-from brisknet.data.weights import require_classes, sample_weights, weights_by_class
+from brisknet.data.weights import checked_weights, require_classes, weights_by_class
 from brisknet.errors import BrisknetError
 
 
@@ -40,9 +40,9 @@ def with_class_weight(data: Dataset, decoding: Decoding, class_weight: ClassWeig
     if class_weight is None:
         return data
     classes, numbers = require_classes(decoding), data.targets.ravel().astype(np.int32, copy=False)
-    of_class = weights_by_class(class_weight, classes, numbers[data.cases], data.chosen_weights())
-    weights = of_class[numbers] * (1 if data.case_weights is None else data.case_weights)
-    return replace(data, case_weights=sample_weights(weights, len(numbers)))
+    of_class = weights_by_class(class_weight, classes, numbers[data.samples], data.chosen_weights())
+    weights = of_class[numbers] * (1 if data.sample_weights is None else data.sample_weights)
+    return replace(data, sample_weights=checked_weights(weights, len(numbers)))
 
 
 def _pairs_in(word: str) -> list[tuple[str, str, str]]:

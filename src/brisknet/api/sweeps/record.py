@@ -14,7 +14,7 @@ import numpy as np
 from brisknet.errors import ModelFileError
 from brisknet.files import remove_drafts
 from brisknet.formats.sealed import Format
-from brisknet.training.checkpoint import CheckpointFile, Note
+from brisknet.training.checkpoint import CheckpointFile, Snapshot
 
 Measure: TypeAlias = Literal["accuracy", "rmse"]
 
@@ -87,9 +87,9 @@ class TimedCheckpoint(CheckpointFile):
     def seconds(self) -> float:
         return time.perf_counter() - self._origin
 
-    def offer(self, key: str, make: Callable[[], Note]) -> None:
+    def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
         seconds = self.seconds()
-        self._notes[_CLOCK] = Note({"trial": self._trial, "seconds": seconds}, {})
+        self._notes[_CLOCK] = Snapshot({"trial": self._trial, "seconds": seconds}, {})
         super().offer(key, make)
         self._origin = time.perf_counter() - seconds
 

@@ -17,15 +17,15 @@ from brisknet.api.problems.reading import ProblemReader
 from brisknet.api.sweeps.record import Measure, Outcome, Record
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import AnySettings, ClassWeight
-from brisknet.data.decoding import Quantities
+from brisknet.data.decoding import Regression
 from brisknet.data.encoding import Pixels
 from brisknet.data.fingerprint import Fingerprint, fingerprint_of
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.events import Listener, listening
 from brisknet.training import families
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
-from brisknet.training.driver import Ending, Observer
-from brisknet.training.trained import Job, Trained
+from brisknet.training.driver import Observer, StopReason
+from brisknet.training.trained import Trained, TrainingJob
 
 Finished: TypeAlias = tuple[Outcome, Trained | None]
 
@@ -36,7 +36,7 @@ _REHEARSAL_LIMITS = {"max_iter": 1, "max_units": 2}
 @dataclass(frozen=True)
 class Trial:
     settings: AnySettings
-    job: Job
+    job: TrainingJob
     score: Callable[[Trained], float]
 
     def run(self, observer: Observer, record: Record | None) -> Finished:
@@ -72,19 +72,22 @@ class Trial:
             for name, most in _REHEARSAL_LIMITS.items()
             if name in own
         }
-        bunch = own["batch_size"] if isinstance(own.get("batch_size"), int) else 0
+        batch = own["batch_size"] if isinstance(own.get("batch_size"), int) else 0
         rows = _REHEARSAL_IMAGES if isinstance(self.job.encoding, Pixels) else _REHEARSAL_ROWS
-        step = len(data) // max(rows, 2 * bunch)
-        few = copy_of(data.select(data.cases[::step])) if step > 1 else data
+        step = len(data) // max(rows, 2 * batch)
+        few = copy_of(data.select(data.samples[::step])) if step > 1 else data
         with suppress(BrisknetError):  # the trial itself is the judge of that
             _train(replace(self.settings, **limits), replace(self.job, data=few), Observer())
 
 
 def _train(
-    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint = NO_CHECKPOINT
-) -> tuple[Trained, Ending]:
+    settings: AnySettings,
+    job: TrainingJob,
+    observer: Observer,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
+) -> tuple[Trained, StopReason]:
     trained, ending = families.train(settings, job, observer, checkpoint)
-    if ending is Ending.INTERRUPTED:
+    if ending is StopReason.INTERRUPTED:
         raise KeyboardInterrupt
     return trained, ending
 
@@ -94,13 +97,13 @@ class _Reading:
     reader: ProblemReader
     completed: AnySettings
     """The reader's settings, with those that follow from the data."""
-    job: Job
+    job: TrainingJob
     unseen: Examples
     class_weight: ClassWeight
 
     @property
     def measure(self) -> Measure:
-        return "rmse" if isinstance(self.job.decoding, Quantities) else "accuracy"
+        return "rmse" if isinstance(self.job.decoding, Regression) else "accuracy"
 
     def trial(self, settings: AnySettings) -> Trial:
         asked = vars(self.reader.settings)
@@ -145,5 +148,5 @@ def _read(reader: ProblemReader, scored_on: DataFile | HoldOut) -> _Reading:
         return _Reading(reader, settings, job, examples_for(scored_on, job), class_weight)
     settings, job, examples, class_weight = replace(reader, hold_out=scored_on).read()
     training, held = scored_on.split(job.data, job.decoding)
-    unseen = examples.only(held.cases)
+    unseen = examples.only(held.samples)
     return _Reading(reader, settings, replace(job, data=copy_of(training)), unseen, class_weight)

@@ -1,4 +1,4 @@
-"""The CPU back end itself: it plans each step once, then only fills in bunch records."""
+"""The CPU back end itself: it plans each step once, then only fills in batch records."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
 from brisknet.kernels.cpus import Cpu, Tile, host
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import Topology
 from brisknet.model.step import Step
 from brisknet.tuning.choice import strategy_for
@@ -28,24 +28,24 @@ _PLAIN_TACTICS = Tactics(Tile(1, 1))
 
 
 class CpuBackend(Backend):
-    """`bunch` is the size that training will use, if any; parameters are laid out to suit it."""
+    """`batch` is the size that training will use, if any; parameters are laid out to suit it."""
 
     def __init__(
         self,
         topology: Topology,
-        bunch: int | None = None,
+        batch: int | None = None,
         threads: int = 1,
         cpu: Cpu | None = None,
         strategy: Strategy | None = None,
     ) -> None:
         super().__init__(topology)
         self._cpu, self._threads = cpu or host(), threads
-        self.strategy = strategy or strategy_for(self._cpu, topology, bunch, threads)
+        self.strategy = strategy or strategy_for(self._cpu, topology, batch, threads)
         self._memory = Memory(self._cpu, self._lay_out())
         self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
         self._prediction_plan = Plan(self._memory, self._prediction)
         self._outputs, self._prediction_rows = topology.output.units, prediction_rows(topology)
-        self._pruned = {each.weights for each in topology.weighted if each.pruned and not bunch}
+        self._pruned = {each.weights for each in topology.weighted if each.pruned and not batch}
 
     def read(self, name: str) -> NDArray[np.float32]:
         return self._memory.state(name).read()
@@ -83,34 +83,34 @@ class CpuBackend(Backend):
         require(outputs, np.float32, (rows, self._outputs))
         if rows not in plan.jobs:
             shares, slice_rows = self._division(plan, rows)
-            bunches = Bunches(np.arange(rows, dtype=np.int64), rows)
-            job = Job(plan.records(bunches, shares, slice_rows), shares)
-            plan.jobs[rows] = job, bunches
+            batches = Batches(np.arange(rows, dtype=np.int64), rows)
+            job = Job(plan.records(batches, shares, slice_rows), shares)
+            plan.jobs[rows] = job, batches
         self._memory.point_at(FEATURES, features)
         self._memory.point_at(OUTPUTS, outputs)
         return self._memory.tally_of(plan.jobs[rows][0]) == 0
 
-    def prepared(self, step: Step, arrays: DataArrays, bunches: Bunches) -> Callable[[], float]:
+    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
         plan = Plan(self._memory, step)  # its own, so that no other call can drop its programs
-        return partial(self._replay, plan, arrays, bunches, self._jobs(plan, arrays, bunches))
+        return partial(self._replay, plan, arrays, batches, self._jobs(plan, arrays, batches))
 
-    def run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
         if step not in self._plans:
             self._plans[step] = Plan(self._memory, step)
         plan = self._plans[step]
-        return self._replay(plan, arrays, bunches, self._jobs(plan, arrays, bunches))
+        return self._replay(plan, arrays, batches, self._jobs(plan, arrays, batches))
 
-    def _jobs(self, plan: Plan, arrays: DataArrays, bunches: Bunches) -> list[Job]:
-        plan.demands.check(arrays, bunches)
-        shares, slice_rows = self._division(plan, min(bunches.size, len(bunches.cases)))
-        records = plan.records(bunches, shares, slice_rows)
-        work = self.multiply_adds * min(bunches.size, slice_rows)
+    def _jobs(self, plan: Plan, arrays: DataArrays, batches: Batches) -> list[Job]:
+        plan.demands.check(arrays, batches)
+        shares, slice_rows = self._division(plan, min(batches.size, len(batches.samples)))
+        records = plan.records(batches, shares, slice_rows)
+        work = self.multiply_adds * min(batches.size, slice_rows)
         stride = max(1, int(self.work_between_pauses / work))
         firsts = range(0, len(records), stride)
         return [Job(records[first : first + stride], shares) for first in firsts]
 
-    def _replay(self, plan: Plan, arrays: DataArrays, bunches: Bunches, jobs: list[Job]) -> float:
-        """The jobs point into the plan and the bunches, which must outlive them."""
+    def _replay(self, plan: Plan, arrays: DataArrays, batches: Batches, jobs: list[Job]) -> float:
+        """The jobs point into the plan and the batches, which must outlive them."""
         for name in plan.demands.arrays:
             self._memory.point_at(name, arrays[name])
         tally = 0.0
@@ -118,7 +118,7 @@ class CpuBackend(Backend):
             tally += self._memory.tally_of(job)
             plan.host.raise_failure()
         if plan.learns:
-            Backend.updates_made += self.multiply_adds * len(bunches.cases)
+            Backend.updates_made += self.multiply_adds * len(batches.samples)
         return tally
 
     def _division(self, plan: Plan, rows: int) -> tuple[int, int]:

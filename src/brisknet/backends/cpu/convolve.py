@@ -11,7 +11,7 @@ from brisknet.backends.cpu.memory import Desk
 from brisknet.backends.cpu.products import Product, Zeros
 from brisknet.backends.cpu.routine import LEFT, OUTPUT, RIGHT, Operands, Routine
 from brisknet.kernels.cpus import Cpu
-from brisknet.kernels.endings import Activate
+from brisknet.kernels.epilogues import Activate
 from brisknet.tuning.tactics import Tactics
 
 

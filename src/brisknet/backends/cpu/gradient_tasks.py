@@ -11,7 +11,7 @@ from brisknet.backends.cpu.products import Matrix, Operand, Product, Zeros
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import BY_ROWS, OWN_COPY, Site, partials_of
 from brisknet.kernels.adding import add_up
-from brisknet.kernels.endings import Activate, Descend, Ending
+from brisknet.kernels.epilogues import Activate, Descend, Epilogue
 from brisknet.model import step as steps
 from brisknet.model.solvers import RULES
 from brisknet.model.step import gradient_of, moment_of
@@ -25,13 +25,13 @@ class _Destination(NamedTuple):
     """What becomes of a gradient."""
 
     name: str
-    ending: Ending
+    ending: Epilogue
     operands: Mapping[str, Panelled | Zeros]
     scalars: Mapping[str, float]
 
 
 def whole(site: Site, gradient: steps.Gradient, update: steps.Update | None, adds: bool) -> Task:
-    """Each share sums over all the cases, for its own part of the parameter."""
+    """Each share sums over all the samples, for its own part of the parameter."""
     layout, destination = (
         site.memory.layouts[gradient.parameter],
         _destination(site, gradient.parameter, update, adds),
@@ -52,14 +52,14 @@ def whole(site: Site, gradient: steps.Gradient, update: steps.Update | None, add
 
 
 def partial(site: Site, gradient: steps.Gradient, adds: bool) -> Task:
-    """Each share sums over its own cases, for all of the parameter."""
+    """Each share sums over its own samples, for all of the parameter."""
     layout, name = site.memory.layouts[gradient.parameter], partials_of(gradient.parameter)
     products = []
-    for share, cases in enumerate(site.own_rows()):
+    for share, samples in enumerate(site.own_rows()):
         total = Panelled(site.partial_gradient(gradient.parameter, share), layout.depth)
         destination = _storing(name, total, adds)
         products.append(
-            _product(site, gradient, share, range(layout.rows), layout.panels, cases, destination)
+            _product(site, gradient, share, range(layout.rows), layout.panels, samples, destination)
         )
     reads: dict[str, Hashable] = {
         each: BY_ROWS for each in (gradient.input, gradient.error) if each
@@ -95,12 +95,12 @@ def _product(
     share: int,
     rows: range,
     columns: list[Panels],
-    cases: range,
+    samples: range,
     destination: _Destination,
 ) -> Product:
     layout, errors = site.memory.layouts[gradient.parameter], site.buffer(gradient.error, share)
     left = site.buffer(gradient.input, share) if gradient.input else _BIAS_INPUT
-    packs = layout.tactics.packs and gradient.input and cases
+    packs = layout.tactics.packs and gradient.input and samples
     right: Matrix | Packer = copying(errors, layout.panels[-1].stop) if packs else errors
     _, ending, operands, scalars = destination
     return Product(
@@ -109,7 +109,7 @@ def _product(
         right,
         rows,
         columns,
-        cases,
+        samples,
         ending,
         operands,
         scalars,

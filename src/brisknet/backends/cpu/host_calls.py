@@ -37,7 +37,7 @@ class HostCalls:
 
 
 def _call(
-    calls: list[Callable[[], None]], failures: list[BaseException], words: Any, bunch: int
+    calls: list[Callable[[], None]], failures: list[BaseException], words: Any, batch: int
 ) -> None:
     try:
         if not failures:

@@ -8,7 +8,7 @@ from brisknet.backends.cpu.products import Operand, Product, Zeros
 from brisknet.backends.cpu.program import Task
 from brisknet.backends.cpu.site import BY_ROWS, OWN_COPY, Site, partials_of
 from brisknet.kernels.adding import add_up
-from brisknet.kernels.endings import Activate, Differentiate
+from brisknet.kernels.epilogues import Activate, Differentiate
 from brisknet.model import dropout
 from brisknet.model import step as steps
 from brisknet.tuning.tactics import Split

@@ -92,7 +92,7 @@ class RowMajor(NamedTuple):
     stride: int
     """In floats. Zero repeats one row, as a bias needs."""
     advance: int = 0
-    """Floats to skip for each case before the bunch: the stride, in a buffer that is kept."""
+    """Floats to skip for each sample before the batch: the stride, in a buffer that is kept."""
 
     def at(self, row: int, column: int = 0) -> int:
         return self.address + (row * self.stride + column) * FLOAT_BYTES

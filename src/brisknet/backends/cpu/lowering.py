@@ -28,7 +28,7 @@ from brisknet.tuning.tactics import Split
 
 
 class Part(Enum):
-    """A bunch too large for the cache is taken in slices, whose gradients add up."""
+    """A batch too large for the cache is taken in slices, whose gradients add up."""
 
     WHOLE = "the whole step"
     FIRST_SLICE = "as far as the gradients"
@@ -163,7 +163,7 @@ def _learn(
         yield from [sparse_tasks.gradient(site, gradient, adds)] if part is not Part.FINISH else []
         return
     update = updates.pop(gradient.parameter, None)
-    if site.split(site.memory.layouts[gradient.parameter]) is Split.CASES:
+    if site.split(site.memory.layouts[gradient.parameter]) is Split.SAMPLES:
         if part is not Part.FINISH:
             yield gradient_tasks.partial(site, gradient, adds)
         if finishes:

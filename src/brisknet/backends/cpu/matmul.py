@@ -20,7 +20,7 @@ from brisknet.backends.cpu.routine import (
 )
 from brisknet.kernels import vectors
 from brisknet.kernels.cpus import Cpu
-from brisknet.kernels.endings import Scale
+from brisknet.kernels.epilogues import Scale
 from brisknet.tuning.tactics import Tactics
 
 _VECTOR_DEPTH = 1 << 14  # sums are blocked, so that a long one stays accurate

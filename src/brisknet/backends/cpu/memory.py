@@ -159,7 +159,7 @@ class Memory:
 
 
 class Workspace:
-    """One step's buffers, for up to `rows` cases at a time."""
+    """One step's buffers, for up to `rows` samples at a time."""
 
     def __init__(self, widths: Mapping[str, int], extents: Mapping[str, Extent], rows: int) -> None:
         self.widths, self.extents, self.rows = widths, extents, rows

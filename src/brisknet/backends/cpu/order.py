@@ -1,4 +1,4 @@
-"""The order in which an epoch presents its cases, on any device."""
+"""The order in which an epoch presents its samples, on any device."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,11 @@ from brisknet.kernels.cpus import host
 from brisknet.kernels.shuffle import shuffle
 
 
-def shuffled(cases: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:
-    if len(cases) >= 2**31:
-        raise BrisknetError(f"{len(cases):,} rows are more than the {2**31 - 1:,} allowed")
-    require(cases, np.int64, (len(cases),))
-    order = np.empty_like(cases)
-    places = {"cases": address_of(cases), "order": address_of(order)}
-    native_call(shuffle(host()), **places, count=len(cases), seed=seed, epoch=epoch)()
+def shuffled(samples: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:
+    if len(samples) >= 2**31:
+        raise BrisknetError(f"{len(samples):,} rows are more than the {2**31 - 1:,} allowed")
+    require(samples, np.int64, (len(samples),))
+    order = np.empty_like(samples)
+    places = {"samples": address_of(samples), "order": address_of(order)}
+    native_call(shuffle(host()), **places, count=len(samples), seed=seed, epoch=epoch)()
     return order

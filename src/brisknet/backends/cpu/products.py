@@ -18,7 +18,7 @@ from brisknet.backends.cpu.layout import (
 from brisknet.backends.cpu.memory import Desk
 from brisknet.backends.cpu.packers import Packer
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu
-from brisknet.kernels.endings import Activate, Ending
+from brisknet.kernels.epilogues import Activate, Epilogue
 from brisknet.kernels.multiply import multipliers
 from brisknet.tuning.tactics import Tactics
 
@@ -49,7 +49,7 @@ class Product:
     rows: range
     columns: list[Panels]
     depth: range
-    ending: Ending
+    ending: Epilogue
     operands: Mapping[str, Operand]
     """The ending's matrices. A long sum is blocked if there is an `addend` to carry it in."""
     scalars: Mapping[str, float] = field(default_factory=dict)

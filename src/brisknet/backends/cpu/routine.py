@@ -11,7 +11,7 @@ from brisknet.backends.cpu.layout import address_of
 from brisknet.backends.cpu.memory import Desk
 from brisknet.backends.cpu.program import Task, assemble
 from brisknet.backends.cpu.team import Job
-from brisknet.kernels.builder import BUNCH_RECORD
+from brisknet.kernels.builder import BATCH_RECORD
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.relocation import Likeness, identities, relocate
 
@@ -52,7 +52,7 @@ class Routine:
             arguments | identities() | {"entries": len(self._inputs["table"])}
         )
         self._relocation = assemble([Task([[call], *[[]] * (shares - 1)])], shares)
-        records = np.zeros(2, BUNCH_RECORD)
+        records = np.zeros(2, BATCH_RECORD)
         records["program"] = address_of(self._relocation), address_of(self._work)
         self._job = Job(records, shares)
         self._slots, self._phases = self._inputs["slots"].data, self._work.data

@@ -41,9 +41,9 @@ def apply(site: Site, operation: steps.Apply) -> Task:
 
 def compare(site: Site, operation: steps.Compare) -> Task:
     reads = {"sums": operation.sums, "targets": operation.targets}
-    if operation.case_weights:
-        reads["case_weights"] = operation.case_weights
-    weighted = operation.case_weights is not None
+    if operation.sample_weights:
+        reads["sample_weights"] = operation.sample_weights
+    weighted = operation.sample_weights is not None
     kernel = outputs.compare(site.memory.cpu, operation.loss, operation.activation, weighted)
     scalars = dict(zip(("target_factor", "target_floor"), operation.smoothing))
     scalars["tally_factor"] = operation.tally_factor

@@ -21,12 +21,12 @@ from brisknet.backends.demands import Demands
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features
 from brisknet.kernels.cuda.arrays import Array
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import Topology
 from brisknet.model.step import Step, parameter_of
 
 MOST_FLOATS_TO_PREDICT = 1 << 28
-"""Of buffers. A step that learns nothing takes a larger bunch in parts."""
+"""Of buffers. A step that learns nothing takes a larger batch in parts."""
 MOST_IDLE_BYTES = 1 << 26
 _MOST_PROGRAMS = 64
 """Each count of rows has its own, and callers of predict vary it at will."""
@@ -53,15 +53,15 @@ class CudaBackend(Backend):
         with self._gpu.turn():
             self._gpu.upload(self._memory.address(array), values)
 
-    def run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
         with self._gpu.turn():
-            return sum(take() for take in self._parts(step, arrays, bunches))
+            return sum(take() for take in self._parts(step, arrays, batches))
 
-    def prepared(self, step: Step, arrays: DataArrays, bunches: Bunches) -> Callable[[], float]:
-        if len(bunches) > 1 or not learns(step):
-            return super().prepared(step, arrays, bunches)
+    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
+        if len(batches) > 1 or not learns(step):
+            return super().prepared(step, arrays, batches)
         with self._gpu.turn():
-            (take,) = self._parts(step, arrays, bunches)
+            (take,) = self._parts(step, arrays, batches)
         return take
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
@@ -89,48 +89,50 @@ class CudaBackend(Backend):
         return " " in name or parameter_of(name, self._shapes) not in self._shapes
 
     def _parts(
-        self, step: Step, arrays: DataArrays, bunches: Bunches
+        self, step: Step, arrays: DataArrays, batches: Batches
     ) -> Iterator[Callable[[], float]]:
         """One, if the device can hold the data. Or else each sends the rows that it needs."""
-        (demands := Demands(step)).check(arrays, bunches)
+        (demands := Demands(step)).check(arrays, batches)
         self._is_training |= learns(step) or bool(step.kept)
-        bunches, outputs = self._fitted(step, bunches), None
+        batches, outputs = self._fitted(step, batches), None
         inputs = {name: arrays[name] for name in demands.arrays}
         if OUTPUTS in inputs:
             outputs = inputs.pop(OUTPUTS)
         if self._data.have_room_for(list(inputs.values())):
             blocks = {name: self._data.copy_of(each) for name, each in inputs.items()}
-            job = Job(self._gpu, bunches, bunches.cases, blocks, outputs)
-            yield self._taking(step, inputs, bunches, job)
+            job = Job(self._gpu, batches, batches.samples, blocks, outputs)
+            yield self._taking(step, inputs, batches, job)
             return
-        bunch_bytes = bunches.size * sum(map(data.row_bytes, inputs.values()))
-        count = max(1, data.PIECE_BYTES // bunch_bytes)
-        for first in range(0, len(bunches), count):
-            part = bunches.some(first, count)
-            blocks = {name: data.uploaded(self._gpu, v, part.cases) for name, v in inputs.items()}
-            own = None if outputs is None else outputs[first * bunches.size :][: len(part.cases)]
-            job = Job(self._gpu, part, np.arange(len(part.cases)), blocks, own)
+        batch_bytes = batches.size * sum(map(data.row_bytes, inputs.values()))
+        count = max(1, data.PIECE_BYTES // batch_bytes)
+        for first in range(0, len(batches), count):
+            part = batches.some(first, count)
+            blocks = {name: data.uploaded(self._gpu, v, part.samples) for name, v in inputs.items()}
+            own = None if outputs is None else outputs[first * batches.size :][: len(part.samples)]
+            job = Job(self._gpu, part, np.arange(len(part.samples)), blocks, own)
             yield self._taking(step, inputs, part, job)
 
-    def _fitted(self, step: Step, bunches: Bunches) -> Bunches:
-        if step.kept and {bunches.size, len(bunches.cases), *step.kept.values()} != {bunches.size}:
-            raise ValueError("on the GPU, a step that keeps buffers takes all its cases at once")
-        if step.kept or learns(step) or len(bunches) > 1:
-            return bunches
+    def _fitted(self, step: Step, batches: Batches) -> Batches:
+        if step.kept and {batches.size, len(batches.samples), *step.kept.values()} != {
+            batches.size
+        }:
+            raise ValueError("on the GPU, a step that keeps buffers takes all its samples at once")
+        if step.kept or learns(step) or len(batches) > 1:
+            return batches
         floats = sum(step.widths.values()) + self.topology.image_floats()
         floats += sum(map(working_floats, self.topology.convolutions))
-        return replace(bunches, size=min(bunches.size, max(1, MOST_FLOATS_TO_PREDICT // floats)))
+        return replace(batches, size=min(batches.size, max(1, MOST_FLOATS_TO_PREDICT // floats)))
 
     def _taking(
-        self, step: Step, inputs: DataArrays, bunches: Bunches, job: Job
+        self, step: Step, inputs: DataArrays, batches: Batches, job: Job
     ) -> Callable[[], float]:
         kind = data.type_of(inputs.get(FEATURES))
-        full, rest = divmod(len(bunches.cases), bunches.size)
+        full, rest = divmod(len(batches.samples), batches.size)
         counts = [
-            (rows, count) for rows, count in ((bunches.size, full), (rest, 1)) if rows * count
+            (rows, count) for rows, count in ((batches.size, full), (rest, 1)) if rows * count
         ]
         programs = [(self._program(step, rows, kind), count) for rows, count in counts]
-        tally, updates = tally_of(step), learns(step) * self.multiply_adds * len(bunches.cases)
+        tally, updates = tally_of(step), learns(step) * self.multiply_adds * len(batches.samples)
 
         def take() -> float:
             with self._gpu.turn():

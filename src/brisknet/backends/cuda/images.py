@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from brisknet.backends.cuda.site import Site, case_key, is_kept
+from brisknet.backends.cuda.site import Site, is_kept, sample_key
 from brisknet.kernels.cuda.arrays import Array
 from brisknet.kernels.cuda.sums import Ending, storing, summed
 from brisknet.kernels.cuda.task import Task
@@ -24,7 +24,7 @@ def gather(site: Site, operation: steps.GatherImages) -> Task:
     )
     code = Task(output.shape)
     (row, y, x, channel), (_, height, width, channels) = code.indices, code.sizes
-    shift, key = code.whole(moves.shift), case_key(code, moves.seed, row)
+    shift, key = code.whole(moves.shift), sample_key(code, moves.seed, row)
     flip, top, left = augmentation.moves(key, code.whole(moves.flips), shift)
 
     def within(padded: Value, length: Value) -> Value:
@@ -176,7 +176,7 @@ class Normaliser:
     def _keep_variance(self, code: Task, squares: Value, channel: Value) -> None:
         count = code.real(self._count)
         code[self._sharpness, channel] = self._sharpness_of(code, squares / count)
-        step, momentum = code.call("float", code.of_bunch("step")), code.real(self._stage.momentum)
+        step, momentum = code.call("float", code.of_batch("step")), code.real(self._stage.momentum)
         figures = {"mean": code[self._mean, channel], "variance": squares / (count - 1)}
         with code.when(count > 1):
             for role, new in figures.items():

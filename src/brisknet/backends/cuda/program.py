@@ -1,4 +1,4 @@
-"""A step's launches for one size of bunch, and the graphs that replay them."""
+"""A step's launches for one size of batch, and the graphs that replay them."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -10,24 +10,24 @@ from brisknet.backends.cuda.memory import Memory
 from brisknet.backends.cuda.products import LibraryProduct, Work
 from brisknet.backends.cuda.schedule import scheduled
 from brisknet.kernels.cuda.arrays import Array
-from brisknet.kernels.cuda.launch import BLOCK_THREADS, BUNCH_RECORD, KERNEL_NAME, Launch
+from brisknet.kernels.cuda.launch import BATCH_RECORD, BLOCK_THREADS, KERNEL_NAME, Launch
 
-BUNCHES_IN_A_GRAPH = 16
-_RECORD = BUNCH_RECORD.itemsize
+BATCHES_IN_A_GRAPH = 16
+_RECORD = BATCH_RECORD.itemsize
 
 
 class Program:
     def __init__(self, gpu: Gpu, memory: Memory, work: Iterable[Work]) -> None:
         self._gpu, self._memory, work = gpu, memory, list(work)
         self.calls = list(scheduled(work))
-        self._rooms = {"records": BUNCHES_IN_A_GRAPH * _RECORD}
+        self._rooms = {"records": BATCHES_IN_A_GRAPH * _RECORD}
         for array in (array for each in work for array in each.reads | each.writes):
             self._rooms[array.name] = max(array.room, self._rooms.get(array.name, 0))
         self._addresses: list[int] = []
         self._graphs: dict[int, Callable[[], None]] = {}
 
     def take(self, records: int, count: int) -> None:
-        """So many bunches, whose records are at that address. It does not wait for them."""
+        """So many batches, whose records are at that address. It does not wait for them."""
         addresses = [self._memory.reserve(*each) for each in self._rooms.items()]
         done = 0
         if addresses != self._addresses:
@@ -35,7 +35,7 @@ class Program:
             self._launch(records, 1)
             self._addresses, self._graphs, done = addresses, {}, 1
         while done < count:
-            several = BUNCHES_IN_A_GRAPH if count - done >= BUNCHES_IN_A_GRAPH else 1
+            several = BATCHES_IN_A_GRAPH if count - done >= BATCHES_IN_A_GRAPH else 1
             self._replay(records + done * _RECORD, several)
             done += several
 

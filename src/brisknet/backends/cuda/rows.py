@@ -63,12 +63,14 @@ def compare(site: Site, operation: steps.Compare) -> Iterator[Task]:
     sums, targets = site.buffer(operation.sums), site.buffer(operation.targets)
     formula, code = LOSSES[operation.loss][operation.activation], team_for_rows(*sums.shape)
     (row,), (factor, floor) = code.indices, map(code.real, operation.smoothing)
-    weight = code[site.buffer(operation.case_weights), row, 0] if operation.case_weights else 1.0
+    weight = (
+        code[site.buffer(operation.sample_weights), row, 0] if operation.sample_weights else 1.0
+    )
     loss, losses = code.variable(0.0), Array.of("losses", (site.rows,))
 
     def compare_one(math: Arithmetic, unit: Value) -> None:
         own, slope = formula(math, code[sums, row, unit], code[targets, row, unit] * factor + floor)
-        code[site.buffer(operation.error), row, unit] = slope * weight * code.of_bunch("scale")
+        code[site.buffer(operation.error), row, unit] = slope * weight * code.of_batch("scale")
         code.assign(loss, loss + own)
 
     along_row(code, sums.shape[1], compare_one)

@@ -1,4 +1,4 @@
-"""Where a step's operations find their arrays, for one size of bunch."""
+"""Where a step's operations find their arrays, for one size of batch."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -53,12 +53,12 @@ class Site:
             code[self.tally(operation), 0, 0] = value * 0
 
 
-def case_key(code: Task, seed: int, row: Value) -> Value:
-    key: Value = dropout.case_key(code.whole(seed), code.of_bunch("step"), code.case(row))
+def sample_key(code: Task, seed: int, row: Value) -> Value:
+    key: Value = dropout.sample_key(code.whole(seed), code.of_batch("step"), code.case(row))
     return key
 
 
 def is_kept(code: Task, drop: Dropout, row: Value, unit: Value) -> Value:
     limit = code.whole(dropout.threshold(drop.rate))
-    kept: Value = dropout.is_kept(case_key(code, drop.seed, row), unit, limit)
+    kept: Value = dropout.is_kept(sample_key(code, drop.seed, row), unit, limit)
     return kept

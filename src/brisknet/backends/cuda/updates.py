@@ -9,7 +9,7 @@ from brisknet.kernels.cuda.sums import Ending, storing, summed
 from brisknet.kernels.cuda.task import Task
 from brisknet.kernels.cuda.values import Value
 from brisknet.model import solvers
-from brisknet.model.bunches import BUNCH_SCALARS
+from brisknet.model.batches import BATCH_SCALARS
 from brisknet.model.step import Update, gradient_of, moment_of
 
 
@@ -53,7 +53,7 @@ def claim_update(
     def move(code: Task, gradient: Value, *place: Value) -> None:
         weight, *moments = (code[each, *place] for each in arrays)
         constants = {name: code.real(update.scalars[name]) for name in needed}
-        scalars = {name: code.of_bunch(name) for name in BUNCH_SCALARS}
+        scalars = {name: code.of_batch(name) for name in BATCH_SCALARS}
         new, after = solvers.update(code.math, rule, weight, gradient, moments, constants, scalars)
         for array, value in zip(arrays, [new, *after], strict=True):
             code[array, *place] = value
@@ -74,6 +74,6 @@ def _penalty(site: Site, update: Update) -> Iterator[Work]:
 
 def tallying(tally: Array, factor: float) -> Ending:
     def add(code: Task, total: Value, _: Value) -> None:
-        code[tally, 0, 0] += total * code.real(factor) * code.of_bunch("credit")
+        code[tally, 0, 0] += total * code.real(factor) * code.of_batch("credit")
 
     return add

@@ -1,4 +1,4 @@
-"""FANN's training files: the counts of cases, inputs and outputs, and then each case's numbers."""
+"""FANN's training files: the counts of samples, inputs and outputs, and then the numbers."""
 
 import os
 import re
@@ -22,23 +22,23 @@ def is_fann_data(path: Path) -> bool:
 
 
 def read_fann_data(path: str | os.PathLike[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The inputs and the outputs of a FANN training file, each with a row for every case."""
+    """The inputs and the outputs of a FANN training file, each with a row for every sample."""
     with open_lines(Path(path), "utf-8-sig", "replace") as file:
         lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
         header = _COUNTS.match(next(lines, (0, ""))[1])
         if not header or not all(map(int, header.groups())):
             raise BrisknetError(
                 f"{path} is not a FANN training file: its first line must give the counts of "
-                "cases, inputs and outputs, none of them zero"
+                "samples, inputs and outputs, none of them zero"
             )
         numbers = _numbers(path, lines)
-    cases, inputs, outputs = map(int, header.groups())
-    if len(numbers) != cases * (inputs + outputs):
+    samples, inputs, outputs = map(int, header.groups())
+    if len(numbers) != samples * (inputs + outputs):
         raise BrisknetError(
-            f"{path}: its first line promises {cases:,} cases of {inputs} inputs and {outputs} "
-            f"outputs, or {cases * (inputs + outputs):,} numbers, but {len(numbers):,} follow"
+            f"{path}: its first line promises {samples:,} samples of {inputs} inputs and {outputs} "
+            f"outputs, or {samples * (inputs + outputs):,} numbers, but {len(numbers):,} follow"
         )
-    rows = numbers.reshape(cases, -1)
+    rows = numbers.reshape(samples, -1)
     return rows[:, :inputs], rows[:, inputs:]
 
 

@@ -131,7 +131,7 @@ def columns_of(path: Path, array: NDArray[Any]) -> Arrays:
     if array.ndim not in (1, 2) or array.dtype.names:
         raise BrisknetError(
             f"{path}: an array of the shape {array.shape} and the type {array.dtype} is not a "
-            "table. Reshape it to a row for each case, with one value in each cell."
+            "table. Reshape it to a row for each sample, with one value in each cell."
         )
     matrix = array if array.ndim == 2 else array[:, None]
     check_width(str(path), matrix.shape[1])

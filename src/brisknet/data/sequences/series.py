@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from brisknet.allowed import SWITCH, one_of
 from brisknet.data.arrays import mean_and_scale
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Decoding, Quantities
+from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.encoding import Lagged, Source
 from brisknet.data.messages import counted
 from brisknet.data.raw_rows import RawRows
@@ -27,7 +27,7 @@ _FARTHEST = 10_000
 
 
 @dataclass(frozen=True)
-class Outlook:
+class ForecastSpec:
     """What a user chooses about a forecast."""
 
     lags: int
@@ -45,7 +45,7 @@ class Outlook:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Row i starts at step i. It is a case if it is within one series and has no value missing."""
+    """Row i starts at step i. It is a sample if it lies within one series and has no gaps."""
 
     encoding: Lagged
     source: str
@@ -68,54 +68,56 @@ class Series:
         counts = np.diff(self.starts, append=len(self.values)) - self.encoding.lags + 1
         return Spans(self.starts, counts, self.encoding.horizon - 1, in_time=True)
 
-    def cases(self, answered: bool) -> NDArray[np.int64]:
+    def samples(self, answered: bool) -> NDArray[np.int64]:
         """All those to forecast from, or only those whose next steps are known too."""
         lags, ahead = self.encoding.lags, self.encoding.horizon * answered
-        cases = replace(self.spans, counts=self.spans.counts - ahead).cases()
+        samples = replace(self.spans, counts=self.spans.counts - ahead).samples()
         unseen = _gaps_before(self.values)
         unknown = _gaps_before(self.values[:, : self.encoding.forecast])
-        is_whole = unseen[cases + lags] == unseen[cases]
-        is_whole &= unknown[cases + lags + ahead] == unknown[cases + lags]
+        is_whole = unseen[samples + lags] == unseen[samples]
+        is_whole &= unknown[samples + lags + ahead] == unknown[samples + lags]
         if not is_whole.any():
             raise BrisknetError(
                 f"{self.source} has no {lags + ahead:,} steps in a row without a gap"
             )
-        return np.asarray(cases[is_whole])
+        return np.asarray(samples[is_whole])
 
-    def answers(self, cases: NDArray[np.int64]) -> NDArray[np.float64]:
+    def answers(self, samples: NDArray[np.int64]) -> NDArray[np.float64]:
         encoding = self.encoding
         require_room(
-            6 * len(cases) * encoding.horizon * encoding.forecast, "forecasts so far ahead"
+            6 * len(samples) * encoding.horizon * encoding.forecast, "forecasts so far ahead"
         )
         ahead = sliding_window_view(self.values[:, : encoding.forecast], encoding.horizon, axis=0)
-        return np.asarray(ahead[cases + encoding.lags].transpose(0, 2, 1).reshape(len(cases), -1))
+        return np.asarray(
+            ahead[samples + encoding.lags].transpose(0, 2, 1).reshape(len(samples), -1)
+        )
 
-    def latest(self, cases: NDArray[np.int64]) -> NDArray[np.float64]:
+    def latest(self, samples: NDArray[np.int64]) -> NDArray[np.float64]:
         """Repeated to the horizon, which is the naive forecast."""
         encoding = self.encoding
         return np.tile(
-            self.values[cases + encoding.lags - 1, : encoding.forecast], encoding.horizon
+            self.values[samples + encoding.lags - 1, : encoding.forecast], encoding.horizon
         )
 
     def levelled(
-        self, outputs: NDArray[Any], decoding: Decoding, cases: NDArray[np.int64]
+        self, outputs: NDArray[Any], decoding: Decoding, samples: NDArray[np.int64]
     ) -> NDArray[Any]:
         """Outputs that decode as the series' values, whether or not the network gives changes."""
-        assert isinstance(decoding, Quantities)
-        return np.asarray(outputs + self._base(cases) / np.array(decoding.scale), np.float64)
+        assert isinstance(decoding, Regression)
+        return np.asarray(outputs + self._base(samples) / np.array(decoding.scale), np.float64)
 
-    def decoding(self) -> Quantities:
-        encoding, cases = self.encoding, self.cases(answered=True)
+    def decoding(self) -> Regression:
+        encoding, samples = self.encoding, self.samples(answered=True)
         own, steps = encoding.sources[: encoding.forecast], range(1, encoding.horizon + 1)
         names = tuple(f"{each.name}+{step}" for step in steps for each in own)
-        changes = self.answers(cases) - self._base(cases)
-        return Quantities.standardising(changes, names if encoding.named else ())
+        changes = self.answers(samples) - self._base(samples)
+        return Regression.standardising(changes, names if encoding.named else ())
 
     def dataset(self, decoding: Decoding) -> Dataset:
-        cases = self.cases(answered=True)
+        samples = self.samples(answered=True)
         targets = np.zeros((len(self.rows), decoding.width), np.float32)
-        targets[cases] = decoding.encode(self.answers(cases) - self._base(cases))
-        return Dataset(self.rows, targets, None, cases, spans=self.spans)
+        targets[samples] = decoding.encode(self.answers(samples) - self._base(samples))
+        return Dataset(self.rows, targets, None, samples, spans=self.spans)
 
     def scaled_to_fit(self) -> "Series":
         mean, scale = np.transpose([mean_and_scale(each) for each in self._frames(True).T])
@@ -132,13 +134,13 @@ class Series:
         changes = np.diff(self.values, axis=0)
         return np.delete(changes, self.starts[1:] - 1, axis=0) if within_series else changes
 
-    def _base(self, cases: NDArray[np.int64]) -> Any:
-        return self.latest(cases) if self.encoding.differenced else 0.0
+    def _base(self, samples: NDArray[np.int64]) -> Any:
+        return self.latest(samples) if self.encoding.differenced else 0.0
 
 
 def learn_series(
     table: Table,
-    outlook: Outlook,
+    outlook: ForecastSpec,
     targets: Sequence[str],
     inputs: Sequence[str] = (),
     group: str | None = None,

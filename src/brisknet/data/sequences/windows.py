@@ -36,8 +36,8 @@ class Framed:
     """For each sequence, or for each frame in turn."""
 
     @cached_property
-    def cases(self) -> NDArray[np.int64]:
-        return self.spans.cases()
+    def samples(self) -> NDArray[np.int64]:
+        return self.spans.samples()
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
@@ -64,7 +64,7 @@ class Framed:
         if self.labelled == "sequence" and isinstance(decoding, Classes):
             spans = replace(spans, labels=decoding.numbers(labels))
         targets = self.for_every_row(encoded, self.labelled)
-        return Dataset(self.rows, targets, None, self.cases, spans=spans)
+        return Dataset(self.rows, targets, None, self.samples, spans=spans)
 
     def for_every_row(self, values: NDArray[Any], per: Per) -> NDArray[Any]:
         pieces = (np.arange(each.start, each.stop) for each in in_pieces(len(self.rows)))

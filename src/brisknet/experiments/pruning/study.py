@@ -12,13 +12,13 @@ from brisknet.allowed import COUNT, NOT_NEGATIVE, listed, number, one_of
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import DENSITIES, TOLERANCE, AnySettings, Domain
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Decoding, Quantities, r_squared
+from brisknet.data.decoding import Classes, Decoding, Regression, r_squared
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.formats import pruned_weights
 from brisknet.training import pruning
-from brisknet.training.driver import Ending, Evaluation, Observer
+from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
-from brisknet.training.trained import Job, Trained
+from brisknet.training.trained import Trained, TrainingJob
 
 _HELD_OUT = 0.1
 _MOST_DENSITIES, _ROUNDING = 50, 1e-9
@@ -75,7 +75,7 @@ class Outcome:
 
     @property
     def measure(self) -> str:
-        return "r2" if isinstance(self.steps[0].trained.model.decoding, Quantities) else "accuracy"
+        return "r2" if isinstance(self.steps[0].trained.model.decoding, Regression) else "accuracy"
 
     def table(self) -> list[dict[str, float]]:
         return [
@@ -104,7 +104,7 @@ class Study:
         if not 0 < len(listed(self.densities)) <= _MOST_DENSITIES:
             raise BrisknetError(f"there must be from 1 to {_MOST_DENSITIES} densities")
 
-    def run(self, settings: AnySettings, job: Job, observer: Observer) -> Outcome:
+    def run(self, settings: AnySettings, job: TrainingJob, observer: Observer) -> Outcome:
         """The job's validation rows are only scored. Without any, some of its rows are held out."""
         assert job.earlier
         data, judged = _split(job, job.earlier.state.seed)
@@ -125,7 +125,7 @@ class Study:
         return Outcome(steps, self.tolerance, self.domain, mishap)
 
     def _models(
-        self, densities: list[float], settings: AnySettings, job: Job, observer: Observer
+        self, densities: list[float], settings: AnySettings, job: TrainingJob, observer: Observer
     ) -> Iterator[Trained]:
         """The given one first."""
         assert job.earlier
@@ -133,7 +133,7 @@ class Study:
         for place, density in enumerate(densities):
             part = _Part(observer, place, len(densities))
             trained, ending = pruning.retrained(settings, job, density, self.domain, part)
-            if ending is Ending.INTERRUPTED:
+            if ending is StopReason.INTERRUPTED:
                 raise KeyboardInterrupt
             yield trained
             job = _going_on_from(trained, job)
@@ -179,7 +179,7 @@ class _Part(Observer):
             self.whole.finished_epoch(self.place + 1, loss, None)
 
 
-def _split(job: Job, seed: int) -> tuple[Dataset, Dataset]:
+def _split(job: TrainingJob, seed: int) -> tuple[Dataset, Dataset]:
     if job.validation is not None:
         return job.data, job.validation
     stratify = isinstance(job.decoding, Classes)
@@ -191,10 +191,10 @@ def _split(job: Job, seed: int) -> tuple[Dataset, Dataset]:
     return hold_out(job.data, _HELD_OUT, seed, stratify)
 
 
-def _going_on_from(trained: Trained, job: Job) -> Job:
+def _going_on_from(trained: Trained, job: TrainingJob) -> TrainingJob:
     """Retraining may have widened the scale of a tabular model's targets."""
     decoding, data = trained.model.decoding, job.data
-    if isinstance(decoding, Quantities) and decoding is not job.decoding:
+    if isinstance(decoding, Regression) and decoding is not job.decoding:
         data = replace(data, targets=decoding.encode(job.decoding.decode(data.targets)))
     return replace(job, decoding=decoding, data=data, earlier=trained)
 
@@ -209,9 +209,9 @@ def _sizes(trained: Trained) -> tuple[float, int, int]:
 
 
 def _score(trained: Trained, data: Dataset, decoding: Decoding, hardware: Hardware) -> float:
-    outputs = trained.predictor.outputs(data.features[data.cases], hardware)
-    targets, weights = data.targets[data.cases], data.chosen_weights()
-    if isinstance(decoding, Quantities):
+    outputs = trained.predictor.outputs(data.features[data.samples], hardware)
+    targets, weights = data.targets[data.samples], data.chosen_weights()
+    if isinstance(decoding, Regression):
         return r_squared(trained.model.decoding.decode(outputs), decoding.decode(targets), weights)
     return decoding.score(outputs, targets, weights)
 
@@ -220,7 +220,7 @@ def _timed(steps: list[Step], data: Dataset, hardware: Hardware, rounds: int = 7
     """The models take turns, so that all meet the same disturbances."""
     work = sum(each.topology.multiply_adds() for each in steps[0].trained.model.members)
     rows = 1 << int(np.log2(np.clip(_TIMED_WORK / work, *_TIMED_ROWS)))
-    features = data.features[np.resize(data.cases, rows)]
+    features = data.features[np.resize(data.samples, rows)]
 
     def lap(step: Step) -> float:
         started, calls = time.perf_counter(), 0

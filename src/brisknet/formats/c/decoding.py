@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.formats.c import literals
 from brisknet.formats.c.formulas import elementwise, statements
 from brisknet.formats.c.header import Header, Lines, loop
@@ -21,11 +21,11 @@ class Results(NamedTuple):
 
 
 def decode(header: Header, decoding: Decoding, number: literals.Real) -> Results:
-    if isinstance(decoding, Quantities):
+    if isinstance(decoding, Regression):
         traced = outputs.quantities(decoding, Variable("(double)outputs[i]"), header.stored)
         body = elementwise(decoding.width, f"prediction[i] = ({number}){{}};", traced, "double")
         return Results(number, "prediction", decoding.width, "0", [*body, "return 0;"])
-    if isinstance(decoding, Flags):
+    if isinstance(decoding, MultiLabel):
         explanation = f"0 (a label is on if its probability is above {outputs.THRESHOLD})"
         width, body = decoding.width, [*_probabilities(decoding), "return 0;"]
     else:
@@ -35,7 +35,7 @@ def decode(header: Header, decoding: Decoding, number: literals.Real) -> Results
     return Results("float", "probabilities", width, explanation, body)
 
 
-def _probabilities(decoding: Classes | Flags) -> Lines:
+def _probabilities(decoding: Classes | MultiLabel) -> Lines:
     traced = outputs.probabilities(decoding, _OUTPUT)
     return elementwise(decoding.width, "probabilities[i] = {};", traced)
 

@@ -7,10 +7,10 @@ from brisknet.formats.c.header import Header, Lines, loop, offset
 from brisknet.formats.portable.tracing import TRACING, Variable, between
 from brisknet.model.arithmetic import Tensor
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
-from brisknet.model.network import Network
+from brisknet.model.network import Net
 
 
-def embed(header: Header, network: Network) -> Lines:
+def embed(header: Header, network: Net) -> Lines:
     calls, first = [], 0
     for part in network.topology.embedding:
         given = {role: network.parameters[parameter(part, role)] for role in part.shapes()}

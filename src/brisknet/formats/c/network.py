@@ -6,7 +6,7 @@ from brisknet.formats.c.embedding import embed
 from brisknet.formats.c.formulas import elementwise
 from brisknet.formats.c.header import Header, Lines, loop, offset
 from brisknet.formats.portable.tracing import Variable, activated
-from brisknet.model.network import INPUT, Dense, Network, Topology
+from brisknet.model.network import INPUT, Dense, Net, Topology
 
 _PRODUCT_PARAMETERS = (
     "const float *values, size_t count, const float *weights, float *sums, size_t units"
@@ -36,7 +36,7 @@ def work_needed(topology: Topology) -> int:
     return last.first + last.width
 
 
-def define(header: Header, network: Network) -> str:
+def define(header: Header, network: Net) -> str:
     topology, body = network.topology, embed(header, network)
     layout = _layout(topology)
     for layer in topology.layers:
@@ -57,7 +57,7 @@ def _layout(topology: Topology) -> dict[str, _Stretch]:
     return layout
 
 
-def _layer(header: Header, network: Network, layer: Dense, layout: dict[str, _Stretch]) -> Lines:
+def _layer(header: Header, network: Net, layer: Dense, layout: dict[str, _Stretch]) -> Lines:
     weights = header.reals("weights", network.parameters[layer.weights])
     bias = header.reals("bias", network.parameters[layer.bias])
     product = header.function("product", "void", _PRODUCT_PARAMETERS, _PRODUCT)

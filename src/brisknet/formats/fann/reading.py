@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from brisknet.config.settings import HIDDEN_ACTIVATIONS
 from brisknet.data.arrays import as_float32
-from brisknet.data.decoding import Quantities
+from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn, Encoding, Unchanged
 from brisknet.data.primitives import Standardised
 from brisknet.formats.fann.fields import Fields
 from brisknet.formats.fann.functions import CLIP, FUNCTIONS, SATURATED, SATURATING, Function
 from brisknet.formats.model_file import ModelFile
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
-from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
+from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
 
 _MOST_WEIGHTS = 200_000_000  # a sparse network is filled out with zeros
 
@@ -85,7 +85,7 @@ class _Assembly:
     layers: list[list[_Neuron]]
     is_shortcut: bool
 
-    def network(self) -> Network:
+    def network(self) -> Net:
         inputs = len(self.layers[0]) - 1
         self._prepare(inputs)
         visible = {INPUT: list(range(inputs))}
@@ -98,7 +98,7 @@ class _Assembly:
         output = Dense("output", last.sources, last.units, last.activation, last.limit)
         self._parameters[output.weights] = self._parameters.pop(last.weights)
         self._parameters[output.bias] = self._parameters.pop(last.bias)
-        return Network(Topology(inputs, (*hidden, output)), self._parameters)
+        return Net(Topology(inputs, (*hidden, output)), self._parameters)
 
     def _prepare(self, inputs: int) -> None:
         neurons = [each for layer in self.layers for each in layer]
@@ -171,11 +171,11 @@ def _encoding(fields: Fields, inputs: int) -> Encoding:
     return ByColumn.scaling(tuple(Standardised(str(place), *pair) for place, pair in pairs))
 
 
-def _decoding(fields: Fields, outputs: list[_Neuron]) -> Quantities:
+def _decoding(fields: Fields, outputs: list[_Neuron]) -> Regression:
     scale, offset = np.array([each.function[2:] for each in outputs], float).T
     mean, spread = _scaling(fields, "out", len(outputs)) or (0, 1)
     means, scales = (offset * spread + mean).tolist(), (scale * spread).tolist()
-    return Quantities(len(outputs), tuple(means), tuple(scales))
+    return Regression(len(outputs), tuple(means), tuple(scales))
 
 
 def _cascade_settings(topology: Topology) -> dict[str, Any]:

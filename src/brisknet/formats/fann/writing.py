@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32, is_finite
-from brisknet.data.decoding import Quantities
+from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn, Selected
 from brisknet.data.primitives import Missing, Standardised
 from brisknet.errors import BrisknetError
 from brisknet.formats.fann.functions import CLIP, FUNCTIONS, NUMBERS, SATURATING
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Dense, Network, Topology
+from brisknet.model.network import INPUT, Dense, Net, Topology
 
 _NEVER_CLIPPED = 2.0**-40
 """A steepness so slight that FANN's clipping is out of reach. The weights make up for it."""
@@ -86,7 +86,7 @@ def to_bytes(model: Model) -> bytes:
     return "\n".join([*lines, ""]).encode()
 
 
-def _only_network(model: Model) -> Network:
+def _only_network(model: Model) -> Net:
     if len(model.members) > 1:
         raise _refusal(
             f"it averages {len(model.members)} networks, and a file holds one. "
@@ -105,7 +105,7 @@ def _only_network(model: Model) -> Network:
     return model.members[0]
 
 
-def _on_raw_columns(network: Network, model: Model) -> tuple[Network, Scaling]:
+def _on_raw_columns(network: Net, model: Model) -> tuple[Net, Scaling]:
     """With one input for each column, even one that is ignored. No value is ever missing."""
     encoding, topology = model.encoding, network.topology
     rows, scales, offsets = np.full(encoding.columns, -1), *np.zeros((2, encoding.columns))
@@ -126,7 +126,7 @@ def _on_raw_columns(network: Network, model: Model) -> tuple[Network, Scaling]:
     for layer in (each for each in topology.layers if each.sources[0] == INPUT):
         own, others = np.split(parameters[layer.weights], [topology.inputs])
         parameters[layer.weights] = np.vstack([own[rows] * (rows >= 0)[:, None], others])
-    return Network(Topology(encoding.columns, topology.layers), parameters), (scales, offsets)
+    return Net(Topology(encoding.columns, topology.layers), parameters), (scales, offsets)
 
 
 def _linear_inputs(encoding: ByColumn) -> list[tuple[int, Standardised]]:
@@ -141,10 +141,10 @@ def _linear_inputs(encoding: ByColumn) -> list[tuple[int, Standardised]]:
     return [(row, each) for row, each in numbered if isinstance(each, Standardised)]
 
 
-def _with_target_scaling(network: Network, model: Model) -> Network:
+def _with_target_scaling(network: Net, model: Model) -> Net:
     """A linear output takes it into its weights. Any other needs a linear layer above it."""
     decoding, topology = model.decoding, network.topology
-    if not (isinstance(decoding, Quantities) and decoding.rescales):
+    if not (isinstance(decoding, Regression) and decoding.rescales):
         return network
     output, parameters = topology.output, dict(network.parameters)
     if output.activation != "identity" or output.limit:
@@ -155,14 +155,14 @@ def _with_target_scaling(network: Network, model: Model) -> Network:
     scale = np.array(decoding.scale)
     parameters[output.weights] = as_float32(parameters[output.weights] * scale)
     parameters[output.bias] = as_float32(parameters[output.bias] * scale + decoding.mean)
-    return Network(topology, parameters)
+    return Net(topology, parameters)
 
 
 @dataclass
 class _Translation:
     """For each layer's values, ours = FANN's * scale + offset. The layers above fold that in."""
 
-    network: Network
+    network: Net
     input_scaling: Scaling
 
     def layers(self) -> list[_Layer]:

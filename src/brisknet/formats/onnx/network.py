@@ -8,10 +8,10 @@ from brisknet.formats.onnx import stages
 from brisknet.formats.onnx.graph import Graph
 from brisknet.formats.portable.tracing import TRACING, Variable, activated, between
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
-from brisknet.model.network import INPUT, Arrays, Network
+from brisknet.model.network import INPUT, Arrays, Net
 
 
-def outputs(graph: Graph, network: Network, inputs: str) -> str:
+def outputs(graph: Graph, network: Net, inputs: str) -> str:
     topology, parameters = network.topology, network.parameters
     inputs = stages.features(graph, network, inputs) if topology.stages else inputs
     parts = [_embedded(graph, network, part, inputs) for part in topology.embedding]
@@ -33,7 +33,7 @@ def _joined(graph: Graph, sources: tuple[str, ...], tensors: dict[tuple[str, ...
     return tensors[sources]
 
 
-def _embedded(graph: Graph, network: Network, part: Part, inputs: str) -> str:
+def _embedded(graph: Graph, network: Net, part: Part, inputs: str) -> str:
     given = {
         role: np.asarray(network.parameters[parameter(part, role)], np.float32)
         for role in part.shapes()

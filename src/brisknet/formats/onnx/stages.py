@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from brisknet.formats.onnx.graph import Graph
 from brisknet.formats.portable.tracing import TRACING, Variable
 from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.network import Network
+from brisknet.model.network import Net
 from brisknet.model.stages import Convolution, Intake, Normalisation, Pooling, Stage, Window
 from brisknet.model.winograd import Exact
 
@@ -16,7 +16,7 @@ _FUSIBLE = {"relu": "Relu", "logistic": "Sigmoid"}
 """Runtimes merge these operators into a convolution, and would not recognise their formulas."""
 
 
-def features(graph: Graph, network: Network, pixels: str) -> str:
+def features(graph: Graph, network: Net, pixels: str) -> str:
     """From images with their channels last to rows in that same order."""
     images = pixels
     for stage in network.topology.stages:

@@ -5,7 +5,7 @@ import json
 import numpy as np
 from onnx import helper
 
-from brisknet.data.decoding import Classes, Decoding, Flags, Quantities
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.errors import BrisknetError
 from brisknet.formats.onnx import encoding, network
 from brisknet.formats.onnx.graph import Graph
@@ -23,13 +23,13 @@ _LABEL, _PROBABILITIES, _PREDICTION = "label", "probabilities", "prediction"
 def to_bytes(model: Model) -> bytes:
     _check_size(4 * sum(member.topology.connections() for member in model.members))
     inputs, decoding = inputs_for(model.encoding), model.decoding
-    results = [_PREDICTION] if isinstance(decoding, Quantities) else [_LABEL, _PROBABILITIES]
+    results = [_PREDICTION] if isinstance(decoding, Regression) else [_LABEL, _PROBABILITIES]
     names = encoding.input_names(inputs, results)
     graph = Graph(reserved={*names, *results})
     mean = _mean(graph, model, encoding.encoded(graph, inputs, names))
-    if isinstance(decoding, Quantities):
+    if isinstance(decoding, Regression):
         _quantities(graph, decoding, mean, encoding.number_type(inputs))
-    elif isinstance(decoding, Flags):
+    elif isinstance(decoding, MultiLabel):
         _flags(graph, decoding, mean)
     else:
         _classes(graph, decoding, mean)
@@ -54,7 +54,7 @@ def _mean(graph: Graph, model: Model, inputs: str) -> Variable:
     return Variable(members[0] if len(members) == 1 else graph.node("Mean", *members))
 
 
-def _quantities(graph: Graph, decoding: Quantities, mean: Variable, dtype: type) -> None:
+def _quantities(graph: Graph, decoding: Regression, mean: Variable, dtype: type) -> None:
     values = mean.name
     if decoding.rescales or dtype is np.float64:
         widened = Variable(graph.cast(values, np.float64))
@@ -66,7 +66,7 @@ def _quantities(graph: Graph, decoding: Quantities, mean: Variable, dtype: type)
         graph.output(_PREDICTION, values, dtype, [decoding.width])
 
 
-def _flags(graph: Graph, decoding: Flags, mean: Variable) -> None:
+def _flags(graph: Graph, decoding: MultiLabel, mean: Variable) -> None:
     probabilities = graph.formula(outputs.probabilities(decoding, mean))
     graph.output(_LABEL, _above_threshold(graph, mean), np.int64, [decoding.width])
     graph.output(_PROBABILITIES, probabilities, np.float32, [decoding.width])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.decoding import Classes, Flags, Quantities
+from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.formats.portable.blocks import Store, constant
 from brisknet.formats.portable.tracing import TRACING, between
 from brisknet.model.arithmetic import Tensor
@@ -18,16 +18,16 @@ def shares_one_output(decoding: Classes) -> bool:
     return decoding.width < len(decoding.labels)
 
 
-def probabilities(decoding: Classes | Flags, outputs: Tensor) -> Tensor:
+def probabilities(decoding: Classes | MultiLabel, outputs: Tensor) -> Tensor:
     """One for each output."""
     shares = between(0, outputs, 1)
-    if isinstance(decoding, Flags) or shares_one_output(decoding):
+    if isinstance(decoding, MultiLabel) or shares_one_output(decoding):
         return shares
     shares = TRACING.where(TRACING.equal(TRACING.row_sum(shares), 0), 1, shares)
     return shares / TRACING.row_sum(shares)
 
 
-def quantities(decoding: Quantities, outputs: Tensor, store: Store) -> Tensor:
+def quantities(decoding: Regression, outputs: Tensor, store: Store) -> Tensor:
     if not decoding.rescales:
         return outputs
     return outputs * constant(decoding.scale, store) + constant(decoding.mean, store)

@@ -8,7 +8,7 @@ import numpy as np
 
 from brisknet.allowed import one_of
 from brisknet.config.models import Normalisation
-from brisknet.data.decoding import Classes, Decoding, Quantities
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Encoding, Unchanged, Windowed
 from brisknet.data.norms import Norms
 from brisknet.data.sequences.framing import Framing
@@ -17,7 +17,7 @@ from brisknet.formats.model_file import ModelFile
 from brisknet.formats.quicknet.norms import read_norms
 from brisknet.formats.quicknet.weights import Layer, read_layers
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import Arrays, Network, perceptron
+from brisknet.model.network import Arrays, Net, perceptron
 
 Outputs: TypeAlias = Literal["softmax", "logistic", "identity"]
 
@@ -62,12 +62,12 @@ def _check(recipe: Recipe) -> None:
         raise BrisknetError("normalising by 'utterance' needs the window, which the weights lack")
 
 
-def _network(layers: list[Layer], sizes: list[int], activation: Outputs) -> Network:
+def _network(layers: list[Layer], sizes: list[int], activation: Outputs) -> Net:
     topology = perceptron(sizes, "logistic", activation)
     parameters: Arrays = {}
     for dense, layer in zip(topology.layers, layers):
         parameters |= {dense.weights: layer.weights, dense.bias: layer.bias}
-    return Network(topology, parameters)
+    return Net(topology, parameters)
 
 
 def _encoding(path: Path, inputs: int, recipe: Recipe) -> Encoding:
@@ -93,7 +93,7 @@ def _encoding(path: Path, inputs: int, recipe: Recipe) -> Encoding:
 
 def _decoding(path: Path, outputs: int, activation: Outputs) -> Decoding:
     if activation == "identity":
-        return Quantities(outputs)
+        return Regression(outputs)
     if activation == "softmax" and outputs == 1:
         raise BrisknetError(
             f"{path} has one output, which softmax would always make 1. "

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, OUTPUTS, TARGETS
+from brisknet.data.dataset import FEATURES, OUTPUTS, SAMPLE_WEIGHTS, TARGETS
 from brisknet.kernels.cuda.task import Argument, Task
-from brisknet.model.bunches import BUNCH_SCALARS
+from brisknet.model.batches import BATCH_SCALARS
 
 KERNEL_NAME, BLOCK_THREADS = "brisknet", 128
 _MOST_ARGUMENTS = 400
 """Of up to 8 bytes each. A kernel may have 4 kB."""
 
 _FIELDS = {
-    **dict.fromkeys(("cases", "rows"), ("const unsigned*", np.uint64)),
-    **dict.fromkeys((FEATURES, TARGETS, CASE_WEIGHTS, OUTPUTS), ("void*", np.uint64)),
+    **dict.fromkeys(("samples", "rows"), ("const unsigned*", np.uint64)),
+    **dict.fromkeys((FEATURES, TARGETS, SAMPLE_WEIGHTS, OUTPUTS), ("void*", np.uint64)),
     "step": ("unsigned", np.uint32),
-    **dict.fromkeys(BUNCH_SCALARS, ("float", np.float32)),
+    **dict.fromkeys(BATCH_SCALARS, ("float", np.float32)),
 }
-BUNCH_RECORD = np.dtype([(name, dtype) for name, (_, dtype) in _FIELDS.items()], align=True)
-"""All that changes from bunch to bunch. Cases key the randomness, and rows index the data."""
+BATCH_RECORD = np.dtype([(name, dtype) for name, (_, dtype) in _FIELDS.items()], align=True)
+"""All that changes from batch to batch. Samples key the randomness, and rows index the data."""
 _MEMBERS = " ".join(f"{kind} {name};" for name, (kind, _) in _FIELDS.items())
-_STRUCT = f"""struct Bunch {{ {_MEMBERS} }};
-static_assert(sizeof(Bunch) == {BUNCH_RECORD.itemsize}, "the host lays it out alike");
+_STRUCT = f"""struct Batch {{ {_MEMBERS} }};
+static_assert(sizeof(Batch) == {BATCH_RECORD.itemsize}, "the host lays it out alike");
 """
 
 
@@ -32,7 +32,7 @@ class Launch:
     source: str
     blocks: int
     arguments: list[Argument]
-    """They follow the address of the bunch's record."""
+    """They follow the address of the batch's record."""
 
 
 def launches(tasks: list[Task]) -> Iterator[Launch]:
@@ -49,7 +49,7 @@ def launches(tasks: list[Task]) -> Iterator[Launch]:
 
 def _fused(tasks: list[Task]) -> Launch:
     functions: dict[str, str] = {}
-    declared, branches, blocks = ["const Bunch* __restrict__ record"], [], 0
+    declared, branches, blocks = ["const Batch* __restrict__ record"], [], 0
     arguments: list[Argument] = []
     for number, task in enumerate(tasks):
         function = functions.setdefault(_definition(task), f"task{len(functions)}")
@@ -78,5 +78,5 @@ def _fused(tasks: list[Task]) -> Launch:
 
 def _definition(task: Task) -> str:
     own = (f"{kind} p{place}" for place, (kind, _) in enumerate(task.parameters))
-    heading = ", ".join(["unsigned thread", "const Bunch& bunch", *own])
+    heading = ", ".join(["unsigned thread", "const Batch& batch", *own])
     return "\n".join([f"({heading}) {{", *task.lines, "}\n"])

@@ -50,20 +50,20 @@ class Task(Code):
     def real(self, number: float) -> Value:
         return self._parameter("float", np.float32(number))
 
-    def of_bunch(self, field: str) -> Value:
-        return Value(self, f"bunch.{field}")
+    def of_batch(self, field: str) -> Value:
+        return Value(self, f"batch.{field}")
 
     def case(self, row: Value) -> Value:
-        return self.value(f"bunch.cases[{row.text}]")
+        return self.value(f"batch.samples[{row.text}]")
 
     def datum(self, array: str, dtype: DTypeLike, width: int, row: Value, column: Operand) -> Value:
-        """Of the data set, in the row that the bunch has at that place."""
-        start = f"size_t(bunch.rows[{row.text}]) * {self.whole(width).text}"
-        return self.value(f"(({_type_of(dtype)}*)bunch.{array})[{start} + {text_of(column)}]")
+        """Of the data set, in the row that the batch has at that place."""
+        start = f"size_t(batch.rows[{row.text}]) * {self.whole(width).text}"
+        return self.value(f"(({_type_of(dtype)}*)batch.{array})[{start} + {text_of(column)}]")
 
     def emit(self, array: str, width: int, row: Value, column: Value, value: Value) -> None:
         place = f"size_t({row.text}) * {self.whole(width).text} + {column.text}"
-        self.write(f"((float*)bunch.{array})[{place}] = {value.text};")
+        self.write(f"((float*)batch.{array})[{place}] = {value.text};")
 
     def __getitem__(self, place: tuple[Any, ...]) -> Value:
         self.reads.add(place[0])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.order import shuffled
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.config.settings import Settings, bunch_size
+from brisknet.config.settings import MLPSettings, batch_size_of
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
 from brisknet.model.model import TrainingState
@@ -30,7 +30,7 @@ class Chip(NamedTuple):
     all_places: range
     """Of the round."""
     boost: float
-    judging_cases: NDArray[np.int64]
+    judging_samples: NDArray[np.int64]
 
 
 class Timing(NamedTuple):
@@ -50,7 +50,7 @@ class Result(NamedTuple):
 class Homework:
     kind: type[Descent]
     topology: Topology
-    settings: Settings
+    settings: MLPSettings
     decoding: Decoding
     data: Dataset
     learner: Descent | None = None
@@ -58,19 +58,19 @@ class Homework:
 
     def new_learner(self, state: TrainingState, threads: int) -> Descent:
         threads = allowed_threads(self.settings.n_jobs or threads)
-        backend = CpuBackend(self.topology, bunch_size(self.settings, len(self.data)), threads)
+        backend = CpuBackend(self.topology, batch_size_of(self.settings, len(self.data)), threads)
         return self.kind(backend, self.settings, state, self.decoding)
 
 
 def time_a_chip(delivery: Delivery[Homework]) -> Timing:
-    """On a network that is thrown away. The first bunch compiles, and is not counted."""
+    """On a network that is thrown away. The first batch compiles, and is not counted."""
     homework, data = delivery.cargo, delivery.cargo.data
     learner = homework.new_learner(TrainingState(0), delivery.threads)
-    cases, rows = shuffled(data.cases, 0, 0), bunch_size(homework.settings, len(data))
-    learner.take(data, cases[:rows], 0)
+    samples, rows = shuffled(data.samples, 0, 0), batch_size_of(homework.settings, len(data))
+    learner.take(data, samples[:rows], 0)
     while True:
         started = time.perf_counter()
-        learner.take(data, cases[:rows], 0)
+        learner.take(data, samples[:rows], 0)
         if (seconds := time.perf_counter() - started) > _TIMING_SECONDS or rows == len(data):
             return Timing(delivery.address, rows, seconds)
         rows = min(3 * rows, len(data))
@@ -78,18 +78,18 @@ def time_a_chip(delivery: Delivery[Homework]) -> Timing:
 
 def train_on_chip(delivery: Delivery[Homework], chip: Chip) -> Result:
     homework, data, state = delivery.cargo, delivery.cargo.data, chip.state
-    cases = shuffled(data.cases, state.seed, state.epochs)[chip.places.start : chip.places.stop]
+    samples = shuffled(data.samples, state.seed, state.epochs)[chip.places.start : chip.places.stop]
     with delivery.lock:  # it may also have been given a lost worker's chip
         learner = homework.learner or homework.new_learner(replace(state), delivery.threads)
         homework.learner = learner
         learner.follow(state)
         learner.restore(chip.parameters)
-        started, pace = time.perf_counter(), len(chip.all_places) / len(cases)
-        loss = learner.take(data, cases, chip.all_places.start, pace, chip.boost)
-        timing = Timing(delivery.address, len(cases), time.perf_counter() - started)
-        fitness = loss_on(learner, data.select(chip.judging_cases))
-        offspring = Offspring(learner.parameters(), len(cases), fitness)
-    steps = -(-len(cases) // bunch_size(homework.settings, len(data)))
+        started, pace = time.perf_counter(), len(chip.all_places) / len(samples)
+        loss = learner.take(data, samples, chip.all_places.start, pace, chip.boost)
+        timing = Timing(delivery.address, len(samples), time.perf_counter() - started)
+        fitness = loss_on(learner, data.select(chip.judging_samples))
+        offspring = Offspring(learner.parameters(), len(samples), fitness)
+    steps = -(-len(samples) // batch_size_of(homework.settings, len(data)))
     return Result(offspring, timing, steps, loss)
 
 

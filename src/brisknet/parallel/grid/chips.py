@@ -27,10 +27,10 @@ from brisknet.parallel.grid.workers import Cluster, result_of
 from brisknet.training import families
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.descent import Descent
-from brisknet.training.driver import Driver, Ending, Observer
+from brisknet.training.driver import Driver, Observer, StopReason
 from brisknet.training.peers import Peers
 from brisknet.training.solver import Solver
-from brisknet.training.trained import Job, Trained, seed_from
+from brisknet.training.trained import Trained, TrainingJob, seed_from
 
 _OPENING = 1 / 8
 """Of a round. All but one of the different starts are thrown away after it."""
@@ -38,8 +38,12 @@ _MEMORY_OF_SPEED = 0.6
 
 
 def train(
-    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint, cluster: Cluster
-) -> tuple[Trained, Ending]:
+    settings: AnySettings,
+    job: TrainingJob,
+    observer: Observer,
+    checkpoint: Checkpoint,
+    cluster: Cluster,
+) -> tuple[Trained, StopReason]:
     settings = alone(settings, random_state=(seed := seed_from(settings.random_state)))
 
     def other_start(number: int) -> Arrays:
@@ -128,7 +132,7 @@ class Rounds(Descent):
         ahead, boost = self._breeder.start_from(core), self._breeder.boost(len(speeds))
         for number, (worker, own) in enumerate(chips_of(places, speeds).items()):
             start = self._other_start(number) if is_opening and number else ahead
-            chip = Chip(start, replace(self._state), own, places, boost, judges.cases)
+            chip = Chip(start, replace(self._state), own, places, boost, judges.samples)
             futures.append(self._cluster.assign(worker, train_on_chip, chip))
         results: list[Result] = list(map(result_of, futures))
         for each in results:
@@ -144,7 +148,7 @@ class Rounds(Descent):
     def _judging_rows(self, data: Dataset) -> Dataset:
         random = np.random.default_rng(self._state.seed)
         places = random.choice(len(data), min(len(data), JUDGING_ROWS), replace=False)
-        rows = data.select(data.cases[np.sort(places)])
+        rows = data.select(data.samples[np.sort(places)])
         return rows if rows.total_weight() else data
 
 

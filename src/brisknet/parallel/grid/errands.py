@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from brisknet.parallel.grid.workers import Cluster, result_of
-from brisknet.training.checkpoint import Checkpoint, Note
-from brisknet.training.driver import Ending, Evaluation, Observer
+from brisknet.training.checkpoint import Checkpoint, Snapshot
+from brisknet.training.driver import Evaluation, Observer, StopReason
 
-Errand: TypeAlias = tuple[Callable[..., Note], *tuple[Any, ...]]
+Errand: TypeAlias = tuple[Callable[..., Snapshot], *tuple[Any, ...]]
 """A task and its arguments. The note's facts have the network's `history`."""
 
 
@@ -19,11 +19,11 @@ class Errands:
     cluster: Cluster
     observer: Observer
     checkpoint: Checkpoint
-    ending: Ending | None = None
+    ending: StopReason | None = None
     """If it was forced."""
     _done: int = 0
 
-    def run(self, errands: dict[str, Errand]) -> dict[str, Note]:
+    def run(self, errands: dict[str, Errand]) -> dict[str, Snapshot]:
         """In the order given. Some are missing if the end was forced, but never all."""
         notes = {key: note for key in errands if (note := self.checkpoint.recall(key))}
         self._done += len(notes)
@@ -33,12 +33,12 @@ class Errands:
                 notes[keys[future]] = note = result_of(future)
                 self.checkpoint.keep(keys[future], note)
                 if not self._goes_on_after(note.facts["history"]):
-                    self.ending = Ending.STOPPED
+                    self.ending = StopReason.STOPPED
                     break
         except KeyboardInterrupt:
             if not self._done:
                 raise
-            self.ending = Ending.INTERRUPTED
+            self.ending = StopReason.INTERRUPTED
         finally:
             self.cluster.client.cancel(list(keys))
         return {key: notes[key] for key in errands if key in notes}

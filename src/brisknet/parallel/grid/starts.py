@@ -17,23 +17,27 @@ from brisknet.parallel.grid.errands import Errands
 from brisknet.parallel.grid.sizes import start_count
 from brisknet.parallel.grid.workers import Cluster, Delivery
 from brisknet.training import families
-from brisknet.training.checkpoint import Checkpoint, Note
-from brisknet.training.driver import Ending, Observer
+from brisknet.training.checkpoint import Checkpoint, Snapshot
+from brisknet.training.driver import Observer, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.tabular.member import squared_errors
-from brisknet.training.trained import Job, Trained, seed_from
+from brisknet.training.trained import Trained, TrainingJob, seed_from
 
 _LEAST_HELD_OUT = 15
 
 
 class _Lesson(NamedTuple):
     settings: AnySettings
-    job: Job
+    job: TrainingJob
 
 
 def train(
-    settings: AnySettings, job: Job, observer: Observer, checkpoint: Checkpoint, cluster: Cluster
-) -> tuple[Trained, Ending]:
+    settings: AnySettings,
+    job: TrainingJob,
+    observer: Observer,
+    checkpoint: Checkpoint,
+    cluster: Cluster,
+) -> tuple[Trained, StopReason]:
     """Start number n has the seed plus n, so any one of them can be made again alone."""
     settings = alone(settings, random_state=seed_from(settings.random_state))
     settings.n_jobs = settings.n_jobs or 1
@@ -50,7 +54,7 @@ def train(
     return holder(content.model, content.state, content.history), errands.ending or ending
 
 
-def _with_validation(settings: AnySettings, job: Job) -> Job:
+def _with_validation(settings: AnySettings, job: TrainingJob) -> TrainingJob:
     """All do without the same rows. With too few to spare, they are judged by the training rows."""
     fraction, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
     if job.validation or not can_hold_out(job.data, fraction, stratify, _LEAST_HELD_OUT):
@@ -59,7 +63,7 @@ def _with_validation(settings: AnySettings, job: Job) -> Job:
     return replace(job, data=data, validation=validation)
 
 
-def _start(delivery: Delivery[_Lesson], number: int) -> Note:
+def _start(delivery: Delivery[_Lesson], number: int) -> Snapshot:
     settings, job = delivery.cargo
     own = alone(settings, random_state=(settings.random_state + number) % 2**32)
     try:
@@ -67,7 +71,7 @@ def _start(delivery: Delivery[_Lesson], number: int) -> Note:
     except DivergenceError as error:
         if settings.parallel != "trials":
             raise
-        return Note({"history": asdict(History()), "divergence": str(error)}, {})
+        return Snapshot({"history": asdict(History()), "divergence": str(error)}, {})
     state = trained.state.without_solver()
     content = model_file.ModelFile(trained.model, "", {}, trained.history, state)
     description, tensors = model_file.taken_apart(content)
@@ -78,25 +82,25 @@ def _start(delivery: Delivery[_Lesson], number: int) -> Note:
     }
     if settings.parallel == "trials":
         facts["merit"] = _merit(trained, job.validation or job.data, Hardware.of(settings))
-    return Note(facts, tensors)
+    return Snapshot(facts, tensors)
 
 
 def _merit(trained: Trained, data: Dataset, hardware: Hardware) -> list[float]:
     """Squared error settles a tie in accuracy."""
-    outputs = trained.predictor.outputs_at(data.features, data.cases, hardware)
+    outputs = trained.predictor.outputs_at(data.features, data.samples, hardware)
     weights = data.chosen_weights()
-    score = trained.model.decoding.score(outputs, data.targets[data.cases], weights)
+    score = trained.model.decoding.score(outputs, data.targets[data.samples], weights)
     return [score, -float(np.average(squared_errors(outputs, data), weights=weights))]
 
 
-def _best(notes: list[Note]) -> tuple[model_file.ModelFile, Ending]:
+def _best(notes: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
     if not (finished := [each for each in notes if "merit" in each.facts]):
         raise DivergenceError(notes[0].facts["divergence"])
     best = max(finished, key=lambda each: each.facts["merit"])
-    return _content(best), Ending(best.facts["ending"])
+    return _content(best), StopReason(best.facts["ending"])
 
 
-def _ensemble(notes: list[Note]) -> tuple[model_file.ModelFile, Ending]:
+def _ensemble(notes: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
     """Its history runs through all the members, but a cascade's is that of the first."""
     first, *_ = contents = list(map(_content, notes))
     model = replace(first.model, members=tuple(each.model.members[0] for each in contents))
@@ -105,8 +109,8 @@ def _ensemble(notes: list[Note]) -> tuple[model_file.ModelFile, Ending]:
         history = BagHistory()
         for number, each in enumerate(contents):
             history.add(number, asdict(each.history))
-    return replace(first, model=model, history=history), Ending(notes[0].facts["ending"])
+    return replace(first, model=model, history=history), StopReason(notes[0].facts["ending"])
 
 
-def _content(note: Note) -> model_file.ModelFile:
+def _content(note: Snapshot) -> model_file.ModelFile:
     return model_file.put_together(note.facts["model"], note.arrays)

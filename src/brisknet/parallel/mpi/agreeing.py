@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from brisknet.parallel.mpi.world import World
-from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Divide, Note
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Divide, Snapshot
 from brisknet.training.driver import Evaluation, Observer
 
 
@@ -55,10 +55,10 @@ class _CommonCheckpoint(Checkpoint):
     def __init__(self, own: Checkpoint, world: World) -> None:
         self._own, self._world = NO_CHECKPOINT if world.rank else own, world
 
-    def recall(self, key: str) -> Note | None:
+    def recall(self, key: str) -> Snapshot | None:
         return self.recall_share(key, lambda name, whole: whole)
 
-    def recall_share(self, key: str, share_of: Divide) -> Note | None:
+    def recall_share(self, key: str, share_of: Divide) -> Snapshot | None:
         note, world, shares = self._own.recall(key), self._world, {}
         if not world.told(note is not None):
             return None
@@ -67,12 +67,12 @@ class _CommonCheckpoint(Checkpoint):
         for name, shape in shapes.items():
             world.fill(whole := arrays[name] if note else np.empty(shape, np.float32))
             shares[name] = share_of(name, whole)
-        return Note(facts, shares)
+        return Snapshot(facts, shares)
 
-    def keep(self, key: str, note: Note) -> None:
+    def keep(self, key: str, note: Snapshot) -> None:
         self._own.keep(key, note)
 
-    def offer(self, key: str, make: Callable[[], Note]) -> None:
+    def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
         if not self._world.total(self._own.is_due()):
             return
         if self._world.rank:

@@ -28,9 +28,9 @@ from brisknet.parallel.mpi.world import World
 from brisknet.parallel.planner.choosing import choice_for_ranks
 from brisknet.training import families
 from brisknet.training.checkpoint import Checkpoint
-from brisknet.training.driver import Ending, Observer
+from brisknet.training.driver import Observer, StopReason
 from brisknet.training.peers import Peers
-from brisknet.training.trained import Job, Trained, generator
+from brisknet.training.trained import Trained, TrainingJob, generator
 from brisknet.tuning.choice import strategy_for
 
 _SAMPLED_FLOATS = 1 << 14
@@ -39,12 +39,12 @@ _FREE_TO_DIFFER = ("random_state", "n_jobs", "verbose")
 
 def train(
     settings: AnySettings,
-    job: Job,
+    job: TrainingJob,
     observer: Observer,
     checkpoint: Checkpoint,
     world: World,
     announce: Callable[[str], object],
-) -> tuple[Trained, Ending]:
+) -> tuple[Trained, StopReason]:
     _require_agreement(settings, job, world)
     seed = settings.random_state
     seed = world.told(seed if isinstance(seed, Integral) else generator(seed))
@@ -68,7 +68,7 @@ class Ranks(Peers):
     def backend(
         self,
         topology: Topology,
-        bunch: int,
+        batch: int,
         hardware: Hardware,
         learnt: Collection[str] | None = None,
         cpu: Cpu | None = None,
@@ -78,9 +78,9 @@ class Ranks(Peers):
         world, cpu, threads = self.world, cpu or host(), hardware.threads
         own = local_topology(topology, world) if self.plan == "split" else topology
         sharers = 1 if self.plan == "split" else world.size
-        strategy = world.told(choose(cpu, own, -(-bunch // sharers), threads))
+        strategy = world.told(choose(cpu, own, -(-batch // sharers), threads))
         strategy = replace(strategy, slice_rows=strategy.slice_rows * sharers)
-        local = CpuBackend(own, bunch, threads, cpu, strategy)
+        local = CpuBackend(own, batch, threads, cpu, strategy)
         if self.plan == "ring":
             return Ring(topology, local, world, learnt)
         return (Split if self.plan == "split" else Replicas)(topology, local, world)
@@ -104,7 +104,7 @@ def _threads_for(n_jobs: int | None, world: World) -> int:
     return min(world.everyones(max(1, threads)))
 
 
-def _require_agreement(settings: AnySettings, job: Job, world: World) -> None:
+def _require_agreement(settings: AnySettings, job: TrainingJob, world: World) -> None:
     """Ranks that differed would make different calls, and wait for each other for ever."""
     own: dict[str, Any] = stored_settings.to_plain(asdict(alone(settings)))
     own = {name: each for name, each in own.items() if name not in _FREE_TO_DIFFER}
@@ -121,8 +121,8 @@ def _require_agreement(settings: AnySettings, job: Job, world: World) -> None:
 
 
 def _digest(data: Dataset) -> str:
-    rows = data.cases[:: max(1, len(data) * data.features.shape[1] // _SAMPLED_FLOATS)]
-    weights = None if data.case_weights is None else data.case_weights[rows]
+    rows = data.samples[:: max(1, len(data) * data.features.shape[1] // _SAMPLED_FLOATS)]
+    weights = None if data.sample_weights is None else data.sample_weights[rows]
     digest = hashlib.sha256(repr((len(data), data.features.shape)).encode())
     for each in (data.matrix(rows), data.targets[rows], weights):
         digest.update(b"" if each is None else each.tobytes())

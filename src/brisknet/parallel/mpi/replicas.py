@@ -6,35 +6,35 @@ from dataclasses import replace
 from brisknet.backends.base import DataArrays
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.step import Collective, Gradient, Step, Update, gradient_of
 from brisknet.parallel.mpi.rewriting import Rewriting
 
 
 class Replicas(Rewriting):
-    """Bunches are those of a single process. A rank takes whichever of their rows are its own."""
+    """Batches are those of a single process. A rank takes whichever of their rows are its own."""
 
     def own_rows(self, features: Features) -> range:
         return self._world.own(len(features))
 
-    def run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
-        bunches = self._own_part(bunches, arrays)
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
+        batches = self._own_part(batches, arrays)
         if (outputs := arrays.get(OUTPUTS)) is None:
-            return super().run(step, arrays, bunches)
-        own = outputs[bunches.is_own]
-        tally = super().run(step, {**arrays, OUTPUTS: own}, bunches)
+            return super().run(step, arrays, batches)
+        own = outputs[batches.is_own]
+        tally = super().run(step, {**arrays, OUTPUTS: own}, batches)
         outputs.fill(0)
-        outputs[bunches.is_own] = own
+        outputs[batches.is_own] = own
         self._world.add_up(outputs)
         return tally
 
-    def prepared(self, step: Step, arrays: DataArrays, bunches: Bunches) -> Callable[[], float]:
-        return super().prepared(step, arrays, self._own_part(bunches, arrays))
+    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
+        return super().prepared(step, arrays, self._own_part(batches, arrays))
 
-    def _own_part(self, bunches: Bunches, arrays: DataArrays) -> Bunches:
-        if bunches.owned is not None:
-            return bunches
-        return replace(bunches, owned=self.own_rows(arrays[FEATURES]))
+    def _own_part(self, batches: Batches, arrays: DataArrays) -> Batches:
+        if batches.owned is not None:
+            return batches
+        return replace(batches, owned=self.own_rows(arrays[FEATURES]))
 
     def _rewritten(self, step: Step) -> Step:
         return self._summing_gradients(step, but=())

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from brisknet.backends.base import Backend, DataArrays
 from brisknet.backends.cpu.backend import CpuBackend
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import Arrays, Topology
 from brisknet.model.step import Step
 from brisknet.parallel.mpi.world import World
@@ -29,11 +29,11 @@ class Rewriting(Backend):
     def write(self, name: str, values: NDArray[np.float32]) -> None:
         self._local.write(name, values)
 
-    def run(self, step: Step, arrays: DataArrays, bunches: Bunches) -> float:
-        return self._world.total(self._local.run(self._local_step(step), arrays, bunches))
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
+        return self._world.total(self._local.run(self._local_step(step), arrays, batches))
 
-    def prepared(self, step: Step, arrays: DataArrays, bunches: Bunches) -> Callable[[], float]:
-        take_step = self._local.prepared(self._local_step(step), arrays, bunches)
+    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
+        take_step = self._local.prepared(self._local_step(step), arrays, batches)
         return lambda: self._world.total(take_step())
 
     @abstractmethod

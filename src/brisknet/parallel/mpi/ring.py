@@ -125,7 +125,7 @@ class Ring(Replicas):
         return Collective((slab.room, parameter), slab.assemble, when)
 
     def _is_crowded(self, slab: Slab) -> bool:
-        """A slab with a room to itself stays for the whole bunch."""
+        """A slab with a room to itself stays for the whole batch."""
         return self._guests[slab.room] > 1
 
 

@@ -10,7 +10,7 @@ from brisknet.parallel.planner import links
 from brisknet.parallel.planner.costs import Cost, Machine, alone_cost, cost_of
 from brisknet.parallel.planner.pace import measured_pace
 from brisknet.parallel.planner.workload import Workload
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 if TYPE_CHECKING:
     from brisknet.parallel.grid.workers import Cluster
@@ -35,7 +35,7 @@ def quickest(
 
 
 def choice_for_ranks(
-    settings: AnySettings, job: Job, world: "World", threads: int
+    settings: AnySettings, job: TrainingJob, world: "World", threads: int
 ) -> tuple[Any, str]:
     """And the reason."""
     work = Workload.of(settings, job)
@@ -46,7 +46,9 @@ def choice_for_ranks(
     return world.told((plan, _reason(plan, cost, here, world.size)))
 
 
-def choice_for_cluster(settings: AnySettings, job: Job, cluster: "Cluster") -> tuple[Any, str]:
+def choice_for_cluster(
+    settings: AnySettings, job: TrainingJob, cluster: "Cluster"
+) -> tuple[Any, str]:
     """Each of the workers' threads is taken to be as fast as one here."""
     work, link = Workload.of(settings, job), links.to_workers(cluster)
     machine, workers = Machine(measured_pace(work, 1), link, link), sum(cluster.workers().values())

@@ -31,22 +31,22 @@ _FEWEST_UNITS = 24
 
 
 class Pace(NamedTuple):
-    """One worker's seconds for a step: so many whatever its bunch, and so many for each row."""
+    """One worker's seconds for a step: so many whatever its batch, and so many for each row."""
 
     step: float
     row: float
 
     @classmethod
     def of(cls, mcups: float, work: Workload) -> "Pace":
-        bunch = work.bunch * work.topology.multiply_adds() / mcups / 1e6
-        row = bunch / (work.bunch + UPDATE_ROWS)
+        batch = work.batch * work.topology.multiply_adds() / mcups / 1e6
+        row = batch / (work.batch + UPDATE_ROWS)
         return cls(UPDATE_ROWS * row, row)
 
     def seconds(self, work: Workload) -> float:
-        return work.steps * self.step + work.cases * self.row
+        return work.steps * self.step + work.samples * self.row
 
     def mcups(self, work: Workload) -> float:
-        return work.cases * work.topology.multiply_adds() / self.seconds(work) / 1e6
+        return work.samples * work.topology.multiply_adds() / self.seconds(work) / 1e6
 
 
 class Link(NamedTuple):
@@ -112,7 +112,7 @@ def _replicas(work: Workload, machine: Machine, ranks: int) -> Cost:
 def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
     """A slab goes round forwards, as buckets, and but for the first layer's also backwards."""
     pace, shapes, exchange = machine.pace, work.topology.shapes(), 0.0
-    slices = math.ceil(work.bunch / ranks / Strategy.slice_rows)
+    slices = math.ceil(work.batch / ranks / Strategy.slice_rows)
     for number, layer in enumerate(work.topology.layers):
         (inputs, units), slabs = shapes[layer.weights], len(slab_units(*shapes[layer.weights]))
         hop = machine.mpi.sending(inputs * units / slabs / ranks)
@@ -137,7 +137,7 @@ def _split(work: Workload, machine: Machine, ranks: int) -> Cost | None:
         own -= (first.units - units) * each
         waste += (max(units, _FEWEST_UNITS) - units) * each
         for width in (second.units, inputs) if number else (second.units,):
-            exchange += machine.mpi.adding_up(work.bunch * width, ranks)
+            exchange += machine.mpi.adding_up(work.batch * width, ranks)
     memory = _FLOAT * _COPIES * own + _held(work)
     compute = local * min(1, (own + waste) / topology.connections())
     return Cost(compute, work.steps * exchange, memory, local)
@@ -193,10 +193,10 @@ def _delivery(work: Workload, machine: Machine, workers: int) -> float:
 
 
 def _on_own_rows(work: Workload, pace: Pace, ranks: int) -> float:
-    """A step waits for the rank that the shuffle gave the most rows of its bunch."""
-    mean = work.bunch / ranks
-    spread = math.sqrt(mean * (1 - work.bunch / work.rows) * math.log(ranks))
-    return work.cases * pace.row * max(1.0, mean + spread * 0.7) / work.bunch
+    """A step waits for the rank that the shuffle gave the most rows of its batch."""
+    mean = work.batch / ranks
+    spread = math.sqrt(mean * (1 - work.batch / work.rows) * math.log(ranks))
+    return work.samples * pace.row * max(1.0, mean + spread * 0.7) / work.batch
 
 
 _MODELS: dict[str, Callable[[Workload, Machine, int], Cost | None]] = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.data.dataset import FEATURES, TARGETS
-from brisknet.model.bunches import Bunches
+from brisknet.model.batches import Batches
 from brisknet.model.network import Topology
 from brisknet.model.propagation import Objective, training_step
 from brisknet.parallel.planner.costs import Pace
@@ -23,19 +23,19 @@ _CONSTANTS = dict.fromkeys(
 
 
 def measured_pace(work: Workload, threads: int) -> Pace:
-    """From steps at its own bunch and at a quarter of that."""
+    """From steps at its own batch and at a quarter of that."""
     topology = _affordable(work.topology)
     rows = min(work.rows, max(_MOST_FLOATS // topology.inputs, 1))
-    bunch = min(work.bunch, rows, max(512, _rows_in_a_run(topology)))
-    sizes = [bunch, max(1, bunch // 4)]
+    batch = min(work.batch, rows, max(512, _rows_in_a_run(topology)))
+    sizes = [batch, max(1, batch // 4)]
     timers = _timers(work, topology, rows, sizes, threads)
     rounds = [[timer() for timer in timers] for _ in range(1 + _ROUNDS)]
     large, small = map(statistics.median, zip(*rounds[1:]))  # the first compiles
     slope = (large - small) / max(1, sizes[0] - sizes[1])
-    row = float(np.clip(slope, large / bunch / 10, large / bunch))
-    row = large / bunch if bunch < work.bunch else row
+    row = float(np.clip(slope, large / batch / 10, large / batch))
+    row = large / batch if batch < work.batch else row
     scale = work.topology.multiply_adds() / topology.multiply_adds()
-    return Pace(scale * (large - bunch * row), scale * row)
+    return Pace(scale * (large - batch * row), scale * row)
 
 
 def _rows_in_a_run(topology: Topology) -> int:
@@ -64,8 +64,8 @@ def _timers(
 
     def timer(size: int) -> Callable[[], float]:
         count = max(1, _rows_in_a_run(topology) // (sizes[0] + 16))
-        order = np.arange(rows) if work.bunch == work.rows else random.permutation(rows)
-        take_steps = backend.prepared(step, arrays, Bunches(np.resize(order, count * size), size))
+        order = np.arange(rows) if work.batch == work.rows else random.permutation(rows)
+        take_steps = backend.prepared(step, arrays, Batches(np.resize(order, count * size), size))
 
         def seconds() -> float:
             started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""A fit as the planner sees it: a network, and how many rows pass through it in what bunches."""
+"""A fit as the planner sees it: a network, and how many rows pass through it in what batches."""
 
 import math
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from brisknet.config.settings import (
     AnySettings,
     CascadeSettings,
     ConvNetSettings,
-    Settings,
+    MLPSettings,
     TabularSettings,
-    bunch_size,
+    batch_size_of,
     objection,
 )
 from brisknet.data.features import Features
@@ -21,7 +21,7 @@ from brisknet.training.convnet.recipe import recipe_for
 from brisknet.training.perceptron import topology_for
 from brisknet.training.tabular import network
 from brisknet.training.tabular.recipe import member_count, recipes_for
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 _USUAL_UNITS = 20
 _OF_THE_EPOCH_LIMIT = 0.6
@@ -33,35 +33,35 @@ class Workload:
     settings: AnySettings
     topology: Topology
     rows: int
-    bunch: int
+    batch: int
     epochs: int
     data_bytes: int
     networks: int = 1
     """Of a model that has several anyway."""
 
     @classmethod
-    def of_net(cls, settings: Settings, topology: Topology, rows: int) -> "Workload":
-        bunch = bunch_size(settings, rows)
-        return cls(settings, topology, rows, bunch, settings.max_iter, 4 * rows * topology.inputs)
+    def of_net(cls, settings: MLPSettings, topology: Topology, rows: int) -> "Workload":
+        batch = batch_size_of(settings, rows)
+        return cls(settings, topology, rows, batch, settings.max_iter, 4 * rows * topology.inputs)
 
     @classmethod
-    def of(cls, settings: AnySettings, job: Job) -> "Workload":
+    def of(cls, settings: AnySettings, job: TrainingJob) -> "Workload":
         rows, size, networks = len(job.data), _bytes_of(job.data.features), 1
         if isinstance(settings, CascadeSettings):
             units = max(1, min(settings.max_units, _USUAL_UNITS))
             sizes = [job.encoding.width + units // 2, settings.pool_size, job.decoding.width]
-            topology, bunch = perceptron(sizes, "tanh", "identity"), rows
+            topology, batch = perceptron(sizes, "tanh", "identity"), rows
             epochs = round(_OF_THE_EPOCH_LIMIT * settings.max_iter * units) + 1
         elif isinstance(settings, TabularSettings):
             style, networks = recipes_for(settings, job.data)[0], member_count(settings)
-            topology, bunch, epochs = network.topology_for(style, job), style.bunch, style.epochs
+            topology, batch, epochs = network.topology_for(style, job), style.batch, style.epochs
         elif isinstance(settings, ConvNetSettings):
             recipe = recipe_for(settings, job)
-            topology, bunch, epochs = recipe.topology, bunch_size(recipe, rows), recipe.max_iter
+            topology, batch, epochs = recipe.topology, batch_size_of(recipe, rows), recipe.max_iter
         else:
             topology = topology_for(settings, job.encoding, job.decoding, copies=1)
-            bunch, epochs = bunch_size(settings, rows), settings.max_iter
-        return cls(settings, topology, rows, bunch, epochs, size, networks)
+            batch, epochs = batch_size_of(settings, rows), settings.max_iter
+        return cls(settings, topology, rows, batch, epochs, size, networks)
 
     @property
     def plans(self) -> list[str]:
@@ -69,14 +69,14 @@ class Workload:
 
     @property
     def steps(self) -> int:
-        return self.networks * self.epochs * -(-self.rows // self.bunch)
+        return self.networks * self.epochs * -(-self.rows // self.batch)
 
     @property
-    def cases(self) -> int:
+    def samples(self) -> int:
         return self.networks * self.epochs * self.rows
 
 
-def weights_of(settings: AnySettings, job: Job) -> int:
+def weights_of(settings: AnySettings, job: TrainingJob) -> int:
     """In all the model's members. A cascade's are those that it may grow to, or its pool's."""
     if isinstance(settings, CascadeSettings):
         feeds, units = job.encoding.width + 1, settings.max_units

@@ -8,14 +8,14 @@ from typing import Any
 from brisknet.formats.sealed import Format, prefixed, under
 from brisknet.loaded.arrays import require_few_bytes
 from brisknet.loaded.blueprint import Blueprint
-from brisknet.loaded.cases import Cases
 from brisknet.loaded.engine import Contents, Engine
 from brisknet.loaded.learning import Learnt
+from brisknet.loaded.samples import Samples
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Arrays
 from brisknet.server.limits import Limits, require_few_weights, require_room
 from brisknet.server.networks.request import STATE
-from brisknet.training.checkpoint import Note
+from brisknet.training.checkpoint import Snapshot
 
 _STATE = Format("brisknet network", "loaded network", version=1)
 _DATA = Format("brisknet network data", "loaded network's data", version=1)
@@ -41,10 +41,10 @@ class StoredEngine(Engine):
         require_few_bytes(4 * count, self._limits.part_bytes(), "the values of so many rows")
 
     def _keep(self, contents: Contents) -> None:
-        data, data_file = contents.cases.arrays, self._data_file
+        data, data_file = contents.samples.arrays, self._data_file
         require_few_bytes(_bytes_of(data), self._limits.part_bytes(), "the data")
         try:
-            if data and data is not self.contents.cases.arrays:
+            if data and data is not self.contents.samples.arrays:
                 self._write(_DATA, data_file := f"data-{uuid.uuid4().hex}", {}, data)
             self._write(_STATE, STATE, *_taken_apart(contents, data_file))
             self.contents, self._data_file = contents, data_file
@@ -66,22 +66,22 @@ class StoredEngine(Engine):
         learnt = Learnt(
             under("weights/", tensors),
             TrainingState(**facts["state"]),
-            Note(facts["solver"], solver) if solver else None,
+            Snapshot(facts["solver"], solver) if solver else None,
         )
         data = _DATA.read(self.folder / data_file, lambda _, each: each) if data_file else {}
-        cases = Cases(data, facts["ranges"])
-        return Contents(Blueprint(facts["chosen"]), learnt, cases), data_file
+        samples = Samples(data, facts["ranges"])
+        return Contents(Blueprint(facts["chosen"]), learnt, samples), data_file
 
 
 def _taken_apart(contents: Contents, data_file: str | None) -> tuple[dict[str, Any], Arrays]:
     learnt = contents.learnt
-    solver = learnt.solver or Note(None, {})
+    solver = learnt.solver or Snapshot(None, {})
     facts = {
         "chosen": contents.blueprint.chosen,
         "state": vars(learnt.state),
         "solver": solver.facts,
         "data": data_file,
-        "ranges": contents.cases.chosen,
+        "ranges": contents.samples.chosen,
     }
     return facts, prefixed("weights/", learnt.weights) | prefixed("solver/", solver.arrays)
 

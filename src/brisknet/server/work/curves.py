@@ -6,21 +6,21 @@ from typing import Any
 
 from brisknet.backends.base import Backend
 from brisknet.config.settings import AnySettings
-from brisknet.data.decoding import Quantities
+from brisknet.data.decoding import Regression
 from brisknet.training.driver import Evaluation, Observer
 from brisknet.training.families import family_of
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 _POINTS_TO_A_DOUBLING = 400
 """Every epoch is told at first, and then ever fewer, so that a long job's record stays small."""
 
 
-def outline_of(settings: AnySettings, job: Job) -> dict[str, Any]:
+def outline_of(settings: AnySettings, job: TrainingJob) -> dict[str, Any]:
     step = "unit" if family_of(settings).grows else "epoch"
     return {
         "model": settings.family,
         "step": "network" if settings.parallel in ("trials", "ensemble") else step,
-        "score": "r2" if isinstance(job.decoding, Quantities) else "accuracy",
+        "score": "r2" if isinstance(job.decoding, Regression) else "accuracy",
         "rows": len(job.data),
         "inputs": job.encoding.width,
         "outputs": job.decoding.width,

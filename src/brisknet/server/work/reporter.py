@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from brisknet.backends.hardware import Hardware
     from brisknet.config.settings import AnySettings
     from brisknet.training.driver import Observer
-    from brisknet.training.trained import Job, Trained
+    from brisknet.training.trained import Trained, TrainingJob
 
 _SECONDS_BETWEEN_BARS = 0.2
 
@@ -39,12 +39,12 @@ class Reporter(Listener):
     def progress(self, title: str, total: float) -> AbstractContextManager[Bar]:
         return nullcontext(_RelayedBar(title, total, self.tell))
 
-    def admit(self, settings: "AnySettings", job: "Job") -> None:
+    def admit(self, settings: "AnySettings", job: "TrainingJob") -> None:
         from brisknet.parallel.planner.workload import weights_of
 
         require_few_weights(weights_of(settings, job), self._most_weights)
 
-    def observe(self, settings: "AnySettings", job: "Job", own: "Observer") -> "Observer":
+    def observe(self, settings: "AnySettings", job: "TrainingJob", own: "Observer") -> "Observer":
         from brisknet.server.work.curves import Curves, outline_of
 
         self.tell("outline", **outline_of(settings, job))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from brisknet.api.inputs.examples import Examples
 from brisknet.backends.hardware import Hardware
-from brisknet.data.decoding import Classes, Quantities
+from brisknet.data.decoding import Classes, Regression
 from brisknet.training.trained import Trained
 
 _MOST_ROWS, _MOST_POINTS, _MOST_CLASSES = 20_000, 1000, 40
@@ -16,10 +16,10 @@ _OTHERS = "(others)"
 
 def review_of(trained: Trained, examples: Examples, hardware: Hardware) -> dict[str, Any]:
     decoding = trained.model.decoding
-    is_of_quantities = isinstance(decoding, Quantities)
+    is_of_quantities = isinstance(decoding, Regression)
     data = examples.sample(_MOST_POINTS if is_of_quantities else _MOST_ROWS).dataset(decoding)
-    decoded = trained.predictor.outputs_at(data.features, data.cases, hardware, decoding.decode)
-    targets, review = data.targets[data.cases], {"rows": len(data), "targets": decoding.names}
+    decoded = trained.predictor.outputs_at(data.features, data.samples, hardware, decoding.decode)
+    targets, review = data.targets[data.samples], {"rows": len(data), "targets": decoding.names}
     if isinstance(decoding, Classes):
         predicted = decoding.numbers(decoded)
         return review | _confusion(decoding, targets.ravel().astype(int), predicted)

@@ -10,7 +10,7 @@ from brisknet.training.cascade.outputs import whitening
 from brisknet.training.cascade.units import Doubles
 
 COST_OF_A_WEIGHT = 2.0
-"""Akaike's price for a parameter, in units of one case's mean squared error."""
+"""Akaike's price for a parameter, in units of one sample's mean squared error."""
 
 
 def without_idle_weights(weights: Doubles, curvature: Doubles) -> Doubles:

@@ -7,13 +7,13 @@ import numpy as np
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import CascadeSettings
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Quantities, worst_error
+from brisknet.data.decoding import Regression, worst_error
 from brisknet.model.model import GrowthHistory, Model
-from brisknet.model.network import Arrays, Network
+from brisknet.model.network import Arrays, Net
 from brisknet.training.cascade.outputs import Outputs
 from brisknet.training.cascade.pool import Pool, Task, Winner
 from brisknet.training.cascade.units import Floats, Units, stacked
-from brisknet.training.checkpoint import Note, Recall
+from brisknet.training.checkpoint import Recall, Snapshot
 from brisknet.training.driver import Driver, Evaluation, Learner
 from brisknet.training.peers import Peers
 
@@ -21,7 +21,7 @@ _CLASS_SUCCESS = 0.4  # Fahlman's: the middle fifth of the range counts as undec
 _LEAST_WORTH = 4.0
 """A penalty that leaves the best candidate less than this is too strict for the data."""
 _RELAXATION, _LEAST_PENALTY = 4, 0.02
-_LEAST_RIDGE, _LEAST_RIDGE_A_CASE = 1e-4, 1e-9
+_LEAST_RIDGE, _LEAST_RIDGE_A_SAMPLE = 1e-4, 1e-9
 _LEAST_CURVATURE = 0.01
 _EXACT = 1e-10
 """A squared error that is all rounding."""
@@ -69,10 +69,10 @@ class Growth(Learner):
                 return
 
     def fit_outputs(self, data: Dataset) -> None:
-        self._case_weights = _weights_of_all_rows(data)
-        self._products = self.units.products(self._case_weights)
+        self._sample_weights = _weights_of_all_rows(data)
+        self._products = self.units.products(self._sample_weights)
         start, prior = (_padded(each, len(self._products)) for each in (self._weights, self._prior))
-        outputs, weights, self._ridge = self._outputs, self._case_weights, self._ridge_for(data)
+        outputs, weights, self._ridge = self._outputs, self._sample_weights, self._ridge_for(data)
         if not self._is_linear:
             self._set_weights(outputs.descended(start, weights, prior, self._ridge))
             return
@@ -82,7 +82,7 @@ class Growth(Learner):
                 return
             self._ridge = smaller
 
-    def network(self) -> Network:
+    def network(self) -> Net:
         return self.units.network(self._weights, self._outputs.activation)
 
     def loss(self, data: Dataset) -> float:
@@ -90,12 +90,12 @@ class Growth(Learner):
 
     def spread(self, data: Dataset) -> float:
         """The loss of always answering with the mean."""
-        targets = self._outputs.targets[data.cases]
+        targets = self._outputs.targets[data.samples]
         return self._error(np.average(targets, axis=0, weights=data.chosen_weights()), data)
 
     def evaluate(self, data: Dataset) -> Evaluation:
         self._history.validated.append(len(self._history.loss))
-        outputs, targets = self._values[data.cases], data.targets[data.cases]
+        outputs, targets = self._values[data.samples], data.targets[data.samples]
         return Evaluation(
             self.loss(data), self.decoding.score(outputs, targets, data.chosen_weights())
         )
@@ -107,8 +107,8 @@ class Growth(Learner):
     def succeeds(self, data: Dataset) -> bool:
         goal = self._settings.success_error
         if goal == "auto":
-            goal = None if isinstance(self.decoding, Quantities) else _CLASS_SUCCESS
-        outputs = self._values[data.cases]
+            goal = None if isinstance(self.decoding, Regression) else _CLASS_SUCCESS
+        outputs = self._values[data.samples]
         return goal is not None and worst_error(self.decoding, outputs, data) < float(goal)
 
     def parameters(self) -> Arrays:
@@ -129,7 +129,7 @@ class Growth(Learner):
             residuals = self._values - self._outputs.targets
             ridge = self._ridge / self._curvature()
             task = Task(
-                self.units, self._products, residuals, self._case_weights, self._penalty, ridge
+                self.units, self._products, residuals, self._sample_weights, self._penalty, ridge
             )
             winner = self._winner_of(task)
             self.epochs += winner.epochs
@@ -150,9 +150,9 @@ class Growth(Learner):
     def _winner_of(self, task: Task) -> Winner:
         """Pools are nearly all of the work, so a checkpoint need only hold their winners."""
 
-        def contest() -> Note:
+        def contest() -> Snapshot:
             weights, *facts = Pool(self._settings, task, self._hardware).train(self._random)
-            return Note([facts, self._random.bit_generator.state], {"weights": weights})
+            return Snapshot([facts, self._random.bit_generator.state], {"weights": weights})
 
         note = self._recall(contest)
         facts, self._random.bit_generator.state = note.facts
@@ -167,20 +167,20 @@ class Growth(Learner):
     def _ridge_for(self, data: Dataset) -> float:
         """For linear outputs it is in proportion to the noise, as the last fit saw it."""
         noise = min(1.0, 2 * self.loss(data)) if self._is_linear else 1.0
-        return max(self._penalty, _LEAST_RIDGE) * noise + _LEAST_RIDGE_A_CASE * len(data)
+        return max(self._penalty, _LEAST_RIDGE) * noise + _LEAST_RIDGE_A_SAMPLE * len(data)
 
     def _set_weights(self, weights: Floats) -> None:
         self._weights, self._values = weights, self._outputs.values(weights)
 
     def _error(self, outputs: Floats, data: Dataset) -> float:
-        squares = np.square(outputs - self._outputs.targets, dtype=float).mean(axis=1)[data.cases]
+        squares = np.square(outputs - self._outputs.targets, dtype=float).mean(axis=1)[data.samples]
         return 0.5 * float(np.average(squares, weights=data.chosen_weights()))
 
 
 def _weights_of_all_rows(data: Dataset) -> Floats:
     """Zero outside the selection, and with a mean of one where they are not zero."""
     weights, given = np.zeros(len(data.features), np.float32), data.chosen_weights()
-    weights[data.cases] = 1 if given is None else given / given[given > 0].mean(dtype=float)
+    weights[data.samples] = 1 if given is None else given / given[given > 0].mean(dtype=float)
     return weights
 
 

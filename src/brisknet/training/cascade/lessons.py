@@ -10,19 +10,19 @@ import numpy as np
 from brisknet.config.settings import CascadeSettings
 from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Decoding, Quantities
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 from brisknet.model.model import GrowthHistory, Model
-from brisknet.model.network import Network, perceptron
+from brisknet.model.network import Net, perceptron
 from brisknet.training.blas import one_blas_thread
 from brisknet.training.cascade.growth import Growth
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Recall
-from brisknet.training.driver import Driver, Ending, Evaluation, Observer, Stopping
+from brisknet.training.driver import Driver, Evaluation, Observer, Stopping, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.peers import Peers
-from brisknet.training.trained import Job, Trained, first_state, generator
+from brisknet.training.trained import Trained, TrainingJob, first_state, generator
 
 MOST_COLUMNS = 5000
 """Inputs and units together. Each new unit solves a linear system of that size."""
@@ -42,17 +42,17 @@ def start(settings: CascadeSettings, encoding: Encoding, decoding: Decoding) -> 
     activation = output_activation(settings, decoding)
     topology = perceptron([encoding.width, decoding.width], "identity", activation)
     parameters = {name: np.zeros(shape, np.float32) for name, shape in topology.shapes().items()}
-    model = Model(encoding, (Network(topology, parameters),), decoding)
+    model = Model(encoding, (Net(topology, parameters),), decoding)
     return Trained(model, first_state(generator(settings.random_state)), GrowthHistory())
 
 
 def grow(
     settings: CascadeSettings,
     trained: Trained,
-    job: Job,
+    job: TrainingJob,
     observer: Observer,
     checkpoint: Checkpoint = NO_CHECKPOINT,
-) -> tuple[Trained, Ending]:
+) -> tuple[Trained, StopReason]:
     """A new model that has the units of the old one, which is left as it was."""
     _check_continuation(settings, trained.model)
     data, validation = job.data, job.validation
@@ -107,12 +107,12 @@ class _Attempt:
         self._history, self._state = deepcopy(trained.history), trained.state.without_solver()
         seed = self._state.seed
         self.growth = Growth(settings, trained.model, data, self._history, seed, recall, peers)
-        self._observer, self.ending = _ByUnits(observer, self.growth), Ending.STALLED
+        self._observer, self.ending = _ByUnits(observer, self.growth), StopReason.STALLED
 
     def split(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
         fraction = self._settings.validation_fraction
         stratify = isinstance(self._model.decoding, Classes)
-        regresses = isinstance(self._model.decoding, Quantities)
+        regresses = isinstance(self._model.decoding, Regression)
         least = _LEAST_HELD_OUT_QUANTITIES if regresses else _LEAST_HELD_OUT_LABELS
         if self._settings.early_stopping and can_hold_out(data, fraction, stratify, least):
             return hold_out(data, fraction, self._state.seed, stratify)
@@ -124,10 +124,12 @@ class _Attempt:
         self._state.best, self._state.stalled_epochs = None, 0
         driver = Driver(self.growth, stopping, self._state, self._history, self._observer)
         self.ending = driver.run(data, validation)
-        if self.ending is Ending.EPOCH_LIMIT:
-            self.ending = Ending.UNIT_LIMIT
-        elif self.ending is Ending.SUCCEEDED and len(self.growth.units) < self._history.units[-1]:
-            self.ending = Ending.STALLED
+        if self.ending is StopReason.EPOCH_LIMIT:
+            self.ending = StopReason.UNIT_LIMIT
+        elif (
+            self.ending is StopReason.SUCCEEDED and len(self.growth.units) < self._history.units[-1]
+        ):
+            self.ending = StopReason.STALLED
 
     def deserves_another(self, validation: Dataset) -> bool:
         """Puzzles such as parity look like noise to a penalised unit, and nothing is learnt."""
@@ -136,9 +138,11 @@ class _Attempt:
         return self.growth.loss(validation) > _CLEAR_GAIN * self.growth.spread(validation)
 
     def take_back_held_out(self, data: Dataset) -> None:
-        if self.ending is Ending.SUCCEEDED:  # a perfect fit was also the best, so there is no noise
+        if (
+            self.ending is StopReason.SUCCEEDED
+        ):  # a perfect fit was also the best, so there is no noise
             self.drive(data, None)
-        elif self.ending is not Ending.INTERRUPTED:
+        elif self.ending is not StopReason.INTERRUPTED:
             self.growth.fit_outputs(data)
 
     def result(self) -> Trained:
@@ -174,7 +178,7 @@ class _ByUnits(Observer):
 def output_activation(settings: CascadeSettings, decoding: Decoding) -> str:
     if settings.output_activation != "auto":
         return settings.output_activation
-    if isinstance(decoding, Quantities):
+    if isinstance(decoding, Regression):
         return "identity"
     exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
     return "softmax" if exclusive else "logistic"
@@ -198,7 +202,7 @@ def _check_room(model: Model, data: Dataset, peers: Peers) -> None:
 
 
 def _check_range(settings: CascadeSettings, decoding: Decoding, data: Dataset) -> None:
-    bounded = isinstance(decoding, Quantities) and settings.output_activation == "logistic"
+    bounded = isinstance(decoding, Regression) and settings.output_activation == "logistic"
     if bounded and not 0 <= data.targets.min() <= data.targets.max() <= 1:
         raise BrisknetError("logistic outputs lie between 0 and 1, and some targets are outside")
 

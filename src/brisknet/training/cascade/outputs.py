@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from brisknet.backends.hardware import Hardware
 from brisknet.data.arrays import as_float32
-from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
+from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY
 from brisknet.model.network import perceptron
@@ -34,19 +34,21 @@ class Outputs:
         return outputs
 
     def solved(
-        self, products: Doubles, case_weights: Floats, prior: Floats, ridge: float
+        self, products: Doubles, sample_weights: Floats, prior: Floats, ridge: float
     ) -> Floats:
         """Least squares, with the weights drawn towards `prior`."""
-        rest = self.units.products(case_weights, self.targets) - products @ prior
+        rest = self.units.products(sample_weights, self.targets) - products @ prior
         factor = linalg.cho_factor(products + ridge * np.eye(len(products)))
         return as_float32(prior + linalg.cho_solve(factor, rest))
 
-    def descended(self, start: Floats, case_weights: Floats, prior: Floats, ridge: float) -> Floats:
+    def descended(
+        self, start: Floats, sample_weights: Floats, prior: Floats, ridge: float
+    ) -> Floats:
         """The same for cross-entropy: L-BFGS, in coordinates that make the curvature about even."""
         chances = self.values(start)
         curvature = (chances * (1 - chances)).mean(axis=1) + _LEAST_CURVATURE
-        hessian = self.units.products(case_weights * curvature) + ridge * np.eye(len(start))
-        basis, slope_at = whitening(hessian), self._cross_entropy(case_weights)
+        hessian = self.units.products(sample_weights * curvature) + ridge * np.eye(len(start))
+        basis, slope_at = whitening(hessian), self._cross_entropy(sample_weights)
 
         def objective(point: Doubles) -> tuple[float, Doubles]:
             weights = start + basis @ point.reshape(start.shape)
@@ -58,15 +60,19 @@ class Outputs:
         result = minimize(objective, origin, method="L-BFGS-B", jac=True, options=_LBFGS_LIMITS)
         return as_float32(start + basis @ result.x.reshape(start.shape))
 
-    def _cross_entropy(self, case_weights: Floats) -> Callable[[Floats], tuple[float, Floats]]:
-        values, own, bunch = self.units.values, self.units.own, self.units.bunch(case_weights)
+    def _cross_entropy(self, sample_weights: Floats) -> Callable[[Floats], tuple[float, Floats]]:
+        values, own, batch = self.units.values, self.units.own, self.units.batch(sample_weights)
         topology = perceptron([values.shape[1], self.targets.shape[1]], "identity", self.activation)
-        backend = self.units.peers.backend(topology, bunch.size, self.hardware, learnt=())
+        backend = self.units.peers.backend(topology, batch.size, self.hardware, learnt=())
         name = topology.output.weights
         take_step = backend.prepared(
             gradient_step(topology, Objective("log_loss", weighted=True)),
-            {FEATURES: values, TARGETS: self.targets[own], CASE_WEIGHTS: case_weights[own, None]},
-            bunch,
+            {
+                FEATURES: values,
+                TARGETS: self.targets[own],
+                SAMPLE_WEIGHTS: sample_weights[own, None],
+            },
+            batch,
         )
 
         def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import CascadeSettings, pool_activations
 from brisknet.data.arrays import as_float32
-from brisknet.data.dataset import CASE_WEIGHTS, FEATURES, TARGETS
+from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
 from brisknet.kernels.cpus import host
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY
@@ -19,7 +19,7 @@ from brisknet.training.cascade.dropping import COST_OF_A_WEIGHT, without_idle_we
 from brisknet.training.cascade.outputs import whitening
 from brisknet.training.cascade.scores import ErrorRemoved, covariance
 from brisknet.training.cascade.units import Doubles, Floats, Units
-from brisknet.tuning.choice import strategy_by_cases
+from brisknet.tuning.choice import strategy_by_samples
 
 _SUMS, _SQUARES = gradient_of(PULL), gradient_of(GAIN)
 _FIRST_STEP = {"rprop": 0.1, "quickprop": 1.0}
@@ -36,8 +36,8 @@ class Task(NamedTuple):
     units: Units
     products: Doubles
     residuals: Floats
-    case_weights: Floats
-    """Zero for the cases that are held out."""
+    sample_weights: Floats
+    """Zero for the samples that are held out."""
     penalty: float
     """On the size of each incoming weight."""
     ridge: float
@@ -48,17 +48,17 @@ class Winner(NamedTuple):
     weights: Floats
     activation: str
     worth: float
-    """The squared error that it removes, less its penalty, in units of one case's mean."""
+    """The squared error that it removes, less its penalty, in units of one sample's mean."""
     epochs: int
 
 
 class Pool:
     def __init__(self, settings: CascadeSettings, task: Task, hardware: Hardware) -> None:
         self._settings, self._task = settings, task
-        self._total = float(task.case_weights.sum(dtype=float))
+        self._total = float(task.sample_weights.sum(dtype=float))
         self._basis, self._activations = _basis(task), pool_activations(settings)
         self._kinds = np.arange(settings.pool_size) % len(self._activations)
-        self._shares = task.case_weights / np.float32(self._total)
+        self._shares = task.sample_weights / np.float32(self._total)
         self._errors = _normalised(task.residuals, self._shares)
         self._error_removed = _error_removed(task, self._basis)
         self._is_cascor = settings.algorithm == "cascor"
@@ -84,19 +84,19 @@ class Pool:
 
     def _prepare_steps(self, hardware: Hardware) -> None:
         settings, units = self._settings, self._task.units
-        bunch = units.bunch(self._shares, _FIRST_STEP[settings.solver])
+        batch = units.batch(self._shares, _FIRST_STEP[settings.solver])
         cache, errors_apart = self._cache(), self._errors.shape[1] * self._is_cascor
         topology = pool_topology(cache.shape[1], settings.pool_size, errors_apart)
         cpu = host().narrowed_to(settings.pool_size)
         backend = self._backend = units.peers.backend(
-            topology, bunch.size, hardware, [WEIGHTS], cpu, strategy_by_cases
+            topology, batch.size, hardware, [WEIGHTS], cpu, strategy_by_samples
         )
-        rule, rows = f"sparse_{settings.solver}", len(bunch.own_cases)
+        rule, rows = f"sparse_{settings.solver}", len(batch.own_samples)
         load, survey, climb = pool_steps(topology, rows, self._activations, rule, _CONSTANTS)
         errors, shares = self._errors[units.own], self._shares[units.own, None]
-        arrays = {FEATURES: cache, TARGETS: errors, CASE_WEIGHTS: shares}
-        backend.run(load, arrays, bunch)
-        self._survey, self._climb = (backend.prepared(each, {}, bunch) for each in (survey, climb))
+        arrays = {FEATURES: cache, TARGETS: errors, SAMPLE_WEIGHTS: shares}
+        backend.run(load, arrays, batch)
+        self._survey, self._climb = (backend.prepared(each, {}, batch) for each in (survey, climb))
 
     def _cache(self) -> Floats:
         values, columns = self._task.units.values, len(self._basis)
@@ -132,7 +132,7 @@ class Pool:
         return Winner(as_float32(unit), kind, worth, epochs)
 
     def _effect_of(self, unit: Doubles, kind: str) -> tuple[float, Floats]:
-        """The share of the error that it removes, and how much each case minds a change of sum."""
+        """The share of the error that it removes, and how a change of sum moves each sample."""
         frozen, activation = self._task.units, ACTIVATIONS[kind]
         with np.errstate(over="ignore"):
             values = activation.forward(NUMPY, sums := frozen.sums(as_float32(unit[:, None])))
@@ -141,7 +141,7 @@ class Pool:
         products = np.vstack([with_frozen, self._errors.T @ weighted])
         removed, _, gain = self._error_removed(products, (weighted * values).sum(axis=0))
         slopes = activation.slope(NUMPY, sums, values)[:, 0]
-        return float(removed[0]), gain * np.square(slopes) * self._task.case_weights
+        return float(removed[0]), gain * np.square(slopes) * self._task.sample_weights
 
     def _slimmed(self, unit: Doubles, kind: str, removed: float, curvature: Floats) -> Doubles:
         """The estimate of the cost is only good for small changes, so the real one is checked."""

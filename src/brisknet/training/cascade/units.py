@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from brisknet.data.dataset import Dataset
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY, clip
-from brisknet.model.bunches import Bunches
-from brisknet.model.network import INPUT, Arrays, Dense, Network, Topology
+from brisknet.model.batches import Batches
+from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
 from brisknet.training.peers import ALONE, Peers
 
 Floats: TypeAlias = NDArray[np.float32]
@@ -19,13 +19,13 @@ _ROWS_AT_ONCE = 2048
 
 
 class Units:
-    """`values` has a row for each case: a one, the inputs, then the units in order of tenure.
+    """`values` has a row for each sample: a one, the inputs, then the units in order of tenure.
 
     Every matrix of weights here has a row for each of those columns, so the bias comes first.
     Among peers it has only this process's own rows, yet the methods take and give all of them.
     """
 
-    def __init__(self, network: Network, data: Dataset, peers: Peers = ALONE) -> None:
+    def __init__(self, network: Net, data: Dataset, peers: Peers = ALONE) -> None:
         self.inputs, self.peers, self._rows = network.topology.inputs, peers, len(data.features)
         self._owned = own = peers.own(self._rows)
         self.own = slice(None) if own is None else slice(own.start, own.stop)
@@ -53,10 +53,10 @@ class Units:
     def layer_above(self, name: str, units: int, activation: str) -> Dense:
         return Dense(name, (INPUT, *(layer.name for layer in self.layers)), units, activation)
 
-    def network(self, output_weights: Floats, activation: str) -> Network:
+    def network(self, output_weights: Floats, activation: str) -> Net:
         output = self.layer_above("output", output_weights.shape[1], activation)
         topology = Topology(self.inputs, (*self.layers, output))
-        return Network(topology, self.parameters | _unstacked(output, output_weights))
+        return Net(topology, self.parameters | _unstacked(output, output_weights))
 
     def top_layer(self) -> range:
         """The columns of the newest units that are side by side: none has a weight from another."""
@@ -69,14 +69,14 @@ class Units:
             first = start
         return range(first, stop)
 
-    def products(self, case_weights: Floats, others: Floats | None = None) -> Doubles:
+    def products(self, sample_weights: Floats, others: Floats | None = None) -> Doubles:
         """The weighted sums of every column times every other, or times those of `others`."""
-        columns, case_weights = self.values.shape[1], case_weights[self.own]
+        columns, sample_weights = self.values.shape[1], sample_weights[self.own]
         others = None if others is None else others[self.own]
         total = np.zeros((columns, columns if others is None else others.shape[1]))
         for first in range(0, len(self.values), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
-            roots = np.sqrt(case_weights[rows, None], dtype=float)
+            roots = np.sqrt(sample_weights[rows, None], dtype=float)
             left = self.values[rows] * roots
             total += left.T @ (left if others is None else others[rows] * roots)
         return self.peers.total(total)
@@ -87,12 +87,12 @@ class Units:
     def sums_over_rows(self, factors: Floats) -> Floats:
         return self.peers.total(self.values.T @ factors[self.own])
 
-    def bunch(self, case_weights: Floats, solver_rate: float = 0.0) -> Bunches:
-        """Of the cases that have any weight, for steps over `values`."""
-        cases, owned = np.flatnonzero(case_weights) - (self.own.start or 0), None
+    def batch(self, sample_weights: Floats, solver_rate: float = 0.0) -> Batches:
+        """Of the samples that have any weight, for steps over `values`."""
+        samples, owned = np.flatnonzero(sample_weights) - (self.own.start or 0), None
         if self._owned is not None:
             owned = range(len(self._owned))
-        return Bunches(cases, len(cases), solver_rate=solver_rate, owned=owned)
+        return Batches(samples, len(samples), solver_rate=solver_rate, owned=owned)
 
     def _freeze(self, layer: Dense, weights: Floats) -> None:
         sums = self.values @ weights

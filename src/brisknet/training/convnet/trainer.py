@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
-from brisknet.config.settings import ConvNetSettings, Settings
+from brisknet.config.settings import ConvNetSettings, MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.model.augmentation import Augmentation
 from brisknet.model.model import Model
-from brisknet.model.network import Network, Topology
+from brisknet.model.network import Net, Topology
 from brisknet.model.propagation import Objective
 from brisknet.model.step import Dropout
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.convnet.recipe import Recipe, new_network, recipe_for
 from brisknet.training.descent import Descent
-from brisknet.training.driver import Ending, Observer
+from brisknet.training.driver import Observer, StopReason
 from brisknet.training.solver import Solver
-from brisknet.training.trained import Job, Trained, first_state, generator
+from brisknet.training.trained import Trained, TrainingJob, first_state, generator
 from brisknet.training.trainer import Trainer
 
 _PASS_RATE = 0.5
@@ -22,8 +22,8 @@ _PASS_RATE = 0.5
 
 
 def train(
-    settings: ConvNetSettings, job: Job, observer: Observer, checkpoint: Checkpoint
-) -> tuple[Trained, Ending]:
+    settings: ConvNetSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
+) -> tuple[Trained, StopReason]:
     recipe = recipe_for(settings, job)
     observer.expects(recipe.max_iter)
     trainer = trainer_for(recipe, job)
@@ -33,7 +33,9 @@ def train(
     return trainer, ending
 
 
-def one_pass(settings: ConvNetSettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
+def one_pass(
+    settings: ConvNetSettings, job: TrainingJob, observer: Observer
+) -> tuple[Trained, StopReason]:
     recipe = replace(
         recipe_for(settings, job), learning_rate="constant", max_iter=1, more_to_come=True
     )
@@ -46,16 +48,16 @@ def one_pass(settings: ConvNetSettings, job: Job, observer: Observer) -> tuple[T
 class ConvNetTrainer(Trainer):
     _kind_of_settings = Recipe
 
-    def _wanted(self, settings: Settings) -> Topology:
+    def _wanted(self, settings: MLPSettings) -> Topology:
         assert isinstance(settings, Recipe)
         return settings.topology
 
-    def _kind_of_solver(self, settings: Settings) -> type[Solver]:
+    def _kind_of_solver(self, settings: MLPSettings) -> type[Solver]:
         return _ImageDescent
 
 
 class _ImageDescent(Descent):
-    def sound_network(self, data: Dataset) -> Network:
+    def sound_network(self, data: Dataset) -> Net:
         assert isinstance(self._settings, Recipe)
         if not self._settings.more_to_come:
             self._steps.clear()  # a CPU's buffers go with them, before the weights are copied
@@ -72,7 +74,7 @@ class _ImageDescent(Descent):
         return replace(super()._objective(data), dropout=dropout, augmentation=augmentation)
 
 
-def trainer_for(recipe: Recipe, job: Job) -> Trainer:
+def trainer_for(recipe: Recipe, job: TrainingJob) -> Trainer:
     if job.earlier:
         assert isinstance(job.earlier, ConvNetTrainer)
         return job.earlier

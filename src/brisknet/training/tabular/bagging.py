@@ -8,25 +8,25 @@ from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.model.model import BagHistory, Model
 from brisknet.training.checkpoint import Checkpoint
-from brisknet.training.driver import Ending, Observer
+from brisknet.training.driver import Observer, StopReason
 from brisknet.training.tabular.folds import can_compare_styles
 from brisknet.training.tabular.network import checked_recipes
 from brisknet.training.tabular.recipe import Recipe, member_count
 from brisknet.training.tabular.runs import Outcome, Runs
-from brisknet.training.trained import Job, Trained, first_state, generator
+from brisknet.training.trained import Trained, TrainingJob, first_state, generator
 
 _CLEARLY_WORSE = 1.5
 """Standard errors."""
 
 
 def train(
-    settings: TabularSettings, job: Job, observer: Observer, checkpoint: Checkpoint
-) -> tuple[Trained, Ending]:
+    settings: TabularSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
+) -> tuple[Trained, StopReason]:
     state = first_state(generator(settings.random_state))
     return bag(Runs(settings, job, state, BagHistory(), observer, checkpoint))
 
 
-def bag(runs: Runs) -> tuple[Trained, Ending]:
+def bag(runs: Runs) -> tuple[Trained, StopReason]:
     members = tuple(each.network for each in _members(runs))
     model = Model(runs.job.encoding, members, runs.job.decoding)
     return Trained(model, runs.state, runs.history), runs.ending

@@ -9,27 +9,29 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Quantities
+from brisknet.data.decoding import Regression
 from brisknet.errors import BrisknetError
 from brisknet.formats.sealed import prefixed, under
 from brisknet.model.model import BagHistory, Model, TrainingState
-from brisknet.model.network import Network
-from brisknet.training.driver import Ending, Observer, Stopping
+from brisknet.model.network import Net
+from brisknet.training.driver import Observer, Stopping, StopReason
 from brisknet.training.tabular.calibration import sharpened
 from brisknet.training.tabular.folds import Split
 from brisknet.training.tabular.member import Member
 from brisknet.training.tabular.network import checked_recipes, new_network
 from brisknet.training.tabular.recipe import Recipe, member_count, recipes_for
 from brisknet.training.tabular.runs import Runs
-from brisknet.training.trained import Job, Trained, first_state, generator
+from brisknet.training.trained import Trained, TrainingJob, first_state, generator
 
 _GENTLE_RATE = 0.002
-_PASS_BUNCH = 32
+_PASS_BATCH = 32
 _FAR_TARGETS = 5
 """The root of their mean square, in units of the scale."""
 
 
-def more_epochs(settings: TabularSettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
+def more_epochs(
+    settings: TabularSettings, job: TrainingJob, observer: Observer
+) -> tuple[Trained, StopReason]:
     """With a fresh solver. Of the same table, each member holds out the rows that it did before."""
     runs, members = _resumed(settings, job, observer)
     runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
@@ -40,20 +42,22 @@ def more_epochs(settings: TabularSettings, job: Job, observer: Observer) -> tupl
     return _result(runs, members)
 
 
-def one_pass(settings: TabularSettings, job: Job, observer: Observer) -> tuple[Trained, Ending]:
+def one_pass(
+    settings: TabularSettings, job: TrainingJob, observer: Observer
+) -> tuple[Trained, StopReason]:
     """At a constant rate, and without smoothing, as no rows are held out to calibrate by."""
     runs, members = _resumed(settings, job, observer)
     recipe = replace(_recipe(settings, job), smoothing=0)
     if settings.batch_size == "auto":
-        recipe = replace(recipe, bunch=min(_PASS_BUNCH, len(job.data)))
+        recipe = replace(recipe, batch=min(_PASS_BATCH, len(job.data)))
     for place, member in enumerate(members):
         if not runs.ending.is_forced:
             members[place] = _after_a_pass(runs, recipe, member, f"{place}/")
-    runs.state.solver_steps += -(-len(job.data) // recipe.bunch)
+    runs.state.solver_steps += -(-len(job.data) // recipe.batch)
     return _result(runs, members)
 
 
-def _after_a_pass(runs: Runs, recipe: Recipe, network: Network, prefix: str) -> Network:
+def _after_a_pass(runs: Runs, recipe: Recipe, network: Net, prefix: str) -> Net:
     data, hardware = runs.job.data, Hardware.of(runs.settings)
     moments = under(prefix, runs.state.moments)
     state = TrainingState(runs.next_seed(), solver_steps=runs.state.solver_steps, moments=moments)
@@ -64,7 +68,9 @@ def _after_a_pass(runs: Runs, recipe: Recipe, network: Network, prefix: str) -> 
     return member.sound_network(data)
 
 
-def _resumed(settings: TabularSettings, job: Job, observer: Observer) -> tuple[Runs, list[Network]]:
+def _resumed(
+    settings: TabularSettings, job: TrainingJob, observer: Observer
+) -> tuple[Runs, list[Net]]:
     """On copies, so that a call that fails leaves the model as it was."""
     earlier = job.earlier or _untrained(settings, job)
     _check_compatible(settings, earlier.model)
@@ -74,9 +80,9 @@ def _resumed(settings: TabularSettings, job: Job, observer: Observer) -> tuple[R
     return Runs(settings, job, state, history, observer), members
 
 
-def _with_room_for_targets(job: Job, members: list[Network]) -> tuple[Job, list[Network]]:
+def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[TrainingJob, list[Net]]:
     """Widens a scale that the first rows set far too narrow. No prediction changes by it."""
-    if not isinstance(job.decoding, Quantities):
+    if not isinstance(job.decoding, Regression):
         return job, members
     sizes = np.sqrt(np.square(job.data.targets, dtype=float).mean(axis=0))
     factors = np.where(sizes > _FAR_TARGETS, 1 / sizes.clip(1), 1).astype(np.float32)
@@ -93,7 +99,7 @@ def _times(data: Dataset, factors: NDArray[np.float32]) -> Dataset:
     return replace(data, targets=data.targets * factors)
 
 
-def _untrained(settings: TabularSettings, job: Job) -> Trained:
+def _untrained(settings: TabularSettings, job: TrainingJob) -> Trained:
     state = first_state(generator(settings.random_state))
     recipes = islice(cycle(checked_recipes(settings, job)), member_count(settings))
     members = tuple(
@@ -114,12 +120,12 @@ def _check_compatible(settings: TabularSettings, model: Model) -> None:
         )
 
 
-def _recipe(settings: TabularSettings, job: Job) -> Recipe:
+def _recipe(settings: TabularSettings, job: TrainingJob) -> Recipe:
     """One for all the members, with a rate that does not undo what they have learnt."""
     recipe = recipes_for(settings, job.data)[0]
     return replace(recipe, rate=_GENTLE_RATE) if settings.learning_rate_init == "auto" else recipe
 
 
-def _result(runs: Runs, members: list[Network]) -> tuple[Trained, Ending]:
+def _result(runs: Runs, members: list[Net]) -> tuple[Trained, StopReason]:
     model = Model(runs.job.encoding, tuple(members), runs.job.decoding)
     return Trained(model, runs.state, runs.history), runs.ending

@@ -8,7 +8,7 @@ from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes
 from brisknet.training.holdout import can_hold_out, hold_out
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 _LEAST_HELD_OUT = 15
 _LARGEST_SHARE = 1 / 3
@@ -20,7 +20,7 @@ class Split(NamedTuple):
     validation: Dataset | None
 
 
-def split(settings: TabularSettings, job: Job, seed: int) -> Split:
+def split(settings: TabularSettings, job: TrainingJob, seed: int) -> Split:
     """Nothing is held out if the user gave rows for validation, or if too few can be spared."""
     wanted, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
     if job.validation or not (settings.early_stopping and wanted):
@@ -31,7 +31,7 @@ def split(settings: TabularSettings, job: Job, seed: int) -> Split:
     return Split(*hold_out(job.data, fraction, seed, stratify))
 
 
-def can_compare_styles(settings: TabularSettings, job: Job) -> bool:
+def can_compare_styles(settings: TabularSettings, job: TrainingJob) -> bool:
     """Trials all do without the same rows, which a table with an enlarged hold-out would miss."""
     has_rows = bool(job.validation) or _least_share(job.data) <= settings.validation_fraction
     return settings.early_stopping and has_rows

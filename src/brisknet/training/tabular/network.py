@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 
 from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Quantities
+from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn
 from brisknet.data.primitives import Coded, Cycle, Squashed
 from brisknet.data.scaling import sample
 from brisknet.data.sparse import SparseRows
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter
-from brisknet.model.network import Arrays, Network, Topology, perceptron
+from brisknet.model.network import Arrays, Net, Topology, perceptron
 from brisknet.training.perceptron import check_size
 from brisknet.training.tabular.recipe import Recipe, member_count, recipes_for
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 _MOST_CURVES = 160
 """Beyond so many numbers, such as pixels, their curves would cost more than all the layers."""
@@ -24,7 +24,7 @@ _CATEGORY_UNITS = 8
 _TABLE_SPREAD, _OUTPUT_SPREAD = 0.2, 0.3
 
 
-def checked_recipes(settings: TabularSettings, job: Job) -> list[Recipe]:
+def checked_recipes(settings: TabularSettings, job: TrainingJob) -> list[Recipe]:
     """Any one of the styles may come to fill the whole model."""
     recipes = recipes_for(settings, job.data)
     for each in recipes:
@@ -32,17 +32,17 @@ def checked_recipes(settings: TabularSettings, job: Job) -> list[Recipe]:
     return recipes
 
 
-def topology_for(recipe: Recipe, job: Job) -> Topology:
+def topology_for(recipe: Recipe, job: TrainingJob) -> Topology:
     encoding, decoding = job.encoding, job.decoding
     exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
     output = "softmax" if exclusive else "logistic"
     sizes = [encoding.width, *recipe.hidden, decoding.width]
-    chain = perceptron(sizes, "relu", "identity" if isinstance(decoding, Quantities) else output)
+    chain = perceptron(sizes, "relu", "identity" if isinstance(decoding, Regression) else output)
     embedding = _embedding(recipe, encoding) if isinstance(encoding, ByColumn) else ()
     return Topology(chain.inputs, chain.layers, embedding)
 
 
-def new_network(recipe: Recipe, job: Job, data: Dataset, seed: int) -> Network:
+def new_network(recipe: Recipe, job: TrainingJob, data: Dataset, seed: int) -> Net:
     topology = topology_for(recipe, job)
     random, shapes = np.random.default_rng(seed), topology.shapes()
     parameters: Arrays = {}
@@ -57,10 +57,10 @@ def new_network(recipe: Recipe, job: Job, data: Dataset, seed: int) -> Network:
         for name in (layer.weights, layer.bias):
             evenly = 2 * random.random(shapes[name], np.float32) - 1
             parameters[name] = evenly * (spread / math.sqrt(inputs))
-    if isinstance(job.decoding, Quantities):  # a constant target is then met exactly, for good
+    if isinstance(job.decoding, Regression):  # a constant target is then met exactly, for good
         for name in (topology.output.weights, topology.output.bias):
             parameters[name] *= job.data.targets.any(axis=0)
-    return Network(topology, {name: each.astype(np.float32) for name, each in parameters.items()})
+    return Net(topology, {name: each.astype(np.float32) for name, each in parameters.items()})
 
 
 def _embedding(recipe: Recipe, encoding: ByColumn) -> tuple[Part, ...]:
@@ -88,7 +88,7 @@ def _first_values(recipe: Recipe, part: Part, data: Dataset, random: np.random.G
         return {"table": table}
     mix = np.zeros(shapes["mix"], np.float32)
     mix[: part.waves * part.depth] = random.uniform(-1, 1, (part.waves * part.depth, part.inputs))
-    middle, steepness = _ramps(part, data.matrix(sample(data.cases, 20_000))[:, : part.inputs])
+    middle, steepness = _ramps(part, data.matrix(sample(data.samples, 20_000))[:, : part.inputs])
     return {
         "frequency": recipe.frequency * random.standard_normal(shapes["frequency"], np.float32),
         "phase": random.random(shapes["phase"], np.float32),

@@ -19,7 +19,7 @@ class Recipe:
 
     hidden: tuple[int, ...] = (192, 96)
     epochs: int = 16
-    bunch: int = 96
+    batch: int = 96
     rate: float = 0.006
     dropout: float = 0.0
     weight_decay: float = 0.15
@@ -38,7 +38,7 @@ _BALANCED = Recipe()
 _STEPPED = Recipe(
     hidden=(192,),
     epochs=13,
-    bunch=64,
+    batch=64,
     rate=0.012,
     dropout=0.1,
     smoothing=0.02,
@@ -48,7 +48,7 @@ _STEPPED = Recipe(
 )
 _SMOOTH = Recipe(
     hidden=(128, 96),
-    bunch=64,
+    batch=64,
     rate=0.008,
     weight_decay=0.05,
     smoothing=0.04,
@@ -81,10 +81,10 @@ _CAUTIOUS = Recipe(
     ramp_height=0.05,
 )
 _DEEP = Recipe(
-    hidden=(128, 96, 64), bunch=128, rate=0.004, weight_decay=0.4, smoothing=0.05, spread=0.7
+    hidden=(128, 96, 64), batch=128, rate=0.004, weight_decay=0.4, smoothing=0.05, spread=0.7
 )
 _WIDE = Recipe(
-    hidden=(384,), bunch=128, rate=0.012, weight_decay=0.03, smoothing=0.04, depth=2, waves=4
+    hidden=(384,), batch=128, rate=0.012, weight_decay=0.03, smoothing=0.04, depth=2, waves=4
 )
 
 
@@ -102,7 +102,7 @@ _EFFORTS: dict[Preset, _Effort] = {
 }
 _USUAL_ROWS = 10_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
-_LARGEST_BUNCH = 512
+_LARGEST_BATCH = 512
 _MANY_INPUTS, _VERY_MANY_INPUTS = 64, 4096
 """Beyond them the curves, and then the layers, are cut down to bound the first layer's cost."""
 
@@ -117,26 +117,26 @@ def recipes_for(settings: TabularSettings, data: Dataset) -> list[Recipe]:
     effort = _EFFORTS[settings.preset]
     styles = effort.styles[: member_count(settings)]
     recipes = [replace(_scaled(style, effort, data), **_choices(settings)) for style in styles]
-    return [replace(each, bunch=min(each.bunch, len(data))) for each in recipes]
+    return [replace(each, batch=min(each.batch, len(data))) for each in recipes]
 
 
 def _scaled(style: Recipe, effort: _Effort, data: Dataset) -> Recipe:
-    """More rows get wider layers, larger bunches and fewer epochs."""
+    """More rows get wider layers, larger batches and fewer epochs."""
     size, inputs = len(data) / _USUAL_ROWS, data.features.shape[1]
     width = effort.width * min(max(size, 1) ** 0.125, _VERY_MANY_INPUTS / inputs)
     epochs = effort.epochs * min(max(style.epochs / size**0.4, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    bunch = max(style.bunch * math.sqrt(size), _least_bunch(data))
+    batch = max(style.batch * math.sqrt(size), _least_batch(data))
     return replace(
         style,
         hidden=tuple(_multiple(32, units * width) for units in style.hidden),
         epochs=round(epochs),
-        bunch=min(_multiple(8, bunch), _LARGEST_BUNCH),
+        batch=min(_multiple(8, batch), _LARGEST_BATCH),
         depth=style.depth if inputs <= _MANY_INPUTS else 2,
     )
 
 
-def _least_bunch(data: Dataset) -> float:
-    """Every weight is updated after a bunch, however few of them its sparse rows have touched."""
+def _least_batch(data: Dataset) -> float:
+    """Every weight is updated after a batch, however few of them its sparse rows have touched."""
     if not isinstance(data.features, SparseRows):
         return 0
     rows, inputs = data.features.shape
@@ -151,7 +151,7 @@ def _choices(settings: TabularSettings) -> dict[str, Any]:
     """What the user has not left at "auto"."""
     given = {
         "epochs": settings.max_iter,
-        "bunch": settings.batch_size,
+        "batch": settings.batch_size,
         "rate": settings.learning_rate_init,
         "dropout": settings.dropout,
         "weight_decay": settings.weight_decay,

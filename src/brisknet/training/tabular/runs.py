@@ -12,15 +12,15 @@ from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import TabularSettings
 from brisknet.formats.sealed import prefixed, under
 from brisknet.model.model import BagHistory, History, TrainingState
-from brisknet.model.network import Network
-from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Note
-from brisknet.training.driver import Driver, Ending, Evaluation, Observer, Stopping
+from brisknet.model.network import Net
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
+from brisknet.training.driver import Driver, Evaluation, Observer, Stopping, StopReason
 from brisknet.training.tabular import folds
 from brisknet.training.tabular.folds import Split
 from brisknet.training.tabular.member import Member, squared_errors
 from brisknet.training.tabular.network import new_network, topology_for
 from brisknet.training.tabular.recipe import Recipe
-from brisknet.training.trained import Job
+from brisknet.training.trained import TrainingJob
 
 _LEAST_PATIENCE = 10
 _UNCALIBRATED_SMOOTHING = 0.02
@@ -29,7 +29,7 @@ _UNCALIBRATED_SMOOTHING = 0.02
 
 class Outcome(NamedTuple):
     recipe: Recipe
-    network: Network
+    network: Net
     errors: NDArray[np.float32]
     """For each row of the validation set."""
 
@@ -39,12 +39,12 @@ class Runs(Observer):
     """It passes on what it observes of each run, with the epochs counted through all of them."""
 
     settings: TabularSettings
-    job: Job
+    job: TrainingJob
     state: TrainingState
     history: BagHistory
     observer: Observer
     checkpoint: Checkpoint = NO_CHECKPOINT
-    ending: Ending = Ending.EPOCH_LIMIT
+    ending: StopReason = StopReason.EPOCH_LIMIT
     count: int = 0
 
     def expects(self, epochs: int) -> None:
@@ -80,9 +80,9 @@ class Runs(Observer):
         except KeyboardInterrupt:
             if not self.count:
                 raise
-            self.ending = Ending.INTERRUPTED
+            self.ending = StopReason.INTERRUPTED
 
-    def train(self, recipe: Recipe, split: Split, start: Network | None = None) -> Outcome:
+    def train(self, recipe: Recipe, split: Split, start: Net | None = None) -> Outcome:
         """If it is stopped or interrupted, `ending` says so."""
         if (note := self.checkpoint.recall(key := f"member{self.count}")) is None:
             note = self.run(recipe, split, start)
@@ -91,11 +91,11 @@ class Runs(Observer):
         return self.outcome(recipe, note, len(split.training), start)
 
     def outcome(
-        self, recipe: Recipe, note: Note, cases: int, start: Network | None = None
+        self, recipe: Recipe, note: Snapshot, samples: int, start: Net | None = None
     ) -> Outcome:
-        self.record(note.facts, cases)
+        self.record(note.facts, samples)
         topology = start.topology if start else topology_for(recipe, self.job)
-        network = Network(topology, under("network/", note.arrays))
+        network = Net(topology, under("network/", note.arrays))
         return Outcome(recipe, network, note.arrays["errors"])
 
     def drive(
@@ -107,15 +107,15 @@ class Runs(Observer):
             self.ending = ending
         return asdict(driver.history)
 
-    def record(self, history: dict[str, Any], cases: int) -> None:
+    def record(self, history: dict[str, Any], samples: int) -> None:
         epochs = len(history["loss"])
         self.history.add(self.count, history)
         self.count += 1
         self.state.epochs += epochs
         self.state.latest_epochs += epochs
-        self.state.cases_seen += epochs * cases
+        self.state.cases_seen += epochs * samples
 
-    def run(self, recipe: Recipe, split: Split, start: Network | None = None) -> Note:
+    def run(self, recipe: Recipe, split: Split, start: Net | None = None) -> Snapshot:
         data, validation = split
         start = start or new_network(recipe, self.job, data, self.next_seed())
         if not validation:
@@ -129,4 +129,4 @@ class Runs(Observer):
         if validation:
             network = member.calibrated(network, validation)
             errors = squared_errors(member.outputs(validation), validation)
-        return Note(history, prefixed("network/", network.parameters) | {"errors": errors})
+        return Snapshot(history, prefixed("network/", network.parameters) | {"errors": errors})

@@ -9,7 +9,7 @@ from brisknet.backends.cpu.images.layout import Filters, Images, Portion
 from brisknet.backends.cpu.layout import Panels
 from brisknet.backends.cpu.memory import Desk
 from brisknet.kernels.cpus import Cpu
-from brisknet.kernels.endings import Ending
+from brisknet.kernels.epilogues import Epilogue
 from brisknet.kernels.gathered import multiply_gathered
 from brisknet.model.stages import Convolution
 from brisknet.tuning.tactics import Tactics
@@ -43,7 +43,7 @@ class Method(ABC):
     def backward(self, images: range, errors: Errors) -> Iterator[bytes]: ...
 
     def _multiply(
-        self, ending: Ending, panels: Panels, arguments: Mapping[str, int], streams: bool = False
+        self, ending: Epilogue, panels: Panels, arguments: Mapping[str, int], streams: bool = False
     ) -> bytes:
         vectors = panels.width // self.cpu.family.lanes
         single = {"batches": 1, "batch_rows": 0, "left_batch_stride": 0, "right_batch_stride": 0}

@@ -8,7 +8,7 @@ from brisknet.backends.cpu.images.layout import Filters, Images, Portion
 from brisknet.backends.cpu.images.pieces import Piece, Pieces, Runs
 from brisknet.backends.cpu.layout import Panels, RowMajor, blocks, cut_panels, round_up
 from brisknet.backends.cpu.products import Operand, Zeros
-from brisknet.kernels.endings import Activate, Differentiate, Ending
+from brisknet.kernels.epilogues import Activate, Differentiate, Epilogue
 from brisknet.kernels.sliding import Slide, multiply_sliding
 
 _TALLEST_TILE = 8
@@ -43,7 +43,7 @@ class Direct(Method):
         groups: list[reach.Group],
         left: Images,
         right: Filters,
-        ending: Ending,
+        ending: Epilogue,
         addend: Operand,
         results: dict[str, Images],
     ) -> Iterator[bytes]:
@@ -103,7 +103,12 @@ class Direct(Method):
         return chunks, list(pieces.of(groups, lengths if slides else range(0)))
 
     def _call(
-        self, rows: Runs, terms: Runs, ending: Ending, panels: Panels, arguments: Mapping[str, int]
+        self,
+        rows: Runs,
+        terms: Runs,
+        ending: Epilogue,
+        panels: Panels,
+        arguments: Mapping[str, int],
     ) -> bytes:
         if rows.length == 1:
             return self._multiply(ending, panels, arguments)

@@ -49,7 +49,7 @@ def _gather(site: Site, operation: steps.GatherImages) -> Task:
     line, shares = stage.source.width * stage.source.channels, []
     for share, rows in enumerate(site.own_rows()):
         arguments |= zip(("means", "factors"), memory.desk(share).scratches([line, line]))
-        arguments |= output.arguments("output", rows.start) | _cases(rows)
+        arguments |= output.arguments("output", rows.start) | _samples(rows)
         shares.append([pixels.gather_images(memory.cpu).bind(arguments)])
     return Task(shares, {}, {stage.name: BY_ROWS})
 
@@ -60,7 +60,7 @@ def _drop(site: Site, operation: steps.Drop) -> Task:
         reads["values"], activation = operation.values, operation.activation
     extent, shares = site.images(operation.input).extent, []
     for rows in site.own_rows():
-        arguments = dropout_arguments(operation.dropout) | _cases(rows)
+        arguments = dropout_arguments(operation.dropout) | _samples(rows)
         arguments |= {"pixels": extent.pixels, "channels": extent.channels}
         for role, name in (reads | {"output": operation.output}).items():
             arguments |= site.images(name).arguments(role, rows.start)
@@ -89,5 +89,5 @@ def _reshape(site: Site, operation: steps.Flatten | steps.Unflatten) -> Task:
     return Task(shares, *(keys if flattens else reversed(keys)))
 
 
-def _cases(rows: range) -> dict[str, int]:
+def _samples(rows: range) -> dict[str, int]:
     return {"rows": len(rows), "first_row": rows.start}

@@ -1,5 +1,5 @@
 """Tasks for batch normalisation. Shares sum over their own images, wait for each other, and then
-each works out the bunch's figures for itself."""
+each works out the batch's figures for itself."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -26,7 +26,7 @@ def forward(site: Site, stage: Normalisation, operation: steps.Advance) -> Itera
     learnt = _parameters(site, stage, "scale", "shift")
     for share in range(site.shares):
         own = _figures(site, stage, share, "centre", "sharpness")
-        arguments = own | _parameters(site, stage, "mean", "variance") | _bunch(site, stage, key)
+        arguments = own | _parameters(site, stage, "mean", "variance") | _batch(site, stage, key)
         arguments |= {"epsilon": stage.epsilon, "momentum": 0 if share else stage.momentum}
         inputs: list[Images | int] = [source, *own.values(), *learnt.values()]
         shares.append(
@@ -76,8 +76,8 @@ def _input_errors(
     output: str,
 ) -> Iterator[bytes]:
     slopes = _figures(site, stage, share, "scale_slope", "shift_slope")
-    bunch = _bunch(site, stage, stage.parameter("scale"))
-    yield statistics.mean_slopes(site.memory.cpu).bind(slopes | bunch)
+    batch = _batch(site, stage, stage.parameter("scale"))
+    yield statistics.mean_slopes(site.memory.cpu).bind(slopes | batch)
     inputs = [*inputs, *_parameters(site, stage, "scale").values(), *slopes.values()]
     yield _apply(site, share, formula, inputs, output)
 
@@ -90,7 +90,7 @@ def _apply(
     return elementwise.apply(site.memory.cpu, formula, (False,) * len(inputs)).bind(arguments)
 
 
-def _bunch(site: Site, stage: Normalisation, key: str) -> dict[str, float]:
+def _batch(site: Site, stage: Normalisation, key: str) -> dict[str, float]:
     return {**totals.of_share(site, key, 0), "pixels": stage.source.pixels}
 
 

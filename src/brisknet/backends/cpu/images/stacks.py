@@ -10,7 +10,7 @@ from brisknet.backends.cpu.layout import Panels, RowMajor, row_stride
 from brisknet.backends.cpu.memory import Table
 from brisknet.backends.cpu.products import Zeros
 from brisknet.kernels import winograd as kernels
-from brisknet.kernels.endings import Activate
+from brisknet.kernels.epilogues import Activate
 from brisknet.model.stages import Pair
 from brisknet.model.winograd import Exact, Winograd, transposed
 from brisknet.tuning.convolutions import patch_grid

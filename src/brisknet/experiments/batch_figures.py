@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from brisknet.experiments.bunch_study import Study
+from brisknet.experiments.batch_study import Study
 from brisknet.experiments.figures import figure_at, plain_logarithmic
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def draw(study: Study, path: Path) -> None:
-    sizes = [each.bunch for each in study.curves]
+    sizes = [each.batch for each in study.curves]
     with figure_at(path, 11, 8) as figure:
         (speed, epochs), (seconds, speedup) = figure.subplots(2, 2)
         speed.plot(sizes, [each.mcups for each in study.curves], "o-")
@@ -29,13 +29,13 @@ def draw(study: Study, path: Path) -> None:
 
 
 def _label_sizes(axes: "Axes", study: Study) -> None:
-    sizes = [each.bunch for each in study.curves]
+    sizes = [each.batch for each in study.curves]
     axes.set(xscale="log", xlabel="batch size", xlim=(sizes[0] / 1.3, sizes[-1] * 1.3))
     axes.set_xticks(sizes, [str(size) for size in sizes])
     axes.minorticks_off()
     if study.recommended:
         axes.axvline(
-            study.recommended.bunch, color="0.85", linewidth=8, zorder=0, label="recommended"
+            study.recommended.batch, color="0.85", linewidth=8, zorder=0, label="recommended"
         )
 
 
@@ -43,9 +43,9 @@ def _draw_speedups(axes: "Axes", study: Study) -> None:
     smallest, levels = next(each for each in study.curves if each.errors), study.levels(30)
     for curve in study.curves:
         speedups = [smallest.seconds_to(level) / curve.seconds_to(level) for level in levels]
-        axes.plot(levels, speedups, ".-", label=f"batch size {curve.bunch}")
+        axes.plot(levels, speedups, ".-", label=f"batch size {curve.batch}")
     axes.set_xlim(min(levels) / 1.1, max(levels) * 1.1)  # even if no curve has a point
-    axes.set(title=f"Speed-up over batch size {smallest.bunch}", ylabel="times as fast")
+    axes.set(title=f"Speed-up over batch size {smallest.batch}", ylabel="times as fast")
     axes.set(xlabel="error (time runs from right to left)", ylim=(0, None))
     plain_logarithmic(axes, "x")
     axes.legend(frameon=False)

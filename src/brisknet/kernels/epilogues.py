@@ -12,7 +12,7 @@ from brisknet.kernels.values import BITS, DOUBLE, INDEX, Pointer, Value
 from brisknet.model import dropout, solvers
 from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import clip
-from brisknet.model.bunches import BUNCH_SCALARS
+from brisknet.model.batches import BATCH_SCALARS
 from brisknet.model.step import moment_of
 
 _MATH = VectorArithmetic()
@@ -52,7 +52,7 @@ class Patch:
 
 
 @dataclass(frozen=True)
-class Ending(ABC):
+class Epilogue(ABC):
     """Part of a kernel's identity: whatever varies from call to call is an argument instead."""
 
     @abstractmethod
@@ -68,7 +68,7 @@ class Ending(ABC):
 
 
 @dataclass(frozen=True)
-class Activate(Ending):
+class Activate(Epilogue):
     """output = dropout(activation(sum + addend))"""
 
     activation: str = "identity"
@@ -88,7 +88,7 @@ class Activate(Ending):
 
 
 @dataclass(frozen=True)
-class Differentiate(Ending):
+class Differentiate(Epilogue):
     """output = (sum + addend), taken back through the activation that gave `values`."""
 
     activation: str
@@ -109,7 +109,7 @@ class Differentiate(Ending):
 
 
 @dataclass(frozen=True)
-class Descend(Ending):
+class Descend(Epilogue):
     """The sums are a gradient: move `parameter` along it, and never store it."""
 
     rule: str
@@ -122,21 +122,21 @@ class Descend(Ending):
         code, rule = patch.code, solvers.RULES[self.rule]
         names = ("alpha", "weight_decay", "pace", *rule.constants)
         constants = {name: code.real(name) for name in names}
-        bunch = {name: code.bunch(name) for name in BUNCH_SCALARS}
+        batch = {name: code.batch(name) for name in BATCH_SCALARS}
         states = [patch.packed(name) for name in self.packed_matrices()]
         squares = code.constant(code.vector, 0)
         for number, gradient in enumerate(total for row in sums for total in row):
             places = [state + number * code.lanes for state in states]
             weight, *moments = (place[0] for place in places)
             squares += weight * weight
-            new, after = solvers.update(_MATH, rule, weight, gradient, moments, constants, bunch)
+            new, after = solvers.update(_MATH, rule, weight, gradient, moments, constants, batch)
             for place, value in zip(places, [new, *after]):
                 place[0] = value
         add_to_tally(code, squares, 0.5 * constants["alpha"] * code.real("tally_factor"))
 
 
 @dataclass(frozen=True)
-class Scale(Ending):
+class Scale(Epilogue):
     """output = alpha * sum + beta * output, in a caller's array, whose rows have no padding."""
 
     accumulates: bool
@@ -165,16 +165,17 @@ class Scale(Ending):
 def add_to_tally(code: Builder, amounts: Value, factor: Value | float) -> None:
     """The tally is a vector of doubles, so that long sums lose nothing."""
     tally = code.pointer("tally", DOUBLE.times(code.lanes))
-    tally[0] += amounts.convert(DOUBLE) * (code.bunch("credit") * factor)
+    tally[0] += amounts.convert(DOUBLE) * (code.batch("credit") * factor)
 
 
 class _DropoutMask:
     def __init__(self, patch: Patch) -> None:
         code = patch.code
-        seed, step = code.integer("seed").convert(BITS), code.bunch("step", INDEX).convert(BITS)
-        cases = code.bunch_cases() + patch.row
+        seed, step = code.integer("seed").convert(BITS), code.batch("step", INDEX).convert(BITS)
+        samples = code.batch_samples() + patch.row
         self._keys = [
-            dropout.case_key(seed, step, cases[row].convert(BITS)) for row in range(patch.tile.rows)
+            dropout.sample_key(seed, step, samples[row].convert(BITS))
+            for row in range(patch.tile.rows)
         ]
         first = code.integer("first_unit") + code.integer("first_column")
         self._units = code.lane_numbers(first + patch.panel * patch.width)

@@ -1,4 +1,4 @@
-"""PHiPAC's trade-off, measured: a larger bunch runs faster, and may need more epochs."""
+"""PHiPAC's trade-off, measured: a larger batch runs faster, and may need more epochs."""
 
 import math
 import time
@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from brisknet.config.settings import Settings
+from brisknet.config.settings import MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError, DivergenceError
-from brisknet.training.driver import Ending, Observer
+from brisknet.training.driver import Observer, StopReason
 from brisknet.training.holdout import hold_out
 from brisknet.training.trainer import Trainer
 
@@ -21,9 +21,9 @@ _LEAST_EPOCHS = 2  # the first may include compiling
 
 @dataclass(frozen=True)
 class Curve:
-    """How one bunch size learnt."""
+    """How one batch size learnt."""
 
-    bunch: int
+    batch: int
     errors: list[float]
     """The loss on the held-out rows after each epoch. Empty if training diverged."""
     epoch_seconds: float
@@ -65,25 +65,25 @@ class Study:
 
 @dataclass(frozen=True)
 class Experiment:
-    settings: Settings
+    settings: MLPSettings
     encoding: Encoding
     decoding: Decoding
     data: Dataset
 
     def study(
         self,
-        bunches: Sequence[int],
+        batches: Sequence[int],
         goal: float | None,
         budget: float,
         report: Callable[[int, int], None],
     ) -> Study:
         """Without a goal it takes the error that half of the sizes reach. `report` hears each
-        bunch size and epoch."""
+        batch size and epoch."""
         seed = self.settings.random_state or 0
         fraction, stratify = self.settings.validation_fraction, isinstance(self.decoding, Classes)
         training, validation = hold_out(self.data, fraction, seed, stratify)
         # The largest first: they are quick, and leave their time to the slow ones.
-        sizes = sorted({min(each, len(training)) for each in bunches}, reverse=True)
+        sizes = sorted({min(each, len(training)) for each in batches}, reverse=True)
         end, curves = time.monotonic() + budget, []
         for done, size in enumerate(sizes):
             deadline = time.monotonic() + (end - time.monotonic()) / (len(sizes) - done)
@@ -102,21 +102,21 @@ class Experiment:
 
     def _curve(
         self,
-        settings: Settings,
+        settings: MLPSettings,
         training: Dataset,
         validation: Dataset,
         deadline: float,
         report: Callable[[int, int], None],
     ) -> Curve:
         trainer = Trainer.start(settings, self.encoding, self.decoding)
-        bunch, history = int(settings.batch_size), trainer.history
+        batch, history = int(settings.batch_size), trainer.history
         for epoch in range(1, max(_LEAST_EPOCHS, settings.max_iter) + 1):
-            report(bunch, epoch)
+            report(batch, epoch)
             try:
                 ending = trainer.one_more_epoch(settings, training, Observer(), validation)
             except DivergenceError:
                 break
-            if ending is Ending.INTERRUPTED:
+            if ending is StopReason.INTERRUPTED:
                 raise KeyboardInterrupt
             if epoch >= _LEAST_EPOCHS and time.monotonic() > deadline:
                 break
@@ -124,5 +124,5 @@ class Experiment:
         updates = trainer.model.members[0].topology.connections() * len(training)
         learnt = min(history.validation_loss, default=math.inf) < self._absurd_loss
         return Curve(
-            bunch, history.validation_loss if learnt else [], seconds, updates / seconds / 1e6
+            batch, history.validation_loss if learnt else [], seconds, updates / seconds / 1e6
         )

@@ -1,7 +1,7 @@
-"""The PHiPAC paper's study of bunch sizes, on the frames of spoken digits.
+"""The PHiPAC paper's study of batch sizes, on the frames of spoken digits.
 
 As there: 9 frames of 17 features, 200 hidden units, logistic throughout, squared error, and plain
-descent on a bunch's summed gradient, on one core. FOLDER is as for `benchmarks.speech`.
+descent on a batch's summed gradient, on one core. FOLDER is as for `benchmarks.speech`.
 """
 
 import sys
@@ -12,14 +12,14 @@ import numpy as np
 from benchmarks import timing
 from brisknet import MLPClassifier, Windows
 from brisknet.data.sequences.reading import open_sequences
-from brisknet.experiments.bunch_study import Curve
+from brisknet.experiments.batch_study import Curve
 
-BUNCHES, EPOCHS, RATE_FOR_A_PATTERN = (1, 2, 4, 8, 16, 32, 64, 128, 256), 16, 0.05
+BATCHES, EPOCHS, RATE_FOR_A_PATTERN = (1, 2, 4, 8, 16, 32, 64, 128, 256), 16, 0.05
 GOAL_EPOCHS = 4, 8
 """The errors to reach are those of single patterns after so many."""
 
 
-def learner(bunch):
+def learner(batch):
     return MLPClassifier(
         hidden_layer_sizes=200,
         activation="logistic",
@@ -28,8 +28,8 @@ def learner(bunch):
         solver="sgd",
         momentum=0,
         alpha=0,
-        batch_size=bunch,
-        learning_rate_init=RATE_FOR_A_PATTERN * bunch,
+        batch_size=batch,
+        learning_rate_init=RATE_FOR_A_PATTERN * batch,
         random_state=0,
         n_jobs=1,
     )
@@ -46,7 +46,7 @@ def curve_of(model, patterns):
 def main(folder):
     recordings = list(open_sequences(folder, None).read())
     windows = Windows([each.frames for each in recordings], 9)
-    digits, models = [int(each.name[0]) for each in recordings], list(map(learner, BUNCHES))
+    digits, models = [int(each.name[0]) for each in recordings], list(map(learner, BATCHES))
     for _ in range(EPOCHS):
         for model in models:
             model.partial_fit(windows, digits, classes=range(10))
@@ -55,14 +55,14 @@ def main(folder):
     goals = [curves[0].errors[each - 1] for each in GOAL_EPOCHS]
     print(f"{patterns:,} patterns")
     titles = (title for goal in goals for title in (f"epochs to {goal:.4f}", "speed-up"))
-    timing.print_header("bunch", "MCUPS", *titles)
+    timing.print_header("batch", "MCUPS", *titles)
     for curve in curves:
         cells = []
         for goal in goals:
             speedup = curves[0].seconds_to(goal) / curve.seconds_to(goal)
             reached = f"{curve.epochs_to(goal):.1f}", f"{speedup:.2f}"
             cells += ["not reached", ""] if np.isnan(speedup) else reached
-        timing.print_row(curve.bunch, f"{curve.mcups:,.0f}", *cells)
+        timing.print_row(curve.batch, f"{curve.mcups:,.0f}", *cells)
 
 
 if __name__ == "__main__":

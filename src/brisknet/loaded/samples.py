@@ -18,7 +18,7 @@ _PARTS, _RANGES = ("X", "y"), ("training", "test")
 
 
 @dataclass(frozen=True)
-class Cases:
+class Samples:
     """They outlive a topology, so whether they fit it is asked whenever they are used."""
 
     arrays: Arrays = field(default_factory=dict)
@@ -31,11 +31,11 @@ class Cases:
     def ranges(self) -> Plain:
         return plain({"training": (0, self.rows), "test": None} | self.chosen)
 
-    def with_arrays(self, given: Arrays, blueprint: Blueprint) -> "Cases":
+    def with_arrays(self, given: Arrays, blueprint: Blueprint) -> "Samples":
         """Another number of rows undoes the choice of ranges."""
         if not given or given.keys() - _PARTS:
             raise BrisknetError(f"the data must be X, y or both, not {briefly(list(given))}")
-        new = Cases(self.arrays | given)
+        new = Samples(self.arrays | given)
         if len(set(lengths := [len(new.arrays[each]) for each in sorted(new.arrays)])) > 1:
             raise BrisknetError("X would have {:,} rows, and y {:,}".format(*lengths))
         if "X" in given:
@@ -44,7 +44,7 @@ class Cases:
             _targets(given["y"], blueprint.decoding)
         return replace(new, chosen=self.chosen) if new.rows == self.rows else new
 
-    def with_ranges(self, given: Plain) -> "Cases":
+    def with_ranges(self, given: Plain) -> "Samples":
         for name in given.keys() - _RANGES:
             raise BrisknetError(f"the ranges are training and test, and none is named {name!r}")
         given = {name: each for name, each in plain(given).items() if each is not None}

@@ -58,7 +58,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Appetite:
+class EncoderOptions:
     """What a kind of network can take."""
 
     embeds: bool = False
@@ -72,11 +72,11 @@ class Appetite:
 
 
 @dataclass(frozen=True)
-class Understanding:
+class SchemaInference:
     targets: NDArray[Any]
     """As a `Dataset` holds them."""
     classifies: bool
-    appetite: Appetite
+    encoder_options: EncoderOptions
     roles: Roles = field(default_factory=Roles)
 
     def encoding_of(self, table: Table, named: bool) -> ByColumn | Selected:
@@ -94,13 +94,15 @@ class Understanding:
         has_choice = named and len(inputs) > 1
         readings = [self._reading(each, told.get(each.name), has_choice) for each in inputs]
         primitives = [each for _, own in readings for each in own]
-        if not primitives and not self.appetite.keeps_constants:
-            keeping = replace(self, appetite=replace(self.appetite, keeps_constants=True))
+        if not primitives and not self.encoder_options.keeps_constants:
+            keeping = replace(
+                self, encoder_options=replace(self.encoder_options, keeps_constants=True)
+            )
             return keeping.columns_of(table, named)
         if not primitives:
             reasons = "; ".join(f"{each.name!r}: {each.note}" for each, _ in readings[:5])
             raise BrisknetError(f"{table.source} has no inputs to learn from ({reasons})")
-        if self.appetite.embeds:
+        if self.encoder_options.embeds:
             primitives.sort(key=_embedding_order)
         return ByColumn(tuple(source for source, _ in readings), tuple(primitives), named)
 
@@ -131,10 +133,10 @@ class Understanding:
         present = numbers[~np.isnan(numbers)]
         varies = len(present) > 0 and present.min() < present.max()
         primitives: list[Primitive] = []
-        if not (len(present) or self.appetite.keeps_empty):
+        if not (len(present) or self.encoder_options.keeps_empty):
             return _ignored(column, "empty")
-        if varies or self.appetite.keeps_constants:
-            scaled = scaling.tamed if self.appetite.embeds else scaling.standardised
+        if varies or self.encoder_options.keeps_constants:
+            scaled = scaling.tamed if self.encoder_options.embeds else scaling.standardised
             primitives.append(scaled(name, present))
         if varies and source.holds == "date":
             primitives += scaling.cycles(name, present)
@@ -155,9 +157,9 @@ class Understanding:
             )
         if not categories:
             return _ignored(column, "no value recurs" if seen else "empty")
-        if len(column.words[0]) == 1 and not self.appetite.keeps_constants:
+        if len(column.words[0]) == 1 and not self.encoder_options.keeps_constants:
             return _ignored(column, "constant")
-        embedded = self.appetite.embeds and len(categories) >= _FEWEST_EMBEDDED
+        embedded = self.encoder_options.embeds and len(categories) >= _FEWEST_EMBEDDED
         kept = tuple(sorted(categories if embedded else categories[:_MOST_INDICATORS]))
         note = f"{seen:,} values" + f", the commonest {len(kept):,} told apart" * (len(kept) < seen)
         if personal := len(recurring) - len(categories):
@@ -187,13 +189,15 @@ class Understanding:
             raise BrisknetError(f"{table.source} is sparse: columns cannot be dropped or recast")
         used, matrix = scaling.occupied_columns(table.matrix, table.source)
         scales = abs(matrix).max(axis=0).toarray().ravel()
-        columns, dense = table.matrix.shape[1], not self.appetite.takes_sparse
-        if self.appetite.keeps_empty and columns <= self.appetite.sparse_inputs:
+        columns, dense = table.matrix.shape[1], not self.encoder_options.takes_sparse
+        if self.encoder_options.keeps_empty and columns <= self.encoder_options.sparse_inputs:
             of_all = np.ones(columns)
             of_all[used] = scales
             return Selected(columns, np.arange(columns, dtype=np.int64), of_all, dense)
         matrix.data /= scales[matrix.indices]
-        kept = strongest(relevance(matrix, self.targets), self.appetite.sparse_inputs, least=0)
+        kept = strongest(
+            relevance(matrix, self.targets), self.encoder_options.sparse_inputs, least=0
+        )
         return Selected(columns, used[kept], scales[kept], dense)
 
 
