@@ -13,7 +13,7 @@ import brisknet
 from brisknet import BrisknetError, CascadeRegressor, Lags, MLPClassifier, MLPRegressor
 from brisknet.data.frames import table_from
 from brisknet.data.sequences.periods import years
-from brisknet.estimators.inputs import Rows
+from brisknet.estimators.inputs import FitArguments
 from brisknet.estimators.lags import laid_out
 from brisknet.training.holdout import hold_out
 
@@ -54,7 +54,7 @@ def test_the_last_row_is_the_future(model, series, error, tmp_path):
 def test_validation_is_the_latest_part_and_its_answers_are_never_trained_on():
     table = pd.DataFrame({"shop": ["a", "b"] * 110, "sales": np.arange(220.0) // 2})
     lags = Lags(table, 8, 3, group="shop", difference=False)
-    job = quick()._arranged_job(Rows(lags, None, None, None), False)
+    job = quick()._arranged_job(FitArguments(lags, None, None, None), False)
     for seed in range(3):
         training, held = hold_out(job.data, 0.2, seed, stratify=False)
         early, late = (

@@ -6,7 +6,7 @@ If one of these fails, mend the code or give it a migration. The files must not 
 import json
 import shutil
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,8 @@ from brisknet.config.settings import MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.fingerprint import are_alike, fingerprint_of
 from brisknet.data.sequences.log_mel import LogMel
-from brisknet.formats import model_file
+from brisknet.formats import model_file, version1
+from brisknet.model.model import History, TrainingState
 from brisknet.training import checkpoint
 
 STORED = Path(__file__).with_name("stored")
@@ -97,9 +98,25 @@ def test_every_kind_and_estimator_is_in_some_file():
     for path in STORED.glob("[0-9]*/models/*.model"):
         with safe_open(path, "numpy") as file:
             descriptions.append(json.loads(file.metadata()["description"]))
-    assert not {"array", *model_file._KINDS} - kinds_in(descriptions)
+    assert not {"array", *version1.KINDS} - kinds_in(descriptions)
     estimators = {each for each in brisknet.__all__ if each.endswith(("Classifier", "Regressor"))}
     assert not estimators - {each["estimator"] for each in descriptions}
+
+
+def test_the_schema_has_every_field_of_every_stored_class():
+    """A new field needs a key in the schema, and a default for the files that lack it."""
+    for stored in [*version1.KINDS.values(), *version1.LAYERS.values(), *version1.RECORDS.values()]:
+        own = sorted(each.name for each in fields(stored.owner))
+        assert sorted(stored.attributes.values()) == own, stored.owner
+    assert sorted(version1.LAYERS) == sorted(brisknet.layers.__all__)
+    assert set(version1.RECORDS) == {TrainingState, History, *History.__subclasses__()}
+
+
+@each_of("models")
+def test_a_model_is_written_as_it_was_stored(record):
+    stored = record.with_suffix(".model")
+    model_file.write(again := Path("again.model"), model_file.read(stored))
+    assert again.read_bytes() == stored.read_bytes()
 
 
 def assert_resumes(cli, expected, options=""):
@@ -141,7 +158,7 @@ def test_it_resumes_when_a_setting_has_been_added(cli, monkeypatch, name):
     def with_one_more(settings):
         return vars(settings) | {"novelty": 0}
 
-    for module in ("cli.commands.resuming", "cli.commands.sweep.resuming"):
+    for module in ("api.checkpoints", "api.sweeps.resuming"):
         monkeypatch.setattr(f"brisknet.{module}.asdict", with_one_more)
     assert_resumes(cli, copied(STORED / f"1/checkpoints/{name}.json"))
 

@@ -14,7 +14,7 @@ from helpers import python_command, run_python
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.sweeps import record
 from brisknet.api.sweeps import trials as trial
-from brisknet.api.sweeps.record import Outcome, Standings
+from brisknet.api.sweeps.record import Standings, TrialOutcome
 from brisknet.api.sweeps.space import Choices, RealRange, Space, WholeRange
 from brisknet.experiments import figures
 from brisknet.training import checkpoint, driver, families
@@ -229,7 +229,10 @@ def test_random_draws_are_seeded_distinct_and_scaled():
 
 def test_best_and_frontier():
     results = [(0.7, 1), (0.9, 5), (0.8, 6), (0.9, 4), (0.7, 2), (0.8, 3)]
-    outcomes = [Outcome("diverged", ""), *(Outcome("finished", "", *each) for each in results)]
+    outcomes = [
+        TrialOutcome("diverged", ""),
+        *(TrialOutcome("finished", "", *each) for each in results),
+    ]
     assert [each.number for each in Standings("accuracy", outcomes).frontier()] == [5, 7, 2]
     assert [each.number for each in Standings("rmse", outcomes).frontier()] == [2]
 

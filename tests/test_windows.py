@@ -17,7 +17,7 @@ from brisknet import (
     TabularClassifier,
     Windows,
 )
-from brisknet.estimators.inputs import Rows
+from brisknet.estimators.inputs import FitArguments
 from brisknet.training.holdout import hold_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -121,7 +121,7 @@ def test_a_long_window_takes_no_more_memory_than_a_short_one():
 
 
 def held_out(windows, y, groups=None):
-    data = quick()._arranged_job(Rows(windows, y, None, groups), False).data
+    data = quick()._arranged_job(FitArguments(windows, y, None, groups), False).data
     return data, *hold_out(data, 0.25, 0, stratify=True)
 
 

@@ -8,13 +8,17 @@ from brisknet.errors import BrisknetError, BrisknetWarning, DivergenceError, Mod
 if TYPE_CHECKING:
     from brisknet import layers, ops
     from brisknet.data.readers.fann import read_fann_data
-    from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
     from brisknet.estimators.convnet import ConvNetClassifier
     from brisknet.estimators.functions import evaluate, prune, sweep, train
     from brisknet.estimators.lags import Lags
     from brisknet.estimators.loading import load
     from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
-    from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
+    from brisknet.estimators.tables import (
+        CascadeClassifier,
+        CascadeRegressor,
+        TabularClassifier,
+        TabularRegressor,
+    )
     from brisknet.estimators.windows import Windows
     from brisknet.loaded.network import Network
     from brisknet.remote.client import Client
@@ -49,16 +53,16 @@ __all__ = [
 
 # Imported on first use: scikit-learn takes most of a second, which the command line never needs.
 _HOMES = {
-    "CascadeClassifier": "brisknet.estimators.cascade",
-    "CascadeRegressor": "brisknet.estimators.cascade",
+    "CascadeClassifier": "brisknet.estimators.tables",
+    "CascadeRegressor": "brisknet.estimators.tables",
     "Client": "brisknet.remote.client",
     "ConvNetClassifier": "brisknet.estimators.convnet",
     "Lags": "brisknet.estimators.lags",
     "MLPClassifier": "brisknet.estimators.mlp",
     "MLPRegressor": "brisknet.estimators.mlp",
     "Network": "brisknet.loaded.network",
-    "TabularClassifier": "brisknet.estimators.tabular",
-    "TabularRegressor": "brisknet.estimators.tabular",
+    "TabularClassifier": "brisknet.estimators.tables",
+    "TabularRegressor": "brisknet.estimators.tables",
     "Windows": "brisknet.estimators.windows",
     "load": "brisknet.estimators.loading",
     **dict.fromkeys(("evaluate", "prune", "sweep", "train"), "brisknet.estimators.functions"),

@@ -18,7 +18,7 @@ _SECONDS_FOR_READERS = 5
 
 
 def cache_folder() -> Path:
-    """Where compiled kernels and tuning results are kept."""
+    """Give the folder of compiled kernels, tuning results and receipts."""
     return Path(os.environ.get("BRISKNET_CACHE_DIR") or platformdirs.user_cache_dir("brisknet"))
 
 
@@ -72,14 +72,14 @@ def sync_folder(folder: Path) -> None:
 
 
 def remove_drafts(path: Path) -> None:
-    """Those that a killed process left of this file."""
+    """Delete the drafts of this file that a killed process left behind."""
     path = path.resolve()
     for draft in path.parent.glob(_draft_name(path, "*")):
         draft.unlink(missing_ok=True)
 
 
 def identity_of(path: Path) -> tuple[int, ...] | None:
-    """Tells whether a path leads to the same file as it did, or as it does on another machine."""
+    """Give what tells whether a path leads to the same file as before, or as on another machine."""
     try:
         found = path.stat()
     except OSError:

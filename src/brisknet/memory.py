@@ -21,7 +21,7 @@ def require_room(floats: int, what: str) -> None:
 
 
 def most_bytes_held() -> int:
-    """Data that takes more stays on disk, and is read as it is needed."""
+    """Give the most bytes of data to hold in memory. More stays on disk, and is read as needed."""
     if not (given := os.environ.get("BRISKNET_HOLD_MB")):
         return _usual_bytes_held()
     try:

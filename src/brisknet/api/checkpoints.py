@@ -80,7 +80,10 @@ def path_for_a_new_run(first: Path, others: dict[Path, str], resume: bool) -> Pa
 
 
 def _run_in(checkpoint: CheckpointFile, defaults: AnySettings) -> dict[str, Any] | None:
-    """A setting that is newer than the checkpoint had its default then."""
+    """Give the description of the run that a checkpoint is of.
+
+    A setting that is newer than the checkpoint had its default then.
+    """
     note = checkpoint.recall(_RUN)
     return stored_settings.to_plain(asdict(defaults)) | note.facts if note else None
 

@@ -101,6 +101,7 @@ def _make_up(model: Model, history: History) -> dict[str, Any]:
 
 
 def describe_network(model: Model, history: History) -> dict[str, Any]:
+    """Describe a model's shape in a few values."""
     network, topology = model.members[0], model.members[0].topology
     is_bag = isinstance(history, BagHistory) or len(model.members) > 1
     members = {"members": len(model.members)} if is_bag else {}
@@ -126,12 +127,16 @@ def _outline(topology: Topology) -> str:
 
 
 def _activations(network: Net, history: History) -> list[str]:
-    """A cascade's layers are many and a bag's vary, so theirs are named once for each kind."""
+    """List the activations.
+
+    A cascade's layers are many and a bag's vary, so theirs are named once for each kind.
+    """
     *hidden, output = (layer.activation for layer in network.topology.layers)
     return [*(hidden if type(history) is History else dict.fromkeys(hidden)), output]
 
 
 def describe_training(history: History, units: int) -> dict[str, Any]:
+    """Give the epochs, the last loss and the validation score of a training history."""
     if not isinstance(history, GrowthHistory):
         return {
             "epochs": len(history.loss),
@@ -149,7 +154,10 @@ def describe_training(history: History, units: int) -> dict[str, Any]:
 
 
 def _validation_score(history: History) -> float | None:
-    """Members hold out different rows, so the best of them all would only be the luckiest."""
+    """Give the best validation score, or the mean of each member's best.
+
+    Members hold out different rows, so the best of them all would only be the luckiest.
+    """
     if not (
         isinstance(history, BagHistory) and 0 < len(history.validation_score) == len(history.member)
     ):
@@ -164,7 +172,11 @@ def _class_names(classes: Classes) -> list[object]:
 
 
 def layer_rows(model: Model) -> list[dict[str, Any]]:
-    """Empty where a line of widths says it all. A column that no row fills is left out."""
+    """Describe each layer of a convolutional or pruned model.
+
+    Other models get no rows, since a line of widths says it all. A column that no row fills is left
+    out.
+    """
     topologies = [each.topology for each in model.members]
     if not any(each.stages or any(layer.pruned for layer in each.layers) for each in topologies):
         return []

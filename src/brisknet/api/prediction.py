@@ -9,7 +9,7 @@ import numpy as np
 from brisknet.api.evaluation import model_of
 from brisknet.api.inputs import forecasts, rows, windows
 from brisknet.api.inputs.sources import DataFile
-from brisknet.api.prediction_files import Destination, Piece
+from brisknet.api.prediction_files import Predictions, PredictionWriter
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import PredictRequest
@@ -29,7 +29,7 @@ def predict(request: PredictRequest, listener: Listener) -> int:
     """
     _hardware(request).require()
     data = DataFile.of(request.data, Dialect.of(request), None, "prediction")
-    destination = Destination.checked(request.output, request.force, request.model, data.path)
+    destination = PredictionWriter.checked(request.output, request.force, request.model, data.path)
     model = model_of(request)
     if request.probabilities and isinstance(model.decoding, Regression):
         raise BrisknetError(f"{request.model} predicts a quantity, so it has no probabilities")
@@ -47,8 +47,8 @@ def _hardware(request: PredictRequest) -> Hardware:
 
 
 def _predictions(
-    predictor: Predictor, data: DataFile, request: PredictRequest, destination: Destination
-) -> Iterator[Piece]:
+    predictor: Predictor, data: DataFile, request: PredictRequest, destination: PredictionWriter
+) -> Iterator[Predictions]:
     encoding = predictor.model.encoding
     if isinstance(encoding, Windowed):
         per = request.per or ("frame" if destination.holds_outputs else encoding.labelled)
@@ -65,14 +65,16 @@ def _predictions(
 
 def _of_sequences(
     predictor: Predictor, encoding: Windowed, data: DataFile, request: PredictRequest
-) -> Iterator[Piece]:
+) -> Iterator[Predictions]:
     source = windows.source_for(data, encoding, predictor.model.decoding)
     for framed in in_batches(source, encoding.padded() if request.pad else encoding):
         for piece in _of_batch(predictor, framed, request):
             yield replace(piece, period=source.period, sources=source.files)
 
 
-def _of_batch(predictor: Predictor, framed: Framed, request: PredictRequest) -> Iterator[Piece]:
+def _of_batch(
+    predictor: Predictor, framed: Framed, request: PredictRequest
+) -> Iterator[Predictions]:
     parts, counts = (
         predictor.parts_at(framed.rows, framed.samples, _hardware(request)),
         framed.spans.counts,
@@ -88,4 +90,4 @@ def _of_batch(predictor: Predictor, framed: Framed, request: PredictRequest) -> 
         rows = slice(stop, stop := stop + len(outputs))
         begun = slice(*(ends - counts).searchsorted([rows.start, rows.stop]))
         sequences = list(zip(framed.names[begun], counts[begun].tolist()))
-        yield Piece(outputs, {name: each[rows] for name, each in places.items()}, sequences)
+        yield Predictions(outputs, {name: each[rows] for name, each in places.items()}, sequences)

@@ -29,7 +29,9 @@ _EACH = "*"
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Predictions:
+    """The network's outputs for some rows, with what says which rows they are."""
+
     outputs: NDArray[Any]
     places: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Columns that say what each row is of."""
@@ -40,12 +42,14 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Destination:
+class PredictionWriter:
+    """Where predictions go: a file, a file for each sequence, or standard output."""
+
     path: Path | None
     force: bool
 
     @classmethod
-    def checked(cls, path: Path | None, force: bool, *sources: Path) -> "Destination":
+    def checked(cls, path: Path | None, force: bool, *sources: Path) -> "PredictionWriter":
         destination = cls(path, force)
         if path and _EACH not in path.name:
             check_writable(path, *sources)
@@ -57,15 +61,15 @@ class Destination:
 
     @property
     def holds_outputs(self) -> bool:
-        """All the posteriors or quantities, and no labels."""
+        """Whether the file gets all the probabilities or quantities, and no labels."""
         return self._suffix in (".npy", ".htk")
 
     @property
     def is_by_sequence(self) -> bool:
         return self._suffix == ".htk" or bool(self.path and _EACH in self.path.name)
 
-    def write(self, pieces: Iterable[Piece], decoding: Decoding, probabilities: bool) -> int:
-        """Returns the number of rows."""
+    def write(self, pieces: Iterable[Predictions], decoding: Decoding, probabilities: bool) -> int:
+        """Write all the pieces, and give the number of rows."""
         if self.path is None:
             return _write_csv(sys.stdout, pieces, decoding, probabilities)
         if _EACH in self.path.name:
@@ -84,7 +88,10 @@ class Destination:
 
     @contextmanager
     def _replacing(self, path: Path) -> Iterator[Path]:
-        """A file without a receipt may still be written again as it is, which loses nothing."""
+        """Give a draft that replaces only earlier predictions.
+
+        A file without a receipt may still be written again as it is, which loses nothing.
+        """
         is_free = self.force or PREDICTIONS.may_replace(path)
         with replacing(path) as draft:
             yield draft
@@ -92,11 +99,11 @@ class Destination:
                 raise PREDICTIONS.refusal(path)
         keep_receipt(path)
 
-    def _write_outputs(self, path: Path, pieces: Iterable[Piece], decoding: Decoding) -> int:
+    def _write_outputs(self, path: Path, pieces: Iterable[Predictions], decoding: Decoding) -> int:
         with self._replacing(path) as draft, draft.open("wb") as file:
             return (_write_htk if self._suffix == ".htk" else _write_npy)(file, pieces, decoding)
 
-    def _write_each(self, pattern: Path, pieces: Iterable[Piece], decoding: Decoding) -> int:
+    def _write_each(self, pattern: Path, pieces: Iterable[Predictions], decoding: Decoding) -> int:
         count, taken = 0, set[Path]()
         for sequence in _by_sequence(pieces):
             taken, [(name, _)] = taken or set(sequence.sources), sequence.sequences
@@ -111,7 +118,7 @@ class Destination:
         return count
 
 
-def _by_sequence(pieces: Iterable[Piece]) -> Iterator[Piece]:
+def _by_sequence(pieces: Iterable[Predictions]) -> Iterator[Predictions]:
     """Cut and join the pieces so that each is one whole sequence."""
     begun, held = deque[tuple[str, int]](), list[NDArray[Any]]()
     for piece in pieces:
@@ -125,7 +132,10 @@ def _by_sequence(pieces: Iterable[Piece]) -> Iterator[Piece]:
 
 
 def _filled(pattern: Path, name: str) -> Path:
-    """A name may come from a table's cell, and must not lead out of the folder."""
+    """Put a sequence's name in place of the pattern's star.
+
+    A name may come from a table's cell, and must not lead out of the folder.
+    """
     stem = name.rpartition(".")[0] if kind_by_name(name) else name
     *folders, last = (_harmless(part) for part in stem.split("/"))
     return pattern.parent.joinpath(*folders, pattern.name.replace(_EACH, last))
@@ -136,14 +146,17 @@ def _harmless(part: str) -> str:
     return "".join(letters) if part.strip(".") else "_" * (len(part) + 1)
 
 
-def _values(piece: Piece, decoding: Decoding) -> NDArray[Any]:
+def _values(piece: Predictions, decoding: Decoding) -> NDArray[Any]:
     if isinstance(decoding, Regression):
         return decoding.decode(piece.outputs).reshape(len(piece.outputs), -1)
     return decoding.probabilities(piece.outputs)
 
 
-def _write_npy(file: BinaryIO, pieces: Iterable[Piece], decoding: Decoding) -> int:
-    """NumPy leaves room in the header for the count of rows to grow."""
+def _write_npy(file: BinaryIO, pieces: Iterable[Predictions], decoding: Decoding) -> int:
+    """Write the pieces as one array.
+
+    NumPy leaves room in the header for the count of rows to grow.
+    """
     count, header = 0, dict[str, Any]()
     for piece in pieces:
         values = np.ascontiguousarray(_values(piece, decoding))
@@ -157,7 +170,7 @@ def _write_npy(file: BinaryIO, pieces: Iterable[Piece], decoding: Decoding) -> i
     return count
 
 
-def _write_htk(file: BinaryIO, pieces: Iterable[Piece], decoding: Decoding) -> int:
+def _write_htk(file: BinaryIO, pieces: Iterable[Predictions], decoding: Decoding) -> int:
     count = 0
     for own in _by_sequence(pieces):
         file.write(htk_bytes(_values(own, decoding), own.period))
@@ -166,7 +179,7 @@ def _write_htk(file: BinaryIO, pieces: Iterable[Piece], decoding: Decoding) -> i
 
 
 def _write_csv(
-    file: TextIO, pieces: Iterable[Piece], decoding: Decoding, probabilities: bool
+    file: TextIO, pieces: Iterable[Predictions], decoding: Decoding, probabilities: bool
 ) -> int:
     writer, count = csv.writer(file, lineterminator="\n"), 0
     text = (lambda cell: printable(inert(cell))) if file.isatty() else inert

@@ -61,7 +61,7 @@ def _described(column: Column, understanding: SchemaInference) -> dict[str, Any]
 
 
 def _task(column: Column) -> str | None:
-    """If it were the target."""
+    """Say what the task would be if the column were the target."""
     try:
         return "classification" if holds_classes(column) else "regression"
     except BrisknetError:

@@ -16,7 +16,7 @@ _QUIET_SECONDS = 2
 
 
 def with_progress(pieces: Iterable[Part], title: str, total: int) -> Iterator[Part]:
-    """For a pass over `total` rows or images. A short one writes nothing to a file."""
+    """Pass on the pieces of `total` rows or images, under a bar. A short pass logs nothing."""
     started, done = time.monotonic(), 0
     with progress(title, total) as bar:
         for piece in pieces:
@@ -37,12 +37,12 @@ def training_progress(settings: AnySettings) -> Iterator[Observer]:
 
 
 def step_progress(bar: Bar, done: int, title: str, settings: AnySettings) -> Observer:
-    """For a fit that is one step of a bar over many, after so many are done."""
+    """Show a fit as one step of a bar over many, after `done` others."""
     return _Step(bar, f"{title}  {_round_name(settings)}", done)
 
 
 def steps_progress(bar: Bar) -> Observer:
-    """For work whose steps are reported as epochs."""
+    """Show work whose steps are reported as epochs."""
     return _Rounds(bar, "step {done}/{total}")
 
 
@@ -55,6 +55,8 @@ def _round_name(settings: AnySettings) -> str:
 
 
 class _Rounds(Observer):
+    """Moves a bar with each epoch, and shows the loss beside it."""
+
     def __init__(self, bar: Bar, name: str) -> None:
         self._bar, self._name, self._total = bar, name, 1
 
@@ -76,6 +78,8 @@ class _Rounds(Observer):
 
 
 class _Step(_Rounds):
+    """Moves a bar by one step over all of a fit's epochs."""
+
     def __init__(self, bar: Bar, name: str, done: int) -> None:
         super().__init__(bar, name)
         self._done = done

@@ -122,7 +122,10 @@ def _datasets(request: PruneRequest, model: Model) -> tuple[Dataset, Dataset | N
 
 
 def _dataset(file: DataFile, model: Model, targets: list[str]) -> Dataset:
-    """In a test file, classes that the model lacks are only scored, and count as wrong."""
+    """Read samples for retraining or scoring.
+
+    In a test file, classes that the model lacks are only scored, and count as wrong.
+    """
     data = examples_for(file, model, targets).dataset(model.decoding)
     if isinstance(model.decoding, Classes) and file.purpose != "test" and data.targets.min() < 0:
         raise BrisknetError(f"{file.path} has classes that the model lacks, so cannot retrain it")

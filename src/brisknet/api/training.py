@@ -11,9 +11,9 @@ from brisknet.api.checkpoints import checkpoint_for
 from brisknet.api.description import describe_network, describe_training
 from brisknet.api.destinations import ModelDestination, Target
 from brisknet.api.evaluation import examples_for
-from brisknet.api.inputs.examples import Examples, Rows
+from brisknet.api.inputs.examples import Examples, RowExamples
 from brisknet.api.problems.explaining import describe_inputs
-from brisknet.api.problems.reading import Inputs, ProblemReader
+from brisknet.api.problems.reading import ProblemReader, RequestInputs
 from brisknet.api.problems.tables import TrainingProblem
 from brisknet.api.progress import training_progress
 from brisknet.api.reports import Result, report_lines
@@ -54,7 +54,7 @@ def train(request: TrainRequest, listener: Listener) -> Result:
     with fitting.company(request.parallel, request.cluster) as world:
         if world and world.rank:
             with listening(Listener()):
-                return _assist(Inputs(request), world)
+                return _assist(RequestInputs(request), world)
         with listening(listener) as remarks:
             report, content = _train(request, world)
     lines = report_lines(report | {"inputs": None})
@@ -67,7 +67,7 @@ def destination_of(request: TrainRequest) -> ModelDestination | None:
         if request.resume:
             raise BrisknetError("resume needs an output, beside which the checkpoint is kept")
         return None
-    default = Path(f"{Inputs(request).name}.model")
+    default = Path(f"{RequestInputs(request).name}.model")
     return ModelDestination.checked(request.output, default, request.force, *request.files)
 
 
@@ -94,7 +94,11 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
             "Name a plan for MPI with --parallel: replicas, ring, split or auto. "
             "Or start it once, as with srun -n 1."
         )
-    destination, inputs, listener = destination_of(request), Inputs(request), current_listener()
+    destination, inputs, listener = (
+        destination_of(request),
+        RequestInputs(request),
+        current_listener(),
+    )
     reader, test_file = inputs.reader(inputs.model_options()), inputs.test
     hardware = _hardware_here(reader.settings)
     job = (problem := _read(reader, world)).job
@@ -137,7 +141,7 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
     return report, content
 
 
-def _assist(inputs: Inputs, world: "World") -> Result:
+def _assist(inputs: RequestInputs, world: "World") -> Result:
     """Train as one of the ranks after the first."""
     settings, job, _, class_weight = _read(inputs.reader(inputs.model_options()), world)
     trained, ending = fitting.train(settings, job, Observer())
@@ -159,7 +163,9 @@ def _read(reader: ProblemReader, world: "World | None") -> TrainingProblem:
     problem = reader.read()
     features, examples = problem.job.data.features, problem.examples
     divides_rows = world and world.size > 1 and reader.settings.parallel != "split"
-    if not (divides_rows and isinstance(features, np.ndarray) and isinstance(examples, Rows)):
+    if not (
+        divides_rows and isinstance(features, np.ndarray) and isinstance(examples, RowExamples)
+    ):
         return problem
     if features.nbytes < _BYTES_WORTH_A_FILE or is_mapped(features):
         return problem
@@ -181,7 +187,7 @@ def _worth_scoring(problem: TrainingProblem, trained: Trained) -> Examples:
     """Sample a large training set, since after few epochs scoring it all would take long."""
     if not (trained.model.members[0].topology.stages or problem.job.data.mapped):
         return problem.examples
-    count = min(trained.state.cases_seen // _TRAINED_PER_SCORED, _MOST_SCORED)
+    count = min(trained.state.samples_seen // _TRAINED_PER_SCORED, _MOST_SCORED)
     return problem.examples.sample(max(_FEWEST_SCORED, count))
 
 
@@ -205,7 +211,7 @@ def _figures(trained: Trained) -> dict[str, Any]:
     if isinstance(history, BagHistory):  # its epochs are of networks of several sizes
         return figures
     seconds = float(np.median(history.seconds))  # the first epoch also compiles
-    samples_a_second = trained.state.cases_seen / epochs / seconds
+    samples_a_second = trained.state.samples_seen / epochs / seconds
     if topology.stages:  # a filter's weights serve many connections, so MCUPS would mislead
         return figures | {"images_per_second": samples_a_second}
     return figures | {"mcups": samples_a_second * topology.connections() / 1e6}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brisknet.api.destinations import plot_file
-from brisknet.api.problems.reading import Inputs
+from brisknet.api.problems.reading import RequestInputs
 from brisknet.api.reports import Result, table_lines
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.cli.printing import first_rank_speaks
@@ -71,7 +71,7 @@ def _checked(given: PlanRequest) -> Path | None:
         raise BrisknetError("plan compares all the plans, so leave out --parallel")
     if given.device != "cpu":
         raise BrisknetError("plan predicts what CPUs would take, so leave out --device")
-    default = Path(f"{Inputs(given).name if given.data else 'net'}-plan.png")
+    default = Path(f"{RequestInputs(given).name if given.data else 'net'}-plan.png")
     return plot_file(given.plot, default, given.force, *given.files)
 
 
@@ -80,7 +80,7 @@ def _workload(given: PlanRequest) -> Workload:
     members = own.pop("members", "auto")  # whatever the model, since any can be an ensemble
     counts: dict[str, Any] = {"n_trials": given.trials or "auto", "n_members": members}
     if not (given.net and given.rows):
-        inputs = Inputs(replace(given, cluster=None, trials=None, model_options=own))
+        inputs = RequestInputs(replace(given, cluster=None, trials=None, model_options=own))
         problem = inputs.reader(inputs.model_options(suits_mlp=True)).read()
         return Workload.of(replace(problem.settings, **counts), problem.job)
     sizes = whole_numbers(given.net, "--net")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from brisknet.api.destinations import plot_file
-from brisknet.api.problems.reading import Inputs
+from brisknet.api.problems.reading import RequestInputs
 from brisknet.api.reports import Result, table_lines
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.config.models import settings_for, whole_numbers
@@ -127,7 +127,7 @@ def compare_batch_sizes(
     default = Path(f"{request.data.stem}-batch-sizes.png")
     plot = plot_file(plot, default, request.force, *request.files)
     # A plain perceptron is studied, and not the recipe that `train` has for windows.
-    reader = replace(Inputs(request).reader(options), settings=settings_for(options))
+    reader = replace(RequestInputs(request).reader(options), settings=settings_for(options))
     problem, started = reader.read(), time.monotonic()
     assert isinstance(problem.settings, MLPSettings)
     experiment = Experiment(

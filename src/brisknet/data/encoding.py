@@ -168,16 +168,17 @@ class Pixels:
     """Images of one size, each as a row. Bytes stay bytes, and the network scales them."""
 
     height: int
-    breadth: int
+    image_width: int
+    """In pixels. As in every encoding, `width` is the number of the network's inputs."""
     channels: int
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.height, self.breadth, self.channels
+        return self.height, self.image_width, self.channels
 
     @property
     def width(self) -> int:
-        return self.height * self.breadth * self.channels
+        return self.height * self.image_width * self.channels
 
     @property
     def columns(self) -> int:

@@ -44,7 +44,7 @@ def arranged(X: Any, encoding: Encoding | None) -> Arranged | None:
 
 
 def job_for(
-    X: Arranged, rows: inputs.Rows, terms: Model | TrainingJob | None, targets: Targets
+    X: Arranged, rows: inputs.FitArguments, terms: Model | TrainingJob | None, targets: Targets
 ) -> TrainingJob:
     if isinstance(X, Windows):
         return _job_of_windows(X, rows, terms, targets)
@@ -63,7 +63,7 @@ def outputs(X: Arranged, predictor: Predictor, hardware: Hardware, finish: Finis
 
 
 def outcomes(
-    X: Arranged, rows: inputs.Rows, predictor: Predictor, hardware: Hardware
+    X: Arranged, rows: inputs.FitArguments, predictor: Predictor, hardware: Hardware
 ) -> tuple[NDArray[Any], NDArray[Any], Any]:
     """The answers, the predictions and the weights: for each sequence, window or forecast."""
     decoding = (model := predictor.model).decoding
@@ -89,7 +89,7 @@ def outcomes(
 
 
 def _job_of_windows(
-    X: Windows, rows: inputs.Rows, terms: Model | TrainingJob | None, targets: Targets
+    X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None, targets: Targets
 ) -> TrainingJob:
     framed, weights = _labelled(X, rows, terms)
     per = framed.labelled
@@ -111,7 +111,7 @@ def _job_of_windows(
 
 
 def _labelled(
-    X: Windows, rows: inputs.Rows, terms: Model | TrainingJob | None
+    X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None
 ) -> tuple[Framed, Any]:
     """And a weight for each label, if any were given."""
     framed = windows.framed(X, _of(Windowed, terms), needs_labels=rows.y is None)
@@ -128,7 +128,7 @@ def _labelled(
     return framed, weights if per == framed.labelled else np.repeat(weights, framed.lengths)
 
 
-def _refuse_answers(rows: inputs.Rows) -> None:
+def _refuse_answers(rows: inputs.FitArguments) -> None:
     if not (rows.y is None and rows.sample_weight is None and rows.groups is None):
         raise BrisknetError("a series holds its own answers: give no y, sample_weight or groups")
 

@@ -1,9 +1,9 @@
 """What fitting looks like from outside, whatever is fitted."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +19,10 @@ from brisknet.data.weights import checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.estimators.fitted import FittedEstimator
-from brisknet.estimators.reporting import Callback, Reporter
 from brisknet.model.model import Model
 from brisknet.parallel import fitting
 from brisknet.training import families
-from brisknet.training.driver import StopReason
+from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.trained import TrainingJob
 
 _FEW_ROWS = 100
@@ -50,19 +49,29 @@ class Estimator(FittedEstimator):
     ) -> Self:
         """Train from new weights, or with `warm_start` from those that there are.
 
-        X may also be `Windows` or `Lags`, which can do without y.
+        Ctrl-C ends training, and keeps the model so far.
 
-        `X_val` and `y_val` are scored as training goes, into `history_`. With `early_stopping`
-        they take the place of the held-out rows. Rows of one of the `groups` are held out together.
-
-        Each of the `callbacks` gets a dict of `epoch`, `loss`, `validation_loss` and
-        `validation_score` after every epoch, and may return True to end training. That and Ctrl-C
-        keep the model so far.
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, `Windows` or `Lags`
+            The inputs.
+        y : array or data frame, default=None
+            The targets. `Lags`, and `Windows` of labelled files, do without.
+        sample_weight : array of (rows,), default=None
+            How much each row counts.
+        X_val, y_val : default=None
+            Rows that are scored after each epoch, into `history_`. With `early_stopping` they take
+            the place of the held-out rows.
+        groups : array of (rows,) or str, default=None
+            A label for each row, or a column's name. Rows that share one are held out together.
+        callbacks : function or list of functions, default=None
+            After each epoch, each gets a dict of `epoch`, `loss`, `validation_loss` and
+            `validation_score`. It may return True to end training with the model so far.
         """
         with fitting.company(self.parallel, self.cluster) as world:
             reporter = self._reporter(callbacks, is_silent=bool(world and world.rank))
             check(self)
-            rows = inputs.Rows(X, y, sample_weight, groups)
+            rows = inputs.FitArguments(X, y, sample_weight, groups)
             job = self._arranged_job(rows, self.warm_start) or self._ordered_job(rows)
             job = replace(job, validation=self._validation(job, X_val, y_val))
             trainer, ending = fitting.train(self, job, reporter, announce=reporter.say)
@@ -76,7 +85,7 @@ class Estimator(FittedEstimator):
         check(self)
         if self.parallel:
             raise BrisknetError("a parallel plan is for fit, and partial_fit needs parallel=None")
-        rows = inputs.Rows(X, y, sample_weight, None, classes, True)
+        rows = inputs.FitArguments(X, y, sample_weight, None, classes, True)
         job = self._arranged_job(rows, continues=True) or self._job(rows, continues=True)
         trainer, ending = families.train_briefly(self, job, self._reporter(None))
         self._take(trainer)
@@ -84,7 +93,7 @@ class Estimator(FittedEstimator):
             raise KeyboardInterrupt  # it is meant for the caller's loop
         return self
 
-    def _ordered_job(self, rows: inputs.Rows) -> TrainingJob:
+    def _ordered_job(self, rows: inputs.FitArguments) -> TrainingJob:
         """Rounding in float32 depends on the order of a sum, and training magnifies it. So the
         rows of a small table are brought to one form, whatever their order and however repeats
         were given. That is free, and larger tables are shuffled into batches anyway."""
@@ -92,7 +101,7 @@ class Estimator(FittedEstimator):
         job = self._job(rows.repeated(few), self.warm_start)
         return replace(job, data=job.data.in_order_of_content()) if len(job.data) <= few else job
 
-    def _arranged_job(self, rows: inputs.Rows, continues: bool) -> TrainingJob | None:
+    def _arranged_job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob | None:
         earlier = self._fitted if continues and self.__sklearn_is_fitted__() else None
         model = earlier.model if earlier else None
         if (X := arranged.arranged(rows.X, model.encoding if model else None)) is None:
@@ -105,7 +114,7 @@ class Estimator(FittedEstimator):
     def _targets(self) -> arranged.Targets:
         return arranged.Targets(self._numeric_targets, self._decoding, self._sample_weights)
 
-    def _job(self, rows: inputs.Rows, continues: bool) -> TrainingJob:
+    def _job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob:
         if isinstance(rows.y, str):
             raise BrisknetError(
                 f"y is the answers themselves, not their column's name. For a data frame: "
@@ -138,7 +147,9 @@ class Estimator(FittedEstimator):
         if X_val is None and y_val is None:
             return None
         if X_val is not None and (X := arranged.arranged(X_val, job.encoding)):
-            return arranged.job_for(X, inputs.Rows(X, y_val, None, None), job, self._targets).data
+            return arranged.job_for(
+                X, inputs.FitArguments(X, y_val, None, None), job, self._targets
+            ).data
         if X_val is None or y_val is None:
             raise BrisknetError("X_val and y_val must be given together")
         features = inputs.validation_features(X_val, job.encoding)
@@ -150,8 +161,10 @@ class Estimator(FittedEstimator):
 
     def _reporter(
         self, callbacks: Iterable[Callback] | Callback | None, is_silent: bool = False
-    ) -> Reporter:
-        return Reporter(self._progress_line if self.verbose and not is_silent else None, callbacks)
+    ) -> _CallbackObserver:
+        return _CallbackObserver(
+            self._progress_line if self.verbose and not is_silent else None, callbacks
+        )
 
     def _sample_weights(
         self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
@@ -165,7 +178,7 @@ class Estimator(FittedEstimator):
         raise NotImplementedError
 
     def _learn_encoding(
-        self, rows: inputs.Rows, given: Any, targets: NDArray[Any]
+        self, rows: inputs.FitArguments, given: Any, targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
         """The encoding, and X in it. `given` is what `_read` made of X."""
         raise NotImplementedError
@@ -183,3 +196,36 @@ class Estimator(FittedEstimator):
 def _as_learnt(y: Any, terms: Model | TrainingJob) -> Any:
     ordered = inputs.in_learnt_order(y, terms.decoding.names)
     return inputs.in_learnt_spelling(ordered, terms.encoding, terms.decoding)
+
+
+Callback: TypeAlias = Callable[[dict[str, Any]], object]
+
+
+class _CallbackObserver(Observer):
+    def __init__(self, line: str | None, callbacks: Iterable[Callback] | Callback | None) -> None:
+        several = callbacks if isinstance(callbacks, Iterable) else filter(None, [callbacks])
+        self._line, self._callbacks, self._stops = line, list(several), False
+        if not all(map(callable, self._callbacks)):
+            raise BrisknetError(f"callbacks must be a function or several, not {callbacks!r}")
+
+    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
+        validation_loss, validation_score = validation or (None, None)
+        report = {
+            "epoch": epoch,
+            "loss": loss,
+            "validation_loss": validation_loss,
+            "validation_score": validation_score,
+        }
+        if self._line:
+            print(self._line.format(**report))
+        if self._line and validation:
+            print(f"Validation score: {validation_score:f}")
+        for callback in self._callbacks:
+            self._stops |= bool(callback(dict(report)))
+
+    def say(self, text: str) -> None:
+        if self._line:
+            print(text)
+
+    def wants_stop(self) -> bool:
+        return self._stops

@@ -50,7 +50,7 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
         return inputs.images(X, "X")
 
     def _learn_encoding(
-        self, rows: inputs.Rows, given: NDArray[Any], targets: NDArray[Any]
+        self, rows: inputs.FitArguments, given: NDArray[Any], targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
         encoding = Pixels(*given.shape[1:])
         return encoding, encoding.rows(given, "X")

@@ -1,8 +1,8 @@
 """What a fitted estimator offers. All of it is read from one trainer, so it is never half new."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +17,72 @@ from sklearn.utils.validation import validate_data
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish
 from brisknet.config.settings import Device
-from brisknet.data.encoding import ByColumn, Pixels, Selected
+from brisknet.data.decoding import Classes
+from brisknet.data.encoding import ByColumn, Pixels, Selected, Unchanged
 from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
 from brisknet.errors import BrisknetError
-from brisknet.estimators import arranged, assigning, inputs
-from brisknet.estimators.assigning import Assignable
+from brisknet.estimators import arranged, inputs
 from brisknet.formats import exporting, model_file, stored_settings
 from brisknet.formats.destinations import check_saving
+from brisknet.model.model import Model
 from brisknet.training.trained import Trained
+
+
+class Assignable(property):
+    """A property whose assignments go to the estimator's `_assign`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Any:
+        if estimator is not None and self._name in estimator._assigned:
+            return estimator._assigned[self._name]
+        return super().__get__(estimator, owner)
+
+    def __set__(self, estimator: Any, value: Any) -> None:
+        estimator._assign(self._name, value)
+
+
+def with_feature_names(model: Model, given: Any) -> Model:
+    """Rename the model's columns. With None, it takes them by their places."""
+    encoding, names = model.encoding, None if given is None else tuple(map(str, given))
+    if names == encoding.names:
+        return model
+    if not isinstance(encoding, Unchanged | ByColumn):
+        raise BrisknetError("feature_names_in_ can only be assigned for a model of a dense table")
+    if names is not None and not len(names) == len(set(names)) == encoding.columns:
+        raise BrisknetError(f"feature_names_in_ must be {encoding.columns:,} different names")
+    if isinstance(encoding, Unchanged):
+        return replace(model, encoding=replace(encoding, names=names))
+    if names is None:
+        return replace(model, encoding=replace(encoding, named=False))
+    new = {source.name: name for source, name in zip(encoding.sources, names)}
+    sources = tuple(replace(each, name=new[each.name]) for each in encoding.sources)
+    primitives = tuple(replace(each, name=new[each.name]) for each in encoding.primitives)
+    return replace(model, encoding=ByColumn(sources, primitives))
+
+
+def with_classes(model: Model, given: Any) -> Model:
+    """Give the model's classes other labels."""
+    decoding, labels = model.decoding, np.asarray(given)
+    if not isinstance(decoding, Classes):
+        if np.array_equal(labels, np.arange(decoding.width)):
+            return model
+        raise BrisknetError(
+            "with several labels for a row, classes_ are the numbers of y's columns"
+        )
+    if labels.shape != decoding.labels.shape or not np.array_equal(labels, np.unique(labels)):
+        raise BrisknetError(f"classes_ must be {len(decoding.labels):,} different labels, sorted")
+    return replace(model, decoding=replace(decoding, labels=labels))
+
+
+CHANGES: dict[str, Callable[[Model, Any], Model]] = {
+    "feature_names_in_": with_feature_names,
+    "classes_": with_classes,
+}
+FIXED = ("n_features_in_", "n_layers_", "n_outputs_", "out_activation_")
+"""These follow from the network, so they can only be assigned what they are."""
 
 
 class FittedEstimator(BaseEstimator):  # type: ignore[misc]
@@ -104,10 +161,10 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _assign(self, name: str, value: Any) -> None:
         trainer = vars(self).get("_trainer")
-        if trainer and name in assigning.CHANGES:
-            model = assigning.CHANGES[name](trainer.model, value)
+        if trainer and name in CHANGES:
+            model = CHANGES[name](trainer.model, value)
             self._trainer = type(trainer)(model, trainer.whole_state(), trainer.history)
-        elif trainer and name in assigning.FIXED:
+        elif trainer and name in FIXED:
             if value != (own := getattr(self, name)):
                 raise BrisknetError(f"the network has {name} = {own!r}, not {value!r}")
         else:
@@ -134,7 +191,7 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         return arranged.outputs(X, self._fitted.predictor, Hardware.of(self), finish)
 
     def _outcomes(self, X: arranged.Arranged, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        rows = inputs.Rows(X, y, sample_weight, None)
+        rows = inputs.FitArguments(X, y, sample_weight, None)
         return arranged.outcomes(X, rows, self._fitted.predictor, Hardware.of(self))
 
     def _result_type(self, matrix: Any) -> type[np.floating[Any]]:

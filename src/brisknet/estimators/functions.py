@@ -167,10 +167,15 @@ class _Caller(Warner, Terminal):
 class Pruning(Generic[Fitted]):
     """What `prune` found.
 
-    model : the sparsest whose score fell by less than the tolerance, or else the best of the pruned
-    models : one for each row of the table
-    table : a dict for the unpruned model and for each density: `density`, `weights`, `bytes`,
-        `accuracy` or `r2`, `rows_per_second` in prediction, and `speedup`
+    Attributes
+    ----------
+    model : estimator
+        The sparsest whose score fell by less than the tolerance, or else the best of the pruned.
+    models : list of estimators
+        One for each row of the table.
+    table : list of dict
+        A row for the unpruned model and for each density: `density`, `weights`, `bytes`,
+        `accuracy` or `r2`, `rows_per_second` in prediction, and `speedup`.
     """
 
     def __init__(self, estimator: Fitted, outcome: Outcome) -> None:
@@ -199,10 +204,37 @@ def prune(
 ) -> Pruning[Fitted]:
     """Zero the smallest weights of a fitted network and retrain it, at one density after another.
 
-    A density is the share of a layer's weights that is kept. `max_iter` is the epochs at each.
-    In the "winograd" domain it is a convolution's transformed filters that are pruned. Scores are
-    of `X_val` and `y_val`, or else of a tenth of X that retraining leaves out. The given
-    model is unchanged.
+    Parameters
+    ----------
+    model : estimator
+        A fitted perceptron, tabular model or convolutional network. It is left unchanged.
+    X, y, sample_weight
+        The data to retrain on, as for `fit`.
+    densities : float or sequence of float, default=(0.5, 0.3, 0.2, 0.1, 0.05)
+        The shares of each layer's weights to keep, one after another.
+    domain : "spatial" or "winograd", default="spatial"
+        With "winograd", it is a convolution's transformed filters that are pruned.
+    max_iter : int or "auto", default="auto"
+        The epochs of retraining at each density.
+    tolerance : float, default=0.01
+        The fall in accuracy or R squared to accept.
+    X_val, y_val : default=None
+        The rows to score on. Without them, a tenth of X is left out of retraining.
+
+    Returns
+    -------
+    Pruning
+        The chosen `model`, and a `table` of all that were tried.
+
+    Examples
+    --------
+    >>> import brisknet
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = brisknet.MLPClassifier(max_iter=30, learning_rate="cosine").fit(X / 16, y)
+    >>> found = brisknet.prune(model, X / 16, y, densities=0.5, tolerance=0.1)
+    >>> [round(row["density"], 1) for row in found.table]
+    [1.0, 0.5]
     """
     if not isinstance(model, Estimator):
         raise BrisknetError(f"prune takes a fitted brisknet estimator, not {type(model).__name__}")
@@ -211,7 +243,7 @@ def prune(
         _holding(deepcopy(model._fitted), model),
     )
     pruning.check_prunable(own, own._fitted.model)
-    rows = inputs.Rows(X, y, sample_weight, None)
+    rows = inputs.FitArguments(X, y, sample_weight, None)
     job = own._arranged_job(rows, continues=True) or own._job(rows, continues=True)
     job = replace(job, validation=own._validation(job, X_val, y_val))
     job.data.require_finite()

@@ -31,7 +31,7 @@ REALS = [np.float64, np.float32]
 """For scikit-learn's checks: either is kept, and anything else becomes the first."""
 
 
-class Rows(NamedTuple):
+class FitArguments(NamedTuple):
     """What a caller gave to learn from."""
 
     X: Any
@@ -42,13 +42,13 @@ class Rows(NamedTuple):
     classes: Any = None
     more_to_come: bool = False
 
-    def without_weightless(self) -> "Rows":
+    def without_weightless(self) -> "FitArguments":
         weights = self._weights()
         if weights is None or weights.all():
             return self
         return self._taking(weights.nonzero()[0], weights)
 
-    def repeated(self, most: int) -> "Rows":
+    def repeated(self, most: int) -> "FitArguments":
         """Whole weights as so many rows, if that makes few enough."""
         weights = self._weights()
         if weights is None or weights.sum() > most or (weights != weights.round()).any():
@@ -61,7 +61,7 @@ class Rows(NamedTuple):
             return None
         return checked_weights(self.sample_weight, _num_samples(self.X))
 
-    def _taking(self, rows: NDArray[np.intp], weights: NDArray[np.float32]) -> "Rows":
+    def _taking(self, rows: NDArray[np.intp], weights: NDArray[np.float32]) -> "FitArguments":
         by_row = {"X": self.X, "y": self.y, "sample_weight": weights}
         if not isinstance(self.groups, str | None):
             by_row["groups"] = self.groups

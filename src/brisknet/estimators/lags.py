@@ -23,19 +23,36 @@ from brisknet.estimators import inputs
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lags:
-    """A series, whose next steps a regressor learns from its latest. It takes no y.
+    """A series, given as X, whose next steps a regressor learns from its latest. It takes no y.
 
     `predict` then takes a bare series too. It gives a row for each step that has `lags` values up
     to it, so the last row is the forecast of the future. Early stopping holds out the latest part.
 
-    series : an array of (steps,) or (steps, columns), or a data frame, which dates in a column or
-        in the index put in order
-    lags : how many steps the network sees
-    horizon : how many it forecasts; 1 by default
-    target : the columns to forecast; by default all those of numbers
-    inputs : other columns whose past the network sees
-    group : the column that tells several series apart
-    difference : learn changes and not levels; by default, if the series drifts
+    Parameters
+    ----------
+    series : array of (steps,) or (steps, columns), or data frame
+        Dates in a column or in the index put a frame in order.
+    lags : int, default=None
+        How many steps the network sees. It is needed unless the model is fitted.
+    horizon : int, default=1
+        How many steps it forecasts.
+    target : column or list of columns, default=None
+        The columns to forecast; by default all those of numbers.
+    inputs : column or list of columns, default=None
+        Other columns whose past the network sees.
+    group : str, default=None
+        The column that tells several series apart.
+    difference : bool, default=None
+        Learn changes and not levels; by default, if the series drifts.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from brisknet import Lags, MLPRegressor
+    >>> wave = np.sin(np.arange(300) / 5)
+    >>> model = MLPRegressor(solver="lbfgs", random_state=0).fit(Lags(wave, 12))
+    >>> bool(abs(model.predict(wave)[-1] - np.sin(300 / 5)) < 0.05)
+    True
     """
 
     series: Any
@@ -49,7 +66,7 @@ class Lags:
 
 
 def laid_out(lags: Lags, encoding: Lagged | None, answered: bool) -> Series:
-    """For the first training, or in a model's terms."""
+    """Lay a series out in windows, for a first fit or as a fitted model's encoding says."""
     given = _with_columns(lags.series)
     table = inputs.table(given, "X")
     own = list(table.columns)

@@ -6,10 +6,14 @@ from typing import TypeAlias, get_args
 
 from brisknet.config.models import Normalisation
 from brisknet.errors import ModelFileError
-from brisknet.estimators.cascade import CascadeClassifier, CascadeRegressor
 from brisknet.estimators.convnet import ConvNetClassifier
 from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
-from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
+from brisknet.estimators.tables import (
+    CascadeClassifier,
+    CascadeRegressor,
+    TabularClassifier,
+    TabularRegressor,
+)
 from brisknet.formats import stored_settings
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
@@ -40,12 +44,28 @@ def load(
 ) -> AnyEstimator:
     """Open a file written by `save`, `brisknet train`, FANN or QuickNet, to predict or to train on.
 
-    The keywords are only for QuickNet's weights, and say what those do not:
+    The keywords are only for QuickNet's weights, and say what those do not.
 
-    norms : the norm file
-    window : the frames in the network's input; by default, as many as the norm file implies
-    normalise : "file" (the default with norms), "utterance", or "none" (the default without)
-    output_activation : "softmax" (the default for several outputs), "logistic" or "identity"
+    Parameters
+    ----------
+    path : path
+        The model's file. Nothing in it is run as code.
+    norms : path, default=None
+        The norm file.
+    window : int, default=None
+        The frames in the network's input; by default, as many as the norm file implies.
+    normalise : "file", "utterance" or "none", default=None
+        How the inputs were standardised; by default "file" with norms, and "none" without.
+    output_activation : "softmax", "logistic" or "identity", default=None
+        By default "softmax" for several outputs.
+
+    Examples
+    --------
+    >>> import brisknet
+    >>> from sklearn.datasets import load_iris
+    >>> brisknet.TabularClassifier().fit(*load_iris(return_X_y=True)).save("iris.model")
+    >>> brisknet.load("iris.model").classes_.tolist()
+    [0, 1, 2]
     """
     recipe = Recipe(None if norms is None else Path(norms), window, normalise, output_activation)
     return estimator_of(open_model(Path(path), recipe), str(path))

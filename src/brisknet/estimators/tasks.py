@@ -17,8 +17,8 @@ from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.weights import checked_weights, require_classes, weights_by_class
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
-from brisknet.estimators.assigning import Assignable
 from brisknet.estimators.base import Estimator
+from brisknet.estimators.fitted import Assignable
 from brisknet.training.perceptron import classes_for
 
 _if_possible = available_if(lambda estimator: estimator._can_fit_more())

@@ -37,23 +37,41 @@ from brisknet.estimators import inputs
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Windows:
-    """Sequences of frames, which a network sees a few frames at a time. No window is copied.
+    """Sequences, given as X, which a network sees a few frames at a time. No window is copied.
 
-    Give it as X. Then y has a label for each sequence, or an array with one for each frame of each
-    sequence, or is left out if the files have labels. A fitted model also takes bare sequences.
+    y then has a label for each sequence, or an array with one for each frame of each sequence, or
+    is left out if the files have labels. A fitted model also takes bare sequences.
 
-    sequences : a list of arrays of (frames, features) or (frames,), or one such array; or the path
-        of a pfile, of HTK or WAV files, or of a folder of them; or a list of paths
-    window : the frames in a window; 9 unless the model is fitted
-    label_offset : which of them, from 0, gives a window its label; the middle one by default
-    normalise : "file" standardises each feature over all the frames, which is the default;
-        "utterance" within each sequence; or "none"
-    pad : repeat each sequence's first and last frames, so that every frame has a window
-    bands : of the log-mel frames that are made of sound
-    labels : the path of a file of labels, for sequences that come from a path
-    target : the column of labels, if that file is a table with several that could be
-    per : "frame" predicts a list with an array for each sequence, and "sequence" one answer for
-        each; the default is as the labels were in training
+    Parameters
+    ----------
+    sequences : array, list of arrays, path or list of paths
+        Arrays of (frames, features) or (frames,); or a pfile, HTK or WAV files, or their folder.
+    window : int, default=9
+        The frames in a window. A fitted model has its own.
+    label_offset : int, default=None
+        Which frame, from 0, gives a window its label; by default the middle one.
+    normalise : "file", "utterance" or "none", default="file"
+        Standardise each feature over all the frames, within each sequence, or not at all.
+    pad : bool, default=False
+        Repeat each sequence's first and last frames, so that every frame has a window.
+    bands : int, default=17
+        The bands in the log-mel frames that are made of sound.
+    labels : path, default=None
+        A file of labels, for sequences that come from a path.
+    target : str, default=None
+        The column of labels, if that file is a table with several that could be.
+    per : "frame" or "sequence", default=None
+        Predict a list with an array for each sequence, or one value for each. The default is as
+        the labels were in training.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from brisknet import MLPClassifier, Windows
+    >>> slow, fast = np.sin(np.arange(200) / 8), np.sin(np.arange(200))
+    >>> model = MLPClassifier(solver="lbfgs", random_state=0)
+    >>> model.fit(Windows([slow, fast]), ["slow", "fast"]).predict([fast[50:]]).tolist()
+    ['fast']
     """
 
     sequences: Any

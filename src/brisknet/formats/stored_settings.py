@@ -6,8 +6,8 @@ from typing import Any
 from brisknet import layers
 from brisknet.allowed import Allowed
 from brisknet.config.settings import PLACES, check_one
+from brisknet.formats.version1 import LAYERS
 
-_LAYERS = {name: getattr(layers, name) for name in layers.__all__}
 _CLASS_WEIGHTS = Allowed(
     "None, 'balanced' or a mapping",
     lambda value: value is None or value == "balanced" or isinstance(value, dict),
@@ -37,8 +37,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {"pairs": list(value.items())}  # JSON's keys are all text, and labels need not be
     if isinstance(value, layers.Layer):
-        name = next(name for name, kind in _LAYERS.items() if isinstance(value, kind))
-        return {"layer": name, **to_plain(vars(value))}
+        name = next(name for name, stored in LAYERS.items() if isinstance(value, stored.owner))
+        return {"layer": name, **to_plain(LAYERS[name].values_of(value))}
     is_list = isinstance(value, Iterable) and not isinstance(value, str)
     return list(map(_plain, value)) if is_list else value
 
@@ -46,7 +46,7 @@ def _plain(value: Any) -> Any:
 def _restored(value: Any) -> Any:
     if isinstance(value, dict) and "layer" in value:
         given = dict(value)
-        return _LAYERS[given.pop("layer")](**given)
+        return LAYERS[given.pop("layer")].build(given)
     if isinstance(value, dict):
         return dict(value["pairs"])
     return tuple(map(_restored, value)) if isinstance(value, list) else value

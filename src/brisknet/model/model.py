@@ -47,10 +47,10 @@ class BagHistory(History):
     member: list[int] = field(default_factory=list)
     """The run that each epoch belongs to."""
 
-    def add(self, member: int, history: dict[str, list[float]]) -> None:
-        for name, values in history.items():
+    def add(self, member: int, history: History) -> None:
+        for name, values in vars(history).items():
             getattr(self, name).extend(values)
-        self.member += [member] * len(history["loss"])
+        self.member += [member] * len(history.loss)
 
 
 @dataclass
@@ -60,7 +60,7 @@ class TrainingState:
     seed: int
     """Keys the order of samples, the hold-out and dropout."""
     epochs: int = 0
-    cases_seen: int = 0
+    samples_seen: int = 0
     latest_epochs: int = 0
     """How many of the epochs the latest call ran."""
     steps: int = 0
@@ -81,7 +81,7 @@ class TrainingState:
         return TrainingState(
             self.seed,
             self.epochs,
-            self.cases_seen,
+            self.samples_seen,
             self.latest_epochs,
             self.steps,
             folds=self.folds,

@@ -3,8 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from brisknet.data.dataset import Dataset
 from brisknet.errors import DivergenceError
 from brisknet.formats.sealed import prefixed, under
+from brisknet.formats.version1 import from_record, to_record
 from brisknet.model.model import History, TrainingState
 from brisknet.model.network import Arrays
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
@@ -180,8 +180,8 @@ class Driver:
         return self.ending is None
 
     def _note(self) -> Snapshot:
-        own, counters = self.learner.note(), asdict(replace(self.state, moments={}))
-        facts = {"learner": own.facts, "state": counters, "history": asdict(self.history)}
+        own, counters = self.learner.note(), to_record(self.state)
+        facts = {"learner": own.facts, "state": counters, "history": to_record(self.history)}
         best = prefixed("best/", self._best_parameters or {})
         arrays, whole_of = prefixed("learner/", own.arrays) | best, self.learner.whole_of
         return Snapshot(
@@ -192,8 +192,8 @@ class Driver:
         return self.learner.share_of(_name_in(path), whole)
 
     def _resume(self, note: Snapshot) -> None:
-        vars(self.state).update(note.facts["state"])
-        vars(self.history).update(deepcopy(note.facts["history"]))
+        vars(self.state).update(vars(from_record(TrainingState, note.facts["state"])))
+        vars(self.history).update(vars(from_record(type(self.history), note.facts["history"])))
         self._best_parameters = under("best/", note.arrays) or None
         self.learner.resume(Snapshot(note.facts["learner"], under("learner/", note.arrays)))
 
@@ -213,7 +213,7 @@ class Driver:
             self.history.learning_rate.append(rate)
         self.state.latest_epochs += 1
         self.state.epochs += 1
-        self.state.cases_seen += len(self._data)
+        self.state.samples_seen += len(self._data)
 
     def _judge(self, merit: float) -> bool:
         """Whether patience has run out. A gain of less than `tol` is a stall, yet is kept."""

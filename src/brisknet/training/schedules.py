@@ -18,7 +18,7 @@ def learning_rate(settings: MLPSettings, state: TrainingState, into_epoch: Tenso
     initial = float(settings.learning_rate_init)
     match _schedule(settings):
         case "invscaling" if state.solver_epochs:
-            return initial / (state.cases_seen + 1) ** float(settings.power_t)
+            return initial / (state.samples_seen + 1) ** float(settings.power_t)
         case "adaptive":
             return initial / _ADAPTIVE_CUT**state.rate_cuts
         case "newbob":

@@ -1,4 +1,4 @@
-"""Figures of merit, summed a piece of the rows at a time."""
+"""Samples whose targets are known, and the scores of a model on them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -19,11 +19,13 @@ from brisknet.data.scratch import in_pieces, joined
 _LOWEST_PROBABILITY = 1e-15
 
 
-class Tally:
+class Scores:
+    """Sums a model's scores over parts of the rows, for either classes or quantities."""
+
     def __init__(self, decoding: Decoding) -> None:
         self._decoding = decoding
-        self._own = LabelTally(decoding) if isinstance(decoding, Classes | MultiLabel) else None
-        self._errors = ErrorTally()
+        self._own = LabelScores(decoding) if isinstance(decoding, Classes | MultiLabel) else None
+        self._errors = RegressionScores()
 
     def add(self, outputs: NDArray[np.float32], answers: NDArray[Any]) -> None:
         if self._own:
@@ -44,8 +46,8 @@ class Tally:
         return (self._own or self._errors).figures()
 
 
-class LabelTally:
-    """With several labels, a row is right if all of them are."""
+class LabelScores:
+    """Sums accuracy and log-loss. With several labels, a row is right if all of them are."""
 
     def __init__(self, decoding: Classes | MultiLabel) -> None:
         self._decoding, self._rows, self._right, self._loss = decoding, 0, 0, 0.0
@@ -66,8 +68,11 @@ class LabelTally:
         return {"rows": self._rows, "accuracy": accuracy, "error": 1 - accuracy, "log_loss": loss}
 
 
-class ErrorTally:
-    """Of quantities. R squared is the mean over the outputs, with 0 for a constant one."""
+class RegressionScores:
+    """Sums the errors of a regression.
+
+    R squared is the mean over the outputs, with 0 for a constant one.
+    """
 
     def __init__(self) -> None:
         self._squares: Any = 0.0
@@ -97,6 +102,8 @@ _FLOATS_AT_ONCE = 1 << 21
 
 
 class Examples(ABC):
+    """Samples with known targets, to score a model on: rows, windows or forecasts."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -105,19 +112,24 @@ class Examples(ABC):
 
     @abstractmethod
     def dataset(self, decoding: Decoding) -> Dataset:
-        """A class that the model lacks has the number -1."""
+        """Give the samples as training takes them.
+
+        A class that the model lacks has the number -1.
+        """
 
     @abstractmethod
     def only(self, samples: NDArray[np.int64]) -> "Examples":
-        """Those of a selection from that data set."""
+        """Keep some of the samples, by their numbers in that data set."""
 
     @abstractmethod
     def sample(self, count: int) -> "Examples":
-        """About so many of them."""
+        """Keep about `count` of the samples, spread evenly or drawn with a fixed seed."""
 
 
 @dataclass(frozen=True, eq=False)
-class Rows(Examples):
+class RowExamples(Examples):
+    """RowExamples or images with their targets."""
+
     features: Features
     answers: NDArray[Any]
     samples: NDArray[np.int64] | None = None
@@ -127,7 +139,7 @@ class Rows(Examples):
         return len(self.answers if self.samples is None else self.samples)
 
     def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
-        tally = Tally(predictor.model.decoding)
+        tally = Scores(predictor.model.decoding)
         for piece in in_pieces(len(self), self._rows_at_once(predictor.model.decoding)):
             rows = piece if self.samples is None else self.samples[piece]
             tally.add(predictor.outputs(self.features[rows], hardware), self.answers[rows])
@@ -140,10 +152,10 @@ class Rows(Examples):
         whole = Dataset.whole(self.features, joined(pieces))
         return whole if self.samples is None else whole.select(self.samples)
 
-    def only(self, samples: NDArray[np.int64]) -> "Rows":
-        return Rows(self.features, self.answers, samples)
+    def only(self, samples: NDArray[np.int64]) -> "RowExamples":
+        return RowExamples(self.features, self.answers, samples)
 
-    def sample(self, count: int) -> "Rows":
+    def sample(self, count: int) -> "RowExamples":
         if count >= len(self):
             return self
         places = np.sort(np.random.default_rng(0).choice(len(self), count, replace=False))

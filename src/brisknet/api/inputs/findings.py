@@ -17,6 +17,8 @@ Locate: TypeAlias = Callable[[NDArray[np.bool_], str], BrisknetError]
 
 
 class Finding(NamedTuple):
+    """What to say of the first row that has some problem, and when to refuse the file for it."""
+
     said: BrisknetError
     refusal: BrisknetError | None = None
     least_sound: float = 0
@@ -24,6 +26,8 @@ class Finding(NamedTuple):
 
 
 class Findings:
+    """Counts the rows with each kind of problem, and then makes one remark for each kind."""
+
     def __init__(self) -> None:
         self._first: dict[Hashable, Finding] = {}
         self._marked, self._checked = Counter[Hashable](), Counter[Hashable]()
@@ -47,6 +51,8 @@ class Findings:
 
 
 class _AtOnce(Findings):
+    """Remarks at once, for a table that is read whole."""
+
     def add(self, kind: Hashable, rows: NDArray[np.bool_], describe: Callable[[], Finding]) -> None:
         (findings := Findings()).add(kind, rows, describe)
         findings.tell()

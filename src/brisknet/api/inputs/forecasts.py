@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.api.inputs.examples import ErrorTally, Examples
+from brisknet.api.inputs.examples import Examples, RegressionScores
 from brisknet.api.inputs.sources import DataFile
-from brisknet.api.prediction_files import Piece
+from brisknet.api.prediction_files import Predictions
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
@@ -24,7 +24,10 @@ from brisknet.events import remark
 
 @dataclass(frozen=True, eq=False)
 class Forecasts(Examples):
-    """Their errors are over all the steps to the horizon, in the series' own units."""
+    """The forecasts that can be checked against a series.
+
+    Their errors are over all the steps to the horizon, in the series' own units.
+    """
 
     series: Series
     samples: NDArray[np.int64]
@@ -33,7 +36,12 @@ class Forecasts(Examples):
         return len(self.samples)
 
     def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
-        series, samples, ours, naive = self.series, self.samples, ErrorTally(), ErrorTally()
+        series, samples, ours, naive = (
+            self.series,
+            self.samples,
+            RegressionScores(),
+            RegressionScores(),
+        )
         predicted = predictor.model.decoding.decode(_outputs(predictor, series, samples, hardware))
         ours.add(predicted, answers := series.answers(samples))
         naive.add(series.latest(samples), answers)
@@ -59,8 +67,8 @@ def examples_for(file: DataFile, encoding: Lagged, names: Sequence[str]) -> Fore
 
 def predictions(
     predictor: Predictor, encoding: Lagged, file: DataFile, hardware: Hardware
-) -> Iterator[Piece]:
-    """From every step that has enough before it. A series' last is the forecast of its future."""
+) -> Iterator[Predictions]:
+    """Forecast from every step that has enough before it. A series' last is its future."""
     series = announced(series_for(table := _table_for(file, encoding), encoding, answered=False))
     samples = series.samples(answered=False)
     latest, places = series.table_rows[samples + encoding.lags - 1], {}
@@ -68,7 +76,9 @@ def predictions(
         places[encoding.group] = _texts(table, encoding.group)[latest]
     if encoding.clock and table.has(encoding.clock.name):
         places[f"after_{encoding.clock.name}"] = _texts(table, encoding.clock.name)[latest]
-    yield Piece(_outputs(predictor, series, samples, hardware), places | {"after_row": latest + 1})
+    yield Predictions(
+        _outputs(predictor, series, samples, hardware), places | {"after_row": latest + 1}
+    )
 
 
 def _outputs(

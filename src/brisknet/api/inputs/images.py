@@ -34,6 +34,7 @@ def shape_text(images: ImageSet) -> str:
 
 
 def gathered(images: ImageSet, path: Path) -> ImageSet:
+    """Read all the pixels, into memory or else a scratch file."""
     if (size := images.source.bytes_made) > most_bytes_held():
         inform(f"{path}: its images are read once, {into_scratch(size)}.")
     pixels = images.source.gathered(lambda each: with_progress(each, "reading", len(images)))
@@ -41,7 +42,10 @@ def gathered(images: ImageSet, path: Path) -> ImageSet:
 
 
 def as_table(images: ImageSet, path: Path, inputs: int | None = None) -> Table:
-    """Columns are named as those of a NumPy matrix. `inputs` is how many a model takes."""
+    """Flatten images into a table, for a model that takes rows.
+
+    Columns are named as those of a NumPy matrix. `inputs` is how many a model takes.
+    """
     rows, shape = (
         images.pixels.reshape(len(images), prod(images.source.shape[1:])),
         shape_text(images),
@@ -70,7 +74,10 @@ def as_pieced_table(images: ImageSet, path: Path, inputs: int | None) -> PiecedT
 
 
 def point_out_other_range(pixels: Batch, path: Path, model: Model) -> None:
-    """A model that learnt from pixels / 255 takes bytes without complaint, and is then wrong."""
+    """Remark if the pixels are on another scale than in training.
+
+    A model that learnt from pixels / 255 takes bytes without complaint, and is then wrong.
+    """
     assert isinstance(model.encoding, Pixels)
     network = model.members[0]
     intake = network.topology.stages[0]
@@ -85,7 +92,7 @@ def point_out_other_range(pixels: Batch, path: Path, model: Model) -> None:
 
 
 def classes_among(images: ImageSet, source: str) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """And each image's place among them."""
+    """Give the images' sorted classes, and each image's place among them."""
     assert images.labels is not None
     classes, codes = _unique(images.labels)
     if len(classes) < 2:
@@ -100,12 +107,15 @@ def classes_among(images: ImageSet, source: str) -> tuple[NDArray[Any], NDArray[
 
 
 def labels_like(images: ImageSet, decoding: Decoding) -> NDArray[Any] | None:
-    """CIFAR's classes have both names and numbers, and a model may know them by either."""
+    """Give the labels in the form that the model has.
+
+    CIFAR's classes have both names and numbers, and a model may know them by either.
+    """
     by_name = isinstance(decoding, Classes) and decoding.labels.dtype.kind in "OU"
     return images.labels if by_name or images.label_numbers is None else images.label_numbers
 
 
-def answers_for(images: ImageSet, source: str, decoding: Decoding) -> NDArray[Any]:
+def targets_for(images: ImageSet, source: str, decoding: Decoding) -> NDArray[Any]:
     labels = labels_like(images, decoding)
     assert labels is not None
     if isinstance(decoding, Classes):
@@ -119,7 +129,10 @@ def answers_for(images: ImageSet, source: str, decoding: Decoding) -> NDArray[An
 
 
 def as_classes(labels: NDArray[Any], classes: Classes, error: Locate) -> NDArray[Any]:
-    """Where classes are numbers, a label that matches none becomes NaN."""
+    """Match labels to a model's classes.
+
+    Where classes are numbers, a label that matches none becomes NaN.
+    """
     different, codes = _unique(labels)
     words = different.astype(str)
     matches = _matches(words.tolist(), classes)
@@ -134,7 +147,10 @@ def as_classes(labels: NDArray[Any], classes: Classes, error: Locate) -> NDArray
 
 
 def _unique(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The pictures in a folder share its name, which NumPy would copy and sort for each."""
+    """Do what `np.unique` does, quickly for labels that are objects.
+
+    The pictures in a folder share its name, which NumPy would copy and sort for each.
+    """
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     words, codes = distinct(labels)
@@ -143,7 +159,10 @@ def _unique(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
 
 
 def _matches(words: list[str], classes: Classes) -> dict[str, Any]:
-    """A folder's name is always text, and 0, "0" and "00" all stand for the same class."""
+    """Find the class that each word stands for.
+
+    A folder's name is always text, and 0, "0" and "00" all stand for the same class.
+    """
     known: dict[str | float, Any] = {}
     for each in classes.labels.tolist():
         known[str(each)] = known[_value(str(each))] = each

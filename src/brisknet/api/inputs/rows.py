@@ -1,55 +1,65 @@
 """A table's rows or some images, as the inputs of a model that exists."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import count
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from brisknet.api.inputs.answers import answers_in, mark_answers
-from brisknet.api.inputs.examples import Rows
+from brisknet.api.inputs.examples import RowExamples
 from brisknet.api.inputs.findings import Findings
-from brisknet.api.inputs.images import answers_for, gathered, point_out_other_range
-from brisknet.api.inputs.large_rows import Layout
+from brisknet.api.inputs.images import gathered, point_out_other_range, targets_for
 from brisknet.api.inputs.sources import DataFile, point_out_unseen
-from brisknet.api.prediction_files import Piece
+from brisknet.api.inputs.targets import TargetColumns, mark_targets, targets_in
+from brisknet.api.prediction_files import Predictions
+from brisknet.api.progress import into_scratch, with_progress
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
+from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Pixels
-from brisknet.data.features import Features
+from brisknet.data.features import Features, dense
 from brisknet.data.large_tables.encoding import encoded, in_place, require_encodable
+from brisknet.data.large_tables.labels import NumberedLabels, class_numbers
 from brisknet.data.large_tables.pieces import PiecedTable
-from brisknet.data.scratch import in_pieces
+from brisknet.data.scratch import Spool, in_pieces
 from brisknet.data.sparse import SparseTable
-from brisknet.data.table import Table
+from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
+from brisknet.events import inform
+from brisknet.memory import most_bytes_held
 from brisknet.model.model import Model
 from brisknet.training.trained import TrainingJob
 
 _MOST_INPUTS_HELD = 1 << 24
 
 
-def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str]) -> Rows:
+def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str]) -> RowExamples:
+    """Read rows or images with their targets, as a model or a new job encodes them."""
     encoding, decoding, source = terms.encoding, terms.decoding, str(file.path)
     if isinstance(encoding, Pixels):
         if names:
             raise BrisknetError("--target is for tables, and the model takes images. Use --labels.")
         images = file.images_for(encoding)
-        answers = answers_for(images, str(file.labels or source), decoding)
+        answers = targets_for(images, str(file.labels or source), decoding)
         pixels = gathered(images, file.path).pixels
         if isinstance(terms, Model):
             point_out_other_range(pixels, file.path, terms)
-        return Rows(encoding.rows(pixels, source), answers)
+        return RowExamples(encoding.rows(pixels, source), answers)
     if (large := file.if_large_for(encoding, decoding)) is not None:
         head = large.piece(slice(0, 1))
-        targets = [each.name for each in mark_answers(file, head, decoding, names)]
-        layout = Layout(large, encoding, decoding, head.answers)
+        targets = [each.name for each in mark_targets(file, head, decoding, names)]
+        layout = LargeTableEncoder(large, encoding, decoding, head.answers)
         look = partial(point_out_unseen, encoding=encoding, findings=layout.findings)
         return layout.rows(targets, look, is_known=False)
     table = file.read_for(encoding, decoding)
-    return answers_in(file, table, decoding, names).of(encoding.encode(table), decoding)
+    return targets_in(file, table, decoding, names).of(encoding.encode(table), decoding)
 
 
-def predictions(predictor: Predictor, data: DataFile, hardware: Hardware) -> Iterator[Piece]:
+def predictions(predictor: Predictor, data: DataFile, hardware: Hardware) -> Iterator[Predictions]:
+    """Predict for rows or images, a piece at a time."""
     model = predictor.model
     if isinstance(model.encoding, Pixels):
         yield from _of_images(predictor, model.encoding, data, hardware)
@@ -59,11 +69,16 @@ def predictions(predictor: Predictor, data: DataFile, hardware: Hardware) -> Ite
         for features in _encoded_parts(
             model.encoding, data.read_for(model.encoding, model.decoding)
         ):
-            yield from map(Piece, predictor.parts_at(features, np.arange(len(features)), hardware))
+            yield from map(
+                Predictions, predictor.parts_at(features, np.arange(len(features)), hardware)
+            )
 
 
 def _encoded_parts(encoding: Encoding, table: Table) -> Iterator[Features]:
-    """A column of categories can become hundreds of inputs, so long tables go a part at a time."""
+    """Encode a table.
+
+    A column of categories can become hundreds of inputs, so long tables go a part at a time.
+    """
     if isinstance(table, SparseTable) or len(table) * encoding.width <= _MOST_INPUTS_HELD:
         yield encoding.encode(table)
         return
@@ -73,7 +88,7 @@ def _encoded_parts(encoding: Encoding, table: Table) -> Iterator[Features]:
 
 def _of_images(
     predictor: Predictor, encoding: Pixels, data: DataFile, hardware: Hardware
-) -> Iterator[Piece]:
+) -> Iterator[Predictions]:
     images, done = data.images_for(encoding), 0
     for batch in images.source.batches():
         if not done:
@@ -81,16 +96,121 @@ def _of_images(
         pixels = encoding.rows(batch, str(data.path))
         for outputs in predictor.parts_at(pixels, np.arange(len(batch)), hardware):
             files = images.files[done : (done := done + len(outputs))]
-            yield Piece(outputs, {"file": np.array(files, object)} if files else {})
+            yield Predictions(outputs, {"file": np.array(files, object)} if files else {})
 
 
 def _of_large_table(
     predictor: Predictor, table: PiecedTable, hardware: Hardware
-) -> Iterator[Piece]:
+) -> Iterator[Predictions]:
     encoding, findings = predictor.model.encoding, Findings()
     for piece in table.pieces(max(encoding.width, predictor.model.decoding.width)):
         point_out_unseen(piece, encoding, findings)
         if (raw := in_place(encoding, piece)) is not None:
             require_encodable(encoding, piece)
-        yield Piece(predictor.outputs(encoded(encoding, piece) if raw is None else raw, hardware))
+        yield Predictions(
+            predictor.outputs(encoded(encoding, piece) if raw is None else raw, hardware)
+        )
     findings.tell()
+
+
+class LargeTableEncoder:
+    """Encodes a large table. Rows without a target keep their numbers, and are no samples."""
+
+    def __init__(
+        self, table: PiecedTable, encoding: Encoding, decoding: Decoding, answers: tuple[str, ...]
+    ) -> None:
+        """`answers` are the columns that are not inputs."""
+        self._table, self._encoding, self._decoding = table, encoding, decoding
+        self._not_inputs = answers
+        self._raw = None
+        if table.is_mapped:
+            self._raw = in_place(encoding, self._marked(table.read(slice(0, len(table)))))
+        self.findings = Findings()
+        self._answers, self._samples = Spool.for_labels(), Spool.for_labels()
+        self._stranger: NDArray[Any] | None = None
+        self._rows_seen = 0
+
+    def rows(
+        self, targets: list[str], look: Callable[[Table], None], is_known: bool
+    ) -> RowExamples:
+        """Encode all the rows, and read their targets.
+
+        `look` sees each piece. If the encoding `is_known` to fit them, they are not checked.
+        """
+        features = self._features(self._pieces(targets, look), is_known)
+        self.findings.tell()
+        answers, samples = self._answers.array(), self._samples.array()
+        if isinstance(self._decoding, Classes):
+            labels = self._decoding.labels
+            labels = labels if self._stranger is None else np.append(labels, self._stranger)
+            answers = cast(NDArray[Any], NumberedLabels(labels, answers))
+        return RowExamples(features, answers, samples if len(samples) < len(answers) else None)
+
+    def _marked(self, table: Table) -> Table:
+        table.answers = self._not_inputs
+        return table
+
+    def _pieces(self, targets: list[str], look: Callable[[Table], None]) -> Iterator[Table]:
+        pieces = self._table.pieces(max(self._encoding.width, self._decoding.width))
+        for piece in with_progress(map(self._marked, pieces), "encoding", len(self._table)):
+            look(piece)
+            self._add_targets([piece[name] for name in targets])
+            yield piece
+
+    def _features(self, pieces: Iterable[Table], is_known: bool) -> Features:
+        if self._raw is None:
+            return self._spooled(pieces)
+        for piece in pieces:
+            if not is_known:
+                require_encodable(self._encoding, piece)
+        return self._raw
+
+    def _spooled(self, pieces: Iterable[Table]) -> Features:
+        size = 4 * len(self._table) * self._encoding.width
+        if size > most_bytes_held():
+            inform(f"{self._table.source}: its rows are encoded once, {into_scratch(size)}.")
+        spool = Spool.for_features(size)
+        for piece in pieces:
+            spool.add(dense(encoded(self._encoding, piece)))
+        return spool.array()
+
+    def _add_targets(self, columns: list[Column]) -> None:
+        answers, decoding = TargetColumns.present(columns, self.findings), self._decoding
+        length, width = len(columns[0].cells), decoding.width
+        if isinstance(decoding, Classes):
+            values: NDArray[Any] = np.zeros(length, np.int32)
+        else:
+            values = np.zeros((length, width) if width > 1 else length)
+        if len(samples := np.arange(length)[answers.rows]):
+            values[answers.rows] = self._numbers(answers.values(decoding, self.findings))
+        self._answers.add(values)
+        self._samples.add(samples + self._rows_seen)
+        self._rows_seen += length
+
+    def _numbers(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Turn labels into class numbers.
+
+        One unknown label stands for them all, as the last, since each is just as wrong.
+        """
+        if not isinstance(self._decoding, Classes):
+            return values
+        numbers = class_numbers(self._decoding, values)
+        if self._stranger is None and numbers.min() < 0:
+            self._stranger = values[[numbers.argmin()]]
+        return numbers
+
+
+class Groups:
+    """Numbers a column's values as they come."""
+
+    def __init__(self, name: str | None) -> None:
+        self._name, self._spool = name, Spool.for_labels()
+        self._known: dict[str | None, int] = defaultdict(count().__next__)
+
+    def add(self, piece: Table) -> None:
+        if self._name:
+            words, codes = piece[self._name].words
+            self._spool.add(np.array([self._known[each] for each in words], np.intp)[codes])
+
+    def array(self) -> NDArray[np.intp] | None:
+        return self._spool.array() if self._name else None

@@ -1,4 +1,4 @@
-"""Reading the table, images or sequences given to a command, and saying what was odd in them."""
+"""Reading the table, images or sequences that a request names, with remarks on what is odd."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -74,7 +74,10 @@ class DataFile:
         return "--test-labels" if self.purpose == "test" else "--labels"
 
     def holds_sequences(self, stacked: bool = False) -> bool:
-        """An array of three dimensions is images, unless `stacked` sequences are expected."""
+        """Tell whether the data is sequences of frames.
+
+        An array of three dimensions is images, unless `stacked` sequences are expected.
+        """
         if self.path.is_dir() and holds_images(self.path):  # which need not list them all
             return False
         return holds_sequences(self.path) or (stacked and holds_stacked_sequences(self.path))
@@ -129,10 +132,11 @@ class DataFile:
         return images
 
     def images_for(self, encoding: Pixels) -> ImageSet:
-        """At the size and in the channels that a convolutional network takes."""
-        return self.open_images((encoding.height, encoding.breadth), encoding.channels)
+        """Open the images at the size and in the channels that a convolutional network takes."""
+        return self.open_images((encoding.height, encoding.image_width), encoding.channels)
 
     def read(self, as_text: Collection[str] = ()) -> Table:
+        """Read the data as one table, with any file of labels. The columns `as_text` stay text."""
         if self.holds_sequences():
             raise BrisknetError(
                 f"{self.path} holds sequences of frames, and the model takes a table"
@@ -145,7 +149,10 @@ class DataFile:
         return table
 
     def read_for(self, encoding: Encoding, decoding: Decoding, group: str | None = None) -> Table:
-        """What was text in training is text here, and categories that are new are pointed out."""
+        """Read a table for a trained model.
+
+        What was text in training is text here, and categories that are new are pointed out.
+        """
         if self.holds_images:
             images = self._read_arrays()
             images = replace(images, labels=labels_like(images, decoding))
@@ -159,7 +166,7 @@ class DataFile:
     def if_large(
         self, as_text: Collection[str] = (), inputs: int | None = None
     ) -> PiecedTable | None:
-        """In place of `read`, for a table that is too large to hold and need not be."""
+        """Open a table that is too large to hold, to be read in pieces. Any other gives None."""
         if not self.path.is_file() or self.holds_sequences():
             return None
         if self.holds_images:
@@ -198,7 +205,10 @@ class DataFile:
         )
 
     def _read_arrays(self) -> ImageSet:
-        """Pictures need resizing, and only a convolutional network remembers to what size."""
+        """Open images for a model of tables, which takes arrays but no picture files.
+
+        Pictures need resizing, and only a convolutional network remembers to what size.
+        """
         if holds_pictures(self.path):
             raise BrisknetError(
                 f"{self.path} is a folder or a picture, and a model for tables reads neither. "
@@ -240,7 +250,10 @@ class _Frame(DataFile):
 
 
 def _why_not_images(path: Path) -> str:
-    """The readers know best: it may be damaged, or a matrix that only needs reshaping."""
+    """Say why a file does not hold images.
+
+    The readers know best: it may be damaged, or a matrix that only needs reshaping.
+    """
     try:
         open_images(path, None, None, None, False)
     except BrisknetError as error:
@@ -289,7 +302,10 @@ def _point_out_unseen(categories: tuple[str, ...], column: Column, findings: Fin
 
 
 def _compare_width(table: Table, encoding: Encoding) -> None:
-    """FANN's and LIBSVM's files do not name their columns, so another problem's can seem to fit."""
+    """Remark if a table has more inputs than the model.
+
+    FANN's and LIBSVM's files do not name their columns, so another problem's can seem to fit.
+    """
     if isinstance(table, SparseTable):
         inputs = table.matrix.shape[1] if table.open_ended else 0
     else:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.api.inputs.answers import Answers, answers_in
-from brisknet.api.inputs.examples import Examples, Tally
+from brisknet.api.inputs.examples import Examples, Scores
 from brisknet.api.inputs.images import as_classes
 from brisknet.api.inputs.sources import DataFile
+from brisknet.api.inputs.targets import TargetColumns, targets_in
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
@@ -31,7 +31,7 @@ _OF_FRAMES = {"rows": "frames", "accuracy": "frame_accuracy", "rmse": "frame_rms
 
 @dataclass(frozen=True, eq=False)
 class WindowExamples(Examples):
-    """A sequence that has one label counts as one row."""
+    """Windows of sequences with their labels. A sequence that has one label counts as one row."""
 
     framed: Framed
     samples: NDArray[np.int64]
@@ -44,7 +44,7 @@ class WindowExamples(Examples):
     def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
         framed, decoding = self.framed, predictor.model.decoding
         assert framed.labels is not None and framed.labelled
-        by_frame, by_sequence = Tally(decoding), Tally(decoding)
+        by_frame, by_sequence = Scores(decoding), Scores(decoding)
         for samples in self._whole_sequences():
             answers = framed.spread(framed.labels, framed.labelled, samples)
             parts = by_frame.adding(predictor.parts_at(framed.rows, samples, hardware), answers)
@@ -82,7 +82,7 @@ class WindowExamples(Examples):
 
 
 def source_for(file: DataFile, encoding: Windowed, decoding: Decoding) -> SequenceSource:
-    """To predict from."""
+    """Open the sequences that a model is to predict from."""
     if not encoding.table:
         return file.sequences_for(encoding)
     table = file.read_for(encoding.table, decoding, encoding.group)
@@ -94,7 +94,7 @@ def examples_for(
 ) -> WindowExamples:
     if encoding.table:
         table = file.read_for(encoding.table, decoding, encoding.group)
-        labels = every_label(answers_in(file, table, decoding, names), decoding)
+        labels = every_label(targets_in(file, table, decoding, names), decoding)
         source = table_source(table, encoding.table.encode(table), encoding.group, labels)
         framed = windows_for(source, encoding)
     else:
@@ -103,7 +103,7 @@ def examples_for(
     return WindowExamples(framed, framed.samples)
 
 
-def every_label(answers: Answers, decoding: Decoding) -> NDArray[Any]:
+def every_label(answers: TargetColumns, decoding: Decoding) -> NDArray[Any]:
     if not isinstance(answers.rows, slice):
         raise BrisknetError(
             f"{answers.columns[0].source}: leaving out rows would join frames that lie apart, so "

@@ -14,13 +14,16 @@ from brisknet.training.holdout import hold_out
 
 @dataclass(frozen=True)
 class HoldOut:
-    """Its rows follow from the targets and groups alone, so models of any encoding share them."""
+    """A share of the rows, chosen by a seed.
+
+    Its rows follow from the targets and groups alone, so models of any encoding share them.
+    """
 
     share: float
     seed: int
 
     def split(self, data: Dataset, decoding: Decoding) -> tuple[Dataset, Dataset]:
-        """(training, held out)"""
+        """Give the rows to train on, and those that are held out."""
         try:
             return hold_out(data, self.share, self.seed, isinstance(decoding, Classes))
         except BrisknetError as error:
@@ -34,8 +37,11 @@ class HoldOut:
     def disguise(
         self, targets: NDArray[Any], groups: NDArray[np.intp] | None, decoding: Decoding
     ) -> NDArray[Any]:
-        """The held-out rows borrow other rows' targets at random. An encoding picks words and
-        sparse columns by the targets, and the true ones would flatter the scores."""
+        """Hide the held-out targets.
+
+        The held-out rows borrow other rows' targets at random. An encoding picks words and sparse
+        columns by the targets, and the true ones would flatter the scores.
+        """
         data = replace(Dataset.whole(targets, targets), groups=groups)
         training, held = self.split(data, decoding)
         disguised = targets.copy()
@@ -46,7 +52,7 @@ class HoldOut:
 
 
 def copy_of(data: Dataset) -> Dataset:
-    """Of the selected rows alone, so that the others can be neither seen nor paid for."""
+    """Copy the selected rows, so that the others can be neither seen nor paid for."""
     if data.spans or data.mapped:  # a copy could be too large
         return data
     rows = data.samples

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from brisknet.api.inputs.examples import Examples, Rows
+from brisknet.api.inputs.examples import Examples, RowExamples
 from brisknet.api.inputs.images import classes_among, gathered
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.problems.explaining import explain_images
@@ -86,7 +86,7 @@ class ProblemReader(TableReader):
 
 
 @dataclass(frozen=True)
-class Inputs:
+class RequestInputs:
     """A request's files, and what they imply for its model."""
 
     request: LearningRequest
@@ -210,4 +210,4 @@ def _image_job(
     explain_images(ready := gathered(images, file.path), source, decoding)
     features = encoding.rows(ready.pixels, source)
     data = Dataset.whole(features, decoding.encode(classes)[codes])
-    return TrainingJob(encoding, decoding, data), Rows(features, images.labels)
+    return TrainingJob(encoding, decoding, data), RowExamples(features, images.labels)

@@ -1,4 +1,4 @@
-"""From sequences and their labels to what a network over windows of frames is to learn."""
+"""From sequences or series to what a network over windows of them is to learn."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +27,8 @@ from brisknet.training.trained import TrainingJob
 
 @dataclass(frozen=True)
 class Windowing:
+    """How sequences are cut into windows and standardised, as the options say."""
+
     framing: Framing
     bands: int | None = None
     norms: Path | None = None
@@ -88,6 +90,7 @@ def _decoded(framed: Framed, reader: TableReader) -> tuple[Framed, Decoding]:
 
 
 def forecast_problem(reader: TableReader, outlook: ForecastSpec) -> TrainingProblem:
+    """Read a table's series, for a network that forecasts them."""
     if reader.categorical or reader.task == "classification" or reader.data.labels:
         raise BrisknetError(
             "--lags forecasts numbers from their own past, so it takes no --categorical, --labels "

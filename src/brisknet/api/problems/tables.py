@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.api.inputs.answers import Answers
-from brisknet.api.inputs.examples import Examples, Rows
+from brisknet.api.inputs.examples import Examples, RowExamples
 from brisknet.api.inputs.findings import Findings
-from brisknet.api.inputs.large_rows import Groups, Layout
+from brisknet.api.inputs.rows import Groups, LargeTableEncoder
 from brisknet.api.inputs.sources import DataFile
+from brisknet.api.inputs.targets import TargetColumns
 from brisknet.api.problems.explaining import explain
 from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.problems.weighting import weights_in
@@ -67,6 +67,7 @@ class TableReader:
     """Rows that will be scored on. They are read like the rest, but sway no choice of inputs."""
 
     def refuse(self, flags: Collection[str], reason: str) -> None:
+        """Refuse any of the named options that was given, since the data is no plain table."""
         given = vars(self) | {"target": self.targets, "task regression": self.task == "regression"}
         if flag := next((each for each in flags if given[each]), None):
             raise BrisknetError(f"--{dashed(flag)} is for tables, and {reason}")
@@ -77,8 +78,8 @@ class TableReader:
     def _texts(self) -> list[str]:
         return [*self.categorical, *(each for name in self.categorical for each in name.split(","))]
 
-    def goal(self, table: Table) -> tuple[Answers, Roles, Decoding]:
-        answers, roles = Answers.among(self.answer_columns(table)), self.roles(table)
+    def goal(self, table: Table) -> tuple[TargetColumns, Roles, Decoding]:
+        answers, roles = TargetColumns.among(self.answer_columns(table)), self.roles(table)
         return answers, roles, self.decoding(answers.columns, roles)
 
     def table_problem(self) -> TrainingProblem:
@@ -106,7 +107,7 @@ class TableReader:
         )
 
     def answer_columns(self, table: Table) -> list[Column]:
-        """They become the table's answers. FANN's other outputs are not inputs even so."""
+        """Find the target columns and mark them. FANN's other outputs are not inputs either."""
         if len(table.columns) == 1 and not isinstance(table, SparseTable):
             raise BrisknetError(f"{table.source} has no inputs to learn from. {SINGLE_COLUMN_HINT}")
         if not (columns := targets.answer_columns(table, table.names_in(self.targets))):
@@ -131,6 +132,7 @@ class TableReader:
         )
 
     def decoding(self, answers: list[Column], roles: Roles) -> Decoding:
+        """Decide the task from the target columns, and how they are encoded for training."""
         names = tuple(each.name for each in answers)
         if self.task == "classification" or (
             self.task == "auto" and self._are_classes(answers, roles)
@@ -159,10 +161,14 @@ class TableReader:
         return targets.are_flags(answers) or self._are_one_hot(answers)
 
     def _are_one_hot(self, answers: list[Column]) -> bool:
-        """Columns that the user names are each predicted under their own name."""
+        """Tell whether the targets are one class in several columns.
+
+        Columns that the user names are each predicted under their own name.
+        """
         return not self.targets and targets.are_one_hot(answers)
 
     def completed(self, decoding: Decoding, roles: Roles) -> AnySettings:
+        """Give the settings with those that follow from the data: the loss, or the columns' roles."""
         if isinstance(self.settings, ColumnSettings):
             told: dict[str, Any] = {name: each or None for name, each in vars(roles).items()}
             return replace(self.settings, **told)
@@ -174,7 +180,8 @@ def _is_among(column: Column, names: Collection[str | int]) -> bool:
     return folded(column.name) in (folded(str(name)) for name in names)
 
 
-def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Rows, Roles]:
+def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, RowExamples, Roles]:
+    """Understand a table that is too large to hold from a sample, and encode it in pieces."""
     head = table.piece(slice(0, 1))
     targets, roles = [each.name for each in reader.answer_columns(head)], reader.roles(head)
     roles.by_name(head)  # a slip in a name shows before the long pass
@@ -191,9 +198,11 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
         if reader.sample_weight:
             weights.add(weights_in(piece[reader.sample_weight]).astype(np.float32))
 
-    rows = Layout(table, encoding, decoding, head.answers).rows(targets, look, is_known=True)
+    rows = LargeTableEncoder(table, encoding, decoding, head.answers).rows(
+        targets, look, is_known=True
+    )
     if isinstance(decoding, Regression):
-        decoding = reader.quantities(_some_answers(rows), decoding.names)
+        decoding = reader.quantities(_some_targets(rows), decoding.names)
     data = replace(_dataset(rows, decoding), groups=groups.array())
     if reader.sample_weight:
         data = replace(data, sample_weights=checked_weights(weights.array(), len(table)))
@@ -201,7 +210,7 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
 
 
 class _Outline(Table):
-    """The whole table's length, with some of its targets."""
+    """A stand-in for a large table, with its length and some of its targets."""
 
     def __init__(self, table: PiecedTable, columns: list[Column]) -> None:
         super().__init__(table.source, {})
@@ -214,7 +223,9 @@ class _Outline(Table):
 def _terms(
     reader: TableReader, sample: Table, columns: list[Column], roles: Roles
 ) -> tuple[Encoding, Decoding]:
-    answers = Answers.among(columns, unsaid := Findings())  # they are said once all are counted
+    answers = TargetColumns.among(
+        columns, unsaid := Findings()
+    )  # they are said once all are counted
     unsaid.refuse()
     decoding = reader.decoding(answers.columns, roles)
     encoded = decoding.encode(answers.values(decoding, unsaid))
@@ -225,14 +236,14 @@ def _terms(
     return understanding.columns_of(sample, named=True), decoding
 
 
-def _some_answers(rows: Rows) -> NDArray[Any]:
-    """Drawn evenly, as those that the task was told from were not."""
+def _some_targets(rows: RowExamples) -> NDArray[Any]:
+    """Draw targets evenly from all the rows, to standardise by."""
     samples = None if rows.samples is None else scaling.sample(rows.samples)
     values = scaling.sample(rows.answers) if samples is None else rows.answers[samples]
     return np.reshape(values, (len(values), -1))
 
 
-def _dataset(rows: Rows, decoding: Decoding) -> Dataset:
+def _dataset(rows: RowExamples, decoding: Decoding) -> Dataset:
     labels: object = rows.answers
     if not isinstance(labels, NumberedLabels):
         return rows.dataset(decoding)

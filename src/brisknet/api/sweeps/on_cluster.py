@@ -3,17 +3,17 @@
 from collections.abc import Generator
 from dataclasses import replace
 
-from brisknet.api.sweeps.record import Outcome
+from brisknet.api.sweeps.record import TrialOutcome
 from brisknet.api.sweeps.search import Planned
-from brisknet.api.sweeps.trials import Finished, Material
+from brisknet.api.sweeps.trials import Finished, SweepData
 from brisknet.backends.hardware import Hardware
 from brisknet.parallel.grid.workers import Cluster, Delivery, result_of
 
 
 def outcomes(
-    plan: list[Planned], material: Material, cluster: Cluster
+    plan: list[Planned], material: SweepData, cluster: Cluster
 ) -> Generator[Finished, None, None]:
-    """In the plan's order, whatever order they end in."""
+    """Run the trials on the cluster, and give their outcomes in the plan's order."""
     with cluster.holding(material):
         futures = [cluster.submit(_run, each, priority=-n) for n, each in enumerate(plan)]
         try:
@@ -24,9 +24,9 @@ def outcomes(
             cluster.client.cancel(futures)
 
 
-def _run(delivery: Delivery[Material], planned: Planned) -> Finished:
+def _run(delivery: Delivery[SweepData], planned: Planned) -> Finished:
     if isinstance(planned.reader, str):
-        return Outcome("refused", planned.reader), None
+        return TrialOutcome("refused", planned.reader), None
     trial = delivery.cargo.trial(planned.reader)
     Hardware.of(trial.settings).require()  # the sweep's failure, and not one trial's
     trial = replace(trial, settings=replace(trial.settings, n_jobs=trial.settings.n_jobs or 1))

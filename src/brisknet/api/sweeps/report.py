@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from brisknet.api.reports import Result, count_of_rows, inert, table_lines
 from brisknet.api.sweeps.record import Finisher, Standings, score_text
-from brisknet.api.sweeps.search import Planned, Search
+from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.space import value_text
 from brisknet.config.declaring import dashed
 from brisknet.experiments.figures import figure_at, plain_logarithmic
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Report:
-    search: Search
+    """A finished sweep's results, in each form that it gives them."""
+
+    search: SweepPlanner
     seed: int
     plan: list[Planned]
     standings: Standings
@@ -87,7 +89,7 @@ class Report:
         ]
 
     def _texts(self, absent: str = "-") -> list[dict[str, str]]:
-        """Each trial's values. `absent` stands for an option that its model lacks."""
+        """Give each trial's varied values as text. `absent` stands for one that its model lacks."""
         return [
             {
                 dashed(name): value_text(each.point[name]) if name in each.point else absent
@@ -127,7 +129,10 @@ _PLACES = [(1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1.5), (0, -1.5), (1.5, 0), (-
 
 
 def draw(standings: Standings, values: Sequence[Mapping[str, str]], title: str, path: Path) -> None:
-    """`values` has what was varied, for every trial. At least one must have finished."""
+    """Plot score against time, with a key to the trials.
+
+    `values` has what was varied, for every trial. At least one must have finished.
+    """
     named = list(dict.fromkeys([*standings.frontier(), *standings.ranked()]))[:_MOST_NAMED]
     lines = _key(standings, named, values)
     key_inches = max(map(len, lines)) * _INCHES_A_LETTER + 0.2
@@ -176,7 +181,10 @@ def _scale(axes: "Axes", standings: Standings) -> None:
 
 
 def _number_points(axes: "Axes", named: Sequence[Finisher], points: Sequence[Finisher]) -> None:
-    """A number that finds no free place is left out: the key still gives its score and time."""
+    """Write each trial's number beside its point.
+
+    A number that finds no free place is left out: the key still gives its score and time.
+    """
     from matplotlib.transforms import Bbox
 
     centres = axes.transData.transform(list(zip(*_coordinates(points))))

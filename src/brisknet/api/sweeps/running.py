@@ -8,14 +8,14 @@ from tempfile import TemporaryDirectory
 
 from brisknet.api.destinations import plot_file
 from brisknet.api.problems.hold_out import HoldOut
-from brisknet.api.problems.reading import Inputs
+from brisknet.api.problems.reading import RequestInputs
 from brisknet.api.progress import step_progress
 from brisknet.api.reports import Result, UnfinishedError, count_of_rows
-from brisknet.api.sweeps import resuming
-from brisknet.api.sweeps.record import Outcome, Record, Standings
+from brisknet.api.sweeps import record as resuming
+from brisknet.api.sweeps.record import Standings, SweepCheckpoint, TrialOutcome
 from brisknet.api.sweeps.report import Report, outcome_text
-from brisknet.api.sweeps.search import Planned, Search
-from brisknet.api.sweeps.trials import Finished, Material
+from brisknet.api.sweeps.search import Planned, SweepPlanner
+from brisknet.api.sweeps.trials import Finished, SweepData
 from brisknet.api.training import content_of
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import SweepRequest
@@ -54,7 +54,7 @@ class SweepFiles:
         if best:
             check_model_name(best)
             check_destination(best, MODEL, force, *request.files)
-        default = f"{Inputs(request).name}-sweep"
+        default = f"{RequestInputs(request).name}-sweep"
         if plot or request.names_outputs:
             plot = plot_file(plot, Path(f"{default}.png"), force, *request.files)
         beside = table if table and not is_stream(table) else request.names_outputs and default
@@ -76,13 +76,13 @@ def sweep(request: SweepRequest, listener: Listener) -> Result:
             "Start it once, as with srun -n 1, and spread its trials with --cluster."
         )
     with listening(listener), TemporaryDirectory() as scratch:
-        files, search = SweepFiles.checked(request), Search.of(request)
+        files, search = SweepFiles.checked(request), SweepPlanner.of(request)
         if not is_address(cluster := request.cluster or (request.parallel and "local")):
             Hardware(device=request.device).require()
         first = files.record or Path(scratch, "checkpoint")
         unfinished = resuming.Unfinished(first, search, request.resume)
         plan = search.plan(seed := unfinished.seed())
-        material = _material(search, plan, seed)
+        material = _read_data(search, plan, seed)
         record = unfinished.record_for(resuming.describe(search, seed, plan, material))
         try:
             _run_trials(plan, material, record, cluster)
@@ -100,11 +100,11 @@ def sweep(request: SweepRequest, listener: Listener) -> Result:
     return report.result()
 
 
-def _material(search: Search, plan: list[Planned], seed: int) -> Material:
+def _read_data(search: SweepPlanner, plan: list[Planned], seed: int) -> SweepData:
     scored_on = HoldOut(search.hold_out, seed) if search.hold_out else search.inputs.test
     assert scored_on
     readers = [each.reader for each in plan if not isinstance(each.reader, str)]
-    material = Material(readers, scored_on)
+    material = SweepData(readers, scored_on)
     for trial in map(material.trial, readers):
         current_listener().admit(trial.settings, trial.job)
     inform(
@@ -115,7 +115,7 @@ def _material(search: Search, plan: list[Planned], seed: int) -> Material:
 
 
 def _run_trials(
-    plan: list[Planned], material: Material, record: Record, cluster: str | None
+    plan: list[Planned], material: SweepData, record: SweepCheckpoint, cluster: str | None
 ) -> None:
     with progress("sweeping", len(plan)) as bar, ExitStack() as stack:
         left = plan[len(record.outcomes) :]
@@ -134,15 +134,19 @@ def _run_trials(
         bar.update(len(plan), "")
 
 
-def _run_here(planned: Planned, material: Material, record: Record, bar: Bar) -> Finished:
+def _run_here(planned: Planned, material: SweepData, record: SweepCheckpoint, bar: Bar) -> Finished:
     if isinstance(planned.reader, str):
-        return Outcome("refused", planned.reader), None
+        return TrialOutcome("refused", planned.reader), None
     trial, done = material.trial(planned.reader), len(record.outcomes)
     return trial.run(step_progress(bar, done, f"trial {done + 1}", trial.settings), record)
 
 
 def _add(
-    record: Record, material: Material, planned: Planned, outcome: Outcome, trained: Trained | None
+    record: SweepCheckpoint,
+    material: SweepData,
+    planned: Planned,
+    outcome: TrialOutcome,
+    trained: Trained | None,
 ) -> None:
     best = Standings(material.measure, [*record.outcomes, outcome]).best()
     if not (trained and best and best.number > len(record.outcomes)):

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from brisknet.api.problems.reading import Inputs, ProblemReader
+from brisknet.api.problems.reading import ProblemReader, RequestInputs
 from brisknet.api.sweeps.space import DEFAULT, Axis, Point, Space, axes_in, value_text
 from brisknet.config import models
 from brisknet.config.declaring import dashed
@@ -18,6 +18,8 @@ MOST_TRIALS = 1000
 
 
 class Planned(NamedTuple):
+    """One trial that is to run."""
+
     point: Point
     """What is varied, if its model has that option."""
     options: dict[str, Any]
@@ -31,10 +33,10 @@ class Planned(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class SweepPlanner:
     """The options that a sweep holds fixed, and those that it varies."""
 
-    inputs: Inputs
+    inputs: RequestInputs
     fixed: dict[str, Any]
     axes: dict[str, Axis]
     draws: int | None
@@ -42,12 +44,15 @@ class Search:
     """None if there is a test file."""
 
     @classmethod
-    def of(cls, request: SweepRequest) -> "Search":
+    def of(cls, request: SweepRequest) -> "SweepPlanner":
         if request.parallel not in (None, "trials") or request.trials:
             raise BrisknetError(
                 "a sweep spreads its own trials over --cluster, and takes no other plan"
             )
-        inputs, axes = Inputs(replace(request, parallel=None, cluster=None)), axes_in(request.vary)
+        inputs, axes = (
+            RequestInputs(replace(request, parallel=None, cluster=None)),
+            axes_in(request.vary),
+        )
         fixed = inputs.model_options(varied=axes)
         if both := next((dashed(name) for name in axes if name in fixed), None):
             raise BrisknetError(f"{both} is both varied and fixed: leave out --{both}")
@@ -58,7 +63,7 @@ class Search:
         return search
 
     def plan(self, seed: int) -> list[Planned]:
-        """Unless it is varied, every trial has this seed."""
+        """List the trials. Unless it is varied, every trial has this seed."""
         points = self._space.sample(self.draws, seed) if self.draws else self._space.grid()
         seeded = replace(self, fixed=self.fixed | {"seed": seed})
         plan = [seeded._planned(each) for each in points]
@@ -132,7 +137,7 @@ class Search:
             )
 
     def _check_values(self) -> None:
-        """A value that suits no trial is a mistake. One that suits some only rules out the rest."""
+        """Refuse a value that suits no trial. One that suits some only rules out the rest."""
         if reason := self._objection(self._space):
             raise BrisknetError(reason)
         for name, axis in self.axes.items():
@@ -143,7 +148,7 @@ class Search:
                     )
 
     def _objection(self, space: Space, name: str | None = None) -> str | None:
-        """None if some trial can run, among those that have the named option."""
+        """Say why no trial that has the named option can run, or give None if one can."""
         reason = None
         for point in space.sample(MOST_TRIALS, 0):
             if name is None or name in point:
@@ -153,7 +158,7 @@ class Search:
         return reason
 
 
-def _share(inputs: Inputs, chosen: float | None) -> float | None:
+def _share(inputs: RequestInputs, chosen: float | None) -> float | None:
     if inputs.test:
         if chosen is not None:
             raise BrisknetError("trials are scored on --test, so leave out --hold-out")

@@ -1,4 +1,4 @@
-"""The values that a sweep may try, and its two ways through them: a grid, and random draws."""
+"""The values that --vary names, and the two ways through them: a grid, and random draws."""
 
 import difflib
 import math
@@ -23,6 +23,8 @@ _MOST_REPEATS = 2000
 
 @dataclass(frozen=True)
 class Choices:
+    """A list of values to try."""
+
     values: Sequence[Any]
 
     @property
@@ -40,7 +42,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class WholeRange:
-    """With both its ends."""
+    """The whole numbers between two ends, both included."""
 
     low: int
     high: int
@@ -65,6 +67,8 @@ class WholeRange:
 
 @dataclass(frozen=True)
 class RealRange:
+    """The real numbers between two ends, which can only be drawn from."""
+
     low: float
     high: float
     size = math.inf
@@ -78,7 +82,7 @@ class RealRange:
         return self.low, self.high
 
     def draw(self, random: Random) -> Any:
-        """Rounded, so that it can be read and typed again."""
+        """Draw a value, rounded so that it can be read and typed again."""
         value = _between(self.low, self.high, _spans_a_decade(self.low, self.high), random)
         narrowness = max(abs(self.low), abs(self.high)) / (self.high - self.low)
         digits = _DIGITS + max(0, int(math.log10(narrowness)))
@@ -90,6 +94,8 @@ Axis: TypeAlias = Choices | WholeRange | RealRange
 
 @dataclass(frozen=True)
 class Space:
+    """All the combinations of the varied values."""
+
     axes: Mapping[str, Axis]
     essence: Callable[[Point], Point] = dict
     """A point without the values that do not bear on it. Points of one essence are tried once."""
@@ -103,11 +109,11 @@ class Space:
         return replace(self, axes={**self.axes, name: Choices([value])})
 
     def grid(self) -> Iterator[Point]:
-        """The last axis changes fastest."""
+        """List every combination. The last axis changes fastest."""
         return self._distinct(product(*(each.values for each in self.axes.values())))
 
     def sample(self, count: int, seed: int) -> Iterator[Point]:
-        """Without repeats, so there are fewer if the space holds fewer."""
+        """Draw different combinations: fewer than asked for, if the space holds fewer."""
         if self.size <= count:
             return self.grid()
         draws = ([each.draw(own) for each in self.axes.values()] for own in repeat(Random(seed)))
@@ -184,7 +190,10 @@ class _AxisReader:
         return Choices(list(dict.fromkeys(map(self._value, self._words(text)))))
 
     def _words(self, text: str) -> list[str]:
-        """A comma parts values too, unless the option takes text, in which it may be meant."""
+        """Split the text into values.
+
+        A comma parts values too, unless the option takes text, in which it may be meant.
+        """
         name, takes_text = dashed(self.option.name), self.option.type is str
         words = [each.strip() for each in re.split("/" if takes_text else "[/,]", text)]
         if not all(words):

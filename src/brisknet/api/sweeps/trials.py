@@ -1,4 +1,4 @@
-"""One trial: warmed up, trained against the clock, and scored."""
+"""Running a sweep's trials: the data that they share, and each one's fit against the clock."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from brisknet.api.inputs.examples import Examples
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.problems.hold_out import HoldOut, copy_of
 from brisknet.api.problems.reading import ProblemReader
-from brisknet.api.sweeps.record import Measure, Outcome, Record
+from brisknet.api.sweeps.record import Measure, SweepCheckpoint, TrialOutcome
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import AnySettings, ClassWeight
 from brisknet.data.decoding import Regression
@@ -27,7 +27,7 @@ from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Observer, StopReason
 from brisknet.training.trained import Trained, TrainingJob
 
-Finished: TypeAlias = tuple[Outcome, Trained | None]
+Finished: TypeAlias = tuple[TrialOutcome, Trained | None]
 
 _REHEARSAL_ROWS, _REHEARSAL_IMAGES = 2048, 128
 _REHEARSAL_LIMITS = {"max_iter": 1, "max_units": 2}
@@ -35,22 +35,29 @@ _REHEARSAL_LIMITS = {"max_iter": 1, "max_units": 2}
 
 @dataclass(frozen=True)
 class Trial:
+    """One model to train and score."""
+
     settings: AnySettings
     job: TrainingJob
     score: Callable[[Trained], float]
 
-    def run(self, observer: Observer, record: Record | None) -> Finished:
-        """As the record's next trial, if there is a record. Only an interruption is raised."""
+    def run(self, observer: Observer, record: SweepCheckpoint | None) -> Finished:
+        """Train and score, as the record's next trial if there is a record.
+
+        A failure is an outcome, and only an interruption is raised.
+        """
         try:
             return self._attempt(observer, record)
         except DivergenceError as error:
-            return Outcome("diverged", str(error)), None
+            return TrialOutcome("diverged", str(error)), None
         except BrisknetError as error:
-            return Outcome("refused", str(error)), None
+            return TrialOutcome("refused", str(error)), None
         except MemoryError:
-            return Outcome("refused", "there is not enough memory for this network"), None
+            return TrialOutcome("refused", "there is not enough memory for this network"), None
 
-    def _attempt(self, observer: Observer, record: Record | None) -> tuple[Outcome, Trained]:
+    def _attempt(
+        self, observer: Observer, record: SweepCheckpoint | None
+    ) -> tuple[TrialOutcome, Trained]:
         self._rehearse()
         checkpoint, started = record and record.checkpoint(), time.perf_counter()
         if record and checkpoint:
@@ -61,11 +68,14 @@ class Trial:
             score = self.score(trained)
         if not math.isfinite(score):
             raise DivergenceError("Its predictions are not finite. Lower the learning rate.")
-        return Outcome("finished", ending.value, score, seconds), trained
+        return TrialOutcome("finished", ending.value, score, seconds), trained
 
     def _rehearse(self) -> None:
-        """A brief fit on a few rows pays for imports, threads and kernels off the clock. Every
-        trial has its own, since another solver, activation or shape takes other kernels."""
+        """Warm up.
+
+        A brief fit on a few rows pays for imports, threads and kernels off the clock. Every trial
+        has its own, since another solver, activation or shape takes other kernels.
+        """
         own, data = vars(self.settings), self.job.data
         limits: dict[str, Any] = {
             name: min(own[name], most) if isinstance(own[name], int) else most
@@ -94,6 +104,8 @@ def _train(
 
 @dataclass(frozen=True)
 class _Reading:
+    """The data as one reader gave it, with the samples to score on."""
+
     reader: ProblemReader
     completed: AnySettings
     """The reader's settings, with those that follow from the data."""
@@ -115,7 +127,9 @@ class _Reading:
         return Trial(replace(settings, **found), self.job, score)
 
 
-class Material:
+class SweepData:
+    """The data of all the trials, read once for all that can share a reading."""
+
     def __init__(self, readers: list[ProblemReader], scored_on: DataFile | HoldOut) -> None:
         self._readings: list[_Reading] = []
         for reader in readers:

@@ -1,6 +1,6 @@
 """The plans `trials` and `ensemble`: the same fit from many seeds, then the best or their mean."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes
 from brisknet.errors import DivergenceError
 from brisknet.formats import model_file
+from brisknet.formats.version1 import to_record
 from brisknet.model.model import BagHistory, GrowthHistory, History
 from brisknet.parallel.grid import members
 from brisknet.parallel.grid.errands import Errands
@@ -71,12 +72,12 @@ def _start(delivery: Delivery[_Lesson], number: int) -> Snapshot:
     except DivergenceError as error:
         if settings.parallel != "trials":
             raise
-        return Snapshot({"history": asdict(History()), "divergence": str(error)}, {})
+        return Snapshot({"history": to_record(History()), "divergence": str(error)}, {})
     state = trained.state.without_solver()
     content = model_file.ModelFile(trained.model, "", {}, trained.history, state)
     description, tensors = model_file.taken_apart(content)
     facts: dict[str, Any] = {
-        "history": asdict(trained.history),
+        "history": to_record(trained.history),
         "model": description,
         "ending": ending.value,
     }
@@ -108,7 +109,7 @@ def _ensemble(notes: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
     if not isinstance(history, GrowthHistory):
         history = BagHistory()
         for number, each in enumerate(contents):
-            history.add(number, asdict(each.history))
+            history.add(number, each.history)
     return replace(first, model=model, history=history), StopReason(notes[0].facts["ending"])
 
 

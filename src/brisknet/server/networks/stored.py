@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from brisknet.formats.sealed import Format, prefixed, under
+from brisknet.formats.version1 import from_record, to_record
 from brisknet.loaded.arrays import require_few_bytes
 from brisknet.loaded.blueprint import Blueprint
 from brisknet.loaded.engine import Contents, Engine
@@ -65,7 +66,7 @@ class StoredEngine(Engine):
         solver, data_file = under("solver/", tensors), facts["data"]
         learnt = Learnt(
             under("weights/", tensors),
-            TrainingState(**facts["state"]),
+            from_record(TrainingState, facts["state"]),
             Snapshot(facts["solver"], solver) if solver else None,
         )
         data = _DATA.read(self.folder / data_file, lambda _, each: each) if data_file else {}
@@ -78,7 +79,7 @@ def _taken_apart(contents: Contents, data_file: str | None) -> tuple[dict[str, A
     solver = learnt.solver or Snapshot(None, {})
     facts = {
         "chosen": contents.blueprint.chosen,
-        "state": vars(learnt.state),
+        "state": to_record(learnt.state),
         "solver": solver.facts,
         "data": data_file,
         "ranges": contents.samples.chosen,

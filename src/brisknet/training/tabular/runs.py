@@ -1,7 +1,7 @@
 """Training members one after another, under one history, one progress bar and one checkpoint."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import TabularSettings
 from brisknet.formats.sealed import prefixed, under
+from brisknet.formats.version1 import from_record, to_record
 from brisknet.model.model import BagHistory, History, TrainingState
 from brisknet.model.network import Net
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
@@ -105,15 +106,15 @@ class Runs(Observer):
         driver = Driver(member, stopping, state, History(), self, self.checkpoint)
         if (ending := driver.run(*split)).is_forced:
             self.ending = ending
-        return asdict(driver.history)
+        return to_record(driver.history)
 
     def record(self, history: dict[str, Any], samples: int) -> None:
         epochs = len(history["loss"])
-        self.history.add(self.count, history)
+        self.history.add(self.count, from_record(History, history))
         self.count += 1
         self.state.epochs += epochs
         self.state.latest_epochs += epochs
-        self.state.cases_seen += epochs * samples
+        self.state.samples_seen += epochs * samples
 
     def run(self, recipe: Recipe, split: Split, start: Net | None = None) -> Snapshot:
         data, validation = split

@@ -1,4 +1,4 @@
-"""A table's target columns, in a model's terms."""
+"""A table's target columns, as the classes or quantities of a model."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.api.inputs.examples import Rows
+from brisknet.api.inputs.examples import RowExamples
 from brisknet.api.inputs.findings import (
     AT_ONCE,
     Finding,
@@ -23,21 +23,22 @@ from brisknet.data.table import Column, Table, folded
 from brisknet.errors import BrisknetError
 
 
-class Answers(NamedTuple):
+class TargetColumns(NamedTuple):
     """The target columns, cut down to the rows that have all of them."""
 
     columns: list[Column]
     rows: NDArray[np.intp] | slice
 
     @classmethod
-    def among(cls, columns: list[Column], findings: Findings = AT_ONCE) -> "Answers":
+    def among(cls, columns: list[Column], findings: Findings = AT_ONCE) -> "TargetColumns":
+        """Take the rows that have every target, and refuse a stray word among numbers."""
         for each in columns:
             if each.holds_numbers():
                 each.numbers()  # so that a stray word is reported, and does not become a class
         return cls.present(columns, findings)
 
     @classmethod
-    def present(cls, columns: list[Column], findings: Findings) -> "Answers":
+    def present(cls, columns: list[Column], findings: Findings) -> "TargetColumns":
         gaps = np.any([each.gaps() for each in columns], axis=0)
         findings.add("missing target", gaps, lambda: _lack_of_target(columns, gaps))
         if not gaps.any():
@@ -46,6 +47,7 @@ class Answers(NamedTuple):
         return cls([each.part(rows) for each in columns], rows)
 
     def values(self, decoding: Decoding, findings: Findings = AT_ONCE) -> NDArray[Any]:
+        """Give the labels, spelt as the model has them, or the numbers."""
         if isinstance(decoding, Classes):
             return _known_labels(targets.label_column(self.columns), decoding, findings)
         if len(self.columns) != decoding.width:
@@ -54,12 +56,18 @@ class Answers(NamedTuple):
         values = np.column_stack([each.numbers() for each in self.columns])
         return values if decoding.width > 1 else values[:, 0]
 
-    def of(self, features: Features, decoding: Decoding, findings: Findings = AT_ONCE) -> Rows:
+    def of(
+        self, features: Features, decoding: Decoding, findings: Findings = AT_ONCE
+    ) -> RowExamples:
+        """Pair the targets with their rows' features."""
         kept = features if isinstance(self.rows, slice) else features[self.rows]
-        return Rows(kept, self.values(decoding, findings))
+        return RowExamples(kept, self.values(decoding, findings))
 
     def for_every_row(self, encoded: NDArray[Any], count: int) -> NDArray[Any]:
-        """Rows without a target borrow others' at random, which tells no word or column apart."""
+        """Fill in targets for the rows that lack one.
+
+        They borrow other rows' at random, which favours no word or column when inputs are chosen.
+        """
         if isinstance(self.rows, slice):
             return encoded
         filled = np.random.default_rng(0).choice(encoded, count)
@@ -67,14 +75,16 @@ class Answers(NamedTuple):
         return filled
 
 
-def answers_in(file: DataFile, table: Table, decoding: Decoding, names: Sequence[str]) -> Answers:
-    return Answers.among(mark_answers(file, table, decoding, names))
+def targets_in(
+    file: DataFile, table: Table, decoding: Decoding, names: Sequence[str]
+) -> TargetColumns:
+    return TargetColumns.among(mark_targets(file, table, decoding, names))
 
 
-def mark_answers(
+def mark_targets(
     file: DataFile, table: Table, decoding: Decoding, names: Sequence[str]
 ) -> list[Column]:
-    """For a model that exists. They become the table's answers, and so are not among its inputs."""
+    """Find a model's target columns in a table, and mark them so that they are not inputs."""
     advice = "Name the answers with --target, or give a file of them with --labels."
     if file.purpose == "test":
         advice = "If the answers are in another file, give it with --test-labels."

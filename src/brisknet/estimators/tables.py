@@ -1,15 +1,17 @@
 """What the estimators that take a raw table have in common."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import Tags
 
+from brisknet.config.declaring import documented
+from brisknet.config.settings import CascadeSettings, ClassWeight, TabularSettings
 from brisknet.data.cells import first_twins
-from brisknet.data.decoding import Classes, Regression
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.features import Features
 from brisknet.data.frames import column_names
@@ -19,6 +21,7 @@ from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs, large_arrays
 from brisknet.estimators.base import Estimator
+from brisknet.estimators.tasks import Classifier, Regressor
 from brisknet.training.families import family_of
 from brisknet.training.trained import TrainingJob
 
@@ -39,7 +42,7 @@ class TableEstimator(Estimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _job(self, rows: inputs.Rows, continues: bool) -> TrainingJob:
+    def _job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob:
         """Rows without weight are left out first, or they would still set the scaling."""
         job = super()._job(rows.without_weightless(), continues)
         if job.earlier and isinstance(job.encoding, ByColumn):
@@ -52,7 +55,7 @@ class TableEstimator(Estimator):
         return inputs.table(X, "X")
 
     def _learn_encoding(
-        self, rows: inputs.Rows, given: Table, targets: NDArray[Any]
+        self, rows: inputs.FitArguments, given: Table, targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
         encoder_options, roles = family_of(self).encoder_options, Roles.of(self)
         if rows.more_to_come:
@@ -97,3 +100,105 @@ def standardising(y: NDArray[Any]) -> Regression:
         row = np.argwhere(~np.isfinite(y))[0, 0]
         raise BrisknetError(f"Input y contains NaN or infinity, first at row {row} (from 0)")
     return Regression.standardising(y)
+
+
+class _Tabular(TabularSettings, TableEstimator):
+    @property
+    def n_members_(self) -> int:
+        """The networks whose outputs are averaged."""
+        return len(self._fitted.model.members)
+
+
+@documented
+@dataclass(eq=False, repr=False, kw_only=True)
+class TabularClassifier(Classifier, _Tabular):
+    """A classifier for raw tables: a calibrated average of small networks, sized from the data.
+
+    X may be a data frame, an array or a sparse matrix, with numbers, text, categories, dates and
+    missing values. y is a label for each row, or a column of 0 and 1 for each of several labels.
+    The parameters that are "auto" follow the preset and the data.
+
+    Examples
+    --------
+    >>> from brisknet import TabularClassifier
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = TabularClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.85
+    True
+    """
+
+    class_weight: ClassWeight = None
+
+
+@documented
+@dataclass(eq=False, repr=False, kw_only=True)
+class TabularRegressor(Regressor, _Tabular):
+    """A regressor for raw tables: an average of small networks, sized from the data.
+
+    X is as for `TabularClassifier`. y is one or several numeric targets, of any scale.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from brisknet import TabularRegressor
+    >>> X = np.linspace(-3, 3, 400)[:, None]
+    >>> model = TabularRegressor(random_state=0).fit(X[::2], np.sin(X[::2, 0]))
+    >>> model.score(X[1::2], np.sin(X[1::2, 0])) > 0.9
+    True
+    """
+
+    def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
+        return standardising(y)
+
+
+class _Cascade(CascadeSettings, TableEstimator):
+    _progress_line = "Units: {epoch}, loss = {loss:.8f}"
+
+    @property
+    def n_units_(self) -> int:
+        """The hidden units that were kept."""
+        return self._fitted.model.members[0].topology.hidden_units()
+
+
+@documented
+@dataclass(eq=False, repr=False, kw_only=True)
+class CascadeClassifier(Classifier, _Cascade):
+    """A classifier that finds its own size, by adding frozen units while they help.
+
+    X may be a raw table, as for `TabularClassifier`. With `warm_start` or `partial_fit` the units
+    are kept, and more grow on the new rows.
+
+    Examples
+    --------
+    >>> from brisknet import CascadeClassifier
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = CascadeClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.85
+    True
+    """
+
+    class_weight: ClassWeight = None
+
+
+@documented
+@dataclass(eq=False, repr=False, kw_only=True)
+class CascadeRegressor(Regressor, _Cascade):
+    """A regressor that finds its own size, by adding frozen units while they help.
+
+    X may be a raw table, as for `TabularClassifier`. y is one or several targets of any scale.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from brisknet import CascadeRegressor
+    >>> X = np.linspace(-3, 3, 400)[:, None]
+    >>> model = CascadeRegressor(random_state=0).fit(X[::2], np.sin(X[::2, 0]))
+    >>> model.score(X[1::2], np.sin(X[1::2, 0])) > 0.9
+    True
+    """
+
+    def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
+        scaled = standardising(y)
+        return Regression(scaled.width) if self.output_activation == "logistic" else scaled
