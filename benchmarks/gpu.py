@@ -36,7 +36,7 @@ from brisknet.model.batches import Batches
 from brisknet.model.image_propagation import extents
 from brisknet.model.network import INPUT, Dense, Topology
 from brisknet.model.stages import Extent, Intake
-from brisknet.training.convnet.architectures import layers_for
+from brisknet.training.convnet import layers_for
 
 DEVICE, _WARMING_EPOCHS, _REPEATS = "cuda", 2, 16
 

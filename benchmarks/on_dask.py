@@ -20,11 +20,11 @@ from sklearn.base import clone
 from benchmarks import image_sets, timing
 from brisknet import MLPClassifier
 from brisknet.model.network import perceptron
-from brisknet.parallel.grid import chips
-from brisknet.parallel.grid.cluster import connected, credentials_of
-from brisknet.parallel.grid.workers import Cluster
-from brisknet.parallel.planner import costs, links, pace
-from brisknet.parallel.planner.workload import Workload
+from brisknet.parallel import costs, planner
+from brisknet.parallel.costs import Workload
+from brisknet.parallel.on_dask import chips
+from brisknet.parallel.on_dask.cluster import connected, credentials_of
+from brisknet.parallel.on_dask.workers import Cluster
 
 NET, STARTS, EPOCHS_OF_A_START, EPOCHS, ROUNDS = (784, 256, 10), 4, 12, 24, 3
 MODEL = MLPClassifier(NET[1], learning_rate="cosine", learning_rate_init=0.002, n_jobs=1)
@@ -38,7 +38,9 @@ def spread(model, plan, cluster, **more):
 
 def predicted(model, rows, cluster):
     work = Workload.of_net(model, perceptron(list(NET), "relu", "softmax"), rows)
-    machine = costs.Machine(pace.measured_pace(work, 1), links.ETHERNET, links.to_workers(cluster))
+    machine = costs.Machine(
+        planner.measured_pace(work, 1), planner.ETHERNET, planner.to_workers(cluster)
+    )
     return costs.cost_of(model.parallel, work, machine, 2).seconds
 
 

@@ -19,9 +19,9 @@ from sklearn.base import clone
 from benchmarks import timing
 from brisknet import MLPRegressor
 from brisknet.model.network import perceptron
+from brisknet.parallel import costs, planner
+from brisknet.parallel.costs import Workload
 from brisknet.parallel.mpi.session import together
-from brisknet.parallel.planner import costs, links, pace
-from brisknet.parallel.planner.workload import Workload
 
 CASES = [
     # plan, net, rows, batch (None: all, by Quickprop), epochs
@@ -99,7 +99,10 @@ def compare(case, world):
         one, expected = by_first_rank(lambda: epoch_of(model, X, y))
         two, loss = epoch_of(clone(model).set_params(parallel=plan), X, y)
         np.testing.assert_allclose(loss, expected, rtol=0.05)
-        speed, link = by_first_rank(lambda: pace.measured_pace(work, 1)), links.between_ranks(world)
+        speed, link = (
+            by_first_rank(lambda: planner.measured_pace(work, 1)),
+            planner.between_ranks(world),
+        )
         predicted = costs.cost_of(plan, work, costs.Machine(speed, link, link), 2).seconds / epochs
         rival = ddp_epoch(net, X, y, batch, epochs, world.rank) if case == AGAINST_DDP else np.nan
         rounds.append([one, two, one / two, predicted / two - 1, rival / two])

@@ -11,7 +11,7 @@ import brisknet
 from benchmarks import image_sets, timing
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.experiments.pruning import figure
+from brisknet.experiments import pruning as figure
 from brisknet.model import step as steps
 from brisknet.model.batches import Batches
 from brisknet.model.folding import folded

@@ -10,7 +10,7 @@ from sklearn.base import clone
 import brisknet
 from brisknet import layers
 from brisknet.backends.cpu import team
-from brisknet.parallel.mpi import sizes
+from brisknet.parallel import sizes
 from brisknet.tuning import defaults
 
 RANDOM = np.random.default_rng(0)

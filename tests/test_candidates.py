@@ -10,7 +10,7 @@ from brisknet.model.batches import Batches
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
 from brisknet.model.network import INPUT, Dense, Topology
 from brisknet.model.step import gradient_of
-from brisknet.training.cascade.scores import ErrorRemoved, covariance
+from brisknet.training.cascade.pool import ErrorRemoved, covariance
 from brisknet.tuning.choice import strategy_by_samples
 
 FUNCTIONS = {"tanh": np.tanh, "gaussian": lambda sums: np.exp(-(sums**2) / 2), "sin": np.sin}

@@ -6,7 +6,7 @@ import pytest
 import brisknet
 from brisknet.backends.cpu.images.stacks import Stacking
 from brisknet.config.settings import ConvNetSettings
-from brisknet.experiments.convolution_problems import problems_in
+from brisknet.experiments.tuning import problems_in
 from brisknet.kernels.cpus import host
 from brisknet.layers import Conv2D
 from brisknet.model.architecture import convolution_of

@@ -23,10 +23,10 @@ from sklearn.base import clone
 import brisknet
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.data.raw_rows import RawRows
-from brisknet.parallel.grid import chips, workers
-from brisknet.parallel.grid.cluster import connected, credentials_of
-from brisknet.parallel.grid.merging import Breeder, Offspring
-from brisknet.parallel.grid.tls import security_from
+from brisknet.parallel.on_dask import chips, workers
+from brisknet.parallel.on_dask.chips import Breeder, Offspring
+from brisknet.parallel.on_dask.cluster import connected, credentials_of
+from brisknet.parallel.on_dask.hosting import security_from
 
 MLP = brisknet.MLPClassifier(30, max_iter=12, learning_rate_init=0.01, random_state=5, n_jobs=1)
 
@@ -337,7 +337,7 @@ def test_workers_on_this_machine_share_one_copy_and_others_are_sent_theirs(clien
     monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda's Python
     cluster, cargo = workers.Cluster(client), {"none": np.zeros(0), "rows": np.arange(1000)}
     with monkeypatch.context() as patch:
-        patch.setattr("brisknet.parallel.grid.parcel.identity_of", lambda path: "elsewhere")
+        patch.setattr("brisknet.parallel.on_dask.workers.identity_of", lambda path: "elsewhere")
         with cluster.holding(cargo):
             assert cluster.submit(look).result() == (499_500, False)
     with cluster.holding(cargo):

@@ -17,7 +17,7 @@ from brisknet.backends.reference import ReferenceBackend
 from brisknet.config.settings import MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.model.model import TrainingState
-from brisknet.training import schedules
+from brisknet.training import descent
 from brisknet.training.holdout import hold_out
 
 RANDOM = np.random.default_rng(0)
@@ -154,7 +154,7 @@ def test_the_hold_out_is_stratified_and_spares_a_lone_case():
 def test_the_cosine_warms_up_then_falls_to_zero():
     settings = MLPSettings(learning_rate="cosine", learning_rate_init=2, max_iter=100)
     rates = [
-        schedules.learning_rate(settings, TrainingState(0, solver_epochs=epoch), part)
+        descent.learning_rate(settings, TrainingState(0, solver_epochs=epoch), part)
         for epoch, part in [(2, 0.5), (5, 0), (52, 0.5), (99, 1), (102, 0.5)]
     ]
     np.testing.assert_allclose(rates, [1, 2, 1, 0, 1], atol=1e-12)

@@ -6,8 +6,8 @@ import pytest
 from brisknet import MLPClassifier
 from brisknet.config.settings import MLPSettings
 from brisknet.model.model import History, TrainingState
+from brisknet.training.descent import learning_rate
 from brisknet.training.driver import Driver, Evaluation, Learner, Observer, Stopping, StopReason
-from brisknet.training.schedules import learning_rate
 
 
 class Scripted(Learner):

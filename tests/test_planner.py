@@ -67,7 +67,7 @@ def test_the_plot_is_marked_as_predicted_and_goes_out_to_1024(cli):
     ],
 )
 def test_only_plans_that_suit_the_model_are_listed(cli, digits, options, plans, monkeypatch):
-    monkeypatch.setattr("brisknet.parallel.planner.pace._WORK_IN_A_RUN", 1e7)
+    monkeypatch.setattr("brisknet.parallel.planner._WORK_IN_A_RUN", 1e7)
     np.save("x.npy", digits[0])
     np.save("images.npy", np.resize(digits[0], (1797, 28, 28)))
     np.save("y.npy", digits[1])

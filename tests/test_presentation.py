@@ -8,8 +8,8 @@ import pytest
 from brisknet import BrisknetError, MLPClassifier, TabularClassifier
 from brisknet.data.dataset import Dataset
 from brisknet.data.mapped import MappedRows
+from brisknet.training.descent import Shuffle, presented
 from brisknet.training.holdout import hold_out
-from brisknet.training.presentation import Shuffle, presented
 
 ROWS = 40_003
 

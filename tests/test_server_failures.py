@@ -18,7 +18,7 @@ from distributed import LocalCluster
 from serving import ENDLESS, PATIENCE, running, serving, until
 
 import brisknet
-from brisknet.parallel.grid.own import OWN_WORKERS
+from brisknet.parallel.on_dask.hosting import OWN_WORKERS
 from brisknet.server import database
 
 LONG = ENDLESS | {"epochs": 4000, "hidden": 300, "batch_size": 4, "seed": 2, "threads": 1}

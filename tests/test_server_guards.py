@@ -16,7 +16,7 @@ import requests
 from serving import ENDLESS, PATIENCE, not_on_wine, serving, until
 
 import brisknet
-from brisknet.parallel.grid.tls import security_from
+from brisknet.parallel.on_dask.hosting import security_from
 
 LIMITS = "--max-upload", 1, "--max-queue", 3, "--max-weights", 10_000
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import brisknet
-from brisknet.loaded.archives import opened_archive
+from brisknet.loaded.arrays import opened_archive
 from brisknet.server import archives, jobs
 from brisknet.server.errands import Errands
 from brisknet.server.job_options import JobRequest

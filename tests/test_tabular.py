@@ -15,9 +15,8 @@ import brisknet
 from brisknet import BrisknetError, TabularClassifier, TabularRegressor
 from brisknet.data.dataset import Dataset
 from brisknet.training.tabular import bagging
-from brisknet.training.tabular.calibration import sharpness
+from brisknet.training.tabular.members import Runs, sharpness
 from brisknet.training.tabular.recipe import Recipe
-from brisknet.training.tabular.runs import Runs
 
 SMALL = {"hidden_layer_sizes": 32, "random_state": 0}
 BRIEF = {"n_members": 2, "hidden_layer_sizes": 32, "max_iter": 8, "learning_rate_init": 0.03}

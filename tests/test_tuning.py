@@ -13,8 +13,7 @@ from helpers import CPUS, assert_trains_like_reference
 import brisknet
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.products import Product
-from brisknet.experiments.network_problems import AnyNetwork, OneNetwork
-from brisknet.experiments.tune import general_problems
+from brisknet.experiments.tuning import AnyNetwork, OneNetwork, general_problems
 from brisknet.kernels.cpus import Tile, host
 from brisknet.model.network import perceptron
 from brisknet.tuning import choice, store

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from brisknet.backends.hardware import Hardware
     from brisknet.config.settings import AnySettings
     from brisknet.training.driver import Observer
-    from brisknet.training.trained import Trained, TrainingJob
+    from brisknet.training.job import Trained, TrainingJob
 
 
 class Bar:

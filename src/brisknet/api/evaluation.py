@@ -15,7 +15,7 @@ from brisknet.data.encoding import Lagged, Windowed
 from brisknet.events import Listener, listening
 from brisknet.formats.opening import open_model
 from brisknet.model.model import Model
-from brisknet.training.trained import TrainingJob
+from brisknet.training.job import TrainingJob
 
 
 def evaluate(request: EvaluateRequest, listener: Listener) -> Result:

@@ -18,14 +18,14 @@ from brisknet.data.decoding import Classes, Regression
 from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, inform, listening, progress, remark
-from brisknet.experiments.pruning import figure
-from brisknet.experiments.pruning.study import Outcome, Study
+from brisknet.experiments import pruning
+from brisknet.experiments.pruning import Outcome, Study
 from brisknet.files import remove_drafts
 from brisknet.formats import model_file, stored_settings
 from brisknet.formats.opening import open_model
 from brisknet.model.model import Model
 from brisknet.training.families import FAMILIES, family_of
-from brisknet.training.trained import TrainingJob
+from brisknet.training.job import TrainingJob
 
 
 def prune(request: PruneRequest, listener: Listener) -> Result:
@@ -50,7 +50,7 @@ def prune(request: PruneRequest, listener: Listener) -> Result:
         )
         _save(outcome, content, output := destination.path)
         if plot:
-            figure.draw([outcome], plot)
+            pruning.draw([outcome], plot)
         inform(f"The model is in {output}" + (f", and the plot in {plot}." if plot else "."))
     result = _result(outcome, output, plot)
     if isinstance(outcome.mishap, KeyboardInterrupt):

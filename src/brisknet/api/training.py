@@ -30,12 +30,12 @@ from brisknet.formats import model_file, stored_settings
 from brisknet.formats.model_file import ModelFile
 from brisknet.model.model import BagHistory, GrowthHistory
 from brisknet.parallel import fitting
-from brisknet.parallel.grid.cluster import is_address
 from brisknet.parallel.mpi.session import launched_ranks
+from brisknet.parallel.on_dask.cluster import is_address
 from brisknet.training.driver import Observer, StopReason
 from brisknet.training.families import family_of
 from brisknet.training.holdout import hold_out
-from brisknet.training.trained import Trained
+from brisknet.training.job import Trained
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World

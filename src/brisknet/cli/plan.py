@@ -20,12 +20,10 @@ from brisknet.events import inform
 from brisknet.experiments import scaling_figure
 from brisknet.memory import total_bytes
 from brisknet.model.network import perceptron
-from brisknet.parallel.grid.cluster import connected
-from brisknet.parallel.planner import links
-from brisknet.parallel.planner.choosing import quickest
-from brisknet.parallel.planner.costs import Cost, Link, Machine, Pace, alone_cost, cost_of
-from brisknet.parallel.planner.pace import measured_pace
-from brisknet.parallel.planner.workload import Workload
+from brisknet.parallel import planner as links
+from brisknet.parallel.costs import Cost, Link, Machine, Pace, Workload, alone_cost, cost_of
+from brisknet.parallel.on_dask.cluster import connected
+from brisknet.parallel.planner import measured_pace, quickest
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World

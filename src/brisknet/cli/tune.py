@@ -24,11 +24,9 @@ from brisknet.config.settings import (
 )
 from brisknet.errors import BrisknetError
 from brisknet.events import inform, progress
-from brisknet.experiments import batch_figures
+from brisknet.experiments import batch_study
 from brisknet.experiments.batch_study import Curve, Experiment, Study
-from brisknet.experiments.convolution_problems import problems_in
-from brisknet.experiments.network_problems import OneNetwork
-from brisknet.experiments.tune import general_problems, tune
+from brisknet.experiments.tuning import OneNetwork, general_problems, problems_in, tune
 from brisknet.kernels.cpus import host
 from brisknet.model.stages import Extent
 from brisknet.tuning import store
@@ -144,7 +142,7 @@ def compare_batch_sizes(
         if not curve.errors:
             inform(f"Batch size {curve.batch} diverged. A lower learning rate may suit it.")
     if plot:
-        batch_figures.draw(study, plot)
+        batch_study.draw(study, plot)
         inform(f"The figures are in {plot}.")
     return _comparison(study)
 

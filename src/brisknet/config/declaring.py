@@ -13,7 +13,7 @@ import inspect
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from functools import cache, reduce
 from operator import or_
 from pathlib import Path
@@ -36,6 +36,7 @@ class Setting:
     help: str
     allowed: Allowed | None = None
     """The rule for the values that the type does not list."""
+    _: KW_ONLY
     option: str | None = None
     """For a model's setting, the name by which commands and jobs take it, if they do."""
     section: str = "Options"

@@ -59,20 +59,15 @@ PLACES = (*SPREADING, "device")
 """The settings that say where a model is trained, and so are no part of it."""
 
 DENSITIES, TOLERANCE = (0.5, 0.3, 0.2, 0.1, 0.05), 0.01
-"""Of pruning: the shares of weights to keep in turn, and the fall in the score to accept."""
+"""Pruning's defaults: the shares of weights to keep in turn, and the fall in score to accept."""
 AUTO_BATCH = 200
 HIDDEN_ACTIVATIONS = get_args(HiddenActivation)
 BY_BATCHES, FULL_BATCH = get_args(BatchSolver), get_args(FullBatchSolver)
 _EITHER_SOLVER = " or ".join(BY_BATCHES)
 
-DATA, MODEL, TRAINING, CASCADES, IMAGES = (
-    "What to learn",
-    "The model",
-    "Training",
-    "Cascades",
-    "Images",
-)
-PLACE = "Where to compute"
+# The sections of --help.
+DATA, MODEL, TRAINING = "What to learn", "The model", "Training"
+CASCADES, IMAGES, PLACE = "Cascades", "Images", "Where to compute"
 
 DEVICE = Setting("Where to compute: cuda is an NVIDIA GPU.", section=PLACE)
 PARALLEL = Setting(
@@ -94,8 +89,8 @@ _MEMBERS = Setting("The networks that a tabular model or an ensemble averages.",
 THREADS = Setting(
     "The most threads to use.",
     number("a whole number other than 0", bool, Integral),
-    "threads",
-    PLACE,
+    option="threads",
+    section=PLACE,
     shown_default="one a performance core",
     option_allowed=COUNT,
 )
@@ -103,73 +98,85 @@ _SEEDS = whole(0, 2**32 - 1)
 _SEED = Setting(
     "The seed, which makes a run repeatable.",
     one_of(None) | _SEEDS | Allowed("a RandomState", lambda value: hasattr(value, "randint")),
-    "seed",
-    TRAINING,
+    option="seed",
+    section=TRAINING,
     option_allowed=_SEEDS,
 )
 _HIDDEN = Setting(
     "The units in each hidden layer, such as 256,256.",
     COUNT,
-    "hidden",
-    MODEL,
-    "SIZES",
+    option="hidden",
+    section=MODEL,
+    metavar="SIZES",
     is_list=True,
 )
 _ACTIVATION = Setting(
     f"The activation of hidden units. An mlp takes one of {', '.join(HIDDEN_ACTIVATIONS)}, and a "
     f"cascade one or several of {', '.join(get_args(UnitActivation))}.",
-    None,
-    "activation",
-    MODEL,
-    "NAME",
+    option="activation",
+    section=MODEL,
+    metavar="NAME",
     is_list=True,
 )
 _OUTPUT_ACTIVATION = Setting(
-    "The outputs' activation; auto follows the loss and the task.", None, "output_activation", MODEL
+    "The outputs' activation; auto follows the loss and the task.",
+    option="output_activation",
+    section=MODEL,
 )
-LOSS = Setting("What training lowers.", None, "loss", TRAINING, shown_default="follows the task")
-_SOLVER = Setting("The rule that updates the weights.", None, "solver", TRAINING)
+LOSS = Setting(
+    "What training lowers.", option="loss", section=TRAINING, shown_default="follows the task"
+)
+_SOLVER = Setting("The rule that updates the weights.", option="solver", section=TRAINING)
 _EPOCHS = Setting(
     "The most passes over the data, for each network or each unit of a cascade.",
     COUNT,
-    "epochs",
-    TRAINING,
+    option="epochs",
+    section=TRAINING,
 )
-_BATCH_SIZE = Setting("The rows or images in each update.", COUNT, "batch_size", TRAINING)
-_RATE = Setting("The learning rate at the start.", POSITIVE, "learning_rate", TRAINING)
+_BATCH_SIZE = Setting(
+    "The rows or images in each update.", COUNT, option="batch_size", section=TRAINING
+)
+_RATE = Setting(
+    "The learning rate at the start.", POSITIVE, option="learning_rate", section=TRAINING
+)
 _SCHEDULE = Setting(
     "How the learning rate changes. cosine warms up and then falls to zero, and newbob halves it "
     "as held-out rows stop gaining.",
-    None,
-    "schedule",
-    TRAINING,
+    option="schedule",
+    section=TRAINING,
     shown_default="constant for an mlp on rows, and otherwise cosine",
 )
 _MOMENTUM = Setting(
     "The share of its last step that the solver sgd repeats.",
     number("from 0 to 1", lambda value: 0 <= value <= 1)._replace(least=0, most=1),
-    "momentum",
-    TRAINING,
+    option="momentum",
+    section=TRAINING,
 )
-_ALPHA = Setting("The penalty on weights.", NOT_NEGATIVE, "alpha", TRAINING)
+_ALPHA = Setting("The penalty on weights.", NOT_NEGATIVE, option="alpha", section=TRAINING)
 _WEIGHT_DECAY = Setting(
     "Each step shrinks the weights by this times the learning rate, as in AdamW.",
     NOT_NEGATIVE,
-    "weight_decay",
-    TRAINING,
+    option="weight_decay",
+    section=TRAINING,
 )
 _DROPOUT = Setting(
-    "The share of hidden units that is dropped in training.", FRACTION, "dropout", TRAINING
+    "The share of hidden units that is dropped in training.",
+    FRACTION,
+    option="dropout",
+    section=TRAINING,
 )
 _VALIDATION = Setting(
     "The share of rows to hold out, on which the best epoch or size is chosen.",
     FRACTION,
-    "validation",
-    TRAINING,
+    option="validation",
+    section=TRAINING,
     shown_default="0.1 for tabular; 0.15 for cascade; otherwise 0",
 )
 _SUCCESS_ERROR = Setting(
-    "Stop once every output is within this of its target.", POSITIVE, "success_error", TRAINING
+    "Stop once every output is within this of its target.",
+    POSITIVE,
+    option="success_error",
+    section=TRAINING,
 )
 _EARLY_STOPPING = Setting(
     "Hold out `validation_fraction` of the rows, and keep what suits them best."
@@ -219,10 +226,7 @@ class MLPSettings(ParallelSettings):
     family = "mlp"
     plans = get_args(ParallelPlan)
 
-    loss: Annotated[
-        LossName,
-        LOSS,
-    ] = field(default="log_loss", kw_only=True)
+    loss: Annotated[LossName, LOSS] = field(default="log_loss", kw_only=True)
     hidden_layer_sizes: Annotated[int | Sequence[int], _HIDDEN] = (100,)
     activation: Annotated[HiddenActivation, _ACTIVATION] = "relu"
     _: KW_ONLY
@@ -269,8 +273,8 @@ class MLPSettings(ParallelSettings):
         Setting(
             "The epochs before quickprop or rprop draws new weights.",
             COUNT,
-            "restart_after",
-            TRAINING,
+            option="restart_after",
+            section=TRAINING,
         ),
     ] = None
     success_error: Annotated[float | None, _SUCCESS_ERROR] = None
@@ -283,8 +287,7 @@ class MLPSettings(ParallelSettings):
         if solver in FULL_BATCH and (any(rates) or self.weight_decay):
             raise BrisknetError(
                 f"{solver} compares one gradient with the next, which dropout and weight_decay "
-                "would "
-                f"upset. Use alpha, or the solver {_EITHER_SOLVER}."
+                f"would upset. Use alpha, or the solver {_EITHER_SOLVER}."
             )
         if solver == "lbfgs" and self.loss == "atanh_error":
             raise BrisknetError("lbfgs needs a loss's true gradient, and atanh_error gives another")
@@ -315,16 +318,22 @@ class CascadeSettings(ParallelSettings, ColumnSettings):
         Setting(
             "How a cascade scores a candidate: cascade2 by the error that it removes, and cascor "
             "by its covariance with the error.",
-            None,
-            "algorithm",
-            CASCADES,
+            option="algorithm",
+            section=CASCADES,
         ),
     ] = "cascade2"
     max_units: Annotated[
-        int, Setting("The most hidden units in a cascade.", WHOLE, "max_units", CASCADES)
+        int,
+        Setting("The most hidden units in a cascade.", WHOLE, option="max_units", section=CASCADES),
     ] = 100
     pool_size: Annotated[
-        int, Setting("The candidates that compete for each place.", COUNT, "pool_size", CASCADES)
+        int,
+        Setting(
+            "The candidates that compete for each place.",
+            COUNT,
+            option="pool_size",
+            section=CASCADES,
+        ),
     ] = 16
     activation: Annotated[
         UnitActivation | Sequence[UnitActivation],
@@ -357,9 +366,8 @@ class CascadeSettings(ParallelSettings, ColumnSettings):
         bool,
         Setting(
             "Keep half of the pool beside the top layer, for a shallower cascade.",
-            None,
-            "siblings",
-            CASCADES,
+            option="siblings",
+            section=CASCADES,
         ),
     ] = False
     early_stopping: Annotated[bool, _EARLY_STOPPING] = True
@@ -401,7 +409,9 @@ class TabularSettings(ParallelSettings, ColumnSettings):
     preset: Annotated[
         Preset,
         Setting(
-            "A tabular model's effort: best takes several times as long.", None, "preset", MODEL
+            "A tabular model's effort: best takes several times as long.",
+            option="preset",
+            section=MODEL,
         ),
     ] = "fast"
     hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
@@ -445,9 +455,9 @@ class ConvNetSettings(ParallelSettings):
         Setting(
             "The filters in each block of convolutions, such as 6,16.",
             COUNT,
-            "filters",
-            IMAGES,
-            "COUNTS",
+            option="filters",
+            section=IMAGES,
+            metavar="COUNTS",
             is_list=True,
         ),
     ] = "auto"
@@ -456,21 +466,27 @@ class ConvNetSettings(ParallelSettings):
         Setting(
             "The filters' side: one for all blocks, or one for each.",
             COUNT,
-            "filter_sizes",
-            IMAGES,
-            "SIZES",
+            option="filter_sizes",
+            section=IMAGES,
+            metavar="SIZES",
             is_list=True,
         ),
     ] = "auto"
     hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
     dropout: Annotated[float | Auto, _DROPOUT] = "auto"
     flip: Annotated[
-        bool, Setting("Mirror half of the training images, left to right.", None, "flip", IMAGES)
+        bool,
+        Setting(
+            "Mirror half of the training images, left to right.", option="flip", section=IMAGES
+        ),
     ] = False
     crop: Annotated[
         int,
         Setting(
-            "Shift each training image by up to so many pixels.", whole(0, 1000), "crop", IMAGES
+            "Shift each training image by up to so many pixels.",
+            whole(0, 1000),
+            option="crop",
+            section=IMAGES,
         ),
     ] = 0
     solver: Annotated[BatchSolver, _SOLVER] = "adam"

@@ -19,7 +19,7 @@ from brisknet.estimators import inputs, lags, windows
 from brisknet.estimators.lags import Lags
 from brisknet.estimators.windows import Windows
 from brisknet.model.model import Model
-from brisknet.training.trained import TrainingJob
+from brisknet.training.job import TrainingJob
 
 Arranged: TypeAlias = Windows | Lags
 Outputs: TypeAlias = NDArray[Any] | list[NDArray[Any]]
@@ -34,7 +34,7 @@ class Targets(NamedTuple):
 
 
 def arranged(X: Any, encoding: Encoding | None) -> Arranged | None:
-    """A model that was trained on one of the two takes bare sequences for it."""
+    """Give X as `Windows` or `Lags` if it is one, or if the model was trained on one."""
     kind = {Windowed: Windows, Lagged: Lags}.get(type(encoding))
     if not isinstance(X, Arranged):
         return kind(X) if kind else None
@@ -65,7 +65,7 @@ def outputs(X: Arranged, predictor: Predictor, hardware: Hardware, finish: Finis
 def outcomes(
     X: Arranged, rows: inputs.FitArguments, predictor: Predictor, hardware: Hardware
 ) -> tuple[NDArray[Any], NDArray[Any], Any]:
-    """The answers, the predictions and the weights: for each sequence, window or forecast."""
+    """Give the targets, predictions and weights of each sequence, window or forecast."""
     decoding = (model := predictor.model).decoding
     if isinstance(X, Lags):
         _refuse_answers(rows)
@@ -113,7 +113,7 @@ def _job_of_windows(
 def _labelled(
     X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None
 ) -> tuple[Framed, Any]:
-    """And a weight for each label, if any were given."""
+    """Cut the sequences into labelled windows, and give any weights, one for each label."""
     framed = windows.framed(X, _of(Windowed, terms), needs_labels=rows.y is None)
     if rows.y is not None:
         labels, per = windows.aligned(rows.y, framed, "y")

@@ -1,4 +1,4 @@
-"""What fitting looks like from outside, whatever is fitted."""
+"""`fit` and `partial_fit` for every estimator: from the arguments to a job, and its training."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -23,12 +23,16 @@ from brisknet.model.model import Model
 from brisknet.parallel import fitting
 from brisknet.training import families
 from brisknet.training.driver import Evaluation, Observer, StopReason
-from brisknet.training.trained import TrainingJob
+from brisknet.training.job import TrainingJob
+
+Callback: TypeAlias = Callable[[dict[str, Any]], object]
 
 _FEW_ROWS = 100
 
 
 class Estimator(FittedEstimator):
+    """The base of all estimators. Subclasses say how X and y are encoded."""
+
     parallel: settings.ParallelPlan | None
     cluster: str | None
     warm_start: bool
@@ -94,9 +98,12 @@ class Estimator(FittedEstimator):
         return self
 
     def _ordered_job(self, rows: inputs.FitArguments) -> TrainingJob:
-        """Rounding in float32 depends on the order of a sum, and training magnifies it. So the
-        rows of a small table are brought to one form, whatever their order and however repeats
-        were given. That is free, and larger tables are shuffled into batches anyway."""
+        """Build the job for `fit`.
+
+        Rounding in float32 depends on the order of a sum, and training magnifies it. So the rows of
+        a small table are brought to one form, whatever their order and however repeats were given.
+        That is free, and larger tables are shuffled into batches anyway.
+        """
         few = self._few_rows()
         job = self._job(rows.repeated(few), self.warm_start)
         return replace(job, data=job.data.in_order_of_content()) if len(job.data) <= few else job
@@ -138,7 +145,7 @@ class Estimator(FittedEstimator):
         return TrainingJob(encoding, decoding, data, earlier=earlier)
 
     def _features(self, X: Any) -> Features:
-        """For more training of the fitted model."""
+        """Encode X for more training of the fitted model."""
         matrix = self._matrix(X)
         is_ready = isinstance(self._fitted.model.encoding, Pixels)
         return matrix if is_ready else inputs.numeric_matrix(matrix)
@@ -161,7 +168,7 @@ class Estimator(FittedEstimator):
 
     def _reporter(
         self, callbacks: Iterable[Callback] | Callback | None, is_silent: bool = False
-    ) -> _CallbackObserver:
+    ) -> "_CallbackObserver":
         return _CallbackObserver(
             self._progress_line if self.verbose and not is_silent else None, callbacks
         )
@@ -180,7 +187,7 @@ class Estimator(FittedEstimator):
     def _learn_encoding(
         self, rows: inputs.FitArguments, given: Any, targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
-        """The encoding, and X in it. `given` is what `_read` made of X."""
+        """Learn the encoding, and give it with X encoded. `given` is what `_read` made of X."""
         raise NotImplementedError
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
@@ -198,10 +205,9 @@ def _as_learnt(y: Any, terms: Model | TrainingJob) -> Any:
     return inputs.in_learnt_spelling(ordered, terms.encoding, terms.decoding)
 
 
-Callback: TypeAlias = Callable[[dict[str, Any]], object]
-
-
 class _CallbackObserver(Observer):
+    """Tells the caller of `fit` about each epoch, in print and through callbacks."""
+
     def __init__(self, line: str | None, callbacks: Iterable[Callback] | Callback | None) -> None:
         several = callbacks if isinstance(callbacks, Iterable) else filter(None, [callbacks])
         self._line, self._callbacks, self._stops = line, list(several), False

@@ -12,7 +12,7 @@ from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features
 from brisknet.estimators import inputs
 from brisknet.estimators.tasks import Classifier
-from brisknet.training.convnet.trainer import ConvNetTrainer
+from brisknet.training.convnet import ConvNetTrainer
 
 
 @documented

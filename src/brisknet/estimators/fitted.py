@@ -1,4 +1,9 @@
-"""What a fitted estimator offers. All of it is read from one trainer, so it is never half new."""
+"""What a fitted estimator offers: saving, exporting, and scikit-learn's fitted attributes.
+
+The attributes are views of one trained model, so they are never half new. They can be assigned, as
+scikit-learn's can. An assignment that bears on predictions gives the estimator a changed model, and
+any other is remembered until the next fit.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -26,7 +31,7 @@ from brisknet.estimators import arranged, inputs
 from brisknet.formats import exporting, model_file, stored_settings
 from brisknet.formats.destinations import check_saving
 from brisknet.model.model import Model
-from brisknet.training.trained import Trained
+from brisknet.training.job import Trained
 
 
 class Assignable(property):
@@ -86,6 +91,8 @@ FIXED = ("n_features_in_", "n_layers_", "n_outputs_", "out_activation_")
 
 
 class FittedEstimator(BaseEstimator):  # type: ignore[misc]
+    """The members that every estimator has once it is fitted."""
+
     n_jobs: int | None
     device: Device
     report_: dict[str, Any]
@@ -171,7 +178,10 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
             self._assigned = {**self._assigned, name: value}
 
     def _matrix(self, X: Any) -> NDArray[Any] | Features:
-        """X as numbers of the right width. Whether dense ones are finite is not yet known."""
+        """Convert X to numbers of the right width.
+
+        Whether dense ones are finite is not yet known.
+        """
         encoding = self._fitted.model.encoding
         if isinstance(encoding, ByColumn | Selected | Pixels):
             return inputs.encoded(X, encoding, "X", type(self).__name__)
@@ -187,7 +197,7 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         return arranged.arranged(X, self._fitted.model.encoding)
 
     def _finished(self, X: arranged.Arranged, finish: Finish) -> Any:
-        """An array, or a list with one for each sequence."""
+        """Predict for windows or lags: an array, or a list with one for each sequence."""
         return arranged.outputs(X, self._fitted.predictor, Hardware.of(self), finish)
 
     def _outcomes(self, X: arranged.Arranged, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:

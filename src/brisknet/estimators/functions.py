@@ -19,10 +19,10 @@ from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.loading import AnyEstimator, estimator_of
 from brisknet.events import Bar, Warner
-from brisknet.experiments.pruning import figure
-from brisknet.experiments.pruning.study import Outcome, Study
+from brisknet.experiments import pruning as figure
+from brisknet.experiments.pruning import Outcome, Study
 from brisknet.terminal import Terminal
-from brisknet.training.trained import Trained
+from brisknet.training.job import Trained
 
 Fitted = TypeVar("Fitted", bound=Estimator)
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,6 +24,7 @@ from brisknet.data.table import Column, Table
 from brisknet.data.weights import checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.estimators import large_arrays
+from brisknet.events import remark
 from brisknet.memory import require_room
 
 REALS = [np.float64, np.float32]
@@ -32,7 +32,7 @@ REALS = [np.float64, np.float32]
 
 
 class FitArguments(NamedTuple):
-    """What a caller gave to learn from."""
+    """What a caller gave to `fit` or `partial_fit`."""
 
     X: Any
     y: Any
@@ -49,7 +49,7 @@ class FitArguments(NamedTuple):
         return self._taking(weights.nonzero()[0], weights)
 
     def repeated(self, most: int) -> "FitArguments":
-        """Whole weights as so many rows, if that makes few enough."""
+        """Turn whole weights into repeated rows, if that makes no more than `most`."""
         weights = self._weights()
         if weights is None or weights.sum() > most or (weights != weights.round()).any():
             return self
@@ -79,7 +79,7 @@ class FitArguments(NamedTuple):
 
 
 def numeric_matrix(X: Any, name: str = "X") -> Features:
-    """The caller's own array if it is C-ordered float32, and otherwise one copy.
+    """Give X as C-ordered float32, which is the caller's own array if it already is that.
 
     Whether a dense one is finite is not yet known.
     """
@@ -96,7 +96,7 @@ def numeric_matrix(X: Any, name: str = "X") -> Features:
 
 
 def is_plain_matrix(X: Any) -> bool:
-    """Such arrays skip scikit-learn's checks, which take longer than predicting a row does."""
+    """Tell whether X can skip scikit-learn's checks, which take longer than predicting a row."""
     is_plain = type(X) in (np.ndarray, np.memmap)
     return is_plain and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
 
@@ -129,7 +129,10 @@ def refuse_path(X: Any, name: str) -> None:
 
 
 def encoded(X: Any, encoding: ByColumn | Selected | Pixels, name: str, owner: str) -> Features:
-    """Columns are matched by name if both sides have names, and otherwise by place."""
+    """Encode X for a fitted model.
+
+    Columns are matched by name if both sides have names, and otherwise by place.
+    """
     if isinstance(encoding, Pixels):
         return encoding.rows(images(X, name), name)
     given = table(X, name)
@@ -159,7 +162,7 @@ def validation_features(X_val: Any, encoding: Encoding) -> Features:
 
 
 def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
-    """One dimension for one target, two for several."""
+    """Check y, and give it with one dimension for one target or two for several."""
     if y is None:
         raise BrisknetError("This estimator requires y to be passed, but the target y is None.")
     if issparse(y):
@@ -185,7 +188,7 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
 
 
 def in_learnt_order(y: Any, names: tuple[str, ...]) -> Any:
-    """Several targets are matched by name, if they have the names that they were learnt by."""
+    """Put several targets in the model's order, if they have the names that it learnt."""
     given = column_names(y)
     if given and given != names and sorted(given) == sorted(names):
         return np.asarray(y)[:, [given.index(name) for name in names]]
@@ -193,7 +196,7 @@ def in_learnt_order(y: Any, names: tuple[str, ...]) -> Any:
 
 
 def in_learnt_spelling(y: Any, encoding: Encoding, decoding: Decoding) -> Any:
-    """A model of a raw table forgives in its labels what `brisknet evaluate` does."""
+    """Respell labels that differ from a class only in spelling, as `brisknet evaluate` does."""
     if isinstance(encoding, Unchanged) or not isinstance(decoding, Classes):
         return y
     if (labels := np.asarray(y)).dtype.kind == "b":
@@ -204,12 +207,12 @@ def in_learnt_spelling(y: Any, encoding: Encoding, decoding: Decoding) -> Any:
     if not (known := decoding.respellings(labels)):
         return y
     readings = ", ".join(f"{label!r} as {each!r}" for label, each in list(known.items())[:5])
-    warnings.warn(f"Some labels match no class, and are read so: {readings}.", stacklevel=3)
+    remark(f"Some labels match no class, and are read so: {readings}.")
     return np.array([known.get(label, label) for label in labels.tolist()], object)
 
 
 def _refuse_hidden_gaps(y: Any) -> None:
-    """As numbers, NaT and a masked value would look like any other."""
+    """Refuse NaT and masked values, which as numbers would look like any other."""
     values = np.asanyarray(y)
     gaps = np.isnat(values) if values.dtype.kind in "mM" else np.ma.getmask(values)
     if np.any(gaps):
@@ -218,7 +221,10 @@ def _refuse_hidden_gaps(y: Any) -> None:
 
 
 def _plain_labels(y: Any) -> Any:
-    """Numbers and booleans keep their type, even out of objects or a nullable column."""
+    """Give labels their own type.
+
+    Numbers and booleans keep their type, even out of objects or a nullable column.
+    """
     labels = np.asarray(y)
     if labels.dtype != object:
         return labels

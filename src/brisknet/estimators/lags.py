@@ -1,7 +1,6 @@
 """A series to forecast, as the X of a regressor."""
 
 import os
-import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from brisknet.data.sequences.series import ForecastSpec, Series, learn_series, s
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
+from brisknet.events import remark
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +81,7 @@ def laid_out(lags: Lags, encoding: Lagged | None, answered: bool) -> Series:
         named = bool(column_names(given)) or not takes_all
         series = replace(series, encoding=replace(series.encoding, named=named))
     for each in series.remarks:
-        warnings.warn(f"X: {each}", stacklevel=2)
+        remark(f"X: {each}")
     return series
 
 
@@ -102,7 +102,7 @@ def _learnt(lags: Lags, table: Table) -> Series:
 
 
 def _add_index(table: Table, given: Any, clock: Source | None) -> None:
-    """pandas keeps a series' dates beside its columns, where they would be overlooked."""
+    """Add the dates of pandas' index to the table, where they would otherwise be overlooked."""
     index = getattr(given, "index", None)
     if is_pandas_index(index) and hasattr(index, "to_timestamp"):
         index = index.to_timestamp()

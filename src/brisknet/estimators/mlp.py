@@ -30,14 +30,17 @@ from brisknet.estimators.fitted import Assignable, FittedEstimator
 from brisknet.estimators.tasks import Classifier, Regressor
 from brisknet.model.network import Topology
 from brisknet.training.driver import StopReason
-from brisknet.training.trained import Trained, TrainingJob
+from brisknet.training.job import Trained, TrainingJob
 from brisknet.training.trainer import Trainer
 
 _PARAMETERS = "coefs_", "intercepts_"
 
 
 class PerceptronAttributes(FittedEstimator):
-    """Weights that are assigned before any fit make a network when it is first needed."""
+    """The fitted attributes of scikit-learn's MLP, as views of a brisknet model.
+
+    Weights that are assigned before any fit make a network when it is first needed.
+    """
 
     def __sklearn_is_fitted__(self) -> bool:
         return super().__sklearn_is_fitted__() or "coefs_" in self._assigned
@@ -175,10 +178,15 @@ class _Parameters(list[NDArray[np.float32]]):
 
 
 class _Perceptron(MLPSettings, Estimator, PerceptronAttributes):
+    """What the two perceptrons share."""
+
     _holder = Trainer
 
     def _few_rows(self) -> int:
-        """Beyond one batch, the order and the weights decide which rows meet."""
+        """Limit the rows that are sorted to one batch.
+
+        Beyond one batch, the order and the weights decide which rows meet.
+        """
         return batch_size_of(self, super()._few_rows())
 
     def _read(self, X: Any) -> Features:

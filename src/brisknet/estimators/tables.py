@@ -1,6 +1,5 @@
-"""What the estimators that take a raw table have in common."""
+"""The estimators that take a raw table: tabular models, and cascades."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,13 +21,16 @@ from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs, large_arrays
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.tasks import Classifier, Regressor
+from brisknet.events import remark
 from brisknet.training.families import family_of
-from brisknet.training.trained import TrainingJob
+from brisknet.training.job import TrainingJob
 
 _MANY_UNSEEN = 0.2
 
 
 class TableEstimator(Estimator):
+    """The base of the estimators that learn how to encode a table's columns."""
+
     @property
     def columns_(self) -> dict[str, str]:
         """How each column was understood: numeric, date, categorical, text or ignored."""
@@ -43,7 +45,7 @@ class TableEstimator(Estimator):
         return tags
 
     def _job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob:
-        """Rows without weight are left out first, or they would still set the scaling."""
+        """Build the job without the rows that have no weight, which would still set the scaling."""
         job = super()._job(rows.without_weightless(), continues)
         if job.earlier and isinstance(job.encoding, ByColumn):
             _warn_of_new_categories(job.encoding, rows.X)
@@ -76,11 +78,14 @@ class TableEstimator(Estimator):
 def _warn_of_twins(classes: Classes) -> None:
     if twins := first_twins(map(str, classes.labels.tolist())):
         message = "{!r} and {!r} count as two classes. If they are one, give y one spelling."
-        warnings.warn(message.format(*twins), stacklevel=5)
+        remark(message.format(*twins))
 
 
 def _warn_of_new_categories(encoding: ByColumn, X: Any) -> None:
-    """A few are usual, since those that occurred only once were never learnt."""
+    """Remark on a column with many categories that the model lacks.
+
+    A few are usual, since those that occurred only once were never learnt.
+    """
     categorical = [each for each in encoding.primitives if isinstance(each, OneHot | Coded)]
     if not categorical:
         return
@@ -88,10 +93,9 @@ def _warn_of_new_categories(encoding: ByColumn, X: Any) -> None:
     columns = {source.name: column for source, column in matching.find(inputs.table(X, "X"))}
     for each in categorical:
         if unseen_in(columns[each.name], each.categories).mean() > _MANY_UNSEEN:
-            warnings.warn(
+            remark(
                 f"Column {each.name!r} has categories that the model's first rows lacked. They "
-                "count as missing and cannot be learnt: start with rows that have them all.",
-                stacklevel=5,
+                "count as missing and cannot be learnt: start with rows that have them all."
             )
 
 

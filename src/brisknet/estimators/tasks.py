@@ -25,6 +25,8 @@ _if_possible = available_if(lambda estimator: estimator._can_fit_more())
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """The targets, predictions and score of every classifier."""
+
     class_weight: ClassWeight
     _numeric_targets = False
 
@@ -32,7 +34,15 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, classes: Any = None
     ) -> Self:
-        """Train on, with these rows. The first call must list all the `classes`."""
+        """Go on training, with one pass over these rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. The first call fixes how X is encoded.
+        classes : array, default=None
+            All the labels that will ever occur. The first call needs them.
+        """
         if self.class_weight == "balanced":
             raise BrisknetError(
                 "partial_fit sees too little to balance classes: give class_weight by label"
@@ -45,7 +55,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> Any:
-        """The likeliest class of each row. With several labels, a 0 or 1 for each."""
+        """Predict the likeliest class of each row. With several labels, give a 0 or 1 for each."""
         predictor = self._fitted.predictor
         if windows := self._arranged(X):
             return self._finished(windows, predictor.model.decoding.decode)
@@ -54,7 +64,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         )
 
     def predict_proba(self, X: Any) -> Any:
-        """A column for each of `classes_`; float32 if X is that or windows, and else float64."""
+        """Predict a probability for each row and each of `classes_`.
+
+        They are float32 if X is that or windows, and otherwise float64.
+        """
         if windows := self._arranged(X):
             return self._finished(windows, self._labelling.probabilities)
         matrix, predictor, decoding = self._matrix(X), self._fitted.predictor, self._labelling
@@ -69,7 +82,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         )
 
     def predict_log_proba(self, X: Any) -> Any:
-        """The natural logarithm of `predict_proba`."""
+        """Predict the natural logarithm of each probability."""
         probabilities = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             for each in probabilities if isinstance(probabilities, list) else [probabilities]:
@@ -77,7 +90,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return probabilities
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of rows, frames or sequences that are predicted right."""
+        """Give the share of rows, frames or sequences that are predicted right."""
         model = self._fitted.model
         if windows := self._arranged(X):
             answers, predicted, weights = self._outcomes(windows, y, sample_weight)
@@ -127,15 +140,17 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    """The targets, predictions and score of every regressor."""
+
     _numeric_targets = True
 
     @_if_possible  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Train on, with these rows."""
+        """Go on training, with one pass over these rows. The first call fixes how X is encoded."""
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Any:
-        """In the targets' own units: float32 if X is, and otherwise float64."""
+        """Predict in the targets' own units: as float32 if X is that, and otherwise as float64."""
         if sequences := self._arranged(X):
             return self._finished(sequences, self._fitted.model.decoding.decode)
         matrix, predictor = self._matrix(X), self._fitted.predictor
@@ -145,7 +160,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return predictor.model.decoding.decode(predictor.outputs(matrix, Hardware.of(self), widen))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R squared of the predictions, averaged over the targets."""
+        """Give R squared of the predictions, averaged over the targets."""
         if sequences := self._arranged(X):
             answers, predicted, weights = self._outcomes(sequences, y, sample_weight)
             return float(r2_score(answers, predicted, sample_weight=weights))

@@ -90,7 +90,7 @@ class Windows:
 
 
 def framed(windows: Windows, encoding: Windowed | None, needs_labels: bool) -> Framed:
-    """For the first training, or in a model's terms."""
+    """Cut the sequences into windows, for a first fit or as a fitted model's encoding says."""
     if encoding:
         return windows_for(_source(windows, encoding, needs_labels), _checked(windows, encoding))
     framing = Framing.checked(windows.window, windows.label_offset, windows.normalise, windows.pad)
@@ -113,7 +113,7 @@ def outputs(
 
 
 def aligned(values: Any, framed: Framed, name: str) -> tuple[NDArray[Any], Per]:
-    """One for each sequence, or for each frame in turn, from any form that a user gives them in."""
+    """Bring labels or weights to one for each sequence, or one for each frame in turn."""
     lengths = framed.lengths.tolist()
     if not hasattr(values, "__len__"):
         raise BrisknetError(f"{name} must have an entry for each sequence, not be {values!r}")
@@ -178,7 +178,10 @@ def _is_path(value: Any) -> bool:
 
 
 def _listed(given: Any) -> list[Any]:
-    """An array or a flat list of numbers is one sequence, unless it has three dimensions."""
+    """Give the sequences as a list.
+
+    An array or a flat list of numbers is one sequence, unless it has three dimensions.
+    """
     if has_columns(given):
         return [given]
     if not hasattr(given, "__iter__"):

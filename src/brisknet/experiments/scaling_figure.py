@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from brisknet.experiments.figures import figure_at, plain_logarithmic
-from brisknet.parallel.planner.costs import Machine, cost_of
-from brisknet.parallel.planner.workload import Workload
+from brisknet.parallel.costs import Machine, Workload, cost_of
 
 _WORKERS = [2**power for power in range(1, 11)]
 

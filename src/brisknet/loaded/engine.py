@@ -3,21 +3,114 @@
 import math
 import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from reprlib import repr as briefly
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from brisknet.allowed import COUNT
+from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.backends.cpu.team import allowed_threads
 from brisknet.config.settings import FULL_BATCH, MLPSettings, check_one
+from brisknet.data.arrays import is_finite
+from brisknet.data.dataset import OUTPUTS, Dataset
+from brisknet.data.decoding import Classes, Decoding, Regression, worst_error
 from brisknet.errors import BrisknetError
 from brisknet.formats import model_file, stored_settings
-from brisknet.loaded import arrays, learning, readings
-from brisknet.loaded.blueprint import Blueprint
-from brisknet.loaded.choices import PARAMETERS, TOPOLOGY, Plain
-from brisknet.loaded.learning import Goal, Learnt
-from brisknet.loaded.samples import Samples
+from brisknet.loaded import arrays, spec
+from brisknet.loaded.choices import PARAMETERS, TOPOLOGY, Plain, plain
+from brisknet.loaded.spec import Blueprint, Goal, Learnt
+from brisknet.memory import require_room
+from brisknet.model.batches import Batches
 from brisknet.model.model import GrowthHistory, History
-from brisknet.model.network import Arrays
+from brisknet.model.network import INPUT, Arrays, Dense, Topology
+from brisknet.model.propagation import Objective, evaluation_step
+
+_PARTS, _RANGES = ("X", "y"), ("training", "test")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """They outlive a topology, so whether they fit it is asked whenever they are used."""
+
+    arrays: Arrays = field(default_factory=dict)
+    chosen: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return len(self.arrays.get("X", ()))
+
+    def ranges(self) -> Plain:
+        return plain({"training": (0, self.rows), "test": None} | self.chosen)
+
+    def with_arrays(self, given: Arrays, blueprint: Blueprint) -> "Samples":
+        """Another number of rows undoes the choice of ranges."""
+        if not given or given.keys() - _PARTS:
+            raise BrisknetError(f"the data must be X, y or both, not {briefly(list(given))}")
+        new = Samples(self.arrays | given)
+        if len(set(lengths := [len(new.arrays[each]) for each in sorted(new.arrays)])) > 1:
+            raise BrisknetError("X would have {:,} rows, and y {:,}".format(*lengths))
+        if "X" in given:
+            new.features(blueprint, slice(None))
+        if "y" in given:
+            _targets(given["y"], blueprint.decoding)
+        return replace(new, chosen=self.chosen) if new.rows == self.rows else new
+
+    def with_ranges(self, given: Plain) -> "Samples":
+        for name in given.keys() - _RANGES:
+            raise BrisknetError(f"the ranges are training and test, and none is named {name!r}")
+        given = {name: each for name, each in plain(given).items() if each is not None}
+        for name, each in given.items():
+            self.span(name, each)
+        return replace(self, chosen=self.chosen | given)
+
+    def span(self, name: str, pair: Any) -> slice:
+        self._part("X")
+        match pair:
+            case [int(start), int(stop)] if 0 <= start < stop <= self.rows:
+                return slice(start, stop)
+        raise BrisknetError(
+            f"{name} must be (start, stop) with 0 <= start < stop <= {self.rows}, "
+            f"not {briefly(pair)}"
+        )
+
+    def features(self, blueprint: Blueprint, rows: slice) -> NDArray[np.float32]:
+        features, inputs = self._part("X"), blueprint.topology.inputs
+        if features.shape[1:] != (inputs,):
+            raise BrisknetError(
+                f"X has the shape {features.shape}, and the network needs (rows, {inputs})"
+            )
+        return features[rows]
+
+    def dataset(self, name: str, blueprint: Blueprint) -> Dataset:
+        if (pair := self.ranges()[name]) is None:
+            raise BrisknetError(f"the network has no {name} range yet: set its ranges")
+        features = self.features(blueprint, rows := self.span(name, pair))
+        return Dataset.whole(features, _targets(self._part("y")[rows], blueprint.decoding))
+
+    def _part(self, name: str) -> NDArray[np.float32]:
+        if name not in self.arrays:
+            raise BrisknetError(f"the network has no {name} yet: set its data")
+        return self.arrays[name]
+
+
+def _targets(values: NDArray[np.float32], decoding: Decoding) -> NDArray[Any]:
+    columns = values.reshape(len(values), -1)
+    if not isinstance(decoding, Classes):
+        return decoding.encode(columns)
+    if columns.shape[1] == 1 and np.isin(columns, decoding.labels).all():
+        return decoding.encode(columns[:, 0])
+    has_one_each = np.isin(columns, (0, 1)).all() and (columns.sum(axis=1) == 1).all()
+    if columns.shape[1] == decoding.width and has_one_each:
+        return decoding.encode(columns.argmax(axis=1))
+    raise BrisknetError(
+        f"y must hold class numbers from 0 to {decoding.labels[-1]}, or one-hot rows with a column "
+        "for each output. For other targets, the task is multilabel or regression."
+    )
+
 
 _UPSET_THE_SOLVER = ("solver", "loss", "restart_after")
 
@@ -101,7 +194,7 @@ class Engine:
         start, stop = given["start"], samples.rows if given["stop"] is None else given["stop"]
         features = samples.features(blueprint, samples.span("rows", [start, stop]))
         self._admit_values(len(features) * sum(each.units for each in blueprint.topology.layers))
-        return readings.unit_values(blueprint, self.contents.learnt.weights, features)
+        return unit_values(blueprint, self.contents.learnt.weights, features)
 
     def train(self, given: Plain) -> Plain:
         started, contents = time.monotonic(), self.contents
@@ -109,12 +202,12 @@ class Engine:
         check_one("success_error", success_error := given["success_error"])
         goal = Goal(epochs, success_error, started + given.get("seconds", math.inf))
         data = contents.samples.dataset("training", contents.blueprint)
-        done = learning.stretch(contents.blueprint, contents.learnt, data, goal)
+        done = spec.stretch(contents.blueprint, contents.learnt, data, goal)
         seconds, reached = time.monotonic() - started, Contents(*done[:2], contents.samples)
         if done.ending is None:
             self._keep(reached)
             raise KeyboardInterrupt
-        report = readings.errors(done.blueprint, done.learnt.weights, data)
+        report = errors(done.blueprint, done.learnt.weights, data)
         self._keep(reached)
         course = {"epochs": len(done.losses), "ending": done.ending, "seconds": seconds}
         return course | report | {"loss_curve": done.losses}
@@ -122,7 +215,7 @@ class Engine:
     def test(self) -> Plain:
         blueprint, samples = self.contents.blueprint, self.contents.samples
         data = samples.dataset("test", blueprint)
-        return readings.errors(blueprint, self.contents.learnt.weights, data)
+        return errors(blueprint, self.contents.learnt.weights, data)
 
     def save(self, path: Path) -> None:
         blueprint, learnt = self.contents.blueprint, self.contents.learnt
@@ -152,3 +245,55 @@ class Engine:
 
     def _keep(self, contents: Contents) -> None:
         self.contents = contents
+
+
+_OVERFLOW = "The network's values are too large for float32. Scale the data or the weights down."
+
+
+def errors(blueprint: Blueprint, weights: Arrays, data: Dataset) -> Plain:
+    decoding = blueprint.decoding
+    loss, outputs = _loss_and_outputs(blueprint, weights, data)
+    if not (math.isfinite(loss) and is_finite(outputs)):
+        raise BrisknetError(_OVERFLOW)
+    misses = np.subtract(outputs, data.dense_targets(decoding.width), dtype=float)
+    score = "r2" if isinstance(decoding, Regression) else "accuracy"
+    return {
+        "rows": len(data),
+        "loss": loss,
+        "rmse": math.sqrt(np.square(misses).mean()),
+        "worst_error": worst_error(decoding, outputs, data),
+        score: decoding.score(outputs, data.targets, None),
+    }
+
+
+def unit_values(blueprint: Blueprint, weights: Arrays, features: NDArray[np.float32]) -> Arrays:
+    """A back end gives only outputs, so each layer is run as a network of its own."""
+    layers, threads = blueprint.topology.layers, allowed_threads(blueprint.settings.n_jobs)
+    require_room(len(features) * sum(each.units for each in layers), "the units' values")
+    values = {INPUT: features}
+    for layer in layers:
+        below = np.hstack([values[each] for each in layer.sources])
+        alone = Topology(
+            below.shape[1], (Dense(layer.name, (INPUT,), layer.units, layer.activation),)
+        )
+        backend = CpuBackend(alone, threads=threads)
+        backend.load({name: weights[name] for name in alone.shapes()})
+        values[layer.name] = np.empty((len(features), layer.units), np.float32)
+        backend.predict(below, values[layer.name])
+        if not is_finite(values[layer.name]):
+            raise BrisknetError(_OVERFLOW)
+    return {layer.name: values[layer.name] for layer in layers}
+
+
+def _loss_and_outputs(
+    blueprint: Blueprint, weights: Arrays, data: Dataset
+) -> tuple[float, NDArray[np.float32]]:
+    settings, topology = blueprint.settings, blueprint.topology
+    loss = settings.loss if isinstance(settings, MLPSettings) else "squared_error"
+    step = evaluation_step(topology, Objective(loss, data.targets.dtype == np.int32))
+    backend = CpuBackend(topology, threads=allowed_threads(settings.n_jobs))
+    backend.load(weights)
+    require_room(len(data) * topology.output.units, "the outputs")
+    outputs = np.empty((len(data), topology.output.units), np.float32)
+    total = backend.run(step, data.arrays() | {OUTPUTS: outputs}, Batches(data.samples, len(data)))
+    return total / len(data), outputs

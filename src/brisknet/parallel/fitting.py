@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings, alone
-from brisknet.parallel.grid.cluster import connected
 from brisknet.parallel.mpi.session import is_launched, launched_ranks, together
+from brisknet.parallel.on_dask.cluster import connected
 from brisknet.training import families
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Observer, StopReason
-from brisknet.training.trained import Trained, TrainingJob
+from brisknet.training.job import Trained, TrainingJob
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
@@ -39,14 +39,14 @@ def train(
         announce("No plan for MPI is named, so each rank trains a whole model. See --parallel.")
     if settings.parallel in ON_DASK or settings.cluster:
         with connected(settings.cluster) as cluster:
-            from brisknet.parallel.grid import chips, starts
-            from brisknet.parallel.planner.choosing import choice_for_cluster
+            from brisknet.parallel.on_dask import chips, multistart
+            from brisknet.parallel.planner import choice_for_cluster
 
             if (plan := settings.parallel) == "auto":
                 plan, reason = choice_for_cluster(settings, job, cluster)
                 announce(reason)
             if plan:
-                on_workers = chips.train if plan == "chips" else starts.train
+                on_workers = chips.train if plan == "chips" else multistart.train
                 return on_workers(
                     alone(settings, parallel=plan), job, observer, checkpoint, cluster
                 )

@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 
 from brisknet.errors import BrisknetError
-from brisknet.loaded.archives import TooManyMembersError, opened_archive
+from brisknet.loaded.arrays import TooManyMembersError, opened_archive
 from brisknet.server.limits import RefusalError
 
 _MOST_FILES = 2_000_000

@@ -10,8 +10,8 @@ from distributed import Client
 import brisknet
 from brisknet.errors import BrisknetError
 from brisknet.hosts import with_port
-from brisknet.parallel.grid.cluster import connected
-from brisknet.parallel.grid.own import OWN_WORKERS, own_cluster
+from brisknet.parallel.on_dask.cluster import connected
+from brisknet.parallel.on_dask.hosting import OWN_WORKERS, own_cluster
 from brisknet.server.folder import WORKER_KEY, WORKER_PORT, Folder
 from brisknet.server.interface import Interface
 

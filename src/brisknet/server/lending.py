@@ -16,8 +16,7 @@ from distributed import Client, Nanny
 
 import brisknet
 from brisknet.errors import BrisknetError
-from brisknet.parallel.grid.own import WORKER, private_scratch
-from brisknet.parallel.grid.tls import security_from
+from brisknet.parallel.on_dask.hosting import WORKER, private_scratch, security_from
 from brisknet.server.cluster import CONFIG, VERSION
 from brisknet.terminal import printable, tell
 

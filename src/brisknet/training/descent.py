@@ -1,17 +1,21 @@
 """Batch-mode gradient descent: the learner behind the sgd and adam solvers."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import batch_size_of
+from brisknet.backends.cpu.order import shuffled
+from brisknet.config.settings import MLPSettings, batch_size_of
 from brisknet.data.dataset import Dataset
+from brisknet.data.mapped import CHUNKS_IN_A_BLOCK, MappedRows
 from brisknet.model.arithmetic import Tensor
 from brisknet.model.batches import Batches
 from brisknet.model.model import TrainingState
-from brisknet.training import schedules
 from brisknet.training.driver import Driver
-from brisknet.training.presentation import Shuffle, presented
-from brisknet.training.solver import RuleSolver
+from brisknet.training.solvers import RuleSolver
 
 _MOST_BATCHES_BETWEEN_PAUSES = 1 << 15
 
@@ -20,7 +24,7 @@ class Descent(RuleSolver):
     def train(self, data: Dataset, driver: Driver) -> None:
         goes_on = True
         while goes_on:
-            self._rate = float(schedules.learning_rate(self._settings, self._state, 0.5))
+            self._rate = float(learning_rate(self._settings, self._state, 0.5))
             loss = self._epoch(data, driver)
             self._state.solver_epochs += 1
             goes_on = driver.goes_on(loss)
@@ -50,7 +54,7 @@ class Descent(RuleSolver):
         return self._rate
 
     def recover_from_stall(self) -> bool:
-        return schedules.recover_from_stall(self._settings, self._state)
+        return recover_from_stall(self._settings, self._state)
 
     def _epoch(self, data: Dataset, driver: Driver) -> float:
         size, work = batch_size_of(self._settings, len(data)), self._backend.multiply_adds
@@ -76,7 +80,7 @@ class Descent(RuleSolver):
         if data.sample_weights is not None:
             totals = self._total_weights(data.sample_weights[samples], starts, rows)
             scale = np.divide(1, totals, out=np.zeros(len(starts)), where=totals > 0)
-        rate = boost * schedules.learning_rate(
+        rate = boost * learning_rate(
             self._settings, self._state, (done + pace * (starts + rows / 2)) / len(data)
         )
         counts = self._state.solver_steps + 1.0 + np.arange(len(starts))
@@ -86,3 +90,106 @@ class Descent(RuleSolver):
     def _total_weights(self, weights: Tensor, starts: Tensor, rows: Tensor) -> Tensor:
         """What each batch's gradient is divided by: its own weights, as in scikit-learn."""
         return np.add.reduceat(weights, starts, dtype=np.float64)
+
+
+_WARM_UP = 0.05
+_ADAPTIVE_CUT = 5
+_LOWEST_ADAPTIVE_RATE = 1e-6
+
+
+def learning_rate(settings: MLPSettings, state: TrainingState, into_epoch: Tensor) -> Tensor:
+    """For batches whose middles lie these fractions of the way through the current epoch."""
+    initial = float(settings.learning_rate_init)
+    match _schedule(settings):
+        case "invscaling" if state.solver_epochs:
+            return initial / (state.samples_seen + 1) ** float(settings.power_t)
+        case "adaptive":
+            return initial / _ADAPTIVE_CUT**state.rate_cuts
+        case "newbob":
+            return initial / 2**state.rate_cuts
+        case "cosine":
+            done = (state.solver_epochs % settings.max_iter + into_epoch) / settings.max_iter
+            decay = (1 + np.cos(np.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
+            return initial * np.where(done < _WARM_UP, done / _WARM_UP, decay)
+    return initial
+
+
+def recover_from_stall(settings: MLPSettings, state: TrainingState) -> bool:
+    """The adaptive schedule cuts the rate. The cosine runs its course, as its gains come last."""
+    if (
+        _schedule(settings) == "adaptive"
+        and learning_rate(settings, state, 0) > _LOWEST_ADAPTIVE_RATE
+    ):
+        state.rate_cuts += 1
+        return True
+    return _schedule(settings) == "cosine" and not settings.early_stopping
+
+
+def _schedule(settings: MLPSettings) -> str:
+    """As in scikit-learn, its own schedules apply to SGD alone."""
+    applies = settings.solver == "sgd" or settings.learning_rate in ("cosine", "newbob")
+    return settings.learning_rate if applies else "constant"
+
+
+class Shuffle(NamedTuple):
+    seed: int
+    epoch: int
+
+
+def presented(
+    data: Dataset, shuffle: Shuffle | None, batch: int, stride: int, own: range | None = None
+) -> Iterator[NDArray[np.int64]]:
+    """Up to `stride` samples at a time. Only the last batch of the epoch may be short.
+
+    Of a large file, only the rows that are this process's `own` are read.
+    """
+    if data.mapped:
+        blocks = _read_ahead(data.samples, data.mapped, shuffle, own or range(len(data.features)))
+    else:
+        blocks = iter([shuffled(data.samples, *shuffle) if shuffle else data.samples])
+    left = data.samples[:0]
+    remaining = len(data)
+    for block in blocks:
+        remaining -= len(block)
+        block = np.concatenate([left, block]) if len(left) else block
+        whole = len(block) - len(block) % batch if remaining else len(block)
+        yield from (block[first : min(first + stride, whole)] for first in range(0, whole, stride))
+        left = block[whole:]
+
+
+class _Block(NamedTuple):
+    order: NDArray[np.int64]
+    runs: NDArray[np.int64]
+    """The first row and the last of each chunk."""
+
+
+def _read_ahead(
+    samples: NDArray[np.int64], rows: MappedRows, shuffle: Shuffle | None, own: range
+) -> Iterator[NDArray[np.int64]]:
+    """A second thread reads and shuffles the next block while this one trains."""
+    step = rows.chunk_rows
+    firsts = np.arange(0, len(samples), step)
+    firsts = shuffled(firsts, *shuffle) if shuffle else firsts
+    plans = np.array_split(firsts, -(-len(firsts) // CHUNKS_IN_A_BLOCK))
+
+    def read(number: int, finished: _Block | None) -> _Block:
+        if finished:
+            rows.release(finished.runs)
+        chunks = [samples[first : first + step] for first in np.sort(plans[number])]
+        runs = np.array([(each[0], each[-1]) for each in chunks])
+        if len(runs := runs[(runs[:, 1] >= own.start) & (runs[:, 0] < own.stop)]):
+            rows.fetch(runs)
+        order = np.concatenate(chunks)
+        if shuffle:
+            order = shuffled(order, (shuffle.seed + 1 + number) % 2**32, shuffle.epoch)
+        return _Block(order, runs)
+
+    rows.release()
+    with ThreadPoolExecutor(1) as reader:
+        finished, coming = None, reader.submit(read, 0, None)
+        for number in range(1, len(plans) + 1):
+            block = coming.result()
+            if number < len(plans):
+                coming = reader.submit(read, number, finished)
+            yield block.order
+            finished = block

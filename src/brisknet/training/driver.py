@@ -17,9 +17,10 @@ from brisknet.formats.version1 import from_record, to_record
 from brisknet.model.model import History, TrainingState
 from brisknet.model.network import Arrays
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
-from brisknet.training.schedules import newbob_goes_on
 
 _LATEST_EPOCH = "epoch"
+_NEWBOB_GAIN = 0.005 - 1e-12
+"""Half a point of accuracy. A gain of just that must not fall short by rounding."""
 
 
 class Evaluation(NamedTuple):
@@ -233,7 +234,7 @@ class Driver:
         else:
             self._best_parameters = self.learner.parameters()
         self.state.best = max(best, score)
-        return not newbob_goes_on(self.state, score - best)
+        return not _newbob_goes_on(self.state, score - best)
 
     def _reason_to_stop(self, is_stuck: bool) -> StopReason | None:
         must_stop = self.observer.wants_stop()
@@ -252,6 +253,15 @@ class Driver:
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise self.learner.divergence(self.state.latest_epochs + 1)
+
+
+def _newbob_goes_on(state: TrainingState, gain: float) -> bool:
+    """After the first epoch that gains too little, the rate is halved until a second one does."""
+    is_ramping, stalled = state.rate_cuts > 0, gain < _NEWBOB_GAIN
+    if is_ramping and stalled:
+        return False
+    state.rate_cuts += is_ramping or stalled
+    return True
 
 
 def _name_in(path: str) -> str:

@@ -15,12 +15,13 @@ from brisknet.config.settings import (
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.schema import EncoderOptions
 from brisknet.model.network import Arrays
+from brisknet.training import convnet
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
-from brisknet.training.convnet import trainer as convnet
-from brisknet.training.convnet.recipe import recipe_for
+from brisknet.training.convnet import recipe_for
 from brisknet.training.driver import Observer, StopReason
-from brisknet.training.tabular import bagging, continuing
-from brisknet.training.trained import Trained, TrainingJob
+from brisknet.training.job import Trained, TrainingJob
+from brisknet.training.tabular import bagging
+from brisknet.training.tabular import bagging as continuing
 from brisknet.training.trainer import Trainer
 
 Fitted: TypeAlias = tuple[Trained, StopReason]
@@ -113,11 +114,11 @@ def _grow_cascade(
     observer: Observer,
     checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> Fitted:
-    from brisknet.training.cascade import lessons  # it needs SciPy, which is slow to import
+    from brisknet.training.cascade import growth  # it needs SciPy, which is slow to import
 
     observer.expects(settings.max_units)
-    start = job.earlier or lessons.start(settings, job.encoding, job.decoding)
-    return lessons.grow(settings, start, job, observer, checkpoint)
+    start = job.earlier or growth.start(settings, job.encoding, job.decoding)
+    return growth.grow(settings, start, job, observer, checkpoint)
 
 
 def _start_convnet(settings: ConvNetSettings, job: TrainingJob) -> Trained:

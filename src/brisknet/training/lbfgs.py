@@ -14,7 +14,7 @@ from brisknet.model.propagation import gradient_step
 from brisknet.model.step import gradient_of
 from brisknet.training.blas import one_blas_thread
 from brisknet.training.driver import Driver, StopReason
-from brisknet.training.solver import Solver
+from brisknet.training.solvers import Solver
 
 Vector = NDArray[np.float64]
 

@@ -23,7 +23,7 @@ from brisknet.model.stages import Convolution
 from brisknet.model.winograd import Winograd
 from brisknet.training import families
 from brisknet.training.driver import Observer, StopReason
-from brisknet.training.trained import Trained, TrainingJob
+from brisknet.training.job import Trained, TrainingJob
 
 _SMALL_SHARE = 0.05
 _STEPS, _MOST_EPOCHS = 1500, 100

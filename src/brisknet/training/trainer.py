@@ -18,11 +18,9 @@ from brisknet.training import perceptron
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Observer, Stopping, StopReason
-from brisknet.training.full_batch import FullBatch
 from brisknet.training.holdout import hold_out
-from brisknet.training.peers import ALONE, Peers
-from brisknet.training.solver import Solver
-from brisknet.training.trained import Trained, first_state, generator
+from brisknet.training.job import ALONE, Peers, Trained, first_state, generator
+from brisknet.training.solvers import FullBatch, Solver
 
 
 class Trainer(Trained):

@@ -31,7 +31,7 @@ from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.memory import most_bytes_held
 from brisknet.model.model import Model
-from brisknet.training.trained import TrainingJob
+from brisknet.training.job import TrainingJob
 
 _MOST_INPUTS_HELD = 1 << 24
 

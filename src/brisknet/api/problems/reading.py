@@ -29,8 +29,8 @@ from brisknet.data.sequences.series import ForecastSpec
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 from brisknet.training.families import family_of
+from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
-from brisknet.training.trained import TrainingJob
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,8 +21,8 @@ from brisknet.data.sparse import SparseTable
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.formats.quicknet.norms import read_norms
+from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
-from brisknet.training.trained import TrainingJob
 
 
 @dataclass(frozen=True)

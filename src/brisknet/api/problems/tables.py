@@ -34,8 +34,8 @@ from brisknet.data.weights import checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.training.families import family_of
+from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
-from brisknet.training.trained import TrainingJob
 
 
 class TrainingProblem(NamedTuple):
@@ -168,7 +168,7 @@ class TableReader:
         return not self.targets and targets.are_one_hot(answers)
 
     def completed(self, decoding: Decoding, roles: Roles) -> AnySettings:
-        """Give the settings with those that follow from the data: the loss, or the columns' roles."""
+        """Add the settings that follow from the data: the loss, or the columns' roles."""
         if isinstance(self.settings, ColumnSettings):
             told: dict[str, Any] = {name: each or None for name, each in vars(roles).items()}
             return replace(self.settings, **told)

@@ -7,7 +7,7 @@ from brisknet.api.sweeps.record import TrialOutcome
 from brisknet.api.sweeps.search import Planned
 from brisknet.api.sweeps.trials import Finished, SweepData
 from brisknet.backends.hardware import Hardware
-from brisknet.parallel.grid.workers import Cluster, Delivery, result_of
+from brisknet.parallel.on_dask.workers import Cluster, Delivery, result_of
 
 
 def outcomes(

@@ -30,9 +30,9 @@ from brisknet.formats.destinations import (
     check_destination,
     check_model_name,
 )
-from brisknet.parallel.grid.cluster import connected, is_address
 from brisknet.parallel.mpi.session import launched_ranks
-from brisknet.training.trained import Trained
+from brisknet.parallel.on_dask.cluster import connected, is_address
+from brisknet.training.job import Trained
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from brisknet.events import Listener, listening
 from brisknet.training import families
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Observer, StopReason
-from brisknet.training.trained import Trained, TrainingJob
+from brisknet.training.job import Trained, TrainingJob
 
 Finished: TypeAlias = tuple[TrialOutcome, Trained | None]
 

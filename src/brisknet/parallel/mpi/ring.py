@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.backends.cpu.layout import divide
 from brisknet.model.network import Arrays, Topology
 from brisknet.model.step import (
     Backward,
@@ -21,10 +22,48 @@ from brisknet.model.step import (
     gradient_of,
     parameter_of,
 )
-from brisknet.parallel.mpi.replicas import Replicas
-from brisknet.parallel.mpi.sizes import slab_units
-from brisknet.parallel.mpi.slabs import Slab
+from brisknet.parallel.mpi.backends import Replicas
 from brisknet.parallel.mpi.world import World
+from brisknet.parallel.sizes import slab_units
+
+
+@dataclass(frozen=True)
+class Slab:
+    world: World
+    units: range
+    room: str
+    """The parameter that holds it while it is in use. Slabs of one shape take turns in it."""
+    floats: int
+    first: int
+    """Of its block, in the share."""
+
+    @property
+    def place(self) -> slice:
+        return slice(self.first, self.first + len(self.world.own(self.floats)))
+
+    def assemble(self, room: NDArray[np.float32], share: NDArray[np.float32]) -> None:
+        """Each block goes from its owner all the way round."""
+        own, *others = self._blocks(room, -1)
+        own[:] = share[self.place]
+        for outgoing, incoming in zip([own, *others], others):
+            self.world.pass_on(outgoing, incoming, +1)
+
+    def collect(self, room: NDArray[np.float32], share: NDArray[np.float32]) -> None:
+        """Each block's bucket goes the other way, taking in every gradient, and ends at home."""
+        own, *others = self._blocks(room, +1)
+        for outgoing, gradient in zip(others, [*others[1:], own]):
+            self.world.pass_on(outgoing, bucket := np.empty_like(gradient), -1)
+            gradient += bucket
+        share[self.place] += own
+
+    def own_block(self, room: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self._blocks(room, +1)[0]
+
+    def _blocks(self, room: NDArray[np.float32], direction: int) -> list[NDArray[np.float32]]:
+        """This rank's, and then on round the ring."""
+        rank, size = self.world.rank, self.world.size
+        parts = [room[each.start : each.stop] for each in divide(self.floats, size)]
+        return [parts[(rank + direction * hop) % size] for hop in range(size)]
 
 
 class Ring(Replicas):

@@ -8,10 +8,8 @@ from typing import Any
 from brisknet.formats.sealed import Format, prefixed, under
 from brisknet.formats.version1 import from_record, to_record
 from brisknet.loaded.arrays import require_few_bytes
-from brisknet.loaded.blueprint import Blueprint
-from brisknet.loaded.engine import Contents, Engine
-from brisknet.loaded.learning import Learnt
-from brisknet.loaded.samples import Samples
+from brisknet.loaded.engine import Contents, Engine, Samples
+from brisknet.loaded.spec import Blueprint, Learnt
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Arrays
 from brisknet.server.limits import Limits, require_few_weights, require_room

@@ -9,7 +9,7 @@ from brisknet.config.settings import AnySettings
 from brisknet.data.decoding import Regression
 from brisknet.training.driver import Evaluation, Observer
 from brisknet.training.families import family_of
-from brisknet.training.trained import TrainingJob
+from brisknet.training.job import TrainingJob
 
 _POINTS_TO_A_DOUBLING = 400
 """Every epoch is told at first, and then ever fewer, so that a long job's record stays small."""

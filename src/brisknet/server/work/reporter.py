@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from brisknet.backends.hardware import Hardware
     from brisknet.config.settings import AnySettings
     from brisknet.training.driver import Observer
-    from brisknet.training.trained import Trained, TrainingJob
+    from brisknet.training.job import Trained, TrainingJob
 
 _SECONDS_BETWEEN_BARS = 0.2
 
@@ -40,7 +40,7 @@ class Reporter(Listener):
         return nullcontext(_RelayedBar(title, total, self.tell))
 
     def admit(self, settings: "AnySettings", job: "TrainingJob") -> None:
-        from brisknet.parallel.planner.workload import weights_of
+        from brisknet.parallel.costs import weights_of
 
         require_few_weights(weights_of(settings, job), self._most_weights)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from brisknet.api.inputs.examples import Examples
 from brisknet.backends.hardware import Hardware
 from brisknet.data.decoding import Classes, Regression
-from brisknet.training.trained import Trained
+from brisknet.training.job import Trained
 
 _MOST_ROWS, _MOST_POINTS, _MOST_CLASSES = 20_000, 1000, 40
 _OTHERS = "(others)"

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from brisknet.errors import BrisknetError
 from brisknet.files import identity_of
-from brisknet.parallel.grid.cluster import credentials_of
+from brisknet.parallel.on_dask.cluster import credentials_of
 from brisknet.server.work.order import Order, Verdict
 from brisknet.server.work.sandbox import Sandbox
 from brisknet.server.work.spare import Spare

@@ -1,6 +1,7 @@
 """Training one pool of candidates against the residual error, and picking the winner."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,7 @@ from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
 from brisknet.model.step import gradient_of, moment_of
-from brisknet.training.cascade.dropping import COST_OF_A_WEIGHT, without_idle_weights
-from brisknet.training.cascade.outputs import whitening
-from brisknet.training.cascade.scores import ErrorRemoved, covariance
-from brisknet.training.cascade.units import Doubles, Floats, Units
+from brisknet.training.cascade.units import Doubles, Floats, Units, whitening
 from brisknet.tuning.choice import strategy_by_samples
 
 _SUMS, _SQUARES = gradient_of(PULL), gradient_of(GAIN)
@@ -176,3 +174,61 @@ def _basis(task: Task) -> Doubles:
         units = slice(1 + task.units.inputs, None)
         basis[:, units] = whitening(means + _LEAST_VARIANCE * np.eye(len(means)))[:, units]
     return basis
+
+
+class Verdict(NamedTuple):
+    scores: NDArray[Any]
+    pull: NDArray[Any]
+    gain: NDArray[Any]
+
+
+def covariance(sums: Floats, squares: Floats) -> Verdict:
+    """Cascade-Correlation: the size of the covariance with each output's error, summed."""
+    return Verdict(np.abs(sums).sum(axis=0), -np.sign(sums), np.zeros_like(squares))
+
+
+@dataclass(frozen=True)
+class ErrorRemoved:
+    """Cascade 2: the share of the squared error that the candidate would remove.
+
+    The published algorithm trains each candidate's output weights, and holds the others still.
+    Here all are solved for, so a candidate earns nothing for what the network can already say.
+    """
+
+    projector: Doubles
+    """From a candidate's sums with the frozen columns, its best imitation by them."""
+    ridge: float
+
+    def __call__(self, sums: Floats, squares: Floats) -> Verdict:
+        pull = sums.astype(float)
+        frozen, output_weights = pull[: len(self.projector)], pull[len(self.projector) :]
+        imitation = self.projector @ frozen
+        novelty = np.abs(squares - np.vecdot(imitation.T, frozen.T)) + self.ridge
+        output_weights /= -novelty
+        gain = np.vecdot(output_weights.T, output_weights.T)
+        np.multiply(imitation, -gain, out=frozen)
+        return Verdict(gain * novelty, pull, gain)
+
+
+COST_OF_A_WEIGHT = 2.0
+"""Akaike's price for a parameter, in units of one sample's mean squared error."""
+
+
+def without_idle_weights(weights: Doubles, curvature: Doubles) -> Doubles:
+    """`change @ curvature @ change` is what a change costs. The bias, which is first, stays."""
+    (kept,) = np.nonzero((weights != 0) | (np.arange(len(weights)) == 0))
+    curvature = curvature[np.ix_(kept, kept)]
+    root = whitening(curvature + (1 + 1e-9 * curvature.trace()) * np.eye(len(kept)))
+    inverse, rest, alive = root @ root.T, weights[kept], np.arange(len(kept)) > 0
+    while alive.any():
+        costs = rest[alive] ** 2 / inverse.diagonal()[alive]
+        if costs.min() >= COST_OF_A_WEIGHT:
+            break
+        cheapest = np.flatnonzero(alive)[costs.argmin()]
+        amends = inverse[cheapest] / inverse[cheapest, cheapest]
+        rest -= rest[cheapest] * amends
+        inverse -= np.outer(inverse[cheapest], amends)
+        alive[cheapest] = False
+    result, alive[0] = np.zeros_like(weights), True
+    result[kept[alive]] = rest[alive]
+    return result

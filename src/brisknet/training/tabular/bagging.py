@@ -1,19 +1,37 @@
 """A tabular model: each style is tried, and more members follow of the styles that did well."""
 
+from dataclasses import replace
 from itertools import cycle, islice
 
 import numpy as np
+from numpy.typing import NDArray
 
-from brisknet.config.settings import TabularSettings
+from brisknet.backends.hardware import Hardware
+from brisknet.config.settings import TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
-from brisknet.model.model import BagHistory, Model
+from brisknet.data.decoding import Regression
+from brisknet.errors import BrisknetError
+from brisknet.formats.sealed import prefixed, under
+from brisknet.model.model import BagHistory, Model, TrainingState
+from brisknet.model.network import Net
 from brisknet.training.checkpoint import Checkpoint
-from brisknet.training.driver import Observer, StopReason
-from brisknet.training.tabular.folds import can_compare_styles
-from brisknet.training.tabular.network import checked_recipes
-from brisknet.training.tabular.recipe import Recipe, member_count
-from brisknet.training.tabular.runs import Outcome, Runs
-from brisknet.training.trained import Trained, TrainingJob, first_state, generator
+from brisknet.training.driver import Observer, Stopping, StopReason
+from brisknet.training.job import Trained, TrainingJob, first_state, generator
+from brisknet.training.tabular.members import (
+    Member,
+    Outcome,
+    Runs,
+    Split,
+    can_compare_styles,
+    sharpened,
+)
+from brisknet.training.tabular.recipe import (
+    Recipe,
+    checked_recipes,
+    member_count,
+    new_network,
+    recipes_for,
+)
 
 _CLEARLY_WORSE = 1.5
 """Standard errors."""
@@ -58,3 +76,111 @@ def _not_clearly_worse(trials: list[Outcome], validation: Dataset) -> list[Outco
     excess = errors - errors[order[0]]
     allowed = _CLEARLY_WORSE * excess.std(axis=1) / np.sqrt(len(validation))
     return [trials[place] for place in order if excess[place].mean() <= allowed[place]]
+
+
+_GENTLE_RATE = 0.002
+_PASS_BATCH = 32
+_FAR_TARGETS = 5
+"""The root of their mean square, in units of the scale."""
+
+
+def more_epochs(
+    settings: TabularSettings, job: TrainingJob, observer: Observer
+) -> tuple[Trained, StopReason]:
+    """With a fresh solver. Of the same table, each member holds out the rows that it did before."""
+    runs, members = _resumed(settings, job, observer)
+    runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
+    runs.expects(recipe.epochs * len(members))
+    for place, member in enumerate(members):
+        if not runs.ending.is_forced:
+            members[place] = runs.train(recipe, runs.split(runs.state.folds[place]), member).network
+    return _result(runs, members)
+
+
+def one_pass(
+    settings: TabularSettings, job: TrainingJob, observer: Observer
+) -> tuple[Trained, StopReason]:
+    """At a constant rate, and without smoothing, as no rows are held out to calibrate by."""
+    runs, members = _resumed(settings, job, observer)
+    recipe = replace(_recipe(settings, job), smoothing=0)
+    if settings.batch_size == "auto":
+        recipe = replace(recipe, batch=min(_PASS_BATCH, len(job.data)))
+    for place, member in enumerate(members):
+        if not runs.ending.is_forced:
+            members[place] = _after_a_pass(runs, recipe, member, f"{place}/")
+    runs.state.solver_steps += -(-len(job.data) // recipe.batch)
+    return _result(runs, members)
+
+
+def _after_a_pass(runs: Runs, recipe: Recipe, network: Net, prefix: str) -> Net:
+    data, hardware = runs.job.data, Hardware.of(runs.settings)
+    moments = under(prefix, runs.state.moments)
+    state = TrainingState(runs.next_seed(), solver_steps=runs.state.solver_steps, moments=moments)
+    member = Member(recipe, network, state, runs.job.decoding, hardware, "constant")
+    history = runs.drive(member, Stopping(1, np.inf, 0, False), state, Split(data, None))
+    runs.record(history, len(data))
+    runs.state.moments = runs.state.moments | prefixed(prefix, member.moments())
+    return member.sound_network(data)
+
+
+def _resumed(
+    settings: TabularSettings, job: TrainingJob, observer: Observer
+) -> tuple[Runs, list[Net]]:
+    """On copies, so that a call that fails leaves the model as it was."""
+    earlier = job.earlier or _untrained(settings, job)
+    _check_compatible(settings, earlier.model)
+    state = replace(earlier.state, latest_epochs=0)
+    history = BagHistory(**{name: each.copy() for name, each in vars(earlier.history).items()})
+    job, members = _with_room_for_targets(job, list(earlier.model.members))
+    return Runs(settings, job, state, history, observer), members
+
+
+def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[TrainingJob, list[Net]]:
+    """Widens a scale that the first rows set far too narrow. No prediction changes by it."""
+    if not isinstance(job.decoding, Regression):
+        return job, members
+    sizes = np.sqrt(np.square(job.data.targets, dtype=float).mean(axis=0))
+    factors = np.where(sizes > _FAR_TARGETS, 1 / sizes.clip(1), 1).astype(np.float32)
+    if (factors == 1).all():
+        return job, members
+    scale = tuple((np.asarray(job.decoding.scale, float) / factors).tolist())
+    job = replace(job, decoding=replace(job.decoding, scale=scale), data=_times(job.data, factors))
+    if job.validation:
+        job = replace(job, validation=_times(job.validation, factors))
+    return job, [sharpened(each, factors) for each in members]
+
+
+def _times(data: Dataset, factors: NDArray[np.float32]) -> Dataset:
+    return replace(data, targets=data.targets * factors)
+
+
+def _untrained(settings: TabularSettings, job: TrainingJob) -> Trained:
+    state = first_state(generator(settings.random_state))
+    recipes = islice(cycle(checked_recipes(settings, job)), member_count(settings))
+    members = tuple(
+        new_network(each, job, job.data, seed) for seed, each in enumerate(recipes, state.seed)
+    )
+    state.folds = list(range(len(members)))
+    return Trained(Model(job.encoding, members, job.decoding), state, BagHistory())
+
+
+def _check_compatible(settings: TabularSettings, model: Model) -> None:
+    hidden = [layer.units for layer in model.members[0].topology.layers[:-1]]
+    if settings.n_members not in ("auto", len(model.members)) or not (
+        isinstance(settings.hidden_layer_sizes, str) or hidden_sizes(settings) == hidden
+    ):
+        raise BrisknetError(
+            "The layers or the number of networks differ from those of the fitted model, so "
+            "training cannot continue from it. Call fit with warm_start=False to start again."
+        )
+
+
+def _recipe(settings: TabularSettings, job: TrainingJob) -> Recipe:
+    """One for all the members, with a rate that does not undo what they have learnt."""
+    recipe = recipes_for(settings, job.data)[0]
+    return replace(recipe, rate=_GENTLE_RATE) if settings.learning_rate_init == "auto" else recipe
+
+
+def _result(runs: Runs, members: list[Net]) -> tuple[Trained, StopReason]:
+    model = Model(runs.job.encoding, tuple(members), runs.job.decoding)
+    return Trained(model, runs.state, runs.history), runs.ending

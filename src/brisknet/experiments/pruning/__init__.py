@@ -1,1 +1,0 @@
-"""Pruning a model step by step, and what each density costs and gains."""

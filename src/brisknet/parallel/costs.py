@@ -1,0 +1,302 @@
+"""A fit as the planner sees it: a network, and how many rows pass through it in what batches."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from brisknet.config.settings import (
+    ON_DASK,
+    ON_MPI,
+    AnySettings,
+    CascadeSettings,
+    ConvNetSettings,
+    MLPSettings,
+    TabularSettings,
+    alone,
+    batch_size_of,
+    objection,
+)
+from brisknet.data.features import Features
+from brisknet.memory import most_bytes_held
+from brisknet.model.network import Topology, perceptron
+from brisknet.parallel.sizes import (
+    JUDGING_ROWS,
+    MOST_SLAB_FLOATS,
+    pairs_in,
+    rounds_in_an_epoch,
+    slab_units,
+    start_count,
+)
+from brisknet.training.convnet import recipe_for
+from brisknet.training.job import TrainingJob
+from brisknet.training.perceptron import topology_for
+from brisknet.training.tabular import recipe as network
+from brisknet.training.tabular.recipe import member_count, recipes_for
+from brisknet.tuning.defaults import UPDATE_ROWS
+from brisknet.tuning.tactics import Strategy
+
+_USUAL_UNITS = 20
+_OF_THE_EPOCH_LIMIT = 0.6
+"""A cascade decides these for itself as it grows, so its times are only a guide."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    settings: AnySettings
+    topology: Topology
+    rows: int
+    batch: int
+    epochs: int
+    data_bytes: int
+    networks: int = 1
+    """Of a model that has several anyway."""
+
+    @classmethod
+    def of_net(cls, settings: MLPSettings, topology: Topology, rows: int) -> "Workload":
+        batch = batch_size_of(settings, rows)
+        return cls(settings, topology, rows, batch, settings.max_iter, 4 * rows * topology.inputs)
+
+    @classmethod
+    def of(cls, settings: AnySettings, job: TrainingJob) -> "Workload":
+        rows, size, networks = len(job.data), _bytes_of(job.data.features), 1
+        if isinstance(settings, CascadeSettings):
+            units = max(1, min(settings.max_units, _USUAL_UNITS))
+            sizes = [job.encoding.width + units // 2, settings.pool_size, job.decoding.width]
+            topology, batch = perceptron(sizes, "tanh", "identity"), rows
+            epochs = round(_OF_THE_EPOCH_LIMIT * settings.max_iter * units) + 1
+        elif isinstance(settings, TabularSettings):
+            style, networks = recipes_for(settings, job.data)[0], member_count(settings)
+            topology, batch, epochs = network.topology_for(style, job), style.batch, style.epochs
+        elif isinstance(settings, ConvNetSettings):
+            recipe = recipe_for(settings, job)
+            topology, batch, epochs = recipe.topology, batch_size_of(recipe, rows), recipe.max_iter
+        else:
+            topology = topology_for(settings, job.encoding, job.decoding, copies=1)
+            batch, epochs = batch_size_of(settings, rows), settings.max_iter
+        return cls(settings, topology, rows, batch, epochs, size, networks)
+
+    @property
+    def plans(self) -> list[str]:
+        return [each for each in (*ON_MPI, *ON_DASK) if not objection(self.settings, each)]
+
+    @property
+    def steps(self) -> int:
+        return self.networks * self.epochs * -(-self.rows // self.batch)
+
+    @property
+    def samples(self) -> int:
+        return self.networks * self.epochs * self.rows
+
+
+def weights_of(settings: AnySettings, job: TrainingJob) -> int:
+    """In all the model's members. A cascade's are those that it may grow to, or its pool's."""
+    if isinstance(settings, CascadeSettings):
+        feeds, units = job.encoding.width + 1, settings.max_units
+        grown = (feeds + units // 2) * units + (feeds + units) * job.decoding.width
+        one, networks = max(grown, feeds * settings.pool_size), 1
+    else:
+        work = Workload.of(settings, job)
+        one, networks = sum(map(math.prod, work.topology.shapes().values())), work.networks
+    is_ensemble = settings.parallel == "ensemble" and not isinstance(settings, TabularSettings)
+    return one * (start_count(settings, 1) if is_ensemble else networks)
+
+
+def _bytes_of(features: Features) -> int:
+    return int(getattr(features, "nbytes", 4 * features.size))
+
+
+_FLOAT = 4
+_COPIES = 3
+"""The weights and two moments."""
+_STORED_GRADIENT = 0.5
+"""What a gradient adds to an update's cost when it has to leave the registers."""
+_FORWARD = 0.4
+"""Of a training pass."""
+_JUDGED = 2
+"""In a round, one after another: a worker's network, and the mean."""
+_UNEVENNESS = 0.1
+"""Of a chip's time, from round to round. A round waits for the slowest."""
+_INTO_FRESH_MEMORY = 1e9
+"""Bytes a second."""
+_FEWEST_UNITS = 24
+"""A narrower layer takes as long, reading its inputs into vectors that it does not fill."""
+
+
+class Pace(NamedTuple):
+    """One worker's seconds for a step: so many whatever its batch, and so many for each row."""
+
+    step: float
+    row: float
+
+    @classmethod
+    def of(cls, mcups: float, work: Workload) -> "Pace":
+        batch = work.batch * work.topology.multiply_adds() / mcups / 1e6
+        row = batch / (work.batch + UPDATE_ROWS)
+        return cls(UPDATE_ROWS * row, row)
+
+    def seconds(self, work: Workload) -> float:
+        return work.steps * self.step + work.samples * self.row
+
+    def mcups(self, work: Workload) -> float:
+        return work.samples * work.topology.multiply_adds() / self.seconds(work) / 1e6
+
+
+class Link(NamedTuple):
+    latency: float
+    """Seconds."""
+    bandwidth: float
+    """Bytes a second."""
+    sharers: int = 0
+    """So many workers could read data where it lies."""
+
+    def sending(self, floats: float) -> float:
+        return self.latency + _FLOAT * floats / self.bandwidth
+
+    def adding_up(self, floats: float, ranks: int) -> float:
+        """Halving and doubling: each float goes out once and comes back once."""
+        volume = 2 * _FLOAT * floats * (ranks - 1) / ranks
+        return self.latency * math.ceil(math.log2(ranks)) + volume / self.bandwidth
+
+
+class Machine(NamedTuple):
+    pace: Pace
+    mpi: Link
+    dask: Link
+
+
+@dataclass(frozen=True)
+class Cost:
+    compute: float
+    communication: float
+    memory: float
+    """Bytes, of each worker."""
+    local: float
+    """The seconds that one worker would take over the same work."""
+
+    @property
+    def seconds(self) -> float:
+        return self.compute + self.communication
+
+    @property
+    def rate_ip(self) -> float:
+        """Equation 1 of the grid paper. Below 1, the plan pays."""
+        return self.seconds / self.local
+
+
+def cost_of(plan: str, work: Workload, machine: Machine, workers: int) -> Cost | None:
+    """None if there are more workers than the plan can use."""
+    return _MODELS[plan](work, machine, workers)
+
+
+def alone_cost(work: Workload, pace: Pace) -> Cost:
+    memory = _FLOAT * _COPIES * work.topology.connections() + _held(work)
+    return Cost(pace.seconds(work), 0, memory, pace.seconds(work))
+
+
+def _replicas(work: Workload, machine: Machine, ranks: int) -> Cost:
+    pace, weights = machine.pace, work.topology.connections()
+    compute = work.steps * pace.step * (1 + _STORED_GRADIENT) + _on_own_rows(work, pace, ranks)
+    memory = _FLOAT * (_COPIES + 1) * weights + _held(work) / ranks
+    exchange = machine.mpi.adding_up(weights, ranks)
+    return Cost(compute, work.steps * exchange, memory, pace.seconds(work))
+
+
+def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
+    """A slab goes round forwards, as buckets, and but for the first layer's also backwards."""
+    pace, shapes, exchange = machine.pace, work.topology.shapes(), 0.0
+    slices = math.ceil(work.batch / ranks / Strategy.slice_rows)
+    for number, layer in enumerate(work.topology.layers):
+        (inputs, units), slabs = shapes[layer.weights], len(slab_units(*shapes[layer.weights]))
+        hop = machine.mpi.sending(inputs * units / slabs / ranks)
+        laps = slices * (3 if number else 2) * slabs if slabs > 1 else 2
+        exchange += (ranks - 1) * (laps * hop + 2 * slabs * machine.mpi.latency)
+    weights = work.topology.connections()
+    compute = work.steps * pace.step * (1 / ranks + _STORED_GRADIENT)
+    floats = (_COPIES + 1) * weights / ranks + 2 * min(weights, MOST_SLAB_FLOATS)
+    memory = _FLOAT * floats + _held(work) / ranks
+    compute += _on_own_rows(work, pace, ranks)
+    return Cost(compute, work.steps * exchange, memory, pace.seconds(work))
+
+
+def _split(work: Workload, machine: Machine, ranks: int) -> Cost | None:
+    topology, shapes, local = work.topology, work.topology.shapes(), machine.pace.seconds(work)
+    own, waste, exchange = topology.connections(), 0, 0.0
+    for number, (first, second) in enumerate(pairs_in(topology)):
+        if first.units < ranks:
+            return None
+        inputs = shapes[first.weights][0]
+        units, each = math.ceil(first.units / ranks), inputs + 1 + second.units
+        own -= (first.units - units) * each
+        waste += (max(units, _FEWEST_UNITS) - units) * each
+        for width in (second.units, inputs) if number else (second.units,):
+            exchange += machine.mpi.adding_up(work.batch * width, ranks)
+    memory = _FLOAT * _COPIES * own + _held(work)
+    compute = local * min(1, (own + waste) / topology.connections())
+    return Cost(compute, work.steps * exchange, memory, local)
+
+
+def _trials(work: Workload, machine: Machine, workers: int) -> Cost:
+    count = start_count(alone(work.settings, parallel="trials"), workers)
+    return _apart(work, machine, workers, count)
+
+
+def _ensemble(work: Workload, machine: Machine, workers: int) -> Cost:
+    count = start_count(alone(work.settings, parallel="ensemble"), workers)
+    count = work.networks if work.networks > 1 else count
+    return _apart(replace(work, networks=1), machine, workers, count)
+
+
+def _apart(work: Workload, machine: Machine, workers: int, count: int) -> Cost:
+    one, returns = alone_cost(work, machine.pace), machine.dask.sending(work.topology.connections())
+    exchange = _delivery(work, machine, workers) + count * returns
+    return Cost(
+        math.ceil(count / workers) * one.compute,
+        exchange,
+        _with_all_data(work, one),
+        count * one.compute,
+    )
+
+
+def _chips(work: Workload, machine: Machine, workers: int) -> Cost:
+    """Every copy goes out from one place and comes back to it, where the merges are judged."""
+    one, link, weights = alone_cost(work, machine.pace), machine.dask, work.topology.connections()
+    rounds = work.epochs * rounds_in_an_epoch(work.topology.multiply_adds(), work.rows, workers) + 1
+    judging = _JUDGED * min(work.rows, JUDGING_ROWS) * _FORWARD * machine.pace.row
+    exchange = _delivery(work, machine, workers) + rounds * 2 * link.sending(workers * weights)
+    training = one.compute / workers * (1 + _UNEVENNESS * math.sqrt(math.log(workers)))
+    return Cost(training + rounds * judging, exchange, _with_all_data(work, one), one.compute)
+
+
+def _held(work: Workload) -> int:
+    """More stays on disk."""
+    return min(work.data_bytes, most_bytes_held())
+
+
+def _with_all_data(work: Workload, one: Cost) -> float:
+    return one.memory - _held(work) + work.data_bytes
+
+
+def _delivery(work: Workload, machine: Machine, workers: int) -> float:
+    """One copy for all; or else it is packed, and goes to the scheduler and from there to each."""
+    copy = work.data_bytes / _INTO_FRESH_MEMORY
+    if workers <= machine.dask.sharers:
+        return copy
+    return 3 * copy + machine.dask.sending((1 + workers) * work.data_bytes / _FLOAT)
+
+
+def _on_own_rows(work: Workload, pace: Pace, ranks: int) -> float:
+    """A step waits for the rank that the shuffle gave the most rows of its batch."""
+    mean = work.batch / ranks
+    spread = math.sqrt(mean * (1 - work.batch / work.rows) * math.log(ranks))
+    return work.samples * pace.row * max(1.0, mean + spread * 0.7) / work.batch
+
+
+_MODELS: dict[str, Callable[[Workload, Machine, int], Cost | None]] = {
+    "replicas": _replicas,
+    "ring": _ring,
+    "split": _split,
+    "trials": _trials,
+    "ensemble": _ensemble,
+    "chips": _chips,
+}

@@ -1,0 +1,192 @@
+"""What the three plans have in common: a back end that runs rewritten steps on a local one."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Container, Iterator
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.base import Backend, DataArrays
+from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.backends.cpu.layout import divide
+from brisknet.data.dataset import FEATURES, OUTPUTS
+from brisknet.data.features import Features
+from brisknet.data.scratch import in_pieces
+from brisknet.errors import BrisknetError
+from brisknet.model.batches import Batches
+from brisknet.model.network import Arrays, Topology
+from brisknet.model.step import (
+    Activate,
+    Backward,
+    Collective,
+    Compare,
+    Forward,
+    Gradient,
+    Operation,
+    Step,
+    Update,
+    error_of,
+    gradient_of,
+    parameter_of,
+)
+from brisknet.parallel.mpi.world import World
+from brisknet.parallel.sizes import pairs_in
+
+
+class Rewriting(Backend):
+    """Every rank must make the same calls. Each tallies its part of the loss."""
+
+    def __init__(self, topology: Topology, local: CpuBackend, world: World) -> None:
+        super().__init__(topology)
+        self._local, self._world = local, world
+        self._steps: WeakKeyDictionary[Step, Step] = WeakKeyDictionary()
+
+    def read(self, name: str) -> NDArray[np.float32]:
+        return self._local.read(name)
+
+    def write(self, name: str, values: NDArray[np.float32]) -> None:
+        self._local.write(name, values)
+
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
+        return self._world.total(self._local.run(self._local_step(step), arrays, batches))
+
+    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
+        take_step = self._local.prepared(self._local_step(step), arrays, batches)
+        return lambda: self._world.total(take_step())
+
+    @abstractmethod
+    def _rewritten(self, step: Step) -> Step: ...
+
+    def _local_step(self, step: Step) -> Step:
+        if step not in self._steps:
+            self._steps[step] = self._rewritten(step)
+        return self._steps[step]
+
+    def _gathered(self) -> Arrays:
+        shares = self.parameters()
+        self._local.clear()
+        return {name: self.whole_of(name, shares.pop(name)) for name in list(shares)}
+
+
+class Replicas(Rewriting):
+    """Batches are those of a single process. A rank takes whichever of their rows are its own."""
+
+    def own_rows(self, features: Features) -> range:
+        return self._world.own(len(features))
+
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
+        batches = self._own_part(batches, arrays)
+        if (outputs := arrays.get(OUTPUTS)) is None:
+            return super().run(step, arrays, batches)
+        own = outputs[batches.is_own]
+        tally = super().run(step, {**arrays, OUTPUTS: own}, batches)
+        outputs.fill(0)
+        outputs[batches.is_own] = own
+        self._world.add_up(outputs)
+        return tally
+
+    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
+        return super().prepared(step, arrays, self._own_part(batches, arrays))
+
+    def _own_part(self, batches: Batches, arrays: DataArrays) -> Batches:
+        if batches.owned is not None:
+            return batches
+        return replace(batches, owned=self.own_rows(arrays[FEATURES]))
+
+    def _rewritten(self, step: Step) -> Step:
+        return self._summing_gradients(step, but=())
+
+    def _summing_gradients(self, step: Step, but: Container[str]) -> Step:
+        world, learning = self._world, (Gradient, Update)
+        names = [each.parameter for each in step.operations if isinstance(each, learning)]
+        gradients = tuple(gradient_of(name) for name in dict.fromkeys(names) if name not in but)
+        operations = [each for each in step.operations if not isinstance(each, Update)]
+        operations += [Collective(gradients, world.add_up, "last")] if gradients else []
+        updates = [
+            each if each.parameter in but else replace(each, tally_factor=1 / world.size)
+            for each in step.operations
+            if isinstance(each, Update)
+        ]
+        return replace(step, operations=(*operations, *updates), pooling=world.add_up)
+
+
+_FLOATS_AT_ONCE = 1 << 20
+
+
+def local_topology(topology: Topology, world: World) -> Topology:
+    divided = [first for first, _ in pairs_in(topology)]
+    if (fewest := min(each.units for each in divided)) < world.size:
+        raise BrisknetError(f"a layer of {fewest} units cannot be split among {world.size} ranks")
+    layers = (
+        replace(each, units=len(world.own(each.units))) if each in divided else each
+        for each in topology.layers
+    )
+    return replace(topology, layers=tuple(layers))
+
+
+class Split(Rewriting):
+    def __init__(self, topology: Topology, local: CpuBackend, world: World) -> None:
+        super().__init__(topology, local, world)
+        self._axes: dict[str, int] = {}
+        """Along which each divided parameter is cut."""
+        self._units: dict[str, range] = {}
+        for first, second in pairs_in(topology):
+            self._axes |= {first.weights: 1, first.bias: 0, second.weights: 0}
+            self._units[first.name] = world.own(first.units)
+
+    def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
+        if (parameter := parameter_of(name, self._shapes)) not in self._axes:
+            return whole
+        return self._parts(whole, parameter)[self._world.rank]
+
+    def whole_of(self, name: str, share: NDArray[np.float32]) -> NDArray[np.float32]:
+        if (parameter := parameter_of(name, self._shapes)) not in self._axes:
+            return share
+        whole = np.empty(self._shapes[parameter], np.float32)
+        for rank, part in enumerate(self._parts(whole, parameter)):
+            for rows in in_pieces(len(part), _FLOATS_AT_ONCE * len(part) // part.size + 1):
+                part[rows] = self._world.told(share[rows], rank)
+        return whole
+
+    def last_parameters(self) -> Arrays:
+        return self._gathered()
+
+    def _parts(self, whole: NDArray[np.float32], parameter: str) -> list[NDArray[np.float32]]:
+        axis = self._axes[parameter]
+        cuts = [each.start for each in divide(whole.shape[axis], self._world.size)]
+        return np.split(whole, cuts[1:], axis)
+
+    def _rewritten(self, step: Step) -> Step:
+        widths = dict(step.widths)
+        for name, units in self._units.items():
+            widths[name] = widths[error_of(name)] = len(units)
+        operations = (new for each in step.operations for new in self._local_form(each))
+        return replace(step, operations=tuple(operations), widths=widths)
+
+    def _local_form(self, each: Operation) -> Iterator[Operation]:
+        world = self._world
+        match each:
+            case Forward() if each.output in self._units:
+                yield _keyed(each, self._units[each.output])
+            case Forward() if each.input in self._units:
+                yield Forward(each.input, each.weights, None, each.output, "identity")
+                yield Collective((each.output,), world.add_up)
+                yield Activate(each)
+            case Backward() if each.values in self._units:
+                yield _keyed(each, self._units[each.values])
+            case Backward() if each.weights in self._axes:  # a slope is linear in the error
+                yield from (each, Collective((each.output,), world.add_up))
+            case Compare():
+                yield replace(each, tally_factor=each.tally_factor / world.size)
+            case Update() if each.parameter not in self._axes:
+                yield replace(each, tally_factor=1 / world.size)
+            case _:
+                yield each
+
+
+def _keyed(operation: Forward | Backward, units: range) -> Any:
+    dropout = operation.dropout and replace(operation.dropout, first_unit=units.start)
+    return replace(operation, dropout=dropout)

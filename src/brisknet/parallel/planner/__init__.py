@@ -1,1 +1,0 @@
-"""What each plan would cost, from a few measurements, and which to take."""

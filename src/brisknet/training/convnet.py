@@ -1,0 +1,250 @@
+"""A convolutional network in training."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet import layers
+from brisknet.allowed import listed
+from brisknet.config.settings import BatchSolver, ConvNetSettings, MLPSettings
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Classes
+from brisknet.data.encoding import Pixels
+from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
+from brisknet.model.architecture import Blueprint
+from brisknet.model.augmentation import Augmentation
+from brisknet.model.model import Model
+from brisknet.model.network import Arrays, Net, Topology
+from brisknet.model.propagation import Objective
+from brisknet.model.stages import Extent, Normalisation
+from brisknet.model.step import Dropout
+from brisknet.training.checkpoint import Checkpoint
+from brisknet.training.descent import Descent
+from brisknet.training.driver import Observer, StopReason
+from brisknet.training.job import Trained, TrainingJob, first_state, generator
+from brisknet.training.perceptron import check_size
+from brisknet.training.solvers import Solver
+from brisknet.training.trainer import Trainer
+from brisknet.tuning.defaults import slice_rows
+
+_PASS_RATE = 0.5
+"""Of the rate at the top of a schedule, for passes that have none."""
+
+
+def train(
+    settings: ConvNetSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
+) -> tuple[Trained, StopReason]:
+    recipe = recipe_for(settings, job)
+    observer.expects(recipe.max_iter)
+    trainer = trainer_for(recipe, job)
+    with trainer.among(job.peers):
+        ending = trainer.fit(recipe, job.data, job.validation, observer, checkpoint)
+    trainer.restart_solver()  # its schedule is over, and it holds the weights two or three times
+    return trainer, ending
+
+
+def one_pass(
+    settings: ConvNetSettings, job: TrainingJob, observer: Observer
+) -> tuple[Trained, StopReason]:
+    recipe = replace(
+        recipe_for(settings, job), learning_rate="constant", max_iter=1, more_to_come=True
+    )
+    if settings.learning_rate_init == "auto":
+        recipe.learning_rate_init *= _PASS_RATE
+    trainer = trainer_for(recipe, job)
+    return trainer, trainer.one_more_epoch(recipe, job.data, observer)
+
+
+class ConvNetTrainer(Trainer):
+    _kind_of_settings = Recipe
+
+    def _wanted(self, settings: MLPSettings) -> Topology:
+        assert isinstance(settings, Recipe)
+        return settings.topology
+
+    def _kind_of_solver(self, settings: MLPSettings) -> type[Solver]:
+        return _ImageDescent
+
+
+class _ImageDescent(Descent):
+    def sound_network(self, data: Dataset) -> Net:
+        assert isinstance(self._settings, Recipe)
+        if not self._settings.more_to_come:
+            self._steps.clear()  # a CPU's buffers go with them, before the weights are copied
+        return super().sound_network(data)
+
+    def _objective(self, data: Dataset) -> Objective:
+        recipe, seed = self._settings, self._state.seed
+        assert isinstance(recipe, Recipe)
+        dropout = {
+            name: Dropout(rate, (seed + number) % 2**32)
+            for number, (name, rate) in enumerate(recipe.rates.items(), 1)
+        }
+        augmentation = Augmentation(bool(recipe.flip), int(recipe.crop), seed)
+        return replace(super()._objective(data), dropout=dropout, augmentation=augmentation)
+
+
+def trainer_for(recipe: Recipe, job: TrainingJob) -> Trainer:
+    if job.earlier:
+        assert isinstance(job.earlier, ConvNetTrainer)
+        return job.earlier
+    state = first_state(generator(recipe.random_state))
+    network = new_network(recipe.topology, job.data, state.seed)
+    return ConvNetTrainer.new(Model(job.encoding, (network,), job.decoding), state)
+
+
+_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 15, 100, 1500
+_SAMPLE_PIXELS = 1 << 21
+_DEEP = 8
+"""Convolutions. So many without normalisation need a gentler rate."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Recipe(MLPSettings):
+    topology: Topology
+    rates: dict[str, float] = field(default_factory=dict)
+    """Of dropout, by the stage or layer that it follows."""
+    flip: bool = False
+    crop: int = 0
+    more_to_come: bool = False
+    """The solver will serve further calls."""
+
+
+def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> Recipe:
+    assert isinstance(job.encoding, Pixels)
+    image, batch = Extent(*job.encoding.shape), min(settings.batch_size, len(job.data))
+    blueprint = Blueprint.of(layers_for(settings, image), image)
+    exclusive = isinstance(job.decoding, Classes) and job.decoding.width == len(job.decoding.labels)
+    topology = check_size(
+        blueprint.topology(job.decoding.width, "softmax" if exclusive else "logistic")
+    )
+    _require_several_values(topology, batch)
+    at_once = min(batch, slice_rows(topology, batch, 1))
+    require_room(3 * at_once * topology.image_floats(), f"a batch of {at_once} images of {image}")
+    shared = {each.name for each in fields(Recipe)} - {"hidden_layer_sizes", "dropout"}
+    given = {each.name: getattr(settings, each.name) for each in fields(ConvNetSettings)}
+    chosen = {name: value for name, value in given.items() if name in shared}
+    for name, value in _automatic(settings.solver, topology, -(-len(job.data) // batch)).items():
+        chosen[name] = value if chosen[name] == "auto" else chosen[name]
+    chosen["n_iter_no_change"] = settings.n_iter_no_change if settings.early_stopping else math.inf
+    rates = {name: rate for name, rate in blueprint.dropout.items() if rate}
+    return Recipe(topology=topology, rates=rates, alpha=0, nesterovs_momentum=False, **chosen)
+
+
+def _require_several_values(topology: Topology, batch: int) -> None:
+    for stage in topology.stages:
+        if isinstance(stage, Normalisation) and batch * stage.source.pixels == 1:
+            raise BrisknetError(
+                f"The BatchNorm layer {stage.name} would see one value of each channel in a batch, "
+                "and so lose it. Raise batch_size, or leave the layer out."
+            )
+
+
+def _automatic(solver: BatchSolver, topology: Topology, steps: int) -> dict[str, Any]:
+    """For so many steps an epoch."""
+    normalises = any(isinstance(stage, Normalisation) for stage in topology.stages)
+    is_touchy = len(topology.convolutions) >= _DEEP and not normalises
+    rate = 0.01 if solver == "sgd" else 0.0001 if is_touchy else 0.002
+    return {
+        "max_iter": max(_EPOCHS, min(_MOST_EPOCHS, _FEWEST_STEPS // steps)),
+        "learning_rate_init": rate,
+        "weight_decay": 0.1 if solver == "adam" else 0.0,
+    }
+
+
+def new_network(topology: Topology, data: Dataset, seed: int) -> Net:
+    """He's weights, which keep the size of the signal through ReLUs."""
+    random, shapes = np.random.default_rng(seed), topology.shapes()
+    parameters: Arrays = {
+        name: np.full(shape, name.endswith((".scale", ".variance")), np.float32)
+        for name, shape in shapes.items()
+        if len(shape) == 1
+    }
+    for layer in topology.weighted:
+        gain, shape = 2 if layer.activation == "relu" else 1, shapes[layer.weights]
+        weights = parameters[layer.weights] = random.random(shape, np.float32)
+        weights -= 0.5
+        weights *= math.sqrt(12 * gain / math.prod(shape[:-1]))
+    intake = topology.stages[0]
+    mean, scale = _mean_and_scale(data, intake.source)
+    parameters |= {intake.parameter("mean"): mean, intake.parameter("scale"): scale}
+    return Net(topology, parameters)
+
+
+def _mean_and_scale(data: Dataset, image: Extent) -> NDArray[np.float32]:
+    """Of each channel, in images from all over the data. The scale of a constant is one."""
+    sample = data.matrix(data.samples[:: max(1, len(data) * image.size // _SAMPLE_PIXELS)])
+    values = sample.reshape(-1, image.channels).astype(np.float64)
+    spread = values.std(axis=0)
+    return np.array([values.mean(axis=0), np.where(spread > 1e-30, spread, 1)], np.float32)
+
+
+_LENET_SIDE = 32
+_ADJUSTMENTS = ("filters", "filter_sizes", "hidden_layer_sizes", "dropout")
+
+
+class _Design(NamedTuple):
+    blocks: Callable[[list[int], list[int], Extent], Iterator[layers.Layer]]
+    """From the filters and their size in each block. A block ends by halving the image."""
+    filters: tuple[int, ...]
+    filter_sizes: int
+    hidden_layer_sizes: tuple[int, ...]
+    dropout: float
+
+
+def _lenet(filters: list[int], sizes: list[int], image: Extent) -> Iterator[layers.Layer]:
+    """It was made for 32x32, and smaller images are padded as MNIST's digits were."""
+    padding = sizes[0] // 2 if min(image.height, image.width) < _LENET_SIDE else 0
+    for number, (count, size) in enumerate(zip(filters, sizes)):
+        yield layers.Conv2D(count, size, padding=0 if number else padding)
+        yield layers.MaxPool2D()
+
+
+def _small_vgg(filters: list[int], sizes: list[int], image: Extent) -> Iterator[layers.Layer]:
+    for count, size in zip(filters, sizes):
+        convolution = layers.Conv2D(count, size, padding="same", activation="identity")
+        yield from [convolution, layers.BatchNorm(activation="relu")] * 2
+        yield layers.MaxPool2D()
+
+
+def _vgg16(filters: list[int], sizes: list[int], image: Extent) -> Iterator[layers.Layer]:
+    for number, (count, size) in enumerate(zip(filters, sizes)):
+        yield from [layers.Conv2D(count, size, padding="same")] * (2 if number < 2 else 3)
+        yield layers.MaxPool2D()
+
+
+_DESIGNS = {
+    "lenet5": _Design(_lenet, (6, 16), 5, (120, 84), 0.0),
+    "small_vgg": _Design(_small_vgg, (32, 64, 128), 3, (128,), 0.3),
+    "vgg16": _Design(_vgg16, (64, 128, 256, 512, 512), 3, (4096, 4096), 0.5),
+}
+
+
+def layers_for(settings: ConvNetSettings, image: Extent) -> list[layers.Layer]:
+    given: dict[str, Any] = {name: getattr(settings, name) for name in _ADJUSTMENTS}
+    given = {name: value for name, value in given.items() if not isinstance(value, str)}
+    if isinstance(settings.architecture, str):
+        return list(_layers(_DESIGNS[settings.architecture]._replace(**given), image))
+    if given:
+        raise BrisknetError(
+            f"{next(iter(given))} adjusts an architecture that has a name, not a list of layers"
+        )
+    return list(settings.architecture)
+
+
+def _layers(design: _Design, image: Extent) -> Iterator[layers.Layer]:
+    filters, sizes = listed(design.filters), listed(design.filter_sizes)
+    if not filters or len(sizes) not in (1, len(filters)):
+        raise BrisknetError(
+            "filters needs a count for each block, and filter_sizes one size or as many: "
+            f"they have {len(filters)} and {len(sizes)}"
+        )
+    yield from design.blocks(filters, sizes * (len(filters) // len(sizes)), image)
+    for units in listed(design.hidden_layer_sizes):
+        yield layers.Dense(units)
+        yield from [layers.Dropout(design.dropout)] if design.dropout else []

@@ -1,0 +1,102 @@
+"""A model with the record of its training: what a fitted estimator holds."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.base import Backend
+from brisknet.backends.hardware import Chooser, Hardware
+from brisknet.backends.predictor import Predictor
+from brisknet.data.dataset import Dataset
+from brisknet.data.decoding import Decoding
+from brisknet.data.encoding import Encoding
+from brisknet.kernels.cpus import Cpu
+from brisknet.model.model import History, Model, TrainingState
+from brisknet.model.network import Topology
+from brisknet.tuning.choice import strategy_for
+
+if TYPE_CHECKING:
+    from brisknet.training.solvers import Solver
+
+
+class Trained:
+    def __init__(self, model: Model, state: TrainingState, history: History) -> None:
+        self.predictor, self.state, self.history = Predictor(model), state, history
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model, self.whole_state(), self.history)
+
+    @property
+    def model(self) -> Model:
+        return self.predictor.model
+
+    def whole_state(self) -> TrainingState:
+        return self.state
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """What there is to learn."""
+
+    encoding: Encoding
+    decoding: Decoding
+    data: Dataset
+    validation: Dataset | None = None
+    earlier: Trained | None = None
+    """A model to go on from."""
+    peers: Peers = ALONE
+
+
+def generator(random_state: Any) -> np.random.RandomState:
+    if random_state is None:
+        random_state = np.random.randint(2**32, dtype=np.int64)  # obeys np.random.seed
+    return random_state if hasattr(random_state, "randint") else np.random.RandomState(random_state)
+
+
+def seed_from(random_state: Any) -> int:
+    """For other processes, which cannot share a generator."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return first_state(generator(random_state)).seed
+
+
+def first_state(random: np.random.RandomState) -> TrainingState:
+    return TrainingState(int(random.randint(2**32, dtype=np.int64)))
+
+
+class Peers:
+    """These are none."""
+
+    def backend(
+        self,
+        topology: Topology,
+        batch: int,
+        hardware: Hardware,
+        learnt: Collection[str] | None = None,
+        cpu: Cpu | None = None,
+        choose: Chooser = strategy_for,
+    ) -> Backend:
+        """`learnt` names the parameters that its steps update, if not all are."""
+        return hardware.backend(topology, batch, cpu, choose)
+
+    def solver(self, kind: type["Solver"]) -> Callable[..., "Solver"]:
+        return kind
+
+    def own(self, rows: int) -> range | None:
+        """The rows that this process reads, if not all."""
+        return None
+
+    def total(self, part: NDArray[Any]) -> NDArray[Any]:
+        """Of what each has summed over its own rows."""
+        return part
+
+    def joined(self, own: NDArray[Any], rows: int) -> NDArray[Any]:
+        """Of what each has made of its own rows."""
+        return own
+
+
+ALONE = Peers()

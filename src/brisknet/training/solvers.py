@@ -1,0 +1,255 @@
+"""What the learners behind a perceptron's solvers have in common."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.base import Backend
+from brisknet.config.settings import MLPSettings, dropout_rates
+from brisknet.data.arrays import is_finite
+from brisknet.data.dataset import OUTPUTS, Dataset
+from brisknet.data.decoding import Decoding, worst_error
+from brisknet.formats.sealed import Deferred, prefixed, under
+from brisknet.model.batches import Batches
+from brisknet.model.model import TrainingState
+from brisknet.model.network import Arrays, Net
+from brisknet.model.propagation import Objective, evaluation_step, training_step
+from brisknet.model.solvers import RULES
+from brisknet.model.step import Dropout, Step, moment_of, parameter_of
+from brisknet.training import perceptron
+from brisknet.training.checkpoint import Snapshot
+from brisknet.training.driver import Driver, Evaluation, Learner, StopReason
+
+_TRIAL_SAMPLES, _TRIAL_WORK = 8, 10**9
+_SMALLEST_EPSILON = 1e-37  # anything less would be flushed to zero, and then 0 / 0 can happen
+
+
+class Solver(Learner):
+    def __init__(
+        self, backend: Backend, settings: MLPSettings, state: TrainingState, decoding: Decoding
+    ) -> None:
+        self._backend, self._settings = backend, settings
+        self._state, self._decoding = state, decoding
+        self._steps: dict[tuple[bool, ...], Step] = {}
+
+    def evaluate(self, data: Dataset) -> Evaluation:
+        loss, outputs = self._loss_and_outputs(data)
+        with np.errstate(all="ignore"):  # the driver reports outputs that are not finite
+            score = self._decoding.score(outputs, data.targets[data.samples], data.chosen_weights())
+        return Evaluation(loss, score)
+
+    def merit(self, loss: float, validation: Evaluation | None) -> float:
+        return validation.score if validation and self._settings.early_stopping else -loss
+
+    def succeeds(self, data: Dataset) -> bool:
+        goal = self._settings.success_error
+        return (
+            goal is not None
+            and worst_error(self._decoding, self._loss_and_outputs(data)[1], data) < goal
+        )
+
+    def parameters(self) -> Arrays:
+        return self._backend.parameters()
+
+    def restore(self, parameters: Arrays) -> None:
+        self._backend.load(parameters)
+
+    def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self._backend.share_of(name, whole)
+
+    def whole_of(self, name: str, share: NDArray[np.float32]) -> Deferred:
+        shapes = self._backend.topology.shapes()
+        shape = shapes[parameter_of(name, shapes)]
+        return Deferred(shape, partial(self._backend.whole_of, name, share))
+
+    def moments(self) -> Arrays:
+        return {}
+
+    def forget_data(self) -> None:
+        self._backend.forget_data()
+
+    def sound_network(self, data: Dataset) -> Net:
+        """No loss has seen the last update, which can leave weights that are finite but absurd."""
+        samples = min(_TRIAL_SAMPLES, max(1, _TRIAL_WORK // self._backend.multiply_adds))
+        features = data.features[data.samples[:samples]]
+        trial = np.empty((len(features), self._decoding.width), np.float32)
+        self._backend.predict(features, trial)
+        parameters = self._backend.last_parameters()
+        if not all(map(is_finite, [trial, *parameters.values()])):
+            raise self.divergence(max(1, self._state.latest_epochs))
+        return Net(self._backend.topology, parameters)
+
+    def _loss_and_outputs(self, data: Dataset) -> tuple[float, NDArray[np.float32]]:
+        key = (False, data.sample_weights is not None, data.is_sparse)
+        if key not in self._steps:
+            self._steps[key] = evaluation_step(self._backend.topology, self._objective(data))
+        outputs = np.empty((len(data), self._decoding.width), np.float32)
+        arrays = data.arrays() | {OUTPUTS: outputs}
+        total = self._backend.run(self._steps[key], arrays, Batches(data.samples, len(data)))
+        return total / data.total_weight(), outputs
+
+    def _objective(self, data: Dataset) -> Objective:
+        settings = self._settings
+        layers = zip(self._backend.topology.layers, dropout_rates(settings))
+        dropout = {
+            layer.name: Dropout(rate, (self._state.seed + number) % 2**32)
+            for number, (layer, rate) in enumerate(layers)
+            if rate
+        }
+        class_numbers, weighted = data.targets.dtype == np.int32, data.sample_weights is not None
+        offset = settings.solver == "quickprop" and settings.sigmoid_prime_offset
+        return Objective(
+            settings.loss, class_numbers, weighted, dropout, offset, sparse=data.is_sparse
+        )
+
+
+class RuleSolver(Solver):
+    """One whose update rule runs in the kernels."""
+
+    can_resume = True
+
+    def __init__(
+        self, backend: Backend, settings: MLPSettings, state: TrainingState, decoding: Decoding
+    ) -> None:
+        super().__init__(backend, settings, state, decoding)
+        self._rule_name, self._constants = _rule_name(settings), _constants(settings)
+        self._rule = RULES[self._rule_name]
+        self._paces: Mapping[str, float] = {}
+        self.remedy = (
+            f"Lower the learning rate (learning_rate_init is {settings.learning_rate_init:g}), "
+            "or scale the inputs and targets to about unit size."
+        )
+
+    def moments(self) -> Arrays:
+        parameters = self._backend.topology.learnt()
+        names = [moment_of(each, moment) for each in parameters for moment in self._rule.moments]
+        return {name: self._backend.read(name) for name in names}
+
+    def note(self) -> Snapshot:
+        return Snapshot(None, self.parameters() | self.moments())
+
+    def _training_step(self, data: Dataset) -> Step:
+        key = (True, data.sample_weights is not None, data.is_sparse)
+        if key not in self._steps:
+            topology, objective = self._backend.topology, self._objective(data)
+            rule = self._rule_name, self._constants, self._paces
+            self._steps[key] = training_step(topology, objective, *rule)
+        return self._steps[key]
+
+
+def _rule_name(settings: MLPSettings) -> str:
+    if settings.solver == "sgd":
+        return "nesterov" if settings.nesterovs_momentum else "momentum"
+    return settings.solver
+
+
+def _constants(settings: MLPSettings) -> dict[str, float]:
+    names = ["alpha", "weight_decay", *(name for rule in RULES.values() for name in rule.constants)]
+    constants = {name: float(getattr(settings, name)) for name in names if name != "fan_in"}
+    constants["epsilon"] = max(float(settings.epsilon), _SMALLEST_EPSILON)
+    return constants if settings.split_epsilon else constants | {"fan_in": 1.0}
+
+
+_SETBACK = 3.0
+"""A loss this many times the attempt's lowest is past mending by further steps."""
+_UNSETTLED = 1.1
+_RATE_CUT, _MOST_RATE_CUTS = 4, 12
+
+
+class FullBatch(RuleSolver):
+    """Neither rule lowers the loss at every step, so the lowest point so far is remembered.
+
+    An epoch's loss is that of the weights that it started from.
+    """
+
+    def train(self, data: Dataset, driver: Driver) -> None:
+        self._data, self._take_step = data, self._prepared_step(data)
+        if not self._state.latest_epochs:  # or else it has resumed
+            self._lowest = self._attempt_lowest = math.inf, self.parameters()
+            self._latest, self._fresh_steps = math.inf, 0
+        while driver.goes_on(self._epoch()):
+            pass
+        stays = driver.ending is StopReason.SUCCEEDED or driver.stopping.is_stretch
+        if self._state.latest_epochs > 1 and not stays:
+            self._end_at_lowest()
+
+    def recover_from_stall(self) -> bool:
+        """A loss that jumps about has not converged: its steps are too long."""
+        if self._settings.restart_after:
+            return True
+        unsettled = not self._latest <= _UNSETTLED * self._lowest[0]
+        if unsettled := unsettled and self._state.rate_cuts < _MOST_RATE_CUTS:
+            self._go_back(cut_rate=True)
+        return unsettled
+
+    def forget_data(self) -> None:
+        vars(self).pop("_take_step", None)  # it holds the data, and `train` prepares another
+        super().forget_data()
+
+    def note(self) -> Snapshot:
+        arrays = prefixed("now/", super().note().arrays) | prefixed("lowest/", self._lowest[1])
+        facts = [self._lowest[0], self._attempt_lowest[0], self._fresh_steps]
+        return Snapshot(facts, arrays | prefixed("attempt/", self._attempt_lowest[1]))
+
+    def resume(self, note: Snapshot) -> None:
+        lowest, attempt_lowest, self._fresh_steps = note.facts
+        self._lowest = lowest, under("lowest/", note.arrays)
+        self._attempt_lowest = attempt_lowest, under("attempt/", note.arrays)
+        self.restore(under("now/", note.arrays))
+
+    def _epoch(self) -> float:
+        if self._state.latest_epochs and self._state.solver_steps == self._settings.restart_after:
+            self._restart()
+        before, loss = self.parameters(), self._take_step()
+        self._state.steps += 1
+        self._state.solver_steps += 1
+        self._latest, self._fresh_steps = loss, self._fresh_steps + 1
+        lowest, _ = self._attempt_lowest
+        if loss < lowest:
+            self._attempt_lowest = loss, before
+            self._lowest = min(self._lowest, self._attempt_lowest, key=lambda each: each[0])
+        elif not loss <= _SETBACK * lowest and math.isfinite(lowest):
+            self._go_back(cut_rate=self._fresh_steps <= 2)  # a first step owes all to the rate
+            return lowest
+        return loss
+
+    def _go_back(self, cut_rate: bool) -> None:
+        self._start_from(self._attempt_lowest[1])
+        if cut_rate and self._state.rate_cuts < _MOST_RATE_CUTS:
+            self._state.rate_cuts += 1
+            self._take_step = self._prepared_step(self._data)
+
+    def _prepared_step(self, data: Dataset) -> Callable[[], float]:
+        """Quickprop's epsilon is, as published, for the sum of the samples' slopes."""
+        rate, mean = float(self._settings.learning_rate_init), 1 / data.total_weight()
+        solver_rate = rate * (len(data) if self._rule_name == "quickprop" else 1)
+        solver_rate /= _RATE_CUT**self._state.rate_cuts
+        batch = Batches(data.samples, len(data), 0, mean, mean, rate, solver_rate)
+        return self._backend.prepared(self._training_step(data), data.arrays(), batch)
+
+    def _restart(self) -> None:
+        random = np.random.RandomState([self._state.seed, self._state.steps])
+        fresh = perceptron.first_weights(self._settings, self._backend.topology, random)
+        fresh = {name: self.share_of(name, each) for name, each in fresh.items()}
+        self._start_from(fresh)
+        self._attempt_lowest, self._state.solver_steps = (math.inf, fresh), 0
+        if self._state.rate_cuts:
+            self._state.rate_cuts, self._take_step = 0, self._prepared_step(self._data)
+
+    def _end_at_lowest(self) -> None:
+        """One more step finds the loss of the last weights, and is then undone."""
+        last = self.parameters() | self.moments()
+        lowest, best = self._lowest
+        if self._take_step() <= lowest:
+            self.restore(last)
+        else:
+            self._start_from(best)
+
+    def _start_from(self, parameters: Arrays) -> None:
+        self.restore(
+            parameters | {name: np.zeros_like(each) for name, each in self.moments().items()}
+        )
+        self._fresh_steps = 0
