@@ -39,7 +39,7 @@ def spread(model, plan, cluster, **more):
 def predicted(model, rows, cluster):
     work = Workload.of_net(model, perceptron(list(NET), "relu", "softmax"), rows)
     machine = costs.Machine(
-        planner.measured_pace(work, 1), planner.ETHERNET, planner.to_workers(cluster)
+        planner.measured_throughput(work, 1), planner.ETHERNET, planner.to_workers(cluster)
     )
     return costs.cost_of(model.parallel, work, machine, 2).seconds
 
@@ -106,8 +106,8 @@ def one_at_half_speed(cluster):
 
 
 def uneven_workers(data, cluster):
-    timings, note = [], chips._Crew.note
-    spy = patch.object(chips._Crew, "note", lambda *given: timings.append(given[1]) or note(*given))
+    timings, record = [], chips._WorkerSpeeds.record
+    spy = patch.object(chips._WorkerSpeeds, "record", lambda *given: timings.append(given[1]) or record(*given))
     with one_at_half_speed(cluster), spy:
         spread(MODEL, "chips", cluster, max_iter=EPOCHS, random_state=0).fit(*data[0])
     rounds = np.array([each[1:] for each in timings[4:]]).reshape(-1, 2, 2)  # after the opening

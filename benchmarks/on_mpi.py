@@ -21,7 +21,7 @@ from brisknet import MLPRegressor
 from brisknet.model.network import perceptron
 from brisknet.parallel import costs, planner
 from brisknet.parallel.costs import Workload
-from brisknet.parallel.mpi.session import together
+from brisknet.parallel.mpi.session import mpi_session
 
 CASES = [
     # plan, net, rows, batch (None: all, by Quickprop), epochs
@@ -100,7 +100,7 @@ def compare(case, world):
         two, loss = epoch_of(clone(model).set_params(parallel=plan), X, y)
         np.testing.assert_allclose(loss, expected, rtol=0.05)
         speed, link = (
-            by_first_rank(lambda: planner.measured_pace(work, 1)),
+            by_first_rank(lambda: planner.measured_throughput(work, 1)),
             planner.between_ranks(world),
         )
         predicted = costs.cost_of(plan, work, costs.Machine(speed, link, link), 2).seconds / epochs
@@ -116,7 +116,7 @@ def speeds(folder):
     import torch
 
     torch.set_num_threads(1)
-    with together() as world:
+    with mpi_session() as world:
         store = f"file://{folder}/store"
         torch.distributed.init_process_group("gloo", store, rank=world.rank, world_size=2)
         rows = [compare(case, world) for case in CASES]
@@ -136,8 +136,8 @@ def memory(plan):
     idle = psutil.Process().memory_info().rss
     model.set_params(parallel=plan).fit(X, y)
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - idle
-    with together() as world:
-        peaks = world.everyones(peak)
+    with mpi_session() as world:
+        peaks = world.all_gather(peak)
         print(max(peaks)) if not world.rank else None
 
 

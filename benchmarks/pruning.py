@@ -11,7 +11,7 @@ import brisknet
 from benchmarks import image_sets, timing
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.experiments import pruning as figure
+from brisknet.experiments.pruning import draw_pruning
 from brisknet.model import step as steps
 from brisknet.model.batches import Batches
 from brisknet.model.folding import folded
@@ -82,7 +82,7 @@ def main():
         report(domain, pruning)
         outcomes.append(pruning._outcome)
     if options.plot:
-        figure.draw(outcomes, options.plot)
+        draw_pruning(outcomes, options.plot)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from brisknet.experiments import figures
-from brisknet.experiments.batch_study import Curve, Study
+from brisknet.experiments.batch_study import BatchStudy, Curve
 
 COMPARE = "tune digits.csv --target digit --hidden 20 --epochs 8 --learning-rate 0.003"
 
@@ -33,8 +33,8 @@ def test_the_recommendation_weighs_epochs_against_speed():
         Curve(1024, [0.9], 0.1, 100),
         Curve(4096, [], math.nan, math.nan),
     ]
-    assert Study(curves, 0.2).recommended.batch == 16
-    assert Study(curves, 0.1).recommended is None
+    assert BatchStudy(curves, 0.2).recommended.batch == 16
+    assert BatchStudy(curves, 0.1).recommended is None
 
 
 def test_the_command_measures_recommends_and_draws(cli):

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from benchmarks import published, puzzles
 from brisknet import BrisknetError, CascadeClassifier, CascadeRegressor, load
 from brisknet.kernels import compiler
-from brisknet.training.cascade.pool import Pool
+from brisknet.training.cascade.pool import CandidatePool
 
 FRIEDMAN = make_friedman1(600, noise=1.0, random_state=0)
 NEW_FRIEDMAN = make_friedman1(2000, noise=1.0, random_state=1)
@@ -246,14 +246,14 @@ def test_a_lesson_of_one_row_or_a_bad_one_loses_nothing(digits):
 
 
 def test_ctrl_c_keeps_the_units_so_far(monkeypatch):
-    train, calls = Pool.train, iter(range(3, -1, -1))
+    train, calls = CandidatePool.train, iter(range(3, -1, -1))
 
     def impatient(pool, random):
         if not next(calls):
             raise KeyboardInterrupt
         return train(pool, random)
 
-    monkeypatch.setattr(Pool, "train", impatient)
+    monkeypatch.setattr(CandidatePool, "train", impatient)
     with pytest.warns(UserWarning, match="interrupted"):
         model = CascadeRegressor(random_state=0).fit(*FRIEDMAN)
     assert model.n_units_ == 3

@@ -24,7 +24,7 @@ import brisknet
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.data.raw_rows import RawRows
 from brisknet.parallel.on_dask import chips, workers
-from brisknet.parallel.on_dask.chips import Breeder, Offspring
+from brisknet.parallel.on_dask.chips import Merger, TrainedCopy
 from brisknet.parallel.on_dask.cluster import connected, credentials_of
 from brisknet.parallel.on_dask.hosting import security_from
 
@@ -175,17 +175,17 @@ def test_merging_drops_the_unfit_leads_on_and_falls_back_after_a_setback():
     def net(weight):
         return {"weight": np.float32([weight]), "variance": np.float32([weight])}
 
-    breeder = Breeder(["weight"], "sgd")
-    brood = [Offspring(net(1), 30, 1.0), Offspring(net(5), 10, 1.5), Offspring(net(99), 9, np.inf)]
-    assert breeder.next_core(net(0), brood, lambda each: 1) == net(2)
-    assert breeder.start_from(net(2)) == {"weight": pytest.approx([2 + 0.7 * 2]), "variance": 2}
-    assert breeder.next_core(net(0), brood, lambda each: 1 + each["weight"][0]) == net(1)
-    assert breeder.start_from(net(1)) == net(1)
+    merger = Merger(["weight"], "sgd")
+    copies = [TrainedCopy(net(1), 30, 1.0), TrainedCopy(net(5), 10, 1.5), TrainedCopy(net(99), 9, np.inf)]
+    assert merger.merge(net(0), copies, lambda each: 1) == net(2)
+    assert merger.start_from(net(2)) == {"weight": pytest.approx([2 + 0.7 * 2]), "variance": 2}
+    assert merger.merge(net(0), copies, lambda each: 1 + each["weight"][0]) == net(1)
+    assert merger.start_from(net(1)) == net(1)
 
 
 def test_only_adam_takes_longer_steps_and_only_in_company():
-    adam, sgd = Breeder([], "adam"), Breeder([], "sgd")
-    assert adam.boost(1) == sgd.boost(8) == 1 < adam.boost(2) < adam.boost(8) == 2
+    adam, sgd = Merger([], "adam"), Merger([], "sgd")
+    assert adam.rate_multiplier(1) == sgd.rate_multiplier(8) == 1 < adam.rate_multiplier(2) < adam.rate_multiplier(8) == 2
 
 
 def test_chips_are_in_proportion_to_speed():
@@ -201,9 +201,9 @@ def test_a_killed_worker_costs_only_time_and_its_successor_joins(
 ):
     client.wait_for_workers(2)
     victims, served = client.run(os.getpid), set()
-    note = chips._Crew.note
+    record = chips._WorkerSpeeds.record
     monkeypatch.setattr(
-        chips._Crew, "note", lambda *given: served.add(given[1].worker) or note(*given)
+        chips._WorkerSpeeds, "record", lambda *given: served.add(given[1].worker) or record(*given)
     )
 
     def kill_and_await_another(report):
@@ -223,10 +223,10 @@ def test_a_killed_worker_costs_only_time_and_its_successor_joins(
 
 
 def test_a_chip_waits_for_a_successor_when_the_last_worker_dies():
-    def die_once(delivery, doomed):
+    def die_once(context, doomed):
         return os.getpid() if os.getpid() != doomed else os.kill(doomed, signal.SIGKILL)
 
-    with connected("local:1") as cluster, cluster.holding(None):
+    with connected("local:1") as cluster, cluster.broadcast(None):
         ((address, doomed),) = cluster.client.run(os.getpid).items()
         successor = cluster.assign(address, die_once, doomed).result(60)
         assert [successor] == list(cluster.client.run(os.getpid).values())
@@ -234,12 +234,12 @@ def test_a_chip_waits_for_a_successor_when_the_last_worker_dies():
 
 def test_the_data_of_a_client_that_vanishes_is_dropped(client):
     with Client(client.scheduler.address, set_as_default=False) as other:
-        (holding := workers.Cluster(other).holding("rows")).__enter__()
+        (broadcast := workers.Cluster(other).broadcast("rows")).__enter__()
         assert deliveries(client)
     deadline = time.monotonic() + 30
     while deliveries(client):
         assert time.monotonic() < deadline
-    holding.__exit__(None, None, None)
+    broadcast.__exit__(None, None, None)
 
 
 def test_windows_travel_as_frames():
@@ -329,18 +329,18 @@ def test_only_the_workers_of_a_local_cluster_are_held_to_one_thread(monkeypatch)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there is a copy shared")
 def test_workers_on_this_machine_share_one_copy_and_others_are_sent_theirs(client, monkeypatch):
-    def look(delivery):
-        rows, maps = delivery.cargo["rows"], Path("/proc/self/maps").read_text().splitlines()
+    def look(context):
+        rows, maps = context.payload["rows"], Path("/proc/self/maps").read_text().splitlines()
         shared = [each.split()[0].split("-") for each in maps if each.endswith("(deleted)")]
         return rows.sum(), any(int(a, 16) <= rows.ctypes.data < int(b, 16) for a, b in shared)
 
     monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda's Python
-    cluster, cargo = workers.Cluster(client), {"none": np.zeros(0), "rows": np.arange(1000)}
+    cluster, payload = workers.Cluster(client), {"none": np.zeros(0), "rows": np.arange(1000)}
     with monkeypatch.context() as patch:
         patch.setattr("brisknet.parallel.on_dask.workers.identity_of", lambda path: "elsewhere")
-        with cluster.holding(cargo):
+        with cluster.broadcast(payload):
             assert cluster.submit(look).result() == (499_500, False)
-    with cluster.holding(cargo):
+    with cluster.broadcast(payload):
         assert cluster.submit(look).result() == (499_500, True)
 
 

@@ -134,6 +134,39 @@ def test_the_three_doors_refuse_alike(cli, server, options, message):
             train("a.csv", target="kind", **options)
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("train", {"epochs": 0}),
+        ("train", {"max_iter": 3}),
+        ("train", {"vary": "hidden=2/3"}),
+        ("train", {"model": "cascade", "dropout": 0.1}),
+        ("train", {"model": "mlp", "solver": "rprop", "dropout": 0.1}),
+        ("train", {"model": "cascade", "parallel": "chips"}),
+        ("sweep", {}),
+        ("sweep", {"vary": "hiden=2/3"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::brisknet.BrisknetWarning")
+def test_a_job_that_cannot_be_right_is_refused_at_once_in_pythons_words(server, kind, options):
+    write_table()
+    with pytest.raises(BrisknetError) as refusal:
+        getattr(brisknet, kind)("a.csv", target="kind", **options)
+    request = {"kind": kind, "data": server.client.upload("a.csv")["id"], "options": options}
+    answer = server.ask("POST", "/jobs", json=request)
+    assert (answer.status_code, answer.json()["detail"]) == (422, str(refusal.value))
+
+
+def test_a_client_takes_pythons_values(server):
+    write_table()
+    options = {"class_weight": {"yes": np.float32(3)}, "test": Path("a.csv"), **QUICK}
+    job = server.client.train("a.csv", "kind", hidden=(4, 4), members=1, **options).wait()
+    assert job.model().class_weight == {"yes": 3} and job.model().hidden_layer_sizes == (4, 4)
+    vary = {"hidden": [4, (8, 8)], "members": range(1, 2)}
+    found = server.client.sweep("a.csv", target="kind", vary=vary, **options).wait().result
+    assert [each["options"]["hidden"] for each in found["trials"]] == ["4", "8,8"]
+
+
 @pytest.mark.filterwarnings("ignore::brisknet.BrisknetWarning")
 class TestPython:
     @pytest.mark.parametrize("frame", [pd.read_csv, pl.read_csv])

@@ -25,7 +25,7 @@ class Scripted(Learner):
     def evaluate(self, data):
         return Evaluation(1.0, 1 - self.errors[len(self.rates) - 1] / 100)
 
-    def merit(self, loss, validation):
+    def monitored_metric(self, loss, validation):
         raise AssertionError("newbob has no use for it")
 
     def succeeds(self, data):

@@ -8,7 +8,7 @@ import pytest
 from brisknet import BrisknetError, MLPClassifier, TabularClassifier
 from brisknet.data.dataset import Dataset
 from brisknet.data.mapped import MappedRows
-from brisknet.training.descent import Shuffle, presented
+from brisknet.training.descent import Shuffle, epoch_order
 from brisknet.training.holdout import hold_out
 
 ROWS = 40_003
@@ -26,7 +26,7 @@ def data(tmp_path, monkeypatch):
 
 
 def epoch(data, shuffle):
-    return list(presented(data, shuffle, batch=32, stride=640))
+    return list(epoch_order(data, shuffle, batch=32, stride=640))
 
 
 def test_every_case_comes_once_in_whole_batches(data):
@@ -61,7 +61,7 @@ def test_the_next_block_is_read_by_another_thread_before_it_is_asked_for(data, m
         fetched.release()
 
     monkeypatch.setattr(MappedRows, "fetch", fetch)
-    next(parts := presented(data, Shuffle(1, 0), 32, 640))
+    next(parts := epoch_order(data, Shuffle(1, 0), 32, 640))
     assert fetched.acquire(timeout=30) and fetched.acquire(timeout=30)
     parts.close()
     assert len(readers) == 2 and threading.current_thread() not in readers

@@ -159,7 +159,7 @@ MEMBERS = {  # None stands for a property
     brisknet.Client: {
         "status": "(self)",
         "upload": "(self, path)",
-        "train": "(self, data, *, workers=None, **options)",
+        "train": "(self, data, target=None, *, workers=None, **options)",
         "sweep": "(self, data, *, workers=None, **options)",
         "job": "(self, id)",
         "jobs": "(self)",

@@ -12,6 +12,9 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from serving import ENDLESS, PATIENCE, serving, until
 
+from brisknet.config.declaring import declared_in
+from brisknet.config.settings import CascadeSettings, MLPSettings
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 844}
 QUICK = {"model": "mlp", "epochs": 20, "validation": 0.2, "seed": 1}
@@ -172,12 +175,64 @@ def test_refusals_give_their_reasons(browser, server):
         button(page, "Train").click()
         expect(alert).to_contain_text("the limit here is 100,000,000")
         page.get_by_label("Hidden layers").fill("4")
-        page.get_by_label("Dropout").fill("7")
+        page.get_by_text("More settings").click()
+        page.get_by_label("Dropout").fill("1")
+        button(page, "Train").click()
+        expect(alert).to_have_text("--dropout must be at least 0 and below 1, not 1")
+        page.get_by_label("Dropout").clear()
+        page.get_by_label("Class weights").fill("neither=2")
         button(page, "Train").click()
         expect(state(page)).to_have_text("failed")
         failed = server.client.jobs()[0].status()
         expect(alert).to_have_text(failed["error"])
         assert failed["options"]["decimal"] == ","
+
+
+def test_the_forms_follow_the_declarations(page, flowers):
+    def menu(title):
+        return page.get_by_role("combobox", name=title, exact=True).locator("option")
+
+    drop(page.locator("body"), "flowers.csv", flowers.read_text())
+    for title, family in {"MLP": MLPSettings, "Cascade": CascadeSettings}.items():
+        page.get_by_role("radio", name=title).check()
+        page.get_by_text("More settings").click()
+        declared = declared_in(family)
+        expect(menu("Solver").first).to_have_text(family.solver)
+        for name in "solver", "activation":
+            assert sorted(menu(name.title()).all_text_contents()) == sorted(declared[name].menu)
+        expect(epochs := page.get_by_label("Epochs")).to_have_attribute(
+            "placeholder", str(family.max_iter)
+        )
+        expect(epochs).to_have_attribute("min", "1")
+        for option in filter(None, (each.setting.option for each in declared.values())):
+            expect(page.locator(f".field [name={option}], .check [name={option}]")).to_have_count(1)
+    assert menu("Solver").all_text_contents() == ["rprop", "quickprop"]
+    page.get_by_label("Most units").focus()
+    expect(card(page, "Model")).to_contain_text(declared["max_units"].setting.help)
+    assert_fits_a_phone(page)
+
+
+def test_weights_are_offered_and_remarks_stand_apart(page, server, flowers):
+    table = pd.read_csv(flowers).assign(worth=[1, 2, 5] * 50)
+    table.loc[7, "kind"] = None
+    drop(page.locator("body"), "odd.csv", table.to_csv(index=False))
+    page.get_by_label("Predict size").check()
+    expect(page.get_by_label("Class weights")).to_be_disabled()
+    page.get_by_label("Predict kind").check()
+    page.get_by_label("Row weights").select_option("worth")
+    expect(page.get_by_label("Use worth")).not_to_be_checked()
+    page.get_by_label("Class weights").fill("balanced")
+    page.get_by_label("Networks", exact=True).fill("1")
+    page.get_by_label("Epochs").fill("3")
+    button(page, "Train").click()
+
+    expect(card(page, "Scores")).to_be_visible()
+    status = server.client.jobs()[0].status()
+    options, (remark,) = status["options"], status["result"]["remarks"]
+    assert (options["sample_weight"], options["class_weight"]) == ("worth", ["balanced"])
+    expect(card(page, "Remarks").locator(".remark")).to_have_text([remark])
+    expect(page.get_by_text(remark)).to_have_count(1)
+    expect(page.locator("pre")).to_contain_text("Target 'kind'")
 
 
 def test_residuals_and_comparing(page, server, flowers):

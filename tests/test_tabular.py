@@ -15,8 +15,8 @@ import brisknet
 from brisknet import BrisknetError, TabularClassifier, TabularRegressor
 from brisknet.data.dataset import Dataset
 from brisknet.training.tabular import bagging
-from brisknet.training.tabular.members import Runs, sharpness
-from brisknet.training.tabular.recipe import Recipe
+from brisknet.training.tabular.members import MemberRuns, sharpness
+from brisknet.training.tabular.recipe import MemberRecipe
 
 SMALL = {"hidden_layer_sizes": 32, "random_state": 0}
 BRIEF = {"n_members": 2, "hidden_layer_sizes": 32, "max_iter": 8, "learning_rate_init": 0.03}
@@ -88,7 +88,7 @@ def test_calibration_finds_by_how_much_the_sums_are_off(exclusive, factor):
 
 
 def test_a_style_that_fails_is_replaced(monkeypatch):
-    styles = [Recipe((8,), rate=1e-9), Recipe((16,))]
+    styles = [MemberRecipe((8,), rate=1e-9), MemberRecipe((16,))]
     monkeypatch.setattr(bagging, "checked_recipes", lambda settings, job: styles)
     model = TabularClassifier(n_members=3, random_state=0).fit(*noisy_labels(1000, 0)[:2])
     assert [each.topology.hidden_units() for each in model._fitted.model.members] == [16] * 3
@@ -203,7 +203,7 @@ def test_labels_in_another_spelling_are_pointed_out_and_scored():
 
 
 def test_a_warm_start_validates_on_rows_that_its_member_has_not_learnt(monkeypatch):
-    held_out, train = {}, Runs.train
+    held_out, train = {}, MemberRuns.train
 
     def watched(runs, recipe, split, start=None):
         outcome = train(runs, recipe, split, start)
@@ -211,7 +211,7 @@ def test_a_warm_start_validates_on_rows_that_its_member_has_not_learnt(monkeypat
         assert not start or held_out[id(start)][1] == split.validation.samples.tolist()
         return outcome
 
-    monkeypatch.setattr(Runs, "train", watched)
+    monkeypatch.setattr(MemberRuns, "train", watched)
     x, y, _ = noisy_labels(300, 0)
     TabularClassifier(warm_start=True, max_iter=2, **SMALL).fit(x, y).fit(x, y)
     assert len({tuple(rows) for _, rows in held_out.values()}) > 2

@@ -18,8 +18,7 @@ from brisknet.data.decoding import Classes, Regression
 from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, inform, listening, progress, remark
-from brisknet.experiments import pruning
-from brisknet.experiments.pruning import Outcome, Study
+from brisknet.experiments.pruning import PruningResult, PruningStudy, draw_pruning
 from brisknet.files import remove_drafts
 from brisknet.formats import model_file, stored_settings
 from brisknet.formats.opening import open_model
@@ -33,7 +32,7 @@ def prune(request: PruneRequest, listener: Listener) -> Result:
     if request.test_labels and not request.test:
         raise BrisknetError("--test-labels belongs with --test")
     densities = _densities_in(request.densities)
-    study = Study(densities, request.domain, request.epochs or "auto", request.tolerance)
+    study = PruningStudy(densities, request.domain, request.epochs or "auto", request.tolerance)
     hardware = Hardware(request.threads, request.device)
     hardware.require()
     with listening(listener):
@@ -50,7 +49,7 @@ def prune(request: PruneRequest, listener: Listener) -> Result:
         )
         _save(outcome, content, output := destination.path)
         if plot:
-            pruning.draw([outcome], plot)
+            draw_pruning([outcome], plot)
         inform(f"The model is in {output}" + (f", and the plot in {plot}." if plot else "."))
     result = _result(outcome, output, plot)
     if isinstance(outcome.mishap, KeyboardInterrupt):
@@ -64,7 +63,7 @@ def check_prunable(settings: AnySettings, model: Model) -> None:
         raise BrisknetError("the model is an ensemble, which is only pruned if it is tabular")
 
 
-def run_study(study: Study, settings: AnySettings, job: TrainingJob) -> Outcome:
+def run_study(study: PruningStudy, settings: AnySettings, job: TrainingJob) -> PruningResult:
     """Prune and retrain the job's earlier model, and remark on what is doubtful in the outcome."""
     with progress("pruning", 1) as bar:
         outcome = study.run(settings, job, steps_progress(bar))
@@ -132,7 +131,7 @@ def _dataset(file: DataFile, model: Model, targets: list[str]) -> Dataset:
     return data
 
 
-def _save(outcome: Outcome, content: model_file.ModelFile, output: Path) -> None:
+def _save(outcome: PruningResult, content: model_file.ModelFile, output: Path) -> None:
     trained = outcome.chosen.trained
     history = replace(trained.history, seconds=[])
     remove_drafts(output)
@@ -141,7 +140,7 @@ def _save(outcome: Outcome, content: model_file.ModelFile, output: Path) -> None
     )
 
 
-def _result(outcome: Outcome, output: Path, plot: Path | None) -> Result:
+def _result(outcome: PruningResult, output: Path, plot: Path | None) -> Result:
     table: list[dict[str, Any]] = outcome.table()
     for row, step in zip(table, outcome.steps):
         row["saved"] = step is outcome.chosen

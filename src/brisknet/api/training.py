@@ -51,7 +51,7 @@ def train(request: TrainRequest, listener: Listener) -> Result:
 
     Of MPI's ranks, only the first reads the test file, writes anything or has a report.
     """
-    with fitting.company(request.parallel, request.cluster) as world:
+    with fitting.mpi_context(request.parallel, request.cluster) as world:
         if world and world.rank:
             with listening(Listener()):
                 return _assist(RequestInputs(request), world)

@@ -20,10 +20,17 @@ from brisknet.events import inform
 from brisknet.experiments import scaling_figure
 from brisknet.memory import total_bytes
 from brisknet.model.network import perceptron
-from brisknet.parallel import planner as links
-from brisknet.parallel.costs import Cost, Link, Machine, Pace, Workload, alone_cost, cost_of
+from brisknet.parallel import planner
+from brisknet.parallel.costs import (
+    Cost,
+    Interconnect,
+    Machine,
+    Throughput,
+    Workload,
+    alone_cost,
+    cost_of,
+)
 from brisknet.parallel.on_dask.cluster import connected
-from brisknet.parallel.planner import measured_pace, quickest
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
@@ -33,7 +40,7 @@ _MICROSECOND, _GIGABIT = 1e-6, 1e9 / 8
 
 
 class _Found(NamedTuple):
-    link: Link
+    link: Interconnect
     source: str
     workers: int = 0
 
@@ -46,11 +53,17 @@ def compare_plans(given: PlanRequest) -> Result | None:
         mpi = _with_given(given, 0) or _mpi_link(world)
         if world and world.rank:
             return None
-    dask = _with_given(given, links.DASK_LATENCY) or _dask_link(given.cluster)
-    pace = Pace.of(given.mcups, work) if given.mcups else measured_pace(work, threads)
-    amended = _amended(mpi.link, given, 0), _amended(dask.link, given, links.DASK_LATENCY)
-    machine = Machine(pace, *amended)
-    whole_machine = pace if given.mcups else measured_pace(work, allowed_threads(None))
+    dask = _with_given(given, planner.DASK_LATENCY) or _dask_link(given.cluster)
+    throughput = (
+        Throughput.of(given.mcups, work)
+        if given.mcups
+        else planner.measured_throughput(work, threads)
+    )
+    amended = _amended(mpi.link, given, 0), _amended(dask.link, given, planner.DASK_LATENCY)
+    machine = Machine(throughput, *amended)
+    whole_machine = (
+        throughput if given.mcups else planner.measured_throughput(work, allowed_threads(None))
+    )
     workers = given.workers or max(mpi.workers or dask.workers, 2)
     room = given.memory * 1e6 if given.memory else total_bytes()
     report = _report(work, machine, workers, alone_cost(work, whole_machine), room)
@@ -95,45 +108,45 @@ def _with_given(given: PlanRequest, overhead: float) -> _Found | None:
     if given.latency is None or given.bandwidth is None:
         return None
     return _Found(
-        Link(given.latency * _MICROSECOND + overhead, given.bandwidth * _GIGABIT), "given"
+        Interconnect(given.latency * _MICROSECOND + overhead, given.bandwidth * _GIGABIT), "given"
     )
 
 
-def _amended(link: Link, given: PlanRequest, overhead: float) -> Link:
+def _amended(link: Interconnect, given: PlanRequest, overhead: float) -> Interconnect:
     """Where only one of the two was given."""
     if given.latency is not None and given.bandwidth is None:
         return link._replace(latency=given.latency * _MICROSECOND + overhead)
-    return Link(link.latency, given.bandwidth * _GIGABIT) if given.bandwidth else link
+    return Interconnect(link.latency, given.bandwidth * _GIGABIT) if given.bandwidth else link
 
 
 def _mpi_link(world: "World | None") -> _Found:
     if world and world.size > 1:
-        return _Found(links.between_ranks(world), "measured in this job", world.size)
-    if link := links.between_two_processes():
+        return _Found(planner.between_ranks(world), "measured in this job", world.size)
+    if link := planner.between_two_processes():
         return _Found(link, "measured within this machine")
-    return _Found(links.ETHERNET, "assumed")
+    return _Found(planner.ETHERNET, "assumed")
 
 
 def _dask_link(cluster: str | None) -> _Found:
     if not (cluster or (find_spec("distributed") and find_spec("cryptography"))):
-        return _Found(links.ETHERNET._replace(latency=links.DASK_LATENCY), "assumed")
+        return _Found(planner.ETHERNET._replace(latency=planner.DASK_LATENCY), "assumed")
     with connected(cluster or "local:1") as workers:
         source = f"measured on {cluster}" if cluster else "measured within this machine"
-        return _Found(links.to_workers(workers), source, sum(workers.workers().values()))
+        return _Found(planner.to_workers(workers), source, sum(workers.workers().values()))
 
 
 def _report(
     work: Workload, machine: Machine, workers: int, here: Cost, room: float
 ) -> dict[str, Any]:
     costs = {plan: cost_of(plan, work, machine, workers) for plan in work.plans}
-    choice, cost = quickest(work, machine, workers, work.plans, here, room)
+    choice, cost = planner.quickest(work, machine, workers, work.plans, here, room)
     return {
         "model": work.settings.family,
         "workers": workers,
         "epochs": work.epochs,
-        "mcups": machine.pace.mcups(work),
+        "mcups": machine.throughput.mcups(work),
         "links": {"mpi": _figures(machine.mpi), "dask": _figures(machine.dask)},
-        "one_worker_seconds": machine.pace.seconds(work),
+        "one_worker_seconds": machine.throughput.seconds(work),
         "one_machine_seconds": here.seconds,
         "plans": [_row(plan, cost) for plan, cost in costs.items() if cost],
         "too_many_workers_for": [plan for plan, cost in costs.items() if not cost],
@@ -143,7 +156,7 @@ def _report(
     }
 
 
-def _figures(link: Link) -> dict[str, float]:
+def _figures(link: Interconnect) -> dict[str, float]:
     return {"microseconds": link.latency / _MICROSECOND, "gigabits": link.bandwidth / _GIGABIT}
 
 

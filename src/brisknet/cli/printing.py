@@ -34,11 +34,11 @@ def showing_the_unfinished(as_json: bool) -> Iterator[None]:
 @contextmanager
 def first_rank_speaks(plan: str | None, cluster: str | None) -> Iterator["World | None"]:
     """Silence the other ranks, even about a mistake that all of them have found."""
-    from brisknet.parallel.fitting import company
+    from brisknet.parallel.fitting import mpi_context
 
     world = None
     try:
-        with company(plan, cluster) as world:
+        with mpi_context(plan, cluster) as world:
             if not (world and world.rank):
                 yield world
                 return

@@ -25,7 +25,7 @@ from brisknet.config.settings import (
 from brisknet.errors import BrisknetError
 from brisknet.events import inform, progress
 from brisknet.experiments import batch_study
-from brisknet.experiments.batch_study import Curve, Experiment, Study
+from brisknet.experiments.batch_study import BatchExperiment, BatchStudy, Curve
 from brisknet.experiments.tuning import OneNetwork, general_problems, problems_in, tune
 from brisknet.kernels.cpus import host
 from brisknet.model.stages import Extent
@@ -128,7 +128,7 @@ def compare_batch_sizes(
     reader = replace(RequestInputs(request).reader(options), settings=settings_for(options))
     problem, started = reader.read(), time.monotonic()
     assert isinstance(problem.settings, MLPSettings)
-    experiment = Experiment(
+    experiment = BatchExperiment(
         problem.settings, problem.job.encoding, problem.job.decoding, problem.job.data
     )
     with progress("comparing", budget) as bar:
@@ -147,7 +147,7 @@ def compare_batch_sizes(
     return _comparison(study)
 
 
-def _comparison(study: Study) -> Result:
+def _comparison(study: BatchStudy) -> Result:
     rows, best = [_row(each, study.goal) for each in study.curves], study.recommended
     goal = f"a held-out loss of {study.goal:.4g}"
     verdict = f"No batch size reached {goal}. Raise --error, --epochs or --budget."

@@ -52,6 +52,8 @@ class Setting:
     """A second flag, such as -o."""
     is_local: bool = False
     """It is about this machine or its files, so a server's job does not take it."""
+    menu: tuple[str, ...] = ()
+    """The values that a form offers, where the type does not list them."""
 
 
 class Declared(NamedTuple):
@@ -62,6 +64,13 @@ class Declared(NamedTuple):
     default: Any
     setting: Setting
     rule: Allowed
+
+    @property
+    def menu(self) -> tuple[str, ...]:
+        """The values that a form offers. It is empty for a number or for open text."""
+        members = _members(self.type)
+        is_open = any(each in (int, float) for each in members)
+        return self.setting.menu or (() if is_open else sum(map(_choices, members), ()))
 
 
 def declared_in(owner: type) -> dict[str, Declared]:

@@ -179,6 +179,20 @@ def with_defaults(given: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     return dict(given)
 
 
+def declarations_for(model: str, shape: Shape) -> dict[str, Declared]:
+    """Give a model's options, each with the default that it has for such data."""
+    settings = settings_for(with_defaults({"model": model}, shape))
+    found = {
+        option: each._replace(default=getattr(settings, each.name, each.default))
+        for option, each in _declared_for(type(settings)).items()
+    }
+    if "loss" in found:  # it follows the task
+        found["loss"] = found["loss"]._replace(default=None)
+    if not settings.early_stopping:
+        found["validation"] = found["validation"]._replace(default=0)
+    return found
+
+
 def takes_qnstrn_rate(given: Mapping[str, Any]) -> bool:
     """Tell whether `with_defaults` gives these options QuickNet's learning rate."""
     is_newbob = given.get("schedule") == "newbob" and given.get("solver", "sgd") == "sgd"

@@ -42,8 +42,8 @@ def _plot(help: str, shown_default: str) -> Setting:
     return Setting(help, shown_default=shown_default, is_local=True)
 
 
-def _of_files(help: str, metavar: str | None = None) -> Setting:
-    return Setting(help, WHOLE, section=FILES, metavar=metavar)
+def _of_files(help: str, metavar: str | None = None, *menu: str) -> Setting:
+    return Setting(help, WHOLE, section=FILES, metavar=metavar, menu=menu)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +53,12 @@ class Request:
     sep: Annotated[
         str | None, _of_files("The mark between fields, such as ';', tab or space.", "MARK")
     ] = None
-    decimal: Annotated[str | None, _of_files("The decimal mark: '.' or ','.", "MARK")] = None
-    thousands: Annotated[str | None, _of_files("The mark between thousands.", "MARK")] = None
+    decimal: Annotated[str | None, _of_files("The decimal mark: '.' or ','.", "MARK", ",", ".")] = (
+        None
+    )
+    thousands: Annotated[
+        str | None, _of_files("The mark between thousands.", "MARK", ",", ".", "'", "space")
+    ] = None
     skip_rows: Annotated[int, _of_files("Lines above the header, such as a title.")] = 0
     no_header: Annotated[bool, _of_files("The first row is data.")] = False
     encoding: Annotated[
@@ -78,14 +82,19 @@ class Request:
 
     @classmethod
     def of(cls, options: Mapping[str, Any], **arguments: Any) -> Self:
-        """Check the options, and build the request. None and False stand for an option left out."""
+        """Check the options, and build the request."""
+        return cls._built(cls.checked(options), arguments)
+
+    @classmethod
+    def checked(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Bring each option to its one form. None and False stand for an option left out."""
         known, given = cls.options(), {}
         for name, value in options.items():
             if name not in known:
                 raise BrisknetError(f"there is no option {name}{_hint(name, known)}")
             if value is not None and (value is not False or known[name].type is not bool):
                 given[name] = known[name].checked(value)
-        return cls._built(given, arguments)
+        return given
 
     @classmethod
     def _built(cls, given: dict[str, Any], arguments: dict[str, Any]) -> Self:

@@ -196,6 +196,7 @@ CLASS_WEIGHT = Setting(
     Allowed("a mapping from labels to weights", lambda value: isinstance(value, Mapping)),
     section=DATA,
     metavar="LABEL=WEIGHT",
+    menu=("balanced",),
 )
 ClassWeight: TypeAlias = Annotated[Mapping[Any, float] | Literal["balanced"] | None, CLASS_WEIGHT]
 

@@ -72,7 +72,7 @@ class Estimator(FittedEstimator):
             After each epoch, each gets a dict of `epoch`, `loss`, `validation_loss` and
             `validation_score`. It may return True to end training with the model so far.
         """
-        with fitting.company(self.parallel, self.cluster) as world:
+        with fitting.mpi_context(self.parallel, self.cluster) as world:
             reporter = self._reporter(callbacks, is_silent=bool(world and world.rank))
             check(self)
             rows = inputs.FitArguments(X, y, sample_weight, groups)

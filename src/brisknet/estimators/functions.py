@@ -19,8 +19,7 @@ from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.loading import AnyEstimator, estimator_of
 from brisknet.events import Bar, Warner
-from brisknet.experiments import pruning as figure
-from brisknet.experiments.pruning import Outcome, Study
+from brisknet.experiments.pruning import PruningResult, PruningStudy, draw_pruning
 from brisknet.terminal import Terminal
 from brisknet.training.job import Trained
 
@@ -178,7 +177,7 @@ class Pruning(Generic[Fitted]):
         `accuracy` or `r2`, `rows_per_second` in prediction, and `speedup`.
     """
 
-    def __init__(self, estimator: Fitted, outcome: Outcome) -> None:
+    def __init__(self, estimator: Fitted, outcome: PruningResult) -> None:
         self._outcome, self.table = outcome, outcome.table()
         self.models = [_holding(step.trained, estimator) for step in outcome.steps]
         pairs = zip(self.models, outcome.steps)
@@ -186,7 +185,7 @@ class Pruning(Generic[Fitted]):
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the score and the speed against the density."""
-        figure.draw([self._outcome], Path(path))
+        draw_pruning([self._outcome], Path(path))
 
 
 def prune(
@@ -239,7 +238,7 @@ def prune(
     if not isinstance(model, Estimator):
         raise BrisknetError(f"prune takes a fitted brisknet estimator, not {type(model).__name__}")
     study, own = (
-        Study(densities, domain, max_iter, tolerance),
+        PruningStudy(densities, domain, max_iter, tolerance),
         _holding(deepcopy(model._fitted), model),
     )
     pruning.check_prunable(own, own._fitted.model)

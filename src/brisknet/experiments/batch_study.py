@@ -51,7 +51,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Study:
+class BatchStudy:
     curves: list[Curve]
     goal: float
 
@@ -70,7 +70,7 @@ class Study:
 
 
 @dataclass(frozen=True)
-class Experiment:
+class BatchExperiment:
     settings: MLPSettings
     encoding: Encoding
     decoding: Decoding
@@ -82,7 +82,7 @@ class Experiment:
         goal: float | None,
         budget: float,
         report: Callable[[int, int], None],
-    ) -> Study:
+    ) -> BatchStudy:
         """Without a goal it takes the error that half of the sizes reach. `report` hears each
         batch size and epoch."""
         seed = self.settings.random_state or 0
@@ -98,7 +98,7 @@ class Experiment:
         lowest = sorted(min(each.errors) for each in curves if each.errors)
         if not lowest:
             raise BrisknetError("Training diverged with every batch size. Lower the learning rate.")
-        return Study(curves[::-1], goal or lowest[(len(lowest) - 1) // 2])
+        return BatchStudy(curves[::-1], goal or lowest[(len(lowest) - 1) // 2])
 
     @property
     def _absurd_loss(self) -> float:
@@ -119,10 +119,10 @@ class Experiment:
         for epoch in range(1, max(_LEAST_EPOCHS, settings.max_iter) + 1):
             report(batch, epoch)
             try:
-                ending = trainer.one_more_epoch(settings, training, Observer(), validation)
+                stop_reason = trainer.one_more_epoch(settings, training, Observer(), validation)
             except DivergenceError:
                 break
-            if ending is StopReason.INTERRUPTED:
+            if stop_reason is StopReason.INTERRUPTED:
                 raise KeyboardInterrupt
             if epoch >= _LEAST_EPOCHS and time.monotonic() > deadline:
                 break
@@ -134,7 +134,7 @@ class Experiment:
         )
 
 
-def draw(study: Study, path: Path) -> None:
+def draw(study: BatchStudy, path: Path) -> None:
     sizes = [each.batch for each in study.curves]
     with figure_at(path, 11, 8) as figure:
         (speed, epochs), (seconds, speedup) = figure.subplots(2, 2)
@@ -152,7 +152,7 @@ def draw(study: Study, path: Path) -> None:
         _draw_speedups(speedup, study)
 
 
-def _label_sizes(axes: "Axes", study: Study) -> None:
+def _label_sizes(axes: "Axes", study: BatchStudy) -> None:
     sizes = [each.batch for each in study.curves]
     axes.set(xscale="log", xlabel="batch size", xlim=(sizes[0] / 1.3, sizes[-1] * 1.3))
     axes.set_xticks(sizes, [str(size) for size in sizes])
@@ -163,7 +163,7 @@ def _label_sizes(axes: "Axes", study: Study) -> None:
         )
 
 
-def _draw_speedups(axes: "Axes", study: Study) -> None:
+def _draw_speedups(axes: "Axes", study: BatchStudy) -> None:
     smallest, levels = next(each for each in study.curves if each.errors), study.levels(30)
     for curve in study.curves:
         speedups = [smallest.seconds_to(level) / curve.seconds_to(level) for level in levels]

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_LABELS = 30
+_POINTS_A_SIDE, _MOST_ROWS_SHOWN, _MOST_CLASSES_NAMED = 300, 3000, 10
+_DEVIATIONS_SHOWN = 2.5
 
 
 def draw(model: Model, history: History, rows: Table | None, path: Path) -> None:
@@ -35,8 +37,8 @@ def draw(model: Model, history: History, rows: Table | None, path: Path) -> None
             panels.append(partial(_wiring, network))
     elif history.loss:
         panels.append(partial(_learning, history))
-    if not network.topology.stages and applies_to(model):
-        panels.append(partial(draw_plane, model, rows))
+    if not network.topology.stages and _has_plane(model):
+        panels.append(partial(_plane, model, rows))
     if not panels:
         raise BrisknetError("there is nothing to draw: this model has no record of its training")
     with figure_at(path, 5.4 * len(panels), 5) as figure:
@@ -130,15 +132,11 @@ def _label_wiring(axes: "Axes", inputs: int, hidden: int, width: int) -> None:
     axes.set(title="Cascade", xlabel="squares are frozen; red is positive and blue negative")
 
 
-_POINTS_A_SIDE, _MOST_ROWS_SHOWN, _MOST_CLASSES_NAMED = 300, 3000, 10
-_DEVIATIONS_SHOWN = 2.5
-
-
-def applies_to(model: Model) -> bool:
+def _has_plane(model: Model) -> bool:
     return len(_inputs(model)) == 2 and not isinstance(model.encoding, Selected)
 
 
-def draw_plane(model: Model, rows: Table | None, axes: "Axes") -> None:
+def _plane(model: Model, rows: Table | None, axes: "Axes") -> None:
     """With `rows` it marks them, and covers their range."""
     inputs, points = _inputs(model), _points(model, rows) if rows else None
     across, up = (

@@ -31,9 +31,10 @@ _ALLOWED = {
     "max_iter": one_of("auto") | COUNT,
     "tolerance": NOT_NEGATIVE,
 }
+_DOMAINS = {"spatial": "pruned in space", "winograd": "pruned in Winograd's domain"}
 
 
-class Step(NamedTuple):
+class PruningStep(NamedTuple):
     trained: Trained
     density: float
     """Of the layers that are pruned."""
@@ -47,8 +48,8 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    steps: list[Step]
+class PruningResult:
+    steps: list[PruningStep]
     """The first is the model as it came."""
     tolerance: float
     domain: Domain
@@ -56,7 +57,7 @@ class Outcome:
     """What ended the study early: Ctrl-C, or divergence."""
 
     @property
-    def chosen(self) -> Step:
+    def chosen(self) -> PruningStep:
         """The sparsest that loses less than the tolerance, or else the one that loses least."""
         pruned = self.steps[1:]
         best = max(pruned, key=lambda step: step.score)
@@ -72,7 +73,7 @@ class Outcome:
                 f"takes the {self.measure} from {self.steps[0].score:.4f} to {chosen.score:.4f}."
             )
 
-    def _is_accepted(self, step: Step) -> bool:
+    def _is_accepted(self, step: PruningStep) -> bool:
         return self.steps[0].score - step.score < self.tolerance - _ROUNDING
 
     @property
@@ -94,7 +95,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Study:
+class PruningStudy:
     densities: float | Sequence[float] = DENSITIES
     domain: Domain = "spatial"
     max_iter: int | Literal["auto"] = "auto"
@@ -106,25 +107,25 @@ class Study:
         if not 0 < len(listed(self.densities)) <= _MOST_DENSITIES:
             raise BrisknetError(f"there must be from 1 to {_MOST_DENSITIES} densities")
 
-    def run(self, settings: AnySettings, job: TrainingJob, observer: Observer) -> Outcome:
+    def run(self, settings: AnySettings, job: TrainingJob, observer: Observer) -> PruningResult:
         """The job's validation rows are only scored. Without any, some of its rows are held out."""
         assert job.earlier
         data, judged = _split(job, job.earlier.state.seed)
         settings = pruning.for_retraining(settings, len(data), self.max_iter)
         densities, job = self._densities_for(job.earlier), replace(job, data=data, validation=None)
-        steps: list[Step] = []
+        steps: list[PruningStep] = []
         hardware, mishap = Hardware.of(settings), None
         try:
             for each in self._models(densities, settings, job, observer):
                 steps.append(
-                    Step(each, *_sizes(each), _score(each, judged, job.decoding, hardware))
+                    PruningStep(each, *_sizes(each), _score(each, judged, job.decoding, hardware))
                 )
             steps = _timed(steps, judged, hardware)
         except (KeyboardInterrupt, DivergenceError) as error:
             if len(steps) < 2:
                 raise
             mishap, steps = error, _timed(steps, judged, hardware, rounds=1)
-        return Outcome(steps, self.tolerance, self.domain, mishap)
+        return PruningResult(steps, self.tolerance, self.domain, mishap)
 
     def _models(
         self, densities: list[float], settings: AnySettings, job: TrainingJob, observer: Observer
@@ -133,9 +134,9 @@ class Study:
         assert job.earlier
         yield job.earlier
         for place, density in enumerate(densities):
-            part = _Part(observer, place, len(densities))
-            trained, ending = pruning.retrained(settings, job, density, self.domain, part)
-            if ending is StopReason.INTERRUPTED:
+            part = _DensityProgress(observer, place, len(densities))
+            trained, stop_reason = pruning.retrained(settings, job, density, self.domain, part)
+            if stop_reason is StopReason.INTERRUPTED:
                 raise KeyboardInterrupt
             yield trained
             job = _going_on_from(trained, job)
@@ -160,8 +161,35 @@ class Study:
         return sorted(lower, reverse=True)
 
 
+def draw_pruning(outcomes: Sequence[PruningResult], path: Path) -> None:
+    """Of one model."""
+    first = outcomes[0]
+    with figure_at(path, 10, 4.2) as figure:
+        score, speed = figure.subplots(1, 2, sharex=True)
+        for outcome in outcomes:
+            table = outcome.table()
+            densities = [100 * row["density"] for row in table]
+            place = next(at for at, step in enumerate(outcome.steps) if step is outcome.chosen)
+            for axes, column in ((score, first.measure), (speed, "speedup")):
+                values = [row[column] for row in table]
+                (line,) = axes.plot(densities, values, "o-", label=_DOMAINS[outcome.domain])
+                axes.plot(
+                    densities[place], values[place], "o", ms=14, mfc="none", c=line.get_color()
+                )
+        lowest = first.steps[0].score - first.tolerance
+        score.axhline(lowest, color="0.6", linestyle="--", label="lowest that is accepted")
+        score.set(title="Quality", ylabel={"r2": "R squared"}.get(first.measure, first.measure))
+        speed.set(title="Speed of prediction", ylabel="times the unpruned model's", ylim=(0, None))
+        for axes in (score, speed):
+            axes.set(xscale="log", xlabel="weights kept, %; the chosen model is ringed")
+            axes.set_xticks(densities, [f"{each:.3g}" for each in densities])
+            axes.minorticks_off()
+        score.invert_xaxis()
+        score.legend(frameon=False)
+
+
 @dataclass
-class _Part(Observer):
+class _DensityProgress(Observer):
     """Tells of progress through one density as if each density were one epoch."""
 
     whole: Observer
@@ -218,13 +246,15 @@ def _score(trained: Trained, data: Dataset, decoding: Decoding, hardware: Hardwa
     return decoding.score(outputs, targets, weights)
 
 
-def _timed(steps: list[Step], data: Dataset, hardware: Hardware, rounds: int = 7) -> list[Step]:
+def _timed(
+    steps: list[PruningStep], data: Dataset, hardware: Hardware, rounds: int = 7
+) -> list[PruningStep]:
     """The models take turns, so that all meet the same disturbances."""
     work = sum(each.topology.multiply_adds() for each in steps[0].trained.model.members)
     rows = 1 << int(np.log2(np.clip(_TIMED_WORK / work, *_TIMED_ROWS)))
     features = data.features[np.resize(data.samples, rows)]
 
-    def lap(step: Step) -> float:
+    def lap(step: PruningStep) -> float:
         started, calls = time.perf_counter(), 0
         while (seconds := time.perf_counter() - started) < _LAP_SECONDS or not calls:
             step.trained.predictor.outputs(features, hardware)
@@ -234,33 +264,3 @@ def _timed(steps: list[Step], data: Dataset, hardware: Hardware, rounds: int = 7
     _warming_up, *laps = (list(map(lap, steps)) for _ in range(rounds + 1))
     speeds = np.median(laps, axis=0).tolist()
     return [step._replace(rows_per_second=speed) for step, speed in zip(steps, speeds)]
-
-
-_DOMAINS = {"spatial": "pruned in space", "winograd": "pruned in Winograd's domain"}
-
-
-def draw(outcomes: Sequence[Outcome], path: Path) -> None:
-    """Of one model."""
-    first = outcomes[0]
-    with figure_at(path, 10, 4.2) as figure:
-        score, speed = figure.subplots(1, 2, sharex=True)
-        for outcome in outcomes:
-            table = outcome.table()
-            densities = [100 * row["density"] for row in table]
-            place = next(at for at, step in enumerate(outcome.steps) if step is outcome.chosen)
-            for axes, column in ((score, first.measure), (speed, "speedup")):
-                values = [row[column] for row in table]
-                (line,) = axes.plot(densities, values, "o-", label=_DOMAINS[outcome.domain])
-                axes.plot(
-                    densities[place], values[place], "o", ms=14, mfc="none", c=line.get_color()
-                )
-        lowest = first.steps[0].score - first.tolerance
-        score.axhline(lowest, color="0.6", linestyle="--", label="lowest that is accepted")
-        score.set(title="Quality", ylabel={"r2": "R squared"}.get(first.measure, first.measure))
-        speed.set(title="Speed of prediction", ylabel="times the unpruned model's", ylim=(0, None))
-        for axes in (score, speed):
-            axes.set(xscale="log", xlabel="weights kept, %; the chosen model is ringed")
-            axes.set_xticks(densities, [f"{each:.3g}" for each in densities])
-            axes.minorticks_off()
-        score.invert_xaxis()
-        score.legend(frameon=False)

@@ -33,15 +33,28 @@ from brisknet.tuning.tactics import Strategy, Tactics
 from brisknet.tuning.track import Track
 
 _CLIMBING_SHARE = 0.85  # of a search's time; its final race takes the rest
-
-
-def general_problems(cpu: Cpu, threads: int) -> dict[Problem, float]:
-    """Each with its claim on the budget. Only large products are ever shared among threads."""
-    claims: dict[Problem, float] = {AnyNetwork(cpu, threads): 12}
-    for kind in MATMUL_SHAPES:
-        claims[Products(cpu, 1, kind)] = 2 if kind.startswith("matmul") else 0.3
-    claims[Products(cpu, threads, "matmul-large")] = 2
-    return claims | {Convolutions(cpu, 1): 1}
+_MOST_FLOATS = 50_000_000  # two candidates and the float64 reference are in memory together
+_WORK_IN_A_PROBE = 5e7  # connections times rows: a few milliseconds
+_ADAM = {
+    name: getattr(MLPSettings, name)
+    for name in ("alpha", "weight_decay", "beta_1", "beta_2", "epsilon")
+}
+_TYPICAL_NETWORKS = (
+    ((24, 100, 3), 200),
+    ((90, 128, 128, 12), 16),
+    ((300, 512, 300, 40), 192),
+)
+"""Sizes and batch: few outputs, a small batch, and layers that outgrow the cache."""
+_MATMUL_SHAPES = {
+    "matmul-large": [(200, 300, 160), (640, 1024, 1024)],
+    "matmul-small": [(1000, 50, 100), (100, 120, 24)],
+    "matmul-few-rows": [(8, 200, 300), (40, 600, 70)],
+    "dot": [(500, 60, 1), (40, 4000, 1)],
+    "axpy": [(60, 500, 1), (4000, 40, 1)],
+}
+"""Rows, depth and columns, from both ends of each class."""
+_CONVOLUTIONS = [(40_000, 7), (8_000, 200)]  # outputs and taps
+_OBJECTIVE = Objective("squared_error")
 
 
 def tune(
@@ -62,18 +75,28 @@ def tune(
     return searches
 
 
-_MOST_FLOATS = 50_000_000  # two candidates and the float64 reference are in memory together
-_WORK_IN_A_PROBE = 5e7  # connections times rows: a few milliseconds
-_ADAM = {
-    name: getattr(MLPSettings, name)
-    for name in ("alpha", "weight_decay", "beta_1", "beta_2", "epsilon")
-}
-_TYPICAL_JOBS = (
-    ((24, 100, 3), 200),
-    ((90, 128, 128, 12), 16),
-    ((300, 512, 300, 40), 192),
-)
-"""Sizes and batch: few outputs, a small batch, and layers that outgrow the cache."""
+def general_problems(cpu: Cpu, threads: int) -> dict[Problem, float]:
+    """Each with its claim on the budget. Only large products are ever shared among threads."""
+    claims: dict[Problem, float] = {AnyNetwork(cpu, threads): 12}
+    for kind in _MATMUL_SHAPES:
+        claims[_MatmulProblem(cpu, 1, kind)] = 2 if kind.startswith("matmul") else 0.3
+    claims[_MatmulProblem(cpu, threads, "matmul-large")] = 2
+    return claims | {_ConvolveProblem(cpu, 1): 1}
+
+
+def problems_in(
+    cpu: Cpu, threads: int, settings: ConvNetSettings, image: Extent
+) -> dict[Problem, float]:
+    """One for each kind of layer, whose claim on the budget goes with its work."""
+    topology = Blueprint.of(layers_for(settings, image), image).topology(1, "logistic")
+    images = choice.images_in_a_share(cpu, topology, settings.batch_size, threads)
+    require_room(8 * images * threads * topology.image_floats(), f"tuning for images of {image}")
+    claims: dict[Problem, float] = {}
+    for layer in topology.convolutions:
+        plain = replace(layer, name="layer", activation="relu")
+        problem = _OneConvolution(cpu, threads, plain, images, layer is topology.convolutions[0])
+        claims[problem] = claims.get(problem, 0) + layer.multiply_adds() ** 0.5
+    return claims
 
 
 @dataclass(frozen=True)
@@ -82,28 +105,28 @@ class OneNetwork(Problem):
     batch: int
 
     def __post_init__(self) -> None:
-        if max(self._job.topology.connections(), self.batch * sum(self.sizes)) > _MOST_FLOATS:
+        if max(self._training.topology.connections(), self.batch * sum(self.sizes)) > _MOST_FLOATS:
             raise BrisknetError(
                 f"tuning takes up to {_MOST_FLOATS:,} connections, and as many values in a batch"
             )
 
     @property
     def shape_class(self) -> str:
-        return choice.network_class(self.cpu, self._job.topology, self.batch)
+        return choice.network_class(self.cpu, self._training.topology, self.batch)
 
     def default(self) -> Strategy:
-        return choice.untuned_strategy(self.cpu, self._job.topology, self.batch, self.threads)
+        return choice.untuned_strategy(self.cpu, self._training.topology, self.batch, self.threads)
 
     def neighbours(self, strategy: Strategy) -> Iterator[Strategy]:
-        topology = self._job.topology
+        topology = self._training.topology
         return candidates.for_network(self.cpu, strategy, topology, self.batch, self.threads)
 
     def probes(self, strategy: Strategy) -> list[Probe]:
-        return [self._job.probe(self.cpu, strategy)]
+        return [self._training.probe(self.cpu, strategy)]
 
     @property
-    def _job(self) -> "_Job":
-        return _Job(self.sizes, self.batch)
+    def _training(self) -> "_Job":
+        return _TrainingProbe(self.sizes, self.batch)
 
 
 @dataclass(frozen=True)
@@ -123,12 +146,15 @@ class AnyNetwork(Problem):
 
     def probes(self, strategy: Strategy) -> list[Probe]:
         divide = partial(defaults.network_strategy, self.cpu, strategy.layers[0])
-        jobs = [_Job(*each) for each in _TYPICAL_JOBS]
-        return [job.probe(self.cpu, divide(job.topology, job.batch, self.threads)) for job in jobs]
+        trainings = [_TrainingProbe(*each) for each in _TYPICAL_NETWORKS]
+        return [
+            training.probe(self.cpu, divide(training.topology, training.batch, self.threads))
+            for training in trainings
+        ]
 
 
 @dataclass(frozen=True)
-class _Job:
+class _TrainingProbe:
     """Adam on random data. ReLU is the usual activation, and the cheapest to finish a tile with."""
 
     sizes: tuple[int, ...]
@@ -165,33 +191,22 @@ class _Job:
         return Batches(samples[: count * self.batch], self.batch, scale=1 / self.batch)
 
 
-@lru_cache(maxsize=len(_TYPICAL_JOBS))
-def _oracle(job: _Job) -> tuple[DataArrays, Arrays]:
+@lru_cache(maxsize=len(_TYPICAL_NETWORKS))
+def _oracle(training: _TrainingProbe) -> tuple[DataArrays, Arrays]:
     """Data, and after one step on it Adam's means, which every product has had a hand in."""
-    random, rows = np.random.default_rng(2), job.steps * job.batch
+    random, rows = np.random.default_rng(2), training.steps * training.batch
     arrays = {
-        FEATURES: random.standard_normal((rows, job.sizes[0]), np.float32),
-        TARGETS: random.standard_normal((rows, job.sizes[-1]), np.float32),
+        FEATURES: random.standard_normal((rows, training.sizes[0]), np.float32),
+        TARGETS: random.standard_normal((rows, training.sizes[-1]), np.float32),
     }
-    reference = ReferenceBackend(job.topology)
-    job.start(reference)(arrays, job.batches(1))
-    names = [moment_of(name, "mean") for name in job.topology.shapes()]
+    reference = ReferenceBackend(training.topology)
+    training.start(reference)(arrays, training.batches(1))
+    names = [moment_of(name, "mean") for name in training.topology.shapes()]
     return arrays, {name: reference.read(name) for name in names}
 
 
-MATMUL_SHAPES = {
-    "matmul-large": [(200, 300, 160), (640, 1024, 1024)],
-    "matmul-small": [(1000, 50, 100), (100, 120, 24)],
-    "matmul-few-rows": [(8, 200, 300), (40, 600, 70)],
-    "dot": [(500, 60, 1), (40, 4000, 1)],
-    "axpy": [(60, 500, 1), (4000, 40, 1)],
-}
-"""Rows, depth and columns, from both ends of each class."""
-_CONVOLUTIONS = [(40_000, 7), (8_000, 200)]  # outputs and taps
-
-
 @dataclass(frozen=True)
-class Products(Problem):
+class _MatmulProblem(Problem):
     kind: str
 
     @property
@@ -208,7 +223,7 @@ class Products(Problem):
         return (Strategy(self.threads, (each,)) for each in moves)
 
     def probes(self, strategy: Strategy) -> list[Probe]:
-        return [self._probe(strategy, *shape) for shape in MATMUL_SHAPES[self.kind]]
+        return [self._probe(strategy, *shape) for shape in _MATMUL_SHAPES[self.kind]]
 
     def _probe(self, strategy: Strategy, rows: int, depth: int, columns: int) -> Probe:
         left, right, expected = _product(rows, depth, columns, transposed=self.kind == "axpy")
@@ -218,7 +233,7 @@ class Products(Problem):
 
 
 @dataclass(frozen=True)
-class Convolutions(Problem):
+class _ConvolveProblem(Problem):
     @property
     def shape_class(self) -> str:
         return choice.CONVOLVE
@@ -261,26 +276,8 @@ def _random(*shape: int) -> Floats:
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-_OBJECTIVE = Objective("squared_error")
-
-
-def problems_in(
-    cpu: Cpu, threads: int, settings: ConvNetSettings, image: Extent
-) -> dict[Problem, float]:
-    """One for each kind of layer, whose claim on the budget goes with its work."""
-    topology = Blueprint.of(layers_for(settings, image), image).topology(1, "logistic")
-    images = choice.images_in_a_share(cpu, topology, settings.batch_size, threads)
-    require_room(8 * images * threads * topology.image_floats(), f"tuning for images of {image}")
-    claims: dict[Problem, float] = {}
-    for layer in topology.convolutions:
-        plain = replace(layer, name="layer", activation="relu")
-        problem = OneConvolution(cpu, threads, plain, images, layer is topology.convolutions[0])
-        claims[problem] = claims.get(problem, 0) + layer.multiply_adds() ** 0.5
-    return claims
-
-
 @dataclass(frozen=True)
-class OneConvolution(Problem):
+class _OneConvolution(Problem):
     """Timed alone, forwards and in training. It is checked inside a small network."""
 
     layer: Convolution
@@ -362,7 +359,7 @@ class OneConvolution(Problem):
 
 
 @lru_cache(maxsize=1)
-def _expected_gradients(problem: OneConvolution) -> Arrays:
+def _expected_gradients(problem: _OneConvolution) -> Arrays:
     """By the direct method. The float64 reference would take minutes over a large layer."""
     direct = convolutions.tactics_of(problem.cpu, problem.layer, 0)
     return problem._gradients(problem._backend(direct))

@@ -17,6 +17,11 @@ from brisknet.model.network import Arrays
 _NUMBERS = "biuf"
 _MOST_ARRAYS = 20_000
 """More than the largest cascade has."""
+_BOUNDED = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
+"""Python unpacks the other kinds whole, whatever size the archive states."""
+_ENTRY_START = b"PK\x01\x02"
+_BYTES_AN_ENTRY = 128
+"""What the index may take on average: 46 bytes, and then the member's name."""
 
 
 def checked(given: Any) -> Arrays:
@@ -56,6 +61,21 @@ def require_few_bytes(count: int, most: float, what: str = "the arrays") -> None
         raise BrisknetError(f"{what} would take {count:,} bytes, and the limit here is {most:,}")
 
 
+class TooManyMembersError(BrisknetError):
+    pass
+
+
+def opened_archive(file: IO[bytes], most_members: int) -> zipfile.ZipFile:
+    """Open an archive whose members cannot expand beyond the sizes that they state."""
+    guarded = _Guarded(file, most_members)
+    archive = zipfile.ZipFile(cast(IO[bytes], guarded))
+    guarded.read = file.read  # type: ignore[method-assign]
+    for each in archive.infolist():
+        if each.compress_type not in _BOUNDED:
+            raise zipfile.BadZipFile(f"{each.filename!r} is not compressed by the usual deflate")
+    return archive
+
+
 def _floats(name: str, values: Any) -> NDArray[np.float32]:
     try:
         array = np.asarray(values)
@@ -84,28 +104,6 @@ def _bytes_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
 def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
     with archive.open(member) as file:
         return npy.read_array(file, allow_pickle=False)
-
-
-_BOUNDED = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
-"""Python unpacks the other kinds whole, whatever size the archive states."""
-_ENTRY_START = b"PK\x01\x02"
-_BYTES_AN_ENTRY = 128
-"""What the index may take on average: 46 bytes, and then the member's name."""
-
-
-class TooManyMembersError(BrisknetError):
-    pass
-
-
-def opened_archive(file: IO[bytes], most_members: int) -> zipfile.ZipFile:
-    """Open an archive whose members cannot expand beyond the sizes that they state."""
-    guarded = _Guarded(file, most_members)
-    archive = zipfile.ZipFile(cast(IO[bytes], guarded))
-    guarded.read = file.read  # type: ignore[method-assign]
-    for each in archive.infolist():
-        if each.compress_type not in _BOUNDED:
-            raise zipfile.BadZipFile(f"{each.filename!r} is not compressed by the usual deflate")
-    return archive
 
 
 class _Guarded:

@@ -11,9 +11,9 @@ from brisknet.errors import BrisknetError
 
 Plain: TypeAlias = dict[str, Any]
 
-Family = Literal["mlp", "cascade"]
-Task = Literal["classification", "multilabel", "regression"]
-Ending = Literal["epochs", "success", "max_units", "stalled", "time"]
+ModelName = Literal["mlp", "cascade"]
+TaskName = Literal["classification", "multilabel", "regression"]
+StopName = Literal["epochs", "success", "max_units", "stalled", "time"]
 
 SETTINGS: dict[str, type[MLPSettings | CascadeSettings]] = {
     "mlp": MLPSettings,

@@ -30,6 +30,8 @@ from brisknet.model.network import INPUT, Arrays, Dense, Topology
 from brisknet.model.propagation import Objective, evaluation_step
 
 _PARTS, _RANGES = ("X", "y"), ("training", "test")
+_UPSET_THE_SOLVER = ("solver", "loss", "restart_after")
+_OVERFLOW = "The network's values are too large for float32. Scale the data or the weights down."
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,6 @@ def _targets(values: NDArray[np.float32], decoding: Decoding) -> NDArray[Any]:
         f"y must hold class numbers from 0 to {decoding.labels[-1]}, or one-hot rows with a column "
         "for each output. For other targets, the task is multilabel or regression."
     )
-
-
-_UPSET_THE_SOLVER = ("solver", "loss", "restart_after")
 
 
 @dataclass(frozen=True)
@@ -204,12 +203,12 @@ class Engine:
         data = contents.samples.dataset("training", contents.blueprint)
         done = spec.stretch(contents.blueprint, contents.learnt, data, goal)
         seconds, reached = time.monotonic() - started, Contents(*done[:2], contents.samples)
-        if done.ending is None:
+        if done.stop_reason is None:
             self._keep(reached)
             raise KeyboardInterrupt
         report = errors(done.blueprint, done.learnt.weights, data)
         self._keep(reached)
-        course = {"epochs": len(done.losses), "ending": done.ending, "seconds": seconds}
+        course = {"epochs": len(done.losses), "ending": done.stop_reason, "seconds": seconds}
         return course | report | {"loss_curve": done.losses}
 
     def test(self) -> Plain:
@@ -245,9 +244,6 @@ class Engine:
 
     def _keep(self, contents: Contents) -> None:
         self.contents = contents
-
-
-_OVERFLOW = "The network's values are too large for float32. Scale the data or the weights down."
 
 
 def errors(blueprint: Blueprint, weights: Arrays, data: Dataset) -> Plain:

@@ -20,7 +20,7 @@ from brisknet.data.encoding import Unchanged
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.loaded import choices
-from brisknet.loaded.choices import OUTLINE, PARAMETERS, SETTINGS, TOPOLOGY, Plain, Task, plain
+from brisknet.loaded.choices import OUTLINE, PARAMETERS, SETTINGS, TOPOLOGY, Plain, TaskName, plain
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
 from brisknet.training import perceptron
@@ -31,7 +31,7 @@ from brisknet.training.trainer import Trainer
 
 _ALLOWED = {
     "model": one_of(*SETTINGS),
-    "task": one_of(*get_args(Task)),
+    "task": one_of(*get_args(TaskName)),
     "inputs": COUNT,
     "outputs": COUNT,
 }
@@ -138,7 +138,7 @@ def _settings(chosen: Plain) -> MLPSettings | CascadeSettings:
     return made
 
 
-_ENDINGS: dict[StopReason, choices.Ending] = {
+_ENDINGS: dict[StopReason, choices.StopName] = {
     StopReason.EPOCH_LIMIT: "epochs",
     StopReason.SUCCEEDED: "success",
     StopReason.UNIT_LIMIT: "max_units",
@@ -185,7 +185,7 @@ class Stretch(NamedTuple):
     learnt: Learnt
     losses: list[float]
     """One for each epoch."""
-    ending: choices.Ending | None
+    stop_reason: choices.StopName | None
     """None if it was interrupted."""
 
 
@@ -207,16 +207,16 @@ def _stretch(blueprint: Blueprint, learnt: Learnt, data: Dataset, goal: Goal) ->
     settings = replace(blueprint.settings, success_error=goal.success_error)
     model = blueprint.model(learnt.weights)
     if isinstance(settings, CascadeSettings):
-        model, losses, ending = _grown(settings, model, learnt.state, data, goal)
+        model, losses, stop_reason = _grown(settings, model, learnt.state, data, goal)
         (network,), epochs = model.members, learnt.state.epochs + len(losses)
         learnt = Learnt(network.parameters, replace(learnt.state, epochs=epochs))
         return Stretch(
-            blueprint.with_units_of(network.topology), learnt, losses, _ENDINGS.get(ending)
+            blueprint.with_units_of(network.topology), learnt, losses, _ENDINGS.get(stop_reason)
         )
     trainer = Trainer(model, replace(learnt.state), History())
-    ending, solver = trainer.stretch(settings, data, goal.epochs, learnt.solver, goal)
+    stop_reason, solver = trainer.stretch(settings, data, goal.epochs, learnt.solver, goal)
     learnt = Learnt(trainer.model.members[0].parameters, trainer.state, solver)
-    return Stretch(blueprint, learnt, trainer.history.loss, _ENDINGS.get(ending))
+    return Stretch(blueprint, learnt, trainer.history.loss, _ENDINGS.get(stop_reason))
 
 
 def _grown(
@@ -232,19 +232,19 @@ def _grown(
         lesson = replace(settings, max_units=min(units + 1, settings.max_units))
         seed = TrainingState(state.seed + state.epochs + len(losses))
         try:
-            grown, ending = growth.grow(
+            grown, stop_reason = growth.grow(
                 lesson, Trained(model, seed, GrowthHistory()), job, Observer()
             )
         except KeyboardInterrupt:
-            ending = StopReason.INTERRUPTED
-        if ending is StopReason.INTERRUPTED:
-            return model, losses, ending
+            stop_reason = StopReason.INTERRUPTED
+        if stop_reason is StopReason.INTERRUPTED:
+            return model, losses, stop_reason
         model = grown.model
         units = model.members[0].topology.hidden_units()
         assert isinstance(grown.history, GrowthHistory)
         losses.append(grown.history.loss[grown.history.units.index(units)])
-        if ending is not StopReason.UNIT_LIMIT or units >= settings.max_units:
-            return model, losses, ending
+        if stop_reason is not StopReason.UNIT_LIMIT or units >= settings.max_units:
+            return model, losses, stop_reason
         if len(losses) == goal.epochs or goal.wants_stop():
             return (
                 model,

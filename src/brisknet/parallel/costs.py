@@ -31,7 +31,7 @@ from brisknet.parallel.sizes import (
 from brisknet.training.convnet import recipe_for
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import topology_for
-from brisknet.training.tabular import recipe as network
+from brisknet.training.tabular import recipe as tabular
 from brisknet.training.tabular.recipe import member_count, recipes_for
 from brisknet.tuning.defaults import UPDATE_ROWS
 from brisknet.tuning.tactics import Strategy
@@ -39,6 +39,21 @@ from brisknet.tuning.tactics import Strategy
 _USUAL_UNITS = 20
 _OF_THE_EPOCH_LIMIT = 0.6
 """A cascade decides these for itself as it grows, so its times are only a guide."""
+_FLOAT = 4
+_COPIES = 3
+"""The weights and two moments."""
+_STORED_GRADIENT = 0.5
+"""What a gradient adds to an update's cost when it has to leave the registers."""
+_FORWARD = 0.4
+"""Of a training pass."""
+_JUDGED = 2
+"""In a round, one after another: a worker's network, and the mean."""
+_UNEVENNESS = 0.1
+"""Of a chip's time, from round to round. A round waits for the slowest."""
+_INTO_FRESH_MEMORY = 1e9
+"""Bytes a second."""
+_FEWEST_UNITS = 24
+"""A narrower layer takes as long, reading its inputs into vectors that it does not fill."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +82,7 @@ class Workload:
             epochs = round(_OF_THE_EPOCH_LIMIT * settings.max_iter * units) + 1
         elif isinstance(settings, TabularSettings):
             style, networks = recipes_for(settings, job.data)[0], member_count(settings)
-            topology, batch, epochs = network.topology_for(style, job), style.batch, style.epochs
+            topology, batch, epochs = tabular.topology_for(style, job), style.batch, style.epochs
         elif isinstance(settings, ConvNetSettings):
             recipe = recipe_for(settings, job)
             topology, batch, epochs = recipe.topology, batch_size_of(recipe, rows), recipe.max_iter
@@ -106,31 +121,14 @@ def _bytes_of(features: Features) -> int:
     return int(getattr(features, "nbytes", 4 * features.size))
 
 
-_FLOAT = 4
-_COPIES = 3
-"""The weights and two moments."""
-_STORED_GRADIENT = 0.5
-"""What a gradient adds to an update's cost when it has to leave the registers."""
-_FORWARD = 0.4
-"""Of a training pass."""
-_JUDGED = 2
-"""In a round, one after another: a worker's network, and the mean."""
-_UNEVENNESS = 0.1
-"""Of a chip's time, from round to round. A round waits for the slowest."""
-_INTO_FRESH_MEMORY = 1e9
-"""Bytes a second."""
-_FEWEST_UNITS = 24
-"""A narrower layer takes as long, reading its inputs into vectors that it does not fill."""
-
-
-class Pace(NamedTuple):
+class Throughput(NamedTuple):
     """One worker's seconds for a step: so many whatever its batch, and so many for each row."""
 
     step: float
     row: float
 
     @classmethod
-    def of(cls, mcups: float, work: Workload) -> "Pace":
+    def of(cls, mcups: float, work: Workload) -> "Throughput":
         batch = work.batch * work.topology.multiply_adds() / mcups / 1e6
         row = batch / (work.batch + UPDATE_ROWS)
         return cls(UPDATE_ROWS * row, row)
@@ -142,7 +140,7 @@ class Pace(NamedTuple):
         return work.samples * work.topology.multiply_adds() / self.seconds(work) / 1e6
 
 
-class Link(NamedTuple):
+class Interconnect(NamedTuple):
     latency: float
     """Seconds."""
     bandwidth: float
@@ -160,9 +158,9 @@ class Link(NamedTuple):
 
 
 class Machine(NamedTuple):
-    pace: Pace
-    mpi: Link
-    dask: Link
+    throughput: Throughput
+    mpi: Interconnect
+    dask: Interconnect
 
 
 @dataclass(frozen=True)
@@ -189,22 +187,24 @@ def cost_of(plan: str, work: Workload, machine: Machine, workers: int) -> Cost |
     return _MODELS[plan](work, machine, workers)
 
 
-def alone_cost(work: Workload, pace: Pace) -> Cost:
+def alone_cost(work: Workload, throughput: Throughput) -> Cost:
     memory = _FLOAT * _COPIES * work.topology.connections() + _held(work)
-    return Cost(pace.seconds(work), 0, memory, pace.seconds(work))
+    return Cost(throughput.seconds(work), 0, memory, throughput.seconds(work))
 
 
 def _replicas(work: Workload, machine: Machine, ranks: int) -> Cost:
-    pace, weights = machine.pace, work.topology.connections()
-    compute = work.steps * pace.step * (1 + _STORED_GRADIENT) + _on_own_rows(work, pace, ranks)
+    throughput, weights = machine.throughput, work.topology.connections()
+    compute = work.steps * throughput.step * (1 + _STORED_GRADIENT) + _on_own_rows(
+        work, throughput, ranks
+    )
     memory = _FLOAT * (_COPIES + 1) * weights + _held(work) / ranks
     exchange = machine.mpi.adding_up(weights, ranks)
-    return Cost(compute, work.steps * exchange, memory, pace.seconds(work))
+    return Cost(compute, work.steps * exchange, memory, throughput.seconds(work))
 
 
 def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
     """A slab goes round forwards, as buckets, and but for the first layer's also backwards."""
-    pace, shapes, exchange = machine.pace, work.topology.shapes(), 0.0
+    throughput, shapes, exchange = machine.throughput, work.topology.shapes(), 0.0
     slices = math.ceil(work.batch / ranks / Strategy.slice_rows)
     for number, layer in enumerate(work.topology.layers):
         (inputs, units), slabs = shapes[layer.weights], len(slab_units(*shapes[layer.weights]))
@@ -212,15 +212,19 @@ def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
         laps = slices * (3 if number else 2) * slabs if slabs > 1 else 2
         exchange += (ranks - 1) * (laps * hop + 2 * slabs * machine.mpi.latency)
     weights = work.topology.connections()
-    compute = work.steps * pace.step * (1 / ranks + _STORED_GRADIENT)
+    compute = work.steps * throughput.step * (1 / ranks + _STORED_GRADIENT)
     floats = (_COPIES + 1) * weights / ranks + 2 * min(weights, MOST_SLAB_FLOATS)
     memory = _FLOAT * floats + _held(work) / ranks
-    compute += _on_own_rows(work, pace, ranks)
-    return Cost(compute, work.steps * exchange, memory, pace.seconds(work))
+    compute += _on_own_rows(work, throughput, ranks)
+    return Cost(compute, work.steps * exchange, memory, throughput.seconds(work))
 
 
 def _split(work: Workload, machine: Machine, ranks: int) -> Cost | None:
-    topology, shapes, local = work.topology, work.topology.shapes(), machine.pace.seconds(work)
+    topology, shapes, local = (
+        work.topology,
+        work.topology.shapes(),
+        machine.throughput.seconds(work),
+    )
     own, waste, exchange = topology.connections(), 0, 0.0
     for number, (first, second) in enumerate(pairs_in(topology)):
         if first.units < ranks:
@@ -248,8 +252,11 @@ def _ensemble(work: Workload, machine: Machine, workers: int) -> Cost:
 
 
 def _apart(work: Workload, machine: Machine, workers: int, count: int) -> Cost:
-    one, returns = alone_cost(work, machine.pace), machine.dask.sending(work.topology.connections())
-    exchange = _delivery(work, machine, workers) + count * returns
+    one, returns = (
+        alone_cost(work, machine.throughput),
+        machine.dask.sending(work.topology.connections()),
+    )
+    exchange = _broadcast_seconds(work, machine, workers) + count * returns
     return Cost(
         math.ceil(count / workers) * one.compute,
         exchange,
@@ -260,10 +267,16 @@ def _apart(work: Workload, machine: Machine, workers: int, count: int) -> Cost:
 
 def _chips(work: Workload, machine: Machine, workers: int) -> Cost:
     """Every copy goes out from one place and comes back to it, where the merges are judged."""
-    one, link, weights = alone_cost(work, machine.pace), machine.dask, work.topology.connections()
+    one, link, weights = (
+        alone_cost(work, machine.throughput),
+        machine.dask,
+        work.topology.connections(),
+    )
     rounds = work.epochs * rounds_in_an_epoch(work.topology.multiply_adds(), work.rows, workers) + 1
-    judging = _JUDGED * min(work.rows, JUDGING_ROWS) * _FORWARD * machine.pace.row
-    exchange = _delivery(work, machine, workers) + rounds * 2 * link.sending(workers * weights)
+    judging = _JUDGED * min(work.rows, JUDGING_ROWS) * _FORWARD * machine.throughput.row
+    exchange = _broadcast_seconds(work, machine, workers) + rounds * 2 * link.sending(
+        workers * weights
+    )
     training = one.compute / workers * (1 + _UNEVENNESS * math.sqrt(math.log(workers)))
     return Cost(training + rounds * judging, exchange, _with_all_data(work, one), one.compute)
 
@@ -277,7 +290,7 @@ def _with_all_data(work: Workload, one: Cost) -> float:
     return one.memory - _held(work) + work.data_bytes
 
 
-def _delivery(work: Workload, machine: Machine, workers: int) -> float:
+def _broadcast_seconds(work: Workload, machine: Machine, workers: int) -> float:
     """One copy for all; or else it is packed, and goes to the scheduler and from there to each."""
     copy = work.data_bytes / _INTO_FRESH_MEMORY
     if workers <= machine.dask.sharers:
@@ -285,11 +298,11 @@ def _delivery(work: Workload, machine: Machine, workers: int) -> float:
     return 3 * copy + machine.dask.sending((1 + workers) * work.data_bytes / _FLOAT)
 
 
-def _on_own_rows(work: Workload, pace: Pace, ranks: int) -> float:
+def _on_own_rows(work: Workload, throughput: Throughput, ranks: int) -> float:
     """A step waits for the rank that the shuffle gave the most rows of its batch."""
     mean = work.batch / ranks
     spread = math.sqrt(mean * (1 - work.batch / work.rows) * math.log(ranks))
-    return work.samples * pace.row * max(1.0, mean + spread * 0.7) / work.batch
+    return work.samples * throughput.row * max(1.0, mean + spread * 0.7) / work.batch
 
 
 _MODELS: dict[str, Callable[[Workload, Machine, int], Cost | None]] = {

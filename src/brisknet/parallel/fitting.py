@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings, alone
-from brisknet.parallel.mpi.session import is_launched, launched_ranks, together
+from brisknet.parallel.mpi.session import is_launched, launched_ranks, mpi_session
 from brisknet.parallel.on_dask.cluster import connected
 from brisknet.training import families
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
 
 
-def company(plan: object, cluster: object) -> AbstractContextManager["World | None"]:
+def mpi_context(plan: object, cluster: object) -> AbstractContextManager["World | None"]:
     """Around all that leads to a fit, so that a rank which fails on the way ends the job."""
     is_mpi = plan in ON_MPI or (plan == "auto" and not cluster and is_launched())
-    return together() if is_mpi else nullcontext()
+    return mpi_session() if is_mpi else nullcontext()
 
 
 def train(
@@ -30,7 +30,7 @@ def train(
     announce: Callable[[str], object] = lambda text: None,
 ) -> tuple[Trained, StopReason]:
     """`announce` hears what the planner chose, and of ranks that are of no use."""
-    with company(settings.parallel, settings.cluster) as world:
+    with mpi_context(settings.parallel, settings.cluster) as world:
         if world:
             from brisknet.parallel.mpi import ranks
 

@@ -22,13 +22,61 @@ from brisknet.memory import total_bytes
 from brisknet.model.batches import Batches
 from brisknet.model.network import Topology
 from brisknet.model.propagation import Objective, training_step
-from brisknet.parallel.costs import Cost, Link, Machine, Pace, Workload, alone_cost, cost_of
-from brisknet.parallel.mpi.session import together
+from brisknet.parallel.costs import (
+    Cost,
+    Interconnect,
+    Machine,
+    Throughput,
+    Workload,
+    alone_cost,
+    cost_of,
+)
+from brisknet.parallel.mpi.session import mpi_session
 from brisknet.training.job import TrainingJob
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
     from brisknet.parallel.on_dask.workers import Cluster
+
+_MOST_CONNECTIONS, _MOST_FLOATS = 1 << 23, 1 << 24
+_WORK_IN_A_RUN, _WORK_OF_ANY_ROW, _ROUNDS = 1e9, 5000, 7
+_CONSTANTS = dict.fromkeys(
+    ("alpha", "weight_decay", "beta_1", "beta_2", "epsilon", "momentum"), 0.5
+)
+ETHERNET = Interconnect(30e-6, 1.1e9)
+"""Of 10 Gbit/s, for what is neither measured nor given."""
+DASK_LATENCY = 0.005
+"""What a scheduler adds, each way."""
+_FLOATS = 1 << 19
+_A_SMALL_NET = 4, 1024
+"""Arrays and their floats. A single number takes a short cut that no gradient does."""
+_SHARED_MEMORY = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
+
+
+def choice_for_ranks(
+    settings: AnySettings, job: TrainingJob, world: "World", threads: int
+) -> tuple[Any, str]:
+    """And the reason."""
+    work = Workload.of(settings, job)
+    link = between_ranks(world) if world.size > 1 else ETHERNET
+    machine = Machine(measured_throughput(work, threads), link, link)
+    here, room = alone_cost(work, machine.throughput), total_bytes() / world.neighbours()
+    plan, cost = quickest(work, machine, world.size, ON_MPI, here, room)
+    return world.broadcast((plan, _reason(plan, cost, here, world.size)))
+
+
+def choice_for_cluster(
+    settings: AnySettings, job: TrainingJob, cluster: "Cluster"
+) -> tuple[Any, str]:
+    """Each of the workers' threads is taken to be as fast as one here."""
+    work, link = Workload.of(settings, job), to_workers(cluster)
+    machine, workers = (
+        Machine(measured_throughput(work, 1), link, link),
+        sum(cluster.workers().values()),
+    )
+    here = alone_cost(work, measured_throughput(work, allowed_threads(settings.n_jobs)))
+    plan, cost = quickest(work, machine, workers, ON_DASK, here, total_bytes())
+    return plan, _reason(plan, cost, here, workers)
 
 
 def quickest(
@@ -48,29 +96,6 @@ def quickest(
     return min(possible, key=lambda each: (max(each[1].memory, room), each[1].seconds))
 
 
-def choice_for_ranks(
-    settings: AnySettings, job: TrainingJob, world: "World", threads: int
-) -> tuple[Any, str]:
-    """And the reason."""
-    work = Workload.of(settings, job)
-    link = between_ranks(world) if world.size > 1 else ETHERNET
-    machine = Machine(measured_pace(work, threads), link, link)
-    here, room = alone_cost(work, machine.pace), total_bytes() / world.neighbours()
-    plan, cost = quickest(work, machine, world.size, ON_MPI, here, room)
-    return world.told((plan, _reason(plan, cost, here, world.size)))
-
-
-def choice_for_cluster(
-    settings: AnySettings, job: TrainingJob, cluster: "Cluster"
-) -> tuple[Any, str]:
-    """Each of the workers' threads is taken to be as fast as one here."""
-    work, link = Workload.of(settings, job), to_workers(cluster)
-    machine, workers = Machine(measured_pace(work, 1), link, link), sum(cluster.workers().values())
-    here = alone_cost(work, measured_pace(work, allowed_threads(settings.n_jobs)))
-    plan, cost = quickest(work, machine, workers, ON_DASK, here, total_bytes())
-    return plan, _reason(plan, cost, here, workers)
-
-
 def _reason(plan: str | None, cost: Cost, here: Cost, workers: int) -> str:
     if not plan:
         return f"One process is predicted to be faster than any plan on {workers}, so none is used."
@@ -78,14 +103,7 @@ def _reason(plan: str | None, cost: Cost, here: Cost, workers: int) -> str:
     return f"The plan is {plan}: a predicted {times}."
 
 
-_MOST_CONNECTIONS, _MOST_FLOATS = 1 << 23, 1 << 24
-_WORK_IN_A_RUN, _WORK_OF_ANY_ROW, _ROUNDS = 1e9, 5000, 7
-_CONSTANTS = dict.fromkeys(
-    ("alpha", "weight_decay", "beta_1", "beta_2", "epsilon", "momentum"), 0.5
-)
-
-
-def measured_pace(work: Workload, threads: int) -> Pace:
+def measured_throughput(work: Workload, threads: int) -> Throughput:
     """From steps at its own batch and at a quarter of that."""
     topology = _affordable(work.topology)
     rows = min(work.rows, max(_MOST_FLOATS // topology.inputs, 1))
@@ -94,11 +112,11 @@ def measured_pace(work: Workload, threads: int) -> Pace:
     timers = _timers(work, topology, rows, sizes, threads)
     rounds = [[timer() for timer in timers] for _ in range(1 + _ROUNDS)]
     large, small = map(statistics.median, zip(*rounds[1:]))  # the first compiles
-    slope = (large - small) / max(1, sizes[0] - sizes[1])
-    row = float(np.clip(slope, large / batch / 10, large / batch))
+    per_row = (large - small) / max(1, sizes[0] - sizes[1])
+    row = float(np.clip(per_row, large / batch / 10, large / batch))
     row = large / batch if batch < work.batch else row
     scale = work.topology.multiply_adds() / topology.multiply_adds()
-    return Pace(scale * (large - batch * row), scale * row)
+    return Throughput(scale * (large - batch * row), scale * row)
 
 
 def _rows_in_a_run(topology: Topology) -> int:
@@ -140,48 +158,43 @@ def _timers(
     return list(map(timer, sizes))
 
 
-ETHERNET = Link(30e-6, 1.1e9)
-"""Of 10 Gbit/s, for what is neither measured nor given."""
-DASK_LATENCY = 0.005
-"""What a scheduler adds, each way."""
-_FLOATS = 1 << 19
-_A_SMALL_NET = 4, 1024
-"""Arrays and their floats. A single number takes a short cut that no gradient does."""
-_SHARED_MEMORY = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
-
-
-def between_ranks(world: "World") -> Link:
+def between_ranks(world: "World") -> Interconnect:
     """Those that give all-reduce its measured times, in the cost model. The first rank's."""
     few, many = np.zeros(_A_SMALL_NET, np.float32), np.zeros(_FLOATS, np.float32)
-    hops, volume = Link(1, 1).adding_up(0, world.size), Link(0, 1).adding_up(_FLOATS, world.size)
-    latency = _median_seconds(lambda: world.add_up(*few), 100) / hops
-    return world.told(Link(latency, volume / _median_seconds(lambda: world.add_up(many), 15)))
+    hops, volume = (
+        Interconnect(1, 1).adding_up(0, world.size),
+        Interconnect(0, 1).adding_up(_FLOATS, world.size),
+    )
+    latency = _median_seconds(lambda: world.all_reduce(*few), 100) / hops
+    return world.broadcast(
+        Interconnect(latency, volume / _median_seconds(lambda: world.all_reduce(many), 15))
+    )
 
 
-def between_two_processes() -> Link | None:
+def between_two_processes() -> Interconnect | None:
     """None without MPICH's launcher for one machine, the only one that opens no port."""
     folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     if not (launcher := shutil.which("mpiexec.gforker", path=folders)):
         return None
     command = [launcher, "-n", "2", sys.executable, "-m", __name__]
     done = subprocess.run(command, env=os.environ | _SHARED_MEMORY, capture_output=True)
-    return None if done.returncode else Link(*json.loads(done.stdout.splitlines()[-1]))
+    return None if done.returncode else Interconnect(*json.loads(done.stdout.splitlines()[-1]))
 
 
-def to_workers(cluster: "Cluster") -> Link:
+def to_workers(cluster: "Cluster") -> Interconnect:
     """From tasks that give back what they are sent."""
 
     def there_and_back(floats: int) -> float:
         sent = np.zeros(floats, np.float32)
         return _median_seconds(lambda: cluster.submit(_echo, sent).result(), 7)
 
-    with cluster.holding(None):
+    with cluster.broadcast(None):
         empty, full = there_and_back(1), there_and_back(_FLOATS)
     sharers = max(allowed_threads(None), len(cluster.workers())) if cluster.shares_memory() else 0
-    return Link(empty / 2, 2 * 4 * _FLOATS / max(full - empty, full / 10), sharers)
+    return Interconnect(empty / 2, 2 * 4 * _FLOATS / max(full - empty, full / 10), sharers)
 
 
-def _echo(delivery: object, sent: Any) -> Any:
+def _echo(context: object, sent: Any) -> Any:
     return sent
 
 
@@ -195,7 +208,7 @@ def _median_seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 if __name__ == "__main__":
-    with together() as ranks:
+    with mpi_session() as ranks:
         link = between_ranks(ranks)
         if not ranks.rank:
             print(json.dumps(link))

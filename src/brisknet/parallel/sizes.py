@@ -10,6 +10,8 @@ _ROUND_WORK = 1e10
 """Multiply-adds times rows, for each worker: about half a second."""
 _FEWEST_ROWS = 8192
 """In a chip. Sending a network costs as much as training it on a few hundred."""
+MOST_SLAB_FLOATS = 1 << 20
+_WHOLE_PANELS = 64
 
 
 def start_count(settings: AnySettings, threads: int) -> int:
@@ -20,10 +22,6 @@ def start_count(settings: AnySettings, threads: int) -> int:
 
 def rounds_in_an_epoch(multiply_adds: int, rows: int, workers: int) -> int:
     return max(1, round(rows / workers / max(_ROUND_WORK / multiply_adds, _FEWEST_ROWS)))
-
-
-MOST_SLAB_FLOATS = 1 << 20
-_WHOLE_PANELS = 64
 
 
 def slab_units(inputs: int, units: int) -> list[range]:

@@ -1,9 +1,11 @@
 """A training server, from Python."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from brisknet.config.requests import SweepRequest, TrainRequest
 from brisknet.remote.connection import Connection
 from brisknet.remote.job import Job
 from brisknet.remote.uploading import upload
@@ -11,7 +13,6 @@ from brisknet.remote.uploading import upload
 if TYPE_CHECKING:
     from brisknet.loaded.network import Network
 
-FILE_OPTIONS = ("labels", "test", "test_labels", "norms")
 _JOBS_AT_ONCE = 1000
 
 
@@ -37,9 +38,16 @@ class Client:
         """Send a file, a folder or a pattern's files. The result can stand for it in many jobs."""
         return upload(self._connection, Path(path))
 
-    def train(self, data: Any, *, workers: int | None = None, **options: Any) -> Job:
+    def train(
+        self,
+        data: Any,
+        target: str | Sequence[str] | None = None,
+        *,
+        workers: int | None = None,
+        **options: Any,
+    ) -> Job:
         """Queue a job. The options are those of `brisknet train`, as in `batch_size=64`."""
-        return self._submit("train", data, workers, options)
+        return self._submit("train", data, workers, options | {"target": target})
 
     def sweep(self, data: Any, *, workers: int | None = None, **options: Any) -> Job:
         """Queue a sweep. The options are those of `brisknet sweep`, as in `vary="hidden=8/64"`."""
@@ -79,9 +87,12 @@ class Client:
         self._connection.ask("DELETE", route_of(name))
 
     def _submit(self, kind: str, data: Any, workers: int | None, options: dict[str, Any]) -> Job:
-        request = {"kind": kind, "data": upload(self._connection, data)["id"], "workers": workers}
-        for name in FILE_OPTIONS:
-            if options.get(name) is not None:
-                options[name] = upload(self._connection, options[name])["id"]
-        job = self._connection.ask("POST", "/jobs", request | {"options": options})
+        request = SweepRequest if kind == "sweep" else TrainRequest
+        options = request.checked(options)  # before a large file is sent
+        body = {"kind": kind, "data": upload(self._connection, data)["id"], "workers": workers}
+        for name, value in options.items():
+            if (option := request.options()[name]).type is Path:
+                is_sent = not option.setting.is_local  # the server explains why it takes no other
+                options[name] = upload(self._connection, value)["id"] if is_sent else str(value)
+        job = self._connection.ask("POST", "/jobs", body | {"options": options})
         return Job(self._connection, job["id"])

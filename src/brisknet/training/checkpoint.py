@@ -30,8 +30,8 @@ class Snapshot(NamedTuple):
     arrays: Arrays
 
 
-Recall: TypeAlias = Callable[[Callable[[], Snapshot]], Snapshot]
-Divide: TypeAlias = Callable[[str, Any], Any]
+Memoiser: TypeAlias = Callable[[Callable[[], Snapshot]], Snapshot]
+ShareOf: TypeAlias = Callable[[str, Any], Any]
 
 
 class Checkpoint:
@@ -40,15 +40,15 @@ class Checkpoint:
     def recall(self, key: str) -> Snapshot | None:
         return None
 
-    def recall_share(self, key: str, share_of: Divide) -> Snapshot | None:
+    def recall_share(self, key: str, share_of: ShareOf) -> Snapshot | None:
         """With what this process holds of each array."""
-        if (note := self.recall(key)) is None:
+        if (snapshot := self.recall(key)) is None:
             return None
         return Snapshot(
-            note.facts, {name: share_of(name, each) for name, each in note.arrays.items()}
+            snapshot.facts, {name: share_of(name, each) for name, each in snapshot.arrays.items()}
         )
 
-    def keep(self, key: str, note: Snapshot) -> None:
+    def keep(self, key: str, snapshot: Snapshot) -> None:
         """For the result of some finished work."""
 
     def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
@@ -76,14 +76,14 @@ class Checkpoint:
     def holds_weights(self) -> bool:
         return False
 
-    def in_turn(self, name: str) -> Recall:
+    def memoiser(self, name: str) -> Memoiser:
         """For pieces of work that come in a fixed order: each is done only if no note has it."""
         keys = (f"{name}{number}" for number in count())
 
         def once(work: Callable[[], Snapshot]) -> Snapshot:
-            if (note := self.recall(key := next(keys))) is None:
-                self.keep(key, note := work())
-            return note
+            if (snapshot := self.recall(key := next(keys))) is None:
+                self.keep(key, snapshot := work())
+            return snapshot
 
         return once
 
@@ -94,8 +94,8 @@ NO_CHECKPOINT = Checkpoint()
 class CheckpointFile(Checkpoint):
     """Saves as often as costs a twentieth of the time, and twice a second at most."""
 
-    def __init__(self, path: Path, notes: dict[str, Snapshot] | None = None) -> None:
-        self.path, self._notes, self._due = path, notes or {}, 0.0
+    def __init__(self, path: Path, snapshots: dict[str, Snapshot] | None = None) -> None:
+        self.path, self._snapshots, self._due = path, snapshots or {}, 0.0
 
     @classmethod
     def open(cls, path: Path) -> "CheckpointFile":
@@ -105,25 +105,27 @@ class CheckpointFile(Checkpoint):
         return cls(path, _FORMAT.read(path, assemble))
 
     def recall(self, key: str) -> Snapshot | None:
-        if (note := self._notes.get(key)) is None:
+        if (snapshot := self._snapshots.get(key)) is None:
             return None
-        return Snapshot(note.facts, {name: np.asarray(each) for name, each in note.arrays.items()})
+        return Snapshot(
+            snapshot.facts, {name: np.asarray(each) for name, each in snapshot.arrays.items()}
+        )
 
-    def keep(self, key: str, note: Snapshot) -> None:
-        self._notes[key] = note
-        self.offer(key, lambda: note)
+    def keep(self, key: str, snapshot: Snapshot) -> None:
+        self._snapshots[key] = snapshot
+        self.offer(key, lambda: snapshot)
 
     def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
         if not self.is_due():
             return
         started = time.monotonic()
-        self._notes[key] = make()
+        self._snapshots[key] = make()
         self._save()
         now = time.monotonic()
         self._due = now + max(_LEAST_SECONDS_APART, _TRAINING_PER_SAVING * (now - started))
 
     def forget(self, key: str) -> None:
-        self._notes.pop(key, None)
+        self._snapshots.pop(key, None)
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
@@ -134,11 +136,11 @@ class CheckpointFile(Checkpoint):
         remove_drafts(self.path)
 
     def holds_weights(self) -> bool:
-        return any(note.arrays for note in self._notes.values())
+        return any(snapshot.arrays for snapshot in self._snapshots.values())
 
     def _save(self) -> None:
         tensors: Arrays = {}
-        for key, note in self._notes.items():
-            tensors |= prefixed(f"{key}/", note.arrays)
-        facts = {key: note.facts for key, note in self._notes.items()}
+        for key, snapshot in self._snapshots.items():
+            tensors |= prefixed(f"{key}/", snapshot.arrays)
+        facts = {key: snapshot.facts for key, snapshot in self._snapshots.items()}
         _FORMAT.write(self.path, json.dumps(facts), tensors)

@@ -34,6 +34,23 @@ from brisknet.tuning.defaults import slice_rows
 
 _PASS_RATE = 0.5
 """Of the rate at the top of a schedule, for passes that have none."""
+_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 15, 100, 1500
+_SAMPLE_PIXELS = 1 << 21
+_DEEP = 8
+"""Convolutions. So many without normalisation need a gentler rate."""
+_LENET_SIDE = 32
+_ADJUSTMENTS = ("filters", "filter_sizes", "hidden_layer_sizes", "dropout")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ConvNetRecipe(MLPSettings):
+    topology: Topology
+    dropout_rates: dict[str, float] = field(default_factory=dict)
+    """Of dropout, by the stage or layer that it follows."""
+    flip: bool = False
+    crop: int = 0
+    more_to_come: bool = False
+    """The solver will serve further calls."""
 
 
 def train(
@@ -41,11 +58,11 @@ def train(
 ) -> tuple[Trained, StopReason]:
     recipe = recipe_for(settings, job)
     observer.expects(recipe.max_iter)
-    trainer = trainer_for(recipe, job)
-    with trainer.among(job.peers):
-        ending = trainer.fit(recipe, job.data, job.validation, observer, checkpoint)
+    trainer = _trainer_for(recipe, job)
+    with trainer.distributed_over(job.processes):
+        stop_reason = trainer.fit(recipe, job.data, job.validation, observer, checkpoint)
     trainer.restart_solver()  # its schedule is over, and it holds the weights two or three times
-    return trainer, ending
+    return trainer, stop_reason
 
 
 def one_pass(
@@ -56,66 +73,11 @@ def one_pass(
     )
     if settings.learning_rate_init == "auto":
         recipe.learning_rate_init *= _PASS_RATE
-    trainer = trainer_for(recipe, job)
+    trainer = _trainer_for(recipe, job)
     return trainer, trainer.one_more_epoch(recipe, job.data, observer)
 
 
-class ConvNetTrainer(Trainer):
-    _kind_of_settings = Recipe
-
-    def _wanted(self, settings: MLPSettings) -> Topology:
-        assert isinstance(settings, Recipe)
-        return settings.topology
-
-    def _kind_of_solver(self, settings: MLPSettings) -> type[Solver]:
-        return _ImageDescent
-
-
-class _ImageDescent(Descent):
-    def sound_network(self, data: Dataset) -> Net:
-        assert isinstance(self._settings, Recipe)
-        if not self._settings.more_to_come:
-            self._steps.clear()  # a CPU's buffers go with them, before the weights are copied
-        return super().sound_network(data)
-
-    def _objective(self, data: Dataset) -> Objective:
-        recipe, seed = self._settings, self._state.seed
-        assert isinstance(recipe, Recipe)
-        dropout = {
-            name: Dropout(rate, (seed + number) % 2**32)
-            for number, (name, rate) in enumerate(recipe.rates.items(), 1)
-        }
-        augmentation = Augmentation(bool(recipe.flip), int(recipe.crop), seed)
-        return replace(super()._objective(data), dropout=dropout, augmentation=augmentation)
-
-
-def trainer_for(recipe: Recipe, job: TrainingJob) -> Trainer:
-    if job.earlier:
-        assert isinstance(job.earlier, ConvNetTrainer)
-        return job.earlier
-    state = first_state(generator(recipe.random_state))
-    network = new_network(recipe.topology, job.data, state.seed)
-    return ConvNetTrainer.new(Model(job.encoding, (network,), job.decoding), state)
-
-
-_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 15, 100, 1500
-_SAMPLE_PIXELS = 1 << 21
-_DEEP = 8
-"""Convolutions. So many without normalisation need a gentler rate."""
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Recipe(MLPSettings):
-    topology: Topology
-    rates: dict[str, float] = field(default_factory=dict)
-    """Of dropout, by the stage or layer that it follows."""
-    flip: bool = False
-    crop: int = 0
-    more_to_come: bool = False
-    """The solver will serve further calls."""
-
-
-def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> Recipe:
+def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> ConvNetRecipe:
     assert isinstance(job.encoding, Pixels)
     image, batch = Extent(*job.encoding.shape), min(settings.batch_size, len(job.data))
     blueprint = Blueprint.of(layers_for(settings, image), image)
@@ -126,14 +88,54 @@ def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> Recipe:
     _require_several_values(topology, batch)
     at_once = min(batch, slice_rows(topology, batch, 1))
     require_room(3 * at_once * topology.image_floats(), f"a batch of {at_once} images of {image}")
-    shared = {each.name for each in fields(Recipe)} - {"hidden_layer_sizes", "dropout"}
+    shared = {each.name for each in fields(ConvNetRecipe)} - {"hidden_layer_sizes", "dropout"}
     given = {each.name: getattr(settings, each.name) for each in fields(ConvNetSettings)}
     chosen = {name: value for name, value in given.items() if name in shared}
     for name, value in _automatic(settings.solver, topology, -(-len(job.data) // batch)).items():
         chosen[name] = value if chosen[name] == "auto" else chosen[name]
     chosen["n_iter_no_change"] = settings.n_iter_no_change if settings.early_stopping else math.inf
-    rates = {name: rate for name, rate in blueprint.dropout.items() if rate}
-    return Recipe(topology=topology, rates=rates, alpha=0, nesterovs_momentum=False, **chosen)
+    dropout_rates = {name: rate for name, rate in blueprint.dropout.items() if rate}
+    return ConvNetRecipe(
+        topology=topology, dropout_rates=dropout_rates, alpha=0, nesterovs_momentum=False, **chosen
+    )
+
+
+def _trainer_for(recipe: ConvNetRecipe, job: TrainingJob) -> Trainer:
+    if job.earlier:
+        assert isinstance(job.earlier, ConvNetTrainer)
+        return job.earlier
+    state = first_state(generator(recipe.random_state))
+    network = _new_network(recipe.topology, job.data, state.seed)
+    return ConvNetTrainer.new(Model(job.encoding, (network,), job.decoding), state)
+
+
+class ConvNetTrainer(Trainer):
+    _settings_class = ConvNetRecipe
+
+    def _wanted_topology(self, settings: MLPSettings) -> Topology:
+        assert isinstance(settings, ConvNetRecipe)
+        return settings.topology
+
+    def _solver_class(self, settings: MLPSettings) -> type[Solver]:
+        return _ImageDescent
+
+
+class _ImageDescent(Descent):
+    def checked_network(self, data: Dataset) -> Net:
+        assert isinstance(self._settings, ConvNetRecipe)
+        if not self._settings.more_to_come:
+            self._steps.clear()  # a CPU's buffers go with them, before the weights are copied
+        return super().checked_network(data)
+
+    def _objective(self, data: Dataset) -> Objective:
+        recipe, seed = self._settings, self._state.seed
+        assert isinstance(recipe, ConvNetRecipe)
+        dropout = {
+            name: Dropout(rate, (seed + number) % 2**32)
+            for number, (name, rate) in enumerate(recipe.dropout_rates.items(), 1)
+        }
+        augmentation = Augmentation(bool(recipe.flip), int(recipe.crop), seed)
+        return replace(super()._objective(data), dropout=dropout, augmentation=augmentation)
 
 
 def _require_several_values(topology: Topology, batch: int) -> None:
@@ -148,8 +150,8 @@ def _require_several_values(topology: Topology, batch: int) -> None:
 def _automatic(solver: BatchSolver, topology: Topology, steps: int) -> dict[str, Any]:
     """For so many steps an epoch."""
     normalises = any(isinstance(stage, Normalisation) for stage in topology.stages)
-    is_touchy = len(topology.convolutions) >= _DEEP and not normalises
-    rate = 0.01 if solver == "sgd" else 0.0001 if is_touchy else 0.002
+    is_unstable = len(topology.convolutions) >= _DEEP and not normalises
+    rate = 0.01 if solver == "sgd" else 0.0001 if is_unstable else 0.002
     return {
         "max_iter": max(_EPOCHS, min(_MOST_EPOCHS, _FEWEST_STEPS // steps)),
         "learning_rate_init": rate,
@@ -157,7 +159,7 @@ def _automatic(solver: BatchSolver, topology: Topology, steps: int) -> dict[str,
     }
 
 
-def new_network(topology: Topology, data: Dataset, seed: int) -> Net:
+def _new_network(topology: Topology, data: Dataset, seed: int) -> Net:
     """He's weights, which keep the size of the signal through ReLUs."""
     random, shapes = np.random.default_rng(seed), topology.shapes()
     parameters: Arrays = {
@@ -170,9 +172,9 @@ def new_network(topology: Topology, data: Dataset, seed: int) -> Net:
         weights = parameters[layer.weights] = random.random(shape, np.float32)
         weights -= 0.5
         weights *= math.sqrt(12 * gain / math.prod(shape[:-1]))
-    intake = topology.stages[0]
-    mean, scale = _mean_and_scale(data, intake.source)
-    parameters |= {intake.parameter("mean"): mean, intake.parameter("scale"): scale}
+    input_stage = topology.stages[0]
+    mean, scale = _mean_and_scale(data, input_stage.source)
+    parameters |= {input_stage.parameter("mean"): mean, input_stage.parameter("scale"): scale}
     return Net(topology, parameters)
 
 
@@ -184,11 +186,7 @@ def _mean_and_scale(data: Dataset, image: Extent) -> NDArray[np.float32]:
     return np.array([values.mean(axis=0), np.where(spread > 1e-30, spread, 1)], np.float32)
 
 
-_LENET_SIDE = 32
-_ADJUSTMENTS = ("filters", "filter_sizes", "hidden_layer_sizes", "dropout")
-
-
-class _Design(NamedTuple):
+class _Architecture(NamedTuple):
     blocks: Callable[[list[int], list[int], Extent], Iterator[layers.Layer]]
     """From the filters and their size in each block. A block ends by halving the image."""
     filters: tuple[int, ...]
@@ -218,10 +216,10 @@ def _vgg16(filters: list[int], sizes: list[int], image: Extent) -> Iterator[laye
         yield layers.MaxPool2D()
 
 
-_DESIGNS = {
-    "lenet5": _Design(_lenet, (6, 16), 5, (120, 84), 0.0),
-    "small_vgg": _Design(_small_vgg, (32, 64, 128), 3, (128,), 0.3),
-    "vgg16": _Design(_vgg16, (64, 128, 256, 512, 512), 3, (4096, 4096), 0.5),
+_ARCHITECTURES = {
+    "lenet5": _Architecture(_lenet, (6, 16), 5, (120, 84), 0.0),
+    "small_vgg": _Architecture(_small_vgg, (32, 64, 128), 3, (128,), 0.3),
+    "vgg16": _Architecture(_vgg16, (64, 128, 256, 512, 512), 3, (4096, 4096), 0.5),
 }
 
 
@@ -229,7 +227,7 @@ def layers_for(settings: ConvNetSettings, image: Extent) -> list[layers.Layer]:
     given: dict[str, Any] = {name: getattr(settings, name) for name in _ADJUSTMENTS}
     given = {name: value for name, value in given.items() if not isinstance(value, str)}
     if isinstance(settings.architecture, str):
-        return list(_layers(_DESIGNS[settings.architecture]._replace(**given), image))
+        return list(_layers(_ARCHITECTURES[settings.architecture]._replace(**given), image))
     if given:
         raise BrisknetError(
             f"{next(iter(given))} adjusts an architecture that has a name, not a list of layers"
@@ -237,14 +235,14 @@ def layers_for(settings: ConvNetSettings, image: Extent) -> list[layers.Layer]:
     return list(settings.architecture)
 
 
-def _layers(design: _Design, image: Extent) -> Iterator[layers.Layer]:
-    filters, sizes = listed(design.filters), listed(design.filter_sizes)
+def _layers(architecture: _Architecture, image: Extent) -> Iterator[layers.Layer]:
+    filters, sizes = listed(architecture.filters), listed(architecture.filter_sizes)
     if not filters or len(sizes) not in (1, len(filters)):
         raise BrisknetError(
             "filters needs a count for each block, and filter_sizes one size or as many: "
             f"they have {len(filters)} and {len(sizes)}"
         )
-    yield from design.blocks(filters, sizes * (len(filters) // len(sizes)), image)
-    for units in listed(design.hidden_layer_sizes):
+    yield from architecture.blocks(filters, sizes * (len(filters) // len(sizes)), image)
+    for units in listed(architecture.hidden_layer_sizes):
         yield layers.Dense(units)
-        yield from [layers.Dropout(design.dropout)] if design.dropout else []
+        yield from [layers.Dropout(architecture.dropout)] if architecture.dropout else []

@@ -18,6 +18,9 @@ from brisknet.training.driver import Driver
 from brisknet.training.solvers import RuleSolver
 
 _MOST_BATCHES_BETWEEN_PAUSES = 1 << 15
+_WARM_UP = 0.05
+_ADAPTIVE_CUT = 5
+_LOWEST_ADAPTIVE_RATE = 1e-6
 
 
 class Descent(RuleSolver):
@@ -29,19 +32,19 @@ class Descent(RuleSolver):
             self._state.solver_epochs += 1
             goes_on = driver.goes_on(loss)
 
-    def take(
+    def train_on(
         self,
         data: Dataset,
         samples: NDArray[np.int64],
         done: int,
-        pace: float = 1,
-        boost: float = 1,
+        progress_per_sample: float = 1,
+        rate_multiplier: float = 1,
     ) -> float:
-        """Their loss. They follow `done` others in the epoch, and each advances it by `pace`.
+        """Their loss. They follow `done` others in the epoch, and each advances it by `progress_per_sample`.
 
-        The rate is `boost` times the schedule's.
+        The rate is `rate_multiplier` times the schedule's.
         """
-        batches = self._batches(data, samples, done, pace, boost)
+        batches = self._batches(data, samples, done, progress_per_sample, rate_multiplier)
         self._state.steps += len(batches)
         self._state.solver_steps += len(batches)
         return self._backend.run(self._training_step(data), data.arrays(), batches)
@@ -62,16 +65,21 @@ class Descent(RuleSolver):
         stride = size * min(max(1, affordable), _MOST_BATCHES_BETWEEN_PAUSES)
         shuffle = Shuffle(self._state.seed, self._state.epochs) if self._settings.shuffle else None
         done, total = 0, 0.0
-        for samples in presented(
+        for samples in epoch_order(
             data, shuffle, size, stride, self._backend.own_rows(data.features)
         ):
-            total += self.take(data, samples, done)
+            total += self.train_on(data, samples, done)
             done += len(samples)
             driver.advance(done / len(data), total)
         return total / len(data)
 
     def _batches(
-        self, data: Dataset, samples: NDArray[np.int64], done: int, pace: float, boost: float
+        self,
+        data: Dataset,
+        samples: NDArray[np.int64],
+        done: int,
+        progress_per_sample: float,
+        rate_multiplier: float,
     ) -> Batches:
         size = batch_size_of(self._settings, len(data))
         starts = np.arange(0, len(samples), size)
@@ -80,8 +88,10 @@ class Descent(RuleSolver):
         if data.sample_weights is not None:
             totals = self._total_weights(data.sample_weights[samples], starts, rows)
             scale = np.divide(1, totals, out=np.zeros(len(starts)), where=totals > 0)
-        rate = boost * learning_rate(
-            self._settings, self._state, (done + pace * (starts + rows / 2)) / len(data)
+        rate = rate_multiplier * learning_rate(
+            self._settings,
+            self._state,
+            (done + progress_per_sample * (starts + rows / 2)) / len(data),
         )
         counts = self._state.solver_steps + 1.0 + np.arange(len(starts))
         solver_rate = rate * self._rule.rate_factor(counts, self._constants)
@@ -90,11 +100,6 @@ class Descent(RuleSolver):
     def _total_weights(self, weights: Tensor, starts: Tensor, rows: Tensor) -> Tensor:
         """What each batch's gradient is divided by: its own weights, as in scikit-learn."""
         return np.add.reduceat(weights, starts, dtype=np.float64)
-
-
-_WARM_UP = 0.05
-_ADAPTIVE_CUT = 5
-_LOWEST_ADAPTIVE_RATE = 1e-6
 
 
 def learning_rate(settings: MLPSettings, state: TrainingState, into_epoch: Tensor) -> Tensor:
@@ -136,7 +141,7 @@ class Shuffle(NamedTuple):
     epoch: int
 
 
-def presented(
+def epoch_order(
     data: Dataset, shuffle: Shuffle | None, batch: int, stride: int, own: range | None = None
 ) -> Iterator[NDArray[np.int64]]:
     """Up to `stride` samples at a time. Only the last batch of the epoch may be short.

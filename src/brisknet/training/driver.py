@@ -45,7 +45,7 @@ class Learner(ABC):
     def evaluate(self, data: Dataset) -> Evaluation: ...
 
     @abstractmethod
-    def merit(self, loss: float, validation: Evaluation | None) -> float:
+    def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
         """How good the epoch just ended is: higher is better."""
 
     @abstractmethod
@@ -66,12 +66,12 @@ class Learner(ABC):
     @abstractmethod
     def restore(self, parameters: Arrays) -> None: ...
 
-    def note(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         """All that `resume` needs to take up the next epoch."""
         return Snapshot(None, self.parameters())
 
-    def resume(self, note: Snapshot) -> None:
-        self.restore(note.arrays)
+    def resume(self, snapshot: Snapshot) -> None:
+        self.restore(snapshot.arrays)
 
     def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
         """A learner may hold only its share of each array, but a checkpoint has them whole."""
@@ -126,7 +126,7 @@ class Stopping(NamedTuple):
     keeps_best: bool
     newbob: bool = False
     """That schedule judges the validation score, in place of `patience` and `tol`."""
-    is_stretch: bool = False
+    is_resumed_run: bool = False
     """The call is part of a run that only its caller ends. It counts its epochs on from the last
     part's, outlasts a stall, and leaves the learner just where it is."""
 
@@ -140,23 +140,23 @@ class Driver:
     observer: Observer
     checkpoint: Checkpoint = NO_CHECKPOINT
     _best_parameters: Arrays | None = None
-    ending: StopReason | None = None
+    stop_reason: StopReason | None = None
 
     def run(self, data: Dataset, validation: Dataset | None) -> StopReason:
         self._data, self._validation, self._started = data, validation, time.perf_counter()
-        if not self.stopping.is_stretch:
+        if not self.stopping.is_resumed_run:
             self.state.latest_epochs = 0
-        if note := self.checkpoint.recall_share(_LATEST_EPOCH, self._share_of):
-            self._resume(note)
+        if snapshot := self.checkpoint.recall_share(_LATEST_EPOCH, self._share_of):
+            self._resume(snapshot)
         try:
             self.learner.train(data, self)
             self.checkpoint.forget(_LATEST_EPOCH)
         except KeyboardInterrupt:
-            self.ending = StopReason.INTERRUPTED
-        last_is_best = self.ending is StopReason.SUCCEEDED and not validation
+            self.stop_reason = StopReason.INTERRUPTED
+        last_is_best = self.stop_reason is StopReason.SUCCEEDED and not validation
         if self._best_parameters is not None and not last_is_best:
             self.learner.restore(self._best_parameters)
-        return self.ending or StopReason.STALLED
+        return self.stop_reason or StopReason.STALLED
 
     def advance(self, share: float, loss: float) -> None:
         """So much of an epoch is done. A long one should say so about ten times a second."""
@@ -173,15 +173,15 @@ class Driver:
         if self.stopping.newbob and evaluation:
             is_stuck = self._judge_by_newbob(evaluation.score)
         else:
-            is_stuck = self._judge(self.learner.merit(loss, evaluation))
-        self.ending = self._reason_to_stop(is_stuck)
-        if self.ending is None and self.learner.can_resume:
-            self.checkpoint.offer(_LATEST_EPOCH, self._note)
+            is_stuck = self._judge(self.learner.monitored_metric(loss, evaluation))
+        self.stop_reason = self._reason_to_stop(is_stuck)
+        if self.stop_reason is None and self.learner.can_resume:
+            self.checkpoint.offer(_LATEST_EPOCH, self._snapshot)
         self._started = time.perf_counter()
-        return self.ending is None
+        return self.stop_reason is None
 
-    def _note(self) -> Snapshot:
-        own, counters = self.learner.note(), to_record(self.state)
+    def _snapshot(self) -> Snapshot:
+        own, counters = self.learner.snapshot(), to_record(self.state)
         facts = {"learner": own.facts, "state": counters, "history": to_record(self.history)}
         best = prefixed("best/", self._best_parameters or {})
         arrays, whole_of = prefixed("learner/", own.arrays) | best, self.learner.whole_of
@@ -192,11 +192,11 @@ class Driver:
     def _share_of(self, path: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
         return self.learner.share_of(_name_in(path), whole)
 
-    def _resume(self, note: Snapshot) -> None:
-        vars(self.state).update(vars(from_record(TrainingState, note.facts["state"])))
-        vars(self.history).update(vars(from_record(type(self.history), note.facts["history"])))
-        self._best_parameters = under("best/", note.arrays) or None
-        self.learner.resume(Snapshot(note.facts["learner"], under("learner/", note.arrays)))
+    def _resume(self, snapshot: Snapshot) -> None:
+        vars(self.state).update(vars(from_record(TrainingState, snapshot.facts["state"])))
+        vars(self.history).update(vars(from_record(type(self.history), snapshot.facts["history"])))
+        self._best_parameters = under("best/", snapshot.arrays) or None
+        self.learner.resume(Snapshot(snapshot.facts["learner"], under("learner/", snapshot.arrays)))
 
     def _validate(self) -> Evaluation | None:
         if not self._validation:
@@ -216,13 +216,13 @@ class Driver:
         self.state.epochs += 1
         self.state.samples_seen += len(self._data)
 
-    def _judge(self, merit: float) -> bool:
+    def _judge(self, metric: float) -> bool:
         """Whether patience has run out. A gain of less than `tol` is a stall, yet is kept."""
         state = self.state
         best = -math.inf if state.best is None else state.best
-        state.stalled_epochs = state.stalled_epochs + 1 if merit < best + self.stopping.tol else 0
-        state.best = max(best, merit)
-        if merit > best and self.stopping.keeps_best:
+        state.stalled_epochs = state.stalled_epochs + 1 if metric < best + self.stopping.tol else 0
+        state.best = max(best, metric)
+        if metric > best and self.stopping.keeps_best:
             self._best_parameters = self.learner.parameters()
         return state.stalled_epochs > self.stopping.patience
 
@@ -238,12 +238,12 @@ class Driver:
 
     def _reason_to_stop(self, is_stuck: bool) -> StopReason | None:
         must_stop = self.observer.wants_stop()
-        if must_stop and not self.stopping.is_stretch:
+        if must_stop and not self.stopping.is_resumed_run:
             return StopReason.STOPPED
         if self.learner.succeeds(self._data):
             return StopReason.SUCCEEDED
         if is_stuck:
-            if not (self.learner.recover_from_stall() or self.stopping.is_stretch):
+            if not (self.learner.recover_from_stall() or self.stopping.is_resumed_run):
                 return StopReason.STALLED
             self.state.stalled_epochs = 0
         if self.state.latest_epochs >= self.stopping.epochs:

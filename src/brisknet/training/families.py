@@ -91,7 +91,7 @@ def _train_perceptron(
     settings: MLPSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
 ) -> Fitted:
     observer.expects(settings.max_iter)
-    with (trainer := _start_perceptron(settings, job)).among(job.peers):
+    with (trainer := _start_perceptron(settings, job)).distributed_over(job.processes):
         return trainer, trainer.fit(settings, job.data, job.validation, observer, checkpoint)
 
 

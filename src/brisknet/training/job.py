@@ -38,37 +38,7 @@ class Trained:
         return self.state
 
 
-@dataclass(frozen=True)
-class TrainingJob:
-    """What there is to learn."""
-
-    encoding: Encoding
-    decoding: Decoding
-    data: Dataset
-    validation: Dataset | None = None
-    earlier: Trained | None = None
-    """A model to go on from."""
-    peers: Peers = ALONE
-
-
-def generator(random_state: Any) -> np.random.RandomState:
-    if random_state is None:
-        random_state = np.random.randint(2**32, dtype=np.int64)  # obeys np.random.seed
-    return random_state if hasattr(random_state, "randint") else np.random.RandomState(random_state)
-
-
-def seed_from(random_state: Any) -> int:
-    """For other processes, which cannot share a generator."""
-    if isinstance(random_state, Integral):
-        return int(random_state)
-    return first_state(generator(random_state)).seed
-
-
-def first_state(random: np.random.RandomState) -> TrainingState:
-    return TrainingState(int(random.randint(2**32, dtype=np.int64)))
-
-
-class Peers:
+class ProcessGroup:
     """These are none."""
 
     def backend(
@@ -86,17 +56,47 @@ class Peers:
     def solver(self, kind: type["Solver"]) -> Callable[..., "Solver"]:
         return kind
 
-    def own(self, rows: int) -> range | None:
+    def own_rows(self, rows: int) -> range | None:
         """The rows that this process reads, if not all."""
         return None
 
-    def total(self, part: NDArray[Any]) -> NDArray[Any]:
+    def all_reduce(self, part: NDArray[Any]) -> NDArray[Any]:
         """Of what each has summed over its own rows."""
         return part
 
-    def joined(self, own: NDArray[Any], rows: int) -> NDArray[Any]:
+    def all_gather(self, own: NDArray[Any], rows: int) -> NDArray[Any]:
         """Of what each has made of its own rows."""
         return own
 
 
-ALONE = Peers()
+SINGLE_PROCESS = ProcessGroup()
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """What there is to learn."""
+
+    encoding: Encoding
+    decoding: Decoding
+    data: Dataset
+    validation: Dataset | None = None
+    earlier: Trained | None = None
+    """A model to go on from."""
+    processes: ProcessGroup = SINGLE_PROCESS
+
+
+def generator(random_state: Any) -> np.random.RandomState:
+    if random_state is None:
+        random_state = np.random.randint(2**32, dtype=np.int64)  # obeys np.random.seed
+    return random_state if hasattr(random_state, "randint") else np.random.RandomState(random_state)
+
+
+def seed_from(random_state: Any) -> int:
+    """For other processes, which cannot share a generator."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return first_state(generator(random_state)).seed
+
+
+def first_state(random: np.random.RandomState) -> TrainingState:
+    return TrainingState(int(random.randint(2**32, dtype=np.int64)))

@@ -50,7 +50,7 @@ class Lbfgs(Solver):
         if not self._state.latest_epochs:
             driver.goes_on(first_loss / outputs)
         if result.nfev > settings.max_fun:
-            driver.ending = driver.ending or StopReason.EPOCH_LIMIT
+            driver.stop_reason = driver.stop_reason or StopReason.EPOCH_LIMIT
 
     def recover_from_stall(self) -> bool:
         """As in scikit-learn, `tol` bounds the gradient, and a slow loss ends nothing."""

@@ -44,9 +44,11 @@ def retrained(
     model = replace(earlier.model, members=tuple(pruned(each, density) for each in members))
     history = type(earlier.history)(**{n: each.copy() for n, each in vars(earlier.history).items()})
     start = type(earlier)(model, earlier.state.without_solver(), history)
-    trained, ending = families.train(settings, replace(job, earlier=start), observer)
+    trained, stop_reason = families.train(settings, replace(job, earlier=start), observer)
     # Without the solver's moments, which would be many times the size of what is left.
-    return type(trained)(trained.model, trained.state.without_solver(), trained.history), ending
+    return type(trained)(
+        trained.model, trained.state.without_solver(), trained.history
+    ), stop_reason
 
 
 def for_retraining(

@@ -25,6 +25,10 @@ from brisknet.training.driver import Driver, Evaluation, Learner, StopReason
 
 _TRIAL_SAMPLES, _TRIAL_WORK = 8, 10**9
 _SMALLEST_EPSILON = 1e-37  # anything less would be flushed to zero, and then 0 / 0 can happen
+_SETBACK = 3.0
+"""A loss this many times the attempt's lowest is past mending by further steps."""
+_UNSETTLED = 1.1
+_RATE_CUT, _MOST_RATE_CUTS = 4, 12
 
 
 class Solver(Learner):
@@ -41,7 +45,7 @@ class Solver(Learner):
             score = self._decoding.score(outputs, data.targets[data.samples], data.chosen_weights())
         return Evaluation(loss, score)
 
-    def merit(self, loss: float, validation: Evaluation | None) -> float:
+    def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
         return validation.score if validation and self._settings.early_stopping else -loss
 
     def succeeds(self, data: Dataset) -> bool:
@@ -71,7 +75,7 @@ class Solver(Learner):
     def forget_data(self) -> None:
         self._backend.forget_data()
 
-    def sound_network(self, data: Dataset) -> Net:
+    def checked_network(self, data: Dataset) -> Net:
         """No loss has seen the last update, which can leave weights that are finite but absurd."""
         samples = min(_TRIAL_SAMPLES, max(1, _TRIAL_WORK // self._backend.multiply_adds))
         features = data.features[data.samples[:samples]]
@@ -117,7 +121,7 @@ class RuleSolver(Solver):
         super().__init__(backend, settings, state, decoding)
         self._rule_name, self._constants = _rule_name(settings), _constants(settings)
         self._rule = RULES[self._rule_name]
-        self._paces: Mapping[str, float] = {}
+        self._rate_multipliers: Mapping[str, float] = {}
         self.remedy = (
             f"Lower the learning rate (learning_rate_init is {settings.learning_rate_init:g}), "
             "or scale the inputs and targets to about unit size."
@@ -128,35 +132,16 @@ class RuleSolver(Solver):
         names = [moment_of(each, moment) for each in parameters for moment in self._rule.moments]
         return {name: self._backend.read(name) for name in names}
 
-    def note(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         return Snapshot(None, self.parameters() | self.moments())
 
     def _training_step(self, data: Dataset) -> Step:
         key = (True, data.sample_weights is not None, data.is_sparse)
         if key not in self._steps:
             topology, objective = self._backend.topology, self._objective(data)
-            rule = self._rule_name, self._constants, self._paces
+            rule = self._rule_name, self._constants, self._rate_multipliers
             self._steps[key] = training_step(topology, objective, *rule)
         return self._steps[key]
-
-
-def _rule_name(settings: MLPSettings) -> str:
-    if settings.solver == "sgd":
-        return "nesterov" if settings.nesterovs_momentum else "momentum"
-    return settings.solver
-
-
-def _constants(settings: MLPSettings) -> dict[str, float]:
-    names = ["alpha", "weight_decay", *(name for rule in RULES.values() for name in rule.constants)]
-    constants = {name: float(getattr(settings, name)) for name in names if name != "fan_in"}
-    constants["epsilon"] = max(float(settings.epsilon), _SMALLEST_EPSILON)
-    return constants if settings.split_epsilon else constants | {"fan_in": 1.0}
-
-
-_SETBACK = 3.0
-"""A loss this many times the attempt's lowest is past mending by further steps."""
-_UNSETTLED = 1.1
-_RATE_CUT, _MOST_RATE_CUTS = 4, 12
 
 
 class FullBatch(RuleSolver):
@@ -172,7 +157,7 @@ class FullBatch(RuleSolver):
             self._latest, self._fresh_steps = math.inf, 0
         while driver.goes_on(self._epoch()):
             pass
-        stays = driver.ending is StopReason.SUCCEEDED or driver.stopping.is_stretch
+        stays = driver.stop_reason is StopReason.SUCCEEDED or driver.stopping.is_resumed_run
         if self._state.latest_epochs > 1 and not stays:
             self._end_at_lowest()
 
@@ -189,16 +174,16 @@ class FullBatch(RuleSolver):
         vars(self).pop("_take_step", None)  # it holds the data, and `train` prepares another
         super().forget_data()
 
-    def note(self) -> Snapshot:
-        arrays = prefixed("now/", super().note().arrays) | prefixed("lowest/", self._lowest[1])
+    def snapshot(self) -> Snapshot:
+        arrays = prefixed("now/", super().snapshot().arrays) | prefixed("lowest/", self._lowest[1])
         facts = [self._lowest[0], self._attempt_lowest[0], self._fresh_steps]
         return Snapshot(facts, arrays | prefixed("attempt/", self._attempt_lowest[1]))
 
-    def resume(self, note: Snapshot) -> None:
-        lowest, attempt_lowest, self._fresh_steps = note.facts
-        self._lowest = lowest, under("lowest/", note.arrays)
-        self._attempt_lowest = attempt_lowest, under("attempt/", note.arrays)
-        self.restore(under("now/", note.arrays))
+    def resume(self, snapshot: Snapshot) -> None:
+        lowest, attempt_lowest, self._fresh_steps = snapshot.facts
+        self._lowest = lowest, under("lowest/", snapshot.arrays)
+        self._attempt_lowest = attempt_lowest, under("attempt/", snapshot.arrays)
+        self.restore(under("now/", snapshot.arrays))
 
     def _epoch(self) -> float:
         if self._state.latest_epochs and self._state.solver_steps == self._settings.restart_after:
@@ -253,3 +238,16 @@ class FullBatch(RuleSolver):
             parameters | {name: np.zeros_like(each) for name, each in self.moments().items()}
         )
         self._fresh_steps = 0
+
+
+def _rule_name(settings: MLPSettings) -> str:
+    if settings.solver == "sgd":
+        return "nesterov" if settings.nesterovs_momentum else "momentum"
+    return settings.solver
+
+
+def _constants(settings: MLPSettings) -> dict[str, float]:
+    names = ["alpha", "weight_decay", *(name for rule in RULES.values() for name in rule.constants)]
+    constants = {name: float(getattr(settings, name)) for name in names if name != "fan_in"}
+    constants["epsilon"] = max(float(settings.epsilon), _SMALLEST_EPSILON)
+    return constants if settings.split_epsilon else constants | {"fan_in": 1.0}

@@ -19,21 +19,21 @@ from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Observer, Stopping, StopReason
 from brisknet.training.holdout import hold_out
-from brisknet.training.job import ALONE, Peers, Trained, first_state, generator
+from brisknet.training.job import SINGLE_PROCESS, ProcessGroup, Trained, first_state, generator
 from brisknet.training.solvers import FullBatch, Solver
 
 
 class Trainer(Trained):
     """Keeps its back end between calls, so that one more epoch costs no planning or packing."""
 
-    _kind_of_settings: type[MLPSettings] = MLPSettings
+    _settings_class: type[MLPSettings] = MLPSettings
 
     def __init__(self, model: Model, state: TrainingState, history: History) -> None:
         super().__init__(model, state, history)
         self._learner: Solver | None = None
         self._learner_key: list[object] = []
         self._busy = threading.Lock()
-        self._peers: Peers = ALONE
+        self._processes: ProcessGroup = SINGLE_PROCESS
         self.is_new = False
         """Nobody has seen its first weights, so a call that fails need not bring them back."""
 
@@ -50,14 +50,14 @@ class Trainer(Trained):
         return trainer
 
     @contextmanager
-    def among(self, peers: Peers) -> Iterator[None]:
+    def distributed_over(self, processes: ProcessGroup) -> Iterator[None]:
         """A solver that they have had a part in cannot go on without them."""
-        self._peers = peers
+        self._processes = processes
         try:
             yield
         finally:
-            self._peers = ALONE
-            if peers is not ALONE:
+            self._processes = SINGLE_PROCESS
+            if processes is not SINGLE_PROCESS:
                 self.restart_solver()
 
     def whole_state(self) -> TrainingState:
@@ -84,7 +84,7 @@ class Trainer(Trained):
                 isinstance(self.model.decoding, Classes),
             )
             data, validation = hold_out(data, fraction, self.state.seed, stratify)
-        with self._attempt(settings, data):
+        with self._transaction(settings, data):
             self.restart_solver()
             return self._train(settings, data, validation, settings.max_iter, observer, checkpoint)
 
@@ -97,30 +97,32 @@ class Trainer(Trained):
     ) -> StopReason:
         if settings.learning_rate == "newbob":
             raise BrisknetError("the newbob schedule validates every epoch, so it needs fit")
-        with self._attempt(settings, data):
+        with self._transaction(settings, data):
             return self._train(settings, data, validation, 1, observer)
 
-    def stretch(
+    def resume_run(
         self,
         settings: MLPSettings,
         data: Dataset,
         epochs: int,
-        note: Snapshot | None,
+        snapshot: Snapshot | None,
         observer: Observer,
     ) -> tuple[StopReason, Snapshot | None]:
         """More epochs of a run, from the note that its last stretch gave. Gives the next."""
-        with self._attempt(settings, data):
-            learner = self._ready(settings, batch_size_of(settings, len(data)))
-            if note:
-                learner.resume(note)
+        with self._transaction(settings, data):
+            learner = self._ready_solver(settings, batch_size_of(settings, len(data)))
+            if snapshot:
+                learner.resume(snapshot)
             last, patience = self.state.latest_epochs + epochs, settings.n_iter_no_change
-            stopping = Stopping(last, patience, settings.tol, keeps_best=False, is_stretch=True)
-            ending = Driver(learner, stopping, self.state, self.history, observer).run(data, None)
+            stopping = Stopping(last, patience, settings.tol, keeps_best=False, is_resumed_run=True)
+            stop_reason = Driver(learner, stopping, self.state, self.history, observer).run(
+                data, None
+            )
             self._publish(learner, data)
-            return ending, learner.note() if self.state.latest_epochs else None
+            return stop_reason, learner.snapshot() if self.state.latest_epochs else None
 
     @contextmanager
-    def _attempt(self, settings: MLPSettings, data: Dataset) -> Iterator[None]:
+    def _transaction(self, settings: MLPSettings, data: Dataset) -> Iterator[None]:
         """One call at a time, and one that fails leaves no trace.
 
         Kernels notice a feature that is not finite only as they learn from it. So either the
@@ -164,24 +166,26 @@ class Trainer(Trained):
         observer: Observer,
         checkpoint: Checkpoint = NO_CHECKPOINT,
     ) -> StopReason:
-        learner = self._ready(settings, batch_size_of(settings, len(data)))
+        learner = self._ready_solver(settings, batch_size_of(settings, len(data)))
         keeps_best = bool(keeps_best_epoch(settings) and validation)
         newbob = settings.learning_rate == "newbob"
         stopping = Stopping(epochs, settings.n_iter_no_change, settings.tol, keeps_best, newbob)
         driver = Driver(learner, stopping, self.state, self.history, observer, checkpoint)
-        ending = driver.run(data, validation)
+        stop_reason = driver.run(data, validation)
         self._publish(learner, data)
-        return ending
+        return stop_reason
 
     def _publish(self, learner: Solver, data: Dataset) -> None:
-        self.predictor = Predictor(replace(self.model, members=(learner.sound_network(data),)))
+        self.predictor = Predictor(replace(self.model, members=(learner.checked_network(data),)))
 
     def _check_compatible(self, settings: MLPSettings, data: Dataset) -> None:
         if any(layer.limit for layer in self.model.members[0].topology.layers):
             raise BrisknetError("this FANN network clips its sums, so brisknet cannot train it on")
         if len(self.model.members) > 1:
             raise BrisknetError("an ensemble cannot be trained on. Call fit with warm_start=False.")
-        if [each.topology.unpruned() for each in self.model.members] != [self._wanted(settings)]:
+        if [each.topology.unpruned() for each in self.model.members] != [
+            self._wanted_topology(settings)
+        ]:
             raise BrisknetError(
                 "The layers or activations differ from those of the fitted network, so training "
                 "cannot continue from it. Call fit with warm_start=False to start again."
@@ -189,10 +193,10 @@ class Trainer(Trained):
         if settings.loss == "poisson" and data.targets.min() < 0:
             raise BrisknetError("the Poisson loss needs targets of at least 0")
 
-    def _wanted(self, settings: MLPSettings) -> Topology:
+    def _wanted_topology(self, settings: MLPSettings) -> Topology:
         return perceptron.topology_for(settings, self.model.encoding, self.model.decoding)
 
-    def _kind_of_solver(self, settings: MLPSettings) -> type[Solver]:
+    def _solver_class(self, settings: MLPSettings) -> type[Solver]:
         if settings.solver == "lbfgs":
             from brisknet.training.lbfgs import Lbfgs  # SciPy takes a third of a second to import
 
@@ -203,25 +207,23 @@ class Trainer(Trained):
         self._learner = None
         self.state = self.state.without_solver()
 
-    def _ready(self, settings: MLPSettings, batch: int) -> Solver:
+    def _ready_solver(self, settings: MLPSettings, batch: int) -> Solver:
         network, hardware = self.model.members[0], Hardware.of(settings)
-        values = {
-            each.name: getattr(settings, each.name) for each in fields(self._kind_of_settings)
-        }
+        values = {each.name: getattr(settings, each.name) for each in fields(self._settings_class)}
         key = [hardware.threads, batch.bit_length(), *map(repr, values.values())]
         if self._learner and key == self._learner_key:
             if self.predictor.weights_may_change:
                 self._learner.restore(network.parameters)
             return self._learner
         moments = self.whole_state().moments
-        backend = self._peers.backend(network.topology, batch, hardware)
+        backend = self._processes.backend(network.topology, batch, hardware)
         backend.load_whole(network.parameters | moments)
         if self.is_new:  # one copy fewer, of what may be most of the memory
             empty = Net(network.topology, {})
             self.predictor, self.is_new = Predictor(replace(self.model, members=(empty,))), False
         self.state = replace(self.state, moments={})
-        frozen = self._kind_of_settings(**values)
-        solver = self._peers.solver(self._kind_of_solver(settings))
+        frozen = self._settings_class(**values)
+        solver = self._processes.solver(self._solver_class(settings))
         self._learner = solver(backend, frozen, self.state, self.model.decoding)
         self._learner_key = key
         return self._learner

@@ -17,7 +17,7 @@ from brisknet.data.encoding import ByColumn, Encoding, Pixels, Windowed
 from brisknet.data.frames import has_columns, table_from
 from brisknet.data.images import ImageSet, holds_images, holds_pictures, open_images
 from brisknet.data.images.image_set import Size
-from brisknet.data.label_files import add_answers, of_equal_length, read_labels
+from brisknet.data.label_files import InputCount, add_answers, read_labels
 from brisknet.data.large_tables.pieces import PiecedTable
 from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.readers import read_table
@@ -145,7 +145,8 @@ class DataFile:
             return _announced(as_table(self._read_arrays(), self.path))
         table = _announced(self._table(as_text))
         if self.labels:
-            add_answers(table, _announced(read_labels(self.labels, table, as_text, self.dialect)))
+            count = InputCount(table.source, len(table))
+            add_answers(table, _announced(read_labels(self.labels, count, as_text, self.dialect)))
         return table
 
     def read_for(self, encoding: Encoding, decoding: Decoding, group: str | None = None) -> Table:
@@ -193,9 +194,11 @@ class DataFile:
 
     def _labels_of(self, table: PiecedTable, as_text: Collection[str]) -> PiecedTable:
         assert self.labels
+        count = InputCount(table.source, len(table))
         if (pieced := PiecedTable.of_file(self.labels, self.dialect)) is not None:
-            return of_equal_length(pieced, table)
-        whole = _announced(read_labels(self.labels, table, as_text, self.dialect))
+            count.require(pieced.source, len(pieced))
+            return pieced
+        whole = _announced(read_labels(self.labels, count, as_text, self.dialect))
         return PiecedTable(whole.source, len(whole), whole.part)
 
     def _lack_of_labels(self, files: str | None) -> BrisknetError:

@@ -7,14 +7,14 @@ from brisknet.api.sweeps.record import TrialOutcome
 from brisknet.api.sweeps.search import Planned
 from brisknet.api.sweeps.trials import Finished, SweepData
 from brisknet.backends.hardware import Hardware
-from brisknet.parallel.on_dask.workers import Cluster, Delivery, result_of
+from brisknet.parallel.on_dask.workers import Cluster, WorkerContext, result_of
 
 
 def outcomes(
     plan: list[Planned], material: SweepData, cluster: Cluster
 ) -> Generator[Finished, None, None]:
     """Run the trials on the cluster, and give their outcomes in the plan's order."""
-    with cluster.holding(material):
+    with cluster.broadcast(material):
         futures = [cluster.submit(_run, each, priority=-n) for n, each in enumerate(plan)]
         try:
             while futures:
@@ -24,10 +24,10 @@ def outcomes(
             cluster.client.cancel(futures)
 
 
-def _run(delivery: Delivery[SweepData], planned: Planned) -> Finished:
+def _run(context: WorkerContext[SweepData], planned: Planned) -> Finished:
     if isinstance(planned.reader, str):
         return TrialOutcome("refused", planned.reader), None
-    trial = delivery.cargo.trial(planned.reader)
+    trial = context.payload.trial(planned.reader)
     Hardware.of(trial.settings).require()  # the sweep's failure, and not one trial's
     trial = replace(trial, settings=replace(trial.settings, n_jobs=trial.settings.n_jobs or 1))
-    return trial.run(delivery, None)
+    return trial.run(context, None)

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.readers.npy_headers import check_claim
+from brisknet.data.readers.numpy_files import check_claim
 from brisknet.data.readers.opening import open_bytes
 from brisknet.errors import BrisknetError
 

@@ -2,18 +2,35 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.dialect import PLAIN
 from brisknet.data.images import cifar
 from brisknet.data.images.conforming import conformed
 from brisknet.data.images.folders import Listing, has_pictures, is_picture, list_pictures
 from brisknet.data.images.idx import is_idx, read_idx
 from brisknet.data.images.image_set import ImageSet, Size
-from brisknet.data.images.label_files import labelled
-from brisknet.data.images.messages import SWAP_ADVICE, in_words, naming_failures, require_pillow
-from brisknet.data.images.numpy_files import has_image_array, is_numpy, read_numpy_images
+from brisknet.data.images.messages import SWAP_ADVICE, in_words, require_pillow
 from brisknet.data.images.pixel_source import PixelSource
-from brisknet.data.images.stored_arrays import images_in
+from brisknet.data.images.pixels import has_channels_first, source_of
+from brisknet.data.label_files import (
+    FileNames,
+    InputCount,
+    label_array_table,
+    label_column_of,
+    read_keyed_labels,
+    read_labels,
+    remarks_on_order,
+    values_of,
+)
+from brisknet.data.messages import counted, left_out, naming_failures
+from brisknet.data.readers.numpy_files import NumpyFile, is_numpy, mapped_array
+from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
+from brisknet.memory import most_bytes_held
 
 
 def read_images(
@@ -44,7 +61,7 @@ def open_images(
     if labels is None:
         return images
     with naming_failures(labels):
-        return labelled(images, path, labels)
+        return _labelled(images, path, labels)
 
 
 def holds_images(path: Path) -> bool:
@@ -65,7 +82,7 @@ def holds_pictures(path: Path) -> bool:
 
 def _is_image_file(path: Path) -> bool:
     if is_numpy(path):
-        return has_image_array(path)
+        return NumpyFile(path).holds_images()
     return is_picture(path.name) or cifar.is_cifar(path) or is_idx(path)
 
 
@@ -105,14 +122,90 @@ def _decoded(path: Path, listing: Listing, size: Size | None, channels: int | No
 
 def _read_file(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
     if is_numpy(path):
-        return read_numpy_images(path, with_labels, prefer_test)
+        return _read_numpy(path, with_labels, prefer_test)
     # A dark image of class 0 can start just as an IDX file does.
     if cifar.is_cifar(path) and (cifar.has_whole_records(path) or not is_idx(path)):
         return cifar.read_cifar([path])
     if is_idx(path):
-        return images_in(read_idx(path), path)
+        return _images_in(read_idx(path), path)
     raise BrisknetError(
         f"{path} cannot be read as images. They come as IDX, CIFAR's binary version (.bin), .npy, "
         ".npz, a PNG or JPEG picture, or a folder of those pictures. Unpack any archive first."
         + ("" if with_labels else f" {SWAP_ADVICE}")
     )
+
+
+def _read_numpy(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
+    file = NumpyFile(path)
+    image_key, label_key = file.image_keys(prefer_test)
+    mapped = mapped_array(path) if path.stat().st_size > most_bytes_held() else None
+    images = _images_in(file.load(image_key)[image_key] if mapped is None else mapped, path)
+    if with_labels and label_key:
+        array, source = file.load(label_key)[label_key], f"{path}, array {label_key!r},"
+        images = replace(images, labels=_labels_in_array(array, source, _count_of(images, path)))
+    unused = [key for key in file.headers if key not in (image_key, label_key)]
+    return images.remarking(*left_out(unused, "array", f"other than {image_key}"))
+
+
+def _images_in(array: NDArray[Any], path: Path) -> ImageSet:
+    if array.ndim == 1 or array.shape[1:] == (1,):
+        raise BrisknetError(f"{path} holds {len(array):,} labels, and no images. {SWAP_ADVICE}")
+    if has_channels_first(array.shape):
+        remark = f"took the shape {array.shape} for (images, channels, height, width)"
+        return ImageSet(source_of(array.transpose(0, 2, 3, 1), str(path)), remarks=(remark,))
+    return ImageSet(source_of(array, str(path)))
+
+
+def _labelled(images: ImageSet, source: Path, path: Path) -> ImageSet:
+    """Give the images from `source` the labels in `path`, in place of any that they came with."""
+    count, images = _count_of(images, source), replace(images, label_numbers=None)
+    if is_numpy(path) or is_idx(path):
+        array = NumpyFile(path).labels() if is_numpy(path) else read_idx(path)
+        images = replace(images, labels=_labels_in_array(array, str(path), count))
+    elif images.files and (matched := _matched_by_name(images, source, path)) is not None:
+        return matched
+    else:
+        table = read_labels(path, count, (), PLAIN)
+        images = replace(images, labels=_labels_in(table)).remarking(*table.remarks)
+    return images.remarking(*remarks_on_order(images.files, "pictures"))
+
+
+def _matched_by_name(images: ImageSet, source: Path, path: Path) -> ImageSet | None:
+    """Label pictures from a table with a column of their names. Gives None if it has none."""
+    folder = source if source.is_dir() else source.parent
+    names = FileNames([folder / each for each in images.files], is_picture)
+    table, key = read_keyed_labels(path, PLAIN, names, [])
+    if key is None:
+        return None
+    try:
+        rows = names.rows_in(key)
+    except BrisknetError:
+        if names.has_suffixes(key):
+            raise
+        return None  # a counter or a label only looked like the names of some numbered files
+    return replace(images, labels=_labels_in(table, key, rows)).remarking(*table.remarks)
+
+
+def _count_of(images: ImageSet, source: Path) -> InputCount:
+    return InputCount(str(source), len(images), "image", "label")
+
+
+def _labels_in_array(array: NDArray[Any], source: str, count: InputCount) -> NDArray[Any]:
+    is_one_row = array.shape == (1, count.rows)
+    table = label_array_table(array[0] if is_one_row else array, source, "image", SWAP_ADVICE)
+    count.require(source, len(table))
+    return _labels_in(table)
+
+
+def _labels_in(
+    table: Table, key: Column | None = None, rows: list[int] | None = None
+) -> NDArray[Any]:
+    taken = [] if key is None else [key]
+    if (column := label_column_of(table, taken)) is None:
+        raise BrisknetError(
+            f"{table.source} has {counted(len(table.columns) - len(taken), 'value')} for each "
+            "image. Give one label, or a one-hot row, or the name of a picture's file and its "
+            "label."
+        )
+    found = values_of(column, rows, "label")
+    return found.astype({"O": np.str_, "f": np.float64}.get(found.dtype.kind, np.int64))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from brisknet.data.dialect import Dialect
 from brisknet.data.label_files import add_answers
-from brisknet.data.readers.npy_headers import mapped_array
+from brisknet.data.readers.numpy_files import mapped_array
 from brisknet.data.readers.numpy_files import columns_of
 from brisknet.data.readers.parquet import PARQUET_SUFFIXES, ParquetFile
 from brisknet.data.scratch import in_pieces

@@ -1,6 +1,5 @@
 """The labels of sequences or of their frames, from a file of their own."""
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,20 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.dialect import Dialect
-from brisknet.data.images.numpy_files import is_numpy, read_label_array
-from brisknet.data.messages import counted, first_few, naming_failures
+from brisknet.data.label_files import (
+    FileNames,
+    label_array_table,
+    label_column_of,
+    read_keyed_labels,
+    remarks_on_order,
+    values_of,
+)
+from brisknet.data.messages import counted, naming_failures
+from brisknet.data.readers.numpy_files import NumpyFile, is_numpy
 from brisknet.data.sequences.contents import Contents
-from brisknet.data.sequences.kinds import kind_of
-from brisknet.data.sequences.label_tables import label_column_of, read_label_table, values_of
-from brisknet.data.sequences.named_rows import FileNames
+from brisknet.data.sequences.kinds import kind_by_name, kind_of
 from brisknet.data.sequences.pfile import open_pfile
 from brisknet.data.sequences.source import Per
-from brisknet.data.table import Column, Table, check_width
+from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 
 SWAP_ADVICE = "If the two files are swapped, name the frames first and the labels after --labels."
-
-_HEADLESS = Dialect(header=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,9 @@ class Unlabelled:
 
     def for_each_sequence(self, of_files: NDArray[Any]) -> NDArray[Any]:
         return np.repeat(of_files, [len(each.lengths) for each in self.files])
+
+    def remarks_on_order(self) -> tuple[str, ...]:
+        return remarks_on_order([each.path.name for each in self.files], "files")
 
     def has_shape(self, shape: tuple[int, ...]) -> bool:
         """(sequences, frames)"""
@@ -75,9 +81,11 @@ def read_labelling(
         if is_numpy(path):
             return _in_order(_array_table(path, data), data, None, None)
         is_one_archive = len(data.files) == 1 and len(data.lengths) > 1
-        names = FileNames([] if is_one_archive else [each.path for each in data.files])
+        names = FileNames(
+            [] if is_one_archive else [each.path for each in data.files], kind_by_name
+        )
         wanted = [name for name in (target, group) if name is not None]
-        table, key = read_label_table(path, dialect, names, wanted)
+        table, key = read_keyed_labels(path, dialect, names, wanted)
     if key is not None:
         return _by_name(table, key, names.rows_in(key), data, target, group)
     if wanted and len(data.files) > 1 and len(table.columns) > 1:
@@ -102,36 +110,37 @@ def _from_pfile(labels: Contents, data: Unlabelled) -> Labelling:
             f"{places[number]} has {counted(int(data.lengths[number]), 'frame')}, and "
             f"{labels.place(number)} has {counted(int(labels.lengths[number]), 'label')}"
         )
-    remarks = labels.remarks + _remarks_on_order(data)
+    remarks = labels.remarks + data.remarks_on_order()
     return Labelling("frame", lambda: (each for _, each in labels.read()), None, remarks)
 
 
 def _array_table(path: Path, data: Unlabelled) -> Table:
-    array = read_label_array(path)
+    array = NumpyFile(path).labels()
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
-    if array.ndim not in (1, 2) or not array.size or array.dtype.kind not in "biufSU":
-        raise BrisknetError(
-            f"{path} has the shape {array.shape} and the type {array.dtype}, and labels must be "
-            f"a number or a str for each sequence or each frame. {SWAP_ADVICE}"
-        )
-    if array.dtype.kind == "U" and _codes(array).max(initial=0) > sys.maxunicode:
-        raise BrisknetError(f"{path} is damaged: its labels are not text")
-    if array.ndim == 1 or 1 in array.shape or data.has_shape(array.shape):
-        return Table(str(path), {"label": array.ravel()}, dialect=_HEADLESS)
-    if len(array) == len(data.lengths) and not np.isin(array, (0, 1)).all():
+    if array.ndim == 2 and (1 in array.shape or data.has_shape(array.shape)):
+        array = array.ravel()
+    table = label_array_table(array, str(path), "sequence or each frame", SWAP_ADVICE)
+    if array.ndim == 2 and len(array) == len(data.lengths) and not np.isin(array, (0, 1)).all():
         raise BrisknetError(
             f"{data.name} has {counted(int(data.lengths.sum()), 'frame')} in "
             f"{counted(len(array), 'sequence')}, and {path} has {array.size:,} labels, as "
             f"{array.shape}"
         )
-    check_width(str(path), array.shape[1])
-    columns = {str(place): column for place, column in enumerate(array.T)}
-    return Table(str(path), columns, dialect=_HEADLESS)
+    return table
 
 
-def _codes(text: NDArray[np.str_]) -> NDArray[np.uint32]:
-    return np.frombuffer(text.tobytes(), f"{text.dtype.byteorder}u4")
+def _label_column(table: Table, target: str | None, taken: list[Column]) -> Column:
+    if target is not None:
+        return table[target]
+    if (column := label_column_of(table, taken)) is None:
+        raise BrisknetError(
+            f"{table.source} has the columns {table.listing()}. "
+            "Name that of the labels with --target."
+        )
+    if kind_by_name(str(column.cells[0])):
+        raise BrisknetError(f"{table.source} has the names of files, and no labels beside them")
+    return column
 
 
 def _by_name(
@@ -143,7 +152,7 @@ def _by_name(
     group: str | None,
 ) -> Labelling:
     groups = [] if group is None else [table[group]]
-    column = label_column_of(table, target, [key, *groups])
+    column = _label_column(table, target, [key, *groups])
     labels = data.for_each_sequence(values_of(column, rows, "label")).tolist()
     names = [data.for_each_sequence(values_of(each, rows, "group")) for each in groups]
     return Labelling("sequence", labels.__iter__, _as_words(names), tuple(table.remarks))
@@ -155,9 +164,9 @@ def _in_order(table: Table, data: Unlabelled, target: str | None, group: str | N
         cells = np.ma.column_stack([each.cells for each in table.columns.values()])
         column = Column(table.source, "label", cells.ravel())
     else:
-        column = label_column_of(table, target, groups)
+        column = _label_column(table, target, groups)
     labels = values_of(column, None, "label")
-    remarks = (*table.remarks, *_remarks_on_order(data))
+    remarks = (*table.remarks, *data.remarks_on_order())
     if len(labels) == len(data.lengths):
         names = _as_words([values_of(each, None, "group") for each in groups])
         return Labelling("sequence", labels.tolist().__iter__, names, remarks)
@@ -186,10 +195,3 @@ def _miscounted(table: Table, count: int, data: Unlabelled) -> BrisknetError:
 
 def _as_words(columns: list[NDArray[Any]]) -> list[str] | None:
     return list(map(str, columns[0].tolist())) if columns else None
-
-
-def _remarks_on_order(data: Unlabelled) -> tuple[str, ...]:
-    if len(data.files) == 1:
-        return ()
-    order = first_few([each.path.name for each in data.files])
-    return (f"gave the labels to the files in the order of their names: {order}",)

@@ -1,19 +1,22 @@
 """From a file, a folder or a pattern to a source of sequences."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from brisknet.data.dialect import PLAIN, Dialect
 from brisknet.data.folders import Listing, refuse_parts
 from brisknet.data.images.folders import is_picture
 from brisknet.data.messages import counted, naming_failures
-from brisknet.data.sequences.contents import Contents
+from brisknet.data.readers.numpy_files import ArrayHeader, npy_header, require_whole
+from brisknet.data.sequences.contents import Contents, Piece, next_array, opened
 from brisknet.data.sequences.htk import open_htk
 from brisknet.data.sequences.kinds import Kind, kind_by_name, kind_of
 from brisknet.data.sequences.label_files import (
@@ -32,13 +35,10 @@ from brisknet.data.sequences.listing import (
     with_classes,
 )
 from brisknet.data.sequences.log_mel import LogMel
-from brisknet.data.sequences.numpy_files import dimensions_of, open_npy
 from brisknet.data.sequences.pfile import open_pfile
 from brisknet.data.sequences.recordings import open_recordings
 from brisknet.data.sequences.source import Per, Sequence, SequenceSource
 from brisknet.errors import BrisknetError
-
-_OPENERS = {"HTK": open_htk, "pfile": open_pfile, ".npy": open_npy}
 
 
 def holds_sequences(path: Path) -> bool:
@@ -55,7 +55,7 @@ def holds_sequences(path: Path) -> bool:
 
 def holds_stacked_sequences(path: Path) -> bool:
     with suppress(ValueError):
-        return kind_by_name(path.name) == ".npy" and dimensions_of(path) == 3
+        return kind_by_name(path.name) == ".npy" and len(_npy_header(path).shape) == 3
     return False
 
 
@@ -98,7 +98,7 @@ def _may_tell_classes(path: Path, kind: Kind) -> bool:
     """train_features.pfile is not of the class train, nor is any file of many sequences."""
     if kind == "pfile":
         return False
-    return kind == "WAV" or not path.is_file() or _OPENERS[kind](path).unit is None
+    return kind == "WAV" or not path.is_file() or _open_features(path, kind).unit is None
 
 
 def _open_files(
@@ -109,10 +109,47 @@ def _open_files(
         return open_recordings(paths, sound, bands)
     if bands is not None:
         raise BrisknetError(f"--bands is for WAV files, and {paths[0]} holds features already")
-    files = [_OPENERS[kind](path) for path in paths]
+    files = [_open_features(path, kind) for path in paths]
     for each in files:
         _require_alike(files[0], each)
     return files, None
+
+
+def _open_features(path: Path, kind: Kind) -> Contents:
+    return {"HTK": open_htk, "pfile": open_pfile, ".npy": _open_npy}[kind](path)
+
+
+def _npy_header(path: Path) -> ArrayHeader:
+    with opened(path) as file:
+        return npy_header(path, file)
+
+
+def _open_npy(path: Path) -> Contents:
+    """Open a .npy file that holds one sequence, or a stack of equally long ones."""
+    shape, is_fortran, dtype, offset, held, _ = _npy_header(path)
+    if len(shape) not in (1, 2, 3) or dtype.kind not in "biuf" or min(shape) < 1:
+        raise BrisknetError(
+            f"{path} has the shape {shape} and the type {dtype}. Sequences must be numbers, "
+            "as (frames,), (frames, features) or (sequences, frames, features), and not empty."
+        )
+    require_whole(path, shape, dtype, held)
+    count, length, width = stack = {1: (1, *shape, 1), 2: (1, *shape)}.get(len(shape), shape)
+
+    def read() -> Iterator[Piece]:
+        with opened(path) as file:
+            file.seek(offset)
+            arrays: Iterable[NDArray[Any]] = (
+                np.memmap(file, dtype, "r", offset, stack, "F")
+                if is_fortran  # each sequence is then strewn over the whole file
+                else (next_array(file, (length, width), dtype) for _ in range(count))
+            )
+            for array in arrays:
+                with np.errstate(all="ignore"):  # whoever takes the frames checks for infinity
+                    frames = np.array(array, np.float32)
+                yield frames, None
+
+    lengths = np.broadcast_to(np.int64(length), count)
+    return Contents(path, lengths, width, read, "sequence" if len(shape) == 3 else None)
 
 
 def _require_alike(first: Contents, other: Contents) -> None:

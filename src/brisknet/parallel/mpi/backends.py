@@ -35,8 +35,10 @@ from brisknet.model.step import (
 from brisknet.parallel.mpi.world import World
 from brisknet.parallel.sizes import pairs_in
 
+_FLOATS_AT_ONCE = 1 << 20
 
-class Rewriting(Backend):
+
+class RewritingBackend(Backend):
     """Every rank must make the same calls. Each tallies its part of the loss."""
 
     def __init__(self, topology: Topology, local: CpuBackend, world: World) -> None:
@@ -71,7 +73,7 @@ class Rewriting(Backend):
         return {name: self.whole_of(name, shares.pop(name)) for name in list(shares)}
 
 
-class Replicas(Rewriting):
+class ReplicasBackend(RewritingBackend):
     """Batches are those of a single process. A rank takes whichever of their rows are its own."""
 
     def own_rows(self, features: Features) -> range:
@@ -82,11 +84,11 @@ class Replicas(Rewriting):
         if (outputs := arrays.get(OUTPUTS)) is None:
             return super().run(step, arrays, batches)
         own = outputs[batches.is_own]
-        tally = super().run(step, {**arrays, OUTPUTS: own}, batches)
+        loss = super().run(step, {**arrays, OUTPUTS: own}, batches)
         outputs.fill(0)
         outputs[batches.is_own] = own
-        self._world.add_up(outputs)
-        return tally
+        self._world.all_reduce(outputs)
+        return loss
 
     def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
         return super().prepared(step, arrays, self._own_part(batches, arrays))
@@ -104,30 +106,16 @@ class Replicas(Rewriting):
         names = [each.parameter for each in step.operations if isinstance(each, learning)]
         gradients = tuple(gradient_of(name) for name in dict.fromkeys(names) if name not in but)
         operations = [each for each in step.operations if not isinstance(each, Update)]
-        operations += [Collective(gradients, world.add_up, "last")] if gradients else []
+        operations += [Collective(gradients, world.all_reduce, "last")] if gradients else []
         updates = [
             each if each.parameter in but else replace(each, tally_factor=1 / world.size)
             for each in step.operations
             if isinstance(each, Update)
         ]
-        return replace(step, operations=(*operations, *updates), pooling=world.add_up)
+        return replace(step, operations=(*operations, *updates), pooling=world.all_reduce)
 
 
-_FLOATS_AT_ONCE = 1 << 20
-
-
-def local_topology(topology: Topology, world: World) -> Topology:
-    divided = [first for first, _ in pairs_in(topology)]
-    if (fewest := min(each.units for each in divided)) < world.size:
-        raise BrisknetError(f"a layer of {fewest} units cannot be split among {world.size} ranks")
-    layers = (
-        replace(each, units=len(world.own(each.units))) if each in divided else each
-        for each in topology.layers
-    )
-    return replace(topology, layers=tuple(layers))
-
-
-class Split(Rewriting):
+class SplitBackend(RewritingBackend):
     def __init__(self, topology: Topology, local: CpuBackend, world: World) -> None:
         super().__init__(topology, local, world)
         self._axes: dict[str, int] = {}
@@ -148,7 +136,7 @@ class Split(Rewriting):
         whole = np.empty(self._shapes[parameter], np.float32)
         for rank, part in enumerate(self._parts(whole, parameter)):
             for rows in in_pieces(len(part), _FLOATS_AT_ONCE * len(part) // part.size + 1):
-                part[rows] = self._world.told(share[rows], rank)
+                part[rows] = self._world.broadcast(share[rows], rank)
         return whole
 
     def last_parameters(self) -> Arrays:
@@ -173,18 +161,29 @@ class Split(Rewriting):
                 yield _keyed(each, self._units[each.output])
             case Forward() if each.input in self._units:
                 yield Forward(each.input, each.weights, None, each.output, "identity")
-                yield Collective((each.output,), world.add_up)
+                yield Collective((each.output,), world.all_reduce)
                 yield Activate(each)
             case Backward() if each.values in self._units:
                 yield _keyed(each, self._units[each.values])
             case Backward() if each.weights in self._axes:  # a slope is linear in the error
-                yield from (each, Collective((each.output,), world.add_up))
+                yield from (each, Collective((each.output,), world.all_reduce))
             case Compare():
                 yield replace(each, tally_factor=each.tally_factor / world.size)
             case Update() if each.parameter not in self._axes:
                 yield replace(each, tally_factor=1 / world.size)
             case _:
                 yield each
+
+
+def local_topology(topology: Topology, world: World) -> Topology:
+    divided = [first for first, _ in pairs_in(topology)]
+    if (fewest := min(each.units for each in divided)) < world.size:
+        raise BrisknetError(f"a layer of {fewest} units cannot be split among {world.size} ranks")
+    layers = (
+        replace(each, units=len(world.own(each.units))) if each in divided else each
+        for each in topology.layers
+    )
+    return replace(topology, layers=tuple(layers))
 
 
 def _keyed(operation: Forward | Backward, units: range) -> Any:

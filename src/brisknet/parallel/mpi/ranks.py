@@ -23,14 +23,14 @@ from brisknet.errors import BrisknetError
 from brisknet.formats import stored_settings
 from brisknet.kernels.cpus import Cpu, host
 from brisknet.model.network import Topology
-from brisknet.parallel.mpi.backends import Replicas, Split, local_topology
-from brisknet.parallel.mpi.ring import Ring
+from brisknet.parallel.mpi.backends import ReplicasBackend, SplitBackend, local_topology
+from brisknet.parallel.mpi.ring import RingBackend
 from brisknet.parallel.mpi.world import World
 from brisknet.parallel.planner import choice_for_ranks
 from brisknet.training import families
-from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Divide, Snapshot
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, ShareOf, Snapshot
 from brisknet.training.driver import Evaluation, Observer, StopReason
-from brisknet.training.job import Peers, Trained, TrainingJob, generator
+from brisknet.training.job import ProcessGroup, Trained, TrainingJob, generator
 from brisknet.tuning.choice import strategy_for
 
 _SAMPLED_FLOATS = 1 << 14
@@ -47,7 +47,7 @@ def train(
 ) -> tuple[Trained, StopReason]:
     _require_agreement(settings, job, world)
     seed = settings.random_state
-    seed = world.told(seed if isinstance(seed, Integral) else generator(seed))
+    seed = world.broadcast(seed if isinstance(seed, Integral) else generator(seed))
     threads = _threads_for(settings.n_jobs, world)
     settings = alone(settings, random_state=seed, n_jobs=threads)
     if settings.parallel == "auto":
@@ -55,13 +55,13 @@ def train(
         announce(reason)
     elif world.size == 1:
         announce(f"There is only one rank. For {settings.parallel} to pay, start it with mpiexec.")
-    job = replace(job, peers=Ranks(world, settings.parallel)) if settings.parallel else job
-    with common_observer(observer, world) as observer:
-        return families.train(settings, job, observer, common_checkpoint(checkpoint, world))
+    job = replace(job, processes=_RankGroup(world, settings.parallel)) if settings.parallel else job
+    with _common_observer(observer, world) as observer:
+        return families.train(settings, job, observer, _common_checkpoint(checkpoint, world))
 
 
 @dataclass(frozen=True)
-class Ranks(Peers):
+class _RankGroup(ProcessGroup):
     world: World
     plan: str
 
@@ -78,22 +78,22 @@ class Ranks(Peers):
         world, cpu, threads = self.world, cpu or host(), hardware.threads
         own = local_topology(topology, world) if self.plan == "split" else topology
         sharers = 1 if self.plan == "split" else world.size
-        strategy = world.told(choose(cpu, own, -(-batch // sharers), threads))
+        strategy = world.broadcast(choose(cpu, own, -(-batch // sharers), threads))
         strategy = replace(strategy, slice_rows=strategy.slice_rows * sharers)
         local = CpuBackend(own, batch, threads, cpu, strategy)
         if self.plan == "ring":
-            return Ring(topology, local, world, learnt)
-        return (Split if self.plan == "split" else Replicas)(topology, local, world)
+            return RingBackend(topology, local, world, learnt)
+        return (SplitBackend if self.plan == "split" else ReplicasBackend)(topology, local, world)
 
-    def own(self, rows: int) -> range:
+    def own_rows(self, rows: int) -> range:
         return self.world.own(rows)
 
-    def total(self, part: NDArray[Any]) -> NDArray[Any]:
-        self.world.add_up(total := np.array(part, order="C"))
+    def all_reduce(self, part: NDArray[Any]) -> NDArray[Any]:
+        self.world.all_reduce(total := np.array(part, order="C"))
         return total
 
-    def joined(self, own: NDArray[Any], rows: int) -> NDArray[Any]:
-        return np.concatenate(self.world.everyones(own))
+    def all_gather(self, own: NDArray[Any], rows: int) -> NDArray[Any]:
+        return np.concatenate(self.world.all_gather(own))
 
 
 def _threads_for(n_jobs: int | None, world: World) -> int:
@@ -101,7 +101,7 @@ def _threads_for(n_jobs: int | None, world: World) -> int:
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     neighbours = world.neighbours(cores)
     threads = allowed_threads(n_jobs) // (1 if n_jobs else neighbours)
-    return min(world.everyones(max(1, threads)))
+    return min(world.all_gather(max(1, threads)))
 
 
 def _require_agreement(settings: AnySettings, job: TrainingJob, world: World) -> None:
@@ -111,7 +111,7 @@ def _require_agreement(settings: AnySettings, job: TrainingJob, world: World) ->
     own |= {"plan": settings.parallel, "processor": host(), "data": _digest(job.data)}
     own["validation data"] = job.validation and _digest(job.validation)
     own["model to go on from"] = job.earlier and job.earlier.state.without_solver()
-    first, *others = world.everyones(own)
+    first, *others = world.all_gather(own)
     for rank, theirs in enumerate(others, 1):
         if name := next((name for name in first if theirs.get(name) != first[name]), None):
             raise BrisknetError(
@@ -127,6 +127,20 @@ def _digest(data: Dataset) -> str:
     for each in (data.matrix(rows), data.targets[rows], weights):
         digest.update(b"" if each is None else each.tobytes())
     return digest.hexdigest()
+
+
+@contextmanager
+def _common_observer(own: Observer, world: World) -> Iterator[Observer]:
+    """Ctrl-C is only noted, and all ranks stop at the next report of progress."""
+    observer = _CommonObserver(own, world)
+    if threading.current_thread() is not threading.main_thread():
+        yield observer
+        return
+    usual = signal.signal(signal.SIGINT, lambda *_: setattr(observer, "is_interrupted", True))
+    try:
+        yield observer
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 class _CommonObserver(Observer):
@@ -149,23 +163,9 @@ class _CommonObserver(Observer):
         return bool(self._world.total(self._own.wants_stop()))
 
 
-@contextmanager
-def common_observer(own: Observer, world: World) -> Iterator[Observer]:
-    """Ctrl-C is only noted, and all ranks stop at the next report of progress."""
-    observer = _CommonObserver(own, world)
-    if threading.current_thread() is not threading.main_thread():
-        yield observer
-        return
-    usual = signal.signal(signal.SIGINT, lambda *_: setattr(observer, "is_interrupted", True))
-    try:
-        yield observer
-    finally:
-        signal.signal(signal.SIGINT, usual)
-
-
-def common_checkpoint(own: Checkpoint, world: World) -> Checkpoint:
+def _common_checkpoint(own: Checkpoint, world: World) -> Checkpoint:
     """The first rank's. No other needs to see its file."""
-    return NO_CHECKPOINT if world.told(own is NO_CHECKPOINT) else _CommonCheckpoint(own, world)
+    return NO_CHECKPOINT if world.broadcast(own is NO_CHECKPOINT) else _CommonCheckpoint(own, world)
 
 
 class _CommonCheckpoint(Checkpoint):
@@ -175,19 +175,23 @@ class _CommonCheckpoint(Checkpoint):
     def recall(self, key: str) -> Snapshot | None:
         return self.recall_share(key, lambda name, whole: whole)
 
-    def recall_share(self, key: str, share_of: Divide) -> Snapshot | None:
-        note, world, shares = self._own.recall(key), self._world, {}
-        if not world.told(note is not None):
+    def recall_share(self, key: str, share_of: ShareOf) -> Snapshot | None:
+        snapshot, world, shares = self._own.recall(key), self._world, {}
+        if not world.broadcast(snapshot is not None):
             return None
-        facts, arrays = note or (None, {})
-        facts, shapes = world.told((facts, {name: each.shape for name, each in arrays.items()}))
+        facts, arrays = snapshot or (None, {})
+        facts, shapes = world.broadcast(
+            (facts, {name: each.shape for name, each in arrays.items()})
+        )
         for name, shape in shapes.items():
-            world.fill(whole := arrays[name] if note else np.empty(shape, np.float32))
+            world.broadcast_array(
+                whole := arrays[name] if snapshot else np.empty(shape, np.float32)
+            )
             shares[name] = share_of(name, whole)
         return Snapshot(facts, shares)
 
-    def keep(self, key: str, note: Snapshot) -> None:
-        self._own.keep(key, note)
+    def keep(self, key: str, snapshot: Snapshot) -> None:
+        self._own.keep(key, snapshot)
 
     def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
         if not self._world.total(self._own.is_due()):

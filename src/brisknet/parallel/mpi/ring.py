@@ -22,13 +22,13 @@ from brisknet.model.step import (
     gradient_of,
     parameter_of,
 )
-from brisknet.parallel.mpi.backends import Replicas
+from brisknet.parallel.mpi.backends import ReplicasBackend
 from brisknet.parallel.mpi.world import World
 from brisknet.parallel.sizes import slab_units
 
 
 @dataclass(frozen=True)
-class Slab:
+class _Slab:
     world: World
     units: range
     room: str
@@ -46,13 +46,13 @@ class Slab:
         own, *others = self._blocks(room, -1)
         own[:] = share[self.place]
         for outgoing, incoming in zip([own, *others], others):
-            self.world.pass_on(outgoing, incoming, +1)
+            self.world.send_and_receive(outgoing, incoming, +1)
 
     def collect(self, room: NDArray[np.float32], share: NDArray[np.float32]) -> None:
         """Each block's bucket goes the other way, taking in every gradient, and ends at home."""
         own, *others = self._blocks(room, +1)
         for outgoing, gradient in zip(others, [*others[1:], own]):
-            self.world.pass_on(outgoing, bucket := np.empty_like(gradient), -1)
+            self.world.send_and_receive(outgoing, bucket := np.empty_like(gradient), -1)
             gradient += bucket
         share[self.place] += own
 
@@ -66,7 +66,7 @@ class Slab:
         return [parts[(rank + direction * hop) % size] for hop in range(size)]
 
 
-class Ring(Replicas):
+class RingBackend(ReplicasBackend):
     """Parameters that are not `learnt` are on every rank. Those that are, if named, stay in one
     slab: they are a cascade's pool, whose rows lie in kept buffers that have no views."""
 
@@ -74,13 +74,13 @@ class Ring(Replicas):
         self, topology: Topology, local: CpuBackend, world: World, learnt: Collection[str] | None
     ) -> None:
         super().__init__(topology, local, world)
-        self._slabs: dict[str, list[Slab]] = {}
+        self._slabs: dict[str, list[_Slab]] = {}
         for layer, tactics in zip(topology.layers, local.strategy.layers):
             cuts = [range(layer.units)] if learnt else slab_units(*self._shapes[layer.weights])
             for name in (layer.weights, layer.bias):
                 if learnt is None or name in learnt:
                     self._slabs[name] = self._cut(name, cuts, str(tactics))
-        self._guests = Counter(slab.room for each in self._slabs.values() for slab in each)
+        self._slabs_per_room = Counter(slab.room for each in self._slabs.values() for slab in each)
 
     def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
         if not (slabs := self._slabs.get(parameter_of(name, self._shapes))):
@@ -103,14 +103,14 @@ class Ring(Replicas):
     def last_parameters(self) -> Arrays:
         return self._gathered()
 
-    def _cut(self, name: str, cuts: list[range], tactics: str) -> list[Slab]:
+    def _cut(self, name: str, cuts: list[range], tactics: str) -> list[_Slab]:
         """In the local back end, the parameter itself becomes this rank's share."""
-        slabs: list[Slab] = []
+        slabs: list[_Slab] = []
         for units in cuts:
             shape = (*self._shapes[name][:-1], len(units))
             self._local.declare(room := f"room for {shape} by {tactics}", shape, like=name)
             first = slabs[-1].place.stop if slabs else 0
-            slabs.append(Slab(self._world, units, room, len(self._local.flat(room)), first))
+            slabs.append(_Slab(self._world, units, room, len(self._local.flat(room)), first))
         self._local.declare(name, (_length(slabs),))
         return slabs
 
@@ -159,13 +159,13 @@ class Ring(Replicas):
             when: Slices = "each" if self._is_crowded(slab) else "last"
             yield Collective((gradient_of(slab.room), share), slab.collect, when)
 
-    def _arrival(self, slab: Slab, parameter: str) -> Collective:
+    def _arrival(self, slab: _Slab, parameter: str) -> Collective:
         when: Slices = "each" if self._is_crowded(slab) else "first"
         return Collective((slab.room, parameter), slab.assemble, when)
 
-    def _is_crowded(self, slab: Slab) -> bool:
+    def _is_crowded(self, slab: _Slab) -> bool:
         """A slab with a room to itself stays for the whole batch."""
-        return self._guests[slab.room] > 1
+        return self._slabs_per_room[slab.room] > 1
 
 
 class _Views(dict[str, View]):
@@ -180,5 +180,5 @@ class _Views(dict[str, View]):
         return name
 
 
-def _length(slabs: list[Slab]) -> int:
+def _length(slabs: list[_Slab]) -> int:
     return max(1, slabs[-1].place.stop)

@@ -1,4 +1,4 @@
-"""Work that all ranks do together, and that no failure of one can leave the others waiting in."""
+"""Work that all ranks do mpi_session, and that no failure of one can leave the others waiting in."""
 
 import os
 import sys
@@ -42,7 +42,7 @@ def _first_of(variables: tuple[str, ...]) -> int:
 
 
 @contextmanager
-def together() -> Iterator["World"]:
+def mpi_session() -> Iterator["World"]:
     """An error that every rank meets is raised as usual. Any other ends the job."""
     if _open:
         yield _open[0]

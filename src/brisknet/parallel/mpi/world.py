@@ -26,9 +26,9 @@ class World:
     def neighbours(self, *place: object) -> int:
         """The ranks on this machine, and at the same place in it."""
         own = socket.gethostname(), *place
-        return self.everyones(own).count(own)
+        return self.all_gather(own).count(own)
 
-    def add_up(self, *arrays: NDArray[Any]) -> None:
+    def all_reduce(self, *arrays: NDArray[Any]) -> None:
         """In place, and to the same bits on every rank."""
         small = [each for each in arrays if each.size < _FEW_FLOATS]
         if len(small) > 1:
@@ -44,18 +44,20 @@ class World:
         self._ranks.Allreduce(MPI.IN_PLACE, sums := np.array([number], float))
         return float(sums[0])
 
-    def told(self, value: Value, teller: int = 0) -> Value:
+    def broadcast(self, value: Value, root: int = 0) -> Value:
         """That rank's value. The others' are not looked at."""
-        heard: Value = self._ranks.bcast(value, teller)
-        return heard
+        received: Value = self._ranks.bcast(value, root)
+        return received
 
-    def fill(self, array: NDArray[Any], teller: int = 0) -> None:
-        self._ranks.Bcast(array, teller)
+    def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
+        self._ranks.Bcast(array, root)
 
-    def everyones(self, value: Value) -> list[Value]:
+    def all_gather(self, value: Value) -> list[Value]:
         return self._ranks.allgather(value)
 
-    def pass_on(self, outgoing: NDArray[Any], incoming: NDArray[Any], direction: int) -> None:
+    def send_and_receive(
+        self, outgoing: NDArray[Any], incoming: NDArray[Any], direction: int
+    ) -> None:
         """To one neighbour in the ring, and from the other."""
         ahead, behind = (self.rank + direction) % self.size, (self.rank - direction) % self.size
         self._ranks.Sendrecv(outgoing, ahead, recvbuf=incoming, source=behind)

@@ -24,13 +24,13 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Arrays, Topology
-from brisknet.parallel.on_dask.workers import Cluster, Delivery, result_of
+from brisknet.parallel.on_dask.workers import Cluster, WorkerContext, result_of
 from brisknet.parallel.sizes import JUDGING_ROWS, rounds_in_an_epoch
 from brisknet.training import families
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Observer, StopReason
-from brisknet.training.job import Peers, Trained, TrainingJob, seed_from
+from brisknet.training.job import ProcessGroup, Trained, TrainingJob, seed_from
 from brisknet.training.solvers import Solver
 
 _REACH = 1.4
@@ -39,136 +39,7 @@ _MOST_MOMENTUM = 0.7
 """On top of the solver's own. At 0.9 many workers with short rounds swing to and fro."""
 _UNFIT, _SETBACK = 2.0, 1.15
 """Losses so many times the best network's, and the parent's."""
-
-
-class Offspring(NamedTuple):
-    parameters: Arrays
-    rows: int
-    """That it learnt from."""
-    loss: float
-    """On rows that are the same for all."""
-
-
-class Breeder:
-    def __init__(self, learnt: Collection[str], solver: str) -> None:
-        self._learnt, self._solver = learnt, solver
-        self._lead: Arrays = {}
-        self._core_loss = math.inf
-
-    def boost(self, workers: int) -> float:
-        """Of their learning rate. Adam's steps are bounded, but SGD's might diverge."""
-        return min(2.0, math.pow(workers, 0.75)) if self._solver == "adam" else 1.0
-
-    def start_from(self, core: Arrays) -> Arrays:
-        return core | {name: core[name] + each for name, each in self._lead.items()}
-
-    def next_core(
-        self, parent: Arrays, brood: list[Offspring], loss_of: Callable[[Arrays], float]
-    ) -> Arrays:
-        """The mean of the fit ones. If that is a setback, the best of all, with no lead."""
-        best = min(brood, key=lambda each: each.loss)
-        fit = [each for each in brood if each.loss <= _UNFIT * best.loss]
-        mean, self._lead = _mean(fit or [best]), {}
-        if (loss := loss_of(mean)) > _SETBACK * min(best.loss, self._core_loss):
-            self._core_loss = min(loss, best.loss)
-            return mean if loss <= best.loss else best.parameters
-        self._core_loss, momentum = loss, self._momentum(len(brood))
-        self._lead = {name: momentum * (mean[name] - parent[name]) for name in self._learnt}
-        return mean
-
-    def _momentum(self, workers: int) -> float:
-        wanted = 1 - self.boost(workers) / (_REACH * workers)
-        return min(_MOST_MOMENTUM, wanted) if workers > 1 else 0.0
-
-
-def _mean(brood: list[Offspring]) -> Arrays:
-    rows = sum(each.rows for each in brood)
-    mean = {name: np.zeros_like(each) for name, each in brood[0].parameters.items()}
-    for each in brood:
-        for name, values in each.parameters.items():
-            mean[name] += values * (each.rows / rows)
-    return mean
-
-
 _TIMING_SECONDS = 0.025
-
-
-class Chip(NamedTuple):
-    parameters: Arrays
-    state: TrainingState
-    places: range
-    """In the epoch's shuffled order, so a chip is a fair sample however the file is sorted."""
-    all_places: range
-    """Of the round."""
-    boost: float
-    judging_samples: NDArray[np.int64]
-
-
-class Timing(NamedTuple):
-    worker: str
-    rows: int
-    seconds: float
-
-
-class Result(NamedTuple):
-    offspring: Offspring
-    timing: Timing
-    steps: int
-    training_loss: float
-
-
-@dataclass
-class Homework:
-    kind: type[Descent]
-    topology: Topology
-    settings: MLPSettings
-    decoding: Decoding
-    data: Dataset
-    learner: Descent | None = None
-    """It lasts from round to round, with the solver's moments."""
-
-    def new_learner(self, state: TrainingState, threads: int) -> Descent:
-        threads = allowed_threads(self.settings.n_jobs or threads)
-        backend = CpuBackend(self.topology, batch_size_of(self.settings, len(self.data)), threads)
-        return self.kind(backend, self.settings, state, self.decoding)
-
-
-def time_a_chip(delivery: Delivery[Homework]) -> Timing:
-    """On a network that is thrown away. The first batch compiles, and is not counted."""
-    homework, data = delivery.cargo, delivery.cargo.data
-    learner = homework.new_learner(TrainingState(0), delivery.threads)
-    samples, rows = shuffled(data.samples, 0, 0), batch_size_of(homework.settings, len(data))
-    learner.take(data, samples[:rows], 0)
-    while True:
-        started = time.perf_counter()
-        learner.take(data, samples[:rows], 0)
-        if (seconds := time.perf_counter() - started) > _TIMING_SECONDS or rows == len(data):
-            return Timing(delivery.address, rows, seconds)
-        rows = min(3 * rows, len(data))
-
-
-def train_on_chip(delivery: Delivery[Homework], chip: Chip) -> Result:
-    homework, data, state = delivery.cargo, delivery.cargo.data, chip.state
-    samples = shuffled(data.samples, state.seed, state.epochs)[chip.places.start : chip.places.stop]
-    with delivery.lock:  # it may also have been given a lost worker's chip
-        learner = homework.learner or homework.new_learner(replace(state), delivery.threads)
-        homework.learner = learner
-        learner.follow(state)
-        learner.restore(chip.parameters)
-        started, pace = time.perf_counter(), len(chip.all_places) / len(samples)
-        loss = learner.take(data, samples, chip.all_places.start, pace, chip.boost)
-        timing = Timing(delivery.address, len(samples), time.perf_counter() - started)
-        fitness = loss_on(learner, data.select(chip.judging_samples))
-        offspring = Offspring(learner.parameters(), len(samples), fitness)
-    steps = -(-len(samples) // batch_size_of(homework.settings, len(data)))
-    return Result(offspring, timing, steps, loss)
-
-
-def loss_on(learner: Descent, rows: Dataset, parameters: Arrays | None = None) -> float:
-    learner.restore(parameters or {})
-    return float(np.nan_to_num(learner.evaluate(rows).loss, nan=np.inf))
-
-
 _OPENING = 1 / 8
 """Of a round. All but one of the different starts are thrown away after it."""
 _MEMORY_OF_SPEED = 0.6
@@ -186,61 +57,81 @@ def train(
     def other_start(number: int) -> Arrays:
         return families.first_weights(alone(settings, random_state=(seed + number) % 2**32), job)
 
-    peers = _Workers(cluster, other_start)
-    return families.train(settings, replace(job, peers=peers), observer, checkpoint)
+    processes = _DaskGroup(cluster, other_start)
+    return families.train(settings, replace(job, processes=processes), observer, checkpoint)
 
 
 @dataclass(frozen=True)
-class _Workers(Peers):
+class _DaskGroup(ProcessGroup):
     cluster: Cluster
     other_start: Callable[[int], Arrays]
 
     def solver(self, kind: type[Solver]) -> Callable[..., Solver]:
         assert issubclass(kind, Descent)
-        return partial(Rounds, self, kind)
+        return partial(_Rounds, self, kind)
 
 
-class _Crew:
-    """The workers whose speed is known, in rows a second. A newcomer is timed first."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._timings: dict[str, Any] = {}
-        self.speeds: dict[str, float] = {}
-
-    def muster(self) -> dict[str, float]:
-        """Only waits for newcomers if there is nobody else."""
-        while True:
-            present = self._cluster.workers()
-            self.speeds = {name: each for name, each in self.speeds.items() if name in present}
-            for name in present.keys() - self.speeds.keys() - self._timings.keys():
-                self._timings[name] = self._cluster.assign(name, time_a_chip)
-            waits = not self.speeds
-            for name in [name for name, each in self._timings.items() if waits or each.done()]:
-                self.note(result_of(self._timings.pop(name)))
-            if self.speeds:
-                return dict(self.speeds)
-            time.sleep(0.2)
-
-    def note(self, timing: Timing) -> None:
-        speed = timing.rows / timing.seconds
-        earlier = self.speeds.get(timing.worker, speed)
-        self.speeds[timing.worker] = _MEMORY_OF_SPEED * earlier + (1 - _MEMORY_OF_SPEED) * speed
+class _Chip(NamedTuple):
+    parameters: Arrays
+    state: TrainingState
+    places: range
+    """In the epoch's shuffled order, so a chip is a fair sample however the file is sorted."""
+    all_places: range
+    """Of the round."""
+    rate_multiplier: float
+    judging_samples: NDArray[np.int64]
 
 
-class Rounds(Descent):
+class _Timing(NamedTuple):
+    worker: str
+    rows: int
+    seconds: float
+
+
+class TrainedCopy(NamedTuple):
+    parameters: Arrays
+    rows: int
+    """That it learnt from."""
+    loss: float
+    """On rows that are the same for all."""
+
+
+class _ChipResult(NamedTuple):
+    copy: TrainedCopy
+    timing: _Timing
+    steps: int
+    training_loss: float
+
+
+@dataclass
+class _ChipJob:
+    kind: type[Descent]
+    topology: Topology
+    settings: MLPSettings
+    decoding: Decoding
+    data: Dataset
+    learner: Descent | None = None
+    """It lasts from round to round, with the solver's moments."""
+
+    def new_learner(self, state: TrainingState, threads: int) -> Descent:
+        threads = allowed_threads(self.settings.n_jobs or threads)
+        backend = CpuBackend(self.topology, batch_size_of(self.settings, len(self.data)), threads)
+        return self.kind(backend, self.settings, state, self.decoding)
+
+
+class _Rounds(Descent):
     """To the driver it is plain descent. Its own back end only scores networks."""
 
-    def __init__(self, workers: _Workers, kind: type[Descent], *given: Any) -> None:
+    def __init__(self, workers: _DaskGroup, kind: type[Descent], *given: Any) -> None:
         super().__init__(*given)
         self._cluster, self._other_start, self._kind = workers.cluster, workers.other_start, kind
 
     def train(self, data: Dataset, driver: Driver) -> None:
         topology = self._backend.topology
-        self._crew, self._judges = _Crew(self._cluster), self._judging_rows(data)
-        self._breeder = Breeder(topology.learnt(), self._settings.solver)
-        homework = Homework(self._kind, topology, self._settings, self._decoding, data)
-        with self._cluster.holding(homework):
+        self._worker_speeds, self._judges = _WorkerSpeeds(self._cluster), self._judging_rows(data)
+        self._merger = Merger(topology.learnt(), self._settings.solver)
+        job = _ChipJob(self._kind, topology, self._settings, self._decoding, data)
+        with self._cluster.broadcast(job):
             super().train(data, driver)
 
     def moments(self) -> Arrays:
@@ -250,7 +141,7 @@ class Rounds(Descent):
     def _epoch(self, data: Dataset, driver: Driver) -> float:
         done, total = 0, 0.0
         while done < len(data):
-            speeds = self._crew.muster()
+            speeds = self._worker_speeds.current()
             is_opening = not self._state.steps and len(speeds) > 1
             rows = self._rows_for_round(len(data), len(data) - done, len(speeds))
             if is_opening:
@@ -265,20 +156,23 @@ class Rounds(Descent):
         return -(-left // max(1, round(rounds * left / rows)))
 
     def _round(self, places: range, speeds: dict[str, float], is_opening: bool) -> float:
-        core, futures, judges = self.parameters(), [], self._judges
-        ahead, boost = self._breeder.start_from(core), self._breeder.boost(len(speeds))
+        merged, futures, judges = self.parameters(), [], self._judges
+        ahead, rate_multiplier = (
+            self._merger.start_from(merged),
+            self._merger.rate_multiplier(len(speeds)),
+        )
         for number, (worker, own) in enumerate(chips_of(places, speeds).items()):
             start = self._other_start(number) if is_opening and number else ahead
-            chip = Chip(start, replace(self._state), own, places, boost, judges.samples)
-            futures.append(self._cluster.assign(worker, train_on_chip, chip))
-        results: list[Result] = list(map(result_of, futures))
+            chip = _Chip(start, replace(self._state), own, places, rate_multiplier, judges.samples)
+            futures.append(self._cluster.assign(worker, _train_on_chip, chip))
+        results: list[_ChipResult] = list(map(result_of, futures))
         for each in results:
-            self._crew.note(each.timing)
-        brood = [each.offspring for each in results]
+            self._worker_speeds.record(each.timing)
+        copies = [each.copy for each in results]
         if is_opening:  # networks from different starts have no mean that is any good
-            self.restore(min(brood, key=lambda each: each.loss).parameters)
+            self.restore(min(copies, key=lambda each: each.loss).parameters)
         else:
-            self.restore(self._breeder.next_core(core, brood, partial(loss_on, self, judges)))
+            self.restore(self._merger.merge(merged, copies, partial(_loss_on, self, judges)))
         self._state.steps += max(each.steps for each in results)
         return sum(each.training_loss for each in results)
 
@@ -294,3 +188,110 @@ def chips_of(places: range, speeds: dict[str, float]) -> dict[str, range]:
     ends = np.cumsum([0, *speeds.values()]) / sum(speeds.values()) * len(places)
     chips = (places[first:stop] for first, stop in pairwise(np.rint(ends).astype(int).tolist()))
     return {worker: chip for worker, chip in zip(speeds, chips) if chip}
+
+
+class _WorkerSpeeds:
+    """The workers whose speed is known, in rows a second. A newcomer is timed first."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._timings: dict[str, Any] = {}
+        self.speeds: dict[str, float] = {}
+
+    def current(self) -> dict[str, float]:
+        """Only waits for newcomers if there is nobody else."""
+        while True:
+            present = self._cluster.workers()
+            self.speeds = {name: each for name, each in self.speeds.items() if name in present}
+            for name in present.keys() - self.speeds.keys() - self._timings.keys():
+                self._timings[name] = self._cluster.assign(name, _time_a_chip)
+            waits = not self.speeds
+            for name in [name for name, each in self._timings.items() if waits or each.done()]:
+                self.record(result_of(self._timings.pop(name)))
+            if self.speeds:
+                return dict(self.speeds)
+            time.sleep(0.2)
+
+    def record(self, timing: _Timing) -> None:
+        speed = timing.rows / timing.seconds
+        earlier = self.speeds.get(timing.worker, speed)
+        self.speeds[timing.worker] = _MEMORY_OF_SPEED * earlier + (1 - _MEMORY_OF_SPEED) * speed
+
+
+class Merger:
+    def __init__(self, learnt: Collection[str], solver: str) -> None:
+        self._learnt, self._solver = learnt, solver
+        self._lead: Arrays = {}
+        self._merged_loss = math.inf
+
+    def rate_multiplier(self, workers: int) -> float:
+        """Of their learning rate. Adam's steps are bounded, but SGD's might diverge."""
+        return min(2.0, math.pow(workers, 0.75)) if self._solver == "adam" else 1.0
+
+    def start_from(self, merged: Arrays) -> Arrays:
+        return merged | {name: merged[name] + each for name, each in self._lead.items()}
+
+    def merge(
+        self, previous: Arrays, copies: list[TrainedCopy], loss_of: Callable[[Arrays], float]
+    ) -> Arrays:
+        """The mean of the fit ones. If that is a setback, the best of all, with no lead."""
+        best = min(copies, key=lambda each: each.loss)
+        fit = [each for each in copies if each.loss <= _UNFIT * best.loss]
+        mean, self._lead = _mean(fit or [best]), {}
+        if (loss := loss_of(mean)) > _SETBACK * min(best.loss, self._merged_loss):
+            self._merged_loss = min(loss, best.loss)
+            return mean if loss <= best.loss else best.parameters
+        self._merged_loss, momentum = loss, self._momentum(len(copies))
+        self._lead = {name: momentum * (mean[name] - previous[name]) for name in self._learnt}
+        return mean
+
+    def _momentum(self, workers: int) -> float:
+        wanted = 1 - self.rate_multiplier(workers) / (_REACH * workers)
+        return min(_MOST_MOMENTUM, wanted) if workers > 1 else 0.0
+
+
+def _mean(copies: list[TrainedCopy]) -> Arrays:
+    rows = sum(each.rows for each in copies)
+    mean = {name: np.zeros_like(each) for name, each in copies[0].parameters.items()}
+    for each in copies:
+        for name, values in each.parameters.items():
+            mean[name] += values * (each.rows / rows)
+    return mean
+
+
+def _time_a_chip(context: WorkerContext[_ChipJob]) -> _Timing:
+    """On a network that is thrown away. The first batch compiles, and is not counted."""
+    job, data = context.payload, context.payload.data
+    learner = job.new_learner(TrainingState(0), context.threads)
+    samples, rows = shuffled(data.samples, 0, 0), batch_size_of(job.settings, len(data))
+    learner.train_on(data, samples[:rows], 0)
+    while True:
+        started = time.perf_counter()
+        learner.train_on(data, samples[:rows], 0)
+        if (seconds := time.perf_counter() - started) > _TIMING_SECONDS or rows == len(data):
+            return _Timing(context.address, rows, seconds)
+        rows = min(3 * rows, len(data))
+
+
+def _train_on_chip(context: WorkerContext[_ChipJob], chip: _Chip) -> _ChipResult:
+    job, data, state = context.payload, context.payload.data, chip.state
+    samples = shuffled(data.samples, state.seed, state.epochs)[chip.places.start : chip.places.stop]
+    with context.lock:  # it may also have been given a lost worker's chip
+        learner = job.learner or job.new_learner(replace(state), context.threads)
+        job.learner = learner
+        learner.follow(state)
+        learner.restore(chip.parameters)
+        started, progress_per_sample = time.perf_counter(), len(chip.all_places) / len(samples)
+        loss = learner.train_on(
+            data, samples, chip.all_places.start, progress_per_sample, chip.rate_multiplier
+        )
+        timing = _Timing(context.address, len(samples), time.perf_counter() - started)
+        judging_loss = _loss_on(learner, data.select(chip.judging_samples))
+        copy = TrainedCopy(learner.parameters(), len(samples), judging_loss)
+    steps = -(-len(samples) // batch_size_of(job.settings, len(data)))
+    return _ChipResult(copy, timing, steps, loss)
+
+
+def _loss_on(learner: Descent, rows: Dataset, parameters: Arrays | None = None) -> float:
+    learner.restore(parameters or {})
+    return float(np.nan_to_num(learner.evaluate(rows).loss, nan=np.inf))

@@ -25,7 +25,7 @@ def connected(where: str | None) -> Iterator["Cluster"]:
         raise missing_extra("this plan", "cluster")
     import dask.config
     from distributed import default_client
-    from distributed.comm.core import CommClosedError
+    from distributed.comm.merged import CommClosedError
 
     from brisknet.parallel.on_dask.workers import Cluster
 

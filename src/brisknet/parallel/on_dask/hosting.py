@@ -45,15 +45,6 @@ _NO_PAGES = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
 WORKER = {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL, **_NO_PAGES}
 
 
-class _Scheduler(Scheduler):
-    async def listen(self, *place: Any, **options: Any) -> None:
-        """Give loopback as this machine's own way to a listener on all addresses.
-
-        Dask would choose by looking up the route to a public name server.
-        """
-        await super().listen(*place, default_host=LOOPBACK, **options)  # type: ignore[no-untyped-call]
-
-
 @contextmanager
 def own_cluster(
     secret: str, workers: int, scratch: Path, host: str = LOOPBACK, port: int = 0
@@ -97,6 +88,15 @@ def security_from(secret: str) -> Any:
         for part, text in (("key", key_text), ("cert", certificate))
     }
     return Security(require_encryption=True, tls_ca_file=certificate, **roles)  # type: ignore[no-untyped-call]
+
+
+class _Scheduler(Scheduler):
+    async def listen(self, *place: Any, **options: Any) -> None:
+        """Give loopback as this machine's own way to a listener on all addresses.
+
+        Dask would choose by looking up the route to a public name server.
+        """
+        await super().listen(*place, default_host=LOOPBACK, **options)  # type: ignore[no-untyped-call]
 
 
 def _certificate(key: Ed25519PrivateKey) -> x509.Certificate:

@@ -14,7 +14,7 @@ from brisknet.errors import DivergenceError
 from brisknet.formats import model_file
 from brisknet.formats.version1 import to_record
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
-from brisknet.parallel.on_dask.workers import Cluster, Delivery, result_of
+from brisknet.parallel.on_dask.workers import Cluster, WorkerContext, result_of
 from brisknet.parallel.sizes import start_count
 from brisknet.training import families
 from brisknet.training.checkpoint import Checkpoint, Snapshot
@@ -22,43 +22,44 @@ from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import Trained, TrainingJob, first_state, generator, seed_from
 from brisknet.training.tabular import bagging
-from brisknet.training.tabular.members import Outcome, Runs, squared_errors
-from brisknet.training.tabular.recipe import Recipe, member_count
+from brisknet.training.tabular.members import MemberRuns, TrainedMember, squared_errors
+from brisknet.training.tabular.recipe import MemberRecipe, member_count
 
-Errand: TypeAlias = tuple[Callable[..., Snapshot], *tuple[Any, ...]]
+_NetworkTask: TypeAlias = tuple[Callable[..., Snapshot], *tuple[Any, ...]]
 """A task and its arguments. The note's facts have the network's `history`."""
+_LEAST_HELD_OUT = 15
 
 
 @dataclass
-class Errands:
+class _NetworkTasks:
     """To the observer, each network is an epoch."""
 
     cluster: Cluster
     observer: Observer
     checkpoint: Checkpoint
-    ending: StopReason | None = None
+    stop_reason: StopReason | None = None
     """If it was forced."""
     _done: int = 0
 
-    def run(self, errands: dict[str, Errand]) -> dict[str, Snapshot]:
+    def run(self, tasks: dict[str, _NetworkTask]) -> dict[str, Snapshot]:
         """In the order given. Some are missing if the end was forced, but never all."""
-        notes = {key: note for key in errands if (note := self.checkpoint.recall(key))}
-        self._done += len(notes)
-        keys = {self.cluster.submit(*errands[key]): key for key in errands if key not in notes}
+        snapshots = {key: snapshot for key in tasks if (snapshot := self.checkpoint.recall(key))}
+        self._done += len(snapshots)
+        keys = {self.cluster.submit(*tasks[key]): key for key in tasks if key not in snapshots}
         try:
-            for future in self.cluster.in_order_of_ending(keys):
-                notes[keys[future]] = note = result_of(future)
-                self.checkpoint.keep(keys[future], note)
-                if not self._goes_on_after(note.facts["history"]):
-                    self.ending = StopReason.STOPPED
+            for future in self.cluster.as_completed(keys):
+                snapshots[keys[future]] = snapshot = result_of(future)
+                self.checkpoint.keep(keys[future], snapshot)
+                if not self._goes_on_after(snapshot.facts["history"]):
+                    self.stop_reason = StopReason.STOPPED
                     break
         except KeyboardInterrupt:
             if not self._done:
                 raise
-            self.ending = StopReason.INTERRUPTED
+            self.stop_reason = StopReason.INTERRUPTED
         finally:
             self.cluster.client.cancel(list(keys))
-        return {key: notes[key] for key in errands if key in notes}
+        return {key: snapshots[key] for key in tasks if key in snapshots}
 
     def _goes_on_after(self, history: dict[str, list[float]]) -> bool:
         self._done += 1
@@ -67,14 +68,6 @@ class Errands:
             validation = Evaluation(*scores) if scores else None
             self.observer.finished_epoch(self._done, history["loss"][-1], validation)
         return not self.observer.wants_stop()
-
-
-_LEAST_HELD_OUT = 15
-
-
-class _Lesson(NamedTuple):
-    settings: AnySettings
-    job: TrainingJob
 
 
 def train(
@@ -87,17 +80,22 @@ def train(
     """Start number n has the seed plus n, so any one of them can be made again alone."""
     settings = alone(settings, random_state=seed_from(settings.random_state))
     settings.n_jobs = settings.n_jobs or 1
-    errands = Errands(cluster, observer, checkpoint)
+    tasks = _NetworkTasks(cluster, observer, checkpoint)
     if isinstance(settings, TabularSettings) and settings.parallel == "ensemble":
-        return train_members(settings, job, errands)
+        return _train_members(settings, job, tasks)
     job = _with_validation(settings, job) if settings.parallel == "trials" else job
     observer.expects(count := start_count(settings, sum(cluster.workers().values())))
-    with cluster.holding(_Lesson(settings, job)):
-        notes = errands.run({f"start{number}": (_start, number) for number in range(count)})
+    with cluster.broadcast(_SharedFit(settings, job)):
+        snapshots = tasks.run({f"start{number}": (_start, number) for number in range(count)})
     choose = _best if settings.parallel == "trials" else _ensemble
-    content, ending = choose(list(notes.values()))
+    content, stop_reason = choose(list(snapshots.values()))
     holder = families.family_of(settings).holder
-    return holder(content.model, content.state, content.history), errands.ending or ending
+    return holder(content.model, content.state, content.history), tasks.stop_reason or stop_reason
+
+
+class _SharedFit(NamedTuple):
+    settings: AnySettings
+    job: TrainingJob
 
 
 def _with_validation(settings: AnySettings, job: TrainingJob) -> TrainingJob:
@@ -109,11 +107,11 @@ def _with_validation(settings: AnySettings, job: TrainingJob) -> TrainingJob:
     return replace(job, data=data, validation=validation)
 
 
-def _start(delivery: Delivery[_Lesson], number: int) -> Snapshot:
-    settings, job = delivery.cargo
+def _start(context: WorkerContext[_SharedFit], number: int) -> Snapshot:
+    settings, job = context.payload
     own = alone(settings, random_state=(settings.random_state + number) % 2**32)
     try:
-        trained, ending = families.train(own, job, delivery)
+        trained, stop_reason = families.train(own, job, context)
     except DivergenceError as error:
         if settings.parallel != "trials":
             raise
@@ -124,14 +122,14 @@ def _start(delivery: Delivery[_Lesson], number: int) -> Snapshot:
     facts: dict[str, Any] = {
         "history": to_record(trained.history),
         "model": description,
-        "ending": ending.value,
+        "ending": stop_reason.value,
     }
     if settings.parallel == "trials":
-        facts["merit"] = _merit(trained, job.validation or job.data, Hardware.of(settings))
+        facts["merit"] = _trial_score(trained, job.validation or job.data, Hardware.of(settings))
     return Snapshot(facts, tensors)
 
 
-def _merit(trained: Trained, data: Dataset, hardware: Hardware) -> list[float]:
+def _trial_score(trained: Trained, data: Dataset, hardware: Hardware) -> list[float]:
     """Squared error settles a tie in accuracy."""
     outputs = trained.predictor.outputs_at(data.features, data.samples, hardware)
     weights = data.chosen_weights()
@@ -139,63 +137,63 @@ def _merit(trained: Trained, data: Dataset, hardware: Hardware) -> list[float]:
     return [score, -float(np.average(squared_errors(outputs, data), weights=weights))]
 
 
-def _best(notes: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
-    if not (finished := [each for each in notes if "merit" in each.facts]):
-        raise DivergenceError(notes[0].facts["divergence"])
+def _best(snapshots: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
+    if not (finished := [each for each in snapshots if "merit" in each.facts]):
+        raise DivergenceError(snapshots[0].facts["divergence"])
     best = max(finished, key=lambda each: each.facts["merit"])
     return _content(best), StopReason(best.facts["ending"])
 
 
-def _ensemble(notes: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
+def _ensemble(snapshots: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
     """Its history runs through all the members, but a cascade's is that of the first."""
-    first, *_ = contents = list(map(_content, notes))
+    first, *_ = contents = list(map(_content, snapshots))
     model = replace(first.model, members=tuple(each.model.members[0] for each in contents))
     history = first.history
     if not isinstance(history, GrowthHistory):
         history = BagHistory()
         for number, each in enumerate(contents):
             history.add(number, each.history)
-    return replace(first, model=model, history=history), StopReason(notes[0].facts["ending"])
+    return replace(first, model=model, history=history), StopReason(snapshots[0].facts["ending"])
 
 
-def _content(note: Snapshot) -> model_file.ModelFile:
-    return model_file.put_together(note.facts["model"], note.arrays)
+def _content(snapshot: Snapshot) -> model_file.ModelFile:
+    return model_file.put_together(snapshot.facts["model"], snapshot.arrays)
 
 
-def train_members(
-    settings: TabularSettings, job: TrainingJob, errands: Errands
+def _train_members(
+    settings: TabularSettings, job: TrainingJob, tasks: _NetworkTasks
 ) -> tuple[Trained, StopReason]:
     state = first_state(generator(settings.random_state))
-    with errands.cluster.holding((settings, job, state.seed)):
+    with tasks.cluster.broadcast((settings, job, state.seed)):
         return bagging.bag(
-            _Elsewhere(settings, job, state, BagHistory(), Observer(), errands=errands)
+            _RemoteMemberRuns(settings, job, state, BagHistory(), Observer(), tasks=tasks)
         )
 
 
 @dataclass
-class _Elsewhere(Runs):
-    errands: Errands = field(kw_only=True)
+class _RemoteMemberRuns(MemberRuns):
+    tasks: _NetworkTasks = field(kw_only=True)
 
-    def train_all(self, work: list[tuple[Recipe, int]]) -> Iterator[Outcome]:
-        if self.ending.is_forced:
+    def train_all(self, work: list[tuple[MemberRecipe, int]]) -> Iterator[TrainedMember]:
+        if self.stop_reason.is_forced:
             return
-        self.errands.observer.expects(max(member_count(self.settings), self.count + len(work)))
+        self.tasks.observer.expects(max(member_count(self.settings), self.count + len(work)))
         jobs = {f"member{place}": (place, *each) for place, each in enumerate(work, self.count)}
-        errands: dict[str, Errand] = {key: (_member, *each) for key, each in jobs.items()}
-        for key, note in self.errands.run(errands).items():
-            own = Snapshot(note.facts["history"], note.arrays)
-            yield self.outcome(jobs[key][1], own, note.facts["cases"])
-        self.ending = self.errands.ending or self.ending
+        tasks: dict[str, _NetworkTask] = {key: (_member, *each) for key, each in jobs.items()}
+        for key, snapshot in self.tasks.run(tasks).items():
+            own = Snapshot(snapshot.facts["history"], snapshot.arrays)
+            yield self.trained_member(jobs[key][1], own, snapshot.facts["cases"])
+        self.stop_reason = self.tasks.stop_reason or self.stop_reason
 
 
 def _member(
-    delivery: Delivery[tuple[TabularSettings, TrainingJob, int]],
+    context: WorkerContext[tuple[TabularSettings, TrainingJob, int]],
     place: int,
-    recipe: Recipe,
+    recipe: MemberRecipe,
     fold: int,
 ) -> Snapshot:
     """Its seed follows from its place, since nobody knows yet how long the others will run."""
-    settings, job, seed = delivery.cargo
-    runs = Runs(settings, job, TrainingState(seed, epochs=place), BagHistory(), delivery)
-    note = runs.run(recipe, split := runs.split(fold))
-    return Snapshot({"history": note.facts, "cases": len(split.training)}, note.arrays)
+    settings, job, seed = context.payload
+    runs = MemberRuns(settings, job, TrainingState(seed, epochs=place), BagHistory(), context)
+    snapshot = runs.run(recipe, split := runs.split(fold))
+    return Snapshot({"history": snapshot.facts, "cases": len(split.training)}, snapshot.arrays)

@@ -33,15 +33,17 @@ from brisknet.hosts import is_loopback
 from brisknet.training.driver import Observer
 
 _ALIGNMENT = 64
+Payload = TypeVar("Cargo")
+_SECONDS_BETWEEN_CHECKS = 0.5
 
 
 @dataclass(frozen=True)
-class Parcel:
+class _SharedPayload:
     """Small itself. Its arrays are in a nameless file, which lasts no longer than the sender."""
 
     path: Path
     identity: tuple[int, ...] | None
-    outline: bytes
+    pickled: bytes
     spans: list[slice]
 
     def is_in_reach(self) -> bool:
@@ -50,14 +52,14 @@ class Parcel:
     def content(self) -> Any:
         with self.path.open("rb") as file:
             whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        return pickle.loads(self.outline, buffers=[whole[each] for each in self.spans])
+        return pickle.loads(self.pickled, buffers=[whole[each] for each in self.spans])
 
 
 @contextmanager
-def packed(cargo: object) -> Iterator[Parcel]:
+def _shared_payload(payload: object) -> Iterator[_SharedPayload]:
     """Write the cargo's arrays to a file that only this account can reach, in Linux's /proc."""
     buffers: list[pickle.PickleBuffer] = []
-    outline, spans = cloudpickle.dumps(cargo, 5, buffers.append), []
+    pickled, spans = cloudpickle.dumps(payload, 5, buffers.append), []
     with tempfile.TemporaryFile() as file:
         for each in buffers:
             start = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
@@ -65,26 +67,26 @@ def packed(cargo: object) -> Iterator[Parcel]:
         file.write(b"\0")  # an empty file cannot be mapped
         file.flush()
         path = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
-        yield Parcel(path, identity_of(path), outline, spans)
+        yield _SharedPayload(path, identity_of(path), pickled, spans)
 
 
-Cargo = TypeVar("Cargo")
-_SECONDS_BETWEEN_ROLL_CALLS = 0.5
-
-
-class Delivery(WorkerPlugin, Observer, Generic[Cargo]):
+class WorkerContext(WorkerPlugin, Observer, Generic[Payload]):
     """The scheduler keeps a plugin, and gives it to every worker that joins or starts again.
 
     A task may train under its observation, and then stops when nobody waits for it any more.
     """
 
-    def __init__(self, sent: Cargo | Parcel) -> None:
+    def __init__(self, sent: Payload | _SharedPayload) -> None:
         self._sent = sent
 
     @cached_property
-    def cargo(self) -> Cargo:
+    def payload(self) -> Payload:
         """Not at set-up, which must not fail for a worker that joins just as the sender leaves."""
-        return cast(Cargo, self._sent.content()) if isinstance(self._sent, Parcel) else self._sent
+        return (
+            cast(Payload, self._sent.content())
+            if isinstance(self._sent, _SharedPayload)
+            else self._sent
+        )
 
     def setup(self, worker: Any) -> None:
         self.address, self.threads = worker.address, worker.state.nthreads
@@ -96,6 +98,93 @@ class Delivery(WorkerPlugin, Observer, Generic[Cargo]):
     def advanced(self, epochs: float) -> None:
         if not self._is_wanted:
             raise BrisknetError("the job was ended")
+
+
+class Cluster:
+    def __init__(self, client: Any, only: list[Any] | None = None) -> None:
+        """`only` names the workers that a server has set aside for this job."""
+        self.client, self._only, self._context_name = client, only, ""
+
+    def workers(self) -> dict[str, int]:
+        """The threads of each, by its address."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        return {
+            address: each["nthreads"]
+            for address, each in workers.items()
+            if not self._only or each["name"] in self._only
+        }
+
+    @contextmanager
+    def broadcast(self, payload: object) -> Iterator[None]:
+        name = self._context_name = f"brisknet-{uuid.uuid4().hex}"
+        with ExitStack() as stack:
+            sent = (
+                stack.enter_context(_shared_payload(payload)) if self.shares_memory() else payload
+            )
+            stack.callback(self._unregister, name)
+            self.client.register_plugin(_Cleaner(name, self.client.id))
+            with suppress(OSError):  # from a worker that has just died: the others have it
+                self.client.register_plugin(WorkerContext(sent), name)
+            yield
+
+    def shares_memory(self) -> bool:
+        """With all its workers, where none can ever join from elsewhere."""
+        if sys.platform != "linux" or not is_loopback(self.client.run_on_scheduler(_listens_on)):
+            return False
+        with _shared_payload(None) as trial:  # it fails through a tunnel, or for another user
+            replies = self.client.run(trial.is_in_reach, on_error="ignore")
+        return bool(replies) and all(replies.values())
+
+    def _unregister(self, name: str) -> None:
+        with suppress(OSError, ValueError, RuntimeError):
+            self.client.unregister_worker_plugin(name)
+            self.client.unregister_scheduler_plugin(name)
+
+    def submit(
+        self,
+        task: Callable[..., Any],
+        *arguments: Any,
+        worker: str | None = None,
+        priority: int = 0,
+    ) -> Any:
+        """The task takes the delivery first."""
+        call, key = _TaskCall(self._context_name, task, arguments), f"brisknet-{uuid.uuid4().hex}"
+        return self.client.submit(call, key=key, priority=priority, workers=worker or self._only)
+
+    def assign(
+        self, worker: str, task: Callable[..., Any], *arguments: Any
+    ) -> concurrent.futures.Future[Any]:
+        """If that worker is lost, any other runs it. The result is fetched as soon as it is there.
+
+        Dask's `allow_other_workers` would leave the task waiting for ever after the last is lost.
+        """
+        work = self._run_with_failover(worker, task, *arguments)
+        return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
+
+    async def _run_with_failover(self, worker: str, *call: Any) -> Any:
+        future = self.submit(*call, worker=worker)
+        result = asyncio.ensure_future(self.client.gather(future))
+        while not (await asyncio.wait([result], timeout=_SECONDS_BETWEEN_CHECKS))[0]:
+            if worker not in await self.client.nthreads():
+                await self.client.cancel(future)
+                break
+        with suppress(FutureCancelledError):
+            return await result
+        return await self.client.gather(self.submit(*call))
+
+    def as_completed(self, futures: Iterable["Future[Any]"]) -> Iterator[Any]:
+        return as_completed(futures, loop=self.client.loop)  # type: ignore[no-untyped-call]
+
+
+def result_of(future: Any) -> Any:
+    try:
+        return future.result()
+    except KilledWorker:
+        raise BrisknetError(
+            "one task has killed several workers in turn. They may have too little memory."
+        ) from None
+    except FutureCancelledError as error:
+        raise BrisknetError(f"the cluster has dropped the job: {error.reason}") from None
 
 
 class _Cleaner(SchedulerPlugin):
@@ -110,100 +199,15 @@ class _Cleaner(SchedulerPlugin):
             scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self.name)
 
 
-class Cluster:
-    def __init__(self, client: Any, only: list[Any] | None = None) -> None:
-        """`only` names the workers that a server has set aside for this job."""
-        self.client, self._only, self._delivery = client, only, ""
-
-    def workers(self) -> dict[str, int]:
-        """The threads of each, by its address."""
-        workers = self.client.scheduler_info(n_workers=-1)["workers"]
-        return {
-            address: each["nthreads"]
-            for address, each in workers.items()
-            if not self._only or each["name"] in self._only
-        }
-
-    @contextmanager
-    def holding(self, cargo: object) -> Iterator[None]:
-        name = self._delivery = f"brisknet-{uuid.uuid4().hex}"
-        with ExitStack() as stack:
-            sent = stack.enter_context(packed(cargo)) if self.shares_memory() else cargo
-            stack.callback(self._take_back, name)
-            self.client.register_plugin(_Cleaner(name, self.client.id))
-            with suppress(OSError):  # from a worker that has just died: the others have it
-                self.client.register_plugin(Delivery(sent), name)
-            yield
-
-    def shares_memory(self) -> bool:
-        """With all its workers, where none can ever join from elsewhere."""
-        if sys.platform != "linux" or not is_loopback(self.client.run_on_scheduler(_listens_on)):
-            return False
-        with packed(None) as trial:  # it fails through a tunnel, or for another user
-            answers = self.client.run(trial.is_in_reach, on_error="ignore")
-        return bool(answers) and all(answers.values())
-
-    def _take_back(self, name: str) -> None:
-        with suppress(OSError, ValueError, RuntimeError):
-            self.client.unregister_worker_plugin(name)
-            self.client.unregister_scheduler_plugin(name)
-
-    def submit(
-        self,
-        task: Callable[..., Any],
-        *arguments: Any,
-        worker: str | None = None,
-        priority: int = 0,
-    ) -> Any:
-        """The task takes the delivery first."""
-        call, key = _Call(self._delivery, task, arguments), f"brisknet-{uuid.uuid4().hex}"
-        return self.client.submit(call, key=key, priority=priority, workers=worker or self._only)
-
-    def assign(
-        self, worker: str, task: Callable[..., Any], *arguments: Any
-    ) -> concurrent.futures.Future[Any]:
-        """If that worker is lost, any other runs it. The result is fetched as soon as it is there.
-
-        Dask's `allow_other_workers` would leave the task waiting for ever after the last is lost.
-        """
-        work = self._see_through(worker, task, *arguments)
-        return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
-
-    async def _see_through(self, worker: str, *call: Any) -> Any:
-        future = self.submit(*call, worker=worker)
-        result = asyncio.ensure_future(self.client.gather(future))
-        while not (await asyncio.wait([result], timeout=_SECONDS_BETWEEN_ROLL_CALLS))[0]:
-            if worker not in await self.client.nthreads():
-                await self.client.cancel(future)
-                break
-        with suppress(FutureCancelledError):
-            return await result
-        return await self.client.gather(self.submit(*call))
-
-    def in_order_of_ending(self, futures: Iterable["Future[Any]"]) -> Iterator[Any]:
-        return as_completed(futures, loop=self.client.loop)  # type: ignore[no-untyped-call]
-
-
 def _listens_on(dask_scheduler: Any) -> str:
     return str(dask_scheduler.ip)
 
 
-def result_of(future: Any) -> Any:
-    try:
-        return future.result()
-    except KilledWorker:
-        raise BrisknetError(
-            "one task has killed several workers in turn. They may have too little memory."
-        ) from None
-    except FutureCancelledError as error:
-        raise BrisknetError(f"the cluster has dropped the job: {error.reason}") from None
-
-
-class _Call:
+class _TaskCall:
     """Dask would search plain arguments for tasks of its own, and take text for their names."""
 
-    def __init__(self, delivery: str, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self._delivery, self._task, self._arguments = delivery, task, arguments
+    def __init__(self, context: str, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._context_name, self._task, self._arguments = context, task, arguments
 
     def __call__(self) -> Any:
-        return self._task(get_worker().plugins[self._delivery], *self._arguments)
+        return self._task(get_worker().plugins[self._context_name], *self._arguments)

@@ -4,7 +4,7 @@ import { html, refiller } from "./dom.js";
 import { lossAxis, scoreAxis } from "./figures/axes.js";
 import { chart } from "./figures/chart.js";
 import { capitalised } from "./format.js";
-import { outline, scoresOf, settingsOf } from "./job/facts.js";
+import { modelPhrase, scoresOf, settingsOf } from "./job/facts.js";
 import { notice } from "./parts/notice.js";
 import { badge, card, listing, swatch } from "./parts/pieces.js";
 import { Story } from "./server/story.js";
@@ -90,8 +90,8 @@ function overlay({ name, title, axis }, signal) {
     const tables = told.map(({ steps }) =>
       [across, name].map((key) => steps.map((step) => step[key] ?? null)),
     );
-    const series = told.map(({ id, job, lesson, colour }) => ({
-      label: `#${id} ${job.options.model ?? lesson.model}`,
+    const series = told.map(({ id, job, outline, colour }) => ({
+      label: `#${id} ${job.options.model ?? outline.model}`,
       colour,
     }));
     figure.draw(uPlot.join(tables), { x: axisAcross(told, across), y: axis(told), series });
@@ -104,11 +104,11 @@ const distinct = (values) => [...new Set(values)];
 
 function axisAcross(stories, across) {
   if (across === "seconds") return { title: "seconds" };
-  return { title: distinct(stories.map(({ lesson }) => lesson.step)).join(" or "), isWhole: true };
+  return { title: distinct(stories.map(({ outline }) => outline.step)).join(" or "), isWhole: true };
 }
 
 function sharedScoreAxis(stories) {
-  const names = distinct(stories.map(({ lesson }) => lesson.score));
+  const names = distinct(stories.map(({ outline }) => outline.score));
   return names.length === 1 ? scoreAxis(names[0]) : { title: "accuracy or R²" };
 }
 
@@ -128,7 +128,7 @@ function sideBySide(stories) {
     );
   const rows = [
     row("Data", ({ job }) => bdi(job.name)),
-    row("Model", ({ job, lesson }) => bdi(outline(job, lesson))),
+    row("Model", ({ job, outline }) => bdi(modelPhrase(job, outline))),
     row("Settings", ({ job }) => settingsOf(job).join(" · ") || "the defaults"),
     row("State", ({ job }) => badge(job.state)),
     scoreRows(stories),

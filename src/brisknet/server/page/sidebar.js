@@ -3,7 +3,7 @@
 import { MOST_COMPARED } from "./compare.js";
 import { fill, html, refiller } from "./dom.js";
 import { count, moment, number } from "./format.js";
-import { outline } from "./job/facts.js";
+import { modelPhrase } from "./job/facts.js";
 import { badge } from "./parts/pieces.js";
 import { MOST_JOBS, overview, showMoreJobs } from "./server/overview.js";
 
@@ -67,7 +67,7 @@ function jobRow({ id, name }) {
     refill([job.state, job.progress, place], () => [
       strong(span({ class: "quiet" }, `#${id} `), bdi(name)),
       stateOf(job, place),
-      bdi({ class: "quiet" }, outline(job)),
+      bdi({ class: "quiet" }, modelPhrase(job)),
       job.progress && progress({ value: job.progress.completed, max: job.progress.total || 1 }),
     ]);
   }

@@ -14,7 +14,6 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from brisknet.config.models import option_for
 from brisknet.errors import BrisknetError
 from brisknet.server.limits import MOST_JSON_BYTES, MOST_PART_BYTES, RefusalError
 
@@ -130,12 +129,11 @@ async def _explained(request: Request, error: Exception) -> JSONResponse:
 
 
 def _mistake(found: Any) -> str:
+    if isinstance(cause := found.get("ctx", {}).get("error"), BrisknetError):
+        return str(cause)
     place = ".".join(map(str, found["loc"][1:] or found["loc"]))
-    if found["type"] != "extra_forbidden":
-        return f"{place}: {found['msg'].removeprefix('Value error, ')}"
-    option = option_for(found["loc"][-1]) if "options" in found["loc"] else None
-    hint = f". A job takes the command line's names, and that one is {option}" if option else ""
-    return f"{place}: there is no such setting{hint}"
+    is_unknown = found["type"] == "extra_forbidden"
+    return f"{place}: {'there is no such setting' if is_unknown else found['msg']}"
 
 
 def _refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> JSONResponse:

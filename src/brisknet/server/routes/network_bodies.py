@@ -10,12 +10,18 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from brisknet.config.declaring import declared_in
 from brisknet.config.settings import UnitActivation
-from brisknet.loaded.choices import PARAMETERS, SETTINGS, TOPOLOGY, Ending, Family, Task
+from brisknet.loaded.choices import PARAMETERS, SETTINGS, TOPOLOGY, ModelName, StopName, TaskName
 from brisknet.server.limits import MOST_TRAINING_SECONDS
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 BYTES = "application/octet-stream"
-_OWN = {"model": Family, "task": Task, "inputs": int, "outputs": int, "units": list[UnitActivation]}
+_OWN = {
+    "model": ModelName,
+    "task": TaskName,
+    "inputs": int,
+    "outputs": int,
+    "units": list[UnitActivation],
+}
 
 
 def _properties(*tables: dict[str, tuple[str, ...]]) -> dict[str, Any]:
@@ -97,6 +103,6 @@ class Errors(BaseModel):
 
 class TrainingReport(Errors):
     epochs: int
-    ending: Ending
+    ending: StopName
     seconds: float
     loss_curve: list[float]

@@ -7,7 +7,7 @@ from brisknet.api.reports import MISTAKES, Result, explanation
 from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
 from brisknet.data.folders import is_litter
 from brisknet.server.archives import unpack
-from brisknet.server.work.order import Order, Verdict, for_users, is_archive
+from brisknet.server.work.order import MODEL, Order, Verdict, beside_inputs, for_users, is_archive
 from brisknet.server.work.reporter import Reporter
 
 
@@ -17,7 +17,8 @@ def verdict_of(order: Order, reporter: Reporter) -> Verdict:
     except MISTAKES as error:
         return Verdict(error=explanation(error))
     report = {name: each for name, each in result.report.items() if name != "model"}
-    return Verdict(report, for_users("".join(f"{line}\n" for line in result.lines)))
+    lines = (f"{line}\n" for line in result.lines if beside_inputs(MODEL) not in line)
+    return Verdict(report, for_users("".join(lines)))
 
 
 def _carry_out(order: Order, reporter: Reporter) -> Result:

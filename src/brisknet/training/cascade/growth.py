@@ -19,12 +19,12 @@ from brisknet.memory import require_room
 from brisknet.model.model import GrowthHistory, Model
 from brisknet.model.network import Arrays, Net, perceptron
 from brisknet.training.blas import one_blas_thread
-from brisknet.training.cascade.pool import Pool, Task, Winner
-from brisknet.training.cascade.units import Floats, Outputs, Units, stacked
-from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Recall, Snapshot
+from brisknet.training.cascade.pool import CandidatePool, PoolProblem, Winner
+from brisknet.training.cascade.units import Floats, FrozenUnits, OutputLayer, stacked
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Memoiser, Snapshot
 from brisknet.training.driver import Driver, Evaluation, Learner, Observer, Stopping, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
-from brisknet.training.job import Peers, Trained, TrainingJob, first_state, generator
+from brisknet.training.job import ProcessGroup, Trained, TrainingJob, first_state, generator
 
 MOST_COLUMNS = 5000
 """Inputs and units together. Each new unit solves a linear system of that size."""
@@ -33,9 +33,19 @@ _COPIES_OF_OUTPUTS = 6
 """Targets, values, residuals, and their squares as doubles."""
 _COPIES_OF_OUTPUT_WEIGHTS = 50
 """L-BFGS keeps 25, as doubles."""
-_LEAST_HELD_OUT_LABELS, _LEAST_HELD_OUT_QUANTITIES = 5, 3
+_LEAST_HELD_OUT_LABELS, _LEAST_HELD_OUT_VALUES = 5, 3
 _CLEAR_GAIN = 0.85
 """A held-out error must fall below this share of another to count as better."""
+_CLASS_SUCCESS = 0.4  # Fahlman's: the middle fifth of the range counts as undecided
+_LEAST_WORTH = 4.0
+"""A penalty that leaves the best candidate less than this is too strict for the data."""
+_RELAXATION, _LEAST_PENALTY = 4, 0.02
+_LEAST_RIDGE, _LEAST_RIDGE_A_SAMPLE = 1e-4, 1e-9
+_LEAST_CURVATURE = 0.01
+_EXACT = 1e-10
+"""A squared error that is all rounding."""
+_COST_OF_A_UNIT = 0.001
+"""A larger network is only the better one if each unit lowered the error by this share."""
 
 
 def start(settings: CascadeSettings, encoding: Encoding, decoding: Decoding) -> Trained:
@@ -58,123 +68,17 @@ def grow(
     """A new model that has the units of the old one, which is left as it was."""
     _check_continuation(settings, trained.model)
     data, validation = job.data, job.validation
-    _check_room(trained.model, data, job.peers)
+    _check_room(trained.model, data, job.processes)
     data.require_finite()
     if validation:
         data, validation = data.joined_with(validation)
     _check_range(settings, trained.model.decoding, data)
-    new_attempt = partial(_Attempt, trained, data, observer, checkpoint.in_turn("pool"), job.peers)
+    new_attempt = partial(
+        _Attempt, trained, data, observer, checkpoint.memoiser("pool"), job.processes
+    )
     with one_blas_thread():
-        attempt = _teach(new_attempt, settings, data, validation)
-    return attempt.result(), attempt.ending
-
-
-def _teach(
-    new_attempt: Callable[[CascadeSettings], "_Attempt"],
-    settings: CascadeSettings,
-    data: Dataset,
-    given: Dataset | None,
-) -> "_Attempt":
-    attempt = new_attempt(settings)
-    training, validation = (data, given) if given else attempt.split(data)
-    attempt.drive(training, validation)
-    if validation and settings.early_stopping and attempt.deserves_another(validation):
-        bolder = new_attempt(
-            replace(settings, alpha=0, n_iter_no_change=2 * settings.n_iter_no_change)
-        )
-        bolder.drive(training, validation)
-        if bolder.ending.is_forced:
-            attempt.ending = bolder.ending
-        elif bolder.growth.loss(validation) < _CLEAR_GAIN * attempt.growth.loss(validation):
-            attempt = bolder
-    if validation and not given:
-        attempt.take_back_held_out(data)
-    return attempt
-
-
-class _Attempt:
-    """One run of growth from a model, with a record of its own."""
-
-    def __init__(
-        self,
-        trained: Trained,
-        data: Dataset,
-        observer: Observer,
-        recall: Recall,
-        peers: Peers,
-        settings: CascadeSettings,
-    ) -> None:
-        assert isinstance(trained.history, GrowthHistory)
-        self._settings, self._model = settings, trained.model
-        self._history, self._state = deepcopy(trained.history), trained.state.without_solver()
-        seed = self._state.seed
-        self.growth = Growth(settings, trained.model, data, self._history, seed, recall, peers)
-        self._observer, self.ending = _ByUnits(observer, self.growth), StopReason.STALLED
-
-    def split(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
-        fraction = self._settings.validation_fraction
-        stratify = isinstance(self._model.decoding, Classes)
-        regresses = isinstance(self._model.decoding, Regression)
-        least = _LEAST_HELD_OUT_QUANTITIES if regresses else _LEAST_HELD_OUT_LABELS
-        if self._settings.early_stopping and can_hold_out(data, fraction, stratify, least):
-            return hold_out(data, fraction, self._state.seed, stratify)
-        return data, None
-
-    def drive(self, data: Dataset, validation: Dataset | None) -> None:
-        sizes = 1 + max(0, self._settings.max_units - len(self.growth.units))
-        stopping = Stopping(sizes, self._settings.n_iter_no_change - 1, 0.0, keeps_best=True)
-        self._state.best, self._state.stalled_epochs = None, 0
-        driver = Driver(self.growth, stopping, self._state, self._history, self._observer)
-        self.ending = driver.run(data, validation)
-        if self.ending is StopReason.EPOCH_LIMIT:
-            self.ending = StopReason.UNIT_LIMIT
-        elif (
-            self.ending is StopReason.SUCCEEDED and len(self.growth.units) < self._history.units[-1]
-        ):
-            self.ending = StopReason.STALLED
-
-    def deserves_another(self, validation: Dataset) -> bool:
-        """Puzzles such as parity look like noise to a penalised unit, and nothing is learnt."""
-        if self._settings.alpha != "auto" or self.ending.is_forced:
-            return False
-        return self.growth.loss(validation) > _CLEAR_GAIN * self.growth.spread(validation)
-
-    def take_back_held_out(self, data: Dataset) -> None:
-        if (
-            self.ending is StopReason.SUCCEEDED
-        ):  # a perfect fit was also the best, so there is no noise
-            self.drive(data, None)
-        elif self.ending is not StopReason.INTERRUPTED:
-            self.growth.fit_outputs(data)
-
-    def result(self) -> Trained:
-        network, history = self.growth.network(), self._history
-        if not all(map(is_finite, network.parameters.values())):
-            raise self.growth.divergence(self.growth.epochs)
-        entries = len(history.loss)  # an interrupt may have cut the last one short
-        history.validated = [each for each in history.validated if each < entries]
-        del history.units[entries:], history.epochs[entries:]
-        validated = len(history.validated)
-        del history.validation_loss[validated:], history.validation_score[validated:]
-        state = replace(self._state, latest_epochs=self.growth.epochs)
-        return Trained(replace(self._model, members=(network,)), state, history)
-
-
-@dataclass
-class _ByUnits(Observer):
-    """Tells another observer of units, where the driver speaks of epochs."""
-
-    observer: Observer
-    growth: Growth
-
-    def advanced(self, epochs: float) -> None:
-        self.observer.advanced(len(self.growth.units))
-
-    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
-        self.observer.finished_epoch(len(self.growth.units), loss, validation)
-
-    def wants_stop(self) -> bool:
-        return self.observer.wants_stop()
+        attempt = _best_attempt(new_attempt, settings, data, validation)
+    return attempt.result(), attempt.stop_reason
 
 
 def output_activation(settings: CascadeSettings, decoding: Decoding) -> str:
@@ -196,45 +100,101 @@ def check_size(settings: CascadeSettings, inputs: int) -> None:
         raise BrisknetError(f"pool_size must be {MOST_CANDIDATES:,} at most")
 
 
-def _check_room(model: Model, data: Dataset, peers: Peers) -> None:
-    rows, inputs, outputs = len(data.features), model.encoding.width, model.decoding.width
-    floats = 2 * inputs * len(peers.own(rows) or range(rows)) + _COPIES_OF_OUTPUTS * outputs * rows
-    floats += _COPIES_OF_OUTPUT_WEIGHTS * inputs * outputs
-    require_room(floats, f"a cascade on {rows:,} rows of {inputs:,} inputs and {outputs:,} outputs")
-
-
-def _check_range(settings: CascadeSettings, decoding: Decoding, data: Dataset) -> None:
-    bounded = isinstance(decoding, Regression) and settings.output_activation == "logistic"
-    if bounded and not 0 <= data.targets.min() <= data.targets.max() <= 1:
-        raise BrisknetError("logistic outputs lie between 0 and 1, and some targets are outside")
-
-
-def _check_continuation(settings: CascadeSettings, model: Model) -> None:
-    topology = model.members[0].topology
-    check_size(settings, topology.inputs)
-    wanted = output_activation(settings, model.decoding)
-    if len(model.members) > 1:
-        raise BrisknetError("an ensemble cannot be trained on. Call fit with warm_start=False.")
-    if not topology.is_cascade or topology.output.activation != wanted:
-        raise BrisknetError(
-            f"This network cannot grow on: that needs one cascade whose outputs are {wanted}. "
-            "Call fit with warm_start=False to start again."
+def _best_attempt(
+    new_attempt: Callable[[CascadeSettings], "_Attempt"],
+    settings: CascadeSettings,
+    data: Dataset,
+    given: Dataset | None,
+) -> "_Attempt":
+    attempt = new_attempt(settings)
+    training, validation = (data, given) if given else attempt.split(data)
+    attempt.drive(training, validation)
+    if validation and settings.early_stopping and attempt.deserves_another(validation):
+        bolder = new_attempt(
+            replace(settings, alpha=0, n_iter_no_change=2 * settings.n_iter_no_change)
         )
+        bolder.drive(training, validation)
+        if bolder.stop_reason.is_forced:
+            attempt.stop_reason = bolder.stop_reason
+        elif bolder.growth.loss(validation) < _CLEAR_GAIN * attempt.growth.loss(validation):
+            attempt = bolder
+    if validation and not given:
+        attempt.take_back_held_out(data)
+    return attempt
 
 
-_CLASS_SUCCESS = 0.4  # Fahlman's: the middle fifth of the range counts as undecided
-_LEAST_WORTH = 4.0
-"""A penalty that leaves the best candidate less than this is too strict for the data."""
-_RELAXATION, _LEAST_PENALTY = 4, 0.02
-_LEAST_RIDGE, _LEAST_RIDGE_A_SAMPLE = 1e-4, 1e-9
-_LEAST_CURVATURE = 0.01
-_EXACT = 1e-10
-"""A squared error that is all rounding."""
-_COST_OF_A_UNIT = 0.001
-"""A larger network is only the better one if each unit lowered the error by this share."""
+class _Attempt:
+    """One run of growth from a model, with a record of its own."""
+
+    def __init__(
+        self,
+        trained: Trained,
+        data: Dataset,
+        observer: Observer,
+        memoise: Memoiser,
+        processes: ProcessGroup,
+        settings: CascadeSettings,
+    ) -> None:
+        assert isinstance(trained.history, GrowthHistory)
+        self._settings, self._model = settings, trained.model
+        self._history, self._state = deepcopy(trained.history), trained.state.without_solver()
+        seed = self._state.seed
+        self.growth = _Growth(
+            settings, trained.model, data, self._history, seed, memoise, processes
+        )
+        self._observer, self.stop_reason = _UnitProgress(observer, self.growth), StopReason.STALLED
+
+    def split(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+        fraction = self._settings.validation_fraction
+        stratify = isinstance(self._model.decoding, Classes)
+        regresses = isinstance(self._model.decoding, Regression)
+        least = _LEAST_HELD_OUT_VALUES if regresses else _LEAST_HELD_OUT_LABELS
+        if self._settings.early_stopping and can_hold_out(data, fraction, stratify, least):
+            return hold_out(data, fraction, self._state.seed, stratify)
+        return data, None
+
+    def drive(self, data: Dataset, validation: Dataset | None) -> None:
+        sizes = 1 + max(0, self._settings.max_units - len(self.growth.units))
+        stopping = Stopping(sizes, self._settings.n_iter_no_change - 1, 0.0, keeps_best=True)
+        self._state.best, self._state.stalled_epochs = None, 0
+        driver = Driver(self.growth, stopping, self._state, self._history, self._observer)
+        self.stop_reason = driver.run(data, validation)
+        if self.stop_reason is StopReason.EPOCH_LIMIT:
+            self.stop_reason = StopReason.UNIT_LIMIT
+        elif (
+            self.stop_reason is StopReason.SUCCEEDED
+            and len(self.growth.units) < self._history.units[-1]
+        ):
+            self.stop_reason = StopReason.STALLED
+
+    def deserves_another(self, validation: Dataset) -> bool:
+        """Puzzles such as parity look like noise to a penalised unit, and nothing is learnt."""
+        if self._settings.alpha != "auto" or self.stop_reason.is_forced:
+            return False
+        return self.growth.loss(validation) > _CLEAR_GAIN * self.growth.spread(validation)
+
+    def take_back_held_out(self, data: Dataset) -> None:
+        if (
+            self.stop_reason is StopReason.SUCCEEDED
+        ):  # a perfect fit was also the best, so there is no noise
+            self.drive(data, None)
+        elif self.stop_reason is not StopReason.INTERRUPTED:
+            self.growth.fit_outputs(data)
+
+    def result(self) -> Trained:
+        network, history = self.growth.network(), self._history
+        if not all(map(is_finite, network.parameters.values())):
+            raise self.growth.divergence(self.growth.epochs)
+        entries = len(history.loss)  # an interrupt may have cut the last one short
+        history.validated = [each for each in history.validated if each < entries]
+        del history.units[entries:], history.epochs[entries:]
+        validated = len(history.validated)
+        del history.validation_loss[validated:], history.validation_score[validated:]
+        state = replace(self._state, latest_epochs=self.growth.epochs)
+        return Trained(replace(self._model, members=(network,)), state, history)
 
 
-class Growth(Learner):
+class _Growth(Learner):
     """Its loss is half the mean squared error of the outputs, even where those are probabilities:
     unlike cross-entropy, it is not ruled by a few held-out rows that are confidently wrong."""
 
@@ -245,17 +205,17 @@ class Growth(Learner):
         data: Dataset,
         history: GrowthHistory,
         seed: int,
-        recall: Recall,
-        peers: Peers,
+        memoise: Memoiser,
+        processes: ProcessGroup,
     ) -> None:
         (network,), self.decoding = model.members, model.decoding
         self._settings, self._history = settings, history
         self._random = np.random.default_rng([seed, len(history.loss)])
-        self._recall = recall
+        self._memoise = memoise
         self._hardware = Hardware.of(settings)
-        self.units, output = Units(network, data, peers), network.topology.output
+        self.units, output = FrozenUnits(network, data, processes), network.topology.output
         targets = data.dense_targets(output.units)
-        self._outputs = Outputs(self.units, targets, output.activation, self._hardware)
+        self._outputs = OutputLayer(self.units, targets, output.activation, self._hardware)
         self._prior = stacked(output, network.parameters)
         self._set_weights(self._prior)
         auto = 1.0 if settings.early_stopping else 0.0
@@ -279,10 +239,10 @@ class Growth(Learner):
         start, prior = (_padded(each, len(self._products)) for each in (self._weights, self._prior))
         outputs, weights, self._ridge = self._outputs, self._sample_weights, self._ridge_for(data)
         if not self._is_linear:
-            self._set_weights(outputs.descended(start, weights, prior, self._ridge))
+            self._set_weights(outputs.minimise_cross_entropy(start, weights, prior, self._ridge))
             return
         while True:  # a better fit shows less noise, which calls for a smaller ridge
-            self._set_weights(outputs.solved(self._products, weights, prior, self._ridge))
+            self._set_weights(outputs.least_squares(self._products, weights, prior, self._ridge))
             if not (smaller := self._ridge_for(data)) < self._ridge / 2:
                 return
             self._ridge = smaller
@@ -305,7 +265,7 @@ class Growth(Learner):
             self.loss(data), self.decoding.score(outputs, targets, data.chosen_weights())
         )
 
-    def merit(self, loss: float, validation: Evaluation | None) -> float:
+    def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
         error = validation.loss if validation and self._settings.early_stopping else loss
         return -math.log(error + _EXACT) - _COST_OF_A_UNIT * len(self.units)
 
@@ -333,10 +293,10 @@ class Growth(Learner):
         while self.loss(data) > _EXACT:
             residuals = self._values - self._outputs.targets
             ridge = self._ridge / self._curvature()
-            task = Task(
+            problem = PoolProblem(
                 self.units, self._products, residuals, self._sample_weights, self._penalty, ridge
             )
-            winner = self._winner_of(task)
+            winner = self._winner_of(problem)
             self.epochs += winner.epochs
             if self._penalty and winner.worth < _LEAST_WORTH:
                 relaxed = self._penalty / _RELAXATION
@@ -352,16 +312,18 @@ class Growth(Learner):
                 break
         return False
 
-    def _winner_of(self, task: Task) -> Winner:
+    def _winner_of(self, problem: PoolProblem) -> Winner:
         """Pools are nearly all of the work, so a checkpoint need only hold their winners."""
 
-        def contest() -> Snapshot:
-            weights, *facts = Pool(self._settings, task, self._hardware).train(self._random)
+        def train_pool() -> Snapshot:
+            weights, *facts = CandidatePool(self._settings, problem, self._hardware).train(
+                self._random
+            )
             return Snapshot([facts, self._random.bit_generator.state], {"weights": weights})
 
-        note = self._recall(contest)
-        facts, self._random.bit_generator.state = note.facts
-        return Winner(note.arrays["weights"], *facts)
+        snapshot = self._memoise(train_pool)
+        facts, self._random.bit_generator.state = snapshot.facts
+        return Winner(snapshot.arrays["weights"], *facts)
 
     def _curvature(self) -> float:
         """Of the loss, in an output's sum. Where it is slight, the ridge counts for more."""
@@ -380,6 +342,52 @@ class Growth(Learner):
     def _error(self, outputs: Floats, data: Dataset) -> float:
         squares = np.square(outputs - self._outputs.targets, dtype=float).mean(axis=1)[data.samples]
         return 0.5 * float(np.average(squares, weights=data.chosen_weights()))
+
+
+@dataclass
+class _UnitProgress(Observer):
+    """Tells another observer of units, where the driver speaks of epochs."""
+
+    observer: Observer
+    growth: _Growth
+
+    def advanced(self, epochs: float) -> None:
+        self.observer.advanced(len(self.growth.units))
+
+    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
+        self.observer.finished_epoch(len(self.growth.units), loss, validation)
+
+    def wants_stop(self) -> bool:
+        return self.observer.wants_stop()
+
+
+def _check_room(model: Model, data: Dataset, processes: ProcessGroup) -> None:
+    rows, inputs, outputs = len(data.features), model.encoding.width, model.decoding.width
+    floats = (
+        2 * inputs * len(processes.own_rows(rows) or range(rows))
+        + _COPIES_OF_OUTPUTS * outputs * rows
+    )
+    floats += _COPIES_OF_OUTPUT_WEIGHTS * inputs * outputs
+    require_room(floats, f"a cascade on {rows:,} rows of {inputs:,} inputs and {outputs:,} outputs")
+
+
+def _check_range(settings: CascadeSettings, decoding: Decoding, data: Dataset) -> None:
+    bounded = isinstance(decoding, Regression) and settings.output_activation == "logistic"
+    if bounded and not 0 <= data.targets.min() <= data.targets.max() <= 1:
+        raise BrisknetError("logistic outputs lie between 0 and 1, and some targets are outside")
+
+
+def _check_continuation(settings: CascadeSettings, model: Model) -> None:
+    topology = model.members[0].topology
+    check_size(settings, topology.inputs)
+    wanted = output_activation(settings, model.decoding)
+    if len(model.members) > 1:
+        raise BrisknetError("an ensemble cannot be trained on. Call fit with warm_start=False.")
+    if not topology.is_cascade or topology.output.activation != wanted:
+        raise BrisknetError(
+            f"This network cannot grow on: that needs one cascade whose outputs are {wanted}. "
+            "Call fit with warm_start=False to start again."
+        )
 
 
 def _weights_of_all_rows(data: Dataset) -> Floats:

@@ -16,22 +16,24 @@ from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import NUMPY
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
 from brisknet.model.step import gradient_of, moment_of
-from brisknet.training.cascade.units import Doubles, Floats, Units, whitening
+from brisknet.training.cascade.units import Doubles, Floats, FrozenUnits, whitening
 from brisknet.tuning.choice import strategy_by_samples
 
 _SUMS, _SQUARES = gradient_of(PULL), gradient_of(GAIN)
 _FIRST_STEP = {"rprop": 0.1, "quickprop": 1.0}
 _CONSTANTS = {"alpha": 0.0, "weight_decay": 0.0, "max_growth": 2.0, "fan_in": 1.0}
-_FORBIDDEN = 1e30  # a penalty that no slope overcomes
+_FORBIDDEN = 1e30  # a penalty that no gradient overcomes
 _DESCENDANT_HANDICAP = 0.8
 _LEAST_NOVELTY = 1e-5  # below it, float32's rounding would be mistaken for news
 _LEAST_VARIANCE = 1e-3  # a unit that adds less is not magnified to full size
+_COST_OF_A_WEIGHT = 2.0
+"""Akaike's price for a parameter, in units of one sample's mean squared error."""
 
 
-class Task(NamedTuple):
+class PoolProblem(NamedTuple):
     """What the candidates are trained on."""
 
-    units: Units
+    units: FrozenUnits
     products: Doubles
     residuals: Floats
     sample_weights: Floats
@@ -50,27 +52,27 @@ class Winner(NamedTuple):
     epochs: int
 
 
-class Pool:
-    def __init__(self, settings: CascadeSettings, task: Task, hardware: Hardware) -> None:
-        self._settings, self._task = settings, task
-        self._total = float(task.sample_weights.sum(dtype=float))
-        self._basis, self._activations = _basis(task), pool_activations(settings)
+class CandidatePool:
+    def __init__(self, settings: CascadeSettings, problem: PoolProblem, hardware: Hardware) -> None:
+        self._settings, self._problem = settings, problem
+        self._total = float(problem.sample_weights.sum(dtype=float))
+        self._basis, self._activations = _basis(problem), pool_activations(settings)
         self._kinds = np.arange(settings.pool_size) % len(self._activations)
-        self._shares = task.sample_weights / np.float32(self._total)
-        self._errors = _normalised(task.residuals, self._shares)
-        self._error_removed = _error_removed(task, self._basis)
+        self._shares = problem.sample_weights / np.float32(self._total)
+        self._errors = _normalised(problem.residuals, self._shares)
+        self._error_removed = _error_removed(problem, self._basis)
         self._is_cascor = settings.algorithm == "cascor"
         self._prepare_steps(hardware)
 
     def train(self, random: np.random.Generator) -> Winner:
         """Until the best score has not moved by the share `tol` for `patience` epochs."""
         settings, backend = self._settings, self._backend
-        self._draw(random)
-        judge = covariance if self._is_cascor else self._error_removed
+        self._initialise(random)
+        score = covariance if self._is_cascor else self._error_removed
         reference, deadline, epoch = 0.0, math.inf, 0
         while True:
             self._survey()
-            scores, pull, gain = judge(backend.read(_SUMS), backend.read(_SQUARES))
+            scores, pull, gain = score(backend.read(_SUMS), backend.read(_SQUARES))
             if abs((best := max(scores.tolist())) - reference) > settings.tol * reference:
                 reference, deadline = best, epoch + (settings.patience or math.inf)
             if epoch >= min(deadline, settings.max_iter):
@@ -81,12 +83,12 @@ class Pool:
             epoch += 1
 
     def _prepare_steps(self, hardware: Hardware) -> None:
-        settings, units = self._settings, self._task.units
+        settings, units = self._settings, self._problem.units
         batch = units.batch(self._shares, _FIRST_STEP[settings.solver])
         cache, errors_apart = self._cache(), self._errors.shape[1] * self._is_cascor
         topology = pool_topology(cache.shape[1], settings.pool_size, errors_apart)
         cpu = host().narrowed_to(settings.pool_size)
-        backend = self._backend = units.peers.backend(
+        backend = self._backend = units.processes.backend(
             topology, batch.size, hardware, [WEIGHTS], cpu, strategy_by_samples
         )
         rule, rows = f"sparse_{settings.solver}", len(batch.own_samples)
@@ -97,18 +99,18 @@ class Pool:
         self._survey, self._climb = (backend.prepared(each, {}, batch) for each in (survey, climb))
 
     def _cache(self) -> Floats:
-        values, columns = self._task.units.values, len(self._basis)
-        errors = self._errors[self._task.units.own, : 0 if self._is_cascor else None]
+        values, columns = self._problem.units.values, len(self._basis)
+        errors = self._errors[self._problem.units.own, : 0 if self._is_cascor else None]
         cache = np.empty((len(values), columns + errors.shape[1]), np.float32)
         np.matmul(values, as_float32(self._basis), out=cache[:, :columns])
         cache[:, columns:] = errors
         return cache
 
-    def _draw(self, random: np.random.Generator) -> None:
+    def _initialise(self, random: np.random.Generator) -> None:
         columns, shape = len(self._basis), (self._backend.topology.inputs, len(self._kinds))
-        penalties = np.full(shape, self._task.penalty / self._total, np.float32)
+        penalties = np.full(shape, self._problem.penalty / self._total, np.float32)
         penalties[0], penalties[columns:] = 0, _FORBIDDEN
-        top = self._task.units.top_layer() if self._settings.siblings else range(0)
+        top = self._problem.units.top_layer() if self._settings.siblings else range(0)
         self._is_sibling = np.arange(shape[1]) >= (shape[1] / 2 if top else math.inf)
         penalties[top.start : top.stop, self._is_sibling] = _FORBIDDEN
         weights = random.uniform(-1, 1, shape) * math.sqrt(3 / columns) * (penalties < _FORBIDDEN)
@@ -119,72 +121,47 @@ class Pool:
 
     def _winner(self, scores: NDArray[Any], epochs: int) -> Winner:
         weights = self._backend.whole_of(WEIGHTS, self._backend.read(WEIGHTS))[: len(self._basis)]
-        cost = self._task.penalty / self._total * np.abs(weights[1:]).sum(axis=0)
+        cost = self._problem.penalty / self._total * np.abs(weights[1:]).sum(axis=0)
         net = scores - (1 if self._is_cascor else 2) * cost  # Cascade 2 climbs half its score
         best = int(np.argmax(net * np.where(self._is_sibling, 1, _DESCENDANT_HANDICAP)))
         unit, kind = self._basis @ weights[:, best], self._activations[self._kinds[best]]
         removed, curvature = self._effect_of(unit, kind)
         worth = float(removed - 2 * cost[best]) * self._total
-        if self._task.penalty:
+        if self._problem.penalty:
             unit = self._slimmed(unit, kind, removed, curvature)
         return Winner(as_float32(unit), kind, worth, epochs)
 
     def _effect_of(self, unit: Doubles, kind: str) -> tuple[float, Floats]:
         """The share of the error that it removes, and how a change of sum moves each sample."""
-        frozen, activation = self._task.units, ACTIVATIONS[kind]
+        frozen, activation = self._problem.units, ACTIVATIONS[kind]
         with np.errstate(over="ignore"):
-            values = activation.forward(NUMPY, sums := frozen.sums(as_float32(unit[:, None])))
+            values = activation.forward(
+                NUMPY, preactivations := frozen.preactivations(as_float32(unit[:, None]))
+            )
         weighted = values * self._shares[:, None]
         with_frozen = self._basis.T @ frozen.sums_over_rows(weighted)
         products = np.vstack([with_frozen, self._errors.T @ weighted])
         removed, _, gain = self._error_removed(products, (weighted * values).sum(axis=0))
-        slopes = activation.slope(NUMPY, sums, values)[:, 0]
-        return float(removed[0]), gain * np.square(slopes) * self._task.sample_weights
+        derivatives = activation.slope(NUMPY, preactivations, values)[:, 0]
+        return float(removed[0]), gain * np.square(derivatives) * self._problem.sample_weights
 
     def _slimmed(self, unit: Doubles, kind: str, removed: float, curvature: Floats) -> Doubles:
         """The estimate of the cost is only good for small changes, so the real one is checked."""
-        slim = without_idle_weights(unit, self._task.units.products(curvature))
+        slim = _without_idle_weights(unit, self._problem.units.products(curvature))
         dropped = np.count_nonzero(unit) - np.count_nonzero(slim)
         lost = (removed - self._effect_of(slim, kind)[0]) * self._total
-        return slim if lost <= COST_OF_A_WEIGHT * dropped else unit
+        return slim if lost <= _COST_OF_A_WEIGHT * dropped else unit
 
 
-def _normalised(residuals: Floats, shares: Floats) -> Floats:
-    errors = residuals - shares @ residuals
-    return as_float32(errors / (np.sqrt((shares @ np.square(errors)).sum()) or 1))
-
-
-def _error_removed(task: Task, basis: Doubles) -> ErrorRemoved:
-    total, identity = task.products[0, 0], np.eye(len(basis))
-    means = basis.T @ (task.products + task.ridge * identity) @ basis / total
-    inverse_root = whitening(means + _LEAST_NOVELTY / 10 * identity)
-    return ErrorRemoved(inverse_root @ inverse_root.T, task.ridge / total + _LEAST_NOVELTY)
-
-
-def _basis(task: Task) -> Doubles:
-    """The candidates see the columns times this, which centres them.
-
-    Units are also much alike, which slows learning. Without a penalty each is replaced by what it
-    adds to the columns before it. With one they stay apart, so that a zero is a dropped connection.
-    """
-    means = task.products / task.products[0, 0]
-    basis = np.eye(len(means))
-    basis[0, 1:] = -means[0, 1:]
-    if not task.penalty:
-        units = slice(1 + task.units.inputs, None)
-        basis[:, units] = whitening(means + _LEAST_VARIANCE * np.eye(len(means)))[:, units]
-    return basis
-
-
-class Verdict(NamedTuple):
+class CandidateScores(NamedTuple):
     scores: NDArray[Any]
     pull: NDArray[Any]
     gain: NDArray[Any]
 
 
-def covariance(sums: Floats, squares: Floats) -> Verdict:
+def covariance(sums: Floats, squares: Floats) -> CandidateScores:
     """Cascade-Correlation: the size of the covariance with each output's error, summed."""
-    return Verdict(np.abs(sums).sum(axis=0), -np.sign(sums), np.zeros_like(squares))
+    return CandidateScores(np.abs(sums).sum(axis=0), -np.sign(sums), np.zeros_like(squares))
 
 
 @dataclass(frozen=True)
@@ -199,7 +176,7 @@ class ErrorRemoved:
     """From a candidate's sums with the frozen columns, its best imitation by them."""
     ridge: float
 
-    def __call__(self, sums: Floats, squares: Floats) -> Verdict:
+    def __call__(self, sums: Floats, squares: Floats) -> CandidateScores:
         pull = sums.astype(float)
         frozen, output_weights = pull[: len(self.projector)], pull[len(self.projector) :]
         imitation = self.projector @ frozen
@@ -207,14 +184,37 @@ class ErrorRemoved:
         output_weights /= -novelty
         gain = np.vecdot(output_weights.T, output_weights.T)
         np.multiply(imitation, -gain, out=frozen)
-        return Verdict(gain * novelty, pull, gain)
+        return CandidateScores(gain * novelty, pull, gain)
 
 
-COST_OF_A_WEIGHT = 2.0
-"""Akaike's price for a parameter, in units of one sample's mean squared error."""
+def _normalised(residuals: Floats, shares: Floats) -> Floats:
+    errors = residuals - shares @ residuals
+    return as_float32(errors / (np.sqrt((shares @ np.square(errors)).sum()) or 1))
 
 
-def without_idle_weights(weights: Doubles, curvature: Doubles) -> Doubles:
+def _error_removed(problem: PoolProblem, basis: Doubles) -> ErrorRemoved:
+    total, identity = problem.products[0, 0], np.eye(len(basis))
+    means = basis.T @ (problem.products + problem.ridge * identity) @ basis / total
+    inverse_root = whitening(means + _LEAST_NOVELTY / 10 * identity)
+    return ErrorRemoved(inverse_root @ inverse_root.T, problem.ridge / total + _LEAST_NOVELTY)
+
+
+def _basis(problem: PoolProblem) -> Doubles:
+    """The candidates see the columns times this, which centres them.
+
+    Units are also much alike, which slows learning. Without a penalty each is replaced by what it
+    adds to the columns before it. With one they stay apart, so that a zero is a dropped connection.
+    """
+    means = problem.products / problem.products[0, 0]
+    basis = np.eye(len(means))
+    basis[0, 1:] = -means[0, 1:]
+    if not problem.penalty:
+        units = slice(1 + problem.units.inputs, None)
+        basis[:, units] = whitening(means + _LEAST_VARIANCE * np.eye(len(means)))[:, units]
+    return basis
+
+
+def _without_idle_weights(weights: Doubles, curvature: Doubles) -> Doubles:
     """`change @ curvature @ change` is what a change costs. The bias, which is first, stays."""
     (kept,) = np.nonzero((weights != 0) | (np.arange(len(weights)) == 0))
     curvature = curvature[np.ix_(kept, kept)]
@@ -222,7 +222,7 @@ def without_idle_weights(weights: Doubles, curvature: Doubles) -> Doubles:
     inverse, rest, alive = root @ root.T, weights[kept], np.arange(len(kept)) > 0
     while alive.any():
         costs = rest[alive] ** 2 / inverse.diagonal()[alive]
-        if costs.min() >= COST_OF_A_WEIGHT:
+        if costs.min() >= _COST_OF_A_WEIGHT:
             break
         cheapest = np.flatnonzero(alive)[costs.argmin()]
         amends = inverse[cheapest] / inverse[cheapest, cheapest]

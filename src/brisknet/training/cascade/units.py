@@ -18,24 +18,31 @@ from brisknet.model.batches import Batches
 from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.step import gradient_of
-from brisknet.training.job import ALONE, Peers
+from brisknet.training.job import SINGLE_PROCESS, ProcessGroup
 
 Floats: TypeAlias = NDArray[np.float32]
 Doubles: TypeAlias = NDArray[np.float64]
-
 _ROWS_AT_ONCE = 2048
+_LBFGS_LIMITS = {"maxiter": 30, "ftol": 1e-4}  # the next unit's fit goes on from this one
+_LEAST_CURVATURE = 1e-4
 
 
-class Units:
+class FrozenUnits:
     """`values` has a row for each sample: a one, the inputs, then the units in order of tenure.
 
     Every matrix of weights here has a row for each of those columns, so the bias comes first.
     Among peers it has only this process's own rows, yet the methods take and give all of them.
     """
 
-    def __init__(self, network: Net, data: Dataset, peers: Peers = ALONE) -> None:
-        self.inputs, self.peers, self._rows = network.topology.inputs, peers, len(data.features)
-        self._owned = own = peers.own(self._rows)
+    def __init__(
+        self, network: Net, data: Dataset, processes: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
+        self.inputs, self.processes, self._rows = (
+            network.topology.inputs,
+            processes,
+            len(data.features),
+        )
+        self._owned = own = processes.own_rows(self._rows)
         self.own = slice(None) if own is None else slice(own.start, own.stop)
         features = data.matrix(self.own)
         self.values = np.column_stack([np.ones(len(features), np.float32), features])
@@ -87,13 +94,13 @@ class Units:
             roots = np.sqrt(sample_weights[rows, None], dtype=float)
             left = self.values[rows] * roots
             total += left.T @ (left if others is None else others[rows] * roots)
-        return self.peers.total(total)
+        return self.processes.all_reduce(total)
 
-    def sums(self, weights: Floats) -> Floats:
-        return self.peers.joined(self.values @ weights, self._rows)
+    def preactivations(self, weights: Floats) -> Floats:
+        return self.processes.all_gather(self.values @ weights, self._rows)
 
     def sums_over_rows(self, factors: Floats) -> Floats:
-        return self.peers.total(self.values.T @ factors[self.own])
+        return self.processes.all_reduce(self.values.T @ factors[self.own])
 
     def batch(self, sample_weights: Floats, solver_rate: float = 0.0) -> Batches:
         """Of the samples that have any weight, for steps over `values`."""
@@ -103,40 +110,31 @@ class Units:
         return Batches(samples, len(samples), solver_rate=solver_rate, owned=owned)
 
     def _freeze(self, layer: Dense, weights: Floats) -> None:
-        sums = self.values @ weights
-        sums = sums if layer.limit is None else clip(NUMPY, sums, layer.limit)
+        preactivations = self.values @ weights
+        if layer.limit is not None:
+            preactivations = clip(NUMPY, preactivations, layer.limit)
         with np.errstate(over="ignore"):
-            values = ACTIVATIONS[layer.activation].forward(NUMPY, sums)
+            values = ACTIVATIONS[layer.activation].forward(NUMPY, preactivations)
         self.values = np.hstack([self.values, values], dtype=np.float32)
         self.parameters |= _unstacked(layer, weights)
         self.layers.append(layer)
 
 
-def stacked(layer: Dense, parameters: Arrays) -> Floats:
-    return np.vstack([parameters[layer.bias], parameters[layer.weights]])
-
-
-def _unstacked(layer: Dense, weights: Floats) -> Arrays:
-    return {layer.weights: weights[1:].copy(), layer.bias: weights[0].copy()}
-
-
-_LBFGS_LIMITS = {"maxiter": 30, "ftol": 1e-4}  # the next unit's fit goes on from this one
-_LEAST_CURVATURE = 1e-4
-
-
 @dataclass(frozen=True)
-class Outputs:
-    units: Units
+class OutputLayer:
+    units: FrozenUnits
     targets: Floats
     activation: str
     hardware: Hardware
 
     def values(self, weights: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            outputs: Floats = ACTIVATIONS[self.activation].forward(NUMPY, self.units.sums(weights))
+            outputs: Floats = ACTIVATIONS[self.activation].forward(
+                NUMPY, self.units.preactivations(weights)
+            )
         return outputs
 
-    def solved(
+    def least_squares(
         self, products: Doubles, sample_weights: Floats, prior: Floats, ridge: float
     ) -> Floats:
         """Least squares, with the weights drawn towards `prior`."""
@@ -144,20 +142,20 @@ class Outputs:
         factor = linalg.cho_factor(products + ridge * np.eye(len(products)))
         return as_float32(prior + linalg.cho_solve(factor, rest))
 
-    def descended(
+    def minimise_cross_entropy(
         self, start: Floats, sample_weights: Floats, prior: Floats, ridge: float
     ) -> Floats:
         """The same for cross-entropy: L-BFGS, in coordinates that make the curvature about even."""
-        chances = self.values(start)
-        curvature = (chances * (1 - chances)).mean(axis=1) + _LEAST_CURVATURE
+        probabilities = self.values(start)
+        curvature = (probabilities * (1 - probabilities)).mean(axis=1) + _LEAST_CURVATURE
         hessian = self.units.products(sample_weights * curvature) + ridge * np.eye(len(start))
-        basis, slope_at = whitening(hessian), self._cross_entropy(sample_weights)
+        basis, loss_and_gradient = whitening(hessian), self._cross_entropy(sample_weights)
 
         def objective(point: Doubles) -> tuple[float, Doubles]:
             weights = start + basis @ point.reshape(start.shape)
-            (loss, gradient), away = slope_at(as_float32(weights)), weights - prior
-            slope = basis.T @ (gradient + ridge * away)
-            return loss + 0.5 * ridge * float((away * away).sum()), slope.ravel()
+            (loss, gradient), away = loss_and_gradient(as_float32(weights)), weights - prior
+            in_basis = basis.T @ (gradient + ridge * away)
+            return loss + 0.5 * ridge * float((away * away).sum()), in_basis.ravel()
 
         origin = np.zeros(start.size)
         result = minimize(objective, origin, method="L-BFGS-B", jac=True, options=_LBFGS_LIMITS)
@@ -166,7 +164,7 @@ class Outputs:
     def _cross_entropy(self, sample_weights: Floats) -> Callable[[Floats], tuple[float, Floats]]:
         values, own, batch = self.units.values, self.units.own, self.units.batch(sample_weights)
         topology = perceptron([values.shape[1], self.targets.shape[1]], "identity", self.activation)
-        backend = self.units.peers.backend(topology, batch.size, self.hardware, learnt=())
+        backend = self.units.processes.backend(topology, batch.size, self.hardware, learnt=())
         name = topology.output.weights
         take_step = backend.prepared(
             gradient_step(topology, Objective("log_loss", weighted=True)),
@@ -185,7 +183,15 @@ class Outputs:
         return loss_and_gradient
 
 
+def stacked(layer: Dense, parameters: Arrays) -> Floats:
+    return np.vstack([parameters[layer.bias], parameters[layer.weights]])
+
+
 def whitening(products: Doubles) -> Doubles:
     """An upper triangle that turns the columns into orthonormal ones, each from those before it."""
     upper = linalg.cholesky(products)
     return np.asarray(linalg.solve_triangular(upper, np.eye(len(upper))))
+
+
+def _unstacked(layer: Dense, weights: Floats) -> Arrays:
+    return {layer.weights: weights[1:].copy(), layer.bias: weights[0].copy()}

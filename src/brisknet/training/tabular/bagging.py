@@ -18,15 +18,15 @@ from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.driver import Observer, Stopping, StopReason
 from brisknet.training.job import Trained, TrainingJob, first_state, generator
 from brisknet.training.tabular.members import (
-    Member,
-    Outcome,
-    Runs,
-    Split,
+    Fold,
+    MemberRuns,
+    MemberSolver,
+    TrainedMember,
     can_compare_styles,
-    sharpened,
+    with_scaled_logits,
 )
 from brisknet.training.tabular.recipe import (
-    Recipe,
+    MemberRecipe,
     checked_recipes,
     member_count,
     new_network,
@@ -35,53 +35,23 @@ from brisknet.training.tabular.recipe import (
 
 _CLEARLY_WORSE = 1.5
 """Standard errors."""
+_GENTLE_RATE = 0.002
+_PASS_BATCH = 32
+_FAR_TARGETS = 5
+"""The root of their mean square, in units of the scale."""
 
 
 def train(
     settings: TabularSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
 ) -> tuple[Trained, StopReason]:
     state = first_state(generator(settings.random_state))
-    return bag(Runs(settings, job, state, BagHistory(), observer, checkpoint))
+    return bag(MemberRuns(settings, job, state, BagHistory(), observer, checkpoint))
 
 
-def bag(runs: Runs) -> tuple[Trained, StopReason]:
+def bag(runs: MemberRuns) -> tuple[Trained, StopReason]:
     members = tuple(each.network for each in _members(runs))
     model = Model(runs.job.encoding, members, runs.job.decoding)
-    return Trained(model, runs.state, runs.history), runs.ending
-
-
-def _members(runs: Runs) -> list[Outcome]:
-    """The trials share their held-out rows, to be compared. Other members each have their own."""
-    recipes, count = checked_recipes(runs.settings, runs.job), member_count(runs.settings)
-    runs.expects(sum(each.epochs for each in islice(cycle(recipes), count)))
-    good = _good_trials(runs, recipes) if can_compare_styles(runs.settings, runs.job) else []
-    more = list(islice(cycle([each.recipe for each in good] or recipes), count - len(good)))
-    runs.expects(sum(each.epochs for each in more))
-    others = list(runs.train_all([(each, fold) for fold, each in enumerate(more, 1)]))
-    runs.state.folds = [0] * len(good) + list(range(1, len(others) + 1))
-    return good + others
-
-
-def _good_trials(runs: Runs, recipes: list[Recipe]) -> list[Outcome]:
-    trials = list(runs.train_all([(recipe, 0) for recipe in recipes]))
-    validation = runs.split(0).validation
-    return _not_clearly_worse(trials, validation) if validation else trials
-
-
-def _not_clearly_worse(trials: list[Outcome], validation: Dataset) -> list[Outcome]:
-    """The best comes first. Comparing row by row cancels the luck of which rows were held out."""
-    weights = validation.chosen_weights()
-    errors = np.array([each.errors for each in trials], float) * (1 if weights is None else weights)
-    order = np.argsort(errors.mean(axis=1), kind="stable")
-    excess = errors - errors[order[0]]
-    allowed = _CLEARLY_WORSE * excess.std(axis=1) / np.sqrt(len(validation))
-    return [trials[place] for place in order if excess[place].mean() <= allowed[place]]
-
-
-_GENTLE_RATE = 0.002
-_PASS_BATCH = 32
-_FAR_TARGETS = 5
-"""The root of their mean square, in units of the scale."""
+    return Trained(model, runs.state, runs.history), runs.stop_reason
 
 
 def more_epochs(
@@ -92,7 +62,7 @@ def more_epochs(
     runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
     runs.expects(recipe.epochs * len(members))
     for place, member in enumerate(members):
-        if not runs.ending.is_forced:
+        if not runs.stop_reason.is_forced:
             members[place] = runs.train(recipe, runs.split(runs.state.folds[place]), member).network
     return _result(runs, members)
 
@@ -106,33 +76,61 @@ def one_pass(
     if settings.batch_size == "auto":
         recipe = replace(recipe, batch=min(_PASS_BATCH, len(job.data)))
     for place, member in enumerate(members):
-        if not runs.ending.is_forced:
+        if not runs.stop_reason.is_forced:
             members[place] = _after_a_pass(runs, recipe, member, f"{place}/")
     runs.state.solver_steps += -(-len(job.data) // recipe.batch)
     return _result(runs, members)
 
 
-def _after_a_pass(runs: Runs, recipe: Recipe, network: Net, prefix: str) -> Net:
+def _members(runs: MemberRuns) -> list[TrainedMember]:
+    """The trials share their held-out rows, to be compared. Other members each have their own."""
+    recipes, count = checked_recipes(runs.settings, runs.job), member_count(runs.settings)
+    runs.expects(sum(each.epochs for each in islice(cycle(recipes), count)))
+    good = _good_trials(runs, recipes) if can_compare_styles(runs.settings, runs.job) else []
+    more = list(islice(cycle([each.recipe for each in good] or recipes), count - len(good)))
+    runs.expects(sum(each.epochs for each in more))
+    others = list(runs.train_all([(each, fold) for fold, each in enumerate(more, 1)]))
+    runs.state.folds = [0] * len(good) + list(range(1, len(others) + 1))
+    return good + others
+
+
+def _good_trials(runs: MemberRuns, recipes: list[MemberRecipe]) -> list[TrainedMember]:
+    trials = list(runs.train_all([(recipe, 0) for recipe in recipes]))
+    validation = runs.split(0).validation
+    return _not_clearly_worse(trials, validation) if validation else trials
+
+
+def _not_clearly_worse(trials: list[TrainedMember], validation: Dataset) -> list[TrainedMember]:
+    """The best comes first. Comparing row by row cancels the luck of which rows were held out."""
+    weights = validation.chosen_weights()
+    errors = np.array([each.errors for each in trials], float) * (1 if weights is None else weights)
+    order = np.argsort(errors.mean(axis=1), kind="stable")
+    excess = errors - errors[order[0]]
+    allowed = _CLEARLY_WORSE * excess.std(axis=1) / np.sqrt(len(validation))
+    return [trials[place] for place in order if excess[place].mean() <= allowed[place]]
+
+
+def _after_a_pass(runs: MemberRuns, recipe: MemberRecipe, network: Net, prefix: str) -> Net:
     data, hardware = runs.job.data, Hardware.of(runs.settings)
     moments = under(prefix, runs.state.moments)
     state = TrainingState(runs.next_seed(), solver_steps=runs.state.solver_steps, moments=moments)
-    member = Member(recipe, network, state, runs.job.decoding, hardware, "constant")
-    history = runs.drive(member, Stopping(1, np.inf, 0, False), state, Split(data, None))
+    member = MemberSolver(recipe, network, state, runs.job.decoding, hardware, "constant")
+    history = runs.drive(member, Stopping(1, np.inf, 0, False), state, Fold(data, None))
     runs.record(history, len(data))
     runs.state.moments = runs.state.moments | prefixed(prefix, member.moments())
-    return member.sound_network(data)
+    return member.checked_network(data)
 
 
 def _resumed(
     settings: TabularSettings, job: TrainingJob, observer: Observer
-) -> tuple[Runs, list[Net]]:
+) -> tuple[MemberRuns, list[Net]]:
     """On copies, so that a call that fails leaves the model as it was."""
     earlier = job.earlier or _untrained(settings, job)
     _check_compatible(settings, earlier.model)
     state = replace(earlier.state, latest_epochs=0)
     history = BagHistory(**{name: each.copy() for name, each in vars(earlier.history).items()})
     job, members = _with_room_for_targets(job, list(earlier.model.members))
-    return Runs(settings, job, state, history, observer), members
+    return MemberRuns(settings, job, state, history, observer), members
 
 
 def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[TrainingJob, list[Net]]:
@@ -147,7 +145,7 @@ def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[Traini
     job = replace(job, decoding=replace(job.decoding, scale=scale), data=_times(job.data, factors))
     if job.validation:
         job = replace(job, validation=_times(job.validation, factors))
-    return job, [sharpened(each, factors) for each in members]
+    return job, [with_scaled_logits(each, factors) for each in members]
 
 
 def _times(data: Dataset, factors: NDArray[np.float32]) -> Dataset:
@@ -175,12 +173,12 @@ def _check_compatible(settings: TabularSettings, model: Model) -> None:
         )
 
 
-def _recipe(settings: TabularSettings, job: TrainingJob) -> Recipe:
+def _recipe(settings: TabularSettings, job: TrainingJob) -> MemberRecipe:
     """One for all the members, with a rate that does not undo what they have learnt."""
     recipe = recipes_for(settings, job.data)[0]
     return replace(recipe, rate=_GENTLE_RATE) if settings.learning_rate_init == "auto" else recipe
 
 
-def _result(runs: Runs, members: list[Net]) -> tuple[Trained, StopReason]:
+def _result(runs: MemberRuns, members: list[Net]) -> tuple[Trained, StopReason]:
     model = Model(runs.job.encoding, tuple(members), runs.job.decoding)
-    return Trained(model, runs.state, runs.history), runs.ending
+    return Trained(model, runs.state, runs.history), runs.stop_reason

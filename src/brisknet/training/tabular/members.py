@@ -22,60 +22,46 @@ from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Evaluation, Observer, Stopping, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
-from brisknet.training.job import ALONE, Peers, TrainingJob
-from brisknet.training.tabular.recipe import Recipe, new_network, topology_for
+from brisknet.training.job import SINGLE_PROCESS, ProcessGroup, TrainingJob
+from brisknet.training.tabular.recipe import MemberRecipe, new_network, topology_for
 
 _LEAST_HELD_OUT = 15
 _LARGEST_SHARE = 1 / 3
 """Up to which a hold-out is enlarged, to have so many rows."""
+_RATE_MULTIPLIERS = {"factor": 30, "frequency": 2, "phase": 0.5, "mix": 3, "table": 3}
+"""What multiplies the learning rate for each part of an embedding."""
+_BETA_2 = 0.95
+_LEAST_PATIENCE = 10
+_UNCALIBRATED_SMOOTHING = 0.02
+"""Without held-out rows, nothing else keeps a network that fits every row from being certain."""
+_MOST_VALUES = 1 << 20
+_RANGE = (0.2, 5.0)
 
 
-class Split(NamedTuple):
+class Fold(NamedTuple):
     training: Dataset
     validation: Dataset | None
 
 
-def fold_for(settings: TabularSettings, job: TrainingJob, seed: int) -> Split:
-    """Nothing is held out if the user gave rows for validation, or if too few can be spared."""
-    wanted, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
-    if job.validation or not (settings.early_stopping and wanted):
-        return Split(job.data, job.validation)
-    fraction = max(wanted, _least_share(job.data))
-    if fraction > max(wanted, _LARGEST_SHARE) or not can_hold_out(job.data, fraction, stratify, 2):
-        return Split(job.data, None)
-    return Split(*hold_out(job.data, fraction, seed, stratify))
+class TrainedMember(NamedTuple):
+    recipe: MemberRecipe
+    network: Net
+    errors: NDArray[np.float32]
+    """For each row of the validation set."""
 
 
-def can_compare_styles(settings: TabularSettings, job: TrainingJob) -> bool:
-    """Trials all do without the same rows, which a table with an enlarged hold-out would miss."""
-    has_rows = bool(job.validation) or _least_share(job.data) <= settings.validation_fraction
-    return settings.early_stopping and has_rows
-
-
-def _least_share(data: Dataset) -> float:
-    """Where a few rows bear much of the weight, as a rare class may, the rest count for less."""
-    if (weights := data.chosen_weights()) is None:
-        return _LEAST_HELD_OUT / len(data)
-    return _LEAST_HELD_OUT * float(np.square(weights / weights.sum(dtype=np.float64)).sum())
-
-
-_PACES = {"factor": 30, "frequency": 2, "phase": 0.5, "mix": 3, "table": 3}
-"""What multiplies the learning rate for each part of an embedding."""
-_BETA_2 = 0.95
-
-
-class Member(Descent):
+class MemberSolver(Descent):
     def __init__(
         self,
-        recipe: Recipe,
+        recipe: MemberRecipe,
         network: Net,
         state: TrainingState,
         decoding: Decoding,
         hardware: Hardware,
         schedule: Schedule = "cosine",
-        peers: Peers = ALONE,
+        processes: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        backend = peers.backend(network.topology, recipe.batch, hardware)
+        backend = processes.backend(network.topology, recipe.batch, hardware)
         backend.load(network.parameters | state.moments)
         settings = MLPSettings(
             recipe.hidden,
@@ -90,7 +76,7 @@ class Member(Descent):
             weight_decay=recipe.weight_decay,
         )
         super().__init__(backend, settings, state, decoding)
-        self._recipe, self._paces = recipe, _PACES
+        self._recipe, self._rate_multipliers = recipe, _RATE_MULTIPLIERS
         self.remedy = f"Lower the learning rate, which was {recipe.rate:g}."
 
     def outputs(self, data: Dataset) -> NDArray[np.float32]:
@@ -101,7 +87,9 @@ class Member(Descent):
         if isinstance(self._decoding, Regression):
             return network
         exclusive = network.topology.output.activation == "softmax"
-        network = sharpened(network, sharpness(self.outputs(validation), validation, exclusive))
+        network = with_scaled_logits(
+            network, sharpness(self.outputs(validation), validation, exclusive)
+        )
         self.restore(network.parameters)
         return network
 
@@ -112,7 +100,7 @@ class Member(Descent):
             self._error = float(np.average(squared_errors(outputs, data), weights=weights))
             return Evaluation(loss, self._decoding.score(outputs, targets, weights))
 
-    def merit(self, loss: float, validation: Evaluation | None) -> float:
+    def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
         """Squared error: steadier than accuracy, and not ruled by a few confident mistakes."""
         return -self._error if validation else -loss
 
@@ -128,29 +116,8 @@ class Member(Descent):
         return replace(super()._objective(data), smoothing=smoothing)
 
 
-def squared_errors(outputs: NDArray[np.float32], data: Dataset) -> NDArray[np.float32]:
-    """Of each sample."""
-    targets = data.targets[data.samples]
-    if targets.ndim == 1:
-        targets = targets[:, None] == np.arange(outputs.shape[1])
-    errors: NDArray[np.float32] = np.square(outputs - targets).sum(axis=1)
-    return errors
-
-
-_LEAST_PATIENCE = 10
-_UNCALIBRATED_SMOOTHING = 0.02
-"""Without held-out rows, nothing else keeps a network that fits every row from being certain."""
-
-
-class Outcome(NamedTuple):
-    recipe: Recipe
-    network: Net
-    errors: NDArray[np.float32]
-    """For each row of the validation set."""
-
-
 @dataclass
-class Runs(Observer):
+class MemberRuns(Observer):
     """It passes on what it observes of each run, with the epochs counted through all of them."""
 
     settings: TabularSettings
@@ -159,7 +126,7 @@ class Runs(Observer):
     history: BagHistory
     observer: Observer
     checkpoint: Checkpoint = NO_CHECKPOINT
-    ending: StopReason = StopReason.EPOCH_LIMIT
+    stop_reason: StopReason = StopReason.EPOCH_LIMIT
     count: int = 0
 
     def expects(self, epochs: int) -> None:
@@ -174,52 +141,52 @@ class Runs(Observer):
     def wants_stop(self) -> bool:
         return self.observer.wants_stop()
 
-    def split(self, fold: int) -> Split:
-        return fold_for(self.settings, self.job, self.state.seed + fold)
+    def split(self, fold: int) -> Fold:
+        return _fold_for(self.settings, self.job, self.state.seed + fold)
 
     def next_seed(self) -> int:
         """Of the run that comes next."""
         return int(np.random.default_rng([self.state.seed, self.state.epochs]).integers(2**32))
 
-    def train_all(self, work: list[tuple[Recipe, int]]) -> Iterator[Outcome]:
+    def train_all(self, work: list[tuple[MemberRecipe, int]]) -> Iterator[TrainedMember]:
         """Each with its fold. One that is cut short would spoil the mean, so it only counts if it
         is the first."""
         split = lru_cache(1)(self.split)
         try:
             for recipe, fold in work:
-                if self.ending.is_forced:
+                if self.stop_reason.is_forced:
                     return
-                outcome = self.train(recipe, split(fold))
-                if not self.ending.is_forced or self.count == 1:
-                    yield outcome
+                member = self.train(recipe, split(fold))
+                if not self.stop_reason.is_forced or self.count == 1:
+                    yield member
         except KeyboardInterrupt:
             if not self.count:
                 raise
-            self.ending = StopReason.INTERRUPTED
+            self.stop_reason = StopReason.INTERRUPTED
 
-    def train(self, recipe: Recipe, split: Split, start: Net | None = None) -> Outcome:
-        """If it is stopped or interrupted, `ending` says so."""
-        if (note := self.checkpoint.recall(key := f"member{self.count}")) is None:
-            note = self.run(recipe, split, start)
-            if not self.ending.is_forced:
-                self.checkpoint.keep(key, note)
-        return self.outcome(recipe, note, len(split.training), start)
+    def train(self, recipe: MemberRecipe, split: Fold, start: Net | None = None) -> TrainedMember:
+        """If it is stopped or interrupted, `stop_reason` says so."""
+        if (snapshot := self.checkpoint.recall(key := f"member{self.count}")) is None:
+            snapshot = self.run(recipe, split, start)
+            if not self.stop_reason.is_forced:
+                self.checkpoint.keep(key, snapshot)
+        return self.trained_member(recipe, snapshot, len(split.training), start)
 
-    def outcome(
-        self, recipe: Recipe, note: Snapshot, samples: int, start: Net | None = None
-    ) -> Outcome:
-        self.record(note.facts, samples)
+    def trained_member(
+        self, recipe: MemberRecipe, snapshot: Snapshot, samples: int, start: Net | None = None
+    ) -> TrainedMember:
+        self.record(snapshot.facts, samples)
         topology = start.topology if start else topology_for(recipe, self.job)
-        network = Net(topology, under("network/", note.arrays))
-        return Outcome(recipe, network, note.arrays["errors"])
+        network = Net(topology, under("network/", snapshot.arrays))
+        return TrainedMember(recipe, network, snapshot.arrays["errors"])
 
     def drive(
-        self, member: Member, stopping: Stopping, state: TrainingState, split: Split
+        self, member: MemberSolver, stopping: Stopping, state: TrainingState, split: Fold
     ) -> dict[str, Any]:
         """The history of the run."""
         driver = Driver(member, stopping, state, History(), self, self.checkpoint)
-        if (ending := driver.run(*split)).is_forced:
-            self.ending = ending
+        if (stop_reason := driver.run(*split)).is_forced:
+            self.stop_reason = stop_reason
         return to_record(driver.history)
 
     def record(self, history: dict[str, Any], samples: int) -> None:
@@ -230,25 +197,56 @@ class Runs(Observer):
         self.state.latest_epochs += epochs
         self.state.samples_seen += epochs * samples
 
-    def run(self, recipe: Recipe, split: Split, start: Net | None = None) -> Snapshot:
+    def run(self, recipe: MemberRecipe, split: Fold, start: Net | None = None) -> Snapshot:
         data, validation = split
         start = start or new_network(recipe, self.job, data, self.next_seed())
         if not validation:
             recipe = replace(recipe, smoothing=_UNCALIBRATED_SMOOTHING)
         state, hardware = TrainingState(self.next_seed()), Hardware.of(self.settings)
-        member = Member(recipe, start, state, self.job.decoding, hardware, peers=self.job.peers)
+        member = MemberSolver(
+            recipe, start, state, self.job.decoding, hardware, processes=self.job.processes
+        )
         chooses = bool(validation and self.settings.early_stopping)
         patience = max(recipe.epochs / 2, _LEAST_PATIENCE) if chooses else np.inf
         history = self.drive(member, Stopping(recipe.epochs, patience, 0, chooses), state, split)
-        network, errors = member.sound_network(data), np.empty(0, np.float32)
+        network, errors = member.checked_network(data), np.empty(0, np.float32)
         if validation:
             network = member.calibrated(network, validation)
             errors = squared_errors(member.outputs(validation), validation)
         return Snapshot(history, prefixed("network/", network.parameters) | {"errors": errors})
 
 
-_MOST_VALUES = 1 << 20
-_RANGE = (0.2, 5.0)
+def _fold_for(settings: TabularSettings, job: TrainingJob, seed: int) -> Fold:
+    """Nothing is held out if the user gave rows for validation, or if too few can be spared."""
+    wanted, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
+    if job.validation or not (settings.early_stopping and wanted):
+        return Fold(job.data, job.validation)
+    fraction = max(wanted, _least_fraction(job.data))
+    if fraction > max(wanted, _LARGEST_SHARE) or not can_hold_out(job.data, fraction, stratify, 2):
+        return Fold(job.data, None)
+    return Fold(*hold_out(job.data, fraction, seed, stratify))
+
+
+def can_compare_styles(settings: TabularSettings, job: TrainingJob) -> bool:
+    """Trials all do without the same rows, which a table with an enlarged hold-out would miss."""
+    has_rows = bool(job.validation) or _least_fraction(job.data) <= settings.validation_fraction
+    return settings.early_stopping and has_rows
+
+
+def _least_fraction(data: Dataset) -> float:
+    """Where a few rows bear much of the weight, as a rare class may, the rest count for less."""
+    if (weights := data.chosen_weights()) is None:
+        return _LEAST_HELD_OUT / len(data)
+    return _LEAST_HELD_OUT * float(np.square(weights / weights.sum(dtype=np.float64)).sum())
+
+
+def squared_errors(outputs: NDArray[np.float32], data: Dataset) -> NDArray[np.float32]:
+    """Of each sample."""
+    targets = data.targets[data.samples]
+    if targets.ndim == 1:
+        targets = targets[:, None] == np.arange(outputs.shape[1])
+    errors: NDArray[np.float32] = np.square(outputs - targets).sum(axis=1)
+    return errors
 
 
 def sharpness(outputs: NDArray[np.float32], data: Dataset, exclusive: bool) -> float:
@@ -263,20 +261,20 @@ def sharpness(outputs: NDArray[np.float32], data: Dataset, exclusive: bool) -> f
         targets = targets[:, None] == np.arange(given.shape[1])
     if not exclusive:
         given, targets = (np.stack([each, 1 - each], axis=-1) for each in (given, targets))
-    sums, doubt = np.log(given.clip(1e-7)), 1 / (len(given) + 2)
+    logits, doubt = np.log(given.clip(1e-7)), 1 / (len(given) + 2)
     targets = targets * (1 - doubt) + doubt / given.shape[-1]
     weights = None if data.sample_weights is None else data.sample_weights[data.samples[rows]]
     low, high = _RANGE
-    for _ in range(12):  # the loss is convex, so its slope has one zero
+    for _ in range(12):  # the loss is convex, so its gradient has one zero
         middle = (low * high) ** 0.5
-        powers = np.exp(middle * sums)
-        slopes = (powers / powers.sum(axis=-1, keepdims=True) - targets) * sums
-        rises = np.average(slopes, axis=0, weights=weights).sum() > 0
+        powers = np.exp(middle * logits)
+        gradients = (powers / powers.sum(axis=-1, keepdims=True) - targets) * logits
+        rises = np.average(gradients, axis=0, weights=weights).sum() > 0
         low, high = (low, middle) if rises else (middle, high)
     return float((low * high) ** 0.5)
 
 
-def sharpened(network: Net, factor: float | NDArray[np.float32]) -> Net:
+def with_scaled_logits(network: Net, factor: float | NDArray[np.float32]) -> Net:
     """With its output sums multiplied."""
     output = network.topology.output
     scaled = {name: network.parameters[name] * factor for name in (output.weights, output.bias)}

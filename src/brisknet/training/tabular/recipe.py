@@ -23,9 +23,19 @@ from brisknet.model.network import Arrays, Net, Topology, perceptron
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import check_size
 
+_USUAL_ROWS = 10_000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
+_LARGEST_BATCH = 512
+_MANY_INPUTS, _VERY_MANY_INPUTS = 64, 4096
+"""Beyond them the curves, and then the layers, are cut down to bound the first layer's cost."""
+_MOST_CURVES = 160
+"""Beyond so many numbers, such as pixels, their curves would cost more than all the layers."""
+_CATEGORY_UNITS = 8
+_TABLE_SPREAD, _OUTPUT_SPREAD = 0.2, 0.3
+
 
 @dataclass(frozen=True)
-class Recipe:
+class MemberRecipe:
     """A style is a recipe for a table of `_USUAL_ROWS`."""
 
     hidden: tuple[int, ...] = (192, 96)
@@ -45,8 +55,10 @@ class Recipe:
     ramp_height: float = 0.3
 
 
-_BALANCED = Recipe()
-_STEPPED = Recipe(
+_BALANCED = MemberRecipe()
+
+
+_STEPPED = MemberRecipe(
     hidden=(192,),
     epochs=13,
     batch=64,
@@ -57,7 +69,9 @@ _STEPPED = Recipe(
     waves=4,
     ramp_height=0.6,
 )
-_SMOOTH = Recipe(
+
+
+_SMOOTH = MemberRecipe(
     hidden=(128, 96),
     batch=64,
     rate=0.008,
@@ -68,7 +82,9 @@ _SMOOTH = Recipe(
     ramps=24,
     ramp_height=0.05,
 )
-_PLAIN = Recipe(
+
+
+_PLAIN = MemberRecipe(
     hidden=(128,),
     epochs=13,
     rate=0.004,
@@ -81,7 +97,9 @@ _PLAIN = Recipe(
     ramps=4,
     ramp_height=0.02,
 )
-_CAUTIOUS = Recipe(
+
+
+_CAUTIOUS = MemberRecipe(
     hidden=(192,),
     epochs=13,
     rate=0.002,
@@ -91,16 +109,20 @@ _CAUTIOUS = Recipe(
     frequency=0.05,
     ramp_height=0.05,
 )
-_DEEP = Recipe(
+
+
+_DEEP = MemberRecipe(
     hidden=(128, 96, 64), batch=128, rate=0.004, weight_decay=0.4, smoothing=0.05, spread=0.7
 )
-_WIDE = Recipe(
+
+
+_WIDE = MemberRecipe(
     hidden=(384,), batch=128, rate=0.012, weight_decay=0.03, smoothing=0.04, depth=2, waves=4
 )
 
 
 class _Effort(NamedTuple):
-    styles: tuple[Recipe, ...]
+    styles: tuple[MemberRecipe, ...]
     members: int
     epochs: float
     width: float
@@ -111,11 +133,6 @@ _EFFORTS: dict[Preset, _Effort] = {
     "fast": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN), 6, 1, 1),
     "best": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN, _CAUTIOUS, _DEEP, _WIDE), 18, 1.8, 1.4),
 }
-_USUAL_ROWS = 10_000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
-_LARGEST_BATCH = 512
-_MANY_INPUTS, _VERY_MANY_INPUTS = 64, 4096
-"""Beyond them the curves, and then the layers, are cut down to bound the first layer's cost."""
 
 
 def member_count(settings: TabularSettings) -> int:
@@ -123,7 +140,7 @@ def member_count(settings: TabularSettings) -> int:
     return _EFFORTS[settings.preset].members if count == "auto" else int(count)
 
 
-def recipes_for(settings: TabularSettings, data: Dataset) -> list[Recipe]:
+def recipes_for(settings: TabularSettings, data: Dataset) -> list[MemberRecipe]:
     """One for each style that will be tried."""
     effort = _EFFORTS[settings.preset]
     styles = effort.styles[: member_count(settings)]
@@ -131,7 +148,7 @@ def recipes_for(settings: TabularSettings, data: Dataset) -> list[Recipe]:
     return [replace(each, batch=min(each.batch, len(data))) for each in recipes]
 
 
-def _scaled(style: Recipe, effort: _Effort, data: Dataset) -> Recipe:
+def _scaled(style: MemberRecipe, effort: _Effort, data: Dataset) -> MemberRecipe:
     """More rows get wider layers, larger batches and fewer epochs."""
     size, inputs = len(data) / _USUAL_ROWS, data.features.shape[1]
     width = effort.width * min(max(size, 1) ** 0.125, _VERY_MANY_INPUTS / inputs)
@@ -173,13 +190,7 @@ def _choices(settings: TabularSettings) -> dict[str, Any]:
     return chosen | {"hidden": tuple(hidden_sizes(settings))}
 
 
-_MOST_CURVES = 160
-"""Beyond so many numbers, such as pixels, their curves would cost more than all the layers."""
-_CATEGORY_UNITS = 8
-_TABLE_SPREAD, _OUTPUT_SPREAD = 0.2, 0.3
-
-
-def checked_recipes(settings: TabularSettings, job: TrainingJob) -> list[Recipe]:
+def checked_recipes(settings: TabularSettings, job: TrainingJob) -> list[MemberRecipe]:
     """Any one of the styles may come to fill the whole model."""
     recipes = recipes_for(settings, job.data)
     for each in recipes:
@@ -187,7 +198,7 @@ def checked_recipes(settings: TabularSettings, job: TrainingJob) -> list[Recipe]
     return recipes
 
 
-def topology_for(recipe: Recipe, job: TrainingJob) -> Topology:
+def topology_for(recipe: MemberRecipe, job: TrainingJob) -> Topology:
     encoding, decoding = job.encoding, job.decoding
     exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
     output = "softmax" if exclusive else "logistic"
@@ -197,7 +208,7 @@ def topology_for(recipe: Recipe, job: TrainingJob) -> Topology:
     return Topology(chain.inputs, chain.layers, embedding)
 
 
-def new_network(recipe: Recipe, job: TrainingJob, data: Dataset, seed: int) -> Net:
+def new_network(recipe: MemberRecipe, job: TrainingJob, data: Dataset, seed: int) -> Net:
     topology = topology_for(recipe, job)
     random, shapes = np.random.default_rng(seed), topology.shapes()
     parameters: Arrays = {}
@@ -218,7 +229,7 @@ def new_network(recipe: Recipe, job: TrainingJob, data: Dataset, seed: int) -> N
     return Net(topology, {name: each.astype(np.float32) for name, each in parameters.items()})
 
 
-def _embedding(recipe: Recipe, encoding: ByColumn) -> tuple[Part, ...]:
+def _embedding(recipe: MemberRecipe, encoding: ByColumn) -> tuple[Part, ...]:
     """The encoding has put its inputs in this order: numbers, indicators, codes."""
     numbers = sum(each.width for each in encoding.primitives if isinstance(each, Squashed | Cycle))
     coded = [each for each in encoding.primitives if isinstance(each, Coded)]
@@ -233,7 +244,9 @@ def _embedding(recipe: Recipe, encoding: ByColumn) -> tuple[Part, ...]:
     return tuple(parts)
 
 
-def _first_values(recipe: Recipe, part: Part, data: Dataset, random: np.random.Generator) -> Arrays:
+def _first_values(
+    recipe: MemberRecipe, part: Part, data: Dataset, random: np.random.Generator
+) -> Arrays:
     shapes = part.shapes()
     if isinstance(part, Rescaling):
         return {"factor": np.ones(shapes["factor"], np.float32)}

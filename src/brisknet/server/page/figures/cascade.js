@@ -22,12 +22,12 @@ export function cascade() {
   const element = card({ title: "Cascade", note }, drawing, legend);
   const refill = refiller(drawing);
 
-  function update({ job, lesson, steps }) {
-    element.hidden = lesson?.step !== "unit";
+  function update({ job, outline, steps }) {
+    element.hidden = outline?.step !== "unit";
     if (element.hidden) return;
     const grown = steps.at(-1)?.epoch ?? 0;
     const units = job.result?.units ?? grown;
-    const shape = { ...lesson, units, isGrowing: job.state === "running" };
+    const shape = { ...outline, units, isGrowing: job.state === "running" };
     note.textContent = noteFor(job, units, grown);
     refill([units, shape.isGrowing], () => draw(shape));
   }

@@ -17,8 +17,8 @@ const LOSS = {
   ],
 };
 const SCORE = {
-  title: (story) => `Validation ${heading(story.lesson.score)}`,
-  axis: (story) => scoreAxis(story.lesson.score),
+  title: (story) => `Validation ${heading(story.outline.score)}`,
+  axis: (story) => scoreAxis(story.outline.score),
   series: [{ name: "validation_score", label: "validation", colour: "series-2" }],
 };
 const SPEED = {
@@ -59,15 +59,15 @@ function panel({ title, axis, series }, signal) {
     if (!element.firstChild) element.append(card({ title: title(story) }, figure.element));
     const names = ["epoch", ...told.map(({ name }) => name)];
     const data = names.map((name) => story.steps.map((step) => step[name] ?? null));
-    figure.draw(data, { x: stepAxis(story.lesson.step), y: axis(story), series: told });
+    figure.draw(data, { x: stepAxis(story.outline.step), y: axis(story), series: told });
   }
 
   return { element, update };
 }
 
-function captionFor({ lesson, hasRegrown }) {
+function captionFor({ outline, hasRegrown }) {
   if (hasRegrown)
     return "It learnt little at first. These curves are of its second try; the better is kept.";
-  if (lesson.model !== "tabular" || lesson.step !== "epoch") return "";
+  if (outline.model !== "tabular" || outline.step !== "epoch") return "";
   return "A tabular model trains its networks in turn, so the curves start afresh with each.";
 }

@@ -1,14 +1,15 @@
 // What can be said of a job in a few words.
 
 import { heading, measure } from "../format.js";
+import schemas from "../schemas.js";
 import { isOver } from "../server/story.js";
 
-const OF_FILES = ["test", "labels", "test_labels", "norms"];
+const isFile = (name) => Boolean(schemas.JobOptions[name]?.anyOf[0].pattern);
 const SAID_ELSEWHERE = ["model", "target"];
 const RECENT_STEPS = 9;
 
-export function outline({ kind, options }, lesson) {
-  const model = options.model ?? lesson?.model;
+export function modelPhrase({ kind, options }, outline) {
+  const model = options.model ?? outline?.model;
   const what = kind === "sweep" ? `${model ?? ""} sweep`.trim() : (model ?? "default model");
   return options.target ? `${what} for ${options.target.join(", ")}` : what;
 }
@@ -17,20 +18,20 @@ export function outline({ kind, options }, lesson) {
 export function settingsOf({ options }) {
   const given = Object.entries(options).filter(([name]) => !SAID_ELSEWHERE.includes(name));
   return given.map(([name, value]) => {
-    if (OF_FILES.includes(name)) return `${heading(name)} file`;
+    if (isFile(name)) return `${heading(name)} file`;
     return value === true ? heading(name) : `${heading(name)} ${[value].flat().join(", ")}`;
   });
 }
 
 /** The result as a flat list, with names such as "test accuracy". */
 export function scoresOf(story) {
-  const { job, lesson } = story;
-  const { inputs, trials, command, ...result } = job.result ?? {};
+  const { job, outline } = story;
+  const { inputs, trials, command, remarks, ...result } = job.result ?? {};
   if (trials) return scoresOfSweep(job.result);
   if (job.result) result.mcups = mcupsOf(story);
   result.validation_score ??= scoreAtKeptSize(story);
-  if (lesson && Number.isFinite(result.validation_score)) {
-    result.validation = { [lesson.score]: result.validation_score, ...result.validation };
+  if (outline && Number.isFinite(result.validation_score)) {
+    result.validation = { [outline.score]: result.validation_score, ...result.validation };
   }
   const { test, validation, training, validation_score, ...rest } = result;
   return flattened({ test, validation, training, ...rest }, "");

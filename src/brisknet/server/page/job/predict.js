@@ -1,17 +1,21 @@
 // Predictions for another file.
 
 import { fill, html } from "../dom.js";
-import { fields, flag } from "../parts/fields.js";
+import { described, fields } from "../parts/fields.js";
 import { fileOptions } from "../parts/file-options.js";
 import { card } from "../parts/pieces.js";
 import { uploader } from "../parts/uploader.js";
+import schemas from "../schemas.js";
 import { download } from "../server/api.js";
 
 const { p } = html;
+const PROBABILITIES = described("probabilities", schemas.PredictionOptions.probabilities, {
+  title: "Add each class’s probability",
+});
 
-export function predictCard({ job, lesson }) {
-  const classifies = (lesson?.score ?? job.result.measure) === "accuracy";
-  const extras = fields(classifies ? { probabilities: flag("Add each class’s probability") } : {});
+export function predictCard({ job, outline }) {
+  const classifies = (outline?.score ?? job.result.measure) === "accuracy";
+  const extras = fields(classifies ? [PROBABILITIES] : []);
   const dialect = fileOptions(job.options); // it is most likely written as the training file was
   const outcome = p({ class: "quiet", role: "status" });
 

@@ -22,7 +22,7 @@ function tile(title, value, remark) {
 /** The most honest that there is: on test rows, or else held-out ones, or else training rows. */
 function finalScore(story) {
   const scores = scoresOf(story);
-  const score = scores.find(({ key }) => key === story.lesson?.score);
+  const score = scores.find(({ key }) => key === story.outline?.score);
   if (!score) return null;
   const rows = scores.find(({ part, key }) => part === score.part && key === "rows");
   const remark = rows ? `on ${count(rows.value, "row")}` : "on rows held out";
@@ -30,17 +30,17 @@ function finalScore(story) {
 }
 
 function latestScore(story) {
-  const [{ score }, latest] = [story.lesson, story.values("validation_score").at(-1)];
+  const [{ score }, latest] = [story.outline, story.values("validation_score").at(-1)];
   if (latest === undefined)
     return tile("Loss", number(story.steps.at(-1).loss), "on training rows");
   return tile(`Validation ${heading(score)}`, measure(score, latest), "on rows held out");
 }
 
-function size({ job: { result }, lesson, steps }) {
-  if (!lesson) return null;
-  const final = { epoch: result?.epochs, unit: result?.units }[lesson.step];
-  const remark = result?.ending ?? `over ${count(lesson.rows, "row")}`;
-  return tile(STEP_TITLES[lesson.step], number(final ?? steps.at(-1)?.epoch), remark);
+function size({ job: { result }, outline, steps }) {
+  if (!outline) return null;
+  const final = { epoch: result?.epochs, unit: result?.units }[outline.step];
+  const remark = result?.ending ?? `over ${count(outline.rows, "row")}`;
+  return tile(STEP_TITLES[outline.step], number(final ?? steps.at(-1)?.epoch), remark);
 }
 
 function speed(story) {

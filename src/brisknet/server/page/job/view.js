@@ -5,11 +5,11 @@ import { cascade } from "../figures/cascade.js";
 import { curves } from "../figures/curves.js";
 import { count } from "../format.js";
 import { notice } from "../parts/notice.js";
-import { badge, scroller } from "../parts/pieces.js";
+import { badge, card, remark, scroller } from "../parts/pieces.js";
 import { refreshOverview } from "../server/overview.js";
 import { isOver, Story } from "../server/story.js";
 import { actions } from "./actions.js";
-import { outline, settingsOf } from "./facts.js";
+import { modelPhrase, settingsOf } from "./facts.js";
 import { predictCard } from "./predict.js";
 import { reviewCard, scoresCard } from "./results.js";
 import { sweepCards } from "./sweep.js";
@@ -22,10 +22,10 @@ export function jobView(id, signal) {
   const story = new Story(id);
   const trouble = notice();
   const growth = cascade();
-  const remarks = log();
+  const lines = log();
   const cards = div({ class: "pair" }, growth.element);
-  const upperParts = [heading(id), standing(), headline(), curves(signal)];
-  const update = () => [...upperParts, growth, remarks].forEach((each) => each.update(story));
+  const upperParts = [heading(id), standing(), remarks(), headline(), curves(signal)];
+  const update = () => [...upperParts, growth, lines].forEach((each) => each.update(story));
 
   async function follow() {
     await story.follow(SECONDS_BETWEEN_LOOKS, signal, update);
@@ -35,7 +35,7 @@ export function jobView(id, signal) {
 
   trouble.attempt(follow);
   const [top, ...rest] = upperParts.map((each) => each.element);
-  return div({ class: "stack" }, top, trouble.element, rest, cards, remarks.element);
+  return div({ class: "stack" }, top, trouble.element, rest, cards, lines.element);
 }
 
 async function resultCards(story, signal) {
@@ -52,9 +52,9 @@ function heading(id) {
     refiller,
   );
 
-  function update({ job, lesson, workers }) {
+  function update({ job, outline, workers }) {
     const where = workers.length ? [`on ${workers.join(", ")}`] : [];
-    const phrases = [`Job ${id}`, outline(job, lesson), ...settingsOf(job), ...where];
+    const phrases = [`Job ${id}`, modelPhrase(job, outline), ...settingsOf(job), ...where];
     refillTitle(job.name, () => bdi(job.name));
     refillState(job.state, () => badge(job.state));
     refillAbout(phrases, () => phrases.join(" · "));
@@ -90,6 +90,20 @@ function progressInWords({ state, progress, setbacks }) {
   return setbacks ? `${now} · after ${count(setbacks, "setback")}` : now;
 }
 
+function remarks() {
+  const list = div({ class: "stack tight" });
+  const element = card({ title: "Remarks", note: "worth a look" }, list);
+  const refill = refiller(list);
+  element.hidden = true;
+
+  function update(story) {
+    refill(story.remarks.size, () => [...story.remarks].map(remark));
+    element.hidden = !story.remarks.size;
+  }
+
+  return { element, update };
+}
+
 function headline() {
   const element = dl({ class: "tiles" });
   const refill = refiller(element);
@@ -103,12 +117,12 @@ function log() {
   const element = details({ class: "card", hidden: true }, summary("Log"), scroller("Log", text));
   let shown = 0;
 
-  function update({ job, remarks }) {
-    if (shown === remarks.length) return;
+  function update({ job, log: lines }) {
+    if (shown === lines.length) return;
     element.open ||= !shown && job.kind === "sweep" && !isOver(job);
     element.hidden = false;
-    shown = remarks.length;
-    fill(text, remarks.join("\n"));
+    shown = lines.length;
+    fill(text, lines.join("\n"));
     if (!isOver(job)) text.parentElement.scrollTop = text.scrollHeight;
   }
 

@@ -50,6 +50,6 @@ export function modelStep(file, holds, dataOptions) {
 function sideFilesFor(holds) {
   const test = sideFile("test", "Test file", "Optional: unseen data to score the model on");
   if (holds === "table") return [test];
-  const labels = sideFile("labels", "Labels", "If the data lacks its answers");
+  const labels = sideFile("labels", "Labels", "If the data lacks its targets");
   return [labels, test, sideFile("test_labels", "Test labels", "If the test file lacks them")];
 }

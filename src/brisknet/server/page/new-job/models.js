@@ -1,92 +1,103 @@
-// The choice of a model, and the settings that people most often change.
+// The choice of a model and its settings. The server's schemas say which there are, and what
+// values they take; this file only has words for them, and says which come first.
 
 import { fill, html } from "../dom.js";
-import { choice, fields, flag, integer, real, text } from "../parts/fields.js";
+import { described, fields } from "../parts/fields.js";
+import schemas from "../schemas.js";
 
 const { details, div, input, label, span, strong, summary } = html;
-const AUTOMATIC = "automatic";
-const named = (names) => Object.fromEntries(names.split(" ").map((name) => [name, name]));
+const OPTIONS = schemas.JobOptions;
 
-const TABULAR = {
-  name: "tabular",
-  title: "Tabular",
-  about: "Averages a few networks that suit the table. Start here.",
-  settings: {
-    preset: choice("Preset", { "": "Fast", best: "Best, and slower" }),
-    members: integer("Networks", AUTOMATIC),
-    epochs: integer("Epochs", AUTOMATIC),
-    validation: real("Share held out", "0.1"),
+const FOR_IMAGES = ["epochs", "image_size", "learning_rate", "validation", "flip"];
+const MODELS = {
+  tabular: {
+    title: "Tabular",
+    about: "Averages a few networks that suit the table. Start here.",
+    first: ["preset", "members", "epochs", "validation"],
+  },
+  mlp: {
+    title: "MLP",
+    about: "One plain network, with the layers that you give it.",
+    first: ["hidden", "epochs", "learning_rate", "validation", "activation", "solver"],
+    // The command line holds out nothing, but then there would be no validation to watch.
+    initial: { validation: 0.1 },
+  },
+  cascade: {
+    title: "Cascade",
+    about: "Finds its own size, by adding one unit at a time.",
+    first: ["max_units", "pool_size", "algorithm", "validation", "siblings"],
+  },
+  lenet5: { title: "LeNet-5", about: "Small and quick. Start here.", first: FOR_IMAGES },
+  small_vgg: { title: "Small VGG", about: "Deeper, for photographs.", first: FOR_IMAGES },
+  vgg16: { title: "VGG-16", about: "The largest, and by far the slowest.", first: FOR_IMAGES },
+};
+const WORDING = {
+  preset: { choices: { fast: "Fast", best: "Best, and slower" } },
+  members: { title: "Networks" },
+  validation: { title: "Share held out" },
+  hidden: { title: "Hidden layers" },
+  max_units: { title: "Most units" },
+  pool_size: { title: "Candidates for each" },
+  algorithm: { choices: { cascade2: "Cascade 2", cascor: "Cascade-correlation" } },
+  siblings: { title: "Grow a shallower cascade" },
+  image_size: { title: "Resize to" },
+  flip: { title: "Mirror half of the images" },
+  pad: { title: "Repeat the edge frames" },
+  seed: { empty: "random" },
+  workers: { empty: "all, with a plan" },
+  parallel: {
+    title: "Plan for several workers",
+    empty: "None: one worker",
+    choices: {
+      auto: "Let the planner pick",
+      ensemble: "Ensemble: average networks",
+      trials: "Trials: keep the best",
+      chips: "Chips: share out one network",
+    },
   },
 };
-const MLP = {
-  name: "mlp",
-  title: "MLP",
-  about: "One plain network, with the layers that you give it.",
-  settings: {
-    hidden: text("Hidden layers", "such as 256,256"),
-    epochs: integer("Epochs", "200"),
-    learning_rate: real("Learning rate", AUTOMATIC),
-    validation: real("Share held out", "0"),
-    activation: choice("Activation", { "": "relu", ...named("tanh logistic identity") }),
-    solver: choice("Solver", { "": "adam", ...named("sgd quickprop rprop lbfgs") }),
-    batch_size: integer("Batch size", AUTOMATIC),
-    dropout: real("Dropout", "0"),
-  },
-  // The command line holds out nothing, but then there would be no validation to watch.
-  initial: { validation: 0.1 },
-};
-const CASCADE = {
-  name: "cascade",
-  title: "Cascade",
-  about: "Finds its own size, by adding one unit at a time.",
-  settings: {
-    max_units: integer("Most units", "100", 0),
-    pool_size: integer("Candidates for each", "16"),
-    algorithm: choice("Algorithm", { "": "Cascade 2", cascor: "Cascade-correlation" }),
-    validation: real("Share held out", "0.15"),
-    siblings: flag("Grow a shallower cascade"),
-  },
-};
+const OF_ANY_MODEL = ["parallel", "workers", "seed", "threads"];
 
-function forImages(name, title, about) {
-  const settings = {
-    epochs: integer("Epochs", AUTOMATIC),
-    image_size: text("Resize to", "such as 32 or 48x64"),
-    learning_rate: real("Learning rate", AUTOMATIC),
-    validation: real("Share held out", "0"),
-    flip: flag("Mirror half of the images"),
-  };
-  return { name, title, about, settings };
+const has = (model, name) => model in OPTIONS[name]["x-defaults"];
+const sectionOf = (name) => OPTIONS[name]["x-section"];
+
+function form(names, context, initial) {
+  const schemaOf = (name) => OPTIONS[name] ?? schemas.JobRequest[name];
+  return fields(
+    names.map((name) => described(name, schemaOf(name), WORDING[name], context)),
+    initial,
+  );
 }
 
-const MODELS = {
-  table: [TABULAR, MLP, CASCADE],
-  sequences: [MLP, CASCADE],
-  images: [
-    forImages("lenet5", "LeNet-5", "Small and quick. Start here."),
-    forImages("small_vgg", "Small VGG", "Deeper, for photographs."),
-    forImages("vgg16", "VGG-16", "The largest, and by far the slowest."),
-  ],
-};
+/** The first is the one to start with. */
+function modelsFor(holds) {
+  const all = OPTIONS.model.anyOf[0].enum;
+  const fitting = all.filter((model) => has(model, holds === "images" ? "image_size" : "window"));
+  return holds === "sequences" ? fitting.filter((model) => model !== "tabular") : fitting;
+}
 
-const OF_ANY_MODEL = {
-  parallel: choice("Plan for several workers", {
-    "": "None: one worker",
-    auto: "Let the planner pick",
-    ensemble: "Ensemble: average networks",
-    trials: "Trials: keep the best",
-    chips: "Chips: share out one network",
-  }),
-  workers: integer("Workers", "all, with a plan"),
-  seed: integer("Seed", "random", 0),
-};
+/** The settings that people most often change stand first, and the others are folded away. */
+function settingsOf(model, holds) {
+  const { first = [], initial } = MODELS[model] ?? {};
+  const unsuitable = [sectionOf("lags"), holds === "table" && sectionOf("window")];
+  const others = Object.keys(OPTIONS)
+    .filter((name) => has(model, name) && !unsuitable.includes(sectionOf(name)))
+    .filter((name) => !["model", ...first, ...OF_ANY_MODEL].includes(name));
+  const [main, rest] = [first, others].map((names) => form(names, { model, holds }, initial));
+  return {
+    element: [main.element, details(summary("More settings"), rest.element)],
+    values: () => ({ ...main.values(), ...rest.values() }),
+  };
+}
 
 export function modelChooser(holds) {
-  const models = MODELS[holds].map((each) => ({
-    ...each,
-    form: fields(each.settings, each.initial),
+  const models = modelsFor(holds).map((name) => ({
+    name,
+    title: name,
+    ...MODELS[name],
+    form: settingsOf(name, holds),
   }));
-  const [settings, shared] = [div(), fields(OF_ANY_MODEL)];
+  const [settings, shared] = [div({ class: "stack" }), form(OF_ANY_MODEL)];
   let chosen;
 
   function choose(model) {

@@ -1,41 +1,69 @@
-// Forms made from tables of options. What is left empty keeps the server's default.
+// Forms made from the schemas of the server's options. What is left empty keeps its default.
 
 import { html } from "../dom.js";
+import { capitalised, heading } from "../format.js";
 
-const { div, input, label, option, select } = html;
+const { datalist, div, input, label, option, p, select } = html;
+const INPUT_TYPES = { integer: "number", number: "number", boolean: "checkbox" };
+let lists = 0;
 
-export const text = (title, placeholder) => ({ title, type: "text", placeholder });
-export const flag = (title) => ({ title, type: "checkbox" });
-export const choice = (title, choices) => ({ title, choices });
-
-export function integer(title, placeholder, min = 1) {
-  return { title, type: "number", placeholder, min };
-}
-
-export function real(title, placeholder) {
-  return { title, type: "number", placeholder, min: 0, step: "any" };
-}
-
-/** `descriptions` has one of the above under each option's name. */
-export function fields(descriptions, initial = {}) {
-  const entries = Object.entries(descriptions);
-  const controls = entries.map(([name, each]) => controlFor(name, each, initial[name]));
-  const labels = entries.map(([, { title, type }], place) =>
-    label({ class: type === "checkbox" ? "check" : "field" }, title, controls[place]),
-  );
-  const given = () => controls.map((each) => [each.name, valueOf(each)]);
+/**
+ * Describes an option's control by its schema: its type, range, choices, default and help.
+ * `wording` may give its `title`, words for its `choices`, and what to show while it is `empty`.
+ */
+export function described(name, schema, wording = {}, { model = "", holds } = {}) {
+  const { type, minimum, maximum, enum: allowed } = schema.anyOf[0];
+  const own = (key) => schema[key]?.[model] ?? schema[key]?.[""];
+  const usual = (holds === "sequences" ? own("x-window-defaults") : null) ?? own("x-defaults");
+  const choices = own("x-choices")?.filter((each) => allowed?.includes(each) ?? true);
+  const words = (value) => wording.choices?.[value] ?? (value === "auto" ? "automatic" : value);
+  const isKnown = String(usual ?? "") !== "";
+  const empty = isKnown ? words(String(usual)) : (schema["x-shown-default"] ?? wording.empty);
   return {
-    element: div({ class: "fields" }, labels),
-    values: () => Object.fromEntries(given().filter(([, value]) => value !== "")),
+    name,
+    title: wording.title ?? capitalised(heading(name)),
+    help: schema.description,
+    takesOthers: type === "array",
+    choices: choices?.filter((each) => !isKnown || each !== usual).map((it) => [it, words(it)]),
+    attributes: {
+      type: INPUT_TYPES[type] ?? "text",
+      placeholder: empty,
+      min: minimum,
+      max: maximum,
+      step: type === "number" && "any",
+    },
   };
 }
 
-function controlFor(name, { title, choices, ...attributes }, initial) {
-  if (!choices) return input({ name, ...attributes, value: initial, checked: initial === true });
-  const options = Object.entries(choices).map(([value, words]) =>
+/** Lays out the controls. The help of the one that was last in focus stands beneath them. */
+export function fields(given, initial = {}) {
+  const isSwitch = (each) => each.attributes.type === "checkbox";
+  const descriptions = given.toSorted((one, other) => isSwitch(one) - isSwitch(other));
+  const help = p({ class: "quiet help", hidden: true });
+  const controls = descriptions.map((each) => controlFor(each, initial[each.name]));
+  const labels = descriptions.map((each, place) => {
+    const onfocusin = () => Object.assign(help, { textContent: each.help, hidden: false });
+    return label({ class: isSwitch(each) ? "check" : "field", onfocusin }, each.title, controls[place]);
+  });
+  const entries = () => controls.map(([each]) => [each.name, valueOf(each)]);
+  return {
+    element: div({ class: "fields" }, labels, help),
+    values: () => Object.fromEntries(entries().filter(([, value]) => value !== "")),
+  };
+}
+
+/** Gives the control, and then any list of suggestions for it. */
+function controlFor({ name, help, takesOthers, choices, attributes }, initial) {
+  const common = { name, "aria-description": help };
+  const options = choices?.map(([value, words]) =>
     option({ value, selected: value === initial }, words),
   );
-  return select({ name }, options);
+  if (options && !takesOthers) {
+    return [select(common, option({ value: "" }, attributes.placeholder ?? "default"), options)];
+  }
+  const list = options && datalist({ id: `list-${++lists}` }, options);
+  const state = { value: initial, checked: initial === true, list: list?.id };
+  return [input({ ...common, ...attributes, ...state }), list];
 }
 
 function valueOf(control) {

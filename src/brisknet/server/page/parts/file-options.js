@@ -1,28 +1,28 @@
 // How a table's file is written, for when the server cannot tell.
 
 import { html } from "../dom.js";
-import { choice, fields, flag, integer, text } from "./fields.js";
+import schemas from "../schemas.js";
+import { described, fields } from "./fields.js";
 
 const { details, summary } = html;
-const MARKS = { "": "Detect", ",": "Comma", ".": "Point" };
+const MARKS = { ",": "Comma", ".": "Point", "'": "Apostrophe", space: "Space" };
+const WORDS = { ...MARKS, dmy: "Day first", mdy: "Month first" };
+const TITLES = {
+  sep: "Separator",
+  decimal: "Decimal mark",
+  date_order: "Dates",
+  skip_rows: "Lines above",
+  missing: "No value",
+  no_header: "The first row is data",
+};
+const flagOf = (name) => `--${name.replaceAll("_", "-")}`;
+const FLAGS = Object.keys(schemas.ColumnOptions).map(flagOf);
 
 // Each title has its flag, since that is how the server's messages name it.
-const OPTIONS = {
-  sep: text("Separator (--sep)", "such as ; or tab"),
-  decimal: choice("Decimal mark (--decimal)", MARKS),
-  thousands: choice("Thousands (--thousands)", { ...MARKS, "'": "Apostrophe", space: "Space" }),
-  date_order: choice("Dates (--date-order)", {
-    "": "Detect",
-    dmy: "Day first",
-    mdy: "Month first",
-  }),
-  skip_rows: integer("Lines above (--skip-rows)", "0", 0),
-  encoding: text("Encoding (--encoding)", "such as cp1252"),
-  missing: text("No value (--missing)", "such as -999"),
-  sheet: text("Sheet (--sheet)", "of a workbook"),
-  no_header: flag("The first row is data (--no-header)"),
-};
-const FLAGS = Object.keys(OPTIONS).map((name) => `--${name.replace("_", "-")}`);
+const OPTIONS = Object.entries(schemas.ColumnOptions).map(([name, schema]) => {
+  const field = described(name, schema, { title: TITLES[name], choices: WORDS, empty: "detect" });
+  return { ...field, title: `${field.title} (${flagOf(name)})` };
+});
 
 export function fileOptions(initial) {
   const { element: controls, values } = fields(OPTIONS, initial);

@@ -11,6 +11,9 @@ export function card({ title, note, kind = "" }, ...content) {
 
 export const badge = (kind, text = kind) => span({ class: "badge", "data-kind": kind }, text);
 
+/** Something odd in the data or the options, which the user should look at. */
+export const remark = (text) => p({ class: "remark" }, text);
+
 export function swatch(colour) {
   const element = span({ class: "swatch" });
   element.style.background = `var(--${colour})`;

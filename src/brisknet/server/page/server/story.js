@@ -7,9 +7,12 @@ export const isOver = (job) => job.state !== "queued" && job.state !== "running"
 
 export class Story {
   job = null;
-  lesson = null;
+  outline = null;
   workers = [];
-  remarks = [];
+  /** What is odd in the data or the options. A job that is resumed says it all again. */
+  remarks = new Set();
+  /** How the data was understood, and what has been done. */
+  log = [];
   /** The points of its curves, each an event of the kind "epoch". */
   steps = [];
   /** A cascade that has learnt little starts again, more boldly. */
@@ -44,14 +47,15 @@ export class Story {
   #hear(event) {
     this.#latest = event.number;
     if (event.kind === "started") this.#start(event);
-    if (event.kind === "remark") this.remarks.push(event.text);
-    if (event.kind === "outline") this.lesson = event;
+    if (event.kind === "remark" && event.odd) this.remarks.add(event.text);
+    if (event.kind === "remark" && !event.odd) this.log.push(event.text);
+    if (event.kind === "outline") this.outline = event;
     if (event.kind === "epoch") this.#step(event);
   }
 
   #start({ workers, resumed }) {
     [this.workers, this.#resumes] = [workers, true];
-    this.remarks.push(`${resumed ? "Resumed" : "Started"} on ${workers.join(", ")}.`);
+    this.log.push(`${resumed ? "Resumed" : "Started"} on ${workers.join(", ")}.`);
   }
 
   /** After a setback, the steps since the checkpoint come again, on a clock that starts at 0. */
