@@ -13,8 +13,7 @@ from benchmarks import libfann
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Lagged, Source, Windowed
 from brisknet.data.primitives import OneHot, Standardised, Words
-from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.log_mel import LogMel
+from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.formats import exporting, model_file
 from brisknet.model.embedding import Rescaling
 from brisknet.model.model import History, TrainingState

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import brisknet
 from brisknet import BrisknetError, CascadeRegressor, Lags, MLPClassifier, MLPRegressor
 from brisknet.data.frames import table_from
-from brisknet.data.sequences.periods import years
+from brisknet.data.sequences.series import _period_starts
 from brisknet.estimators.inputs import FitArguments
 from brisknet.estimators.lags import laid_out
 from brisknet.training.holdout import hold_out
@@ -196,7 +196,7 @@ def test_periods_put_rows_in_order(cli, times):
 )
 def test_later_periods_have_later_times(days, spelling):
     words = np.array([spelling.format(day, *day.isocalendar()) for day in days], object)
-    times = years(table_from(words[:, None], "X")["0"])
+    times = _period_starts(table_from(words[:, None], "X")["0"])
     assert np.sign(np.diff(times)).tolist() == (words[1:] != words[:-1]).tolist()
 
 

@@ -26,7 +26,7 @@ from brisknet.data.images import pictures
 from brisknet.data.images.reading import read_images
 from brisknet.data.readers import delimited, opening, parquet, read_table
 from brisknet.data.sequences.wav import open_recording
-from brisknet.formats.quicknet.norms import read_norms
+from brisknet.formats.quicknet import read_norms
 
 SHEET, STRINGS = "xl/worksheets/sheet1.xml", "xl/sharedStrings.xml"
 

@@ -15,8 +15,7 @@ from brisknet import MLPClassifier, MLPRegressor, ModelFileError
 from brisknet.data.decoding import MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Lagged, Source, Windowed
 from brisknet.data.primitives import Standardised
-from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.log_mel import LogMel
+from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.formats import model_file, sealed
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Net, perceptron

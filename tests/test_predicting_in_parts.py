@@ -12,7 +12,7 @@ import brisknet
 from brisknet.api.inputs import rows
 from brisknet.backends.predictor import Predictor
 from brisknet.data.decoding import Classes
-from brisknet.data.sequences.pooling import pooled
+from brisknet.data.sequences.windows import pooled
 
 QUICK = "--model mlp --hidden 4 --epochs 1 --threads 1"
 

@@ -18,7 +18,7 @@ from sequence_files import write_bytes, write_pfile
 
 import brisknet
 from brisknet import BrisknetError, ModelFileError
-from brisknet.formats.quicknet.norms import read_norms
+from brisknet.formats.quicknet import read_norms
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its empty folder
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -24,14 +24,10 @@ from sequence_files import (
 )
 
 from brisknet.data.dialect import Dialect
+from brisknet.data.sequences.framing import LogMel
 from brisknet.data.sequences.htk import htk_bytes
-from brisknet.data.sequences.log_mel import LogMel
-from brisknet.data.sequences.reading import (
-    holds_sequences,
-    holds_stacked_sequences,
-    open_sequences,
-)
-from brisknet.data.sequences.recordings import DEFAULT_BANDS
+from brisknet.data.sequences.reading import holds_sequences, holds_stacked_sequences, open_sequences
+from brisknet.data.sequences.wav import DEFAULT_BANDS
 from brisknet.errors import BrisknetError
 
 RANDOM = np.random.default_rng(0)

@@ -10,7 +10,7 @@ import pytest
 
 import brisknet
 from brisknet import BrisknetError
-from brisknet.data.sequences.log_mel import LogMel
+from brisknet.data.sequences.framing import LogMel
 
 TRAIN = "train flowers.csv --target kind --model mlp --epochs 2 --seed 0"
 

@@ -19,7 +19,7 @@ import brisknet
 from brisknet.config.settings import MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.fingerprint import are_alike, fingerprint_of
-from brisknet.data.sequences.log_mel import LogMel
+from brisknet.data.sequences.framing import LogMel
 from brisknet.formats import model_file, version1
 from brisknet.model.model import History, TrainingState
 from brisknet.training import checkpoint

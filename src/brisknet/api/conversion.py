@@ -9,7 +9,7 @@ from brisknet.events import Listener
 from brisknet.formats import exporting, model_file
 from brisknet.formats.destinations import EXPORT, check_destination
 from brisknet.formats.opening import open_model
-from brisknet.formats.quicknet.reading import Recipe, read
+from brisknet.formats.quicknet import QuickNetOptions, read
 
 
 def export(model_path: Path, output: Path, force: bool, listener: Listener) -> None:
@@ -48,7 +48,7 @@ def _of_lags(encoding: Lagged) -> Iterator[str]:
 
 
 def import_weights(
-    weights: Path, recipe: Recipe, output: Path | None, force: bool, listener: Listener
+    weights: Path, recipe: QuickNetOptions, output: Path | None, force: bool, listener: Listener
 ) -> None:
     """Save a network that QuickNet trained as a model."""
     default = Path(f"{weights.stem}.model")

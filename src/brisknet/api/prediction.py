@@ -16,8 +16,7 @@ from brisknet.config.requests import PredictRequest
 from brisknet.data.decoding import Regression
 from brisknet.data.dialect import Dialect
 from brisknet.data.encoding import Lagged, Windowed
-from brisknet.data.sequences.pooling import pooled
-from brisknet.data.sequences.windows import Framed, in_batches
+from brisknet.data.sequences.windows import Framed, in_batches, pooled
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, inform, listening
 

@@ -18,7 +18,7 @@ from brisknet.api.reports import inert
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sequences.htk import htk_bytes
-from brisknet.data.sequences.kinds import kind_by_name
+from brisknet.data.sequences.listing import kind_by_name
 from brisknet.data.sequences.source import USUAL_PERIOD
 from brisknet.errors import BrisknetError
 from brisknet.files import replacing

@@ -230,9 +230,9 @@ def import_(
 ) -> None:
     """Make a model of a network that QuickNet trained."""
     from brisknet.api import conversion
-    from brisknet.formats.quicknet.reading import Recipe
+    from brisknet.formats.quicknet import QuickNetOptions
 
-    recipe = Recipe(norms, window, normalise, output_activation)
+    recipe = QuickNetOptions(norms, window, normalise, output_activation)
     conversion.import_weights(weights, recipe, output, force, Terminal())
 
 

@@ -13,9 +13,7 @@ from brisknet.data import dates
 from brisknet.data.arrays import is_finite
 from brisknet.data.features import Features
 from brisknet.data.primitives import OfNumbers, Primitive, Standardised
-from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.log_mel import LogMel
-from brisknet.data.sequences.source import Per
+from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sparse import SparseRows, SparseTable, only_columns
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError

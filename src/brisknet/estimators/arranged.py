@@ -12,8 +12,7 @@ from brisknet.backends.predictor import Finish, Predictor
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Lagged, Windowed
 from brisknet.data.scaling import sample
-from brisknet.data.sequences.pooling import pooled
-from brisknet.data.sequences.windows import Framed
+from brisknet.data.sequences.windows import Framed, pooled
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs, lags, windows
 from brisknet.estimators.lags import Lags

@@ -17,7 +17,7 @@ from brisknet.estimators.tables import (
 from brisknet.formats import stored_settings
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
-from brisknet.formats.quicknet.reading import Outputs, Recipe
+from brisknet.formats.quicknet import Outputs, QuickNetOptions
 
 AnyEstimator: TypeAlias = (
     MLPClassifier
@@ -67,7 +67,9 @@ def load(
     >>> brisknet.load("iris.model").classes_.tolist()
     [0, 1, 2]
     """
-    recipe = Recipe(None if norms is None else Path(norms), window, normalise, output_activation)
+    recipe = QuickNetOptions(
+        None if norms is None else Path(norms), window, normalise, output_activation
+    )
     return estimator_of(open_model(Path(path), recipe), str(path))
 
 

@@ -18,16 +18,14 @@ from brisknet.backends.predictor import Finish, Predictor
 from brisknet.config.models import Normalisation
 from brisknet.data.encoding import Windowed
 from brisknet.data.frames import has_columns
-from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.log_mel import LogMel
-from brisknet.data.sequences.pooling import pooled
+from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sequences.reading import open_sequences
-from brisknet.data.sequences.source import Per, Sequence, SequenceSource
-from brisknet.data.sequences.tables import table_source
+from brisknet.data.sequences.source import Sequence, SequenceSource, table_source
 from brisknet.data.sequences.windows import (
     Framed,
     in_batches,
     learn_windows,
+    pooled,
     require_same_kind,
     windows_for,
 )

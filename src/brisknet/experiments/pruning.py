@@ -16,7 +16,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Regression, r_squared
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.experiments.figures import figure_at
-from brisknet.formats import pruned_weights
+from brisknet.formats import model_file
 from brisknet.training import pruning
 from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
@@ -234,7 +234,7 @@ def _sizes(trained: Trained) -> tuple[float, int, int]:
     is_pruned = any(layer.pruned for layer in members[0].topology.weighted)
     density = float(np.mean(list(map(pruning.density_of, members)))) if is_pruned else 1.0
     weights = sum(np.count_nonzero(array) for each in members for array in each.parameters.values())
-    stored = (array for each in members for array in pruned_weights.packed(each).values())
+    stored = (array for each in members for array in model_file.packed(each).values())
     return density, int(weights), sum(array.nbytes for array in stored)
 
 

@@ -5,32 +5,20 @@ to classes.
 """
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from brisknet.data.arrays import is_finite
 from brisknet.errors import ModelFileError
-from brisknet.formats import (
-    pruned_weights,
-    stored_columns,
-    stored_sequences,
-    stored_settings,
-    stored_stages,
-    stored_training,
-    version1,
-)
+from brisknet.formats import stored_settings, version1
+from brisknet.formats.model_checks import check_model, check_training, checked_topology
 from brisknet.formats.sealed import SIGNS_OF_DAMAGE, Format, prefixed, under
-from brisknet.memory import require_room
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.embedding import inputs_of
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import INPUT, Arrays, Net, Topology
-from brisknet.model.stages import (
-    is_sound,
-)
+from brisknet.model.network import Arrays, Net, Topology
 
 _FORMAT = Format("brisknet", "model", version=1)
 
@@ -61,7 +49,7 @@ def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
     model = content.model
     tensors = prefixed("moments/", content.state.moments)
     for number, member in enumerate(model.members):
-        tensors |= prefixed(f"members/{number}/", pruned_weights.packed(member))
+        tensors |= prefixed(f"members/{number}/", packed(member))
     state = version1.to_record(content.state)
     del state["moments"]
     description = json.dumps(
@@ -90,7 +78,7 @@ def read(path: Path) -> ModelFile:
 
 def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     members = tuple(
-        pruned_weights.unpacked(_topology(topology), under(f"members/{number}/", tensors))
+        unpacked(checked_topology(topology), under(f"members/{number}/", tensors))
         for number, topology in enumerate(description["members"])
     )
     encoding, decoding = (
@@ -98,15 +86,7 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
         version1.from_json(description["decoding"]),
     )
     model = Model(encoding, members, decoding, description["combination"])
-    version1.check_part(model)
-    stored_columns.check(encoding, decoding)
-    stored_sequences.check(encoding, decoding)
-    if not members or not all(_fits(each, model) for each in members):
-        raise ValueError("its networks do not match their description")
-    for each in members:
-        require_room(each.topology.image_floats(), "what its layers make of one image")
-    if not all(is_finite(array) for each in members for array in each.parameters.values()):
-        raise ValueError("a weight is NaN or infinite")
+    check_model(model)
     record = dict(**description["state"], moments=under("moments/", tensors))
     state = version1.from_record(TrainingState, record)
     record = description["history"]
@@ -115,36 +95,31 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     for part in (content, history, state):
         version1.check_record(part)
     stored_settings.check(content.settings)
-    stored_training.check(content.estimator, model, history, state)
+    check_training(content.estimator, model, history, state)
     return content
 
 
-def _topology(description: dict[str, Any]) -> Topology:
-    topology: Topology = version1.from_json(description)
-    for stage in topology.stages:
-        stored_stages.check_fields(stage)
-    return topology
+def packed(network: Net) -> dict[str, NDArray[Any]]:
+    tensors: dict[str, NDArray[Any]] = dict(network.parameters)
+    for name in _pruned(network.topology):
+        kept = tensors[name] != 0
+        tensors |= {name: tensors[name][kept], _mask_of(name): np.packbits(kept)}
+    return tensors
 
 
-def _fits(network: Net, model: Model) -> bool:
-    topology, known = network.topology, {INPUT}
-    for layer in topology.layers:
-        if (
-            layer.name in known
-            or not known >= set(layer.sources)
-            or layer.activation not in ACTIVATIONS
-            or (layer.activation == "softmax" and layer is not topology.output)
-            or (layer.limit or 0) < 0
-        ):
-            return False
-        known.add(layer.name)
-    arrays, parts = network.parameters, topology.embedding
-    return (
-        (topology.inputs, topology.output.units) == (model.encoding.width, model.decoding.width)
-        and all(0 <= each.first_input < inputs_of(each).stop <= topology.inputs for each in parts)
-        and len({each.name for each in parts}) == len(parts)
-        and not (parts and topology.stages)
-        and is_sound(topology.stages, getattr(model.encoding, "shape", None))
-        and {name: each.shape for name, each in arrays.items()} == topology.shapes()
-        and all(each.size and each.dtype == np.float32 for each in arrays.values())
-    )
+def unpacked(topology: Topology, tensors: dict[str, NDArray[Any]]) -> Net:
+    parameters, shapes = dict(tensors), topology.shapes()
+    for name in _pruned(topology):
+        bits = np.unpackbits(parameters.pop(_mask_of(name)))
+        kept = bits[: math.prod(shapes[name])].reshape(shapes[name]).view(bool)
+        parameters[name] = np.zeros(kept.shape, np.float32)
+        parameters[name][kept] = tensors[name].reshape(np.count_nonzero(kept))
+    return Net(topology, parameters)
+
+
+def _pruned(topology: Topology) -> list[str]:
+    return [layer.weights for layer in topology.weighted if layer.pruned]
+
+
+def _mask_of(name: str) -> str:
+    return f"{name}.kept"

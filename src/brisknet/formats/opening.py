@@ -4,23 +4,20 @@ import re
 from pathlib import Path
 
 from brisknet.errors import BrisknetError, ModelFileError
-from brisknet.formats import model_file
-from brisknet.formats.fann import reading as fann
-from brisknet.formats.quicknet import reading as quicknet
-from brisknet.formats.quicknet import weights
+from brisknet.formats import fann, model_file, quicknet
 
 _FANN = re.compile(rb"(\xef\xbb\xbf)?\s*FANN_")
 _HEADER_START = 8
 """Of the JSON in a safetensors file."""
-_NO_RECIPE = quicknet.Recipe()
+_NO_RECIPE = quicknet.QuickNetOptions()
 
 
-def open_model(path: Path, recipe: quicknet.Recipe = _NO_RECIPE) -> model_file.ModelFile:
+def open_model(path: Path, recipe: quicknet.QuickNetOptions = _NO_RECIPE) -> model_file.ModelFile:
     with path.open("rb") as file:
-        start = file.read(weights.START_BYTES)
+        start = file.read(quicknet.START_BYTES)
     if not start:
         raise ModelFileError(f"{path} is empty")
-    if weights.recognises(start):
+    if quicknet.recognises(start):
         return quicknet.read(path, recipe)
     if given := [name for name, value in vars(recipe).items() if value is not None]:
         raise BrisknetError(

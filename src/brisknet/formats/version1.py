@@ -21,8 +21,7 @@ from brisknet import layers
 from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Lagged, Pixels, Selected, Source, Unchanged, Windowed
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised, Words
-from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.log_mel import LogMel
+from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.model.embedding import Curves, Lookup, Rescaling
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
 from brisknet.model.network import Dense, Topology

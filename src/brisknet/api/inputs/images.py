@@ -15,7 +15,7 @@ from brisknet.data.cells import number_in
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Pixels
 from brisknet.data.images import ImageSet
-from brisknet.data.images.pixel_source import Batch, PixelSource
+from brisknet.data.images.pixels import PixelBatch, PixelSource
 from brisknet.data.large_tables.pieces import PiecedTable
 from brisknet.data.table import MOST_COLUMNS, Table, distinct
 from brisknet.errors import BrisknetError
@@ -73,7 +73,7 @@ def as_pieced_table(images: ImageSet, path: Path, inputs: int | None) -> PiecedT
     return PiecedTable(str(path), len(images), read)
 
 
-def point_out_other_range(pixels: Batch, path: Path, model: Model) -> None:
+def point_out_other_range(pixels: PixelBatch, path: Path, model: Model) -> None:
     """Remark if the pixels are on another scale than in training.
 
     A model that learnt from pixels / 255 takes bytes without complaint, and is then wrong.

@@ -16,12 +16,12 @@ from brisknet.data.dialect import PLAIN, Dialect
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Windowed
 from brisknet.data.frames import has_columns, table_from
 from brisknet.data.images import ImageSet, holds_images, holds_pictures, open_images
-from brisknet.data.images.image_set import Size
+from brisknet.data.images.pixels import Size
 from brisknet.data.label_files import InputCount, add_answers, read_labels
 from brisknet.data.large_tables.pieces import PiecedTable
 from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.readers import read_table
-from brisknet.data.sequences.log_mel import LogMel
+from brisknet.data.sequences.framing import LogMel
 from brisknet.data.sequences.reading import holds_sequences, holds_stacked_sequences, open_sequences
 from brisknet.data.sequences.source import SequenceSource
 from brisknet.data.sequences.windows import require_same_kind

@@ -19,10 +19,8 @@ from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Windowed
-from brisknet.data.sequences.pooling import pooled
-from brisknet.data.sequences.source import SequenceSource
-from brisknet.data.sequences.tables import table_source
-from brisknet.data.sequences.windows import Framed, windows_for
+from brisknet.data.sequences.source import SequenceSource, table_source
+from brisknet.data.sequences.windows import Framed, pooled, windows_for
 from brisknet.errors import BrisknetError
 
 _WINDOWS_AT_ONCE = 1 << 15

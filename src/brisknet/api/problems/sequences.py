@@ -15,12 +15,12 @@ from brisknet.data.norms import Norms
 from brisknet.data.schema import EncoderOptions, Roles, SchemaInference
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series import ForecastSpec, Series, learn_series
-from brisknet.data.sequences.tables import table_source
+from brisknet.data.sequences.source import table_source
 from brisknet.data.sequences.windows import Framed, learn_windows
 from brisknet.data.sparse import SparseTable
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
-from brisknet.formats.quicknet.norms import read_norms
+from brisknet.formats.quicknet import read_norms
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
 

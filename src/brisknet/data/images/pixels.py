@@ -1,16 +1,108 @@
 """Arrays of any type and order, as the pixels that a network takes."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from importlib.util import find_spec
+from math import prod
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32, is_finite
-from brisknet.data.images.pixel_source import PixelSource
+from brisknet.data.messages import counted
 from brisknet.data.readers.opening import first_line
-from brisknet.errors import BrisknetError
+from brisknet.data.scratch import Spool, in_pieces
+from brisknet.errors import BrisknetError, missing_extra
+from brisknet.memory import most_bytes_held, require_room
+
+PixelBatch: TypeAlias = NDArray[Any]
+"""C-ordered (images, height, width, channels), as uint8 or as finite float32."""
+
+_BATCHES_HELD = 16
+_MOST_IMAGES = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class PixelSource:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[slice], PixelBatch]
+    is_ready: bool = False
+    """Reading gives views of one array, so all the images can be asked for at once."""
+    working_bytes: int = 0
+    """The most that an image takes on its way here."""
+
+    @classmethod
+    def of(cls, pixels: PixelBatch) -> "PixelSource":
+        return cls(pixels.shape, pixels.dtype, pixels.__getitem__, is_ready=True)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def bytes_made(self) -> int:
+        """By gathering."""
+        return 0 if self.is_ready else prod(self.shape) * self.dtype.itemsize
+
+    def changed(
+        self, change: Callable[[PixelBatch], PixelBatch], image: tuple[int, ...]
+    ) -> "PixelSource":
+        """`image` is the shape that the change gives each."""
+        return PixelSource(
+            (len(self), *image),
+            self.dtype,
+            lambda images: change(self.read(images)),
+            working_bytes=self._image_bytes,
+        )
+
+    def batches(self) -> Iterator[PixelBatch]:
+        step = most_bytes_held() // _BATCHES_HELD // self._image_bytes
+        return map(self.read, in_pieces(len(self), min(max(step, 1), _MOST_IMAGES)))
+
+    def gathered(
+        self, watch: Callable[[Iterator[PixelBatch]], Iterable[PixelBatch]] = iter
+    ) -> PixelBatch:
+        """In memory, or else in a scratch file."""
+        if self.is_ready:
+            return self.read(slice(None))
+        spool = Spool.for_features(self.bytes_made)
+        for batch in watch(self.batches()):
+            spool.add(batch)
+        return spool.array()
+
+    @property
+    def _image_bytes(self) -> int:
+        return max(self.working_bytes, prod(self.shape[1:]) * self.dtype.itemsize)
+
+
+Size: TypeAlias = tuple[int, int]
+"""Height and width."""
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    source: PixelSource
+    labels: NDArray[Any] | None = None
+    """A number or a str for each image."""
+    files: tuple[str, ...] = ()
+    """Each image's name within its folder, if it was a file of its own."""
+    remarks: tuple[str, ...] = ()
+    label_numbers: NDArray[Any] | None = None
+    """What the file holds, where the labels are names that were looked up by them."""
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @cached_property
+    def pixels(self) -> PixelBatch:
+        return self.source.gathered()
+
+    def remarking(self, *remarks: str) -> Self:
+        return replace(self, remarks=self.remarks + remarks)
+
 
 _SHAPES = "(images, height, width) or (images, height, width, channels)"
 _MOST_USUAL_CHANNELS = 4
@@ -115,3 +207,70 @@ def _finite(pixels: NDArray[np.float32], name: str, first: int) -> NDArray[np.fl
     problem = "NaN" if is_nan else "infinity or a value too large for float32"
     where = f"image {first + place} (counting from 0)"
     raise BrisknetError(f"{name} contains {problem}, first in {where}")
+
+
+_LUMA = np.array([19595, 38470, 7471]) / 2**16
+"""Pillow's weights of red, green and blue, which are exact in float64."""
+
+
+def conformed(images: ImageSet, name: str, size: Size | None, channels: int | None) -> ImageSet:
+    if size is not None and size != images.source.shape[1:3]:
+        remark = f"resized {counted(len(images), 'image')} to {in_words(size)}"
+        images = replace(images, source=_resizing(images.source, name, size)).remarking(remark)
+    if channels is not None and channels != images.source.shape[3]:
+        remark = f"turned the images {'grey' if channels == 1 else 'from grey to colour'}"
+        source = _converting(images.source, name, channels)
+        images = replace(images, source=source).remarking(remark)
+    return images
+
+
+def _resizing(source: PixelSource, name: str, size: Size) -> PixelSource:
+    _, height, width, channels = source.shape
+    if source.dtype != np.uint8:
+        raise BrisknetError(
+            f"{name} has images of {height}x{width}, and {in_words(size)} are needed. "
+            "Only integers from 0 to 255 are resized, so resize these beforehand."
+        )
+    require_pillow(f"resizing the images in {name}")
+    require_room(prod(size) * channels // 4, f"an image of {name} at {in_words(size)}")
+    return source.changed(partial(_resized, size), (*size, channels))
+
+
+def _resized(size: Size, pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    from brisknet.data.images.pictures import resize_plane
+
+    count, channels = len(pixels), pixels.shape[3]
+    resized = np.empty((count, *size, channels), np.uint8)
+    for place, channel in np.ndindex(count, channels):
+        resized[place, ..., channel] = resize_plane(pixels[place, ..., channel], size)
+    return resized
+
+
+def _converting(source: PixelSource, name: str, channels: int) -> PixelSource:
+    if {source.shape[3], channels} != {1, 3}:
+        raise BrisknetError(
+            f"{name} has images of {counted(source.shape[3], 'channel')}, not of {channels}. "
+            "Only grey (1) and colour (3) are turned into each other."
+        )
+    return source.changed(_in_grey if channels == 1 else _in_colour, (*source.shape[1:3], channels))
+
+
+def _in_colour(pixels: NDArray[Any]) -> NDArray[Any]:
+    return pixels.repeat(3, axis=3)
+
+
+def _in_grey(pixels: NDArray[Any]) -> NDArray[Any]:
+    grey = np.empty((*pixels.shape[:3], 1), pixels.dtype)
+    rounding = 0.5 if pixels.dtype == np.uint8 else 0.0
+    for place, image in enumerate(pixels):
+        grey[place, ..., 0] = image @ _LUMA + rounding
+    return grey
+
+
+def in_words(size: Size) -> str:
+    return f"{size[0]}x{size[1]} pixels (height x width)"
+
+
+def require_pillow(work: str) -> None:
+    if not find_spec("PIL"):
+        raise missing_extra(work, "images")

@@ -8,14 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.dialect import PLAIN
-from brisknet.data.images import cifar
-from brisknet.data.images.conforming import conformed
-from brisknet.data.images.folders import Listing, has_pictures, is_picture, list_pictures
-from brisknet.data.images.idx import is_idx, read_idx
-from brisknet.data.images.image_set import ImageSet, Size
-from brisknet.data.images.messages import SWAP_ADVICE, in_words, require_pillow
-from brisknet.data.images.pixel_source import PixelSource
-from brisknet.data.images.pixels import has_channels_first, source_of
+from brisknet.data.folders import Listing, by_subfolder, files_below, natural_order
+from brisknet.data.images.idx_and_cifar import (
+    has_whole_records,
+    is_cifar,
+    is_idx,
+    read_cifar,
+    read_cifar_folder,
+    read_idx,
+    training_batches,
+)
+from brisknet.data.images.pixels import (
+    ImageSet,
+    PixelSource,
+    Size,
+    conformed,
+    has_channels_first,
+    in_words,
+    require_pillow,
+    source_of,
+)
 from brisknet.data.label_files import (
     FileNames,
     InputCount,
@@ -26,11 +38,13 @@ from brisknet.data.label_files import (
     remarks_on_order,
     values_of,
 )
-from brisknet.data.messages import counted, left_out, naming_failures
+from brisknet.data.messages import counted, first_few, left_out, naming_failures
 from brisknet.data.readers.numpy_files import NumpyFile, is_numpy, mapped_array
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 from brisknet.memory import most_bytes_held
+
+_SWAP_ADVICE = "If the two files are swapped, name the images first and the labels after --labels."
 
 
 def read_images(
@@ -69,7 +83,7 @@ def holds_images(path: Path) -> bool:
     try:
         with naming_failures(path):
             if path.is_dir():
-                return bool(cifar.training_batches(path)) or has_pictures(path)
+                return bool(training_batches(path)) or has_pictures(path)
             return path.is_file() and _is_image_file(path)
     except BrisknetError:
         return False  # whichever reader is tried next will say why
@@ -77,20 +91,20 @@ def holds_images(path: Path) -> bool:
 
 def holds_pictures(path: Path) -> bool:
     """As opposed to arrays, whose images are all of one size."""
-    return not cifar.training_batches(path) if path.is_dir() else is_picture(path.name)
+    return not training_batches(path) if path.is_dir() else is_picture(path.name)
 
 
 def _is_image_file(path: Path) -> bool:
     if is_numpy(path):
         return NumpyFile(path).holds_images()
-    return is_picture(path.name) or cifar.is_cifar(path) or is_idx(path)
+    return is_picture(path.name) or is_cifar(path) or is_idx(path)
 
 
 def _check_label_path(path: Path) -> None:
     """Before the images, which may take a while."""
     with naming_failures(path):
         if path.is_dir() or is_picture(path.name):
-            raise BrisknetError(f"{path} is not a file of labels. {SWAP_ADVICE}")
+            raise BrisknetError(f"{path} is not a file of labels. {_SWAP_ADVICE}")
         _require_file(path)
 
 
@@ -104,8 +118,8 @@ def _read(
     path: Path, with_labels: bool, size: Size | None, channels: int | None, prefer_test: bool
 ) -> ImageSet:
     if path.is_dir():
-        if cifar.training_batches(path):
-            return conformed(cifar.read_cifar_folder(path, prefer_test), str(path), size, channels)
+        if training_batches(path):
+            return conformed(read_cifar_folder(path, prefer_test), str(path), size, channels)
         return _decoded(path, list_pictures(path), size, channels)
     _require_file(path)
     if is_picture(path.name):
@@ -115,7 +129,7 @@ def _read(
 
 def _decoded(path: Path, listing: Listing, size: Size | None, channels: int | None) -> ImageSet:
     require_pillow(f"reading {path}")
-    from brisknet.data.images.decoding import open_pictures
+    from brisknet.data.images.pictures import open_pictures
 
     return open_pictures(listing, size, channels)
 
@@ -124,14 +138,14 @@ def _read_file(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
     if is_numpy(path):
         return _read_numpy(path, with_labels, prefer_test)
     # A dark image of class 0 can start just as an IDX file does.
-    if cifar.is_cifar(path) and (cifar.has_whole_records(path) or not is_idx(path)):
-        return cifar.read_cifar([path])
+    if is_cifar(path) and (has_whole_records(path) or not is_idx(path)):
+        return read_cifar([path])
     if is_idx(path):
         return _images_in(read_idx(path), path)
     raise BrisknetError(
         f"{path} cannot be read as images. They come as IDX, CIFAR's binary version (.bin), .npy, "
         ".npz, a PNG or JPEG picture, or a folder of those pictures. Unpack any archive first."
-        + ("" if with_labels else f" {SWAP_ADVICE}")
+        + ("" if with_labels else f" {_SWAP_ADVICE}")
     )
 
 
@@ -149,7 +163,7 @@ def _read_numpy(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
 
 def _images_in(array: NDArray[Any], path: Path) -> ImageSet:
     if array.ndim == 1 or array.shape[1:] == (1,):
-        raise BrisknetError(f"{path} holds {len(array):,} labels, and no images. {SWAP_ADVICE}")
+        raise BrisknetError(f"{path} holds {len(array):,} labels, and no images. {_SWAP_ADVICE}")
     if has_channels_first(array.shape):
         remark = f"took the shape {array.shape} for (images, channels, height, width)"
         return ImageSet(source_of(array.transpose(0, 2, 3, 1), str(path)), remarks=(remark,))
@@ -192,7 +206,7 @@ def _count_of(images: ImageSet, source: Path) -> InputCount:
 
 def _labels_in_array(array: NDArray[Any], source: str, count: InputCount) -> NDArray[Any]:
     is_one_row = array.shape == (1, count.rows)
-    table = label_array_table(array[0] if is_one_row else array, source, "image", SWAP_ADVICE)
+    table = label_array_table(array[0] if is_one_row else array, source, "image", _SWAP_ADVICE)
     count.require(source, len(table))
     return _labels_in(table)
 
@@ -209,3 +223,26 @@ def _labels_in(
         )
     found = values_of(column, rows, "label")
     return found.astype({"O": np.str_, "f": np.float64}.get(found.dtype.kind, np.int64))
+
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp")
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def has_pictures(folder: Path) -> bool:
+    return any(map(is_picture, files_below(folder)))
+
+
+def list_pictures(folder: Path) -> Listing:
+    names = sorted(files_below(folder), key=natural_order)
+    pictures = tuple(filter(is_picture, names))
+    others = [name for name in names if not is_picture(name)]
+    if not pictures:
+        advice = f" Of its files, name the one with images: {first_few(others)}" if others else ""
+        raise BrisknetError(f"{folder} holds no PNG, JPEG, BMP, GIF or WebP pictures.{advice}")
+    remarks = left_out(others, "file", "of other kinds than PNG, JPEG, BMP, GIF and WebP")
+    listing = Listing(folder, pictures, remarks=remarks)
+    return by_subfolder(listing, "picture") if any("/" in name for name in pictures) else listing

@@ -184,7 +184,7 @@ def mapped_array(path: Path) -> NDArray[Any] | None:
             return None  # whoever reads it whole will say what is wrong
     if dtype.hasobject or not (shape and prod(shape)):
         return None
-    require_whole(path, shape, dtype, held)
+    _require_whole(path, shape, dtype, held)
     with _reading(path):
         return np.asarray(np.load(path, mmap_mode="r"))
 
@@ -192,18 +192,12 @@ def mapped_array(path: Path) -> NDArray[Any] | None:
 def check_claim(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], held: int | None) -> None:
     """Check a header before allocating for it. `held` counts the bytes after it, if known."""
     if held is not None:
-        require_whole(path, shape, dtype, held)
+        _require_whole(path, shape, dtype, held)
     require_room(
         prod(shape) * dtype.itemsize // 4, f"{path}, whose header gives the shape {shape},"
     )
 
 
-def require_whole(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], held: int) -> None:
-    if held < (claimed := prod(shape) * dtype.itemsize):
-        raise BrisknetError(
-            f"{path} is cut short or damaged: its header gives the shape {shape}, "
-            f"which needs {claimed:,} bytes, and {held:,} follow"
-        )
 
 
 def columns_of(path: Path, array: NDArray[Any]) -> Arrays:
@@ -220,6 +214,14 @@ def columns_of(path: Path, array: NDArray[Any]) -> Arrays:
     matrix = array if array.ndim == 2 else array[:, None]
     check_width(str(path), matrix.shape[1])
     return {str(place): column for place, column in enumerate(matrix.T)}
+
+
+def _require_whole(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], held: int) -> None:
+    if held < (claimed := prod(shape) * dtype.itemsize):
+        raise BrisknetError(
+            f"{path} is cut short or damaged: its header gives the shape {shape}, "
+            f"which needs {claimed:,} bytes, and {held:,} follow"
+        )
 
 
 def _sparse_matrix(path: Path) -> Any:

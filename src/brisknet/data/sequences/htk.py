@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.messages import counted
-from brisknet.data.sequences.contents import (
-    Contents,
-    Piece,
+from brisknet.data.sequences.source import (
+    USUAL_PERIOD,
+    FramesAndLabels,
+    SequenceFile,
     next_array,
     opened,
     require_bytes,
     size_of,
 )
-from brisknet.data.sequences.source import USUAL_PERIOD
 from brisknet.errors import BrisknetError
 
 _HEADER, _HEADER_BYTES = "iihH", 12
@@ -34,7 +34,7 @@ _SCALE_FRAMES = 4
 
 
 @dataclass(frozen=True)
-class _Record:
+class _HtkRecord:
     order: str
     start: int
     frames: int
@@ -51,7 +51,7 @@ def is_plainly_htk(path: Path) -> bool:
     return False
 
 
-def open_htk(path: Path) -> Contents:
+def open_htk(path: Path) -> SequenceFile:
     with opened(path) as file:
         records = _records_in_either_order(file)
     first = records[0]
@@ -64,7 +64,9 @@ def open_htk(path: Path) -> Contents:
             )
     lengths = np.array([each.frames for each in records], np.int64)
     unit = "sequence" if len(records) > 1 else None
-    return Contents(path, lengths, first.width, partial(_read, path, records), unit, first.period)
+    return SequenceFile(
+        path, lengths, first.width, partial(_read, path, records), unit, first.period
+    )
 
 
 def htk_bytes(frames: NDArray[Any], period: float) -> bytes:
@@ -78,7 +80,7 @@ def htk_bytes(frames: NDArray[Any], period: float) -> bytes:
     return header + frames.astype(">f4").tobytes()
 
 
-def _records_in_either_order(file: BinaryIO) -> list[_Record]:
+def _records_in_either_order(file: BinaryIO) -> list[_HtkRecord]:
     """HTK writes little-endian files under NATURALWRITEORDER, and does not mark them."""
     try:
         return _records(file, ">")
@@ -88,7 +90,7 @@ def _records_in_either_order(file: BinaryIO) -> list[_Record]:
         raise
 
 
-def _records(file: BinaryIO, order: str) -> list[_Record]:
+def _records(file: BinaryIO, order: str) -> list[_HtkRecord]:
     file.seek(0)
     records, size = [_next_record(file, order)], size_of(file)
     while file.tell() < size:
@@ -96,7 +98,7 @@ def _records(file: BinaryIO, order: str) -> list[_Record]:
     return records
 
 
-def _next_record(file: BinaryIO, order: str) -> _Record:
+def _next_record(file: BinaryIO, order: str) -> _HtkRecord:
     at = file.tell()
     if len(header := file.read(_HEADER_BYTES)) < _HEADER_BYTES:
         raise BrisknetError(f"{file.name} is cut short or damaged: no whole header at byte {at:,}")
@@ -115,17 +117,17 @@ def _next_record(file: BinaryIO, order: str) -> _Record:
     require_bytes(file, end, f"{counted(frames, 'frame')} of {counted(width, 'feature')}")
     file.seek(end)
     period = ticks / _TICKS_A_SECOND or USUAL_PERIOD
-    return _Record(order, at + _HEADER_BYTES, frames, width, period, is_compressed)
+    return _HtkRecord(order, at + _HEADER_BYTES, frames, width, period, is_compressed)
 
 
-def _read(path: Path, records: list[_Record]) -> Iterator[Piece]:
+def _read(path: Path, records: list[_HtkRecord]) -> Iterator[FramesAndLabels]:
     with opened(path) as file:
         for each in records:
             file.seek(each.start)
             yield _frames(file, each).astype(np.float32, copy=False), None
 
 
-def _frames(file: BinaryIO, record: _Record) -> NDArray[Any]:
+def _frames(file: BinaryIO, record: _HtkRecord) -> NDArray[Any]:
     shape = (record.frames, record.width)
     if not record.is_compressed:
         return next_array(file, shape, f"{record.order}f4")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from brisknet.data.folders import (
     Listing,
@@ -15,8 +16,31 @@ from brisknet.data.folders import (
     natural_order,
 )
 from brisknet.data.messages import counted, first_few, left_out
-from brisknet.data.sequences.kinds import Kind, kind_by_name, kind_of
+from brisknet.data.sequences.htk import is_plainly_htk
+from brisknet.data.sequences.pfile import is_pfile
 from brisknet.errors import BrisknetError
+
+SequenceFormat: TypeAlias = Literal["WAV", "HTK", "pfile", ".npy"]
+
+_HTK_SUFFIXES = ("htk", "mfc", "mfcc", "plp", "fbank", "fbk", "fea", "feat", "lpc")
+_BY_SUFFIX: dict[str, SequenceFormat] = {
+    "wav": "WAV",
+    "pfile": "pfile",
+    "npy": ".npy",
+    **dict.fromkeys(_HTK_SUFFIXES, "HTK"),
+}
+
+
+def kind_by_name(name: str) -> SequenceFormat | None:
+    _, dot, suffix = name.rpartition(".")
+    return _BY_SUFFIX.get(suffix.lower()) if dot else None
+
+
+def kind_of(path: Path) -> SequenceFormat | None:
+    if is_pfile(path):
+        return "pfile"
+    return kind_by_name(path.name) or ("HTK" if is_plainly_htk(path) else None)
+
 
 FORMATS = "WAV, HTK, pfile or .npy"
 
@@ -38,7 +62,7 @@ def all_files(path: Path) -> Listing:
         raise BrisknetError(f"{path}: {error}") from None
 
 
-def kinds_in(listing: Listing) -> dict[str, Kind]:
+def kinds_in(listing: Listing) -> dict[str, SequenceFormat]:
     """Files are only looked into if no name tells."""
     named = {name: kind for name in listing.files if (kind := kind_by_name(name))}
     return named or {
@@ -46,7 +70,7 @@ def kinds_in(listing: Listing) -> dict[str, Kind]:
     }
 
 
-def list_sequences(path: Path, labels: Path | None) -> tuple[Listing, Kind]:
+def list_sequences(path: Path, labels: Path | None) -> tuple[Listing, SequenceFormat]:
     """The files of the commonest kind. The labels may lie among them."""
     if not path.is_dir() and not is_pattern(path):
         if (kind := kind_of(path)) is None:

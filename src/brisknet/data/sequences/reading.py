@@ -1,10 +1,11 @@
 """From a file, a folder or a pattern to a source of sequences."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from itertools import repeat
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise, repeat
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +14,42 @@ from numpy.typing import NDArray
 
 from brisknet.data.dialect import PLAIN, Dialect
 from brisknet.data.folders import Listing, refuse_parts
-from brisknet.data.images.folders import is_picture
-from brisknet.data.messages import counted, naming_failures
-from brisknet.data.readers.numpy_files import ArrayHeader, npy_header, require_whole
-from brisknet.data.sequences.contents import Contents, Piece, next_array, opened
-from brisknet.data.sequences.htk import open_htk
-from brisknet.data.sequences.kinds import Kind, kind_by_name, kind_of
-from brisknet.data.sequences.label_files import (
-    SWAP_ADVICE,
-    Labelling,
-    Unlabelled,
-    check_label_file,
-    read_labelling,
+from brisknet.data.images.reading import is_picture
+from brisknet.data.label_files import (
+    FileNames,
+    label_array_table,
+    label_column_of,
+    read_keyed_labels,
+    remarks_on_order,
+    values_of,
 )
+from brisknet.data.messages import counted, naming_failures
+from brisknet.data.readers.numpy_files import ArrayHeader, NumpyFile, is_numpy, npy_header
+from brisknet.data.sequences.framing import LogMel, Per
+from brisknet.data.sequences.htk import open_htk
 from brisknet.data.sequences.listing import (
+    SequenceFormat,
     all_files,
     is_pattern,
+    kind_by_name,
+    kind_of,
     kinds_in,
     leaving_out,
     list_sequences,
     with_classes,
 )
-from brisknet.data.sequences.log_mel import LogMel
 from brisknet.data.sequences.pfile import open_pfile
-from brisknet.data.sequences.recordings import open_recordings
-from brisknet.data.sequences.source import Per, Sequence, SequenceSource
+from brisknet.data.sequences.source import (
+    FramesAndLabels,
+    Sequence,
+    SequenceFile,
+    SequenceSource,
+    next_array,
+    opened,
+    require_bytes,
+)
+from brisknet.data.sequences.wav import open_recordings
+from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 
 
@@ -94,7 +106,7 @@ def open_sequences(
     )
 
 
-def _may_tell_classes(path: Path, kind: Kind) -> bool:
+def _may_tell_classes(path: Path, kind: SequenceFormat) -> bool:
     """train_features.pfile is not of the class train, nor is any file of many sequences."""
     if kind == "pfile":
         return False
@@ -102,8 +114,8 @@ def _may_tell_classes(path: Path, kind: Kind) -> bool:
 
 
 def _open_files(
-    listing: Listing, kind: Kind, sound: LogMel | None, bands: int | None
-) -> tuple[list[Contents], LogMel | None]:
+    listing: Listing, kind: SequenceFormat, sound: LogMel | None, bands: int | None
+) -> tuple[list[SequenceFile], LogMel | None]:
     paths = [listing.folder / name for name in listing.files]
     if kind == "WAV":
         return open_recordings(paths, sound, bands)
@@ -115,7 +127,7 @@ def _open_files(
     return files, None
 
 
-def _open_features(path: Path, kind: Kind) -> Contents:
+def _open_features(path: Path, kind: SequenceFormat) -> SequenceFile:
     return {"HTK": open_htk, "pfile": open_pfile, ".npy": _open_npy}[kind](path)
 
 
@@ -124,18 +136,19 @@ def _npy_header(path: Path) -> ArrayHeader:
         return npy_header(path, file)
 
 
-def _open_npy(path: Path) -> Contents:
+def _open_npy(path: Path) -> SequenceFile:
     """Open a .npy file that holds one sequence, or a stack of equally long ones."""
-    shape, is_fortran, dtype, offset, held, _ = _npy_header(path)
+    shape, is_fortran, dtype, offset, *_ = _npy_header(path)
     if len(shape) not in (1, 2, 3) or dtype.kind not in "biuf" or min(shape) < 1:
         raise BrisknetError(
             f"{path} has the shape {shape} and the type {dtype}. Sequences must be numbers, "
             "as (frames,), (frames, features) or (sequences, frames, features), and not empty."
         )
-    require_whole(path, shape, dtype, held)
+    with opened(path) as file:
+        require_bytes(file, offset + prod(shape) * dtype.itemsize, f"the shape {shape}")
     count, length, width = stack = {1: (1, *shape, 1), 2: (1, *shape)}.get(len(shape), shape)
 
-    def read() -> Iterator[Piece]:
+    def read() -> Iterator[FramesAndLabels]:
         with opened(path) as file:
             file.seek(offset)
             arrays: Iterable[NDArray[Any]] = (
@@ -149,18 +162,18 @@ def _open_npy(path: Path) -> Contents:
                 yield frames, None
 
     lengths = np.broadcast_to(np.int64(length), count)
-    return Contents(path, lengths, width, read, "sequence" if len(shape) == 3 else None)
+    return SequenceFile(path, lengths, width, read, "sequence" if len(shape) == 3 else None)
 
 
-def _require_alike(first: Contents, other: Contents) -> None:
+def _require_alike(first: SequenceFile, other: SequenceFile) -> None:
     if not other.width:
-        raise BrisknetError(f"{other.path} holds no features. {SWAP_ADVICE}")
+        raise BrisknetError(f"{other.path} holds no features. {_SWAP_ADVICE}")
     for ours, theirs in zip(_traits(first), _traits(other)):
         if ours != theirs:
             raise BrisknetError(f"{other.path} has {theirs}, and {first.path} has {ours}")
 
 
-def _traits(file: Contents) -> tuple[str, ...]:
+def _traits(file: SequenceFile) -> tuple[str, ...]:
     return (
         f"{counted(file.width, 'feature')} a frame",
         f"a frame every {file.period:.3g} s",
@@ -178,7 +191,7 @@ def _from_classes(listing: Listing, data: Unlabelled) -> Labelling | None:
 def _source(
     path: Path,
     listing: Listing,
-    files: list[Contents],
+    files: list[SequenceFile],
     sound: LogMel | None,
     labelling: Labelling | None,
 ) -> SequenceSource:
@@ -198,7 +211,7 @@ def _source(
     )
 
 
-def _sequences(names: tuple[str, ...], files: list[Contents]) -> Iterator[Sequence]:
+def _sequences(names: tuple[str, ...], files: list[SequenceFile]) -> Iterator[Sequence]:
     for name, file in zip(names, files):
         prefix = f"{name}:" if len(files) > 1 else ""
         for number, (frames, labels) in enumerate(file.read()):
@@ -209,3 +222,172 @@ def _sequences(names: tuple[str, ...], files: list[Contents]) -> Iterator[Sequen
 def _labelled(sequences: Iterator[Sequence], labelling: Labelling) -> Iterator[Sequence]:
     for each, labels, group in zip(sequences, labelling.read(), labelling.groups or repeat(None)):
         yield replace(each, labels=labels, group=group)
+
+
+_SWAP_ADVICE = "If the two files are swapped, name the frames first and the labels after --labels."
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    per: Per
+    read: Callable[[], Iterator[Any]]
+    """One item for each sequence."""
+    groups: list[str] | None = None
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Unlabelled:
+    name: str
+    files: list[SequenceFile]
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.concatenate([each.lengths for each in self.files])
+
+    def for_each_sequence(self, of_files: NDArray[Any]) -> NDArray[Any]:
+        return np.repeat(of_files, [len(each.lengths) for each in self.files])
+
+    def remarks_on_order(self) -> tuple[str, ...]:
+        return remarks_on_order([each.path.name for each in self.files], "files")
+
+    def has_shape(self, shape: tuple[int, ...]) -> bool:
+        """(sequences, frames)"""
+        is_matrix = len(shape) == 2 and shape[0] == len(self.lengths)
+        return is_matrix and bool((self.lengths == shape[1]).all())
+
+
+def check_label_file(path: Path | None, target: str | None, group: str | None) -> None:
+    """Before the sequences, which may take a while."""
+    kind = path and kind_of(path)
+    if kind in ("WAV", "HTK"):
+        raise BrisknetError(f"{path} is not a file of labels. {_SWAP_ADVICE}")
+    if (target, group) != (None, None) and (path is None or kind or is_numpy(path)):
+        option = "--group" if target is None else "--target"
+        problem = "Give one with --labels." if path is None else f"{path} is no such table."
+        raise BrisknetError(f"{option} names a column in a table of labels. {problem}")
+
+
+def read_labelling(
+    path: Path, data: Unlabelled, target: str | None, group: str | None, dialect: Dialect
+) -> Labelling:
+    with naming_failures(path):
+        if kind_of(path) == "pfile":
+            return _from_pfile(open_pfile(path), data)
+        if is_numpy(path):
+            return _in_order(_array_table(path, data), data, None, None)
+        is_one_archive = len(data.files) == 1 and len(data.lengths) > 1
+        names = FileNames(
+            [] if is_one_archive else [each.path for each in data.files], kind_by_name
+        )
+        wanted = [name for name in (target, group) if name is not None]
+        table, key = read_keyed_labels(path, dialect, names, wanted)
+    if key is not None:
+        return _by_name(table, key, names.rows_in(key), data, target, group)
+    if wanted and len(data.files) > 1 and len(table.columns) > 1:
+        raise BrisknetError(
+            f"{path} has no column with the names of the files, such as {data.files[0].path.name}"
+        )
+    return _in_order(table, data, target, group)
+
+
+def _from_pfile(labels: SequenceFile, data: Unlabelled) -> Labelling:
+    if not labels.has_labels:
+        raise BrisknetError(f"{labels.path} holds no labels. {_SWAP_ADVICE}")
+    if len(labels.lengths) != len(data.lengths):
+        raise BrisknetError(
+            f"{data.name} has {counted(len(data.lengths), 'sentence')}, and {labels.path} has "
+            f"labels for {len(labels.lengths):,}"
+        )
+    if (differs := labels.lengths != data.lengths).any():
+        number = int(differs.argmax())
+        places = [each.place(at) for each in data.files for at in range(len(each.lengths))]
+        raise BrisknetError(
+            f"{places[number]} has {counted(int(data.lengths[number]), 'frame')}, and "
+            f"{labels.place(number)} has {counted(int(labels.lengths[number]), 'label')}"
+        )
+    remarks = labels.remarks + data.remarks_on_order()
+    return Labelling("frame", lambda: (each for _, each in labels.read()), None, remarks)
+
+
+def _array_table(path: Path, data: Unlabelled) -> Table:
+    array = NumpyFile(path).labels()
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.ndim == 2 and (1 in array.shape or data.has_shape(array.shape)):
+        array = array.ravel()
+    table = label_array_table(array, str(path), "sequence or each frame", _SWAP_ADVICE)
+    if array.ndim == 2 and len(array) == len(data.lengths) and not np.isin(array, (0, 1)).all():
+        raise BrisknetError(
+            f"{data.name} has {counted(int(data.lengths.sum()), 'frame')} in "
+            f"{counted(len(array), 'sequence')}, and {path} has {array.size:,} labels, as "
+            f"{array.shape}"
+        )
+    return table
+
+
+def _label_column(table: Table, target: str | None, taken: list[Column]) -> Column:
+    if target is not None:
+        return table[target]
+    if (column := label_column_of(table, taken)) is None:
+        raise BrisknetError(
+            f"{table.source} has the columns {table.listing()}. "
+            "Name that of the labels with --target."
+        )
+    if kind_by_name(str(column.cells[0])):
+        raise BrisknetError(f"{table.source} has the names of files, and no labels beside them")
+    return column
+
+
+def _by_name(
+    table: Table,
+    key: Column,
+    rows: list[int],
+    data: Unlabelled,
+    target: str | None,
+    group: str | None,
+) -> Labelling:
+    groups = [] if group is None else [table[group]]
+    column = _label_column(table, target, [key, *groups])
+    labels = data.for_each_sequence(values_of(column, rows, "label")).tolist()
+    names = [data.for_each_sequence(values_of(each, rows, "group")) for each in groups]
+    return Labelling("sequence", labels.__iter__, _as_words(names), tuple(table.remarks))
+
+
+def _in_order(table: Table, data: Unlabelled, target: str | None, group: str | None) -> Labelling:
+    groups = [] if group is None else [table[group]]
+    if target is None and not groups and data.has_shape((len(table), len(table.columns))):
+        cells = np.ma.column_stack([each.cells for each in table.columns.values()])
+        column = Column(table.source, "label", cells.ravel())
+    else:
+        column = _label_column(table, target, groups)
+    labels = values_of(column, None, "label")
+    remarks = (*table.remarks, *data.remarks_on_order())
+    if len(labels) == len(data.lengths):
+        names = _as_words([values_of(each, None, "group") for each in groups])
+        return Labelling("sequence", labels.tolist().__iter__, names, remarks)
+    if len(labels) != data.lengths.sum():
+        raise _miscounted(table, len(labels), data)
+    if groups:
+        raise BrisknetError(f"--group needs a row for each sequence, and {table.source} has frames")
+    return Labelling("frame", lambda: _cut(labels, data.lengths), None, remarks)
+
+
+def _cut(labels: NDArray[Any], lengths: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
+    return (labels[start:end] for start, end in pairwise(accumulate(lengths, initial=0)))
+
+
+def _miscounted(table: Table, count: int, data: Unlabelled) -> BrisknetError:
+    sequences, frames = len(data.lengths), int(data.lengths.sum())
+    first = next(iter(table.columns.values()))
+    advice = ""
+    if count + 1 in (sequences, frames) and first.dialect.header:
+        advice = f". {first.name!r} was taken for a header: if it is a label, put one above it."
+    return BrisknetError(
+        f"{data.name} has {counted(sequences, 'sequence')} with {counted(frames, 'frame')}, and "
+        f"{table.source} has {counted(count, 'label')}{advice}"
+    )
+
+
+def _as_words(columns: list[NDArray[Any]]) -> list[str] | None:
+    return list(map(str, columns[0].tolist())) if columns else None

@@ -1,6 +1,7 @@
 """Series laid end to end, where each row is the steps that a forecast starts from."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from brisknet.allowed import SWITCH, one_of
+from brisknet.data import dates
 from brisknet.data.arrays import mean_and_scale
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, Regression
@@ -17,7 +19,7 @@ from brisknet.data.encoding import Lagged, Source
 from brisknet.data.messages import counted
 from brisknet.data.raw_rows import RawRows
 from brisknet.data.sequences.framing import LONGEST, require_between
-from brisknet.data.sequences.series_order import clock_in, rows_in_time
+from brisknet.data.sequences.source import rows_by_group
 from brisknet.data.spans import Spans
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
@@ -232,3 +234,125 @@ def _drifts(values: NDArray[np.float64]) -> bool:
         return False
     first, _, last = np.array_split(known, 3)
     return bool(abs(last.mean() - first.mean()) > (first.std() + last.std()) / 2)
+
+
+_OF_TIME = re.compile(r"(?i)\s*(t|time|timestamp|date|year|step|period)\s*")
+_MAY_CYCLE = re.compile(r"(?i)\s*(quarter|month|week|day|hour|minute|second)\s*")
+_LONG_STEP = 1.5
+"""Of the usual one. Months differ by less."""
+
+
+def clock_in(table: Table, taken: Collection[str], group: str | None) -> Source | None:
+    """The first column of dates, or else of periods, or else of numbers and named for time."""
+    free = [each for name, each in table.columns.items() if name not in taken and name != group]
+    for column in free:
+        if dates.holds_dates(column):
+            return Source(column.name, "date", "", dates.order_in(column))
+    clocks = [Source(each.name, "text") for each in filter(_holds_periods, free)]
+    clocks += [Source(each.name) for each in filter(_counts_time, free)]
+    return next((each for each in clocks if _tells_order(each, table, group)), None)
+
+
+def rows_in_time(
+    table: Table, clock: Source | None, group: str | None, taken: Collection[str]
+) -> tuple[dict[str, NDArray[np.intp]], list[str]]:
+    """Of each series, and what is odd in them. Without a clock, the table's order stands."""
+    series, remarks = rows_by_group(table, group), dict[str, None]()
+    if clock is None or not table.has(clock.name):
+        return series, _doubts(table, [*taken, group])
+    column = table[clock.name]
+    if np.isnan(times := _times(clock, column)).any():
+        raise column.error(np.isnan(times), "the time is missing, so the row has no place")
+    for name, rows in series.items():
+        series[name] = ordered = rows[np.argsort(times[rows], kind="stable")]
+        remarks |= dict.fromkeys(_oddities(column, times, rows, ordered))
+    return series, list(remarks)
+
+
+def _is_named_for_time(column: Column) -> bool:
+    return bool(_OF_TIME.fullmatch(column.name) or _MAY_CYCLE.fullmatch(column.name))
+
+
+def _counts_time(column: Column) -> bool:
+    return _is_named_for_time(column) and column.holds_numbers() and not column.gaps().any()
+
+
+def _times(clock: Source, column: Column) -> NDArray[np.float64]:
+    """A model that learnt from periods may be given their dates."""
+    if clock.holds != "text":
+        return clock.numbers(column)
+    return dates.seconds(column) if dates.holds_dates(column) else _period_starts(column)
+
+
+def _tells_order(clock: Source, table: Table, group: str | None) -> bool:
+    """No time may repeat. Months from 10 round to 3 do not, so such numbers must run one way."""
+    times = _times(clock, table[clock.name])
+    series = [times[rows] for rows in rows_by_group(table, group).values()]
+    if clock.holds == "numeric" and _MAY_CYCLE.fullmatch(clock.name):
+        return all(set(np.sign(np.diff(each))) in ({1}, {-1}, set()) for each in series)
+    return all(len(np.unique(each)) == len(each) for each in series)
+
+
+def _doubts(table: Table, taken: Collection[str | None]) -> list[str]:
+    """A table with its newest row first would be forecast backwards, and nothing would show it."""
+    free = (each for name, each in table.columns.items() if name not in taken)
+    if (column := next(filter(_may_run_backwards, free), None)) is None:
+        return []
+    return [f"{column.name!r} does not put the rows in order, so the first is taken for the oldest"]
+
+
+def _may_run_backwards(column: Column) -> bool:
+    if not _counts_time(column):
+        return _is_named_for_time(column) and not column.holds_numbers()
+    first, last = column.numbers(allow_infinite=True)[[0, -1]]
+    return bool(first > last and _OF_TIME.fullmatch(column.name))
+
+
+def _oddities(
+    column: Column, times: NDArray[np.float64], rows: NDArray[np.intp], ordered: NDArray[np.intp]
+) -> list[str]:
+    steps, name, moved = np.diff(times[ordered]), repr(column.name), (rows != ordered).any()
+    if (repeats := steps == 0).any():
+        advice = "If the table holds several series, name the column that parts them with --group."
+        if moved:
+            where = np.arange(len(times)) == ordered[1:][repeats][0]
+            raise column.error(where, f"the time occurs twice, so the order is unclear. {advice}")
+        return [f"times in {name} repeat, and the rows are taken as they come. {advice}"]
+    remarks = [f"put the rows in the order of {name}"] if moved else []
+    if len(steps) and (steps > _LONG_STEP * np.median(steps)).any():
+        remarks.append(f"some steps in {name} are longer than others, but every row is one step")
+    return remarks
+
+
+_YEAR, _PART = r"(?P<year>\d{4})", r"(?P<unit>[hqmw]?)(?P<number>\d\d?)"
+_SPELLINGS = [
+    re.compile(each, re.ASCII | re.IGNORECASE)
+    for each in (rf"{_YEAR}(?:[-/ ]|(?=\D)){_PART}", rf"{_PART}[-/ ]{_YEAR}")
+]
+_IN_A_YEAR = {"h": 2, "q": 4, "m": 12, "": 12, "w": 52.18}
+"""Weeks on average, so that the step into a new year is never a long one, nor backwards."""
+
+
+def _holds_periods(column: Column) -> bool:
+    if column.cells.dtype.kind not in "OSU":
+        return False
+    words = [word for word in column.words[0] if word]
+    return bool(words) and not any(np.isnan(_start_of(word)) for word in words)
+
+
+def _period_starts(column: Column) -> NDArray[np.float64]:
+    """When each starts. NaN where missing."""
+    words, codes = column.words
+    starts = np.array([_start_of(word or "") for word in words])
+    if (unread := np.isnan(starts[codes]) & ~column.gaps()).any():
+        word = words[codes[unread.argmax()]]
+        raise column.error(unread, f"{word!r} is not a period such as 2024-01, 2024Q1 or 2024-W05")
+    return np.asarray(starts[codes])
+
+
+def _start_of(word: str) -> float:
+    for spelling in _SPELLINGS:
+        if match := spelling.fullmatch(word):
+            passed = (int(match["number"]) - 1) / _IN_A_YEAR[match["unit"].lower()]
+            return int(match["year"]) + passed if 0 <= passed < 1 else np.nan
+    return np.nan

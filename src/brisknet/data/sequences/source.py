@@ -1,16 +1,21 @@
 """What every reader of sequences gives."""
 
+import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from brisknet.data.sequences.log_mel import LogMel
-
-Per: TypeAlias = Literal["frame", "sequence"]
+from brisknet.data.messages import naming_failures
+from brisknet.data.sequences.framing import LogMel, Per
+from brisknet.data.table import Table
+from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 
 USUAL_PERIOD = 0.01
 
@@ -44,3 +49,88 @@ class SequenceSource:
     """Seconds from one frame to the next."""
     files: tuple[Path, ...] = ()
     remarks: tuple[str, ...] = ()
+
+
+FramesAndLabels: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int32] | None]
+"""A sequence's frames, and their labels if the file has them."""
+
+
+@dataclass(frozen=True, eq=False)
+class SequenceFile:
+    path: Path
+    lengths: NDArray[np.int64]
+    """The frames of each sequence."""
+    width: int
+    read: Callable[[], Iterator[FramesAndLabels]]
+    unit: str | None = None
+    """What the file's sequences are called, if they go by number."""
+    period: float = USUAL_PERIOD
+    has_labels: bool = False
+    remarks: tuple[str, ...] = ()
+
+    def place(self, number: int) -> str:
+        return f"{self.path}, {self.unit} {number}" if self.unit else str(self.path)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    with naming_failures(path):
+        if path.exists() and not path.is_file():
+            raise BrisknetError(f"{path} is a folder or a pipe, where a file is needed")
+        with path.open("rb") as file:
+            yield file
+
+
+def size_of(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def require_bytes(file: BinaryIO, needed: int, promise: str) -> None:
+    if needed > (size := size_of(file)):
+        raise BrisknetError(
+            f"{file.name} is cut short or damaged: its header promises {promise}, "
+            f"which would make {needed:,} bytes, and it has {size:,}"
+        )
+
+
+def next_array(file: BinaryIO, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """A plain read, since the pages of a mapped file would count as the process's memory."""
+    require_room(prod(shape), f"a sequence in {file.name}")
+    array = np.empty(shape, dtype)
+    if file.readinto(array) != array.nbytes:  # type: ignore[attr-defined]
+        raise BrisknetError(f"{file.name} became shorter while it was read")
+    return array
+
+
+def rows_by_group(table: Table, group: str | None) -> dict[str, NDArray[np.intp]]:
+    """Without a column of groups, the whole table is one sequence."""
+    if group is None:
+        return {"": np.arange(len(table))}
+    if (gaps := table[group].gaps()).any():
+        raise table[group].error(gaps, "the value is missing, so the row is of no sequence")
+    words, codes = table[group].words
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return dict(zip(map(str, words), rows))
+
+
+def table_source(
+    table: Table, frames: NDArray[np.float32], group: str | None, labels: NDArray[Any] | None
+) -> SequenceSource:
+    """Labels that never change within a sequence are taken to be the sequences' own."""
+    groups = rows_by_group(table, group)
+    is_steady = labels is not None and len(groups) > 1
+    is_steady = is_steady and all(_is_constant(labels, rows) for rows in groups.values())
+
+    def read() -> Iterator[Sequence]:
+        for name, rows in groups.items():
+            place = f"{table.source}, {group} {name!r}," if group else table.source
+            own = None if labels is None else labels[rows[0] if is_steady else rows]
+            yield Sequence(name, place, frames[rows], own)
+
+    if labels is None:
+        return SequenceSource(table.source, read, frames.size)
+    return SequenceSource(table.source, read, frames.size, "sequence" if is_steady else "frame")
+
+
+def _is_constant(labels: Any, rows: NDArray[np.intp]) -> bool:
+    return bool((labels[rows] == labels[rows[0]]).all())

@@ -15,8 +15,8 @@ from brisknet.data.encoding import Windowed
 from brisknet.data.norms import Moments, Norms
 from brisknet.data.raw_rows import RawRows
 from brisknet.data.scratch import Spool, in_pieces, joined
-from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.source import Per, Sequence, SequenceSource
+from brisknet.data.sequences.framing import Framing, Per
+from brisknet.data.sequences.source import Sequence, SequenceSource
 from brisknet.data.spans import Spans
 from brisknet.data.table import distinct
 from brisknet.data.targets import MOST_CLASSES
@@ -90,7 +90,7 @@ class Framed:
 
 def learn_windows(source: SequenceSource, framing: Framing, norms: Norms | None = None) -> Framed:
     """In one pass, which also finds the norms unless they are given."""
-    store = _Store(framing, 4 * source.floats, None if norms is None else len(norms.mean))
+    store = _FrameStore(framing, 4 * source.floats, None if norms is None else len(norms.mean))
     moments: Moments | None = None
     for sequence in source.read():
         store.add(sequence, source.labelled)
@@ -135,7 +135,7 @@ def _batched(sequences: Iterable[Sequence]) -> Iterator[list[Sequence]]:
     yield batch
 
 
-class _Store:
+class _FrameStore:
     def __init__(self, framing: Framing, expected_bytes: int, width: int | None) -> None:
         self._framing, self.width = framing, width
         self._frames, self._labels = Spool.for_features(expected_bytes), Spool.for_labels()
@@ -189,3 +189,45 @@ class _Store:
                 f"{place}: frame {frame}, feature {feature} (counting from 0) is NaN or infinite"
             )
         return frames
+
+
+_LEAST_PROBABILITY = 1e-30
+
+
+def pooled(
+    decoding: Decoding, parts: Iterable[NDArray[np.float32]], counts: NDArray[Any]
+) -> Iterator[NDArray[np.float32]]:
+    """Pool the windows' outputs, which come in parts, and give each sequence's once it has ended.
+
+    `counts` has the windows of each sequence. The class is the one with the highest sum of
+    log-probabilities. Its probability comes from their mean, since windows that overlap are far
+    from independent. Other outputs are averaged.
+    """
+    ends, first, done = np.cumsum(counts), 0, 0
+    carried: Any = 0.0  # the sum so far, of a sequence that goes on in the next part
+    for outputs in parts:
+        stop = first + len(outputs)
+        ended = int(ends.searchsorted(stop, side="right"))
+        starts = np.append(first, ends[done:ended]) - first
+        sums = np.add.reduceat(
+            _terms(decoding, outputs), starts[starts < len(outputs)], dtype=float
+        )
+        sums[0] += carried
+        carried = sums[-1] if len(sums) > ended - done else 0.0
+        if ended > done:
+            yield _from_means(decoding, sums[: ended - done] / counts[done:ended, None])
+        first, done = stop, ended
+
+
+def _terms(decoding: Decoding, outputs: NDArray[np.float32]) -> NDArray[Any]:
+    if not isinstance(decoding, Classes):
+        return outputs
+    return np.asarray(np.log(decoding.probabilities(outputs).clip(_LEAST_PROBABILITY)))
+
+
+def _from_means(decoding: Decoding, means: NDArray[np.float64]) -> NDArray[np.float32]:
+    if not isinstance(decoding, Classes):
+        return means.astype(np.float32)
+    shares = np.exp(means)
+    shares /= shares.sum(axis=1, keepdims=True)
+    return np.ascontiguousarray(shares[:, -decoding.width :], np.float32)

@@ -11,7 +11,7 @@ from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn, Selected
 from brisknet.data.primitives import Missing, Standardised
 from brisknet.errors import BrisknetError
-from brisknet.formats.fann.functions import CLIP, FUNCTIONS, NUMBERS, SATURATING
+from brisknet.formats.fann import CLIP, FUNCTIONS, NUMBERS, SATURATING
 from brisknet.model.model import Model
 from brisknet.model.network import INPUT, Dense, Net, Topology
 
@@ -54,7 +54,7 @@ cascade_activation_steepnesses=0.25 0.5 0.75 1"""
 Scaling: TypeAlias = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
-class _Layer(NamedTuple):
+class _FannLayer(NamedTuple):
     weights: NDArray[np.float32]
     """A row for each neuron that it can see, in FANN's order, with the bias among them."""
     function: int
@@ -64,7 +64,7 @@ class _Layer(NamedTuple):
 def to_bytes(model: Model) -> bytes:
     network, scaling = _on_raw_columns(_only_network(model), model)
     network = _with_target_scaling(network, model)
-    topology, layers = network.topology, _Translation(network, scaling).layers()
+    topology, layers = network.topology, _FannTranslator(network, scaling).layers()
     biases = int(topology.is_chain)  # a shortcut network has only the inputs' one
     neurons, connections, first = [(0, 0, 0.0)] * (topology.inputs + 1), [], 0
     for weights, function, steepness in layers:
@@ -159,24 +159,24 @@ def _with_target_scaling(network: Net, model: Model) -> Net:
 
 
 @dataclass
-class _Translation:
+class _FannTranslator:
     """For each layer's values, ours = FANN's * scale + offset. The layers above fold that in."""
 
     network: Net
     input_scaling: Scaling
 
-    def layers(self) -> list[_Layer]:
+    def layers(self) -> list[_FannLayer]:
         self._scalings = {INPUT: self.input_scaling}
         layers = [self._translated(layer) for layer in self.network.topology.layers]
         if not all(is_finite(layer.weights) for layer in layers):
             raise _refusal("with the scaling folded in, its weights are too large for float32")
         return layers
 
-    def _translated(self, layer: Dense) -> _Layer:
+    def _translated(self, layer: Dense) -> _FannLayer:
         number, steepness, shrinking = self._function(layer)
         rows = self._incoming(layer) / (FUNCTIONS[number].stretch * steepness * shrinking)
         self._scalings[layer.name] = np.full(layer.units, shrinking), np.zeros(layer.units)
-        return _Layer(as_float32(rows), number, steepness)
+        return _FannLayer(as_float32(rows), number, steepness)
 
     def _function(self, layer: Dense) -> tuple[int, float, float]:
         """FANN's function and steepness, and how many times smaller than ours its values are."""

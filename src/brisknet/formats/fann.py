@@ -1,5 +1,9 @@
-"""From a .net file to a model that gives the outputs that libfann gives."""
+"""FANN's activation functions, in terms of ours."""
 
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -13,11 +17,53 @@ from brisknet.data.arrays import as_float32
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn, Encoding, Unchanged
 from brisknet.data.primitives import Standardised
-from brisknet.formats.fann.fields import Fields
-from brisknet.formats.fann.functions import CLIP, FUNCTIONS, SATURATED, SATURATING, Function
+from brisknet.data.readers.opening import Lines, open_lines
+from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.formats.model_file import ModelFile
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
+
+CLIP = 150.0
+"""FANN clips z, which is steepness times the sum, to this over the steepness."""
+SATURATING = ("logistic", "tanh", "gaussian", "step", "hard_tanh", "ramp", "stepwise_tanh")
+SATURATED = 20.0
+"""Past such a sum, those functions no longer change."""
+
+
+class FannActivation(NamedTuple):
+    """output = scale * activation(stretch * z) + offset"""
+
+    activation: str
+    stretch: float = 1.0
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+FUNCTIONS = {
+    0: FannActivation("identity"),
+    1: FannActivation("step"),
+    2: FannActivation("step", scale=2, offset=-1),
+    3: FannActivation("logistic", 2),
+    4: FannActivation("stepwise_tanh", scale=0.5, offset=0.5),
+    5: FannActivation("tanh"),
+    6: FannActivation("stepwise_tanh"),
+    7: FannActivation("gaussian", math.sqrt(2)),
+    8: FannActivation("gaussian", math.sqrt(2), scale=2, offset=-1),
+    9: FannActivation("step", stretch=0, offset=-1),  # FANN never wrote this one, and gives zero
+    10: FannActivation("softsign", scale=0.5, offset=0.5),
+    11: FannActivation("softsign"),
+    12: FannActivation("ramp"),
+    13: FannActivation("hard_tanh"),
+    14: FannActivation("sin"),
+    15: FannActivation("cos"),
+    16: FannActivation("sin", scale=0.5, offset=0.5),
+    17: FannActivation("cos", scale=0.5, offset=0.5),
+    18: FannActivation("relu"),
+    19: FannActivation("leaky_relu"),
+}
+NUMBERS = {each.activation: number for number, each in FUNCTIONS.items() if not each.offset}
+"""Of the function that is our activation as it stands."""
+
 
 _MOST_WEIGHTS = 200_000_000  # a sparse network is filled out with zeros
 
@@ -28,7 +74,7 @@ class _Neuron(NamedTuple):
     number: int
     sources: NDArray[np.int64]
     weights: NDArray[np.float64]
-    function: Function
+    function: FannActivation
     steepness: float
 
     @property
@@ -42,13 +88,13 @@ class _Neuron(NamedTuple):
 
 
 def read(path: Path) -> ModelFile:
-    fields = Fields(path)
+    fields = _NetFile(path)
     layers = _layers(fields)
     is_shortcut = bool(len(layers[-1][-1].sources))  # a layered network's ends with a bias
     outputs = [each for each in layers[-1] if len(each.sources)]
     if len(outputs) != len(layers[-1]) - (not is_shortcut) or not outputs:
         raise fields.error("neurons", "an output has no connections")
-    network = _Assembly(fields, layers, is_shortcut).network()
+    network = _NetAssembler(fields, layers, is_shortcut).network()
     model = Model(_encoding(fields, len(layers[0]) - 1), (network,), _decoding(fields, outputs))
     if is_shortcut:
         settings = _cascade_settings(network.topology)
@@ -58,7 +104,7 @@ def read(path: Path) -> ModelFile:
     )
 
 
-def _layers(fields: Fields) -> list[list[_Neuron]]:
+def _layers(fields: _NetFile) -> list[list[_Neuron]]:
     sizes = fields.counts("layer_sizes", fields.numbers("layer_sizes"))
     if len(sizes) < 2 or sizes[0] < 2 or not sizes.all():
         raise fields.error("layer_sizes", "a network needs inputs, outputs and no empty layer")
@@ -77,11 +123,11 @@ def _layers(fields: Fields) -> list[list[_Neuron]]:
 
 
 @dataclass
-class _Assembly:
+class _NetAssembler:
     """Each run of like neurons becomes a layer. The scale and offset of a neuron's function go into
     the weights that leave it; a bias is a neuron with a scale of zero and an offset of one."""
 
-    fields: Fields
+    fields: _NetFile
     layers: list[list[_Neuron]]
     is_shortcut: bool
 
@@ -150,7 +196,7 @@ class _Assembly:
         self._parameters |= {layer.weights: as_float32(weights), layer.bias: as_float32(bias)}
 
 
-def _scaling(fields: Fields, side: str, count: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
+def _scaling(fields: _NetFile, side: str, count: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """As (value - mean) / scale."""
     if "scale_included" not in fields or not fields.numbers("scale_included", 1)[0]:
         return None
@@ -164,14 +210,14 @@ def _scaling(fields: Fields, side: str, count: int) -> tuple[NDArray[Any], NDArr
     return np.where(deviation == 0, 0, mean - (factor + lowest) * scale), scale
 
 
-def _encoding(fields: Fields, inputs: int) -> Encoding:
+def _encoding(fields: _NetFile, inputs: int) -> Encoding:
     if not (scaling := _scaling(fields, "in", inputs)):
         return Unchanged(inputs)
     pairs = enumerate(np.column_stack(scaling).tolist())
     return ByColumn.scaling(tuple(Standardised(str(place), *pair) for place, pair in pairs))
 
 
-def _decoding(fields: Fields, outputs: list[_Neuron]) -> Regression:
+def _decoding(fields: _NetFile, outputs: list[_Neuron]) -> Regression:
     scale, offset = np.array([each.function[2:] for each in outputs], float).T
     mean, spread = _scaling(fields, "out", len(outputs)) or (0, 1)
     means, scales = (offset * spread + mean).tolist(), (scale * spread).tolist()
@@ -194,3 +240,83 @@ def _settings(topology: Topology) -> dict[str, Any]:
     if output.activation in ("logistic", "tanh"):
         settings["output_activation"] = output.activation
     return settings
+
+
+_READABLE = ("FANN_FLO_2.0", "FANN_FLO_2.1")
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")  # FANN prints numbers in the user's locale
+_PUNCTUATION = str.maketrans("(),", "   ")
+_MOST_KEYS = 1000
+_COUNTS_AHEAD = {"layer_sizes": re.compile(r"(\d{1,10})"), "neurons": re.compile(r"\((\d{1,10})")}
+"""All the neurons are in one line and all the connections in another. These lines count them."""
+_CHARACTERS_FOR_EACH = 50
+
+
+class _NetFile:
+    """Keys may come in any order, and those that only steer FANN's training may be missing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[str, tuple[int, str]] = {}
+        with model_lines(path) as file:
+            lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+            self._check_version(next(lines, (0, ""))[1].strip())
+            for count, (number, line) in enumerate(lines, 1):
+                if count > _MOST_KEYS:
+                    raise ModelFileError(
+                        f"{path} is damaged: it has more than the limit of {_MOST_KEYS:,} lines"
+                    )
+                start, _, text = line.partition("=")
+                key = "".join(start.split(maxsplit=1)[:1]).lower()
+                self._lines[key] = number, text
+                if counts := _COUNTS_AHEAD.get(key):
+                    coming = sum(int(each[1]) for each in counts.finditer(text))
+                    file.longest += _CHARACTERS_FOR_EACH * coming
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._lines
+
+    def numbers(self, key: str, count: int | None = None) -> NDArray[np.float64]:
+        if key not in self._lines:
+            raise ModelFileError(f"{self.path} is cut short or damaged: it has no {key} line")
+        if self._lines[key][1].count("(") != self._lines[key][1].count(")"):
+            raise self.error(key, "it is cut short")
+        words = _DECIMAL_COMMA.sub(".", self._lines[key][1]).translate(_PUNCTUATION).split()
+        try:
+            numbers = np.array(words, np.float64)
+        except ValueError as error:
+            raise self.error(key, str(error)) from None
+        if not (np.abs(numbers) <= np.finfo(np.float32).max).all():
+            raise self.error(key, "a number is NaN or infinite")
+        if count is not None and len(numbers) != count:
+            raise self.error(key, f"it has {len(numbers):,} numbers where {count:,} are needed")
+        return numbers
+
+    def counts(self, key: str, numbers: NDArray[np.float64]) -> NDArray[np.int64]:
+        if ((numbers < 0) | (numbers >= 2**31) | (numbers % 1 != 0)).any():
+            raise self.error(key, "a count or a neuron's number is not a whole number from 0")
+        return numbers.astype(np.int64)
+
+    def error(self, key: str, problem: str) -> ModelFileError:
+        return ModelFileError(f"{self.path}, line {self._lines[key][0]} ({key}): {problem}")
+
+    def _check_version(self, version: str) -> None:
+        if version.startswith("FANN_FIX"):
+            raise ModelFileError(
+                f"{self.path} is a fixed-point FANN file ({version[:20]}), which brisknet does not "
+                "read. Save the network with fann_save rather than fann_save_to_fixed."
+            )
+        if version not in _READABLE:
+            raise ModelFileError(
+                f"{self.path} is in the FANN format {version[:20]!r}, and brisknet reads "
+                f"{' and '.join(_READABLE)}. FANN 2 can load it and save it again."
+            )
+
+
+@contextmanager
+def model_lines(path: Path) -> Iterator[Lines]:
+    """Open a text file, in which a line beyond the limits counts as damage to a model."""
+    try:
+        with open_lines(path, "utf-8-sig", "replace") as lines:
+            yield lines
+    except BrisknetError as error:
+        raise ModelFileError(str(error)) from None

@@ -11,9 +11,9 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
-from brisknet.formats.portable.tracing import Expression, Traced, Variable
+from brisknet.formats.portable import Expression, Symbol, Traced
 
-OPSET, ML_OPSET, ML_DOMAIN = 17, 3, "ai.onnx.ml"
+_OPSET, _ML_OPSET, _ML_DOMAIN = 17, 3, "ai.onnx.ml"
 
 _OPERATORS = {
     "add": "Add",
@@ -37,11 +37,11 @@ _OPERATORS = {
 }
 
 
-class Graph:
+class OnnxGraph:
     """Its methods take and give the names of tensors, whose first axis is the rows."""
 
     def __init__(self, reserved: Collection[str]) -> None:
-        self.model = onnx.ModelProto(opset_import=[helper.make_opsetid("", OPSET)])
+        self.model = onnx.ModelProto(opset_import=[helper.make_opsetid("", _OPSET)])
         self._names = (name for number in count() if (name := f"_{number}") not in reserved)
         self._made: dict[Hashable, str] = {}
 
@@ -70,8 +70,8 @@ class Graph:
             self.model.graph.initializer.append(numpy_helper.from_array(array, name))
         return self._made[key]
 
-    def stored(self, values: NDArray[Any]) -> Variable:
-        return Variable(self.constant(values))
+    def stored(self, values: NDArray[Any]) -> Symbol:
+        return Symbol(self.constant(values))
 
     def formula(self, traced: Traced, dtype: DTypeLike = np.float32) -> str:
         """Its variables must all be of this type."""
@@ -80,7 +80,7 @@ class Graph:
         def tensor(part: Traced) -> str:
             if isinstance(part, Expression):
                 return self._operation(part.operation, *map(tensor, part.operands))
-            return part.name if isinstance(part, Variable) else self.constant(part, dtype)
+            return part.name if isinstance(part, Symbol) else self.constant(part, dtype)
 
         return tensor(traced)
 
@@ -103,9 +103,9 @@ class Graph:
     def codes(self, texts: str, known: dict[bytes, int]) -> str:
         """0 for a text that is not known."""
         if len(self.model.opset_import) == 1:  # only then, since some runtimes lack the domain
-            self.model.opset_import.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
+            self.model.opset_import.append(helper.make_opsetid(_ML_DOMAIN, _ML_OPSET))
         table = {"keys_strings": list(known), "values_int64s": list(known.values())}
-        return self.node("LabelEncoder", texts, domain=ML_DOMAIN, default_int64=0, **table)
+        return self.node("LabelEncoder", texts, domain=_ML_DOMAIN, default_int64=0, **table)
 
     def _operation(self, operation: str, *operands: str) -> str:
         match operation:

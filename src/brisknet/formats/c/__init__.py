@@ -1,1 +1,0 @@
-"""Models as self-contained C99 headers."""

@@ -1,0 +1,405 @@
+"""From a model to a C99 header that predicts one row from raw columns."""
+
+import textwrap
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple, assert_never
+
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
+from brisknet.data.primitives import Coded
+from brisknet.errors import BrisknetError
+from brisknet.formats.c_source import (
+    CHeader,
+    Lines,
+    RealType,
+    declaration,
+    elementwise,
+    integer_literal,
+    loop,
+    offset,
+    statements,
+    string_literal,
+)
+from brisknet.formats.destinations import C_MARK
+from brisknet.formats.portable import (
+    THRESHOLD,
+    TRACING,
+    CategoricalInput,
+    ExportInputs,
+    FormulaBlock,
+    Symbol,
+    activated,
+    between,
+    inputs_for,
+    plain_labels,
+    predictions,
+    probabilities_of,
+    shares_one_output,
+    utf8,
+)
+from brisknet.model.arithmetic import Tensor
+from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
+from brisknet.model.model import Model
+from brisknet.model.network import INPUT, Dense, Net, Topology
+
+_MOST_WEIGHTS = 50_000_000
+"""Their text is some 700 MB, and a compiler takes many times that."""
+
+
+def to_bytes(model: Model, stem: str) -> bytes:
+    _check_size(model)
+    inputs, header = inputs_for(model.encoding), CHeader(stem)
+    results = _decode(header, model.decoding, _number_type(inputs))
+    parameters = _parameters(inputs, results)
+    body, work = _outputs(header, model, inputs)
+    _define_predict(header, parameters, body + results.body)
+    _define_names(header, inputs, model.decoding)
+    sizes = {
+        "numbers": inputs.number_count,
+        "texts": len(inputs.texts),
+        "outputs": results.width,
+        "work": work,
+    }
+    macros = "\n".join(f"#define {header.macro(role)} {size}" for role, size in sizes.items())
+    manual = _manual(header, inputs, results, parameters, work)
+    return _guarded(header, manual, "\n\n".join([macros, *header.definitions]).encode())
+
+
+def _check_size(model: Model) -> None:
+    weights = sum(member.topology.connections() for member in model.members)
+    if weights > _MOST_WEIGHTS:
+        raise BrisknetError(
+            f"the model has {weights:,} weights, more than the {_MOST_WEIGHTS:,} allowed in a C "
+            "header. Export it to ONNX, or train it with smaller layers or fewer members."
+        )
+
+
+def _number_type(inputs: ExportInputs) -> RealType:
+    return "double" if inputs.are_encoded else "float"
+
+
+def _parameters(inputs: ExportInputs, results: _Results) -> dict[str, str]:
+    """The type of each, by its name."""
+    numbers = {"numbers": f"const {_number_type(inputs)} *"} if inputs.number_count else {}
+    texts = {"texts": "const char *const *"} if inputs.texts else {}
+    return numbers | texts | {results.name: f"{results.kind} *"}
+
+
+def _listed(parameters: dict[str, str]) -> str:
+    return ", ".join(declaration(kind, name) for name, kind in parameters.items())
+
+
+def _outputs(header: CHeader, model: Model, inputs: ExportInputs) -> tuple[Lines, int]:
+    """The statements that leave the members' mean in `outputs`, and the floats that they need.
+
+    `work` holds one member's units, then the outputs, and then the encoded inputs.
+    """
+    units = max(_work_needed(member.topology) for member in model.members)
+    width, members = model.decoding.width, model.members
+    lines, work = [f"float *const outputs = work + {units};"], units + width
+    if inputs.are_encoded:
+        lines += [f"float *const inputs = {offset('work', work)};", *_encode(header, inputs)]
+        work += inputs.width
+    else:
+        lines.append("const float *const inputs = numbers;")
+    lines += loop(inputs.width, ["if (!isfinite(inputs[i])) return -1;"])
+    lines += loop(width, ["outputs[i] = 0;"])
+    lines += [f"{_define_member(header, member)}(inputs, work, outputs);" for member in members]
+    if len(members) > 1:
+        lines += loop(width, [f"outputs[i] /= {len(members)};"])
+    return lines, work
+
+
+def _define_predict(header: CHeader, parameters: dict[str, str], body: Lines) -> None:
+    inner = header.public("predict_in", "int", _listed(parameters | {"work": "float *"}), body)
+    call = f"return {inner}({', '.join(parameters)}, work);"
+    work = f"float work[{header.macro('work')}];"
+    header.public("predict", "int", _listed(parameters), [work, call])
+
+
+def _define_names(header: CHeader, inputs: ExportInputs, decoding: Decoding) -> None:
+    _define_texts(header, "number_name", [each.name for each in inputs.numbers])
+    _define_texts(header, "text_name", [each.name for each in inputs.texts])
+    if not isinstance(decoding, Classes):
+        _define_texts(header, "output_name", decoding.names)
+        return
+    labels = plain_labels(decoding)
+    if labels.dtype == object:
+        _define_texts(header, "label", labels.tolist())
+    elif labels.dtype.kind == "f":
+        array = header.reals("labels", labels, "double")
+        _define_lookup(header, "label", "double", array, len(labels))
+    else:
+        array = header.array("labels", "const long long", map(integer_literal, map(int, labels)))
+        _define_lookup(header, "label", "long long", array, len(labels))
+
+
+def _define_texts(header: CHeader, role: str, texts: Sequence[str]) -> None:
+    if texts:
+        array = header.strings("names", [utf8(each) for each in texts])
+        _define_lookup(header, role, "const char *", array, len(texts))
+
+
+def _define_lookup(header: CHeader, role: str, kind: str, array: str, count: int) -> None:
+    body = f"return number >= 0 && number < {count} ? {array}[number] : 0;"
+    header.public(role, kind, "int number", [body])
+
+
+def _manual(
+    header: CHeader, inputs: ExportInputs, results: _Results, parameters: dict[str, str], work: int
+) -> Lines:
+    name = f"{header.prefix}_predict"
+    paragraph = (
+        f"It takes one row, writes {header.macro('outputs')} values to `{results.name}`, and "
+        f"returns {results.explanation}. It returns -1 for a number that the model cannot take. "
+        + ("NAN is a missing number. " if inputs.blocks else "")
+        + ("A text is UTF-8, and NULL if it is missing. " if inputs.texts else "")
+        + f"It keeps {4 * work:,} bytes of work on the stack; {name}_in takes them from the caller "
+        f"instead, as a last argument of {header.macro('work')} floats."
+    )
+    return [
+        f"{C_MARK}, for C99 or C++. Link with -lm, and avoid -ffast-math.",
+        "",
+        f"    int {name}({_listed(parameters)});",
+        "",
+        *textwrap.wrap(paragraph, 96),
+        *_column_notes(inputs),
+    ]
+
+
+def _column_notes(inputs: ExportInputs) -> Lines:
+    lines = [
+        f"{array}[{place}] is {string_literal(utf8(each.name))}"
+        + (", in seconds since 1970" if each.holds == "date" else "")
+        for array, sources in (("numbers", inputs.numbers), ("texts", inputs.texts))
+        for place, each in enumerate(sources)
+    ]
+    return ["", *(lines or [f"`numbers` holds all {inputs.number_count:,} columns, in order."])]
+
+
+def _guarded(header: CHeader, manual: Lines, code: bytes) -> bytes:
+    """With the checksum, another model of the same name is a compiler error and is not skipped."""
+    guard = header.macro(f"h_{zlib.crc32(code):08x}")
+    comment = ["/*", *(f" * {line}".rstrip() for line in manual), " */"]
+    includes = [f"#include <{name}.h>" for name in ("math", "stddef", "string")]
+    opening = [*comment, f"#ifndef {guard}", f"#define {guard}", "", *includes, "", ""]
+    return b"".join(["\n".join(opening).encode(), code, b"\n\n#endif\n"])
+
+
+_SEARCH_PARAMETERS = "const char *text, const char *const *known, const size_t *codes, size_t count"
+_SEARCH = r"""
+const char *const spaces = " \t\n\v\f\r";
+size_t low = 0, length;
+if (!text) return 0;
+text += strspn(text, spaces);
+length = strlen(text);
+while (length && strchr(spaces, text[length - 1])) length--;
+while (low < count) {
+    const size_t middle = low + (count - low) / 2;
+    const int order = strncmp(known[middle], text, length);
+    if (order == 0 && known[middle][length] == 0) return codes[middle];
+    if (order < 0) low = middle + 1;
+    else count = middle;
+}
+return 0;
+""".strip().splitlines()
+
+
+def _encode(header: CHeader, inputs: ExportInputs) -> Lines:
+    numbers = [line for block in inputs.blocks for line in _numbers(header, block)]
+    return numbers + [line for each in inputs.categories for line in _categories(header, each)]
+
+
+def _numbers(header: CHeader, block: FormulaBlock) -> Lines:
+    value = Symbol(f"numbers[{header.index('columns', block.columns)}]")
+    statement = f"inputs[{header.index('positions', block.positions)}] = (float){{}};"
+    return elementwise(len(block.columns), statement, block.traced(value, header.stored), "double")
+
+
+def _categories(header: CHeader, categories: CategoricalInput) -> Lines:
+    spellings, codes = zip(*sorted(categories.codes().items()))
+    known = header.strings("categories", spellings)
+    numbers = header.array("codes", "const size_t", map(str, codes))
+    search = header.function("search", "size_t", _SEARCH_PARAMETERS, _SEARCH)
+    code = f"{search}(texts[{categories.column}], {known}, {numbers}, {len(codes)})"
+    if isinstance(categories.primitive, Coded):
+        return [f"inputs[{categories.position}] = (float){code};"]
+    body = loop("count", ["inputs[i] = i + 1 == code ? 1.0f : 0.0f;"])
+    indicate = header.function("indicate", "void", "float *inputs, size_t count, size_t code", body)
+    start = offset("inputs", categories.position)
+    return [f"{indicate}({start}, {categories.primitive.width}, {code});"]
+
+
+_PRODUCT_PARAMETERS = (
+    "const float *values, size_t count, const float *weights, float *sums, size_t units"
+)
+_PRODUCT = loop(
+    "count",
+    [
+        "const float value = values[row], *const own = weights + row * units;",
+        *loop("units", ["sums[i] += value * own[i];"]),
+    ],
+    "row",
+)
+
+
+class _Region(NamedTuple):
+    array: str
+    first: int
+    width: int
+
+    @property
+    def start(self) -> str:
+        return offset(self.array, self.first)
+
+
+def _work_needed(topology: Topology) -> int:
+    last = _work_layout(topology)[topology.output.name]
+    return last.first + last.width
+
+
+def _define_member(header: CHeader, network: Net) -> str:
+    topology, body = network.topology, _embed(header, network)
+    layout = _work_layout(topology)
+    for layer in topology.layers:
+        body += _layer(header, network, layer, layout)
+    output = layout[topology.output.name]
+    body += loop(output.width, [f"outputs[i] += work[{offset('i', output.first)}];"])
+    parameters = "const float *inputs, float *work, float *outputs"
+    return header.function("member", "void", parameters, body)
+
+
+def _work_layout(topology: Topology) -> dict[str, _Region]:
+    """Layers lie side by side, so that all of a cascade's units are one stretch."""
+    layout, used = {INPUT: _Region("inputs", 0, topology.inputs)}, 0
+    for name, width in topology.widths().items():
+        if name != INPUT or topology.embedding:
+            layout[name] = _Region("work", used, width)
+            used += width
+    return layout
+
+
+def _layer(header: CHeader, network: Net, layer: Dense, layout: dict[str, _Region]) -> Lines:
+    weights = header.reals("weights", network.parameters[layer.weights])
+    bias = header.reals("bias", network.parameters[layer.bias])
+    product = header.function("product", "void", _PRODUCT_PARAMETERS, _PRODUCT)
+    sums, row = layout[layer.name].start, 0
+    lines = [f"memcpy({sums}, {bias}, sizeof {bias});"]
+    for source in _merged_regions([layout[each] for each in layer.sources]):
+        own = offset(weights, row * layer.units)
+        lines.append(f"{product}({source.start}, {source.width}, {own}, {sums}, {layer.units});")
+        row += source.width
+    value = Symbol("sums[i]")
+    if (output := activated(layer, value)) is not value:
+        body = elementwise("units", "sums[i] = {};", output)
+        activate = header.function("activate", "void", "float *sums, size_t units", body)
+        lines.append(f"{activate}({sums}, {layer.units});")
+    return lines
+
+
+def _merged_regions(regions: list[_Region]) -> list[_Region]:
+    merged = regions[:1]
+    for each in regions[1:]:
+        last = merged[-1]
+        if (each.array, each.first) == (last.array, last.first + last.width):
+            merged[-1] = _Region(last.array, last.first, last.width + each.width)
+        else:
+            merged.append(each)
+    return merged
+
+
+def _embed(header: CHeader, network: Net) -> Lines:
+    calls, first = [], 0
+    for part in network.topology.embedding:
+        given = {role: network.parameters[parameter(part, role)] for role in part.shapes()}
+        arrays = {role: header.reals(role, each) for role, each in given.items() if each.size}
+        parameters = ", ".join(f"const float *{name}" for name in ("values", *arrays))
+        function = header.function(
+            "embed", "void", f"{parameters}, float *units", _embedding_body(part)
+        )
+        arguments = offset("inputs", part.first_input), *arrays.values(), offset("work", first)
+        calls.append(f"{function}({', '.join(arguments)});")
+        first += part.units
+    return calls
+
+
+def _embedding_body(part: Part) -> Lines:
+    match part:
+        case Rescaling():
+            return loop(part.inputs, ["units[i] = values[i] * factor[i];"])
+        case Curves():
+            return _curves(part)
+        case Lookup():
+            row = between(0, Symbol("values[0]"), part.rows - 1)
+            copy = loop(part.units, [f"units[i] = table[row * {part.units} + i];"])
+            return [*statements("const size_t row = (size_t){};", row), *copy]
+        case _:
+            assert_never(part)
+
+
+def _curves(part: Curves) -> Lines:
+    def own(role: str) -> Symbol:
+        return Symbol(f"{role}[term * {part.inputs} + i]")
+
+    value = Symbol("values[i]")
+    lines = loop(part.units, ["units[i] = 0;"])
+    if part.waves:
+        waves = wave(TRACING, value * own("frequency") + own("phase"))
+        lines += _mixed_in(part, waves, 0, part.waves)
+    if part.ramps:
+        ramps = ramp(TRACING, value, own("middle"), own("steepness"), part.height)
+        lines += _mixed_in(part, ramps, part.waves, part.ramps)
+    return lines
+
+
+def _mixed_in(part: Curves, height: Tensor, first_term: int, terms: int) -> Lines:
+    unit = f"level * {part.inputs} + i"
+    share = f"mix[{offset(f'term * {part.units} + {unit}', first_term * part.units)}]"
+    add = loop(part.depth, [f"units[{unit}] += height * {share};"], "level")
+    body = [*statements("const float height = {};", height), *add]
+    return loop(terms, loop(part.inputs, body), "term")
+
+
+_OUTPUT = Symbol("outputs[i]")
+
+
+class _Results(NamedTuple):
+    kind: RealType
+    name: str
+    width: int
+    explanation: str
+    body: Lines
+
+
+def _decode(header: CHeader, decoding: Decoding, number: RealType) -> _Results:
+    if isinstance(decoding, Regression):
+        traced = predictions(decoding, Symbol("(double)outputs[i]"), header.stored)
+        body = elementwise(decoding.width, f"prediction[i] = ({number}){{}};", traced, "double")
+        return _Results(number, "prediction", decoding.width, "0", [*body, "return 0;"])
+    if isinstance(decoding, MultiLabel):
+        explanation = f"0 (a label is on if its probability is above {THRESHOLD})"
+        width, body = decoding.width, [*_probabilities(decoding), "return 0;"]
+    else:
+        explanation = f"the number of the class, which {header.prefix}_label takes"
+        width = len(decoding.labels)
+        body = _one_of_two(decoding) if shares_one_output(decoding) else _highest(decoding)
+    return _Results("float", "probabilities", width, explanation, body)
+
+
+def _probabilities(decoding: Classes | MultiLabel) -> Lines:
+    traced = probabilities_of(decoding, _OUTPUT)
+    return elementwise(decoding.width, "probabilities[i] = {};", traced)
+
+
+def _one_of_two(decoding: Classes) -> Lines:
+    output = Symbol("outputs[0]")
+    return [
+        *statements("probabilities[1] = {};", probabilities_of(decoding, output)),
+        "probabilities[0] = 1 - probabilities[1];",
+        *statements("return {};", output > THRESHOLD),
+    ]
+
+
+def _highest(decoding: Classes) -> Lines:
+    search = loop(decoding.width, ["if (outputs[i] > outputs[winner]) winner = i;"])
+    return [*_probabilities(decoding), "size_t winner = 0;", *search, "return (int)winner;"]

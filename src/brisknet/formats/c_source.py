@@ -1,0 +1,242 @@
+"""A builder of one header: it gathers definitions, and gives each a name of its own."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import count, islice
+from typing import Any, Literal, TypeAlias
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.errors import BrisknetError
+from brisknet.formats.portable import Expression, Symbol, Traced
+
+Lines: TypeAlias = list[str]
+
+_ITEMS_IN_A_LINE = 6
+
+
+class CHeader:
+    def __init__(self, stem: str) -> None:
+        self.prefix = _identifier(stem)
+        self.definitions: list[str] = []
+        self._uses: Counter[str] = Counter()
+        self._functions: dict[tuple[str, ...], str] = {}
+
+    def macro(self, role: str) -> str:
+        return f"{self.prefix}_{role}".upper()
+
+    def array(self, role: str, kind: str, items: Iterable[str]) -> str:
+        name, remaining = self._name(role), iter(items)
+        rows = iter(lambda: ", ".join(islice(remaining, _ITEMS_IN_A_LINE)), "")
+        body = ",\n    ".join(rows)
+        self.definitions.append(f"static {kind} {name}[] = {{\n    {body}\n}};")
+        return name
+
+    def reals(self, role: str, values: NDArray[Any], kind: RealType = "float") -> str:
+        items = (real_literal(each, kind) for each in map(float, values.flat))
+        return self.array(role, f"const {kind}", items)
+
+    def strings(self, role: str, texts: Sequence[bytes]) -> str:
+        return self.array(role, "const char *const", [self._string(each) for each in texts])
+
+    def stored(self, values: NDArray[np.float64]) -> Symbol:
+        """Element `i` of a new array."""
+        return Symbol(f"{self.reals('constants', values, 'double')}[i]")
+
+    def index(self, role: str, places: NDArray[np.int64]) -> str:
+        """The expression for `places[i]`, which needs no array if they are consecutive."""
+        if (np.diff(places) == 1).all():
+            return offset("i", int(places[0]))
+        return f"{self.array(role, 'const size_t', map(str, places))}[i]"
+
+    def function(self, role: str, result: str, parameters: str, body: Lines) -> str:
+        """A private one. The same is defined only once."""
+        key = (result, parameters, *body)
+        if key not in self._functions:
+            self._functions[key] = self._name(role)
+            self._define(self._functions[key], result, parameters, body)
+        return self._functions[key]
+
+    def public(self, role: str, result: str, parameters: str, body: Lines) -> str:
+        self._define(f"{self.prefix}_{role}", result, parameters, body)
+        return f"{self.prefix}_{role}"
+
+    def _define(self, name: str, result: str, parameters: str, body: Lines) -> None:
+        """Being inline, a function draws no warning where it is not used."""
+        opening = f"static inline {declaration(result, name)}({parameters})"
+        self.definitions.append("\n".join(_braced(opening, body)))
+
+    def _name(self, role: str) -> str:
+        """One word and a number, so that no other prefix can lead to the same name."""
+        self._uses[role] += 1
+        return f"{self.prefix}_{role}{self._uses[role]}"
+
+    def _string(self, text: bytes) -> str:
+        _require_no_nul(text)
+        if len(text) > _LONGEST_STRING:
+            return self.array("text", "const char", _characters(text))
+        return string_literal(text)
+
+
+def _braced(opening: str, body: Lines) -> Lines:
+    return [f"{opening} {{", *(f"    {line}" for line in body), "}"]
+
+
+def loop(count: int | str, body: Lines, index: str = "i") -> Lines:
+    return _braced(f"for (size_t {index} = 0; {index} < {count}; {index}++)", body)
+
+
+def offset(start: str, distance: int) -> str:
+    return f"{start} + {distance}" if distance else start
+
+
+def declaration(kind: str, name: str) -> str:
+    return kind + name if kind.endswith("*") else f"{kind} {name}"
+
+
+def _identifier(stem: str) -> str:
+    """Names that start with an underscore, or have two in a row, are reserved."""
+    unaccented = normalize("NFKD", stem).encode("ascii", "ignore").decode()
+    name = "_".join(re.findall(r"[a-z0-9]+", unaccented.lower()))
+    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+
+
+_TEMPLATES = {
+    "add": "({} + {})",
+    "subtract": "({} - {})",
+    "multiply": "({} * {})",
+    "divide": "({} / {})",
+    "negate": "(- {})",
+    "less": "({} < {})",
+    "greater": "({} > {})",
+    "equal": "({} == {})",
+    "where": "({} ? {} : {})",
+    "is_nan": "isnan({})",
+    "abs": "fabs{f}({})",
+    "exp": "exp{f}({})",
+    "log": "log{f}({})",
+    "tanh": "tanh{f}({})",
+    "sin": "sin{f}({})",
+    "cos": "cos{f}({})",
+    "sqrt": "sqrt{f}({})",
+    "round": "rint{f}({})",
+    "remainder": "fmod{f}({}, {})",
+}
+_CONDITIONS = ("less", "greater", "equal", "is_nan")
+_REDUCTIONS = {
+    "row_max": ("-INFINITY", "{total} = fmax{f}({total}, {});"),
+    "row_sum": ("0", "{total} += {};"),
+}
+
+
+def statements(statement: str, traced: Traced, kind: RealType = "float") -> Lines:
+    """The statement with the formula's value in place of {}, after what it needs."""
+    return _FormulaTranslator(kind, "").of(statement, traced)
+
+
+def elementwise(
+    width: int | str, statement: str, traced: Traced, kind: RealType = "float"
+) -> Lines:
+    """The same for every `i`. Sums and maxima over the row come first, so it may work in place."""
+    translation = _FormulaTranslator(kind, width)
+    body = translation.of(statement, traced)
+    return [*translation.reductions, *loop(width, body)]
+
+
+class _FormulaTranslator:
+    def __init__(self, kind: RealType, width: int | str) -> None:
+        self.reductions: Lines = []
+        self._kind, self._width = kind, width
+        self._suffix = "f" if kind == "float" else ""
+        self._totals: dict[Expression, str] = {}
+        self._numbers = count(1)
+
+    def of(self, statement: str, traced: Traced) -> Lines:
+        """A part that is used more than once gets a name."""
+        lines, named, uses = Lines(), dict[Expression, str](), _uses(traced)
+
+        def code(part: Traced) -> str:
+            if not isinstance(part, Expression):
+                return part.name if isinstance(part, Symbol) else real_literal(part, self._kind)
+            if part.operation in _REDUCTIONS:
+                return self._total(part)
+            if part in named:
+                return named[part]
+            text = _TEMPLATES[part.operation].format(*map(code, part.operands), f=self._suffix)
+            if uses[part] == 1:
+                return text
+            named[part] = f"value{next(self._numbers)}"
+            kind = "int" if part.operation in _CONDITIONS else self._kind
+            lines.append(f"const {kind} {named[part]} = {text};")
+            return named[part]
+
+        result = code(traced)
+        return [*lines, statement.format(result)]
+
+    def _total(self, reduction: Expression) -> str:
+        if reduction not in self._totals:
+            self._totals[reduction] = name = f"total{next(self._numbers)}"
+            start, step = _REDUCTIONS[reduction.operation]
+            body = self.of(step.format("{}", total=name, f=self._suffix), *reduction.operands)
+            self.reductions += [f"{self._kind} {name} = {start};", *loop(self._width, body)]
+        return self._totals[reduction]
+
+
+def _uses(traced: Traced) -> Counter[Expression]:
+    """Within one loop: a reduction has a loop of its own."""
+    uses, waiting = Counter[Expression](), [traced]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Expression) and part.operation not in _REDUCTIONS:
+            uses[part] += 1
+            waiting += part.operands if uses[part] == 1 else ()
+    return uses
+
+
+RealType: TypeAlias = Literal["float", "double"]
+
+_LONGEST_STRING = 4095
+"""In bytes. C99 promises no longer literal."""
+
+# Two question marks may start a trigraph, and a star may open or close a comment. An octal escape
+# ends after three digits, whereas a hexadecimal one would swallow the letters that follow it.
+_ESCAPES = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256), ord("*"))}
+_ESCAPES |= {ord(each): f"\\{each}" for each in '"\\?'}
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+def real_literal(value: float, kind: RealType) -> str:
+    if math.isnan(value):
+        return "NAN"
+    if math.isinf(value) or (kind == "float" and abs(value) > _LARGEST_FLOAT):
+        return "INFINITY" if value > 0 else "-INFINITY"
+    if kind == "double":
+        return repr(float(value))
+    digits = f"{np.float32(value):.9g}"
+    return f"{digits}.0f" if digits.lstrip("-").isdigit() else f"{digits}f"
+
+
+def integer_literal(value: int) -> str:
+    """The lowest has no literal, since the minus is an operator."""
+    return f"({value + 1}LL - 1)" if value == -(2**63) else f"{value}LL"
+
+
+def string_literal(text: bytes) -> str:
+    """It is also safe inside a comment."""
+    return f'"{text.decode("latin-1").translate(_ESCAPES)}"'
+
+
+def _characters(text: bytes) -> list[str]:
+    return [f"'\\{byte:03o}'" for byte in text + b"\0"]
+
+
+def _require_no_nul(text: bytes) -> None:
+    if b"\0" in text:
+        raise BrisknetError(
+            f"{text.decode()[:60]!r} holds a NUL character, which would end a string in C. "
+            "Take it out of the data and train again, or export to ONNX."
+        )

@@ -1,0 +1,308 @@
+"""x"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass
+from typing import Any, get_args
+
+import numpy as np
+
+from brisknet.allowed import POSITIVE, Allowed, number, one_of
+from brisknet.config.models import Normalisation
+from brisknet.config.settings import HIDDEN_ACTIVATIONS
+from brisknet.data.arrays import as_float32, is_finite
+from brisknet.data.decoding import Classes, Decoding, Regression
+from brisknet.data.encoding import (
+    ByColumn,
+    Encoding,
+    Lagged,
+    Pixels,
+    Selected,
+    Source,
+    Unchanged,
+    Windowed,
+)
+from brisknet.data.primitives import Cycle, OfNumbers, Primitive, Squashed, Standardised
+from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
+from brisknet.formats import version1
+from brisknet.layers import Activation
+from brisknet.memory import require_room
+from brisknet.model.activations import ACTIVATIONS
+from brisknet.model.embedding import inputs_of
+from brisknet.model.losses import LOSSES
+from brisknet.model.model import GrowthHistory, History, Model, TrainingState
+from brisknet.model.network import INPUT, Net, Topology
+from brisknet.model.solvers import RULES
+from brisknet.model.stages import is_sound
+
+
+def checked_topology(description: dict[str, Any]) -> Topology:
+    topology: Topology = version1.from_json(description)
+    for stage in topology.stages:
+        _check_stage(stage)
+    return topology
+
+
+def check_model(model: Model) -> None:
+    encoding, members, decoding = model.encoding, model.members, model.decoding
+    version1.check_part(model)
+    _check_encoding(encoding, decoding)
+    _check_sequence_encoding(encoding, decoding)
+    if not members or not all(_fits(each, model) for each in members):
+        raise ValueError("its networks do not match their description")
+    for each in members:
+        require_room(each.topology.image_floats(), "what its layers make of one image")
+    if not all(is_finite(array) for each in members for array in each.parameters.values()):
+        raise ValueError("a weight is NaN or infinite")
+
+
+def check_training(estimator: str, model: Model, history: History, state: TrainingState) -> None:
+    """An estimator of another name is left to whoever opens it, since it may be a newer one."""
+    family = estimator.removesuffix("Classifier").removesuffix("Regressor")
+    if family in ("MLP", "Tabular", "Cascade", "ConvNet"):
+        is_fitting = (
+            estimator.endswith("Regressor") == isinstance(model.decoding, Regression)
+            and (family == "ConvNet") == isinstance(model.encoding, Pixels)
+            and (family == "Cascade") == isinstance(history, GrowthHistory)
+        )
+        if family == "Tabular":
+            is_fitting &= _has_tabular_activations(model)
+            is_fitting &= len(state.folds) >= len(model.members)
+        if not is_fitting:
+            raise ValueError(f"it is not a model that a {estimator} can hold")
+    if isinstance(history, GrowthHistory) and max(history.validated, default=-1) >= len(
+        history.units
+    ):
+        raise ValueError("its history lacks some of the sizes that it tried")
+    _check_moments(model, state, is_by_member=family == "Tabular")
+
+
+def _fits(network: Net, model: Model) -> bool:
+    topology, known = network.topology, {INPUT}
+    for layer in topology.layers:
+        if (
+            layer.name in known
+            or not known >= set(layer.sources)
+            or layer.activation not in ACTIVATIONS
+            or (layer.activation == "softmax" and layer is not topology.output)
+            or (layer.limit or 0) < 0
+        ):
+            return False
+        known.add(layer.name)
+    arrays, parts = network.parameters, topology.embedding
+    return (
+        (topology.inputs, topology.output.units) == (model.encoding.width, model.decoding.width)
+        and all(0 <= each.first_input < inputs_of(each).stop <= topology.inputs for each in parts)
+        and len({each.name for each in parts}) == len(parts)
+        and not (parts and topology.stages)
+        and is_sound(topology.stages, getattr(model.encoding, "shape", None))
+        and {name: each.shape for name, each in arrays.items()} == topology.shapes()
+        and all(each.size and each.dtype == np.float32 for each in arrays.values())
+    )
+
+
+_FRACTION = re.compile(r"-?[0-9]{1,9}(/[0-9]{1,9})?")
+_STAGE_FIELDS = {
+    "activation": one_of(*get_args(Activation)),
+    "momentum": number("from 0 to 1", lambda value: 0 <= value <= 1),
+    "epsilon": POSITIVE,
+    "points": Allowed("plain fractions", lambda value: all(map(_FRACTION.fullmatch, value))),
+}
+
+
+def _check_stage(stage: object) -> None:
+    """And those of its extent, window and domain."""
+    for name, value in vars(stage).items():
+        if name in _STAGE_FIELDS:
+            _STAGE_FIELDS[name].check(f"a stage's {name}", value)
+        elif is_dataclass(value):
+            _check_stage(value)
+
+
+def _check_encoding(encoding: Encoding, decoding: Decoding) -> None:
+    match encoding:
+        case ByColumn():
+            _check_columns(encoding)
+        case Windowed(table=ByColumn() as table):
+            _check_columns(table)
+        case Unchanged(names=tuple() as names):
+            _require(len(set(names)) == len(names) == encoding.width, "a name for each input")
+        case Selected(kept=kept, scales=scales):
+            places = np.concatenate([[-1], kept, [encoding.columns]])
+            _require((np.diff(places) > 0).all(), "columns that the matrix has, in order")
+            is_sound = len(scales) == len(kept) and np.isfinite(scales).all() and scales.all()
+            _require(is_sound, "a scale for each column")
+    _check_targets(decoding)
+
+
+def _check_columns(encoding: ByColumn) -> None:
+    holds = {each.name: each.holds for each in encoding.sources}
+    _require(len(holds) == len(encoding.sources), "a name of its own for each column")
+    for each in encoding.primitives:
+        kinds = ("numeric", "date") if isinstance(each, OfNumbers) else ("categorical", "text")
+        _require(holds.get(each.name) in kinds, f"a fitting column for the input {each.name!r:.40}")
+        _require(_has_sound_scale(each), f"a sound scale for the input {each.name!r:.40}")
+
+
+def _has_sound_scale(primitive: Primitive) -> bool:
+    match primitive:
+        case Standardised(scale=scale, limit=limit):
+            return scale != 0 and (limit or 0) >= 0
+        case Squashed(scale=scale) | Cycle(period=scale):
+            return scale > 0
+    return True
+
+
+def _check_targets(decoding: Decoding) -> None:
+    if isinstance(decoding, Classes):
+        count = len(decoding.labels)
+        _require(
+            decoding.width == count or (decoding.width, count) == (1, 2), "a label for each output"
+        )
+        _require(_are_labels(decoding.labels.tolist()), "a label of its own for each class")
+    elif isinstance(decoding, Regression):
+        shapes = {np.shape(decoding.mean), np.shape(decoding.scale)}
+        _require(shapes <= {(), (1,), (decoding.width,)}, "a mean and a scale for each output")
+
+
+def _are_labels(labels: Sequence[Any]) -> bool:
+    return None not in labels and len(set(labels)) == len(labels)
+
+
+def _require(holds: Any, wanted: str) -> None:
+    if not holds:
+        raise ValueError(f"it lacks {wanted}")
+
+
+def _whole(least: int, most: int = 2**31 - 1) -> Allowed:
+    text = f"a whole number from {least:,} to {most:,}"
+    return Allowed(text, lambda value: type(value) is int and least <= value <= most)
+
+
+def _a(kind: type) -> Allowed:
+    return Allowed(f"a {kind.__name__}", lambda value: isinstance(value, kind))
+
+
+_NOTHING = Allowed("null", lambda value: value is None)
+_SECONDS = number("from 0.001 to 0.1", lambda value: 0.001 <= value <= 0.1)
+_SERIES = Allowed(
+    "some sources of numbers",
+    lambda value: (
+        isinstance(value, tuple)
+        and all(isinstance(each, Source) and each.holds in ("numeric", "date") for each in value)
+    ),
+)
+_SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
+    Windowed: {
+        "framing": _a(Framing),
+        "labelled": one_of(*get_args(Per)),
+        "sound": _NOTHING | _a(LogMel),
+        "table": _NOTHING | _a(ByColumn),
+        "group": _NOTHING | _a(str),
+    },
+    Framing: {
+        "length": _whole(1, LONGEST),
+        "label_offset": _whole(0),
+        "normalisation": one_of(*get_args(Normalisation)),
+        "pad": _a(bool),
+    },
+    LogMel: {
+        "rate": _whole(1_000, 768_000),
+        "bands": _whole(1, 256),
+        "frame_seconds": _SECONDS,
+        "hop_seconds": _SECONDS,
+        "pre_emphasis": number("from 0 to 1", lambda value: 0 <= value <= 1),
+    },
+    Lagged: {
+        **dict.fromkeys(("lags", "horizon", "forecast"), _whole(1)),
+        **dict.fromkeys(("differenced", "named"), _a(bool)),
+        "sources": _SERIES,
+        "clock": _NOTHING | _a(Source),
+        "group": _NOTHING | _a(str),
+    },
+}
+
+
+def _check_sequence_encoding(encoding: Encoding, decoding: Decoding) -> None:
+    _check_sequence_fields(encoding)
+    if isinstance(encoding, Windowed):
+        _check_windows(encoding)
+    elif isinstance(encoding, Lagged):
+        _check_lags(encoding, decoding)
+
+
+def _check_sequence_fields(part: object) -> None:
+    for name, allowed in _SEQUENCE_FIELDS.get(type(part), {}).items():
+        allowed.check(name, getattr(part, name))
+        _check_sequence_fields(getattr(part, name))
+
+
+@np.errstate(over="ignore")
+def _check_windows(encoding: Windowed) -> None:
+    framing, sound, table = encoding.framing, encoding.sound, encoding.table
+    if framing.label_offset >= framing.length:
+        raise ValueError("the label's offset is outside the window")
+    if sound and table:
+        raise ValueError("its frames are both of sound and of a table")
+    if table and not {each.name for each in table.primitives} <= set(_used(table)):
+        raise ValueError("its frames are made of columns that it does not read")
+    features = sound.bands if sound else table.width if table else len(encoding.mean)
+    _check_scaling(encoding.mean, encoding.scale, features)
+    if not is_finite(as_float32(np.array([encoding.mean, 1 / encoding.scale]))):
+        raise ValueError("its norms are beyond float32's range")
+
+
+def _used(table: ByColumn) -> list[str]:
+    return [each.name for each in table.sources if each.holds != "ignored"]
+
+
+def _check_lags(encoding: Lagged, decoding: Decoding) -> None:
+    width = encoding.horizon * encoding.forecast
+    if encoding.forecast > encoding.columns or encoding.lags <= encoding.differenced:
+        raise ValueError("it has too few series or lags")
+    if not (isinstance(decoding, Regression) and decoding.width == width):
+        raise ValueError("its outputs are not the steps that it forecasts")
+    _check_scaling(encoding.mean, encoding.scale, encoding.columns)
+    mean, scale = np.array(decoding.mean, float), np.array(decoding.scale, float)
+    if not {mean.shape, scale.shape} <= {(), (1,), (width,)}:
+        raise ValueError("its outputs do not have a mean and a scale each")
+    _check_values(mean, scale)
+
+
+def _check_scaling(mean: Any, scale: Any, count: int) -> None:
+    if not all(
+        isinstance(each, np.ndarray) and each.dtype.kind == "f" and each.shape == (count,)
+        for each in (mean, scale)
+    ):
+        raise ValueError("its features do not have a mean and a scale each")
+    _check_values(mean, scale)
+
+
+def _check_values(mean: Any, scale: Any) -> None:
+    if not (np.isfinite(mean).all() and np.isfinite(scale).all() and (scale > 0).all()):
+        raise ValueError("a mean or a scale is not finite, or a scale is not above 0")
+
+
+_MOMENTS = {moment for rule in RULES.values() for moment in rule.moments}
+
+
+def _has_tabular_activations(model: Model) -> bool:
+    """No setting names them, so training on does not compare them with any."""
+    outputs = ["identity"] if isinstance(model.decoding, Regression) else LOSSES["log_loss"]
+    return all(
+        layer.activation in (outputs if layer is each.topology.output else HIDDEN_ACTIVATIONS)
+        for each in model.members
+        for layer in each.topology.layers
+    )
+
+
+def _check_moments(model: Model, state: TrainingState, is_by_member: bool) -> None:
+    shapes = {
+        (f"{number}/{name}" if is_by_member else name): each.shape
+        for number, member in enumerate(model.members if is_by_member else model.members[:1])
+        for name, each in member.parameters.items()
+    }
+    for name, values in state.moments.items():
+        parameter, _, moment = name.rpartition(".")
+        if moment not in _MOMENTS or shapes.get(parameter) != values.shape:
+            raise ValueError(f"the solver's moment {name!r:.60} fits no parameter")

@@ -1,1 +1,0 @@
-"""Models as ONNX graphs. Its modules need the `onnx` package."""

@@ -1,0 +1,349 @@
+"""From a model to an ONNX file that predicts from raw columns or pixels."""
+
+import json
+from collections.abc import Collection, Iterator
+from typing import Any, TypeAlias, assert_never
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper
+
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
+from brisknet.data.primitives import Coded, OneHot
+from brisknet.errors import BrisknetError
+from brisknet.formats.onnx_graph import OnnxGraph
+from brisknet.formats.portable import (
+    THRESHOLD,
+    TRACING,
+    CategoricalInput,
+    ExportInputs,
+    Symbol,
+    activated,
+    between,
+    inputs_for,
+    plain_labels,
+    predictions,
+    probabilities_of,
+    shares_one_output,
+    utf8,
+)
+from brisknet.model.activations import ACTIVATIONS
+from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
+from brisknet.model.model import Model
+from brisknet.model.network import INPUT, Arrays, Net
+from brisknet.model.stages import Convolution, Intake, Normalisation, Pooling, Stage, Window
+from brisknet.model.winograd import Exact
+
+_IR_VERSION = 8
+_MOST_BYTES = 2**31 - 1
+"""Protocol Buffers hold no more."""
+_LABEL, _PROBABILITIES, _PREDICTION = "label", "probabilities", "prediction"
+
+
+def to_bytes(model: Model) -> bytes:
+    _check_size(4 * sum(member.topology.connections() for member in model.members))
+    inputs, decoding = inputs_for(model.encoding), model.decoding
+    results = [_PREDICTION] if isinstance(decoding, Regression) else [_LABEL, _PROBABILITIES]
+    names = _input_names(inputs, results)
+    graph = OnnxGraph(reserved={*names, *results})
+    mean = _mean(graph, model, _encoded(graph, inputs, names))
+    if isinstance(decoding, Regression):
+        _regression(graph, decoding, mean, _number_type(inputs))
+    elif isinstance(decoding, MultiLabel):
+        _multilabel(graph, decoding, mean)
+    else:
+        _classes(graph, decoding, mean)
+    file = graph.model
+    file.ir_version, file.producer_name, file.graph.name = _IR_VERSION, "brisknet", "brisknet"
+    helper.set_model_props(file, _metadata(inputs, decoding))
+    _check_size(sum(each.ByteSize() for each in (*file.graph.initializer, *file.graph.node)))
+    content: bytes = file.SerializeToString()
+    return content
+
+
+def _check_size(size: int) -> None:
+    if size > _MOST_BYTES:
+        raise BrisknetError(
+            f"the model takes {size / 2**30:.1f} GB, and an ONNX file holds 2 GB at most. "
+            "Train it with smaller layers or fewer members."
+        )
+
+
+def _mean(graph: OnnxGraph, model: Model, inputs: str) -> Symbol:
+    members = [_member_outputs(graph, member, inputs) for member in model.members]
+    return Symbol(members[0] if len(members) == 1 else graph.node("Mean", *members))
+
+
+def _regression(graph: OnnxGraph, decoding: Regression, mean: Symbol, dtype: type) -> None:
+    values = mean.name
+    if decoding.rescales or dtype is np.float64:
+        widened = Symbol(graph.cast(values, np.float64))
+        values = graph.formula(predictions(decoding, widened, graph.stored), np.float64)
+        values = values if dtype is np.float64 else graph.cast(values, dtype)
+    if decoding.width == 1:
+        graph.output(_PREDICTION, graph.columns(values, 1, 0), dtype, [])
+    else:
+        graph.output(_PREDICTION, values, dtype, [decoding.width])
+
+
+def _multilabel(graph: OnnxGraph, decoding: MultiLabel, mean: Symbol) -> None:
+    probabilities = graph.formula(probabilities_of(decoding, mean))
+    graph.output(_LABEL, _above_threshold(graph, mean), np.int64, [decoding.width])
+    graph.output(_PROBABILITIES, probabilities, np.float32, [decoding.width])
+
+
+def _classes(graph: OnnxGraph, decoding: Classes, mean: Symbol) -> None:
+    shares, labels = probabilities_of(decoding, mean), plain_labels(decoding)
+    if shares_one_output(decoding):
+        winners = graph.columns(_above_threshold(graph, mean), 1, 0)
+        probabilities = graph.side_by_side([graph.formula(1 - shares), graph.formula(shares)])
+    else:
+        winners = graph.node("ArgMax", mean.name, axis=1, keepdims=0)
+        probabilities = graph.formula(shares)
+    if labels.dtype == object:
+        labels = np.array([utf8(each) for each in labels], object)
+    graph.output(_LABEL, graph.node("Gather", graph.constant(labels), winners), labels.dtype, [])
+    graph.output(_PROBABILITIES, probabilities, np.float32, [len(labels)])
+
+
+def _above_threshold(graph: OnnxGraph, mean: Symbol) -> str:
+    return graph.cast(graph.formula(mean > THRESHOLD), np.int64)
+
+
+def _metadata(inputs: ExportInputs, decoding: Decoding) -> dict[str, str]:
+    """What the shapes of the tensors cannot say: which column is which."""
+    lists = {
+        "columns": [each.name for each in inputs.columns],
+        "classes": plain_labels(decoding).tolist() if isinstance(decoding, Classes) else [],
+        "targets": list(decoding.names),
+    }
+    return {key: json.dumps(values) for key, values in lists.items() if values}
+
+
+_MATRIX = "X"
+
+_Piece: TypeAlias = tuple[str, NDArray[np.int64]]
+"""A tensor, and the positions of its columns among the network's inputs."""
+
+
+def _input_names(inputs: ExportInputs, outputs: Collection[str]) -> list[str]:
+    """A column keeps its name, unless that is empty or an output's."""
+    if _is_matrix(inputs):
+        return [_MATRIX]
+    names = [utf8(each.name).decode() for each in inputs.columns]
+    for place, name in enumerate(names):
+        if not name or name in outputs:
+            while name in names or name in outputs:
+                name += "_"
+            names[place] = name
+    return names
+
+
+def _number_type(inputs: ExportInputs) -> type:
+    return np.float64 if inputs.are_encoded else np.float32
+
+
+def _encoded(graph: OnnxGraph, inputs: ExportInputs, names: list[str]) -> str:
+    numbers, texts = _declare(graph, inputs, names)
+    if not inputs.are_encoded:
+        return graph.side_by_side(numbers)
+    pieces = list(_of_numbers(graph, inputs, numbers))
+    for kind, make in ((OneHot, _indicators), (Coded, _coded)):
+        if chosen := [each for each in inputs.categories if isinstance(each.primitive, kind)]:
+            codes = [graph.codes(texts[each.column], each.codes()) for each in chosen]
+            pieces.append(make(graph, graph.side_by_side(codes), chosen))
+    joined = graph.side_by_side([graph.cast(tensor, np.float32) for tensor, _ in pieces])
+    order = np.concatenate([positions for _, positions in pieces]).argsort()
+    return graph.columns(joined, inputs.width, order)
+
+
+def _is_matrix(inputs: ExportInputs) -> bool:
+    return all(each.holds == "numeric" for each in inputs.columns)
+
+
+def _declare(
+    graph: OnnxGraph, inputs: ExportInputs, names: list[str]
+) -> tuple[list[str], list[str]]:
+    """The tensors of numbers, and those of text."""
+    if _is_matrix(inputs):
+        shape = inputs.image or (inputs.number_count,)
+        return [graph.input(_MATRIX, _number_type(inputs), *shape)], []
+    numbers, texts = [], []
+    for source, name in zip(inputs.columns, names):
+        if source.holds == "categorical":
+            texts.append(graph.input(name, object, 1))
+        else:
+            numbers.append(graph.input(name, np.float64, 1))
+    return numbers, texts
+
+
+def _of_numbers(graph: OnnxGraph, inputs: ExportInputs, numbers: list[str]) -> Iterator[_Piece]:
+    for block in inputs.blocks:
+        values = graph.columns(graph.side_by_side(numbers), inputs.number_count, block.columns)
+        traced = block.traced(Symbol(values), graph.stored)
+        yield graph.formula(traced, np.float64), block.positions
+
+
+def _indicators(graph: OnnxGraph, codes: str, chosen: list[CategoricalInput]) -> _Piece:
+    """Each input compares its column's code with its own."""
+    widths = [each.primitive.width for each in chosen]
+    columns = np.repeat(np.arange(len(chosen)), widths)
+    places = np.concatenate([np.arange(width) for width in widths])
+    repeated = graph.columns(codes, len(chosen), columns)
+    positions = np.array([each.position for each in chosen])[columns] + places
+    return graph.node("Equal", repeated, graph.constant(places + 1, np.int64)), positions
+
+
+def _coded(graph: OnnxGraph, codes: str, chosen: list[CategoricalInput]) -> _Piece:
+    return codes, np.array([each.position for each in chosen])
+
+
+def _member_outputs(graph: OnnxGraph, network: Net, inputs: str) -> str:
+    topology, parameters = network.topology, network.parameters
+    inputs = _image_features(graph, network, inputs) if topology.stages else inputs
+    parts = [_embedded(graph, network, part, inputs) for part in topology.embedding]
+    tensors: dict[tuple[str, ...], str] = {(INPUT,): graph.side_by_side(parts or [inputs])}
+    for layer in topology.layers:
+        weights = graph.constant(parameters[layer.weights], np.float32)
+        bias = graph.constant(parameters[layer.bias], np.float32)
+        pre_activations = graph.node("Gemm", _joined(graph, layer.sources, tensors), weights, bias)
+        tensors[(layer.name,)] = graph.formula(activated(layer, Symbol(pre_activations)))
+    return tensors[(topology.output.name,)]
+
+
+def _joined(graph: OnnxGraph, sources: tuple[str, ...], tensors: dict[tuple[str, ...], str]) -> str:
+    """A cascade's layer adds one source to those of the layer before, and so needs two names."""
+    if sources not in tensors:
+        earlier, last = sources[:-1], sources[-1:]
+        pieces = [earlier, last] if earlier in tensors else [(each,) for each in sources]
+        tensors[sources] = graph.side_by_side([tensors[each] for each in pieces])
+    return tensors[sources]
+
+
+def _embedded(graph: OnnxGraph, network: Net, part: Part, inputs: str) -> str:
+    given = {
+        role: np.asarray(network.parameters[parameter(part, role)], np.float32)
+        for role in part.shapes()
+    }
+    width = network.topology.inputs
+    if isinstance(part, Lookup):
+        codes = Symbol(graph.columns(inputs, width, part.first_input))
+        rows = graph.cast(graph.formula(between(0, codes, part.rows - 1)), np.int64)
+        return graph.node("Gather", graph.constant(given["table"]), rows)
+    values = graph.columns(inputs, width, part.first_input + np.arange(part.inputs))
+    if isinstance(part, Rescaling):
+        return graph.node("Mul", values, graph.constant(given["factor"]))
+    if isinstance(part, Curves):
+        return _curves(graph, part, given, values)
+    assert_never(part)
+
+
+def _curves(graph: OnnxGraph, part: Curves, given: Arrays, values: str) -> str:
+    """The axes are (input, row, term), so that mixing is one product for each input."""
+
+    def by_input(role: str) -> Symbol:
+        return graph.stored(given[role].T[:, None])
+
+    turned = graph.node("Transpose", values, perm=(1, 0))
+    value = Symbol(graph.node("Unsqueeze", turned, graph.constant([2], np.int64)))
+    terms = []
+    if part.waves:
+        terms.append(wave(TRACING, value * by_input("frequency") + by_input("phase")))
+    if part.ramps:
+        terms.append(ramp(TRACING, value, by_input("middle"), by_input("steepness"), part.height))
+    joined = graph.side_by_side([graph.formula(each) for each in terms], axis=2)
+    mix = given["mix"].reshape(-1, part.depth, part.inputs).transpose(2, 0, 1)
+    mixed = graph.node("MatMul", joined, graph.constant(mix))
+    return graph.node("Flatten", graph.node("Transpose", mixed, perm=(1, 2, 0)))
+
+
+_FUSIBLE = {"relu": "Relu", "logistic": "Sigmoid"}
+"""Runtimes merge these operators into a convolution, and would not recognise their formulas."""
+
+
+def _image_features(graph: OnnxGraph, network: Net, pixels: str) -> str:
+    """From images with their channels last to rows in that same order."""
+    images = pixels
+    for stage in network.topology.stages:
+        given = {role: network.parameters[stage.parameter(role)] for role in stage.shapes()}
+        images = _activated(graph, stage.activation, _pre_activations(graph, stage, given, images))
+    return graph.node("Flatten", graph.node("Transpose", images, perm=(0, 2, 3, 1)))
+
+
+def _pre_activations(
+    graph: OnnxGraph, stage: Stage, given: dict[str, NDArray[np.float32]], images: str
+) -> str:
+    def constants(*roles: str) -> list[str]:
+        return [graph.constant(given[role], np.float32) for role in roles]
+
+    match stage:
+        case Intake():
+            mean, scale = map(Symbol, constants("mean", "scale"))
+            standardised = graph.formula((Symbol(images) - mean) / scale)
+            return graph.node("Transpose", standardised, perm=(0, 3, 1, 2))
+        case Convolution(domain=None):
+            filters = graph.constant(given["weights"].transpose(3, 2, 0, 1), np.float32)
+            return graph.node("Conv", images, filters, *constants("bias"), **_sliding(stage.window))
+        case Convolution():
+            pre_activations = _in_domain(graph, stage, given["weights"], images)
+            return graph.node(
+                "Add", pre_activations, graph.constant(given["bias"][:, None, None], np.float32)
+            )
+        case Pooling(takes="max"):
+            return graph.node("MaxPool", images, **_sliding(stage.window))
+        case Pooling():
+            return graph.node("AveragePool", images, count_include_pad=0, **_sliding(stage.window))
+        case Normalisation():
+            figures = constants("scale", "shift", "mean", "variance")
+            return graph.node("BatchNormalization", images, *figures, epsilon=float(stage.epsilon))
+    assert_never(stage)
+
+
+def _activated(graph: OnnxGraph, activation: str, pre_activations: str) -> str:
+    if activation in _FUSIBLE:
+        return graph.node(_FUSIBLE[activation], pre_activations)
+    return graph.formula(ACTIVATIONS[activation].forward(TRACING, Symbol(pre_activations)))
+
+
+def _sliding(window: Window) -> dict[str, Any]:
+    pads = window.before + window.after
+    return {"kernel_shape": window.size, "strides": window.stride, "pads": pads}
+
+
+def _in_domain(
+    graph: OnnxGraph, layer: Convolution, weights: NDArray[np.float32], images: str
+) -> str:
+    """Winograd's method itself. Each transform is one small filter bank that all channels share."""
+    assert layer.domain
+    positions, step = layer.domain.side**2, layer.domain.outputs
+    (height, width, channels), filters = layer.source.shape, layer.filters
+    down, across = layer.patches.places(layer.source)
+
+    bank = _both_ways(layer.domain.of_inputs).reshape(positions, 1, *layer.patches.size)
+    planes = graph.reshaped(images, 1, height, width)
+    inputs = graph.node("Conv", planes, graph.constant(bank), **_sliding(layer.patches))
+    inputs = graph.reshaped(inputs, channels, positions, down * across)
+    inputs = graph.node("Transpose", inputs, perm=(0, 2, 1, 3))
+    inputs = graph.reshaped(inputs, positions * channels, down, across)
+
+    by_position = weights.swapaxes(2, 3).reshape(positions * filters, channels)
+    products = _mixed(graph, inputs, by_position, groups=positions)
+
+    products = graph.reshaped(products, positions, filters * down, across)
+    patches = _mixed(graph, products, _both_ways(layer.domain.from_products))
+    patches = graph.reshaped(patches, step * step * filters, down, across)
+    whole = graph.node("DepthToSpace", patches, blocksize=step)
+    crop = [(0, 0), (layer.result.height, layer.result.width), (2, 3)]  # starts, ends and axes
+    return graph.node("Slice", whole, *(graph.constant(each, np.int64) for each in crop))
+
+
+def _mixed(graph: OnnxGraph, images: str, matrix: NDArray[np.float32], groups: int = 1) -> str:
+    """Each channel of the result is a row of the matrix times the channels of its group."""
+    filters = graph.constant(matrix[:, :, None, None], np.float32)
+    return graph.node("Conv", images, filters, group=groups)
+
+
+def _both_ways(matrix: Exact) -> NDArray[np.float32]:
+    """Takes a flattened patch x to M x M^T, flattened."""
+    values = np.array(matrix, float)
+    return np.kron(values, values).astype(np.float32)

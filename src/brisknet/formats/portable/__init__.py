@@ -1,1 +1,0 @@
-"""What the ONNX and C exports share: traced formulas, and a model's inputs and outputs."""

@@ -1,1 +1,0 @@
-"""QuickNet's weights and norms."""
