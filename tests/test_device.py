@@ -271,7 +271,7 @@ def test_it_may_differ_on_resuming(command, cli, table, built, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Descent, "take", interrupt)
+        patch.setattr(Descent, "train_on", interrupt)
         cli(command, status=130)
     with monkeypatch.context() as patch:
         remove_gpu(patch)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from brisknet.api.problems.tables import TrainingProblem
-from brisknet.config.settings import ON_DASK, AnySettings
+from brisknet.config.settings import ON_DASK, SETTINGS, AnySettings
 from brisknet.data.fingerprint import are_alike, fingerprint_of
 from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.events import inform, remark
@@ -37,7 +37,7 @@ def checkpoint_for(
         except ModelFileError as error:
             others[path] = str(error).rstrip(".")
             continue
-        earlier = _run_in(checkpoint, type(problem.settings)()) or run
+        earlier = _run_in(checkpoint, SETTINGS[problem.settings.family]()) or run
         if not (change := _change(earlier, run, resume)):
             announce_resuming(path, resume)
             return checkpoint, replace(problem.settings, random_state=earlier["random_state"])

@@ -19,7 +19,7 @@ from brisknet.api.progress import training_progress
 from brisknet.api.reports import Result, report_lines
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import TrainRequest
-from brisknet.config.settings import AnySettings, ClassWeight, MLPSettings, check, keeps_best_epoch
+from brisknet.config.settings import AnySettings, ClassWeight, check
 from brisknet.data.encoding import Lagged
 from brisknet.data.mapped import is_mapped
 from brisknet.data.scratch import Spool
@@ -194,9 +194,8 @@ def _worth_scoring(problem: TrainingProblem, trained: Trained) -> Examples:
 def _latest_part(problem: TrainingProblem, trained: Trained, hardware: Hardware) -> dict[str, Any]:
     """Score a forecast on the latest rows, which were held out. A cascade has fitted those too."""
     settings, job, examples, _ = problem
-    if not (isinstance(job.encoding, Lagged) and type(settings) is MLPSettings):
-        return {}
-    if not keeps_best_epoch(settings):
+    is_held_out = family_of(settings).leaves_out_validation(settings)
+    if not (isinstance(job.encoding, Lagged) and is_held_out):
         return {}
     _, held = hold_out(job.data, settings.validation_fraction, trained.state.seed, stratify=False)
     return {"validation": examples.only(held.samples).scores(trained.predictor, hardware)}

@@ -14,20 +14,20 @@ from numpy.typing import NDArray
 from brisknet.allowed import COUNT
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.config.settings import FULL_BATCH, MLPSettings, check_one
+from brisknet.config.settings import FULL_BATCH, check_one
 from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import OUTPUTS, Dataset
 from brisknet.data.decoding import Classes, Decoding, Regression, worst_error
 from brisknet.errors import BrisknetError
 from brisknet.formats import model_file, stored_settings
-from brisknet.loaded import arrays, spec
+from brisknet.loaded import arrays
 from brisknet.loaded.choices import PARAMETERS, TOPOLOGY, Plain, plain
-from brisknet.loaded.spec import Blueprint, Goal, Learnt
+from brisknet.loaded.spec import Goal, NetworkSpec, TrainedState
 from brisknet.memory import require_room
 from brisknet.model.batches import Batches
-from brisknet.model.model import GrowthHistory, History
 from brisknet.model.network import INPUT, Arrays, Dense, Topology
 from brisknet.model.propagation import Objective, evaluation_step
+from brisknet.training.families import family_of
 
 _PARTS, _RANGES = ("X", "y"), ("training", "test")
 _UPSET_THE_SOLVER = ("solver", "loss", "restart_after")
@@ -35,7 +35,7 @@ _OVERFLOW = "The network's values are too large for float32. Scale the data or t
 
 
 @dataclass(frozen=True)
-class Samples:
+class LoadedData:
     """They outlive a topology, so whether they fit it is asked whenever they are used."""
 
     arrays: Arrays = field(default_factory=dict)
@@ -48,17 +48,17 @@ class Samples:
     def ranges(self) -> Plain:
         return plain({"training": (0, self.rows), "test": None} | self.chosen)
 
-    def with_arrays(self, given: Arrays, blueprint: Blueprint) -> "Samples":
+    def with_arrays(self, given: Arrays, spec: NetworkSpec) -> "Samples":
         """Another number of rows undoes the choice of ranges."""
         if not given or given.keys() - _PARTS:
             raise BrisknetError(f"the data must be X, y or both, not {briefly(list(given))}")
-        new = Samples(self.arrays | given)
+        new = LoadedData(self.arrays | given)
         if len(set(lengths := [len(new.arrays[each]) for each in sorted(new.arrays)])) > 1:
             raise BrisknetError("X would have {:,} rows, and y {:,}".format(*lengths))
         if "X" in given:
-            new.features(blueprint, slice(None))
+            new.features(spec, slice(None))
         if "y" in given:
-            _targets(given["y"], blueprint.decoding)
+            _targets(given["y"], spec.decoding)
         return replace(new, chosen=self.chosen) if new.rows == self.rows else new
 
     def with_ranges(self, given: Plain) -> "Samples":
@@ -79,19 +79,19 @@ class Samples:
             f"not {briefly(pair)}"
         )
 
-    def features(self, blueprint: Blueprint, rows: slice) -> NDArray[np.float32]:
-        features, inputs = self._part("X"), blueprint.topology.inputs
+    def features(self, spec: NetworkSpec, rows: slice) -> NDArray[np.float32]:
+        features, inputs = self._part("X"), spec.topology.inputs
         if features.shape[1:] != (inputs,):
             raise BrisknetError(
                 f"X has the shape {features.shape}, and the network needs (rows, {inputs})"
             )
         return features[rows]
 
-    def dataset(self, name: str, blueprint: Blueprint) -> Dataset:
+    def dataset(self, name: str, spec: NetworkSpec) -> Dataset:
         if (pair := self.ranges()[name]) is None:
             raise BrisknetError(f"the network has no {name} range yet: set its ranges")
-        features = self.features(blueprint, rows := self.span(name, pair))
-        return Dataset.whole(features, _targets(self._part("y")[rows], blueprint.decoding))
+        features = self.features(spec, rows := self.span(name, pair))
+        return Dataset.whole(features, _targets(self._part("y")[rows], spec.decoding))
 
     def _part(self, name: str) -> NDArray[np.float32]:
         if name not in self.arrays:
@@ -115,16 +115,16 @@ def _targets(values: NDArray[np.float32], decoding: Decoding) -> NDArray[Any]:
 
 
 @dataclass(frozen=True)
-class Contents:
-    blueprint: Blueprint
-    learnt: Learnt
-    samples: Samples
+class EngineState:
+    spec: NetworkSpec
+    learnt: TrainedState
+    samples: LoadedData
 
 
 class Engine:
     """Each command takes one dict, and replaces the contents in one step or not at all."""
 
-    contents: Contents
+    contents: EngineState
 
     def __init__(self) -> None:
         self._busy = threading.Lock()
@@ -135,34 +135,34 @@ class Engine:
             return method() if given is None else method(given)
 
     def create(self, chosen: Plain) -> Self:
-        self._start(Blueprint(chosen), Samples())
+        self._start(NetworkSpec.of(chosen), LoadedData())
         return self
 
     def get_topology(self) -> Plain:
-        return self.contents.blueprint.values_of(TOPOLOGY)
+        return self.contents.spec.values_of(TOPOLOGY)
 
     def set_topology(self, changes: Plain) -> None:
-        self._start(self.contents.blueprint.with_topology(changes), self.contents.samples)
+        self._start(self.contents.spec.with_topology(changes), self.contents.samples)
 
     def initialise(self, given: Plain) -> None:
         self.set_topology({name: each for name, each in given.items() if each is not None})
 
     def get_parameters(self) -> Plain:
-        return self.contents.blueprint.values_of(PARAMETERS)
+        return self.contents.spec.values_of(PARAMETERS)
 
     def set_parameters(self, changes: Plain) -> None:
         before, learnt = self.get_parameters(), self.contents.learnt
-        self._admit(blueprint := self.contents.blueprint.with_parameters(changes))
+        self._admit(spec := self.contents.spec.with_parameters(changes))
         if any(changes[name] != before[name] for name in changes.keys() & _UPSET_THE_SOLVER):
             learnt = learnt.without_solver()
-        self._keep(Contents(blueprint, learnt, self.contents.samples))
+        self._keep(EngineState(spec, learnt, self.contents.samples))
 
     def get_weights(self) -> Arrays:
-        shapes, weights = self.contents.blueprint.topology.shapes(), self.contents.learnt.weights
+        shapes, weights = self.contents.spec.topology.shapes(), self.contents.learnt.weights
         return {name: weights[name].copy() for name in shapes}
 
     def set_weights(self, given: Plain) -> None:
-        shapes, learnt = self.contents.blueprint.topology.shapes(), self.contents.learnt
+        shapes, learnt = self.contents.spec.topology.shapes(), self.contents.learnt
         for name, each in (new := arrays.checked(given)).items():
             if name not in shapes:
                 raise BrisknetError(f"the network has no {name!r}. It has {', '.join(shapes)}.")
@@ -176,7 +176,7 @@ class Engine:
 
     def set_data(self, given: Plain) -> None:
         new, contents = arrays.copies(arrays.checked(given)), self.contents
-        self._take(contents.samples.with_arrays(new, contents.blueprint))
+        self._take(contents.samples.with_arrays(new, contents.spec))
 
     def get_ranges(self) -> Plain:
         return self.contents.samples.ranges()
@@ -189,66 +189,64 @@ class Engine:
             self._take(samples)
 
     def unit_values(self, given: Plain) -> Arrays:
-        blueprint, samples = self.contents.blueprint, self.contents.samples
+        spec, samples = self.contents.spec, self.contents.samples
         start, stop = given["start"], samples.rows if given["stop"] is None else given["stop"]
-        features = samples.features(blueprint, samples.span("rows", [start, stop]))
-        self._admit_values(len(features) * sum(each.units for each in blueprint.topology.layers))
-        return unit_values(blueprint, self.contents.learnt.weights, features)
+        features = samples.features(spec, samples.span("rows", [start, stop]))
+        self._admit_values(len(features) * sum(each.units for each in spec.topology.layers))
+        return _unit_values(spec, self.contents.learnt.weights, features)
 
     def train(self, given: Plain) -> Plain:
         started, contents = time.monotonic(), self.contents
         COUNT.check("epochs", epochs := given["epochs"])
         check_one("success_error", success_error := given["success_error"])
         goal = Goal(epochs, success_error, started + given.get("seconds", math.inf))
-        data = contents.samples.dataset("training", contents.blueprint)
-        done = spec.stretch(contents.blueprint, contents.learnt, data, goal)
-        seconds, reached = time.monotonic() - started, Contents(*done[:2], contents.samples)
+        data = contents.samples.dataset("training", contents.spec)
+        done = contents.spec.train(contents.learnt, data, goal)
+        seconds, reached = time.monotonic() - started, EngineState(*done[:2], contents.samples)
         if done.stop_reason is None:
             self._keep(reached)
             raise KeyboardInterrupt
-        report = errors(done.blueprint, done.learnt.weights, data)
+        report = _scores(done.spec, done.learnt.weights, data)
         self._keep(reached)
         course = {"epochs": len(done.losses), "ending": done.stop_reason, "seconds": seconds}
         return course | report | {"loss_curve": done.losses}
 
     def test(self) -> Plain:
-        blueprint, samples = self.contents.blueprint, self.contents.samples
-        data = samples.dataset("test", blueprint)
-        return errors(blueprint, self.contents.learnt.weights, data)
+        spec, samples = self.contents.spec, self.contents.samples
+        data = samples.dataset("test", spec)
+        return _scores(spec, self.contents.learnt.weights, data)
 
     def save(self, path: Path) -> None:
-        blueprint, learnt = self.contents.blueprint, self.contents.learnt
-        is_perceptron = isinstance(blueprint.settings, MLPSettings)
-        family, history = ("MLP", History()) if is_perceptron else ("Cascade", GrowthHistory())
-        role = "Regressor" if blueprint.chosen["task"] == "regression" else "Classifier"
-        model, settings = blueprint.model(learnt.weights), vars(blueprint.settings)
-        record = stored_settings.to_plain(settings), history, learnt.state.without_solver()
-        model_file.write(path, model_file.ModelFile(model, family + role, *record))
+        spec, learnt = self.contents.spec, self.contents.learnt
+        estimator = family_of(spec.settings).estimator_for(spec.decoding)
+        settings = stored_settings.to_plain(vars(spec.settings))
+        record = settings, spec.history_class(), learnt.state.without_solver()
+        model_file.write(path, model_file.ModelFile(spec.model(learnt.weights), estimator, *record))
 
-    def _start(self, blueprint: Blueprint, samples: Samples) -> None:
-        self._admit(blueprint)
-        self._keep(Contents(blueprint, Learnt.nothing(blueprint), samples))
+    def _start(self, spec: NetworkSpec, samples: LoadedData) -> None:
+        self._admit(spec)
+        self._keep(EngineState(spec, spec.untrained(), samples))
 
-    def _take(self, samples: Samples) -> None:
+    def _take(self, samples: LoadedData) -> None:
         """A full-batch rule compares each slope and loss with the last, which was of other rows."""
-        blueprint, learnt = self.contents.blueprint, self.contents.learnt
-        if blueprint.settings.solver in FULL_BATCH:
+        spec, learnt = self.contents.spec, self.contents.learnt
+        if spec.settings.solver in FULL_BATCH:
             learnt = learnt.without_solver()
-        self._keep(Contents(blueprint, learnt, samples))
+        self._keep(EngineState(spec, learnt, samples))
 
-    def _admit(self, blueprint: Blueprint) -> None:
+    def _admit(self, spec: NetworkSpec) -> None:
         """For a server's limits, before anything is allocated."""
 
     def _admit_values(self, count: int) -> None:
         """The same, for an answer."""
 
-    def _keep(self, contents: Contents) -> None:
+    def _keep(self, contents: EngineState) -> None:
         self.contents = contents
 
 
-def errors(blueprint: Blueprint, weights: Arrays, data: Dataset) -> Plain:
-    decoding = blueprint.decoding
-    loss, outputs = _loss_and_outputs(blueprint, weights, data)
+def _scores(spec: NetworkSpec, weights: Arrays, data: Dataset) -> Plain:
+    decoding = spec.decoding
+    loss, outputs = _loss_and_outputs(spec, weights, data)
     if not (math.isfinite(loss) and is_finite(outputs)):
         raise BrisknetError(_OVERFLOW)
     misses = np.subtract(outputs, data.dense_targets(decoding.width), dtype=float)
@@ -262,9 +260,9 @@ def errors(blueprint: Blueprint, weights: Arrays, data: Dataset) -> Plain:
     }
 
 
-def unit_values(blueprint: Blueprint, weights: Arrays, features: NDArray[np.float32]) -> Arrays:
+def _unit_values(spec: NetworkSpec, weights: Arrays, features: NDArray[np.float32]) -> Arrays:
     """A back end gives only outputs, so each layer is run as a network of its own."""
-    layers, threads = blueprint.topology.layers, allowed_threads(blueprint.settings.n_jobs)
+    layers, threads = spec.topology.layers, allowed_threads(spec.settings.n_jobs)
     require_room(len(features) * sum(each.units for each in layers), "the units' values")
     values = {INPUT: features}
     for layer in layers:
@@ -282,11 +280,10 @@ def unit_values(blueprint: Blueprint, weights: Arrays, features: NDArray[np.floa
 
 
 def _loss_and_outputs(
-    blueprint: Blueprint, weights: Arrays, data: Dataset
+    spec: NetworkSpec, weights: Arrays, data: Dataset
 ) -> tuple[float, NDArray[np.float32]]:
-    settings, topology = blueprint.settings, blueprint.topology
-    loss = settings.loss if isinstance(settings, MLPSettings) else "squared_error"
-    step = evaluation_step(topology, Objective(loss, data.targets.dtype == np.int32))
+    settings, topology = spec.settings, spec.topology
+    step = evaluation_step(topology, Objective(spec.loss(), data.targets.dtype == np.int32))
     backend = CpuBackend(topology, threads=allowed_threads(settings.n_jobs))
     backend.load(weights)
     require_room(len(data) * topology.output.units, "the outputs")

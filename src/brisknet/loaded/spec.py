@@ -1,26 +1,39 @@
-"""A loaded network's topology and parameters, checked, and in the terms that training takes."""
+"""A loaded network's checked settings and topology, and how each family of models trains on.
+
+`NetworkSpec` has one subclass for each family that can be loaded. All that differs between a
+perceptron and a cascade is there, apart from the names of their settings, which are in `choices`.
+"""
 
 import time
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, get_args
+from typing import ClassVar, NamedTuple, get_args
 
 import numpy as np
 
 from brisknet.allowed import COUNT, one_of
-from brisknet.config import settings
 from brisknet.config.settings import (
     CascadeSettings,
     MLPSettings,
     UnitActivation,
     check,
+    hidden_sizes,
 )
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import Unchanged
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError, DivergenceError
-from brisknet.loaded import choices
-from brisknet.loaded.choices import OUTLINE, PARAMETERS, SETTINGS, TOPOLOGY, Plain, TaskName, plain
+from brisknet.loaded.choices import (
+    OUTLINE,
+    PARAMETERS,
+    SETTINGS,
+    TOPOLOGY,
+    Plain,
+    StopName,
+    TaskName,
+    plain,
+)
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
 from brisknet.training import perceptron
@@ -36,74 +49,223 @@ _ALLOWED = {
     "outputs": COUNT,
 }
 _OF_ANY_MODEL = (*OUTLINE, "random_state", "n_jobs")
+_STOP_NAMES: dict[StopReason, StopName] = {
+    StopReason.EPOCH_LIMIT: "epochs",
+    StopReason.SUCCEEDED: "success",
+    StopReason.UNIT_LIMIT: "max_units",
+    StopReason.STALLED: "stalled",
+    StopReason.STOPPED: "time",
+}
 
 
-class Blueprint:
-    """It never changes. Only what was `chosen` is held, so that the defaults follow the rest."""
+@dataclass(frozen=True)
+class TrainedState:
+    """What a network has learnt: its weights, its counters and the state of its solver.
+
+    Training makes a new one and leaves this as it is, so a call that fails leaves no trace.
+    """
+
+    weights: Arrays
+    state: TrainingState
+    solver: Snapshot | None = None
+
+    def without_solver(self) -> "TrainedState":
+        return TrainedState(self.weights, replace(self.state.without_solver(), latest_epochs=0))
+
+
+@dataclass(frozen=True)
+class Goal(Observer):
+    """When a call to train should end: after so many epochs, on success, or at a deadline."""
+
+    epochs: int
+    success_error: float | None
+    deadline: float
+    """By `time.monotonic`. The epoch that passes it is the last."""
+
+    def wants_stop(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+
+class ResumedRun(NamedTuple):
+    """The result of one call to train."""
+
+    spec: "NetworkSpec"
+    """A cascade's has its new units."""
+    learnt: TrainedState
+    losses: list[float]
+    """One for each epoch."""
+    stop_reason: StopName | None
+    """None if it was interrupted."""
+
+
+class NetworkSpec(ABC):
+    """A loaded network's settings and topology, in the terms that training takes.
+
+    It never changes. It keeps only what the user has `chosen`, so that defaults follow the rest.
+    """
+
+    history_class: ClassVar[type[History]]
+    """The kind of history that the family's model files hold."""
+    settings: MLPSettings | CascadeSettings
 
     def __init__(self, chosen: Plain) -> None:
-        self.chosen = chosen = {"model": "mlp", "task": "classification"} | plain(chosen)
-        _check_names(chosen)
+        self.chosen = chosen
         self.encoding, self.decoding = Unchanged(chosen["inputs"]), _decoding(chosen)
-        self.settings = _settings(chosen)
-        if isinstance(self.settings, MLPSettings):
-            self.topology = perceptron.topology_for(self.settings, self.encoding, self.decoding)
-        else:
-            self.topology = self._cascade(self.settings, chosen.get("units", []))
+        self.settings = _settings(self._defaults() | chosen)
+        self.topology = self._topology()
 
-    def with_topology(self, changes: Plain) -> "Blueprint":
-        """What was chosen for another model or task is forgotten, as are a cascade's units."""
+    @staticmethod
+    def of(chosen: Plain) -> "NetworkSpec":
+        """Check the user's settings, and give the spec of the family that they name."""
+        chosen = {"model": "mlp", "task": "classification"} | plain(chosen)
+        _check_names(chosen)
+        return _SPECS[chosen["model"]](chosen)
+
+    def with_topology(self, changes: Plain) -> "NetworkSpec":
+        """Change the shape, forgetting a cascade's units and what suited another model or task."""
         kept = {name: each for name, each in self.chosen.items() if name != "units"}
         if changes.get("task", kept["task"]) != kept["task"]:
             kept.pop("loss", None)
         if changes.get("model", kept["model"]) != kept["model"]:
             kept = {name: each for name, each in kept.items() if name in _OF_ANY_MODEL}
-        return Blueprint(kept | changes)
+        return self.of(kept | changes)
 
-    def with_parameters(self, changes: Plain) -> "Blueprint":
+    def with_parameters(self, changes: Plain) -> "NetworkSpec":
         for name in changes.keys() & TOPOLOGY[self.chosen["model"]]:
             raise BrisknetError(f"{name} is part of the topology: set that, which starts afresh")
-        return Blueprint(self.chosen | changes)
-
-    def with_units_of(self, topology: Topology) -> "Blueprint":
-        if isinstance(self.settings, MLPSettings):
-            return self
-        units = [each.activation for each in topology.layers[:-1]]
-        return Blueprint(self.chosen | {"units": units})
+        return self.of(self.chosen | changes)
 
     def values_of(self, names: dict[str, tuple[str, ...]]) -> Plain:
-        """Of `TOPOLOGY` or `PARAMETERS`."""
-        known: Plain = vars(self.settings) | {"units": []} | self.chosen
-        if isinstance(self.settings, MLPSettings):
-            known["hidden_layer_sizes"] = settings.hidden_sizes(self.settings)
+        """Give the value of each setting in `TOPOLOGY` or `PARAMETERS`, chosen or not."""
+        known: Plain = vars(self.settings) | self.chosen | self._layers()
         return plain({name: known[name] for name in names[self.chosen["model"]]})
 
     def model(self, weights: Arrays) -> Model:
         return Model(self.encoding, (Net(self.topology, weights),), self.decoding)
 
+    def train(self, learnt: TrainedState, data: Dataset, goal: Goal) -> ResumedRun:
+        """Train on from `learnt` until the goal is met.
+
+        Nothing has scaled the data, as an estimator would, so a cascade's algebra can break down.
+        """
+        try:
+            with np.errstate(all="ignore"):
+                return self._train(learnt, data, goal)
+        except BrisknetError:
+            raise
+        except (ValueError, OverflowError) as error:  # SciPy's, for singular or infinite matrices
+            raise DivergenceError(
+                f"Training diverged ({error}). Scale the inputs and targets to about unit size, "
+                "and look for a parameter that is extreme."
+            ) from error
+
+    @abstractmethod
+    def untrained(self) -> TrainedState:
+        """Give the start that an estimator has with the same seed."""
+
+    @abstractmethod
     def most_weights(self) -> int:
-        """A cascade's, when it is fully grown."""
-        if isinstance(self.settings, MLPSettings):
-            return self.topology.connections()
+        """Count the weights that the network may come to have."""
+
+    @abstractmethod
+    def loss(self) -> str:
+        """Name the loss that reports give."""
+
+    def _defaults(self) -> Plain:
+        """Give the defaults that depend on the task."""
+        return {}
+
+    @abstractmethod
+    def _topology(self) -> Topology: ...
+
+    @abstractmethod
+    def _layers(self) -> Plain:
+        """Give the setting that lists the hidden layers, as `get_topology` shows it."""
+
+    @abstractmethod
+    def _train(self, learnt: TrainedState, data: Dataset, goal: Goal) -> ResumedRun: ...
+
+
+class _PerceptronSpec(NetworkSpec):
+    history_class = History
+    settings: MLPSettings
+
+    def untrained(self) -> TrainedState:
+        trainer = Trainer.start(self.settings, self.encoding, self.decoding)
+        return TrainedState(trainer.model.members[0].parameters, trainer.state)
+
+    def most_weights(self) -> int:
+        return self.topology.connections()
+
+    def loss(self) -> str:
+        return self.settings.loss
+
+    def _defaults(self) -> Plain:
+        return {"loss": "squared_error"} if self.chosen["task"] == "regression" else {}
+
+    def _topology(self) -> Topology:
+        return perceptron.topology_for(self.settings, self.encoding, self.decoding)
+
+    def _layers(self) -> Plain:
+        return {"hidden_layer_sizes": hidden_sizes(self.settings)}
+
+    def _train(self, learnt: TrainedState, data: Dataset, goal: Goal) -> ResumedRun:
+        settings = replace(self.settings, success_error=goal.success_error)
+        trainer = Trainer(self.model(learnt.weights), replace(learnt.state), History())
+        stop_reason, solver = trainer.resume_run(settings, data, goal.epochs, learnt.solver, goal)
+        learnt = TrainedState(trainer.model.members[0].parameters, trainer.state, solver)
+        return ResumedRun(self, learnt, trainer.history.loss, _STOP_NAMES.get(stop_reason))
+
+
+class _CascadeSpec(NetworkSpec):
+    history_class = GrowthHistory
+    settings: CascadeSettings
+
+    def untrained(self) -> TrainedState:
+        shapes = self.topology.shapes()
+        zeros = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        return TrainedState(zeros, first_state(generator(self.settings.random_state)))
+
+    def most_weights(self) -> int:
         units = max(self.settings.max_units, self.topology.hidden_units())
         below, outputs = self.topology.inputs + 1, self.decoding.width
         return units * below + units * (units - 1) // 2 + (below + units) * outputs
 
-    def _cascade(self, chosen: CascadeSettings, units: Any) -> Topology:
+    def loss(self) -> str:
+        return "squared_error"
+
+    def _topology(self) -> Topology:
         from brisknet.training.cascade import growth  # it needs SciPy, which is slow to import
 
+        units = self._layers()["units"]
         if not isinstance(units, list) or len(units) > growth.MOST_COLUMNS:
             raise BrisknetError(f"units must list up to {growth.MOST_COLUMNS:,} activations")
-        growth.check_size(chosen, self.encoding.width)
+        growth.check_size(self.settings, self.encoding.width)
         layers: list[Dense] = []
         sources: tuple[str, ...] = (INPUT,)
         for number, activation in enumerate(units, 1):
             one_of(*get_args(UnitActivation)).check("each of the units", activation)
             layers.append(Dense(f"unit{number}", sources, 1, activation))
             sources += (layers[-1].name,)
-        activation = growth.output_activation(chosen, self.decoding)
+        activation = growth.output_activation(self.settings, self.decoding)
         output = Dense("output", sources, self.decoding.width, activation)
         return perceptron.check_size(Topology(self.encoding.width, (*layers, output)))
+
+    def _layers(self) -> Plain:
+        return {"units": self.chosen.get("units", [])}
+
+    def _train(self, learnt: TrainedState, data: Dataset, goal: Goal) -> ResumedRun:
+        settings = replace(self.settings, success_error=goal.success_error)
+        model = self.model(learnt.weights)
+        model, losses, stop_reason = _grown(settings, model, learnt.state, data, goal)
+        (network,), epochs = model.members, learnt.state.epochs + len(losses)
+        learnt = TrainedState(network.parameters, replace(learnt.state, epochs=epochs))
+        units = [each.activation for each in network.topology.layers[:-1]]
+        spec = self.of(self.chosen | {"units": units})
+        return ResumedRun(spec, learnt, losses, _STOP_NAMES.get(stop_reason))
+
+
+_SPECS: dict[str, type[NetworkSpec]] = {"mlp": _PerceptronSpec, "cascade": _CascadeSpec}
 
 
 def _check_names(chosen: Plain) -> None:
@@ -127,8 +289,6 @@ def _decoding(chosen: Plain) -> Decoding:
 
 def _settings(chosen: Plain) -> MLPSettings | CascadeSettings:
     given = {name: each for name, each in chosen.items() if name not in (*OUTLINE, "units")}
-    if chosen["model"] == "mlp" and chosen["task"] == "regression":
-        given.setdefault("loss", "squared_error")
     made = SETTINGS[chosen["model"]](**given, early_stopping=False, success_error=None)
     check(made)
     if made.solver == "lbfgs":
@@ -136,87 +296,6 @@ def _settings(chosen: Plain) -> MLPSettings | CascadeSettings:
     if given.get("learning_rate") == "newbob":
         raise BrisknetError("the newbob schedule holds rows out, so it needs an estimator's fit")
     return made
-
-
-_ENDINGS: dict[StopReason, choices.StopName] = {
-    StopReason.EPOCH_LIMIT: "epochs",
-    StopReason.SUCCEEDED: "success",
-    StopReason.UNIT_LIMIT: "max_units",
-    StopReason.STALLED: "stalled",
-    StopReason.STOPPED: "time",
-}
-
-
-@dataclass(frozen=True)
-class Learnt:
-    """Training makes another and leaves this as it is, so a call that fails leaves no trace."""
-
-    weights: Arrays
-    state: TrainingState
-    solver: Snapshot | None = None
-
-    @classmethod
-    def nothing(cls, blueprint: Blueprint) -> "Learnt":
-        """The start that an estimator has with the same seed."""
-        if isinstance(settings := blueprint.settings, MLPSettings):
-            trainer = Trainer.start(settings, blueprint.encoding, blueprint.decoding)
-            return cls(trainer.model.members[0].parameters, trainer.state)
-        shapes = blueprint.topology.shapes()
-        zeros = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-        return cls(zeros, first_state(generator(settings.random_state)))
-
-    def without_solver(self) -> "Learnt":
-        return Learnt(self.weights, replace(self.state.without_solver(), latest_epochs=0))
-
-
-@dataclass(frozen=True)
-class Goal(Observer):
-    epochs: int
-    success_error: float | None
-    deadline: float
-    """By `time.monotonic`. The epoch that passes it is the last."""
-
-    def wants_stop(self) -> bool:
-        return time.monotonic() >= self.deadline
-
-
-class Stretch(NamedTuple):
-    blueprint: Blueprint
-    learnt: Learnt
-    losses: list[float]
-    """One for each epoch."""
-    stop_reason: choices.StopName | None
-    """None if it was interrupted."""
-
-
-def stretch(blueprint: Blueprint, learnt: Learnt, data: Dataset, goal: Goal) -> Stretch:
-    """Nothing has scaled the data, as an estimator would, so a cascade's algebra can break down."""
-    try:
-        with np.errstate(all="ignore"):
-            return _stretch(blueprint, learnt, data, goal)
-    except BrisknetError:
-        raise
-    except (ValueError, OverflowError) as error:  # SciPy's, for singular or infinite matrices
-        raise DivergenceError(
-            f"Training diverged ({error}). Scale the inputs and targets to about unit size, "
-            "and look for a parameter that is extreme."
-        ) from error
-
-
-def _stretch(blueprint: Blueprint, learnt: Learnt, data: Dataset, goal: Goal) -> Stretch:
-    settings = replace(blueprint.settings, success_error=goal.success_error)
-    model = blueprint.model(learnt.weights)
-    if isinstance(settings, CascadeSettings):
-        model, losses, stop_reason = _grown(settings, model, learnt.state, data, goal)
-        (network,), epochs = model.members, learnt.state.epochs + len(losses)
-        learnt = Learnt(network.parameters, replace(learnt.state, epochs=epochs))
-        return Stretch(
-            blueprint.with_units_of(network.topology), learnt, losses, _ENDINGS.get(stop_reason)
-        )
-    trainer = Trainer(model, replace(learnt.state), History())
-    stop_reason, solver = trainer.stretch(settings, data, goal.epochs, learnt.solver, goal)
-    learnt = Learnt(trainer.model.members[0].parameters, trainer.state, solver)
-    return Stretch(blueprint, learnt, trainer.history.loss, _ENDINGS.get(stop_reason))
 
 
 def _grown(
@@ -229,11 +308,11 @@ def _grown(
     job = TrainingJob(model.encoding, model.decoding, data)
     while True:
         units = model.members[0].topology.hidden_units()
-        lesson = replace(settings, max_units=min(units + 1, settings.max_units))
+        one_unit = replace(settings, max_units=min(units + 1, settings.max_units))
         seed = TrainingState(state.seed + state.epochs + len(losses))
         try:
             grown, stop_reason = growth.grow(
-                lesson, Trained(model, seed, GrowthHistory()), job, Observer()
+                one_unit, Trained(model, seed, GrowthHistory()), job, Observer()
             )
         except KeyboardInterrupt:
             stop_reason = StopReason.INTERRUPTED
@@ -246,8 +325,5 @@ def _grown(
         if stop_reason is not StopReason.UNIT_LIMIT or units >= settings.max_units:
             return model, losses, stop_reason
         if len(losses) == goal.epochs or goal.wants_stop():
-            return (
-                model,
-                losses,
-                StopReason.STOPPED if len(losses) < goal.epochs else StopReason.EPOCH_LIMIT,
-            )
+            is_early = len(losses) < goal.epochs
+            return model, losses, StopReason.STOPPED if is_early else StopReason.EPOCH_LIMIT

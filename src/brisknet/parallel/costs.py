@@ -9,17 +9,14 @@ from brisknet.config.settings import (
     ON_DASK,
     ON_MPI,
     AnySettings,
-    CascadeSettings,
-    ConvNetSettings,
     MLPSettings,
-    TabularSettings,
     alone,
     batch_size_of,
     objection,
 )
 from brisknet.data.features import Features
 from brisknet.memory import most_bytes_held
-from brisknet.model.network import Topology, perceptron
+from brisknet.model.network import Topology
 from brisknet.parallel.sizes import (
     JUDGING_ROWS,
     MOST_SLAB_FLOATS,
@@ -28,17 +25,11 @@ from brisknet.parallel.sizes import (
     slab_units,
     start_count,
 )
-from brisknet.training.convnet import recipe_for
+from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
-from brisknet.training.perceptron import topology_for
-from brisknet.training.tabular import recipe as tabular
-from brisknet.training.tabular.recipe import member_count, recipes_for
 from brisknet.tuning.defaults import UPDATE_ROWS
 from brisknet.tuning.tactics import Strategy
 
-_USUAL_UNITS = 20
-_OF_THE_EPOCH_LIMIT = 0.6
-"""A cascade decides these for itself as it grows, so its times are only a guide."""
 _FLOAT = 4
 _COPIES = 3
 """The weights and two moments."""
@@ -74,22 +65,11 @@ class Workload:
 
     @classmethod
     def of(cls, settings: AnySettings, job: TrainingJob) -> "Workload":
-        rows, size, networks = len(job.data), _bytes_of(job.data.features), 1
-        if isinstance(settings, CascadeSettings):
-            units = max(1, min(settings.max_units, _USUAL_UNITS))
-            sizes = [job.encoding.width + units // 2, settings.pool_size, job.decoding.width]
-            topology, batch = perceptron(sizes, "tanh", "identity"), rows
-            epochs = round(_OF_THE_EPOCH_LIMIT * settings.max_iter * units) + 1
-        elif isinstance(settings, TabularSettings):
-            style, networks = recipes_for(settings, job.data)[0], member_count(settings)
-            topology, batch, epochs = tabular.topology_for(style, job), style.batch, style.epochs
-        elif isinstance(settings, ConvNetSettings):
-            recipe = recipe_for(settings, job)
-            topology, batch, epochs = recipe.topology, batch_size_of(recipe, rows), recipe.max_iter
-        else:
-            topology = topology_for(settings, job.encoding, job.decoding, copies=1)
-            batch, epochs = batch_size_of(settings, rows), settings.max_iter
-        return cls(settings, topology, rows, batch, epochs, size, networks)
+        size, data_bytes = family_of(settings).size(settings, job), _bytes_of(job.data.features)
+        rows = len(job.data)
+        return cls(
+            settings, size.topology, rows, size.batch, size.epochs, data_bytes, size.networks
+        )
 
     @property
     def plans(self) -> list[str]:
@@ -106,15 +86,10 @@ class Workload:
 
 def weights_of(settings: AnySettings, job: TrainingJob) -> int:
     """In all the model's members. A cascade's are those that it may grow to, or its pool's."""
-    if isinstance(settings, CascadeSettings):
-        feeds, units = job.encoding.width + 1, settings.max_units
-        grown = (feeds + units // 2) * units + (feeds + units) * job.decoding.width
-        one, networks = max(grown, feeds * settings.pool_size), 1
-    else:
-        work = Workload.of(settings, job)
-        one, networks = sum(map(math.prod, work.topology.shapes().values())), work.networks
-    is_ensemble = settings.parallel == "ensemble" and not isinstance(settings, TabularSettings)
-    return one * (start_count(settings, 1) if is_ensemble else networks)
+    family = family_of(settings)
+    size = family.size(settings, job)
+    is_copied = settings.parallel == "ensemble" and not family.has_members
+    return size.weights * (start_count(settings, 1) if is_copied else size.networks)
 
 
 def _bytes_of(features: Features) -> int:

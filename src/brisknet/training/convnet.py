@@ -77,6 +77,11 @@ def one_pass(
     return trainer, trainer.one_more_epoch(recipe, job.data, observer)
 
 
+def start(settings: ConvNetSettings, job: TrainingJob) -> Trained:
+    """Give the network from which a fit starts: the job's earlier one, or else a new one."""
+    return _trainer_for(recipe_for(settings, job), job)
+
+
 def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> ConvNetRecipe:
     assert isinstance(job.encoding, Pixels)
     image, batch = Extent(*job.encoding.shape), min(settings.batch_size, len(job.data))

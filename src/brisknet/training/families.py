@@ -1,30 +1,56 @@
 """The families of models, and what differs between them: one record for each."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import (
+    FULL_BATCH,
     AnySettings,
     CascadeSettings,
     ConvNetSettings,
     MLPSettings,
     TabularSettings,
+    alone,
+    batch_size_of,
+    keeps_best_epoch,
 )
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.schema import EncoderOptions
-from brisknet.model.network import Arrays
+from brisknet.errors import BrisknetError
+from brisknet.model.network import Arrays, Topology, perceptron
 from brisknet.training import convnet
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
-from brisknet.training.convnet import recipe_for
 from brisknet.training.driver import Observer, StopReason
 from brisknet.training.job import Trained, TrainingJob
+from brisknet.training.perceptron import topology_for
 from brisknet.training.tabular import bagging
-from brisknet.training.tabular import bagging as continuing
+from brisknet.training.tabular import recipe as tabular
 from brisknet.training.trainer import Trainer
 
 Fitted: TypeAlias = tuple[Trained, StopReason]
+
+_USUAL_UNITS, _OF_THE_EPOCH_LIMIT = 20, 0.6
+"""Guesses at a cascade's units and its pools' epochs, which it only decides as it grows."""
+
+
+class FitSize(NamedTuple):
+    """How large a fit will be, as far as that is known before it starts."""
+
+    topology: Topology
+    """One of the model's networks, or a stand-in that costs about as much to train."""
+    batch: int
+    epochs: int
+    weights: int
+    """The most that one network may come to hold."""
+    networks: int = 1
+
+    @classmethod
+    def of(cls, topology: Topology, batch: int, epochs: int, networks: int = 1) -> Self:
+        weights = sum(map(math.prod, topology.shapes().values()))
+        return cls(topology, batch, epochs, weights, networks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +63,20 @@ class Family:
     train: Callable[[Any, TrainingJob, Observer, Checkpoint], Fitted]
     train_briefly: Callable[[Any, TrainingJob, Observer], Fitted]
     """What `partial_fit` does: one pass over the rows, with the solver going on as it was."""
+    size: Callable[[Any, TrainingJob], FitSize]
+    """Sizes a fit, for the planner and for a server's limits."""
+    for_retraining: Callable[[Any], Any]
+    """Gives the settings with which a pruned model is retrained, or refuses."""
+    leaves_out_validation: Callable[[Any], bool] = lambda settings: False
+    """Tells whether a fit never learns from the rows that `hold_out` picks with its seed."""
     holder: type[Trained] = Trained
     """What a model must be held in, to be trained on."""
     start: Callable[[Any, TrainingJob], Trained] | None = None
     """It gives the untrained network, if the family has just one and of a known shape."""
     encoder_options: EncoderOptions = field(default_factory=EncoderOptions)
     """How the columns of a table are encoded for it."""
+    takes_column_roles: bool = False
+    """Its settings include `ColumnSettings`, which say what each column of a table is."""
     takes_images: bool = False
     has_members: bool = False
     """It averages several networks, even without the plan ensemble."""
@@ -100,12 +134,35 @@ def _one_perceptron_epoch(settings: MLPSettings, job: TrainingJob, observer: Obs
     return trainer, trainer.one_more_epoch(settings, job.data, observer)
 
 
+def _perceptron_size(settings: MLPSettings, job: TrainingJob) -> FitSize:
+    topology = topology_for(settings, job.encoding, job.decoding, copies=1)
+    return FitSize.of(topology, batch_size_of(settings, len(job.data)), settings.max_iter)
+
+
+def _perceptron_for_retraining(settings: MLPSettings) -> AnySettings:
+    """Put Adam in place of a full-batch solver, which cannot follow a schedule."""
+    if settings.solver not in FULL_BATCH:
+        return _on_a_cosine_schedule(settings)
+    rate = MLPSettings.learning_rate_init
+    adam = alone(settings, solver="adam", learning_rate_init=rate, restart_after=None)
+    return _on_a_cosine_schedule(adam)
+
+
+def _on_a_cosine_schedule(settings: AnySettings) -> AnySettings:
+    return alone(settings, learning_rate="cosine", early_stopping=False)
+
+
 def _train_tabular(
     settings: TabularSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
 ) -> Fitted:
     if job.earlier:
-        return continuing.more_epochs(settings, job, observer)
+        return bagging.more_epochs(settings, job, observer)
     return bagging.train(settings, job, observer, checkpoint)
+
+
+def _tabular_size(settings: TabularSettings, job: TrainingJob) -> FitSize:
+    recipe, members = tabular.recipes_for(settings, job.data)[0], tabular.member_count(settings)
+    return FitSize.of(tabular.topology_for(recipe, job), recipe.batch, recipe.epochs, members)
 
 
 def _grow_cascade(
@@ -121,8 +178,26 @@ def _grow_cascade(
     return growth.grow(settings, start, job, observer, checkpoint)
 
 
-def _start_convnet(settings: ConvNetSettings, job: TrainingJob) -> Trained:
-    return convnet.trainer_for(recipe_for(settings, job), job)
+def _cascade_size(settings: CascadeSettings, job: TrainingJob) -> FitSize:
+    """Size a cascade as its pool at half its growth. Its weights are those of its full growth."""
+    inputs, outputs, most = job.encoding.width, job.decoding.width, settings.max_units
+    units = max(1, min(most, _USUAL_UNITS))
+    pool = perceptron([inputs + units // 2, settings.pool_size, outputs], "tanh", "identity")
+    epochs = round(_OF_THE_EPOCH_LIMIT * settings.max_iter * units) + 1
+    grown = (inputs + 1 + most // 2) * most + (inputs + 1 + most) * outputs
+    return FitSize(pool, len(job.data), epochs, max(grown, (inputs + 1) * settings.pool_size))
+
+
+def _refuse_retraining(settings: CascadeSettings) -> NoReturn:
+    raise BrisknetError(
+        "A cascade cannot be retrained once it has grown, so it cannot be pruned. It drops "
+        "connections as it grows: raise its alpha to have it drop more."
+    )
+
+
+def _convnet_size(settings: ConvNetSettings, job: TrainingJob) -> FitSize:
+    recipe = convnet.recipe_for(settings, job)
+    return FitSize.of(recipe.topology, batch_size_of(recipe, len(job.data)), recipe.max_iter)
 
 
 FAMILIES = {
@@ -135,13 +210,19 @@ FAMILIES = {
             train_briefly=_one_perceptron_epoch,
             holder=Trainer,
             start=_start_perceptron,
+            size=_perceptron_size,
+            for_retraining=_perceptron_for_retraining,
+            leaves_out_validation=keeps_best_epoch,
         ),
         Family(
             settings=TabularSettings,
             title="Tabular",
             train=_train_tabular,
-            train_briefly=continuing.one_pass,
+            train_briefly=bagging.one_pass,
+            size=_tabular_size,
+            for_retraining=alone,
             encoder_options=EncoderOptions(embeds=True),
+            takes_column_roles=True,
             has_members=True,
         ),
         Family(
@@ -149,10 +230,13 @@ FAMILIES = {
             title="Cascade",
             train=_grow_cascade,
             train_briefly=_grow_cascade,
+            size=_cascade_size,
+            for_retraining=_refuse_retraining,
             # It keeps every input of every row at hand, and may learn from other rows later.
             encoder_options=EncoderOptions(
                 keeps_constants=True, sparse_inputs=500, takes_sparse=False
             ),
+            takes_column_roles=True,
             grows=True,
         ),
         Family(
@@ -161,7 +245,9 @@ FAMILIES = {
             train=convnet.train,
             train_briefly=convnet.one_pass,
             holder=convnet.ConvNetTrainer,
-            start=_start_convnet,
+            start=convnet.start,
+            size=_convnet_size,
+            for_retraining=_on_a_cosine_schedule,
             takes_images=True,
         ),
     )

@@ -1,7 +1,7 @@
 """Pruning by magnitude, in space or in Winograd's domain, and the retraining that follows it."""
 
 import math
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,15 +9,10 @@ from numpy.typing import NDArray
 
 from brisknet.config.settings import (
     AUTO_BATCH,
-    FULL_BATCH,
     AnySettings,
-    CascadeSettings,
-    ConvNetSettings,
     Domain,
-    MLPSettings,
-    TabularSettings,
+    alone,
 )
-from brisknet.errors import BrisknetError
 from brisknet.model.network import Dense, Net, Topology
 from brisknet.model.stages import Convolution
 from brisknet.model.winograd import Winograd
@@ -46,36 +41,19 @@ def retrained(
     start = type(earlier)(model, earlier.state.without_solver(), history)
     trained, stop_reason = families.train(settings, replace(job, earlier=start), observer)
     # Without the solver's moments, which would be many times the size of what is left.
-    return type(trained)(
-        trained.model, trained.state.without_solver(), trained.history
-    ), stop_reason
+    state = trained.state.without_solver()
+    return type(trained)(trained.model, state, trained.history), stop_reason
 
 
 def for_retraining(
     settings: AnySettings, samples: int, epochs: int | Literal["auto"]
 ) -> AnySettings:
     """The model's own settings, on a short schedule that ends at a rate of zero."""
-    if isinstance(settings, CascadeSettings):
-        raise BrisknetError(
-            "A cascade cannot be retrained once it has grown, so it cannot be pruned. It drops "
-            "connections as it grows: raise its alpha to have it drop more."
-        )
-    kind = next(
-        each
-        for each in (TabularSettings, ConvNetSettings, MLPSettings)
-        if isinstance(settings, each)
-    )
-    given: dict[str, Any] = {each.name: getattr(settings, each.name) for each in fields(kind)}
-    if given.get("solver") in FULL_BATCH:
-        given |= {"solver": "adam", "learning_rate_init": MLPSettings.learning_rate_init}
-        given |= {"restart_after": None}
-    if kind is not TabularSettings:
-        given |= {"learning_rate": "cosine", "early_stopping": False}
+    own = families.family_of(settings).for_retraining(settings)
     if epochs == "auto":
-        batch = AUTO_BATCH if settings.batch_size == "auto" else int(settings.batch_size)
+        batch = AUTO_BATCH if own.batch_size == "auto" else int(own.batch_size)
         epochs = min(_MOST_EPOCHS, math.ceil(_STEPS / math.ceil(samples / batch)))
-    given["max_iter"] = epochs
-    return kind(**given)
+    return alone(own, max_iter=epochs)
 
 
 def prunable(topology: Topology) -> list[Convolution | Dense]:

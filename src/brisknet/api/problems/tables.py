@@ -18,7 +18,7 @@ from brisknet.api.problems.weighting import weights_in
 from brisknet.api.progress import with_progress
 from brisknet.api.reports import count_of_rows
 from brisknet.config.declaring import dashed
-from brisknet.config.settings import AnySettings, ClassWeight, ColumnSettings, LossName, alone
+from brisknet.config.settings import AnySettings, ClassWeight, LossName, alone
 from brisknet.data import scaling, targets
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, MultiLabel, Regression
@@ -169,7 +169,7 @@ class TableReader:
 
     def completed(self, decoding: Decoding, roles: Roles) -> AnySettings:
         """Add the settings that follow from the data: the loss, or the columns' roles."""
-        if isinstance(self.settings, ColumnSettings):
+        if family_of(self.settings).takes_column_roles:
             told: dict[str, Any] = {name: each or None for name, each in vars(roles).items()}
             return replace(self.settings, **told)
         default: LossName = "squared_error" if isinstance(decoding, Regression) else "log_loss"

@@ -17,7 +17,7 @@ from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.space import Choices, value_text
 from brisknet.api.sweeps.trials import SweepData
 from brisknet.config.declaring import dashed
-from brisknet.config.settings import AnySettings
+from brisknet.config.settings import SETTINGS, AnySettings
 from brisknet.data.fingerprint import are_alike
 from brisknet.errors import ModelFileError
 from brisknet.files import remove_drafts
@@ -248,7 +248,8 @@ def _options(search: SweepPlanner, seed: int) -> dict[str, Any]:
 
 def _chosen(settings: AnySettings) -> dict[str, Any]:
     """Give the settings that differ from their defaults, so that a later release may add more."""
-    own, usual = (stored_settings.to_plain(asdict(each)) for each in (settings, type(settings)()))
+    defaults = SETTINGS[settings.family]()
+    own, usual = (stored_settings.to_plain(asdict(each)) for each in (settings, defaults))
     return {name: each for name, each in own.items() if each != usual[name]}
 
 

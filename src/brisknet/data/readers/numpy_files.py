@@ -198,8 +198,6 @@ def check_claim(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], held: 
     )
 
 
-
-
 def columns_of(path: Path, array: NDArray[Any]) -> Arrays:
     """Split a matrix or a structured array into named columns, without copying."""
     if array.ndim == 1 and array.dtype.names:

@@ -81,7 +81,9 @@ def train(
     settings = alone(settings, random_state=seed_from(settings.random_state))
     settings.n_jobs = settings.n_jobs or 1
     tasks = _NetworkTasks(cluster, observer, checkpoint)
-    if isinstance(settings, TabularSettings) and settings.parallel == "ensemble":
+    family = families.family_of(settings)
+    if family.has_members and settings.parallel == "ensemble":
+        assert isinstance(settings, TabularSettings)
         return _train_members(settings, job, tasks)
     job = _with_validation(settings, job) if settings.parallel == "trials" else job
     observer.expects(count := start_count(settings, sum(cluster.workers().values())))
@@ -89,8 +91,9 @@ def train(
         snapshots = tasks.run({f"start{number}": (_start, number) for number in range(count)})
     choose = _best if settings.parallel == "trials" else _ensemble
     content, stop_reason = choose(list(snapshots.values()))
-    holder = families.family_of(settings).holder
-    return holder(content.model, content.state, content.history), tasks.stop_reason or stop_reason
+    return family.holder(
+        content.model, content.state, content.history
+    ), tasks.stop_reason or stop_reason
 
 
 class _SharedFit(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 from brisknet.formats.sealed import Format, prefixed, under
 from brisknet.formats.version1 import from_record, to_record
 from brisknet.loaded.arrays import require_few_bytes
-from brisknet.loaded.engine import Contents, Engine, Samples
-from brisknet.loaded.spec import Blueprint, Learnt
+from brisknet.loaded.engine import Engine, EngineState, LoadedData
+from brisknet.loaded.spec import NetworkSpec, TrainedState
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Arrays
 from brisknet.server.limits import Limits, require_few_weights, require_room
@@ -33,13 +33,13 @@ class StoredEngine(Engine):
         self.contents, self._data_file = _STATE.read(self.folder / STATE, self._assembled)
         self._tidy()
 
-    def _admit(self, blueprint: Blueprint) -> None:
-        require_few_weights(blueprint.most_weights(), self._limits.weights)
+    def _admit(self, spec: NetworkSpec) -> None:
+        require_few_weights(spec.most_weights(), self._limits.weights)
 
     def _admit_values(self, count: int) -> None:
         require_few_bytes(4 * count, self._limits.part_bytes(), "the values of so many rows")
 
-    def _keep(self, contents: Contents) -> None:
+    def _keep(self, contents: EngineState) -> None:
         data, data_file = contents.samples.arrays, self._data_file
         require_few_bytes(_bytes_of(data), self._limits.part_bytes(), "the data")
         try:
@@ -60,23 +60,23 @@ class StoredEngine(Engine):
             if each.name not in (STATE, self._data_file):
                 each.unlink()
 
-    def _assembled(self, facts: dict[str, Any], tensors: Arrays) -> tuple[Contents, str | None]:
+    def _assembled(self, facts: dict[str, Any], tensors: Arrays) -> tuple[EngineState, str | None]:
         solver, data_file = under("solver/", tensors), facts["data"]
-        learnt = Learnt(
+        learnt = TrainedState(
             under("weights/", tensors),
             from_record(TrainingState, facts["state"]),
             Snapshot(facts["solver"], solver) if solver else None,
         )
         data = _DATA.read(self.folder / data_file, lambda _, each: each) if data_file else {}
-        samples = Samples(data, facts["ranges"])
-        return Contents(Blueprint(facts["chosen"]), learnt, samples), data_file
+        samples = LoadedData(data, facts["ranges"])
+        return EngineState(NetworkSpec.of(facts["chosen"]), learnt, samples), data_file
 
 
-def _taken_apart(contents: Contents, data_file: str | None) -> tuple[dict[str, Any], Arrays]:
+def _taken_apart(contents: EngineState, data_file: str | None) -> tuple[dict[str, Any], Arrays]:
     learnt = contents.learnt
     solver = learnt.solver or Snapshot(None, {})
     facts = {
-        "chosen": contents.blueprint.chosen,
+        "chosen": contents.spec.chosen,
         "state": to_record(learnt.state),
         "solver": solver.facts,
         "data": data_file,
