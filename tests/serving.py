@@ -18,6 +18,14 @@ PATIENCE = 300
 """Seconds after which something has hung. On a busy machine, a job gets a tenth of a core."""
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's signals")
 
+SCHEMATHESIS = (
+    sys.executable,
+    "-X",
+    "utf8",
+    "-c",
+    "from schemathesis.cli import schemathesis as s; s()",
+)
+
 
 def not_on_wine(reason):
     is_wine = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
@@ -31,6 +39,19 @@ def until(condition, seconds=PATIENCE):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.05)
     return value
+
+
+def worker_of(job):
+    """On Linux a runner stands between them, of which the job is a fork."""
+    return job.parent().parent() if sys.platform == "linux" else job.parent()
+
+
+def jobs_among(processes):
+    found = []
+    for each in processes:
+        with suppress(psutil.Error):
+            found += [each] if each.cwd().endswith("inputs") else []  # a runner is not there
+    return found
 
 
 @contextmanager
@@ -69,11 +90,7 @@ class Server:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def job_processes(self):
-        found = []
-        for each in self.family():
-            with suppress(psutil.Error):
-                found += [each] if each.cwd().endswith("inputs") else []  # a runner is not there
-        return found
+        return jobs_among(self.family())
 
 
 @contextmanager

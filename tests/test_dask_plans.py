@@ -208,7 +208,7 @@ def test_a_killed_worker_costs_only_time_and_its_successor_joins(
 
     def kill_and_await_another(report):
         if report["epoch"] == 2:
-            os.kill(min(victims.values()), signal.SIGKILL)
+            psutil.Process(min(victims.values())).kill()
         deadline = time.monotonic() + 60
         while report["epoch"] == 4 and client.nthreads().keys() <= victims.keys():
             assert time.monotonic() < deadline
@@ -224,7 +224,7 @@ def test_a_killed_worker_costs_only_time_and_its_successor_joins(
 
 def test_a_chip_waits_for_a_successor_when_the_last_worker_dies():
     def die_once(delivery, doomed):
-        return os.getpid() if os.getpid() != doomed else os.kill(doomed, signal.SIGKILL)
+        return os.getpid() if os.getpid() != doomed else psutil.Process(doomed).kill()
 
     with connected("local:1") as cluster, cluster.holding(None):
         ((address, doomed),) = cluster.client.run(os.getpid).items()

@@ -3,20 +3,18 @@
 import io
 import itertools
 import pickle
-import resource
 import signal
 import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
-from serving import serving, until
+from serving import SCHEMATHESIS, serving, until
 
 import brisknet
 from brisknet import BrisknetError, Network
@@ -424,8 +422,10 @@ def is_gone(process):
     return True
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's prlimit")
 def test_failures_leave_a_network_as_it_was(tmp_path):
+    import resource
+
     (local := ready(Network, **KINDS["quickprop"])).train(3)
     with ThreadPoolExecutor(1) as threads, serving(tmp_path / "store", *LIMITS) as server:
         name = "kept"
@@ -483,8 +483,7 @@ def test_schemathesis_finds_no_server_error(server, remote, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(fixed)
     options = """--checks not_a_server_error --max-examples 5 --seed 1 --phases fuzzing
         --include-tag networks --exclude-operation-id delete_network"""
-    program = Path(sys.executable).with_name("schemathesis")
     token = "--header", f"Authorization: Bearer {server.token}"
-    command = [program, "run", f"{server.url}/openapi.json", *token, *options.split()]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    command = [*SCHEMATHESIS, "run", f"{server.url}/openapi.json", *token, *options.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stdout

@@ -15,16 +15,22 @@ import dask.config
 import psutil
 import pytest
 from distributed import LocalCluster
-from serving import ENDLESS, PATIENCE, running, serving, until
+from serving import ENDLESS, PATIENCE, jobs_among, posix_only, running, serving, until, worker_of
 
 import brisknet
 from brisknet.parallel.grid.own import OWN_WORKERS
 from brisknet.server import database
 
-LONG = ENDLESS | {"epochs": 4000, "hidden": 300, "batch_size": 4, "seed": 2, "threads": 1}
+EPOCHS = 16_000 if sys.platform == "win32" else 4000
+"""A job must outlast two fetches of its checkpoint, and under Wine they are far apart."""
+LONG = ENDLESS | {"epochs": EPOCHS, "hidden": 300, "batch_size": 4, "seed": 2, "threads": 1}
 LONG_OPTIONS = [f"--{name.replace('_', '-')}={each}" for name, each in LONG.items()]
 QUICK = {"target": "kind", "model": "mlp", "epochs": 3}
 SET_CHILD_SUBREAPER = 36
+OTHER_DISK = "/dev/shm" if sys.platform == "linux" else None
+HAS_SIGNALS = sys.platform != "win32"
+"""Without them, a process can only be killed, which gives it no time to tidy up."""
+ACCESS_VIOLATION = 0xC0000005
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +76,13 @@ def assert_resumed(job, unbroken, tmp_path):
     assert next(each["epoch"] for each in events[last_start:] if each["kind"] == "epoch") > 1
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("blow", ["kill", pytest.param("terminate", marks=posix_only)])
 def test_the_server_dies(flowers, unbroken, tmp_path, blow):
     with serving(tmp_path / "store", "--workers", 1) as server:
         job, waiting = under_way(server, flowers), server.client.train(flowers, **QUICK)
         family = server.family()
-        server.process.send_signal(blow)
-        assert server.process.wait(PATIENCE) == (-blow if blow == signal.SIGKILL else 0)
+        getattr(server.process, blow)()
+        assert (server.process.wait(PATIENCE) == 0) == (blow == "terminate")
         until(lambda: all(map(has_ended, family)))
         assert "Traceback" not in server.log.read_text()
     with serving(tmp_path / "store", "--workers", 1, "--port", server.port):
@@ -94,7 +100,7 @@ def has_ended(process):
 @pytest.mark.parametrize("victim", ["worker", "job"])
 def test_a_process_is_killed(server, flowers, unbroken, tmp_path, victim):
     job, (process,) = under_way(server, flowers), server.job_processes()
-    (process if victim == "job" else process.parents()[1]).kill()
+    (process if victim == "job" else worker_of(process)).kill()
     assert_resumed(job, unbroken, tmp_path)
     assert job.status()["setbacks"] == 1 and has_ended(process)
 
@@ -128,7 +134,7 @@ def test_lost_workers_do_not_count_as_kills(server, flowers):
     for setbacks in range(5):
         until(lambda n=setbacks: job.status()["setbacks"] == n and job.status()["progress"])
         (process,) = server.job_processes()
-        (process.parents()[1] if setbacks < 2 else process).kill()
+        (worker_of(process) if setbacks < 2 else process).kill()
     with pytest.raises(brisknet.BrisknetError, match="its process was killed"):
         job.wait(PATIENCE)
     assert (job.status()["setbacks"], job.status()["kills"]) == (4, 2)
@@ -136,20 +142,16 @@ def test_lost_workers_do_not_count_as_kills(server, flowers):
 
 def test_lent_machines_come_and_go_and_outlast_the_server(flowers, unbroken, tmp_path):
     """The lent workers cannot link to the server's files from another file system."""
-    elsewhere = os.environ | {"DASK_TEMPORARY_DIRECTORY": "/dev/shm"}
+    elsewhere = os.environ | {"DASK_TEMPORARY_DIRECTORY": OTHER_DISK or str(tmp_path)}
     with serving(tmp_path / "store", "--workers", 0) as server:
         command = "worker", server.invitation, "--workers", 1
         with running(*command, env=elsewhere) as lender:
             job = under_way(server, flowers)
-            (process,) = [
-                each
-                for each in psutil.Process(lender.pid).children(recursive=True)
-                if each.cwd().endswith("inputs")
-            ]
+            (process,) = jobs_among(psutil.Process(lender.pid).children(recursive=True))
             inputs = Path(process.cwd())
             lender.terminate()
             lender.wait(PATIENCE)
-            assert not inputs.exists()
+            assert not (HAS_SIGNALS and inputs.exists())
         until(lambda: job.state == "queued")
         with running(*command, env=elsewhere) as lender:
             assert_resumed(job, unbroken, tmp_path)
@@ -158,8 +160,8 @@ def test_lent_machines_come_and_go_and_outlast_the_server(flowers, unbroken, tmp
             with serving(tmp_path / "store", "--workers", 1) as again:
                 until(lambda: len(again.client.status()["workers"]) == 2)
                 again.client.train(flowers, parallel="trials", **QUICK).wait(PATIENCE)
-                lender.send_signal(signal.SIGINT)
-                assert lender.wait(PATIENCE) == 130
+                lender.send_signal(signal.SIGINT if HAS_SIGNALS else signal.SIGTERM)
+                assert lender.wait(PATIENCE) == (130 if HAS_SIGNALS else 1)
                 until(lambda: len(again.client.status()["workers"]) == 1)
 
 
@@ -211,8 +213,8 @@ def test_a_job_that_crashes_or_runs_out_of_memory_fails_alone(flowers, tmp_path)
         crashing = server.client.train(flowers, **ENDLESS)
         until(lambda: crashing.status()["progress"])
         (process,) = set(server.job_processes()) - {innocent}
-        process.send_signal(signal.SIGSEGV)
-        with pytest.raises(brisknet.BrisknetError, match="crashed with SIGSEGV"):
+        os.kill(process.pid, signal.SIGSEGV if HAS_SIGNALS else ACCESS_VIOLATION - 2**32)
+        with pytest.raises(brisknet.BrisknetError, match=r"crashed with (SIGSEGV|.* 0xc0000005)"):
             crashing.wait(PATIENCE)
         assert (bystander.state, bystander.status()["setbacks"]) == ("running", 0)
 
@@ -221,7 +223,7 @@ def test_a_job_that_crashes_or_runs_out_of_memory_fails_alone(flowers, tmp_path)
 def small_disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", disk]
-    if subprocess.run(mount, capture_output=True).returncode:
+    if sys.platform != "linux" or subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("needs the right to mount a file system")
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)

@@ -13,10 +13,12 @@ import numpy as np
 import psutil
 import pytest
 import requests
-from serving import ENDLESS, PATIENCE, not_on_wine, serving, until
+from serving import ENDLESS, PATIENCE, SCHEMATHESIS, not_on_wine, serving, until
 
 import brisknet
 from brisknet.parallel.grid.tls import security_from
+from brisknet.server.certificate import own_certificate
+from brisknet.server.folder import Folder
 
 LIMITS = "--max-upload", 1, "--max-queue", 3, "--max-weights", 10_000
 
@@ -146,10 +148,9 @@ def test_the_limits_of_the_queue_and_of_models(server, flowers):
         each.delete()
 
 
-def test_https(tmp_path, monkeypatch):
-    pem, subject = tmp_path / "both.pem", "subjectAltName=IP:127.0.0.1"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout - -addext"
-    pem.write_bytes(subprocess.check_output([*command.split(), subject], stderr=subprocess.DEVNULL))
+def test_https_with_a_certificate_that_an_authority_must_vouch_for(tmp_path, monkeypatch):
+    made = own_certificate(Folder(tmp_path), [])
+    (pem := tmp_path / "both.pem").write_bytes(made.key_file.read_bytes() + made.file.read_bytes())
     with serving(tmp_path / "store", "--workers", 0, "--certificate", pem) as server:
         with pytest.raises(brisknet.BrisknetError, match="CERTIFICATE_VERIFY_FAILED"):
             server.client.status()
@@ -168,9 +169,8 @@ def test_a_key_always_gives_the_same_certificate_and_no_other_does():
 
 def test_schemathesis_finds_no_server_error(server, flowers, tmp_path):
     server.client.train(flowers, target="kind", model="mlp", hidden=4, epochs=1).wait(PATIENCE)
-    program = Path(sys.executable).with_name("schemathesis")
     options = "--checks not_a_server_error --max-examples 10 --seed 1 --phases fuzzing"
     token = "--header", f"Authorization: Bearer {server.token}"
-    command = [program, "run", f"{server.url}/openapi.json", *token, *options.split()]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    command = [*SCHEMATHESIS, "run", f"{server.url}/openapi.json", *token, *options.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stdout

@@ -12,7 +12,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from PIL import Image
-from serving import ENDLESS, PATIENCE, running, serving, until
+from serving import ENDLESS, PATIENCE, posix_only, running, serving, until
 from sklearn.metrics import confusion_matrix
 
 import brisknet
@@ -184,6 +184,7 @@ def test_a_refused_range_of_an_export_leaves_nothing_behind(server, finished):
     until(lambda: not list((server.folder / "scratch").glob("job-*")), 20)
 
 
+@posix_only
 def test_ctrl_c_cancels(server, flowers, tmp_path):
     options = [f"--{name.replace('_', '-')}={each}" for name, each in ENDLESS.items()]
     command = "train", flowers, *options, "--server", server.link
@@ -204,7 +205,7 @@ def test_ctrl_c_cancels(server, flowers, tmp_path):
         ("--target kind --cluster local:2", "the server has its own"),
         ("--target kind --hidden 20000,20000", "the limit here is 100,000,000"),
         ("--target kind --model mlp --hidden 20000000", "the limit here is 100,000,000"),
-        ("--target kind --test absent.csv", "absent.csv: No such file"),
+        ("--target kind --test absent.csv", "brisknet: absent.csv: "),
         ("--target kind -o absent/m.model", "there is no folder absent"),
     ],
 )
