@@ -13,6 +13,10 @@ packages() {
     # The tools have no bounds, and are the newest that go with those versions.
     install --python "$folder/python" --requirements "$folder/versions.txt" --editable . \
         "${tools[@]}" xlsxwriter
+    # Intel Macs have the lowest llvmlite of all.
+    "$uv" pip compile --quiet --python "$folder/python" --only-binary :all: --no-deps \
+        --resolution lowest-direct --python-platform x86_64-apple-darwin pyproject.toml |
+        grep ^llvmlite | install --python "$folder/python" --requirements -
 }
 
 build_once "$folder" packages pyproject.toml

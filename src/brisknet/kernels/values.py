@@ -258,11 +258,15 @@ class Pointer:
         """Lanes outside the mask are zero, and their memory is not touched."""
         listing = self.address.listing
         name = f"@llvm.masked.load.{self.type.suffix}.p0"
-        return listing.call(self.type, name, self.address, mask, listing.constant(self.type, 0))
+        return listing.call(self.type, name, *self._masked(mask), listing.constant(self.type, 0))
 
     def store_where(self, mask: Value, value: Value) -> None:
         name = f"@llvm.masked.store.{self.type.suffix}.p0"
-        self.address.listing.call(None, name, value, self.address, mask)
+        self.address.listing.call(None, name, value, *self._masked(mask))
+
+    def _masked(self, mask: Value) -> tuple[Value, Value, Value]:
+        """Before version 22, LLVM needs the alignment as an operand. Later ones accept it."""
+        return self.address, self.address.listing.constant(BITS, 1), mask
 
     def prefetch(self, into_level: int = 1) -> None:
         """Start fetching the cache line. Any address will do: a prefetch cannot fault."""
