@@ -1,6 +1,8 @@
 import csv
+import gc
 import io
 import json
+import os
 import re
 import tracemalloc
 from pathlib import Path
@@ -50,6 +52,8 @@ def little_memory(tmp_path, monkeypatch):
     np.save("x.npy", PIXELS)
     np.save("y.npy", LABELS)
     yield
+    if os.name == "nt":  # a scratch file keeps its name there while anything still maps it
+        gc.collect()
     assert not list(scratch.glob("*"))
 
 

@@ -1,5 +1,7 @@
+import gc
 import io
 import json
+import os
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -45,6 +47,8 @@ def little_memory(tmp_path, monkeypatch):
     np.save("x.npy", INPUTS)
     np.save("y.npy", CLASSES)
     yield
+    if os.name == "nt":  # a scratch file keeps its name there while anything still maps it
+        gc.collect()
     assert not list(scratch.glob("*"))
 
 

@@ -24,7 +24,8 @@ def parse_block(
     # With one more field on each line, neither an empty line nor a spare empty field can pass.
     text = "".join(lines).replace("\n", f"{separator}0\n")
     spaced_quotes = '"' in text and f'{separator} "' in text
-    if dialect.thousands or separator == " " or spaced_quotes or _JOINED_DIGITS.search(text):
+    joined_digits = "_" in text and _JOINED_DIGITS.search(text)
+    if dialect.thousands or separator == " " or spaced_quotes or joined_digits:
         return None
     types = ["VARCHAR" if is_text else "DOUBLE" for is_text in (*are_texts, False)]
     marks = [f"{space}{mark}" for mark in (*MISSING_MARKS, *dialect.missing) for space in ("", " ")]

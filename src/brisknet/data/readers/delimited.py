@@ -122,7 +122,7 @@ class _Lines(Rows):
         size = 0
         for lines in self._blocks:
             block += lines
-            if (size := size + sum(map(len, lines))) >= _BLOCK_CHARACTERS:
+            if (size := size + len("".join(lines))) >= _BLOCK_CHARACTERS:
                 break
         return block
 
