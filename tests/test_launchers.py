@@ -62,3 +62,28 @@ def test_windows_is_told_where_to_get_mpi(monkeypatch):
         patch.setitem(sys.modules, "mpi4py", None)
         patch.setattr(sys, "platform", "win32")
         session._started.__wrapped__()
+
+
+CTRL_C = """
+import ctypes, os, signal, sys, time
+from brisknet.server.children import start_module
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if sys.platform == "win32":
+    ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # its own parent may ignore Ctrl-C
+(job := start_module("echoes")).stdout.readline()
+try:
+    os.kill(0, getattr(signal, "CTRL_C_EVENT", signal.SIGINT))
+    time.sleep(60)
+except KeyboardInterrupt:
+    print(job.communicate(b"alive")[0].decode())
+"""
+"""Presses Ctrl-C for all that share its console or its process group."""
+
+
+def test_ctrl_c_does_not_reach_a_job(monkeypatch, tmp_path):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (tmp_path / "echoes.py").write_text("print(flush=True); print(input())")
+    apart = {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0)}
+    done = subprocess.run([sys.executable, "-c", CTRL_C], capture_output=True, text=True, **apart)
+    assert done.stdout.strip() == "alive", done.stderr
