@@ -54,6 +54,8 @@ class _Lines(Rows):
     """Reads a block of lines ahead, and hands them out row by row or in bulk."""
 
     separator: str
+    _is_full: bool
+    """Whether the latest block ended at its size, and not at the end of the file."""
 
     def __init__(
         self, path: Path, file: Lines, separator: str, skipped: int, dialect: Dialect
@@ -112,10 +114,9 @@ class _Lines(Rows):
             self._taken += 1
             yield self._ahead.popleft()
             if not self._ahead:
-                self._ahead, self._is_untried = self._next_block(), True
-                if self._ahead and 0 < self._row_start <= block_start:  # it spans a whole block
+                if self._is_full and 0 < self._row_start <= block_start:  # it spans the block
                     raise self._unclosed(f"a row is over the limit of {LONGEST_ROW:,} characters")
-                block_start = self._taken
+                self._ahead, self._is_untried, block_start = self._next_block(), True, self._taken
 
     def _next_block(self) -> deque[str]:
         block: deque[str] = deque()
@@ -124,6 +125,7 @@ class _Lines(Rows):
             block += lines
             if (size := size + len("".join(lines))) >= _BLOCK_CHARACTERS:
                 break
+        self._is_full = size >= _BLOCK_CHARACTERS
         return block
 
 
