@@ -226,7 +226,8 @@ def test_a_chip_waits_for_a_successor_when_the_last_worker_dies():
     def die_once(delivery, doomed):
         return os.getpid() if os.getpid() != doomed else psutil.Process(doomed).kill()
 
-    with connected("local:1") as cluster, cluster.holding(None):
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"})
+    with impatient, connected("local:1") as cluster, cluster.holding(None):
         ((address, doomed),) = cluster.client.run(os.getpid).items()
         successor = cluster.assign(address, die_once, doomed).result(60)
         assert [successor] == list(cluster.client.run(os.getpid).values())

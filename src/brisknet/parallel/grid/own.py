@@ -6,6 +6,7 @@ Dask runs code for whoever connects, so even on loopback they admit only the hol
 import logging
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,9 +19,10 @@ from brisknet.hosts import with_port
 from brisknet.parallel.grid.tls import security_from
 
 LOOPBACK = "127.0.0.1"
+_PATIENCE = {"distributed.deploy.lost-worker-timeout": "365d"}
+"""Dask reads this when a worker dies, and gives up for good one that takes longer to restart."""
 OWN_WORKERS = {
-    # Or a worker that is down again just that long after it died is given up for good.
-    "distributed.deploy.lost-worker-timeout": "365d",
+    **_PATIENCE,
     # Dask would set its workers' limit of one thread in this process too.
     "distributed.nanny.pre-spawn-environ": {},
     "distributed.nanny.environ": {"OMP_NUM_THREADS": "1"},
@@ -39,6 +41,8 @@ OWN_WORKERS = {
 }
 _NO_PAGES = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
 WORKER = {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL, **_NO_PAGES}
+_starting = threading.Lock()
+"""Dask's settings are those of the whole process, so fits in threads must take turns."""
 
 
 class _Scheduler(Scheduler):
@@ -55,14 +59,15 @@ def own_cluster(
     secret: str, workers: int, scratch: Path, host: str = LOOPBACK, port: int = 0
 ) -> Iterator[SpecCluster]:
     """Start a scheduler, and workers on loopback. An empty `host` is all of IPv4 and IPv6."""
-    shared = {"protocol": "tls", "security": (security := security_from(secret))}
+    security = security_from(secret)
+    shared = {"protocol": "tls", "security": security, "local_directory": str(scratch)}
     place = {"host": f"tls://{with_port(host, port)}", "port": port}
     scheduler = {"cls": _Scheduler, "options": shared | place | _NO_PAGES}
     worker = {"cls": Nanny, "options": shared | WORKER | {"host": LOOPBACK}}
     nannies = {f"local-{1 + each}": worker for each in range(workers)}
-    with dask.config.set({**OWN_WORKERS, "temporary-directory": str(scratch)}):
+    with _starting, dask.config.set(OWN_WORKERS):
         cluster = SpecCluster(nannies, scheduler, security=security, silence_logs=logging.CRITICAL)  # type: ignore[no-untyped-call]
-    with cluster:
+    with cluster, dask.config.set(_PATIENCE):
         yield cluster
 
 
