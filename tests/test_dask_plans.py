@@ -208,7 +208,7 @@ def test_a_killed_worker_costs_only_time_and_its_successor_joins(
 
     def kill_and_await_another(report):
         if report["epoch"] == 2:
-            os.kill(min(victims.values()), signal.SIGKILL)
+            psutil.Process(min(victims.values())).kill()
         deadline = time.monotonic() + 60
         while report["epoch"] == 4 and client.nthreads().keys() <= victims.keys():
             assert time.monotonic() < deadline
