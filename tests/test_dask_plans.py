@@ -224,9 +224,10 @@ def test_a_killed_worker_costs_only_time_and_its_successor_joins(
 
 def test_a_chip_waits_for_a_successor_when_the_last_worker_dies():
     def die_once(context, doomed):
-        return os.getpid() if os.getpid() != doomed else os.kill(doomed, signal.SIGKILL)
+        return os.getpid() if os.getpid() != doomed else psutil.Process(doomed).kill()
 
-    with connected("local:1") as cluster, cluster.broadcast(None):
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"})
+    with impatient, connected("local:1") as cluster, cluster.broadcast(None):
         ((address, doomed),) = cluster.client.run(os.getpid).items()
         successor = cluster.assign(address, die_once, doomed).result(60)
         assert [successor] == list(cluster.client.run(os.getpid).values())

@@ -44,6 +44,35 @@ from brisknet.model.network import INPUT, Dense, Net, Topology
 
 _MOST_WEIGHTS = 50_000_000
 """Their text is some 700 MB, and a compiler takes many times that."""
+_SEARCH_PARAMETERS = "const char *text, const char *const *known, const size_t *codes, size_t count"
+_SEARCH = r"""
+const char *const spaces = " \t\n\v\f\r";
+size_t low = 0, length;
+if (!text) return 0;
+text += strspn(text, spaces);
+length = strlen(text);
+while (length && strchr(spaces, text[length - 1])) length--;
+while (low < count) {
+    const size_t middle = low + (count - low) / 2;
+    const int order = strncmp(known[middle], text, length);
+    if (order == 0 && known[middle][length] == 0) return codes[middle];
+    if (order < 0) low = middle + 1;
+    else count = middle;
+}
+return 0;
+""".strip().splitlines()
+_PRODUCT_PARAMETERS = (
+    "const float *values, size_t count, const float *weights, float *sums, size_t units"
+)
+_PRODUCT = loop(
+    "count",
+    [
+        "const float value = values[row], *const own = weights + row * units;",
+        *loop("units", ["sums[i] += value * own[i];"]),
+    ],
+    "row",
+)
+_OUTPUT = Symbol("outputs[i]")
 
 
 def to_bytes(model: Model, stem: str) -> bytes:
@@ -63,6 +92,14 @@ def to_bytes(model: Model, stem: str) -> bytes:
     macros = "\n".join(f"#define {header.macro(role)} {size}" for role, size in sizes.items())
     manual = _manual(header, inputs, results, parameters, work)
     return _guarded(header, manual, "\n\n".join([macros, *header.definitions]).encode())
+
+
+class _Results(NamedTuple):
+    kind: RealType
+    name: str
+    width: int
+    explanation: str
+    body: Lines
 
 
 def _check_size(model: Model) -> None:
@@ -186,25 +223,6 @@ def _guarded(header: CHeader, manual: Lines, code: bytes) -> bytes:
     return b"".join(["\n".join(opening).encode(), code, b"\n\n#endif\n"])
 
 
-_SEARCH_PARAMETERS = "const char *text, const char *const *known, const size_t *codes, size_t count"
-_SEARCH = r"""
-const char *const spaces = " \t\n\v\f\r";
-size_t low = 0, length;
-if (!text) return 0;
-text += strspn(text, spaces);
-length = strlen(text);
-while (length && strchr(spaces, text[length - 1])) length--;
-while (low < count) {
-    const size_t middle = low + (count - low) / 2;
-    const int order = strncmp(known[middle], text, length);
-    if (order == 0 && known[middle][length] == 0) return codes[middle];
-    if (order < 0) low = middle + 1;
-    else count = middle;
-}
-return 0;
-""".strip().splitlines()
-
-
 def _encode(header: CHeader, inputs: ExportInputs) -> Lines:
     numbers = [line for block in inputs.blocks for line in _numbers(header, block)]
     return numbers + [line for each in inputs.categories for line in _categories(header, each)]
@@ -228,19 +246,6 @@ def _categories(header: CHeader, categories: CategoricalInput) -> Lines:
     indicate = header.function("indicate", "void", "float *inputs, size_t count, size_t code", body)
     start = offset("inputs", categories.position)
     return [f"{indicate}({start}, {categories.primitive.width}, {code});"]
-
-
-_PRODUCT_PARAMETERS = (
-    "const float *values, size_t count, const float *weights, float *sums, size_t units"
-)
-_PRODUCT = loop(
-    "count",
-    [
-        "const float value = values[row], *const own = weights + row * units;",
-        *loop("units", ["sums[i] += value * own[i];"]),
-    ],
-    "row",
-)
 
 
 class _Region(NamedTuple):
@@ -358,17 +363,6 @@ def _mixed_in(part: Curves, height: Tensor, first_term: int, terms: int) -> Line
     add = loop(part.depth, [f"units[{unit}] += height * {share};"], "level")
     body = [*statements("const float height = {};", height), *add]
     return loop(terms, loop(part.inputs, body), "term")
-
-
-_OUTPUT = Symbol("outputs[i]")
-
-
-class _Results(NamedTuple):
-    kind: RealType
-    name: str
-    width: int
-    explanation: str
-    body: Lines
 
 
 def _decode(header: CHeader, decoding: Decoding, number: RealType) -> _Results:

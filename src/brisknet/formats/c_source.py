@@ -17,6 +17,37 @@ from brisknet.formats.portable import Expression, Symbol, Traced
 Lines: TypeAlias = list[str]
 
 _ITEMS_IN_A_LINE = 6
+_TEMPLATES = {
+    "add": "({} + {})",
+    "subtract": "({} - {})",
+    "multiply": "({} * {})",
+    "divide": "({} / {})",
+    "negate": "(- {})",
+    "less": "({} < {})",
+    "greater": "({} > {})",
+    "equal": "({} == {})",
+    "where": "({} ? {} : {})",
+    "is_nan": "isnan({})",
+    "abs": "fabs{f}({})",
+    "exp": "exp{f}({})",
+    "log": "log{f}({})",
+    "tanh": "tanh{f}({})",
+    "sin": "sin{f}({})",
+    "cos": "cos{f}({})",
+    "sqrt": "sqrt{f}({})",
+    "round": "rint{f}({})",
+    "remainder": "fmod{f}({}, {})",
+}
+_CONDITIONS = ("less", "greater", "equal", "is_nan")
+_REDUCTIONS = {
+    "row_max": ("-INFINITY", "{total} = fmax{f}({total}, {});"),
+    "row_sum": ("0", "{total} += {};"),
+}
+RealType: TypeAlias = Literal["float", "double"]
+_LONGEST_STRING = 4095
+"""In bytes. C99 promises no longer literal."""
+_ESCAPES = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256), ord("*"))}
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class CHeader:
@@ -105,34 +136,6 @@ def _identifier(stem: str) -> str:
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 
 
-_TEMPLATES = {
-    "add": "({} + {})",
-    "subtract": "({} - {})",
-    "multiply": "({} * {})",
-    "divide": "({} / {})",
-    "negate": "(- {})",
-    "less": "({} < {})",
-    "greater": "({} > {})",
-    "equal": "({} == {})",
-    "where": "({} ? {} : {})",
-    "is_nan": "isnan({})",
-    "abs": "fabs{f}({})",
-    "exp": "exp{f}({})",
-    "log": "log{f}({})",
-    "tanh": "tanh{f}({})",
-    "sin": "sin{f}({})",
-    "cos": "cos{f}({})",
-    "sqrt": "sqrt{f}({})",
-    "round": "rint{f}({})",
-    "remainder": "fmod{f}({}, {})",
-}
-_CONDITIONS = ("less", "greater", "equal", "is_nan")
-_REDUCTIONS = {
-    "row_max": ("-INFINITY", "{total} = fmax{f}({total}, {});"),
-    "row_sum": ("0", "{total} += {};"),
-}
-
-
 def statements(statement: str, traced: Traced, kind: RealType = "float") -> Lines:
     """The statement with the formula's value in place of {}, after what it needs."""
     return _FormulaTranslator(kind, "").of(statement, traced)
@@ -197,16 +200,9 @@ def _uses(traced: Traced) -> Counter[Expression]:
     return uses
 
 
-RealType: TypeAlias = Literal["float", "double"]
-
-_LONGEST_STRING = 4095
-"""In bytes. C99 promises no longer literal."""
-
 # Two question marks may start a trigraph, and a star may open or close a comment. An octal escape
 # ends after three digits, whereas a hexadecimal one would swallow the letters that follow it.
-_ESCAPES = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256), ord("*"))}
 _ESCAPES |= {ord(each): f"\\{each}" for each in '"\\?'}
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def real_literal(value: float, kind: RealType) -> str:

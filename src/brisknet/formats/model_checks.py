@@ -35,6 +35,24 @@ from brisknet.model.network import INPUT, Net, Topology
 from brisknet.model.solvers import RULES
 from brisknet.model.stages import is_sound
 
+_FRACTION = re.compile(r"-?[0-9]{1,9}(/[0-9]{1,9})?")
+_STAGE_FIELDS = {
+    "activation": one_of(*get_args(Activation)),
+    "momentum": number("from 0 to 1", lambda value: 0 <= value <= 1),
+    "epsilon": POSITIVE,
+    "points": Allowed("plain fractions", lambda value: all(map(_FRACTION.fullmatch, value))),
+}
+_NOTHING = Allowed("null", lambda value: value is None)
+_SECONDS = number("from 0.001 to 0.1", lambda value: 0.001 <= value <= 0.1)
+_SERIES = Allowed(
+    "some sources of numbers",
+    lambda value: (
+        isinstance(value, tuple)
+        and all(isinstance(each, Source) and each.holds in ("numeric", "date") for each in value)
+    ),
+)
+_MOMENTS = {moment for rule in RULES.values() for moment in rule.moments}
+
 
 def checked_topology(description: dict[str, Any]) -> Topology:
     topology: Topology = version1.from_json(description)
@@ -99,15 +117,6 @@ def _fits(network: Net, model: Model) -> bool:
         and {name: each.shape for name, each in arrays.items()} == topology.shapes()
         and all(each.size and each.dtype == np.float32 for each in arrays.values())
     )
-
-
-_FRACTION = re.compile(r"-?[0-9]{1,9}(/[0-9]{1,9})?")
-_STAGE_FIELDS = {
-    "activation": one_of(*get_args(Activation)),
-    "momentum": number("from 0 to 1", lambda value: 0 <= value <= 1),
-    "epsilon": POSITIVE,
-    "points": Allowed("plain fractions", lambda value: all(map(_FRACTION.fullmatch, value))),
-}
 
 
 def _check_stage(stage: object) -> None:
@@ -183,15 +192,6 @@ def _a(kind: type) -> Allowed:
     return Allowed(f"a {kind.__name__}", lambda value: isinstance(value, kind))
 
 
-_NOTHING = Allowed("null", lambda value: value is None)
-_SECONDS = number("from 0.001 to 0.1", lambda value: 0.001 <= value <= 0.1)
-_SERIES = Allowed(
-    "some sources of numbers",
-    lambda value: (
-        isinstance(value, tuple)
-        and all(isinstance(each, Source) and each.holds in ("numeric", "date") for each in value)
-    ),
-)
 _SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
     Windowed: {
         "framing": _a(Framing),
@@ -281,9 +281,6 @@ def _check_scaling(mean: Any, scale: Any, count: int) -> None:
 def _check_values(mean: Any, scale: Any) -> None:
     if not (np.isfinite(mean).all() and np.isfinite(scale).all() and (scale > 0).all()):
         raise ValueError("a mean or a scale is not finite, or a scale is not above 0")
-
-
-_MOMENTS = {moment for rule in RULES.values() for moment in rule.moments}
 
 
 def _has_tabular_activations(model: Model) -> bool:

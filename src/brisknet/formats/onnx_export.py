@@ -38,6 +38,11 @@ _IR_VERSION = 8
 _MOST_BYTES = 2**31 - 1
 """Protocol Buffers hold no more."""
 _LABEL, _PROBABILITIES, _PREDICTION = "label", "probabilities", "prediction"
+_MATRIX = "X"
+_Piece: TypeAlias = tuple[str, NDArray[np.int64]]
+"""A tensor, and the positions of its columns among the network's inputs."""
+_FUSIBLE = {"relu": "Relu", "logistic": "Sigmoid"}
+"""Runtimes merge these operators into a convolution, and would not recognise their formulas."""
 
 
 def to_bytes(model: Model) -> bytes:
@@ -118,12 +123,6 @@ def _metadata(inputs: ExportInputs, decoding: Decoding) -> dict[str, str]:
         "targets": list(decoding.names),
     }
     return {key: json.dumps(values) for key, values in lists.items() if values}
-
-
-_MATRIX = "X"
-
-_Piece: TypeAlias = tuple[str, NDArray[np.int64]]
-"""A tensor, and the positions of its columns among the network's inputs."""
 
 
 def _input_names(inputs: ExportInputs, outputs: Collection[str]) -> list[str]:
@@ -255,10 +254,6 @@ def _curves(graph: OnnxGraph, part: Curves, given: Arrays, values: str) -> str:
     mix = given["mix"].reshape(-1, part.depth, part.inputs).transpose(2, 0, 1)
     mixed = graph.node("MatMul", joined, graph.constant(mix))
     return graph.node("Flatten", graph.node("Transpose", mixed, perm=(1, 2, 0)))
-
-
-_FUSIBLE = {"relu": "Relu", "logistic": "Sigmoid"}
-"""Runtimes merge these operators into a convolution, and would not recognise their formulas."""
 
 
 def _image_features(graph: OnnxGraph, network: Net, pixels: str) -> str:

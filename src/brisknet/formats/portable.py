@@ -31,6 +31,10 @@ from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.arithmetic import Tensor, clip
 from brisknet.model.network import Dense
 
+Formula: TypeAlias = Callable[..., Tensor]
+THRESHOLD = 0.5
+"""Above it a flag is on, and an output that two classes share stands for the second."""
+
 
 def _recording(operation: str) -> Callable[..., Any]:
     return lambda *operands: Expression(operation, operands)
@@ -63,6 +67,8 @@ class Expression(_Operators):
 
 
 Traced: TypeAlias = Symbol | Expression | float
+Store: TypeAlias = Callable[[NDArray[np.float64]], Symbol]
+"""Puts an array of constants into the exported file."""
 
 
 class _Tracing:
@@ -93,6 +99,22 @@ def activated(layer: Dense, sums: Tensor) -> Tensor:
 
 def between(low: float, value: Tensor, high: float) -> Tensor:
     return TRACING.where(value < low, low, TRACING.where(value > high, high, value))
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaBlock:
+    """Input `positions[i]` is the formula of number `columns[i]`, with each _constant's `[i]`."""
+
+    formula: Formula
+    columns: NDArray[np.int64]
+    positions: NDArray[np.int64]
+    constants: tuple[ArrayLike, ...]
+    marks: tuple[float, ...] = ()
+
+    def traced(self, values: Tensor, store: Store) -> Tensor:
+        for mark in self.marks:
+            values = TRACING.where(TRACING.equal(values, mark), math.nan, values)
+        return self.formula(values, *(_constant(each, store) for each in self.constants))
 
 
 @dataclass(frozen=True)
@@ -199,9 +221,6 @@ def refuse_free_text(encoding: ByColumn) -> None:
         )
 
 
-Formula: TypeAlias = Callable[..., Tensor]
-Store: TypeAlias = Callable[[NDArray[np.float64]], Symbol]
-"""Puts an array of constants into the exported file."""
 
 
 class _PlacedPrimitive(NamedTuple):
@@ -212,22 +231,6 @@ class _PlacedPrimitive(NamedTuple):
     """Of its first input, among the network's."""
     marks: tuple[float, ...]
     """The numbers that stand for a missing value."""
-
-
-@dataclass(frozen=True, eq=False)
-class FormulaBlock:
-    """Input `positions[i]` is the formula of number `columns[i]`, with each _constant's `[i]`."""
-
-    formula: Formula
-    columns: NDArray[np.int64]
-    positions: NDArray[np.int64]
-    constants: tuple[ArrayLike, ...]
-    marks: tuple[float, ...] = ()
-
-    def traced(self, values: Tensor, store: Store) -> Tensor:
-        for mark in self.marks:
-            values = TRACING.where(TRACING.equal(values, mark), math.nan, values)
-        return self.formula(values, *(_constant(each, store) for each in self.constants))
 
 
 def _constant(values: ArrayLike, store: Store) -> Symbol | float:
@@ -295,10 +298,6 @@ def _cycle(value: Tensor, period: Tensor, phase: Tensor) -> Tensor:
 
 def _or_zero(value: Tensor) -> Tensor:
     return TRACING.where(TRACING.is_nan(value), 0, value)
-
-
-THRESHOLD = 0.5
-"""Above it a flag is on, and an output that two classes share stands for the second."""
 
 
 def shares_one_output(decoding: Classes) -> bool:

@@ -26,6 +26,24 @@ from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Arrays, Net, perceptron
 
 Outputs: TypeAlias = Literal["softmax", "logistic", "identity"]
+START_BYTES = 256
+"""Enough to tell what a file is."""
+_RAP3 = re.compile(rb"(\xef\xbb\xbf)?\s*weigvec\s")
+_LATER_MATLAB = re.compile(rb"MATLAB \d\.\d MAT-file")
+_OF_A_LAYER = re.compile(r"(weights|bias)\d+")
+_HEADER_BYTES = 20
+_LONGEST_NAME = 256
+_TYPES = {
+    thousands + 10 * precision + is_text: np.dtype(order + kind)
+    for thousands, order in ((0, "<"), (1000, ">"))
+    for precision, kind in enumerate(("f8", "f4", "i4", "i2", "u2", "u1"))
+    for is_text in (0, 1)
+}
+_LONGEST_COUNT = 15
+_LARGEST = float(np.finfo(np.float32).max) * (1 + 2**-26)
+"""With room for the rounding of its digits."""
+_Words: TypeAlias = Iterator[tuple[int, str]]
+"""Each with the number of its line."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +71,30 @@ def read(path: Path, recipe: QuickNetOptions) -> ModelFile:
     }
     model = Model(encoding, (network,), decoding)
     return ModelFile(model, estimator, settings, History(), TrainingState(0))
+
+
+def read_norms(path: Path) -> Norms:
+    means, reciprocals = _read_vectors(path, ("vec", "vec"))
+    if len(means) != len(reciprocals):
+        raise ModelFileError(
+            f"{path} has {len(means):,} means and {len(reciprocals):,} reciprocal deviations"
+        )
+    if (unusable := np.flatnonzero(reciprocals < np.finfo(np.float32).tiny)).size:
+        raise ModelFileError(
+            f"{path}: the reciprocal deviation of feature {unusable[0]} (counting from 0) is "
+            f"{reciprocals[unusable[0]]:g}, and must be clearly above 0"
+        )
+    return Norms(means, 1 / reciprocals)
+
+
+def recognises(start: bytes) -> bool:
+    return bool(_RAP3.match(start) or _LATER_MATLAB.match(start)) or _starts_matrix(start)
+
+
+class _LayerWeights(NamedTuple):
+    weights: NDArray[np.float32]
+    """(inputs, units)"""
+    bias: NDArray[np.float32]
 
 
 def _check(recipe: QuickNetOptions) -> None:
@@ -106,38 +148,6 @@ def _decoding(path: Path, outputs: int, activation: Outputs) -> Decoding:
             "Choose the output activation logistic or identity."
         )
     return Classes(np.arange(max(2, outputs)), outputs)
-
-
-def read_norms(path: Path) -> Norms:
-    means, reciprocals = _read_vectors(path, ("vec", "vec"))
-    if len(means) != len(reciprocals):
-        raise ModelFileError(
-            f"{path} has {len(means):,} means and {len(reciprocals):,} reciprocal deviations"
-        )
-    if (unusable := np.flatnonzero(reciprocals < np.finfo(np.float32).tiny)).size:
-        raise ModelFileError(
-            f"{path}: the reciprocal deviation of feature {unusable[0]} (counting from 0) is "
-            f"{reciprocals[unusable[0]]:g}, and must be clearly above 0"
-        )
-    return Norms(means, 1 / reciprocals)
-
-
-START_BYTES = 256
-"""Enough to tell what a file is."""
-
-_RAP3 = re.compile(rb"(\xef\xbb\xbf)?\s*weigvec\s")
-_LATER_MATLAB = re.compile(rb"MATLAB \d\.\d MAT-file")
-_OF_A_LAYER = re.compile(r"(weights|bias)\d+")
-
-
-class _LayerWeights(NamedTuple):
-    weights: NDArray[np.float32]
-    """(inputs, units)"""
-    bias: NDArray[np.float32]
-
-
-def recognises(start: bytes) -> bool:
-    return bool(_RAP3.match(start) or _LATER_MATLAB.match(start)) or _starts_matrix(start)
 
 
 def _read_layers(path: Path) -> list[_LayerWeights]:
@@ -204,16 +214,6 @@ def _transposed(path: Path, matrices: dict[str, NDArray[Any]], name: str) -> NDA
     return values
 
 
-_HEADER_BYTES = 20
-_LONGEST_NAME = 256
-_TYPES = {
-    thousands + 10 * precision + is_text: np.dtype(order + kind)
-    for thousands, order in ((0, "<"), (1000, ">"))
-    for precision, kind in enumerate(("f8", "f4", "i4", "i2", "u2", "u1"))
-    for is_text in (0, 1)
-}
-
-
 class _MatrixHeader(NamedTuple):
     dtype: np.dtype[Any]
     rows: int
@@ -261,14 +261,6 @@ def _matrix(path: Path, file: BinaryIO, size: int) -> tuple[str, NDArray[Any]]:
             f"{needed:,} bytes, and {size - file.tell():,} are left"
         )
     return name, np.frombuffer(file.read(needed), dtype).reshape(columns, rows).T
-
-
-_LONGEST_COUNT = 15
-_LARGEST = float(np.finfo(np.float32).max) * (1 + 2**-26)
-"""With room for the rounding of its digits."""
-
-_Words: TypeAlias = Iterator[tuple[int, str]]
-"""Each with the number of its line."""
 
 
 def _read_vectors(path: Path, headings: Sequence[str]) -> list[NDArray[np.float64]]:

@@ -21,6 +21,10 @@ _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0
 _USUAL_NAME = re.compile(r"(ubyte|\.idx\d?)(\.gz)?$", re.IGNORECASE)
 _MOST_DIMENSIONS = 4
 _BLOCK_BYTES = 1 << 20
+_PLANES = (3, 32, 32)
+_IMAGE_BYTES = 3 * 32 * 32
+_MOST_NAMES = 1000
+"""No more are read, or counted."""
 
 
 def is_idx(path: Path) -> bool:
@@ -70,12 +74,6 @@ def _fill(target: NDArray[np.uint8], file: BinaryIO) -> int:
         target[filled : filled + len(block)] = np.frombuffer(block, np.uint8)
         filled += len(block)
     return filled
-
-
-_PLANES = (3, 32, 32)
-_IMAGE_BYTES = 3 * 32 * 32
-_MOST_NAMES = 1000
-"""No more are read, or counted."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,28 @@ _MOST_THREADS = 16
 _MOST_HEADERS = 10_000
 _SMALLEST_SHARED_AREA = 96 * 96
 """Smaller pictures take mostly Python's time, so threads would only fight over its lock."""
+_LARGEST_KEPT_AREA = 128 * 128
+_MODEST_AREA = 64 * 64
+_SIDE_STEP = 8
+"""Such a side can be halved three times."""
+FAILURES = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP")
+"""Any of them under any suffix, as is common in pictures from the web."""
+_BACKGROUND = "white"
+_FILTER = Image.Resampling.BILINEAR
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+_MOST_PIXELS, _LONGEST_SIDE = 64_000_000, 65_535
+_LIMITS = f"the limit is {_MOST_PIXELS // 10**6} megapixels, and {_LONGEST_SIDE:,} pixels a side"
+_STRIP_PIXELS = 1 << 20
 
 
 def open_pictures(listing: Listing, size: Size | None, channels: int | None) -> ImageSet:
@@ -152,12 +174,6 @@ def _cause(error: Exception) -> str:
     return getattr(error, "strerror", None) or first_line(error)
 
 
-_LARGEST_KEPT_AREA = 128 * 128
-_MODEST_AREA = 64 * 64
-_SIDE_STEP = 8
-"""Such a side can be halved three times."""
-
-
 def default_size(sizes: Sequence[Size]) -> Size:
     if len(set(sizes)) == 1 and prod(sizes[0]) <= _LARGEST_KEPT_AREA:
         return sizes[0]
@@ -169,26 +185,6 @@ def default_size(sizes: Sequence[Size]) -> Size:
 def _shrunk(side: int, scale: float) -> int:
     return min(side, _SIDE_STEP * max(1, round(side * scale / _SIDE_STEP)))
 
-
-FAILURES = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
-
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP")
-"""Any of them under any suffix, as is common in pictures from the web."""
-_BACKGROUND = "white"
-_FILTER = Image.Resampling.BILINEAR
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_SIDEWAYS = (5, 6, 7, 8)
-_MOST_PIXELS, _LONGEST_SIDE = 64_000_000, 65_535
-_LIMITS = f"the limit is {_MOST_PIXELS // 10**6} megapixels, and {_LONGEST_SIDE:,} pixels a side"
-_STRIP_PIXELS = 1 << 20
 
 # glibc keeps Pillow's usual blocks of 16 MB for the thread that freed them, but not larger ones.
 Image.core.set_block_size(1 << 26)  # type: ignore[attr-defined]

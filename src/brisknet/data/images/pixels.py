@@ -23,6 +23,13 @@ PixelBatch: TypeAlias = NDArray[Any]
 
 _BATCHES_HELD = 16
 _MOST_IMAGES = 1024
+Size: TypeAlias = tuple[int, int]
+"""Height and width."""
+_SHAPES = "(images, height, width) or (images, height, width, channels)"
+_MOST_USUAL_CHANNELS = 4
+_SMALLEST_PHOTO_SIDE = 16
+_LUMA = np.array([19595, 38470, 7471]) / 2**16
+"""Pillow's weights of red, green and blue, which are exact in float64."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +85,6 @@ class PixelSource:
         return max(self.working_bytes, prod(self.shape[1:]) * self.dtype.itemsize)
 
 
-Size: TypeAlias = tuple[int, int]
-"""Height and width."""
-
-
 @dataclass(frozen=True, eq=False)
 class ImageSet:
     source: PixelSource
@@ -102,11 +105,6 @@ class ImageSet:
 
     def remarking(self, *remarks: str) -> Self:
         return replace(self, remarks=self.remarks + remarks)
-
-
-_SHAPES = "(images, height, width) or (images, height, width, channels)"
-_MOST_USUAL_CHANNELS = 4
-_SMALLEST_PHOTO_SIDE = 16
 
 
 def as_pixels(array: Any, name: str) -> NDArray[Any]:
@@ -207,10 +205,6 @@ def _finite(pixels: NDArray[np.float32], name: str, first: int) -> NDArray[np.fl
     problem = "NaN" if is_nan else "infinity or a value too large for float32"
     where = f"image {first + place} (counting from 0)"
     raise BrisknetError(f"{name} contains {problem}, first in {where}")
-
-
-_LUMA = np.array([19595, 38470, 7471]) / 2**16
-"""Pillow's weights of red, green and blue, which are exact in float64."""
 
 
 def conformed(images: ImageSet, name: str, size: Size | None, channels: int | None) -> ImageSet:

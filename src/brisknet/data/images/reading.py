@@ -45,6 +45,7 @@ from brisknet.errors import BrisknetError
 from brisknet.memory import most_bytes_held
 
 _SWAP_ADVICE = "If the two files are swapped, name the images first and the labels after --labels."
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp")
 
 
 def read_images(
@@ -223,9 +224,6 @@ def _labels_in(
         )
     found = values_of(column, rows, "label")
     return found.astype({"O": np.str_, "f": np.float64}.get(found.dtype.kind, np.int64))
-
-
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp")
 
 
 def is_picture(name: str) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from brisknet.data.dialect import PLAIN, Dialect
 from brisknet.data.readers.arff import read_arff
-from brisknet.data.readers.delimited import read_delimited
+from brisknet.data.readers.delimited import open_delimited
 from brisknet.data.readers.excel import read_excel
 from brisknet.data.readers.fann import is_fann_data, read_fann_table
 from brisknet.data.readers.libsvm import is_libsvm, read_libsvm
@@ -63,4 +63,4 @@ def _read(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
             return read_fann_table(path)
         if is_libsvm(path):
             return read_libsvm(path)
-    return read_delimited(path, as_text, dialect)
+    return open_delimited(path, dialect).read(as_text)

@@ -1,136 +1,93 @@
-"""CSV, TSV and their kin.
+"""CSV, TSV and their kin: finding the separator, and parsing the lines into rows.
 
-The standard library's parser says what the rows are, since it knows the line that it is on.
+The standard library's parser reads every row. It streams, takes any encoding, and knows the line
+that it is on. `grid` makes a table of the rows.
 """
 
 import csv
-from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from brisknet.data.dialect import Dialect
-from brisknet.data.readers.bulk import parse_block
-from brisknet.data.readers.grid import Rows, read_grid
+from brisknet.data.readers.grid import Grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import ENCODING_ADVICE, LONGEST_ROW, Lines, open_lines
-from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 
 _SEPARATORS = "\t;|,"
 """The comma loses a tie, since it also stands in names and numbers."""
 _SAMPLE_LINES = 100
 _SAMPLE_CHARACTERS = 2**18
-_BLOCK_CHARACTERS = 2**23
-_FEWEST_BULK_CELLS = 500_000
-_LAST_LINES = 100
-"""These are never taken in bulk, since they may be a footer."""
 
 
-def read_delimited(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
+def open_delimited(path: Path, dialect: Dialect) -> Grid:
+    """Find the separator from the file's first lines, and give its rows, still unread."""
     with _opened(path, dialect) as file:
-        stated = next(iter(file), "").lstrip("\ufeff").strip('"\n')  # Excel's way: sep=;
+        first = next(iter(file), "")
+    if "\0" in first:
+        raise BrisknetError(f"{path} is not plain text. {ENCODING_ADVICE}")
+    stated = first.lstrip("\ufeff").strip('"\n')  # Excel's way: sep=;
     is_stated = len(stated) == 5 and stated.lower().startswith("sep=")
     skipped = max(dialect.skip_rows, is_stated)
     separator = dialect.sep or (stated[-1] if is_stated else _separator(path, skipped, dialect))
 
     @contextmanager
-    def rows() -> Iterator[Rows]:
+    def open_rows() -> Iterator[Iterator[Row]]:
         with _opened(path, dialect) as file:
-            yield _Lines(path, file, separator, skipped, dialect)
+            yield _rows(path, file, separator, skipped)
 
-    return read_grid(str(path), rows, as_text, dialect)
+    return Grid(str(path), open_rows, dialect, separator)
 
 
 def _opened(path: Path, dialect: Dialect) -> AbstractContextManager[Lines]:
     return open_lines(path, dialect.encoding, longest=LONGEST_ROW)
 
 
-class _Lines(Rows):
-    """Reads a block of lines ahead, and hands them out row by row or in bulk."""
+def _rows(path: Path, file: Lines, separator: str, skipped: int) -> Iterator[Row]:
+    """Parse the lines below the `skipped` ones, and give each row with the line that starts it."""
+    row_start = skipped + 1
 
-    separator: str
-    _is_full: bool
-    """Whether the latest block ended at its size, and not at the end of the file."""
+    def blocks() -> Iterator[list[str]]:
+        """Pass on the lines, and stop a row that quotes spread over too many of them."""
+        block_start, row_characters = 1, 0
+        for lines in filter(None, file.blocks):
+            if block_start == 1:
+                lines[0] = lines[0].lstrip("\ufeff")
+            yield lines
+            row_characters = row_characters + sum(map(len, lines)) if row_start <= block_start else 0
+            if row_characters > LONGEST_ROW:
+                raise csv.Error(f"a row is over the limit of {LONGEST_ROW:,} characters")
+            block_start += len(lines)
 
-    def __init__(
-        self, path: Path, file: Lines, separator: str, skipped: int, dialect: Dialect
-    ) -> None:
-        self.path, self.separator, self.dialect = path, separator, dialect
-        self._blocks = file.blocks
-        self._ahead = self._next_block()
-        self._taken, self._is_untried = 0, True
-        self._row_start = 0
-        """The line on which the latest row starts."""
-        first = self._ahead.popleft() if self._ahead else ""
-        if "\0" in first:
-            raise BrisknetError(f"{path} is not plain text. {ENCODING_ADVICE}")
-        self._ahead.appendleft(first.lstrip("\ufeff"))
-        super().__init__(self._parsed(skipped))
+    lines = islice(chain.from_iterable(blocks()), skipped, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    first_line = row_start
+    try:
+        for cells in reader:
+            yield row_start, cells
+            row_start = first_line + reader.line_num
+    except csv.Error as error:
+        raise _unclosed_quote(f"{path}, line {row_start}", separator, str(error)) from None
 
-    def in_bulk(self, are_texts: Sequence[bool]) -> list[NDArray[Any]] | None:
-        is_untried, self._is_untried = self._is_untried, False
-        count = len(self._ahead) - _LAST_LINES
-        if not is_untried or count < _LAST_LINES or count * len(are_texts) < _FEWEST_BULK_CELLS:
-            return None
-        lines = list(self._ahead)
-        if columns := parse_block(lines[:count], self.separator, are_texts, self.dialect):
-            self._ahead, self._taken = deque(lines[count:]), self._taken + count
-        return columns
 
-    def _parsed(self, skipped: int) -> Iterator[Row]:
-        lines = self._lines()
-        deque(islice(lines, skipped), maxlen=0)
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
-        while True:
-            line = self._row_start = self._taken + 1
-            try:
-                yield line, next(reader)
-            except StopIteration:
-                return
-            except csv.Error as error:
-                raise self._unclosed(str(error)) from None
-
-    def _unclosed(self, cause: str) -> BrisknetError:
-        problem = f"a quote is not closed where its field ends ({cause})"
-        if "field limit" in cause:
-            problem = (
-                "a quote is not closed, or a field is longer than the limit of "
-                f"{csv.field_size_limit():,} characters"
-            )
-        return BrisknetError(
-            f"{self.path}, line {self._row_start}: {problem}. "
-            'Write a quote inside a field twice, as in "5"" disc". '
-            f"If the separator is not {self.separator!r}, name it with --sep."
+def _unclosed_quote(place: str, separator: str, cause: str) -> BrisknetError:
+    problem = f"a quote is not closed where its field ends ({cause})"
+    if "field limit" in cause:
+        problem = (
+            "a quote is not closed, or a field is longer than the limit of "
+            f"{csv.field_size_limit():,} characters"
         )
-
-    def _lines(self) -> Iterator[str]:
-        block_start = 0
-        while self._ahead:
-            self._taken += 1
-            yield self._ahead.popleft()
-            if not self._ahead:
-                if self._is_full and 0 < self._row_start <= block_start:  # it spans the block
-                    raise self._unclosed(f"a row is over the limit of {LONGEST_ROW:,} characters")
-                self._ahead, self._is_untried, block_start = self._next_block(), True, self._taken
-
-    def _next_block(self) -> deque[str]:
-        block: deque[str] = deque()
-        size = 0
-        for lines in self._blocks:
-            block += lines
-            if (size := size + len("".join(lines))) >= _BLOCK_CHARACTERS:
-                break
-        self._is_full = size >= _BLOCK_CHARACTERS
-        return block
+    return BrisknetError(
+        f'{place}: {problem}. Write a quote inside a field twice, as in "5"" disc". '
+        f"If the separator is not {separator!r}, name it with --sep."
+    )
 
 
 def _separator(path: Path, skipped: int, dialect: Dialect) -> str:
-    """The one that splits the most lines alike."""
+    """Choose the separator that splits the most of the first lines into equally many fields."""
     with _opened(path, dialect) as file:
         lines, size = [], 0
         for line in islice(filter(str.strip, islice(file, skipped, None)), _SAMPLE_LINES):
@@ -145,6 +102,7 @@ def _separator(path: Path, skipped: int, dialect: Dialect) -> str:
 
 
 def _agreement(lines: list[str], separator: str) -> int:
+    """Count the lines that have the commonest number of fields, of those that have several."""
     widths: Counter[int] = Counter()
     with suppress(csv.Error):  # a field without end, which reading the file will report
         widths.update(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))

@@ -9,7 +9,7 @@ from xml.parsers.expat import ExpatError
 from zipfile import BadZipFile, ZipFile
 
 from brisknet.data.dialect import Dialect
-from brisknet.data.readers.grid import Rows, read_grid
+from brisknet.data.readers.grid import Grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import first_line
 from brisknet.data.readers.workbook import Sheet, Workbook
@@ -48,7 +48,7 @@ def read_excel(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
             if line > dialect.skip_rows:
                 yield line, list(map(as_written, *row))
 
-    table = read_grid(str(path), lambda: nullcontext(Rows(rows())), as_text, dialect)
+    table = Grid(str(path), lambda: nullcontext(rows()), dialect).read(as_text)
     if (count := len(workbook.sheets)) > 1 and dialect.sheet is None:
         table.remarks.insert(0, f"read the sheet {name!r}, one of {count}; --sheet picks another")
     return table

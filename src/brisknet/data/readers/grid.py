@@ -1,17 +1,27 @@
-"""From rows of text, as a CSV file or a sheet has them, to a table."""
+"""From rows of text, as a CSV file or a sheet has them, to a table's columns.
+
+The rows stream through in small batches. The first ones show the `Layout`, the last ones wait in
+case they are a footer, and each column gathers its cells as numbers for as long as it can. The
+columns end up in memory, or in a scratch file if the table is too large to hold.
+"""
 
 import re
+import struct
+from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.cells import MISSING_MARKS, number_in
 from brisknet.data.dialect import Dialect
-from brisknet.data.readers.gathering import Gatherer
 from brisknet.data.readers.layout import Layout, Row, extent, quoted
+from brisknet.data.scratch import SpooledColumn, SpooledColumns
 from brisknet.data.table import Table, check_names, check_width, folded
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
@@ -23,67 +33,75 @@ _SHEET_COLUMNS = 16_384
 """A spreadsheet may export them all, however few the table fills."""
 _MOST_SPARE_FIELDS = 100
 _FLOATS_IN_A_CELL = 3
-"""It takes eight bytes in the table, and four as an input."""
+"""A cell takes eight bytes in the table, and four as an input."""
+_EXACT_INTEGERS = 2.0**53
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _FRACTION = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 
 
-class Rows:
-    """One pass over a source's rows."""
+@dataclass(frozen=True)
+class Grid:
+    """Rows of text that hold a table, and that can be gone through more than once."""
 
+    source: str
+    open_rows: Callable[[], AbstractContextManager[Iterator[Row]]]
+    dialect: Dialect
     separator: str | None = None
+    """Of a text file's fields. A sheet has none."""
 
-    def __init__(self, rows: Iterator[Row]) -> None:
-        self.one_by_one = rows
+    def read(self, as_text: Collection[str]) -> Table:
+        """Read the table into memory. The columns `as_text` stay as they are written."""
+        gatherers, remarks = self._gather(as_text, None)
+        cells = {name: gatherers.pop(name).take() for name in list(gatherers)}
+        return Table(self.source, cells, dialect=self.dialect, remarks=remarks)
 
-    def in_bulk(self, are_texts: Sequence[bool]) -> list[NDArray[Any]] | None:
-        """The columns of the next many rows, if they are regular and not the last."""
-        return None
+    def spool(self, as_text: Collection[str]) -> tuple[dict[str, SpooledColumn], list[str]]:
+        """Read the table into a scratch file, and give its columns and its remarks."""
+        gatherers, remarks = self._gather(as_text, SpooledColumns())
+        return {name: each.spooled() for name, each in gatherers.items()}, remarks
 
-
-def read_grid(
-    source: str,
-    rows: Callable[[], AbstractContextManager[Rows]],
-    as_text: Collection[str],
-    dialect: Dialect,
-) -> Table:
-    """Calls `rows` again if a column of numbers turns out to hold text further down."""
-    texts = set(map(folded, as_text))
-    with rows() as each:
-        grid = _Grid(source, each, dialect)
-        names = [name or f"column{place}" for place, name in enumerate(grid.names)]
-        check_names(source, names)
-        are_texts = [folded(name) in texts for name in names]
-        if each.separator and dialect.decimal is None and dialect.thousands is None:
-            _refuse_doubtful_points(grid, are_texts)
-        gatherers = grid.gather(dict(enumerate(are_texts)))
-    if late := [place for place, gatherer in gatherers.items() if gatherer.needs_spelling()]:
-        with rows() as each:
-            gatherers |= _Grid(source, each, dialect).gather(dict.fromkeys(late, True))
-    cells: dict[str, NDArray[Any]] = {}
-    for place, name in enumerate(names):
-        column = gatherers.pop(place).cells()
-        if grid.names[place] or not dialect.header or not _is_empty(column):
-            cells[name] = column
-    return Table(source, cells, dialect=dialect, remarks=grid.remarks)
+    def _gather(
+        self, as_text: Collection[str], scratch: SpooledColumns | None
+    ) -> tuple[dict[str, "_Gatherer"], list[str]]:
+        """Gather every column. Those whose numbers turn out to be text take a second pass."""
+        texts = set(map(folded, as_text))
+        with self.open_rows() as rows:
+            first = _Pass(self, rows, scratch)
+            names = [name or f"column{place}" for place, name in enumerate(first.names)]
+            check_names(self.source, names)
+            are_texts = [folded(name) in texts for name in names]
+            if self.separator and self.dialect.decimal is None and self.dialect.thousands is None:
+                _refuse_doubtful_points(self, first.layout, are_texts)
+            gatherers = first.gather(dict(enumerate(are_texts)))
+        if late := [place for place, each in gatherers.items() if each.needs_spelling()]:
+            with self.open_rows() as rows:
+                gatherers |= _Pass(self, rows, scratch).gather(dict.fromkeys(late, True))
+        kept = {
+            name: gatherers[place]
+            for place, name in enumerate(names)
+            if first.names[place] or not self.dialect.header or not gatherers[place].is_empty()
+        }
+        return kept, first.remarks
 
 
 def require_room_for_cells(source: str, rows: int, width: int) -> None:
+    """Refuse a table that would not fit in memory together with its encoded inputs."""
     what = f"{source} has {rows:,} rows of {width:,} columns or more, which"
     require_room(_FLOATS_IN_A_CELL * rows * width, what)
 
 
-class _Grid:
-    """One pass over the rows, which counts all that it leaves out."""
+class _Pass:
+    """One pass over a grid's rows, which remarks on all that it leaves out."""
 
-    def __init__(self, source: str, rows: Rows, dialect: Dialect) -> None:
-        self.source, self.dialect, self.separator = source, dialect, rows.separator
-        self.unit, self.in_bulk = "line" if rows.separator else "row", rows.in_bulk
+    def __init__(self, grid: Grid, rows: Iterator[Row], scratch: SpooledColumns | None) -> None:
+        source, dialect = grid.source, grid.dialect
+        self.source, self.dialect, self.separator = source, dialect, grid.separator
+        self.unit, self.scratch = "line" if grid.separator else "row", scratch
         self.remarks: list[str] = []
         self.empty_rows = self.repeated_headers = 0
         self.is_laid_out, self.widest = False, _SHEET_COLUMNS
         """The most fields with which a row is held."""
-        filled = self._without_empty(rows.one_by_one)
+        filled = self._without_empty(rows)
         if not (head := list(islice(filled, 1))):
             raise BrisknetError(f"{source} has no data rows")
         head += islice(filled, min(100, max(5, _BATCH_CELLS // len(head[0][1]))))
@@ -95,20 +113,21 @@ class _Grid:
             self._leave_out(head[1], "units")
         self.held, self.rest = head[dialect.header + has_units :], filled
 
-    def gather(self, are_texts: dict[int, bool]) -> dict[int, Gatherer]:
-        """The columns at these places. The last few rows wait, since they may be a footer."""
-        gatherers = {place: Gatherer(self.dialect, text) for place, text in are_texts.items()}
+    def gather(self, are_texts: dict[int, bool]) -> dict[int, "_Gatherer"]:
+        """Gather the columns at these places. The last few rows wait, as they may be a footer."""
+        scratch, width = self.scratch, self.layout.width
+        gatherers = {
+            place: _Gatherer(self.dialect, is_text, scratch.column(width) if scratch else None)
+            for place, is_text in are_texts.items()
+        }
         held, count = self.held, 0
         while more := list(islice(self.rest, max(50, _BATCH_CELLS // self.widest))):
             held += more
-            bulk = self._next_in_bulk(gatherers)
-            count += len(more) + (len(bulk[0]) if bulk else 0)
-            require_room_for_cells(self.source, count, self.layout.width)
-            ready = len(held) if bulk else max(0, len(held) - _MOST_FOOTER_ROWS)
+            if not scratch:
+                require_room_for_cells(self.source, count := count + len(more), width)
+            ready = max(0, len(held) - _MOST_FOOTER_ROWS)
             self._add(held[:ready], gatherers)
             del held[:ready]
-            for place, gatherer in gatherers.items() if bulk else ():
-                gatherer.add_parsed(bulk[place])
         end = self._end_of_data(held)
         self._add(held[:end], gatherers)
         for row in held[end:]:
@@ -124,6 +143,7 @@ class _Grid:
         return gatherers
 
     def _without_empty(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Drop the empty rows, and cut short or refuse those that are far too wide to hold."""
         for row in rows:
             cells = row[1]
             if not (cells and cells[0].strip()) and not any(map(str.strip, cells)):
@@ -134,14 +154,8 @@ class _Grid:
                 check_width(f"{self.source}, {self.unit} {row[0]},", extent(cells))
                 yield row[0], self._trimmed(*row) if self.is_laid_out else cells[: self.widest]
 
-    def _next_in_bulk(self, gatherers: dict[int, Gatherer]) -> list[NDArray[Any]]:
-        are_texts = [
-            gatherers[place].is_text if place in gatherers else not numeric
-            for place, numeric in enumerate(self.layout.numeric)
-        ]
-        return self.in_bulk(are_texts) or []
-
     def _end_of_data(self, last: list[Row]) -> int:
+        """Count those of the last rows that come before any footer."""
         for end in range(1, len(last)):
             line, cells = last[end - 1]
             after_gap = last[end][0] > line + "".join(cells).count("\n") + 1
@@ -149,12 +163,12 @@ class _Grid:
                 return end
         return len(last)
 
-    def _add(self, batch: list[Row], gatherers: dict[int, Gatherer]) -> None:
-        width = self.layout.width
+    def _add(self, batch: list[Row], gatherers: dict[int, "_Gatherer"]) -> None:
+        width, header = self.layout.width, self.header
         rows = [
             cells if len(cells) == width else self._trimmed(line, cells)
             for line, cells in batch
-            if cells != self.header or width == 1
+            if cells != header or width == 1
         ]
         self.repeated_headers += len(batch) - len(rows)
         flat = list(chain.from_iterable(rows))
@@ -162,6 +176,7 @@ class _Grid:
             gatherer.add(flat[place::width])
 
     def _trimmed(self, line: int, cells: list[str]) -> list[str]:
+        """Drop the blank cells beyond the table's width, or refuse a row that does not fit."""
         width = self.layout.width
         if extent(cells) <= width <= len(cells):
             return cells[:width]
@@ -180,13 +195,111 @@ class _Grid:
         self.remarks.append(f"{self.unit} {row[0]} ({quoted(row)}) was left out as {kind}")
 
 
-def _refuse_doubtful_points(grid: _Grid, are_texts: Sequence[bool]) -> None:
-    """1.234 may be over a thousand, unless some other number shows that points are decimal.
+class _Gatherer:
+    """One column: numbers while every cell is one, and otherwise a string for each different text.
+
+    With a `spool`, the cells move to it whenever they fill one of its chunks.
+    """
+
+    def __init__(self, dialect: Dialect, is_text: bool, spool: SpooledColumn | None) -> None:
+        self._dialect, self._is_text, self._spool = dialect, is_text, spool
+        self._marks = dict.fromkeys((*MISSING_MARKS, *dialect.missing), "nan")
+        self._is_late = self._has_marks = self._has_long_codes = self._has_values = False
+        self._clear()
+
+    def add(self, cells: list[str]) -> None:
+        if self._is_late:
+            return
+        if not self._is_text:
+            try:
+                self._numbers.frombytes(struct.pack(f"{len(cells)}d", *self._parse(cells)))
+            except ValueError:
+                self._is_text, self._is_late = True, bool(self._numbers or self._spool)
+                self._clear()
+        if self._is_text:
+            self._texts += map(self._known.setdefault, cells, cells)
+        if self._spool is not None:
+            self._bytes += 8 * len(cells) + (len("".join(cells)) if self._is_text else 0)
+            if self._bytes >= self._spool.chunk_bytes:
+                self._spool.append(self.take())
+
+    def needs_spelling(self) -> bool:
+        """Tell whether to read the column again as text, for late text or for very long codes."""
+        self._look_at_numbers()
+        return self._is_late or self._has_long_codes
+
+    def is_empty(self) -> bool:
+        self._look_at_numbers()
+        return not (self._is_text or self._has_values)
+
+    def take(self) -> NDArray[Any]:
+        """Hand over the cells that are in memory."""
+        self._look_at_numbers()
+        cells = np.array(self._texts, object) if self._is_text else np.frombuffer(self._numbers)
+        self._clear()
+        return cells
+
+    def spooled(self) -> SpooledColumn:
+        """Move the last cells to the spool, and give that."""
+        assert self._spool is not None
+        self._spool.append(self.take())
+        return self._spool
+
+    def _clear(self) -> None:
+        self._numbers = array("d")  # it grows in place, where joining would need twice the room
+        self._texts: list[str] = []
+        self._known: dict[str, str] = {}
+        self._bytes = self._numbers_seen = 0
+
+    def _look_at_numbers(self) -> None:
+        sizes = np.abs(np.frombuffer(self._numbers)[self._numbers_seen :])
+        self._numbers_seen = len(self._numbers)
+        self._has_long_codes |= bool(((sizes >= _EXACT_INTEGERS) & (sizes < 2.0**64)).any())
+        self._has_values |= not np.isnan(sizes).all()
+
+    def _parse(self, cells: list[str]) -> list[float]:
+        """Convert the cells, or raise ValueError unless each is a number or is missing."""
+        joined, point = "".join(cells), self._dialect.point
+        if "_" in joined:  # 2020_01 would read as a number
+            raise ValueError
+        if joined.isascii() and not self._dialect.thousands:
+            if point == ".":
+                return self._floats(cells)
+            if "." not in joined and "\n" not in joined and cells:
+                with suppress(ValueError):  # a time of day is a number too
+                    return self._floats("\n".join(cells).replace(point, ".").split("\n"))
+        return [self._number(cell.strip()) for cell in cells]
+
+    def _floats(self, cells: list[str]) -> list[float]:
+        if not self._has_marks:
+            try:
+                return _float_parser()(cells)
+            except ValueError:
+                self._has_marks = True
+        words = list(map(str.strip, cells))
+        return _float_parser()([*map(self._marks.get, words, words)])
+
+    def _number(self, word: str) -> float:
+        number = np.nan if word in self._marks else number_in(word, self._dialect)
+        if number is None:
+            raise ValueError
+        return number
+
+
+@cache
+def _float_parser() -> Callable[[list[str]], list[float]]:
+    """Give what `float` would for each of many strings, to the bit, in a quarter of the time."""
+    from pydantic_core import SchemaValidator, core_schema
+
+    return SchemaValidator(core_schema.list_schema(core_schema.float_schema())).validate_python
+
+
+def _refuse_doubtful_points(grid: Grid, layout: Layout, are_texts: Sequence[bool]) -> None:
+    """Refuse 1.234 where it may be over a thousand, and no other number shows that it is not.
 
     The doubt is real with semicolons, which go with decimal commas, and where 1.230 stands beside
     850, since a program that pads fractions would have written 850.000.
     """
-    layout = grid.layout
     columns = [
         column
         for column, numeric, is_text in zip(layout.columns, layout.numeric, are_texts)
@@ -206,7 +319,3 @@ def _refuse_doubtful_points(grid: _Grid, are_texts: Sequence[bool]) -> None:
             f"{grid.source}, line {line}: {example} may be a fraction or {whole}. "
             'Give --decimal "." for the first, or --thousands "." for the second.'
         )
-
-
-def _is_empty(column: NDArray[Any]) -> bool:
-    return column.dtype.kind == "f" and bool(np.isnan(column).all())

@@ -21,6 +21,7 @@ LONGEST_ROW = 4_000_000
 """A CSV file's limit is lower, since all the fields of a row are held before they are counted."""
 
 _BLOCK_CHARACTERS = 2**16
+_SAMPLE_BYTES = 2**22
 _MOST_BLANK_LINES, _MOST_BLANK_CHARACTERS = 2_000_000, 128_000_000
 """A spreadsheet may export a million empty rows below its table."""
 _CONTENT = re.compile(r'[^\s,;|"]', re.ASCII)
@@ -74,6 +75,15 @@ class Lines:
                     f"{self.longest:,} characters. The file may be damaged, or not be text."
                 )
             yield last
+
+
+def unpacked_size(path: Path) -> int:
+    """Give the file's size in bytes. That of a gzipped one is estimated from how it starts."""
+    size = path.stat().st_size
+    if path.suffix.lower() != ".gz":
+        return size
+    with naming_damage(path), path.open("rb") as packed, gzip.open(packed) as file:
+        return len(file.read(_SAMPLE_BYTES)) * size // max(packed.tell(), 1)
 
 
 def format_suffix(path: Path) -> str:

@@ -16,6 +16,9 @@ Per: TypeAlias = Literal["frame", "sequence"]
 """What has a label, or gets a prediction."""
 
 USUAL_LENGTH, LONGEST = 9, 100_000
+_FLOOR = 1e-10
+"""Of a band's power, so that digital silence has a logarithm."""
+_FRAMES_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,6 @@ class Framing:
 def require_between(least: int, most: int, name: str, value: int) -> None:
     text = f"a whole number from {least} to {most:,}"
     number(text, lambda given: least <= given <= most, Integral).check(name, value)
-
-
-_FLOOR = 1e-10
-"""Of a band's power, so that digital silence has a logarithm."""
-_FRAMES_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ _BY_SUFFIX: dict[str, SequenceFormat] = {
     "npy": ".npy",
     **dict.fromkeys(_HTK_SUFFIXES, "HTK"),
 }
+FORMATS = "WAV, HTK, pfile or .npy"
+_CLASS_IN_NAME = re.compile(r"([^-_]+)[-_]")
 
 
 def kind_by_name(name: str) -> SequenceFormat | None:
@@ -40,11 +42,6 @@ def kind_of(path: Path) -> SequenceFormat | None:
     if is_pfile(path):
         return "pfile"
     return kind_by_name(path.name) or ("HTK" if is_plainly_htk(path) else None)
-
-
-FORMATS = "WAV, HTK, pfile or .npy"
-
-_CLASS_IN_NAME = re.compile(r"([^-_]+)[-_]")
 
 
 def is_pattern(path: Path) -> bool:

@@ -24,6 +24,27 @@ from brisknet.data.sequences.source import (
 from brisknet.errors import BrisknetError
 
 _WORDS_AT_ONCE = 1 << 20
+_MAGIC = b"-pfile_header"
+_WORD = 4
+"""Bytes of every value, and the unit of the header's offsets."""
+_NUMBERING = 2
+"""Each row starts with the numbers of its sentence and of its frame."""
+_USUAL_SIZE = 32768
+_RUN = re.compile(r"([0-9]{0,9})(.)")
+
+
+@dataclass(frozen=True)
+class _PfileHeader:
+    sentences: int
+    frames: int
+    features: int
+    labels: int
+    rows_at: int
+    table_at: int | None
+
+    @property
+    def columns(self) -> int:
+        return _NUMBERING + self.features + self.labels
 
 
 def is_pfile(path: Path) -> bool:
@@ -93,30 +114,6 @@ def _sentences(
                 )
             frames = rows.view(">f4")[:, _NUMBERING:first_label].astype(np.float32)
             yield frames, rows[:, first_label].astype(np.int32) if header.labels else None
-
-
-_MAGIC = b"-pfile_header"
-_WORD = 4
-"""Bytes of every value, and the unit of the header's offsets."""
-_NUMBERING = 2
-"""Each row starts with the numbers of its sentence and of its frame."""
-
-_USUAL_SIZE = 32768
-_RUN = re.compile(r"([0-9]{0,9})(.)")
-
-
-@dataclass(frozen=True)
-class _PfileHeader:
-    sentences: int
-    frames: int
-    features: int
-    labels: int
-    rows_at: int
-    table_at: int | None
-
-    @property
-    def columns(self) -> int:
-        return _NUMBERING + self.features + self.labels
 
 
 def _read_header(file: BinaryIO) -> _PfileHeader:

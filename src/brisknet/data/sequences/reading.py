@@ -52,6 +52,8 @@ from brisknet.data.sequences.wav import open_recordings
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 
+_SWAP_ADVICE = "If the two files are swapped, name the frames first and the labels after --labels."
+
 
 def holds_sequences(path: Path) -> bool:
     """One .npy file is a table or images unless the user says otherwise, but many are not."""
@@ -104,6 +106,36 @@ def open_sequences(
     return _source(
         path, listing, files, sound, read_labelling(labels, data, target, group, dialect)
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    per: Per
+    read: Callable[[], Iterator[Any]]
+    """One item for each sequence."""
+    groups: list[str] | None = None
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Unlabelled:
+    name: str
+    files: list[SequenceFile]
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.concatenate([each.lengths for each in self.files])
+
+    def for_each_sequence(self, of_files: NDArray[Any]) -> NDArray[Any]:
+        return np.repeat(of_files, [len(each.lengths) for each in self.files])
+
+    def remarks_on_order(self) -> tuple[str, ...]:
+        return remarks_on_order([each.path.name for each in self.files], "files")
+
+    def has_shape(self, shape: tuple[int, ...]) -> bool:
+        """(sequences, frames)"""
+        is_matrix = len(shape) == 2 and shape[0] == len(self.lengths)
+        return is_matrix and bool((self.lengths == shape[1]).all())
 
 
 def _may_tell_classes(path: Path, kind: SequenceFormat) -> bool:
@@ -222,39 +254,6 @@ def _sequences(names: tuple[str, ...], files: list[SequenceFile]) -> Iterator[Se
 def _labelled(sequences: Iterator[Sequence], labelling: Labelling) -> Iterator[Sequence]:
     for each, labels, group in zip(sequences, labelling.read(), labelling.groups or repeat(None)):
         yield replace(each, labels=labels, group=group)
-
-
-_SWAP_ADVICE = "If the two files are swapped, name the frames first and the labels after --labels."
-
-
-@dataclass(frozen=True, eq=False)
-class Labelling:
-    per: Per
-    read: Callable[[], Iterator[Any]]
-    """One item for each sequence."""
-    groups: list[str] | None = None
-    remarks: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Unlabelled:
-    name: str
-    files: list[SequenceFile]
-
-    @cached_property
-    def lengths(self) -> NDArray[np.int64]:
-        return np.concatenate([each.lengths for each in self.files])
-
-    def for_each_sequence(self, of_files: NDArray[Any]) -> NDArray[Any]:
-        return np.repeat(of_files, [len(each.lengths) for each in self.files])
-
-    def remarks_on_order(self) -> tuple[str, ...]:
-        return remarks_on_order([each.path.name for each in self.files], "files")
-
-    def has_shape(self, shape: tuple[int, ...]) -> bool:
-        """(sequences, frames)"""
-        is_matrix = len(shape) == 2 and shape[0] == len(self.lengths)
-        return is_matrix and bool((self.lengths == shape[1]).all())
 
 
 def check_label_file(path: Path | None, target: str | None, group: str | None) -> None:

@@ -26,6 +26,17 @@ from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
 _FARTHEST = 10_000
+_OF_TIME = re.compile(r"(?i)\s*(t|time|timestamp|date|year|step|period)\s*")
+_MAY_CYCLE = re.compile(r"(?i)\s*(quarter|month|week|day|hour|minute|second)\s*")
+_LONG_STEP = 1.5
+"""Of the usual one. Months differ by less."""
+_YEAR, _PART = r"(?P<year>\d{4})", r"(?P<unit>[hqmw]?)(?P<number>\d\d?)"
+_SPELLINGS = [
+    re.compile(each, re.ASCII | re.IGNORECASE)
+    for each in (rf"{_YEAR}(?:[-/ ]|(?=\D)){_PART}", rf"{_PART}[-/ ]{_YEAR}")
+]
+_IN_A_YEAR = {"h": 2, "q": 4, "m": 12, "": 12, "w": 52.18}
+"""Weeks on average, so that the step into a new year is never a long one, nor backwards."""
 
 
 @dataclass(frozen=True)
@@ -236,12 +247,6 @@ def _drifts(values: NDArray[np.float64]) -> bool:
     return bool(abs(last.mean() - first.mean()) > (first.std() + last.std()) / 2)
 
 
-_OF_TIME = re.compile(r"(?i)\s*(t|time|timestamp|date|year|step|period)\s*")
-_MAY_CYCLE = re.compile(r"(?i)\s*(quarter|month|week|day|hour|minute|second)\s*")
-_LONG_STEP = 1.5
-"""Of the usual one. Months differ by less."""
-
-
 def clock_in(table: Table, taken: Collection[str], group: str | None) -> Source | None:
     """The first column of dates, or else of periods, or else of numbers and named for time."""
     free = [each for name, each in table.columns.items() if name not in taken and name != group]
@@ -322,15 +327,6 @@ def _oddities(
     if len(steps) and (steps > _LONG_STEP * np.median(steps)).any():
         remarks.append(f"some steps in {name} are longer than others, but every row is one step")
     return remarks
-
-
-_YEAR, _PART = r"(?P<year>\d{4})", r"(?P<unit>[hqmw]?)(?P<number>\d\d?)"
-_SPELLINGS = [
-    re.compile(each, re.ASCII | re.IGNORECASE)
-    for each in (rf"{_YEAR}(?:[-/ ]|(?=\D)){_PART}", rf"{_PART}[-/ ]{_YEAR}")
-]
-_IN_A_YEAR = {"h": 2, "q": 4, "m": 12, "": 12, "w": 52.18}
-"""Weeks on average, so that the step into a new year is never a long one, nor backwards."""
 
 
 def _holds_periods(column: Column) -> bool:

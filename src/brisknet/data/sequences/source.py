@@ -18,6 +18,8 @@ from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
 USUAL_PERIOD = 0.01
+FramesAndLabels: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int32] | None]
+"""A sequence's frames, and their labels if the file has them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +51,6 @@ class SequenceSource:
     """Seconds from one frame to the next."""
     files: tuple[Path, ...] = ()
     remarks: tuple[str, ...] = ()
-
-
-FramesAndLabels: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int32] | None]
-"""A sequence's frames, and their labels if the file has them."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,22 @@ DEFAULT_BANDS = 17
 
 _MOST_BANDS = 256
 _RATES = range(1_000, 768_001)
+ByteOrder: TypeAlias = Literal["little", "big"]
+_ORDERS: dict[bytes, ByteOrder] = {b"RIFF": "little", b"RF64": "little", b"RIFX": "big"}
+_UNKNOWN_LENGTH = b"\xff" * 4
+_PLACEHOLDERS = (range(2**31 - 2**16, 2**31 + 1), range(2**32 - 2**16, 2**32))
+"""A program that writes to a pipe states about the most that it can, often in whole blocks."""
+_SPHERE, _SPHERE_HEADER_BYTES = b"NIST", 1024
+_MOST_CHUNKS = 1000
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    rate: int
+    samples: int
+    blank_at: int | None
+    """Where a recorder left 0 for the length of the sound, which soundfile would believe."""
 
 
 def open_recordings(
@@ -92,25 +108,6 @@ def _read(recording: Recording, sound: LogMel) -> Iterator[FramesAndLabels]:
     with np.errstate(all="ignore"):  # whoever takes the frames checks that they are finite
         frames = sound.frames(samples_of(recording))
     yield frames, None
-
-
-ByteOrder: TypeAlias = Literal["little", "big"]
-
-_ORDERS: dict[bytes, ByteOrder] = {b"RIFF": "little", b"RF64": "little", b"RIFX": "big"}
-_UNKNOWN_LENGTH = b"\xff" * 4
-_PLACEHOLDERS = (range(2**31 - 2**16, 2**31 + 1), range(2**32 - 2**16, 2**32))
-"""A program that writes to a pipe states about the most that it can, often in whole blocks."""
-_SPHERE, _SPHERE_HEADER_BYTES = b"NIST", 1024
-_MOST_CHUNKS = 1000
-
-
-@dataclass(frozen=True)
-class Recording:
-    path: Path
-    rate: int
-    samples: int
-    blank_at: int | None
-    """Where a recorder left 0 for the length of the sound, which soundfile would believe."""
 
 
 def open_recording(path: Path) -> Recording:

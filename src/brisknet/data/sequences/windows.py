@@ -23,6 +23,7 @@ from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError
 
 _FRAMES_IN_A_BATCH = 1 << 15
+_LEAST_PROBABILITY = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,9 +190,6 @@ class _FrameStore:
                 f"{place}: frame {frame}, feature {feature} (counting from 0) is NaN or infinite"
             )
         return frames
-
-
-_LEAST_PROBABILITY = 1e-30
 
 
 def pooled(
