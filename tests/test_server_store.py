@@ -18,12 +18,12 @@ import pytest
 import brisknet
 from brisknet.loaded.arrays import opened_archive
 from brisknet.server import archives, jobs
+from brisknet.server.children import Child, ChildError, explain_death
 from brisknet.server.errands import Errands
 from brisknet.server.job_options import JobRequest
 from brisknet.server.limits import Limits
 from brisknet.server.store import opened_store
 from brisknet.server.work.order import CHECKPOINTS, Order
-from brisknet.server.work.runner import verdict_on_death
 
 RELEASED = Path(__file__).parent / "stored" / "1" / "server"
 REQUEST = JobRequest(data="0" * 32)
@@ -134,7 +134,7 @@ def test_no_hard_links_are_needed(store, monkeypatch):
     with closing(
         asyncio.run((errands := Errands(store)).run(Order("columns", paths), sources))
     ) as done:
-        assert done.verdict.result["rows"] == 2
+        assert done.result.report["rows"] == 2
     errands._spare.discard()
 
 
@@ -188,5 +188,44 @@ def test_an_index_is_refused_before_it_is_built():
 def test_a_kill_on_windows_is_told_from_a_crash(monkeypatch, status, log, was_killed):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
-        verdict = verdict_on_death(status, log)
-    assert verdict.was_killed == was_killed and ("crashed" in verdict.error) != was_killed
+        error = explain_death(status, log)
+    assert (error.cause == "killed") == was_killed and ("crashed" in str(error)) != was_killed
+
+
+CHILD = """
+import sys, time
+
+def serve(parent):
+    requests = parent.listen()
+    while True:
+        request = requests.get()
+        parent.begin()
+        print("a library's chatter", flush=True)
+        parent.tell("heard", request=request)
+        held = b"1" * 100_000_000 if request == "grow" else {"echo": b"a\\nb", "wait": b""}[request]
+        time.sleep(0 if request == "echo" else 1000)
+        parent.reply(held)
+"""
+
+
+@pytest.mark.parametrize(
+    ("last", "seconds", "cause", "message"),
+    [
+        ("grow", 300, "limit", "ran out of memory.* 80 MB"),
+        ("wait", 0.2, "limit", "more than the limit of 0.2 seconds"),
+        ("slip", 300, "crashed", "crashed with the status 1: KeyError: 'slip'"),
+    ],
+)
+def test_a_child_answers_until_it_dies(tmp_path, monkeypatch, last, seconds, cause, message):
+    (tmp_path / "child.py").write_text(CHILD)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    child, events = Child("child", within=tmp_path), []
+    try:
+        assert child.ask("echo", None, on_event=events.append)[1] == b"a\nb"
+        assert events == [{"kind": "heard", "request": "echo"}]
+        with pytest.raises(ChildError, match=message) as death:
+            child.ask(last, 80_000_000, seconds)
+        assert death.value.cause == cause and not child.is_alive
+        assert death.value.log.count("chatter") == (cause == "crashed")
+    finally:
+        child.end()

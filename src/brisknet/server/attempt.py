@@ -120,7 +120,7 @@ class Attempt:
         else:
             for name in names.RESULTS[self.job.kind]:
                 link.fetch(name, self._folder / name)
-            self._record(self.store.jobs.finish, verdict.result, verdict.output)
+            self._record(self.store.jobs.finish, verdict.report, verdict.output)
             if not self.is_unwanted.is_set():
                 self._checkpoint.unlink(missing_ok=True)
 

@@ -7,13 +7,13 @@ import anyio
 
 from brisknet.errors import BrisknetError
 from brisknet.server.folder import link_or_copy
+from brisknet.server.limits import MOST_CALL_SECONDS
 from brisknet.server.store import Store
 from brisknet.server.work.order import INPUTS, Order
 from brisknet.server.work.sandbox import Sandbox
 from brisknet.server.work.spare import Spare
 
 _AT_ONCE = 2
-_MOST_SECONDS = 600
 
 
 class Errands:
@@ -31,11 +31,13 @@ class Errands:
         try:
             for name, source in sources.items():
                 link_or_copy(source, sandbox.folder / INPUTS / name)
-            sandbox.start(replace(order, most_bytes=self._store.limits.job_bytes))
-            if not (sandbox.has_ended.wait(_MOST_SECONDS) and sandbox.verdict):
-                raise BrisknetError(f"it took more than the limit of {_MOST_SECONDS} seconds")
-            if sandbox.verdict.error:
-                raise BrisknetError(sandbox.verdict.error)
+            sandbox.start(
+                replace(order, most_bytes=self._store.limits.job_bytes), MOST_CALL_SECONDS
+            )
+            sandbox.has_ended.wait()
+            assert sandbox.result
+            if sandbox.result.error:
+                raise BrisknetError(sandbox.result.error)
         except BaseException:
             sandbox.close()
             raise

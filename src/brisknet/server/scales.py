@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from brisknet.errors import BrisknetError
-from brisknet.server.children import own_bytes, shortage
+from brisknet.server.children import memory_breach, private_bytes
 from brisknet.server.workers import workers_of
 
 _SECONDS_TO_ANSWER = 2
@@ -43,5 +43,5 @@ class Scales:
 
 
 def _weigh(before: dict[str, int], most: int | None, dask_worker: Any) -> tuple[int, str | None]:
-    now = own_bytes(os.getpid())
-    return (first := before.get(dask_worker.address, now)), shortage(now - first, most)
+    now = private_bytes(os.getpid())
+    return (first := before.get(dask_worker.address, now)), memory_breach(now - first, most)

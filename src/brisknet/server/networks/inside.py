@@ -1,39 +1,45 @@
 """The process that holds one loaded network at a time, and answers the server's requests."""
 
 import json
-import os
-import sys
 import tempfile
-import threading
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 from brisknet.errors import BrisknetError
 from brisknet.loaded import arrays
-from brisknet.server.children import give_way, private_input, private_output
+from brisknet.server.children import Parent
 from brisknet.server.limits import MOST_JSON_BYTES, Limits
-from brisknet.server.networks.request import UNLOAD, Reply, Request
+from brisknet.server.networks.request import UNLOAD, Request
 from brisknet.server.networks.stored import StoredEngine
 
 
+def serve(parent: Parent, limits: str) -> None:
+    """Answer the server's calls, until it has gone."""
+    holder, calls = _Holder(Limits(**json.loads(limits))), parent.listen()
+    while True:
+        if (call := Request(*calls.get())).command == UNLOAD:
+            holder.engine = None
+            continue
+        parent.begin()
+        try:
+            parent.reply(holder.answer(call))
+        except BrisknetError as error:
+            parent.reply(refusal=str(error))
+        except MemoryError:
+            parent.reply(refusal="the server has too little memory for that")
+        except OSError as error:
+            parent.reply(refusal=error.strerror or str(error), errno=error.errno or 0)
+
+
 class _Holder:
-    def __init__(self, scratch: Path, limits: Limits) -> None:
-        self._scratch, self._limits = scratch, limits
+    """Keeps the network of the latest call in memory."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self.engine: StoredEngine | None = None
 
-    def reply(self, request: Request) -> tuple[Reply, bytes]:
-        try:
-            answer = self._answer(request)
-        except BrisknetError as error:
-            return Reply(refusal=str(error)), b""
-        except MemoryError:
-            return Reply(refusal="the server has too little memory for that"), b""
-        except OSError as error:
-            return Reply(refusal=error.strerror or str(error), errno=error.errno or 0), b""
-        return Reply(len(answer)), answer
-
-    def _answer(self, request: Request) -> bytes:
+    def answer(self, request: Request) -> bytes:
+        """Carry out a call, and give the body of HTTP's response."""
         folder = Path(request.folder)
         if request.command == "create":
             self.engine = None
@@ -41,7 +47,7 @@ class _Holder:
             return b""
         engine = self._loaded(folder)
         if request.command == "save":
-            with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
+            with tempfile.TemporaryDirectory(dir=Path.cwd()) as scratch:
                 engine.save(path := Path(scratch, "model"))
                 return path.read_bytes()
         given = self._uploaded(Path(request.upload)) if request.upload else request.given
@@ -70,36 +76,3 @@ class _Holder:
         raise BrisknetError(
             f"the body must be an .npz file, or a JSON object of up to {MOST_JSON_BYTES:,} bytes"
         )
-
-
-def _listen(pipe: int, requests: "SimpleQueue[Request]") -> None:
-    """Ends the process as soon as the server is gone, since another may take over its folder."""
-    for line in os.fdopen(pipe, "rb"):
-        if line.endswith(b"\n"):
-            requests.put(Request(*json.loads(line)))
-    os._exit(0)
-
-
-def _serve(holder: _Holder) -> None:
-    give_way()
-    answers = os.fdopen(private_output(), "wb")
-    requests: SimpleQueue[Request] = SimpleQueue()
-    threading.Thread(target=_listen, args=[private_input(), requests], daemon=True).start()
-    while True:
-        if (request := requests.get()).command == UNLOAD:
-            holder.engine = None
-            continue
-        reply, answer = holder.reply(request)
-        answers.writelines([json.dumps(reply).encode(), b"\n", answer])
-        answers.flush()
-        del answer
-
-
-if __name__ == "__main__":
-    try:
-        _serve(_Holder(Path(sys.argv[1]), Limits(**json.loads(sys.argv[2]))))
-    except BrokenPipeError:
-        pass
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-    os._exit(1)  # an ordinary exit would wait for the lock of the thread that reads

@@ -1,18 +1,33 @@
 """All of a server's loaded networks. Only the event loop's thread calls this."""
 
 import asyncio
+import json
+import logging
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+from brisknet.errors import BrisknetError
 from brisknet.files import sync_folder
+from brisknet.server.children import Child, ChildError
 from brisknet.server.folder import Folder
-from brisknet.server.limits import NETWORKS_IN_MEMORY, Limits, RefusalError
-from brisknet.server.networks.host import Host
-from brisknet.server.networks.request import STATE, Request
+from brisknet.server.limits import MOST_CALL_SECONDS, NETWORKS_IN_MEMORY, Limits, RefusalError
+from brisknet.server.networks.request import STATE, UNLOAD, Request
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Host:
+    """A child process, and the name of the network that it has in memory."""
+
+    child: Child
+    holds: str | None = None
+    is_busy: bool = False
 
 
 class Networks:
@@ -21,7 +36,7 @@ class Networks:
     def __init__(self, folder: Folder, limits: Limits) -> None:
         self._folder, self._limits = folder, limits
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._hosts: list[Host] = []
+        self._hosts: list[_Host] = []
         """The one that was used last comes last."""
         self._free_hosts = asyncio.Semaphore(NETWORKS_IN_MEMORY)
         for each in folder.networks.iterdir():
@@ -54,12 +69,13 @@ class Networks:
             self._require(name)
             for host in self._hosts:
                 if host.holds == name:
-                    host.unload()
+                    host.holds = None
+                    host.child.tell(Request(UNLOAD))
             await asyncio.to_thread(_remove, self._folder_of(name))
 
     def close(self) -> None:
         for host in self._hosts:
-            host.end()
+            host.child.end()
 
     def _folder_of(self, name: str) -> Path:
         """No client's text becomes a path."""
@@ -83,18 +99,41 @@ class Networks:
             self._hosts = [*(each for each in self._hosts if each is not host), host]
             host.holds, host.is_busy = name, True
             try:
-                return await host.ask(request._replace(folder=str(self._folder_of(name))))
+                return await self._answer(
+                    host.child, request._replace(folder=str(self._folder_of(name)))
+                )
             finally:
                 host.is_busy = False
 
-    def _host_for(self, name: str) -> Host:
+    async def _answer(self, child: Child, request: Request) -> bytes:
+        limits = self._limits.job_bytes, MOST_CALL_SECONDS
+        try:
+            reply, content = await asyncio.to_thread(child.ask, request, *limits)
+        except BaseException as error:
+            child.end()
+            if not isinstance(error, ChildError):
+                raise
+            if error.log:
+                _log.error("a network's process has crashed: %s", error.log)
+            reason = f"{error}. The network is as it was after its last whole call."
+            raise RefusalError(422 if error.cause == "limit" else 503, reason) from None
+        if "errno" in reply:
+            raise OSError(reply["errno"], reply["refusal"])
+        if "refusal" in reply:
+            raise BrisknetError(reply["refusal"])
+        return content
+
+    def _host_for(self, name: str) -> _Host:
         """The one that holds it, so that no other ever has an older copy."""
-        self._hosts = [each for each in self._hosts if each.is_alive]
+        for dead in [each for each in self._hosts if not (each.is_busy or each.child.is_alive)]:
+            dead.child.end()
+            self._hosts.remove(dead)
         idle = [each for each in self._hosts if not each.is_busy]
         for host in (each for held in (name, None) for each in idle if each.holds == held):
             return host
         if len(self._hosts) < NETWORKS_IN_MEMORY:
-            return Host(self._folder.scratch, self._limits)
+            given = "brisknet.server.networks.inside", json.dumps(asdict(self._limits))
+            return _Host(Child(*given, within=self._folder.scratch))
         return idle[0]
 
 

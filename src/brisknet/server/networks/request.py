@@ -16,11 +16,3 @@ class Request(NamedTuple):
     as_json: bool = True
     """Or else arrays are answered as .npz."""
     folder: str = ""
-
-
-class Reply(NamedTuple):
-    size: int = 0
-    """Of the answer, which follows."""
-    refusal: str | None = None
-    errno: int | None = None
-    """If it was the system that refused."""

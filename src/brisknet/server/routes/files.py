@@ -72,6 +72,6 @@ async def read_columns(
     paths, sources = server.store.inputs({"data": file.id})
     sandbox = await server.errands.run(Order("columns", paths, given_in(options)), sources)
     sandbox.close()
-    assert sandbox.verdict
+    assert sandbox.result
     remarks = [each["text"] for each in sandbox.take_events() if each["kind"] == "remark"]
-    return Preview(**sandbox.verdict.result, remarks=remarks)
+    return Preview(**sandbox.result.report, remarks=remarks)

@@ -23,7 +23,7 @@ class Order:
 
 
 class Verdict(NamedTuple):
-    result: Any = None
+    report: Any = None
     output: str = ""
     error: str | None = None
     was_killed: bool = False

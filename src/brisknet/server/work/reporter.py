@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from brisknet.events import Bar, Listener
+from brisknet.server.children import Parent
 from brisknet.server.limits import require_few_weights
 from brisknet.server.work.order import REVIEW, beside_inputs, for_users
 
@@ -23,21 +24,18 @@ _SECONDS_BETWEEN_BARS = 0.2
 
 
 class Reporter(Listener):
-    def __init__(self, channel: IO[str], most_weights: int) -> None:
-        self._channel, self._most_weights = channel, most_weights
-
-    def tell(self, kind: str, **facts: Any) -> None:
-        print(json.dumps({"kind": kind, **facts}), file=self._channel, flush=True)
+    def __init__(self, parent: Parent, most_weights: int) -> None:
+        self._tell, self._most_weights = parent.tell, most_weights
 
     def remark(self, text: str) -> None:
-        self.tell("remark", text=for_users(text), odd=True)
+        self._tell("remark", text=for_users(text), odd=True)
 
     def inform(self, text: str) -> None:
         if beside_inputs("") not in (text := for_users(text)):  # or it says where a result lies
-            self.tell("remark", text=text, odd=False)
+            self._tell("remark", text=text, odd=False)
 
     def progress(self, title: str, total: float) -> AbstractContextManager[Bar]:
-        return nullcontext(_RelayedBar(title, total, self.tell))
+        return nullcontext(_RelayedBar(title, total, self._tell))
 
     def admit(self, settings: "AnySettings", job: "TrainingJob") -> None:
         from brisknet.parallel.costs import weights_of
@@ -47,8 +45,8 @@ class Reporter(Listener):
     def observe(self, settings: "AnySettings", job: "TrainingJob", own: "Observer") -> "Observer":
         from brisknet.server.work.curves import Curves, outline_of
 
-        self.tell("outline", **outline_of(settings, job))
-        return Curves(own, self.tell)
+        self._tell("outline", **outline_of(settings, job))
+        return Curves(own, self._tell)
 
     def review(
         self, trained: "Trained", examples: "Examples", hardware: "Hardware", is_test: bool

@@ -1,62 +1,66 @@
-"""A command in a process and a folder of its own, so that it can fail or be ended alone."""
+"""x"""
 
+import math
 import shutil
 import tempfile
 import threading
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from brisknet.server.children import SECONDS_BETWEEN_WEIGHINGS, shortage
+from brisknet.server.children import ChildError, Message
 from brisknet.server.work.order import INPUTS, Order, Verdict
 from brisknet.server.work.spare import Spare
 
 
 class Sandbox:
-    def __init__(self, spare: Spare) -> None:
-        self.folder = Path(tempfile.mkdtemp(dir=spare.within, prefix="job-"))
+    """A folder and a process for one job, so that it can fail or be ended alone."""
+
+    def __init__(self, warm: Spare) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=warm.within, prefix="job-"))
         (self.folder / INPUTS).mkdir()
-        self.verdict: Verdict | None = None
+        self.result: Verdict | None = None
         self.has_ended = threading.Event()
-        self._events: list[dict[str, Any]] = []
-        self._spare, self._runner = spare, spare.take()
+        self._events: list[Message] = []
+        self._warm, self._child = warm, warm.take()
         self._has_started = self._is_released = False
 
-    def start(self, order: Order) -> None:
+    def start(self, spec: Order, most_seconds: float = math.inf) -> None:
+        """Start the job, whose inputs must be in the folder, and return at once."""
         self._has_started = True
-        threading.Thread(target=self._listen, args=[order], daemon=True).start()
-        threading.Thread(target=self._weigh, args=[order.most_bytes], daemon=True).start()
+        threading.Thread(target=self._run, args=[spec, most_seconds], daemon=True).start()
 
-    def take_events(self) -> list[dict[str, Any]]:
+    def take_events(self) -> list[Message]:
+        """Give the events that have come since the last call."""
         taken = self._events[:]
         del self._events[: len(taken)]
         return taken
 
     def release(self) -> None:
-        """Ends the command, and lets others have its runner. The folder stays."""
+        """End the job, and let others have its process. The folder stays."""
         if self._has_started and not self.has_ended.is_set():
-            self._runner.kill()
+            self._child.kill()
             self.has_ended.wait()
         if not self._is_released:
             self._is_released = True
-            self._spare.take_back(self._runner)
+            self._warm.take_back(self._child)
 
     def close(self) -> None:
+        """End the job, and delete the folder."""
         self.release()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _listen(self, order: Order) -> None:
+    def _run(self, spec: Order, most_seconds: float) -> None:
+        request = str(self.folder), asdict(spec)
         try:
-            for event in self._runner.events(order, self.folder):
-                if event["kind"] == "verdict":
-                    self.verdict = Verdict(*event["verdict"])
-                else:
-                    self._events.append(event)
-            self.verdict = self.verdict or self._runner.post_mortem()
+            self._child.ask(request, spec.most_bytes, most_seconds, self._hear)
+        except ChildError as error:  # a child that cannot fork ends when it has told the result
+            failure = Verdict(error=str(error), was_killed=error.cause == "killed")
+            self.result = self.result or failure
         finally:
             self.has_ended.set()
 
-    def _weigh(self, most_bytes: int | None) -> None:
-        while not self.has_ended.wait(SECONDS_BETWEEN_WEIGHINGS):
-            if reason := shortage(self._runner.job_bytes(), most_bytes):
-                self.verdict = Verdict(error=reason)
-                self._runner.kill()
+    def _hear(self, event: Message) -> None:
+        if event["kind"] == "result":
+            self.result = Verdict(*event["result"])
+        else:
+            self._events.append(event)

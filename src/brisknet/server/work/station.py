@@ -60,7 +60,7 @@ class Station:
 
     def news(self, checkpoint: str) -> News:
         has_ended = self._sandbox.has_ended.wait(_SECONDS_BETWEEN_NEWS)
-        verdict = self._sandbox.verdict if has_ended else None
+        verdict = self._sandbox.result if has_ended else None
         stamp = identity_of(self._sandbox.folder / checkpoint)
         return News(self._sandbox.take_events(), stamp, verdict)
 
