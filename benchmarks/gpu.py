@@ -24,18 +24,17 @@ from benchmarks.image_trainers import (
 from benchmarks.turns import take_turns
 from brisknet import BrisknetError, MLPRegressor
 from brisknet.backends.cuda.backend import CudaBackend
-from brisknet.backends.cuda.convolutions import way_for
 from brisknet.backends.cuda.gpu import the_gpu
+from brisknet.backends.cuda.images import variant_for
 from brisknet.backends.cuda.program import BATCHES_IN_A_GRAPH
 from brisknet.config.settings import ConvNetSettings
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.model import step as steps
-from brisknet.model.architecture import Blueprint
-from brisknet.model.augmentation import Augmentation
-from brisknet.model.batches import Batches
-from brisknet.model.image_propagation import extents
-from brisknet.model.network import INPUT, Dense, Topology
-from brisknet.model.stages import Extent, Intake
+from brisknet.model.network import INPUT, DenseLayer, Topology, TopologyBuilder
+from brisknet.model.propagation import extents
+from brisknet.model.randomness import Augmentation
+from brisknet.model.stages import Extent, InputNormalisation
+from brisknet.model.step import Batches
 from brisknet.training.convnet import layers_for
 
 DEVICE, _WARMING_EPOCHS, _REPEATS = "cuda", 2, 16
@@ -143,14 +142,17 @@ def lenet(count, rounds):
 def our_convolution(layer, x, w):
     """What repeats it, with its filters' transform, on images that are there; and what then
     gives its result for the last of them."""
-    intake, layer = Intake("pixels", layer.source), replace(layer, activation="identity")
+    intake, layer = (
+        InputNormalisation("pixels", layer.source),
+        replace(layer, activation="identity"),
+    )
     stages, size = (intake, layer), layer.result.size
-    head = Dense("output", (INPUT,), 1, "identity")
+    head = DenseLayer("output", (INPUT,), 1, "identity")
     backend = CudaBackend(Topology(layer.source.size, (head,), stages=stages))
     backend.load({layer.weights: w, "pixels.scale": np.ones(layer.source.channels, np.float32)})
-    advance = steps.Advance(layer, intake.name, training=False)
+    advance = steps.StageForward(layer, intake.name, training=False)
     gather = steps.GatherImages(intake, FEATURES, Augmentation())
-    emit = steps.Flatten(layer.name, INPUT), steps.Emit(INPUT, OUTPUTS, "identity")
+    emit = steps.Flatten(layer.name, INPUT), steps.WriteOutputs(INPUT, OUTPUTS, "identity")
     step = partial(steps.Step, widths={INPUT: size}, extents=extents(stages))
     repeats = Batches(np.tile(np.arange(len(x)), _REPEATS), len(x))
     backend.run(step((gather,)), {FEATURES: x.reshape(len(x), -1)}, repeats)
@@ -185,7 +187,7 @@ def convolution_seconds(layer, batch, rounds):
 def vgg(image, batch, rounds):
     print(f"\nVGG-16's convolutions forwards, in ms for {batch} images: median of {rounds}")
     timing.print_header("layer", "method", "brisknet", "cuDNN", "times cuDNN's", "error")
-    blueprint = Blueprint.of(layers_for(ConvNetSettings("vgg16"), image), image)
+    blueprint = TopologyBuilder.of(layers_for(ConvNetSettings("vgg16"), image), image)
     totals = np.zeros(2)
 
     def cells(ours, theirs):
@@ -193,7 +195,7 @@ def vgg(image, batch, rounds):
 
     for layer in blueprint.topology(10, "softmax").convolutions:
         seconds, error = convolution_seconds(layer, batch, rounds)
-        totals, way = totals + seconds, way_for(layer)
+        totals, way = totals + seconds, variant_for(layer)
         method = f"F({way}x{way},3x3)" if way else "direct"
         timing.print_row(
             f"{layer.source} to {layer.filters}", method, *cells(*seconds), f"{error:.1e}"

@@ -13,9 +13,9 @@ from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.experiments.pruning import draw_pruning
 from brisknet.model import step as steps
-from brisknet.model.batches import Batches
-from brisknet.model.folding import folded
+from brisknet.model.network import folded
 from brisknet.model.propagation import prediction_step
+from brisknet.model.step import Batches
 from brisknet.training.pruning import prunable
 
 _DENSITIES = (0.3, 0.15, 0.1, 0.07, 0.05)
@@ -36,7 +36,7 @@ def pruned_layers_alone(model):
 
 
 def _layer_of(operation):
-    if isinstance(operation, steps.Advance):
+    if isinstance(operation, steps.StageForward):
         return operation.stage.name
     return operation.output if isinstance(operation, steps.Forward) else None
 

@@ -13,7 +13,7 @@ from benchmarks.turns import take_turns
 from brisknet import ops
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.kernels.cpus import host
-from brisknet.model.architecture import Blueprint
+from brisknet.model.network import TopologyBuilder
 from brisknet.model.stages import Extent
 from brisknet.tuning import choice, convolutions
 
@@ -24,7 +24,9 @@ def layer_by_layer(task, rounds):
     print(f"\nForwards, in GFLOP/s: median of {rounds}. Effective counts the direct method's work.")
     timing.print_header("layer", "method", "actual", "effective", "PyTorch", "over it", "error")
     totals, peaks = np.zeros(4), []
-    for layer in Blueprint.of(task.layers, _IMAGE).topology(task.classes, "softmax").convolutions:
+    for layer in (
+        TopologyBuilder.of(task.layers, _IMAGE).topology(task.classes, "softmax").convolutions
+    ):
         (ours, theirs, peak), error = measure(layer, rounds)
         method, actual = actual_work(layer)
         row = np.array([actual, 2 * _BATCH * layer.multiply_adds(), ours, theirs])
@@ -65,7 +67,7 @@ def measure(layer, rounds):
 def actual_work(layer):
     """The FLOPs of the matrix products alone, which is what the transforms are for."""
     threads = allowed_threads(None)
-    way = choice.tactics_for_convolution(host(), layer, -(-_BATCH // threads), threads).winograd
+    way = choice.tiling_for_convolution(host(), layer, -(-_BATCH // threads), threads).winograd
     if not way:
         return "direct", 2 * _BATCH * layer.multiply_adds()
     products = convolutions.positions(layer, way) * convolutions.patch_count(layer, way)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from brisknet.backends.cpu import gradient_tasks, layout, memory, team
+from brisknet.backends.cpu import layout, memory, team
+from brisknet.backends.cpu.dense import _ONE
 from brisknet.kernels import compiler, replay
 from brisknet.kernels.cpus import FAMILIES, Cpu
 
@@ -26,12 +27,12 @@ class Emulator:
         self._folder, self._arrays, self._built = folder, {}, 0
         self._load_natively, self._address_of = compiler._load, layout.address_of
         monkeypatch.setattr(compiler, "_load", self._load)
-        monkeypatch.setattr(team.Job, "run", lambda job: self._run(job))
-        monkeypatch.setattr(memory.Memory, "array_word", lambda *each: self._array_word(*each))
+        monkeypatch.setattr(team.NativeJob, "run", lambda job: self._run(job))
+        monkeypatch.setattr(memory.CpuMemory, "array_word", lambda *each: self._array_word(*each))
         for name, module in list(sys.modules.items()):
             if name.startswith("brisknet.") and hasattr(module, "address_of"):
                 monkeypatch.setattr(module, "address_of", self._note)
-        self._note(gradient_tasks._ONE)
+        self._note(_ONE)
         self._entries = replay.lead(ARM), replay.assist(ARM)
         _OBJECTS.setdefault("sched_yield", b"")
 

@@ -11,7 +11,7 @@ import brisknet
 from brisknet import layers
 from brisknet.backends.cpu import team
 from brisknet.parallel import sizes
-from brisknet.tuning import defaults
+from brisknet.tuning import schedules
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((203, 11), np.float32)
@@ -137,7 +137,7 @@ def main(threads):
     from mpi4py import MPI
 
     sizes.MOST_SLAB_FLOATS = 1  # so that small layers have several
-    defaults._WORK_PER_THREAD, team.joblib.cpu_count = 1, lambda: threads
+    schedules._WORK_PER_THREAD, team.joblib.cpu_count = 1, lambda: threads
     team.cgroups.most_cpus = lambda: None
     found = {}
     for name, (plans, model, X, y, more) in CASES.items():

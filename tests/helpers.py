@@ -11,13 +11,12 @@ import pytest
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
 from brisknet.kernels.cpus import FAMILIES, host
-from brisknet.model.architecture import Blueprint
-from brisknet.model.batches import Batches
+from brisknet.model.network import TopologyBuilder
 from brisknet.model.propagation import Objective, training_step
 from brisknet.model.stages import Convolution, Extent
-from brisknet.model.step import Dropout
+from brisknet.model.step import Batches, DropoutSpec
 from brisknet.model.winograd import Winograd
-from brisknet.tuning.tactics import Split, Strategy, Tactics
+from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling
 
 CONSTANTS = {
     "alpha": 0.01,
@@ -31,7 +30,7 @@ CONSTANTS = {
 
 PLAIN = Objective("squared_error")
 EVERYTHING = Objective(
-    "log_loss", True, True, {"hidden1": Dropout(0.25, 3), "hidden2": Dropout(0.5, 4)}
+    "log_loss", True, True, {"hidden1": DropoutSpec(0.25, 3), "hidden2": DropoutSpec(0.5, 4)}
 )
 
 # Each family's tile and lane count, compiled for this machine.
@@ -66,18 +65,20 @@ def shuffled_batches(rows, size):
     return Batches(order, size, 7, wobble / size, 2 - wobble, 0.02 * wobble, 0.01 / wobble)
 
 
-def strategies_for(cpu, shares, **details):
+def schedules_for(cpu, shares, **details):
     """Every way to divide three layers."""
-    choices = [(Split.SAMPLES, 1), (Split.INPUTS, 1)]
-    choices += [(Split.UNITS, groups) for groups in range(1, shares + 1) if shares % groups == 0]
+    choices = [(LayerSplit.SAMPLES, 1), (LayerSplit.INPUTS, 1)]
+    choices += [
+        (LayerSplit.UNITS, groups) for groups in range(1, shares + 1) if shares % groups == 0
+    ]
     for layers in itertools.product(choices, repeat=3):
         belows = [(None, 0), *layers]
         if all(
-            split is not Split.INPUTS or below[1] == shares
+            split is not LayerSplit.INPUTS or below[1] == shares
             for (split, _), below in zip(layers, belows)
         ):
-            tactics = tuple(Tactics(cpu.family.tile, *layer, **details) for layer in layers)
-            yield Strategy(shares, tactics, slice_rows=40)
+            tiling = tuple(Tiling(cpu.family.tile, *layer, **details) for layer in layers)
+            yield KernelSchedule(shares, tiling, slice_rows=40)
 
 
 def assert_same_parameters(actual, expected, tolerance=2e-5):
@@ -133,8 +134,8 @@ def assert_trains_like_reference(
 
 
 def image_topology(layers, shape, domain=0, outputs=3, activation="softmax"):
-    """With a `domain`, every convolution that can has its weights in that of so many outputs."""
-    topology = Blueprint.of(layers, Extent(*shape)).topology(outputs, activation)
+    """With a domain, every convolution that can has its weights in that of so many outputs."""
+    topology = TopologyBuilder.of(layers, Extent(*shape)).topology(outputs, activation)
     stages = [
         replace(each, domain=Winograd.of(domain, each.window.size[0]))
         if domain and isinstance(each, Convolution) and each.suits_winograd

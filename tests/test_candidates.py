@@ -6,12 +6,11 @@ from helpers import CPUS, assert_same_parameters, predictions, random_parameters
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
-from brisknet.model.batches import Batches
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
-from brisknet.model.network import INPUT, Dense, Topology
-from brisknet.model.step import gradient_of
+from brisknet.model.network import INPUT, DenseLayer, Topology
+from brisknet.model.step import Batches, gradient_of
 from brisknet.training.cascade.pool import ErrorRemoved, covariance
-from brisknet.tuning.choice import strategy_by_samples
+from brisknet.tuning.choice import schedule_by_samples
 
 FUNCTIONS = {"tanh": np.tanh, "gaussian": lambda sums: np.exp(-(sums**2) / 2), "sin": np.sin}
 CONSTANTS = {"alpha": 0, "weight_decay": 0, "momentum": 0}
@@ -89,9 +88,9 @@ def test_an_epoch_on_kernels_matches_the_reference(
     cpu, cascor, cases, columns, outputs, pool, threads, guarded
 ):
     def kernels(topology):
-        strategy = strategy_by_samples(cpu, topology, cases, threads)
-        assert strategy.shares == threads
-        return CpuBackend(topology, cases, threads, cpu, strategy)
+        schedule = schedule_by_samples(cpu, topology, cases, threads)
+        assert schedule.partitions == threads
+        return CpuBackend(topology, cases, threads, cpu, schedule)
 
     problem = Problem(cases, columns, outputs, pool, cascor)
     expected = problem.one_epoch(ReferenceBackend)
@@ -102,9 +101,13 @@ def test_an_epoch_on_kernels_matches_the_reference(
 def test_a_cascade_predicts_like_the_reference_at_any_width(inputs, guarded):
     names = [INPUT, *(f"unit{number}" for number in range(4))]
     layers = [
-        Dense(name, tuple(names[:place]), 1, "tanh") for place, name in enumerate(names) if place
+        DenseLayer(name, tuple(names[:place]), 1, "tanh")
+        for place, name in enumerate(names)
+        if place
     ]
-    topology = Topology(inputs, (*layers, Dense("output", tuple(names), 3, "identity", limit=0.5)))
+    topology = Topology(
+        inputs, (*layers, DenseLayer("output", tuple(names), 3, "identity", limit=0.5))
+    )
     features = guarded(np.random.default_rng(0).standard_normal((9, inputs), np.float32))
     results = []
     for backend in (CpuBackend(topology), ReferenceBackend(topology)):

@@ -14,9 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import brisknet
 from brisknet.hosts import is_loopback
-from brisknet.remote.link import Link
-from brisknet.remote.transport import opener_for
-from brisknet.server import certificate as certificates
+from brisknet.remote.connection import ServerLink, opener_for
+from brisknet.server import endpoint as certificates
 from brisknet.server.folder import Folder
 
 FINGERPRINT = "ab" * 32
@@ -107,7 +106,7 @@ def test_a_proxy_gets_nothing_that_is_for_loopback_and_is_named_in_errors(monkey
     ],
 )
 def test_a_link_without_a_scheme_is_plain_only_on_loopback(link, url):
-    assert Link.parse(link).url == url
+    assert ServerLink.parse(link).url == url
 
 
 @pytest.mark.parametrize(

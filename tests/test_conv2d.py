@@ -1,4 +1,4 @@
-"""`ops.conv2d` against SciPy in float64."""
+"""ops.conv2d against SciPy in float64."""
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +9,9 @@ from helpers import CPUS
 from scipy.signal import correlate
 
 from brisknet import BrisknetError, ops
-from brisknet.backends.cpu.images import conv2d as planning
-from brisknet.backends.cpu.routine import Routine
+from brisknet.backends.cpu import routines as planning
+from brisknet.backends.cpu.routines import Routine
 from brisknet.kernels.cpus import host
-from brisknet.ops import _conv2d, _shared
 from brisknet.tuning import convolutions
 
 every_algorithm = pytest.mark.parametrize("algorithm", ["auto", "direct", "winograd"])
@@ -20,16 +19,18 @@ every_algorithm = pytest.mark.parametrize("algorithm", ["auto", "direct", "winog
 
 @pytest.fixture(autouse=True)
 def plans(monkeypatch):
-    """The tactics and the shares of each plan that the test makes."""
-    made, plan = [], planning.plan
-    monkeypatch.setattr(_conv2d, "_plans", _shared.Plans())
-    monkeypatch.setattr(planning, "plan", lambda *given: made.append(given[-2:]) or plan(*given))
+    """The tiling and the shares of each plan that the test makes."""
+    made, plan = [], planning.plan_conv2d
+    monkeypatch.setattr(ops, "_conv2d_plans", ops.Plans())
+    monkeypatch.setattr(
+        planning, "plan_conv2d", lambda *given: made.append(given[-2:]) or plan(*given)
+    )
     return made
 
 
 @pytest.fixture
 def against_guards(guarded, monkeypatch):
-    """The very arrays that kernels get, which may be copies that `conv2d` made."""
+    """The very arrays that kernels get, which may be copies that conv2d made."""
     run = Routine.run_on_fitting
 
     def run_on_copies(routine, images, filters, output):
@@ -107,18 +108,18 @@ def test_a_filter_larger_than_the_image(algorithm, against_guards):
 @pytest.mark.parametrize("images", [1, 3, 4, 17])
 @pytest.mark.parametrize("threads", [1, 2])
 def test_threads_divide_images_or_parts_of_them(algorithm, images, threads, plans, monkeypatch):
-    monkeypatch.setattr(_shared, "allowed_threads", lambda n_jobs: n_jobs)
-    monkeypatch.setattr(_shared, "useful_threads", lambda work: 99)
+    monkeypatch.setattr(ops, "allowed_threads", lambda n_jobs: n_jobs)
+    monkeypatch.setattr(ops, "useful_threads", lambda work: 99)
     x, w = noise(images, 23, 21, 6), noise(3, 3, 6, 7)
     assert_correlates(x, w, 1, 1, algorithm, n_jobs=threads)
-    ((tactics, shares),) = plans
-    assert (bool(tactics.winograd), shares) == (algorithm == "winograd", threads)
+    ((tiling, shares),) = plans
+    assert (bool(tiling.winograd), shares) == (algorithm == "winograd", threads)
 
 
 def test_threads_divide_many_filters_over_few_patches(plans):
     assert_correlates(noise(2, 7, 5, 200), noise(3, 3, 200, 340), 1, 1, "winograd", n_jobs=2)
     assert convolutions.divides_filters(
-        _conv2d._layer((2, 7, 5, 200), (3, 3, 200, 340), 1, 1), plans[0][0].winograd, 2
+        ops._conv2d_layer((2, 7, 5, 200), (3, 3, 200, 340), 1, 1), plans[0][0].winograd, 2
     )
 
 
@@ -133,7 +134,7 @@ def test_a_deep_layer_takes_winograds_method_and_stays_accurate(plans):
 @pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
 @pytest.mark.parametrize("algorithm", ["direct", "winograd"])
 def test_every_family_of_processors(cpu, algorithm, against_guards, monkeypatch):
-    monkeypatch.setattr(_conv2d, "host", lambda: cpu)
+    monkeypatch.setattr(ops, "host", lambda: cpu)
     assert_correlates(noise(3, 11, 12, 19), noise(3, 3, 19, 4), 1, 1, algorithm)
 
 

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 import brisknet
-from brisknet.backends.cpu.images.stacks import Stacking
+from brisknet.backends.cpu.images.winograd import WinogradCalls
 from brisknet.config.settings import ConvNetSettings
 from brisknet.experiments.tuning import problems_in
 from brisknet.kernels.cpus import host
 from brisknet.layers import Conv2D
-from brisknet.model.architecture import convolution_of
+from brisknet.model.network import convolution_of
 from brisknet.model.stages import Extent
 from brisknet.tuning import candidates, choice, convolutions, store
-from brisknet.tuning.problem import RejectedError
-from brisknet.tuning.tactics import Strategy
+from brisknet.tuning.schedules import KernelSchedule
+from brisknet.tuning.search import RejectedError
 
 pytestmark = pytest.mark.usefixtures("untuned")
 
@@ -34,19 +34,19 @@ LAYER, IMAGE = Conv2D(40, padding=1), Extent(9, 8, 32)
 )
 def test_the_estimate_takes_patches_only_where_they_save_work(layer, image, way):
     stage = convolution_of(layer, "layer", image)
-    assert choice.tactics_for_convolution(host(), stage, 32, 1).winograd == way
+    assert choice.tiling_for_convolution(host(), stage, 32, 1).winograd == way
 
 
 def test_a_stored_winner_is_what_training_and_ops_run(monkeypatch):
     assert PROBLEM.default().layers[0].winograd
-    direct = convolutions.tactics_of(host(), PROBLEM.layer, 0)
-    store.write(host(), PROBLEM.shape_class, 1, Strategy(1, (direct,)))
-    monkeypatch.delattr(Stacking, "inputs_to")
+    direct = convolutions.tiling_of(host(), PROBLEM.layer, 0)
+    store.write(host(), PROBLEM.shape_class, 1, KernelSchedule(1, (direct,)))
+    monkeypatch.delattr(WinogradCalls, "inputs_to")
     X = np.random.default_rng(0).random((8, *IMAGE.shape))
     model = brisknet.ConvNetClassifier([LAYER], max_iter=1, n_jobs=1).partial_fit(
         X, np.arange(8) % 2, classes=[0, 1]
     )
-    assert model._trainer._learner._backend.strategy.convolutions == (direct,)
+    assert model._trainer._learner._backend.schedule.convolutions == (direct,)
     sums = brisknet.ops.conv2d(X, np.ones((3, 3, 32, 40)), 1, n_jobs=1)
     assert sums[0, 1, 1, 0] == pytest.approx(X[0, :3, :3].sum(), rel=1e-5)
 
@@ -61,12 +61,12 @@ def test_like_layers_share_a_search():
 def test_every_neighbour_is_sound():
     neighbours = list(PROBLEM.neighbours(PROBLEM.default()))
     assert {each.layers[0].winograd for each in neighbours} == {0, 2, 4}
-    for strategy in neighbours:
-        assert [probe() for probe in PROBLEM.probes(strategy)] == [0, 0]
+    for schedule in neighbours:
+        assert [probe() for probe in PROBLEM.probes(schedule)] == [0, 0]
 
 
 def test_results_are_checked_before_timing(monkeypatch):
-    monkeypatch.setattr(Stacking, "errors_from", lambda *_: b"")
+    monkeypatch.setattr(WinogradCalls, "grads_from", lambda *_: b"")
     with pytest.raises(RejectedError, match=r"wrong below\.scale"):
         PROBLEM.probes(PROBLEM.default())
 

@@ -20,22 +20,21 @@ from helpers import (
     predictions,
     random_arrays,
     random_parameters,
+    schedules_for,
     shuffled_batches,
-    strategies_for,
 )
 from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import schedules as st
 
 from brisknet.backends.cpu.backend import CpuBackend
-from brisknet.backends.cpu.order import shuffled
+from brisknet.backends.cpu.routines import shuffled
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.kernels.cpus import host
-from brisknet.model.batches import Batches
-from brisknet.model.losses import LOSSES
-from brisknet.model.network import INPUT, Dense, Topology, perceptron
+from brisknet.model.formulas import LOSSES
+from brisknet.model.network import INPUT, DenseLayer, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
-from brisknet.model.step import Collective, Slices, gradient_of
+from brisknet.model.step import Batches, Collective, Slices, gradient_of
 
 
 def around(*sizes):
@@ -57,8 +56,8 @@ def test_sizes_below_at_and_above_every_tile(cpu, guarded):
 @at_alternate_edges(shares=[2, 3, 4], size={"whole": 23, "sliced": 97})
 def test_every_division_among_threads(shares, size, guarded):
     topology = perceptron([21, 70, 83, 65], "tanh", "softmax")
-    for strategy in strategies_for(host(), shares):
-        backend = CpuBackend(topology, size, shares, strategy=strategy)
+    for schedule in schedules_for(host(), shares):
+        backend = CpuBackend(topology, size, shares, schedule=schedule)
         # The last batch has fewer rows than there are threads.
         assert_trains_like_reference(backend, 2 * size + 1, size, EVERYTHING, place=guarded)
 
@@ -67,8 +66,8 @@ def test_every_division_among_threads(shares, size, guarded):
 def test_cache_blocks_and_packing(cpu, guarded):
     topology = perceptron([75, 150, 101, 53], "tanh", "softmax")
     details = {"depth_block": 16, "block_floats": 1024, "packs": True}
-    for strategy in list(strategies_for(cpu, 2, **details))[::4]:
-        backend = CpuBackend(topology, 50, 2, cpu, strategy)
+    for schedule in list(schedules_for(cpu, 2, **details))[::4]:
+        backend = CpuBackend(topology, 50, 2, cpu, schedule)
         assert_trains_like_reference(backend, 85, 50, EVERYTHING, place=guarded)
 
 
@@ -94,7 +93,7 @@ def test_every_rule_from_on_line_to_the_whole_set(rule, size):
     threads=st.integers(1, 8),
     family=st.sampled_from(list(CPUS)),
 )
-def test_default_strategies_on_any_shape(sizes, size, threads, family):
+def test_default_schedules_on_any_shape(sizes, size, threads, family):
     backend = CpuBackend(perceptron(sizes, "tanh", "identity"), size, threads, CPUS[family])
     assert_trains_like_reference(backend, size + 3, size, rule="momentum")
 
@@ -103,9 +102,9 @@ def test_a_graph_with_shortcuts_predicts(guarded):
     topology = Topology(
         19,
         (
-            Dense("first", (INPUT,), 1, "tanh"),
-            Dense("second", (INPUT, "first"), 13, "relu"),
-            Dense("output", ("second", INPUT, "first"), 2, "identity"),
+            DenseLayer("first", (INPUT,), 1, "tanh"),
+            DenseLayer("second", (INPUT, "first"), 13, "relu"),
+            DenseLayer("output", ("second", INPUT, "first"), 2, "identity"),
         ),
     )
     backend, given = CpuBackend(topology), random_parameters(topology)

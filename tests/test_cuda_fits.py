@@ -22,7 +22,8 @@ from brisknet import (
     MLPRegressor,
     TabularRegressor,
 )
-from brisknet.backends.cuda import cublas, data
+from brisknet.backends.cuda import backend as data
+from brisknet.backends.cuda import gpu as cublas
 from brisknet.backends.cuda.gpu import the_gpu
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.reference import ReferenceBackend

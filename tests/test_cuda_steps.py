@@ -23,20 +23,21 @@ from test_embedding_kernels import SMOOTHED, embedded, thinned
 from test_image_stages import DOMAIN, assert_close, assert_learns_like_reference, described
 
 from brisknet.backends.cuda import backend as cuda
-from brisknet.backends.cuda import convolutions, data, products
+from brisknet.backends.cuda import backend as data
+from brisknet.backends.cuda import dense as products
+from brisknet.backends.cuda import images as convolutions
 from brisknet.backends.cuda.backend import CudaBackend
+from brisknet.backends.cuda.context import CudaContext
 from brisknet.backends.cuda.lowering import lowered
-from brisknet.backends.cuda.schedule import scheduled
-from brisknet.backends.cuda.site import Site
+from brisknet.backends.cuda.program import scheduled
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, OUTPUTS
-from brisknet.kernels.cuda import sums
+from brisknet.kernels.cuda import reductions as sums
 from brisknet.layers import Conv2D
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.batches import Batches
-from brisknet.model.losses import LOSSES
-from brisknet.model.network import INPUT, Dense, Topology, perceptron
+from brisknet.model.formulas import ACTIVATIONS, LOSSES
+from brisknet.model.network import INPUT, DenseLayer, Topology, perceptron
 from brisknet.model.propagation import Objective, evaluation_step, training_step
+from brisknet.model.step import Batches
 
 DEEP = perceptron([13, 37, 9, 41], "tanh", "softmax")
 SMALL = perceptron([5, 7, 3], "relu", "identity")
@@ -86,8 +87,8 @@ def test_every_loss(gpu, loss, activation):
 def test_every_activation_in_a_cascade(gpu, any_product):
     kinds = [each for each in ACTIVATIONS if each != "softmax" and "offset" not in each]
     names = (INPUT, *kinds)
-    units = [Dense(kind, names[: place + 1], 2, kind) for place, kind in enumerate(kinds)]
-    topology = Topology(3, (*units, Dense("output", names, 3, "identity", limit=0.5)))
+    units = [DenseLayer(kind, names[: place + 1], 2, kind) for place, kind in enumerate(kinds)]
+    topology = Topology(3, (*units, DenseLayer("output", names, 3, "identity", limit=0.5)))
     features, results = random_arrays(topology, 9, PLAIN)[FEATURES], []
     for backend in (CudaBackend(topology), ReferenceBackend(topology)):
         backend.load(random_parameters(topology))
@@ -134,14 +135,14 @@ def test_every_stage(gpu, name):
 def test_winograd(gpu, way, monkeypatch):
     monkeypatch.setattr(convolutions, "FEWEST_CHANNELS", 1)
     topology, objective = described("plain", way)
-    assert all(map(convolutions.way_for, topology.convolutions))
+    assert all(map(convolutions.variant_for, topology.convolutions))
     assert_learns_like_reference(CudaBackend(topology), objective, 6, 3)
 
 
 @pytest.mark.parametrize(("taps", "side", "way"), [(3, 4, 2), (5, 8, 2)])
 def test_winograd_with_small_patches(gpu, taps, side, way):
     topology = image_topology([Conv2D(16, 1), Conv2D(17, taps, activation="tanh")], (side, side, 2))
-    assert [convolutions.way_for(each) for each in topology.convolutions] == [0, way]
+    assert [convolutions.variant_for(each) for each in topology.convolutions] == [0, way]
     assert_learns_like_reference(CudaBackend(topology), Objective("log_loss", True), 4, 2)
 
 
@@ -156,7 +157,7 @@ def test_images_by_cublas_and_as_floats(gpu, monkeypatch):
 
 
 def test_data_that_does_not_fit_is_sent_as_it_is_needed(gpu, monkeypatch):
-    monkeypatch.setattr(data.Residents, "have_room_for", lambda self, arrays: False)
+    monkeypatch.setattr(data.ResidentArrays, "have_room_for", lambda self, arrays: False)
     monkeypatch.setattr(data, "PIECE_BYTES", 1000)
     monkeypatch.setattr(cuda, "MOST_FLOATS_TO_PREDICT", 2000)
     assert_trains_like_reference(CudaBackend(DEEP), 66, 7, EVERYTHING)
@@ -213,7 +214,7 @@ def test_new_sizes_and_constants_give_the_same_source():
     def sources(sizes, rows, constants):
         topology = perceptron(sizes, "relu", "identity")
         step = training_step(topology, PLAIN, "adam", CONSTANTS | constants)
-        work = lowered(Site(step, topology.shapes(), rows, np.dtype("f")))
+        work = lowered(CudaContext(step, topology.shapes(), rows, np.dtype("f")))
         return [each.source for each in scheduled(work)]
 
     assert sources([5, 7, 3], 8, {}) == sources([11, 50, 6], 17, {"alpha": 3, "beta_1": 0.5})

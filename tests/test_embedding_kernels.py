@@ -14,7 +14,7 @@ from helpers import (
     predictions,
     random_arrays,
     random_parameters,
-    strategies_for,
+    schedules_for,
 )
 
 from brisknet.backends.cpu.backend import CpuBackend
@@ -22,12 +22,11 @@ from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.data.sparse import SparseRows
 from brisknet.kernels.cpus import host
-from brisknet.model.arithmetic import NUMPY
-from brisknet.model.batches import Batches
 from brisknet.model.embedding import Curves, Lookup, Rescaling, parameter, wave
+from brisknet.model.formulas import NUMPY
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
-from brisknet.model.step import gradient_of
+from brisknet.model.step import Batches, gradient_of
 
 SMOOTHED = replace(EVERYTHING, smoothing=0.2)
 
@@ -43,8 +42,8 @@ def embedded(numbers, sizes=(70, 83, 65)):
 
 
 def by_first_layer(cpu, shares):
-    """Only the first layer meets the inputs, so one strategy for each of its ways will do."""
-    return {each.layers[0]: each for each in strategies_for(cpu, shares)}.values()
+    """Only the first layer meets the inputs, so one schedule for each of its ways will do."""
+    return {each.layers[0]: each for each in schedules_for(cpu, shares)}.values()
 
 
 def thinned(features):
@@ -59,8 +58,8 @@ def test_embeddings_of_any_width(cpu, numbers, guarded):
 
 @at_alternate_edges(shares=[2, 3], size={"whole": 23, "sliced": 97})
 def test_embeddings_under_every_division_among_threads(shares, size, guarded):
-    for strategy in by_first_layer(host(), shares):
-        backend = CpuBackend(embedded(11), size, shares, strategy=strategy)
+    for schedule in by_first_layer(host(), shares):
+        backend = CpuBackend(embedded(11), size, shares, schedule=schedule)
         assert_trains_like_reference(backend, 2 * size + 1, size, SMOOTHED, place=guarded)
 
 
@@ -68,8 +67,8 @@ def test_embeddings_under_every_division_among_threads(shares, size, guarded):
 def test_sparse_inputs_under_every_division_among_threads(cpu, size, guarded):
     topology = perceptron([21, 70, 83, 65], "tanh", "softmax")
     objective = replace(EVERYTHING, sparse=True)
-    for strategy in [*by_first_layer(cpu, 2), *by_first_layer(cpu, 4)]:
-        backend = CpuBackend(topology, size, strategy.shares, cpu, strategy)
+    for schedule in [*by_first_layer(cpu, 2), *by_first_layer(cpu, 4)]:
+        backend = CpuBackend(topology, size, schedule.partitions, cpu, schedule)
         assert_trains_like_reference(backend, 2 * size + 1, size, objective, recast=thinned)
 
 

@@ -22,10 +22,10 @@ from brisknet.data.encoding import ByColumn, Selected, Source, Unchanged
 from brisknet.data.frames import table_from
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised
 from brisknet.formats import exporting
-from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import Curves, Lookup, Rescaling
+from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Dense, Net, Topology, perceptron
+from brisknet.model.network import INPUT, DenseLayer, Net, Topology, perceptron
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 BRIDGE = """
@@ -317,12 +317,12 @@ def test_a_network_from_fann(exported, tmp_path):
 
 def test_every_activation_with_and_without_a_limit(exported):
     hidden = [
-        Dense(f"{name} {limit}", (INPUT,), 3, name, limit)
+        DenseLayer(f"{name} {limit}", (INPUT,), 3, name, limit)
         for name in ACTIVATIONS
         for limit in (None, 0.8)
     ]
     sources = tuple(layer.name for layer in reversed(hidden))
-    topology = Topology(5, (*hidden, Dense("output", sources, 3 * len(hidden), "identity")))
+    topology = Topology(5, (*hidden, DenseLayer("output", sources, 3 * len(hidden), "identity")))
     model = untrained(Unchanged(5), topology)
     model.members[0].parameters["output.weights"][:] = np.eye(3 * len(hidden))
     assert_like_model(exported(model), model, 3 * X)

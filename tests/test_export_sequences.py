@@ -17,7 +17,7 @@ from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.formats import exporting, model_file
 from brisknet.model.embedding import Rescaling
 from brisknet.model.model import History, TrainingState
-from brisknet.model.network import INPUT, Dense, Topology, perceptron
+from brisknet.model.network import INPUT, DenseLayer, Topology, perceptron
 
 MEAN, SCALE = np.array([0.5, -2, 0.1]), np.array([2, 30, 0.25])
 SERIES = ("sales", "visits", "price")
@@ -51,8 +51,8 @@ def chain(inputs):
 
 
 def cascade(inputs):
-    first, second = Dense("a", (INPUT,), 1, "tanh"), Dense("b", (INPUT, "a"), 2, "tanh")
-    return Topology(inputs, (first, second, Dense("output", ("b", INPUT, "a"), 4, "identity")))
+    first, second = DenseLayer("a", (INPUT,), 1, "tanh"), DenseLayer("b", (INPUT, "a"), 2, "tanh")
+    return Topology(inputs, (first, second, DenseLayer("output", ("b", INPUT, "a"), 4, "identity")))
 
 
 def forecaster(differenced, *shapes, named=True):

@@ -202,7 +202,7 @@ def test_later_periods_have_later_times(days, spelling):
 
 def test_months_that_come_round_are_no_clock():
     table = pd.DataFrame({"month": [10, 11, 12, 1, 2, 3], "sales": np.arange(6.0)})
-    series = laid_out(Lags(table, 2, target="sales"), None, answered=True)
+    series = laid_out(Lags(table, 2, target="sales"), None, with_targets=True)
     assert series.values.ravel().tolist() == [0, 1, 2, 3, 4, 5]
 
 

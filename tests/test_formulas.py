@@ -10,14 +10,12 @@ from scipy import special, stats
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.config.settings import UnitActivation
-from brisknet.model import dropout, solvers
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.arithmetic import NUMPY
-from brisknet.model.batches import Batches
-from brisknet.model.losses import LOSSES
+from brisknet.model import solvers
+from brisknet.model.formulas import ACTIVATIONS, LOSSES, NUMPY
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
-from brisknet.model.step import Dropout, gradient_of
+from brisknet.model.randomness import dropout_threshold, is_kept, sample_key
+from brisknet.model.step import Batches, DropoutSpec, gradient_of
 
 SUMS = np.random.default_rng(0).normal(0, 3, (20, 5))
 PAIRS = [(loss, activation) for loss in LOSSES for activation in LOSSES[loss]]
@@ -45,7 +43,7 @@ def test_the_slopes_of_candidates_match_finite_differences(name):
     activation = ACTIVATIONS[name]
     above, below, here = (activation.forward(NUMPY, SUMS + step) for step in (1e-6, -1e-6, 0))
     np.testing.assert_allclose(
-        activation.slope(NUMPY, SUMS, here), (above - below) / 2e-6, atol=1e-8
+        activation.derivative(NUMPY, SUMS, here), (above - below) / 2e-6, atol=1e-8
     )
 
 
@@ -74,7 +72,7 @@ def test_cross_entropy_is_finite_at_any_logit(activation):
 @pytest.mark.parametrize(("loss", "output"), TRUE_SLOPES)
 def test_kernel_gradients_match_finite_differences(hidden, loss, output):
     topology = perceptron([3, 5, 4, 3], hidden, output)
-    drops = {"hidden1": Dropout(0.3, seed=5)}
+    drops = {"hidden1": DropoutSpec(0.3, seed=5)}
     objective = Objective(loss, output == "softmax", weighted=True, dropout=drops)
     step, arrays = gradient_step(topology, objective), random_arrays(topology, 9, objective)
     batches, parameters = Batches(np.arange(9), 9), random_parameters(topology)
@@ -105,8 +103,8 @@ def test_weight_decay_bypasses_the_solver_and_the_penalty_does_not():
 def test_dropout_masks_have_the_right_rate_and_are_independent():
     def mask(seed, step):
         cases, units = np.arange(500, dtype=np.uint32), np.arange(400, dtype=np.uint32)
-        keys = dropout.sample_key(np.uint32([seed]), np.uint32([step]), cases)
-        return dropout.is_kept(keys[:, None], units, dropout.threshold(0.3))
+        keys = sample_key(np.uint32([seed]), np.uint32([step]), cases)
+        return is_kept(keys[:, None], units, dropout_threshold(0.3))
 
     first = mask(1, 1)
     assert first.mean() == pytest.approx(0.7, abs=0.005)

@@ -13,10 +13,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from benchmarks import published, puzzles
 from brisknet import BrisknetError, MLPClassifier, MLPRegressor, load
 from brisknet.backends.cpu.backend import CpuBackend
-from brisknet.model.batches import Batches
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
-from brisknet.model.step import Step, Update, gradient_of, moment_of
+from brisknet.model.step import Batches, Step, Update, gradient_of, moment_of
 
 SOLVERS = ["quickprop", "rprop", "lbfgs"]
 

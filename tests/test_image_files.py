@@ -234,6 +234,24 @@ def test_labels_find_their_pictures_by_name(write, here, suffix):
     assert images.labels.tolist() == ["one", "two", "ten"]
 
 
+@pytest.mark.parametrize(
+    "rows", ["a.png,1\nb.png,2\na.bmp,3\n", "file,y\nflat/b.png,2\nc.png,9\na.bmp,3\na.png,1\n"]
+)
+def test_a_table_of_names_may_lack_a_header_or_have_more_rows(write, here, rows):
+    for name in ("a.bmp", "a.png", "b.png"):
+        write(f"flat/{name}", GREY[0])
+    assert read_images(here / "flat", write("y.csv", rows)).labels.tolist() == [3, 1, 2]
+    assert "no row for 2 of 3 files" in refusal(here / "flat", write("y.csv", "b.png,2\n"))
+
+
+def test_a_counter_that_names_only_some_numbered_pictures_is_ignored(write, here):
+    for number in (1, 2, 3):
+        write(f"flat/{number}.png", GREY[0])
+    images = read_images(here / "flat", write("y.csv", ",kind\n0,a\n1,b\n2,a\n"))
+    assert images.labels.tolist() == ["a", "b", "a"]
+    assert "in the order of their names" in images.remarks[-1]
+
+
 def test_a_folder_for_each_class(write, here):
     names = ("cat/2.PNG", "cat/10.png", "cat/old/1.png", "dog/a.bmp", "train/a.png")
     for name, image in zip(names, COLOUR):

@@ -22,22 +22,20 @@ from helpers import (
     shuffled_batches,
 )
 
+from brisknet.backends.cpu import pruned as pruned_images
 from brisknet.backends.cpu.backend import CpuBackend
-from brisknet.backends.cpu.images import pruned as pruned_images
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.kernels.cpus import host
 from brisknet.layers import AvgPool2D, BatchNorm, Conv2D, Dense, Dropout, MaxPool2D
 from brisknet.model import step as steps
-from brisknet.model.architecture import Blueprint
-from brisknet.model.augmentation import Augmentation
-from brisknet.model.batches import Batches
-from brisknet.model.network import perceptron
+from brisknet.model.network import TopologyBuilder, perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
+from brisknet.model.randomness import Augmentation
 from brisknet.model.stages import Extent
-from brisknet.model.step import gradient_of
+from brisknet.model.step import Batches, gradient_of
 from brisknet.tuning import convolutions
-from brisknet.tuning.choice import untuned_strategy
+from brisknet.tuning.choice import untuned_schedule
 
 NETWORKS = {
     "pools": (
@@ -93,25 +91,25 @@ DIRECT, SMALL_PATCHES, LARGE_PATCHES, DOMAIN = WAYS = ("direct", "small", "large
 def described(name, way=DIRECT):
     """Its topology, and an objective with its dropout and with flips and shifts."""
     layers, shape = NETWORKS[name]
-    rates = Blueprint.of(layers, Extent(*shape)).dropout.items()
-    dropout = {stage: steps.Dropout(rate, seed) for seed, (stage, rate) in enumerate(rates)}
+    rates = TopologyBuilder.of(layers, Extent(*shape)).dropout.items()
+    dropout = {stage: steps.DropoutSpec(rate, seed) for seed, (stage, rate) in enumerate(rates)}
     objective = Objective("log_loss", True, dropout=dropout, augmentation=Augmentation(True, 2, 5))
     return image_topology(layers, shape, domain=2 * (way == DOMAIN)), objective
 
 
 def backend_for(topology, batch, shares=1, way=DIRECT, cpu=None, slice_rows=512, **blocks):
-    cpu, tactics = cpu or host(), []
+    cpu, tiling = cpu or host(), []
     for layer in topology.convolutions:
-        ways = convolutions.ways(layer)
+        ways = convolutions.variants(layer)
         chosen = ways[{DIRECT: 0, SMALL_PATCHES: len(ways) > 1}.get(way, -1)]
-        tactics.append(replace(convolutions.tactics_of(cpu, layer, chosen), **blocks))
-    strategy = replace(
-        untuned_strategy(cpu, topology, 1, 1),
+        tiling.append(replace(convolutions.tiling_of(cpu, layer, chosen), **blocks))
+    schedule = replace(
+        untuned_schedule(cpu, topology, 1, 1),
         shares=shares,
         slice_rows=slice_rows,
-        convolutions=tuple(tactics),
+        convolutions=tuple(tiling),
     )
-    return CpuBackend(topology, batch, shares, cpu, strategy)
+    return CpuBackend(topology, batch, shares, cpu, schedule)
 
 
 def examples(topology, rows):

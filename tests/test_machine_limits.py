@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from brisknet import cgroups, memory
-from brisknet.backends.cpu import cores
+from brisknet.backends.cpu import team
 
 
 def write(folder, files):
@@ -47,7 +47,7 @@ LINUX = {
 @pytest.mark.parametrize(("files", "allowed", "count"), LINUX.values(), ids=LINUX)
 def test_performance_cores_on_linux(tmp_path, files, allowed, count):
     write(tmp_path, files)
-    assert cores.on_linux(tmp_path, frozenset(allowed)) == count
+    assert team.on_linux(tmp_path, frozenset(allowed)) == count
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_performance_cores_on_macos(levels, physical, count):
         values["hw.nperflevels"] = struct.pack("<i", level + 1)
         values[f"hw.perflevel{level}.name"] = name.encode() + b"\0"
         values[f"hw.perflevel{level}.physicalcpu"] = struct.pack("<i", own)
-    assert cores.on_macos(lambda name: values.get(name, b"")) == count
+    assert team.on_macos(lambda name: values.get(name, b"")) == count
 
 
 def windows_cores(*described):
@@ -89,11 +89,11 @@ WINDOWS = {
 
 @pytest.mark.parametrize(("records", "affinity", "count"), WINDOWS.values(), ids=WINDOWS)
 def test_performance_cores_on_windows(records, affinity, count):
-    assert cores.on_windows(records, affinity) == count
+    assert team.on_windows(records, affinity) == count
 
 
 def test_this_system_tells_its_performance_cores():
-    assert 1 <= cores.performance_cores() <= os.cpu_count()
+    assert 1 <= team.performance_cores() <= os.cpu_count()
 
 
 V2 = "30 25 0:26 / {}/v2 rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"

@@ -14,7 +14,7 @@ from serving import serving
 import brisknet
 from brisknet import layers
 from brisknet.backends import hardware
-from brisknet.tuning import defaults
+from brisknet.tuning import schedules as defaults
 
 IS_ELSEWHERE = "BRISKNET_TEST_PLATFORM" in os.environ
 elsewhere_only = pytest.mark.skipif(not IS_ELSEWHERE, reason="other modules cover it here")

@@ -401,7 +401,7 @@ def test_arrays_over_http(server, remote):
 
 
 def hosts(server):
-    return [each for each in server.family() if "brisknet.server.networks.inside" in each.cmdline()]
+    return [each for each in server.family() if "brisknet.server.network_process" in each.cmdline()]
 
 
 def endless_call(server, threads, name):

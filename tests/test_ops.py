@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from brisknet import BrisknetError, ops
 from brisknet.backends.cpu.layout import address_of
-from brisknet.ops import _convolve, _matmul, _shared
 
 RANDOM = np.random.default_rng(0)
 
@@ -28,9 +27,9 @@ def assert_product(actual, a, b, alpha=1, addend=0):
 
 @pytest.fixture(params=CPUS)
 def cpu(request, monkeypatch):
-    for module in (_matmul, _convolve):
+    for module in (ops, ops):
         monkeypatch.setattr(module, "host", lambda: CPUS[request.param])
-        monkeypatch.setattr(module, "_plans", _shared.Plans())
+        monkeypatch.setattr(module, "_plans", ops.Plans())
     return CPUS[request.param]
 
 
@@ -98,7 +97,7 @@ def test_every_layout(shape):
 @pytest.mark.parametrize("view", [np.transpose, lambda matrix: matrix[10:, 5:-5]])
 def test_transposes_and_slices_are_not_copied(view):
     matrix = view(noise(40, 50))
-    assert np.shares_memory(_matmul._operand(matrix, "a"), matrix)
+    assert np.shares_memory(ops._operand(matrix, "a"), matrix)
 
 
 def test_a_slice_as_out_leaves_its_surroundings_alone():

@@ -9,15 +9,14 @@ import pytest
 from emulator import ARM, TOOLS, Emulator
 from helpers import EVERYTHING, assert_trains_like_reference
 
-from brisknet.backends.cpu import matmul
 from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.backends.cpu.routines import plan_matmul
 from brisknet.kernels import compiler, multiply
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.cpus import FAMILIES, Cpu
-from brisknet.kernels.epilogues import Activate, Descend, Differentiate
+from brisknet.kernels.epilogues import ActivationBackward, ActivationForward, OptimiserUpdate
 from brisknet.model.network import perceptron
-from brisknet.tuning.defaults import dense_tactics
-from brisknet.tuning.tactics import Split, Strategy, Tactics
+from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling, dense_tiling
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +30,9 @@ def arm(tmp_path_factory):
 @pytest.mark.parametrize("shares", [1, 2])
 def test_neon_trains_and_predicts(arm, shares):
     topology, tile = perceptron([21, 70, 35, 9], "tanh", "softmax"), ARM.family.tile
-    splits = [(Split.UNITS, shares), (Split.INPUTS, 1), (Split.SAMPLES, 1)]
-    strategy = Strategy(shares, tuple(Tactics(tile, *each) for each in splits))
-    backend = CpuBackend(topology, 23, shares, ARM, strategy)
+    splits = [(LayerSplit.UNITS, shares), (LayerSplit.INPUTS, 1), (LayerSplit.SAMPLES, 1)]
+    schedule = KernelSchedule(shares, tuple(Tiling(tile, *each) for each in splits))
+    backend = CpuBackend(topology, 23, shares, ARM, schedule)
     assert_trains_like_reference(backend, 100, 23, EVERYTHING)
 
 
@@ -42,7 +41,7 @@ def test_neon_multiplies(arm, columns):
     random, output = np.random.default_rng(0), np.zeros((13, columns), np.float32)
     arrays = random.random((13, 50), np.float32), random.random((50, columns), np.float32), output
     arm.share_objects(arrays)
-    matmul.plan(ARM, arrays, False, dense_tactics(ARM), 1).run(*arrays, 2.0, 0.0)
+    plan_matmul(ARM, arrays, False, dense_tiling(ARM), 1).run(*arrays, 2.0, 0.0)
     np.testing.assert_allclose(output, 2 * arrays[0] @ arrays[1], rtol=1e-5)
 
 
@@ -55,7 +54,11 @@ def innermost_loops(assembly):
 @pytest.mark.parametrize("processor", ["skylake-avx512", "sapphirerapids", "znver4"])
 @pytest.mark.parametrize(
     ("ending", "transposed"),
-    [(Activate("relu"), False), (Differentiate("tanh"), False), (Descend("adam"), True)],
+    [
+        (ActivationForward("relu"), False),
+        (ActivationBackward("tanh"), False),
+        (OptimiserUpdate("adam"), True),
+    ],
     ids=["forward", "backward", "gradient"],
 )
 def test_avx512_sums_stay_in_512_bit_registers(processor, ending, transposed):

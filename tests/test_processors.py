@@ -11,7 +11,7 @@ from helpers import run_python
 from brisknet import BrisknetError
 from brisknet.kernels import compiler, cpus, multiply
 from brisknet.kernels.builder import Builder
-from brisknet.kernels.epilogues import Descend
+from brisknet.kernels.epilogues import OptimiserUpdate
 from brisknet.tuning import store
 
 ARM, X86 = "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"
@@ -41,7 +41,7 @@ def detect(monkeypatch):
 
 def gradient_assembly(cpu):
     code = Builder(cpu)
-    inspect.unwrap(multiply.multiply)(code, cpu.family.tile, Descend("adam"), True)
+    inspect.unwrap(multiply.multiply)(code, cpu.family.tile, OptimiserUpdate("adam"), True)
     return compiler.assembly(cpu, code.source("product"))
 
 

@@ -13,8 +13,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.layers import BatchNorm, Conv2D, Dense, MaxPool2D
-from brisknet.model.folding import folded
-from brisknet.model.network import Net, perceptron
+from brisknet.model.network import Net, folded, perceptron
 from brisknet.training import pruning
 from brisknet.training.driver import Driver
 

@@ -8,7 +8,7 @@ import typer
 
 import brisknet
 from brisknet.__main__ import app
-from brisknet.remote.job import Job
+from brisknet.remote.client import Job
 from brisknet.server.limits import Limits
 from brisknet.server.routes.application import application
 

@@ -17,7 +17,7 @@ from serving import ENDLESS, PATIENCE, SCHEMATHESIS, not_on_wine, serving, until
 
 import brisknet
 from brisknet.parallel.on_dask.hosting import security_from
-from brisknet.server.certificate import own_certificate
+from brisknet.server.endpoint import own_certificate
 from brisknet.server.folder import Folder
 
 LIMITS = "--max-upload", 1, "--max-queue", 3, "--max-weights", 10_000

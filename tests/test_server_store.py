@@ -17,13 +17,13 @@ import pytest
 
 import brisknet
 from brisknet.loaded.arrays import opened_archive
-from brisknet.server import archives, jobs
+from brisknet.server import jobs
 from brisknet.server.children import Child, ChildError, explain_death
-from brisknet.server.errands import Errands
-from brisknet.server.job_options import JobRequest
 from brisknet.server.limits import Limits
+from brisknet.server.options import JobRequest
+from brisknet.server.routes.services import InlineTasks
+from brisknet.server.sandbox import CHECKPOINTS, JobSpec
 from brisknet.server.store import opened_store
-from brisknet.server.work.order import CHECKPOINTS, Order
 
 RELEASED = Path(__file__).parent / "stored" / "1" / "server"
 REQUEST = JobRequest(data="0" * 32)
@@ -37,10 +37,10 @@ def store(tmp_path):
 
 
 def upload(store, name, content):
-    async def pieces():
+    async def chunks():
         yield content
 
-    return asyncio.run(store.uploads.add(name, len(content), pieces()))
+    return asyncio.run(store.uploads.add(name, len(content), chunks()))
 
 
 def all_bytes(folder):
@@ -89,7 +89,9 @@ def test_nothing_is_left_of_what_is_deleted(store, tmp_path):
     for number in range(1, 100):
         kept.append(store.jobs.add(REQUEST, f"<{number}>" * chance.randint(1, 30)).id)
         for job in chance.choices(kept[-4:], k=40):
-            store.jobs.note(job, [{"kind": "remark", "text": f"<{job}>" * chance.randint(1, 30)}])
+            store.jobs.add_events(
+                job, [{"kind": "remark", "text": f"<{job}>" * chance.randint(1, 30)}]
+            )
         job = chance.choice(kept[-4:])
         store.jobs.finish(job, f"<{job}>" * chance.randint(1, 300), "")
         if len(kept) > 12:
@@ -114,7 +116,7 @@ def test_the_events_of_many_jobs_share_a_transaction_and_precede_the_end(store, 
     numbers, statements = [store.jobs.add(REQUEST, "t.csv").id for _ in range(4)], []
     store.jobs._database._connection.set_trace_callback(statements.append)
     for job in numbers * 50:
-        store.jobs.note(job, [{"kind": "epoch"}])
+        store.jobs.add_events(job, [{"kind": "epoch"}])
     store.jobs.finish(numbers[0], None, "")
     assert [len(store.jobs.events(each, 0)) for each in numbers] == [50] * 4
     assert statements.count("COMMIT") <= 4
@@ -132,10 +134,10 @@ def test_no_hard_links_are_needed(store, monkeypatch):
     assert (store.jobs.folder_of(second) / CHECKPOINTS["train"]).read_text() == "weights"
     paths, sources = store.inputs({"data": upload(store, "t.csv", b"a,b\n1,2\n3,4\n").id})
     with closing(
-        asyncio.run((errands := Errands(store)).run(Order("columns", paths), sources))
+        asyncio.run((inline_tasks := InlineTasks(store)).run(JobSpec("columns", paths), sources))
     ) as done:
         assert done.result.report["rows"] == 2
-    errands._spare.discard()
+    inline_tasks._warm.discard()
 
 
 def zipped(names, compression=zipfile.ZIP_DEFLATED):
@@ -158,7 +160,7 @@ def zipped(names, compression=zipfile.ZIP_DEFLATED):
 def test_an_archive_that_might_expand_without_bound_is_refused(
     store, monkeypatch, content, message
 ):
-    monkeypatch.setattr(archives, "_MOST_FILES", 100)
+    monkeypatch.setattr("brisknet.server.store.MOST_ARCHIVE_FILES", 100)
     with pytest.raises(brisknet.BrisknetError, match=message):
         upload(store, "a.zip", content)
     upload(store, "a.zip", zipped(map(str, range(99))))

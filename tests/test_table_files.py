@@ -202,6 +202,12 @@ def test_scipys_sparse_files():
     assert contents(read("b.npz")) == {"y": [5, 6]}
 
 
+@pytest.mark.parametrize("keys", [("data", "target"), ("X", "labels"), ("arr_0", "arr_1")])
+def test_an_archive_may_name_its_arrays_as_one_of_images_does(keys):
+    np.savez("a.npz", **dict(zip(keys, (np.eye(2), [5, 6]))))
+    assert contents(read("a.npz")) == {"0": [1, 0], "1": [0, 1], keys[1]: [5, 6]}
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [

@@ -17,9 +17,7 @@ from brisknet.experiments.tuning import AnyNetwork, OneNetwork, general_problems
 from brisknet.kernels.cpus import Tile, host
 from brisknet.model.network import perceptron
 from brisknet.tuning import choice, store
-from brisknet.tuning.problem import RejectedError
-from brisknet.tuning.search import Search
-from brisknet.tuning.track import Track
+from brisknet.tuning.search import BenchmarkProcess, RejectedError, ScheduleSearch
 
 pytestmark = pytest.mark.usefixtures("untuned")
 
@@ -29,28 +27,28 @@ KEY = (host(), NETWORK.shape_class, 1)
 
 
 class NoisyTrack:
-    """`cost` gives a strategy's true time on each probe. One timing in twenty is held up."""
+    """cost gives a schedule's true time on each probe. One timing in twenty is held up."""
 
     def __init__(self, cost, seed=0):
         self.cost, self.random = cost, np.random.default_rng(seed)
 
     def speedups(self, problem, challenger, champion, pairs):
-        def timings(strategy):
-            true = np.tile(self.cost(strategy.layers[0]), (pairs, 1))
+        def timings(schedule):
+            true = np.tile(self.cost(schedule.layers[0]), (pairs, 1))
             delays = 1 + 3 * (self.random.random(true.shape) < 0.05)
             return true * self.random.lognormal(0, 0.04, true.shape) * delays
 
         return timings(champion) / timings(challenger)
 
 
-def searched(track, problem=NETWORK):
-    search = Search(problem, track)
+def searched(benchmark, problem=NETWORK):
+    search = ScheduleSearch(problem, benchmark)
     search.run(math.inf, lambda: None)
     return search
 
 
-def with_first_layer(strategy, **changes):
-    return replace(strategy, layers=(replace(strategy.layers[0], **changes), *strategy.layers[1:]))
+def with_first_layer(schedule, **changes):
+    return replace(schedule, layers=(replace(schedule.layers[0], **changes), *schedule.layers[1:]))
 
 
 def test_gains_are_found_through_noise_and_training_uses_them():
@@ -58,7 +56,7 @@ def test_gains_are_found_through_noise_and_training_uses_them():
     assert search.speedup == pytest.approx(1 / 0.64, rel=0.05)
     model = brisknet.MLPRegressor(hidden_layer_sizes=66, batch_size=30, max_iter=1, n_jobs=1)
     model.fit(np.ones((40, 19)), np.ones((40, 5)))
-    used = model._trainer._learner._backend.strategy.layers[0]
+    used = model._trainer._learner._backend.schedule.layers[0]
     assert (used.packs, used.depth_block) == (True, 256)
 
 
@@ -69,8 +67,8 @@ def test_noise_alone_stores_nothing(seed):
 
 
 def test_a_gain_that_slows_one_probe_is_refused():
-    track = NoisyTrack(lambda each: [0.5, 0.5, 1.1] if each.packs else [1, 1, 1])
-    assert searched(track, AnyNetwork(host(), 1)).speedup is None
+    benchmark = NoisyTrack(lambda each: [0.5, 0.5, 1.1] if each.packs else [1, 1, 1])
+    assert searched(benchmark, AnyNetwork(host(), 1)).speedup is None
 
 
 def test_a_winner_that_no_longer_wins_is_forgotten():
@@ -80,7 +78,7 @@ def test_a_winner_that_no_longer_wins_is_forgotten():
 
 
 def test_a_winner_outlives_a_search_in_which_nothing_can_run():
-    def fail(tactics):
+    def fail(tiling):
         raise RejectedError("it ended the process that ran it")
 
     winner = with_first_layer(NETWORK.default(), packs=True)
@@ -93,13 +91,13 @@ def test_a_winner_outlives_a_search_in_which_nothing_can_run():
 def test_winners_are_kept_apart_by_cpu_generator_shape_and_threads(monkeypatch):
     winner = with_first_layer(NETWORK.default(), tile=Tile(3, 2))
     store.write(*KEY, winner)
-    assert choice.strategy_for(host(), TOPOLOGY, 32, 1) == winner
-    assert choice.strategy_for(replace(host(), name="another"), TOPOLOGY, 32, 1) != winner
-    assert choice.strategy_for(host(), TOPOLOGY, 200, 1) != winner
-    assert choice.strategy_for(host(), TOPOLOGY, None, 1) != winner
-    assert choice.strategy_for(host(), TOPOLOGY, 32, 2) != winner
+    assert choice.schedule_for(host(), TOPOLOGY, 32, 1) == winner
+    assert choice.schedule_for(replace(host(), name="another"), TOPOLOGY, 32, 1) != winner
+    assert choice.schedule_for(host(), TOPOLOGY, 200, 1) != winner
+    assert choice.schedule_for(host(), TOPOLOGY, None, 1) != winner
+    assert choice.schedule_for(host(), TOPOLOGY, 32, 2) != winner
     monkeypatch.setattr(store, "GENERATOR_VERSION", store.GENERATOR_VERSION + 1)
-    assert choice.strategy_for(host(), TOPOLOGY, 32, 1) != winner
+    assert choice.schedule_for(host(), TOPOLOGY, 32, 1) != winner
 
 
 @pytest.mark.parametrize(
@@ -117,7 +115,7 @@ def test_a_damaged_store_is_ignored_with_a_warning(damage):
     (path,) = store.folder(host()).iterdir()
     path.write_bytes(damage(path.read_bytes()))
     with pytest.warns(UserWarning, match="damaged tuning result"):
-        assert CpuBackend(TOPOLOGY, 32).strategy == NETWORK.default()
+        assert CpuBackend(TOPOLOGY, 32).schedule == NETWORK.default()
     with pytest.warns(UserWarning, match="damaged tuning result"):
         searched(NoisyTrack(lambda each: 1.0))
     assert not path.exists()
@@ -125,19 +123,21 @@ def test_a_damaged_store_is_ignored_with_a_warning(damage):
 
 @dataclass(frozen=True)
 class Aborting(OneNetwork):
-    def probes(self, strategy):
-        if strategy.layers[0].packs:
+    def probes(self, schedule):
+        if schedule.layers[0].packs:
             os.abort()
-        return super().probes(strategy)
+        return super().probes(schedule)
 
 
 def test_a_candidate_that_aborts_is_dropped_and_the_search_goes_on():
     problem = Aborting(host(), 1, (20, 70, 5), 32)
     default = problem.default()
-    with closing(Track()) as track:
+    with closing(BenchmarkProcess()) as benchmark:
         with pytest.raises(RejectedError, match="ended the process"):
-            track.speedups(problem, with_first_layer(default, packs=True), default, 2)
-        speedups = track.speedups(problem, with_first_layer(default, depth_block=16), default, 2)
+            benchmark.speedups(problem, with_first_layer(default, packs=True), default, 2)
+        speedups = benchmark.speedups(
+            problem, with_first_layer(default, depth_block=16), default, 2
+        )
     assert speedups.shape == (2, 1)
 
 
@@ -153,16 +153,16 @@ def test_results_are_checked_before_timing(problem, monkeypatch):
 
     monkeypatch.setattr(Product, "calls", short_of_a_term)
     monkeypatch.setattr(
-        "brisknet.backends.cpu.matmul.divide", lambda count, parts: [range(1, count)] * parts
+        "brisknet.backends.cpu.routines.divide", lambda count, parts: [range(1, count)] * parts
     )
     with pytest.raises(RejectedError, match="wrong"):
         problem.probes(problem.default())
 
 
 def test_the_runner_ends_when_its_parent_is_gone():
-    with closing(Track()) as track:
-        track.speedups(NETWORK, NETWORK.default(), NETWORK.default(), 1)
-        process, pipe = track._runner
+    with closing(BenchmarkProcess()) as benchmark:
+        benchmark.speedups(NETWORK, NETWORK.default(), NETWORK.default(), 1)
+        process, pipe = benchmark._runner
         pipe.close()
         process.join(30)
         assert process.exitcode == 0
@@ -175,8 +175,8 @@ def test_every_neighbour_of_a_network_is_sound():
     assert {each.shares for each in neighbours} == {1, 2, 4}
     assert len({each.layers[0].tile for each in neighbours}) > 4
     topology = perceptron(list(problem.sizes), "identity", "identity")
-    for strategy in neighbours:
-        backend = CpuBackend(topology, 300, 4, problem.cpu, strategy)
+    for schedule in neighbours:
+        backend = CpuBackend(topology, 300, 4, problem.cpu, schedule)
         assert_trains_like_reference(backend, 300, 300, rule="momentum")
 
 

@@ -20,7 +20,7 @@ from brisknet.config.models import MODEL_OPTIONS
 from brisknet.config.requests import LearningRequest, Request
 from brisknet.config.settings import SETTINGS
 from brisknet.estimators.functions import Pruning
-from brisknet.remote.job import Job
+from brisknet.remote.client import Job
 
 FOLDER = Path(__file__).parent
 WIDTH = 96

@@ -19,7 +19,7 @@ from brisknet.formats.destinations import PLOT, check_destination
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model
-from brisknet.model.network import Dense, Net, Topology
+from brisknet.model.network import DenseLayer, Net, Topology
 from brisknet.model.stages import Convolution, Normalisation, Pooling, Stage, Window
 
 _TASKS = {
@@ -189,13 +189,13 @@ def layer_rows(model: Model) -> list[dict[str, Any]]:
     return [{name: row[name] for name in filled} for row in rows]
 
 
-def _row(layer: Stage | Dense, network: Net) -> dict[str, Any]:
+def _row(layer: Stage | DenseLayer, network: Net) -> dict[str, Any]:
     learnt = [name for name in network.topology.learnt() if name.startswith(f"{layer.name}.")]
     return {
         "layer": layer.name,
         "kind": _kind(layer),
         "activation": None if layer.activation == "identity" else layer.activation,
-        "output": str(layer.units if isinstance(layer, Dense) else layer.result),
+        "output": str(layer.units if isinstance(layer, DenseLayer) else layer.result),
         "parameters": parameter_count(network, learnt),
         "density": _density(layer, network),
         "domain": str(layer.domain) if isinstance(layer, Convolution) and layer.domain else None,
@@ -207,7 +207,7 @@ def parameter_count(network: Net, names: list[str]) -> int:
     return sum(math.prod(shapes[name]) for name in names)
 
 
-def _kind(layer: Stage | Dense) -> str:
+def _kind(layer: Stage | DenseLayer) -> str:
     match layer:
         case Convolution():
             return f"convolution {_window_text(layer.window, usual_stride=(1, 1))}"
@@ -215,7 +215,7 @@ def _kind(layer: Stage | Dense) -> str:
             return f"{layer.takes} pooling {_window_text(layer.window, layer.window.size)}"
         case Normalisation():
             return "batch normalisation"
-    return "dense" if isinstance(layer, Dense) else "standardising"
+    return "dense" if isinstance(layer, DenseLayer) else "standardising"
 
 
 def _window_text(window: Window, usual_stride: tuple[int, int]) -> str:
@@ -223,8 +223,8 @@ def _window_text(window: Window, usual_stride: tuple[int, int]) -> str:
     return size if window.stride == usual_stride else f"{size}, stride {stride}"
 
 
-def _density(layer: Stage | Dense, network: Net) -> float | None:
-    if not (isinstance(layer, Convolution | Dense) and layer.pruned):
+def _density(layer: Stage | DenseLayer, network: Net) -> float | None:
+    if not (isinstance(layer, Convolution | DenseLayer) and layer.pruned):
         return None
     weights = network.parameters[layer.weights]
     return int(np.count_nonzero(weights)) / weights.size

@@ -1,5 +1,6 @@
 """What every back end offers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -10,14 +11,15 @@ from numpy.typing import NDArray
 
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features
+from brisknet.data.raw_rows import RawRows
 from brisknet.data.sparse import SparseRows
-from brisknet.model.batches import Batches
+from brisknet.model import step as steps
 from brisknet.model.network import Arrays, Topology
 from brisknet.model.propagation import prediction_step
-from brisknet.model.step import Step
+from brisknet.model.step import Batches, Step
 
 DataArrays: TypeAlias = Mapping[str, Any]
-"""NumPy arrays. The features may instead be `SparseRows` or `RawRows`."""
+"""NumPy arrays. The features may instead be SparseRows or RawRows."""
 
 
 class Backend(ABC):
@@ -42,17 +44,17 @@ class Backend(ABC):
 
     @abstractmethod
     def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
-        """Take the step with each batch in turn, and return the tally of loss."""
+        """Take the step with each batch in turn, and return the loss accumulator of loss."""
 
     def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
-        """`run`, ready to be repeated."""
+        """run, ready to be repeated."""
         return partial(self.run, step, arrays, batches)
 
     def forget_data(self) -> None:  # noqa: B027
         """Until now it may have kept copies of the arrays that it was run on."""
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
-        """Fill `outputs`. False if a feature was not finite, which makes them meaningless."""
+        """Fill outputs. False if a feature was not finite, which makes them meaningless."""
         batches = Batches(np.arange(len(features), dtype=np.int64), len(features))
         step = self._sparse_prediction if isinstance(features, SparseRows) else self._prediction
         return self.run(step, {FEATURES: features, OUTPUTS: outputs}, batches) == 0
@@ -69,7 +71,7 @@ class Backend(ABC):
         return None
 
     def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
-        """What `write` takes and `read` gives, which is less if other processes hold the rest."""
+        """What write takes and read gives, which is less if other processes hold the rest."""
         return whole
 
     def whole_of(self, name: str, share: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -86,3 +88,57 @@ class Backend(ABC):
     @cached_property
     def _sparse_prediction(self) -> Step:
         return prediction_step(self.topology, sparse=True)
+
+
+class ArrayRequirements:
+    """What a step's kernels take for granted of the arrays that they are given."""
+
+    def __init__(self, step: Step) -> None:
+        self._widths, self._most_samples = step.widths, min(step.kept.values(), default=math.inf)
+        self.arrays = {
+            each.array: each
+            for each in step.operations
+            if isinstance(
+                each, steps.Gather | steps.GatherImages | steps.GatherOneHot | steps.WriteOutputs
+            )
+        } | {each.input: each for each in step.operations if isinstance(each, steps.SparseForward)}
+
+    def check(self, arrays: DataArrays, batches: Batches) -> None:
+        samples, widths = batches.own_samples, self._widths
+        require(samples, np.int64, (len(samples),))
+        if len(samples) > self._most_samples:
+            raise ValueError(f"the step keeps {self._most_samples} rows, not {len(samples)}")
+        unsigned = samples.view(np.uint64)  # a negative number reads as a huge one
+        rows_read = int(unsigned.max()) + 1 if len(samples) else 0
+        for name, operation in self.arrays.items():
+            array, rows = arrays[name], max(rows_read, len(arrays[name]))
+            match operation:
+                case steps.Gather():
+                    require(array, np.float32, (rows, widths[operation.output]))
+                case steps.GatherImages():
+                    require(array, pixel_type(array), (rows, operation.stage.source.size))
+                case steps.SparseForward():
+                    if not isinstance(array, SparseRows) or array.shape != (rows, widths[name]):
+                        raise ValueError(f"kernels need compressed rows of {rows, widths[name]}")
+                case steps.GatherOneHot():
+                    require(array, np.int32, (rows,))
+                case steps.WriteOutputs():
+                    require(array, np.float32, (len(samples), widths[operation.logits]))
+
+
+def pixel_type(images: NDArray[np.generic] | RawRows) -> type:
+    assert not isinstance(images, RawRows)
+    return np.uint8 if images.dtype == np.uint8 else np.float32
+
+
+def require(array: NDArray[np.generic] | RawRows, dtype: type, shape: tuple[int, ...]) -> None:
+    if isinstance(array, RawRows):
+        if not (array.is_readable and array.shape == shape and dtype is np.float32):
+            raise ValueError(f"kernels cannot read these raw rows as {shape}")
+        return
+    flags = array.flags
+    if not (array.dtype == dtype and array.shape == shape and flags.c_contiguous and flags.aligned):
+        raise ValueError(
+            f"kernels need a C-ordered {dtype.__name__} array of {shape}, "
+            f"not {array.dtype} of {array.shape}"
+        )

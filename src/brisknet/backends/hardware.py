@@ -9,13 +9,13 @@ from brisknet.backends.cpu.team import allowed_threads
 from brisknet.config.settings import Device, check_one
 from brisknet.kernels.cpus import Cpu, host
 from brisknet.model.network import Topology
-from brisknet.tuning.choice import strategy_for
-from brisknet.tuning.tactics import Strategy
+from brisknet.tuning.choice import schedule_for
+from brisknet.tuning.schedules import KernelSchedule
 
 if TYPE_CHECKING:
     from brisknet.backends.cuda.gpu import Gpu
 
-Chooser: TypeAlias = Callable[[Cpu, Topology, int, int], Strategy]
+Chooser: TypeAlias = Callable[[Cpu, Topology, int, int], KernelSchedule]
 """From the batch and the threads."""
 
 
@@ -48,17 +48,17 @@ class Hardware(NamedTuple):
         topology: Topology,
         batch: int | None = None,
         cpu: Cpu | None = None,
-        choose: Chooser = strategy_for,
+        choose: Chooser = schedule_for,
     ) -> Backend:
-        """Without a `batch` it is for prediction. `cpu` and `choose` mean nothing to a GPU."""
+        """Without a batch it is for prediction. cpu and choose mean nothing to a GPU."""
         check_one("device", self.device)  # before a prediction, nothing else has checked it
         if self.device == "cuda":
             from brisknet.backends.cuda.backend import CudaBackend
 
             return CudaBackend(topology)
         cpu, threads = cpu or host(), self.threads
-        strategy = choose(cpu, topology, batch, threads) if batch else None
-        return CpuBackend(topology, batch, threads, cpu, strategy)
+        schedule = choose(cpu, topology, batch, threads) if batch else None
+        return CpuBackend(topology, batch, threads, cpu, schedule)
 
 
 def _gpu() -> "Gpu":

@@ -14,9 +14,8 @@ from brisknet.data.arrays import as_float32
 from brisknet.data.features import Features, require_finite_rows
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sparse import SparseRows
-from brisknet.model.folding import folded
 from brisknet.model.model import Model
-from brisknet.model.network import Topology
+from brisknet.model.network import Topology, folded
 
 Floats: TypeAlias = NDArray[np.float32]
 Finish: TypeAlias = Callable[[Floats], NDArray[Any]]

@@ -13,8 +13,7 @@ from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.files import replacing
 from brisknet.formats import model_file
-from brisknet.remote.client import Client
-from brisknet.remote.job import Job, fetch
+from brisknet.remote.client import Client, Job, fetch
 
 
 def train(request: TrainRequest, server: str | None, workers: int | None) -> Result:

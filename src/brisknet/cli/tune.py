@@ -30,8 +30,7 @@ from brisknet.experiments.tuning import OneNetwork, general_problems, problems_i
 from brisknet.kernels.cpus import host
 from brisknet.model.stages import Extent
 from brisknet.tuning import store
-from brisknet.tuning.problem import Problem
-from brisknet.tuning.search import Search
+from brisknet.tuning.search import ScheduleSearch, TuningProblem
 
 _BATCH_SIZES = 1, 4, 16, 64, 256, 1024
 
@@ -53,7 +52,7 @@ def search_kernels(
     started = time.monotonic()
     with progress("tuning", budget) as bar:
 
-        def report(search: Search) -> None:
+        def report(search: ScheduleSearch) -> None:
             status = f"{search.problem.shape_class}: {search.tried} candidates tried"
             bar.update(time.monotonic() - started, status)
 
@@ -71,7 +70,7 @@ def search_kernels(
 
 def _claims(
     net: str | None, image: str | None, batch: int | None, threads: int
-) -> dict[Problem, float]:
+) -> dict[TuningProblem, float]:
     if image or (net and net[0].isalpha()):
         return _of_convolutions(net, image, batch, threads)
     if net is None:
@@ -85,7 +84,7 @@ def _claims(
 
 def _of_convolutions(
     net: str | None, image: str | None, batch: int | None, threads: int
-) -> dict[Problem, float]:
+) -> dict[TuningProblem, float]:
     name: Any = (net or "").lower().replace("-", "_")
     sides = re.fullmatch(r"([1-9]\d*)[xX,]([1-9]\d*)[xX,]([1-9]\d*)", image or "")
     if name not in get_args(Architecture) or not sides:
@@ -97,7 +96,7 @@ def _of_convolutions(
     return problems_in(host(), threads, settings, Extent(*map(int, sides.groups())))
 
 
-def _search_row(search: Search) -> dict[str, Any]:
+def _search_row(search: ScheduleSearch) -> dict[str, Any]:
     return {
         "shape_class": search.problem.shape_class,
         "threads": search.problem.threads,

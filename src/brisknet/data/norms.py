@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 _ROUNDING = 1e-7
-"""Of the mean. A spread that is less is that of a constant."""
+"""A feature whose spread is less than this fraction of its mean is constant."""
 
 
 class Norms(NamedTuple):
+    """The mean and the scale that standardise each feature."""
+
     mean: NDArray[np.float64]
     scale: NDArray[np.float64]
 
@@ -19,10 +21,12 @@ class Norms(NamedTuple):
 
 
 class Moments(NamedTuple):
+    """The count, mean and spread of some rows, which can be merged with those of others."""
+
     rows: int
     mean: NDArray[np.float64]
     squares: NDArray[np.float64]
-    """Of the differences from the mean, summed."""
+    """The sum of the squared differences from the mean."""
 
     @classmethod
     def of(cls, rows: NDArray[Any]) -> "Moments":
@@ -31,7 +35,7 @@ class Moments(NamedTuple):
         return cls(len(rows), mean, np.einsum("ij,ij->j", differences, differences))
 
     def merged(self, other: "Moments") -> "Moments":
-        """By Chan's formula, which loses nothing to a large mean."""
+        """Combine two sets of rows by Chan's formula, which loses nothing to a large mean."""
         rows, step = self.rows + other.rows, other.mean - self.mean
         share = other.rows / rows
         squares = self.squares + other.squares + step * step * self.rows * share

@@ -49,7 +49,7 @@ def job_for(
         return _job_of_windows(X, rows, terms, targets)
     if not targets.are_numbers:
         raise BrisknetError("Lags are for regressors. To classify a signal, use Windows.")
-    series = lags.laid_out(X, _of(Lagged, terms), answered=True)
+    series = lags.laid_out(X, _of(Lagged, terms), with_targets=True)
     _refuse_answers(rows)
     decoding = terms.decoding if terms else series.decoding()
     return TrainingJob(series.encoding, decoding, series.dataset(decoding))
@@ -68,10 +68,12 @@ def outcomes(
     decoding = (model := predictor.model).decoding
     if isinstance(X, Lags):
         _refuse_answers(rows)
-        series = lags.laid_out(X, _of(Lagged, model), answered=True)
-        own = predictor.outputs_at(series.rows, samples := series.samples(answered=True), hardware)
+        series = lags.laid_out(X, _of(Lagged, model), with_targets=True)
+        own = predictor.outputs_at(
+            series.rows, samples := series.samples(with_targets=True), hardware
+        )
         return (
-            series.answers(samples),
+            series.targets(samples),
             decoding.decode(series.levelled(own, decoding, samples)),
             None,
         )

@@ -65,7 +65,7 @@ class Lags:
     difference: bool | None = None
 
 
-def laid_out(lags: Lags, encoding: Lagged | None, answered: bool) -> Series:
+def laid_out(lags: Lags, encoding: Lagged | None, with_targets: bool) -> Series:
     """Lay a series out in windows, for a first fit or as a fitted model's encoding says."""
     given = _with_columns(lags.series)
     table = inputs.table(given, "X")
@@ -74,7 +74,7 @@ def laid_out(lags: Lags, encoding: Lagged | None, answered: bool) -> Series:
         _add_index(table, lags.series, encoding.clock if encoding else None)
     if encoding:
         _require_same(lags, encoding)
-        series = series_for(table, encoding, answered)
+        series = series_for(table, encoding, with_targets)
     else:
         series = _learnt(lags, table)
         takes_all = own == [each.name for each in series.encoding.sources]
@@ -86,8 +86,8 @@ def laid_out(lags: Lags, encoding: Lagged | None, answered: bool) -> Series:
 
 
 def outputs(lags: Lags, encoding: Lagged, predictor: Predictor, hardware: Hardware) -> NDArray[Any]:
-    series = laid_out(lags, encoding, answered=False)
-    own = predictor.outputs_at(series.rows, samples := series.samples(answered=False), hardware)
+    series = laid_out(lags, encoding, with_targets=False)
+    own = predictor.outputs_at(series.rows, samples := series.samples(with_targets=False), hardware)
     return series.levelled(own, predictor.model.decoding, samples)
 
 

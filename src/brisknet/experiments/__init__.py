@@ -1,1 +1,1 @@
-"""Many runs and what is learnt from them: the tuning problems and the batch-size study."""
+"""Work that takes many runs (tuning, the batch-size study, pruning), and the figures of it all."""

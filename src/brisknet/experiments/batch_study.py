@@ -1,4 +1,4 @@
-"""PHiPAC's trade-off, measured: a larger batch runs faster, and may need more epochs."""
+"""The batch-size study: a larger batch runs faster, and may need more epochs to reach an error."""
 
 import math
 import time
@@ -27,7 +27,7 @@ _LEAST_EPOCHS = 2  # the first may include compiling
 
 @dataclass(frozen=True)
 class Curve:
-    """How one batch size learnt."""
+    """The learning curve and the speed of one batch size."""
 
     batch: int
     errors: list[float]
@@ -36,7 +36,7 @@ class Curve:
     mcups: float
 
     def epochs_to(self, error: float) -> float:
-        """Interpolated between epochs, and at least one. NaN if the error was never reached."""
+        """Interpolate the epochs to reach an error: at least one, or NaN if it never did."""
         lowest = np.minimum.accumulate(self.errors)
         reached = int(np.count_nonzero(lowest > error))
         if reached == len(lowest):
@@ -52,17 +52,19 @@ class Curve:
 
 @dataclass(frozen=True)
 class BatchStudy:
+    """The curves of all the batch sizes, and the error that they raced to."""
+
     curves: list[Curve]
     goal: float
 
     @property
     def recommended(self) -> Curve | None:
-        """The first to reach the goal."""
+        """The batch size that reaches the goal soonest."""
         finishers = [each for each in self.curves if not math.isnan(each.epochs_to(self.goal))]
         return min(finishers, key=lambda each: each.seconds_to(self.goal), default=None)
 
     def levels(self, count: int) -> list[float]:
-        """Errors on the way to the goal, from where a typical first epoch ends."""
+        """List errors on the way to the goal, from where a typical first epoch ends."""
         start = float(np.median([each.errors[0] for each in self.curves if each.errors]))
         if not 0 < self.goal < start:
             return [self.goal]
@@ -71,6 +73,8 @@ class BatchStudy:
 
 @dataclass(frozen=True)
 class BatchExperiment:
+    """A perceptron and its data, to be trained at several batch sizes."""
+
     settings: MLPSettings
     encoding: Encoding
     decoding: Decoding
@@ -83,8 +87,11 @@ class BatchExperiment:
         budget: float,
         report: Callable[[int, int], None],
     ) -> BatchStudy:
-        """Without a goal it takes the error that half of the sizes reach. `report` hears each
-        batch size and epoch."""
+        """Train at each batch size, within a budget of seconds for all.
+
+        Without a goal it takes the error that half of the sizes reach. `report` hears each batch
+        size and epoch.
+        """
         seed = self.settings.random_state or 0
         fraction, stratify = self.settings.validation_fraction, isinstance(self.decoding, Classes)
         training, validation = hold_out(self.data, fraction, seed, stratify)
@@ -102,7 +109,7 @@ class BatchExperiment:
 
     @property
     def _absurd_loss(self) -> float:
-        """Far above that of any guess: a run can blow up and stay finite."""
+        """A loss far above that of any guess, since a run can blow up and stay finite."""
         targets = self.data.targets
         return 1000 * (1 if targets.dtype == np.int32 else 1 + float(np.square(targets).mean()))
 
@@ -135,6 +142,7 @@ class BatchExperiment:
 
 
 def draw(study: BatchStudy, path: Path) -> None:
+    """Draw figures 2 to 5 of the PHiPAC paper, for the user's data."""
     sizes = [each.batch for each in study.curves]
     with figure_at(path, 11, 8) as figure:
         (speed, epochs), (seconds, speedup) = figure.subplots(2, 2)

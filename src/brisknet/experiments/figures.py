@@ -25,6 +25,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 
 def require_plotting(path: Path) -> None:
+    """Refuse a plot's name of an unknown format, or any plot without Matplotlib."""
     if path.suffix.lower() not in _MARKS:
         raise BrisknetError(f"{path}: a plot's name must end in one of {', '.join(_MARKS)}")
     if not find_spec("matplotlib"):
@@ -33,6 +34,7 @@ def require_plotting(path: Path) -> None:
 
 @contextmanager
 def figure_at(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """Give a new figure of so many inches, and save it when the block ends."""
     require_plotting(path)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -49,7 +51,7 @@ def figure_at(path: Path, width: float, height: float) -> Iterator["Figure"]:
 
 
 def plain_logarithmic(axes: "Axes", which: Literal["x", "y"]) -> None:
-    """A logarithmic axis whose labels are ordinary numbers."""
+    """Make an axis logarithmic, with ordinary numbers as its labels."""
     from matplotlib.ticker import LogLocator, NullFormatter
 
     axes.set(**{f"{which}scale": "log"})

@@ -29,6 +29,7 @@ _DEVIATIONS_SHOWN = 2.5
 
 
 def draw(model: Model, history: History, rows: Table | None, path: Path) -> None:
+    """Draw each of the pictures that applies to the model, side by side."""
     network, panels = model.members[0], list[Callable[["Axes"], None]]()
     if isinstance(history, GrowthHistory):
         if len(history.loss) > 1:
@@ -47,6 +48,7 @@ def draw(model: Model, history: History, rows: Table | None, path: Path) -> None
 
 
 def _learning(history: History, axes: "Axes") -> None:
+    """Draw the loss against the epochs."""
     for label, losses in (("training", history.loss), ("validation", history.validation_loss)):
         if losses:
             axes.plot(
@@ -57,7 +59,7 @@ def _learning(history: History, axes: "Axes") -> None:
 
 
 def _growth(history: GrowthHistory, kept: int, axes: "Axes") -> None:
-    """The network's error stands still while candidates train, and falls at each tenure."""
+    """Draw a cascade's error, which stands still while candidates train and falls at each unit."""
     epochs, units = np.array(history.epochs), np.array(history.units)
     tenures = np.flatnonzero(np.diff(units, prepend=units[0]) > 0)
     axes.step(epochs, history.loss, where="post", label="training")
@@ -89,7 +91,7 @@ def _label_curves(axes: "Axes", history: History, across: str, up: str) -> None:
 
 
 def _wiring(network: Net, axes: "Axes") -> None:
-    """Fahlman's diagram: a value runs along each row, and a unit sums what crosses its column."""
+    """Draw Fahlman's diagram: a value runs along each row, and a unit sums its column."""
     topology, parameters = network.topology, network.parameters
     inputs, hidden, column = topology.inputs, topology.hidden_units(), 0
     width, height = hidden + topology.output.units, 1 + inputs + hidden
@@ -133,11 +135,12 @@ def _label_wiring(axes: "Axes", inputs: int, hidden: int, width: int) -> None:
 
 
 def _has_plane(model: Model) -> bool:
+    """Tell whether the model has just two inputs, both numeric."""
     return len(_inputs(model)) == 2 and not isinstance(model.encoding, Selected)
 
 
 def _plane(model: Model, rows: Table | None, axes: "Axes") -> None:
-    """With `rows` it marks them, and covers their range."""
+    """Draw the prediction at every point of the plane. With `rows`, mark them and cover them."""
     inputs, points = _inputs(model), _points(model, rows) if rows else None
     across, up = (
         _side(each, None if points is None else points[number])
@@ -163,7 +166,7 @@ def _plane(model: Model, rows: Table | None, axes: "Axes") -> None:
 
 
 def _inputs(model: Model) -> list[Standardised]:
-    """The centre and scale of each column that is used; none unless all of them are numbers."""
+    """Give the centre and scale of each column that is used, or none unless all are numbers."""
     encoding = _on_plane(model)
     if any(each.holds != "numeric" for each in encoding.sources):
         return []
@@ -175,7 +178,7 @@ def _inputs(model: Model) -> list[Standardised]:
 
 
 def _on_plane(model: Model) -> ByColumn:
-    """The encoding, for a table of only the columns that are used."""
+    """Give the encoding for a table of only the columns that are used."""
     encoding = model.encoding
     if isinstance(encoding, ByColumn):
         used = tuple(each for each in encoding.sources if each.holds != "ignored")
@@ -193,6 +196,7 @@ def _points(model: Model, rows: Table) -> NDArray[np.float64]:
 
 
 def _side(column: Standardised, values: NDArray[np.float64] | None) -> NDArray[np.float64]:
+    """Give the points along one side of the plane."""
     finite = np.empty(0) if values is None else values[np.isfinite(values)]
     if len(np.unique(finite)) < 2:
         reach = _DEVIATIONS_SHOWN * column.scale
@@ -221,7 +225,7 @@ def _class_colours(numbers: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _colours(model: Model, rows: Table) -> NDArray[np.float64]:
-    """By each row's true class, where the table gives it."""
+    """Colour each row by its true class, where the table gives it."""
     decoding = model.decoding
     columns = targets.answer_columns(
         rows, [each for each in decoding.names if each in rows.columns]

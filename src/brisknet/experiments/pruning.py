@@ -1,4 +1,7 @@
-"""One model at ever lower densities: each step prunes the one before, and retrains it."""
+"""The pruning study: one model at ever lower densities, with the score and speed of each.
+
+Each step prunes the one before, and retrains it.
+"""
 
 import math
 import time
@@ -35,13 +38,15 @@ _DOMAINS = {"spatial": "pruned in space", "winograd": "pruned in Winograd's doma
 
 
 class PruningStep(NamedTuple):
+    """The model at one density."""
+
     trained: Trained
     density: float
-    """Of the layers that are pruned."""
+    """The share of weights that the pruned layers have kept."""
     weights: int
-    """All the parameters that are not zero."""
+    """How many of all the parameters are not zero."""
     bytes: int
-    """That they take in a file."""
+    """What they take in a file."""
     score: float
     """Accuracy or R squared."""
     rows_per_second: float = math.nan
@@ -49,6 +54,8 @@ class PruningStep(NamedTuple):
 
 @dataclass(frozen=True)
 class PruningResult:
+    """The models at all densities, and the choice among them."""
+
     steps: list[PruningStep]
     """The first is the model as it came."""
     tolerance: float
@@ -58,7 +65,7 @@ class PruningResult:
 
     @property
     def chosen(self) -> PruningStep:
-        """The sparsest that loses less than the tolerance, or else the one that loses least."""
+        """The sparsest step that loses less than the tolerance, or else that which loses least."""
         pruned = self.steps[1:]
         best = max(pruned, key=lambda step: step.score)
         return next(filter(self._is_accepted, reversed(pruned)), best)
@@ -96,6 +103,8 @@ class PruningResult:
 
 @dataclass(frozen=True)
 class PruningStudy:
+    """The options of a study, which are checked when it is made."""
+
     densities: float | Sequence[float] = DENSITIES
     domain: Domain = "spatial"
     max_iter: int | Literal["auto"] = "auto"
@@ -108,7 +117,10 @@ class PruningStudy:
             raise BrisknetError(f"there must be from 1 to {_MOST_DENSITIES} densities")
 
     def run(self, settings: AnySettings, job: TrainingJob, observer: Observer) -> PruningResult:
-        """The job's validation rows are only scored. Without any, some of its rows are held out."""
+        """Prune the job's earlier model to each density, and score and time the results.
+
+        The job's validation rows are only scored. Without any, some of its rows are held out.
+        """
         assert job.earlier
         data, judged = _split(job, job.earlier.state.seed)
         settings = pruning.for_retraining(settings, len(data), self.max_iter)
@@ -130,7 +142,7 @@ class PruningStudy:
     def _models(
         self, densities: list[float], settings: AnySettings, job: TrainingJob, observer: Observer
     ) -> Iterator[Trained]:
-        """The given one first."""
+        """Yield the given model, and then each pruned one."""
         assert job.earlier
         yield job.earlier
         for place, density in enumerate(densities):
@@ -142,6 +154,7 @@ class PruningStudy:
             job = _going_on_from(trained, job)
 
     def _densities_for(self, trained: Trained) -> list[float]:
+        """List the densities below the model's own, from the highest, and check the domain."""
         network = trained.model.members[0]
         layers = pruning.prunable(network.topology)
         if self.domain == "winograd" and not any(map(pruning.can_be_transformed, layers)):
@@ -162,7 +175,7 @@ class PruningStudy:
 
 
 def draw_pruning(outcomes: Sequence[PruningResult], path: Path) -> None:
-    """Of one model."""
+    """Draw score and speed against density, for one model's studies in each domain."""
     first = outcomes[0]
     with figure_at(path, 10, 4.2) as figure:
         score, speed = figure.subplots(1, 2, sharex=True)
@@ -190,7 +203,7 @@ def draw_pruning(outcomes: Sequence[PruningResult], path: Path) -> None:
 
 @dataclass
 class _DensityProgress(Observer):
-    """Tells of progress through one density as if each density were one epoch."""
+    """Reports progress through one density as if each density were one epoch."""
 
     whole: Observer
     place: int
@@ -222,7 +235,7 @@ def _split(job: TrainingJob, seed: int) -> tuple[Dataset, Dataset]:
 
 
 def _going_on_from(trained: Trained, job: TrainingJob) -> TrainingJob:
-    """Retraining may have widened the scale of a tabular model's targets."""
+    """Make the next step's job. Retraining may have widened a tabular model's target scale."""
     decoding, data = trained.model.decoding, job.data
     if isinstance(decoding, Regression) and decoding is not job.decoding:
         data = replace(data, targets=decoding.encode(job.decoding.decode(data.targets)))
@@ -230,6 +243,7 @@ def _going_on_from(trained: Trained, job: TrainingJob) -> TrainingJob:
 
 
 def _sizes(trained: Trained) -> tuple[float, int, int]:
+    """Give a model's density, its count of weights, and their bytes in a file."""
     members = trained.model.members
     is_pruned = any(layer.pruned for layer in members[0].topology.weighted)
     density = float(np.mean(list(map(pruning.density_of, members)))) if is_pruned else 1.0
@@ -249,7 +263,7 @@ def _score(trained: Trained, data: Dataset, decoding: Decoding, hardware: Hardwa
 def _timed(
     steps: list[PruningStep], data: Dataset, hardware: Hardware, rounds: int = 7
 ) -> list[PruningStep]:
-    """The models take turns, so that all meet the same disturbances."""
+    """Measure each model's speed. They take turns, so that all meet the same disturbances."""
     work = sum(each.topology.multiply_adds() for each in steps[0].trained.model.members)
     rows = 1 << int(np.log2(np.clip(_TIMED_WORK / work, *_TIMED_ROWS)))
     features = data.features[np.resize(data.samples, rows)]

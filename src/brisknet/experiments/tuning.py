@@ -1,4 +1,8 @@
-"""Sharing a budget of time among searches."""
+"""What `brisknet tune` searches: training steps, convolutions and the products of `brisknet.ops`.
+
+Each is a `Problem`: it has a default strategy, neighbours to try, and probes that check a
+candidate's results before it is timed. `tune` shares a budget of time among them.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +13,8 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 from brisknet.backends.base import Backend, DataArrays
-from brisknet.backends.cpu import convolve, matmul
 from brisknet.backends.cpu.backend import CpuBackend
-from brisknet.backends.cpu.routine import Floats, Operands, Routine
+from brisknet.backends.cpu.routines import Floats, Operands, Routine, plan_convolve, plan_matmul
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.config.settings import ConvNetSettings, MLPSettings
 from brisknet.data.dataset import FEATURES, TARGETS
@@ -19,18 +22,34 @@ from brisknet.errors import BrisknetError
 from brisknet.kernels.cpus import Cpu
 from brisknet.memory import require_room
 from brisknet.model import step as steps
-from brisknet.model.architecture import Blueprint
-from brisknet.model.batches import Batches
-from brisknet.model.network import INPUT, Arrays, Dense, Topology, perceptron
+from brisknet.model.network import INPUT, Arrays, DenseLayer, Topology, TopologyBuilder, perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
-from brisknet.model.stages import Convolution, Extent, Intake, Normalisation, Pooling, Window
-from brisknet.model.step import moment_of
+from brisknet.model.stages import (
+    Convolution,
+    Extent,
+    InputNormalisation,
+    Normalisation,
+    Pooling,
+    Window,
+)
+from brisknet.model.step import Batches, moment_of
 from brisknet.training.convnet import layers_for
-from brisknet.tuning import candidates, choice, convolutions, defaults
-from brisknet.tuning.problem import Probe, Problem, RejectedError
-from brisknet.tuning.search import Search
-from brisknet.tuning.tactics import Strategy, Tactics
-from brisknet.tuning.track import Track
+from brisknet.tuning import candidates, choice, convolutions
+from brisknet.tuning.schedules import (
+    KernelSchedule,
+    Tiling,
+    convolve_tiling,
+    dense_tiling,
+    matmul_tiling,
+    network_schedule,
+)
+from brisknet.tuning.search import (
+    BenchmarkProcess,
+    Probe,
+    RejectedError,
+    ScheduleSearch,
+    TuningProblem,
+)
 
 _CLIMBING_SHARE = 0.85  # of a search's time; its final race takes the rest
 _MOST_FLOATS = 50_000_000  # two candidates and the float64 reference are in memory together
@@ -44,7 +63,7 @@ _TYPICAL_NETWORKS = (
     ((90, 128, 128, 12), 16),
     ((300, 512, 300, 40), 192),
 )
-"""Sizes and batch: few outputs, a small batch, and layers that outgrow the cache."""
+"""Layer sizes and batch: few outputs, a small batch, and layers that outgrow the cache."""
 _MATMUL_SHAPES = {
     "matmul-large": [(200, 300, 160), (640, 1024, 1024)],
     "matmul-small": [(1000, 50, 100), (100, 120, 24)],
@@ -58,13 +77,16 @@ _OBJECTIVE = Objective("squared_error")
 
 
 def tune(
-    claims: Mapping[Problem, float], budget: float, report: Callable[[Search], None]
-) -> list[Search]:
-    """Time that one search leaves over goes to the later ones. Each stores its own winner."""
+    claims: Mapping[TuningProblem, float], budget: float, report: Callable[[ScheduleSearch], None]
+) -> list[ScheduleSearch]:
+    """Search each problem for its share of the budget's seconds. Each search stores its winner.
+
+    Time that one leaves over goes to the later ones.
+    """
     end, unspent, searches = time.monotonic() + budget, sum(claims.values()), []
-    with closing(Track()) as track:
+    with closing(BenchmarkProcess()) as benchmark:
         for problem, claim in claims.items():
-            now, search = time.monotonic(), Search(problem, track)
+            now, search = time.monotonic(), ScheduleSearch(problem, benchmark)
             if now >= end:
                 break
             report(search)
@@ -75,9 +97,12 @@ def tune(
     return searches
 
 
-def general_problems(cpu: Cpu, threads: int) -> dict[Problem, float]:
-    """Each with its claim on the budget. Only large products are ever shared among threads."""
-    claims: dict[Problem, float] = {AnyNetwork(cpu, threads): 12}
+def general_problems(cpu: Cpu, threads: int) -> dict[TuningProblem, float]:
+    """List the problems that serve any network, each with its claim on the budget.
+
+    Only large products are ever shared among threads.
+    """
+    claims: dict[TuningProblem, float] = {AnyNetwork(cpu, threads): 12}
     for kind in _MATMUL_SHAPES:
         claims[_MatmulProblem(cpu, 1, kind)] = 2 if kind.startswith("matmul") else 0.3
     claims[_MatmulProblem(cpu, threads, "matmul-large")] = 2
@@ -86,12 +111,12 @@ def general_problems(cpu: Cpu, threads: int) -> dict[Problem, float]:
 
 def problems_in(
     cpu: Cpu, threads: int, settings: ConvNetSettings, image: Extent
-) -> dict[Problem, float]:
-    """One for each kind of layer, whose claim on the budget goes with its work."""
-    topology = Blueprint.of(layers_for(settings, image), image).topology(1, "logistic")
-    images = choice.images_in_a_share(cpu, topology, settings.batch_size, threads)
+) -> dict[TuningProblem, float]:
+    """List a problem for each kind of convolution in a network, with a claim that suits its work."""
+    topology = TopologyBuilder.of(layers_for(settings, image), image).topology(1, "logistic")
+    images = choice.images_in_a_partition(cpu, topology, settings.batch_size, threads)
     require_room(8 * images * threads * topology.image_floats(), f"tuning for images of {image}")
-    claims: dict[Problem, float] = {}
+    claims: dict[TuningProblem, float] = {}
     for layer in topology.convolutions:
         plain = replace(layer, name="layer", activation="relu")
         problem = _OneConvolution(cpu, threads, plain, images, layer is topology.convolutions[0])
@@ -100,7 +125,9 @@ def problems_in(
 
 
 @dataclass(frozen=True)
-class OneNetwork(Problem):
+class OneNetwork(TuningProblem):
+    """Tunes the training step of a perceptron of these sizes, at this batch size."""
+
     sizes: tuple[int, ...]
     batch: int
 
@@ -114,38 +141,38 @@ class OneNetwork(Problem):
     def shape_class(self) -> str:
         return choice.network_class(self.cpu, self._training.topology, self.batch)
 
-    def default(self) -> Strategy:
-        return choice.untuned_strategy(self.cpu, self._training.topology, self.batch, self.threads)
+    def default(self) -> KernelSchedule:
+        return choice.untuned_schedule(self.cpu, self._training.topology, self.batch, self.threads)
 
-    def neighbours(self, strategy: Strategy) -> Iterator[Strategy]:
+    def neighbours(self, schedule: KernelSchedule) -> Iterator[KernelSchedule]:
         topology = self._training.topology
-        return candidates.for_network(self.cpu, strategy, topology, self.batch, self.threads)
+        return candidates.for_network(self.cpu, schedule, topology, self.batch, self.threads)
 
-    def probes(self, strategy: Strategy) -> list[Probe]:
-        return [self._training.probe(self.cpu, strategy)]
+    def probes(self, schedule: KernelSchedule) -> list[Probe]:
+        return [self._training.probe(self.cpu, schedule)]
 
     @property
-    def _training(self) -> "_Job":
+    def _training(self) -> "_TrainingProbe":
         return _TrainingProbe(self.sizes, self.batch)
 
 
 @dataclass(frozen=True)
-class AnyNetwork(Problem):
-    """The tile and blocks that a network starts from, unless it has had a search of its own."""
+class AnyNetwork(TuningProblem):
+    """Tunes the tile and blocks that a network starts from, unless it has had its own search."""
 
     @property
     def shape_class(self) -> str:
         return choice.ANY_NETWORK
 
-    def default(self) -> Strategy:
-        return Strategy(self.threads, (defaults.dense_tactics(self.cpu),))
+    def default(self) -> KernelSchedule:
+        return KernelSchedule(self.threads, (dense_tiling(self.cpu),))
 
-    def neighbours(self, strategy: Strategy) -> Iterator[Strategy]:
-        for tactics in candidates.for_products(self.cpu, strategy.layers[0]):
-            yield Strategy(self.threads, (tactics,))
+    def neighbours(self, schedule: KernelSchedule) -> Iterator[KernelSchedule]:
+        for tiling in candidates.for_products(self.cpu, schedule.layers[0]):
+            yield KernelSchedule(self.threads, (tiling,))
 
-    def probes(self, strategy: Strategy) -> list[Probe]:
-        divide = partial(defaults.network_strategy, self.cpu, strategy.layers[0])
+    def probes(self, schedule: KernelSchedule) -> list[Probe]:
+        divide = partial(network_schedule, self.cpu, schedule.layers[0])
         trainings = [_TrainingProbe(*each) for each in _TYPICAL_NETWORKS]
         return [
             training.probe(self.cpu, divide(training.topology, training.batch, self.threads))
@@ -155,7 +182,7 @@ class AnyNetwork(Problem):
 
 @dataclass(frozen=True)
 class _TrainingProbe:
-    """Adam on random data. ReLU is the usual activation, and the cheapest to finish a tile with."""
+    """Steps of Adam on random data. ReLU is the usual activation, and the cheapest epilogue."""
 
     sizes: tuple[int, ...]
     batch: int
@@ -164,8 +191,8 @@ class _TrainingProbe:
     def topology(self) -> Topology:
         return perceptron(list(self.sizes), "relu", "identity")
 
-    def probe(self, cpu: Cpu, strategy: Strategy) -> Probe:
-        backend = CpuBackend(self.topology, self.batch, strategy.shares, cpu, strategy)
+    def probe(self, cpu: Cpu, schedule: KernelSchedule) -> Probe:
+        backend = CpuBackend(self.topology, self.batch, schedule.partitions, cpu, schedule)
         run, (arrays, expected) = self.start(backend), _oracle(self)
         run(arrays, self.batches(1))
         for name, right in expected.items():
@@ -186,14 +213,14 @@ class _TrainingProbe:
         return partial(backend.run, step)
 
     def batches(self, count: int) -> Batches:
-        """The rate is zero, so that every timing sees the same weights."""
+        """Give batches with a rate of zero, so that every timing sees the same weights."""
         samples = np.random.default_rng(1).permutation(self.steps * self.batch)
         return Batches(samples[: count * self.batch], self.batch, scale=1 / self.batch)
 
 
 @lru_cache(maxsize=len(_TYPICAL_NETWORKS))
 def _oracle(training: _TrainingProbe) -> tuple[DataArrays, Arrays]:
-    """Data, and after one step on it Adam's means, which every product has had a hand in."""
+    """Make data, and Adam's float64 means after one step, which every product has a hand in."""
     random, rows = np.random.default_rng(2), training.steps * training.batch
     arrays = {
         FEATURES: random.standard_normal((rows, training.sizes[0]), np.float32),
@@ -206,52 +233,56 @@ def _oracle(training: _TrainingProbe) -> tuple[DataArrays, Arrays]:
 
 
 @dataclass(frozen=True)
-class _MatmulProblem(Problem):
+class _MatmulProblem(TuningProblem):
+    """Tunes one class of shapes of `ops.matmul`."""
+
     kind: str
 
     @property
     def shape_class(self) -> str:
         return self.kind
 
-    def default(self) -> Strategy:
-        return Strategy(self.threads, (defaults.matmul_tactics(self.cpu, self.kind),))
+    def default(self) -> KernelSchedule:
+        return KernelSchedule(self.threads, (matmul_tiling(self.cpu, self.kind),))
 
-    def neighbours(self, strategy: Strategy) -> Iterator[Strategy]:
-        moves = candidates.for_products(self.cpu, strategy.layers[0])
+    def neighbours(self, schedule: KernelSchedule) -> Iterator[KernelSchedule]:
+        moves = candidates.for_products(self.cpu, schedule.layers[0])
         if self.kind in ("dot", "axpy"):
-            moves = candidates.for_vectors(self.cpu, strategy.layers[0], unrolls=False)
-        return (Strategy(self.threads, (each,)) for each in moves)
+            moves = candidates.for_vectors(self.cpu, schedule.layers[0], unrolls=False)
+        return (KernelSchedule(self.threads, (each,)) for each in moves)
 
-    def probes(self, strategy: Strategy) -> list[Probe]:
-        return [self._probe(strategy, *shape) for shape in _MATMUL_SHAPES[self.kind]]
+    def probes(self, schedule: KernelSchedule) -> list[Probe]:
+        return [self._probe(schedule, *shape) for shape in _MATMUL_SHAPES[self.kind]]
 
-    def _probe(self, strategy: Strategy, rows: int, depth: int, columns: int) -> Probe:
+    def _probe(self, schedule: KernelSchedule, rows: int, depth: int, columns: int) -> Probe:
         left, right, expected = _product(rows, depth, columns, transposed=self.kind == "axpy")
         arrays = left, right, np.full_like(expected, np.nan)
-        routine = matmul.plan(self.cpu, arrays, False, strategy.layers[0], self.threads)
+        routine = plan_matmul(self.cpu, arrays, False, schedule.layers[0], self.threads)
         return _checked(routine, arrays, expected)
 
 
 @dataclass(frozen=True)
-class _ConvolveProblem(Problem):
+class _ConvolveProblem(TuningProblem):
+    """Tunes the convolution of a signal with a filter."""
+
     @property
     def shape_class(self) -> str:
         return choice.CONVOLVE
 
-    def default(self) -> Strategy:
-        return Strategy(self.threads, (defaults.convolve_tactics(),))
+    def default(self) -> KernelSchedule:
+        return KernelSchedule(self.threads, (convolve_tiling(),))
 
-    def neighbours(self, strategy: Strategy) -> Iterator[Strategy]:
-        moves = candidates.for_vectors(self.cpu, strategy.layers[0], unrolls=True)
-        return (Strategy(self.threads, (each,)) for each in moves)
+    def neighbours(self, schedule: KernelSchedule) -> Iterator[KernelSchedule]:
+        moves = candidates.for_vectors(self.cpu, schedule.layers[0], unrolls=True)
+        return (KernelSchedule(self.threads, (each,)) for each in moves)
 
-    def probes(self, strategy: Strategy) -> list[Probe]:
-        return [self._probe(strategy, *shape) for shape in _CONVOLUTIONS]
+    def probes(self, schedule: KernelSchedule) -> list[Probe]:
+        return [self._probe(schedule, *shape) for shape in _CONVOLUTIONS]
 
-    def _probe(self, strategy: Strategy, outputs: int, length: int) -> Probe:
+    def _probe(self, schedule: KernelSchedule, outputs: int, length: int) -> Probe:
         taps, signal = _random(1, length), _random(1, outputs + length - 1)
         arrays = taps, signal, np.full((1, outputs), np.nan, np.float32)
-        routine = convolve.plan(self.cpu, arrays, strategy.layers[0], self.threads)
+        routine = plan_convolve(self.cpu, arrays, schedule.layers[0], self.threads)
         return _checked(routine, arrays, np.correlate(signal[0], taps[0]))
 
 
@@ -277,29 +308,32 @@ def _random(*shape: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class _OneConvolution(Problem):
-    """Timed alone, forwards and in training. It is checked inside a small network."""
+class _OneConvolution(TuningProblem):
+    """Tunes one layer: direct or by Winograd's patches, and its tile and blocks.
+
+    It is timed alone, forwards and in training, and checked inside a small network.
+    """
 
     layer: Convolution
     images: int
-    """For each thread."""
+    """How many images each thread has."""
     is_lowest: bool = False
-    """Then training takes no errors back through it."""
+    """Whether it is a network's first, so that training takes no gradient back through it."""
 
     @property
     def shape_class(self) -> str:
         return choice.convolution_class(self.layer, self.images)
 
-    def default(self) -> Strategy:
-        return self._alone(convolutions.default_tactics(self.cpu, self.layer, self.images))
+    def default(self) -> KernelSchedule:
+        return self._alone(convolutions.default_tiling(self.cpu, self.layer, self.images))
 
-    def neighbours(self, strategy: Strategy) -> Iterator[Strategy]:
+    def neighbours(self, schedule: KernelSchedule) -> Iterator[KernelSchedule]:
         return map(
-            self._alone, candidates.for_convolution(self.cpu, self.layer, strategy.layers[0])
+            self._alone, candidates.for_convolution(self.cpu, self.layer, schedule.layers[0])
         )
 
-    def probes(self, strategy: Strategy) -> list[Probe]:
-        backend, expected = self._backend(strategy.layers[0]), _expected_gradients(self)
+    def probes(self, schedule: KernelSchedule) -> list[Probe]:
+        backend, expected = self._backend(schedule.layers[0]), _expected_gradients(self)
         for name, gradient in self._gradients(backend).items():
             if not np.linalg.norm(gradient - expected[name]) <= 1e-2 * np.linalg.norm(
                 expected[name]
@@ -309,15 +343,15 @@ class _OneConvolution(Problem):
         forward, backward = (
             each for each in step.operations if getattr(each, "stage", None) == self.layer
         )
-        assert isinstance(backward, steps.Retrace)
+        assert isinstance(backward, steps.StageBackward)
         backward = replace(backward, output=None) if self.is_lowest else backward
         parts = [replace(step, operations=each) for each in [(forward,), (forward, backward)]]
         return [backend.prepared(each, {}, self._batch) for each in parts]
 
-    def _backend(self, tactics: Tactics) -> CpuBackend:
+    def _backend(self, tiling: Tiling) -> CpuBackend:
         rows, random = self._batch.size, np.random.default_rng(0)
-        strategy = Strategy(self.threads, (defaults.dense_tactics(self.cpu),), rows, (tactics,))
-        backend = CpuBackend(self._topology, rows, self.threads, self.cpu, strategy)
+        schedule = KernelSchedule(self.threads, (dense_tiling(self.cpu),), rows, (tiling,))
+        backend = CpuBackend(self._topology, rows, self.threads, self.cpu, schedule)
         for name, shape in self._topology.shapes().items():
             values = (
                 random.uniform(-1, 1, shape) / np.prod(shape[:-1]) ** 0.5
@@ -336,8 +370,8 @@ class _OneConvolution(Problem):
         names = map(steps.gradient_of, [self.layer.weights, "below.scale"])
         return {name: backend.read(name) for name in names}
 
-    def _alone(self, tactics: Tactics) -> Strategy:
-        return Strategy(self.threads, (tactics,))
+    def _alone(self, tiling: Tiling) -> KernelSchedule:
+        return KernelSchedule(self.threads, (tiling,))
 
     @property
     def _batch(self) -> Batches:
@@ -346,20 +380,22 @@ class _OneConvolution(Problem):
 
     @property
     def _topology(self) -> Topology:
-        """A stage below that learns, so that errors go all the way through the layer."""
+        """A network with a stage below that learns, so that gradients go through the layer."""
         source, result = self.layer.source, self.layer.result
         line = Window((1, result.width))
         stages = (
-            Intake("pixels", source),
+            InputNormalisation("pixels", source),
             Normalisation("below", source),
             self.layer,
             Pooling("above", result, line, "mean"),
         )
-        return Topology(source.size, (Dense("output", (INPUT,), 1, "identity"),), stages=stages)
+        return Topology(
+            source.size, (DenseLayer("output", (INPUT,), 1, "identity"),), stages=stages
+        )
 
 
 @lru_cache(maxsize=1)
 def _expected_gradients(problem: _OneConvolution) -> Arrays:
-    """By the direct method. The float64 reference would take minutes over a large layer."""
-    direct = convolutions.tactics_of(problem.cpu, problem.layer, 0)
+    """Compute them by the direct method, as the float64 reference would take minutes."""
+    direct = convolutions.tiling_of(problem.cpu, problem.layer, 0)
     return problem._gradients(problem._backend(direct))

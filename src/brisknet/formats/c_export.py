@@ -1,4 +1,8 @@
-"""From a model to a C99 header that predicts one row from raw columns."""
+"""Exporting a model as a self-contained C99 header that predicts one row from raw columns.
+
+The generated function encodes the caller's numbers and texts into `inputs`, calls a function for
+each member that adds to `outputs`, and decodes their mean. All of its scratch lies in `work`.
+"""
 
 import textwrap
 import zlib
@@ -37,10 +41,10 @@ from brisknet.formats.portable import (
     shares_one_output,
     utf8,
 )
-from brisknet.model.arithmetic import Tensor
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
+from brisknet.model.formulas import Tensor
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Dense, Net, Topology
+from brisknet.model.network import INPUT, DenseLayer, Net, Topology
 
 _MOST_WEIGHTS = 50_000_000
 """Their text is some 700 MB, and a compiler takes many times that."""
@@ -76,6 +80,7 @@ _OUTPUT = Symbol("outputs[i]")
 
 
 def to_bytes(model: Model, stem: str) -> bytes:
+    """Write the header. Its public names start with `stem`, made into a C name."""
     _check_size(model)
     inputs, header = inputs_for(model.encoding), CHeader(stem)
     results = _decode(header, model.decoding, _number_type(inputs))
@@ -95,6 +100,8 @@ def to_bytes(model: Model, stem: str) -> bytes:
 
 
 class _Results(NamedTuple):
+    """The C array that the caller gets, and the statements that fill it and return."""
+
     kind: RealType
     name: str
     width: int
@@ -116,7 +123,7 @@ def _number_type(inputs: ExportInputs) -> RealType:
 
 
 def _parameters(inputs: ExportInputs, results: _Results) -> dict[str, str]:
-    """The type of each, by its name."""
+    """Give the C type of each parameter of the predicting function, by name."""
     numbers = {"numbers": f"const {_number_type(inputs)} *"} if inputs.number_count else {}
     texts = {"texts": "const char *const *"} if inputs.texts else {}
     return numbers | texts | {results.name: f"{results.kind} *"}
@@ -127,7 +134,7 @@ def _listed(parameters: dict[str, str]) -> str:
 
 
 def _outputs(header: CHeader, model: Model, inputs: ExportInputs) -> tuple[Lines, int]:
-    """The statements that leave the members' mean in `outputs`, and the floats that they need.
+    """Give the statements that leave the members' mean in `outputs`, and the size of `work`.
 
     `work` holds one member's units, then the outputs, and then the encoded inputs.
     """
@@ -155,6 +162,7 @@ def _define_predict(header: CHeader, parameters: dict[str, str], body: Lines) ->
 
 
 def _define_names(header: CHeader, inputs: ExportInputs, decoding: Decoding) -> None:
+    """Define the functions that give the names of columns, outputs and labels."""
     _define_texts(header, "number_name", [each.name for each in inputs.numbers])
     _define_texts(header, "text_name", [each.name for each in inputs.texts])
     if not isinstance(decoding, Classes):
@@ -185,6 +193,7 @@ def _define_lookup(header: CHeader, role: str, kind: str, array: str, count: int
 def _manual(
     header: CHeader, inputs: ExportInputs, results: _Results, parameters: dict[str, str], work: int
 ) -> Lines:
+    """Write the opening comment, which says how to call the header."""
     name = f"{header.prefix}_predict"
     paragraph = (
         f"It takes one row, writes {header.macro('outputs')} values to `{results.name}`, and "
@@ -215,7 +224,10 @@ def _column_notes(inputs: ExportInputs) -> Lines:
 
 
 def _guarded(header: CHeader, manual: Lines, code: bytes) -> bytes:
-    """With the checksum, another model of the same name is a compiler error and is not skipped."""
+    """Wrap the code in an include guard that holds its checksum.
+
+    Another model of the same name is then a compiler error, and is not silently skipped.
+    """
     guard = header.macro(f"h_{zlib.crc32(code):08x}")
     comment = ["/*", *(f" * {line}".rstrip() for line in manual), " */"]
     includes = [f"#include <{name}.h>" for name in ("math", "stddef", "string")]
@@ -224,6 +236,7 @@ def _guarded(header: CHeader, manual: Lines, code: bytes) -> bytes:
 
 
 def _encode(header: CHeader, inputs: ExportInputs) -> Lines:
+    """Give the statements that turn `numbers` and `texts` into the network's `inputs`."""
     numbers = [line for block in inputs.blocks for line in _numbers(header, block)]
     return numbers + [line for each in inputs.categories for line in _categories(header, each)]
 
@@ -249,6 +262,8 @@ def _categories(header: CHeader, categories: CategoricalInput) -> Lines:
 
 
 class _Region(NamedTuple):
+    """A run of floats within a C array."""
+
     array: str
     first: int
     width: int
@@ -264,6 +279,7 @@ def _work_needed(topology: Topology) -> int:
 
 
 def _define_member(header: CHeader, network: Net) -> str:
+    """Define the function of one member, which adds its outputs to those so far."""
     topology, body = network.topology, _embed(header, network)
     layout = _work_layout(topology)
     for layer in topology.layers:
@@ -275,7 +291,7 @@ def _define_member(header: CHeader, network: Net) -> str:
 
 
 def _work_layout(topology: Topology) -> dict[str, _Region]:
-    """Layers lie side by side, so that all of a cascade's units are one stretch."""
+    """Place the layers side by side, so that all of a cascade's units are one region."""
     layout, used = {INPUT: _Region("inputs", 0, topology.inputs)}, 0
     for name, width in topology.widths().items():
         if name != INPUT or topology.embedding:
@@ -284,7 +300,7 @@ def _work_layout(topology: Topology) -> dict[str, _Region]:
     return layout
 
 
-def _layer(header: CHeader, network: Net, layer: Dense, layout: dict[str, _Region]) -> Lines:
+def _layer(header: CHeader, network: Net, layer: DenseLayer, layout: dict[str, _Region]) -> Lines:
     weights = header.reals("weights", network.parameters[layer.weights])
     bias = header.reals("bias", network.parameters[layer.bias])
     product = header.function("product", "void", _PRODUCT_PARAMETERS, _PRODUCT)
@@ -303,6 +319,7 @@ def _layer(header: CHeader, network: Net, layer: Dense, layout: dict[str, _Regio
 
 
 def _merged_regions(regions: list[_Region]) -> list[_Region]:
+    """Join adjacent regions, so that one product serves them all."""
     merged = regions[:1]
     for each in regions[1:]:
         last = merged[-1]
@@ -314,6 +331,7 @@ def _merged_regions(regions: list[_Region]) -> list[_Region]:
 
 
 def _embed(header: CHeader, network: Net) -> Lines:
+    """Give the statements that fill the start of `work` with the embedding of `inputs`."""
     calls, first = [], 0
     for part in network.topology.embedding:
         given = {role: network.parameters[parameter(part, role)] for role in part.shapes()}
@@ -366,6 +384,7 @@ def _mixed_in(part: Curves, height: Tensor, first_term: int, terms: int) -> Line
 
 
 def _decode(header: CHeader, decoding: Decoding, number: RealType) -> _Results:
+    """Give the statements that turn the mean `outputs` into the caller's results."""
     if isinstance(decoding, Regression):
         traced = predictions(decoding, Symbol("(double)outputs[i]"), header.stored)
         body = elementwise(decoding.width, f"prediction[i] = ({number}){{}};", traced, "double")

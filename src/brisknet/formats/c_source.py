@@ -1,4 +1,7 @@
-"""A builder of one header: it gathers definitions, and gives each a name of its own."""
+"""Writing C source: a header's definitions, traced formulas as statements, and literals.
+
+This module knows nothing of models. Whatever it writes reads the same in C99 and in C++.
+"""
 
 import math
 import re
@@ -45,12 +48,14 @@ _REDUCTIONS = {
 }
 RealType: TypeAlias = Literal["float", "double"]
 _LONGEST_STRING = 4095
-"""In bytes. C99 promises no longer literal."""
+"""The most bytes that C99 promises a string literal may have."""
 _ESCAPES = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256), ord("*"))}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class CHeader:
+    """Gathers the definitions of one header, and gives each a name of its own."""
+
     def __init__(self, stem: str) -> None:
         self.prefix = _identifier(stem)
         self.definitions: list[str] = []
@@ -61,6 +66,7 @@ class CHeader:
         return f"{self.prefix}_{role}".upper()
 
     def array(self, role: str, kind: str, items: Iterable[str]) -> str:
+        """Define a static array, and return its name."""
         name, remaining = self._name(role), iter(items)
         rows = iter(lambda: ", ".join(islice(remaining, _ITEMS_IN_A_LINE)), "")
         body = ",\n    ".join(rows)
@@ -75,17 +81,17 @@ class CHeader:
         return self.array(role, "const char *const", [self._string(each) for each in texts])
 
     def stored(self, values: NDArray[np.float64]) -> Symbol:
-        """Element `i` of a new array."""
+        """Define an array of constants, and return a symbol for its element `i`."""
         return Symbol(f"{self.reals('constants', values, 'double')}[i]")
 
     def index(self, role: str, places: NDArray[np.int64]) -> str:
-        """The expression for `places[i]`, which needs no array if they are consecutive."""
+        """Spell `places[i]`, which needs no array if the places are consecutive."""
         if (np.diff(places) == 1).all():
             return offset("i", int(places[0]))
         return f"{self.array(role, 'const size_t', map(str, places))}[i]"
 
     def function(self, role: str, result: str, parameters: str, body: Lines) -> str:
-        """A private one. The same is defined only once."""
+        """Define a private function, unless the same exists, and return its name."""
         key = (result, parameters, *body)
         if key not in self._functions:
             self._functions[key] = self._name(role)
@@ -93,16 +99,17 @@ class CHeader:
         return self._functions[key]
 
     def public(self, role: str, result: str, parameters: str, body: Lines) -> str:
+        """Define a function that the user calls, and return its name."""
         self._define(f"{self.prefix}_{role}", result, parameters, body)
         return f"{self.prefix}_{role}"
 
     def _define(self, name: str, result: str, parameters: str, body: Lines) -> None:
-        """Being inline, a function draws no warning where it is not used."""
+        """Add a function. It is inline, so that it draws no warning where it is not used."""
         opening = f"static inline {declaration(result, name)}({parameters})"
         self.definitions.append("\n".join(_braced(opening, body)))
 
     def _name(self, role: str) -> str:
-        """One word and a number, so that no other prefix can lead to the same name."""
+        """Make a name of one word and a number, which no other prefix can lead to."""
         self._uses[role] += 1
         return f"{self.prefix}_{role}{self._uses[role]}"
 
@@ -130,27 +137,29 @@ def declaration(kind: str, name: str) -> str:
 
 
 def _identifier(stem: str) -> str:
-    """Names that start with an underscore, or have two in a row, are reserved."""
+    """Make a C name of a file's stem. A leading or doubled underscore would be reserved."""
     unaccented = normalize("NFKD", stem).encode("ascii", "ignore").decode()
     name = "_".join(re.findall(r"[a-z0-9]+", unaccented.lower()))
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 
 
 def statements(statement: str, traced: Traced, kind: RealType = "float") -> Lines:
-    """The statement with the formula's value in place of {}, after what it needs."""
+    """Fill `{}` in a statement with a formula, after any statements that this needs."""
     return _FormulaTranslator(kind, "").of(statement, traced)
 
 
 def elementwise(
     width: int | str, statement: str, traced: Traced, kind: RealType = "float"
 ) -> Lines:
-    """The same for every `i`. Sums and maxima over the row come first, so it may work in place."""
+    """Loop a statement over `i`. Row sums and maxima come first, so it may work in place."""
     translation = _FormulaTranslator(kind, width)
     body = translation.of(statement, traced)
     return [*translation.reductions, *loop(width, body)]
 
 
 class _FormulaTranslator:
+    """Turns traced formulas into C, gathering their row reductions on the way."""
+
     def __init__(self, kind: RealType, width: int | str) -> None:
         self.reductions: Lines = []
         self._kind, self._width = kind, width
@@ -159,7 +168,7 @@ class _FormulaTranslator:
         self._numbers = count(1)
 
     def of(self, statement: str, traced: Traced) -> Lines:
-        """A part that is used more than once gets a name."""
+        """Translate one statement. A part that is used more than once gets a name."""
         lines, named, uses = Lines(), dict[Expression, str](), _uses(traced)
 
         def code(part: Traced) -> str:
@@ -190,7 +199,7 @@ class _FormulaTranslator:
 
 
 def _uses(traced: Traced) -> Counter[Expression]:
-    """Within one loop: a reduction has a loop of its own."""
+    """Count the uses of each part within one loop. A reduction has a loop of its own."""
     uses, waiting = Counter[Expression](), [traced]
     while waiting:
         part = waiting.pop()
@@ -206,6 +215,7 @@ _ESCAPES |= {ord(each): f"\\{each}" for each in '"\\?'}
 
 
 def real_literal(value: float, kind: RealType) -> str:
+    """Spell a number so that C reads back exactly the same."""
     if math.isnan(value):
         return "NAN"
     if math.isinf(value) or (kind == "float" and abs(value) > _LARGEST_FLOAT):
@@ -217,12 +227,12 @@ def real_literal(value: float, kind: RealType) -> str:
 
 
 def integer_literal(value: int) -> str:
-    """The lowest has no literal, since the minus is an operator."""
+    """Spell a 64-bit integer. The lowest has no literal, since the minus is an operator."""
     return f"({value + 1}LL - 1)" if value == -(2**63) else f"{value}LL"
 
 
 def string_literal(text: bytes) -> str:
-    """It is also safe inside a comment."""
+    """Spell a string, in a way that is also safe inside a comment."""
     return f'"{text.decode("latin-1").translate(_ESCAPES)}"'
 
 

@@ -19,9 +19,9 @@ from brisknet.errors import BrisknetError
 from brisknet.files import cache_folder, is_read_only, is_stream
 
 PLOT_MARK = "Drawn by brisknet"
-"""It stands in the metadata of every plot."""
+"""The text in the metadata of every plot."""
 C_MARK = "A model trained by brisknet"
-"""It opens the first comment of every C header."""
+"""The text that opens every C header."""
 
 _EXPORTS = (".net", ".onnx", ".h")
 _OTHER_TABLES = {".arff", ".feather", ".gz", ".json", ".jsonl", ".npy", ".npz", ".ods", ".parquet"}
@@ -34,7 +34,7 @@ class ResultKind(NamedTuple):
 
     noun: str
     recognises: Callable[[Path], bool]
-    """It is given a file that is not empty."""
+    """Tells whether a file, which is not empty, is of this kind."""
 
     def may_replace(self, path: Path) -> bool:
         """Tell whether writing a result of this kind to `path` would lose nothing else."""
@@ -70,6 +70,7 @@ def check_writable(path: Path, *sources: Path | None) -> None:
 
 
 def check_model_name(path: Path) -> None:
+    """Refuse to save brisknet's own format under the suffix of an export."""
     if path.suffix.lower() in _EXPORTS:
         raise BrisknetError(
             f"{path} would hold brisknet's own format. Save the model as "
@@ -87,6 +88,7 @@ def check_saving(path: Path) -> None:
 
 
 def check_csv_name(path: Path) -> None:
+    """Refuse to write CSV under the suffix of another format."""
     if path.suffix.lower() in _OTHER_TABLES:
         raise BrisknetError(f"{path} would hold CSV text. Name it {path.with_suffix('.csv')}.")
 

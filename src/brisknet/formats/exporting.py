@@ -1,4 +1,8 @@
-"""Writing a model for other programs. The file's suffix says which."""
+"""Exporting a model to ONNX, a C header or FANN's format, as the file's suffix says.
+
+A model of windows or lags is first unrolled into a plain one, whose input row is the frames or
+steps side by side. So no exporter needs to know about sequences.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,11 +18,10 @@ from brisknet.data.encoding import ByColumn, Lagged, Pixels, Source, Unchanged, 
 from brisknet.data.primitives import Standardised
 from brisknet.errors import BrisknetError, missing_extra
 from brisknet.files import replacing
-from brisknet.formats import c_export as c
-from brisknet.formats import fann_export as fann
+from brisknet.formats import c_export, fann_export
 from brisknet.formats.portable import refuse_free_text
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Dense, Net, Topology
+from brisknet.model.network import INPUT, DenseLayer, Net, Topology
 
 
 def _onnx(model: Model, path: Path) -> bytes:
@@ -30,9 +33,9 @@ def _onnx(model: Model, path: Path) -> bytes:
 
 
 _WRITERS: dict[str, Callable[[Model, Path], bytes]] = {
-    ".net": lambda model, path: fann.to_bytes(model),
+    ".net": lambda model, path: fann_export.to_bytes(model),
     ".onnx": _onnx,
-    ".h": lambda model, path: c.to_bytes(model, path.stem),
+    ".h": lambda model, path: c_export.to_bytes(model, path.stem),
 }
 
 
@@ -48,12 +51,12 @@ def write(path: Path, model: Model) -> None:
             f"{path}: a model of images cannot be exported to C or FANN. "
             f"Export it to {path.with_suffix('.onnx')}."
         )
-    content = _WRITERS[path.suffix.lower()](unrolled(model), path)
+    content = _WRITERS[path.suffix.lower()](_unrolled(model), path)
     with replacing(path) as draft:
         draft.write_bytes(content)
 
 
-def unrolled(model: Model) -> Model:
+def _unrolled(model: Model) -> Model:
     if isinstance(model.encoding, Windowed):
         return replace(model, encoding=_window(model.encoding))
     if isinstance(model.encoding, Lagged):
@@ -67,6 +70,7 @@ def _window(encoding: Windowed) -> ByColumn:
 
 
 def _frame(encoding: Windowed) -> ByColumn:
+    """Give the encoding of one frame of a window."""
     if not encoding.table:
         sources = tuple(Source(str(place)) for place in range(encoding.columns))
         return _standardising(sources, encoding, named=False)
@@ -87,6 +91,7 @@ def _standardising(sources: tuple[Source, ...], norms: Windowed | Lagged, named:
 
 
 def _repeated(row: ByColumn, steps: range) -> ByColumn:
+    """Repeat one step's encoding for each step, naming the columns as in `x[t-1]`."""
     sources = (replace(each, name=_at(each.name, step)) for step in steps for each in row.sources)
     primitives = (
         replace(each, name=_at(each.name, step)) for step in steps for each in row.primitives
@@ -104,6 +109,7 @@ def _names(lagged: Lagged, sources: tuple[Source, ...], steps: range) -> tuple[s
 
 
 def _forecaster(model: Model, lagged: Lagged) -> Model:
+    """Unroll a model of lags. One trained on differences is rewritten to take levels."""
     assert isinstance(model.decoding, Regression)
     past, future = range(1 - lagged.lags, 1), range(1, lagged.horizon + 1)
     decoding = replace(
@@ -122,7 +128,10 @@ def _forecaster(model: Model, lagged: Lagged) -> Model:
 
 
 def _on_levels(network: Net, lagged: Lagged) -> Net:
-    """A step weighs what the change into it did, less what the change out of it did."""
+    """Fold differencing into the first weights, so that the network takes the levels.
+
+    A step's weight is that of the change into it, less that of the change out of it.
+    """
     topology, parameters = network.topology, dict(network.parameters)
     if topology.embedding:
         raise BrisknetError("a network with an embedding of a series' changes cannot be exported")
@@ -140,9 +149,12 @@ def _on_levels(network: Net, lagged: Lagged) -> Net:
 
 
 def _adding_latest(network: Net, lagged: Lagged, decoding: Regression) -> Net:
-    """In a layer of its own, so that the change is whole before the level rounds it."""
+    """Add a layer that adds the latest level to each predicted change.
+
+    It is a layer of its own, so that the change is complete before the level rounds it.
+    """
     topology, width = network.topology, decoding.width
-    layer = Dense("forecast", (topology.output.name, INPUT), width, "identity")
+    layer = DenseLayer("forecast", (topology.output.name, INPUT), width, "identity")
     weights = np.vstack([np.eye(width) * decoding.scale, _latest(lagged)])
     bias = np.full(width, decoding.mean)
     added = {layer.weights: as_float32(weights), layer.bias: as_float32(bias)}
@@ -150,7 +162,7 @@ def _adding_latest(network: Net, lagged: Lagged, decoding: Regression) -> Net:
 
 
 def _latest(lagged: Lagged) -> NDArray[np.float64]:
-    """Weights that pick, for each output, the last step of its own series."""
+    """Make weights that pick, for each output, the last step of its own series."""
     earlier = (lagged.lags - 1) * lagged.columns
     one_step = np.eye(earlier + lagged.columns, lagged.forecast, -earlier)
     return np.tile(one_step, lagged.horizon)

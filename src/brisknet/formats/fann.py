@@ -1,4 +1,9 @@
-"""FANN's activation functions, in terms of ours."""
+"""Reading the .net files of FANN, the Fast Artificial Neural Network library.
+
+The model gives the outputs that libfann gives. FANN describes single neurons, each with its own
+activation and steepness, so runs of like neurons are gathered into dense layers. docs/fann.md has
+the rules, and `fann_export` writes such files.
+"""
 
 import math
 import re
@@ -21,7 +26,7 @@ from brisknet.data.readers.opening import Lines, open_lines
 from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.formats.model_file import ModelFile
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
-from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
+from brisknet.model.network import INPUT, Arrays, DenseLayer, Net, Topology
 
 CLIP = 150.0
 """FANN clips z, which is steepness times the sum, to this over the steepness."""
@@ -39,7 +44,7 @@ _CHARACTERS_FOR_EACH = 50
 
 
 class FannActivation(NamedTuple):
-    """output = scale * activation(stretch * z) + offset"""
+    """One of FANN's activations in terms of ours: scale * activation(stretch * z) + offset"""
 
     activation: str
     stretch: float = 1.0
@@ -70,7 +75,7 @@ FUNCTIONS = {
     19: FannActivation("leaky_relu"),
 }
 NUMBERS = {each.activation: number for number, each in FUNCTIONS.items() if not each.offset}
-"""Of the function that is our activation as it stands."""
+"""FANN's number for each of our activations that it has without scale or offset."""
 
 
 @contextmanager
@@ -84,7 +89,10 @@ def model_lines(path: Path) -> Iterator[Lines]:
 
 
 class _NetFile:
-    """Keys may come in any order, and those that only steer FANN's training may be missing."""
+    """The lines of a .net file, as numbers by key.
+
+    Keys may come in any order, and those that only steer FANN's training may be missing.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -145,7 +153,7 @@ class _NetFile:
 
 
 class _Neuron(NamedTuple):
-    """One without sources is an input or a bias."""
+    """One of FANN's neurons. One without sources is an input or a bias."""
 
     number: int
     sources: NDArray[np.int64]
@@ -155,7 +163,7 @@ class _Neuron(NamedTuple):
 
     @property
     def kind(self) -> tuple[str, float | None]:
-        """Our layer's activation and limit."""
+        """The activation and the limit of the dense layer that it belongs in."""
         activation, stretch = self.function[:2]
         if not stretch * self.steepness:
             return activation, None
@@ -200,8 +208,11 @@ def _layers(fields: _NetFile) -> list[list[_Neuron]]:
 
 @dataclass
 class _NetAssembler:
-    """Each run of like neurons becomes a layer. The scale and offset of a neuron's function go into
-    the weights that leave it; a bias is a neuron with a scale of zero and an offset of one."""
+    """Builds a network in which each run of like neurons is a layer.
+
+    The scale and offset of a neuron's activation go into the weights that leave it. A bias is a
+    neuron with a scale of zero and an offset of one.
+    """
 
     fields: _NetFile
     layers: list[list[_Neuron]]
@@ -217,7 +228,7 @@ class _NetAssembler:
         if len(made) > 1:
             self._gather_outputs(visible, [each for run in made.values() for each in run])
         *hidden, last = self._dense
-        output = Dense("output", last.sources, last.units, last.activation, last.limit)
+        output = DenseLayer("output", last.sources, last.units, last.activation, last.limit)
         self._parameters[output.weights] = self._parameters.pop(last.weights)
         self._parameters[output.bias] = self._parameters.pop(last.bias)
         return Net(Topology(inputs, (*hidden, output)), self._parameters)
@@ -226,7 +237,7 @@ class _NetAssembler:
         neurons = [each for layer in self.layers for each in layer]
         ends = [each.function[2:] if len(each.sources) else (0, 1) for each in neurons]
         self._scales, self._offsets = np.array([(1, 0)] * inputs + ends[inputs:], float).T
-        self._dense: list[Dense] = []
+        self._dense: list[DenseLayer] = []
         self._parameters: Arrays = {}
         self._weights = 0
 
@@ -240,7 +251,9 @@ class _NetAssembler:
             rows = np.concatenate(list(visible.values())) - first_source
             bias = self._offsets[first_source : layer[0].number] @ incoming
             weights = incoming[rows] * self._scales[rows + first_source, None]
-            self._append(Dense(name, tuple(visible), len(run), activation, limit), weights, bias)
+            self._append(
+                DenseLayer(name, tuple(visible), len(run), activation, limit), weights, bias
+            )
             made[name] = [each.number for each in run]
         if not made:
             raise self.fields.error("neurons", "a layer has no connections")
@@ -262,18 +275,20 @@ class _NetAssembler:
         return incoming
 
     def _gather_outputs(self, visible: dict[str, list[int]], outputs: list[int]) -> None:
-        """Outputs of several kinds are several layers, and a network ends in one."""
+        """Join outputs of several kinds, which are several layers, into one."""
         choice = np.equal.outer(np.concatenate(list(visible.values())), outputs)
-        layer = Dense("outputs", tuple(visible), len(outputs), "identity")
+        layer = DenseLayer("outputs", tuple(visible), len(outputs), "identity")
         self._append(layer, choice, np.zeros(len(outputs)))
 
-    def _append(self, layer: Dense, weights: NDArray[Any], bias: NDArray[Any]) -> None:
+    def _append(self, layer: DenseLayer, weights: NDArray[Any], bias: NDArray[Any]) -> None:
         self._dense.append(layer)
         self._parameters |= {layer.weights: as_float32(weights), layer.bias: as_float32(bias)}
 
 
 def _scaling(fields: _NetFile, side: str, count: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    """As (value - mean) / scale."""
+    """Read the scaling of the inputs or outputs, as the terms of (value - mean)
+    scale.
+    """
     if "scale_included" not in fields or not fields.numbers("scale_included", 1)[0]:
         return None
     mean, deviation, lowest, factor = (
@@ -308,7 +323,7 @@ def _cascade_settings(topology: Topology) -> dict[str, Any]:
 
 
 def _settings(topology: Topology) -> dict[str, Any]:
-    """Those under which training can go on, if the network is one that brisknet trains."""
+    """Give the settings under which training can go on, if brisknet trains such networks."""
     *hidden, output = topology.layers
     settings: dict[str, Any] = {"hidden_layer_sizes": [layer.units for layer in hidden]}
     if hidden and hidden[0].activation in HIDDEN_ACTIVATIONS:

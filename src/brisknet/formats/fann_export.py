@@ -1,4 +1,4 @@
-"""From a model to a .net file that gives its outputs from raw inputs, with `fann_run` alone."""
+"""Exporting a model as a FANN .net file that predicts from raw inputs, with `fann_run` alone."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -13,7 +13,7 @@ from brisknet.data.primitives import Missing, Standardised
 from brisknet.errors import BrisknetError
 from brisknet.formats.fann import CLIP, FUNCTIONS, NUMBERS, SATURATING
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Dense, Net, Topology
+from brisknet.model.network import INPUT, DenseLayer, Net, Topology
 
 _NEVER_CLIPPED = 2.0**-40
 """A steepness so slight that FANN's clipping is out of reach. The weights make up for it."""
@@ -55,6 +55,8 @@ Scaling: TypeAlias = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
 class _FannLayer(NamedTuple):
+    """A layer in FANN's terms."""
+
     weights: NDArray[np.float32]
     """A row for each neuron that it can see, in FANN's order, with the bias among them."""
     function: int
@@ -106,7 +108,10 @@ def _only_network(model: Model) -> Net:
 
 
 def _on_raw_columns(network: Net, model: Model) -> tuple[Net, Scaling]:
-    """With one input for each column, even one that is ignored. No value is ever missing."""
+    """Rewire the network to take every raw column, and give the scaling of each.
+
+    Even an ignored column gets an input. No value is ever missing.
+    """
     encoding, topology = model.encoding, network.topology
     rows, scales, offsets = np.full(encoding.columns, -1), *np.zeros((2, encoding.columns))
     if isinstance(encoding, Selected):
@@ -142,13 +147,13 @@ def _linear_inputs(encoding: ByColumn) -> list[tuple[int, Standardised]]:
 
 
 def _with_target_scaling(network: Net, model: Model) -> Net:
-    """A linear output takes it into its weights. Any other needs a linear layer above it."""
+    """Fold the targets' scaling into a linear output layer, adding one if needed."""
     decoding, topology = model.decoding, network.topology
     if not (isinstance(decoding, Regression) and decoding.rescales):
         return network
     output, parameters = topology.output, dict(network.parameters)
     if output.activation != "identity" or output.limit:
-        output = Dense("scaled output", (output.name,), output.units, "identity")
+        output = DenseLayer("scaled output", (output.name,), output.units, "identity")
         topology = Topology(topology.inputs, (*topology.layers, output))
         parameters[output.weights] = np.eye(output.units, dtype=np.float32)
         parameters[output.bias] = np.zeros(output.units, np.float32)
@@ -160,7 +165,10 @@ def _with_target_scaling(network: Net, model: Model) -> Net:
 
 @dataclass
 class _FannTranslator:
-    """For each layer's values, ours = FANN's * scale + offset. The layers above fold that in."""
+    """Converts layers to FANN's activations and steepnesses.
+
+    For each layer's values, ours = FANN's * scale + offset. The layers above fold that in.
+    """
 
     network: Net
     input_scaling: Scaling
@@ -172,14 +180,14 @@ class _FannTranslator:
             raise _refusal("with the scaling folded in, its weights are too large for float32")
         return layers
 
-    def _translated(self, layer: Dense) -> _FannLayer:
+    def _translated(self, layer: DenseLayer) -> _FannLayer:
         number, steepness, shrinking = self._function(layer)
         rows = self._incoming(layer) / (FUNCTIONS[number].stretch * steepness * shrinking)
         self._scalings[layer.name] = np.full(layer.units, shrinking), np.zeros(layer.units)
         return _FannLayer(as_float32(rows), number, steepness)
 
-    def _function(self, layer: Dense) -> tuple[int, float, float]:
-        """FANN's function and steepness, and how many times smaller than ours its values are."""
+    def _function(self, layer: DenseLayer) -> tuple[int, float, float]:
+        """Give FANN's function and steepness, and how much smaller its values are."""
         number = NUMBERS[layer.activation]
         stretch = FUNCTIONS[number].stretch
         if layer.limit:
@@ -188,7 +196,7 @@ class _FannTranslator:
             return NUMBERS["ramp"], 1 / _RELU_RANGE, _RELU_RANGE
         return number, 1 / stretch if layer.activation in SATURATING else _NEVER_CLIPPED, 1.0
 
-    def _incoming(self, layer: Dense) -> NDArray[np.float64]:
+    def _incoming(self, layer: DenseLayer) -> NDArray[np.float64]:
         topology, parameters = self.network.topology, self.network.parameters
         ends = np.cumsum([len(self._scalings[name][0]) for name in layer.sources])
         own = dict(zip(layer.sources, np.split(parameters[layer.weights], ends[:-1])))

@@ -1,4 +1,8 @@
-"""x"""
+"""Checking that a model read from a file is consistent, beyond the types of its fields.
+
+Kernels take their sizes on trust, so whatever could make one read out of bounds, or make a later
+call fail obscurely, is refused here. Each check raises `ValueError`, which is reported as damage.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,9 +31,8 @@ from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
 from brisknet.formats import version1
 from brisknet.layers import Activation
 from brisknet.memory import require_room
-from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import inputs_of
-from brisknet.model.losses import LOSSES
+from brisknet.model.formulas import ACTIVATIONS, LOSSES
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Net, Topology
 from brisknet.model.solvers import RULES
@@ -55,6 +58,7 @@ _MOMENTS = {moment for rule in RULES.values() for moment in rule.moments}
 
 
 def checked_topology(description: dict[str, Any]) -> Topology:
+    """Rebuild a topology, and check its image stages before any shape is computed."""
     topology: Topology = version1.from_json(description)
     for stage in topology.stages:
         _check_stage(stage)
@@ -62,6 +66,7 @@ def checked_topology(description: dict[str, Any]) -> Topology:
 
 
 def check_model(model: Model) -> None:
+    """Check that the encoding, the networks and the decoding are sound and fit each other."""
     encoding, members, decoding = model.encoding, model.members, model.decoding
     version1.check_part(model)
     _check_encoding(encoding, decoding)
@@ -75,7 +80,10 @@ def check_model(model: Model) -> None:
 
 
 def check_training(estimator: str, model: Model, history: History, state: TrainingState) -> None:
-    """An estimator of another name is left to whoever opens it, since it may be a newer one."""
+    """Check that the named estimator can predict with the model and train it further.
+
+    An estimator of another name is left to whoever opens it, since it may be a newer one.
+    """
     family = estimator.removesuffix("Classifier").removesuffix("Regressor")
     if family in ("MLP", "Tabular", "Cascade", "ConvNet"):
         is_fitting = (
@@ -96,6 +104,7 @@ def check_training(estimator: str, model: Model, history: History, state: Traini
 
 
 def _fits(network: Net, model: Model) -> bool:
+    """Tell whether a network's layers, arrays and widths agree with each other and the model."""
     topology, known = network.topology, {INPUT}
     for layer in topology.layers:
         if (
@@ -120,7 +129,7 @@ def _fits(network: Net, model: Model) -> bool:
 
 
 def _check_stage(stage: object) -> None:
-    """And those of its extent, window and domain."""
+    """Check the fields of an image stage, and those of its extent, window and domain."""
     for name, value in vars(stage).items():
         if name in _STAGE_FIELDS:
             _STAGE_FIELDS[name].check(f"a stage's {name}", value)
@@ -284,7 +293,7 @@ def _check_values(mean: Any, scale: Any) -> None:
 
 
 def _has_tabular_activations(model: Model) -> bool:
-    """No setting names them, so training on does not compare them with any."""
+    """Check what no setting names, and so what training on would not compare."""
     outputs = ["identity"] if isinstance(model.decoding, Regression) else LOSSES["log_loss"]
     return all(
         layer.activation in (outputs if layer is each.topology.output else HIDDEN_ACTIVATIONS)

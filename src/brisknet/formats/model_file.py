@@ -25,6 +25,8 @@ _FORMAT = Format("brisknet", "model", version=1)
 
 @dataclass(frozen=True)
 class ModelFile:
+    """Everything that a model file holds: the model, and what is needed to train it further."""
+
     model: Model
     estimator: str
     """The name of the class that opens it."""
@@ -46,6 +48,7 @@ def write(path: Path, content: ModelFile) -> None:
 
 
 def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
+    """Split a model into its JSON description and its tensors."""
     model = content.model
     tensors = prefixed("moments/", content.state.moments)
     for number, member in enumerate(model.members):
@@ -69,6 +72,7 @@ def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
 
 
 def put_together(description: str, tensors: Arrays) -> ModelFile:
+    """Rebuild and check a model from what `taken_apart` gave."""
     return _assemble(json.loads(description), tensors)
 
 
@@ -78,13 +82,10 @@ def read(path: Path) -> ModelFile:
 
 def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     members = tuple(
-        unpacked(checked_topology(topology), under(f"members/{number}/", tensors))
+        _unpacked(checked_topology(topology), under(f"members/{number}/", tensors))
         for number, topology in enumerate(description["members"])
     )
-    encoding, decoding = (
-        version1.from_json(description["encoding"]),
-        version1.from_json(description["decoding"]),
-    )
+    encoding, decoding = (version1.from_json(description[key]) for key in ("encoding", "decoding"))
     model = Model(encoding, members, decoding, description["combination"])
     check_model(model)
     record = dict(**description["state"], moments=under("moments/", tensors))
@@ -100,6 +101,7 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
 
 
 def packed(network: Net) -> dict[str, NDArray[Any]]:
+    """Give a network's tensors, with pruned weights as a bit for each and the values left."""
     tensors: dict[str, NDArray[Any]] = dict(network.parameters)
     for name in _pruned(network.topology):
         kept = tensors[name] != 0
@@ -107,7 +109,7 @@ def packed(network: Net) -> dict[str, NDArray[Any]]:
     return tensors
 
 
-def unpacked(topology: Topology, tensors: dict[str, NDArray[Any]]) -> Net:
+def _unpacked(topology: Topology, tensors: dict[str, NDArray[Any]]) -> Net:
     parameters, shapes = dict(tensors), topology.shapes()
     for name in _pruned(topology):
         bits = np.unpackbits(parameters.pop(_mask_of(name)))

@@ -1,4 +1,8 @@
-"""From a model to an ONNX file that predicts from raw columns or pixels."""
+"""Exporting a model as an ONNX graph that predicts from raw columns or pixels.
+
+The graph encodes its inputs, runs each member's embedding or image stages and dense layers, and
+decodes the members' mean. This module needs the `onnx` package, so it is imported on demand.
+"""
 
 import json
 from collections.abc import Collection, Iterator
@@ -27,11 +31,18 @@ from brisknet.formats.portable import (
     shares_one_output,
     utf8,
 )
-from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
+from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.model import Model
 from brisknet.model.network import INPUT, Arrays, Net
-from brisknet.model.stages import Convolution, Intake, Normalisation, Pooling, Stage, Window
+from brisknet.model.stages import (
+    Convolution,
+    InputNormalisation,
+    Normalisation,
+    Pooling,
+    Stage,
+    Window,
+)
 from brisknet.model.winograd import Exact
 
 _IR_VERSION = 8
@@ -116,7 +127,7 @@ def _above_threshold(graph: OnnxGraph, mean: Symbol) -> str:
 
 
 def _metadata(inputs: ExportInputs, decoding: Decoding) -> dict[str, str]:
-    """What the shapes of the tensors cannot say: which column is which."""
+    """List the names of columns, classes and targets, which the tensors' shapes cannot say."""
     lists = {
         "columns": [each.name for each in inputs.columns],
         "classes": plain_labels(decoding).tolist() if isinstance(decoding, Classes) else [],
@@ -126,7 +137,7 @@ def _metadata(inputs: ExportInputs, decoding: Decoding) -> dict[str, str]:
 
 
 def _input_names(inputs: ExportInputs, outputs: Collection[str]) -> list[str]:
-    """A column keeps its name, unless that is empty or an output's."""
+    """Name the graph's inputs. A column keeps its name, unless it is empty or an output's."""
     if _is_matrix(inputs):
         return [_MATRIX]
     names = [utf8(each.name).decode() for each in inputs.columns]
@@ -143,6 +154,7 @@ def _number_type(inputs: ExportInputs) -> type:
 
 
 def _encoded(graph: OnnxGraph, inputs: ExportInputs, names: list[str]) -> str:
+    """Declare the graph's inputs, and add the nodes that make the network's inputs of them."""
     numbers, texts = _declare(graph, inputs, names)
     if not inputs.are_encoded:
         return graph.side_by_side(numbers)
@@ -163,7 +175,7 @@ def _is_matrix(inputs: ExportInputs) -> bool:
 def _declare(
     graph: OnnxGraph, inputs: ExportInputs, names: list[str]
 ) -> tuple[list[str], list[str]]:
-    """The tensors of numbers, and those of text."""
+    """Declare the graph's inputs, and return the tensors of numbers and those of text."""
     if _is_matrix(inputs):
         shape = inputs.image or (inputs.number_count,)
         return [graph.input(_MATRIX, _number_type(inputs), *shape)], []
@@ -184,7 +196,7 @@ def _of_numbers(graph: OnnxGraph, inputs: ExportInputs, numbers: list[str]) -> I
 
 
 def _indicators(graph: OnnxGraph, codes: str, chosen: list[CategoricalInput]) -> _Piece:
-    """Each input compares its column's code with its own."""
+    """Encode categories as one-hot, by comparing each column's code with each input's own."""
     widths = [each.primitive.width for each in chosen]
     columns = np.repeat(np.arange(len(chosen)), widths)
     places = np.concatenate([np.arange(width) for width in widths])
@@ -211,7 +223,7 @@ def _member_outputs(graph: OnnxGraph, network: Net, inputs: str) -> str:
 
 
 def _joined(graph: OnnxGraph, sources: tuple[str, ...], tensors: dict[tuple[str, ...], str]) -> str:
-    """A cascade's layer adds one source to those of the layer before, and so needs two names."""
+    """Concatenate a layer's sources. In a cascade, one is added to those of the layer before."""
     if sources not in tensors:
         earlier, last = sources[:-1], sources[-1:]
         pieces = [earlier, last] if earlier in tensors else [(each,) for each in sources]
@@ -238,7 +250,7 @@ def _embedded(graph: OnnxGraph, network: Net, part: Part, inputs: str) -> str:
 
 
 def _curves(graph: OnnxGraph, part: Curves, given: Arrays, values: str) -> str:
-    """The axes are (input, row, term), so that mixing is one product for each input."""
+    """Add a `Curves` embedding. Its axes are (input, row, term), so mixing is one MatMul."""
 
     def by_input(role: str) -> Symbol:
         return graph.stored(given[role].T[:, None])
@@ -257,7 +269,10 @@ def _curves(graph: OnnxGraph, part: Curves, given: Arrays, values: str) -> str:
 
 
 def _image_features(graph: OnnxGraph, network: Net, pixels: str) -> str:
-    """From images with their channels last to rows in that same order."""
+    """Run the image stages, and flatten the result with its channels last.
+
+    Between the stages, tensors have their channels first.
+    """
     images = pixels
     for stage in network.topology.stages:
         given = {role: network.parameters[stage.parameter(role)] for role in stage.shapes()}
@@ -272,7 +287,7 @@ def _pre_activations(
         return [graph.constant(given[role], np.float32) for role in roles]
 
     match stage:
-        case Intake():
+        case InputNormalisation():
             mean, scale = map(Symbol, constants("mean", "scale"))
             standardised = graph.formula((Symbol(images) - mean) / scale)
             return graph.node("Transpose", standardised, perm=(0, 3, 1, 2))
@@ -308,7 +323,7 @@ def _sliding(window: Window) -> dict[str, Any]:
 def _in_domain(
     graph: OnnxGraph, layer: Convolution, weights: NDArray[np.float32], images: str
 ) -> str:
-    """Winograd's method itself. Each transform is one small filter bank that all channels share."""
+    """Convolve by Winograd's method. Each transform is a filter bank that all channels share."""
     assert layer.domain
     positions, step = layer.domain.side**2, layer.domain.outputs
     (height, width, channels), filters = layer.source.shape, layer.filters
@@ -333,12 +348,12 @@ def _in_domain(
 
 
 def _mixed(graph: OnnxGraph, images: str, matrix: NDArray[np.float32], groups: int = 1) -> str:
-    """Each channel of the result is a row of the matrix times the channels of its group."""
+    """Mix channels by a 1x1 convolution: a row of the matrix times the channels of its group."""
     filters = graph.constant(matrix[:, :, None, None], np.float32)
     return graph.node("Conv", images, filters, group=groups)
 
 
 def _both_ways(matrix: Exact) -> NDArray[np.float32]:
-    """Takes a flattened patch x to M x M^T, flattened."""
+    """Make the matrix that takes a flattened patch x to M x M^T, flattened."""
     values = np.array(matrix, float)
     return np.kron(values, values).astype(np.float32)

@@ -38,7 +38,10 @@ _OPERATORS = {
 
 
 class OnnxGraph:
-    """Its methods take and give the names of tensors, whose first axis is the rows."""
+    """An ONNX model under construction.
+
+    Its methods take and give the names of tensors, whose first axis is the rows.
+    """
 
     def __init__(self, reserved: Collection[str]) -> None:
         self.model = onnx.ModelProto(opset_import=[helper.make_opsetid("", _OPSET)])
@@ -50,7 +53,7 @@ class OnnxGraph:
         return name
 
     def output(self, name: str, tensor: str, dtype: DTypeLike, shape: Sequence[int]) -> None:
-        """The shape is that of one row."""
+        """Declare an output. `shape` is that of one row."""
         self.model.graph.node.append(helper.make_node("Identity", [tensor], [name]))
         self.model.graph.output.append(_declaration(name, dtype, shape))
 
@@ -74,7 +77,7 @@ class OnnxGraph:
         return Symbol(self.constant(values))
 
     def formula(self, traced: Traced, dtype: DTypeLike = np.float32) -> str:
-        """Its variables must all be of this type."""
+        """Add the nodes of a traced formula, whose symbols must all have this dtype."""
 
         @cache
         def tensor(part: Traced) -> str:
@@ -88,20 +91,20 @@ class OnnxGraph:
         return self.node("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def columns(self, tensor: str, width: int, chosen: ArrayLike) -> str:
-        """One column that is not in a list loses its axis."""
+        """Select columns. One that is not given in a list loses its axis."""
         if np.size(chosen) == width and np.array_equal(chosen, np.arange(width)):
             return tensor
         return self.node("Gather", tensor, self.constant(chosen, np.int64), axis=1)
 
     def reshaped(self, tensor: str, *shape: int) -> str:
-        """The shape is that of one row."""
+        """Reshape each row."""
         return self.node("Reshape", tensor, self.constant([-1, *shape], np.int64))
 
     def side_by_side(self, tensors: Sequence[str], axis: int = 1) -> str:
         return tensors[0] if len(tensors) == 1 else self.node("Concat", *tensors, axis=axis)
 
     def codes(self, texts: str, known: dict[bytes, int]) -> str:
-        """0 for a text that is not known."""
+        """Look up the code of each text, which is 0 for one that is not known."""
         if len(self.model.opset_import) == 1:  # only then, since some runtimes lack the domain
             self.model.opset_import.append(helper.make_opsetid(_ML_DOMAIN, _ML_OPSET))
         table = {"keys_strings": list(known), "values_int64s": list(known.values())}

@@ -8,18 +8,19 @@ from brisknet.formats import fann, model_file, quicknet
 
 _FANN = re.compile(rb"(\xef\xbb\xbf)?\s*FANN_")
 _HEADER_START = 8
-"""Of the JSON in a safetensors file."""
-_NO_RECIPE = quicknet.QuickNetOptions()
+"""The offset of the JSON in a safetensors file."""
+_NO_OPTIONS = quicknet.QuickNetOptions()
 
 
-def open_model(path: Path, recipe: quicknet.QuickNetOptions = _NO_RECIPE) -> model_file.ModelFile:
+def open_model(path: Path, options: quicknet.QuickNetOptions = _NO_OPTIONS) -> model_file.ModelFile:
+    """Read a model of brisknet, FANN or QuickNet, told apart by the file's first bytes."""
     with path.open("rb") as file:
         start = file.read(quicknet.START_BYTES)
     if not start:
         raise ModelFileError(f"{path} is empty")
     if quicknet.recognises(start):
-        return quicknet.read(path, recipe)
-    if given := [name for name, value in vars(recipe).items() if value is not None]:
+        return quicknet.read(path, options)
+    if given := [name for name, value in vars(options).items() if value is not None]:
         raise BrisknetError(
             f"{path} does not hold QuickNet's weights, and only they take {' and '.join(given)}"
         )

@@ -1,4 +1,9 @@
-"""An arithmetic that computes nothing, and records a formula for an exporter to translate."""
+"""What the ONNX and C exports share: a model's formulas, inputs and outputs in a neutral form.
+
+Formulas are written once, against an `Arithmetic`. Running one on `TRACING` computes nothing and
+records an `Expression`, which each exporter translates. `inputs_for` describes what the caller of
+an export passes, and the formulas that encode it. The last functions decode the outputs.
+"""
 
 import math
 from collections import defaultdict
@@ -27,13 +32,12 @@ from brisknet.data.primitives import (
     Words,
 )
 from brisknet.errors import BrisknetError
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.arithmetic import Tensor, clip
-from brisknet.model.network import Dense
+from brisknet.model.formulas import ACTIVATIONS, Tensor, clip
+from brisknet.model.network import DenseLayer
 
 Formula: TypeAlias = Callable[..., Tensor]
 THRESHOLD = 0.5
-"""Above it a flag is on, and an output that two classes share stands for the second."""
+"""Above this a label is on, and an output that two classes share stands for the second."""
 
 
 def _recording(operation: str) -> Callable[..., Any]:
@@ -45,6 +49,8 @@ def _reflected(operation: str) -> Callable[..., Any]:
 
 
 class _Operators:
+    """Python's operators, each recording an `Expression`."""
+
     __add__, __radd__ = _recording("add"), _reflected("add")
     __sub__, __rsub__ = _recording("subtract"), _reflected("subtract")
     __mul__, __rmul__ = _recording("multiply"), _reflected("multiply")
@@ -55,13 +61,15 @@ class _Operators:
 
 @dataclass(frozen=True, eq=False)
 class Symbol(_Operators):
-    """A value that the target already has: the name of a tensor, or an element of a C array."""
+    """A value that the export already has: the name of a tensor, or an element of a C array."""
 
     name: str
 
 
 @dataclass(frozen=True, eq=False)
 class Expression(_Operators):
+    """A recorded operation and its operands."""
+
     operation: str
     operands: tuple["Traced", ...]
 
@@ -72,7 +80,7 @@ Store: TypeAlias = Callable[[NDArray[np.float64]], Symbol]
 
 
 class _Tracing:
-    """An `Arithmetic`, with the three more functions that encoding needs."""
+    """An `Arithmetic` that records, with three more functions that encodings need."""
 
     where = staticmethod(_recording("where"))
     exp = staticmethod(_recording("exp"))
@@ -92,18 +100,26 @@ class _Tracing:
 TRACING = _Tracing()
 
 
-def activated(layer: Dense, sums: Tensor) -> Tensor:
-    limited = sums if layer.limit is None else clip(TRACING, sums, layer.limit)
+def activated(layer: DenseLayer, pre_activations: Tensor) -> Tensor:
+    """Trace a dense layer's activation, with the clipping that the layer may have."""
+    limited = (
+        pre_activations if layer.limit is None else clip(TRACING, pre_activations, layer.limit)
+    )
     return ACTIVATIONS[layer.activation].forward(TRACING, limited)
 
 
 def between(low: float, value: Tensor, high: float) -> Tensor:
+    """Trace the clipping of a value to a range."""
     return TRACING.where(value < low, low, TRACING.where(value > high, high, value))
 
 
 @dataclass(frozen=True, eq=False)
 class FormulaBlock:
-    """Input `positions[i]` is the formula of number `columns[i]`, with each _constant's `[i]`."""
+    """Many numeric inputs that one formula encodes.
+
+    Input `positions[i]` is the formula of number `columns[i]`, with element `i` of each constant.
+    Numbers among `marks` count as missing.
+    """
 
     formula: Formula
     columns: NDArray[np.int64]
@@ -119,14 +135,16 @@ class FormulaBlock:
 
 @dataclass(frozen=True)
 class CategoricalInput:
+    """A column of text, and where its code or indicators go among the inputs."""
+
     primitive: OneHot | Coded
     column: int
-    """Among the caller's texts."""
+    """Its place among the caller's texts."""
     position: int
-    """Of its first input, among the network's."""
+    """The place of its first input among the network's."""
 
     def codes(self) -> dict[bytes, int]:
-        """From 1. An export compares bytes, so it lists the usual spellings of each category."""
+        """Number the categories from 1, each with its usual spellings as bytes."""
         numbered = list(enumerate(self.primitive.categories, 1))
         others = {other: code for code, each in numbered for other in _other_spellings(each)}
         codes = others | {each: code for code, each in numbered}
@@ -135,10 +153,10 @@ class CategoricalInput:
 
 @dataclass(frozen=True)
 class ExportInputs:
-    """The caller passes numbers and texts, each in the order of the table's columns."""
+    """What the caller of an export passes: numbers and texts, in the table's order."""
 
     width: int
-    """Of the network's inputs."""
+    """The number of the network's inputs."""
     number_count: int
     columns: tuple[Source, ...] = ()
     """Empty if they are all numbers, and are found by their places."""
@@ -157,11 +175,12 @@ class ExportInputs:
 
     @property
     def are_encoded(self) -> bool:
-        """Numbers are then float64, as in `predict`. Otherwise they are the network's float32."""
+        """Whether numbers are float64 to be encoded, or the network's own float32."""
         return bool(self.blocks or self.categories)
 
 
 def inputs_for(encoding: Encoding) -> ExportInputs:
+    """Describe the inputs of an export that has this encoding."""
     if isinstance(encoding, Unchanged):
         return ExportInputs(
             encoding.width, encoding.width, tuple(map(Source, encoding.names or ()))
@@ -181,7 +200,7 @@ def inputs_for(encoding: Encoding) -> ExportInputs:
 
 
 def utf8(text: str) -> bytes:
-    """A lone surrogate, which UTF-8 cannot hold, is spelt out."""
+    """Encode text, spelling out any lone surrogate, which UTF-8 cannot hold."""
     return text.encode(errors="backslashreplace")
 
 
@@ -202,7 +221,7 @@ def _steps(
 
 
 def _marks(source: Source) -> tuple[float, ...]:
-    """A date has none: its marks stand in place of its spelling, and not among its seconds."""
+    """List the numbers that mean a missing value. A date's marks are text, so it has none."""
     numbers = map(number_in, source.missing if source.holds == "numeric" else ())
     return tuple(each for each in numbers if each is not None)
 
@@ -221,25 +240,24 @@ def refuse_free_text(encoding: ByColumn) -> None:
         )
 
 
-
-
 class _PlacedPrimitive(NamedTuple):
+    """A numeric primitive, with its place among the caller's and the network's inputs."""
+
     primitive: OfNumbers
     column: int
-    """Among the caller's numbers."""
     position: int
-    """Of its first input, among the network's."""
     marks: tuple[float, ...]
     """The numbers that stand for a missing value."""
 
 
 def _constant(values: ArrayLike, store: Store) -> Symbol | float:
-    """A single number, if they are all the same."""
+    """Give one number if all the values are the same, and otherwise a stored array."""
     array = np.atleast_1d(np.asarray(values, np.float64))
     return float(array[0]) if (array == array[0]).all() else store(array)
 
 
 def _blocks_of(primitives: Iterable[_PlacedPrimitive]) -> tuple[FormulaBlock, ...]:
+    """Group the inputs that share a formula and marks, so that each group is one loop."""
     groups = defaultdict(list)
     for primitive, column, first, marks in primitives:
         for position, (formula, constants) in enumerate(_terms(primitive), first):
@@ -256,7 +274,7 @@ def _selection(encoding: Selected) -> FormulaBlock:
 
 
 def _terms(primitive: OfNumbers) -> Iterator[tuple[Formula, tuple[float, ...]]]:
-    """The formula and the constants of each of its inputs."""
+    """Give the formula and the constants of each input that a primitive makes."""
     match primitive:
         case Standardised(limit=limit) if limit:
             yield _clipped, (primitive.mean, primitive.scale, limit)
@@ -305,22 +323,23 @@ def shares_one_output(decoding: Classes) -> bool:
 
 
 def probabilities_of(decoding: Classes | MultiLabel, outputs: Tensor) -> Tensor:
-    """One for each output."""
-    shares = between(0, outputs, 1)
+    """Trace the probability that each output stands for."""
+    clipped = between(0, outputs, 1)
     if isinstance(decoding, MultiLabel) or shares_one_output(decoding):
-        return shares
-    shares = TRACING.where(TRACING.equal(TRACING.row_sum(shares), 0), 1, shares)
-    return shares / TRACING.row_sum(shares)
+        return clipped
+    clipped = TRACING.where(TRACING.equal(TRACING.row_sum(clipped), 0), 1, clipped)
+    return clipped / TRACING.row_sum(clipped)
 
 
 def predictions(decoding: Regression, outputs: Tensor, store: Store) -> Tensor:
+    """Trace the scaling of a regression's outputs back to the targets' units."""
     if not decoding.rescales:
         return outputs
     return outputs * _constant(decoding.scale, store) + _constant(decoding.mean, store)
 
 
 def plain_labels(decoding: Classes) -> NDArray[Any]:
-    """As bool, int64 or float64, or else as Python's strings."""
+    """Convert the labels to bool, int64 or float64, or else to Python's strings."""
     labels = decoding.labels
     if labels.dtype.kind in "iu" and int(labels.max()) < 2**63:
         return labels.astype(np.int64)

@@ -1,4 +1,9 @@
-"""From QuickNet's weights, and what they leave unsaid, to a model."""
+"""Reading QuickNet's weights and norms as a model.
+
+Weights come as RAP3 text, which is vectors that each have a word, a count and the numbers, or as
+Matlab's level 4 matrices. Neither says how the inputs were windowed and normalised, or what the
+output's activation is, so `QuickNetOptions` supplies that.
+"""
 
 import re
 import struct
@@ -27,7 +32,7 @@ from brisknet.model.network import Arrays, Net, perceptron
 
 Outputs: TypeAlias = Literal["softmax", "logistic", "identity"]
 START_BYTES = 256
-"""Enough to tell what a file is."""
+"""How much of a file is enough to tell its format."""
 _RAP3 = re.compile(rb"(\xef\xbb\xbf)?\s*weigvec\s")
 _LATER_MATLAB = re.compile(rb"MATLAB \d\.\d MAT-file")
 _OF_A_LAYER = re.compile(r"(weights|bias)\d+")
@@ -41,14 +46,14 @@ _TYPES = {
 }
 _LONGEST_COUNT = 15
 _LARGEST = float(np.finfo(np.float32).max) * (1 + 2**-26)
-"""With room for the rounding of its digits."""
+"""The largest float32, with room for the rounding of its digits."""
 _Words: TypeAlias = Iterator[tuple[int, str]]
-"""Each with the number of its line."""
+"""The words of a text file, each with the number of its line."""
 
 
 @dataclass(frozen=True)
 class QuickNetOptions:
-    """What qnsfwd is told beside the weights. What is None takes its default."""
+    """What qnsfwd is told beside the weights. An option that is None takes its default."""
 
     norms: Path | None = None
     window: int | None = None
@@ -56,13 +61,13 @@ class QuickNetOptions:
     output_activation: Outputs | None = None
 
 
-def read(path: Path, recipe: QuickNetOptions) -> ModelFile:
-    _check(recipe)
+def read(path: Path, options: QuickNetOptions) -> ModelFile:
+    _check(options)
     layers = _read_layers(path)
     sizes = [len(layers[0].weights), *(len(each.bias) for each in layers)]
-    activation = recipe.output_activation or ("softmax" if sizes[-1] > 1 else "logistic")
+    activation = options.output_activation or ("softmax" if sizes[-1] > 1 else "logistic")
     network = _network(layers, sizes, activation)
-    encoding, decoding = _encoding(path, sizes[0], recipe), _decoding(path, sizes[-1], activation)
+    encoding, decoding = _encoding(path, sizes[0], options), _decoding(path, sizes[-1], activation)
     estimator = "MLPRegressor" if activation == "identity" else "MLPClassifier"
     settings = {
         "hidden_layer_sizes": sizes[1:-1],
@@ -74,6 +79,7 @@ def read(path: Path, recipe: QuickNetOptions) -> ModelFile:
 
 
 def read_norms(path: Path) -> Norms:
+    """Read a norm file: `vec F`, the means, `vec F`, and the reciprocals of the deviations."""
     means, reciprocals = _read_vectors(path, ("vec", "vec"))
     if len(means) != len(reciprocals):
         raise ModelFileError(
@@ -88,6 +94,7 @@ def read_norms(path: Path) -> Norms:
 
 
 def recognises(start: bytes) -> bool:
+    """Tell from a file's first bytes whether it holds QuickNet's weights."""
     return bool(_RAP3.match(start) or _LATER_MATLAB.match(start)) or _starts_matrix(start)
 
 
@@ -97,16 +104,16 @@ class _LayerWeights(NamedTuple):
     bias: NDArray[np.float32]
 
 
-def _check(recipe: QuickNetOptions) -> None:
-    one_of(None, *get_args(Outputs)).check("output_activation", recipe.output_activation)
-    Framing.checked(recipe.window, normalisation=recipe.normalise)
-    if recipe.norms and recipe.normalise not in (None, "file"):
+def _check(options: QuickNetOptions) -> None:
+    one_of(None, *get_args(Outputs)).check("output_activation", options.output_activation)
+    Framing.checked(options.window, normalisation=options.normalise)
+    if options.norms and options.normalise not in (None, "file"):
         raise BrisknetError(
-            f"{recipe.norms} is for normalising by 'file', and not by {recipe.normalise!r}"
+            f"{options.norms} is for normalising by 'file', and not by {options.normalise!r}"
         )
-    if not recipe.norms and recipe.normalise == "file":
+    if not options.norms and options.normalise == "file":
         raise BrisknetError("normalising by 'file' needs the norms: name QuickNet's norm file")
-    if recipe.normalise == "utterance" and not recipe.window:
+    if options.normalise == "utterance" and not options.window:
         raise BrisknetError("normalising by 'utterance' needs the window, which the weights lack")
 
 
@@ -118,24 +125,24 @@ def _network(layers: list[_LayerWeights], sizes: list[int], activation: Outputs)
     return Net(topology, parameters)
 
 
-def _encoding(path: Path, inputs: int, recipe: QuickNetOptions) -> Encoding:
-    if recipe.norms:
-        norms = read_norms(recipe.norms)
+def _encoding(path: Path, inputs: int, options: QuickNetOptions) -> Encoding:
+    if options.norms:
+        norms = read_norms(options.norms)
         features = len(norms.mean)
-        window = recipe.window or inputs // features
+        window = options.window or inputs // features
         if window * features != inputs:
             raise BrisknetError(
-                f"{path} has {inputs:,} inputs, which are not {recipe.window or 'whole'} frames "
-                f"of the {features:,} features in {recipe.norms}"
+                f"{path} has {inputs:,} inputs, which are not {options.window or 'whole'} frames "
+                f"of the {features:,} features in {options.norms}"
             )
         return Windowed(Framing.checked(window), *norms)
-    if not recipe.window:
+    if not options.window:
         return Unchanged(inputs)
-    if inputs % recipe.window:
+    if inputs % options.window:
         raise BrisknetError(
-            f"{path} has {inputs:,} inputs, which do not divide into {recipe.window:,} frames"
+            f"{path} has {inputs:,} inputs, which do not divide into {options.window:,} frames"
         )
-    framing = Framing.checked(recipe.window, normalisation=recipe.normalise or "none")
+    framing = Framing.checked(options.window, normalisation=options.normalise or "none")
     return Windowed(framing, *Norms.neutral(inputs // framing.length))
 
 
@@ -179,7 +186,7 @@ def _of_rap3(path: Path) -> list[_LayerWeights]:
 
 
 def _of_matlab(path: Path) -> list[_LayerWeights]:
-    """Matrices of other names are whatever else was in Matlab's workspace."""
+    """Read layers from a Matlab file, ignoring whatever else was in the workspace."""
     matrices = _read_matrices(path)
     count = max(2, (sum(bool(_OF_A_LAYER.fullmatch(name)) for name in matrices) + 1) // 2)
     layers = [_matlab_layer(path, matrices, number) for number in range(2, count + 2)]
@@ -247,6 +254,7 @@ def _header(start: bytes) -> _MatrixHeader | None:
 
 
 def _matrix(path: Path, file: BinaryIO, size: int) -> tuple[str, NDArray[Any]]:
+    """Read the next matrix: a header, a name, and the values column by column."""
     place = file.tell()
     if not (header := _header(file.read(_HEADER_BYTES))):
         raise ModelFileError(
@@ -284,7 +292,7 @@ def _words(path: Path, file: Lines) -> _Words:
 
 
 def _vector(path: Path, words: _Words, heading: str) -> NDArray[np.float64]:
-    """It grows with the numbers that are there, whatever the count says."""
+    """Read the next vector. It grows with the numbers that are there, whatever its count says."""
     count = _count(path, words, heading)
     values = np.fromiter((_number(path, *each) for each in islice(words, count)), np.float64)
     if len(values) < count:

@@ -49,13 +49,18 @@ class Deferred:
 
 @dataclass(frozen=True)
 class Format:
+    """One kind of checksummed file: its mark in the metadata, its noun and its version."""
+
     mark: str
     noun: str
     version: int
 
     def write(self, path: Path, description: str, tensors: Mapping[str, Any]) -> None:
-        """The same content gives the same bytes, which safetensors' own writer does not. Nor can
-        that take `Deferred` tensors, which are made one at a time, in the order of their names."""
+        """Write a file so that the same content always gives the same bytes.
+
+        safetensors' own writer does not, nor can it take `Deferred` tensors, which are made one at
+        a time, in the order of their names.
+        """
         metadata = {"format": self.mark, "version": str(self.version), _DESCRIPTION: description}
         if not _has_room(metadata, tensors):  # as with a million categories
             tensors = {**tensors, _DESCRIPTION: np.frombuffer(description.encode(), np.uint8)}
@@ -76,6 +81,10 @@ class Format:
             file.write(_header(metadata, tensors, checksum))
 
     def read(self, path: Path, assemble: Callable[[Any, Arrays], Content]) -> Content:
+        """Verify a file, and give its description and tensors to `assemble`.
+
+        Whatever that raises among `SIGNS_OF_DAMAGE` is reported as a damaged file.
+        """
         path.open("rb").close()  # a missing file is the system's error, not a damaged one
         with self._reporting_damage(path):
             with safetensors.safe_open(path, "numpy") as file:
@@ -108,7 +117,7 @@ class Format:
 
 
 def prefixed(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
-    """As float32, unless they are bytes."""
+    """Put a prefix on each array's name, and convert it to float32 unless it holds bytes."""
 
     def stored(array: Any) -> Any:
         if isinstance(array, Deferred):
@@ -119,6 +128,7 @@ def prefixed(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
 
 
 def under(prefix: str, tensors: Arrays) -> Arrays:
+    """Select the tensors whose names have a prefix, and take that off."""
     return {
         name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)
     }
@@ -143,6 +153,7 @@ def _header(metadata: dict[str, str], tensors: Mapping[str, Any], checksum: str)
 def _checksum(
     description: str, tensors: Mapping[str, Any], also: Callable[[memoryview], object] = len
 ) -> str:
+    """Hash a file's content. Each tensor's bytes are also passed to `also`, in order."""
     digest = hashlib.sha256(description.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{list(tensor.shape)}".encode())

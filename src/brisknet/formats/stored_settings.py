@@ -15,10 +15,12 @@ _CLASS_WEIGHTS = Allowed(
 
 
 def to_plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert settings to JSON values, leaving out those that say where work is sent."""
     return {name: _plain(value) for name, value in settings.items() if name not in PLACES}
 
 
 def from_plain(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Restore the settings that `to_plain` converted."""
     return {name: _restored(value) for name, value in stored.items()}
 
 

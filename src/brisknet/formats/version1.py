@@ -24,8 +24,15 @@ from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, St
 from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.model.embedding import Curves, Lookup, Rescaling
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
-from brisknet.model.network import Dense, Topology
-from brisknet.model.stages import Convolution, Extent, Intake, Normalisation, Pooling, Window
+from brisknet.model.network import DenseLayer, Topology
+from brisknet.model.stages import (
+    Convolution,
+    Extent,
+    InputNormalisation,
+    Normalisation,
+    Pooling,
+    Window,
+)
 from brisknet.model.winograd import Winograd
 
 Record = TypeVar("Record", bound=History | TrainingState)
@@ -77,13 +84,13 @@ KINDS = {
     "quantities": StoredClass(Regression, "width mean scale names"),
     # Networks
     "topology": StoredClass(Topology, "inputs layers embedding stages"),
-    "dense": StoredClass(Dense, "name sources units activation limit pruned"),
+    "dense": StoredClass(DenseLayer, "name sources units activation limit pruned"),
     "rescaling": StoredClass(Rescaling, "name first_input inputs"),
     "curves": StoredClass(Curves, "name first_input inputs depth waves ramps height"),
     "lookup": StoredClass(Lookup, "name first_input rows units"),
     "extent": StoredClass(Extent, "height width channels"),
     "window": StoredClass(Window, "size stride before after"),
-    "intake": StoredClass(Intake, "name source"),
+    "intake": StoredClass(InputNormalisation, "name source"),
     "convolution": StoredClass(Convolution, "name source window filters activation domain pruned"),
     "winograd": StoredClass(Winograd, "outputs taps points"),
     "pooling": StoredClass(Pooling, "name source window takes"),
@@ -97,7 +104,7 @@ LAYERS = {
     "AvgPool2D": StoredClass(layers.AvgPool2D, "size stride padding"),
     "BatchNorm": StoredClass(layers.BatchNorm, "activation momentum epsilon"),
     "Dropout": StoredClass(layers.Dropout, "rate"),
-    "Dense": StoredClass(layers.Dense, "units activation"),
+    "DenseLayer": StoredClass(layers.Dense, "units activation"),
 }
 """The layers that a setting may list, by the value of their key "layer"."""
 

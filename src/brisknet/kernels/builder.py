@@ -23,12 +23,12 @@ from brisknet.kernels.values import (
     Type,
     Value,
 )
-from brisknet.model.batches import BATCH_SCALARS
+from brisknet.model.step import BATCH_SCALARS
 
 BATCH_RECORD = np.dtype(
     [
         ("program", np.int64),  # the address of the calls to make
-        ("samples", np.int64),  # the address of the batch's case numbers
+        ("samples", np.int64),  # the address of the batch's sample numbers
         ("next_samples", np.int64),  # the same for the record after this one
         ("next_rows", np.int64),  # how many of those it is safe to read
         ("position", np.int64),  # how many samples came before it
@@ -39,7 +39,7 @@ BATCH_RECORD = np.dtype(
 )
 
 
-class Variable:
+class LocalVariable:
     """A value that changes as the kernel runs. LLVM keeps it in a register."""
 
     def __init__(self, slot: Pointer) -> None:
@@ -79,12 +79,12 @@ class Builder(Listing):
         return self._word("%batch", BATCH_RECORD.names.index(field), kind)
 
     def batch_samples(self) -> Pointer:
-        """The case numbers of this call's rows, which may start part of the way into the batch."""
+        """The sample numbers of this call's rows, which may start part of the way into the batch."""
         return Pointer(self.batch("samples", ADDRESS), INDEX) + self.integer("first_row")
 
-    def variable(self, initial: Operand, kind: Type) -> Variable:
+    def variable(self, initial: Operand, kind: Type) -> LocalVariable:
         with self._at_entry():
-            variable = Variable(Pointer(self.compute(ADDRESS, f"alloca {kind}"), kind))
+            variable = LocalVariable(Pointer(self.compute(ADDRESS, f"alloca {kind}"), kind))
         variable.value = initial
         return variable
 
@@ -148,3 +148,25 @@ class Builder(Listing):
         body, self.lines = self.lines, self._entry
         yield
         self.lines = body
+
+
+def row_of(code: Builder, matrix: str, row: Index) -> Pointer:
+    return code.pointer(matrix) + code.integer(f"{matrix}_row_stride") * row
+
+
+def start_of(code: Builder, buffer: str) -> Pointer:
+    """Where the batch starts, in a buffer that may be kept for all the samples."""
+    return code.pointer(buffer) + code.integer(f"{buffer}_advance") * code.batch("position", INDEX)
+
+
+def batch_row(code: Builder, buffer: str, row: Index) -> Pointer:
+    return start_of(code, buffer) + code.integer(f"{buffer}_row_stride") * row
+
+
+def panel_of(code: Builder, matrix: str, panel: Value) -> Pointer:
+    """The start of a panel: a strip of columns as wide as a tile."""
+    return code.pointer(matrix) + code.integer(f"{matrix}_panel_stride") * panel
+
+
+def panel_row(code: Builder, matrix: str, panel: Value, row: Index) -> Pointer:
+    return panel_of(code, matrix, panel) + code.integer(f"{matrix}_row_stride") * row

@@ -28,7 +28,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Family:
+class CpuFamily:
     name: str
     features: frozenset[str]
     """LLVM's names for the features that the family needs."""
@@ -42,7 +42,7 @@ class Family:
 FAMILIES = {
     family.name: family
     for family in (
-        Family(
+        CpuFamily(
             "avx512",
             _AVX512,
             lanes=16,
@@ -50,9 +50,11 @@ FAMILIES = {
             tile=Tile(6, 4, unroll=2),
             masks_loads=True,
         ),
-        Family("avx2", _AVX2, lanes=8, registers=16, tile=Tile(6, 2, unroll=4), masks_loads=True),
-        Family("sse", _SSE, lanes=4, registers=16, tile=Tile(4, 2, unroll=2)),
-        Family("neon", frozenset({"neon"}), lanes=4, registers=32, tile=Tile(5, 4)),
+        CpuFamily(
+            "avx2", _AVX2, lanes=8, registers=16, tile=Tile(6, 2, unroll=4), masks_loads=True
+        ),
+        CpuFamily("sse", _SSE, lanes=4, registers=16, tile=Tile(4, 2, unroll=2)),
+        CpuFamily("neon", frozenset({"neon"}), lanes=4, registers=32, tile=Tile(5, 4)),
     )
 }
 """Best first."""
@@ -62,7 +64,7 @@ FAMILIES = {
 class Cpu:
     """What to compile for. LLVM splits vectors that are too wide, so any family runs anywhere."""
 
-    family: Family
+    family: CpuFamily
     triple: str
     name: str
     features: str
@@ -115,7 +117,7 @@ def _detected_features() -> list[str]:
         return []
 
 
-def _best_family(features: list[str]) -> Family:
+def _best_family(features: list[str]) -> CpuFamily:
     """Where a feature is named twice, the last sign holds, as it does in LLVM."""
     signs = {each[1:]: each[0] for each in features}
     present = {name for name, sign in signs.items() if sign == "+"}

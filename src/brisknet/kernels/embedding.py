@@ -6,12 +6,11 @@ part's units need not start on a vector, and those beyond its own belong to the 
 
 from collections.abc import Iterator
 
-from brisknet.kernels.builder import Builder
+from brisknet.kernels.builder import Builder, row_of
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import VectorArithmetic
-from brisknet.kernels.matrices import row_of
 from brisknet.kernels.values import BITS, FLOAT, INDEX, Index, Pointer, Value
-from brisknet.model.embedding import ramp, wave, wave_slope
+from brisknet.model.embedding import ramp, wave, wave_derivative
 
 _MATH = VectorArithmetic()
 
@@ -30,9 +29,9 @@ def rescale_gradient(code: Builder) -> None:
     for column, inside in _vectors(code, "inputs"):
         total = code.variable(0, code.vector)
         for row in _rows(code):
-            values, errors = (row_of(code, name, row) + column for name in ("input", "units"))
-            total.value += values.load_where(inside) * errors.load_where(inside)
-        _deliver(code, "factor", column, 0, total.value)
+            values, grads = (row_of(code, name, row) + column for name in ("input", "units"))
+            total.value += values.load_where(inside) * grads.load_where(inside)
+        _store_gradient(code, "factor", column, 0, total.value)
 
 
 @kernel
@@ -54,7 +53,7 @@ def curves(code: Builder, depth: int) -> None:
 
 @kernel
 def curves_gradient(code: Builder, depth: int) -> None:
-    """Every term passes over all the rows, so those are first packed into `scratch`."""
+    """Every term passes over all the rows, so those are first packed into scratch."""
     waves, scratch = code.integer("waves"), code.pointer("scratch")
 
     def packed(row: Value) -> list[Pointer]:
@@ -62,26 +61,26 @@ def curves_gradient(code: Builder, depth: int) -> None:
 
     for column, inside in _vectors(code, "inputs"):
         for row in _rows(code):
-            errors = [_level(code, row, column, level) for level in range(depth)]
-            for place, source in zip(packed(row), [row_of(code, "input", row) + column, *errors]):
+            grads = [_level(code, row, column, level) for level in range(depth)]
+            for place, source in zip(packed(row), [row_of(code, "input", row) + column, *grads]):
                 place[0] = source.load_where(inside)
         for term in code.range(0, waves):
             _wave_gradients(code, column, term, depth, (packed(row) for row in _rows(code)))
         for term in code.range(0, code.integer("ramps")):
             totals = [code.variable(0, code.vector) for _ in range(depth)]
-            for values, *errors in map(packed, _rows(code)):
+            for values, *grads in map(packed, _rows(code)):
                 height = _ramp(code, column, term, values[0])
-                for total, error in zip(totals, errors):
-                    total.value += height * error[0]
+                for total, grad in zip(totals, grads):
+                    total.value += height * grad[0]
             for level, total in enumerate(totals):
-                _deliver(code, "mix", column, (waves + term) * depth + level, total.value)
+                _store_gradient(code, "mix", column, (waves + term) * depth + level, total.value)
 
 
 @kernel
 def look_up(code: Builder) -> None:
     for column, inside in _vectors(code, "width"):
         for row in _rows(code):
-            values = _parameter(code, "table", column, _code_in(code, row))[0]
+            values = _parameter(code, "table", column, _table_row(code, row))[0]
             (row_of(code, "units", row) + column).store_where(inside, values)
 
 
@@ -89,9 +88,9 @@ def look_up(code: Builder) -> None:
 def look_up_gradient(code: Builder) -> None:
     for column, inside in _vectors(code, "width"):
         for entry in code.range(0, code.integer("entries")):
-            _deliver(code, "table", column, entry, code.constant(code.vector, 0))
+            _store_gradient(code, "table", column, entry, code.constant(code.vector, 0))
         for row in _rows(code):
-            total = _parameter(code, "table", column, _code_in(code, row), ".gradient")
+            total = _parameter(code, "table", column, _table_row(code, row), ".gradient")
             total[0] += (row_of(code, "units", row) + column).load_where(inside)
 
 
@@ -99,20 +98,20 @@ def _wave_gradients(
     code: Builder, column: Value, term: Value, depth: int, rows: Iterator[list[Pointer]]
 ) -> None:
     mix = [_parameter(code, "mix", column, term * depth + level)[0] for level in range(depth)]
-    frequency, phase, *shares = (code.variable(0, code.vector) for _ in range(depth + 2))
-    for values, *errors in rows:
-        turns, pull = _turns(code, column, term, values[0]), code.constant(code.vector, 0)
+    frequency, phase, *mix_grads = (code.variable(0, code.vector) for _ in range(depth + 2))
+    for values, *grads in rows:
+        turns, grad_at_turns = _turns(code, column, term, values[0]), code.constant(code.vector, 0)
         height = wave(_MATH, turns)
-        for total, error, share in zip(shares, errors, mix):
-            total.value += height * error[0]
-            pull += share * error[0]
-        pull *= wave_slope(_MATH, turns)
-        frequency.value += pull * values[0]
-        phase.value += pull
-    _deliver(code, "frequency", column, term, frequency.value)
-    _deliver(code, "phase", column, term, phase.value)
-    for level, total in enumerate(shares):
-        _deliver(code, "mix", column, term * depth + level, total.value)
+        for total, grad, coefficient in zip(mix_grads, grads, mix):
+            total.value += height * grad[0]
+            grad_at_turns += coefficient * grad[0]
+        grad_at_turns *= wave_derivative(_MATH, turns)
+        frequency.value += grad_at_turns * values[0]
+        phase.value += grad_at_turns
+    _store_gradient(code, "frequency", column, term, frequency.value)
+    _store_gradient(code, "phase", column, term, phase.value)
+    for level, total in enumerate(mix_grads):
+        _store_gradient(code, "mix", column, term * depth + level, total.value)
 
 
 def _turns(code: Builder, column: Value, term: Value, values: Value) -> Value:
@@ -135,7 +134,7 @@ def _ramp(code: Builder, column: Value, term: Value, values: Value) -> Value:
     return height
 
 
-def _code_in(code: Builder, row: Value) -> Value:
+def _table_row(code: Builder, row: Value) -> Value:
     """Whatever the input holds, NaN included, it gives a row of the table."""
     number = row_of(code, "input", row).to(FLOAT)[0]
     number = (number > 0).choose(number, 0).at_most(2**30)
@@ -160,7 +159,7 @@ def _parameter(code: Builder, role: str, column: Value, row: Index, suffix: str 
     return code.pointer(role + suffix) + (column * code.integer(f"{role}_depth") + row * code.lanes)
 
 
-def _deliver(code: Builder, role: str, column: Value, row: Index, total: Value) -> None:
+def _store_gradient(code: Builder, role: str, column: Value, row: Index, total: Value) -> None:
     """Store a vector of a gradient, or add it to that of earlier slices."""
     place = _parameter(code, role, column, row, ".gradient")
     place[0] = (code.integer("adds") > 0).choose(place[0] + total, total)

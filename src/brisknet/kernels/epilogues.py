@@ -4,22 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from brisknet.kernels.builder import Builder
+from brisknet.kernels.builder import Builder, panel_of, panel_row
+from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import Tile
 from brisknet.kernels.elementary import VectorArithmetic
-from brisknet.kernels.matrices import panel_of, panel_row
 from brisknet.kernels.values import BITS, DOUBLE, INDEX, Pointer, Value
-from brisknet.model import dropout, solvers
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.arithmetic import clip
-from brisknet.model.batches import BATCH_SCALARS
-from brisknet.model.step import moment_of
+from brisknet.model import solvers
+from brisknet.model.formulas import ACTIVATIONS, clip
+from brisknet.model.randomness import dropout_backward, dropout_forward, is_kept, sample_key
+from brisknet.model.step import BATCH_SCALARS, moment_of
 
 _MATH = VectorArithmetic()
 
 
 @dataclass(frozen=True)
-class Patch:
+class TilePosition:
     """Where in the result a tile lies."""
 
     code: Builder
@@ -45,7 +44,7 @@ class Patch:
         return panel_of(self.code, matrix, self.panel) + self.row * self.width
 
     def with_addend(self, sums: list[list[Value]]) -> Iterator[tuple[int, int, Value]]:
-        """(row, column, sum) after adding `addend`: a bias, earlier partial sums, or zeros."""
+        """(row, column, sum) after adding addend: a bias, earlier partial sums, or zeros."""
         for offset, (addend, row) in enumerate(zip(self.rows_of("addend"), sums)):
             for column, total in zip(self.columns, row):
                 yield offset, column, total + addend[column]
@@ -56,10 +55,10 @@ class Epilogue(ABC):
     """Part of a kernel's identity: whatever varies from call to call is an argument instead."""
 
     @abstractmethod
-    def finish(self, patch: Patch, sums: list[list[Value]]) -> None: ...
+    def finish(self, position: TilePosition, sums: list[list[Value]]) -> None: ...
 
     def packed_matrices(self) -> list[str]:
-        """Those that it reads through `Patch.packed`, to be prefetched while the sums are made."""
+        """Those that it reads through TilePosition.packed, to be prefetched while the sums are made."""
         return []
 
     def edge(self, code: Builder) -> Value | None:
@@ -68,49 +67,51 @@ class Epilogue(ABC):
 
 
 @dataclass(frozen=True)
-class Activate(Epilogue):
+class ActivationForward(Epilogue):
     """output = dropout(activation(sum + addend))"""
 
     activation: str = "identity"
     drops: bool = False
     clips: bool = False
 
-    def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
-        output = patch.rows_of("output")
-        mask = _DropoutMask(patch) if self.drops else None
-        for row, column, total in patch.with_addend(sums):
+    def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
+        output = position.rows_of("output")
+        mask = _DropoutMask(position) if self.drops else None
+        for row, column, total in position.with_addend(sums):
             if self.clips:
-                total = clip(_MATH, total, patch.code.lift(patch.code.real("limit"), total.type))
+                total = clip(
+                    _MATH, total, position.code.lift(position.code.real("limit"), total.type)
+                )
             value = ACTIVATIONS[self.activation].forward(_MATH, total)
             if mask:
-                value = dropout.forward(_MATH, value, mask.at(row, column), mask.rate)
+                value = dropout_forward(_MATH, value, mask.at(row, column), mask.rate)
             output[row][column] = value
 
 
 @dataclass(frozen=True)
-class Differentiate(Epilogue):
-    """output = (sum + addend), taken back through the activation that gave `values`."""
+class ActivationBackward(Epilogue):
+    """output = (sum + addend), taken back through the activation that gave values."""
 
     activation: str
     drops: bool = False
 
-    def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
+    def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
         activation = ACTIVATIONS[self.activation]
-        output, values = patch.rows_of("output"), patch.rows_of("values")
-        mask = _DropoutMask(patch) if self.drops else None
-        for row, column, error in patch.with_addend(sums):
+        output, values = position.rows_of("output"), position.rows_of("values")
+        mask = _DropoutMask(position) if self.drops else None
+        for row, column, grad in position.with_addend(sums):
             value = values[row][column]
             if mask:
                 kept = mask.at(row, column)
-                error = dropout.backward(_MATH, activation, value, error, kept, mask.rate)
+                grad = dropout_backward(_MATH, activation, value, grad, kept, mask.rate)
             else:
-                error = activation.backward(_MATH, value, error)
-            output[row][column] = error
+                grad = activation.backward(_MATH, value, grad)
+            output[row][column] = grad
 
 
 @dataclass(frozen=True)
-class Descend(Epilogue):
-    """The sums are a gradient: move `parameter` along it, and never store it."""
+class OptimiserUpdate(Epilogue):
+    """The sums are a gradient: move parameter along it, and never store it."""
 
     rule: str
 
@@ -118,12 +119,12 @@ class Descend(Epilogue):
         moments = solvers.RULES[self.rule].moments
         return ["parameter", *(moment_of("parameter", moment) for moment in moments)]
 
-    def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
-        code, rule = patch.code, solvers.RULES[self.rule]
-        names = ("alpha", "weight_decay", "pace", *rule.constants)
+    def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
+        code, rule = position.code, solvers.RULES[self.rule]
+        names = ("alpha", "weight_decay", "rate_multiplier", *rule.constants)
         constants = {name: code.real(name) for name in names}
         batch = {name: code.batch(name) for name in BATCH_SCALARS}
-        states = [patch.packed(name) for name in self.packed_matrices()]
+        states = [position.packed(name) for name in self.packed_matrices()]
         squares = code.constant(code.vector, 0)
         for number, gradient in enumerate(total for row in sums for total in row):
             places = [state + number * code.lanes for state in states]
@@ -132,7 +133,7 @@ class Descend(Epilogue):
             new, after = solvers.update(_MATH, rule, weight, gradient, moments, constants, batch)
             for place, value in zip(places, [new, *after]):
                 place[0] = value
-        add_to_tally(code, squares, 0.5 * constants["alpha"] * code.real("tally_factor"))
+        accumulate_loss(code, squares, 0.5 * constants["alpha"] * code.real("loss_factor"))
 
 
 @dataclass(frozen=True)
@@ -142,14 +143,14 @@ class Scale(Epilogue):
     accumulates: bool
     """Otherwise beta is zero, and the output is not read."""
     ragged: bool
-    """The call is for one panel, of whose last vector only `last_lanes` are in the array."""
+    """The call is for one panel, of whose last vector only last_lanes are in the array."""
 
-    def finish(self, patch: Patch, sums: list[list[Value]]) -> None:
-        code, edge = patch.code, self.edge(patch.code)
-        for output, row in zip(patch.rows_of("output"), sums):
-            for column, total in zip(patch.columns, row):
+    def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
+        code, edge = position.code, self.edge(position.code)
+        for output, row in zip(position.rows_of("output"), sums):
+            for column, total in zip(position.columns, row):
                 place = output + column
-                if edge is not None and column == patch.columns[-1]:
+                if edge is not None and column == position.columns[-1]:
                     place.store_where(edge, self.scaled(code, total, place.load_where(edge)))
                 else:
                     place[0] = self.scaled(code, total, place[0])
@@ -162,26 +163,39 @@ class Scale(Epilogue):
         return scaled + code.real("beta") * old if self.accumulates else scaled
 
 
-def add_to_tally(code: Builder, amounts: Value, factor: Value | float) -> None:
-    """The tally is a vector of doubles, so that long sums lose nothing."""
-    tally = code.pointer("tally", DOUBLE.times(code.lanes))
-    tally[0] += amounts.convert(DOUBLE) * (code.batch("credit") * factor)
+def accumulate_loss(code: Builder, amounts: Value, factor: Value | float) -> None:
+    """The loss accumulator is a vector of doubles, so that long sums lose nothing."""
+    loss_accumulator = code.pointer("loss_accumulator", DOUBLE.times(code.lanes))
+    loss_accumulator[0] += amounts.convert(DOUBLE) * (code.batch("credit") * factor)
+
+
+@kernel
+def add_up(code: Builder, epilogue: Epilogue) -> None:
+    """parts matrices lie part_stride apart from source on. A panel is one vector wide."""
+    stride = code.integer("part_stride")
+    for row in code.range(0, code.integer("rows")):
+        for panel in code.range(0, code.integer("panels")):
+            position = TilePosition(code, row, panel, Tile(1, 1))
+            (source,) = position.rows_of("source")
+            total = code.variable(source[0], code.vector)
+            for part in code.range(1, code.integer("parts")):
+                total.value += source[part * stride]
+            epilogue.finish(position, [[total.value]])
 
 
 class _DropoutMask:
-    def __init__(self, patch: Patch) -> None:
-        code = patch.code
+    def __init__(self, position: TilePosition) -> None:
+        code = position.code
         seed, step = code.integer("seed").convert(BITS), code.batch("step", INDEX).convert(BITS)
-        samples = code.batch_samples() + patch.row
+        samples = code.batch_samples() + position.row
         self._keys = [
-            dropout.sample_key(seed, step, samples[row].convert(BITS))
-            for row in range(patch.tile.rows)
+            sample_key(seed, step, samples[row].convert(BITS)) for row in range(position.tile.rows)
         ]
         first = code.integer("first_unit") + code.integer("first_column")
-        self._units = code.lane_numbers(first + patch.panel * patch.width)
+        self._units = code.lane_numbers(first + position.panel * position.width)
         self._limit = code.integer("dropout_threshold").convert(BITS)
         self.rate = code.real("dropout_rate")
 
     def at(self, row: int, column: int) -> Value:
-        kept: Value = dropout.is_kept(self._keys[row], self._units + column, self._limit)
+        kept: Value = is_kept(self._keys[row], self._units + column, self._limit)
         return kept

@@ -7,13 +7,12 @@ serves every data set. Arrays have no padding, and nothing past their ends is to
 from collections.abc import Iterator
 
 from brisknet.data.raw_rows import CENTRE, FACTOR, LIMIT, SOFTNESS, WIDEST_VECTOR
-from brisknet.kernels.builder import Builder
+from brisknet.kernels.builder import Builder, batch_row, row_of
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import LINE_FLOATS
-from brisknet.kernels.epilogues import add_to_tally
-from brisknet.kernels.lookahead import list_next_rows
-from brisknet.kernels.matrices import batch_row, row_of
-from brisknet.kernels.values import ADDRESS, BITS, DOUBLE, FLOAT, INDEX, Pointer, Type, Value
+from brisknet.kernels.epilogues import accumulate_loss
+from brisknet.kernels.values import ADDRESS, BITS, DOUBLE, FLOAT, INDEX, Index, Pointer, Type, Value
+from brisknet.model.randomness import draw, key_of
 
 ARRAY_WORDS = 5
 _START, ITEM_BYTES, ROW_BYTES, CONSTANTS, SQUASHES = range(ARRAY_WORDS)
@@ -21,20 +20,24 @@ _START, ITEM_BYTES, ROW_BYTES, CONSTANTS, SQUASHES = range(ARRAY_WORDS)
 
 _ROWS_AHEAD = 8  # for the rows that the look-ahead queue did not get to
 
+_TAKEN, _LISTED, _FIRST = range(3)
+_CAPACITY = 8000
+QUEUE_WORDS = 8192
+
 
 def array_argument(code: Builder, kind: Type) -> Pointer:
     return Pointer(code.pointer("array", ADDRESS)[_START], kind)
 
 
-def array_fact(code: Builder, word: int) -> Value:
+def array_field(code: Builder, word: int) -> Value:
     return code.pointer("array", ADDRESS).to(INDEX)[word]
 
 
 @kernel
 def gather(code: Builder) -> None:
     array, samples = array_argument(code, FLOAT), code.batch_samples()
-    rows, stride = code.integer("rows"), array_fact(code, ROW_BYTES) >> 2
-    floats = code.integer("width") * (array_fact(code, ITEM_BYTES) >> 2)
+    rows, stride = code.integer("rows"), array_field(code, ROW_BYTES) >> 2
+    floats = code.integer("width") * (array_field(code, ITEM_BYTES) >> 2)
     poison = code.variable(0, BITS.times(code.lanes))
     for row in code.range(0, rows):
         ahead = array + samples[(row + _ROWS_AHEAD).at_most(rows - 1)] * stride
@@ -44,8 +47,8 @@ def gather(code: Builder) -> None:
             code, array + samples[row] * stride, batch_row(code, "output", row)
         ):
             poison.value |= (values - values).reinterpret(BITS)  # zero, or else the bits of NaN
-    add_to_tally(code, poison.value.reinterpret(FLOAT), 1.0)
-    list_next_rows(code, array, stride, floats)
+    accumulate_loss(code, poison.value.reinterpret(FLOAT), 1.0)
+    queue_next_rows(code, array, stride, floats)
 
 
 @kernel
@@ -56,7 +59,7 @@ def one_hot(code: Builder) -> None:
         for column in code.range(0, code.integer("width"), code.lanes):
             is_class = code.lane_numbers(column).equals(number)
             output[column] = is_class.choose(code.constant(FLOAT, 1), 0)
-    list_next_rows(code, numbers, 1, 1)
+    queue_next_rows(code, numbers, 1, 1)
 
 
 @kernel
@@ -72,15 +75,52 @@ def copy_columns(code: Builder) -> None:
             output.to(FLOAT)[column] = source.to(FLOAT)[column]
 
 
+def queue_next_rows(code: Builder, array: Pointer, stride: Index, width: Index) -> None:
+    """Add the rows that this call will read in the next batch, as far as there is room."""
+    queue, first_row = code.pointer("queue", INDEX), code.integer("first_row")
+    with code.when(code.integer("starts_queue") > 0):
+        queue[_TAKEN] = queue[_LISTED] = 0
+    listed, addresses = code.variable(queue[_LISTED], INDEX), queue.to(ADDRESS) + _FIRST
+    samples = Pointer(code.batch("next_samples", ADDRESS), INDEX) + first_row
+    rows = (code.batch("next_rows", INDEX) - first_row).at_most(code.integer("rows"))
+    last = code.lift(width, INDEX) - 1
+    for row in code.range(0, rows):
+        start = array.to(FLOAT) + samples[row] * stride
+        # A row seldom starts on a line, so its last element gets an entry of its own.
+        for column in code.range(0, last + LINE_FLOATS, LINE_FLOATS):
+            addresses[listed.value] = (start + column.at_most(last)).address
+            listed.value = (listed.value + 1).at_most(_CAPACITY)
+    queue[_LISTED] = listed.value
+
+
+def prefetch_queued(code: Builder, lines: int) -> None:
+    queue = code.pointer("queue", INDEX)
+    stop = (queue[_TAKEN] + lines).at_most(queue[_LISTED])
+    for place in code.range(queue[_TAKEN], stop):
+        Pointer(queue.to(ADDRESS)[place + _FIRST], FLOAT).prefetch(into_level=2)
+    queue[_TAKEN] = stop
+
+
+@kernel
+def shuffle(code: Builder) -> None:
+    """Fisher and Yates's method, inside out, for fewer than 2**31 samples."""
+    samples, order = code.pointer("samples", INDEX), code.pointer("order", INDEX)
+    key = key_of(*(code.integer(name).convert(BITS) for name in ("seed", "epoch")))
+    for place in code.range(0, code.integer("count")):
+        other = (draw(key, place.convert(BITS)).convert(INDEX) * (place + 1)) >> 32
+        order[place] = order[other]
+        order[other] = samples[place]
+
+
 def _copy_row(code: Builder, source: Pointer, output: Pointer) -> Iterator[Value]:
     """Loops that give each vector as it is stored. Which one runs depends on the array."""
-    is_raw = array_fact(code, CONSTANTS).differs(0)
-    with code.when(array_fact(code, CONSTANTS).equals(0)):
+    is_raw = array_field(code, CONSTANTS).differs(0)
+    with code.when(array_field(code, CONSTANTS).equals(0)):
         for column, values in _vectors(code, source.to(code.vector)):
             output[column] = values
             yield values
     for kind, size in ((FLOAT, 4), (DOUBLE, 8)):
-        with code.when(is_raw & array_fact(code, ITEM_BYTES).equals(size)):
+        with code.when(is_raw & array_field(code, ITEM_BYTES).equals(size)):
             for column, values in _vectors(code, source.to(kind.times(code.lanes))):
                 scaled = output[column] = _scaled(code, values, column)
                 yield scaled
@@ -103,7 +143,7 @@ def _scaled(code: Builder, values: Value, column: Value) -> Value:
     centre, factor, limit = (constants[stride * row] for row in (CENTRE, FACTOR, LIMIT))
     within = ((values - centre) * factor).at_most(limit).at_least(-limit).convert(FLOAT)
     result = code.variable(within.equals(within).choose(within, 0), code.vector)
-    with code.when(array_fact(code, SQUASHES).differs(0)):  # the root costs more than all the rest
+    with code.when(array_field(code, SQUASHES).differs(0)):  # the root costs more than all the rest
         softness = constants[stride * SOFTNESS].convert(FLOAT)
         result.value /= (1 + softness * result.value * result.value).intrinsic("sqrt")
     return result.value

@@ -4,22 +4,23 @@ The left matrix is read one element at a time and broadcast, so it may be transp
 The right one is read as vectors, a panel at a time. Back-propagation's three products are:
 
     forward     left = values             right = weights
-    backward    left = errors             right = weights, transposed into scratch first
-    gradient    left = values transposed  right = errors
+    backward    left = gradients             right = weights, transposed into scratch first
+    gradient    left = values transposed  right = gradients
 
 Sizes are arguments. Rows at the edge go to ever shorter tiles; columns at the edge go to another
 call, with narrower panels.
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, reduce
+from operator import add
 
-from brisknet.kernels import lookahead
-from brisknet.kernels.builder import Builder
+from brisknet.kernels.builder import Builder, panel_of, panel_row, row_of, start_of
 from brisknet.kernels.compiler import Kernel, kernel
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu, Tile
-from brisknet.kernels.epilogues import Epilogue, Patch
-from brisknet.kernels.matrices import panel_of, start_of
+from brisknet.kernels.elementary import across_lanes
+from brisknet.kernels.epilogues import Epilogue, Scale, TilePosition
+from brisknet.kernels.gather import prefetch_queued
 from brisknet.kernels.values import ADDRESS, FLOAT, INDEX, Pointer, Value
 
 _MOST_ROWS = 8  # each takes an address register, and x86-64 has few
@@ -31,16 +32,16 @@ _TERMS_AHEAD = 4
 
 
 @cache
-def multipliers(cpu: Cpu, tile: Tile, ending: Epilogue, transposed: bool) -> dict[int, Kernel]:
+def multipliers(cpu: Cpu, tile: Tile, epilogue: Epilogue, transposed: bool) -> dict[int, Kernel]:
     """A kernel for every panel width, all made at once so that no new shape has to wait."""
     return {
-        vectors * cpu.family.lanes: multiply(cpu, narrowed(tile, vectors), ending, transposed)
+        vectors * cpu.family.lanes: multiply(cpu, narrowed(tile, vectors), epilogue, transposed)
         for vectors in range(1, tile.vectors + 1)
     }
 
 
 @kernel
-def multiply(code: Builder, tile: Tile, ending: Epilogue, transposed: bool) -> None:
+def multiply(code: Builder, tile: Tile, epilogue: Epilogue, transposed: bool) -> None:
     """A gradient walks down each panel in turn, the order that its result is stored in. The other
     products walk along rows. Either way the prefetcher is not led into another thread's data."""
     panels = code.integer("panels")
@@ -53,8 +54,8 @@ def multiply(code: Builder, tile: Tile, ending: Epilogue, transposed: bool) -> N
             (*rows, panel) for rows in row_tiles(code, tile) for panel in code.range(0, panels)
         )
     for row, shape, panel in places:
-        patch = Patch(code, row, panel, shape)
-        ending.finish(patch, _Sums(patch, transposed).compute(ending))
+        position = TilePosition(code, row, panel, shape)
+        epilogue.finish(position, _Sums(position, transposed).compute(epilogue))
 
 
 def row_tiles(code: Builder, tile: Tile) -> Iterator[tuple[Value, Tile]]:
@@ -72,57 +73,161 @@ def narrowed(tile: Tile, vectors: int) -> Tile:
     return Tile(rows, vectors, tile.unroll)
 
 
+@kernel
+def pack(code: Builder) -> None:
+    """Copy `rows` by `columns` of a row-major source. Lanes past its edge become zero."""
+    width, columns = code.integer("output_row_stride"), code.integer("columns")
+    for row in code.range(0, code.integer("rows")):
+        source = row_of(code, "source", row)
+        for panel in code.range(0, code.integer("panels")):
+            output, first = panel_row(code, "output", panel, row), panel * width
+            whole = (columns - first).at_most(width) // code.lanes * code.lanes
+            for column in code.range(0, whole, code.lanes):
+                output[column] = source[first + column]
+            with code.when(whole < width):
+                edge = code.first_lanes(columns - first - whole)
+                output[whole] = (source + (first + whole)).load_where(edge)
+
+
+@kernel
+def pack_transposed(code: Builder) -> None:
+    """Transpose whole squares of lanes by lanes, from panels into panels."""
+    source_width, output_width = code.integer("source_width"), code.integer("output_row_stride")
+    stride = code.integer("source_row_stride")
+    for panel in code.range(0, code.integer("panels")):
+        for source_panel in code.range(0, code.integer("source_panels")):
+            for column in code.range(0, output_width, code.lanes):
+                source = panel_row(code, "source", source_panel, panel * output_width + column)
+                output = panel_row(code, "output", panel, source_panel * source_width) + column
+                for row in code.range(0, source_width, code.lanes):
+                    square = [(source + row)[stride * lane] for lane in range(code.lanes)]
+                    for lane, vector in enumerate(transpose_square(square)):
+                        (output + row * output_width)[output_width * lane] = vector
+
+
+@kernel
+def pack_columns(code: Builder) -> None:
+    """`pack`, from a source that is stored column by column. Its last column fills the padding."""
+    width, rows = code.integer("output_row_stride"), code.integer("rows")
+    for panel in code.range(0, code.integer("panels")):
+        for column in code.range(0, width, code.lanes):
+            numbers = (panel * width + column + lane for lane in range(code.lanes))
+            sources = [
+                row_of(code, "source", each.at_most(code.integer("columns") - 1))
+                for each in numbers
+            ]
+            for row in code.range(0, rows, code.lanes):
+                inside = code.first_lanes(rows - row)
+                square = [(source + row).load_where(inside) for source in sources]
+                output = panel_row(code, "output", panel, row) + column
+                for lane, vector in enumerate(transpose_square(square)):
+                    output[width * lane] = vector
+
+
+def transpose_square(square: list[Value]) -> list[Value]:
+    """Swap the off-diagonal blocks of size 1, then of size 2, 4 and so on."""
+    lanes = len(square)
+    for size in (1 << level for level in range(lanes.bit_length() - 1)):
+        upper = [lane - size + lanes if lane & size else lane for lane in range(lanes)]
+        lower = [lane + lanes if lane & size else lane + size for lane in range(lanes)]
+        square = [
+            square[row & ~size].shuffle(square[row | size], lower if row & size else upper)
+            for row in range(lanes)
+        ]
+    return square
+
+
+@kernel
+def dot(code: Builder, vectors: int, accumulates: bool) -> None:
+    """output[row] = alpha * (left[row] . right) + beta * output[row], with vectors sums going."""
+    right, epilogue = code.pointer("right"), Scale(accumulates, ragged=False)
+    for row in code.range(0, code.integer("rows")):
+        left, output = row_of(code, "left", row), row_of(code, "output", row).to(FLOAT)
+        totals = [code.variable(0, code.vector) for _ in range(vectors)]
+        for number, at, inside in _sweep(code, code.integer("depth"), vectors):
+            totals[number].value += _load(left + at, inside) * _load(right + at, inside)
+        total = across_lanes(reduce(add, (each.value for each in totals)), add).lane(0)
+        output[0] = epilogue.scaled(code, total, output[0])
+
+
+@kernel
+def axpy(code: Builder, vectors: int, accumulates: bool) -> None:
+    """output = alpha * sum(right[term] * left[term]) + beta * output, over vectors terms at a
+    time so that the output is read and written less often."""
+    output, length, depth = code.pointer("output"), code.integer("rows"), code.integer("depth")
+    for _, at, inside in _sweep(code, length, 1):
+        old = _load(output + at, inside)
+        _store(
+            output + at,
+            inside,
+            old * code.real("beta") if accumulates else code.constant(code.vector, 0),
+        )
+    whole = depth // vectors * vectors
+    for start, stop, together in ((0, whole, vectors), (whole, depth, 1)):
+        for first in code.range(start, stop, together):
+            numbers = [first + number for number in range(together)]
+            factors = [
+                row_of(code, "right", term).to(FLOAT)[0] * code.real("alpha") for term in numbers
+            ]
+            lefts = [row_of(code, "left", term) for term in numbers]
+            for _, at, inside in _sweep(code, length, 1):
+                terms = (_load(left + at, inside) * factor for left, factor in zip(lefts, factors))
+                _store(output + at, inside, reduce(add, terms, _load(output + at, inside)))
+
+
 class _Sums:
     """One tile's sums, and the pointers that walk down both matrices to make them."""
 
-    def __init__(self, patch: Patch, transposed: bool) -> None:
-        code = self._code = patch.code
-        self._patch, self._transposed = patch, transposed
-        self._rows = range(patch.tile.rows)
-        self._totals = [[code.variable(0, code.vector) for _ in patch.columns] for _ in self._rows]
-        self._right = code.variable(panel_of(code, "right", patch.panel).address, ADDRESS)
+    def __init__(self, position: TilePosition, transposed: bool) -> None:
+        code = self._code = position.code
+        self._position, self._transposed = position, transposed
+        self._rows = range(position.tile.rows)
+        self._totals = [
+            [code.variable(0, code.vector) for _ in position.columns] for _ in self._rows
+        ]
+        self._right = code.variable(panel_of(code, "right", position.panel).address, ADDRESS)
         left, self._left_stride = start_of(code, "left").to(FLOAT), code.integer("left_row_stride")
         if transposed:
-            self._left = code.variable((left + patch.row).address, ADDRESS)
+            self._left = code.variable((left + position.row).address, ADDRESS)
         else:
-            starts = (left + (patch.row + row) * self._left_stride for row in self._rows)
+            starts = (left + (position.row + row) * self._left_stride for row in self._rows)
             self._left_rows = [start.opaque() for start in starts]
 
-    def compute(self, ending: Epilogue) -> list[list[Value]]:
+    def compute(self, epilogue: Epilogue) -> list[list[Value]]:
         code, depth = self._code, self._code.integer("depth")
-        self._edge = ending.edge(code) if code.cpu.family.masks_loads else None
+        self._edge = epilogue.edge(code) if code.cpu.family.masks_loads else None
         for start in code.range(0, depth, _STRETCH):
             with code.when(start + _STRETCH <= depth):
-                self._prefetch(ending, start)
+                self._prefetch(epilogue, start)
             self._add_terms(start, (start + _STRETCH).at_most(depth))
         return [[total.value for total in row] for row in self._totals]
 
-    def _prefetch(self, ending: Epilogue, start: Value) -> None:
+    def _prefetch(self, epilogue: Epilogue, start: Value) -> None:
         """A few lines each time: a burst would stall as soon as the miss buffers were full."""
-        code, patch = self._code, self._patch
-        lookahead.prefetch(code, _LINES_PER_STRETCH)
-        if states := [patch.packed(name) for name in ending.packed_matrices()]:
+        code, position = self._code, self._position
+        prefetch_queued(code, _LINES_PER_STRETCH)
+        if states := [position.packed(name) for name in epilogue.packed_matrices()]:
             floats = _LINES_PER_STRETCH * LINE_FLOATS
             first = start * (floats // _STRETCH)
-            stop = (first + floats).at_most(patch.tile.rows * patch.width)
+            stop = (first + floats).at_most(position.tile.rows * position.width)
             for offset in code.range(first, stop, LINE_FLOATS):
                 for state in states:
                     (state + offset).prefetch()
 
     def _add_terms(self, start: Value, stop: Value) -> None:
-        code, unroll = self._code, self._patch.tile.unroll
+        code, unroll = self._code, self._position.tile.unroll
         rest = stop - ((stop - start) & (unroll - 1)) if unroll > 1 else start
-        for level in code.range(start, rest, unroll) if unroll > 1 else []:
+        for term in code.range(start, rest, unroll) if unroll > 1 else []:
             for offset in range(unroll):
-                self._add_outer_product(level + offset)
+                self._add_outer_product(term + offset)
                 code.settle(total.value for row in self._totals for total in row)
-        for level in code.range(rest, stop):
-            self._add_outer_product(level)
+        for term in code.range(rest, stop):
+            self._add_outer_product(term)
 
-    def _add_outer_product(self, level: Value) -> None:
+    def _add_outer_product(self, term: Value) -> None:
         code = self._code
         right = Pointer(self._right.value, code.vector)
-        *whole, last = (right + column for column in self._patch.columns)
+        *whole, last = (right + column for column in self._position.columns)
         vectors = [each[0] for each in whole]
         vectors.append(last[0] if self._edge is None else last.load_where(self._edge))
         self._right.value = (right + code.integer("right_row_stride")).opaque().address
@@ -132,8 +237,30 @@ class _Sums:
             (places[-1] + self._left_stride * _TERMS_AHEAD).prefetch()
             self._left.value = (left + self._left_stride).opaque().address
         else:
-            places = [row + level for row in self._left_rows]
+            places = [row + term for row in self._left_rows]
         for place, totals in zip(places, self._totals):
             element = place[0].splat(code.lanes)
             for vector, total in zip(vectors, totals):
                 total.value = element.intrinsic("fmuladd", vector, total.value)
+
+
+def _sweep(code: Builder, length: Value, vectors: int) -> Iterator[tuple[int, Value, Value | None]]:
+    """Loops giving (which vector of a group, its offset, a mask if it may pass the end)."""
+    step = vectors * code.lanes
+    whole = length // step * step
+    for first in code.range(0, whole, step):
+        for number in range(vectors):
+            yield number, first + number * code.lanes, None
+    for at in code.range(whole, length, code.lanes):
+        yield 0, at, code.first_lanes(length - at)
+
+
+def _load(place: Pointer, inside: Value | None) -> Value:
+    return place[0] if inside is None else place.load_where(inside)
+
+
+def _store(place: Pointer, inside: Value | None, value: Value) -> None:
+    if inside is None:
+        place[0] = value
+    else:
+        place.store_where(inside, value)

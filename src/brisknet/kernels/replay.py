@@ -1,23 +1,28 @@
 """The native loop that replays a program over many batches, on one thread or a team.
 
-A *program* is a list of phases. A phase has a *share* for each thread, and a share is a list of
-kernel calls. No phase starts before every share of the one before is done.
+A *program* is a list of phases. A phase has a *partition* for each thread, and a partition is a list of
+kernel calls. No phase starts before every partition of the one before is done.
 
-Thread n normally runs share n, which keeps its data in its own cache. But any thread takes over a
-share that nobody has started, so a helper that is asleep, descheduled or lost in a fork only costs
-its own part of the speed. Who runs a share never changes the result.
+Thread n normally runs partition n, which keeps its data in its own cache. But any thread takes over a
+partition that nobody has started, so a helper that is asleep, descheduled or lost in a fork only costs
+its own part of the speed. Who runs a partition never changes the result.
 
 Layouts, in 8-byte words:
 
-    job       batch records, their count, shares, progress words
-    program   phases, then for each phase and share the offset of its calls
+    job       batch records, their count, partitions, progress words
+    program   phases, then for each phase and partition the offset of its calls
     calls     (kernel, count, that many arguments) ..., then 0
-    progress  for each share, on a cache line of its own: 2 * phases done, plus 1 while one runs
+    progress  for each partition, on a cache line of its own: 2 * phases done, plus 1 while one runs
     board     the open job, the number of jobs posted, the number of helpers inside the job
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
 
 from brisknet.kernels.builder import BATCH_RECORD, Builder
 from brisknet.kernels.compiler import kernel
@@ -32,13 +37,23 @@ _WAITS_BEFORE_TAKING_OVER = 200
 _WAITS_BEFORE_YIELDING = 1000
 _WAITS_BEFORE_SLEEPING = 2000
 
+ARRAYS = 3
+"""Two inputs and the output, in the first slots."""
+
+# Words of an array object, after Python's header, as NumPy's C interface has them.
+_HEADER = object.__basicsize__ // 8
+_TYPE = _HEADER - 1
+_DATA, _RANK, _SHAPE, _STRIDES, _, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 7)
+_ALIGNED, _WRITEABLE = 0x100, 0x400
+_FLOAT32 = np.dtype(np.float32)
+
 
 @kernel
 def lead(code: Builder) -> None:
     """Post the job on the board, work on it, and return once no helper can touch it again."""
     board, job = code.pointer("board", INDEX), code.pointer("job", INDEX)
-    for share in code.range(0, job[2]):
-        _progress(job, share)[0] = 0
+    for partition in code.range(0, job[2]):
+        _progress(job, partition)[0] = 0
     posted = code.variable(0, BOOL)
     with code.when(job[2] > 1):
         posted.value = (board + _JOB).to(ADDRESS).exchange_if(_address(code, _FREE), job.address)
@@ -70,31 +85,67 @@ def assist(code: Builder) -> None:
             (board + _INSIDE).add_atomic(-1)
 
 
+class MatrixSignature(NamedTuple):
+    """What a float32 matrix must share with another to take its place."""
+
+    rows: int
+    columns: int
+    row_stride: int
+    column_stride: int
+    lowest: int
+    """With highest, the bounds of its bytes, counted from its first element."""
+    highest: int
+
+    @classmethod
+    def of(cls, matrix: NDArray[Any]) -> "MatrixSignature":
+        bounds = (each - matrix.ctypes.data for each in byte_bounds(matrix))
+        return cls(*matrix.shape, *matrix.strides, *bounds)
+
+
+def identities() -> dict[str, int]:
+    """The arguments of relocate that differ from process to process."""
+    return {"ndarray": id(np.ndarray), "float32": id(_FLOAT32)}
+
+
+@kernel
+def relocate(code: Builder) -> None:
+    """For each (word, slot, offset) in table: program[word] = slots[slot] + offset.
+
+    Unless the arrays fit: then the program is left with no phases.
+    """
+    table, slots, program = (code.pointer(name, INDEX) for name in ("table", "slots", "program"))
+    program[0] = _open_arrays(code, slots).choose(code.constant(INDEX, 1), 0)
+    for entry in code.range(0, code.integer("entries") * 3, 3):
+        program[table[entry]] = slots[table[entry + 1]] + table[entry + 2]
+
+
 def _work(code: Builder, job: Pointer, thread: Index) -> None:
-    records, shares = Pointer(job.to(ADDRESS)[0], ADDRESS), job[2]
+    records, partitions = Pointer(job.to(ADDRESS)[0], ADDRESS), job[2]
     turn = code.variable(0, INDEX)
     with _subnormals_flushed(code):
         for number in code.range(0, job[1]):
             batch = records + number * (BATCH_RECORD.itemsize // 8)
             program = Pointer(batch[0], INDEX)
             for phase in code.range(0, program[0]):
-                for share in _claimed_shares(code, job, thread, turn.value):
-                    _make_calls(code, program + program[1 + phase * shares + share], batch)
+                for partition in _claimed_partitions(code, job, thread, turn.value):
+                    _make_calls(code, program + program[1 + phase * partitions + partition], batch)
                 turn.value += 2
 
 
-def _claimed_shares(code: Builder, job: Pointer, thread: Index, turn: Value) -> Iterator[Value]:
-    """A loop over the shares of one phase that fall to this thread. It ends when all are done."""
-    shares, pending, waits = job[2], code.variable(1, BOOL), code.variable(0, INDEX)
+def _claimed_partitions(code: Builder, job: Pointer, thread: Index, turn: Value) -> Iterator[Value]:
+    """A loop over the partitions of one phase that fall to this thread. It ends when all are done."""
+    partitions, pending, waits = job[2], code.variable(1, BOOL), code.variable(0, INDEX)
     with code.repeat_while(lambda: pending.value):
         pending.value = 0
-        for offset in code.range(0, shares):
-            share = (offset + thread >= shares).choose(offset + thread - shares, offset + thread)
-            progress = _progress(job, share)
+        for offset in code.range(0, partitions):
+            partition = (offset + thread >= partitions).choose(
+                offset + thread - partitions, offset + thread
+            )
+            progress = _progress(job, partition)
             may_take = offset.equals(0) | (waits.value >= _WAITS_BEFORE_TAKING_OVER)
             is_free = progress.load_atomic().equals(turn)
             with code.when(may_take & is_free), code.when(progress.exchange_if(turn, turn + 1)):
-                yield share
+                yield partition
                 progress.store_atomic(turn + 2, "release")
             pending.value |= progress.load_atomic() < turn + 2
         with code.when(pending.value):
@@ -109,8 +160,8 @@ def _make_calls(code: Builder, calls: Pointer, batch: Pointer) -> None:
         offset.value += call[1] + 2
 
 
-def _progress(job: Pointer, share: Value) -> Pointer:
-    return Pointer(job.to(ADDRESS)[3], INDEX) + share * PROGRESS_WORDS
+def _progress(job: Pointer, partition: Value) -> Pointer:
+    return Pointer(job.to(ADDRESS)[3], INDEX) + partition * PROGRESS_WORDS
 
 
 def _address(code: Builder, number: int) -> Value:
@@ -143,3 +194,34 @@ def _subnormals_flushed(code: Builder) -> Iterator[None]:
         code.call(None, "@llvm.aarch64.set.fpcr", mode | 1 << 24)
         yield
         code.call(None, "@llvm.aarch64.set.fpcr", mode)
+
+
+def _open_arrays(code: Builder, slots: Pointer) -> Value:
+    """Replace each object by the address of its data. True if all fit and the output is apart."""
+    fitting, bounds = code.variable(0, INDEX), []
+    for slot in range(ARRAYS):
+        array = Pointer(slots.to(ADDRESS)[slot], INDEX)
+        signature = code.pointer("signatures", INDEX) + slot * len(MatrixSignature._fields)
+        flags = _ALIGNED | _WRITEABLE if slot == ARRAYS - 1 else _ALIGNED
+        with (
+            code.when(array[_TYPE].equals(code.integer("ndarray"))),
+            code.when((array + _RANK).to(BITS)[0].equals(2)),
+            code.when(_fits(code, array, signature, flags)),
+        ):
+            slots[slot] = array[_DATA]
+            fitting.value += 1
+        bounds.append((slots[slot] + signature[4], slots[slot] + signature[5]))
+    fits: Value = fitting.value.equals(ARRAYS)
+    *inputs, (start, stop) = bounds
+    for lowest, highest in inputs:
+        fits &= (highest <= start) | (stop <= lowest)
+    return fits
+
+
+def _fits(code: Builder, array: Pointer, signature: Pointer, flags: int) -> Value:
+    fits: Value = array[_DTYPE].equals(code.integer("float32"))
+    fits &= ((array + _FLAGS).to(BITS)[0] & flags).equals(flags)
+    shape, strides = (Pointer(array.to(ADDRESS)[word], INDEX) for word in (_SHAPE, _STRIDES))
+    for place, size in enumerate([shape[0], shape[1], strides[0], strides[1]]):
+        fits &= size.equals(signature[place])
+    return fits

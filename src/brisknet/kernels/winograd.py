@@ -8,14 +8,12 @@ image and row by row, and lie `step` pixels apart.
 from collections.abc import Iterator
 from itertools import islice, product
 
-from brisknet.kernels.builder import Builder
+from brisknet.kernels.builder import Builder, panel_row, row_of
 from brisknet.kernels.compiler import kernel
-from brisknet.kernels.constant_matrix import both_ways
 from brisknet.kernels.elementary import VectorArithmetic
-from brisknet.kernels.matrices import panel_row, row_of
 from brisknet.kernels.values import Pointer, Value
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.winograd import Exact
+from brisknet.model.formulas import ACTIVATIONS
+from brisknet.model.winograd import Exact, transform_2d
 
 _Pixels = dict[tuple[int, int], Pointer]
 
@@ -30,7 +28,7 @@ def to_stack(code: Builder, matrix: Exact) -> None:
     for stack, pixels in _patches(code, len(matrix[0])):
         for channel in code.range(0, code.integer("channels"), code.lanes):
             _prefetch(code, pixels, channel)
-            results = both_ways(matrix, ((pixel + channel)[0] for pixel in pixels.values()))
+            results = transform_2d(matrix, ((pixel + channel)[0] for pixel in pixels.values()))
             for value, place in zip(results, _by_columns(code, "stack", stack + channel, matrix)):
                 place[0] = value
 
@@ -42,7 +40,7 @@ def from_stack(code: Builder, matrix: Exact, activation: str | None) -> None:
     for stack, pixels in _patches(code, len(matrix)):
         for channel in code.range(0, code.integer("channels"), code.lanes):
             _prefetch(code, pixels, channel)
-            results = both_ways(matrix, _read(code, "stack", stack + channel))
+            results = transform_2d(matrix, _read(code, "stack", stack + channel))
             for value, (x, y) in zip(results, pixels):
                 if activation:
                     total = value + code.pointer("bias")[channel]
@@ -64,7 +62,7 @@ def between_stacks(code: Builder, matrix: Exact, adds: bool) -> None:
             ):
                 place.prefetch(into_level=2)
             for column in code.range(0, code.integer("width"), code.lanes):
-                results = both_ways(matrix, _read(code, "source", source + column))
+                results = transform_2d(matrix, _read(code, "source", source + column))
                 places = _by_columns(code, "output", output + column, matrix)
                 for value, place in zip(results, places):
                     place[0] = place[0] + value if adds else value

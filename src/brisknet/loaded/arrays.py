@@ -1,4 +1,7 @@
-"""Named arrays: checked as a caller gives them, and packed as .npz for the way to a server."""
+"""Named arrays: checked as a caller gives them, and packed as .npz for the way to a server.
+
+An archive from elsewhere is opened so that its size and count are known before it is expanded.
+"""
 
 import io
 import math
@@ -16,7 +19,7 @@ from brisknet.model.network import Arrays
 
 _NUMBERS = "biuf"
 _MOST_ARRAYS = 20_000
-"""More than the largest cascade has."""
+"""This is more than the largest cascade has."""
 _BOUNDED = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 """Python unpacks the other kinds whole, whatever size the archive states."""
 _ENTRY_START = b"PK\x01\x02"
@@ -25,7 +28,7 @@ _BYTES_AN_ENTRY = 128
 
 
 def checked(given: Any) -> Arrays:
-    """As finite float32. They may still be the caller's own arrays."""
+    """Convert named arrays to finite float32. They may still be the caller's own arrays."""
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
         raise BrisknetError(f"the arrays must come by name, and not as a {type(given).__name__}")
     return {name: _floats(name, each) for name, each in given.items()}
@@ -36,6 +39,7 @@ def copies(arrays: Arrays) -> Arrays:
 
 
 def packed(arrays: Arrays) -> bytes:
+    """Write the arrays as an .npz file in memory."""
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         for name, each in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -44,7 +48,7 @@ def packed(arrays: Arrays) -> bytes:
 
 
 def unpacked(file: IO[bytes], most_bytes: float = math.inf) -> dict[str, NDArray[Any]]:
-    """Nothing is allocated until every header has been found to be true, and within the limit."""
+    """Read an .npz file. Nothing is allocated until every header is found true and in the limit."""
     try:
         with opened_archive(file, _MOST_ARRAYS) as archive:
             members = archive.infolist()
@@ -89,7 +93,7 @@ def _floats(name: str, values: Any) -> NDArray[np.float32]:
 
 
 def _bytes_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
-    """As it is, or as float32 if that is more."""
+    """Check a member's header, and give its size as it is, or as float32 if that is more."""
     with archive.open(member) as file:
         if npy.read_magic(file) != (1, 0):  # later ones may state a header of gigabytes
             raise ValueError(f"{member.filename} is not in version 1.0 of the .npy format")

@@ -1,4 +1,4 @@
-"""The names that describe a loaded network, and the plain values that they take."""
+"""The names of a loaded network's settings for each family, and the plain values that they take."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -28,7 +28,7 @@ _OF_A_WHOLE_FIT = {
     *(each.name for kind in (ParallelSettings, ColumnSettings) for each in fields(kind)),
     *("early_stopping", "validation_fraction", "success_error", "max_fun", "warm_start", "verbose"),
 }
-"""Here it is the caller who divides the data, and who says when to stop."""
+"""Settings that a loaded network lacks, as its caller divides the data and says when to stop."""
 _IDLE = {"mlp": _OF_A_WHOLE_FIT, "cascade": {*_OF_A_WHOLE_FIT, "n_iter_no_change"}}
 PARAMETERS = {
     model: tuple(
@@ -43,11 +43,11 @@ _SWITCHES = {
     if each.type is bool
 }
 _LARGEST = 1e38
-"""About what float32 holds."""
+"""About the largest number that float32 holds."""
 
 
 def plain(values: Mapping[str, Any]) -> Plain:
-    """As JSON has them, so that a value means the same here as on a server."""
+    """Convert values to JSON's types, so that each means the same here as on a server."""
     return {name: _plain(name, value) for name, value in values.items()}
 
 

@@ -24,9 +24,9 @@ from brisknet.loaded import arrays
 from brisknet.loaded.choices import PARAMETERS, TOPOLOGY, Plain, plain
 from brisknet.loaded.spec import Goal, NetworkSpec, TrainedState
 from brisknet.memory import require_room
-from brisknet.model.batches import Batches
-from brisknet.model.network import INPUT, Arrays, Dense, Topology
+from brisknet.model.network import INPUT, Arrays, DenseLayer, Topology
 from brisknet.model.propagation import Objective, evaluation_step
+from brisknet.model.step import Batches
 from brisknet.training.families import family_of
 
 _PARTS, _RANGES = ("X", "y"), ("training", "test")
@@ -36,7 +36,10 @@ _OVERFLOW = "The network's values are too large for float32. Scale the data or t
 
 @dataclass(frozen=True)
 class LoadedData:
-    """They outlive a topology, so whether they fit it is asked whenever they are used."""
+    """A loaded network's X and y, and the ranges of them that are for training and testing.
+
+    They outlive a topology, so whether they fit it is asked whenever they are used.
+    """
 
     arrays: Arrays = field(default_factory=dict)
     chosen: dict[str, list[int]] = field(default_factory=dict)
@@ -48,8 +51,8 @@ class LoadedData:
     def ranges(self) -> Plain:
         return plain({"training": (0, self.rows), "test": None} | self.chosen)
 
-    def with_arrays(self, given: Arrays, spec: NetworkSpec) -> "Samples":
-        """Another number of rows undoes the choice of ranges."""
+    def with_arrays(self, given: Arrays, spec: NetworkSpec) -> "LoadedData":
+        """Replace X, y or both. Another number of rows undoes the choice of ranges."""
         if not given or given.keys() - _PARTS:
             raise BrisknetError(f"the data must be X, y or both, not {briefly(list(given))}")
         new = LoadedData(self.arrays | given)
@@ -61,7 +64,7 @@ class LoadedData:
             _targets(given["y"], spec.decoding)
         return replace(new, chosen=self.chosen) if new.rows == self.rows else new
 
-    def with_ranges(self, given: Plain) -> "Samples":
+    def with_ranges(self, given: Plain) -> "LoadedData":
         for name in given.keys() - _RANGES:
             raise BrisknetError(f"the ranges are training and test, and none is named {name!r}")
         given = {name: each for name, each in plain(given).items() if each is not None}
@@ -70,6 +73,7 @@ class LoadedData:
         return replace(self, chosen=self.chosen | given)
 
     def span(self, name: str, pair: Any) -> slice:
+        """Check a (start, stop) pair, and give it as a slice."""
         self._part("X")
         match pair:
             case [int(start), int(stop)] if 0 <= start < stop <= self.rows:
@@ -88,6 +92,7 @@ class LoadedData:
         return features[rows]
 
     def dataset(self, name: str, spec: NetworkSpec) -> Dataset:
+        """Give the rows of the range "training" or "test"."""
         if (pair := self.ranges()[name]) is None:
             raise BrisknetError(f"the network has no {name} range yet: set its ranges")
         features = self.features(spec, rows := self.span(name, pair))
@@ -100,6 +105,7 @@ class LoadedData:
 
 
 def _targets(values: NDArray[np.float32], decoding: Decoding) -> NDArray[Any]:
+    """Encode y, which for classes may hold their numbers or one-hot rows."""
     columns = values.reshape(len(values), -1)
     if not isinstance(decoding, Classes):
         return decoding.encode(columns)
@@ -116,13 +122,18 @@ def _targets(values: NDArray[np.float32], decoding: Decoding) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class EngineState:
+    """All that a loaded network holds. A change replaces it whole."""
+
     spec: NetworkSpec
     learnt: TrainedState
     samples: LoadedData
 
 
 class Engine:
-    """Each command takes one dict, and replaces the contents in one step or not at all."""
+    """Carries out the commands of `Network`, one at a time.
+
+    Each command takes one dict, and replaces the contents in one step or not at all.
+    """
 
     contents: EngineState
 
@@ -228,23 +239,25 @@ class Engine:
         self._keep(EngineState(spec, spec.untrained(), samples))
 
     def _take(self, samples: LoadedData) -> None:
-        """A full-batch rule compares each slope and loss with the last, which was of other rows."""
+        """Take other training rows. A full-batch rule restarts, as it compares with the last step."""
         spec, learnt = self.contents.spec, self.contents.learnt
         if spec.settings.solver in FULL_BATCH:
             learnt = learnt.without_solver()
         self._keep(EngineState(spec, learnt, samples))
 
     def _admit(self, spec: NetworkSpec) -> None:
-        """For a server's limits, before anything is allocated."""
+        """Refuse a network before anything is allocated. Only a server has limits."""
 
     def _admit_values(self, count: int) -> None:
-        """The same, for an answer."""
+        """Refuse to give so many values. Only a server has limits."""
 
     def _keep(self, contents: EngineState) -> None:
+        """Put a change into effect. A server first writes it to its disk."""
         self.contents = contents
 
 
 def _scores(spec: NetworkSpec, weights: Arrays, data: Dataset) -> Plain:
+    """Give the loss and the other figures that `train` and `test` report."""
     decoding = spec.decoding
     loss, outputs = _loss_and_outputs(spec, weights, data)
     if not (math.isfinite(loss) and is_finite(outputs)):
@@ -261,14 +274,14 @@ def _scores(spec: NetworkSpec, weights: Arrays, data: Dataset) -> Plain:
 
 
 def _unit_values(spec: NetworkSpec, weights: Arrays, features: NDArray[np.float32]) -> Arrays:
-    """A back end gives only outputs, so each layer is run as a network of its own."""
+    """Give each layer's values. A back end gives only outputs, so each runs as a network."""
     layers, threads = spec.topology.layers, allowed_threads(spec.settings.n_jobs)
     require_room(len(features) * sum(each.units for each in layers), "the units' values")
     values = {INPUT: features}
     for layer in layers:
         below = np.hstack([values[each] for each in layer.sources])
         alone = Topology(
-            below.shape[1], (Dense(layer.name, (INPUT,), layer.units, layer.activation),)
+            below.shape[1], (DenseLayer(layer.name, (INPUT,), layer.units, layer.activation),)
         )
         backend = CpuBackend(alone, threads=threads)
         backend.load({name: weights[name] for name in alone.shapes()})

@@ -35,7 +35,7 @@ from brisknet.loaded.choices import (
     plain,
 )
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
-from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology
+from brisknet.model.network import INPUT, Arrays, DenseLayer, Net, Topology
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import Snapshot
 from brisknet.training.driver import Observer, StopReason
@@ -241,14 +241,14 @@ class _CascadeSpec(NetworkSpec):
         if not isinstance(units, list) or len(units) > growth.MOST_COLUMNS:
             raise BrisknetError(f"units must list up to {growth.MOST_COLUMNS:,} activations")
         growth.check_size(self.settings, self.encoding.width)
-        layers: list[Dense] = []
+        layers: list[DenseLayer] = []
         sources: tuple[str, ...] = (INPUT,)
         for number, activation in enumerate(units, 1):
             one_of(*get_args(UnitActivation)).check("each of the units", activation)
-            layers.append(Dense(f"unit{number}", sources, 1, activation))
+            layers.append(DenseLayer(f"unit{number}", sources, 1, activation))
             sources += (layers[-1].name,)
         activation = growth.output_activation(self.settings, self.decoding)
-        output = Dense("output", sources, self.decoding.width, activation)
+        output = DenseLayer("output", sources, self.decoding.width, activation)
         return perceptron.check_size(Topology(self.encoding.width, (*layers, output)))
 
     def _layers(self) -> Plain:
@@ -301,7 +301,7 @@ def _settings(chosen: Plain) -> MLPSettings | CascadeSettings:
 def _grown(
     settings: CascadeSettings, model: Model, state: TrainingState, data: Dataset, goal: Goal
 ) -> tuple[Model, list[float], StopReason]:
-    """Each unit is a lesson of its own, so that it does not matter where the calls divide them."""
+    """Add one unit in each incremental fit, so that it does not matter where calls divide them."""
     from brisknet.training.cascade import growth  # it needs SciPy, which is slow to import
 
     losses: list[float] = []

@@ -5,12 +5,12 @@ what candidates are judged against: the residual errors, or for Cascade 2 the ca
 those errors as further columns, which no candidate may connect to.
 
 An epoch is two passes. The survey sums each candidate's value times every column of the evidence.
-From those sums the host works out the scores, and the slope of a score at a candidate's value,
+From those sums the host works out the scores, and the derivative of a score at a candidate's value,
 which for both algorithms has the form
 
-    share of the case * (gain * value + evidence @ pull)
+    share of the sample * (gain * value + evidence @ pull)
 
-The climb then takes that slope back to the weights, and moves them.
+The climb then takes that derivative back to the weights, and moves them.
 """
 
 from collections.abc import Mapping
@@ -18,9 +18,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.arithmetic import Arithmetic, Tensor
-from brisknet.model.network import INPUT, Dense, Topology
+from brisknet.model.formulas import ACTIVATIONS, Arithmetic, Tensor
+from brisknet.model.network import INPUT, DenseLayer, Topology
 from brisknet.model.step import Apply, Forward, Gather, Gradient, Operation, Step, Update
 
 # Back ends hold parameters by layer, so the pool's arrays are those of layers.
@@ -39,9 +38,9 @@ class PoolSteps(NamedTuple):
 
 def pool_topology(columns: int, size: int, errors_apart: int) -> Topology:
     """With no errors apart, the cache is the evidence. Only the layers' shapes mean anything."""
-    evidence = [Dense(_EVIDENCE, (INPUT,), errors_apart, "identity")] if errors_apart else []
-    judge = Dense("judge", (_EVIDENCE if evidence else INPUT,), size, "identity")
-    return Topology(columns, (Dense("pool", (INPUT,), size, "identity"), *evidence, judge))
+    evidence = [DenseLayer(_EVIDENCE, (INPUT,), errors_apart, "identity")] if errors_apart else []
+    judge = DenseLayer("judge", (_EVIDENCE if evidence else INPUT,), size, "identity")
+    return Topology(columns, (DenseLayer("pool", (INPUT,), size, "identity"), *evidence, judge))
 
 
 def pool_steps(
@@ -51,29 +50,37 @@ def pool_steps(
     rule: str,
     constants: Mapping[str, float],
 ) -> PoolSteps:
-    by_candidate = ("sums", "weighted", "squares", "values", "slopes", "pulls", "errors")
+    by_candidate = (
+        "preactivation",
+        "weighted",
+        "squares",
+        "values",
+        "derivatives",
+        "pulls",
+        "grads",
+    )
     widths = dict.fromkeys(by_candidate, topology.output.units)
     (evidence,) = topology.output.sources
-    widths |= topology.widths() | {"shares": 1}
-    kept = dict.fromkeys((INPUT, evidence, "shares", "values", "slopes"), samples)
-    arrays = {evidence: TARGETS} | {INPUT: FEATURES, "shares": SAMPLE_WEIGHTS}
+    widths |= topology.widths() | {"row_weights": 1}
+    kept = dict.fromkeys((INPUT, evidence, "row_weights", "values", "derivatives"), samples)
+    arrays = {evidence: TARGETS} | {INPUT: FEATURES, "row_weights": SAMPLE_WEIGHTS}
 
     def step(*operations: Operation) -> Step:
         return Step(operations, widths, kept)
 
-    responses = ("values", "slopes", "weighted", "squares")
+    responses = ("values", "derivatives", "weighted", "squares")
     return PoolSteps(
         load=step(*(Gather(array, buffer) for buffer, array in arrays.items())),
         survey=step(
-            Forward(INPUT, WEIGHTS, None, "sums", "identity"),
-            Apply(_Response(activations), ("sums", "shares", KINDS), responses),
+            Forward(INPUT, WEIGHTS, None, "preactivation", "identity"),
+            Apply(_Response(activations), ("preactivation", "row_weights", KINDS), responses),
             Gradient(evidence, "weighted", PULL),
             Gradient(None, "squares", GAIN),
         ),
         climb=step(
             Forward(evidence, PULL, None, "pulls", "identity"),
-            Apply(_error_at_sum, ("values", "slopes", "pulls", GAIN), ("errors",)),
-            Gradient(INPUT, "errors", WEIGHTS),
+            Apply(_preactivation_grad, ("values", "derivatives", "pulls", GAIN), ("grads",)),
+            Gradient(INPUT, "grads", WEIGHTS),
             Update(WEIGHTS, rule, constants),
         ),
     )
@@ -86,19 +93,19 @@ class _Response:
     activations: tuple[str, ...]
 
     def __call__(
-        self, math: Arithmetic, sums: Tensor, shares: Tensor, kinds: Tensor
+        self, math: Arithmetic, preactivation: Tensor, row_weights: Tensor, kinds: Tensor
     ) -> tuple[Tensor, ...]:
-        values = slopes = None
+        values = derivatives = None
         for kind, name in enumerate(self.activations):
-            value = ACTIVATIONS[name].forward(math, sums)
-            slope = ACTIVATIONS[name].slope(math, sums, value)
+            value = ACTIVATIONS[name].forward(math, preactivation)
+            derivative = ACTIVATIONS[name].derivative(math, preactivation, value)
             values = math.where(kinds < kind, values, value) if kind else value
-            slopes = math.where(kinds < kind, slopes, slope) if kind else slope
-        weighted = shares * values
-        return values, shares * slopes, weighted, weighted * values
+            derivatives = math.where(kinds < kind, derivatives, derivative) if kind else derivative
+        weighted = row_weights * values
+        return values, row_weights * derivatives, weighted, weighted * values
 
 
-def _error_at_sum(
-    math: Arithmetic, values: Tensor, slopes: Tensor, pulls: Tensor, gain: Tensor
+def _preactivation_grad(
+    math: Arithmetic, values: Tensor, derivatives: Tensor, pulls: Tensor, gain: Tensor
 ) -> tuple[Tensor, ...]:
-    return (slopes * (gain * values + pulls),)
+    return (derivatives * (gain * values + pulls),)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.model.arithmetic import NUMPY, Arithmetic, Tensor
+from brisknet.model.formulas import NUMPY, Arithmetic, Tensor
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 Values: TypeAlias = NDArray[np.floating[Any]]
@@ -21,7 +21,7 @@ def wave(math: Arithmetic, turns: Tensor) -> Tensor:
     return phase * (8 - 16 * abs(phase))
 
 
-def wave_slope(math: Arithmetic, turns: Tensor) -> Tensor:
+def wave_derivative(math: Arithmetic, turns: Tensor) -> Tensor:
     return 8 - 32 * abs(turns - math.round(turns))
 
 
@@ -53,17 +53,17 @@ class Rescaling:
     def forward(self, values: Values, given: dict[str, Values]) -> Values:
         return values * given["factor"]
 
-    def gradients(self, values: Values, errors: Values, given: Any) -> dict[str, Values]:
-        return {"factor": (values * errors).sum(axis=0)}
+    def gradients(self, values: Values, grads: Values, given: Any) -> dict[str, Values]:
+        return {"factor": (values * grads).sum(axis=0)}
 
 
 @dataclass(frozen=True)
 class Curves:
-    """`depth` functions of each input, each a mix of its waves and its ramps.
+    """depth functions of each input, each a mix of its waves and its ramps.
 
     Waves learn their frequency and phase, and give smooth curves. Ramps stay where the data put
-    them, and give the steps that trees find. Unit `level * inputs + input` is one such function,
-    and row `term * depth + level` of `mix` is one term's share in it, the waves coming first.
+    them, and give the steps that trees find. Unit level * inputs + input is one such function,
+    and row term * depth + level of mix is one term's share in it, the waves coming first.
     """
 
     name: str
@@ -92,11 +92,11 @@ class Curves:
         curves = np.einsum("cti,tli->cli", self._terms(values, given), self._mix(given))
         return np.reshape(curves, (len(values), -1))
 
-    def gradients(self, values: Values, errors: Values, given: Any) -> dict[str, Values]:
-        errors = errors.reshape(len(values), self.depth, self.inputs)
-        at_waves = np.einsum("cli,tli->cti", errors, self._mix(given)[: self.waves])
-        at_turns = at_waves * wave_slope(NUMPY, self._turns(values, given))
-        mix = np.einsum("cti,cli->tli", self._terms(values, given), errors)
+    def gradients(self, values: Values, grads: Values, given: Any) -> dict[str, Values]:
+        grads = grads.reshape(len(values), self.depth, self.inputs)
+        at_waves = np.einsum("cli,tli->cti", grads, self._mix(given)[: self.waves])
+        at_turns = at_waves * wave_derivative(NUMPY, self._turns(values, given))
+        mix = np.einsum("cti,cli->tli", self._terms(values, given), grads)
         return {
             "frequency": (at_turns * values[:, None]).sum(axis=0),
             "phase": at_turns.sum(axis=0),
@@ -136,9 +136,9 @@ class Lookup:
     def forward(self, values: Values, given: dict[str, Values]) -> Values:
         return given["table"][self._rows(values)]
 
-    def gradients(self, values: Values, errors: Values, given: Any) -> dict[str, Values]:
+    def gradients(self, values: Values, grads: Values, given: Any) -> dict[str, Values]:
         table = np.zeros((self.rows, self.units))
-        np.add.at(table, self._rows(values), errors)
+        np.add.at(table, self._rows(values), grads)
         return {"table": table}
 
     def _rows(self, values: Values) -> NDArray[np.intp]:

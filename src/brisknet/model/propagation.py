@@ -7,33 +7,40 @@ from functools import partial
 from itertools import accumulate, pairwise
 
 from brisknet.data.dataset import FEATURES, OUTPUTS, SAMPLE_WEIGHTS, TARGETS
-from brisknet.model.activations import WITH_PRIME_OFFSET
-from brisknet.model.augmentation import Augmentation
 from brisknet.model.embedding import parameter
-from brisknet.model.image_propagation import ImagePath, extents
-from brisknet.model.network import INPUT, Dense, Topology
+from brisknet.model.formulas import WITH_PRIME_OFFSET
+from brisknet.model.network import INPUT, DenseLayer, Topology
+from brisknet.model.randomness import Augmentation
 from brisknet.model.solvers import keeping_zeros
+from brisknet.model.stages import Extent, InputNormalisation, Stage
 from brisknet.model.step import (
     Backward,
-    Compare,
-    Dropout,
+    ComputeLoss,
+    Concat,
+    DropoutSpec,
     Embed,
     EmbeddingGradient,
-    Emit,
+    Flatten,
     Forward,
     Gather,
+    GatherImages,
+    GatherOneHot,
     Gradient,
-    Join,
-    OneHot,
+    ImageDropout,
+    ImageDropoutBackward,
     Operation,
     SparseForward,
     SparseGradient,
+    StageBackward,
+    StageForward,
     Step,
+    Unflatten,
     Update,
-    error_of,
+    WriteOutputs,
+    gradient_of,
 )
 
-_RAW, _INPUT_ERROR = "raw input", error_of(INPUT)
+_RAW, _INPUT_GRAD = "raw input", gradient_of(INPUT)
 _SQUARED = ("squared_error", "atanh_error")
 
 
@@ -45,7 +52,7 @@ class Objective:
     class_numbers: bool = False
     """The targets are one class number for each sample, not a value for each output."""
     weighted: bool = False
-    dropout: Mapping[str, Dropout] = field(default_factory=dict)
+    dropout: Mapping[str, DropoutSpec] = field(default_factory=dict)
     """By hidden layer or stage."""
     prime_offset: bool = False
     """Slopes of sigmoids are raised, so the gradient is no longer the loss's own."""
@@ -60,32 +67,36 @@ class Objective:
 
 
 def prediction_step(topology: Topology, sparse: bool = False) -> Step:
-    return _step(topology, [*_forward(topology, sparse), _emit(topology)])
+    return _step(topology, [*_forward(topology, sparse), _write_outputs(topology)])
 
 
 def evaluation_step(topology: Topology, objective: Objective) -> Step:
     """Predicts and tallies the loss, without dropout or smoothing."""
-    comparison = _compare(topology, replace(objective, smoothing=0))
-    return _step(topology, [*_forward(topology, objective.sparse), *comparison, _emit(topology)])
+    comparison = _loss_operations(topology, replace(objective, smoothing=0))
+    return _step(
+        topology, [*_forward(topology, objective.sparse), *comparison, _write_outputs(topology)]
+    )
 
 
 def gradient_step(topology: Topology, objective: Objective) -> Step:
     """Tallies the loss and leaves every gradient. The topology must be a chain."""
     operations = _forward(topology, objective.sparse, objective)
-    operations += _compare(topology, objective)
+    operations += _loss_operations(topology, objective)
     for lower, upper in reversed(list(pairwise(topology.layers))):
         activation, dropout = objective.sloped(lower.activation), objective.dropout.get(lower.name)
         operations.append(
-            Backward(_error(upper), upper.weights, lower.name, _error(lower), activation, dropout)
+            Backward(
+                _grad_name(upper), upper.weights, lower.name, _grad_name(lower), activation, dropout
+            )
         )
     operations += _below_the_layers(topology, objective)
     for layer in topology.layers:
         (source,) = layer.sources
         if objective.sparse and source == INPUT:
-            operations.append(SparseGradient(FEATURES, _error(layer), layer.weights))
+            operations.append(SparseGradient(FEATURES, _grad_name(layer), layer.weights))
         else:
-            operations.append(Gradient(source, _error(layer), layer.weights))
-        operations.append(Gradient(None, _error(layer), layer.bias))
+            operations.append(Gradient(source, _grad_name(layer), layer.weights))
+        operations.append(Gradient(None, _grad_name(layer), layer.bias))
     return _step(topology, operations)
 
 
@@ -94,17 +105,19 @@ def training_step(
     objective: Objective,
     rule: str,
     constants: Mapping[str, float],
-    paces: Mapping[str, float] | None = None,
+    rate_multipliers: Mapping[str, float] | None = None,
 ) -> Step:
     """The gradient step and then every update. Only the layers' weights are penalised and decayed.
 
-    `paces` are for an embedding's parameters, by their roles.
+    rate_multipliers are for an embedding's parameters, by their roles.
     """
     operations, shapes = list(gradient_step(topology, objective).operations), topology.shapes()
     free = {"fan_in": 1, **constants, "alpha": 0, "weight_decay": 0}
     for part in topology.embedding:
         for role in part.learnt():
-            operations.append(Update(parameter(part, role), rule, free, (paces or {}).get(role, 1)))
+            operations.append(
+                Update(parameter(part, role), rule, free, (rate_multipliers or {}).get(role, 1))
+            )
     for stage in (each for each in topology.stages if each not in topology.convolutions):
         operations += [Update(stage.parameter(role), rule, free) for role in stage.learnt()]
     for layer in topology.weighted:
@@ -114,11 +127,66 @@ def training_step(
     return _step(topology, operations)
 
 
+@dataclass(frozen=True)
+class ImagePath:
+    stages: tuple[Stage, ...]
+    training: bool = False
+    dropout: Mapping[str, DropoutSpec] = field(default_factory=dict)
+    """By the stage that it follows."""
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    def forward(self) -> Iterator[Operation]:
+        source = ""
+        for stage in self.stages:
+            if isinstance(stage, InputNormalisation):
+                yield GatherImages(stage, FEATURES, self.augmentation)
+            else:
+                yield StageForward(stage, source, self.training)
+            source, _ = self._passed_on(stage)
+            if source != stage.name:
+                yield ImageDropout(stage.name, source, self.dropout[stage.name])
+        yield Flatten(source, INPUT)
+
+    @property
+    def learns(self) -> bool:
+        return any(stage.learnt() for stage in self.stages)
+
+    @property
+    def last_activation(self) -> str:
+        """Of the values that the dense layers read."""
+        return self._passed_on(self.stages[-1])[1]
+
+    def backward(self) -> Iterator[Operation]:
+        """From the gradients of the flattened features, down to the lowest stage that learns."""
+        lowest = next(number for number, stage in enumerate(self.stages) if stage.learnt())
+        yield Unflatten(gradient_of(INPUT), gradient_of(self._passed_on(self.stages[-1])[0]))
+        for number in reversed(range(lowest, len(self.stages))):
+            stage = self.stages[number]
+            assert not isinstance(stage, InputNormalisation)
+            if dropout := self.dropout.get(stage.name):
+                grads = gradient_of(self._passed_on(stage)[0]), gradient_of(stage.name)
+                yield ImageDropoutBackward(*grads, dropout, stage.name, stage.activation)
+            source, activation = self._passed_on(self.stages[number - 1])
+            output = gradient_of(source) if number > lowest else None
+            yield StageBackward(stage, source, gradient_of(stage.name), output, activation)
+
+    def _passed_on(self, stage: Stage) -> tuple[str, str]:
+        """The buffer that is read next, and the activation that its gradients go back through."""
+        if stage.name in self.dropout:
+            return _dropped(stage), "identity"
+        return stage.name, stage.activation
+
+
+def extents(stages: tuple[Stage, ...]) -> dict[str, Extent]:
+    values = {name: stage.result for stage in stages for name in (stage.name, _dropped(stage))}
+    return values | {gradient_of(name): extent for name, extent in values.items()}
+
+
 def _below_the_layers(topology: Topology, objective: Objective) -> list[Operation]:
     first, path = topology.layers[0], _image_path(topology, objective)
-    backward = partial(Backward, _error(first), first.weights, INPUT, _INPUT_ERROR)
+    backward = partial(Backward, _grad_name(first), first.weights, INPUT, _INPUT_GRAD)
     if topology.embedding:
-        return [backward("identity"), *_by_part(topology, EmbeddingGradient, _INPUT_ERROR)]
+        return [backward("identity"), *_by_part(topology, EmbeddingGradient, _INPUT_GRAD)]
     return [backward(path.last_activation), *path.backward()] if path.learns else []
 
 
@@ -159,7 +227,7 @@ def _by_part(
     return [kind(part, _RAW, units, first) for part, first in zip(topology.embedding, firsts)]
 
 
-def _inputs(topology: Topology) -> Iterator[tuple[str, Join | None]]:
+def _inputs(topology: Topology) -> Iterator[tuple[str, Concat | None]]:
     """The buffer that each layer reads, and what must be added to it first.
 
     In a cascade each layer's sources extend those of the one before, so one buffer serves all.
@@ -173,41 +241,45 @@ def _inputs(topology: Topology) -> Iterator[tuple[str, Join | None]]:
         if not joined or layer.sources[: len(joined)] != joined:
             buffer, joined = f"{layer.name}.input", ()
         new, first_column = layer.sources[len(joined) :], sum(widths[each] for each in joined)
-        yield buffer, Join(new, buffer, first_column) if new else None
+        yield buffer, Concat(new, buffer, first_column) if new else None
         joined = layer.sources
 
 
-def _compare(topology: Topology, objective: Objective) -> list[Operation]:
+def _loss_operations(topology: Topology, objective: Objective) -> list[Operation]:
     output = topology.output
-    fetch = OneHot if objective.class_numbers else Gather
+    fetch = GatherOneHot if objective.class_numbers else Gather
     weights = SAMPLE_WEIGHTS if objective.weighted else None
-    # Scikit-learn reports squared error as a mean over the outputs, yet descends on their sum.
+    # Scikit-learn reports squared gradient as a mean over the outputs, yet descends on their sum.
     factor = 1 / output.units if objective.loss in _SQUARED else 1.0
     activation = output.activation
     if objective.loss in _SQUARED:  # the other losses have no flat spot at the output
         activation = objective.sloped(activation)
     choices = output.units if output.activation == "softmax" else 2
     smoothing = 1 - objective.smoothing, objective.smoothing / choices
-    buffers = output.name, TARGETS, weights, _error(output)
+    buffers = output.name, TARGETS, weights, _grad_name(output)
     return [
         fetch(TARGETS, TARGETS),
         *([Gather(weights, weights)] if weights else []),
-        Compare(*buffers, objective.loss, activation, factor, smoothing),
+        ComputeLoss(*buffers, objective.loss, activation, factor, smoothing),
     ]
 
 
-def _emit(topology: Topology) -> Emit:
-    return Emit(topology.output.name, OUTPUTS, topology.output.activation)
+def _write_outputs(topology: Topology) -> WriteOutputs:
+    return WriteOutputs(topology.output.name, OUTPUTS, topology.output.activation)
 
 
 def _step(topology: Topology, operations: list[Operation]) -> Step:
     widths = topology.widths() | {TARGETS: topology.output.units, SAMPLE_WEIGHTS: 1}
-    widths |= {_error(layer): layer.units for layer in topology.layers}
-    widths |= {FEATURES: topology.inputs, _RAW: topology.inputs, _INPUT_ERROR: widths[INPUT]}
-    for join in (each for each in operations if isinstance(each, Join)):
+    widths |= {_grad_name(layer): layer.units for layer in topology.layers}
+    widths |= {FEATURES: topology.inputs, _RAW: topology.inputs, _INPUT_GRAD: widths[INPUT]}
+    for join in (each for each in operations if isinstance(each, Concat)):
         widths[join.output] = join.first_column + sum(widths[each] for each in join.inputs)
     return Step(tuple(operations), widths, extents=extents(topology.stages))
 
 
-def _error(layer: Dense) -> str:
-    return error_of(layer.name)
+def _grad_name(layer: DenseLayer) -> str:
+    return gradient_of(layer.name)
+
+
+def _dropped(stage: Stage) -> str:
+    return f"{stage.name}.dropped"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
-from brisknet.model.arithmetic import Arithmetic, Tensor, clip, with_sign_of
+from brisknet.model.formulas import Arithmetic, Tensor, clip, with_sign_of
 
 Constants: TypeAlias = Mapping[str, Tensor]
 Move: TypeAlias = tuple[Tensor, Sequence[Tensor]]
@@ -57,34 +57,34 @@ def _adam_bias_correction(count: Tensor, given: Constants) -> Tensor:
 
 
 def _quickprop(
-    math: Arithmetic, slope: Tensor, moments: Sequence[Tensor], rate: Tensor, given: Constants
+    math: Arithmetic, gradient: Tensor, moments: Sequence[Tensor], rate: Tensor, given: Constants
 ) -> Move:
-    """To the bottom of the parabola through the last two slopes, unless that is too far.
+    """To the bottom of the parabola through the last two gradients, unless that is too far.
 
-    Where the slope is zero, as at a dead ReLU, the published rule would lengthen its step without
+    Where the gradient is zero, as at a dead ReLU, the published rule would lengthen its step without
     end. Here the weight stays still, and no step is longer than Rprop's longest.
     """
-    last_step, last_slope = moments
+    last_step, last_gradient = moments
     growth = given["max_growth"]
-    too_far = with_sign_of(math, slope - growth / (1 + growth) * last_slope, last_step) <= 0
-    jump = last_step * math.where(too_far, growth, slope / (last_slope - slope))
-    downhill = with_sign_of(math, slope, last_step) <= 0  # or there was no last step
-    step = jump - math.where(downhill, rate / given["fan_in"] * slope, 0)
-    step = math.where(abs(slope) <= 0, 0, clip(math, step, _LONGEST_STEP))
-    return step, [step, slope]
+    too_far = with_sign_of(math, gradient - growth / (1 + growth) * last_gradient, last_step) <= 0
+    jump = last_step * math.where(too_far, growth, gradient / (last_gradient - gradient))
+    downhill = with_sign_of(math, gradient, last_step) <= 0  # or there was no last step
+    step = jump - math.where(downhill, rate / given["fan_in"] * gradient, 0)
+    step = math.where(abs(gradient) <= 0, 0, clip(math, step, _LONGEST_STEP))
+    return step, [step, gradient]
 
 
 def _rprop(
-    math: Arithmetic, slope: Tensor, moments: Sequence[Tensor], rate: Tensor, given: Constants
+    math: Arithmetic, gradient: Tensor, moments: Sequence[Tensor], rate: Tensor, given: Constants
 ) -> Move:
-    """iRPROP-: a step grows while its slope keeps its sign, and halves and waits when it flips."""
-    size, last_slope = moments
-    trend = with_sign_of(math, slope, last_slope)
+    """iRPROP-: a step grows while its gradient keeps its sign, and halves and waits when it flips."""
+    size, last_gradient = moments
+    trend = with_sign_of(math, gradient, last_gradient)
     changed = math.where(trend > 0, 1.2 * size, math.where(trend < 0, 0.5 * size, size))
     changed = math.where(changed < _SHORTEST_STEP, _SHORTEST_STEP, changed)
     size = math.where(size > 0, clip(math, changed, _LONGEST_STEP), rate)
-    slope = math.where(trend < 0, 0, slope)
-    return -with_sign_of(math, size, slope), [size, slope]
+    gradient = math.where(trend < 0, 0, gradient)
+    return -with_sign_of(math, size, gradient), [size, gradient]
 
 
 RULES = {
@@ -119,7 +119,7 @@ def update(
     """The new weight and moments. The L2 penalty joins the gradient; weight decay bypasses it."""
     gradient = gradient + constants["alpha"] * batch["scale"] * weight
     move = partial(_sparse_move, rule, weight) if rule.sparse else rule.move
-    rate = batch["solver_rate"] * constants["pace"]
+    rate = batch["solver_rate"] * constants["rate_multiplier"]
     change, moments = move(math, gradient, moments, rate, constants)
     if rule.keeps_zeros:
         change = math.where(abs(weight) <= 0, 0, change)
@@ -130,16 +130,16 @@ def _sparse_move(
     rule: Rule,
     weight: Tensor,
     math: Arithmetic,
-    slope: Tensor,
+    gradient: Tensor,
     moments: Sequence[Tensor],
     rate: Tensor,
     given: Constants,
 ) -> Move:
-    """A weight stops at zero rather than cross, and leaves only if its slope beats the penalty."""
+    """A weight stops at zero rather than cross, and leaves only if its gradient beats the penalty."""
     *moments, penalty = moments
-    slope = slope + math.where(
-        abs(weight) > 0, with_sign_of(math, penalty, weight), -clip(math, slope, penalty)
+    gradient = gradient + math.where(
+        abs(weight) > 0, with_sign_of(math, penalty, weight), -clip(math, gradient, penalty)
     )
-    change, moments = rule.move(math, slope, moments, rate, given)
+    change, moments = rule.move(math, gradient, moments, rate, given)
     crosses = with_sign_of(math, weight + change, weight) * penalty < 0
     return math.where(crosses, -weight, change), [*moments, penalty]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from operator import lt
 from typing import Literal, TypeAlias
 
-from brisknet.model.activations import ACTIVATIONS
 from brisknet.model.embedding import Shapes
+from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.winograd import Winograd
 
 Pair: TypeAlias = tuple[int, int]
@@ -90,7 +90,7 @@ class _Stage:
 
 
 @dataclass(frozen=True)
-class Intake(_Stage):
+class InputNormalisation(_Stage):
     """The first stage: (pixel - mean) / scale, channel by channel."""
 
     activation = "identity"
@@ -191,7 +191,7 @@ class Normalisation(_Stage):
         return ("scale", "shift")
 
 
-Stage: TypeAlias = Intake | Convolution | Pooling | Normalisation
+Stage: TypeAlias = InputNormalisation | Convolution | Pooling | Normalisation
 
 
 def is_sound(stages: tuple[Stage, ...], image: tuple[int, ...] | None) -> bool:
@@ -200,6 +200,8 @@ def is_sound(stages: tuple[Stage, ...], image: tuple[int, ...] | None) -> bool:
         return not stages and image is None
     sources = [Extent(*image), *(stage.result for stage in stages)]
     return len({stage.name for stage in stages}) == len(stages) and all(
-        stage.source == source and isinstance(stage, Intake) == (not place) and stage.is_sound()
+        stage.source == source
+        and isinstance(stage, InputNormalisation) == (not place)
+        and stage.is_sound()
         for place, (stage, source) in enumerate(zip(stages, sources))
     )

@@ -1,30 +1,40 @@
 """A step as data: operations over named buffers, knowing no back end.
 
 There are three kinds of name. An *array* of the data set has a row for every sample. A *buffer*
-has a row for every case of the batch, unless the step keeps it. A *parameter*, its gradient and its
+has a row for every sample of the batch, unless the step keeps it. A *parameter*, its gradient and its
 solver's moments last from step to step.
 """
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from brisknet.model.arithmetic import Tensor
-from brisknet.model.augmentation import Augmentation
+import numpy as np
+from numpy.typing import NDArray
+
 from brisknet.model.embedding import Part
-from brisknet.model.stages import Convolution, Extent, Intake, Normalisation, Pooling
+from brisknet.model.formulas import Tensor
+from brisknet.model.randomness import Augmentation
+from brisknet.model.stages import Convolution, Extent, InputNormalisation, Normalisation, Pooling
+
+Exchange: TypeAlias = Callable[..., None]
+"""It changes the flat arrays that it is given, whose layout is the back end's own."""
+Slices: TypeAlias = Literal["first", "each", "last"]
+
+BATCH_SCALARS = ("scale", "credit", "rate", "solver_rate")
 
 
 @dataclass(frozen=True)
 class Gather:
-    """Copy the batch's rows of an array. A value that is not finite makes the tally NaN."""
+    """Copy the batch's rows of an array. A value that is not finite makes the loss accumulator NaN."""
 
     array: str
     output: str
 
 
 @dataclass(frozen=True)
-class OneHot:
+class GatherOneHot:
     """Turn the batch's class numbers into rows of zeros with a single one."""
 
     array: str
@@ -32,7 +42,7 @@ class OneHot:
 
 
 @dataclass(frozen=True)
-class Join:
+class Concat:
     """Set buffers side by side, after the columns that the output already has."""
 
     inputs: tuple[str, ...]
@@ -54,7 +64,7 @@ class Apply:
 
 
 @dataclass(frozen=True)
-class Dropout:
+class DropoutSpec:
     rate: float
     seed: int
     first_unit: int = 0
@@ -70,7 +80,7 @@ class Forward:
     bias: str | None
     output: str
     activation: str
-    dropout: Dropout | None = None
+    dropout: DropoutSpec | None = None
     limit: float | None = None
 
 
@@ -88,7 +98,7 @@ class Activate:
 
 @dataclass(frozen=True)
 class Embed:
-    """Fill a block of the buffer `units` with what one part of an embedding makes of the input."""
+    """Fill a block of the buffer units with what one part of an embedding makes of the input."""
 
     part: Part
     input: str
@@ -98,7 +108,7 @@ class Embed:
 
 @dataclass(frozen=True)
 class EmbeddingGradient:
-    """The gradients of all that the part learns, from the errors in its block of `units`."""
+    """The gradients of all that the part learns, from the gradients in its block of units."""
 
     part: Part
     input: str
@@ -110,13 +120,13 @@ class EmbeddingGradient:
 class GatherImages:
     """Fill the buffer named after the stage. The array's rows are images, of bytes or floats."""
 
-    stage: Intake
+    stage: InputNormalisation
     array: str
     augmentation: Augmentation
 
 
 @dataclass(frozen=True)
-class Advance:
+class StageForward:
     """Take images through a stage, into the buffer named after it."""
 
     stage: Convolution | Pooling | Normalisation
@@ -125,29 +135,29 @@ class Advance:
 
 
 @dataclass(frozen=True)
-class Retrace:
-    """From the errors at a stage's sums: its gradients, and in `output` the errors at its input,
+class StageBackward:
+    """From the gradients at a stage's sums: its gradients, and in output the gradients at its input,
     taken back through the activation that made that."""
 
     stage: Convolution | Pooling | Normalisation
     input: str
-    error: str
+    grad: str
     output: str | None
     activation: str
 
 
 @dataclass(frozen=True)
-class Drop:
+class ImageDropout:
     """Dropout on images."""
 
     input: str
     output: str
-    dropout: Dropout
+    dropout: DropoutSpec
 
 
 @dataclass(frozen=True)
-class DropBackward(Drop):
-    """On their errors, which then go back through the activation that made `values`."""
+class ImageDropoutBackward(ImageDropout):
+    """On their gradients, which then go back through the activation that made values."""
 
     values: str
     activation: str
@@ -168,16 +178,16 @@ class Unflatten:
 
 
 @dataclass(frozen=True)
-class Compare:
-    """Add the batch's loss to the tally, and leave its slope at the output sums in `error`."""
+class ComputeLoss:
+    """Add the batch's loss to the loss accumulator, and leave its slope at the output sums in gradient."""
 
-    sums: str
+    logits: str
     targets: str
     sample_weights: str | None
-    error: str
+    grad: str
     loss: str
     activation: str
-    tally_factor: float = 1.0
+    loss_factor: float = 1.0
     """Scales the loss that is reported, and not its slope."""
     smoothing: tuple[float, float] = (1.0, 0.0)
     """The targets are first multiplied by the one, and raised by the other."""
@@ -185,24 +195,24 @@ class Compare:
 
 @dataclass(frozen=True)
 class Backward:
-    """output = (error @ weights.T) through the activation and dropout that made `values`."""
+    """output = (gradient @ weights.T) through the activation and dropout that made values."""
 
-    error: str
+    grad: str
     weights: str
     values: str
     output: str
     activation: str
-    dropout: Dropout | None = None
+    dropout: DropoutSpec | None = None
     adds: bool = False
     """The product is added to what the output holds, before it goes through them."""
 
 
 @dataclass(frozen=True)
 class Gradient:
-    """The parameter's gradient = input.T @ error. A bias has no input."""
+    """The parameter's gradient = input.T @ gradient. A bias has no input."""
 
     input: str | None
-    error: str
+    grad: str
     parameter: str
 
 
@@ -213,32 +223,31 @@ class SparseGradient(Gradient):
 
 @dataclass(frozen=True)
 class Update:
-    """Move a parameter along its gradient, and add its L2 penalty to the tally."""
+    """Move a parameter along its gradient, and add its L2 penalty to the loss accumulator."""
 
     parameter: str
     rule: str
     constants: Mapping[str, float]
-    pace: float = 1.0
+    rate_multiplier: float = 1.0
     """Multiplies the length of its steps."""
-    tally_factor: float = 1.0
+    loss_factor: float = 1.0
 
     @property
     def scalars(self) -> dict[str, float]:
-        return {**self.constants, "pace": self.pace, "tally_factor": self.tally_factor}
+        return {
+            **self.constants,
+            "rate_multiplier": self.rate_multiplier,
+            "loss_factor": self.loss_factor,
+        }
 
 
 @dataclass(frozen=True)
-class Emit:
+class WriteOutputs:
     """Write activation(sums) to an array, in the order that the samples are presented."""
 
-    sums: str
+    logits: str
     array: str
     activation: str
-
-
-Exchange: TypeAlias = Callable[..., None]
-"""It changes the flat arrays that it is given, whose layout is the back end's own."""
-Slices: TypeAlias = Literal["first", "each", "last"]
 
 
 @dataclass(frozen=True)
@@ -252,22 +261,24 @@ class Collective:
     alone."""
 
 
-ImageOperation: TypeAlias = GatherImages | Advance | Retrace | Drop | Flatten | Unflatten
+ImageOperation: TypeAlias = (
+    GatherImages | StageForward | StageBackward | ImageDropout | Flatten | Unflatten
+)
 Operation: TypeAlias = (
     ImageOperation
     | Gather
-    | OneHot
-    | Join
+    | GatherOneHot
+    | Concat
     | Apply
     | Forward
     | Activate
     | Embed
-    | Compare
+    | ComputeLoss
     | Backward
     | Gradient
     | EmbeddingGradient
     | Update
-    | Emit
+    | WriteOutputs
     | Collective
 )
 
@@ -286,22 +297,18 @@ class Step:
     """The columns of every buffer."""
     kept: Mapping[str, int] = field(default_factory=dict)
     """Buffers that last from step to step, and their rows: one for each sample, in the order that
-    the samples are presented. `Gather` and `Apply` fill them; `Apply` reads them, and so do
-    `Forward` and `Gradient` as their input."""
+    the samples are presented. Gather and Apply fill them; Apply reads them, and so do
+    Forward and Gradient as their input."""
     extents: Mapping[str, Extent] = field(default_factory=dict)
     """Of the buffers that hold an image for each sample, and so have no columns."""
     views: Mapping[str, View] = field(default_factory=dict)
     """Buffers that are some columns of another."""
-    pooling: Exchange | None = None
+    all_reduce: Exchange | None = None
     """Adds up batch normalisation's sums, if other processes have some of the batch."""
 
 
-def error_of(buffer: str) -> str:
-    return f"{buffer}.error"
-
-
-def gradient_of(parameter: str) -> str:
-    return f"{parameter}.gradient"
+def gradient_of(name: str) -> str:
+    return f"{name}.gradient"
 
 
 def moment_of(parameter: str, moment: str) -> str:
@@ -311,3 +318,55 @@ def moment_of(parameter: str, moment: str) -> str:
 def parameter_of(name: str, parameters: Container[str]) -> str:
     """The parameter that a gradient or moment belongs to, and is shaped like."""
     return name if name in parameters else name.rpartition(".")[0]
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Consecutive batches of size samples, the last maybe short, and what varies between them.
+
+    Each scalar is one number for all the batches or an array with one for each.
+    """
+
+    samples: NDArray[np.int64]
+    size: int
+    first_step: int = 0
+    """The first batch's number in the whole run. It keys dropout."""
+    scale: Tensor = 1.0
+    """Multiplies gradients and the L2 penalty: one over the batch's total weight gives a mean."""
+    credit: Tensor = 1.0
+    """Multiplies the batch's loss and penalty in the loss accumulator."""
+    rate: Tensor = 0.0
+    solver_rate: Tensor = 0.0
+    """The learning rate times the solver's own factor."""
+    owned: range | None = None
+    """If other processes take all the samples that are not in it."""
+
+    @cached_property
+    def is_own(self) -> NDArray[Any]:
+        assert self.owned is not None
+        return (self.samples >= self.owned.start) & (self.samples < self.owned.stop)
+
+    @cached_property
+    def own_samples(self) -> NDArray[np.int64]:
+        return self.samples if self.owned is None else self.samples[self.is_own]
+
+    def __len__(self) -> int:
+        return -(-len(self.samples) // self.size)
+
+    def some(self, first: int, count: int) -> "Batches":
+        own = slice(first, first + count)
+        scalars = {
+            name: np.broadcast_to(getattr(self, name), len(self))[own] for name in BATCH_SCALARS
+        }
+        samples = self.samples[own.start * self.size : own.stop * self.size]
+        return Batches(samples, self.size, self.first_step + first, **scalars, owned=self.owned)
+
+    def __getitem__(self, index: int) -> "Batches":
+        if index >= len(self):
+            raise IndexError(index)
+        samples = self.samples[index * self.size : (index + 1) * self.size]
+        scalars = {
+            name: float(np.broadcast_to(getattr(self, name), len(self))[index])
+            for name in BATCH_SCALARS
+        }
+        return Batches(samples, self.size, self.first_step + index, **scalars, owned=None)

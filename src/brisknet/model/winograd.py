@@ -8,6 +8,7 @@ where `M . x` stands for M x M^T. The literature calls the three matrices A^T, G
 """
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -17,10 +18,14 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.model.formulas import Tensor
+
 Exact: TypeAlias = tuple[tuple[Fraction, ...], ...]
 
 _BEST_OF_FIVE = ("0", "5/8", "-5/8", "3/2", "-3/2")
 """In float32 they leave about 40% less error than the usual 0, 1, -1, 2, -2."""
+
+_Term = tuple[Fraction, Tensor]
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,14 @@ def transposed(matrix: Exact) -> Exact:
     return tuple(zip(*matrix))
 
 
+def transform_2d(matrix: Exact, values: Iterator[Tensor]) -> Iterator[Tensor]:
+    """M x M^T. It reads x row by row, and gives the result column by column."""
+    side = len(matrix[0])
+    rows = [_times(matrix, list(islice(values, side))) for _ in range(side)]
+    for column in zip(*rows):
+        yield from _times(matrix, column)
+
+
 def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
     """The coefficients of the product of (x - root), from the constant up."""
     coefficients = [Fraction(1)]
@@ -105,3 +118,48 @@ def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
         raised, kept = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
         coefficients = [high - root * low for high, low in zip(raised, kept)]
     return tuple(coefficients)
+
+
+def _times(matrix: Exact, values: Sequence[Tensor]) -> list[Tensor]:
+    sizes = [tuple(map(abs, column)) for column in transposed(matrix)]
+    twins = {first for first in range(len(sizes) - 1) if sizes[first] == sizes[first + 1]}
+    return [
+        _by_parity(row, values) if _has_mirror(row, matrix) else _by_twins(row, values, twins)
+        for row in matrix
+    ]
+
+
+def _has_mirror(row: tuple[Fraction, ...], matrix: Exact) -> bool:
+    mirror = tuple(-each if place % 2 else each for place, each in enumerate(row))
+    return any(row[::2]) and any(row[1::2]) and mirror in matrix
+
+
+def _by_parity(row: tuple[Fraction, ...], values: Sequence[Tensor]) -> Tensor:
+    sign = 1 if next(filter(None, row[1::2])) > 0 else -1
+    even = _sum(zip(row[::2], values[::2]))
+    odd = _sum(zip((sign * each for each in row[1::2]), values[1::2]))
+    return _sum([(Fraction(1), even), (Fraction(sign), odd)])
+
+
+def _by_twins(row: tuple[Fraction, ...], values: Sequence[Tensor], twins: set[int]) -> Tensor:
+    terms, place = [], 0
+    while place < len(row):
+        factor, value = row[place], values[place]
+        if place in twins and factor:
+            place += 1
+            value = value + values[place] if row[place] == factor else value - values[place]
+        terms.append((factor, value))
+        place += 1
+    return _sum(terms)
+
+
+def _sum(terms: Iterable[_Term]) -> Tensor:
+    """A term whose factor is one goes first, so that all the others are fused multiply-adds."""
+    (factor, total), *rest = sorted((each for each in terms if each[0]), key=lambda t: t[0] != 1)
+    total = total if factor == 1 else total * float(factor)
+    for factor, value in rest:
+        if abs(factor) == 1:
+            total = total + value if factor > 0 else total - value
+        else:
+            total = total + value * float(factor)
+    return total

@@ -1,4 +1,7 @@
-"""A fit as the planner sees it: a network, and how many rows pass through it in what batches."""
+"""The planner's cost model: each plan's time and memory, from a fit's size and a few speeds.
+
+docs/scaling-out.md says it in words.
+"""
 
 import math
 from collections.abc import Callable
@@ -27,28 +30,29 @@ from brisknet.parallel.sizes import (
 )
 from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
-from brisknet.tuning.defaults import UPDATE_ROWS
-from brisknet.tuning.tactics import Strategy
+from brisknet.tuning.schedules import UPDATE_ROWS, KernelSchedule
 
 _FLOAT = 4
 _COPIES = 3
-"""The weights and two moments."""
+"""Counts the weights and two moments."""
 _STORED_GRADIENT = 0.5
 """What a gradient adds to an update's cost when it has to leave the registers."""
 _FORWARD = 0.4
-"""Of a training pass."""
+"""The forward pass's share of a training pass."""
 _JUDGED = 2
-"""In a round, one after another: a worker's network, and the mean."""
+"""The networks scored one after another in a round: a worker's, and the mean."""
 _UNEVENNESS = 0.1
-"""Of a chip's time, from round to round. A round waits for the slowest."""
+"""How much a chip's time varies from round to round. A round waits for the slowest."""
 _INTO_FRESH_MEMORY = 1e9
-"""Bytes a second."""
+"""The bytes a second of a copy into fresh memory."""
 _FEWEST_UNITS = 24
 """A narrower layer takes as long, reading its inputs into vectors that it does not fill."""
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A fit as the planner sees it: a network, and how many rows pass through in what batches."""
+
     settings: AnySettings
     topology: Topology
     rows: int
@@ -56,7 +60,7 @@ class Workload:
     epochs: int
     data_bytes: int
     networks: int = 1
-    """Of a model that has several anyway."""
+    """The members of a model that has several whatever the plan."""
 
     @classmethod
     def of_net(cls, settings: MLPSettings, topology: Topology, rows: int) -> "Workload":
@@ -73,6 +77,7 @@ class Workload:
 
     @property
     def plans(self) -> list[str]:
+        """The plans that can train this model."""
         return [each for each in (*ON_MPI, *ON_DASK) if not objection(self.settings, each)]
 
     @property
@@ -85,7 +90,7 @@ class Workload:
 
 
 def weights_of(settings: AnySettings, job: TrainingJob) -> int:
-    """In all the model's members. A cascade's are those that it may grow to, or its pool's."""
+    """Count the most weights that a fit may hold, in all the model's members."""
     family = family_of(settings)
     size = family.size(settings, job)
     is_copied = settings.parallel == "ensemble" and not family.has_members
@@ -93,17 +98,19 @@ def weights_of(settings: AnySettings, job: TrainingJob) -> int:
 
 
 def _bytes_of(features: Features) -> int:
+    """Give the size of the features, whether they are an array or are made as they are read."""
     return int(getattr(features, "nbytes", 4 * features.size))
 
 
 class Throughput(NamedTuple):
-    """One worker's seconds for a step: so many whatever its batch, and so many for each row."""
+    """One worker's speed, as the seconds for each step whatever its batch, and for each row."""
 
     step: float
     row: float
 
     @classmethod
     def of(cls, mcups: float, work: Workload) -> "Throughput":
+        """Derive it from a figure in millions of connection updates a second."""
         batch = work.batch * work.topology.multiply_adds() / mcups / 1e6
         row = batch / (work.batch + UPDATE_ROWS)
         return cls(UPDATE_ROWS * row, row)
@@ -116,6 +123,8 @@ class Throughput(NamedTuple):
 
 
 class Interconnect(NamedTuple):
+    """The latency and bandwidth between processes."""
+
     latency: float
     """Seconds."""
     bandwidth: float
@@ -124,15 +133,18 @@ class Interconnect(NamedTuple):
     """So many workers could read data where it lies."""
 
     def sending(self, floats: float) -> float:
+        """Give the seconds that one message takes."""
         return self.latency + _FLOAT * floats / self.bandwidth
 
     def adding_up(self, floats: float, ranks: int) -> float:
-        """Halving and doubling: each float goes out once and comes back once."""
+        """Give the seconds of an all-reduce, in which each float goes out and comes back once."""
         volume = 2 * _FLOAT * floats * (ranks - 1) / ranks
         return self.latency * math.ceil(math.log2(ranks)) + volume / self.bandwidth
 
 
 class Machine(NamedTuple):
+    """The speeds of a cluster: one worker's, and those of its links for MPI and for Dask."""
+
     throughput: Throughput
     mpi: Interconnect
     dask: Interconnect
@@ -140,10 +152,12 @@ class Machine(NamedTuple):
 
 @dataclass(frozen=True)
 class Cost:
+    """What a plan is predicted to take, in seconds and memory."""
+
     compute: float
     communication: float
     memory: float
-    """Bytes, of each worker."""
+    """The bytes that each worker needs."""
     local: float
     """The seconds that one worker would take over the same work."""
 
@@ -153,16 +167,17 @@ class Cost:
 
     @property
     def rate_ip(self) -> float:
-        """Equation 1 of the grid paper. Below 1, the plan pays."""
+        """The time over one worker's, as in equation 1 of the grid paper. Below 1, the plan pays."""
         return self.seconds / self.local
 
 
 def cost_of(plan: str, work: Workload, machine: Machine, workers: int) -> Cost | None:
-    """None if there are more workers than the plan can use."""
+    """Predict a plan's cost. It is None if there are more workers than the plan can use."""
     return _MODELS[plan](work, machine, workers)
 
 
 def alone_cost(work: Workload, throughput: Throughput) -> Cost:
+    """Predict the cost in one process."""
     memory = _FLOAT * _COPIES * work.topology.connections() + _held(work)
     return Cost(throughput.seconds(work), 0, memory, throughput.seconds(work))
 
@@ -178,9 +193,9 @@ def _replicas(work: Workload, machine: Machine, ranks: int) -> Cost:
 
 
 def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
-    """A slab goes round forwards, as buckets, and but for the first layer's also backwards."""
+    """Cost `ring`: a slab goes round forwards, as buckets, and above the first layer backwards."""
     throughput, shapes, exchange = machine.throughput, work.topology.shapes(), 0.0
-    slices = math.ceil(work.batch / ranks / Strategy.slice_rows)
+    slices = math.ceil(work.batch / ranks / KernelSchedule.slice_rows)
     for number, layer in enumerate(work.topology.layers):
         (inputs, units), slabs = shapes[layer.weights], len(slab_units(*shapes[layer.weights]))
         hop = machine.mpi.sending(inputs * units / slabs / ranks)
@@ -227,6 +242,7 @@ def _ensemble(work: Workload, machine: Machine, workers: int) -> Cost:
 
 
 def _apart(work: Workload, machine: Machine, workers: int, count: int) -> Cost:
+    """Cost so many networks that train apart, one to a worker at a time."""
     one, returns = (
         alone_cost(work, machine.throughput),
         machine.dask.sending(work.topology.connections()),
@@ -241,7 +257,7 @@ def _apart(work: Workload, machine: Machine, workers: int, count: int) -> Cost:
 
 
 def _chips(work: Workload, machine: Machine, workers: int) -> Cost:
-    """Every copy goes out from one place and comes back to it, where the merges are judged."""
+    """Cost `chips`: every copy goes out from one place and comes back there to be merged."""
     one, link, weights = (
         alone_cost(work, machine.throughput),
         machine.dask,
@@ -257,7 +273,7 @@ def _chips(work: Workload, machine: Machine, workers: int) -> Cost:
 
 
 def _held(work: Workload) -> int:
-    """More stays on disk."""
+    """Give the bytes of data that are held in memory. More stays on disk."""
     return min(work.data_bytes, most_bytes_held())
 
 
@@ -266,7 +282,11 @@ def _with_all_data(work: Workload, one: Cost) -> float:
 
 
 def _broadcast_seconds(work: Workload, machine: Machine, workers: int) -> float:
-    """One copy for all; or else it is packed, and goes to the scheduler and from there to each."""
+    """Give the time for the data to reach Dask's workers.
+
+    Those that share memory need one copy in all. Otherwise it is packed, and goes to the scheduler
+    and from there to each.
+    """
     copy = work.data_bytes / _INTO_FRESH_MEMORY
     if workers <= machine.dask.sharers:
         return copy
@@ -274,7 +294,7 @@ def _broadcast_seconds(work: Workload, machine: Machine, workers: int) -> float:
 
 
 def _on_own_rows(work: Workload, throughput: Throughput, ranks: int) -> float:
-    """A step waits for the rank that the shuffle gave the most rows of its batch."""
+    """Give the time spent on rows. A step waits for the rank that has the most of its batch."""
     mean = work.batch / ranks
     spread = math.sqrt(mean * (1 - work.batch / work.rows) * math.log(ranks))
     return work.samples * throughput.row * max(1.0, mean + spread * 0.7) / work.batch

@@ -1,4 +1,4 @@
-"""One way in to a fit, wherever it is to run. An engine is only imported when it is used."""
+"""The one way in to a fit, wherever it is to run. MPI and Dask are only imported when used."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 def mpi_context(plan: object, cluster: object) -> AbstractContextManager["World | None"]:
-    """Around all that leads to a fit, so that a rank which fails on the way ends the job."""
+    """Join the other ranks if the plan is for MPI. It gives their `World`, or else None.
+
+    Put it around all that leads to a fit, so that a rank which fails on the way ends the job.
+    """
     is_mpi = plan in ON_MPI or (plan == "auto" and not cluster and is_launched())
     return mpi_session() if is_mpi else nullcontext()
 
@@ -29,7 +32,10 @@ def train(
     checkpoint: Checkpoint = NO_CHECKPOINT,
     announce: Callable[[str], object] = lambda text: None,
 ) -> tuple[Trained, StopReason]:
-    """`announce` hears what the planner chose, and of ranks that are of no use."""
+    """Train on MPI's ranks, on a Dask cluster or in this process, as the settings say.
+
+    `announce` hears what the planner chose, and of ranks that are of no use.
+    """
     with mpi_context(settings.parallel, settings.cluster) as world:
         if world:
             from brisknet.parallel.mpi import ranks

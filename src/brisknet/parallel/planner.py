@@ -1,4 +1,7 @@
-"""Picking the plan that gives the model soonest."""
+"""The planner: it measures a worker and the links, and picks the plan that trains soonest.
+
+Run as a script under `mpiexec`, it prints the job's latency and bandwidth as JSON.
+"""
 
 import json
 import os
@@ -19,9 +22,9 @@ from brisknet.backends.cpu.team import allowed_threads
 from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.memory import total_bytes
-from brisknet.model.batches import Batches
 from brisknet.model.network import Topology
 from brisknet.model.propagation import Objective, training_step
+from brisknet.model.step import Batches
 from brisknet.parallel.costs import (
     Cost,
     Interconnect,
@@ -44,9 +47,9 @@ _CONSTANTS = dict.fromkeys(
     ("alpha", "weight_decay", "beta_1", "beta_2", "epsilon", "momentum"), 0.5
 )
 ETHERNET = Interconnect(30e-6, 1.1e9)
-"""Of 10 Gbit/s, for what is neither measured nor given."""
+"""A link of 10 Gbit/s, which stands for any that is neither measured nor given."""
 DASK_LATENCY = 0.005
-"""What a scheduler adds, each way."""
+"""The seconds that a scheduler adds, each way."""
 _FLOATS = 1 << 19
 _A_SMALL_NET = 4, 1024
 """Arrays and their floats. A single number takes a short cut that no gradient does."""
@@ -56,7 +59,7 @@ _SHARED_MEMORY = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
 def choice_for_ranks(
     settings: AnySettings, job: TrainingJob, world: "World", threads: int
 ) -> tuple[Any, str]:
-    """And the reason."""
+    """Choose a plan for MPI's ranks, or None, and give the reason too."""
     work = Workload.of(settings, job)
     link = between_ranks(world) if world.size > 1 else ETHERNET
     machine = Machine(measured_throughput(work, threads), link, link)
@@ -68,7 +71,10 @@ def choice_for_ranks(
 def choice_for_cluster(
     settings: AnySettings, job: TrainingJob, cluster: "Cluster"
 ) -> tuple[Any, str]:
-    """Each of the workers' threads is taken to be as fast as one here."""
+    """Choose a plan for a Dask cluster, or None, and give the reason too.
+
+    Each of the workers' threads is taken to be as fast as one here.
+    """
     work, link = Workload.of(settings, job), to_workers(cluster)
     machine, workers = (
         Machine(measured_throughput(work, 1), link, link),
@@ -82,9 +88,10 @@ def choice_for_cluster(
 def quickest(
     work: Workload, machine: Machine, workers: int, engine: Container[str], here: Cost, room: float
 ) -> tuple[Any, Cost]:
-    """A plan, or None for `here`. Those that need more memory than there is `room` come last.
+    """Pick the quickest of an engine's plans, or None for one process, whose cost is `here`.
 
-    Plans that train more networks than were asked for make a better model, not a sooner one.
+    Plans that need more memory than there is `room` come last. Those that train more networks than
+    were asked for are left out: they make a better model, not a sooner one.
     """
     extra = ("trials",) if work.networks > 1 else ("trials", "ensemble")
     plans = [each for each in work.plans if each in engine and each not in extra and workers > 1]
@@ -104,7 +111,7 @@ def _reason(plan: str | None, cost: Cost, here: Cost, workers: int) -> str:
 
 
 def measured_throughput(work: Workload, threads: int) -> Throughput:
-    """From steps at its own batch and at a quarter of that."""
+    """Time training steps on made-up rows, at the fit's own batch and at a quarter of that."""
     topology = _affordable(work.topology)
     rows = min(work.rows, max(_MOST_FLOATS // topology.inputs, 1))
     batch = min(work.batch, rows, max(512, _rows_in_a_run(topology)))
@@ -124,7 +131,7 @@ def _rows_in_a_run(topology: Topology) -> int:
 
 
 def _affordable(topology: Topology) -> Topology:
-    """The real one may be too large for one worker."""
+    """Narrow a network that is too large to time on one worker."""
     while topology.connections() > _MOST_CONNECTIONS and topology.hidden_units() > 64:
         hidden = (replace(each, units=-(-each.units // 2)) for each in topology.layers[:-1])
         topology = replace(topology, layers=(*hidden, topology.output))
@@ -134,7 +141,7 @@ def _affordable(topology: Topology) -> Topology:
 def _timers(
     work: Workload, topology: Topology, rows: int, sizes: list[int], threads: int
 ) -> list[Callable[[], float]]:
-    """Each gives the seconds of a step."""
+    """Make a function for each batch size that measures the seconds of a step."""
     random, backend = np.random.default_rng(0), CpuBackend(topology, sizes[0], threads)
     widths = {FEATURES: topology.inputs, TARGETS: topology.output.units}
     arrays = {name: random.random((rows, each), np.float32) for name, each in widths.items()}
@@ -159,7 +166,7 @@ def _timers(
 
 
 def between_ranks(world: "World") -> Interconnect:
-    """Those that give all-reduce its measured times, in the cost model. The first rank's."""
+    """Time all-reduce, and give the link that explains the first rank's times."""
     few, many = np.zeros(_A_SMALL_NET, np.float32), np.zeros(_FLOATS, np.float32)
     hops, volume = (
         Interconnect(1, 1).adding_up(0, world.size),
@@ -172,7 +179,10 @@ def between_ranks(world: "World") -> Interconnect:
 
 
 def between_two_processes() -> Interconnect | None:
-    """None without MPICH's launcher for one machine, the only one that opens no port."""
+    """Measure the link between two new ranks on this machine.
+
+    It gives None without MPICH's launcher for one machine, the only one that opens no port.
+    """
     folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     if not (launcher := shutil.which("mpiexec.gforker", path=folders)):
         return None
@@ -182,7 +192,7 @@ def between_two_processes() -> Interconnect | None:
 
 
 def to_workers(cluster: "Cluster") -> Interconnect:
-    """From tasks that give back what they are sent."""
+    """Measure the link to Dask's workers, with tasks that give back what they are sent."""
 
     def there_and_back(floats: int) -> float:
         sent = np.zeros(floats, np.float32)

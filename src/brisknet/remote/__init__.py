@@ -1,1 +1,1 @@
-"""Using a training server from Python. It needs no extra package."""
+"""The client of a training server. It needs no extra package, and for jobs not even NumPy."""

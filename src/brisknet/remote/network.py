@@ -14,12 +14,12 @@ from brisknet.remote.connection import Connection
 
 _OF_ARRAYS = ("weights", "data")
 _SHORTEST_CALL, _LONGEST_CALL = 1.0, 30.0
-"""In seconds of training. It is how long the server goes on after Ctrl-C."""
+"""The seconds of training in a call, which is how long the server goes on after Ctrl-C."""
 _TRAINING_PER_OVERHEAD = 10
 
 
 def network_on(connection: Connection, name: str, chosen: Plain) -> Network:
-    """A new one if anything is chosen."""
+    """Open a server's network, or create it if any settings are `chosen`."""
     remote = _Remote(connection, route_of(name))
     if chosen:
         connection.ask("POST", "/networks", plain(chosen) | {"name": name})
@@ -29,12 +29,15 @@ def network_on(connection: Connection, name: str, chosen: Plain) -> Network:
 
 
 def route_of(name: str) -> str:
+    """Check a network's name, and give its route."""
     if not (isinstance(name, str) and name[:1].isalnum() and name.isascii() and "/" not in name):
         raise BrisknetError(f"a network's name is of letters, digits, _, . and -, not {name!r}")
     return f"/networks/{quote(name)}"
 
 
 class _Remote:
+    """Carries out a `Network`'s commands by requests to a server."""
+
     def __init__(self, connection: Connection, route: str) -> None:
         self._connection, self._route = connection, route
 
@@ -73,11 +76,11 @@ class _Remote:
         self._connection.download(path, "GET", f"{self._route}/model")
 
     def _train(self, given: Plain) -> Plain:
-        """In short calls, since the server limits their length and others may wait for a turn."""
+        """Train in short calls, since the server limits their length and others may be waiting."""
         total: Plain = {"epochs": 0, "seconds": 0.0, "loss_curve": []}
         call = given | {"seconds": _SHORTEST_CALL}
         while True:
-            started, report = time.monotonic(), self._stretch(call)
+            started, report = time.monotonic(), self._train_once(call)
             for name in total:
                 total[name] += report[name]
             if report["ending"] != "time":
@@ -88,7 +91,7 @@ class _Remote:
             )
             call["epochs"] -= report["epochs"]
 
-    def _stretch(self, call: Plain) -> Any:
+    def _train_once(self, call: Plain) -> Any:
         try:
             return self._ask("POST", "train", call)
         except BrisknetError as error:  # a refusal has only its words to tell its kind

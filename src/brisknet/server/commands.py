@@ -79,8 +79,8 @@ def serve(
         raise BrisknetError("--certificate is for HTTPS, so leave out --plain-http")
     serving.serve(
         folder or platformdirs.user_data_path("brisknet") / "server",
-        serving.Place(host, port, certificate, plain_http),
-        serving.Workforce(cluster, worker_port, _cores() if workers is None else workers),
+        serving.ListenOptions(host, port, certificate, plain_http),
+        serving.ClusterOptions(cluster, worker_port, _cores() if workers is None else workers),
         Limits(max_upload * _MEGA, max_weights, max_queue, max_memory and max_memory * _MEGA),
     )
 
@@ -98,7 +98,7 @@ def worker(
 ) -> None:
     """Lend this machine to a training server, until Ctrl-C."""
     _require("distributed", "cryptography")
-    from brisknet.server.lending import lend
+    from brisknet.server.cluster import lend
 
     lend(address, workers or _cores())
 

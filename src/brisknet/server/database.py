@@ -52,6 +52,8 @@ _SETTINGS = (
 
 
 class Database:
+    """A connection that threads share, to a file that keeps nothing of deleted rows."""
+
     def __init__(self, path: Path) -> None:
         self._lock = threading.RLock()
         self._connection = sqlite3.connect(path, check_same_thread=False)
@@ -82,7 +84,7 @@ class Database:
 
     @contextmanager
     def changing(self) -> Iterator[sqlite3.Connection]:
-        """All of it happens, or none. No other thread looks in between."""
+        """Open a transaction. No other thread sees the database until it ends."""
         with self._lock, self._connection:
             yield self._connection
 

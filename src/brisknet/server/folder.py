@@ -18,6 +18,8 @@ _SMALL_FILES = TOKEN, WORKER_KEY, WORKER_PORT, CERTIFICATE, CERTIFICATE_KEY
 
 
 class Folder:
+    """The paths in a server's folder, and its small files, such as the token."""
+
     def __init__(self, root: Path) -> None:
         self.root = root = root.resolve()
         self.database, self._lock = root / "brisknet.sqlite", root / "brisknet.lock"
@@ -27,6 +29,7 @@ class Folder:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
+        """Make the folder if need be, lock it, and close it to other accounts."""
         parts = self.files, self.jobs, self.networks, self.scratch
         if not (self.database.exists() or self._lock.exists()):
             for taken in filter(Path.exists, (*parts, self.root / TOKEN)):
@@ -50,13 +53,15 @@ class Folder:
             _withdraw(each, stat.S_IRWXG | stat.S_IRWXO)
 
     def secret(self, name: str) -> str:
-        """Made when it is first asked for."""
+        """Give a secret, which is made when it is first asked for."""
         return self.recalled(name) or self.remembered(name, secrets.token_hex(24))
 
     def recalled(self, name: str) -> str:
+        """Read a small file, or give "" if it is not there."""
         return path.read_text().strip() if (path := self.root / name).exists() else ""
 
     def remembered(self, name: str, text: str) -> str:
+        """Write a small file, and give its text back."""
         if text != self.recalled(name):
             with replacing(self.root / name) as draft:
                 draft.touch(mode=0o600)
@@ -65,7 +70,7 @@ class Folder:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """SQLite's lock works on every system, and goes with a process that is killed."""
+        """Hold a lock by SQLite, which works on every system and goes with a killed process."""
         with closing(sqlite3.connect(self._lock, timeout=0)) as lock:
             try:
                 lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")

@@ -1,12 +1,13 @@
 """The record of jobs: the queue, what each has reported, and how it ended."""
 
+import asyncio
 import json
 import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -14,32 +15,37 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from brisknet.files import sync_folder
-from brisknet.server.bells import Bells
 from brisknet.server.database import Database
 from brisknet.server.folder import Folder, link_or_copy
-from brisknet.server.job_options import JobRequest, files_in, given_in
 from brisknet.server.limits import Limits, RefusalError, require_room
-from brisknet.server.work.order import CHECKPOINTS
+from brisknet.server.options import JobRequest, files_in, given_in
+from brisknet.server.sandbox import CHECKPOINTS
 
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
 _UNFINISHED = "state IN ('queued', 'running')"
-_BRIEFLY = "id, state, name, request, created, started, ended, worker, setbacks, kills, error"
+_SUMMARY_COLUMNS = (
+    "id, state, name, request, created, started, ended, worker, setbacks, kills, error"
+)
 _EVENTS_AT_ONCE = 2000
 _WAITING_PER_STORING = 10
 """However slowly the disk syncs, events keep the database for about a tenth of the time."""
 
 
-class Progress(BaseModel):
+class JobProgress(BaseModel):
+    """The state of a running job's progress bar."""
+
     title: str
     completed: float
     total: float
     status: str | None
 
 
-class BriefJob(BaseModel):
+class JobSummary(BaseModel):
+    """A job, as it is listed."""
+
     id: int
     state: State
-    name: str = Field(description="Of its data.")
+    name: str = Field(description="The name of its data.")
     kind: Literal["train", "sweep"]
     data: str
     options: dict[str, Any]
@@ -51,19 +57,23 @@ class BriefJob(BaseModel):
     setbacks: int = Field(description="How often it has lost its worker or been killed.")
     kills: int = Field(description="How many of those times it was killed.")
     error: str | None
-    progress: Progress | None
+    progress: JobProgress | None
 
     @property
     def is_over(self) -> bool:
         return self.state not in ("queued", "running")
 
 
-class Job(BriefJob):
+class JobStatus(JobSummary):
+    """A job, with its result once it has finished."""
+
     result: dict[str, Any] | None = Field(description="What the command prints with --json.")
     output: str | None = Field(description="What it prints without.")
 
 
-class Event(BaseModel):
+class JobEvent(BaseModel):
+    """Something that a job has told. Its other keys depend on its kind."""
+
     model_config = ConfigDict(extra="allow")
 
     number: int
@@ -71,23 +81,26 @@ class Event(BaseModel):
 
 
 class Jobs:
+    """The jobs in the database, and the folders of their checkpoints and results."""
+
     def __init__(self, database: Database, folder: Folder, limits: Limits) -> None:
         self._database, self._folder, self._limits = database, folder, limits
-        self._progress: dict[int, Progress] = {}
-        """Of those that are running. It is not worth storing."""
-        self.bells = Bells()
+        self._progress: dict[int, JobProgress] = {}
+        """The progress of running jobs, which is not worth storing."""
+        self.notifier = Notifier()
         self._numbers = count(1 + self._highest_number())
         self._unstored: list[tuple[str, int]] = []
         """The content and the job of each event that waits for the next transaction."""
         self._storing, self._storing_due = threading.Lock(), 0.0
 
     def _highest_number(self) -> int:
-        """Find the highest that a job has had, even one that only its folder still tells of."""
+        """Find the highest number that a job has had, even if only its folder tells of it."""
         recorded = self._database.rows("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")
         folders = [int(each.name) for each in self._folder.jobs.iterdir() if each.name.isdecimal()]
         return max([0, *(row["seq"] for row in recorded), *folders])
 
-    def add(self, request: JobRequest, name: str) -> Job:
+    def add(self, request: JobRequest, name: str) -> JobStatus:
+        """Put a job in the queue. `name` is that of its data."""
         require_room(self._folder.root)
         resumes = (options := given_in(request.options)).pop("resume", False)
         stored = json.dumps(request.model_dump() | {"options": options})
@@ -103,9 +116,9 @@ class Jobs:
                 self._inherit_checkpoint(job)
         return job
 
-    def _inherit_checkpoint(self, job: BriefJob) -> None:
-        """From the latest cancelled job that asked for the same, if any has one."""
-        for earlier in self._briefly("state = 'cancelled' ORDER BY id DESC"):
+    def _inherit_checkpoint(self, job: JobSummary) -> None:
+        """Give a job the checkpoint of the latest cancelled one that asked for the same, if any."""
+        for earlier in self._summaries("state = 'cancelled' ORDER BY id DESC"):
             is_same = (earlier.data, earlier.options) == (job.data, job.options)
             if (
                 is_same
@@ -115,43 +128,45 @@ class Jobs:
                 link_or_copy(checkpoint, self.folder_of(job.id) / checkpoint.name)
                 return
 
-    def get(self, job: int) -> Job:
+    def get(self, job: int) -> JobStatus:
         for row in self._database.rows("SELECT * FROM jobs WHERE id = ?", job):
-            return Job(**self._facts(row) | {"result": json.loads(row["result"] or "null")})
+            return JobStatus(**self._facts(row) | {"result": json.loads(row["result"] or "null")})
         raise RefusalError(404, f"there is no job {job}")
 
     def state_of(self, job: int) -> State | None:
         rows = self._database.rows("SELECT state FROM jobs WHERE id = ?", job)
         return rows[0]["state"] if rows else None
 
-    def latest(self, most: int, before: int, state: State | None) -> list[BriefJob]:
+    def latest(self, most: int, before: int, state: State | None) -> list[JobSummary]:
         where = "id < ? AND (? IS NULL OR state = ?) ORDER BY id DESC LIMIT ?"
-        return self._briefly(where, before, state, state, most)
+        return self._summaries(where, before, state, state, most)
 
-    def next_in_line(self, most: int) -> list[BriefJob]:
-        return self._briefly("state = 'queued' ORDER BY id LIMIT ?", most)
+    def next_in_line(self, most: int) -> list[JobSummary]:
+        return self._summaries("state = 'queued' ORDER BY id LIMIT ?", most)
 
     def counts(self) -> dict[str, int]:
         return dict(map(tuple, self._database.rows("SELECT state, COUNT(*) FROM jobs GROUP BY 1")))
 
     def needing(self, file: str) -> list[int]:
-        unfinished = self._briefly(_UNFINISHED)
+        """List the unfinished jobs that read an upload."""
+        unfinished = self._summaries(_UNFINISHED)
         return [job.id for job in unfinished if file in files_in(job.data, job.options).values()]
 
     def folder_of(self, job: int) -> Path:
         return self._folder.jobs / str(job)
 
     def start(self, job: int, worker: str) -> bool:
-        """False if it has been cancelled meanwhile."""
+        """Mark a job as running. Give False if it has been cancelled meanwhile."""
         changes = "state = 'running', worker = ?, started = COALESCE(started, ?)"
         return self._move(job, changes, worker, time.time())
 
-    def put_back(self, job: int, was_killed: bool) -> None:
+    def requeue(self, job: int, was_killed: bool) -> None:
+        """Put a job back in the queue, and count the setback."""
         changes = "state = 'queued', worker = NULL, setbacks = setbacks + 1, kills = kills + ?"
         self._move(job, changes, was_killed)
 
-    def put_all_back(self) -> None:
-        """Those that were running when the server last stopped."""
+    def requeue_all(self) -> None:
+        """Put back the jobs that were running when the server last stopped."""
         self._database.change(
             "UPDATE jobs SET state = 'queued', worker = NULL WHERE state = 'running'"
         )
@@ -161,27 +176,27 @@ class Jobs:
         self._move(job, changes, time.time(), json.dumps(result), output)
 
     def abandon(self, job: int, state: State, error: str | None = None) -> None:
-        """A cancelled one keeps its checkpoint, for a later job to resume from."""
+        """Mark a job as failed or cancelled. If cancelled, it keeps its checkpoint for resuming."""
         has_moved = self._move(job, "state = ?, ended = ?, error = ?", state, time.time(), error)
         if has_moved and state == "failed":
             shutil.rmtree(self.folder_of(job), ignore_errors=True)
 
     def remove(self, job: int) -> None:
-        """Its files go first, since on a full disk the database cannot change."""
+        """Delete a job. Its files go first, since on a full disk the database cannot change."""
         shutil.rmtree(folder := self.folder_of(job), ignore_errors=True)
         if folder.exists() and self.state_of(job) == "finished":  # Windows keeps open files
             raise RefusalError(409, f"a file of job {job} is in use. Delete the job again later.")
         sync_folder(folder.parent)
         self._database.erase("DELETE FROM jobs WHERE id = ?", job)
 
-    def show(self, job: int, progress: Progress | None) -> None:
+    def set_progress(self, job: int, progress: JobProgress | None) -> None:
         if progress:
             self._progress[job] = progress
         else:
             self._progress.pop(job, None)
-        self.bells.ring(job)
+        self.notifier.notify(job)
 
-    def note(self, job: int, events: Iterable[dict[str, Any]]) -> None:
+    def add_events(self, job: int, events: Iterable[dict[str, Any]]) -> None:
         """Add events to those that wait, and store them all if it is time."""
         with self._storing:
             self._unstored += [(json.dumps(each), job) for each in events]
@@ -203,25 +218,49 @@ class Jobs:
             now = time.monotonic()
             self._storing_due = now + _WAITING_PER_STORING * (now - started)
         for job in {job for _, job in rows}:
-            self.bells.ring(job)
+            self.notifier.notify(job)
 
-    def events(self, job: int, after: int) -> list[Event]:
+    def events(self, job: int, after: int) -> list[JobEvent]:
+        """Give a job's next events, which follow the one numbered `after`."""
         query = "SELECT number, content FROM events WHERE job = ? AND number > ? ORDER BY 1 LIMIT ?"
         rows = self._database.rows(query, job, after, _EVENTS_AT_ONCE)
-        return [Event(number=number, **json.loads(content)) for number, content in rows]
+        return [JobEvent(number=number, **json.loads(content)) for number, content in rows]
 
     def _move(self, job: int, changes: str, *values: object) -> bool:
-        """A job that is over stays as it is."""
+        """Change an unfinished job's state, and tell whether it was unfinished."""
         self.store_events()  # whoever hears that it is over must find all of its events
         statement = f"UPDATE jobs SET {changes} WHERE id = ? AND {_UNFINISHED}"
         has_moved = self._database.change(statement, *values, job).rowcount > 0
-        self.bells.ring(job)
+        self.notifier.notify(job)
         return has_moved
 
-    def _briefly(self, where: str, *values: object) -> list[BriefJob]:
-        rows = self._database.rows(f"SELECT {_BRIEFLY} FROM jobs WHERE {where}", *values)
-        return [BriefJob(**self._facts(row)) for row in rows]
+    def _summaries(self, where: str, *values: object) -> list[JobSummary]:
+        rows = self._database.rows(f"SELECT {_SUMMARY_COLUMNS} FROM jobs WHERE {where}", *values)
+        return [JobSummary(**self._facts(row)) for row in rows]
 
     def _facts(self, row: sqlite3.Row) -> dict[str, Any]:
         progress = self._progress.get(row["id"]) if row["state"] == "running" else None
         return {**row, **json.loads(row["request"]), "progress": progress}
+
+
+class Notifier:
+    """Wakes the requests that wait for news of a job."""
+
+    def __init__(self) -> None:
+        self._listeners: dict[asyncio.Event, tuple[int, asyncio.AbstractEventLoop]] = {}
+
+    @contextmanager
+    def listening(self, job: int) -> Iterator[asyncio.Event]:
+        """Give an event that is set whenever the job has news."""
+        self._listeners[woken := asyncio.Event()] = job, asyncio.get_running_loop()
+        try:
+            yield woken
+        finally:
+            del self._listeners[woken]
+
+    def notify(self, job: int) -> None:
+        """Wake those that wait for a job. Any thread may call this."""
+        for woken, (wanted, loop) in self._listeners.copy().items():
+            if wanted == job:
+                with suppress(RuntimeError):  # the server has just stopped
+                    loop.call_soon_threadsafe(woken.set)

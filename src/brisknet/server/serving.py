@@ -1,4 +1,4 @@
-"""brisknet serve"""
+"""The command `brisknet serve`: it opens the folder, starts the cluster and serves HTTP."""
 
 import logging
 import os
@@ -14,21 +14,21 @@ import uvicorn
 
 from brisknet.errors import BrisknetError
 from brisknet.hosts import is_loopback, is_wildcard, with_port
-from brisknet.server.certificate import Certificate, own_certificate
 from brisknet.server.cluster import BorrowedCluster, invitation, servers_cluster
 from brisknet.server.dispatcher import Dispatcher
-from brisknet.server.errands import Errands
+from brisknet.server.endpoint import Certificate, Interface, own_certificate
 from brisknet.server.folder import TOKEN, Folder
-from brisknet.server.interface import Interface
 from brisknet.server.limits import Limits
 from brisknet.server.routes.application import application
-from brisknet.server.routes.services import Services
+from brisknet.server.routes.services import InlineTasks, Services
 from brisknet.server.store import opened_store
 from brisknet.terminal import tell
 
 
 @dataclass(frozen=True)
-class Place:
+class ListenOptions:
+    """Where and how the server listens for HTTP."""
+
     host: str
     port: int
     certificate: Path | None
@@ -38,14 +38,16 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Workforce:
+class ClusterOptions:
+    """The address of a cluster to use, or else the port and size of the server's own."""
+
     cluster: str | None
     port: int | None
     local_workers: int
 
 
-def serve(root: Path, place: Place, workforce: Workforce, limits: Limits) -> None:
-    """Until it is interrupted or terminated."""
+def serve(root: Path, place: ListenOptions, workers: ClusterOptions, limits: Limits) -> None:
+    """Run a server on the folder `root`, until it is interrupted or terminated."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.getLogger("distributed").addHandler(logging.NullHandler())
     os.umask(0o077)  # for all that it and its workers write
@@ -54,20 +56,20 @@ def serve(root: Path, place: Place, workforce: Workforce, limits: Limits) -> Non
         interface, listener = _listener(place)
         stack.enter_context(listener)
         certificate = _certificate(store.folder, interface, place)
-        connect = _cluster(stack, store.folder, interface, workforce)
+        connect = _cluster(stack, store.folder, interface, workers)
         stack.enter_context((dispatcher := Dispatcher(store, connect)).running())
         token = store.folder.secret(TOKEN)
-        app = application(Services(store, dispatcher, Errands(store)), token)
+        app = application(Services(store, dispatcher, InlineTasks(store)), token)
         config = _config(app, certificate)
         tell(f"Serving from {store.folder.root}, with {len(dispatcher.workers)} worker(s).")
-        if not workforce.cluster:
+        if not workers.cluster:
             tell(f"To lend a machine: brisknet worker {invitation(store.folder, interface)}")
         _explain_link(interface, certificate)
         print(_link(interface, listener.getsockname()[1], token, certificate), flush=True)
         uvicorn.Server(config).run([listener])
 
 
-def _listener(place: Place) -> tuple[Interface, socket.socket]:
+def _listener(place: ListenOptions) -> tuple[Interface, socket.socket]:
     try:
         listener = (interface := Interface.named(place.host)).listener(place.port)
     except (OSError, ValueError) as error:
@@ -79,7 +81,7 @@ def _listener(place: Place) -> tuple[Interface, socket.socket]:
     return interface, listener
 
 
-def _certificate(folder: Folder, interface: Interface, place: Place) -> Certificate | None:
+def _certificate(folder: Folder, interface: Interface, place: ListenOptions) -> Certificate | None:
     if place.certificate:
         return Certificate(place.certificate)
     if place.is_plain or is_loopback(interface.address):
@@ -88,11 +90,12 @@ def _certificate(folder: Folder, interface: Interface, place: Place) -> Certific
 
 
 def _cluster(
-    stack: ExitStack, folder: Folder, interface: Interface, workforce: Workforce
+    stack: ExitStack, folder: Folder, interface: Interface, workers: ClusterOptions
 ) -> Callable[[], Any]:
-    if workforce.cluster:
-        return stack.enter_context(BorrowedCluster(workforce.cluster)).client
-    cluster = servers_cluster(folder, interface, workforce.port, workforce.local_workers)
+    """Start or join the cluster, and give a function that gives its client."""
+    if workers.cluster:
+        return stack.enter_context(BorrowedCluster(workers.cluster)).client
+    cluster = servers_cluster(folder, interface, workers.port, workers.local_workers)
     client = stack.enter_context(cluster)
     return lambda: client
 

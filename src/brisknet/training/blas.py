@@ -17,7 +17,7 @@ _users = 0
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so it is lifted by the last of several fits to end."""
+    """Limit BLAS to one thread, in the whole process, until the last of several fits ends."""
     global _users
     with _lock:
         if not _users:

@@ -1,7 +1,8 @@
-"""Notes from which an unfinished fit can go on, and end with the bits of an unbroken one.
+"""Checkpoints, from which an unfinished fit goes on and ends with the bits of an unbroken one.
 
 A fit is a fixed function of its data and settings. So a resumed one simply starts again, and takes
-from the notes whatever they hold: a cascade's units, an ensemble's members, the latest epoch.
+from the checkpoint's snapshots whatever they hold: a cascade's units, an ensemble's members, the
+latest epoch.
 """
 
 import json
@@ -25,6 +26,8 @@ _TRAINING_PER_SAVING = 20
 
 
 class Snapshot(NamedTuple):
+    """The saved state of one piece of work, like a state dict in PyTorch."""
+
     facts: Any
     """Plain values, for JSON."""
     arrays: Arrays
@@ -35,13 +38,13 @@ ShareOf: TypeAlias = Callable[[str, Any], Any]
 
 
 class Checkpoint:
-    """This one remembers nothing."""
+    """Holds snapshots by key. This base class keeps none, and serves a fit that has no file."""
 
     def recall(self, key: str) -> Snapshot | None:
         return None
 
     def recall_share(self, key: str, share_of: ShareOf) -> Snapshot | None:
-        """With what this process holds of each array."""
+        """Recall a snapshot, with only the part of each array that this process holds."""
         if (snapshot := self.recall(key)) is None:
             return None
         return Snapshot(
@@ -49,15 +52,16 @@ class Checkpoint:
         )
 
     def keep(self, key: str, snapshot: Snapshot) -> None:
-        """For the result of some finished work."""
+        """Keep the result of some finished work."""
 
     def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
-        """For work in progress, of which a note is only made if it is time to save."""
+        """Save work in progress. `make` is only called if it is time to save."""
 
     def forget(self, key: str) -> None:
         pass
 
     def is_due(self) -> bool:
+        """Tell whether it is time to save."""
         return False
 
     def remove(self) -> None:
@@ -65,7 +69,10 @@ class Checkpoint:
 
     @contextmanager
     def until_refused(self) -> Iterator[None]:
-        """A fit that diverges would do so again. One that lacks a cluster or memory may not."""
+        """Remove the checkpoint if the fit within fails and resuming it would be of no use.
+
+        A fit that diverges would do so again. One that lacks a cluster or memory may not.
+        """
         try:
             yield
         except BrisknetError as error:
@@ -77,7 +84,10 @@ class Checkpoint:
         return False
 
     def memoiser(self, name: str) -> Memoiser:
-        """For pieces of work that come in a fixed order: each is done only if no note has it."""
+        """Give a function that runs each piece of work only if no snapshot has its result.
+
+        The pieces must come in a fixed order, since they are known by their numbers.
+        """
         keys = (f"{name}{number}" for number in count())
 
         def once(work: Callable[[], Snapshot]) -> Snapshot:
@@ -92,7 +102,7 @@ NO_CHECKPOINT = Checkpoint()
 
 
 class CheckpointFile(Checkpoint):
-    """Saves as often as costs a twentieth of the time, and twice a second at most."""
+    """A checkpoint in one file. It saves for a twentieth of the time, twice a second at most."""
 
     def __init__(self, path: Path, snapshots: dict[str, Snapshot] | None = None) -> None:
         self.path, self._snapshots, self._due = path, snapshots or {}, 0.0

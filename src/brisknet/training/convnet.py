@@ -1,4 +1,8 @@
-"""A convolutional network in training."""
+"""Convolutional networks: the named architectures, their first weights, and their training.
+
+They train as perceptrons do. `recipe_for` turns their settings into a perceptron's, with a topology
+and with each "auto" decided.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,13 +20,12 @@ from brisknet.data.decoding import Classes
 from brisknet.data.encoding import Pixels
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
-from brisknet.model.architecture import Blueprint
-from brisknet.model.augmentation import Augmentation
 from brisknet.model.model import Model
-from brisknet.model.network import Arrays, Net, Topology
+from brisknet.model.network import Arrays, Net, Topology, TopologyBuilder
 from brisknet.model.propagation import Objective
+from brisknet.model.randomness import Augmentation
 from brisknet.model.stages import Extent, Normalisation
-from brisknet.model.step import Dropout
+from brisknet.model.step import DropoutSpec
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Observer, StopReason
@@ -30,32 +33,35 @@ from brisknet.training.job import Trained, TrainingJob, first_state, generator
 from brisknet.training.perceptron import check_size
 from brisknet.training.solvers import Solver
 from brisknet.training.trainer import Trainer
-from brisknet.tuning.defaults import slice_rows
+from brisknet.tuning.schedules import slice_rows
 
 _PASS_RATE = 0.5
-"""Of the rate at the top of a schedule, for passes that have none."""
+"""The share of a schedule's highest rate at which `partial_fit` trains."""
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 15, 100, 1500
 _SAMPLE_PIXELS = 1 << 21
 _DEEP = 8
-"""Convolutions. So many without normalisation need a gentler rate."""
+"""From so many convolutions on, a network without normalisation needs a gentler rate."""
 _LENET_SIDE = 32
 _ADJUSTMENTS = ("filters", "filter_sizes", "hidden_layer_sizes", "dropout")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ConvNetRecipe(MLPSettings):
+    """A convolutional network's settings, in the form that a perceptron's trainer takes."""
+
     topology: Topology
     dropout_rates: dict[str, float] = field(default_factory=dict)
-    """Of dropout, by the stage or layer that it follows."""
+    """The rate of dropout after each stage or layer, by its name."""
     flip: bool = False
     crop: int = 0
     more_to_come: bool = False
-    """The solver will serve further calls."""
+    """Whether the solver will serve further calls."""
 
 
 def train(
     settings: ConvNetSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
 ) -> tuple[Trained, StopReason]:
+    """Fit a convolutional network through its whole schedule."""
     recipe = recipe_for(settings, job)
     observer.expects(recipe.max_iter)
     trainer = _trainer_for(recipe, job)
@@ -68,6 +74,7 @@ def train(
 def one_pass(
     settings: ConvNetSettings, job: TrainingJob, observer: Observer
 ) -> tuple[Trained, StopReason]:
+    """Train for one epoch at a constant rate, as `partial_fit` does."""
     recipe = replace(
         recipe_for(settings, job), learning_rate="constant", max_iter=1, more_to_come=True
     )
@@ -83,9 +90,10 @@ def start(settings: ConvNetSettings, job: TrainingJob) -> Trained:
 
 
 def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> ConvNetRecipe:
+    """Lay out the network for the job's images, check its size, and decide each "auto"."""
     assert isinstance(job.encoding, Pixels)
     image, batch = Extent(*job.encoding.shape), min(settings.batch_size, len(job.data))
-    blueprint = Blueprint.of(layers_for(settings, image), image)
+    blueprint = TopologyBuilder.of(layers_for(settings, image), image)
     exclusive = isinstance(job.decoding, Classes) and job.decoding.width == len(job.decoding.labels)
     topology = check_size(
         blueprint.topology(job.decoding.width, "softmax" if exclusive else "logistic")
@@ -115,6 +123,8 @@ def _trainer_for(recipe: ConvNetRecipe, job: TrainingJob) -> Trainer:
 
 
 class ConvNetTrainer(Trainer):
+    """A trainer whose topology comes from a recipe."""
+
     _settings_class = ConvNetRecipe
 
     def _wanted_topology(self, settings: MLPSettings) -> Topology:
@@ -126,6 +136,8 @@ class ConvNetTrainer(Trainer):
 
 
 class _ImageDescent(Descent):
+    """Gradient descent with the recipe's dropout, and with flips and crops of the images."""
+
     def checked_network(self, data: Dataset) -> Net:
         assert isinstance(self._settings, ConvNetRecipe)
         if not self._settings.more_to_come:
@@ -136,7 +148,7 @@ class _ImageDescent(Descent):
         recipe, seed = self._settings, self._state.seed
         assert isinstance(recipe, ConvNetRecipe)
         dropout = {
-            name: Dropout(rate, (seed + number) % 2**32)
+            name: DropoutSpec(rate, (seed + number) % 2**32)
             for number, (name, rate) in enumerate(recipe.dropout_rates.items(), 1)
         }
         augmentation = Augmentation(bool(recipe.flip), int(recipe.crop), seed)
@@ -144,6 +156,7 @@ class _ImageDescent(Descent):
 
 
 def _require_several_values(topology: Topology, batch: int) -> None:
+    """Refuse a batch normalisation that would see just one value of a channel."""
     for stage in topology.stages:
         if isinstance(stage, Normalisation) and batch * stage.source.pixels == 1:
             raise BrisknetError(
@@ -153,7 +166,7 @@ def _require_several_values(topology: Topology, batch: int) -> None:
 
 
 def _automatic(solver: BatchSolver, topology: Topology, steps: int) -> dict[str, Any]:
-    """For so many steps an epoch."""
+    """Give the values of "auto", for so many steps an epoch."""
     normalises = any(isinstance(stage, Normalisation) for stage in topology.stages)
     is_unstable = len(topology.convolutions) >= _DEEP and not normalises
     rate = 0.01 if solver == "sgd" else 0.0001 if is_unstable else 0.002
@@ -165,7 +178,7 @@ def _automatic(solver: BatchSolver, topology: Topology, steps: int) -> dict[str,
 
 
 def _new_network(topology: Topology, data: Dataset, seed: int) -> Net:
-    """He's weights, which keep the size of the signal through ReLUs."""
+    """Draw He's weights, which keep the size of the signal through ReLUs."""
     random, shapes = np.random.default_rng(seed), topology.shapes()
     parameters: Arrays = {
         name: np.full(shape, name.endswith((".scale", ".variance")), np.float32)
@@ -184,7 +197,7 @@ def _new_network(topology: Topology, data: Dataset, seed: int) -> Net:
 
 
 def _mean_and_scale(data: Dataset, image: Extent) -> NDArray[np.float32]:
-    """Of each channel, in images from all over the data. The scale of a constant is one."""
+    """Measure each channel in images from all over the data. The scale of a constant is one."""
     sample = data.matrix(data.samples[:: max(1, len(data) * image.size // _SAMPLE_PIXELS)])
     values = sample.reshape(-1, image.channels).astype(np.float64)
     spread = values.std(axis=0)
@@ -192,8 +205,10 @@ def _mean_and_scale(data: Dataset, image: Extent) -> NDArray[np.float32]:
 
 
 class _Architecture(NamedTuple):
+    """A named architecture, with the defaults of the settings that adjust it."""
+
     blocks: Callable[[list[int], list[int], Extent], Iterator[layers.Layer]]
-    """From the filters and their size in each block. A block ends by halving the image."""
+    """Makes layers from each block's filters and their size. A block ends by halving the image."""
     filters: tuple[int, ...]
     filter_sizes: int
     hidden_layer_sizes: tuple[int, ...]
@@ -201,7 +216,7 @@ class _Architecture(NamedTuple):
 
 
 def _lenet(filters: list[int], sizes: list[int], image: Extent) -> Iterator[layers.Layer]:
-    """It was made for 32x32, and smaller images are padded as MNIST's digits were."""
+    """Yield LeNet-5's blocks. It was made for 32x32, so smaller images are padded as MNIST's were."""
     padding = sizes[0] // 2 if min(image.height, image.width) < _LENET_SIDE else 0
     for number, (count, size) in enumerate(zip(filters, sizes)):
         yield layers.Conv2D(count, size, padding=0 if number else padding)
@@ -229,6 +244,7 @@ _ARCHITECTURES = {
 
 
 def layers_for(settings: ConvNetSettings, image: Extent) -> list[layers.Layer]:
+    """List the layers of the named architecture as adjusted, or else the user's own."""
     given: dict[str, Any] = {name: getattr(settings, name) for name in _ADJUSTMENTS}
     given = {name: value for name, value in given.items() if not isinstance(value, str)}
     if isinstance(settings.architecture, str):

@@ -1,4 +1,4 @@
-"""Batch-mode gradient descent: the learner behind the sgd and adam solvers."""
+"""Mini-batch gradient descent, for the solvers sgd and adam: its epochs, rates and sample order."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.cpu.order import shuffled
+from brisknet.backends.cpu.routines import shuffled
 from brisknet.config.settings import MLPSettings, batch_size_of
 from brisknet.data.dataset import Dataset
 from brisknet.data.mapped import CHUNKS_IN_A_BLOCK, MappedRows
-from brisknet.model.arithmetic import Tensor
-from brisknet.model.batches import Batches
+from brisknet.model.formulas import Tensor
 from brisknet.model.model import TrainingState
+from brisknet.model.step import Batches
 from brisknet.training.driver import Driver
 from brisknet.training.solvers import RuleSolver
 
@@ -24,6 +24,8 @@ _LOWEST_ADAPTIVE_RATE = 1e-6
 
 
 class Descent(RuleSolver):
+    """Trains by mini-batches, handing the back end many of them in each call."""
+
     def train(self, data: Dataset, driver: Driver) -> None:
         goes_on = True
         while goes_on:
@@ -40,9 +42,10 @@ class Descent(RuleSolver):
         progress_per_sample: float = 1,
         rate_multiplier: float = 1,
     ) -> float:
-        """Their loss. They follow `done` others in the epoch, and each advances it by `progress_per_sample`.
+        """Take a step for each batch of these samples, and return the sum of their losses.
 
-        The rate is `rate_multiplier` times the schedule's.
+        They follow `done` others in the epoch. Each moves the schedule on by `progress_per_sample`,
+        which is more than one where other workers share the epoch.
         """
         batches = self._batches(data, samples, done, progress_per_sample, rate_multiplier)
         self._state.steps += len(batches)
@@ -50,7 +53,7 @@ class Descent(RuleSolver):
         return self._backend.run(self._training_step(data), data.arrays(), batches)
 
     def follow(self, state: TrainingState) -> None:
-        """Take up another's place in the schedule, with this solver as it is."""
+        """Take up another learner's place in the schedule, and keep this solver's own state."""
         vars(self._state).update(vars(state), solver_steps=self._state.solver_steps)
 
     def latest_rate(self) -> float:
@@ -60,6 +63,7 @@ class Descent(RuleSolver):
         return recover_from_stall(self._settings, self._state)
 
     def _epoch(self, data: Dataset, driver: Driver) -> float:
+        """Train one epoch, pausing now and then to report progress, and give its mean loss."""
         size, work = batch_size_of(self._settings, len(data)), self._backend.multiply_adds
         affordable = int(self._backend.work_between_pauses / (work * (size + 8)))
         stride = size * min(max(1, affordable), _MOST_BATCHES_BETWEEN_PAUSES)
@@ -81,6 +85,7 @@ class Descent(RuleSolver):
         progress_per_sample: float,
         rate_multiplier: float,
     ) -> Batches:
+        """Work out each batch's learning rate, and the scale of its gradient."""
         size = batch_size_of(self._settings, len(data))
         starts = np.arange(0, len(samples), size)
         rows = np.minimum(size, len(samples) - starts)
@@ -98,12 +103,12 @@ class Descent(RuleSolver):
         return Batches(samples, size, self._state.steps, scale, rows * scale, rate, solver_rate)
 
     def _total_weights(self, weights: Tensor, starts: Tensor, rows: Tensor) -> Tensor:
-        """What each batch's gradient is divided by: its own weights, as in scikit-learn."""
+        """Give what each batch's gradient is divided by: its own weights, as in scikit-learn."""
         return np.add.reduceat(weights, starts, dtype=np.float64)
 
 
 def learning_rate(settings: MLPSettings, state: TrainingState, into_epoch: Tensor) -> Tensor:
-    """For batches whose middles lie these fractions of the way through the current epoch."""
+    """Give the rate of batches whose middles lie these fractions of the way through the epoch."""
     initial = float(settings.learning_rate_init)
     match _schedule(settings):
         case "invscaling" if state.solver_epochs:
@@ -120,7 +125,10 @@ def learning_rate(settings: MLPSettings, state: TrainingState, into_epoch: Tenso
 
 
 def recover_from_stall(settings: MLPSettings, state: TrainingState) -> bool:
-    """The adaptive schedule cuts the rate. The cosine runs its course, as its gains come last."""
+    """Tell whether the schedule goes on after a stall.
+
+    The adaptive schedule cuts the rate. The cosine runs its course, as its gains come last.
+    """
     if (
         _schedule(settings) == "adaptive"
         and learning_rate(settings, state, 0) > _LOWEST_ADAPTIVE_RATE
@@ -131,12 +139,14 @@ def recover_from_stall(settings: MLPSettings, state: TrainingState) -> bool:
 
 
 def _schedule(settings: MLPSettings) -> str:
-    """As in scikit-learn, its own schedules apply to SGD alone."""
+    """Name the schedule that applies. As in scikit-learn, its own schedules are for SGD alone."""
     applies = settings.solver == "sgd" or settings.learning_rate in ("cosine", "newbob")
     return settings.learning_rate if applies else "constant"
 
 
 class Shuffle(NamedTuple):
+    """What decides an epoch's random order."""
+
     seed: int
     epoch: int
 
@@ -144,9 +154,10 @@ class Shuffle(NamedTuple):
 def epoch_order(
     data: Dataset, shuffle: Shuffle | None, batch: int, stride: int, own: range | None = None
 ) -> Iterator[NDArray[np.int64]]:
-    """Up to `stride` samples at a time. Only the last batch of the epoch may be short.
+    """Yield an epoch's sample numbers in their order, up to `stride` at a time.
 
-    Of a large file, only the rows that are this process's `own` are read.
+    Only the last batch of the epoch may be short. Of a large file, only the rows that are this
+    process's `own` are read.
     """
     if data.mapped:
         blocks = _read_ahead(data.samples, data.mapped, shuffle, own or range(len(data.features)))
@@ -163,6 +174,8 @@ def epoch_order(
 
 
 class _Block(NamedTuple):
+    """Some chunks of a large file that are in memory together, and the order of their samples."""
+
     order: NDArray[np.int64]
     runs: NDArray[np.int64]
     """The first row and the last of each chunk."""
@@ -171,7 +184,7 @@ class _Block(NamedTuple):
 def _read_ahead(
     samples: NDArray[np.int64], rows: MappedRows, shuffle: Shuffle | None, own: range
 ) -> Iterator[NDArray[np.int64]]:
-    """A second thread reads and shuffles the next block while this one trains."""
+    """Yield each block's order, while a second thread reads and shuffles the next block."""
     step = rows.chunk_rows
     firsts = np.arange(0, len(samples), step)
     firsts = shuffled(firsts, *shuffle) if shuffle else firsts

@@ -1,4 +1,8 @@
-"""The one judge of epochs: it owns stopping, validation, progress and checkpoints."""
+"""The driver, which judges every epoch: it owns stopping, validation, progress and checkpoints.
+
+A `Learner` does the arithmetic and calls the `Driver` after each epoch. An `Observer` hears of
+progress, and may ask for a stop.
+"""
 
 import math
 import time
@@ -24,15 +28,20 @@ _NEWBOB_GAIN = 0.005 - 1e-12
 
 
 class Evaluation(NamedTuple):
+    """A model's loss and score on some rows."""
+
     loss: float
     score: float
     """Accuracy or R squared: higher is better."""
 
 
 class Learner(ABC):
+    """A way to train a network, such as gradient descent or the growth of a cascade."""
+
     remedy = "Scale the inputs and targets to about unit size."
-    """For divergence."""
+    """The advice to give if training diverges."""
     can_resume = False
+    """Whether a snapshot of an epoch is enough to go on from."""
 
     @abstractmethod
     def train(self, data: Dataset, driver: "Driver") -> None:
@@ -46,14 +55,14 @@ class Learner(ABC):
 
     @abstractmethod
     def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
-        """How good the epoch just ended is: higher is better."""
+        """Rate the epoch just ended, for early stopping. Higher is better."""
 
     @abstractmethod
     def succeeds(self, data: Dataset) -> bool:
-        """Whether every output is as near to its target as was asked, if that was asked."""
+        """Tell whether every output is as near to its target as was asked, if that was asked."""
 
     def latest_rate(self) -> float | None:
-        """The learning rate half way through the epoch just ended, if it follows a schedule."""
+        """Give the learning rate half way through the latest epoch, if it follows a schedule."""
         return None
 
     def recover_from_stall(self) -> bool:
@@ -67,18 +76,18 @@ class Learner(ABC):
     def restore(self, parameters: Arrays) -> None: ...
 
     def snapshot(self) -> Snapshot:
-        """All that `resume` needs to take up the next epoch."""
+        """Save all that `resume` needs to take up the next epoch."""
         return Snapshot(None, self.parameters())
 
     def resume(self, snapshot: Snapshot) -> None:
         self.restore(snapshot.arrays)
 
     def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
-        """A learner may hold only its share of each array, but a checkpoint has them whole."""
+        """Cut this process's share out of an array, which a checkpoint always holds whole."""
         return whole
 
     def whole_of(self, name: str, share: NDArray[np.float32]) -> Any:
-        """An array, or one that is `Deferred`."""
+        """Join all processes' shares into the whole array, which may be `Deferred`."""
         return share
 
     def divergence(self, epoch: int) -> DivergenceError:
@@ -89,13 +98,13 @@ class Learner(ABC):
 
 
 class Observer:
-    """Hears of progress. This one does nothing with it."""
+    """Receives a fit's progress, and may stop it. This base class ignores it."""
 
     def expects(self, epochs: int) -> None:
-        """The call will take about so many. It may be said again, when more is known."""
+        """Hear about how many epochs the call will take. This may come again when more is known."""
 
     def advanced(self, epochs: float) -> None:
-        """So many epochs of this call are done, fractions included."""
+        """Hear how many epochs of this call are done, fractions included."""
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
         pass
@@ -105,6 +114,8 @@ class Observer:
 
 
 class StopReason(Enum):
+    """Why training ended. The values are stored in the checkpoints of Dask's plans."""
+
     STALLED = "stopped improving"
     SUCCEEDED = "fitted every row"
     EPOCH_LIMIT = "reached the epoch limit"
@@ -114,25 +125,33 @@ class StopReason(Enum):
 
     @property
     def is_forced(self) -> bool:
-        """No more training should follow."""
+        """Whether the user ended it, so that no more training should follow."""
         return self in (StopReason.STOPPED, StopReason.INTERRUPTED)
 
 
 class Stopping(NamedTuple):
+    """The rules by which the driver ends training."""
+
     epochs: int
     patience: float
-    """Epochs without a gain in merit of `tol`."""
+    """How many epochs may pass without a gain of `tol` in the monitored metric."""
     tol: float
     keeps_best: bool
+    """Whether to end with the weights of the best epoch."""
     newbob: bool = False
-    """That schedule judges the validation score, in place of `patience` and `tol`."""
+    """Whether that schedule judges the validation score, in place of `patience` and `tol`."""
     is_resumed_run: bool = False
-    """The call is part of a run that only its caller ends. It counts its epochs on from the last
-    part's, outlasts a stall, and leaves the learner just where it is."""
+    """Whether the call is one part of a run that only its caller ends.
+
+    It then counts its epochs on from the last part's, outlasts a stall, and leaves the learner just
+    where it is.
+    """
 
 
 @dataclass
 class Driver:
+    """Runs a learner until it should stop, and updates `state` and `history` as it goes."""
+
     learner: Learner
     stopping: Stopping
     state: TrainingState
@@ -143,6 +162,7 @@ class Driver:
     stop_reason: StopReason | None = None
 
     def run(self, data: Dataset, validation: Dataset | None) -> StopReason:
+        """Train, from the checkpoint's latest epoch if it has one. Ctrl-C ends it cleanly."""
         self._data, self._validation, self._started = data, validation, time.perf_counter()
         if not self.stopping.is_resumed_run:
             self.state.latest_epochs = 0
@@ -159,12 +179,12 @@ class Driver:
         return self.stop_reason or StopReason.STALLED
 
     def advance(self, share: float, loss: float) -> None:
-        """So much of an epoch is done. A long one should say so about ten times a second."""
+        """Report a share of an epoch as done. A long one should do so about ten times a second."""
         self._require_finite(loss)
         self.observer.advanced(self.state.latest_epochs + share)
 
     def goes_on(self, loss: float) -> bool:
-        """An epoch has ended with this mean loss."""
+        """Record an epoch that has ended with this mean loss, and tell whether to train another."""
         self.advance(1, loss)
         seconds = time.perf_counter() - self._started
         evaluation = self._validate()
@@ -217,7 +237,7 @@ class Driver:
         self.state.samples_seen += len(self._data)
 
     def _judge(self, metric: float) -> bool:
-        """Whether patience has run out. A gain of less than `tol` is a stall, yet is kept."""
+        """Tell whether patience has run out. A gain of less than `tol` is a stall, yet is kept."""
         state = self.state
         best = -math.inf if state.best is None else state.best
         state.stalled_epochs = state.stalled_epochs + 1 if metric < best + self.stopping.tol else 0
@@ -227,7 +247,7 @@ class Driver:
         return state.stalled_epochs > self.stopping.patience
 
     def _judge_by_newbob(self, score: float) -> bool:
-        """Whether the schedule is over. An epoch that does harm is undone."""
+        """Tell whether the newbob schedule is over. An epoch that does harm is undone."""
         best = min(score, 0.0) if self.state.best is None else self.state.best
         if score < best and self._best_parameters is not None:
             self.learner.restore(self._best_parameters)
@@ -256,7 +276,7 @@ class Driver:
 
 
 def _newbob_goes_on(state: TrainingState, gain: float) -> bool:
-    """After the first epoch that gains too little, the rate is halved until a second one does."""
+    """Halve the rate from the first epoch that gains too little, and stop at the second."""
     is_ramping, stalled = state.rate_cuts > 0, gain < _NEWBOB_GAIN
     if is_ramping and stalled:
         return False

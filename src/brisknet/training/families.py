@@ -61,8 +61,9 @@ class Family:
     title: str
     """How its estimators' names begin."""
     train: Callable[[Any, TrainingJob, Observer, Checkpoint], Fitted]
+    """Does what `fit` does."""
     train_briefly: Callable[[Any, TrainingJob, Observer], Fitted]
-    """What `partial_fit` does: one pass over the rows, with the solver going on as it was."""
+    """Does what `partial_fit` does: one pass over the rows, with the solver going on as it was."""
     size: Callable[[Any, TrainingJob], FitSize]
     """Sizes a fit, for the planner and for a server's limits."""
     for_retraining: Callable[[Any], Any]
@@ -70,16 +71,16 @@ class Family:
     leaves_out_validation: Callable[[Any], bool] = lambda settings: False
     """Tells whether a fit never learns from the rows that `hold_out` picks with its seed."""
     holder: type[Trained] = Trained
-    """What a model must be held in, to be trained on."""
+    """The class that a model must be held in, to be trained on."""
     start: Callable[[Any, TrainingJob], Trained] | None = None
-    """It gives the untrained network, if the family has just one and of a known shape."""
+    """Gives the untrained network, if the family has just one and of a known shape."""
     encoder_options: EncoderOptions = field(default_factory=EncoderOptions)
     """How the columns of a table are encoded for it."""
     takes_column_roles: bool = False
     """Its settings include `ColumnSettings`, which say what each column of a table is."""
     takes_images: bool = False
     has_members: bool = False
-    """It averages several networks, even without the plan ensemble."""
+    """It is a bag of networks from `tabular.bagging`, even without the plan ensemble."""
     grows: bool = False
     """It adds units, and reports each size in place of an epoch."""
 
@@ -104,6 +105,7 @@ def train(
 
 
 def train_briefly(settings: AnySettings, job: TrainingJob, observer: Observer) -> Fitted:
+    """Train for one pass over the rows, as `partial_fit` does."""
     Hardware.of(settings).require()
     return family_of(settings).train_briefly(settings, job, observer)
 

@@ -1,4 +1,4 @@
-"""Setting samples aside for validation."""
+"""Setting samples aside for validation: by rows, by groups, or by runs of a sequence or a file."""
 
 import math
 from dataclasses import replace
@@ -15,11 +15,14 @@ from brisknet.errors import BrisknetError
 
 _MOST_MAPPED_ROWS, _MOST_MAPPED_OUTPUTS = 1 << 18, 1 << 23
 _FEWEST_HELD_CHUNKS = 2000
-"""A file may be sorted by class, and then each chunk tells of only one."""
+"""How many chunks of a large file to hold out, since it may be sorted by class."""
 
 
 def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple[Dataset, Dataset]:
-    """(training, validation). Stratified, it leaves every class at least one sample to train on."""
+    """Split the data into (training, validation).
+
+    Stratified, it leaves every class at least one sample to train on.
+    """
     if data.groups is not None:
         return _by_groups(data, data.groups[data.samples], fraction, seed, stratify)
     if data.spans or data.mapped:
@@ -35,13 +38,14 @@ def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple
 
 
 def can_hold_out(data: Dataset, fraction: float, stratify: bool, least: int) -> bool:
+    """Tell whether `hold_out` would give at least `least` samples for validation."""
     if data.spans or data.mapped:
         return fraction * len(data) >= least
     return _candidates(data, fraction, 0, stratify)[1] >= least
 
 
 def _affordable(data: Dataset, fraction: float) -> float:
-    """Validation holds all its outputs at once."""
+    """Lower the fraction of a large file, since validation holds all its outputs at once."""
     if not data.mapped:
         return fraction
     targets = data.targets
@@ -50,7 +54,10 @@ def _affordable(data: Dataset, fraction: float) -> float:
 
 
 def _by_runs(data: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
-    """Runs of samples are sequences, or chunks of a file. Each is cut in two, maybe at an end."""
+    """Hold out runs of samples: sequences, or chunks of a file.
+
+    Each run is cut in two. For a run that is held out whole or not at all, the cut is at an end.
+    """
     spans, mapped, gap = data.spans, data.mapped, 0
     if spans:
         bounds = spans.bounds(data.samples)
@@ -75,7 +82,7 @@ def _by_runs(data: Dataset, fraction: float, seed: int) -> tuple[Dataset, Datase
 def _held_runs(
     spans: Spans | None, has_samples: NDArray[np.bool_], fraction: float, seed: int
 ) -> NDArray[np.bool_]:
-    """They are picked as rows would be."""
+    """Pick the runs to hold out, just as rows would be picked."""
     numbers, labels = np.arange(len(has_samples)), spans.labels if spans else None
     no_features = np.empty((len(numbers), 0), np.float32)
     runs = Dataset(no_features, numbers if labels is None else labels, None, numbers[has_samples])
@@ -86,6 +93,7 @@ def _held_runs(
 
 
 def _samples_in(data: Dataset, firsts: NDArray[Any], stops: NDArray[Any]) -> NDArray[np.int64]:
+    """Gather the samples from each of `firsts` up to its stop."""
     firsts, stops = firsts[firsts < stops], stops[firsts < stops]
     touching = np.flatnonzero(firsts[1:] == stops[:-1])
     pairs = zip(np.delete(firsts, touching + 1).tolist(), np.delete(stops, touching).tolist())
@@ -95,7 +103,7 @@ def _samples_in(data: Dataset, firsts: NDArray[Any], stops: NDArray[Any]) -> NDA
 def _by_groups(
     data: Dataset, groups: NDArray[np.intp], fraction: float, seed: int, stratify: bool
 ) -> tuple[Dataset, Dataset]:
-    """Whole groups in a random order, up to the nearest to the fraction, and never all or none."""
+    """Hold out whole groups at random, up to the nearest to the fraction, but not all or none."""
     weights = data.chosen_weights()
     sizes = np.bincount(groups if weights is None else groups[weights > 0])
     order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes))
@@ -110,7 +118,7 @@ def _by_groups(
 def _spare(
     order: NDArray[np.intp], groups: NDArray[np.intp], labels: NDArray[Any]
 ) -> NDArray[np.intp]:
-    """All but the last group of each class."""
+    """List the groups that may be held out: all but the last one of each class."""
     places = np.full(groups.max() + 1, -1)
     places[order] = np.arange(len(order))
     lasts = np.full(int(labels.max()) + 1, -1)
@@ -126,7 +134,7 @@ def _spare(
 def _candidates(
     data: Dataset, fraction: float, seed: int, stratify: bool
 ) -> tuple[NDArray[np.int64], int]:
-    """The samples that may be held out, and how many to take at even steps through them."""
+    """List the samples that may be held out, and how many to take at even steps through them."""
     candidates = np.random.default_rng(seed).permutation(data.samples)
     if data.sample_weights is not None:
         candidates = candidates[data.sample_weights[candidates] > 0]

@@ -1,4 +1,4 @@
-"""A model with the record of its training: what a fitted estimator holds."""
+"""What goes into a fit and what comes out: its data, its processes, its seed and its model."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -17,13 +17,15 @@ from brisknet.data.encoding import Encoding
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Topology
-from brisknet.tuning.choice import strategy_for
+from brisknet.tuning.choice import schedule_for
 
 if TYPE_CHECKING:
     from brisknet.training.solvers import Solver
 
 
 class Trained:
+    """A model with the record of its training, which is what a fitted estimator holds."""
+
     def __init__(self, model: Model, state: TrainingState, history: History) -> None:
         self.predictor, self.state, self.history = Predictor(model), state, history
 
@@ -35,11 +37,15 @@ class Trained:
         return self.predictor.model
 
     def whole_state(self) -> TrainingState:
+        """Give the training state with the solver's moments, wherever those are kept."""
         return self.state
 
 
 class ProcessGroup:
-    """These are none."""
+    """The processes that take part in a fit. This base class is a single process.
+
+    MPI and Dask each have a subclass, so that learners need to know of neither.
+    """
 
     def backend(
         self,
@@ -48,24 +54,25 @@ class ProcessGroup:
         hardware: Hardware,
         learnt: Collection[str] | None = None,
         cpu: Cpu | None = None,
-        choose: Chooser = strategy_for,
+        choose: Chooser = schedule_for,
     ) -> Backend:
-        """`learnt` names the parameters that its steps update, if not all are."""
+        """Make the back end. `learnt` names the parameters that its steps update, if not all."""
         return hardware.backend(topology, batch, cpu, choose)
 
     def solver(self, kind: type["Solver"]) -> Callable[..., "Solver"]:
+        """Give what makes the solver: `kind` itself, or one that hands out its work."""
         return kind
 
     def own_rows(self, rows: int) -> range | None:
-        """The rows that this process reads, if not all."""
+        """Give the rows that this process reads, or None for all of them."""
         return None
 
     def all_reduce(self, part: NDArray[Any]) -> NDArray[Any]:
-        """Of what each has summed over its own rows."""
+        """Add up what each process has summed over its own rows."""
         return part
 
     def all_gather(self, own: NDArray[Any], rows: int) -> NDArray[Any]:
-        """Of what each has made of its own rows."""
+        """Join what each process has made of its own rows."""
         return own
 
 
@@ -74,7 +81,7 @@ SINGLE_PROCESS = ProcessGroup()
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """What there is to learn."""
+    """The encoded data of one fit, with the encoders that its model will keep."""
 
     encoding: Encoding
     decoding: Decoding
@@ -86,13 +93,14 @@ class TrainingJob:
 
 
 def generator(random_state: Any) -> np.random.RandomState:
+    """Turn scikit-learn's `random_state`, which is None, a seed or a generator, into a generator."""
     if random_state is None:
         random_state = np.random.randint(2**32, dtype=np.int64)  # obeys np.random.seed
     return random_state if hasattr(random_state, "randint") else np.random.RandomState(random_state)
 
 
 def seed_from(random_state: Any) -> int:
-    """For other processes, which cannot share a generator."""
+    """Turn `random_state` into a seed, for other processes, which cannot share a generator."""
     if isinstance(random_state, Integral):
         return int(random_state)
     return first_state(generator(random_state)).seed

@@ -9,9 +9,8 @@ from scipy.optimize import OptimizeResult, minimize
 
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import Dataset
-from brisknet.model.batches import Batches
 from brisknet.model.propagation import gradient_step
-from brisknet.model.step import gradient_of
+from brisknet.model.step import Batches, gradient_of
 from brisknet.training.blas import one_blas_thread
 from brisknet.training.driver import Driver, StopReason
 from brisknet.training.solvers import Solver
@@ -20,7 +19,7 @@ Vector = NDArray[np.float64]
 
 
 class Lbfgs(Solver):
-    """An epoch is one iteration, whose line search may pass over the data several times."""
+    """Trains by L-BFGS. An epoch is one iteration, which may pass over the data several times."""
 
     def train(self, data: Dataset, driver: Driver) -> None:
         settings, names = self._settings, self._backend.topology.shapes()
@@ -53,20 +52,21 @@ class Lbfgs(Solver):
             driver.stop_reason = driver.stop_reason or StopReason.EPOCH_LIMIT
 
     def recover_from_stall(self) -> bool:
-        """As in scikit-learn, `tol` bounds the gradient, and a slow loss ends nothing."""
+        """Go on after a stall, since in scikit-learn `tol` only bounds the gradient."""
         return not self._settings.early_stopping
 
     @property
     def _summed_outputs(self) -> int:
-        """Squared error is tallied as a mean over the outputs, and its gradient is their sum's."""
+        """The factor between the reported loss and the one that is minimised.
+
+        Squared error is reported as a mean over the outputs, and its gradient is their sum's.
+        """
         return self._decoding.width if self._settings.loss == "squared_error" else 1
 
     def _loss_and_gradient(self, data: Dataset) -> Callable[[Vector], tuple[float, Vector]]:
-        backend, mean, shapes = (
-            self._backend,
-            1 / data.total_weight(),
-            self._backend.topology.shapes(),
-        )
+        """Make SciPy's objective, with the L2 penalty. Pruned weights get no gradient."""
+        backend, mean = self._backend, 1 / data.total_weight()
+        shapes = backend.topology.shapes()
         batch = Batches(data.samples, len(data), scale=mean, credit=mean * self._summed_outputs)
         step = gradient_step(backend.topology, self._objective(data))
         take_step = backend.prepared(step, data.arrays(), batch)

@@ -18,19 +18,19 @@ from brisknet.data.encoding import Encoding
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
-from brisknet.model.losses import LOSSES
+from brisknet.model.formulas import LOSSES
 from brisknet.model.model import Model
 from brisknet.model.network import Arrays, Net, Topology, perceptron
 
 MOST_CONNECTIONS = 1_000_000_000
 _COPIES_IN_TRAINING = 5
-"""The weights before, during and after, and two moments."""
+"""Copies of the weights: before, during and after training, and two moments."""
 
 
 def classes_for(
     settings: AnySettings, labels: NDArray[Any], names: tuple[str, ...] = ()
 ) -> Classes:
-    """Two classes share one output, as in scikit-learn, unless softmax is asked for."""
+    """Give each class an output. Two share one, as in scikit-learn, unless softmax is asked for."""
     if len(labels) > MOST_CLASSES:
         raise BrisknetError(f"{len(labels):,} classes are more than the {MOST_CLASSES:,} allowed")
     shared = len(labels) == 2 and getattr(settings, "output_activation", None) != "softmax"
@@ -40,13 +40,17 @@ def classes_for(
 def topology_for(
     settings: MLPSettings, encoding: Encoding, decoding: Decoding, copies: int = _COPIES_IN_TRAINING
 ) -> Topology:
-    """There must be room for so many copies of it, or for one if ranks divide the others."""
+    """Lay out a perceptron, and check that memory has room for so many copies of its weights.
+
+    One copy is enough if MPI's ranks divide the others.
+    """
     sizes = [encoding.width, *hidden_sizes(settings), decoding.width]
     topology = perceptron(sizes, settings.activation, _output_activation(settings, decoding))
     return check_size(topology, copies=1 if settings.parallel in SHARDED else copies)
 
 
 def check_size(topology: Topology, members: int = 1, copies: int = _COPIES_IN_TRAINING) -> Topology:
+    """Return the topology, or refuse it if it is beyond the limit or too large for memory."""
     connections = members * topology.connections()
     network = f"a {'-'.join(map(str, topology.widths().values()))} network"
     if members > 1:
@@ -70,7 +74,7 @@ def new_model(
 def first_weights(
     settings: MLPSettings, topology: Topology, random: np.random.RandomState
 ) -> Arrays:
-    """Glorot's uniform weights, drawn as scikit-learn draws them: one seed gives the same start."""
+    """Draw Glorot's uniform weights as scikit-learn does, so that one seed gives the same start."""
     shapes, spread = topology.shapes(), 2 if settings.activation == "logistic" else 6
     return {
         name: _uniform(random, math.sqrt(spread / sum(shapes[layer.weights])), shapes[name])
@@ -82,7 +86,7 @@ def first_weights(
 def _uniform(
     random: np.random.RandomState, bound: float, shape: tuple[int, ...]
 ) -> NDArray[np.float32]:
-    """In parts, since the generator gives doubles."""
+    """Draw float32 values a part at a time, since the generator gives doubles."""
     values = np.empty(shape, np.float32)
     for part in np.array_split(values.reshape(-1), values.size // 2**16 + 1):
         part[:] = random.uniform(-bound, bound, len(part))
@@ -90,6 +94,7 @@ def _uniform(
 
 
 def _output_activation(settings: MLPSettings, decoding: Decoding) -> str:
+    """Choose the output activation that suits the loss and the task, or check the user's."""
     loss, regression = settings.loss, isinstance(decoding, Regression)
     if loss == ("log_loss" if regression else "poisson"):
         task = "regression" if regression else "classification"

@@ -13,7 +13,7 @@ from brisknet.config.settings import (
     Domain,
     alone,
 )
-from brisknet.model.network import Dense, Net, Topology
+from brisknet.model.network import DenseLayer, Net, Topology
 from brisknet.model.stages import Convolution
 from brisknet.model.winograd import Winograd
 from brisknet.training import families
@@ -23,14 +23,14 @@ from brisknet.training.job import Trained, TrainingJob
 _SMALL_SHARE = 0.05
 _STEPS, _MOST_EPOCHS = 1500, 100
 _OUTPUTS = 2
-"""Along a side of the patches of a layer in Winograd's domain."""
+"""The outputs along a side of each patch, for a layer in Winograd's domain."""
 _LARGEST_FILTER = 5
 
 
 def retrained(
     settings: AnySettings, job: TrainingJob, density: float, domain: Domain, observer: Observer
 ) -> tuple[Trained, StopReason]:
-    """A new model from the job's earlier one, which stays as it is."""
+    """Prune and retrain a copy of the job's earlier model."""
     earlier = job.earlier
     assert earlier
     members = earlier.model.members
@@ -48,7 +48,7 @@ def retrained(
 def for_retraining(
     settings: AnySettings, samples: int, epochs: int | Literal["auto"]
 ) -> AnySettings:
-    """The model's own settings, on a short schedule that ends at a rate of zero."""
+    """Put a model's own settings on a short schedule that ends at a rate of zero."""
     own = families.family_of(settings).for_retraining(settings)
     if epochs == "auto":
         batch = AUTO_BATCH if own.batch_size == "auto" else int(own.batch_size)
@@ -56,8 +56,8 @@ def for_retraining(
     return alone(own, max_iter=epochs)
 
 
-def prunable(topology: Topology) -> list[Convolution | Dense]:
-    """The first and the last layer are spared where they are small: every weight there counts."""
+def prunable(topology: Topology) -> list[Convolution | DenseLayer]:
+    """List the layers to prune. The first and last are spared if small: each weight there counts."""
     layers, shapes = topology.weighted, topology.unpruned().shapes()
     sizes = {layer.name: math.prod(shapes[layer.weights]) for layer in layers}
     small = _SMALL_SHARE * sum(sizes.values())
@@ -66,13 +66,13 @@ def prunable(topology: Topology) -> list[Convolution | Dense]:
 
 
 def density_of(network: Net) -> float:
-    """Of the layers that pruning is for."""
+    """Give the share of the prunable layers' weights that are not zero."""
     weights = [network.parameters[layer.weights] for layer in prunable(network.topology)]
     return sum(map(np.count_nonzero, weights)) / sum(each.size for each in weights)
 
 
 def pruned(network: Net, density: float) -> Net:
-    """Each layer keeps that share of its weights: the largest."""
+    """Keep only the largest weights of each prunable layer, as many as `density` says."""
     parameters, layers = dict(network.parameters), prunable(network.topology)
     for layer in layers:
         weights = parameters[layer.weights]
@@ -81,8 +81,11 @@ def pruned(network: Net, density: float) -> Net:
 
 
 def in_winograd_domain(network: Net) -> Net:
-    """The same function. Zeros in a filter vanish when it is transformed, so from here on it is
-    the transformed weights that are trained and pruned."""
+    """Move the convolutions' weights into Winograd's domain, which changes no output.
+
+    Zeros in a filter vanish when it is transformed, so from here on it is the transformed weights
+    that are trained and pruned.
+    """
     parameters, layers = dict(network.parameters), []
     for layer in filter(can_be_transformed, prunable(network.topology)):
         if isinstance(layer, Convolution) and not layer.domain:
@@ -94,14 +97,17 @@ def in_winograd_domain(network: Net) -> Net:
     return Net(_with(network.topology, layers), parameters)
 
 
-def can_be_transformed(layer: Convolution | Dense) -> bool:
-    if isinstance(layer, Dense) or layer.result.pixels == 1:
+def can_be_transformed(layer: Convolution | DenseLayer) -> bool:
+    """Tell whether a layer can be moved into Winograd's domain."""
+    if isinstance(layer, DenseLayer) or layer.result.pixels == 1:
         return False
     return layer.suits_winograd and layer.window.size[0] <= _LARGEST_FILTER
 
 
-def _importance(layer: Convolution | Dense, weights: NDArray[np.float32]) -> NDArray[np.floating]:
-    """The transforms magnify some positions of a patch more than others."""
+def _importance(
+    layer: Convolution | DenseLayer, weights: NDArray[np.float32]
+) -> NDArray[np.floating]:
+    """Weigh each magnitude, since the transforms magnify some positions of a patch more."""
     if isinstance(layer, Convolution) and layer.domain:
         return np.abs(weights) * layer.domain.influence()[:, :, None, None]
     return np.abs(weights)
@@ -117,7 +123,7 @@ def _largest(
 
 
 def _with(topology: Topology, layers: list[Any]) -> Topology:
-    """In place of those of the same names."""
+    """Put these layers in place of those of the same names."""
     new = {layer.name: layer for layer in layers}
     stages = tuple(new.get(each.name, each) for each in topology.stages)
     return replace(

@@ -1,4 +1,7 @@
-"""What the learners behind a perceptron's solvers have in common."""
+"""The learners behind a perceptron's solvers: their base classes, and Quickprop and Rprop.
+
+Mini-batch descent is in `descent`, and L-BFGS in `lbfgs`.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,12 +16,11 @@ from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import OUTPUTS, Dataset
 from brisknet.data.decoding import Decoding, worst_error
 from brisknet.formats.sealed import Deferred, prefixed, under
-from brisknet.model.batches import Batches
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Arrays, Net
 from brisknet.model.propagation import Objective, evaluation_step, training_step
 from brisknet.model.solvers import RULES
-from brisknet.model.step import Dropout, Step, moment_of, parameter_of
+from brisknet.model.step import Batches, DropoutSpec, Step, moment_of, parameter_of
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import Snapshot
 from brisknet.training.driver import Driver, Evaluation, Learner, StopReason
@@ -32,6 +34,8 @@ _RATE_CUT, _MOST_RATE_CUTS = 4, 12
 
 
 class Solver(Learner):
+    """A learner for one network of a fixed shape, whose weights are in a back end."""
+
     def __init__(
         self, backend: Backend, settings: MLPSettings, state: TrainingState, decoding: Decoding
     ) -> None:
@@ -70,13 +74,18 @@ class Solver(Learner):
         return Deferred(shape, partial(self._backend.whole_of, name, share))
 
     def moments(self) -> Arrays:
+        """Read the solver's state for each weight, such as Adam's two moments."""
         return {}
 
     def forget_data(self) -> None:
+        """Let go of the caller's arrays, and of any copy of them on a device."""
         self._backend.forget_data()
 
     def checked_network(self, data: Dataset) -> Net:
-        """No loss has seen the last update, which can leave weights that are finite but absurd."""
+        """Give the trained network, after checking that its weights and outputs are finite.
+
+        No loss has seen the last update, which can leave weights that are finite but absurd.
+        """
         samples = min(_TRIAL_SAMPLES, max(1, _TRIAL_WORK // self._backend.multiply_adds))
         features = data.features[data.samples[:samples]]
         trial = np.empty((len(features), self._decoding.width), np.float32)
@@ -99,7 +108,7 @@ class Solver(Learner):
         settings = self._settings
         layers = zip(self._backend.topology.layers, dropout_rates(settings))
         dropout = {
-            layer.name: Dropout(rate, (self._state.seed + number) % 2**32)
+            layer.name: DropoutSpec(rate, (self._state.seed + number) % 2**32)
             for number, (layer, rate) in enumerate(layers)
             if rate
         }
@@ -111,7 +120,7 @@ class Solver(Learner):
 
 
 class RuleSolver(Solver):
-    """One whose update rule runs in the kernels."""
+    """A solver whose update rule runs in the kernels."""
 
     can_resume = True
 
@@ -145,9 +154,10 @@ class RuleSolver(Solver):
 
 
 class FullBatch(RuleSolver):
-    """Neither rule lowers the loss at every step, so the lowest point so far is remembered.
+    """Trains by Quickprop or Rprop, with one step an epoch along the gradient of all samples.
 
-    An epoch's loss is that of the weights that it started from.
+    Neither rule lowers the loss at every step, so the lowest point so far is remembered. An epoch's
+    loss is that of the weights that it started from.
     """
 
     def train(self, data: Dataset, driver: Driver) -> None:
@@ -162,7 +172,7 @@ class FullBatch(RuleSolver):
             self._end_at_lowest()
 
     def recover_from_stall(self) -> bool:
-        """A loss that jumps about has not converged: its steps are too long."""
+        """Cut the rate if the loss jumps about, since its steps are then too long."""
         if self._settings.restart_after:
             return True
         unsettled = not self._latest <= _UNSETTLED * self._lowest[0]
@@ -202,13 +212,14 @@ class FullBatch(RuleSolver):
         return loss
 
     def _go_back(self, cut_rate: bool) -> None:
+        """Return to the lowest point since the last restart."""
         self._start_from(self._attempt_lowest[1])
         if cut_rate and self._state.rate_cuts < _MOST_RATE_CUTS:
             self._state.rate_cuts += 1
             self._take_step = self._prepared_step(self._data)
 
     def _prepared_step(self, data: Dataset) -> Callable[[], float]:
-        """Quickprop's epsilon is, as published, for the sum of the samples' slopes."""
+        """Prepare an epoch's step. Quickprop's epsilon is, as published, for a summed gradient."""
         rate, mean = float(self._settings.learning_rate_init), 1 / data.total_weight()
         solver_rate = rate * (len(data) if self._rule_name == "quickprop" else 1)
         solver_rate /= _RATE_CUT**self._state.rate_cuts
@@ -216,6 +227,7 @@ class FullBatch(RuleSolver):
         return self._backend.prepared(self._training_step(data), data.arrays(), batch)
 
     def _restart(self) -> None:
+        """Begin a new attempt from new random weights."""
         random = np.random.RandomState([self._state.seed, self._state.steps])
         fresh = perceptron.first_weights(self._settings, self._backend.topology, random)
         fresh = {name: self.share_of(name, each) for name, each in fresh.items()}
@@ -225,7 +237,7 @@ class FullBatch(RuleSolver):
             self._state.rate_cuts, self._take_step = 0, self._prepared_step(self._data)
 
     def _end_at_lowest(self) -> None:
-        """One more step finds the loss of the last weights, and is then undone."""
+        """End at the best weights. One more step finds the loss of the last, and is undone."""
         last = self.parameters() | self.moments()
         lowest, best = self._lowest
         if self._take_step() <= lowest:
@@ -247,6 +259,7 @@ def _rule_name(settings: MLPSettings) -> str:
 
 
 def _constants(settings: MLPSettings) -> dict[str, float]:
+    """Gather the constants of all the update rules from the settings."""
     names = ["alpha", "weight_decay", *(name for rule in RULES.values() for name in rule.constants)]
     constants = {name: float(getattr(settings, name)) for name in names if name != "fan_in"}
     constants["epsilon"] = max(float(settings.epsilon), _SMALLEST_EPSILON)

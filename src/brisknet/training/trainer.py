@@ -24,7 +24,7 @@ from brisknet.training.solvers import FullBatch, Solver
 
 
 class Trainer(Trained):
-    """Keeps its back end between calls, so that one more epoch costs no planning or packing."""
+    """Trains one network, and keeps its back end so that one more epoch costs no set-up."""
 
     _settings_class: type[MLPSettings] = MLPSettings
 
@@ -39,6 +39,7 @@ class Trainer(Trained):
 
     @classmethod
     def start(cls, settings: MLPSettings, encoding: Encoding, decoding: Decoding) -> "Trainer":
+        """Make a perceptron with its first, random weights."""
         random = generator(settings.random_state)
         model = perceptron.new_model(settings, encoding, decoding, random)
         return cls.new(model, first_state(random))
@@ -51,7 +52,7 @@ class Trainer(Trained):
 
     @contextmanager
     def distributed_over(self, processes: ProcessGroup) -> Iterator[None]:
-        """A solver that they have had a part in cannot go on without them."""
+        """Train with these processes within the block. Their solver ends with it."""
         self._processes = processes
         try:
             yield
@@ -61,11 +62,11 @@ class Trainer(Trained):
                 self.restart_solver()
 
     def whole_state(self) -> TrainingState:
-        """With the solver's moments, which otherwise stay in the back end."""
+        """Give the state with the solver's moments, which otherwise stay in the back end."""
         return replace(self.state, moments=self._learner.moments()) if self._learner else self.state
 
     def lend_parameters(self) -> Arrays:
-        """The model's own arrays. Changes to them count until it is next trained."""
+        """Give the model's own arrays. Changes to them count until it is next trained."""
         self.predictor.weights_may_change = True
         return self.model.members[0].parameters
 
@@ -77,12 +78,10 @@ class Trainer(Trained):
         observer: Observer,
         checkpoint: Checkpoint = NO_CHECKPOINT,
     ) -> StopReason:
-        """Up to `max_iter` epochs from the present weights, with a fresh solver."""
+        """Train for up to `max_iter` epochs from the present weights, with a fresh solver."""
         if keeps_best_epoch(settings) and validation is None:
-            fraction, stratify = (
-                settings.validation_fraction,
-                isinstance(self.model.decoding, Classes),
-            )
+            fraction = settings.validation_fraction
+            stratify = isinstance(self.model.decoding, Classes)
             data, validation = hold_out(data, fraction, self.state.seed, stratify)
         with self._transaction(settings, data):
             self.restart_solver()
@@ -95,6 +94,7 @@ class Trainer(Trained):
         observer: Observer,
         validation: Dataset | None = None,
     ) -> StopReason:
+        """Train for one epoch, with the solver going on as it was."""
         if settings.learning_rate == "newbob":
             raise BrisknetError("the newbob schedule validates every epoch, so it needs fit")
         with self._transaction(settings, data):
@@ -108,7 +108,7 @@ class Trainer(Trained):
         snapshot: Snapshot | None,
         observer: Observer,
     ) -> tuple[StopReason, Snapshot | None]:
-        """More epochs of a run, from the note that its last stretch gave. Gives the next."""
+        """Train for more epochs from the snapshot that the last call gave, and give the next."""
         with self._transaction(settings, data):
             learner = self._ready_solver(settings, batch_size_of(settings, len(data)))
             if snapshot:
@@ -123,10 +123,10 @@ class Trainer(Trained):
 
     @contextmanager
     def _transaction(self, settings: MLPSettings, data: Dataset) -> Iterator[None]:
-        """One call at a time, and one that fails leaves no trace.
+        """Admit one call at a time, and undo one that diverges.
 
-        Kernels notice a feature that is not finite only as they learn from it. So either the
-        solver is copied first or the features are checked first, whichever is less to read.
+        Kernels notice a feature that is not finite only as they learn from it. So either the solver
+        is copied first or the features are checked first, whichever is less to read.
         """
         self._check_compatible(settings, data)
         if not self._busy.acquire(blocking=False):
@@ -150,7 +150,7 @@ class Trainer(Trained):
 
     @contextmanager
     def _lending_data(self) -> Iterator[None]:
-        """The caller may change the arrays before the next call, which a copy would not show."""
+        """Forget the data after the call, since the caller may change it before the next."""
         try:
             yield
         finally:
@@ -176,6 +176,7 @@ class Trainer(Trained):
         return stop_reason
 
     def _publish(self, learner: Solver, data: Dataset) -> None:
+        """Make the learner's weights those that predictions use."""
         self.predictor = Predictor(replace(self.model, members=(learner.checked_network(data),)))
 
     def _check_compatible(self, settings: MLPSettings, data: Dataset) -> None:
@@ -208,6 +209,7 @@ class Trainer(Trained):
         self.state = self.state.without_solver()
 
     def _ready_solver(self, settings: MLPSettings, batch: int) -> Solver:
+        """Give the last call's solver, or a new one with its moments if a setting has changed."""
         network, hardware = self.model.members[0], Hardware.of(settings)
         values = {each.name: getattr(settings, each.name) for each in fields(self._settings_class)}
         key = [hardware.threads, batch.bit_length(), *map(repr, values.values())]

@@ -1,4 +1,4 @@
-"""The strategies one move away from a given one. Moves that compile nothing come first."""
+"""The schedules one move away from a given one. Moves that compile nothing come first."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,7 @@ from brisknet.kernels.cpus import Cpu, Tile
 from brisknet.model.network import Topology
 from brisknet.model.stages import Convolution
 from brisknet.tuning import convolutions
-from brisknet.tuning.tactics import Split, Strategy, Tactics
+from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling
 
 _DEPTH_BLOCKS = (128, 256, 512, 1024)
 _BLOCK_FLOATS = tuple(1024 * each for each in (6, 24, 48, 96, 192))
@@ -17,52 +17,52 @@ _UNROLLS = (1, 2, 4, 8)
 _TALLEST_TILE = 12
 
 
-def for_products(cpu: Cpu, tactics: Tactics) -> Iterator[Tactics]:
-    yield from _blockings(tactics)
-    yield from (replace(tactics, tile=tile) for tile in _tiles(cpu, tactics.tile))
+def for_products(cpu: Cpu, tiling: Tiling) -> Iterator[Tiling]:
+    yield from _blockings(tiling)
+    yield from (replace(tiling, tile=tile) for tile in _tiles(cpu, tiling.tile))
 
 
-def for_vectors(cpu: Cpu, tactics: Tactics, unrolls: bool) -> Iterator[Tactics]:
+def for_vectors(cpu: Cpu, tiling: Tiling, unrolls: bool) -> Iterator[Tiling]:
     """For kernels whose tile is a single row."""
-    tile = tactics.tile
+    tile = tiling.tile
     tiles = [replace(tile, vectors=each) for each in (2, 4, 8, 12) if each < cpu.family.registers]
     tiles += [replace(tile, unroll=each) for each in _UNROLLS if unrolls]
-    return (replace(tactics, tile=each) for each in tiles)
+    return (replace(tiling, tile=each) for each in tiles)
 
 
-def for_convolution(cpu: Cpu, layer: Convolution, tactics: Tactics) -> Iterator[Tactics]:
+def for_convolution(cpu: Cpu, layer: Convolution, tiling: Tiling) -> Iterator[Tiling]:
     """Another method is the move that can gain most, so it comes first here."""
-    others = (way for way in convolutions.ways(layer) if way != tactics.winograd)
-    yield from (convolutions.tactics_of(cpu, layer, way) for way in others)
+    others = (variant for variant in convolutions.variants(layer) if variant != tiling.winograd)
+    yield from (convolutions.tiling_of(cpu, layer, variant) for variant in others)
     depths, floats = _DEPTH_BLOCKS, _BLOCK_FLOATS
-    if tactics.winograd:
-        per_filter = convolutions.positions(layer, tactics.winograd) * layer.source.channels
+    if tiling.winograd:
+        per_filter = convolutions.positions(layer, tiling.winograd) * layer.source.channels
         filters = (*(each for each in _FILTER_BLOCKS if each < layer.filters), 2 * layer.filters)
         depths, floats = _PATCH_BLOCKS, tuple(per_filter * each for each in filters)
-    yield from (replace(tactics, depth_block=each) for each in depths)
-    yield from (replace(tactics, block_floats=each) for each in floats)
-    yield from (replace(tactics, tile=tile) for tile in _tiles(cpu, tactics.tile))
+    yield from (replace(tiling, depth_block=each) for each in depths)
+    yield from (replace(tiling, block_floats=each) for each in floats)
+    yield from (replace(tiling, tile=tile) for tile in _tiles(cpu, tiling.tile))
 
 
 def for_network(
-    cpu: Cpu, strategy: Strategy, topology: Topology, batch: int, threads: int
-) -> Iterator[Strategy]:
-    yield from _divisions(cpu, strategy, topology, threads)
+    cpu: Cpu, schedule: KernelSchedule, topology: Topology, batch: int, threads: int
+) -> Iterator[KernelSchedule]:
+    yield from _divisions(cpu, schedule, topology, threads)
     for rows in _SLICE_ROWS:
-        if min(rows, strategy.slice_rows) < batch:
-            yield replace(strategy, slice_rows=rows)
-    for number, tactics in enumerate(strategy.layers):
-        yield from (_with_layer(strategy, number, each) for each in _blockings(tactics))
-    for tile in _tiles(cpu, strategy.layers[0].tile):
-        yield replace(strategy, layers=tuple(replace(each, tile=tile) for each in strategy.layers))
-        for number, tactics in enumerate(strategy.layers):
-            yield _with_layer(strategy, number, replace(tactics, tile=tile))
+        if min(rows, schedule.slice_rows) < batch:
+            yield replace(schedule, slice_rows=rows)
+    for number, tiling in enumerate(schedule.layers):
+        yield from (_with_layer(schedule, number, each) for each in _blockings(tiling))
+    for tile in _tiles(cpu, schedule.layers[0].tile):
+        yield replace(schedule, layers=tuple(replace(each, tile=tile) for each in schedule.layers))
+        for number, tiling in enumerate(schedule.layers):
+            yield _with_layer(schedule, number, replace(tiling, tile=tile))
 
 
-def _blockings(tactics: Tactics) -> Iterator[Tactics]:
-    yield replace(tactics, packs=not tactics.packs)
-    yield from (replace(tactics, depth_block=each) for each in _DEPTH_BLOCKS)
-    yield from (replace(tactics, block_floats=each) for each in _BLOCK_FLOATS)
+def _blockings(tiling: Tiling) -> Iterator[Tiling]:
+    yield replace(tiling, packs=not tiling.packs)
+    yield from (replace(tiling, depth_block=each) for each in _DEPTH_BLOCKS)
+    yield from (replace(tiling, block_floats=each) for each in _BLOCK_FLOATS)
 
 
 def _tiles(cpu: Cpu, tile: Tile) -> Iterator[Tile]:
@@ -75,36 +75,40 @@ def _tiles(cpu: Cpu, tile: Tile) -> Iterator[Tile]:
 
 
 def _divisions(
-    cpu: Cpu, strategy: Strategy, topology: Topology, threads: int
-) -> Iterator[Strategy]:
-    for shares in sorted({1, threads, max(1, strategy.shares // 2), 2 * strategy.shares}):
-        for split in (Split.SAMPLES, Split.UNITS) if 1 < shares <= threads else []:
-            yield _divided_alike(strategy, shares, split)
-    yield _divided_alike(strategy, 1, Split.UNITS)
-    for number, layer in enumerate(topology.layers if strategy.shares > 1 else []):
+    cpu: Cpu, schedule: KernelSchedule, topology: Topology, threads: int
+) -> Iterator[KernelSchedule]:
+    for partitions in sorted(
+        {1, threads, max(1, schedule.partitions // 2), 2 * schedule.partitions}
+    ):
+        for split in (LayerSplit.SAMPLES, LayerSplit.UNITS) if 1 < partitions <= threads else []:
+            yield _divided_alike(schedule, partitions, split)
+    yield _divided_alike(schedule, 1, LayerSplit.UNITS)
+    for number, layer in enumerate(topology.layers if schedule.partitions > 1 else []):
         vectors = -(-layer.units // cpu.family.lanes)
-        choices = [(Split.SAMPLES, 1), (Split.INPUTS, 1)]
-        choices += [(Split.UNITS, each) for each in range(1, min(strategy.shares, vectors) + 1)]
+        choices = [(LayerSplit.SAMPLES, 1), (LayerSplit.INPUTS, 1)]
+        choices += [
+            (LayerSplit.UNITS, each) for each in range(1, min(schedule.partitions, vectors) + 1)
+        ]
         for split, groups in choices:
-            tactics = replace(strategy.layers[number], split=split, groups=groups)
-            if _is_sound(candidate := _with_layer(strategy, number, tactics)):
+            tiling = replace(schedule.layers[number], split=split, groups=groups)
+            if _is_sound(candidate := _with_layer(schedule, number, tiling)):
                 yield candidate
 
 
-def _divided_alike(strategy: Strategy, shares: int, split: Split) -> Strategy:
-    layers = tuple(replace(each, split=split, groups=1) for each in strategy.layers)
-    return replace(strategy, shares=shares, layers=layers)
+def _divided_alike(schedule: KernelSchedule, partitions: int, split: LayerSplit) -> KernelSchedule:
+    layers = tuple(replace(each, split=split, groups=1) for each in schedule.layers)
+    return replace(schedule, partitions=partitions, layers=layers)
 
 
-def _is_sound(strategy: Strategy) -> bool:
-    groups_below = [0, *(each.groups for each in strategy.layers)]
+def _is_sound(schedule: KernelSchedule) -> bool:
+    groups_below = [0, *(each.groups for each in schedule.layers)]
     return all(
-        strategy.shares % tactics.groups == 0
-        and (tactics.split is not Split.INPUTS or below == strategy.shares)
-        for tactics, below in zip(strategy.layers, groups_below)
+        schedule.partitions % tiling.groups == 0
+        and (tiling.split is not LayerSplit.INPUTS or below == schedule.partitions)
+        for tiling, below in zip(schedule.layers, groups_below)
     )
 
 
-def _with_layer(strategy: Strategy, number: int, tactics: Tactics) -> Strategy:
-    layers = (*strategy.layers[:number], tactics, *strategy.layers[number + 1 :])
-    return replace(strategy, layers=layers)
+def _with_layer(schedule: KernelSchedule, number: int, tiling: Tiling) -> KernelSchedule:
+    layers = (*schedule.layers[:number], tiling, *schedule.layers[number + 1 :])
+    return replace(schedule, layers=layers)

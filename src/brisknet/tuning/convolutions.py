@@ -1,4 +1,4 @@
-"""How to convolve, until `brisknet tune` has timed the ways: by an estimate of their costs.
+"""How to convolve, until brisknet tune has timed the ways: by an estimate of their costs.
 
 Costs are in vector multiply-adds for one image. The constants are rough, from timings on Zen 3.
 """
@@ -7,12 +7,12 @@ import math
 
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.stages import Convolution, Pair
-from brisknet.tuning.tactics import Tactics
+from brisknet.tuning.schedules import Tiling
 
 _PATCHES = {2: (4,), 3: (2, 4), 4: (3,), 5: (2,)}
 """By the side of the filter, the outputs along a patch. None is over six inputs wide, beyond which
 float32 loses too much."""
-_ENDING = 6
+_EPILOGUE = 6
 """To finish a vector of sums."""
 _INPUT_TRANSFORM, _OUTPUT_TRANSFORM, _FILTER_TRANSFORM = 9, 5, 10
 """For a vector at one position."""
@@ -27,57 +27,59 @@ PRUNED_VECTORS = 8
 """The sums that the sparse kernel keeps in registers."""
 
 
-def ways(layer: Convolution) -> tuple[int, ...]:
-    """As `Tactics.winograd` names them."""
+def variants(layer: Convolution) -> tuple[int, ...]:
+    """As Tiling.winograd names them."""
     if layer.domain:
         return (layer.domain.outputs,)
     return (0, *(_PATCHES.get(layer.window.size[0], ()) if layer.suits_winograd else ()))
 
 
-def default_tactics(cpu: Cpu, layer: Convolution, images: int) -> Tactics:
-    """For a share that takes so many images at a time."""
-    return tactics_of(cpu, layer, min(ways(layer), key=lambda way: cost(cpu, layer, way, images)))
+def default_tiling(cpu: Cpu, layer: Convolution, images: int) -> Tiling:
+    """For a partition that takes so many images at a time."""
+    return tiling_of(
+        cpu, layer, min(variants(layer), key=lambda variant: cost(cpu, layer, variant, images))
+    )
 
 
-def tactics_of(cpu: Cpu, layer: Convolution, way: int) -> Tactics:
+def tiling_of(cpu: Cpu, layer: Convolution, variant: int) -> Tiling:
     tile = cpu.family.tile
-    if not way:
-        return Tactics(tile, depth_block=512, block_floats=64 * 1024)
-    if _are_held(layer, way):
-        return Tactics(tile, depth_block=48, block_floats=2 * _HELD_FLOATS, winograd=way)
-    panel = positions(layer, way) * layer.source.channels * tile.vectors * cpu.family.lanes
-    return Tactics(tile, depth_block=204, block_floats=panel, winograd=way)
+    if not variant:
+        return Tiling(tile, depth_block=512, block_floats=64 * 1024)
+    if _are_held(layer, variant):
+        return Tiling(tile, depth_block=48, block_floats=2 * _HELD_FLOATS, winograd=variant)
+    panel = positions(layer, variant) * layer.source.channels * tile.vectors * cpu.family.lanes
+    return Tiling(tile, depth_block=204, block_floats=panel, winograd=variant)
 
 
-def divides_filters(layer: Convolution, way: int, images: int) -> bool:
-    """Whether shares should take all the patches and some of the filters. Each has to transform
+def divides_filters(layer: Convolution, variant: int, images: int) -> bool:
+    """Whether partitions should take all the patches and some of the filters. Each has to transform
     all of one or the other, so it should be those that are fewer."""
-    if not way or layer.domain or _are_held(layer, way):
+    if not variant or layer.domain or _are_held(layer, variant):
         return False
-    return images * patch_count(layer, way) <= layer.filters
+    return images * patch_count(layer, variant) <= layer.filters
 
 
-def _are_held(layer: Convolution, way: int) -> bool:
-    return positions(layer, way) * layer.source.channels * layer.filters <= _HELD_FLOATS
+def _are_held(layer: Convolution, variant: int) -> bool:
+    return positions(layer, variant) * layer.source.channels * layer.filters <= _HELD_FLOATS
 
 
-def cost(cpu: Cpu, layer: Convolution, way: int, images: int) -> float:
+def cost(cpu: Cpu, layer: Convolution, variant: int, images: int) -> float:
     channels, (channel_vectors, vectors) = layer.source.channels, _vectors(cpu, layer)
-    if not way:
-        return layer.result.pixels * vectors * (layer.window.taps * channels + _ENDING)
-    per_patch = vectors * (channels + _ENDING + _OUTPUT_TRANSFORM)
+    if not variant:
+        return layer.result.pixels * vectors * (layer.window.taps * channels + _EPILOGUE)
+    per_patch = vectors * (channels + _EPILOGUE + _OUTPUT_TRANSFORM)
     per_patch += channel_vectors * _INPUT_TRANSFORM
-    from_memory = 0 if _are_held(layer, way) else _FILTER_FLOAT_OUT_OF_CACHE * cpu.family.lanes
+    from_memory = 0 if _are_held(layer, variant) else _FILTER_FLOAT_OUT_OF_CACHE * cpu.family.lanes
     per_vector = 0 if layer.domain else max(_FILTER_TRANSFORM, from_memory)
     filters = channels * vectors * per_vector / images
-    return positions(layer, way) * (patch_count(layer, way) * per_patch + filters)
+    return positions(layer, variant) * (patch_count(layer, variant) * per_patch + filters)
 
 
-def skipping_pays(cpu: Cpu, layer: Convolution, way: int, density: float, images: int) -> bool:
+def skipping_pays(cpu: Cpu, layer: Convolution, variant: int, density: float, images: int) -> bool:
     """Whether the sparse kernel beats the dense one. Its lanes are different images, or strips."""
     lanes, channels = cpu.family.lanes, layer.source.channels
     if layer.domain:
-        down, across = patch_grid(layer, way)
+        down, across = patch_grid(layer, variant)
         vectors = -(-images * down // lanes) * across
         return _vectors_pay(cpu, channels, layer.filters, density, images * down * across, vectors)
     if layer.window.stride != (1, 1):
@@ -86,7 +88,7 @@ def skipping_pays(cpu: Cpu, layer: Convolution, way: int, density: float, images
         layer.window.taps * channels * layer.filters * density, channels + layer.filters
     )
     pixels = layer.result.height * (layer.result.width + layer.window.before[1])
-    dense = images * cost(cpu, layer, way, images) * (_STACKS_OUT_OF_CACHE if way else 1)
+    dense = images * cost(cpu, layer, variant, images) * (_STACKS_OUT_OF_CACHE if variant else 1)
     return -(-images // lanes) * pixels * per_pixel < dense
 
 
@@ -98,7 +100,7 @@ def _vectors_pay(
     cpu: Cpu, inputs: int, units: int, density: float, rows: int, vectors: int
 ) -> bool:
     multiplied = -(-vectors // PRUNED_VECTORS) * PRUNED_VECTORS
-    dense = rows * -(-units // cpu.family.lanes) * (inputs + _ENDING)
+    dense = rows * -(-units // cpu.family.lanes) * (inputs + _EPILOGUE)
     return multiplied * pruned_cost(inputs * units * density, inputs + units) < dense
 
 
@@ -111,14 +113,14 @@ def _vectors(cpu: Cpu, layer: Convolution) -> tuple[int, int]:
     return -(-layer.source.channels // lanes), -(-layer.filters // lanes)
 
 
-def positions(layer: Convolution, way: int) -> int:
-    return (way + layer.window.size[0] - 1) ** 2
+def positions(layer: Convolution, variant: int) -> int:
+    return (variant + layer.window.size[0] - 1) ** 2
 
 
-def patch_grid(layer: Convolution, way: int) -> Pair:
+def patch_grid(layer: Convolution, variant: int) -> Pair:
     """Patches down and across an image."""
-    return -(-layer.result.height // way), -(-layer.result.width // way)
+    return -(-layer.result.height // variant), -(-layer.result.width // variant)
 
 
-def patch_count(layer: Convolution, way: int) -> int:
-    return math.prod(patch_grid(layer, way))
+def patch_count(layer: Convolution, variant: int) -> int:
+    return math.prod(patch_grid(layer, variant))

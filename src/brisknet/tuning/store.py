@@ -1,4 +1,4 @@
-"""What `brisknet tune` found on this machine: one small JSON file for each winner."""
+"""What brisknet tune found on this machine: one small JSON file for each winner."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ import llvmlite
 
 from brisknet.files import cache_folder, replacing
 from brisknet.kernels.cpus import Cpu, Tile
-from brisknet.tuning.tactics import Split, Strategy, Tactics
+from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling
 
 GENERATOR_VERSION = 1
 """Raise it when kernels or their planning change enough to make old winners doubtful."""
@@ -24,13 +24,13 @@ def folder(cpu: Cpu) -> Path:
     return cache_folder() / "tuning" / f"{cpu.name}-{digest}-generator{GENERATOR_VERSION}"
 
 
-def read(cpu: Cpu, shape_class: str, threads: int) -> Strategy | None:
+def read(cpu: Cpu, shape_class: str, threads: int) -> KernelSchedule | None:
     path = _path(cpu, shape_class, threads)
     try:
         entry = json.loads(path.read_bytes())
         if entry["sha256"] != _checksum(path, entry["strategy"]):
             raise ValueError("its checksum does not match")
-        return _strategy(**entry["strategy"])
+        return _schedule(**entry["strategy"])
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, LookupError, TypeError) as error:
@@ -41,8 +41,9 @@ def read(cpu: Cpu, shape_class: str, threads: int) -> Strategy | None:
         return None
 
 
-def write(cpu: Cpu, shape_class: str, threads: int, strategy: Strategy) -> None:
-    path, plain = _path(cpu, shape_class, threads), asdict(strategy)
+def write(cpu: Cpu, shape_class: str, threads: int, schedule: KernelSchedule) -> None:
+    path, plain = _path(cpu, shape_class, threads), asdict(schedule)
+    plain = {"shares": plain.pop("partitions"), **plain}
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
         draft.write_text(
@@ -66,10 +67,10 @@ def _checksum(path: Path, plain: Any) -> str:
     return hashlib.sha256(json.dumps([path.parent.name, path.name, plain]).encode()).hexdigest()
 
 
-def _strategy(shares: int, slice_rows: int, **lists: list[dict[str, Any]]) -> Strategy:
-    tactics = {name: tuple(_tactics(**each) for each in own) for name, own in lists.items()}
-    return Strategy(shares, slice_rows=slice_rows, **tactics)
+def _schedule(shares: int, slice_rows: int, **lists: list[dict[str, Any]]) -> KernelSchedule:
+    tiling = {name: tuple(_tiling(**each) for each in own) for name, own in lists.items()}
+    return KernelSchedule(shares, slice_rows=slice_rows, **tiling)
 
 
-def _tactics(tile: dict[str, int], split: str, **rest: Any) -> Tactics:
-    return Tactics(Tile(**tile), Split(split), **rest)
+def _tiling(tile: dict[str, int], split: str, **rest: Any) -> Tiling:
+    return Tiling(Tile(**tile), LayerSplit(split), **rest)

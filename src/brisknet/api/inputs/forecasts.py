@@ -43,7 +43,7 @@ class Forecasts(Examples):
             RegressionScores(),
         )
         predicted = predictor.model.decoding.decode(_outputs(predictor, series, samples, hardware))
-        ours.add(predicted, answers := series.answers(samples))
+        ours.add(predicted, answers := series.targets(samples))
         naive.add(series.latest(samples), answers)
         return ours.figures() | {"naive_rmse": naive.figures()["rmse"]}
 
@@ -61,16 +61,18 @@ def examples_for(file: DataFile, encoding: Lagged, names: Sequence[str]) -> Fore
     own = [each.name for each in encoding.sources[: encoding.forecast]]
     if file.labels or not set(names) <= set(own):  # repeating the training's --target is no mistake
         raise BrisknetError("a forecast's answers are its series' next rows, and need no option")
-    series = announced(series_for(_table_for(file, encoding), encoding, answered=True))
-    return Forecasts(series, series.samples(answered=True))
+    series = announced(series_for(_table_for(file, encoding), encoding, with_targets=True))
+    return Forecasts(series, series.samples(with_targets=True))
 
 
 def predictions(
     predictor: Predictor, encoding: Lagged, file: DataFile, hardware: Hardware
 ) -> Iterator[Predictions]:
     """Forecast from every step that has enough before it. A series' last is its future."""
-    series = announced(series_for(table := _table_for(file, encoding), encoding, answered=False))
-    samples = series.samples(answered=False)
+    series = announced(
+        series_for(table := _table_for(file, encoding), encoding, with_targets=False)
+    )
+    samples = series.samples(with_targets=False)
     latest, places = series.table_rows[samples + encoding.lags - 1], {}
     if encoding.group:
         places[encoding.group] = _texts(table, encoding.group)[latest]

@@ -98,7 +98,7 @@ class TimedCheckpoint(CheckpointFile):
         if clock and clock.facts["trial"] == trial:
             earlier = clock.facts["seconds"]
         else:
-            earlier, self._notes = 0.0, {}
+            earlier, self._snapshots = 0.0, {}
         self._trial, self._origin = trial, time.perf_counter() - float(earlier)
         self._due = time.monotonic() + _WORTH_SAVING
 
@@ -107,7 +107,7 @@ class TimedCheckpoint(CheckpointFile):
 
     def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
         seconds = self.seconds()
-        self._notes[_CLOCK] = Snapshot({"trial": self._trial, "seconds": seconds}, {})
+        self._snapshots[_CLOCK] = Snapshot({"trial": self._trial, "seconds": seconds}, {})
         super().offer(key, make)
         self._origin = time.perf_counter() - seconds
 

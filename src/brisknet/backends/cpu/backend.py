@@ -1,34 +1,110 @@
 """The CPU back end itself: it plans each step once, then only fills in batch records."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.base import Backend, DataArrays
-from brisknet.backends.cpu.memory import Memory
-from brisknet.backends.cpu.parameters import ParameterLayout
-from brisknet.backends.cpu.plan import Plan
-from brisknet.backends.cpu.team import Job
-from brisknet.backends.demands import pixel_type, require
+from brisknet.backends.base import ArrayRequirements, Backend, DataArrays, pixel_type, require
+from brisknet.backends.cpu.context import CpuContext
+from brisknet.backends.cpu.layout import ParameterLayout, address_of, divide
+from brisknet.backends.cpu.lowering import StepPart, lower
+from brisknet.backends.cpu.memory import CpuMemory, Workspace
+from brisknet.backends.cpu.program import HostCalls, assemble
+from brisknet.backends.cpu.team import NativeJob
 from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
+from brisknet.kernels.builder import BATCH_RECORD
 from brisknet.kernels.cpus import Cpu, Tile, host
-from brisknet.model.batches import Batches
+from brisknet.model import step as steps
 from brisknet.model.network import Topology
-from brisknet.model.step import Step
-from brisknet.tuning.choice import strategy_for
-from brisknet.tuning.defaults import prediction_rows, useful_threads
-from brisknet.tuning.tactics import Strategy, Tactics
+from brisknet.model.step import BATCH_SCALARS, Batches, Step
+from brisknet.tuning.choice import schedule_for
+from brisknet.tuning.schedules import KernelSchedule, Tiling, prediction_rows, useful_threads
 
-_PLAIN_TACTICS = Tactics(Tile(1, 1))
+_PLAIN_TILING = Tiling(Tile(1, 1))
+
+_MOST_REMEMBERED = 64
+"""Each count of rows has its own program, and callers of predict vary it at will."""
+_MOST_REMEMBERED_OF_PARTS = 1024
+"""A process's part of a batch varies too, but soon comes to the same sizes again."""
+
+
+class Plan:
+    def __init__(self, memory: CpuMemory, step: Step) -> None:
+        self._memory, self.host = memory, HostCalls()
+        self._step = replace(step)  # a copy, since the plan is to be dropped with the original
+        self._workspace = Workspace(step.widths, step.extents, 0)
+        self._kept = {
+            name: memory.kept(name, rows, step.widths[name]) for name, rows in step.kept.items()
+        }
+        self._programs: dict[tuple[int, int, StepPart], tuple[int, NDArray[np.int64]]] = {}
+        self.jobs: dict[int, tuple[NativeJob, Batches]] = {}
+        """For the back end to keep jobs in. They are dropped with the programs that they use."""
+        self._updates = any(isinstance(each, steps.Update) for each in step.operations)
+        self._gradients = any(isinstance(each, steps.Gradient) for each in step.operations)
+        self.learns = self._updates or self._gradients
+        self.waits = any(isinstance(each, steps.Collective) for each in step.operations)
+        """For other processes, so all must take a batch in as many slices."""
+        self.requirements = ArrayRequirements(step)
+
+    def records(self, batches: Batches, partitions: int, slice_rows: int) -> NDArray[np.void]:
+        """Valid until the next call, which may drop the programs that these point at."""
+        is_part = batches.owned is not None
+        kinds = (_own_batch_groups if is_part else _batch_groups)(batches, slice_rows)
+        most_rows = max(max(each.lengths) for each in kinds)
+        self._make_room(most_rows, _MOST_REMEMBERED_OF_PARTS if is_part else _MOST_REMEMBERED)
+        parts = [_records(batches, each, self._slices(each.lengths, partitions)) for each in kinds]
+        # As plain words, since NumPy joins structured arrays slowly.
+        records = np.concatenate([part.view(np.int64) for part in parts]).view(BATCH_RECORD)
+        if is_part:
+            records = records[np.argsort(records["step"], kind="stable")]
+        records["samples"] = address_of(batches.own_samples) + 8 * records["position"]
+        records["next_samples"][:-1] = records["samples"][1:]
+        records["next_rows"][:-1] = len(batches.own_samples) - records["position"][1:]
+        return records
+
+    def _make_room(self, rows: int, most_programs: int) -> None:
+        outgrown = rows > self._workspace.rows
+        if outgrown:
+            rows += rows // 8 if self.waits else 0  # other parts will be a little larger
+            self._workspace = Workspace(self._workspace.widths, self._workspace.extents, rows)
+        if outgrown or len(self._programs) + len(self.jobs) > most_programs:
+            self.host = HostCalls()
+            self._programs.clear()
+            self.jobs.clear()
+
+    def _slices(self, lengths: list[int], partitions: int) -> list[tuple[int, int]]:
+        """(program, first row) for each record of a batch."""
+        if len(lengths) == 1:
+            return [(self._program(lengths[0], partitions, StepPart.WHOLE), 0)]
+        slices: list[tuple[int, int]] = []
+        for rows, first in zip(lengths, accumulate(lengths, initial=0)):
+            later = slices and (self._gradients or self.waits)
+            part = StepPart.LATER_SLICE if later else StepPart.FIRST_SLICE
+            slices.append((self._program(rows, partitions, part), first))
+        if self.learns:
+            slices.append((self._program(0, partitions, StepPart.FINISH), 0))
+        return slices
+
+    def _program(self, rows: int, partitions: int, part: StepPart) -> int:
+        key = (rows, partitions, part)
+        if key not in self._programs:
+            place = self._memory, self._workspace, rows, partitions
+            context = CpuContext(*place, self.learns, self._kept, self._step, self.host)
+            words = assemble(lower(context, part), partitions)
+            self._programs[key] = address_of(words), words
+        return self._programs[key][0]
 
 
 class CpuBackend(Backend):
-    """`batch` is the size that training will use, if any; parameters are laid out to suit it."""
+    """batch is the size that training will use, if any; parameters are laid out to suit it."""
 
     def __init__(
         self,
@@ -36,12 +112,12 @@ class CpuBackend(Backend):
         batch: int | None = None,
         threads: int = 1,
         cpu: Cpu | None = None,
-        strategy: Strategy | None = None,
+        schedule: KernelSchedule | None = None,
     ) -> None:
         super().__init__(topology)
         self._cpu, self._threads = cpu or host(), threads
-        self.strategy = strategy or strategy_for(self._cpu, topology, batch, threads)
-        self._memory = Memory(self._cpu, self._lay_out())
+        self.schedule = schedule or schedule_for(self._cpu, topology, batch, threads)
+        self._memory = CpuMemory(self._cpu, self._lay_out())
         self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
         self._prediction_plan = Plan(self._memory, self._prediction)
         self._outputs, self._prediction_rows = topology.output.units, prediction_rows(topology)
@@ -58,18 +134,18 @@ class CpuBackend(Backend):
             self._plans.clear()
 
     def flat(self, name: str) -> NDArray[np.float32]:
-        """What a `Collective` would be handed."""
+        """What a Collective would be handed."""
         return self._memory.state(name).floats
 
     def declare(self, name: str, shape: tuple[int, ...], like: str | None = None) -> None:
-        """A parameter beyond the topology's, to be multiplied as `like` would be."""
+        """A parameter beyond the topology's, to be multiplied as like would be."""
         layouts = self._memory.layouts
-        tactics = layouts[like].tactics if like else _PLAIN_TACTICS
-        layouts[name] = ParameterLayout.of(shape, self._cpu.family.lanes, tactics)
+        tiling = layouts[like].tiling if like else _PLAIN_TILING
+        layouts[name] = ParameterLayout.of(shape, self._cpu.family.lanes, tiling)
 
     def clear(self) -> None:
         """Give back the memory. Every parameter is then zero."""
-        self._memory = Memory(self._cpu, self._memory.layouts)
+        self._memory = CpuMemory(self._cpu, self._memory.layouts)
         self._prediction_plan = Plan(self._memory, self._prediction)
         self._plans.clear()
 
@@ -82,13 +158,13 @@ class CpuBackend(Backend):
         require(features, kind, (rows, self.topology.inputs))
         require(outputs, np.float32, (rows, self._outputs))
         if rows not in plan.jobs:
-            shares, slice_rows = self._division(plan, rows)
+            partitions, slice_rows = self._division(plan, rows)
             batches = Batches(np.arange(rows, dtype=np.int64), rows)
-            job = Job(plan.records(batches, shares, slice_rows), shares)
+            job = NativeJob(plan.records(batches, partitions, slice_rows), partitions)
             plan.jobs[rows] = job, batches
         self._memory.point_at(FEATURES, features)
         self._memory.point_at(OUTPUTS, outputs)
-        return self._memory.tally_of(plan.jobs[rows][0]) == 0
+        return self._memory.run_for_loss(plan.jobs[rows][0]) == 0
 
     def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
         plan = Plan(self._memory, step)  # its own, so that no other call can drop its programs
@@ -100,42 +176,95 @@ class CpuBackend(Backend):
         plan = self._plans[step]
         return self._replay(plan, arrays, batches, self._jobs(plan, arrays, batches))
 
-    def _jobs(self, plan: Plan, arrays: DataArrays, batches: Batches) -> list[Job]:
-        plan.demands.check(arrays, batches)
-        shares, slice_rows = self._division(plan, min(batches.size, len(batches.samples)))
-        records = plan.records(batches, shares, slice_rows)
+    def _jobs(self, plan: Plan, arrays: DataArrays, batches: Batches) -> list[NativeJob]:
+        plan.requirements.check(arrays, batches)
+        partitions, slice_rows = self._division(plan, min(batches.size, len(batches.samples)))
+        records = plan.records(batches, partitions, slice_rows)
         work = self.multiply_adds * min(batches.size, slice_rows)
         stride = max(1, int(self.work_between_pauses / work))
         firsts = range(0, len(records), stride)
-        return [Job(records[first : first + stride], shares) for first in firsts]
+        return [NativeJob(records[first : first + stride], partitions) for first in firsts]
 
-    def _replay(self, plan: Plan, arrays: DataArrays, batches: Batches, jobs: list[Job]) -> float:
+    def _replay(
+        self, plan: Plan, arrays: DataArrays, batches: Batches, jobs: list[NativeJob]
+    ) -> float:
         """The jobs point into the plan and the batches, which must outlive them."""
-        for name in plan.demands.arrays:
+        for name in plan.requirements.arrays:
             self._memory.point_at(name, arrays[name])
-        tally = 0.0
+        total_loss = 0.0
         for job in jobs:
-            tally += self._memory.tally_of(job)
+            total_loss += self._memory.run_for_loss(job)
             plan.host.raise_failure()
         if plan.learns:
             Backend.updates_made += self.multiply_adds * len(batches.samples)
-        return tally
+        return total_loss
 
     def _division(self, plan: Plan, rows: int) -> tuple[int, int]:
         """How many threads share the step, and how many rows they take at a time."""
         if plan.learns or plan.waits:
-            return self.strategy.shares, self.strategy.slice_rows
-        shares = min(self._threads, useful_threads(self.multiply_adds * rows // 4))
-        shares = shares if self.topology.convolutions else min(shares, rows)
-        return shares, shares * self._prediction_rows
+            return self.schedule.partitions, self.schedule.slice_rows
+        partitions = min(self._threads, useful_threads(self.multiply_adds * rows // 4))
+        partitions = partitions if self.topology.convolutions else min(partitions, rows)
+        return partitions, partitions * self._prediction_rows
 
     def _lay_out(self) -> dict[str, ParameterLayout]:
-        tactics = dict.fromkeys(self._shapes, _PLAIN_TACTICS)
-        for layer, own in zip(self.topology.layers, self.strategy.layers, strict=True):
-            tactics[layer.weights] = tactics[layer.bias] = own
-        convolutions = zip(self.topology.convolutions, self.strategy.convolutions, strict=True)
-        tactics |= {layer.weights: own for layer, own in convolutions}
+        tiling = dict.fromkeys(self._shapes, _PLAIN_TILING)
+        for layer, own in zip(self.topology.layers, self.schedule.layers, strict=True):
+            tiling[layer.weights] = tiling[layer.bias] = own
+        convolutions = zip(self.topology.convolutions, self.schedule.convolutions, strict=True)
+        tiling |= {layer.weights: own for layer, own in convolutions}
         lanes = self._cpu.family.lanes
         return {
-            name: ParameterLayout.of(self._shapes[name], lanes, tactics[name]) for name in tactics
+            name: ParameterLayout.of(self._shapes[name], lanes, tiling[name]) for name in tiling
         }
+
+
+class _BatchGroup(NamedTuple):
+    """Batches that take the same programs."""
+
+    numbers: NDArray[np.int64]
+    positions: NDArray[np.int64]
+    size: int
+    lengths: list[int]
+    """Of the slices."""
+
+
+def _batch_groups(batches: Batches, slice_rows: int) -> list[_BatchGroup]:
+    full, last_rows = divmod(len(batches.samples), batches.size)
+    kinds = []
+    for numbers, size in (
+        (np.arange(full), batches.size),
+        (np.arange(full, len(batches)), last_rows),
+    ):
+        if len(numbers):
+            lengths = [min(slice_rows, size - first) for first in range(0, size, slice_rows)]
+            kinds.append(_BatchGroup(numbers, numbers * batches.size, size, lengths))
+    return kinds
+
+
+def _own_batch_groups(batches: Batches, slice_rows: int) -> list[_BatchGroup]:
+    """A part has as many slices as the whole batch would."""
+    firsts = np.arange(0, len(batches.samples), batches.size)
+    counts = np.add.reduceat(batches.is_own, firsts, dtype=np.int64)
+    positions, kinds = np.cumsum(counts) - counts, []
+    for whole in _batch_groups(batches, slice_rows):
+        for count in np.unique(own := counts[whole.numbers]).tolist():
+            numbers, slices = whole.numbers[own == count], divide(count, len(whole.lengths))
+            kinds.append(
+                _BatchGroup(numbers, positions[numbers], whole.size, list(map(len, slices)))
+            )
+    return kinds
+
+
+def _records(
+    batches: Batches, kind: _BatchGroup, slices: list[tuple[int, int]]
+) -> NDArray[np.void]:
+    records = np.zeros((len(kind.numbers), len(slices)), BATCH_RECORD)
+    column, records["size"] = kind.numbers[:, None], kind.size
+    records["program"], first_rows = zip(*slices)
+    records["position"] = kind.positions[:, None] + first_rows
+    records["step"] = column + batches.first_step
+    for name in BATCH_SCALARS:
+        values = getattr(batches, name)
+        records[name] = values[column] if np.ndim(values) else values
+    return records.ravel()

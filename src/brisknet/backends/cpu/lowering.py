@@ -1,33 +1,42 @@
 """From a step's operations to tasks: which kernels run, on what, and on which thread."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import asdict, replace
 from enum import Enum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.cpu import (
-    embedding_tasks,
-    gradient_tasks,
-    layer_tasks,
-    pruned,
-    row_tasks,
-    sparse_tasks,
+from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, partials_of
+from brisknet.backends.cpu.dense import (
+    combine_partials,
+    lower_activate,
+    lower_backward,
+    lower_forward,
+    lower_gradient,
+    lower_partial_gradient,
+    lower_sparse_forward,
+    lower_sparse_gradient,
+    lower_update,
 )
-from brisknet.backends.cpu.images import lowering as images
-from brisknet.backends.cpu.layout import array_at
-from brisknet.backends.cpu.parameters import ParameterLayout
-from brisknet.backends.cpu.program import Task
-from brisknet.backends.cpu.site import Site
+from brisknet.backends.cpu.images.lowering import lower_image_operation, lower_stage_backward
+from brisknet.backends.cpu.layout import ParameterLayout, array_at
+from brisknet.backends.cpu.program import CpuTask
+from brisknet.backends.cpu.pruned import lower_pruned_forward
+from brisknet.data.dataset import FEATURES
+from brisknet.kernels import embedding as kernels
+from brisknet.kernels import gather
+from brisknet.kernels.compiler import Kernel
+from brisknet.kernels.rowwise import apply_formula, compute_loss, write_outputs
 from brisknet.model import step as steps
-from brisknet.model.embedding import parameter
+from brisknet.model.embedding import Curves, Lookup, Part, parameter
 from brisknet.model.stages import Convolution
 from brisknet.model.step import Operation, gradient_of
-from brisknet.tuning.tactics import Split
+from brisknet.tuning.schedules import LayerSplit
 
 
-class Part(Enum):
+class StepPart(Enum):
     """A batch too large for the cache is taken in slices, whose gradients add up."""
 
     WHOLE = "the whole step"
@@ -36,159 +45,298 @@ class Part(Enum):
     FINISH = "what follows the last slice"
 
 
-_PARTS_OF = {
-    "first": (Part.WHOLE, Part.FIRST_SLICE),
-    "each": (Part.WHOLE, Part.FIRST_SLICE, Part.LATER_SLICE),
-    "last": (Part.WHOLE, Part.FINISH),
-}
-
-
-def lower(site: Site, part: Part) -> Iterator[Task]:
-    views = site.step.views
-    for task in _tasks(site, part):
+def lower(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
+    views = context.step.views
+    for task in _tasks(context, part):
         for uses in (task.reads, task.writes):
             uses |= {views[name].buffer: None for name in uses if name in views}
         yield task
 
 
-def _tasks(site: Site, part: Part) -> Iterator[Task]:
+def _tasks(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
     """An update moves up to its gradient, unless the host is to have that first. So a step must
     have every Backward before both."""
-    _survey(site, operations := site.step.operations)
+    _analyse(context, operations := context.step.operations)
     collectives = [each for each in operations if isinstance(each, steps.Collective)]
     handed = {name: each.when for each in collectives for name in each.names}
     updates = {each.parameter: each for each in operations if isinstance(each, steps.Update)}
     held = [updates.pop(name) for name in list(updates) if gradient_of(name) in handed]
     for each in operations:
         if isinstance(each, steps.Collective):
-            yield from [_exchange(site, each)] if part in _PARTS_OF[each.when] else []
-        elif isinstance(each, steps.EmbeddingGradient | steps.Retrace):
-            yield from _learn_by_rows(site, each, updates, part)
+            yield from [_exchange(context, each)] if part in _PARTS_OF[each.when] else []
+        elif isinstance(each, steps.EmbeddingGradient | steps.StageBackward):
+            yield from _learn_by_rows(context, each, updates, part)
         elif isinstance(each, steps.Gradient):
             by_slice = handed.get(gradient_of(each.parameter)) == "each"
-            if not (by_slice and part is Part.FINISH):
-                yield from _learn(site, each, updates, Part.WHOLE if by_slice else part)
-        elif not isinstance(each, steps.Update) and part is not Part.FINISH:
-            yield from _propagate(site, each)
-    if part in (Part.WHOLE, Part.FINISH):
-        yield from (gradient_tasks.apply_stored(site, each) for each in [*updates.values(), *held])
+            if not (by_slice and part is StepPart.FINISH):
+                yield from _learn(context, each, updates, StepPart.WHOLE if by_slice else part)
+        elif not isinstance(each, steps.Update) and part is not StepPart.FINISH:
+            yield from _propagate(context, each)
+    if part in (StepPart.WHOLE, StepPart.FINISH):
+        yield from (lower_update(context, each) for each in [*updates.values(), *held])
 
 
-def _exchange(site: Site, collective: steps.Collective) -> Task:
+def _exchange(context: CpuContext, collective: steps.Collective) -> CpuTask:
     def floats(name: str) -> NDArray[np.float32]:
-        if name not in site.workspace.widths:
-            return site.memory.state(name).floats
-        buffer = site.workspace.buffer(name)
-        return array_at(buffer.address, site.rows * buffer.stride)
+        if name not in context.workspace.widths:
+            return context.memory.state(name).floats
+        buffer = context.workspace.buffer(name)
+        return array_at(buffer.address, context.rows * buffer.stride)
 
-    return site.host.task(site.shares, collective.exchange, list(map(floats, collective.names)))
+    return context.host.task(
+        context.partitions, collective.exchange, list(map(floats, collective.names))
+    )
 
 
-def _survey(site: Site, operations: tuple[Operation, ...]) -> None:
+def _analyse(context: CpuContext, operations: tuple[Operation, ...]) -> None:
     """Find who makes each buffer, and which buffers need never cross between cores."""
     gathered = {each.output for each in operations if isinstance(each, steps.Gather)}
     embedded = {each.units for each in operations if isinstance(each, steps.Embed)}
     embedded |= {each.rows for each in operations if isinstance(each, steps.Flatten)}
-    site.tight.update(_read_one_by_one(site, operations))
+    context.tight.update(_read_one_by_one(context, operations))
     for each in operations:
         if isinstance(each, steps.Forward):
-            layout = site.makers[each.output] = site.memory.layouts[each.weights]
-            if view := site.step.views.get(each.output):
-                shape = layout.rows, site.workspace.widths[view.buffer]
-                lanes = site.memory.cpu.family.lanes
-                site.makers[view.buffer] = ParameterLayout.of(shape, lanes, layout.tactics)
-            if each.input in gathered and site.shares_own_units(each.output):
-                site.copied.add(each.input)
-            if site.split(layout) is Split.INPUTS:
-                site.parted[each.input] = site.own_units(each.input)
+            layout = context.makers[each.output] = context.memory.layouts[each.weights]
+            if view := context.step.views.get(each.output):
+                shape = layout.rows, context.workspace.widths[view.buffer]
+                lanes = context.memory.cpu.family.lanes
+                context.makers[view.buffer] = ParameterLayout.of(shape, lanes, layout.tiling)
+            if each.input in gathered and context.threads_own_units(each.output):
+                context.copied.add(each.input)
+            if context.split(layout) is LayerSplit.INPUTS:
+                context.parted[each.input] = context.own_units(each.input)
             if each.input in embedded:
-                site.makers[each.input] = _by_rows(site, each.input, layout)
+                context.makers[each.input] = _by_rows(context, each.input, layout)
     backwards = [each for each in operations if isinstance(each, steps.Backward)]
-    passed_on = {each.error for each in backwards}
+    passed_on = {each.grad for each in backwards}
     for last in (each for each in backwards if each.output not in passed_on):
-        if site.shares_own_units(last.values):
-            site.parted[last.output] = site.own_units(last.values)
-    if site.step.views or any(isinstance(each, steps.Activate) for each in operations):
-        site.parted.clear()  # such steps hand whole buffers about
+        if context.threads_own_units(last.values):
+            context.parted[last.output] = context.own_units(last.values)
+    if context.step.views or any(isinstance(each, steps.Activate) for each in operations):
+        context.parted.clear()  # such steps hand whole buffers about
 
 
-def _read_one_by_one(site: Site, operations: tuple[Operation, ...]) -> Iterator[str]:
+def _read_one_by_one(context: CpuContext, operations: tuple[Operation, ...]) -> Iterator[str]:
     """The gathered images, if a direct convolution is next."""
     match operations:
-        case [steps.GatherImages(), steps.Advance(Convolution() as layer, source), *_]:
-            if not site.memory.layouts[layer.weights].tactics.winograd:
+        case [steps.GatherImages(), steps.StageForward(Convolution() as layer, source), *_]:
+            if not context.memory.layouts[layer.weights].tiling.winograd:
                 yield source
 
 
-def _by_rows(site: Site, buffer: str, reader: ParameterLayout) -> ParameterLayout:
+def _by_rows(context: CpuContext, buffer: str, reader: ParameterLayout) -> ParameterLayout:
     """As if a layer like its reader had made the buffer, with no division of its units."""
-    shape, lanes = (site.workspace.widths[buffer],), site.memory.cpu.family.lanes
-    return ParameterLayout.of(shape, lanes, replace(reader.tactics, groups=1))
+    shape, lanes = (context.workspace.widths[buffer],), context.memory.cpu.family.lanes
+    return ParameterLayout.of(shape, lanes, replace(reader.tiling, groups=1))
 
 
-def _propagate(site: Site, each: Operation) -> list[Task]:
+def _propagate(context: CpuContext, each: Operation) -> list[CpuTask]:
     if isinstance(each, steps.ImageOperation):
-        return list(images.propagate(site, each))
+        return list(lower_image_operation(context, each))
     match each:
-        case steps.Gather() | steps.OneHot():
-            return [row_tasks.fetch(site, each)]
-        case steps.Join():
-            return row_tasks.join(site, each)
+        case steps.Gather() | steps.GatherOneHot():
+            return [_gather(context, each)]
+        case steps.Concat():
+            return _concat(context, each)
         case steps.Apply():
-            return [row_tasks.apply(site, each)]
+            return [_apply(context, each)]
         case steps.Embed():
-            return [embedding_tasks.embed(site, each)]
+            return [_embed(context, each)]
         case steps.SparseForward():
-            return [sparse_tasks.forward(site, each)]
-        case steps.Forward() if each.limit is None and site.skips_zeros(each.weights):
-            return [pruned.forward(site, each)]
+            return [lower_sparse_forward(context, each)]
+        case steps.Forward() if each.limit is None and context.skips_zeros(each.weights):
+            return [lower_pruned_forward(context, each)]
         case steps.Forward():
-            return layer_tasks.forward(site, each)
+            return lower_forward(context, each)
         case steps.Activate():
-            return [layer_tasks.activate(site, each.layer)]
-        case steps.Compare():
-            return [row_tasks.compare(site, each)]
+            return [lower_activate(context, each.layer)]
+        case steps.ComputeLoss():
+            return [_compute_loss(context, each)]
         case steps.Backward():
-            return [layer_tasks.backward(site, each)]
-        case steps.Emit():
-            return [row_tasks.emit(site, each)]
+            return [lower_backward(context, each)]
+        case steps.WriteOutputs():
+            return [_write_outputs(context, each)]
     raise NotImplementedError(f"the CPU back end has no kernel for {each}")
 
 
 def _learn(
-    site: Site, gradient: steps.Gradient, updates: dict[str, steps.Update], part: Part
-) -> Iterator[Task]:
-    adds, finishes = part is Part.LATER_SLICE, part in (Part.WHOLE, Part.FINISH)
+    context: CpuContext, gradient: steps.Gradient, updates: dict[str, steps.Update], part: StepPart
+) -> Iterator[CpuTask]:
+    adds, finishes = part is StepPart.LATER_SLICE, part in (StepPart.WHOLE, StepPart.FINISH)
     if isinstance(gradient, steps.SparseGradient):  # its update is left to the end
-        yield from [sparse_tasks.gradient(site, gradient, adds)] if part is not Part.FINISH else []
+        yield from (
+            [lower_sparse_gradient(context, gradient, adds)] if part is not StepPart.FINISH else []
+        )
         return
     update = updates.pop(gradient.parameter, None)
-    if site.split(site.memory.layouts[gradient.parameter]) is Split.SAMPLES:
-        if part is not Part.FINISH:
-            yield gradient_tasks.partial(site, gradient, adds)
+    if context.split(context.memory.layouts[gradient.parameter]) is LayerSplit.SAMPLES:
+        if part is not StepPart.FINISH:
+            yield lower_partial_gradient(context, gradient, adds)
         if finishes:
-            yield gradient_tasks.combine_partials(site, gradient.parameter, update)
-    elif part is not Part.FINISH:
-        yield gradient_tasks.whole(site, gradient, update if finishes else None, adds)
+            yield combine_partials(context, gradient.parameter, update)
+    elif part is not StepPart.FINISH:
+        yield lower_gradient(context, gradient, update if finishes else None, adds)
     elif update:
-        yield gradient_tasks.apply_stored(site, update)
+        yield lower_update(context, update)
 
 
 def _learn_by_rows(
-    site: Site,
-    each: steps.EmbeddingGradient | steps.Retrace,
+    context: CpuContext,
+    each: steps.EmbeddingGradient | steps.StageBackward,
     updates: dict[str, steps.Update],
-    part: Part,
-) -> Iterator[Task]:
-    """Every share makes gradients of its own."""
-    adds = part is Part.LATER_SLICE
-    if isinstance(each, steps.Retrace):
+    part: StepPart,
+) -> Iterator[CpuTask]:
+    """Every partition makes gradients of its own."""
+    adds = part is StepPart.LATER_SLICE
+    if isinstance(each, steps.StageBackward):
         names = [each.stage.parameter(role) for role in each.stage.learnt()]
-        yield from images.retrace(site, each, adds) if part is not Part.FINISH else []
+        yield from (
+            lower_stage_backward(context, each, adds) if part is not StepPart.FINISH else []
+        )
     else:
         names = [parameter(each.part, role) for role in each.part.learnt()]
-        if part is not Part.FINISH:
-            yield embedding_tasks.partial_gradients(site, each, adds)
-    if part in (Part.WHOLE, Part.FINISH):
+        if part is not StepPart.FINISH:
+            yield _embedding_gradients(context, each, adds)
+    if part in (StepPart.WHOLE, StepPart.FINISH):
         for name in names:
-            yield gradient_tasks.combine_partials(site, name, updates.pop(name, None))
+            yield combine_partials(context, name, updates.pop(name, None))
+
+
+def _gather(context: CpuContext, operation: steps.Gather | steps.GatherOneHot) -> CpuTask:
+    kernel = gather.gather if isinstance(operation, steps.Gather) else gather.one_hot
+    scalars = {
+        "array": context.memory.array_word(operation.array),
+        "starts_queue": operation.array == FEATURES,
+    }
+    return _row_task(context, kernel(context.memory.cpu), {}, {"output": operation.output}, scalars)
+
+
+def _concat(context: CpuContext, operation: steps.Concat) -> list[CpuTask]:
+    kernel, first, tasks = gather.copy_columns(context.memory.cpu), operation.first_column, []
+    for name in operation.inputs:
+        writes = {"output": operation.output}
+        tasks.append(_row_task(context, kernel, {"source": name}, writes, {"first_column": first}))
+        first += context.workspace.widths[name]
+    return tasks
+
+
+def _apply(context: CpuContext, operation: steps.Apply) -> CpuTask:
+    widths = context.workspace.widths
+    repeated = tuple(widths.get(name) == 1 for name in operation.inputs)
+    kernel = apply_formula(context.memory.cpu, operation.formula, repeated)
+    reads = {f"input{number}": name for number, name in enumerate(operation.inputs)}
+    writes = {f"output{number}": name for number, name in enumerate(operation.outputs)}
+    task = _row_task(context, kernel, reads, writes, {"width": widths[operation.outputs[0]]})
+    task.reads |= {name: None for name in operation.inputs if name not in widths}
+    return task
+
+
+def _compute_loss(context: CpuContext, operation: steps.ComputeLoss) -> CpuTask:
+    reads = {"logits": operation.logits, "targets": operation.targets}
+    if operation.sample_weights:
+        reads["sample_weights"] = operation.sample_weights
+    weighted = operation.sample_weights is not None
+    kernel = compute_loss(context.memory.cpu, operation.loss, operation.activation, weighted)
+    scalars = dict(zip(("target_factor", "target_floor"), operation.smoothing))
+    scalars["loss_factor"] = operation.loss_factor
+    return _row_task(context, kernel, reads, {"grad": operation.grad}, scalars)
+
+
+def _write_outputs(context: CpuContext, operation: steps.WriteOutputs) -> CpuTask:
+    kernel = write_outputs(context.memory.cpu, operation.activation)
+    scalars = {"array": context.memory.array_word(operation.array)}
+    return _row_task(context, kernel, {"logits": operation.logits}, {}, scalars)
+
+
+def _row_task(
+    context: CpuContext,
+    kernel: Kernel,
+    reads: Mapping[str, str],
+    writes: Mapping[str, str],
+    scalars: Mapping[str, float],
+) -> CpuTask:
+    """reads and writes map the kernel's names to the step's. The first sets the width."""
+    names = {**reads, **writes}
+    first = next(iter(names.values()))
+    copied, partitions = first in context.copied, []
+    for partition, rows in enumerate(
+        [range(context.rows)] * context.partitions if copied else context.own_rows()
+    ):
+        arguments = {"width": context.workspace.widths[first], **scalars}
+        arguments |= {"rows": len(rows), "first_row": rows.start}
+        arguments |= context.memory.scratch(partition).arguments
+        for role, name in names.items():
+            buffer = (
+                context.bias(name)
+                if name in context.memory.layouts
+                else context.buffer(name, partition)
+            )
+            arguments |= {role: buffer.at(rows.start), f"{role}_row_stride": buffer.stride}
+            arguments[f"{role}_advance"] = buffer.advance
+        partitions.append([kernel.bind(arguments)])
+    key: Hashable = OWN_COPY if copied else BY_ROWS
+    return CpuTask(
+        partitions, dict.fromkeys(reads.values(), key), dict.fromkeys(writes.values(), key)
+    )
+
+
+def _embed(context: CpuContext, operation: steps.Embed) -> CpuTask:
+    kernel, _, sizes = _embedding_kernels(context, operation.part)
+    calls = [[kernel.bind(sizes | each)] for each in _embedding_arguments(context, operation)]
+    return CpuTask(calls, _embedding_reads(operation), {operation.units: BY_ROWS})
+
+
+def _embedding_gradients(
+    context: CpuContext, operation: steps.EmbeddingGradient, adds: bool
+) -> CpuTask:
+    part, memory, calls = operation.part, context.memory, []
+    _, kernel, sizes = _embedding_kernels(context, part)
+    names = {role: parameter(part, role) for role in part.learnt()}
+    floats = context.rows * (sizes.get("depth", -1) + 1) * memory.cpu.family.lanes
+    for partition, arguments in enumerate(_embedding_arguments(context, operation)):
+        arguments |= sizes | {"adds": adds, "scratch": memory.scratch(partition).temporary(floats)}
+        for role, name in names.items():
+            arguments[f"{role}.gradient"] = context.partial_gradient(name, partition)
+        calls.append([kernel.bind(arguments)])
+    writes: dict[str, Hashable] = {partials_of(name): OWN_COPY for name in names.values()}
+    return CpuTask(calls, _embedding_reads(operation) | {operation.units: BY_ROWS}, writes)
+
+
+def _embedding_kernels(context: CpuContext, part: Part) -> tuple[Kernel, Kernel, dict[str, Any]]:
+    """For the units and for the gradients, and the sizes that both take."""
+    cpu = context.memory.cpu
+    if isinstance(part, Curves):
+        sizes = asdict(part)
+        return kernels.curves(cpu, part.depth), kernels.curves_gradient(cpu, part.depth), sizes
+    if isinstance(part, Lookup):
+        sizes = {"entries": part.rows, "width": part.units}
+        return kernels.look_up(cpu), kernels.look_up_gradient(cpu), sizes
+    return kernels.rescale(cpu), kernels.rescale_gradient(cpu), {"inputs": part.inputs}
+
+
+def _embedding_arguments(
+    context: CpuContext, operation: steps.Embed | steps.EmbeddingGradient
+) -> list[dict[str, int]]:
+    part, shared = operation.part, {}
+    for role in part.shapes():
+        shared[role], shared[f"{role}_depth"] = context.memory.state(parameter(part, role)).matrix
+    inputs, units = context.buffer(operation.input, 0), context.buffer(operation.units, 0)
+    shared |= {"input_row_stride": inputs.stride, "units_row_stride": units.stride}
+    return [
+        shared
+        | {"input": inputs.at(rows.start, part.first_input), "rows": len(rows)}
+        | {"units": units.at(rows.start, operation.first_unit)}
+        for rows in context.own_rows()
+    ]
+
+
+def _embedding_reads(operation: steps.Embed | steps.EmbeddingGradient) -> dict[str, Hashable]:
+    part = operation.part
+    return {parameter(part, role): None for role in part.shapes()} | {operation.input: BY_ROWS}
+
+
+_PARTS_OF = {
+    "first": (StepPart.WHOLE, StepPart.FIRST_SLICE),
+    "each": (StepPart.WHOLE, StepPart.FIRST_SLICE, StepPart.LATER_SLICE),
+    "last": (StepPart.WHOLE, StepPart.FINISH),
+}

@@ -11,62 +11,65 @@ from numpy.typing import NDArray
 
 from brisknet.backends.cpu.layout import (
     FLOAT_BYTES,
+    PackedArray,
+    ParameterLayout,
     RowMajor,
     address_of,
     aligned_zeros,
     round_up,
     row_stride,
 )
-from brisknet.backends.cpu.parameters import PackedArray, ParameterLayout
-from brisknet.backends.cpu.team import Job
+from brisknet.backends.cpu.team import NativeJob
 from brisknet.data.raw_rows import RawRows
 from brisknet.data.sparse import SparseRows
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu
-from brisknet.kernels.gather import ARRAY_WORDS, CONSTANTS
-from brisknet.kernels.lookahead import QUEUE_WORDS
+from brisknet.kernels.gather import ARRAY_WORDS, CONSTANTS, QUEUE_WORDS
 from brisknet.model.network import Arrays
 from brisknet.model.stages import Extent
 from brisknet.model.step import parameter_of
 
 SPARSE_PIECES = ("starts", "columns", "values")
-_TALLY_DOUBLES = 16
+_LOSS_DOUBLES = 16
 _GAP_FLOATS = 1024
 """Between two threads' data, so that neither core's prefetcher runs on into the other's."""
 
 
-class Table(NamedTuple):
-    """Pairs of words, as `kernels.gathered` reads them."""
+class IndexTable(NamedTuple):
+    """Pairs of words, as kernels.gathered reads them."""
 
     address: int
     entries: int
 
-    def part(self, entries: range) -> "Table":
-        return Table(self.address + 16 * entries.start, len(entries))
+    def part(self, entries: range) -> "IndexTable":
+        return IndexTable(self.address + 16 * entries.start, len(entries))
 
     def as_rows(self) -> dict[str, int]:
         return {"row_table": self.address, "rows": self.entries}
 
-    def as_levels(self) -> dict[str, int]:
-        return {"level_table": self.address, "depth": self.entries}
+    def as_terms(self) -> dict[str, int]:
+        return {"term_table": self.address, "depth": self.entries}
 
 
-class Desk:
-    """What one share keeps to itself: its tally of loss, its look-ahead queue and its scratch."""
+class ThreadScratch:
+    """What one partition keeps to itself: its loss accumulator of loss, its look-ahead queue and its scratch."""
 
     def __init__(self) -> None:
-        self.tally = aligned_zeros(_TALLY_DOUBLES, np.float64)
+        self.loss = aligned_zeros(_LOSS_DOUBLES, np.float64)
         self._queue = aligned_zeros(QUEUE_WORDS, np.int64)
         self._rooms = defaultdict[str, list[NDArray[np.float32]]](lambda: [aligned_zeros(0)])
         self._constants: dict[bytes, bytes] = {}
-        self.arguments = {"tally": address_of(self.tally), "queue": address_of(self._queue)}
+        self.arguments = {
+            "loss_accumulator": address_of(self.loss),
+            "queue": address_of(self._queue),
+        }
 
-    def scratch(self, floats: int) -> int:
+    def temporary(self, floats: int) -> int:
         """Room for one task's own use, the same from task to task so that it stays in cache."""
         return self._room("scratch", floats)
 
-    def scratches(self, sizes: list[int]) -> list[int]:
+    def temporaries(self, sizes: list[int]) -> list[int]:
         *starts, floats = accumulate((round_up(each, LINE_FLOATS) for each in sizes), initial=0)
-        return [self.scratch(floats) + FLOAT_BYTES * start for start in starts]
+        return [self.temporary(floats) + FLOAT_BYTES * start for start in starts]
 
     def zeros(self, floats: int) -> int:
         """Only to be read."""
@@ -81,12 +84,12 @@ class Desk:
         content = array.tobytes()
         return address_of(np.frombuffer(self._constants.setdefault(content, content), np.uint8))
 
-    def table(self, firsts: NDArray[np.int64], seconds: NDArray[np.int64]) -> Table:
-        return Table(
+    def table(self, firsts: NDArray[np.int64], seconds: NDArray[np.int64]) -> IndexTable:
+        return IndexTable(
             self.constant(np.column_stack([firsts, seconds]).astype(np.int64)), len(firsts)
         )
 
-    def even_table(self, entries: int, stride: int) -> Table:
+    def even_table(self, entries: int, stride: int) -> IndexTable:
         """For the rows or columns of an ordinary matrix."""
         return self.table(np.arange(entries) * stride, np.arange(entries))
 
@@ -98,12 +101,12 @@ class Desk:
         return address_of(rooms[-1])
 
 
-class Memory:
+class CpuMemory:
     """What lasts from step to step."""
 
     def __init__(self, cpu: Cpu, layouts: dict[str, ParameterLayout]) -> None:
         self.cpu, self.layouts = cpu, layouts
-        self._desks: list[Desk] = []
+        self._scratches: list[ThreadScratch] = []
         self._array_words: defaultdict[str, Any] = defaultdict(ctypes.c_int64 * ARRAY_WORDS)
         self._states: dict[str, PackedArray] = {}
         self._partial_gradients: dict[str, NDArray[np.float32]] = {}
@@ -117,10 +120,10 @@ class Memory:
             self._states[name] = PackedArray(self.layouts[parameter_of(name, self.layouts)])
         return self._states[name]
 
-    def partial_gradients(self, parameter: str, shares: int) -> int:
-        """The address of one for each share, end to end."""
+    def partial_gradients(self, parameter: str, partitions: int) -> int:
+        """The address of one for each partition, end to end."""
         if parameter not in self._partial_gradients:
-            floats = shares * self.layouts[parameter].size
+            floats = partitions * self.layouts[parameter].size
             self._partial_gradients[parameter] = aligned_zeros(floats)
         return address_of(self._partial_gradients[parameter])
 
@@ -131,9 +134,9 @@ class Memory:
             self._kept[name, rows, width] = aligned_zeros(rows * stride)
         return RowMajor(address_of(self._kept[name, rows, width]), stride, advance=stride)
 
-    def desk(self, share: int) -> Desk:
-        self._desks += [Desk() for _ in range(share + 1 - len(self._desks))]
-        return self._desks[share]
+    def scratch(self, partition: int) -> ThreadScratch:
+        self._scratches += [ThreadScratch() for _ in range(partition + 1 - len(self._scratches))]
+        return self._scratches[partition]
 
     def array_word(self, name: str) -> int:
         """Where kernels find the description of one of the data set's arrays."""
@@ -149,17 +152,17 @@ class Memory:
             for piece in SPARSE_PIECES:
                 self.point_at(f"{name}.{piece}", getattr(array, piece))
 
-    def tally_of(self, job: Job) -> float:
-        """Run it, and return what its shares tallied."""
-        desks = self._desks[: job.shares]
-        for desk in desks:
-            desk.tally.fill(0)
+    def run_for_loss(self, job: NativeJob) -> float:
+        """Run it, and return what its partitions tallied."""
+        scratches = self._scratches[: job.partitions]
+        for scratch in scratches:
+            scratch.loss.fill(0)
         job.run()
-        return sum([sum(desk.tally.tolist()) for desk in desks])
+        return sum([sum(scratch.loss.tolist()) for scratch in scratches])
 
 
 class Workspace:
-    """One step's buffers, for up to `rows` samples at a time."""
+    """One step's buffers, for up to rows samples at a time."""
 
     def __init__(self, widths: Mapping[str, int], extents: Mapping[str, Extent], rows: int) -> None:
         self.widths, self.extents, self.rows = widths, extents, rows

@@ -2,18 +2,20 @@
 
 import ctypes
 import os
+import struct
 import sys
 import threading
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Collection
+from functools import cache, partial
+from pathlib import Path
 from queue import SimpleQueue
 
 import joblib
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from brisknet import cgroups
-from brisknet.backends.cpu.cores import performance_cores
 from brisknet.backends.cpu.layout import address_of, aligned_zeros
 from brisknet.kernels import replay
 from brisknet.kernels.compiler import Kernel
@@ -27,6 +29,15 @@ if sys.platform == "win32":
 else:
     _yield_core = ctypes.CDLL(None).sched_yield
 
+_board = aligned_zeros(replay.PROGRESS_WORDS, np.int64)[: replay.BOARD_WORDS]
+_board_address = address_of(_board)
+_yield_address = ctypes.cast(_yield_core, ctypes.c_void_p).value or 0
+
+_DEVICES = Path("/sys/devices")
+_MOST_THREADS_OF_A_CORE = 4
+"""A virtual machine that claims more has made its topology up."""
+_LEAST_RELATIVE_SPEED = 2 / 3
+
 
 def allowed_threads(n_jobs: int | None) -> int:
     """A number counts as in joblib, up to the CPUs allowed; None means the performance cores."""
@@ -39,26 +50,80 @@ def allowed_threads(n_jobs: int | None) -> int:
     return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
 
 
-class Job:
-    """A run of the native loop over `records`. It can be started again and again."""
+class NativeJob:
+    """A run of the native loop over records. It can be started again and again."""
 
-    def __init__(self, records: NDArray[np.void], shares: int) -> None:
-        self._records, self.shares = records, shares
-        self._progress = aligned_zeros(shares * replay.PROGRESS_WORDS, np.int64)
+    def __init__(self, records: NDArray[np.void], partitions: int) -> None:
+        self._records, self.partitions = records, partitions
+        self._progress = aligned_zeros(partitions * replay.PROGRESS_WORDS, np.int64)
         self._words = np.array(
-            [address_of(records), len(records), shares, address_of(self._progress)], np.int64
+            [address_of(records), len(records), partitions, address_of(self._progress)], np.int64
         )
         self._lead = native_call(replay.lead(host()), job=address_of(self._words))
 
     def run(self) -> None:
-        if self.shares > 1:
-            _team.wake(self.shares - 1)
+        if self.partitions > 1:
+            _team.wake(self.partitions - 1)
         self._lead()
 
 
 def native_call(kernel: Kernel, **arguments: int) -> Callable[[], None]:
     words = kernel.words(arguments | {"board": _board_address, "yield": _yield_address})
     return partial(_KernelFunction(kernel.address), words, None)
+
+
+def performance_cores() -> int | None:
+    """The count is among the CPUs that this process may use, or None if the system does not say."""
+    if sys.platform == "linux":
+        return on_linux(_DEVICES, frozenset(os.sched_getaffinity(0)))
+    if sys.platform == "darwin":
+        return on_macos(_sysctl)
+    if sys.platform == "win32":
+        return on_windows(_core_records(), psutil.Process().cpu_affinity())
+    return None
+
+
+@cache
+def on_linux(devices: Path, allowed: frozenset[int]) -> int | None:
+    """Intel's hybrid processors list their performance cores, and others state capacities."""
+    intels_fast = _cpu_list(devices / "cpu_core/cpus")
+    speeds: dict[int, float] = {}
+    for cpu in allowed:
+        folder = devices / f"system/cpu/cpu{cpu}"
+        siblings = _cpu_list(folder / "topology/thread_siblings_list")
+        is_plausible = cpu in siblings and len(siblings) <= _MOST_THREADS_OF_A_CORE
+        core = min(siblings) if is_plausible else cpu
+        if intels_fast:
+            speeds[core] = 2 if cpu in intels_fast else 1
+        else:
+            speeds[core] = int(_text(folder / "cpu_capacity") or 1024)
+    return _count_fast(speeds.values())
+
+
+@cache
+def on_macos(sysctl: Callable[[str], bytes]) -> int | None:
+    """Level 0 is the fastest, and a level below it may still be one of performance cores."""
+
+    def number(name: str) -> int:
+        return int.from_bytes(sysctl(name), "little")
+
+    levels = [f"hw.perflevel{level}" for level in range(number("hw.nperflevels"))]
+    lower = [each for each in levels[1:] if sysctl(f"{each}.name").startswith(b"Performance")]
+    fast = sum(number(f"{each}.physicalcpu") for each in levels[:1] + lower)
+    return fast or number("hw.physicalcpu") or None
+
+
+def on_windows(records: bytes, affinity: Collection[int]) -> int | None:
+    """Each record is a core's SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX."""
+    cores, offset = [], 0
+    while offset < len(records):
+        size, efficiency_class, mask, group = struct.unpack_from("<4xIxB22xQH", records, offset)
+        cores.append((2**efficiency_class, mask, group))  # a higher class is faster
+        offset += size
+    allowed = sum(1 << cpu for cpu in affinity)
+    if allowed and not any(group for _, _, group in cores):  # an affinity covers only one group
+        cores = [(speed, mask, group) for speed, mask, group in cores if mask & allowed]
+    return _count_fast([speed for speed, _, _ in cores])
 
 
 class _Team:
@@ -95,15 +160,51 @@ class _Team:
 
 
 def _help(alarm: "SimpleQueue[None]", assist: Callable[[], None], board: NDArray[np.int64]) -> None:
-    """Holds `board` so that it outlives this module while the interpreter shuts down."""
+    """Holds board so that it outlives this module while the interpreter shuts down."""
     while True:
         alarm.get()
         assist()
 
 
-_board = aligned_zeros(replay.PROGRESS_WORDS, np.int64)[: replay.BOARD_WORDS]
-_board_address = address_of(_board)
-_yield_address = ctypes.cast(_yield_core, ctypes.c_void_p).value or 0
+def _count_fast(speeds: Collection[float]) -> int | None:
+    """Cores are compared with the second fastest, so that a single prime core is not left alone."""
+    if not speeds:
+        return None
+    standard = min(sorted(speeds)[-2:])
+    return sum(each >= _LEAST_RELATIVE_SPEED * standard for each in speeds)
+
+
+def _cpu_list(path: Path) -> set[int]:
+    """The file holds numbers and ranges, such as 0-3,8."""
+    ranges = [each.split("-") for each in _text(path).split(",") if each]
+    return {cpu for each in ranges for cpu in range(int(each[0]), int(each[-1]) + 1)}
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _sysctl(name: str) -> bytes:
+    """The value is empty for a name that this version of macOS lacks."""
+    value, size = ctypes.create_string_buffer(64), ctypes.c_size_t(64)
+    call = ctypes.CDLL(None).sysctlbyname
+    failed = call(name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0))
+    return b"" if failed else value.raw[: size.value]
+
+
 _team = _Team()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_team.disband)
+
+if sys.platform == "win32":
+
+    @cache
+    def _core_records() -> bytes:
+        describe = ctypes.windll.kernel32.GetLogicalProcessorInformationEx
+        relation_of_cores, size = 0, ctypes.c_uint32()
+        describe(relation_of_cores, None, ctypes.byref(size))
+        records = ctypes.create_string_buffer(size.value)
+        return records.raw if describe(relation_of_cores, records, ctypes.byref(size)) else b""

@@ -1,6 +1,7 @@
 """The CUDA back end itself: it keeps a program for each step, and brings the data to it."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,28 +9,75 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.base import Backend, DataArrays
-from brisknet.backends.cuda import data
-from brisknet.backends.cuda.convolutions import working_floats
-from brisknet.backends.cuda.gpu import the_gpu
-from brisknet.backends.cuda.job import Job
+from brisknet.backends.base import ArrayRequirements, Backend, DataArrays
+from brisknet.backends.cuda.context import CudaContext, learns, loss_accumulator_of
+from brisknet.backends.cuda.gpu import DeviceBlock, Gpu, the_gpu
+from brisknet.backends.cuda.images import working_floats
 from brisknet.backends.cuda.lowering import lowered
-from brisknet.backends.cuda.memory import Memory
-from brisknet.backends.cuda.program import Program
-from brisknet.backends.cuda.site import Site, learns, tally_of
-from brisknet.backends.demands import Demands
+from brisknet.backends.cuda.program import CudaProgram, DeviceMemory
 from brisknet.data.dataset import FEATURES, OUTPUTS
-from brisknet.data.features import Features
-from brisknet.kernels.cuda.arrays import Array
-from brisknet.model.batches import Batches
+from brisknet.data.features import Features, dense
+from brisknet.data.scratch import in_pieces
+from brisknet.kernels.cuda.builder import Array
+from brisknet.kernels.cuda.launch import BATCH_RECORD
 from brisknet.model.network import Topology
-from brisknet.model.step import Step, parameter_of
+from brisknet.model.step import BATCH_SCALARS, Batches, Step, parameter_of
 
 MOST_FLOATS_TO_PREDICT = 1 << 28
 """Of buffers. A step that learns nothing takes a larger batch in parts."""
 MOST_IDLE_BYTES = 1 << 26
 _MOST_PROGRAMS = 64
 """Each count of rows has its own, and callers of predict vary it at will."""
+
+PIECE_BYTES = 1 << 26
+"""What the host converts at a time."""
+
+
+class DeviceJob:
+    """`rows` are where the samples lie in `data`. Any `outputs` have a row for each sample."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        batches: Batches,
+        rows: NDArray[np.int64],
+        data: Mapping[str, DeviceBlock],
+        outputs: NDArray[np.float32] | None,
+    ) -> None:
+        self._gpu, self._batches, self._outputs = gpu, batches, outputs
+        self._blocks = dict(data)
+        for name, numbers in (("samples", batches.samples), ("rows", rows)):
+            self._blocks[name] = self._uploaded(numbers.astype(np.uint32))
+        if outputs is not None:
+            self._blocks[OUTPUTS] = gpu.allocate(outputs.nbytes)
+        self._records = self._uploaded(self._made_records())
+
+    def run(self, programs: list[tuple[CudaProgram, int]]) -> None:
+        """Each program takes so many batches."""
+        records = self._records.ptr
+        for program, count in programs:
+            program.take(records, count)
+            records += count * BATCH_RECORD.itemsize
+        if self._outputs is not None:
+            self._gpu.download(self._blocks[OUTPUTS].ptr, self._outputs)
+
+    def _made_records(self) -> NDArray[np.void]:
+        batches, numbers = self._batches, np.arange(len(self._batches))
+        records = np.zeros(len(batches), BATCH_RECORD)
+        sample_bytes = {"samples": 4, "rows": 4}
+        if self._outputs is not None:
+            sample_bytes[OUTPUTS] = self._outputs[0].nbytes
+        for name, block in self._blocks.items():
+            records[name] = block.ptr + numbers * (batches.size * sample_bytes.get(name, 0))
+        records["step"] = batches.first_step + numbers
+        for name in BATCH_SCALARS:
+            records[name] = getattr(batches, name)
+        return records
+
+    def _uploaded(self, array: NDArray[Any]) -> DeviceBlock:
+        block = self._gpu.allocate(array.nbytes)
+        self._gpu.upload(block.ptr, array)
+        return block
 
 
 class CudaBackend(Backend):
@@ -38,10 +86,10 @@ class CudaBackend(Backend):
     def __init__(self, topology: Topology) -> None:
         super().__init__(topology)
         self._gpu = the_gpu()
-        self._memory, self._data = Memory(self._gpu), data.Residents(self._gpu)
-        self._programs: WeakKeyDictionary[Step, dict[Any, Program]] = WeakKeyDictionary()
+        self._memory, self._data = DeviceMemory(self._gpu), ResidentArrays(self._gpu)
+        self._programs: WeakKeyDictionary[Step, dict[Any, CudaProgram]] = WeakKeyDictionary()
         self._is_training = False
-        """From a step that learns or keeps buffers, until `forget_data`."""
+        """From a step that learns or keeps buffers, until forget_data."""
 
     def read(self, name: str) -> NDArray[np.float32]:
         with self._gpu.turn():
@@ -69,7 +117,7 @@ class CudaBackend(Backend):
 
         Nor are large buffers, unless a fit is under way, which will want them again.
         """
-        lasting, self._data = self._data, data.Residents(self._gpu)
+        lasting, self._data = self._data, ResidentArrays(self._gpu)
         try:
             return super().predict(features, outputs)
         finally:
@@ -78,7 +126,7 @@ class CudaBackend(Backend):
                 self._drop_buffers()
 
     def forget_data(self) -> None:
-        self._data, self._is_training = data.Residents(self._gpu), False
+        self._data, self._is_training = ResidentArrays(self._gpu), False
         self._drop_buffers()
 
     def _drop_buffers(self) -> None:
@@ -92,24 +140,24 @@ class CudaBackend(Backend):
         self, step: Step, arrays: DataArrays, batches: Batches
     ) -> Iterator[Callable[[], float]]:
         """One, if the device can hold the data. Or else each sends the rows that it needs."""
-        (demands := Demands(step)).check(arrays, batches)
+        (requirements := ArrayRequirements(step)).check(arrays, batches)
         self._is_training |= learns(step) or bool(step.kept)
         batches, outputs = self._fitted(step, batches), None
-        inputs = {name: arrays[name] for name in demands.arrays}
+        inputs = {name: arrays[name] for name in requirements.arrays}
         if OUTPUTS in inputs:
             outputs = inputs.pop(OUTPUTS)
         if self._data.have_room_for(list(inputs.values())):
             blocks = {name: self._data.copy_of(each) for name, each in inputs.items()}
-            job = Job(self._gpu, batches, batches.samples, blocks, outputs)
+            job = DeviceJob(self._gpu, batches, batches.samples, blocks, outputs)
             yield self._taking(step, inputs, batches, job)
             return
-        batch_bytes = batches.size * sum(map(data.row_bytes, inputs.values()))
-        count = max(1, data.PIECE_BYTES // batch_bytes)
+        batch_bytes = batches.size * sum(map(row_bytes, inputs.values()))
+        count = max(1, PIECE_BYTES // batch_bytes)
         for first in range(0, len(batches), count):
             part = batches.some(first, count)
-            blocks = {name: data.uploaded(self._gpu, v, part.samples) for name, v in inputs.items()}
+            blocks = {name: uploaded(self._gpu, v, part.samples) for name, v in inputs.items()}
             own = None if outputs is None else outputs[first * batches.size :][: len(part.samples)]
-            job = Job(self._gpu, part, np.arange(len(part.samples)), blocks, own)
+            job = DeviceJob(self._gpu, part, np.arange(len(part.samples)), blocks, own)
             yield self._taking(step, inputs, part, job)
 
     def _fitted(self, step: Step, batches: Batches) -> Batches:
@@ -124,32 +172,35 @@ class CudaBackend(Backend):
         return replace(batches, size=min(batches.size, max(1, MOST_FLOATS_TO_PREDICT // floats)))
 
     def _taking(
-        self, step: Step, inputs: DataArrays, batches: Batches, job: Job
+        self, step: Step, inputs: DataArrays, batches: Batches, job: DeviceJob
     ) -> Callable[[], float]:
-        kind = data.type_of(inputs.get(FEATURES))
+        kind = type_of(inputs.get(FEATURES))
         full, rest = divmod(len(batches.samples), batches.size)
         counts = [
             (rows, count) for rows, count in ((batches.size, full), (rest, 1)) if rows * count
         ]
         programs = [(self._program(step, rows, kind), count) for rows, count in counts]
-        tally, updates = tally_of(step), learns(step) * self.multiply_adds * len(batches.samples)
+        loss_accumulator, updates = (
+            loss_accumulator_of(step),
+            learns(step) * self.multiply_adds * len(batches.samples),
+        )
 
         def take() -> float:
             with self._gpu.turn():
-                self._gpu.zero(self._memory.address(tally), tally.room)
+                self._gpu.zero(self._memory.address(loss_accumulator), loss_accumulator.room)
                 job.run(programs)
                 Backend.updates_made += updates
-                return float(self._downloaded(tally).sum())
+                return float(self._downloaded(loss_accumulator).sum())
 
         return take
 
-    def _program(self, step: Step, rows: int, kind: np.dtype[Any]) -> Program:
+    def _program(self, step: Step, rows: int, kind: np.dtype[Any]) -> CudaProgram:
         programs = self._programs.setdefault(step, {})
         if (rows, kind) not in programs:
             if len(programs) >= _MOST_PROGRAMS:
                 programs.clear()
-            work = lowered(Site(step, self._shapes, rows, kind))
-            programs[rows, kind] = Program(self._gpu, self._memory, work)
+            work = lowered(CudaContext(step, self._shapes, rows, kind))
+            programs[rows, kind] = CudaProgram(self._gpu, self._memory, work)
         return programs[rows, kind]
 
     def _state(self, name: str) -> Array:
@@ -159,3 +210,47 @@ class CudaBackend(Backend):
         values = np.empty(array.shape, array.dtype)
         self._gpu.download(self._memory.address(array), values)
         return values
+
+
+class ResidentArrays:
+    """Copies of whole arrays, which stay for as long as this does."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._copies: dict[Hashable, tuple[Any, DeviceBlock]] = {}
+
+    def have_room_for(self, arrays: list[Any]) -> bool:
+        """Half of the memory is left for the network."""
+        new = (each for each in arrays if _identity(each) not in self._copies)
+        count = sum(len(each) * row_bytes(each) for each in new)
+        return count <= PIECE_BYTES or count <= self._gpu.free_bytes() // 2
+
+    def copy_of(self, array: Any) -> DeviceBlock:
+        if (key := _identity(array)) not in self._copies:
+            self._copies[key] = array, uploaded(self._gpu, array)  # so no other takes its identity
+        return self._copies[key][1]
+
+
+def uploaded(gpu: Gpu, array: Any, rows: NDArray[np.int64] | None = None) -> DeviceBlock:
+    """All of it, or some rows."""
+    count, width = len(array if rows is None else rows), row_bytes(array)
+    block = gpu.allocate(count * width)
+    for piece in in_pieces(count, max(1, PIECE_BYTES // width)):
+        values = dense(array[piece if rows is None else rows[piece]])
+        gpu.upload(block.ptr + piece.start * width, np.ascontiguousarray(values))
+    return block
+
+
+def type_of(array: Any) -> np.dtype[Any]:
+    return array.dtype if isinstance(array, np.ndarray) else np.dtype(np.float32)
+
+
+def row_bytes(array: Any) -> int:
+    return int(math.prod(array.shape[1:])) * type_of(array).itemsize
+
+
+def _identity(array: Any) -> Hashable:
+    """Two views of the same rows are one array."""
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data, array.shape, array.strides, array.dtype
+    return id(array)

@@ -4,13 +4,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import CDLL, byref, c_float, c_int, c_longlong, c_size_t, c_void_p
 from functools import cache, cached_property
 from sys import is_finalizing
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from brisknet.backends.cuda.cublas import INSTALL, WORKSPACE_BYTES, Cublas, library
 from brisknet.errors import BrisknetError, how_to_install
 
 _NO_MEMORY, _NO_DRIVER, _NO_DEVICE = 2, (34, 35), 100
@@ -19,8 +19,13 @@ _REMEDY = "Use a smaller batch size or network, or the device cpu."
 MOST_CACHED_BYTES = 1 << 24
 """CuPy's pool may keep this much of what was dropped, so that small calls spare the driver."""
 
+INSTALL = how_to_install("cuda")
+WORKSPACE_BYTES = 32 << 20
+"""What NVIDIA advises for Hopper, and more than earlier GPUs want."""
+_OUT_OF_MEMORY = 3
 
-class Block:
+
+class DeviceBlock:
     """Device memory, which is given back with the last reference to it."""
 
     def __init__(self, pointer: Any, after_release: Callable[[], None]) -> None:
@@ -46,18 +51,56 @@ def the_gpu() -> "Gpu":
         raise BrisknetError(f"the device cuda needs {_lack(error)}") from None
 
 
-def _lack(error: Any) -> str:
-    if error.status in _NO_DRIVER:
-        return (
-            "NVIDIA's driver, which is missing here or too old. CUDA 13 needs version 580 or "
-            "later. From version 525 on, uninstall cupy-cuda13x and use CUDA 12: "
-            + how_to_install("cuda12")
-        )
-    if error.status == _NO_DEVICE:
-        return "an NVIDIA GPU, and the driver finds none (CUDA_VISIBLE_DEVICES may hide it)"
-    if error.status == _NO_MEMORY:
-        return "some free memory on the GPU, and other programs hold it all"
-    return f"a working NVIDIA GPU, and CUDA reports {error}"
+class CublasOperand(NamedTuple):
+    """A stack of matrices that are stored row by row. Distances are in floats."""
+
+    address: int
+    row_step: int
+    matrix_step: int
+    is_transposed: bool = False
+
+
+class Cublas:
+    """It keeps its default arithmetic, which is true float32 and not TF32."""
+
+    def __init__(self, functions: Any, stream: int, workspace: int) -> None:
+        self._library, self._handle = functions, c_void_p()
+        self._call("cublasCreate_v2", byref(self._handle))
+        self._call("cublasSetStream_v2", self._handle, c_void_p(stream))
+        # Only now, since setting the stream resets it. With its own, a product allocates nothing.
+        room = c_void_p(workspace), c_size_t(WORKSPACE_BYTES)
+        self._call("cublasSetWorkspace_v2", self._handle, *room)
+
+    def multiply(
+        self,
+        left: CublasOperand,
+        right: CublasOperand,
+        output: CublasOperand,
+        sizes: tuple[int, int, int, int],
+    ) -> None:
+        """cuBLAS stores column by column, so it is asked for output.T = right.T @ left.T"""
+        count, rows, columns, depth = sizes
+
+        def matrix(each: CublasOperand) -> list[Any]:
+            steps = [c_longlong(each.matrix_step)] if count > 1 else []
+            return [c_void_p(each.address), c_int(each.row_step), *steps]
+
+        arguments = [
+            *map(c_int, (right.is_transposed, left.is_transposed, columns, rows, depth)),
+            *(byref(c_float(1)), *matrix(right), *matrix(left)),
+            *(byref(c_float(0)), *matrix(output)),
+        ]
+        if count > 1:
+            self._call("cublasSgemmStridedBatched", self._handle, *arguments, c_int(count))
+        else:
+            self._call("cublasSgemm_v2", self._handle, *arguments)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        status = getattr(self._library, name)(*arguments)
+        if status == _OUT_OF_MEMORY:
+            raise BrisknetError("the GPU has too little free memory for cuBLAS")
+        if status:
+            raise RuntimeError(f"{name} failed with cuBLAS's status {status}")
 
 
 class Gpu:
@@ -91,11 +134,11 @@ class Gpu:
                 self._open_turns -= 1
                 self._trim_between_turns()
 
-    def allocate(self, count: int) -> Block:
+    def allocate(self, count: int) -> DeviceBlock:
         # The pool would cut a small block out of a large cached one, and then hold all of that.
         self._trim()
         try:
-            return Block(self._cupy.cuda.alloc(max(1, count)), self._trim_between_turns)
+            return DeviceBlock(self._cupy.cuda.alloc(max(1, count)), self._trim_between_turns)
         except self._cupy.cuda.memory.OutOfMemoryError:
             raise BrisknetError(
                 f"the GPU has too little memory: {count / 1e6:,.0f} MB more are needed, and "
@@ -185,3 +228,26 @@ class Gpu:
         finally:
             graph = self._stream.end_capture()
         return lambda: graph.launch(self._stream)
+
+
+def library() -> Any:
+    from cuda import pathfinder  # it comes with CuPy, which finds its own libraries by it
+
+    try:
+        return CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
+    except pathfinder.DynamicLibNotFoundError:
+        raise BrisknetError(f"the device cuda needs cuBLAS: {INSTALL}") from None
+
+
+def _lack(error: Any) -> str:
+    if error.status in _NO_DRIVER:
+        return (
+            "NVIDIA's driver, which is missing here or too old. CUDA 13 needs version 580 or "
+            "later. From version 525 on, uninstall cupy-cuda13x and use CUDA 12: "
+            + how_to_install("cuda12")
+        )
+    if error.status == _NO_DEVICE:
+        return "an NVIDIA GPU, and the driver finds none (CUDA_VISIBLE_DEVICES may hide it)"
+    if error.status == _NO_MEMORY:
+        return "some free memory on the GPU, and other programs hold it all"
+    return f"a working NVIDIA GPU, and CUDA reports {error}"

@@ -2,73 +2,172 @@
 
 from collections.abc import Iterator
 
-from brisknet.backends.cuda import images, layers, rows, updates
-from brisknet.backends.cuda.convolutions import Convolver, convolver
-from brisknet.backends.cuda.embedding import part_of
-from brisknet.backends.cuda.products import Work
-from brisknet.backends.cuda.site import Site
+import numpy as np
+
+from brisknet.backends.cuda.context import CudaContext
+from brisknet.backends.cuda.dense import (
+    Work,
+    accumulating_loss,
+    lower_backward,
+    lower_forward,
+    lower_gradient,
+    lower_update,
+)
+from brisknet.backends.cuda.embedding import tasks_for_part
+from brisknet.backends.cuda.images import (
+    BatchNormTasks,
+    ConvolutionTasks,
+    PoolingTasks,
+    convolution_tasks,
+    lower_gather_images,
+    lower_image_dropout,
+)
+from brisknet.kernels.cuda.builder import Array, CudaTask, CudaValue
+from brisknet.kernels.cuda.reductions import along_row, summed, team_for_rows
 from brisknet.model import step as steps
+from brisknet.model.formulas import ACTIVATIONS, LOSSES, Arithmetic
 from brisknet.model.stages import Convolution, Normalisation, Pooling
 
 
-def lowered(site: Site) -> Iterator[Work]:
-    for operation in site.step.operations:
-        yield from _work_of(site, operation)
+def lowered(context: CudaContext) -> Iterator[Work]:
+    for operation in context.step.operations:
+        yield from _work_of(context, operation)
 
 
-def _work_of(site: Site, each: steps.Operation) -> Iterator[Work]:
+def _work_of(context: CudaContext, each: steps.Operation) -> Iterator[Work]:
     match each:
         case steps.Gather():
-            yield rows.gather(site, each.array, each.output, each)
-        case steps.OneHot():
-            yield rows.one_hot(site, each)
-        case steps.Join():
-            yield from rows.join(site, each)
+            yield _gather(context, each.array, each.output, each)
+        case steps.GatherOneHot():
+            yield _one_hot(context, each)
+        case steps.Concat():
+            yield from _concat(context, each)
         case steps.Apply():
-            yield rows.apply(site, each)
-        case steps.Compare():
-            yield from rows.compare(site, each)
-        case steps.Emit():
-            yield rows.emit(site, each)
+            yield _apply(context, each)
+        case steps.ComputeLoss():
+            yield from _compute_loss(context, each)
+        case steps.WriteOutputs():
+            yield _write_outputs(context, each)
         case steps.SparseForward():
-            yield rows.gather(site, each.input, each.input, each)
-            yield from layers.forward(site, each)
+            yield _gather(context, each.input, each.input, each)
+            yield from lower_forward(context, each)
         case steps.Forward():
-            yield from layers.forward(site, each)
+            yield from lower_forward(context, each)
         case steps.Backward(adds=False):
-            yield from layers.backward(site, each)
+            yield from lower_backward(context, each)
         case steps.Gradient():
-            yield from layers.gradient(site, each)
+            yield from lower_gradient(context, each)
         case steps.Update():
-            yield from updates.from_stored_gradient(site, each.parameter)
+            yield from lower_update(context, each.parameter)
         case steps.Embed():
-            yield part_of(site, each).forward()
+            yield tasks_for_part(context, each).forward()
         case steps.EmbeddingGradient():
-            yield from part_of(site, each).gradients()
+            yield from tasks_for_part(context, each).gradients()
         case steps.GatherImages():
-            yield images.gather(site, each)
-        case steps.Advance():
-            yield from _stage(site, each).advance(each.training)
-        case steps.Retrace():
-            yield from _stage(site, each).retrace(each)
-        case steps.Drop():
-            yield images.drop(site, each)
+            yield lower_gather_images(context, each)
+        case steps.StageForward():
+            yield from _stage(context, each).forward(each.training)
+        case steps.StageBackward():
+            yield from _stage(context, each).backward(each)
+        case steps.ImageDropout():
+            yield lower_image_dropout(context, each)
         case steps.Flatten():
-            site.aliases[each.rows] = site.buffer(each.images).reshaped(site.rows, -1)
+            context.aliases[each.rows] = context.buffer(each.images).reshaped(context.rows, -1)
         case steps.Unflatten():
-            shape = site.buffer(each.images).shape
-            site.aliases[each.images] = site.buffer(each.rows).reshaped(*shape)
+            shape = context.buffer(each.images).shape
+            context.aliases[each.images] = context.buffer(each.rows).reshaped(*shape)
         case _:
             raise NotImplementedError(f"the GPU works for one process, and has no {each}")
 
 
 def _stage(
-    site: Site, operation: steps.Advance | steps.Retrace
-) -> Convolver | images.Pool | images.Normaliser:
+    context: CudaContext, operation: steps.StageForward | steps.StageBackward
+) -> ConvolutionTasks | PoolingTasks | BatchNormTasks:
     match stage := operation.stage:
         case Convolution():
-            return convolver(site, stage, operation.input)
+            return convolution_tasks(context, stage, operation.input)
         case Pooling():
-            return images.Pool(site, stage, operation.input)
+            return PoolingTasks(context, stage, operation.input)
         case Normalisation():
-            return images.Normaliser(site, stage, operation.input)
+            return BatchNormTasks(context, stage, operation.input)
+
+
+def _gather(context: CudaContext, array: str, buffer: str, operation: steps.Operation) -> CudaTask:
+    output = context.buffer(buffer)
+    code = CudaTask(output.shape)
+    row, column = code.indices
+    code[output, row, column] = value = code.datum(array, np.float32, output.shape[1], row, column)
+    context.flag_if_not_finite(code, value, operation)
+    return code
+
+
+def _one_hot(context: CudaContext, operation: steps.GatherOneHot) -> CudaTask:
+    output = context.buffer(operation.output)
+    code = CudaTask(output.shape)
+    row, column = code.indices
+    number = code.datum(operation.array, np.uint32, 1, row, 0)
+    code[output, row, column] = code.math.where(number.equals(column), 1, 0)
+    return code
+
+
+def _concat(context: CudaContext, operation: steps.Concat) -> Iterator[CudaTask]:
+    first = operation.first_column
+    for source in map(context.buffer, operation.inputs):
+        code, output = CudaTask(source.shape), context.buffer(operation.output)
+        code[output.columns(first, source.shape[1]), *code.indices] = code[source, *code.indices]
+        first += source.shape[1]
+        yield code
+
+
+def _apply(context: CudaContext, operation: steps.Apply) -> CudaTask:
+    outputs = [context.buffer(each) for each in operation.outputs]
+    code = CudaTask(outputs[0].shape)
+    row, column = code.indices
+
+    def read(name: str) -> CudaValue:
+        if name in context.shapes:
+            return code[context.state(name), column]
+        return code[context.buffer(name), row, column if context.step.widths[name] > 1 else 0]
+
+    for output, value in zip(outputs, operation.formula(code.math, *map(read, operation.inputs))):
+        code[output, row, column] = value
+    return code
+
+
+def _compute_loss(context: CudaContext, operation: steps.ComputeLoss) -> Iterator[CudaTask]:
+    logits, targets = context.buffer(operation.logits), context.buffer(operation.targets)
+    formula, code = LOSSES[operation.loss][operation.activation], team_for_rows(*logits.shape)
+    (row,), (factor, floor) = code.indices, map(code.real, operation.smoothing)
+    weight = (
+        code[context.buffer(operation.sample_weights), row, 0] if operation.sample_weights else 1.0
+    )
+    loss, losses = code.variable(0.0), Array.of("losses", (context.rows,))
+
+    def unit_loss(math: Arithmetic, unit: CudaValue) -> None:
+        own, grad = formula(
+            math, code[logits, row, unit], code[targets, row, unit] * factor + floor
+        )
+        code[context.buffer(operation.grad), row, unit] = grad * weight * code.of_batch("scale")
+        code.assign(loss, loss + own)
+
+    along_row(code, logits.shape[1], unit_loss)
+    code.across_team(loss, CudaValue.__add__)
+    with code.when(code.lane.equals(0)):
+        code[losses, row] = loss * weight
+    yield code
+    epilogue = accumulating_loss(context.loss_accumulator(operation), operation.loss_factor)
+    total = Array.of("loss", (1,))
+    yield from summed(total, context.rows, lambda code, row, _: code[losses, row], epilogue)
+
+
+def _write_outputs(context: CudaContext, operation: steps.WriteOutputs) -> CudaTask:
+    logits, activation = context.buffer(operation.logits), ACTIVATIONS[operation.activation]
+    code = team_for_rows(*logits.shape)
+    (row,) = code.indices
+
+    def write_unit(math: Arithmetic, unit: CudaValue) -> None:
+        output = activation.forward(math, code[logits, row, unit])
+        code.emit(operation.array, logits.shape[1], row, unit, output)
+
+    along_row(code, logits.shape[1], write_unit)
+    return code

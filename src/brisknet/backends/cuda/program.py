@@ -1,23 +1,49 @@
 """A step's launches for one size of batch, and the graphs that replay them."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
 
-from brisknet.backends.cuda.gpu import Gpu
-from brisknet.backends.cuda.memory import Memory
-from brisknet.backends.cuda.products import LibraryProduct, Work
-from brisknet.backends.cuda.schedule import scheduled
-from brisknet.kernels.cuda.arrays import Array
-from brisknet.kernels.cuda.launch import BATCH_RECORD, BLOCK_THREADS, KERNEL_NAME, Launch
+from brisknet.backends.cuda.dense import LibraryProduct, Work
+from brisknet.backends.cuda.gpu import DeviceBlock, Gpu
+from brisknet.kernels.cuda.builder import Array, CudaTask
+from brisknet.kernels.cuda.launch import BATCH_RECORD, BLOCK_THREADS, KERNEL_NAME, Launch, launches
 
 BATCHES_IN_A_GRAPH = 16
 _RECORD = BATCH_RECORD.itemsize
 
 
-class Program:
-    def __init__(self, gpu: Gpu, memory: Memory, work: Iterable[Work]) -> None:
+class DeviceMemory:
+    """Every step finds a name in the same block, which begins as zeros."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._blocks: dict[str, tuple[DeviceBlock, int]] = {}
+
+    def reserve(self, name: str, count: int) -> int:
+        """The address of at least so many bytes. A block that must grow for them moves."""
+        if name not in self._blocks or self._blocks[name][1] < count:
+            self._blocks.pop(name, None)
+            block = self._gpu.allocate(count)
+            self._gpu.zero(block.ptr, count)
+            self._blocks[name] = block, count
+        return self._blocks[name][0].ptr
+
+    def drop(self, is_spare: Callable[[str], bool], beyond: int) -> None:
+        """Unless they take no more than so many bytes: a later step would have to start afresh."""
+        spare = [name for name in self._blocks if is_spare(name)]
+        if sum(self._blocks[name][1] for name in spare) > beyond:
+            for name in spare:
+                del self._blocks[name]
+
+    def address(self, array: Array) -> int:
+        return self.reserve(array.name, array.room) + array.offset * array.dtype.itemsize
+
+
+class CudaProgram:
+    def __init__(self, gpu: Gpu, memory: DeviceMemory, work: Iterable[Work]) -> None:
         self._gpu, self._memory, work = gpu, memory, list(work)
         self.calls = list(scheduled(work))
         self._rooms = {"records": BATCHES_IN_A_GRAPH * _RECORD}
@@ -61,3 +87,42 @@ class Program:
         values = (np.uint64(address(v)) if isinstance(v, Array) else v for v in call.arguments)
         arguments = np.uint64(record), *values
         self._gpu.launch(call.source, KERNEL_NAME, call.blocks, BLOCK_THREADS, arguments)
+
+
+def scheduled(work: Iterable[Work]) -> Iterator[Launch | LibraryProduct]:
+    for level in _levels(work):
+        yield from launches([each for each in level if isinstance(each, CudaTask)])
+        yield from (each for each in level if isinstance(each, LibraryProduct))
+
+
+def _levels(work: Iterable[Work]) -> list[list[Work]]:
+    """Each piece joins the first level after all that wrote what it touches, or read what it
+    writes. Those of one level may then run in any order, or at once."""
+    levels: dict[int, list[Work]] = defaultdict(list)
+    read, written = _Uses(), _Uses()
+    for each in work:
+        level = max(written.after(each.reads | each.writes), read.after(each.writes))
+        read.add(each.reads, level)
+        written.add(each.writes, level)
+        levels[level].append(each)
+    return [levels[number] for number in sorted(levels)]
+
+
+class _Uses:
+    def __init__(self) -> None:
+        self._by_name: dict[str, list[tuple[Array, int]]] = defaultdict(list)
+
+    def add(self, arrays: set[Array], level: int) -> None:
+        for array in arrays:
+            self._by_name[array.name].append((array, level))
+
+    def after(self, arrays: set[Array]) -> int:
+        return 1 + max(
+            (
+                level
+                for array in arrays
+                for other, level in self._by_name[array.name]
+                if array.overlaps(other)
+            ),
+            default=-1,
+        )

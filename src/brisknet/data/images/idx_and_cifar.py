@@ -1,4 +1,8 @@
-"""IDX files, gzipped or not, in which MNIST and its kin come."""
+"""Reading the binary formats of the classic image sets.
+
+IDX files, gzipped or not, hold MNIST and its kin. The files of CIFAR-10 and CIFAR-100 have no
+header, only records of label bytes and three colour planes.
+"""
 
 import re
 import struct
@@ -24,11 +28,11 @@ _BLOCK_BYTES = 1 << 20
 _PLANES = (3, 32, 32)
 _IMAGE_BYTES = 3 * 32 * 32
 _MOST_NAMES = 1000
-"""No more are read, or counted."""
+"""The most class names that are read."""
 
 
 def is_idx(path: Path) -> bool:
-    """The name counts too, so that a damaged file is reported as what it was meant to be."""
+    """Recognise an IDX file by its start, or by its name so that damage is reported as such."""
     if _USUAL_NAME.search(path.name):
         return True
     with open_bytes(path) as file:
@@ -68,7 +72,7 @@ def _idx_header(path: Path, file: BinaryIO) -> tuple[tuple[int, ...], np.dtype[A
 
 
 def _fill(target: NDArray[np.uint8], file: BinaryIO) -> int:
-    """In blocks, since gzip would otherwise hold a second copy of it all."""
+    """Read a file into an array in blocks, since gzip would otherwise hold a second copy of it all."""
     filled = 0
     while block := file.read(min(_BLOCK_BYTES, len(target) - filled)):
         target[filled : filled + len(block)] = np.frombuffer(block, np.uint8)
@@ -78,8 +82,10 @@ def _fill(target: NDArray[np.uint8], file: BinaryIO) -> int:
 
 @dataclass(frozen=True)
 class _CifarLayout:
+    """The label bytes of a record, and the file that names the classes."""
+
     classes: tuple[int, ...]
-    """For each label byte. The last is the finest, and is the one that is learnt."""
+    """How many there are for each label byte. The last byte is the finest, and is learnt."""
     names_file: str
 
     @property
@@ -94,7 +100,7 @@ _LAYOUTS = (
 
 
 def is_cifar(path: Path) -> bool:
-    """There is no header, but the first byte is a label, and so lower than any letter or digit."""
+    """Recognise a CIFAR file by its first byte: a label, lower than any letter or digit."""
     if path.suffix.lower() != ".bin":
         return False
     with path.open("rb") as file:

@@ -1,7 +1,7 @@
-"""One picture's pixels: upright, opaque, of 8 bits, and of the size that is asked for.
+"""Decoding picture files with Pillow, a batch at a time and on a pool of threads.
 
-They depend on nothing but the picture, the size and the channels, so that prediction sees what
-training saw.
+Each picture is made upright, opaque, of 8 bits and of the size that is asked for. Its pixels depend
+on nothing but the picture, the size and the channels, so that prediction sees what training saw.
 """
 
 import struct
@@ -38,10 +38,10 @@ _SMALLEST_SHARED_AREA = 96 * 96
 _LARGEST_KEPT_AREA = 128 * 128
 _MODEST_AREA = 64 * 64
 _SIDE_STEP = 8
-"""Such a side can be halved three times."""
-FAILURES = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
+"""A side that is a multiple of this can be halved three times."""
+_FAILURES = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP")
-"""Any of them under any suffix, as is common in pictures from the web."""
+"""Any of these is read under any suffix, as is common in pictures from the web."""
 _BACKGROUND = "white"
 _FILTER = Image.Resampling.BILINEAR
 _TURNS = {
@@ -59,12 +59,24 @@ _LIMITS = f"the limit is {_MOST_PIXELS // 10**6} megapixels, and {_LONGEST_SIDE:
 _STRIP_PIXELS = 1 << 20
 
 
+class _TooLargeError(BrisknetError):
+    """A picture would take too much memory to _decode."""
+
+
+@dataclass(frozen=True)
+class _PictureHeader:
+    size: Size
+    """Its size once it is upright."""
+    is_grey: bool
+
+
 def open_pictures(listing: Listing, size: Size | None, channels: int | None) -> ImageSet:
+    """Read the pictures' headers, choose a size and channels, and decode them on demand."""
     if channels not in (None, 1, 3):
         raise BrisknetError(f"pictures have 1 or 3 channels, and {channels} are needed")
     reader, count = _PictureReader(listing), len(listing.files)
     sizes = [each.size for each in reader.headers.values()]
-    chosen = size or default_size(sizes)
+    chosen = size or _default_size(sizes)
     require_room(3 * prod(chosen) // 4, f"a picture of {in_words(chosen)}")
     channels = channels or (1 if reader.are_all_grey(chosen) else 3)
     read = partial(reader.pixels, chosen, channels)
@@ -80,15 +92,38 @@ def open_pictures(listing: Listing, size: Size | None, channels: int | None) -> 
     )
 
 
+def resize_plane(plane: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
+    return np.asarray(Image.fromarray(plane).resize(size[::-1], _FILTER))
+
+
+def as_arrays(pictures: Sequence[Image.Image], name: str) -> list[NDArray[Any]]:
+    """Convert Pillow's images, all to colour if any has it.
+
+    Floats and 32-bit integers have no known range, so they stay as they are.
+    """
+    if any(each.mode in ("F", "I") for each in pictures):
+        return [np.asarray(each) for each in pictures]
+    mode = "L" if all(map(_is_grey, pictures)) else "RGB"
+    arrays = []
+    for place, each in enumerate(pictures):
+        try:
+            arrays.append(np.asarray(_upright(_opaque(each), _orientation(each)).convert(mode)))
+        except _FAILURES as error:
+            raise BrisknetError(
+                f"{name}: image {place} (counting from 0) cannot be read: {error}"
+            ) from None
+    return arrays
+
+
 class _PictureReader:
-    """Goes on past a failure, so that one error can name all the files to mend."""
+    """Decodes a listing. It goes on past a failure, so that one error names all the files."""
 
     def __init__(self, listing: Listing) -> None:
         self._listing, self._places = listing, range(len(listing.files))
         self._failures: dict[int, str] = {}
         self._has_too_large = False
-        self.headers: dict[int, PictureHeader] = {}
-        """Of all, or of a sample of very many."""
+        self.headers: dict[int, _PictureHeader] = {}
+        """The headers of all the pictures, or of a sample if they are very many."""
         count = len(self._places)
         sample = np.random.default_rng(0).choice(count, min(count, _MOST_HEADERS), replace=False)
         with _quietly():
@@ -102,7 +137,7 @@ class _PictureReader:
         self._threads = min(int(joblib.cpu_count()), _MOST_THREADS) if is_shared else 1
 
     def are_all_grey(self, size: Size) -> bool:
-        """It stops at the first colour, and looks first where the headers allow for one."""
+        """Look for any colour, first in the pictures whose headers allow for it."""
         likely = [place for place, each in self.headers.items() if not each.is_grey]
         unseen = (place for place in self._places if place not in self.headers)
         with _quietly():
@@ -113,12 +148,12 @@ class _PictureReader:
         pixels = np.empty((len(places), *size, channels), np.uint8)
 
         def fill(place: int) -> None:
-            pixels[places.index(place)] = decode(self._path(place), size, channels)
+            pixels[places.index(place)] = _decode(self._path(place), size, channels)
 
-        self._share(fill, places)
+        self._in_threads(fill, places)
         if self._failures:
             rest = self._places[places.stop :]
-            self._share(lambda place: decode(self._path(place), size, channels), rest)
+            self._in_threads(lambda place: _decode(self._path(place), size, channels), rest)
             raise self._error()
         return pixels
 
@@ -126,18 +161,18 @@ class _PictureReader:
         return self._listing.folder / self._listing.files[place]
 
     def _read_header(self, place: int) -> None:
-        self.headers[place] = read_header(self._path(place))
+        self.headers[place] = _read_picture_header(self._path(place))
 
     def _is_grey(self, place: int, size: Size) -> bool:
         try:
-            if (self.headers.get(place) or read_header(self._path(place))).is_grey:
+            if (self.headers.get(place) or _read_picture_header(self._path(place))).is_grey:
                 return True
-            pixels = decode(self._path(place), size, 3)
-        except FAILURES:
+            pixels = _decode(self._path(place), size, 3)
+        except _FAILURES:
             return True  # decoding will report it
         return bool((pixels == pixels[..., :1]).all())
 
-    def _share(self, work: Callable[[int], object], places: Sequence[int]) -> None:
+    def _in_threads(self, work: Callable[[int], object], places: Sequence[int]) -> None:
         tasks = [places[each] for each in in_pieces(len(places), _PICTURES_IN_A_TASK)]
         with _quietly(), ThreadPoolExecutor(self._threads) as pool:
             list(pool.map(partial(self._attempt, work), tasks))
@@ -146,9 +181,9 @@ class _PictureReader:
         for place in places:
             try:
                 work(place)
-            except FAILURES as error:
+            except _FAILURES as error:
                 self._failures[place] = _cause(error)
-                self._has_too_large |= isinstance(error, TooLargeError)
+                self._has_too_large |= isinstance(error, _TooLargeError)
 
     def _error(self) -> BrisknetError:
         failures = sorted(self._failures.items())
@@ -174,7 +209,8 @@ def _cause(error: Exception) -> str:
     return getattr(error, "strerror", None) or first_line(error)
 
 
-def default_size(sizes: Sequence[Size]) -> Size:
+def _default_size(sizes: Sequence[Size]) -> Size:
+    """Choose the size for pictures when the user names none."""
     if len(set(sizes)) == 1 and prod(sizes[0]) <= _LARGEST_KEPT_AREA:
         return sizes[0]
     height, width = map(median_low, zip(*sizes))
@@ -190,12 +226,8 @@ def _shrunk(side: int, scale: float) -> int:
 Image.core.set_block_size(1 << 26)  # type: ignore[attr-defined]
 
 
-class TooLargeError(BrisknetError):
-    """A picture would take too much memory to decode."""
-
-
 class _PixelBudget:
-    """The pixels that all the threads together may have decoded at one time."""
+    """Limits the pixels that all the threads together have decoded at one time."""
 
     def __init__(self, pixels: int) -> None:
         self._whole = self._left = pixels
@@ -218,22 +250,15 @@ class _PixelBudget:
 _DECODING = _PixelBudget(_MOST_PIXELS)
 
 
-@dataclass(frozen=True)
-class PictureHeader:
-    size: Size
-    """When it is upright."""
-    is_grey: bool
-
-
-def read_header(path: Path) -> PictureHeader:
+def _read_picture_header(path: Path) -> _PictureHeader:
     with _opened(path) as picture:
         width, height = picture.size
         size = (width, height) if _orientation(picture) in _SIDEWAYS else (height, width)
         _drafted(picture, (1, 1))  # which refuses one that is too large at any scale
-        return PictureHeader(size, _is_grey(picture))
+        return _PictureHeader(size, _is_grey(picture))
 
 
-def decode(path: Path, size: Size, channels: int) -> NDArray[np.uint8]:
+def _decode(path: Path, size: Size, channels: int) -> NDArray[np.uint8]:
     with _opened(path) as picture:
         orientation = _orientation(picture)
         stored_size = size if orientation in _SIDEWAYS else size[::-1]
@@ -244,36 +269,16 @@ def decode(path: Path, size: Size, channels: int) -> NDArray[np.uint8]:
     return np.asarray(upright).reshape(*size, channels)
 
 
-def resize_plane(plane: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
-    return np.asarray(Image.fromarray(plane).resize(size[::-1], _FILTER))
-
-
-def as_arrays(pictures: Sequence[Image.Image], name: str) -> list[NDArray[Any]]:
-    """In colour if any is. Floats and 32-bit integers have no known range, so they stay."""
-    if any(each.mode in ("F", "I") for each in pictures):
-        return [np.asarray(each) for each in pictures]
-    mode = "L" if all(map(_is_grey, pictures)) else "RGB"
-    arrays = []
-    for place, each in enumerate(pictures):
-        try:
-            arrays.append(np.asarray(_upright(_opaque(each), _orientation(each)).convert(mode)))
-        except FAILURES as error:
-            raise BrisknetError(
-                f"{name}: image {place} (counting from 0) cannot be read: {error}"
-            ) from None
-    return arrays
-
-
 def _opened(path: Path) -> Image.Image:
     try:
         return Image.open(path, formats=_FORMATS)
     except Image.DecompressionBombError:
         most = 2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6
-        raise TooLargeError(f"it has over {most} megapixels; {_LIMITS}") from None
+        raise _TooLargeError(f"it has over {most} megapixels; {_LIMITS}") from None
 
 
 def _drafted(picture: Image.Image, size: Size) -> tuple[Any, int]:
-    """Have a JPEG decode at a half, a quarter or an eighth of its size, if `size` allows.
+    """Have a JPEG _decode at a half, a quarter or an eighth of its size, if `size` allows.
 
     Gives the box that the picture then fills, and how many pixels decoding it will hold.
     """
@@ -281,7 +286,7 @@ def _drafted(picture: Image.Image, size: Size) -> tuple[Any, int]:
     draft = picture.draft(None, size)
     pixels = width * height if picture.info.get("progressive") else prod(picture.size)
     if pixels > _MOST_PIXELS or max(width, height) > _LONGEST_SIDE:
-        raise TooLargeError(f"it is {width:,} by {height:,} pixels; {_LIMITS}")
+        raise _TooLargeError(f"it is {width:,} by {height:,} pixels; {_LIMITS}")
     return draft[1] if draft else None, pixels
 
 
@@ -301,9 +306,9 @@ def _resized(picture: Image.Image, size: Size, box: Any) -> Image.Image:
 
 
 def _orientation(picture: Image.Image) -> object:
-    """As in a viewer, damaged EXIF data does not spoil the picture."""
+    """Read the EXIF orientation. As in a viewer, damaged data does not spoil the picture."""
     with suppress(SyntaxError, ValueError, struct.error):
-        # PNG's own method would decode all the pixels, to look for EXIF data behind them.
+        # PNG's own method would _decode all the pixels, to look for EXIF data behind them.
         return Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
     return None
 
@@ -317,7 +322,7 @@ def _is_grey(picture: Image.Image) -> bool:
 
 
 def _opaque(picture: Image.Image) -> Image.Image:
-    """In the mode L or RGB."""
+    """Lay a picture over white, in the mode L or RGB."""
     if picture.mode.startswith("I;16"):
         picture = _eight_bits(picture)
     mode = "L" if _is_grey(picture) else "RGB"
@@ -328,7 +333,7 @@ def _opaque(picture: Image.Image) -> Image.Image:
 
 
 def _eight_bits(picture: Image.Image) -> Image.Image:
-    """Pillow's conversion would clip all but the darkest values to white."""
+    """Keep the upper byte of 16-bit grey. Pillow would clip all but the darkest to white."""
     values = np.asarray(picture)
     grey = Image.fromarray((values >> 8).astype(np.uint8))
     if "transparency" in picture.info:

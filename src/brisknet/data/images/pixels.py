@@ -1,4 +1,8 @@
-"""Arrays of any type and order, as the pixels that a network takes."""
+"""Images as a network takes them, and their conversion from arrays of any type, order and size.
+
+Every reader gives an `ImageSet`. Its `PixelSource` makes the pixels a batch at a time, so that
+they never have to be held all at once.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,6 +38,8 @@ _LUMA = np.array([19595, 38470, 7471]) / 2**16
 
 @dataclass(frozen=True, eq=False)
 class PixelSource:
+    """Pixels of a known shape and dtype, which are made on demand for a slice of the images."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[slice], PixelBatch]
@@ -51,13 +57,13 @@ class PixelSource:
 
     @property
     def bytes_made(self) -> int:
-        """By gathering."""
+        """The bytes that `gathered` allocates."""
         return 0 if self.is_ready else prod(self.shape) * self.dtype.itemsize
 
     def changed(
         self, change: Callable[[PixelBatch], PixelBatch], image: tuple[int, ...]
     ) -> "PixelSource":
-        """`image` is the shape that the change gives each."""
+        """Apply a change to each batch. `image` is the shape that it gives an image."""
         return PixelSource(
             (len(self), *image),
             self.dtype,
@@ -72,7 +78,7 @@ class PixelSource:
     def gathered(
         self, watch: Callable[[Iterator[PixelBatch]], Iterable[PixelBatch]] = iter
     ) -> PixelBatch:
-        """In memory, or else in a scratch file."""
+        """Make all the pixels, in memory or else in a scratch file."""
         if self.is_ready:
             return self.read(slice(None))
         spool = Spool.for_features(self.bytes_made)
@@ -87,6 +93,8 @@ class PixelSource:
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
+    """Images, with whatever labels, file names and remarks their source has."""
+
     source: PixelSource
     labels: NDArray[Any] | None = None
     """A number or a str for each image."""
@@ -108,12 +116,13 @@ class ImageSet:
 
 
 def as_pixels(array: Any, name: str) -> NDArray[Any]:
-    """As a `Batch`. An array that is already so is not copied."""
+    """Convert an array or a list of pictures to a `PixelBatch`, copying only if needed."""
     source = source_of(_as_array(array, name), name)
     return source.gathered() if isinstance(array, np.memmap) else source.read(slice(None))
 
 
 def source_of(values: NDArray[Any], name: str) -> PixelSource:
+    """Check an array of images, and serve it as uint8 if it fits and otherwise as float32."""
     _check_shape(values.shape, name)
     if values.dtype.kind not in "biuf":
         raise BrisknetError(f"{name} must hold real numbers, not values of the type {values.dtype}")
@@ -208,6 +217,7 @@ def _finite(pixels: NDArray[np.float32], name: str, first: int) -> NDArray[np.fl
 
 
 def conformed(images: ImageSet, name: str, size: Size | None, channels: int | None) -> ImageSet:
+    """Bring arrays of images to a size and a number of channels, just as pictures are."""
     if size is not None and size != images.source.shape[1:3]:
         remark = f"resized {counted(len(images), 'image')} to {in_words(size)}"
         images = replace(images, source=_resizing(images.source, name, size)).remarking(remark)

@@ -1,4 +1,4 @@
-"""Which reader a path needs."""
+"""Opening images and their labels from a path: a folder, a picture, NumPy, IDX or CIFAR."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -55,7 +55,7 @@ def read_images(
     channels: int | None = None,
     prefer_test: bool = False,
 ) -> ImageSet:
-    """As `open_images`, with all the pixels made."""
+    """Open images as `open_images` does, and make all their pixels at once."""
     images = open_images(path, labels, size, channels, prefer_test)
     return replace(images, source=PixelSource.of(images.pixels))
 
@@ -63,7 +63,7 @@ def read_images(
 def open_images(
     path: Path, labels: Path | None, size: Size | None, channels: int | None, prefer_test: bool
 ) -> ImageSet:
-    """`size` is (height, width). The images are brought to it and to `channels`, where given.
+    """Open images, bringing them to `size` (height, width) and `channels` where given.
 
     Of a source with a training part and a test part, `prefer_test` says which is read.
     """
@@ -80,19 +80,26 @@ def open_images(
 
 
 def holds_images(path: Path) -> bool:
-    """Any IDX file does, since no other reader could say what is wrong with one of labels."""
+    """Tell whether a path should be read as images.
+
+    Any IDX file is, since no other reader could say what is wrong with one of labels.
+    """
     try:
         with naming_failures(path):
             if path.is_dir():
-                return bool(training_batches(path)) or has_pictures(path)
+                return bool(training_batches(path)) or _has_pictures(path)
             return path.is_file() and _is_image_file(path)
     except BrisknetError:
         return False  # whichever reader is tried next will say why
 
 
 def holds_pictures(path: Path) -> bool:
-    """As opposed to arrays, whose images are all of one size."""
+    """Tell picture files, whose sizes may differ, from arrays of images."""
     return not training_batches(path) if path.is_dir() else is_picture(path.name)
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 def _is_image_file(path: Path) -> bool:
@@ -102,7 +109,7 @@ def _is_image_file(path: Path) -> bool:
 
 
 def _check_label_path(path: Path) -> None:
-    """Before the images, which may take a while."""
+    """Refuse a wrong path of labels before reading the images, which may take a while."""
     with naming_failures(path):
         if path.is_dir() or is_picture(path.name):
             raise BrisknetError(f"{path} is not a file of labels. {_SWAP_ADVICE}")
@@ -121,7 +128,7 @@ def _read(
     if path.is_dir():
         if training_batches(path):
             return conformed(read_cifar_folder(path, prefer_test), str(path), size, channels)
-        return _decoded(path, list_pictures(path), size, channels)
+        return _decoded(path, _list_pictures(path), size, channels)
     _require_file(path)
     if is_picture(path.name):
         return _decoded(path, Listing(path.parent, (path.name,)), size, channels)
@@ -226,15 +233,11 @@ def _labels_in(
     return found.astype({"O": np.str_, "f": np.float64}.get(found.dtype.kind, np.int64))
 
 
-def is_picture(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
-
-
-def has_pictures(folder: Path) -> bool:
+def _has_pictures(folder: Path) -> bool:
     return any(map(is_picture, files_below(folder)))
 
 
-def list_pictures(folder: Path) -> Listing:
+def _list_pictures(folder: Path) -> Listing:
     names = sorted(files_below(folder), key=natural_order)
     pictures = tuple(filter(is_picture, names))
     others = [name for name in names if not is_picture(name)]

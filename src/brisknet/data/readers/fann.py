@@ -22,7 +22,38 @@ def is_fann_data(path: Path) -> bool:
 
 
 def read_fann_data(path: str | os.PathLike[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The inputs and the outputs of a FANN training file, each with a row for every sample."""
+    """Read the inputs and outputs of a FANN training file.
+
+    Parameters
+    ----------
+    path : str or path
+        A text file whose first line has the counts of samples, inputs and outputs. The numbers
+        follow: each sample's inputs, and then its outputs.
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, n_inputs)
+        The inputs, as float64.
+    y : ndarray of shape (n_samples, n_outputs)
+        The outputs, as float64.
+
+    Raises
+    ------
+    BrisknetError
+        If the file has anything but the numbers that its first line promises.
+
+    Examples
+    --------
+    >>> import brisknet
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     path = Path(folder, "xor.train")
+    ...     _ = path.write_text("4 2 1\\n0 0\\n0\\n0 1\\n1\\n1 0\\n1\\n1 1\\n0\\n")
+    ...     X, y = brisknet.read_fann_data(path)
+    >>> X.shape, y.ravel().tolist()
+    ((4, 2), [0.0, 1.0, 1.0, 0.0])
+    """
     with open_lines(Path(path), "utf-8-sig", "replace") as file:
         lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
         header = _COUNTS.match(next(lines, (0, ""))[1])

@@ -182,7 +182,7 @@ def mapped_array(path: Path) -> NDArray[Any] | None:
             shape, _, dtype, _, held, _ = _header(file, path.stat().st_size)
         except _HEADER_FAILURES:
             return None  # whoever reads it whole will say what is wrong
-    if dtype.hasobject or not (shape and prod(shape)):
+    if dtype.hasobject or not shape or 0 in shape:
         return None
     _require_whole(path, shape, dtype, held)
     with _reading(path):

@@ -1,4 +1,7 @@
-"""What a user chooses about windows of frames."""
+"""How a model of sequences sees its input: frames made of sound, and windows cut from frames.
+
+Both classes are stored in the model, as parts of its `Windowed` encoding.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,12 +20,14 @@ Per: TypeAlias = Literal["frame", "sequence"]
 
 USUAL_LENGTH, LONGEST = 9, 100_000
 _FLOOR = 1e-10
-"""Of a band's power, so that digital silence has a logarithm."""
+"""Added to a band's power, so that digital silence has a logarithm."""
 _FRAMES_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
 class Framing:
+    """How sequences are cut into windows of `length` frames, and how they are normalised."""
+
     length: int
     label_offset: int
     """The frame of a window, from 0, that it stands for."""
@@ -38,7 +43,7 @@ class Framing:
         normalisation: Normalisation | None = None,
         pad: bool | None = None,
     ) -> "Framing":
-        """What is None takes its default."""
+        """Validate a user's choices. One that is None takes its default."""
         length = USUAL_LENGTH if length is None else length
         require_between(1, LONGEST, "the window", length)
         label_offset = length // 2 if label_offset is None else label_offset
@@ -49,7 +54,7 @@ class Framing:
 
     @property
     def first_frame(self) -> int:
-        """The one that a sequence's first window stands for."""
+        """The frame that a sequence's first window stands for."""
         return 0 if self.pad else self.label_offset
 
 
@@ -60,7 +65,10 @@ def require_between(least: int, most: int, name: str, value: int) -> None:
 
 @dataclass(frozen=True)
 class LogMel:
-    """Frames lie wholly within the sound, whose samples run from -1 to 1."""
+    """Turns sound into frames: the logarithm of its power in bands of the mel scale.
+
+    Frames lie wholly within the sound, whose samples run from -1 to 1.
+    """
 
     rate: int
     bands: int

@@ -1,4 +1,4 @@
-"""HTK's feature files: plain or compressed, and one record or several end to end."""
+"""Reading and writing HTK's feature files: plain or compressed, of one record or several."""
 
 import struct
 from collections.abc import Iterator
@@ -35,6 +35,8 @@ _SCALE_FRAMES = 4
 
 @dataclass(frozen=True)
 class _HtkRecord:
+    """Where one sequence lies in the file, and how it is stored."""
+
     order: str
     start: int
     frames: int
@@ -44,7 +46,7 @@ class _HtkRecord:
 
 
 def is_plainly_htk(path: Path) -> bool:
-    """The format has no magic number, so the headers must account for every byte."""
+    """Recognise a file whose headers account for every byte. HTK has no magic number."""
     with suppress(BrisknetError):
         contents = open_htk(path)
         return bool(contents.lengths.all()) and contents.period <= 1
@@ -70,7 +72,7 @@ def open_htk(path: Path) -> SequenceFile:
 
 
 def htk_bytes(frames: NDArray[Any], period: float) -> bytes:
-    """One record of the kind USER. `period` is in seconds."""
+    """Encode frames as one record of the kind USER. `period` is in seconds."""
     count, width = frames.shape
     if not 0 < width <= _MOST_WIDTH:
         raise BrisknetError(
@@ -81,7 +83,7 @@ def htk_bytes(frames: NDArray[Any], period: float) -> bytes:
 
 
 def _records_in_either_order(file: BinaryIO) -> list[_HtkRecord]:
-    """HTK writes little-endian files under NATURALWRITEORDER, and does not mark them."""
+    """Try both byte orders: HTK does not mark its little-endian files."""
     try:
         return _records(file, ">")
     except BrisknetError:

@@ -1,4 +1,4 @@
-"""Which files a folder or a pattern stands for, and the classes that their paths tell."""
+"""Finding the files of sequences in a folder or a pattern, their format, and their classes."""
 
 import re
 from collections import Counter
@@ -34,11 +34,13 @@ _CLASS_IN_NAME = re.compile(r"([^-_]+)[-_]")
 
 
 def kind_by_name(name: str) -> SequenceFormat | None:
+    """Tell a file's format from its suffix."""
     _, dot, suffix = name.rpartition(".")
     return _BY_SUFFIX.get(suffix.lower()) if dot else None
 
 
 def kind_of(path: Path) -> SequenceFormat | None:
+    """Tell a file's format from its content and its suffix."""
     if is_pfile(path):
         return "pfile"
     return kind_by_name(path.name) or ("HTK" if is_plainly_htk(path) else None)
@@ -49,7 +51,7 @@ def is_pattern(path: Path) -> bool:
 
 
 def all_files(path: Path) -> Listing:
-    """Of a folder or a pattern, in no order."""
+    """List the files of a folder or a pattern, in no order."""
     if path.is_dir():
         return Listing(path, tuple(files_below(path)))
     folder = next(filter(Path.is_dir, path.parents))
@@ -60,7 +62,7 @@ def all_files(path: Path) -> Listing:
 
 
 def kinds_in(listing: Listing) -> dict[str, SequenceFormat]:
-    """Files are only looked into if no name tells."""
+    """Find the format of each file that has one. Files are opened only if no name tells."""
     named = {name: kind for name in listing.files if (kind := kind_by_name(name))}
     return named or {
         name: kind for name in listing.files if (kind := kind_of(listing.folder / name))
@@ -68,7 +70,7 @@ def kinds_in(listing: Listing) -> dict[str, SequenceFormat]:
 
 
 def list_sequences(path: Path, labels: Path | None) -> tuple[Listing, SequenceFormat]:
-    """The files of the commonest kind. The labels may lie among them."""
+    """List the files of the commonest format, less the labels if they lie among them."""
     if not path.is_dir() and not is_pattern(path):
         if (kind := kind_of(path)) is None:
             raise BrisknetError(f"{path} cannot be read as sequences, which come as {FORMATS}")
@@ -89,6 +91,7 @@ def list_sequences(path: Path, labels: Path | None) -> tuple[Listing, SequenceFo
 
 
 def leaving_out(listing: Listing, unwanted: Collection[Path], source: Path) -> Listing:
+    """Remove the files of a test from a listing."""
     if not unwanted:
         return listing
     real = {path.resolve() for path in unwanted}
@@ -101,7 +104,7 @@ def leaving_out(listing: Listing, unwanted: Collection[Path], source: Path) -> L
 
 
 def with_classes(listing: Listing, may_all_differ: bool) -> Listing:
-    """From subfolders, or else from how the names start; or none."""
+    """Take each file's class from its subfolder, or else from the start of its name."""
     if any("/" in name for name in listing.files):
         return by_subfolder(listing, "sequence")
     starts = [found[1] for name in listing.files if (found := _CLASS_IN_NAME.match(name))]

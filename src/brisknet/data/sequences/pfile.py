@@ -1,4 +1,8 @@
-"""ICSI's pfiles, as QuickNet reads them: sentences of frames with features, labels or both."""
+"""Reading ICSI's pfiles as QuickNet does: sentences of frames with features, labels or both.
+
+A pfile starts with a header of text, which is checked against itself and the file's size. Rows of
+big-endian words follow, and maybe a table of where each sentence starts.
+"""
 
 import re
 from collections.abc import Iterator
@@ -81,7 +85,7 @@ def _lengths_in_table(file: BinaryIO, header: _PfileHeader, table_at: int) -> ND
 
 
 def _lengths_in_rows(file: BinaryIO, header: _PfileHeader) -> NDArray[np.int64]:
-    """Without a table, it takes a pass over the file."""
+    """Count each sentence's frames in a pass over a file that has no table of them."""
     file.seek(header.rows_at)
     lengths, latest = np.zeros(header.sentences, np.int64), 0
     step = max(1, _WORDS_AT_ONCE // header.columns)
@@ -139,6 +143,8 @@ def _damaged(file: BinaryIO, problem: str) -> BrisknetError:
 
 
 class _HeaderFields:
+    """The lines of a pfile's header, by their first word."""
+
     def __init__(self, file: BinaryIO) -> None:
         text, end, _ = file.read(_USUAL_SIZE).partition(b"\n-end")
         if not text.startswith(_MAGIC):
@@ -149,7 +155,7 @@ class _HeaderFields:
         self.file, self.words = file, {words[0].removeprefix("-"): words for words in lines}
 
     def number(self, key: str, part: str | None = None, usual: int | None = None) -> int:
-        """The one after the word `part` in the key's line, or else after the key."""
+        """Read the number after the word `part` in a key's line, or after the key."""
         words = self.words.get(key, [])
         found = dict(pairwise(words)).get(part or f"-{key}")
         if found is None and usual is not None:
@@ -189,7 +195,7 @@ def _check_agreement(fields: _HeaderFields, header: _PfileHeader) -> None:
 
 
 def _check_format(fields: _HeaderFields, header: _PfileHeader) -> None:
-    """Runs are compared, and never spelled out, since their counts may lie."""
+    """Check the columns' types. Runs are never spelled out, since their counts may lie."""
     due = f"{_NUMBERING}d{header.features}f{header.labels}d"
     found = "".join(fields.words.get("format", [])[1:]) or due
     if _runs(found) != _runs(due):

@@ -1,4 +1,8 @@
-"""From a file, a folder or a pattern to a source of sequences."""
+"""Opening a file, a folder or a pattern as a source of sequences, with their labels.
+
+Labels come from the files themselves, from their paths, or from a file of their own. In the last
+case their number shows whether there is one for each sequence or one for each frame.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -56,7 +60,10 @@ _SWAP_ADVICE = "If the two files are swapped, name the frames first and the labe
 
 
 def holds_sequences(path: Path) -> bool:
-    """One .npy file is a table or images unless the user says otherwise, but many are not."""
+    """Tell whether a path should be read as sequences.
+
+    One .npy file is a table or images unless the user says otherwise, but many are sequences.
+    """
     with suppress(ValueError, OSError):  # whichever reader is tried next will say why
         if path.is_dir():
             listing = all_files(path)
@@ -68,6 +75,7 @@ def holds_sequences(path: Path) -> bool:
 
 
 def holds_stacked_sequences(path: Path) -> bool:
+    """Tell whether a .npy file could be (sequences, frames, features)."""
     with suppress(ValueError):
         return kind_by_name(path.name) == ".npy" and len(_npy_header(path).shape) == 3
     return False
@@ -85,12 +93,12 @@ def open_sequences(
     needs_labels: bool = True,
     dialect: Dialect = PLAIN,
 ) -> SequenceSource:
-    """Reads only headers and labels.
+    """Open sequences, reading only their headers and labels.
 
     `sound` is a model's, and `without` are the files of a test. `target`, `group` and `dialect`
     are about a table in `labels`.
     """
-    check_label_file(labels, target, group)
+    _check_label_file(labels, target, group)
     with naming_failures(path):
         found, kind = list_sequences(path, labels)
         listing = leaving_out(found, without, path)
@@ -100,16 +108,18 @@ def open_sequences(
         if needs_labels and labels is None and _may_tell_classes(path, kind):
             listing = with_classes(listing, may_all_differ=not path.is_dir())
     files, sound = _open_files(listing, kind, sound, bands)
-    data = Unlabelled(name, files)
+    data = _Unlabelled(name, files)
     if labels is None:
         return _source(path, listing, files, sound, _from_classes(listing, data))
     return _source(
-        path, listing, files, sound, read_labelling(labels, data, target, group, dialect)
+        path, listing, files, sound, _read_labelling(labels, data, target, group, dialect)
     )
 
 
 @dataclass(frozen=True, eq=False)
-class Labelling:
+class _Labelling:
+    """Labels that were found outside the files of frames."""
+
     per: Per
     read: Callable[[], Iterator[Any]]
     """One item for each sequence."""
@@ -118,7 +128,9 @@ class Labelling:
 
 
 @dataclass(frozen=True, eq=False)
-class Unlabelled:
+class _Unlabelled:
+    """The opened files, whose lengths the labels must match."""
+
     name: str
     files: list[SequenceFile]
 
@@ -133,13 +145,13 @@ class Unlabelled:
         return remarks_on_order([each.path.name for each in self.files], "files")
 
     def has_shape(self, shape: tuple[int, ...]) -> bool:
-        """(sequences, frames)"""
+        """Tell whether the sequences make a matrix of this (sequences, frames)."""
         is_matrix = len(shape) == 2 and shape[0] == len(self.lengths)
         return is_matrix and bool((self.lengths == shape[1]).all())
 
 
 def _may_tell_classes(path: Path, kind: SequenceFormat) -> bool:
-    """train_features.pfile is not of the class train, nor is any file of many sequences."""
+    """Tell whether a path may name a class. That of a file of many sequences does not."""
     if kind == "pfile":
         return False
     return kind == "WAV" or not path.is_file() or _open_features(path, kind).unit is None
@@ -213,11 +225,11 @@ def _traits(file: SequenceFile) -> tuple[str, ...]:
     )
 
 
-def _from_classes(listing: Listing, data: Unlabelled) -> Labelling | None:
+def _from_classes(listing: Listing, data: _Unlabelled) -> _Labelling | None:
     if not listing.classes:
         return None
     classes = data.for_each_sequence(np.array(listing.classes, object))
-    return Labelling("sequence", classes.__iter__)
+    return _Labelling("sequence", classes.__iter__)
 
 
 def _source(
@@ -225,7 +237,7 @@ def _source(
     listing: Listing,
     files: list[SequenceFile],
     sound: LogMel | None,
-    labelling: Labelling | None,
+    labelling: _Labelling | None,
 ) -> SequenceSource:
     first = files[0]
     read = partial(_sequences, listing.files, files)
@@ -251,13 +263,13 @@ def _sequences(names: tuple[str, ...], files: list[SequenceFile]) -> Iterator[Se
             yield Sequence(own_name, file.place(number), frames, labels)
 
 
-def _labelled(sequences: Iterator[Sequence], labelling: Labelling) -> Iterator[Sequence]:
+def _labelled(sequences: Iterator[Sequence], labelling: _Labelling) -> Iterator[Sequence]:
     for each, labels, group in zip(sequences, labelling.read(), labelling.groups or repeat(None)):
         yield replace(each, labels=labels, group=group)
 
 
-def check_label_file(path: Path | None, target: str | None, group: str | None) -> None:
-    """Before the sequences, which may take a while."""
+def _check_label_file(path: Path | None, target: str | None, group: str | None) -> None:
+    """Refuse a wrong file of labels before opening the sequences, which may be slow."""
     kind = path and kind_of(path)
     if kind in ("WAV", "HTK"):
         raise BrisknetError(f"{path} is not a file of labels. {_SWAP_ADVICE}")
@@ -267,9 +279,9 @@ def check_label_file(path: Path | None, target: str | None, group: str | None) -
         raise BrisknetError(f"{option} names a column in a table of labels. {problem}")
 
 
-def read_labelling(
-    path: Path, data: Unlabelled, target: str | None, group: str | None, dialect: Dialect
-) -> Labelling:
+def _read_labelling(
+    path: Path, data: _Unlabelled, target: str | None, group: str | None, dialect: Dialect
+) -> _Labelling:
     with naming_failures(path):
         if kind_of(path) == "pfile":
             return _from_pfile(open_pfile(path), data)
@@ -290,7 +302,7 @@ def read_labelling(
     return _in_order(table, data, target, group)
 
 
-def _from_pfile(labels: SequenceFile, data: Unlabelled) -> Labelling:
+def _from_pfile(labels: SequenceFile, data: _Unlabelled) -> _Labelling:
     if not labels.has_labels:
         raise BrisknetError(f"{labels.path} holds no labels. {_SWAP_ADVICE}")
     if len(labels.lengths) != len(data.lengths):
@@ -306,10 +318,10 @@ def _from_pfile(labels: SequenceFile, data: Unlabelled) -> Labelling:
             f"{labels.place(number)} has {counted(int(labels.lengths[number]), 'label')}"
         )
     remarks = labels.remarks + data.remarks_on_order()
-    return Labelling("frame", lambda: (each for _, each in labels.read()), None, remarks)
+    return _Labelling("frame", lambda: (each for _, each in labels.read()), None, remarks)
 
 
-def _array_table(path: Path, data: Unlabelled) -> Table:
+def _array_table(path: Path, data: _Unlabelled) -> Table:
     array = NumpyFile(path).labels()
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
@@ -342,18 +354,20 @@ def _by_name(
     table: Table,
     key: Column,
     rows: list[int],
-    data: Unlabelled,
+    data: _Unlabelled,
     target: str | None,
     group: str | None,
-) -> Labelling:
+) -> _Labelling:
+    """Label each file's sequences from that file's row."""
     groups = [] if group is None else [table[group]]
     column = _label_column(table, target, [key, *groups])
     labels = data.for_each_sequence(values_of(column, rows, "label")).tolist()
     names = [data.for_each_sequence(values_of(each, rows, "group")) for each in groups]
-    return Labelling("sequence", labels.__iter__, _as_words(names), tuple(table.remarks))
+    return _Labelling("sequence", labels.__iter__, _as_words(names), tuple(table.remarks))
 
 
-def _in_order(table: Table, data: Unlabelled, target: str | None, group: str | None) -> Labelling:
+def _in_order(table: Table, data: _Unlabelled, target: str | None, group: str | None) -> _Labelling:
+    """Label the sequences or the frames in order, whichever the number of labels fits."""
     groups = [] if group is None else [table[group]]
     if target is None and not groups and data.has_shape((len(table), len(table.columns))):
         cells = np.ma.column_stack([each.cells for each in table.columns.values()])
@@ -364,19 +378,19 @@ def _in_order(table: Table, data: Unlabelled, target: str | None, group: str | N
     remarks = (*table.remarks, *data.remarks_on_order())
     if len(labels) == len(data.lengths):
         names = _as_words([values_of(each, None, "group") for each in groups])
-        return Labelling("sequence", labels.tolist().__iter__, names, remarks)
+        return _Labelling("sequence", labels.tolist().__iter__, names, remarks)
     if len(labels) != data.lengths.sum():
         raise _miscounted(table, len(labels), data)
     if groups:
         raise BrisknetError(f"--group needs a row for each sequence, and {table.source} has frames")
-    return Labelling("frame", lambda: _cut(labels, data.lengths), None, remarks)
+    return _Labelling("frame", lambda: _cut(labels, data.lengths), None, remarks)
 
 
 def _cut(labels: NDArray[Any], lengths: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
     return (labels[start:end] for start, end in pairwise(accumulate(lengths, initial=0)))
 
 
-def _miscounted(table: Table, count: int, data: Unlabelled) -> BrisknetError:
+def _miscounted(table: Table, count: int, data: _Unlabelled) -> BrisknetError:
     sequences, frames = len(data.lengths), int(data.lengths.sum())
     first = next(iter(table.columns.values()))
     advice = ""

@@ -1,4 +1,8 @@
-"""Series laid end to end, where each row is the steps that a forecast starts from."""
+"""Turning a table of time series into rows of lags, with the steps ahead as their targets.
+
+Each series is put in order by a column of dates, periods (2024-01, 2024Q1, 2024-W05) or numbers.
+The series are then laid end to end, and each row is the steps that one forecast starts from.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -29,7 +33,7 @@ _FARTHEST = 10_000
 _OF_TIME = re.compile(r"(?i)\s*(t|time|timestamp|date|year|step|period)\s*")
 _MAY_CYCLE = re.compile(r"(?i)\s*(quarter|month|week|day|hour|minute|second)\s*")
 _LONG_STEP = 1.5
-"""Of the usual one. Months differ by less."""
+"""A step is long at this multiple of the usual one. Months differ by less."""
 _YEAR, _PART = r"(?P<year>\d{4})", r"(?P<unit>[hqmw]?)(?P<number>\d\d?)"
 _SPELLINGS = [
     re.compile(each, re.ASCII | re.IGNORECASE)
@@ -58,7 +62,10 @@ class ForecastSpec:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Row i starts at step i. It is a sample if it lies within one series and has no gaps."""
+    """One or more series laid end to end.
+
+    Row i starts at step i. It is a sample if it lies within one series and has no gaps.
+    """
 
     encoding: Lagged
     source: str
@@ -81,9 +88,9 @@ class Series:
         counts = np.diff(self.starts, append=len(self.values)) - self.encoding.lags + 1
         return Spans(self.starts, counts, self.encoding.horizon - 1, in_time=True)
 
-    def samples(self, answered: bool) -> NDArray[np.int64]:
-        """All those to forecast from, or only those whose next steps are known too."""
-        lags, ahead = self.encoding.lags, self.encoding.horizon * answered
+    def samples(self, with_targets: bool) -> NDArray[np.int64]:
+        """List the rows to forecast from, or only those whose next steps are known too."""
+        lags, ahead = self.encoding.lags, self.encoding.horizon * with_targets
         samples = replace(self.spans, counts=self.spans.counts - ahead).samples()
         unseen = _gaps_before(self.values)
         unknown = _gaps_before(self.values[:, : self.encoding.forecast])
@@ -95,7 +102,8 @@ class Series:
             )
         return np.asarray(samples[is_whole])
 
-    def answers(self, samples: NDArray[np.int64]) -> NDArray[np.float64]:
+    def targets(self, samples: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Give the values that follow each sample, up to the horizon."""
         encoding = self.encoding
         require_room(
             6 * len(samples) * encoding.horizon * encoding.forecast, "forecasts so far ahead"
@@ -106,7 +114,7 @@ class Series:
         )
 
     def latest(self, samples: NDArray[np.int64]) -> NDArray[np.float64]:
-        """Repeated to the horizon, which is the naive forecast."""
+        """Repeat each sample's last value to the horizon, which is the naive forecast."""
         encoding = self.encoding
         return np.tile(
             self.values[samples + encoding.lags - 1, : encoding.forecast], encoding.horizon
@@ -115,21 +123,21 @@ class Series:
     def levelled(
         self, outputs: NDArray[Any], decoding: Decoding, samples: NDArray[np.int64]
     ) -> NDArray[Any]:
-        """Outputs that decode as the series' values, whether or not the network gives changes."""
+        """Shift outputs so that they decode as levels, even if the network gives changes."""
         assert isinstance(decoding, Regression)
         return np.asarray(outputs + self._base(samples) / np.array(decoding.scale), np.float64)
 
     def decoding(self) -> Regression:
-        encoding, samples = self.encoding, self.samples(answered=True)
+        encoding, samples = self.encoding, self.samples(with_targets=True)
         own, steps = encoding.sources[: encoding.forecast], range(1, encoding.horizon + 1)
         names = tuple(f"{each.name}+{step}" for step in steps for each in own)
-        changes = self.answers(samples) - self._base(samples)
+        changes = self.targets(samples) - self._base(samples)
         return Regression.standardising(changes, names if encoding.named else ())
 
     def dataset(self, decoding: Decoding) -> Dataset:
-        samples = self.samples(answered=True)
+        samples = self.samples(with_targets=True)
         targets = np.zeros((len(self.rows), decoding.width), np.float32)
-        targets[samples] = decoding.encode(self.answers(samples) - self._base(samples))
+        targets[samples] = decoding.encode(self.targets(samples) - self._base(samples))
         return Dataset(self.rows, targets, None, samples, spans=self.spans)
 
     def scaled_to_fit(self) -> "Series":
@@ -137,7 +145,7 @@ class Series:
         return replace(self, encoding=replace(self.encoding, mean=mean, scale=scale))
 
     def drifts(self) -> bool:
-        """A network learns only the levels that it has seen, and a trend leaves those behind."""
+        """Tell whether most series have a trend, which leaves behind the levels seen so far."""
         parts = np.split(self.values[:, : self.encoding.forecast], self.starts[1:])
         return bool(np.mean([_drifts(column) for each in parts for column in each.T]) >= 0.5)
 
@@ -153,38 +161,38 @@ class Series:
 
 def learn_series(
     table: Table,
-    outlook: ForecastSpec,
+    spec: ForecastSpec,
     targets: Sequence[str],
     inputs: Sequence[str] = (),
     group: str | None = None,
     left_out: Sequence[str] = (),
 ) -> Series:
-    """Without `targets`, every column of numbers is forecast."""
+    """Choose the encoding for a table. Without `targets`, all numeric columns are forecast."""
     group = group and table[group].name
     own, more, unused = (
         [table[each].name for each in names] for names in (targets, inputs, left_out)
     )
-    clock = clock_in(table, [*own, *more, *unused], group)
+    clock = _clock_in(table, [*own, *more, *unused], group)
     others = [*more, *unused, group, clock.name if clock else None]
     own = list(dict.fromkeys(own or _numeric_columns(table, others)))
     sources = tuple(_source_of(table[each]) for each in dict.fromkeys(own + more))
     neutral = np.zeros(len(sources)), np.ones(len(sources))
-    encoding = Lagged(int(outlook.lags), int(outlook.horizon), sources, len(own), *neutral)
-    series = series_for(table, replace(encoding, clock=clock, group=group), answered=True)
-    difference = outlook.difference
-    if difference or (difference is None and outlook.lags > 1 and series.drifts()):
+    encoding = Lagged(int(spec.lags), int(spec.horizon), sources, len(own), *neutral)
+    series = series_for(table, replace(encoding, clock=clock, group=group), with_targets=True)
+    difference = spec.difference
+    if difference or (difference is None and spec.lags > 1 and series.drifts()):
         series = replace(series, encoding=replace(series.encoding, differenced=True))
     return series.scaled_to_fit()
 
 
-def series_for(table: Table, encoding: Lagged, answered: bool) -> Series:
-    """Among several, one that is too short is left out with a remark."""
+def series_for(table: Table, encoding: Lagged, with_targets: bool) -> Series:
+    """Lay out a table's series. Among several, a short one is left out with a remark."""
     columns = _found(table, encoding)
     values = np.column_stack([_values(*each) for each in zip(encoding.sources, columns)])
     taken = [each.name for each in columns]
-    parts, remarks = rows_in_time(table, encoding.clock, encoding.group, taken)
-    least = encoding.lags + encoding.horizon * answered
-    ahead = f" and a horizon of {encoding.horizon:,}" * answered
+    parts, remarks = _rows_in_time(table, encoding.clock, encoding.group, taken)
+    least = encoding.lags + encoding.horizon * with_targets
+    ahead = f" and a horizon of {encoding.horizon:,}" * with_targets
     too_few = f"fewer than the {least:,} that {encoding.lags:,} lags{ahead} need"
     kept = {name: rows for name, rows in parts.items() if len(rows) >= least}
     if not kept:
@@ -213,7 +221,7 @@ def _source_of(column: Column) -> Source:
 
 
 def _found(table: Table, encoding: Lagged) -> list[Column]:
-    """By name, or by place if either side has no names."""
+    """Find the encoding's columns by name, or by place if either side has no names."""
     clock = encoding.clock and encoding.clock.name
     columns = [each for name, each in table.columns.items() if name != clock]
     is_array = bool(columns) and all(each.name.isdecimal() for each in columns)
@@ -234,12 +242,12 @@ def _values(source: Source, column: Column) -> NDArray[np.float64]:
 
 
 def _gaps_before(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """For each step, and for the end."""
+    """Count the steps with a missing value before each step, and before the end."""
     return np.append(0, np.cumsum(np.isnan(values).any(axis=1)))
 
 
 def _drifts(values: NDArray[np.float64]) -> bool:
-    """Whether its first third and its last lie further apart than either is wide."""
+    """Tell whether the first third and the last lie further apart than either is wide."""
     known = values[~np.isnan(values)]
     if len(known) < 6:
         return False
@@ -247,8 +255,8 @@ def _drifts(values: NDArray[np.float64]) -> bool:
     return bool(abs(last.mean() - first.mean()) > (first.std() + last.std()) / 2)
 
 
-def clock_in(table: Table, taken: Collection[str], group: str | None) -> Source | None:
-    """The first column of dates, or else of periods, or else of numbers and named for time."""
+def _clock_in(table: Table, taken: Collection[str], group: str | None) -> Source | None:
+    """Find the first column of dates, or else of periods, or else of numbers named for time."""
     free = [each for name, each in table.columns.items() if name not in taken and name != group]
     for column in free:
         if dates.holds_dates(column):
@@ -258,10 +266,10 @@ def clock_in(table: Table, taken: Collection[str], group: str | None) -> Source 
     return next((each for each in clocks if _tells_order(each, table, group)), None)
 
 
-def rows_in_time(
+def _rows_in_time(
     table: Table, clock: Source | None, group: str | None, taken: Collection[str]
 ) -> tuple[dict[str, NDArray[np.intp]], list[str]]:
-    """Of each series, and what is odd in them. Without a clock, the table's order stands."""
+    """Order each series' rows, and remark on oddities. Without a clock, the order stands."""
     series, remarks = rows_by_group(table, group), dict[str, None]()
     if clock is None or not table.has(clock.name):
         return series, _doubts(table, [*taken, group])
@@ -283,14 +291,17 @@ def _counts_time(column: Column) -> bool:
 
 
 def _times(clock: Source, column: Column) -> NDArray[np.float64]:
-    """A model that learnt from periods may be given their dates."""
+    """Read a clock as numbers. A model that learnt from periods may be given their dates."""
     if clock.holds != "text":
         return clock.numbers(column)
     return dates.seconds(column) if dates.holds_dates(column) else _period_starts(column)
 
 
 def _tells_order(clock: Source, table: Table, group: str | None) -> bool:
-    """No time may repeat. Months from 10 round to 3 do not, so such numbers must run one way."""
+    """Tell whether a column orders each series: no time may repeat.
+
+    Months from 10 round to 3 do not repeat either, so numbers that may cycle must run one way.
+    """
     times = _times(clock, table[clock.name])
     series = [times[rows] for rows in rows_by_group(table, group).values()]
     if clock.holds == "numeric" and _MAY_CYCLE.fullmatch(clock.name):
@@ -299,7 +310,7 @@ def _tells_order(clock: Source, table: Table, group: str | None) -> bool:
 
 
 def _doubts(table: Table, taken: Collection[str | None]) -> list[str]:
-    """A table with its newest row first would be forecast backwards, and nothing would show it."""
+    """Remark on a table that may have its newest row first, and would be forecast backwards."""
     free = (each for name, each in table.columns.items() if name not in taken)
     if (column := next(filter(_may_run_backwards, free), None)) is None:
         return []
@@ -337,7 +348,7 @@ def _holds_periods(column: Column) -> bool:
 
 
 def _period_starts(column: Column) -> NDArray[np.float64]:
-    """When each starts. NaN where missing."""
+    """Give the start of each period in years, or NaN where it is missing."""
     words, codes = column.words
     starts = np.array([_start_of(word or "") for word in words])
     if (unread := np.isnan(starts[codes]) & ~column.gaps()).any():

@@ -1,4 +1,8 @@
-"""What every reader of sequences gives."""
+"""What the readers of sequences give, and the checked reading of bytes that they share.
+
+The reader of a format gives a `SequenceFile`. Several of those with their labels, or the rows of
+a table, make a `SequenceSource`, which is what training and prediction read.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -24,10 +28,12 @@ FramesAndLabels: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int32] | None
 
 @dataclass(frozen=True, eq=False)
 class Sequence:
+    """One sequence of frames, such as an utterance, with its labels if it has any."""
+
     name: str
-    """Within its source, for output: a file's path from the folder, or a sentence's number."""
+    """Its name in output: a file's path from the folder, or a sentence's number."""
     place: str
-    """For messages. It names the file, and the sentence if the file has several."""
+    """Its name in messages: the file, and the sentence if the file has several."""
     frames: NDArray[np.float32]
     """(frames, features), of any strides. Whether they are finite is not yet known."""
     labels: Any = None
@@ -55,6 +61,8 @@ class SequenceSource:
 
 @dataclass(frozen=True, eq=False)
 class SequenceFile:
+    """What one file holds, as far as its headers tell, and a way to read its sequences."""
+
     path: Path
     lengths: NDArray[np.int64]
     """The frames of each sequence."""
@@ -67,6 +75,7 @@ class SequenceFile:
     remarks: tuple[str, ...] = ()
 
     def place(self, number: int) -> str:
+        """Name one of its sequences, for a message."""
         return f"{self.path}, {self.unit} {number}" if self.unit else str(self.path)
 
 
@@ -84,6 +93,7 @@ def size_of(file: BinaryIO) -> int:
 
 
 def require_bytes(file: BinaryIO, needed: int, promise: str) -> None:
+    """Refuse a file that is shorter than its header promises."""
     if needed > (size := size_of(file)):
         raise BrisknetError(
             f"{file.name} is cut short or damaged: its header promises {promise}, "
@@ -92,7 +102,7 @@ def require_bytes(file: BinaryIO, needed: int, promise: str) -> None:
 
 
 def next_array(file: BinaryIO, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """A plain read, since the pages of a mapped file would count as the process's memory."""
+    """Read an array from a file. It is not mapped, as mapped pages count as memory in use."""
     require_room(prod(shape), f"a sequence in {file.name}")
     array = np.empty(shape, dtype)
     if file.readinto(array) != array.nbytes:  # type: ignore[attr-defined]
@@ -101,7 +111,7 @@ def next_array(file: BinaryIO, shape: tuple[int, ...], dtype: DTypeLike) -> NDAr
 
 
 def rows_by_group(table: Table, group: str | None) -> dict[str, NDArray[np.intp]]:
-    """Without a column of groups, the whole table is one sequence."""
+    """Find each sequence's rows. Without a column of groups, the table is one sequence."""
     if group is None:
         return {"": np.arange(len(table))}
     if (gaps := table[group].gaps()).any():
@@ -114,7 +124,10 @@ def rows_by_group(table: Table, group: str | None) -> dict[str, NDArray[np.intp]
 def table_source(
     table: Table, frames: NDArray[np.float32], group: str | None, labels: NDArray[Any] | None
 ) -> SequenceSource:
-    """Labels that never change within a sequence are taken to be the sequences' own."""
+    """Make sequences of a table whose rows are frames, such as a log of sensors.
+
+    Labels that never change within a sequence are taken to be the sequences' own.
+    """
     groups = rows_by_group(table, group)
     is_steady = labels is not None and len(groups) > 1
     is_steady = is_steady and all(_is_constant(labels, rows) for rows in groups.values())

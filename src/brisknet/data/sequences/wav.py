@@ -1,4 +1,8 @@
-"""One WAV file's samples. soundfile decodes them, but does not notice when some are missing."""
+"""Reading WAV files as sequences of log-mel frames, all made in the same way.
+
+soundfile decodes the samples, but does not notice when some are missing, so each file's chunks are
+checked here first.
+"""
 
 import re
 from bisect import bisect
@@ -40,6 +44,8 @@ _MOST_CHUNKS = 1000
 
 @dataclass(frozen=True)
 class Recording:
+    """What the header of one WAV file says."""
+
     path: Path
     rate: int
     samples: int
@@ -50,14 +56,14 @@ class Recording:
 def open_recordings(
     paths: list[Path], sound: LogMel | None, bands: int | None
 ) -> tuple[list[SequenceFile], LogMel]:
-    """`sound` is a model's, which every file must suit."""
+    """Open WAV files, which must all suit `sound` if a model already has one."""
     recordings = [open_recording(path) for path in paths]
     if sound is None:
         _require_one_rate(recordings)
         sound = _log_mel(recordings[0], DEFAULT_BANDS if bands is None else bands)
     elif bands not in (None, sound.bands):
         raise BrisknetError(f"--bands is {bands}, and the model takes {sound.bands} bands")
-    return [_contents(each, sound) for each in recordings], sound
+    return [_as_sequence_file(each, sound) for each in recordings], sound
 
 
 def _require_one_rate(recordings: list[Recording]) -> None:
@@ -85,14 +91,14 @@ def _log_mel(example: Recording, bands: int) -> LogMel:
 
 
 def _has_empty_band(rate: int, bands: int) -> bool:
-    """A click has every frequency, so a band that hears no more than silence has none."""
+    """Tell whether a band is too narrow for the FFT: it hears a click as it does silence."""
     sound = LogMel(rate, bands)
     silence, click = np.zeros((2, sound.frame_samples), np.float32)
     click[len(click) // 2] = 1
     return bool((sound.frames(click) == sound.frames(silence)).any())
 
 
-def _contents(recording: Recording, sound: LogMel) -> SequenceFile:
+def _as_sequence_file(recording: Recording, sound: LogMel) -> SequenceFile:
     if recording.rate != sound.rate:
         raise BrisknetError(
             f"{recording.path} has a sample rate of {recording.rate:,} Hz, and the model takes "
@@ -106,7 +112,7 @@ def _contents(recording: Recording, sound: LogMel) -> SequenceFile:
 
 def _read(recording: Recording, sound: LogMel) -> Iterator[FramesAndLabels]:
     with np.errstate(all="ignore"):  # whoever takes the frames checks that they are finite
-        frames = sound.frames(samples_of(recording))
+        frames = sound.frames(_samples_of(recording))
     yield frames, None
 
 
@@ -123,8 +129,8 @@ def open_recording(path: Path) -> Recording:
     return recording
 
 
-def samples_of(recording: Recording) -> NDArray[np.float32]:
-    """The mean of the channels."""
+def _samples_of(recording: Recording) -> NDArray[np.float32]:
+    """Decode a recording, as the mean of its channels."""
     with _decoder(recording.path, recording.blank_at) as decoder:
         samples = decoder.read(recording.samples, "float32")
     _require_samples(recording.path, recording.samples, len(samples))
@@ -132,7 +138,7 @@ def samples_of(recording: Recording) -> NDArray[np.float32]:
 
 
 def _check_chunks(file: BinaryIO, start: bytes) -> int | None:
-    """Gives the place of the sound's length if that was left blank."""
+    """Check that the sound is whole, and give the offset of its length if it is blank."""
     if (order := _ORDERS.get(start[:4])) is None or start[8:12] != b"WAVE":
         raise BrisknetError(f"{file.name} is cut short, or is no WAV file: it has no WAV header")
     file.seek(12)
@@ -155,7 +161,7 @@ def _check_chunks(file: BinaryIO, start: bytes) -> int | None:
 
 
 def _is_at_a_chunk(file: BinaryIO, order: ByteOrder) -> bool:
-    """Then the sound before it is truly empty."""
+    """Tell whether another chunk starts here, so that the sound before it is truly empty."""
     chunk = file.read(8)
     fits = file.tell() + int.from_bytes(chunk[4:], order) <= size_of(file)
     return fits and chunk[:4].rstrip().isalnum()

@@ -1,4 +1,7 @@
-"""Sequences laid end to end, where each window is a row that is never copied out."""
+"""Cutting sequences into windows of frames, and pooling the windows' outputs for each sequence.
+
+The sequences are laid end to end in one array. A window is a view of it, and is never copied out.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -28,13 +31,15 @@ _LEAST_PROBABILITY = 1e-30
 
 @dataclass(frozen=True, eq=False)
 class Framed:
+    """Sequences cut into windows, each of which is one row of a network's inputs."""
+
     encoding: Windowed
     rows: RawRows
     spans: Spans
     names: list[str]
     labelled: Per | None = None
     labels: NDArray[Any] | None = None
-    """For each sequence, or for each frame in turn."""
+    """One for each sequence, or for each frame in turn."""
 
     @cached_property
     def samples(self) -> NDArray[np.int64]:
@@ -42,16 +47,16 @@ class Framed:
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
-        """In frames."""
+        """The number of frames in each sequence."""
         framing = self.encoding.framing
         return self.spans.counts + (0 if framing.pad else framing.length - 1)
 
     def frames_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The one that each row stands for, counted within its sequence."""
+        """Find the frame that each row stands for, counted within its sequence."""
         return rows - self.spans.starts[self.spans.owners(rows)] + self.encoding.framing.first_frame
 
     def spread(self, values: NDArray[Any], per: Per, rows: NDArray[np.int64]) -> NDArray[Any]:
-        """From a value for each sequence or each frame to one for each of these rows."""
+        """Turn a value for each sequence or each frame into one for each of these rows."""
         owners = self.spans.owners(rows)
         if per == "sequence":
             return values[owners]
@@ -77,7 +82,10 @@ class Framed:
         return np.unique(np.concatenate(pieces))
 
     def classes(self) -> NDArray[Any]:
-        """A decoder finds a phone's posterior by its number, so numbers that never occur count."""
+        """List the classes. Frames' class numbers that never occur count too.
+
+        A speech decoder finds a phone's posterior by its number.
+        """
         labels = self.distinct_labels()
         are_numbered = self.labelled == "frame" and labels.dtype.kind in "iu" and labels[0] >= 0
         if are_numbered and labels[-1] < min(MOST_CLASSES, 4 * len(labels)):
@@ -90,7 +98,7 @@ class Framed:
 
 
 def learn_windows(source: SequenceSource, framing: Framing, norms: Norms | None = None) -> Framed:
-    """In one pass, which also finds the norms unless they are given."""
+    """Cut a source into windows in one pass, which also finds the norms unless given."""
     store = _FrameStore(framing, 4 * source.floats, None if norms is None else len(norms.mean))
     moments: Moments | None = None
     for sequence in source.read():
@@ -106,7 +114,7 @@ def learn_windows(source: SequenceSource, framing: Framing, norms: Norms | None 
 
 
 def require_same_kind(source: SequenceSource, encoding: Windowed) -> None:
-    """Features that another program made of sound would not be ours, even if as many."""
+    """Refuse sound for a model of features, and features for a model of sound."""
     if source.sound and not encoding.sound:
         raise BrisknetError(f"{source.name} holds sound, and the model was trained on features")
     if encoding.sound and not source.sound:
@@ -114,18 +122,44 @@ def require_same_kind(source: SequenceSource, encoding: Windowed) -> None:
 
 
 def windows_for(source: SequenceSource, encoding: Windowed) -> Framed:
+    """Cut a source into windows as a trained model takes them."""
     framed = learn_windows(source, encoding.framing, Norms(encoding.mean, encoding.scale))
     return replace(framed, encoding=encoding)
 
 
 def in_batches(source: SequenceSource, encoding: Windowed) -> Iterator[Framed]:
-    """A few sequences at a time."""
+    """Cut a source into a trained model's windows, a few sequences at a time."""
     for batch in _batched(source.read()):
         yield windows_for(replace(source, read=batch.__iter__, floats=0), encoding)
 
 
+def pooled(
+    decoding: Decoding, parts: Iterable[NDArray[np.float32]], counts: NDArray[Any]
+) -> Iterator[NDArray[np.float32]]:
+    """Pool the windows' outputs, which come in parts, and give each sequence's once it has ended.
+
+    `counts` has the windows of each sequence. The class is the one with the highest sum of
+    log-probabilities. Its probability comes from their mean, since windows that overlap are far
+    from independent. Other outputs are averaged.
+    """
+    ends, first, done = np.cumsum(counts), 0, 0
+    carried: Any = 0.0  # the sum so far, of a sequence that goes on in the next part
+    for outputs in parts:
+        stop = first + len(outputs)
+        ended = int(ends.searchsorted(stop, side="right"))
+        starts = np.append(first, ends[done:ended]) - first
+        sums = np.add.reduceat(
+            _terms(decoding, outputs), starts[starts < len(outputs)], dtype=float
+        )
+        sums[0] += carried
+        carried = sums[-1] if len(sums) > ended - done else 0.0
+        if ended > done:
+            yield _from_means(decoding, sums[: ended - done] / counts[done:ended, None])
+        first, done = stop, ended
+
+
 def _batched(sequences: Iterable[Sequence]) -> Iterator[list[Sequence]]:
-    """There is always a first, so that a source without sequences is noticed."""
+    """Group sequences. There is always a first group, so that an empty source is noticed."""
     batch, frames = list[Sequence](), 0
     for sequence in sequences:
         if frames >= _FRAMES_IN_A_BATCH:
@@ -137,6 +171,8 @@ def _batched(sequences: Iterable[Sequence]) -> Iterator[list[Sequence]]:
 
 
 class _FrameStore:
+    """Checks, normalises and pads sequences, and appends them to one array."""
+
     def __init__(self, framing: Framing, expected_bytes: int, width: int | None) -> None:
         self._framing, self.width = framing, width
         self._frames, self._labels = Spool.for_features(expected_bytes), Spool.for_labels()
@@ -192,31 +228,6 @@ class _FrameStore:
         return frames
 
 
-def pooled(
-    decoding: Decoding, parts: Iterable[NDArray[np.float32]], counts: NDArray[Any]
-) -> Iterator[NDArray[np.float32]]:
-    """Pool the windows' outputs, which come in parts, and give each sequence's once it has ended.
-
-    `counts` has the windows of each sequence. The class is the one with the highest sum of
-    log-probabilities. Its probability comes from their mean, since windows that overlap are far
-    from independent. Other outputs are averaged.
-    """
-    ends, first, done = np.cumsum(counts), 0, 0
-    carried: Any = 0.0  # the sum so far, of a sequence that goes on in the next part
-    for outputs in parts:
-        stop = first + len(outputs)
-        ended = int(ends.searchsorted(stop, side="right"))
-        starts = np.append(first, ends[done:ended]) - first
-        sums = np.add.reduceat(
-            _terms(decoding, outputs), starts[starts < len(outputs)], dtype=float
-        )
-        sums[0] += carried
-        carried = sums[-1] if len(sums) > ended - done else 0.0
-        if ended > done:
-            yield _from_means(decoding, sums[: ended - done] / counts[done:ended, None])
-        first, done = stop, ended
-
-
 def _terms(decoding: Decoding, outputs: NDArray[np.float32]) -> NDArray[Any]:
     if not isinstance(decoding, Classes):
         return outputs
@@ -226,6 +237,6 @@ def _terms(decoding: Decoding, outputs: NDArray[np.float32]) -> NDArray[Any]:
 def _from_means(decoding: Decoding, means: NDArray[np.float64]) -> NDArray[np.float32]:
     if not isinstance(decoding, Classes):
         return means.astype(np.float32)
-    shares = np.exp(means)
-    shares /= shares.sum(axis=1, keepdims=True)
-    return np.ascontiguousarray(shares[:, -decoding.width :], np.float32)
+    probabilities = np.exp(means)
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    return np.ascontiguousarray(probabilities[:, -decoding.width :], np.float32)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from brisknet.data.dataset import FEATURES, OUTPUTS, SAMPLE_WEIGHTS, TARGETS
-from brisknet.kernels.cuda.task import Argument, Task
-from brisknet.model.batches import BATCH_SCALARS
+from brisknet.kernels.cuda.builder import Argument, CudaTask
+from brisknet.model.step import BATCH_SCALARS
 
 KERNEL_NAME, BLOCK_THREADS = "brisknet", 128
 _MOST_ARGUMENTS = 400
@@ -35,9 +35,9 @@ class Launch:
     """They follow the address of the batch's record."""
 
 
-def launches(tasks: list[Task]) -> Iterator[Launch]:
+def launches(tasks: list[CudaTask]) -> Iterator[Launch]:
     """As few as can take their arguments."""
-    group: list[Task] = []
+    group: list[CudaTask] = []
     for task in (each for each in tasks if each.threads):
         if group and sum(1 + len(each.parameters) for each in (*group, task)) > _MOST_ARGUMENTS:
             yield _fused(group)
@@ -47,7 +47,7 @@ def launches(tasks: list[Task]) -> Iterator[Launch]:
         yield _fused(group)
 
 
-def _fused(tasks: list[Task]) -> Launch:
+def _fused(tasks: list[CudaTask]) -> Launch:
     functions: dict[str, str] = {}
     declared, branches, blocks = ["const Batch* __restrict__ record"], [], 0
     arguments: list[Argument] = []
@@ -76,7 +76,7 @@ def _fused(tasks: list[Task]) -> Launch:
     return Launch("\n".join(lines), blocks, arguments)
 
 
-def _definition(task: Task) -> str:
+def _definition(task: CudaTask) -> str:
     own = (f"{kind} p{place}" for place, (kind, _) in enumerate(task.parameters))
     heading = ", ".join(["unsigned thread", "const Batch& batch", *own])
     return "\n".join([f"({heading}) {{", *task.lines, "}\n"])

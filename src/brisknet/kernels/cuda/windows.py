@@ -3,20 +3,20 @@
 Coordinates are unsigned, so one before the edge is huge, and a single test covers both sides.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 
-from brisknet.kernels.cuda.arrays import Array
-from brisknet.kernels.cuda.sums import Ending, Term
-from brisknet.kernels.cuda.task import Task
-from brisknet.kernels.cuda.values import Operand, Value
+from brisknet.kernels.cuda.builder import Array, CudaTask, CudaValue, Operand
+from brisknet.kernels.cuda.reductions import CudaEpilogue, Term
 from brisknet.model.stages import Extent, Window
+from brisknet.model.winograd import Exact, transform_2d
 
 
-class Corner:
+class WindowOrigin:
     """Of the window that has that place down and across an image."""
 
-    def __init__(self, code: Task, images: Array, window: Window, *place: Value) -> None:
+    def __init__(self, code: CudaTask, images: Array, window: Window, *place: CudaValue) -> None:
         self._code, self._images = code, images
         self._row, down, across, self._channel = place
         self._top, self._left = (
@@ -25,30 +25,34 @@ class Corner:
         )
         self._height, self._width = map(code.whole, images.shape[1:3])
 
-    def is_inside(self, y: Operand, x: Operand) -> Value:
+    def is_inside(self, y: Operand, x: Operand) -> CudaValue:
         return (self._top + y < self._height) & (self._left + x < self._width)
 
-    def place(self, y: Operand, x: Operand) -> tuple[Array, Value, Value, Value, Value]:
+    def place(
+        self, y: Operand, x: Operand
+    ) -> tuple[Array, CudaValue, CudaValue, CudaValue, CudaValue]:
         return self._images, self._row, self._top + y, self._left + x, self._channel
 
-    def pixel(self, y: Operand, x: Operand) -> Value:
+    def pixel(self, y: Operand, x: Operand) -> CudaValue:
         """Zero beyond the edges."""
         return self._code.if_inside(self.is_inside(y, x), *self.place(y, x))
 
 
-def laid_out(images: Array, window: Window, windows: Array) -> Task:
+def im2col(images: Array, window: Window, windows: Array) -> CudaTask:
     """As (rows, down, across, rows of the window, its columns, channels)."""
-    code = Task(windows.shape)
+    code = CudaTask(windows.shape)
     row, down, across, y, x, channel = code.indices
-    corner = Corner(code, images, window, row, down, across, channel)
+    corner = WindowOrigin(code, images, window, row, down, across, channel)
     code[windows, *code.indices] = corner.pixel(y, x)
     return code
 
 
 @contextmanager
-def taps_inside(code: Task, images: Array, window: Window) -> Iterator[tuple[Value, Value]]:
+def taps_inside(
+    code: CudaTask, images: Array, window: Window
+) -> Iterator[tuple[CudaValue, CudaValue]]:
     """A loop over the window of the task's own place, giving each tap's number and pixel."""
-    corner, (height, width) = Corner(code, images, window, *code.indices), window.size
+    corner, (height, width) = WindowOrigin(code, images, window, *code.indices), window.size
     columns = code.whole(width)
     with (
         code.loop(0, code.whole(height)) as y,
@@ -58,29 +62,102 @@ def taps_inside(code: Task, images: Array, window: Window) -> Iterator[tuple[Val
         yield y * columns + x, code[corner.place(y, x)]
 
 
-def added_up(source: Extent, rows: int, window: Window, share: Term, ending: Ending) -> Task:
-    """For each pixel, the shares of all the windows that cover it: the transpose of `laid_out`.
+def col2im(
+    source: Extent, rows: int, window: Window, contribution: Term, epilogue: CudaEpilogue
+) -> CudaTask:
+    """For each pixel, the contributions of all the windows that cover it: the transpose of im2col.
 
-    A share is given the tap's number and the window's place.
+    A contribution is given the tap's number and the window's place.
     """
-    code = Task((rows, *source.shape))
+    code = CudaTask((rows, *source.shape))
     (row, y, x, channel), total = code.indices, code.variable(0.0)
     axes = zip((y, x), window.size, window.stride, window.before, window.places(source))
     downwards, sideways = (_covering(code, *each) for each in axes)
     with downwards as (tap_y, down), sideways as (tap_x, across):
         tap = tap_y * code.whole(window.size[1]) + tap_x
-        code.assign(total, total + share(code, tap, row, down, across, channel))
-    ending(code, total, *code.indices)
+        code.assign(total, total + contribution(code, tap, row, down, across, channel))
+    epilogue(code, total, *code.indices)
+    return code
+
+
+def transform_filters(matrix: Exact, squares: Array, output: Array) -> CudaTask:
+    """Of filters, which have their square first."""
+    code = CudaTask(squares.shape[2:])
+    for value, y, x in _transformed(matrix, lambda y, x: code[squares, y, x, *code.indices]):
+        code[output, y, x, *code.indices] = value
+    return code
+
+
+def to_stack(matrix: Exact, images: Array, patches: Window, stack: Array) -> CudaTask:
+    rows, height, width, channels = images.shape
+    code = CudaTask((rows, *patches.places(Extent(height, width, channels)), channels))
+    corner, squares = (
+        WindowOrigin(code, images, patches, *code.indices),
+        _squares(stack, len(matrix)),
+    )
+    patch = _patch(code)
+    for value, y, x in _transformed(matrix, corner.pixel):
+        code[squares, y, x, *patch] = value
+    return code
+
+
+def to_images(
+    matrix: Exact,
+    stack: Array,
+    images: Array,
+    finish: Callable[[CudaTask, CudaValue, CudaValue], CudaValue],
+) -> CudaTask:
+    """Patches lie edge to edge. `finish` is given each value and its channel."""
+    (rows, height, width, channels), side = images.shape, len(matrix)
+    code = CudaTask((rows, -(-height // side), -(-width // side), channels))
+    corner = WindowOrigin(code, images, Window((side, side), (side, side)), *code.indices)
+    # All are finished first, since a store would make the compiler read the bias again.
+    results = [(finish(code, v, code.indices[3]), y, x) for v, y, x in _read(code, matrix, stack)]
+    for value, y, x in results:
+        with code.when(corner.is_inside(y, x)):
+            code[corner.place(y, x)] = value
+    return code
+
+
+def to_windows(matrix: Exact, stack: Array, windows: Array) -> CudaTask:
+    """Patches that overlap, in the layout of `windows.laid_out`."""
+    code = CudaTask((*windows.shape[:3], windows.shape[-1]))
+    *place, channel = code.indices
+    for value, y, x in _read(code, matrix, stack):
+        code[windows, *place, y, x, channel] = value
     return code
 
 
 @contextmanager
 def _covering(
-    code: Task, pixel: Value, size: int, stride: int, before: int, places: int
-) -> Iterator[tuple[Value, Value]]:
+    code: CudaTask, pixel: CudaValue, size: int, stride: int, before: int, places: int
+) -> Iterator[tuple[CudaValue, CudaValue]]:
     """A loop along one axis, giving each tap that can fall on the pixel, and its window's place."""
     padded, step = pixel + code.whole(before), code.whole(stride)
     with code.loop(padded % step, code.call("min", code.whole(size), padded + 1), step) as tap:
         place = (padded - tap) // step
         with code.when(place < code.whole(places)):
             yield tap, place
+
+
+def _read(code: CudaTask, matrix: Exact, stack: Array) -> Iterator[tuple[CudaValue, int, int]]:
+    squares, patch = _squares(stack, len(matrix[0])), _patch(code)
+    return _transformed(matrix, lambda y, x: code[squares, y, x, *patch])
+
+
+def _squares(stack: Array, side: int) -> Array:
+    return stack.reshaped(side, side, *stack.shape[1:])
+
+
+def _patch(code: CudaTask) -> tuple[CudaValue, CudaValue]:
+    """The thread's row and column in each matrix of a stack."""
+    (row, down, across, channel), (_, high, wide, _) = code.indices, code.sizes
+    return (row * high + down) * wide + across, channel
+
+
+def _transformed(
+    matrix: Exact, read: Callable[[int, int], CudaValue]
+) -> Iterator[tuple[CudaValue, int, int]]:
+    values = (read(y, x) for y, x in product(range(len(matrix[0])), repeat=2))
+    for value, (x, y) in zip(transform_2d(matrix, values), product(range(len(matrix)), repeat=2)):
+        yield value, y, x

@@ -1,1 +1,1 @@
-"""Tightly coupled plans. Every rank runs the same fit, on a back end that rewrites its steps."""
+"""The plans on MPI. Every rank runs the same fit, on a back end that rewrites its steps."""

@@ -1,4 +1,8 @@
-"""What the three plans have in common: a back end that runs rewritten steps on a local one."""
+"""The back ends of the plans `replicas` and `split`, which rewrite each step for one rank.
+
+A rewritten step has collective operations among its usual ones, and runs on a CPU back end. The
+third plan is in `ring`.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Container, Iterator
@@ -16,19 +20,18 @@ from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features
 from brisknet.data.scratch import in_pieces
 from brisknet.errors import BrisknetError
-from brisknet.model.batches import Batches
 from brisknet.model.network import Arrays, Topology
 from brisknet.model.step import (
     Activate,
     Backward,
+    Batches,
     Collective,
-    Compare,
+    ComputeLoss,
     Forward,
     Gradient,
     Operation,
     Step,
     Update,
-    error_of,
     gradient_of,
     parameter_of,
 )
@@ -39,7 +42,10 @@ _FLOATS_AT_ONCE = 1 << 20
 
 
 class RewritingBackend(Backend):
-    """Every rank must make the same calls. Each tallies its part of the loss."""
+    """Runs each step on a local back end, as a plan has rewritten it for this rank.
+
+    Every rank must make the same calls. Each sums its own part of the loss.
+    """
 
     def __init__(self, topology: Topology, local: CpuBackend, world: World) -> None:
         super().__init__(topology)
@@ -68,13 +74,17 @@ class RewritingBackend(Backend):
         return self._steps[step]
 
     def _gathered(self) -> Arrays:
+        """Join the ranks' shares into whole parameters, and free the local back end first."""
         shares = self.parameters()
         self._local.clear()
         return {name: self.whole_of(name, shares.pop(name)) for name in list(shares)}
 
 
 class ReplicasBackend(RewritingBackend):
-    """Batches are those of a single process. A rank takes whichever of their rows are its own."""
+    """Data parallelism: each rank has the network and its own rows, and gradients are summed.
+
+    Batches are those of a single process. A rank takes whichever of their rows are its own.
+    """
 
     def own_rows(self, features: Features) -> range:
         return self._world.own(len(features))
@@ -102,20 +112,28 @@ class ReplicasBackend(RewritingBackend):
         return self._summing_gradients(step, but=())
 
     def _summing_gradients(self, step: Step, but: Container[str]) -> Step:
+        """Put an all-reduce of the gradients before the updates, `but` for those parameters."""
         world, learning = self._world, (Gradient, Update)
         names = [each.parameter for each in step.operations if isinstance(each, learning)]
         gradients = tuple(gradient_of(name) for name in dict.fromkeys(names) if name not in but)
         operations = [each for each in step.operations if not isinstance(each, Update)]
         operations += [Collective(gradients, world.all_reduce, "last")] if gradients else []
         updates = [
-            each if each.parameter in but else replace(each, tally_factor=1 / world.size)
+            each if each.parameter in but else replace(each, loss_factor=1 / world.size)
             for each in step.operations
             if isinstance(each, Update)
         ]
-        return replace(step, operations=(*operations, *updates), pooling=world.all_reduce)
+        return replace(step, operations=(*operations, *updates), all_reduce=world.all_reduce)
 
 
 class SplitBackend(RewritingBackend):
+    """Tensor parallelism: each rank has all the rows, and a share of the hidden units.
+
+    Layers go in pairs. The first's units are divided, and so are the second's inputs. So only the
+    second's pre-activations have to be summed over the ranks, and on the way back the gradients
+    below the first. An output layer that has no partner is on every rank.
+    """
+
     def __init__(self, topology: Topology, local: CpuBackend, world: World) -> None:
         super().__init__(topology, local, world)
         self._axes: dict[str, int] = {}
@@ -150,7 +168,7 @@ class SplitBackend(RewritingBackend):
     def _rewritten(self, step: Step) -> Step:
         widths = dict(step.widths)
         for name, units in self._units.items():
-            widths[name] = widths[error_of(name)] = len(units)
+            widths[name] = widths[gradient_of(name)] = len(units)
         operations = (new for each in step.operations for new in self._local_form(each))
         return replace(step, operations=tuple(operations), widths=widths)
 
@@ -165,17 +183,18 @@ class SplitBackend(RewritingBackend):
                 yield Activate(each)
             case Backward() if each.values in self._units:
                 yield _keyed(each, self._units[each.values])
-            case Backward() if each.weights in self._axes:  # a slope is linear in the error
+            case Backward() if each.weights in self._axes:  # the derivative is a mere factor
                 yield from (each, Collective((each.output,), world.all_reduce))
-            case Compare():
-                yield replace(each, tally_factor=each.tally_factor / world.size)
+            case ComputeLoss():
+                yield replace(each, loss_factor=each.loss_factor / world.size)
             case Update() if each.parameter not in self._axes:
-                yield replace(each, tally_factor=1 / world.size)
+                yield replace(each, loss_factor=1 / world.size)
             case _:
                 yield each
 
 
 def local_topology(topology: Topology, world: World) -> Topology:
+    """Give the narrower network that this rank holds in the plan `split`."""
     divided = [first for first, _ in pairs_in(topology)]
     if (fewest := min(each.units for each in divided)) < world.size:
         raise BrisknetError(f"a layer of {fewest} units cannot be split among {world.size} ranks")
@@ -187,5 +206,6 @@ def local_topology(topology: Topology, world: World) -> Topology:
 
 
 def _keyed(operation: Forward | Backward, units: range) -> Any:
+    """Make dropout draw for these units what it would in the whole layer."""
     dropout = operation.dropout and replace(operation.dropout, first_unit=units.start)
     return replace(operation, dropout=dropout)

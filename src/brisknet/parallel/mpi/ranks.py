@@ -1,4 +1,8 @@
-"""A fit on MPI: the ranks agree on what they are to do, and then each runs all of it."""
+"""A fit on MPI: the ranks agree on what they are to do, and then each runs all of it.
+
+What each would decide by its own clock or signals, such as when to save or to stop, they decide
+together.
+"""
 
 import hashlib
 import os
@@ -31,7 +35,7 @@ from brisknet.training import families
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, ShareOf, Snapshot
 from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.job import ProcessGroup, Trained, TrainingJob, generator
-from brisknet.tuning.choice import strategy_for
+from brisknet.tuning.choice import schedule_for
 
 _SAMPLED_FLOATS = 1 << 14
 _FREE_TO_DIFFER = ("random_state", "n_jobs", "verbose")
@@ -45,6 +49,7 @@ def train(
     world: World,
     announce: Callable[[str], object],
 ) -> tuple[Trained, StopReason]:
+    """Train on all the ranks, which must each call this with the same settings and data."""
     _require_agreement(settings, job, world)
     seed = settings.random_state
     seed = world.broadcast(seed if isinstance(seed, Integral) else generator(seed))
@@ -62,6 +67,8 @@ def train(
 
 @dataclass(frozen=True)
 class _RankGroup(ProcessGroup):
+    """The ranks as a fit's process group, which gives each learner the plan's back end."""
+
     world: World
     plan: str
 
@@ -72,15 +79,15 @@ class _RankGroup(ProcessGroup):
         hardware: Hardware,
         learnt: Collection[str] | None = None,
         cpu: Cpu | None = None,
-        choose: Chooser = strategy_for,
+        choose: Chooser = schedule_for,
     ) -> Backend:
-        """All take the first rank's strategy, since they exchange floats in its layout."""
+        """Make it with the first rank's strategy, since all exchange floats in its layout."""
         world, cpu, threads = self.world, cpu or host(), hardware.threads
         own = local_topology(topology, world) if self.plan == "split" else topology
         sharers = 1 if self.plan == "split" else world.size
-        strategy = world.broadcast(choose(cpu, own, -(-batch // sharers), threads))
-        strategy = replace(strategy, slice_rows=strategy.slice_rows * sharers)
-        local = CpuBackend(own, batch, threads, cpu, strategy)
+        schedule = world.broadcast(choose(cpu, own, -(-batch // sharers), threads))
+        schedule = replace(schedule, slice_rows=schedule.slice_rows * sharers)
+        local = CpuBackend(own, batch, threads, cpu, schedule)
         if self.plan == "ring":
             return RingBackend(topology, local, world, learnt)
         return (SplitBackend if self.plan == "split" else ReplicasBackend)(topology, local, world)
@@ -97,7 +104,7 @@ class _RankGroup(ProcessGroup):
 
 
 def _threads_for(n_jobs: int | None, world: World) -> int:
-    """Unless told otherwise, ranks that may run on the same cores divide them."""
+    """Count each rank's threads. By default, ranks that may run on the same cores divide them."""
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     neighbours = world.neighbours(cores)
     threads = allowed_threads(n_jobs) // (1 if n_jobs else neighbours)
@@ -105,7 +112,7 @@ def _threads_for(n_jobs: int | None, world: World) -> int:
 
 
 def _require_agreement(settings: AnySettings, job: TrainingJob, world: World) -> None:
-    """Ranks that differed would make different calls, and wait for each other for ever."""
+    """Refuse ranks that differ: they would make different calls, and wait for ever."""
     own: dict[str, Any] = stored_settings.to_plain(asdict(alone(settings)))
     own = {name: each for name, each in own.items() if name not in _FREE_TO_DIFFER}
     own |= {"plan": settings.parallel, "processor": host(), "data": _digest(job.data)}
@@ -121,6 +128,7 @@ def _require_agreement(settings: AnySettings, job: TrainingJob, world: World) ->
 
 
 def _digest(data: Dataset) -> str:
+    """Hash the data's shape and a sample of its rows."""
     rows = data.samples[:: max(1, len(data) * data.features.shape[1] // _SAMPLED_FLOATS)]
     weights = None if data.sample_weights is None else data.sample_weights[rows]
     digest = hashlib.sha256(repr((len(data), data.features.shape)).encode())
@@ -131,7 +139,7 @@ def _digest(data: Dataset) -> str:
 
 @contextmanager
 def _common_observer(own: Observer, world: World) -> Iterator[Observer]:
-    """Ctrl-C is only noted, and all ranks stop at the next report of progress."""
+    """Make all ranks stop together. Ctrl-C takes effect at the next report of progress."""
     observer = _CommonObserver(own, world)
     if threading.current_thread() is not threading.main_thread():
         yield observer
@@ -164,7 +172,7 @@ class _CommonObserver(Observer):
 
 
 def _common_checkpoint(own: Checkpoint, world: World) -> Checkpoint:
-    """The first rank's. No other needs to see its file."""
+    """Give every rank the first rank's checkpoint. No other needs to see its file."""
     return NO_CHECKPOINT if world.broadcast(own is NO_CHECKPOINT) else _CommonCheckpoint(own, world)
 
 

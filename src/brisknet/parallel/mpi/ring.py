@@ -1,4 +1,10 @@
-"""Every rank has its own rows, and a share of the one copy of the weights and solver state."""
+"""The plan `ring`: each rank has its own rows, and a share of the weights and solver state.
+
+A layer is cut into *slabs* of units, so that a rank never holds more than one of them whole. The
+floats of a slab, as the kernels lay them out, are cut into a *block* for each rank. A rank's share
+of a parameter is its block of every slab, end to end. Blocks go round the ring when their slab is
+needed, and its gradients go round the other way.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -29,27 +35,33 @@ from brisknet.parallel.sizes import slab_units
 
 @dataclass(frozen=True)
 class _Slab:
+    """Some units of one parameter, which a rank assembles when it needs them."""
+
     world: World
     units: range
     room: str
     """The parameter that holds it while it is in use. Slabs of one shape take turns in it."""
     floats: int
     first: int
-    """Of its block, in the share."""
+    """Where this rank's block of it starts, in the rank's share."""
 
     @property
     def place(self) -> slice:
         return slice(self.first, self.first + len(self.world.own(self.floats)))
 
     def assemble(self, room: NDArray[np.float32], share: NDArray[np.float32]) -> None:
-        """Each block goes from its owner all the way round."""
+        """Fill the room with the whole slab: each block goes from its owner all the way round."""
         own, *others = self._blocks(room, -1)
         own[:] = share[self.place]
         for outgoing, incoming in zip([own, *others], others):
             self.world.send_and_receive(outgoing, incoming, +1)
 
     def collect(self, room: NDArray[np.float32], share: NDArray[np.float32]) -> None:
-        """Each block's bucket goes the other way, taking in every gradient, and ends at home."""
+        """Sum the slab's gradient into the shares.
+
+        Each block's bucket goes round the other way, takes in every rank's gradient, and ends at
+        its owner.
+        """
         own, *others = self._blocks(room, +1)
         for outgoing, gradient in zip(others, [*others[1:], own]):
             self.world.send_and_receive(outgoing, bucket := np.empty_like(gradient), -1)
@@ -60,26 +72,29 @@ class _Slab:
         return self._blocks(room, +1)[0]
 
     def _blocks(self, room: NDArray[np.float32], direction: int) -> list[NDArray[np.float32]]:
-        """This rank's, and then on round the ring."""
+        """List the room's blocks: this rank's, and then on round the ring."""
         rank, size = self.world.rank, self.world.size
         parts = [room[each.start : each.stop] for each in divide(self.floats, size)]
         return [parts[(rank + direction * hop) % size] for hop in range(size)]
 
 
 class RingBackend(ReplicasBackend):
-    """Parameters that are not `learnt` are on every rank. Those that are, if named, stay in one
-    slab: they are a cascade's pool, whose rows lie in kept buffers that have no views."""
+    """Data parallelism with the weights sharded over the ranks, so that there is one copy in all.
+
+    Parameters that are not learnt are on every rank. Those that are, if named, stay in one slab:
+    they are a cascade's pool, whose rows lie in kept buffers that have no views.
+    """
 
     def __init__(
         self, topology: Topology, local: CpuBackend, world: World, learnt: Collection[str] | None
     ) -> None:
         super().__init__(topology, local, world)
         self._slabs: dict[str, list[_Slab]] = {}
-        for layer, tactics in zip(topology.layers, local.strategy.layers):
+        for layer, tiling in zip(topology.layers, local.schedule.layers):
             cuts = [range(layer.units)] if learnt else slab_units(*self._shapes[layer.weights])
             for name in (layer.weights, layer.bias):
                 if learnt is None or name in learnt:
-                    self._slabs[name] = self._cut(name, cuts, str(tactics))
+                    self._slabs[name] = self._cut(name, cuts, str(tiling))
         self._slabs_per_room = Counter(slab.room for each in self._slabs.values() for slab in each)
 
     def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -103,12 +118,12 @@ class RingBackend(ReplicasBackend):
     def last_parameters(self) -> Arrays:
         return self._gathered()
 
-    def _cut(self, name: str, cuts: list[range], tactics: str) -> list[_Slab]:
-        """In the local back end, the parameter itself becomes this rank's share."""
+    def _cut(self, name: str, cuts: list[range], tiling: str) -> list[_Slab]:
+        """Cut a parameter into slabs. In the local back end, it becomes this rank's share."""
         slabs: list[_Slab] = []
         for units in cuts:
             shape = (*self._shapes[name][:-1], len(units))
-            self._local.declare(room := f"room for {shape} by {tactics}", shape, like=name)
+            self._local.declare(room := f"room for {shape} by {tiling}", shape, like=name)
             first = slabs[-1].place.stop if slabs else 0
             slabs.append(_Slab(self._world, units, room, len(self._local.flat(room)), first))
         self._local.declare(name, (_length(slabs),))
@@ -142,33 +157,36 @@ class RingBackend(ReplicasBackend):
             yield replace(part, dropout=dropout)
 
     def _backward(self, layer: Backward, views: "_Views") -> Iterator[Operation]:
-        """Errors add up over the slabs, and only then go through the activation below."""
+        """Sum the gradients over the slabs, and only then take them through the activation."""
         slabs = self._slabs[layer.weights][::-1]
         for slab in slabs:
             if self._is_crowded(slab):
                 yield self._arrival(slab, layer.weights)
-            error, adds = views.of(layer.error, slab.units), slab is not slabs[0]
-            part = replace(layer, error=error, weights=slab.room, adds=adds)
+            error, adds = views.of(layer.grad, slab.units), slab is not slabs[0]
+            part = replace(layer, grad=error, weights=slab.room, adds=adds)
             yield part if slab is slabs[-1] else replace(part, activation="identity", dropout=None)
 
     def _gradient(self, gradient: Gradient, views: "_Views") -> Iterator[Operation]:
         share = gradient_of(gradient.parameter)
         yield Collective((share,), lambda floats: floats.fill(0), "first")
         for slab in self._slabs[gradient.parameter]:
-            yield replace(gradient, error=views.of(gradient.error, slab.units), parameter=slab.room)
+            yield replace(gradient, grad=views.of(gradient.grad, slab.units), parameter=slab.room)
             when: Slices = "each" if self._is_crowded(slab) else "last"
             yield Collective((gradient_of(slab.room), share), slab.collect, when)
 
     def _arrival(self, slab: _Slab, parameter: str) -> Collective:
+        """Make the operation that assembles a slab."""
         when: Slices = "each" if self._is_crowded(slab) else "first"
         return Collective((slab.room, parameter), slab.assemble, when)
 
     def _is_crowded(self, slab: _Slab) -> bool:
-        """A slab with a room to itself stays for the whole batch."""
+        """Tell whether a slab shares its room. If not, it stays for the whole batch."""
         return self._slabs_per_room[slab.room] > 1
 
 
 class _Views(dict[str, View]):
+    """Names for the columns of a step's buffers that belong to one slab."""
+
     def __init__(self, widths: dict[str, int]) -> None:
         self.widths = widths
 

@@ -1,4 +1,4 @@
-"""Work that all ranks do mpi_session, and that no failure of one can leave the others waiting in."""
+"""Starting MPI, and making sure that no failure of one rank leaves the others waiting."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
 
 _WAIT_FOR_OTHERS = 2.0
-"""Seconds, for them to fail as well."""
+"""The seconds that a rank which has failed waits for the others to fail as well."""
 _open: list["World"] = []
 _RANK_VARIABLES = "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"
 _SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
@@ -43,7 +43,10 @@ def _first_of(variables: tuple[str, ...]) -> int:
 
 @contextmanager
 def mpi_session() -> Iterator["World"]:
-    """An error that every rank meets is raised as usual. Any other ends the job."""
+    """Give the job's ranks, for work that all of them do. Sessions may be nested.
+
+    An error that every rank meets is raised as usual. Any other ends the job.
+    """
     if _open:
         yield _open[0]
         return
@@ -67,6 +70,7 @@ def mpi_session() -> Iterator["World"]:
 
 @cache
 def _started() -> Any:
+    """Start MPI once, check that it has joined all the processes, and give its communicator."""
     try:
         from mpi4py import MPI, run
     except (ImportError, RuntimeError) as error:

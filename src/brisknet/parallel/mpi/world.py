@@ -1,4 +1,4 @@
-"""The ranks of an MPI job, and the few things that they say to each other."""
+"""The ranks of an MPI job, and the few collective operations that the plans need."""
 
 import socket
 from typing import Any, TypeVar
@@ -16,20 +16,23 @@ _FEW_FLOATS = 1 << 14
 
 
 class World:
+    """All the ranks, as one of them sees them. Every rank must make the same calls."""
+
     def __init__(self, communicator: MPI.Intracomm) -> None:
         self._ranks = communicator
         self.rank, self.size = communicator.rank, communicator.size
 
     def own(self, count: int) -> range:
+        """Give this rank's part of so many things."""
         return divide(count, self.size)[self.rank]
 
     def neighbours(self, *place: object) -> int:
-        """The ranks on this machine, and at the same place in it."""
+        """Count the ranks on this machine that give the same `place`, such as a set of cores."""
         own = socket.gethostname(), *place
         return self.all_gather(own).count(own)
 
     def all_reduce(self, *arrays: NDArray[Any]) -> None:
-        """In place, and to the same bits on every rank."""
+        """Sum each array over the ranks, in place, and to the same bits on every rank."""
         small = [each for each in arrays if each.size < _FEW_FLOATS]
         if len(small) > 1:
             self._ranks.Allreduce(MPI.IN_PLACE, joined := np.concatenate(small))
@@ -41,15 +44,17 @@ class World:
                 self._ranks.Allreduce(MPI.IN_PLACE, each)
 
     def total(self, number: float) -> float:
+        """Sum a number over the ranks."""
         self._ranks.Allreduce(MPI.IN_PLACE, sums := np.array([number], float))
         return float(sums[0])
 
     def broadcast(self, value: Value, root: int = 0) -> Value:
-        """That rank's value. The others' are not looked at."""
+        """Give the root's value. The others' are not looked at."""
         received: Value = self._ranks.bcast(value, root)
         return received
 
     def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
+        """Overwrite the array with the root's."""
         self._ranks.Bcast(array, root)
 
     def all_gather(self, value: Value) -> list[Value]:
@@ -58,6 +63,6 @@ class World:
     def send_and_receive(
         self, outgoing: NDArray[Any], incoming: NDArray[Any], direction: int
     ) -> None:
-        """To one neighbour in the ring, and from the other."""
+        """Send to one neighbour in the ring, and receive from the other."""
         ahead, behind = (self.rank + direction) % self.size, (self.rank - direction) % self.size
         self._ranks.Sendrecv(outgoing, ahead, recvbuf=incoming, source=behind)

@@ -1,1 +1,1 @@
-"""Loosely coupled plans, on Dask. The fit runs here, and hands whole networks to workers."""
+"""The plans on Dask. The fit runs in this process, and hands whole networks to workers."""

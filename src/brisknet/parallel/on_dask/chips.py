@@ -1,8 +1,9 @@
-"""The evolutionary step of the plan `chips`: from the workers' networks to the next round's.
+"""The plan `chips`: in each round, workers train a copy on a chip of rows, and the copies merge.
 
-Their mean alone moves no further than one of them does, so it would learn no sooner than one
-worker. Hence workers take longer steps, and each round starts ahead of the mean, along the way that
-it last moved. A length chosen by the loss would be too short, and lose most of the gain.
+This is local SGD, with each chip in proportion to its worker's speed. The copies' mean alone moves
+no further than one of them does, so it would learn no sooner than one worker. Hence workers take
+longer steps, and each round starts ahead of the mean, along the way that it last moved. A length
+chosen by the loss would be too short, and lose most of the gain.
 """
 
 import math
@@ -17,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.cpu.backend import CpuBackend
-from brisknet.backends.cpu.order import shuffled
+from brisknet.backends.cpu.routines import shuffled
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.config.settings import AnySettings, MLPSettings, alone, batch_size_of
 from brisknet.data.dataset import Dataset
@@ -34,14 +35,17 @@ from brisknet.training.job import ProcessGroup, Trained, TrainingJob, seed_from
 from brisknet.training.solvers import Solver
 
 _REACH = 1.4
-"""Of boost and lead together, for each worker. With it, an epoch teaches what it would alone."""
+"""How far the higher rate and the lead go together, for each worker.
+
+With it, an epoch teaches what it would in one process.
+"""
 _MOST_MOMENTUM = 0.7
-"""On top of the solver's own. At 0.9 many workers with short rounds swing to and fro."""
+"""It comes on top of the solver's own. At 0.9 many workers with short rounds swing to and fro."""
 _UNFIT, _SETBACK = 2.0, 1.15
-"""Losses so many times the best network's, and the parent's."""
+"""A copy is left out at so many times the best loss, and a merge is undone at so many."""
 _TIMING_SECONDS = 0.025
 _OPENING = 1 / 8
-"""Of a round. All but one of the different starts are thrown away after it."""
+"""The first round's share of a usual one. Only the best of its different starts is kept."""
 _MEMORY_OF_SPEED = 0.6
 
 
@@ -52,6 +56,7 @@ def train(
     checkpoint: Checkpoint,
     cluster: Cluster,
 ) -> tuple[Trained, StopReason]:
+    """Train one network with the plan `chips`."""
     settings = alone(settings, random_state=(seed := seed_from(settings.random_state)))
 
     def other_start(number: int) -> Arrays:
@@ -63,6 +68,8 @@ def train(
 
 @dataclass(frozen=True)
 class _DaskGroup(ProcessGroup):
+    """The workers as a fit's process group, which has `_Rounds` take the place of the solver."""
+
     cluster: Cluster
     other_start: Callable[[int], Arrays]
 
@@ -72,12 +79,14 @@ class _DaskGroup(ProcessGroup):
 
 
 class _Chip(NamedTuple):
+    """One worker's task in a round: the weights to start from, and the rows to learn."""
+
     parameters: Arrays
     state: TrainingState
     places: range
-    """In the epoch's shuffled order, so a chip is a fair sample however the file is sorted."""
+    """Its places in the epoch's shuffled order, which is fair however the file is sorted."""
     all_places: range
-    """Of the round."""
+    """The places of the whole round."""
     rate_multiplier: float
     judging_samples: NDArray[np.int64]
 
@@ -89,11 +98,13 @@ class _Timing(NamedTuple):
 
 
 class TrainedCopy(NamedTuple):
+    """A worker's copy of the network, after a round."""
+
     parameters: Arrays
     rows: int
-    """That it learnt from."""
+    """How many rows it learnt from."""
     loss: float
-    """On rows that are the same for all."""
+    """Its loss on rows that are the same for all the copies."""
 
 
 class _ChipResult(NamedTuple):
@@ -105,6 +116,8 @@ class _ChipResult(NamedTuple):
 
 @dataclass
 class _ChipJob:
+    """What every worker holds for the whole fit."""
+
     kind: type[Descent]
     topology: Topology
     settings: MLPSettings
@@ -120,7 +133,7 @@ class _ChipJob:
 
 
 class _Rounds(Descent):
-    """To the driver it is plain descent. Its own back end only scores networks."""
+    """A solver whose epochs are rounds on the workers. Its own back end only scores networks."""
 
     def __init__(self, workers: _DaskGroup, kind: type[Descent], *given: Any) -> None:
         super().__init__(*given)
@@ -135,7 +148,7 @@ class _Rounds(Descent):
             super().train(data, driver)
 
     def moments(self) -> Arrays:
-        """Each worker has its own, which never travel."""
+        """Give none: each worker has its own, which never travel."""
         return {}
 
     def _epoch(self, data: Dataset, driver: Driver) -> float:
@@ -156,6 +169,7 @@ class _Rounds(Descent):
         return -(-left // max(1, round(rounds * left / rows)))
 
     def _round(self, places: range, speeds: dict[str, float], is_opening: bool) -> float:
+        """Hand out the chips, merge the copies that come back, and give the sum of their losses."""
         merged, futures, judges = self.parameters(), [], self._judges
         ahead, rate_multiplier = (
             self._merger.start_from(merged),
@@ -177,6 +191,7 @@ class _Rounds(Descent):
         return sum(each.training_loss for each in results)
 
     def _judging_rows(self, data: Dataset) -> Dataset:
+        """Pick the rows on which all copies are compared."""
         random = np.random.default_rng(self._state.seed)
         places = random.choice(len(data), min(len(data), JUDGING_ROWS), replace=False)
         rows = data.select(data.samples[np.sort(places)])
@@ -184,14 +199,14 @@ class _Rounds(Descent):
 
 
 def chips_of(places: range, speeds: dict[str, float]) -> dict[str, range]:
-    """Equation 3 of the grid paper: each in proportion to its worker's speed."""
+    """Divide a round's rows in proportion to the workers' speeds: the grid paper's equation 3."""
     ends = np.cumsum([0, *speeds.values()]) / sum(speeds.values()) * len(places)
     chips = (places[first:stop] for first, stop in pairwise(np.rint(ends).astype(int).tolist()))
     return {worker: chip for worker, chip in zip(speeds, chips) if chip}
 
 
 class _WorkerSpeeds:
-    """The workers whose speed is known, in rows a second. A newcomer is timed first."""
+    """Tracks each worker's rows a second. A newcomer is timed before it gets a chip."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -199,7 +214,7 @@ class _WorkerSpeeds:
         self.speeds: dict[str, float] = {}
 
     def current(self) -> dict[str, float]:
-        """Only waits for newcomers if there is nobody else."""
+        """Give the speeds of the workers at hand. It only waits for newcomers if there are none."""
         while True:
             present = self._cluster.workers()
             self.speeds = {name: each for name, each in self.speeds.items() if name in present}
@@ -219,22 +234,25 @@ class _WorkerSpeeds:
 
 
 class Merger:
+    """Turns the workers' copies into the next round's network: the grid paper's evolutionary step."""
+
     def __init__(self, learnt: Collection[str], solver: str) -> None:
         self._learnt, self._solver = learnt, solver
         self._lead: Arrays = {}
         self._merged_loss = math.inf
 
     def rate_multiplier(self, workers: int) -> float:
-        """Of their learning rate. Adam's steps are bounded, but SGD's might diverge."""
+        """Give the workers' learning-rate multiplier. Unlike Adam's, SGD's steps might diverge."""
         return min(2.0, math.pow(workers, 0.75)) if self._solver == "adam" else 1.0
 
     def start_from(self, merged: Arrays) -> Arrays:
+        """Give the next round's start, which leads the merged network along its last move."""
         return merged | {name: merged[name] + each for name, each in self._lead.items()}
 
     def merge(
         self, previous: Arrays, copies: list[TrainedCopy], loss_of: Callable[[Arrays], float]
     ) -> Arrays:
-        """The mean of the fit ones. If that is a setback, the best of all, with no lead."""
+        """Average the good copies. If that is a setback, take the best network, with no lead."""
         best = min(copies, key=lambda each: each.loss)
         fit = [each for each in copies if each.loss <= _UNFIT * best.loss]
         mean, self._lead = _mean(fit or [best]), {}
@@ -260,7 +278,7 @@ def _mean(copies: list[TrainedCopy]) -> Arrays:
 
 
 def _time_a_chip(context: WorkerContext[_ChipJob]) -> _Timing:
-    """On a network that is thrown away. The first batch compiles, and is not counted."""
+    """Time this worker on a throwaway network. The first batch compiles, and is not counted."""
     job, data = context.payload, context.payload.data
     learner = job.new_learner(TrainingState(0), context.threads)
     samples, rows = shuffled(data.samples, 0, 0), batch_size_of(job.settings, len(data))
@@ -274,6 +292,7 @@ def _time_a_chip(context: WorkerContext[_ChipJob]) -> _Timing:
 
 
 def _train_on_chip(context: WorkerContext[_ChipJob], chip: _Chip) -> _ChipResult:
+    """Train this worker's copy for one round."""
     job, data, state = context.payload, context.payload.data, chip.state
     samples = shuffled(data.samples, state.seed, state.epochs)[chip.places.start : chip.places.stop]
     with context.lock:  # it may also have been given a lost worker's chip
@@ -293,5 +312,6 @@ def _train_on_chip(context: WorkerContext[_ChipJob], chip: _Chip) -> _ChipResult
 
 
 def _loss_on(learner: Descent, rows: Dataset, parameters: Arrays | None = None) -> float:
+    """Give the loss of these parameters or else the present ones, with infinity for NaN."""
     learner.restore(parameters or {})
     return float(np.nan_to_num(learner.evaluate(rows).loss, nan=np.inf))

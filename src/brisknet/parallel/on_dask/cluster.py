@@ -20,12 +20,15 @@ _SECONDS_TO_CONNECT = 10
 
 @contextmanager
 def connected(where: str | None) -> Iterator["Cluster"]:
-    """Without an address, to the program's own Dask client, or else to a worker for each core."""
+    """Connect to a cluster: "local", "local:N", or a scheduler's address.
+
+    With None, it is the program's own Dask client, or else a new local worker for each core.
+    """
     if not find_spec("distributed"):
         raise missing_extra("this plan", "cluster")
     import dask.config
     from distributed import default_client
-    from distributed.comm.merged import CommClosedError
+    from distributed.comm.core import CommClosedError
 
     from brisknet.parallel.on_dask.workers import Cluster
 
@@ -44,7 +47,7 @@ def connected(where: str | None) -> Iterator["Cluster"]:
 
 
 def is_address(where: str | None) -> bool:
-    """Of a scheduler, whose workers may have what this machine lacks."""
+    """Tell whether `where` names a scheduler, whose workers may have what this machine lacks."""
     return bool(where and where.strip().lower().partition(":")[0] != "local")
 
 
@@ -71,7 +74,7 @@ def credentials_of(security: Any) -> dict[str, Any]:
 
 
 def _address(where: str) -> str:
-    """Dask would try for half a minute, and then not say what is wrong."""
+    """Check a scheduler's address. Dask would try for half a minute, and not say what is wrong."""
     import dask.config
 
     if not re.search(r".:\d+$", where):

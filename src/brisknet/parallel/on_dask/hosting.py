@@ -83,6 +83,11 @@ def private_scratch() -> Iterator[Path]:
 
 
 def security_from(secret: str) -> Any:
+    """Derive a cluster's TLS settings from one shared secret, so that joining takes no files.
+
+    Both ends derive the same key from it, and the same certificate, which is the only one they
+    trust.
+    """
     seed = hashlib.sha256(b"brisknet cluster " + secret.encode()).digest()
     key = Ed25519PrivateKey.from_private_bytes(seed)
     key_text = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
@@ -105,7 +110,7 @@ class _Scheduler(Scheduler):
 
 
 def _certificate(key: Ed25519PrivateKey) -> x509.Certificate:
-    """Ed25519 signs without chance, so it is the same each time."""
+    """Sign a certificate with its own key. Ed25519 uses no chance, so it is the same each time."""
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "brisknet")])
     start, end = (datetime(year, 1, 1, tzinfo=UTC) for year in (2000, 2999))
     return x509.CertificateBuilder(name, name, key.public_key(), 1, start, end).sign(key, None)

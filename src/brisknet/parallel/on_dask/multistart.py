@@ -1,4 +1,8 @@
-"""Networks that train apart: one task each, and a note in the checkpoint as each comes back."""
+"""The plans `trials` and `ensemble`: the same fit from many seeds, then the best or their mean.
+
+A tabular model is an ensemble already, so for it that plan trains its members on the workers. Each
+network comes back as a snapshot and goes into the checkpoint, so its keys are a stored format.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -26,23 +30,26 @@ from brisknet.training.tabular.members import MemberRuns, TrainedMember, squared
 from brisknet.training.tabular.recipe import MemberRecipe, member_count
 
 _NetworkTask: TypeAlias = tuple[Callable[..., Snapshot], *tuple[Any, ...]]
-"""A task and its arguments. The note's facts have the network's `history`."""
+"""A task and its arguments. Its snapshot's facts have the network's `history`."""
 _LEAST_HELD_OUT = 15
 
 
 @dataclass
 class _NetworkTasks:
-    """To the observer, each network is an epoch."""
+    """Trains each network as a task of its own, and reports each to the observer as an epoch."""
 
     cluster: Cluster
     observer: Observer
     checkpoint: Checkpoint
     stop_reason: StopReason | None = None
-    """If it was forced."""
+    """It is only set if the user ended the fit."""
     _done: int = 0
 
     def run(self, tasks: dict[str, _NetworkTask]) -> dict[str, Snapshot]:
-        """In the order given. Some are missing if the end was forced, but never all."""
+        """Run the tasks that the checkpoint lacks, and give all snapshots in the order given.
+
+        Some are missing if the user ended the fit, but never all.
+        """
         snapshots = {key: snapshot for key in tasks if (snapshot := self.checkpoint.recall(key))}
         self._done += len(snapshots)
         keys = {self.cluster.submit(*tasks[key]): key for key in tasks if key not in snapshots}
@@ -77,7 +84,7 @@ def train(
     checkpoint: Checkpoint,
     cluster: Cluster,
 ) -> tuple[Trained, StopReason]:
-    """Start number n has the seed plus n, so any one of them can be made again alone."""
+    """Train all the starts. Number n has the seed plus n, so any one can be made again alone."""
     settings = alone(settings, random_state=seed_from(settings.random_state))
     settings.n_jobs = settings.n_jobs or 1
     tasks = _NetworkTasks(cluster, observer, checkpoint)
@@ -102,7 +109,7 @@ class _SharedFit(NamedTuple):
 
 
 def _with_validation(settings: AnySettings, job: TrainingJob) -> TrainingJob:
-    """All do without the same rows. With too few to spare, they are judged by the training rows."""
+    """Hold out the same rows for all trials. With too few, the training rows judge them."""
     fraction, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
     if job.validation or not can_hold_out(job.data, fraction, stratify, _LEAST_HELD_OUT):
         return job
@@ -111,6 +118,7 @@ def _with_validation(settings: AnySettings, job: TrainingJob) -> TrainingJob:
 
 
 def _start(context: WorkerContext[_SharedFit], number: int) -> Snapshot:
+    """Train one start on a worker. A trial that diverges is only out of the running."""
     settings, job = context.payload
     own = alone(settings, random_state=(settings.random_state + number) % 2**32)
     try:
@@ -133,7 +141,7 @@ def _start(context: WorkerContext[_SharedFit], number: int) -> Snapshot:
 
 
 def _trial_score(trained: Trained, data: Dataset, hardware: Hardware) -> list[float]:
-    """Squared error settles a tie in accuracy."""
+    """Rank a trial by its score. Squared error settles a tie in accuracy."""
     outputs = trained.predictor.outputs_at(data.features, data.samples, hardware)
     weights = data.chosen_weights()
     score = trained.model.decoding.score(outputs, data.targets[data.samples], weights)
@@ -148,7 +156,7 @@ def _best(snapshots: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
 
 
 def _ensemble(snapshots: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
-    """Its history runs through all the members, but a cascade's is that of the first."""
+    """Join the starts into one model. Its history runs through all, or is a cascade's first."""
     first, *_ = contents = list(map(_content, snapshots))
     model = replace(first.model, members=tuple(each.model.members[0] for each in contents))
     history = first.history
@@ -166,6 +174,7 @@ def _content(snapshot: Snapshot) -> model_file.ModelFile:
 def _train_members(
     settings: TabularSettings, job: TrainingJob, tasks: _NetworkTasks
 ) -> tuple[Trained, StopReason]:
+    """Fit a tabular model whose members train on the workers."""
     state = first_state(generator(settings.random_state))
     with tasks.cluster.broadcast((settings, job, state.seed)):
         return bagging.bag(
@@ -195,7 +204,7 @@ def _member(
     recipe: MemberRecipe,
     fold: int,
 ) -> Snapshot:
-    """Its seed follows from its place, since nobody knows yet how long the others will run."""
+    """Train one member on a worker. Its seed follows from its place, not from others' epochs."""
     settings, job, seed = context.payload
     runs = MemberRuns(settings, job, TrainingState(seed, epochs=place), BagHistory(), context)
     snapshot = runs.run(recipe, split := runs.split(fold))

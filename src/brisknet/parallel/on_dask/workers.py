@@ -1,4 +1,7 @@
-"""Data that workers on this machine read where it lies: one copy in all, and nothing to send."""
+"""Giving Dask's workers a fit's data once, and then tasks that use it.
+
+Workers on this machine map the data where it lies: one copy in all, and nothing to send.
+"""
 
 import asyncio
 import concurrent.futures
@@ -33,13 +36,16 @@ from brisknet.hosts import is_loopback
 from brisknet.training.driver import Observer
 
 _ALIGNMENT = 64
-Payload = TypeVar("Cargo")
+Payload = TypeVar("Payload")
 _SECONDS_BETWEEN_CHECKS = 0.5
 
 
 @dataclass(frozen=True)
 class _SharedPayload:
-    """Small itself. Its arrays are in a nameless file, which lasts no longer than the sender."""
+    """A small handle to a payload whose arrays are in a nameless file on this machine.
+
+    The file lasts no longer than the sender.
+    """
 
     path: Path
     identity: tuple[int, ...] | None
@@ -57,7 +63,7 @@ class _SharedPayload:
 
 @contextmanager
 def _shared_payload(payload: object) -> Iterator[_SharedPayload]:
-    """Write the cargo's arrays to a file that only this account can reach, in Linux's /proc."""
+    """Write the payload's arrays to a file that only this account can reach, in Linux's /proc."""
     buffers: list[pickle.PickleBuffer] = []
     pickled, spans = cloudpickle.dumps(payload, 5, buffers.append), []
     with tempfile.TemporaryFile() as file:
@@ -71,9 +77,10 @@ def _shared_payload(payload: object) -> Iterator[_SharedPayload]:
 
 
 class WorkerContext(WorkerPlugin, Observer, Generic[Payload]):
-    """The scheduler keeps a plugin, and gives it to every worker that joins or starts again.
+    """What each task gets on a worker: the broadcast payload, and the worker's own details.
 
-    A task may train under its observation, and then stops when nobody waits for it any more.
+    It is a plugin, so the scheduler gives it to every worker that joins or starts again. A task may
+    use it as its observer, and then stops when nobody waits for it any more.
     """
 
     def __init__(self, sent: Payload | _SharedPayload) -> None:
@@ -81,7 +88,10 @@ class WorkerContext(WorkerPlugin, Observer, Generic[Payload]):
 
     @cached_property
     def payload(self) -> Payload:
-        """Not at set-up, which must not fail for a worker that joins just as the sender leaves."""
+        """The data, opened at its first use.
+
+        Set-up is too soon: it must not fail for a worker that joins just as the sender leaves.
+        """
         return (
             cast(Payload, self._sent.content())
             if isinstance(self._sent, _SharedPayload)
@@ -101,12 +111,14 @@ class WorkerContext(WorkerPlugin, Observer, Generic[Payload]):
 
 
 class Cluster:
+    """A Dask client, with the few things that the plans ask of it."""
+
     def __init__(self, client: Any, only: list[Any] | None = None) -> None:
         """`only` names the workers that a server has set aside for this job."""
         self.client, self._only, self._context_name = client, only, ""
 
     def workers(self) -> dict[str, int]:
-        """The threads of each, by its address."""
+        """Give each worker's threads, by its address."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
         return {
             address: each["nthreads"]
@@ -116,6 +128,7 @@ class Cluster:
 
     @contextmanager
     def broadcast(self, payload: object) -> Iterator[None]:
+        """Keep a payload on every worker, for the tasks that are submitted within the block."""
         name = self._context_name = f"brisknet-{uuid.uuid4().hex}"
         with ExitStack() as stack:
             sent = (
@@ -128,7 +141,7 @@ class Cluster:
             yield
 
     def shares_memory(self) -> bool:
-        """With all its workers, where none can ever join from elsewhere."""
+        """Tell whether all workers can map this process's files, and no others can join."""
         if sys.platform != "linux" or not is_loopback(self.client.run_on_scheduler(_listens_on)):
             return False
         with _shared_payload(None) as trial:  # it fails through a tunnel, or for another user
@@ -147,14 +160,14 @@ class Cluster:
         worker: str | None = None,
         priority: int = 0,
     ) -> Any:
-        """The task takes the delivery first."""
+        """Run a task on any worker, or on one. It takes the `WorkerContext` before its arguments."""
         call, key = _TaskCall(self._context_name, task, arguments), f"brisknet-{uuid.uuid4().hex}"
         return self.client.submit(call, key=key, priority=priority, workers=worker or self._only)
 
     def assign(
         self, worker: str, task: Callable[..., Any], *arguments: Any
     ) -> concurrent.futures.Future[Any]:
-        """If that worker is lost, any other runs it. The result is fetched as soon as it is there.
+        """Run a task on that worker, or on any other if it is lost. The result is fetched at once.
 
         Dask's `allow_other_workers` would leave the task waiting for ever after the last is lost.
         """
@@ -177,6 +190,7 @@ class Cluster:
 
 
 def result_of(future: Any) -> Any:
+    """Wait for a task's result, and explain a failure of the cluster in the user's terms."""
     try:
         return future.result()
     except KilledWorker:
@@ -188,7 +202,7 @@ def result_of(future: Any) -> Any:
 
 
 class _Cleaner(SchedulerPlugin):
-    """Takes a delivery back when its sender is gone without a word."""
+    """Takes a payload off the workers when its sender is gone without a word."""
 
     def __init__(self, name: str, client: str) -> None:
         self.name, self._client = name, client
@@ -204,7 +218,7 @@ def _listens_on(dask_scheduler: Any) -> str:
 
 
 class _TaskCall:
-    """Dask would search plain arguments for tasks of its own, and take text for their names."""
+    """Hides a task's arguments from Dask, which would take text among them for tasks' names."""
 
     def __init__(self, context: str, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self._context_name, self._task, self._arguments = context, task, arguments

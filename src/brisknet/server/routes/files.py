@@ -5,18 +5,20 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, Field
 
-from brisknet.server.job_options import ColumnOptions, given_in
 from brisknet.server.limits import RefusalError
+from brisknet.server.options import ColumnOptions, given_in
 from brisknet.server.routes.services import Server
-from brisknet.server.uploads import File
-from brisknet.server.work.order import Order
+from brisknet.server.sandbox import JobSpec
+from brisknet.server.store import UploadedFile
 
 router = APIRouter(prefix="/files", tags=["files"])
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
-class Column(BaseModel):
+class ColumnPreview(BaseModel):
+    """How a column is understood."""
+
     name: str
     holds: str = Field(description="numeric, categorical, date, text, ignored or unreadable.")
     note: str
@@ -26,26 +28,28 @@ class Column(BaseModel):
     examples: list[str]
 
 
-class Preview(BaseModel):
+class FilePreview(BaseModel):
+    """What a file holds."""
+
     holds: Literal["table", "images", "sequences"]
     rows: int | None = None
     targets: list[str] = Field([], description="Those that the file itself marks as such.")
-    columns: list[Column]
+    columns: list[ColumnPreview]
     remarks: list[str]
 
 
-async def _upload(file: str, server: Server) -> File:
+async def _upload(file: str, server: Server) -> UploadedFile:
     return server.store.uploads.get(file)
 
 
-Upload = Annotated[File, Depends(_upload)]
+Upload = Annotated[UploadedFile, Depends(_upload)]
 
 
 @router.post("", status_code=201, openapi_extra={"requestBody": {"content": _BYTES}})
 async def upload_file(
     name: Annotated[str, Query(min_length=1, max_length=255)], request: Request, server: Server
-) -> File:
-    """The body is the file itself. Its name tells its kind, and a .zip stands for a folder."""
+) -> UploadedFile:
+    """Upload a file as the body itself. Its name tells its kind; a .zip stands for a folder."""
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise RefusalError(422, "send the file itself and not a form: curl --data-binary @FILE")
     expected = int(request.headers.get("content-length", 0))
@@ -53,7 +57,7 @@ async def upload_file(
 
 
 @router.get("")
-async def list_files(server: Server) -> list[File]:
+async def list_files(server: Server) -> list[UploadedFile]:
     return server.store.uploads.all()
 
 
@@ -67,11 +71,11 @@ async def delete_file(file: Upload, server: Server) -> None:
 @router.post("/{file}/columns")
 async def read_columns(
     file: Upload, server: Server, options: ColumnOptions | None = None
-) -> Preview:
-    """How a table's columns are understood. The body may say how the file is written."""
+) -> FilePreview:
+    """Show how a table's columns are understood. The body may say how the file is written."""
     paths, sources = server.store.inputs({"data": file.id})
-    sandbox = await server.errands.run(Order("columns", paths, given_in(options)), sources)
+    sandbox = await server.inline_tasks.run(JobSpec("columns", paths, given_in(options)), sources)
     sandbox.close()
     assert sandbox.result
     remarks = [each["text"] for each in sandbox.take_events() if each["kind"] == "remark"]
-    return Preview(**sandbox.result.report, remarks=remarks)
+    return FilePreview(**sandbox.result.report, remarks=remarks)

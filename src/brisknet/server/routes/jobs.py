@@ -1,40 +1,50 @@
-"""Submitting, following and cancelling jobs."""
+"""The routes of jobs: submitting, following and cancelling them, and fetching their results."""
 
 import asyncio
 from contextlib import suppress
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query
+import fastapi
+from fastapi import APIRouter, Depends, Query
+from fastapi.responses import FileResponse
 from pydantic import BaseModel
+from starlette.types import Receive, Scope, Send
 
-from brisknet.server.job_options import JobRequest, files_in, given_in
-from brisknet.server.jobs import BriefJob, Event, Job, State
-from brisknet.server.routes.services import Server
+from brisknet.server.jobs import JobEvent, JobStatus, JobSummary, State
+from brisknet.server.limits import RefusalError
+from brisknet.server.options import JobRequest, PredictionRequest, files_in, given_in
+from brisknet.server.routes.services import Server, Services
+from brisknet.server.sandbox import MODEL, PLOT, REVIEW, TABLE, JobSpec, Sandbox, beside_inputs
+from brisknet.server.store import safe_name
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 _HIGHEST = 2**53
 
 
-class News(BaseModel):
-    job: Job
-    events: list[Event]
+class JobEvents(BaseModel):
+    """A job, and its next events."""
+
+    job: JobStatus
+    events: list[JobEvent]
 
 
-async def _job(job: Annotated[int, Path(ge=1, le=_HIGHEST)], server: Server) -> Job:
+async def _job(job: Annotated[int, fastapi.Path(ge=1, le=_HIGHEST)], server: Server) -> JobStatus:
     return server.store.jobs.get(job)
 
 
-KnownJob = Annotated[Job, Depends(_job)]
+KnownJob = Annotated[JobStatus, Depends(_job)]
 
 
 @router.post("", status_code=201)
-async def submit_job(request: JobRequest, server: Server) -> Job:
+async def submit_job(request: JobRequest, server: Server) -> JobStatus:
+    """Put a job in the queue."""
     request.check(server.store.limits.weights)
     ids = files_in(request.data, given_in(request.options)).values()
     data, *_ = map(server.store.uploads.get, ids)
     job = server.store.jobs.add(request, data.name)
-    server.dispatcher.stir()
+    server.dispatcher.wake()
     return job
 
 
@@ -44,13 +54,13 @@ async def list_jobs(
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: Annotated[int, Query(ge=1, le=_HIGHEST, description="A job's id.")] = _HIGHEST,
     state: State | None = None,
-) -> list[BriefJob]:
-    """The newest first."""
+) -> list[JobSummary]:
+    """List jobs, the newest first."""
     return server.store.jobs.latest(limit, before, state)
 
 
 @router.get("/{job}")
-async def get_job(job: KnownJob) -> Job:
+async def get_job(job: KnownJob) -> JobStatus:
     return job
 
 
@@ -60,25 +70,121 @@ async def follow_job(
     server: Server,
     after: Annotated[int, Query(ge=0, le=_HIGHEST, description="An event's number.")] = 0,
     wait: Annotated[float, Query(ge=0, le=10, description="Seconds, if nothing is new.")] = 0,
-) -> News:
-    """The job, and its next events. All have been seen when it is over and there are none."""
+) -> JobEvents:
+    """Give the job and its next events. All have been seen when it is over and there are none."""
     jobs = server.store.jobs
-    with jobs.bells.listening(job.id) as bell, suppress(TimeoutError):
+    with jobs.notifier.listening(job.id) as woken, suppress(TimeoutError):
         if wait and not (jobs.get(job.id).is_over or jobs.events(job.id, after)):
-            await asyncio.wait_for(bell.wait(), wait)
+            await asyncio.wait_for(woken.wait(), wait)
     # In this order, so that no event is missed from a job that is said to be over.
-    return News(job=jobs.get(job.id), events=jobs.events(job.id, after))
+    return JobEvents(job=jobs.get(job.id), events=jobs.events(job.id, after))
 
 
 @router.post("/{job}/cancel")
-async def cancel_job(job: KnownJob, server: Server) -> Job:
-    """A job that is over stays as it is."""
+async def cancel_job(job: KnownJob, server: Server) -> JobStatus:
+    """Cancel a job. One that is over stays as it is."""
     server.dispatcher.cancel(job.id)
     return server.store.jobs.get(job.id)
 
 
 @router.delete("/{job}", status_code=204)
 async def delete_job(job: KnownJob, server: Server) -> None:
-    """With its model. If it is not over, it is cancelled first."""
+    """Delete a job with its model. If it is not over, it is cancelled first."""
     server.dispatcher.cancel(job.id)
     server.store.jobs.remove(job.id)
+
+
+results_router = APIRouter(
+    prefix="/jobs/{job}", tags=["results"], default_response_class=FileResponse
+)
+
+_BYTES, _CSV, _PNG = "application/octet-stream", "text/csv", "image/png"
+_PREDICTIONS = "predictions.csv"
+
+
+def _gives(media_type: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {media_type: {}}}}
+
+
+@results_router.get("/model", responses=_gives(_BYTES))
+async def download_model(
+    job: KnownJob,
+    server: Server,
+    format: Literal["model", "onnx", "h", "net"] = "model",
+    name: Annotated[str, Query(max_length=255, description="C's prefix, too.")] = "",
+) -> FileResponse:
+    """Download the model, or an export of it. A sweep's model is its best."""
+    model, name = _result(server, job, MODEL), safe_name(f"{name or _stem(job)}.{format}")
+    if format == "model":
+        return FileResponse(model, media_type=_BYTES, filename=name)
+    spec = JobSpec("export", {"model": MODEL, "file": beside_inputs(name)})
+    return await _made_by(server, spec, {MODEL: model}, name, _BYTES)
+
+
+@results_router.post("/predictions", responses=_gives(_CSV))
+async def predict(job: KnownJob, request: PredictionRequest, server: Server) -> FileResponse:
+    """Predict for an uploaded file, as `brisknet predict` does."""
+    paths, sources = server.store.inputs({"data": request.data})
+    sources[model := beside_inputs(MODEL)] = _result(server, job, MODEL)
+    paths |= {"model": model, "output": beside_inputs(_PREDICTIONS)}
+    spec = JobSpec("predict", paths, given_in(request.options))
+    return await _made_by(server, spec, sources, _PREDICTIONS, _CSV)
+
+
+@results_router.get("/review", responses=_gives("application/json"))
+async def get_review(job: KnownJob, server: Server) -> FileResponse:
+    """Show where the model goes wrong.
+
+    This has `classes` and a confusion `matrix` with a row for each true class, or `actual` and
+    `predicted` values. They are `of` the test rows, or else of the training rows.
+    """
+    return FileResponse(_result(server, job, REVIEW), media_type="application/json")
+
+
+@results_router.get("/table", responses=_gives(_CSV))
+async def download_table(job: KnownJob, server: Server) -> FileResponse:
+    """Download a sweep's trials."""
+    table, name = _result(server, job, TABLE), safe_name(f"{_stem(job)}-sweep.csv")
+    return FileResponse(table, media_type=_CSV, filename=name)
+
+
+@results_router.get("/plot", responses=_gives(_PNG))
+async def download_plot(job: KnownJob, server: Server) -> FileResponse:
+    """Download a sweep's plot of score against time, if its worker has Matplotlib."""
+    plot, name = _result(server, job, PLOT), safe_name(f"{_stem(job)}-sweep.png")
+    return FileResponse(plot, media_type=_PNG, filename=name)
+
+
+def _stem(job: JobStatus) -> str:
+    return Path(safe_name(job.name).removesuffix(".gz")).stem
+
+
+def _result(server: Services, job: JobStatus, name: str) -> Path:
+    if job.state != "finished":
+        raise RefusalError(409, f"job {job.id} has no results: it is {job.state}")
+    if not (path := server.store.jobs.folder_of(job.id) / name).exists():
+        raise RefusalError(404, f"job {job.id} has made no {name}. Its kind is {job.kind}.")
+    return path
+
+
+async def _made_by(
+    server: Services, spec: JobSpec, sources: dict[str, Path], name: str, media_type: str
+) -> FileResponse:
+    return _FileOfSandbox(await server.inline_tasks.run(spec, sources), name, media_type)
+
+
+class _FileOfSandbox(FileResponse):
+    """A file's response that closes its sandbox, however it ends.
+
+    A background task would be skipped if a range were refused.
+    """
+
+    def __init__(self, sandbox: Sandbox, name: str, media_type: str) -> None:
+        super().__init__(sandbox.folder / name, media_type=media_type, filename=name)
+        self._sandbox = sandbox
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._sandbox.close()

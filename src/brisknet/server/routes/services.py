@@ -1,20 +1,65 @@
-"""What the routes work with."""
+"""What the routes work with: the store, the dispatcher, and tasks that are answered at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated
 
+import anyio
 from fastapi import Depends, Request
+from pydantic import BaseModel
 
+from brisknet.errors import BrisknetError
 from brisknet.server.dispatcher import Dispatcher
-from brisknet.server.errands import Errands
+from brisknet.server.folder import link_or_copy
+from brisknet.server.limits import MOST_CALL_SECONDS
+from brisknet.server.sandbox import INPUTS, JobSpec, Sandbox, WarmProcess
 from brisknet.server.store import Store
+
+_AT_ONCE = 2
+
+
+class Refused(BaseModel):
+    """The body of every refusal."""
+
+    detail: str
+
+
+class InlineTasks:
+    """Runs previews, predictions and exports on the server's own machine, without a queue."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._turns = store, anyio.CapacityLimiter(_AT_ONCE)
+        self._warm = WarmProcess(store.folder.scratch)
+        self._warm.prepare()
+
+    async def run(self, spec: JobSpec, sources: dict[str, Path]) -> Sandbox:
+        """Run a task on these files. The caller takes its results, and closes the sandbox."""
+        return await anyio.to_thread.run_sync(self._run, spec, sources, limiter=self._turns)
+
+    def _run(self, spec: JobSpec, sources: dict[str, Path]) -> Sandbox:
+        sandbox = Sandbox(self._warm)
+        try:
+            for name, source in sources.items():
+                link_or_copy(source, sandbox.folder / INPUTS / name)
+            sandbox.start(replace(spec, most_bytes=self._store.limits.job_bytes), MOST_CALL_SECONDS)
+            sandbox.has_ended.wait()
+            assert sandbox.result
+            if sandbox.result.error:
+                raise BrisknetError(sandbox.result.error)
+        except BaseException:
+            sandbox.close()
+            raise
+        sandbox.release()
+        return sandbox
 
 
 @dataclass(frozen=True)
 class Services:
+    """The parts of a running server. A route gets them by a parameter of the type `Server`."""
+
     store: Store
     dispatcher: Dispatcher
-    errands: Errands
+    inline_tasks: InlineTasks
 
 
 async def _services(request: Request) -> Services:

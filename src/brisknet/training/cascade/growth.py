@@ -1,4 +1,8 @@
-"""The learner that grows a cascade. To the driver, each size of the network is one epoch."""
+"""Growing a cascade: add the best of a pool of candidates, fit the outputs again, and repeat.
+
+To the driver, each size of the network is one epoch. A cascade may grow on from other rows later.
+The paper calls each such incremental fit a lesson.
+"""
 
 import math
 from collections.abc import Callable
@@ -27,12 +31,12 @@ from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import ProcessGroup, Trained, TrainingJob, first_state, generator
 
 MOST_COLUMNS = 5000
-"""Inputs and units together. Each new unit solves a linear system of that size."""
+"""The limit of inputs and units together. Each new unit solves a linear system of that size."""
 MOST_CANDIDATES = 4096
 _COPIES_OF_OUTPUTS = 6
-"""Targets, values, residuals, and their squares as doubles."""
+"""Counts the targets, values and residuals, and their squares as doubles."""
 _COPIES_OF_OUTPUT_WEIGHTS = 50
-"""L-BFGS keeps 25, as doubles."""
+"""L-BFGS keeps 25 copies, as doubles."""
 _LEAST_HELD_OUT_LABELS, _LEAST_HELD_OUT_VALUES = 5, 3
 _CLEAR_GAIN = 0.85
 """A held-out error must fall below this share of another to count as better."""
@@ -49,7 +53,7 @@ _COST_OF_A_UNIT = 0.001
 
 
 def start(settings: CascadeSettings, encoding: Encoding, decoding: Decoding) -> Trained:
-    """With no hidden units, and weights of zero."""
+    """Make a cascade with no hidden units, and weights of zero."""
     check_size(settings, encoding.width)
     activation = output_activation(settings, decoding)
     topology = perceptron([encoding.width, decoding.width], "identity", activation)
@@ -65,7 +69,7 @@ def grow(
     observer: Observer,
     checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> tuple[Trained, StopReason]:
-    """A new model that has the units of the old one, which is left as it was."""
+    """Add units to a copy of the trained cascade."""
     _check_continuation(settings, trained.model)
     data, validation = job.data, job.validation
     _check_room(trained.model, data, job.processes)
@@ -91,6 +95,7 @@ def output_activation(settings: CascadeSettings, decoding: Decoding) -> str:
 
 
 def check_size(settings: CascadeSettings, inputs: int) -> None:
+    """Refuse a cascade that could grow too large, or whose pool is."""
     if inputs + settings.max_units > MOST_COLUMNS:
         raise BrisknetError(
             f"a cascade takes up to {MOST_COLUMNS:,} inputs and units together, "
@@ -106,6 +111,7 @@ def _best_attempt(
     data: Dataset,
     given: Dataset | None,
 ) -> "_Attempt":
+    """Grow the cascade. If it learns little, try again without a penalty and keep the better."""
     attempt = new_attempt(settings)
     training, validation = (data, given) if given else attempt.split(data)
     attempt.drive(training, validation)
@@ -145,6 +151,7 @@ class _Attempt:
         self._observer, self.stop_reason = _UnitProgress(observer, self.growth), StopReason.STALLED
 
     def split(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+        """Hold rows out for early stopping, if there are enough."""
         fraction = self._settings.validation_fraction
         stratify = isinstance(self._model.decoding, Classes)
         regresses = isinstance(self._model.decoding, Regression)
@@ -154,6 +161,7 @@ class _Attempt:
         return data, None
 
     def drive(self, data: Dataset, validation: Dataset | None) -> None:
+        """Grow until the driver says to stop."""
         sizes = 1 + max(0, self._settings.max_units - len(self.growth.units))
         stopping = Stopping(sizes, self._settings.n_iter_no_change - 1, 0.0, keeps_best=True)
         self._state.best, self._state.stalled_epochs = None, 0
@@ -168,16 +176,18 @@ class _Attempt:
             self.stop_reason = StopReason.STALLED
 
     def deserves_another(self, validation: Dataset) -> bool:
-        """Puzzles such as parity look like noise to a penalised unit, and nothing is learnt."""
+        """Tell whether so little was learnt that the penalty may be to blame.
+
+        Puzzles such as parity look like noise to a penalised unit.
+        """
         if self._settings.alpha != "auto" or self.stop_reason.is_forced:
             return False
         return self.growth.loss(validation) > _CLEAR_GAIN * self.growth.spread(validation)
 
     def take_back_held_out(self, data: Dataset) -> None:
-        if (
-            self.stop_reason is StopReason.SUCCEEDED
-        ):  # a perfect fit was also the best, so there is no noise
-            self.drive(data, None)
+        """Learn from the held-out rows too, now that they have decided the size."""
+        if self.stop_reason is StopReason.SUCCEEDED:
+            self.drive(data, None)  # a perfect fit was also the best, so there is no noise
         elif self.stop_reason is not StopReason.INTERRUPTED:
             self.growth.fit_outputs(data)
 
@@ -195,8 +205,11 @@ class _Attempt:
 
 
 class _Growth(Learner):
-    """Its loss is half the mean squared error of the outputs, even where those are probabilities:
-    unlike cross-entropy, it is not ruled by a few held-out rows that are confidently wrong."""
+    """The learner that adds one unit in each of the driver's epochs.
+
+    Its loss is half the mean squared error of the outputs, even where those are probabilities:
+    unlike cross-entropy, it is not ruled by a few held-out rows that are confidently wrong.
+    """
 
     def __init__(
         self,
@@ -234,6 +247,7 @@ class _Growth(Learner):
                 return
 
     def fit_outputs(self, data: Dataset) -> None:
+        """Fit the output weights to the present units."""
         self._sample_weights = _weights_of_all_rows(data)
         self._products = self.units.products(self._sample_weights)
         start, prior = (_padded(each, len(self._products)) for each in (self._weights, self._prior))
@@ -254,7 +268,7 @@ class _Growth(Learner):
         return self._error(self._values, data)
 
     def spread(self, data: Dataset) -> float:
-        """The loss of always answering with the mean."""
+        """Give the loss of always predicting the mean."""
         targets = self._outputs.targets[data.samples]
         return self._error(np.average(targets, axis=0, weights=data.chosen_weights()), data)
 
@@ -289,7 +303,7 @@ class _Growth(Learner):
         return self._outputs.activation == "identity"
 
     def _add_unit(self, data: Dataset) -> bool:
-        """False if no unit can help."""
+        """Add the winner of a pool, relaxing the penalty if need be. False if no unit can help."""
         while self.loss(data) > _EXACT:
             residuals = self._values - self._outputs.targets
             ridge = self._ridge / self._curvature()
@@ -313,7 +327,7 @@ class _Growth(Learner):
         return False
 
     def _winner_of(self, problem: PoolProblem) -> Winner:
-        """Pools are nearly all of the work, so a checkpoint need only hold their winners."""
+        """Train a pool, or recall its winner. Pools are nearly all that a checkpoint need save."""
 
         def train_pool() -> Snapshot:
             weights, *facts = CandidatePool(self._settings, problem, self._hardware).train(
@@ -326,13 +340,13 @@ class _Growth(Learner):
         return Winner(snapshot.arrays["weights"], *facts)
 
     def _curvature(self) -> float:
-        """Of the loss, in an output's sum. Where it is slight, the ridge counts for more."""
+        """Give the loss's mean curvature in a logit. Where it is slight, the ridge counts more."""
         if self._is_linear:
             return 1.0
         return max(float(np.mean(self._values * (1 - self._values))), _LEAST_CURVATURE)
 
     def _ridge_for(self, data: Dataset) -> float:
-        """For linear outputs it is in proportion to the noise, as the last fit saw it."""
+        """Give the output weights' L2 penalty. For linear outputs it follows the last fit's noise."""
         noise = min(1.0, 2 * self.loss(data)) if self._is_linear else 1.0
         return max(self._penalty, _LEAST_RIDGE) * noise + _LEAST_RIDGE_A_SAMPLE * len(data)
 
@@ -346,7 +360,7 @@ class _Growth(Learner):
 
 @dataclass
 class _UnitProgress(Observer):
-    """Tells another observer of units, where the driver speaks of epochs."""
+    """Reports progress to another observer in units, where the driver counts epochs."""
 
     observer: Observer
     growth: _Growth
@@ -391,7 +405,7 @@ def _check_continuation(settings: CascadeSettings, model: Model) -> None:
 
 
 def _weights_of_all_rows(data: Dataset) -> Floats:
-    """Zero outside the selection, and with a mean of one where they are not zero."""
+    """Give each row's weight: zero outside the selection, and with a mean of one in it."""
     weights, given = np.zeros(len(data.features), np.float32), data.chosen_weights()
     weights[data.samples] = 1 if given is None else given / given[given > 0].mean(dtype=float)
     return weights

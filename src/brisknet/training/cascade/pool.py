@@ -1,4 +1,9 @@
-"""Training one pool of candidates against the residual error, and picking the winner."""
+"""Training a pool of candidate units against the residual error, and picking the winner.
+
+In each epoch one kernel step sums each candidate's products with the errors. A score turns those
+sums into the way that its value should move, and a second step moves its weights. The sums have a
+column for each candidate, and the errors a mean square of one. `model.candidates` has the terms.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,12 +17,11 @@ from brisknet.config.settings import CascadeSettings, pool_activations
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
 from brisknet.kernels.cpus import host
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.arithmetic import NUMPY
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
+from brisknet.model.formulas import ACTIVATIONS, NUMPY
 from brisknet.model.step import gradient_of, moment_of
 from brisknet.training.cascade.units import Doubles, Floats, FrozenUnits, whitening
-from brisknet.tuning.choice import strategy_by_samples
+from brisknet.tuning.choice import schedule_by_samples
 
 _SUMS, _SQUARES = gradient_of(PULL), gradient_of(GAIN)
 _FIRST_STEP = {"rprop": 0.1, "quickprop": 1.0}
@@ -35,16 +39,19 @@ class PoolProblem(NamedTuple):
 
     units: FrozenUnits
     products: Doubles
+    """The weighted sums of each frozen column times each other."""
     residuals: Floats
     sample_weights: Floats
-    """Zero for the samples that are held out."""
+    """They are zero for the samples that are held out."""
     penalty: float
-    """On the size of each incoming weight."""
+    """The L1 penalty on each incoming weight."""
     ridge: float
-    """On the squares of the output weights."""
+    """The L2 penalty on the output weights."""
 
 
 class Winner(NamedTuple):
+    """The candidate that a pool offers as the next unit."""
+
     weights: Floats
     activation: str
     worth: float
@@ -53,6 +60,8 @@ class Winner(NamedTuple):
 
 
 class CandidatePool:
+    """Candidates that train side by side, as the units of one layer."""
+
     def __init__(self, settings: CascadeSettings, problem: PoolProblem, hardware: Hardware) -> None:
         self._settings, self._problem = settings, problem
         self._total = float(problem.sample_weights.sum(dtype=float))
@@ -65,7 +74,7 @@ class CandidatePool:
         self._prepare_steps(hardware)
 
     def train(self, random: np.random.Generator) -> Winner:
-        """Until the best score has not moved by the share `tol` for `patience` epochs."""
+        """Train until the best score has not moved by the share `tol` for `patience` epochs."""
         settings, backend = self._settings, self._backend
         self._initialise(random)
         score = covariance if self._is_cascor else self._error_removed
@@ -89,7 +98,7 @@ class CandidatePool:
         topology = pool_topology(cache.shape[1], settings.pool_size, errors_apart)
         cpu = host().narrowed_to(settings.pool_size)
         backend = self._backend = units.processes.backend(
-            topology, batch.size, hardware, [WEIGHTS], cpu, strategy_by_samples
+            topology, batch.size, hardware, [WEIGHTS], cpu, schedule_by_samples
         )
         rule, rows = f"sparse_{settings.solver}", len(batch.own_samples)
         load, survey, climb = pool_steps(topology, rows, self._activations, rule, _CONSTANTS)
@@ -99,6 +108,7 @@ class CandidatePool:
         self._survey, self._climb = (backend.prepared(each, {}, batch) for each in (survey, climb))
 
     def _cache(self) -> Floats:
+        """Give the candidates' inputs: the centred columns, and for Cascade 2 the errors too."""
         values, columns = self._problem.units.values, len(self._basis)
         errors = self._errors[self._problem.units.own, : 0 if self._is_cascor else None]
         cache = np.empty((len(values), columns + errors.shape[1]), np.float32)
@@ -107,6 +117,7 @@ class CandidatePool:
         return cache
 
     def _initialise(self, random: np.random.Generator) -> None:
+        """Draw first weights. Half the pool may be siblings, which the top layer cannot feed."""
         columns, shape = len(self._basis), (self._backend.topology.inputs, len(self._kinds))
         penalties = np.full(shape, self._problem.penalty / self._total, np.float32)
         penalties[0], penalties[columns:] = 0, _FORBIDDEN
@@ -132,7 +143,7 @@ class CandidatePool:
         return Winner(as_float32(unit), kind, worth, epochs)
 
     def _effect_of(self, unit: Doubles, kind: str) -> tuple[float, Floats]:
-        """The share of the error that it removes, and how a change of sum moves each sample."""
+        """Give the share of the error that a unit removes, and each sample's curvature."""
         frozen, activation = self._problem.units, ACTIVATIONS[kind]
         with np.errstate(over="ignore"):
             values = activation.forward(
@@ -142,11 +153,11 @@ class CandidatePool:
         with_frozen = self._basis.T @ frozen.sums_over_rows(weighted)
         products = np.vstack([with_frozen, self._errors.T @ weighted])
         removed, _, gain = self._error_removed(products, (weighted * values).sum(axis=0))
-        derivatives = activation.slope(NUMPY, preactivations, values)[:, 0]
+        derivatives = activation.derivative(NUMPY, preactivations, values)[:, 0]
         return float(removed[0]), gain * np.square(derivatives) * self._problem.sample_weights
 
     def _slimmed(self, unit: Doubles, kind: str, removed: float, curvature: Floats) -> Doubles:
-        """The estimate of the cost is only good for small changes, so the real one is checked."""
+        """Drop a unit's idle weights, unless the real cost exceeds the estimate's allowance."""
         slim = _without_idle_weights(unit, self._problem.units.products(curvature))
         dropped = np.count_nonzero(unit) - np.count_nonzero(slim)
         lost = (removed - self._effect_of(slim, kind)[0]) * self._total
@@ -154,26 +165,28 @@ class CandidatePool:
 
 
 class CandidateScores(NamedTuple):
+    """Each candidate's score, with the `pull` and `gain` that make up its gradient."""
+
     scores: NDArray[Any]
     pull: NDArray[Any]
     gain: NDArray[Any]
 
 
 def covariance(sums: Floats, squares: Floats) -> CandidateScores:
-    """Cascade-Correlation: the size of the covariance with each output's error, summed."""
+    """Score as Cascade-Correlation does: the size of the covariance with each error, summed."""
     return CandidateScores(np.abs(sums).sum(axis=0), -np.sign(sums), np.zeros_like(squares))
 
 
 @dataclass(frozen=True)
 class ErrorRemoved:
-    """Cascade 2: the share of the squared error that the candidate would remove.
+    """Scores as Cascade 2 does: by the share of the squared error that a candidate would remove.
 
-    The published algorithm trains each candidate's output weights, and holds the others still.
-    Here all are solved for, so a candidate earns nothing for what the network can already say.
+    The published algorithm trains each candidate's output weights, and holds the others still. Here
+    all are solved for, so a candidate earns nothing for what the network can already say.
     """
 
     projector: Doubles
-    """From a candidate's sums with the frozen columns, its best imitation by them."""
+    """Turns a candidate's sums with the frozen columns into its best imitation by them."""
     ridge: float
 
     def __call__(self, sums: Floats, squares: Floats) -> CandidateScores:
@@ -188,6 +201,7 @@ class ErrorRemoved:
 
 
 def _normalised(residuals: Floats, shares: Floats) -> Floats:
+    """Centre the residuals, and scale them to a mean square of one."""
     errors = residuals - shares @ residuals
     return as_float32(errors / (np.sqrt((shares @ np.square(errors)).sum()) or 1))
 
@@ -200,7 +214,7 @@ def _error_removed(problem: PoolProblem, basis: Doubles) -> ErrorRemoved:
 
 
 def _basis(problem: PoolProblem) -> Doubles:
-    """The candidates see the columns times this, which centres them.
+    """Give the matrix that turns the frozen columns into the centred ones that candidates see.
 
     Units are also much alike, which slows learning. Without a penalty each is replaced by what it
     adds to the columns before it. With one they stay apart, so that a zero is a dropped connection.
@@ -215,7 +229,12 @@ def _basis(problem: PoolProblem) -> Doubles:
 
 
 def _without_idle_weights(weights: Doubles, curvature: Doubles) -> Doubles:
-    """`change @ curvature @ change` is what a change costs. The bias, which is first, stays."""
+    """Drop the connections that do not matter, by Hassibi and Stork's optimal brain surgeon.
+
+    The cheapest weight goes, the others move to make up for it, and so on while that costs less
+    than a weight's worth of noise. `change @ curvature @ change` is what a change costs. The bias,
+    which is first, stays.
+    """
     (kept,) = np.nonzero((weights != 0) | (np.arange(len(weights)) == 0))
     curvature = curvature[np.ix_(kept, kept)]
     root = whitening(curvature + (1 + 1e-9 * curvature.trace()) * np.eye(len(kept)))

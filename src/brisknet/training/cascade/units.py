@@ -1,4 +1,4 @@
-"""A cascade's frozen units, and their cached values."""
+"""A cascade's frozen units with their cached values, and the output layer that is fitted on them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +12,10 @@ from scipy.optimize import minimize
 from brisknet.backends.hardware import Hardware
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS, Dataset
-from brisknet.model.activations import ACTIVATIONS
-from brisknet.model.arithmetic import NUMPY, clip
-from brisknet.model.batches import Batches
-from brisknet.model.network import INPUT, Arrays, Dense, Net, Topology, perceptron
+from brisknet.model.formulas import ACTIVATIONS, NUMPY, clip
+from brisknet.model.network import INPUT, Arrays, DenseLayer, Net, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step
-from brisknet.model.step import gradient_of
+from brisknet.model.step import Batches, gradient_of
 from brisknet.training.job import SINGLE_PROCESS, ProcessGroup
 
 Floats: TypeAlias = NDArray[np.float32]
@@ -28,10 +26,11 @@ _LEAST_CURVATURE = 1e-4
 
 
 class FrozenUnits:
-    """`values` has a row for each sample: a one, the inputs, then the units in order of tenure.
+    """The hidden units so far, with their values for every row.
 
-    Every matrix of weights here has a row for each of those columns, so the bias comes first.
-    Among peers it has only this process's own rows, yet the methods take and give all of them.
+    `values` has a row for each sample, and as columns a one, the inputs, and the units from the
+    oldest on. Every matrix of weights here has a row for each of those, so the bias comes first.
+    Among several processes it has only this one's rows, yet the methods take and give all of them.
     """
 
     def __init__(
@@ -46,7 +45,7 @@ class FrozenUnits:
         self.own = slice(None) if own is None else slice(own.start, own.stop)
         features = data.matrix(self.own)
         self.values = np.column_stack([np.ones(len(features), np.float32), features])
-        self.layers: list[Dense] = []
+        self.layers: list[DenseLayer] = []
         self.parameters: Arrays = {}
         for layer in network.topology.layers[:-1]:
             self._freeze(layer, stacked(layer, network.parameters))
@@ -58,6 +57,7 @@ class FrozenUnits:
         self._freeze(self.layer_above(f"unit{len(self) + 1}", 1, activation), weights[:, None])
 
     def keep_only(self, parameters: Arrays) -> None:
+        """Drop the latest units, back to those that `parameters` has."""
         self.layers = [layer for layer in self.layers if layer.weights in parameters]
         self.parameters = {
             name: each for name, each in self.parameters.items() if name in parameters
@@ -65,8 +65,9 @@ class FrozenUnits:
         columns = 1 + self.inputs + sum(layer.units for layer in self.layers)
         self.values = np.ascontiguousarray(self.values[:, :columns])
 
-    def layer_above(self, name: str, units: int, activation: str) -> Dense:
-        return Dense(name, (INPUT, *(layer.name for layer in self.layers)), units, activation)
+    def layer_above(self, name: str, units: int, activation: str) -> DenseLayer:
+        """Make a layer that the inputs and all the units feed."""
+        return DenseLayer(name, (INPUT, *(layer.name for layer in self.layers)), units, activation)
 
     def network(self, output_weights: Floats, activation: str) -> Net:
         output = self.layer_above("output", output_weights.shape[1], activation)
@@ -74,7 +75,7 @@ class FrozenUnits:
         return Net(topology, self.parameters | _unstacked(output, output_weights))
 
     def top_layer(self) -> range:
-        """The columns of the newest units that are side by side: none has a weight from another."""
+        """Find the columns of the newest units of which none has a weight from another."""
         first = stop = self.values.shape[1]
         for number, layer in reversed(list(enumerate(self.layers))):
             start = first - layer.units
@@ -85,7 +86,7 @@ class FrozenUnits:
         return range(first, stop)
 
     def products(self, sample_weights: Floats, others: Floats | None = None) -> Doubles:
-        """The weighted sums of every column times every other, or times those of `others`."""
+        """Give the weighted sums of every column times every other, or times those of `others`."""
         columns, sample_weights = self.values.shape[1], sample_weights[self.own]
         others = None if others is None else others[self.own]
         total = np.zeros((columns, columns if others is None else others.shape[1]))
@@ -100,16 +101,17 @@ class FrozenUnits:
         return self.processes.all_gather(self.values @ weights, self._rows)
 
     def sums_over_rows(self, factors: Floats) -> Floats:
+        """Give the sums of every column times each column of `factors`."""
         return self.processes.all_reduce(self.values.T @ factors[self.own])
 
     def batch(self, sample_weights: Floats, solver_rate: float = 0.0) -> Batches:
-        """Of the samples that have any weight, for steps over `values`."""
+        """Make one batch of the samples that have any weight, for steps over `values`."""
         samples, owned = np.flatnonzero(sample_weights) - (self.own.start or 0), None
         if self._owned is not None:
             owned = range(len(self._owned))
         return Batches(samples, len(samples), solver_rate=solver_rate, owned=owned)
 
-    def _freeze(self, layer: Dense, weights: Floats) -> None:
+    def _freeze(self, layer: DenseLayer, weights: Floats) -> None:
         preactivations = self.values @ weights
         if layer.limit is not None:
             preactivations = clip(NUMPY, preactivations, layer.limit)
@@ -122,6 +124,8 @@ class FrozenUnits:
 
 @dataclass(frozen=True)
 class OutputLayer:
+    """Fits a cascade's output weights, which is a convex problem and needs no Quickprop."""
+
     units: FrozenUnits
     targets: Floats
     activation: str
@@ -137,7 +141,7 @@ class OutputLayer:
     def least_squares(
         self, products: Doubles, sample_weights: Floats, prior: Floats, ridge: float
     ) -> Floats:
-        """Least squares, with the weights drawn towards `prior`."""
+        """Solve for linear outputs' weights, which a ridge draws towards `prior`."""
         rest = self.units.products(sample_weights, self.targets) - products @ prior
         factor = linalg.cho_factor(products + ridge * np.eye(len(products)))
         return as_float32(prior + linalg.cho_solve(factor, rest))
@@ -145,7 +149,7 @@ class OutputLayer:
     def minimise_cross_entropy(
         self, start: Floats, sample_weights: Floats, prior: Floats, ridge: float
     ) -> Floats:
-        """The same for cross-entropy: L-BFGS, in coordinates that make the curvature about even."""
+        """Fit them for probabilities by L-BFGS, in coordinates that even out the curvature."""
         probabilities = self.values(start)
         curvature = (probabilities * (1 - probabilities)).mean(axis=1) + _LEAST_CURVATURE
         hessian = self.units.products(sample_weights * curvature) + ridge * np.eye(len(start))
@@ -183,15 +187,16 @@ class OutputLayer:
         return loss_and_gradient
 
 
-def stacked(layer: Dense, parameters: Arrays) -> Floats:
+def stacked(layer: DenseLayer, parameters: Arrays) -> Floats:
+    """Join a layer's bias and weights into one matrix, with the bias first."""
     return np.vstack([parameters[layer.bias], parameters[layer.weights]])
 
 
 def whitening(products: Doubles) -> Doubles:
-    """An upper triangle that turns the columns into orthonormal ones, each from those before it."""
+    """Give the upper triangle that makes the columns orthonormal, each from those before it."""
     upper = linalg.cholesky(products)
     return np.asarray(linalg.solve_triangular(upper, np.eye(len(upper))))
 
 
-def _unstacked(layer: Dense, weights: Floats) -> Arrays:
+def _unstacked(layer: DenseLayer, weights: Floats) -> Arrays:
     return {layer.weights: weights[1:].copy(), layer.bias: weights[0].copy()}

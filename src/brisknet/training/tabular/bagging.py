@@ -1,4 +1,7 @@
-"""A tabular model: each style is tried, and more members follow of the styles that did well."""
+"""Training a tabular model, which is a bag of small networks: afresh, or on from an earlier one.
+
+A new fit tries each style once. More members follow, of the styles that did well.
+"""
 
 from dataclasses import replace
 from itertools import cycle, islice
@@ -34,21 +37,23 @@ from brisknet.training.tabular.recipe import (
 )
 
 _CLEARLY_WORSE = 1.5
-"""Standard errors."""
+"""A style is dropped if its error is above the best by so many standard errors."""
 _GENTLE_RATE = 0.002
 _PASS_BATCH = 32
 _FAR_TARGETS = 5
-"""The root of their mean square, in units of the scale."""
+"""The targets' scale is widened if their root mean square is so many times as large."""
 
 
 def train(
     settings: TabularSettings, job: TrainingJob, observer: Observer, checkpoint: Checkpoint
 ) -> tuple[Trained, StopReason]:
+    """Fit a new tabular model in this process."""
     state = first_state(generator(settings.random_state))
     return bag(MemberRuns(settings, job, state, BagHistory(), observer, checkpoint))
 
 
 def bag(runs: MemberRuns) -> tuple[Trained, StopReason]:
+    """Train all the members through `runs`, and put them together as one model."""
     members = tuple(each.network for each in _members(runs))
     model = Model(runs.job.encoding, members, runs.job.decoding)
     return Trained(model, runs.state, runs.history), runs.stop_reason
@@ -57,7 +62,10 @@ def bag(runs: MemberRuns) -> tuple[Trained, StopReason]:
 def more_epochs(
     settings: TabularSettings, job: TrainingJob, observer: Observer
 ) -> tuple[Trained, StopReason]:
-    """With a fresh solver. Of the same table, each member holds out the rows that it did before."""
+    """Train each member on through a whole schedule, with a fresh solver.
+
+    Of the same table, each member holds out the rows that it did before.
+    """
     runs, members = _resumed(settings, job, observer)
     runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
     runs.expects(recipe.epochs * len(members))
@@ -70,7 +78,10 @@ def more_epochs(
 def one_pass(
     settings: TabularSettings, job: TrainingJob, observer: Observer
 ) -> tuple[Trained, StopReason]:
-    """At a constant rate, and without smoothing, as no rows are held out to calibrate by."""
+    """Train each member for one epoch at a constant rate, as `partial_fit` does.
+
+    Labels are not smoothed, since no rows are held out to calibrate by.
+    """
     runs, members = _resumed(settings, job, observer)
     recipe = replace(_recipe(settings, job), smoothing=0)
     if settings.batch_size == "auto":
@@ -83,7 +94,7 @@ def one_pass(
 
 
 def _members(runs: MemberRuns) -> list[TrainedMember]:
-    """The trials share their held-out rows, to be compared. Other members each have their own."""
+    """Try each style on the same held-out rows, then add members that each hold out their own."""
     recipes, count = checked_recipes(runs.settings, runs.job), member_count(runs.settings)
     runs.expects(sum(each.epochs for each in islice(cycle(recipes), count)))
     good = _good_trials(runs, recipes) if can_compare_styles(runs.settings, runs.job) else []
@@ -101,7 +112,10 @@ def _good_trials(runs: MemberRuns, recipes: list[MemberRecipe]) -> list[TrainedM
 
 
 def _not_clearly_worse(trials: list[TrainedMember], validation: Dataset) -> list[TrainedMember]:
-    """The best comes first. Comparing row by row cancels the luck of which rows were held out."""
+    """Keep the trials that may be as good as the best, which comes first.
+
+    Comparing row by row cancels the luck of which rows were held out.
+    """
     weights = validation.chosen_weights()
     errors = np.array([each.errors for each in trials], float) * (1 if weights is None else weights)
     order = np.argsort(errors.mean(axis=1), kind="stable")
@@ -124,7 +138,7 @@ def _after_a_pass(runs: MemberRuns, recipe: MemberRecipe, network: Net, prefix: 
 def _resumed(
     settings: TabularSettings, job: TrainingJob, observer: Observer
 ) -> tuple[MemberRuns, list[Net]]:
-    """On copies, so that a call that fails leaves the model as it was."""
+    """Prepare to train on, with copies, so that a call that fails leaves the model as it was."""
     earlier = job.earlier or _untrained(settings, job)
     _check_compatible(settings, earlier.model)
     state = replace(earlier.state, latest_epochs=0)
@@ -134,7 +148,7 @@ def _resumed(
 
 
 def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[TrainingJob, list[Net]]:
-    """Widens a scale that the first rows set far too narrow. No prediction changes by it."""
+    """Widen a scale that the first rows set far too narrow. No prediction changes by it."""
     if not isinstance(job.decoding, Regression):
         return job, members
     sizes = np.sqrt(np.square(job.data.targets, dtype=float).mean(axis=0))
@@ -174,7 +188,7 @@ def _check_compatible(settings: TabularSettings, model: Model) -> None:
 
 
 def _recipe(settings: TabularSettings, job: TrainingJob) -> MemberRecipe:
-    """One for all the members, with a rate that does not undo what they have learnt."""
+    """Give one recipe for all the members, with a rate that does not undo what they have learnt."""
     recipe = recipes_for(settings, job.data)[0]
     return replace(recipe, rate=_GENTLE_RATE) if settings.learning_rate_init == "auto" else recipe
 

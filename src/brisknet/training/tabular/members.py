@@ -1,4 +1,4 @@
-"""Which rows a member holds out."""
+"""Training the members of a tabular model: each one's held-out rows, solver and calibration."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.formats.sealed import prefixed, under
 from brisknet.formats.version1 import from_record, to_record
-from brisknet.model.arithmetic import Tensor
+from brisknet.model.formulas import Tensor
 from brisknet.model.model import BagHistory, History, TrainingState
 from brisknet.model.network import Net
 from brisknet.model.propagation import Objective
@@ -27,9 +27,9 @@ from brisknet.training.tabular.recipe import MemberRecipe, new_network, topology
 
 _LEAST_HELD_OUT = 15
 _LARGEST_SHARE = 1 / 3
-"""Up to which a hold-out is enlarged, to have so many rows."""
+"""A hold-out is enlarged up to this share, to have `_LEAST_HELD_OUT` rows."""
 _RATE_MULTIPLIERS = {"factor": 30, "frequency": 2, "phase": 0.5, "mix": 3, "table": 3}
-"""What multiplies the learning rate for each part of an embedding."""
+"""The learning-rate multiplier for each part of an embedding."""
 _BETA_2 = 0.95
 _LEAST_PATIENCE = 10
 _UNCALIBRATED_SMOOTHING = 0.02
@@ -39,6 +39,8 @@ _RANGE = (0.2, 5.0)
 
 
 class Fold(NamedTuple):
+    """The rows that a member trains on, and those that it holds out."""
+
     training: Dataset
     validation: Dataset | None
 
@@ -47,10 +49,12 @@ class TrainedMember(NamedTuple):
     recipe: MemberRecipe
     network: Net
     errors: NDArray[np.float32]
-    """For each row of the validation set."""
+    """The squared error on each row of the validation set."""
 
 
 class MemberSolver(Descent):
+    """Trains one member by Adam, as its recipe says."""
+
     def __init__(
         self,
         recipe: MemberRecipe,
@@ -83,7 +87,7 @@ class MemberSolver(Descent):
         return self._loss_and_outputs(data)[1]
 
     def calibrated(self, network: Net, validation: Dataset) -> Net:
-        """Of the present network, which it then replaces."""
+        """Scale the logits of the present network to suit the held-out rows, and load it."""
         if isinstance(self._decoding, Regression):
             return network
         exclusive = network.topology.output.activation == "softmax"
@@ -101,14 +105,14 @@ class MemberSolver(Descent):
             return Evaluation(loss, self._decoding.score(outputs, targets, weights))
 
     def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
-        """Squared error: steadier than accuracy, and not ruled by a few confident mistakes."""
+        """Monitor squared error: steadier than accuracy, and not ruled by a few mistakes."""
         return -self._error if validation else -loss
 
     def recover_from_stall(self) -> bool:
         return False
 
     def _total_weights(self, weights: Tensor, starts: Tensor, rows: Tensor) -> Tensor:
-        """Those of an average batch. By its own, a small one of light rows would count in full."""
+        """Use an average batch's weights, or a small batch of light rows would count in full."""
         return rows * weights.mean(dtype=np.float64)
 
     def _objective(self, data: Dataset) -> Objective:
@@ -118,7 +122,10 @@ class MemberSolver(Descent):
 
 @dataclass
 class MemberRuns(Observer):
-    """It passes on what it observes of each run, with the epochs counted through all of them."""
+    """Trains members one after another, under one history, progress bar and checkpoint.
+
+    It passes on what it observes of each run, with the epochs counted through all of them.
+    """
 
     settings: TabularSettings
     job: TrainingJob
@@ -145,12 +152,14 @@ class MemberRuns(Observer):
         return _fold_for(self.settings, self.job, self.state.seed + fold)
 
     def next_seed(self) -> int:
-        """Of the run that comes next."""
+        """Give the seed of the run that comes next."""
         return int(np.random.default_rng([self.state.seed, self.state.epochs]).integers(2**32))
 
     def train_all(self, work: list[tuple[MemberRecipe, int]]) -> Iterator[TrainedMember]:
-        """Each with its fold. One that is cut short would spoil the mean, so it only counts if it
-        is the first."""
+        """Train a member for each recipe and fold.
+
+        One that is cut short would spoil the mean, so it only counts if it is the first.
+        """
         split = lru_cache(1)(self.split)
         try:
             for recipe, fold in work:
@@ -165,7 +174,7 @@ class MemberRuns(Observer):
             self.stop_reason = StopReason.INTERRUPTED
 
     def train(self, recipe: MemberRecipe, split: Fold, start: Net | None = None) -> TrainedMember:
-        """If it is stopped or interrupted, `stop_reason` says so."""
+        """Train one member, or recall it. If it is stopped or interrupted, `stop_reason` says so."""
         if (snapshot := self.checkpoint.recall(key := f"member{self.count}")) is None:
             snapshot = self.run(recipe, split, start)
             if not self.stop_reason.is_forced:
@@ -175,6 +184,7 @@ class MemberRuns(Observer):
     def trained_member(
         self, recipe: MemberRecipe, snapshot: Snapshot, samples: int, start: Net | None = None
     ) -> TrainedMember:
+        """Record a finished run, and rebuild its member from the snapshot."""
         self.record(snapshot.facts, samples)
         topology = start.topology if start else topology_for(recipe, self.job)
         network = Net(topology, under("network/", snapshot.arrays))
@@ -183,7 +193,7 @@ class MemberRuns(Observer):
     def drive(
         self, member: MemberSolver, stopping: Stopping, state: TrainingState, split: Fold
     ) -> dict[str, Any]:
-        """The history of the run."""
+        """Run a member's solver under a driver, and give the history of the run."""
         driver = Driver(member, stopping, state, History(), self, self.checkpoint)
         if (stop_reason := driver.run(*split)).is_forced:
             self.stop_reason = stop_reason
@@ -198,6 +208,7 @@ class MemberRuns(Observer):
         self.state.samples_seen += epochs * samples
 
     def run(self, recipe: MemberRecipe, split: Fold, start: Net | None = None) -> Snapshot:
+        """Train and calibrate one member, and give it as a snapshot."""
         data, validation = split
         start = start or new_network(recipe, self.job, data, self.next_seed())
         if not validation:
@@ -217,7 +228,7 @@ class MemberRuns(Observer):
 
 
 def _fold_for(settings: TabularSettings, job: TrainingJob, seed: int) -> Fold:
-    """Nothing is held out if the user gave rows for validation, or if too few can be spared."""
+    """Hold rows out, unless the user gave rows for validation or too few can be spared."""
     wanted, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
     if job.validation or not (settings.early_stopping and wanted):
         return Fold(job.data, job.validation)
@@ -228,20 +239,23 @@ def _fold_for(settings: TabularSettings, job: TrainingJob, seed: int) -> Fold:
 
 
 def can_compare_styles(settings: TabularSettings, job: TrainingJob) -> bool:
-    """Trials all do without the same rows, which a table with an enlarged hold-out would miss."""
+    """Tell whether the table has rows enough for trials of the styles.
+
+    Trials all do without the same rows, which a table with an enlarged hold-out would miss.
+    """
     has_rows = bool(job.validation) or _least_fraction(job.data) <= settings.validation_fraction
     return settings.early_stopping and has_rows
 
 
 def _least_fraction(data: Dataset) -> float:
-    """Where a few rows bear much of the weight, as a rare class may, the rest count for less."""
+    """Give the smallest useful hold-out. Where a few rows bear much weight, it is larger."""
     if (weights := data.chosen_weights()) is None:
         return _LEAST_HELD_OUT / len(data)
     return _LEAST_HELD_OUT * float(np.square(weights / weights.sum(dtype=np.float64)).sum())
 
 
 def squared_errors(outputs: NDArray[np.float32], data: Dataset) -> NDArray[np.float32]:
-    """Of each sample."""
+    """Give each sample's squared error, summed over the outputs."""
     targets = data.targets[data.samples]
     if targets.ndim == 1:
         targets = targets[:, None] == np.arange(outputs.shape[1])
@@ -250,7 +264,7 @@ def squared_errors(outputs: NDArray[np.float32], data: Dataset) -> NDArray[np.fl
 
 
 def sharpness(outputs: NDArray[np.float32], data: Dataset, exclusive: bool) -> float:
-    """The factor on the output sums that gives the lowest log-loss. It changes no prediction.
+    """Find the factor on the logits that gives the lowest log-loss. It changes no prediction.
 
     As in Platt's method, one more row is taken to be wrong: a few that are all right would
     otherwise call for certainty.
@@ -275,7 +289,7 @@ def sharpness(outputs: NDArray[np.float32], data: Dataset, exclusive: bool) -> f
 
 
 def with_scaled_logits(network: Net, factor: float | NDArray[np.float32]) -> Net:
-    """With its output sums multiplied."""
+    """Multiply the output layer's weights and bias by the factor."""
     output = network.topology.output
     scaled = {name: network.parameters[name] * factor for name in (output.weights, output.bias)}
     return replace(network, parameters=network.parameters | scaled)

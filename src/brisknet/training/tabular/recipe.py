@@ -1,7 +1,7 @@
-"""How members are shaped and trained: a few styles, each scaled to the data.
+"""How a tabular model's members are shaped and started: a few styles, each scaled to the data.
 
-No one style is best on most tables, and their mistakes differ, so a mean of several beats any
-one of them trained for as long. The values come from random searches over 25 public tables.
+No one style is best on most tables, and their mistakes differ, so a mean of several beats any one
+of them trained for as long. The values come from random searches over 25 public tables.
 """
 
 import math
@@ -36,7 +36,10 @@ _TABLE_SPREAD, _OUTPUT_SPREAD = 0.2, 0.3
 
 @dataclass(frozen=True)
 class MemberRecipe:
-    """A style is a recipe for a table of `_USUAL_ROWS`."""
+    """The shape and hyperparameters of one member. A style is a recipe for `_USUAL_ROWS` rows.
+
+    The fields from `depth` on describe the `Curves` that embed each numeric column.
+    """
 
     hidden: tuple[int, ...] = (192, 96)
     epochs: int = 16
@@ -45,9 +48,9 @@ class MemberRecipe:
     dropout: float = 0.0
     weight_decay: float = 0.15
     smoothing: float = 0.0
-    """Of the labels. It lowers the error, but leaves a doubt that calibration cannot all undo."""
+    """Label smoothing lowers the error, but leaves a doubt that calibration cannot all undo."""
     spread: float = 1.5
-    """Of the first weights, in units of one over the root of the fan-in."""
+    """The size of the first weights, in units of one over the root of the fan-in."""
     depth: int = 4
     waves: int = 8
     frequency: float = 0.2
@@ -122,6 +125,8 @@ _WIDE = MemberRecipe(
 
 
 class _Effort(NamedTuple):
+    """What a preset spends: its styles, its number of members, and their epochs and width."""
+
     styles: tuple[MemberRecipe, ...]
     members: int
     epochs: float
@@ -141,7 +146,7 @@ def member_count(settings: TabularSettings) -> int:
 
 
 def recipes_for(settings: TabularSettings, data: Dataset) -> list[MemberRecipe]:
-    """One for each style that will be tried."""
+    """Give a recipe for each style that will be tried, scaled to the data."""
     effort = _EFFORTS[settings.preset]
     styles = effort.styles[: member_count(settings)]
     recipes = [replace(_scaled(style, effort, data), **_choices(settings)) for style in styles]
@@ -149,7 +154,7 @@ def recipes_for(settings: TabularSettings, data: Dataset) -> list[MemberRecipe]:
 
 
 def _scaled(style: MemberRecipe, effort: _Effort, data: Dataset) -> MemberRecipe:
-    """More rows get wider layers, larger batches and fewer epochs."""
+    """Scale a style to the table: more rows get wider layers, larger batches and fewer epochs."""
     size, inputs = len(data) / _USUAL_ROWS, data.features.shape[1]
     width = effort.width * min(max(size, 1) ** 0.125, _VERY_MANY_INPUTS / inputs)
     epochs = effort.epochs * min(max(style.epochs / size**0.4, _FEWEST_EPOCHS), _MOST_EPOCHS)
@@ -164,7 +169,7 @@ def _scaled(style: MemberRecipe, effort: _Effort, data: Dataset) -> MemberRecipe
 
 
 def _least_batch(data: Dataset) -> float:
-    """Every weight is updated after a batch, however few of them its sparse rows have touched."""
+    """Give a sparse table's smallest batch, since each update costs as much as a dense one's."""
     if not isinstance(data.features, SparseRows):
         return 0
     rows, inputs = data.features.shape
@@ -176,7 +181,7 @@ def _multiple(step: int, value: float) -> int:
 
 
 def _choices(settings: TabularSettings) -> dict[str, Any]:
-    """What the user has not left at "auto"."""
+    """Gather the settings that the user has not left at "auto"."""
     given = {
         "epochs": settings.max_iter,
         "batch": settings.batch_size,
@@ -191,7 +196,7 @@ def _choices(settings: TabularSettings) -> dict[str, Any]:
 
 
 def checked_recipes(settings: TabularSettings, job: TrainingJob) -> list[MemberRecipe]:
-    """Any one of the styles may come to fill the whole model."""
+    """Give the recipes, after checking that a whole model of any one style would fit."""
     recipes = recipes_for(settings, job.data)
     for each in recipes:
         check_size(topology_for(each, job), member_count(settings))
@@ -209,6 +214,7 @@ def topology_for(recipe: MemberRecipe, job: TrainingJob) -> Topology:
 
 
 def new_network(recipe: MemberRecipe, job: TrainingJob, data: Dataset, seed: int) -> Net:
+    """Make a member with its first weights."""
     topology = topology_for(recipe, job)
     random, shapes = np.random.default_rng(seed), topology.shapes()
     parameters: Arrays = {}
@@ -230,7 +236,7 @@ def new_network(recipe: MemberRecipe, job: TrainingJob, data: Dataset, seed: int
 
 
 def _embedding(recipe: MemberRecipe, encoding: ByColumn) -> tuple[Part, ...]:
-    """The encoding has put its inputs in this order: numbers, indicators, codes."""
+    """Lay out the embedding, for inputs in the encoding's order: numbers, indicators, codes."""
     numbers = sum(each.width for each in encoding.primitives if isinstance(each, Squashed | Cycle))
     coded = [each for each in encoding.primitives if isinstance(each, Coded)]
     uncoded = encoding.width - len(coded)
@@ -247,6 +253,7 @@ def _embedding(recipe: MemberRecipe, encoding: ByColumn) -> tuple[Part, ...]:
 def _first_values(
     recipe: MemberRecipe, part: Part, data: Dataset, random: np.random.Generator
 ) -> Arrays:
+    """Draw the first parameters of one part of the embedding."""
     shapes = part.shapes()
     if isinstance(part, Rescaling):
         return {"factor": np.ones(shapes["factor"], np.float32)}
@@ -267,7 +274,7 @@ def _first_values(
 
 
 def _ramps(part: Curves, numbers: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Each rises from one knot to the next. Any that a column has no use for stay flat."""
+    """Place each ramp from one knot to the next. Any that a column has no use for stay flat."""
     middle, steepness = ramps = np.zeros((2, part.ramps, part.inputs), np.float32)
     for number, column in enumerate(numbers.T):
         knots = _knots(column, part.ramps + 1).astype(float)
@@ -277,7 +284,7 @@ def _ramps(part: Curves, numbers: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _knots(column: NDArray[np.float32], most: int) -> NDArray[np.float32]:
-    """Quantiles, of the rows and the distinct values alike: a heap of zeros takes few of them."""
+    """Find quantiles of the rows and the distinct values alike, so a heap of zeros takes few."""
     values, counts = np.unique(column, return_counts=True)
     if len(values) <= most:
         return values

@@ -1,24 +1,113 @@
-"""What the ways to convolve have in common: each plans one share's calls for one layer."""
+"""What the ways to convolve have in common: each plans one partition's calls for one layer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from brisknet.backends.cpu.images.layout import Filters, Images, Portion
-from brisknet.backends.cpu.layout import Panels
-from brisknet.backends.cpu.memory import Desk
+from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, divide, round_up
+from brisknet.backends.cpu.memory import ThreadScratch
+from brisknet.backends.cpu.products import transposing
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.epilogues import Epilogue
-from brisknet.kernels.gathered import multiply_gathered
-from brisknet.model.stages import Convolution
-from brisknet.tuning.tactics import Tactics
+from brisknet.kernels.images import clear
+from brisknet.kernels.indirect import multiply_indirect
+from brisknet.model.stages import Convolution, Extent
+from brisknet.tuning.schedules import Tiling
+
+_EVEN_ENOUGH = 8
+"""Images for each partition, beyond which one more or less hardly matters."""
 
 
-class Errors(NamedTuple):
-    """At a layer's sums, and where its gradient and the errors at its input go."""
+class Images(NamedTuple):
+    """A row for each pixel, image after image, with nothing around their edges."""
 
-    at_sums: Images
+    matrix: RowMajor
+    extent: Extent
+
+    def starting_at(self, image: int) -> RowMajor:
+        return RowMajor(self.matrix.at(image * self.extent.pixels), self.matrix.stride)
+
+    def arguments(self, name: str, image: int, channel: int = 0) -> dict[str, int]:
+        matrix = self.starting_at(image)
+        return {name: matrix.at(0, channel), f"{name}_row_stride": matrix.stride}
+
+    def clearing(self, cpu: Cpu, images: range) -> bytes:
+        floats = len(images) * self.extent.pixels * self.matrix.stride
+        return clearing(cpu, self.starting_at(images.start).address, floats)
+
+
+class Filters(NamedTuple):
+    """For each tap a matrix of channels by filters. Together they are the rows of one matrix."""
+
+    matrix: RowMajor | Panelled
+    tap_rows: int
+    panels: list[Panels]
+
+    @classmethod
+    def in_scratch(cls, address: int, taps: int, tap_rows: int, panels: list[Panels]) -> "Filters":
+        """Only these panels, of which the first starts at the address."""
+        skipped = panels[0].first * taps * tap_rows
+        return cls(Panelled(address - skipped * FLOAT_BYTES, taps * tap_rows), tap_rows, panels)
+
+    def arguments(self, name: str, panels: Panels) -> dict[str, int]:
+        arguments = self.matrix.arguments(name, 0, panels)
+        between_taps = self.tap_rows * arguments[f"{name}_row_stride"]
+        strides = dict.fromkeys([f"{name}_position_stride", f"{name}_batch_stride"], between_taps)
+        return arguments | strides
+
+    def in_blocks(self, columns: int) -> list[Panels]:
+        """Of up to so many columns, and at least a panel."""
+        return [part for each in self.panels for part in each.in_groups(columns // each.width)]
+
+    def transposing_into(self, cpu: Cpu, output: "Filters", taps: int) -> Iterator[bytes]:
+        """Tap by tap, for the channels that the output has panels for."""
+        assert isinstance(self.matrix, Panelled) and isinstance(output.matrix, Panelled)
+        pack, filters = transposing(self.matrix, self.panels), range(self.panels[-1].stop)
+        for panels in output.panels:
+            for tap in range(taps):
+                skipped = tap * self.tap_rows
+                floats = tap * output.tap_rows * panels.width - skipped * output.matrix.depth
+                matrix = Panelled(output.matrix.address + floats * FLOAT_BYTES, output.matrix.depth)
+                yield from pack(cpu, filters, panels._replace(first=panels.first + skipped), matrix)
+
+
+class Portion(NamedTuple):
+    """What one partition does: one of so many parts of the work on some images."""
+
+    images: range
+    part: int = 0
+    parts: int = 1
+    is_of_filters: bool = False
+    """If there are enough of them. Otherwise the part is of the pixels."""
+
+    def of(self, count: int) -> range:
+        return divide(count, self.parts)[self.part]
+
+
+def portions(images: int, partitions: int, of_filters: bool = False) -> list[Portion]:
+    """Whole images if they divide well, since a core then keeps to its own from stage to stage."""
+    if of_filters:
+        return [
+            Portion(range(images), partition, partitions, True) for partition in range(partitions)
+        ]
+    if images % partitions == 0 or images >= _EVEN_ENOUGH * partitions:
+        return [Portion(own) for own in divide(images, partitions)]
+    return [Portion(range(images), partition, partitions) for partition in range(partitions)]
+
+
+def clearing(cpu: Cpu, address: int, floats: int) -> bytes:
+    return clear(cpu).bind({"output": address, "floats": floats})
+
+
+def padded(cpu: Cpu, channels: int) -> int:
+    return round_up(channels, cpu.family.lanes)
+
+
+class ConvGradients(NamedTuple):
+    """At a layer's sums, and where its gradient and the gradients at its input go."""
+
+    at_output: Images
     gradient: Filters
     """It is added to."""
     at_input: Images | None
@@ -27,25 +116,29 @@ class Errors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Method(ABC):
+class ConvMethod(ABC):
     cpu: Cpu
-    desk: Desk
+    scratch: ThreadScratch
     layer: Convolution
-    tactics: Tactics
+    tiling: Tiling
     source: Images
     weights: Filters
 
     @abstractmethod
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        """`bias` is an address."""
+        """bias is an address."""
 
     @abstractmethod
-    def backward(self, images: range, errors: Errors) -> Iterator[bytes]: ...
+    def backward(self, images: range, grads: ConvGradients) -> Iterator[bytes]: ...
 
     def _multiply(
-        self, ending: Epilogue, panels: Panels, arguments: Mapping[str, int], streams: bool = False
+        self,
+        epilogue: Epilogue,
+        panels: Panels,
+        arguments: Mapping[str, int],
+        streams: bool = False,
     ) -> bytes:
         vectors = panels.width // self.cpu.family.lanes
         single = {"batches": 1, "batch_rows": 0, "left_batch_stride": 0, "right_batch_stride": 0}
-        kernel = multiply_gathered(self.cpu, self.tactics.tile, vectors, ending, streams)
+        kernel = multiply_indirect(self.cpu, self.tiling.tile, vectors, epilogue, streams)
         return kernel.bind({**single, **arguments, "panels": panels.number})

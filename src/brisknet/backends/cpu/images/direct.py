@@ -1,124 +1,309 @@
 """Direct convolution and its gradients, as products read straight from the images."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
+from itertools import product
+from typing import NamedTuple, TypeAlias
 
-from brisknet.backends.cpu.images import reach
-from brisknet.backends.cpu.images.base import Errors, Method
-from brisknet.backends.cpu.images.layout import Filters, Images, Portion
-from brisknet.backends.cpu.images.pieces import Piece, Pieces, Runs
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.backends.cpu.images.base import ConvGradients, ConvMethod, Filters, Images, Portion
 from brisknet.backends.cpu.layout import Panels, RowMajor, blocks, cut_panels, round_up
-from brisknet.backends.cpu.products import Operand, Zeros
-from brisknet.kernels.epilogues import Activate, Differentiate, Epilogue
-from brisknet.kernels.sliding import Slide, multiply_sliding
+from brisknet.backends.cpu.memory import IndexTable, ThreadScratch
+from brisknet.backends.cpu.products import MatrixOperand, Zeros
+from brisknet.errors import BrisknetError
+from brisknet.kernels.epilogues import ActivationBackward, ActivationForward, Epilogue
+from brisknet.kernels.indirect import Slide, multiply_sliding
+from brisknet.memory import require_room
+from brisknet.model.stages import Extent, Window
+
+Numbers: TypeAlias = NDArray[np.int64]
+
+_MOST_GROUP_TAPS = 1 << 23
+"""In all groups together. They grow as the fourth power of a window's side."""
+
+_SLIDING_TAPS = range(2, 8)
+_FLOATS_FOR_AN_ENTRY = 16
 
 _TALLEST_TILE = 8
 _RUNS_AS_ROWS, _RUNS_AS_TERMS = range(6, 9), range(3, 5)
 """The lengths of a run of pixels that leave enough sums in flight, and fit the registers."""
 
 
-class Direct(Method):
-    def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        groups = reach.of_outputs(self.layer.window, self.layer.source)
-        ending, addend = Activate(self.layer.activation), RowMajor(bias, 0)
-        yield from self._sweep(
-            portion, groups, self.source, self.weights, ending, addend, {"output": output}
+class PixelGroup(NamedTuple):
+    """Tap taps[j] joins the pixel pixels[i] with the one origins[i] + offsets[j] of the image
+    on the other side. Each array is a rectangle, down and across, and the offsets ascend."""
+
+    pixels: Numbers
+    origins: Numbers
+    taps: Numbers
+    offsets: Numbers
+
+    def across(self, columns: slice) -> "PixelGroup":
+        return self._replace(pixels=self.pixels[:, columns], origins=self.origins[:, columns])
+
+
+@lru_cache(maxsize=256)
+def output_groups(window: Window, source: Extent) -> list[PixelGroup]:
+    down, across = _axes(window, source)
+    return _crossed(_forwards, down, across, across.outputs, across.inputs)
+
+
+@lru_cache(maxsize=256)
+def input_groups(window: Window, source: Extent) -> list[PixelGroup]:
+    down, across = _axes(window, source)
+    return _crossed(_backwards, down, across, across.inputs, across.outputs)
+
+
+class _IndexRuns(NamedTuple):
+    """One side of a product. Runs longer than one are for kernels.sliding."""
+
+    offsets: Numbers
+    """In the left matrix, as (runs, their length)."""
+    numbers: Numbers
+    """Of rows in the right matrix or in the result."""
+
+    @property
+    def length(self) -> int:
+        return int(self.offsets.shape[1])
+
+    @property
+    def spacing(self) -> int:
+        return (
+            int(self.numbers[0, 1] - self.numbers[0, 0])
+            if self.length > 1 and len(self.numbers)
+            else 0
         )
 
-    def backward(self, images: range, errors: Errors) -> Iterator[bytes]:
-        yield from self._gradient(images, errors)
-        if not errors.at_input:
+    def whole(self, scratch: ThreadScratch) -> IndexTable:
+        return scratch.table(self.offsets.ravel(), self.numbers.ravel())
+
+    def firsts(self, scratch: ThreadScratch) -> IndexTable:
+        return scratch.table(self.offsets[:, 0], self.numbers[:, 0])
+
+
+class _ProductPiece(NamedTuple):
+    pixels: _IndexRuns
+    """Of several images, one after another."""
+    taps: _IndexRuns
+    """An entry for each tap and channel."""
+    runs_in_an_image: int
+
+
+class DirectConv(ConvMethod):
+    def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
+        groups = output_groups(self.layer.window, self.layer.source)
+        epilogue, addend = ActivationForward(self.layer.activation), RowMajor(bias, 0)
+        yield from self._sweep(
+            portion, groups, self.source, self.weights, epilogue, addend, {"output": output}
+        )
+
+    def backward(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
+        yield from self._gradient(images, grads)
+        if not grads.at_input:
             return
         filters = self._scratch_for_transposed()
         yield from self.weights.transposing_into(self.cpu, filters, self.layer.window.taps)
-        groups = reach.of_inputs(self.layer.window, self.layer.source)
-        ending = Differentiate(errors.activation)
-        results = {"output": errors.at_input, "values": self.source}
+        groups = input_groups(self.layer.window, self.layer.source)
+        epilogue = ActivationBackward(grads.activation)
+        results = {"output": grads.at_input, "values": self.source}
         yield from self._sweep(
-            Portion(images), groups, errors.at_sums, filters, ending, Zeros(), results
+            Portion(images), groups, grads.at_output, filters, epilogue, Zeros(), results
         )
 
     def _sweep(
         self,
         portion: Portion,
-        groups: list[reach.Group],
+        groups: list[PixelGroup],
         left: Images,
         right: Filters,
-        ending: Epilogue,
-        addend: Operand,
+        epilogue: Epilogue,
+        addend: MatrixOperand,
         results: dict[str, Images],
     ) -> Iterator[bytes]:
         chunks, pieces = self._cut(
             portion.images, groups, left, results["output"], right, _RUNS_AS_ROWS
         )
-        tables = [(each.pixels.whole(self.desk), each.taps.firsts(self.desk)) for each in pieces]
+        tables = [
+            (each.pixels.whole(self.scratch), each.taps.firsts(self.scratch)) for each in pieces
+        ]
         depth = self.layer.window.taps * left.extent.channels
         for images in chunks:
-            for panels in right.in_blocks(self.tactics.block_floats // depth):
+            for panels in right.in_blocks(self.tiling.block_floats // depth):
                 arguments = left.arguments("left", images.start) | right.arguments("right", panels)
                 arguments |= addend.arguments("addend", 0, panels)
                 for name, each in results.items():
                     arguments |= each.starting_at(images.start).arguments(name, 0, panels)
-                for (pixels, taps, runs), (rows, levels) in zip(pieces, tables):
+                for (pixels, taps, runs), (rows, terms) in zip(pieces, tables):
                     own = portion.of(len(images) * runs)
                     own = range(own.start * pixels.length, own.stop * pixels.length)
-                    arguments |= rows.part(own).as_rows() | levels.as_levels()
-                    yield self._call(pixels, taps, ending, panels, arguments)
+                    arguments |= rows.part(own).as_rows() | terms.as_terms()
+                    yield self._call(pixels, taps, epilogue, panels, arguments)
 
-    def _gradient(self, images: range, errors: Errors) -> Iterator[bytes]:
+    def _gradient(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
         """The forward product with its tables swapped."""
-        groups, total = reach.of_outputs(self.layer.window, self.layer.source), errors.gradient
+        groups, total = output_groups(self.layer.window, self.layer.source), grads.gradient
         chunks, pieces = self._cut(
-            images, groups, self.source, errors.at_sums, total, _RUNS_AS_TERMS
+            images, groups, self.source, grads.at_output, total, _RUNS_AS_TERMS
         )
-        tables = [(each.taps.whole(self.desk), each.pixels.firsts(self.desk)) for each in pieces]
+        tables = [
+            (each.taps.whole(self.scratch), each.pixels.firsts(self.scratch)) for each in pieces
+        ]
         for chunk in chunks:
             for panels in total.panels:
                 arguments = self.source.arguments("left", chunk.start)
-                arguments |= errors.at_sums.starting_at(chunk.start).arguments("right", 0, panels)
+                arguments |= grads.at_output.starting_at(chunk.start).arguments("right", 0, panels)
                 arguments |= total.arguments("addend", panels) | total.arguments("output", panels)
-                for (pixels, taps, runs), (rows, levels) in zip(pieces, tables):
-                    longest = max(1, self.tactics.depth_block // pixels.length)
+                for (pixels, taps, runs), (rows, terms) in zip(pieces, tables):
+                    longest = max(1, self.tiling.depth_block // pixels.length)
                     for block in blocks(range(len(chunk) * runs), longest):
-                        arguments |= rows.as_rows() | levels.part(block).as_levels()
-                        yield self._call(taps, pixels, Activate(), panels, arguments)
+                        arguments |= rows.as_rows() | terms.part(block).as_terms()
+                        yield self._call(taps, pixels, ActivationForward(), panels, arguments)
 
     def _cut(
         self,
         images: range,
-        groups: list[reach.Group],
+        groups: list[PixelGroup],
         read: Images,
         written: Images,
         filters: Filters,
         lengths: range,
-    ) -> tuple[list[range], list[Piece]]:
+    ) -> tuple[list[range], list[_ProductPiece]]:
         """Chunks of few enough images to stay in cache from piece to piece, yet enough to fill the
         tile of a corner."""
         floats = sum(each.extent.pixels * each.matrix.stride for each in (read, written))
-        most = round_up(max(1, self.tactics.block_floats // floats), _TALLEST_TILE)
+        most = round_up(max(1, self.tiling.block_floats // floats), _TALLEST_TILE)
         chunks = blocks(images, most, _TALLEST_TILE)
         slides = (
             filters.panels[-1].stop == self.cpu.family.lanes and self.layer.window.stride[1] == 1
         )
-        pieces = Pieces(read, written, len(chunks[0]), filters.tap_rows)
+        pieces = _PieceCutter(read, written, len(chunks[0]), filters.tap_rows)
         return chunks, list(pieces.of(groups, lengths if slides else range(0)))
 
     def _call(
         self,
-        rows: Runs,
-        terms: Runs,
-        ending: Epilogue,
+        rows: _IndexRuns,
+        terms: _IndexRuns,
+        epilogue: Epilogue,
         panels: Panels,
         arguments: Mapping[str, int],
     ) -> bytes:
         if rows.length == 1:
-            return self._multiply(ending, panels, arguments)
+            return self._multiply(epilogue, panels, arguments)
         slide = Slide(rows.length, terms.length, arguments["left_row_stride"])
-        kernel = multiply_sliding(self.cpu, slide, ending)
+        kernel = multiply_sliding(self.cpu, slide, epilogue)
         return kernel.bind({**arguments, "term_rows": terms.spacing, "batch_rows": 0})
 
     def _scratch_for_transposed(self) -> Filters:
         lanes, tap_rows = self.cpu.family.lanes, self.weights.panels[-1].stop
-        (panels,) = cut_panels(self.layer.source.channels, lanes, self.tactics.tile.vectors)
+        (panels,) = cut_panels(self.layer.source.channels, lanes, self.tiling.tile.vectors)
         taps = self.layer.window.taps
-        address = self.desk.scratch(taps * tap_rows * panels[-1].stop)
+        address = self.scratch.temporary(taps * tap_rows * panels[-1].stop)
         return Filters.in_scratch(address, taps, tap_rows, panels)
+
+
+class _Axis(NamedTuple):
+    inputs: int
+    outputs: int
+    size: int
+    stride: int
+    before: int
+
+
+def _axes(window: Window, source: Extent) -> Iterator[_Axis]:
+    outputs = window.places(source)
+    return map(_Axis, source.shape, outputs, window.size, window.stride, window.before)
+
+
+def _forwards(axis: _Axis) -> Iterator[PixelGroup]:
+    for taps, places in _alike(axis.outputs, range(axis.size), partial(_feeds, axis)):
+        yield PixelGroup(places, places * axis.stride - axis.before, taps, taps)
+
+
+def _backwards(axis: _Axis) -> Iterator[PixelGroup]:
+    for taps, places in _alike(axis.inputs, range(axis.size)[::-1], partial(_is_fed, axis)):
+        yield PixelGroup(
+            places, (places + axis.before) // axis.stride, taps, -(taps // axis.stride)
+        )
+
+
+def _feeds(axis: _Axis, output: int, tap: int) -> bool:
+    return 0 <= output * axis.stride - axis.before + tap < axis.inputs
+
+
+def _is_fed(axis: _Axis, place: int, tap: int) -> bool:
+    output, rest = divmod(place + axis.before - tap, axis.stride)
+    return not rest and 0 <= output < axis.outputs
+
+
+def _alike(
+    length: int, taps: range, reaches: Callable[[int, int], bool]
+) -> Iterator[tuple[Numbers, Numbers]]:
+    """Sets of taps, each with the places that just those reach."""
+    places = defaultdict(list)
+    for place in range(length):
+        places[tuple(tap for tap in taps if reaches(place, tap))].append(place)
+    for reaching, own in places.items():
+        yield np.array(reaching, np.int64), np.array(own, np.int64)
+
+
+def _crossed(
+    along: Callable[[_Axis], Iterator[PixelGroup]],
+    down: _Axis,
+    across: _Axis,
+    width: int,
+    other: int,
+) -> list[PixelGroup]:
+    widths, strips = (width, other, across.size, other), [list(along(down)), list(along(across))]
+    if math.prod(sum(each.taps.size for each in axis) for axis in strips) > _MOST_GROUP_TAPS:
+        raise BrisknetError(
+            f"A window of {down.size}x{across.size} meets the edges of its image in too many ways. "
+            "Up to about 50x50 is always possible; or use a stride."
+        )
+    return [
+        PixelGroup(*(np.add.outer(y * each, x) for y, x, each in zip(rows, columns, widths)))
+        for rows, columns in product(*strips)
+    ]
+
+
+class _PieceCutter(NamedTuple):
+    """For so many images at a time, and weights with so many rows for each tap."""
+
+    read: Images
+    written: Images
+    images: int
+    tap_rows: int
+
+    def of(self, groups: list[PixelGroup], lengths: range) -> Iterator[_ProductPiece]:
+        """Pixels go in runs of the one of the lengths that leaves fewest over, if any fits."""
+        entries = sum(group.taps.size for group in groups) * self.read.extent.channels
+        require_room(_FLOATS_FOR_AN_ENTRY * entries, "the tables of so large a filter")
+        widest = max(group.pixels.shape[1] for group in groups)
+        length = min(reversed(lengths), key=lambda each: widest % each, default=widest + 1)
+        taps = max(group.taps.shape[1] for group in groups)
+        for group in groups:
+            across = group.pixels.shape[1]
+            slides = group.taps.size > 0 and group.taps.shape[1] == taps and taps in _SLIDING_TAPS
+            in_runs = across // length * length if slides else 0
+            if in_runs:
+                yield self._piece(group.across(slice(in_runs)), length, taps)
+            if in_runs < across:
+                yield self._piece(group.across(slice(in_runs, None)), 1, 1)
+
+    def _piece(self, group: PixelGroup, pixel_run: int, tap_run: int) -> _ProductPiece:
+        stride, channels = self.read.matrix.stride, np.arange(self.read.extent.channels)
+        origins, pixels = (
+            np.add.outer(np.arange(self.images) * each.extent.pixels, numbers).reshape(
+                -1, pixel_run
+            )
+            for each, numbers in ((self.read, group.origins), (self.written, group.pixels))
+        )
+        offsets, rows = (
+            (numbers.reshape(-1, 1, tap_run) + channels[:, None]).reshape(-1, tap_run)
+            for numbers in (group.offsets * stride, group.taps * self.tap_rows)
+        )
+        runs = group.pixels.size // pixel_run
+        return _ProductPiece(_IndexRuns(origins * stride, pixels), _IndexRuns(offsets, rows), runs)

@@ -1,20 +1,177 @@
 """Winograd convolution and its gradients, as transforms around batches of products.
 
-A share takes a block of patches at a time, and within it a block of filters, so that what is
+A partition takes a block of patches at a time, and within it a block of filters, so that what is
 transformed is used while it is in cache. Filters that all fit in one block are transformed once.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from brisknet.backends.cpu.images.base import Errors
-from brisknet.backends.cpu.images.layout import Filters, Images, Portion, padded
-from brisknet.backends.cpu.images.stacks import Stacking
-from brisknet.backends.cpu.layout import Panels, blocks, cut_panels
-from brisknet.kernels import elementwise
-from brisknet.model.activations import Through
+from brisknet.backends.cpu.images.base import (
+    ConvGradients,
+    ConvMethod,
+    Filters,
+    Images,
+    Portion,
+    padded,
+)
+from brisknet.backends.cpu.layout import Panels, RowMajor, blocks, cut_panels, row_stride
+from brisknet.backends.cpu.memory import IndexTable
+from brisknet.backends.cpu.products import Zeros
+from brisknet.kernels import winograd as kernels
+from brisknet.kernels.epilogues import ActivationForward
+from brisknet.kernels.rowwise import apply_formula
+from brisknet.model.formulas import ActivationGradient
+from brisknet.model.stages import Pair
+from brisknet.model.winograd import Exact, Winograd, transposed
+from brisknet.tuning.convolutions import patch_grid
 
 
-class Transforming(Stacking):
+class Stack(NamedTuple):
+    """A matrix for each position of a patch, all as the rows of one."""
+
+    matrix: RowMajor
+    position_rows: int
+
+    @property
+    def position_stride(self) -> int:
+        return self.position_rows * self.matrix.stride
+
+
+@dataclass(frozen=True)
+class WinogradCalls(ConvMethod):
+    scheme: Winograd
+
+    @property
+    def positions(self) -> int:
+        return self.scheme.side**2
+
+    @cached_property
+    def grid(self) -> Pair:
+        return patch_grid(self.layer, self.scheme.outputs)
+
+    def reserve(
+        self, patches: int, widths: list[int], others: list[int]
+    ) -> tuple[list[Stack], list[int]]:
+        """Stacks so many columns wide, and room for so many floats. Strides are odd numbers of
+        cache lines, or the positions of a patch would all fall in one set of the cache."""
+        rows, strides = patches | 1, list(map(row_stride, widths))
+        places = self.scratch.temporaries(
+            [self.positions * rows * each for each in strides] + others
+        )
+        stacks = [Stack(RowMajor(place, stride), rows) for place, stride in zip(places, strides)]
+        return stacks, places[len(stacks) :]
+
+    def inputs_to(self, stack: Stack, patches: range) -> bytes:
+        arguments = self._patch_arguments(stack, patches, self.source, self.layer.window.before)
+        return kernels.to_stack(self.cpu, self.scheme.of_inputs).bind(arguments)
+
+    def grads_to(self, stack: Stack, patches: range, grads: Images) -> bytes:
+        arguments = self._patch_arguments(stack, patches, grads, (0, 0))
+        return kernels.to_stack(self.cpu, transposed(self.scheme.from_products)).bind(arguments)
+
+    def outputs_from(
+        self, stack: Stack, patches: range, bias: int, output: Images, panels: Panels
+    ) -> bytes:
+        kernel = kernels.from_stack(self.cpu, self.scheme.from_products, self.layer.activation)
+        arguments = self._patch_arguments(stack, patches, output, (0, 0), panels)
+        return kernel.bind(arguments | {"bias": RowMajor(bias, 0).at(0, panels.first)})
+
+    def grads_from(self, stack: Stack, patches: range, output: Images, panels: Panels) -> bytes:
+        """Patches overlap, so their gradients are added to what is there."""
+        kernel = kernels.from_stack(self.cpu, transposed(self.scheme.of_inputs), None)
+        before = self.layer.window.before
+        return kernel.bind(self._patch_arguments(stack, patches, output, before, panels))
+
+    def filters_to(self, output: Filters, spatial: Filters, rows: int) -> bytes:
+        """For the output's panels."""
+        return self._between(self.scheme.of_filters, spatial, output, output.panels[0], rows, False)
+
+    def gradient_from(self, source: Filters, spatial: Filters) -> bytes:
+        """Added, for the source's panels."""
+        matrix, rows = transposed(self.scheme.of_filters), self.layer.source.channels
+        return self._between(matrix, source, spatial, source.panels[0], rows, True)
+
+    def product(
+        self, left: Stack, depth: int, right: Filters, panels: Panels, output: Stack, patches: int
+    ) -> bytes:
+        """Its columns start at the output's first."""
+        arguments = {
+            **self._patches_of(left, patches).as_rows(),
+            **self.scratch.even_table(depth, 1).as_terms(),
+            **right.arguments("right", panels),
+            **output.matrix.arguments("output", 0, panels._replace(first=0)),
+            **Zeros().arguments("addend", 0, panels),
+            **self._batches_of(left),
+            "batch_rows": output.position_rows,
+            "left_row_stride": left.matrix.stride,
+        }
+        return self._multiply(ActivationForward(), panels, arguments, streams=True)
+
+    def outer_product(
+        self, left: Stack, right: Stack, patches: int, total: Filters, panels: Panels
+    ) -> bytes:
+        """The left matrices, transposed, times the right ones. Only a gradient is added to."""
+        arguments = {
+            **self.scratch.even_table(self.layer.source.channels, 1).as_rows(),
+            **self._patches_of(left, patches).as_terms(),
+            **right.matrix.arguments("right", 0, panels),
+            **total.arguments("output", panels),
+            **(total.matrix if self.layer.domain else Zeros()).arguments("addend", 0, panels),
+            "right_batch_stride": right.position_stride,
+            "batch_rows": total.tap_rows,
+        }
+        return self._multiply(ActivationForward(), panels, arguments | self._batches_of(left))
+
+    def _patch_arguments(
+        self,
+        stack: Stack,
+        patches: range,
+        images: Images,
+        before: Pair,
+        written: Panels | None = None,
+    ) -> dict[str, int]:
+        """For reading all the channels, or writing some."""
+        channels = range(written.first, written.stop) if written else range(images.extent.channels)
+        room = padded(self.cpu, len(channels))
+        return {
+            **images.arguments("images", 0, channels.start),
+            **dict(zip(("top", "left"), before)),
+            **dict(zip(("height", "width"), images.extent.shape)),
+            **dict(zip(("patches_down", "patches_across"), self.grid)),
+            "stack": stack.matrix.address,
+            "stack_row_stride": stack.matrix.stride,
+            "stack_position_stride": stack.position_stride,
+            "first_patch": patches.start,
+            "patches": len(patches),
+            "step": self.scheme.outputs,
+            "channels": len(channels),
+            "outside": self.scratch.waste(room) if written else self.scratch.zeros(room),
+        }
+
+    def _between(
+        self, matrix: Exact, source: Filters, output: Filters, panels: Panels, rows: int, adds: bool
+    ) -> bytes:
+        arguments = source.arguments("source", panels) | output.arguments("output", panels)
+        arguments |= {"rows": rows, "panels": panels.number, "width": panels.width}
+        return kernels.between_stacks(self.cpu, matrix, adds).bind(arguments)
+
+    def _patches_of(self, stack: Stack, patches: int) -> IndexTable:
+        return self.scratch.even_table(stack.position_rows, stack.matrix.stride).part(
+            range(patches)
+        )
+
+    def _batches_of(self, left: Stack) -> dict[str, int]:
+        return {
+            "left": left.matrix.address,
+            "left_batch_stride": left.position_stride,
+            "batches": self.positions,
+        }
+
+
+class WinogradConv(WinogradCalls):
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
         channels = self.layer.source.channels
         filter_blocks, widest = self._in_blocks(self.weights.panels, channels)
@@ -22,7 +179,7 @@ class Transforming(Stacking):
             filter_blocks = [filter_blocks[each] for each in portion.of(len(filter_blocks))]
             portion = Portion(portion.images)
         patch_blocks = self._patch_blocks(portion)
-        (inputs, sums), (room,) = self.scratch(
+        (inputs, sums), (room,) = self.reserve(
             len(patch_blocks[0]), [channels, widest], [self._floats(channels, widest)]
         )
         for patches in patch_blocks:
@@ -36,53 +193,55 @@ class Transforming(Stacking):
                 yield self.product(inputs, channels, filters, panels, sums, len(patches))
                 yield self.outputs_from(sums, patches, bias, output, panels)
 
-    def backward(self, images: range, errors: Errors) -> Iterator[bytes]:
-        yield from self._gradient(images, errors)
-        if errors.at_input:
-            yield errors.at_input.clearing(self.cpu, images)
-            yield from self._input_errors(images, errors.at_sums, errors.at_input)
-            if errors.activation != "identity":
-                yield self._through(errors.activation, images, errors.at_input)
+    def backward(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
+        yield from self._gradient(images, grads)
+        if grads.at_input:
+            yield grads.at_input.clearing(self.cpu, images)
+            yield from self._input_grads(images, grads.at_output, grads.at_input)
+            if grads.activation != "identity":
+                yield self._through(grads.activation, images, grads.at_input)
 
     def patches_in(self, portion: Portion) -> range:
         each = self.grid[0] * self.grid[1]
         own, first = portion.of(len(portion.images) * each), portion.images.start * each
         return range(first + own.start, first + own.stop)
 
-    def _gradient(self, images: range, errors: Errors) -> Iterator[bytes]:
+    def _gradient(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
         patch_blocks, channels = self._patch_blocks(Portion(images)), self.layer.source.channels
-        filter_blocks, widest = self._in_blocks(errors.gradient.panels, channels)
-        (inputs, slopes), (room,) = self.scratch(
+        filter_blocks, widest = self._in_blocks(grads.gradient.panels, channels)
+        (inputs, transformed_grads), (room,) = self.reserve(
             len(patch_blocks[0]), [channels, self.layer.filters], [self._floats(channels, widest)]
         )
         for patches in patch_blocks:
             yield self.inputs_to(inputs, patches)
-            yield self.errors_to(slopes, patches, errors.at_sums)
+            yield self.grads_to(transformed_grads, patches, grads.at_output)
             for panels in filter_blocks:
                 if self.layer.domain:
-                    yield self.outer_product(inputs, slopes, len(patches), errors.gradient, panels)
+                    yield self.outer_product(
+                        inputs, transformed_grads, len(patches), grads.gradient, panels
+                    )
                 else:
                     total = self._filters_in(room, channels, panels)
-                    yield self.outer_product(inputs, slopes, len(patches), total, panels)
-                    yield self.gradient_from(total, errors.gradient)
+                    yield self.outer_product(inputs, transformed_grads, len(patches), total, panels)
+                    yield self.gradient_from(total, grads.gradient)
 
-    def _input_errors(self, images: range, at_sums: Images, output: Images) -> Iterator[bytes]:
+    def _input_grads(self, images: range, at_output: Images, output: Images) -> Iterator[bytes]:
         """The forward pass, transposed. Unlike flipped filters, that suits either domain."""
         patch_blocks, depth = self._patch_blocks(Portion(images)), self.layer.filters
-        lanes, vectors = self.cpu.family.lanes, self.tactics.tile.vectors
+        lanes, vectors = self.cpu.family.lanes, self.tiling.tile.vectors
         (columns,) = cut_panels(self.layer.source.channels, lanes, vectors)
         channel_blocks, widest = self._in_blocks(columns, depth)
-        (slopes, sums), rooms = self.scratch(
+        (transformed_grads, sums), rooms = self.reserve(
             len(patch_blocks[0]), [depth, widest], [self._floats(depth, widest)] * 2
         )
         for patches in patch_blocks:
-            yield self.errors_to(slopes, patches, at_sums)
+            yield self.grads_to(transformed_grads, patches, at_output)
             for panels in channel_blocks:
                 filters = self._filters_in(rooms[0], depth, panels)
                 if len(channel_blocks) > 1 or patches is patch_blocks[0]:
                     yield from self._transposing(filters, rooms[1])
-                yield self.product(slopes, depth, filters, panels, sums, len(patches))
-                yield self.errors_from(sums, patches, output, panels)
+                yield self.product(transformed_grads, depth, filters, panels, sums, len(patches))
+                yield self.grads_from(sums, patches, output, panels)
 
     def _transposing(self, output: Filters, room: int) -> Iterator[bytes]:
         if self.layer.domain:
@@ -93,18 +252,20 @@ class Transforming(Stacking):
         yield from self.weights.transposing_into(self.cpu, spatial, taps)
         yield self.filters_to(output, spatial, self.layer.filters)
 
-    def _through(self, activation: str, images: range, errors: Images) -> bytes:
-        arguments = {"rows": len(images) * errors.extent.pixels, "width": errors.extent.channels}
-        for name, each in {"input0": self.source, "input1": errors, "output0": errors}.items():
+    def _through(self, activation: str, images: range, grads: Images) -> bytes:
+        arguments = {"rows": len(images) * grads.extent.pixels, "width": grads.extent.channels}
+        for name, each in {"input0": self.source, "input1": grads, "output0": grads}.items():
             arguments |= each.arguments(name, images.start) | {f"{name}_advance": 0}
-        return elementwise.apply(self.cpu, Through(activation), (False, False)).bind(arguments)
+        return apply_formula(self.cpu, ActivationGradient(activation), (False, False)).bind(
+            arguments
+        )
 
     def _patch_blocks(self, portion: Portion) -> list[range]:
-        return blocks(self.patches_in(portion), self.tactics.depth_block, self.tactics.tile.rows)
+        return blocks(self.patches_in(portion), self.tiling.depth_block, self.tiling.tile.rows)
 
     def _in_blocks(self, columns: list[Panels], depth: int) -> tuple[list[Panels], int]:
         """And the columns of the widest."""
-        most = self.tactics.block_floats // (self.positions * depth)
+        most = self.tiling.block_floats // (self.positions * depth)
         parts = [part for panels in columns for part in panels.in_groups(most // panels.width)]
         return parts, max(each.stop - each.first for each in parts)
 

@@ -1,0 +1,115 @@
+"""What every part of lowering needs to know: the memory, the rows, and who takes which."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from brisknet.backends.cpu.images.base import Images, padded
+from brisknet.backends.cpu.layout import FLOAT_BYTES, Panels, ParameterLayout, RowMajor, divide
+from brisknet.backends.cpu.memory import CpuMemory, Workspace
+from brisknet.backends.cpu.products import Product
+from brisknet.backends.cpu.program import HostCalls
+from brisknet.model.stages import Convolution
+from brisknet.model.step import Step
+from brisknet.tuning import convolutions
+from brisknet.tuning.schedules import LayerSplit
+
+# Keys of Task. For a buffer, the key is otherwise the number of groups that divide its columns.
+BY_ROWS, OWN_COPY = 1, "own copy"
+
+
+@dataclass
+class CpuContext:
+    memory: CpuMemory
+    workspace: Workspace
+    rows: int
+    partitions: int
+    learns: bool
+    kept: Mapping[str, RowMajor]
+    step: Step
+    host: HostCalls
+    makers: dict[str, ParameterLayout] = field(default_factory=dict)
+    """For each buffer that a layer fills, the layout of that layer's weights."""
+    copied: set[str] = field(default_factory=set)
+    """Buffers that every partition gathers whole for itself, rather than read from other cores."""
+    parted: dict[str, list[range]] = field(default_factory=dict)
+    """Buffers of which each partition only ever touches its own columns, and those columns. They are
+    stored apart: side by side, each core's prefetcher would keep snatching the other's lines."""
+    tight: set[str] = field(default_factory=set)
+    """Images whose channels are not padded to whole vectors, as they are only read one by one."""
+
+    def split(self, layout: ParameterLayout) -> LayerSplit:
+        """Where no weight changes every core keeps a copy, and dividing rows needs no waiting."""
+        return layout.tiling.split if self.learns and self.partitions > 1 else LayerSplit.UNITS
+
+    def groups(self, layout: ParameterLayout) -> int:
+        return len(layout.groups) if self.learns else 1
+
+    def weights_key(self, layout: ParameterLayout) -> Hashable:
+        return LayerSplit.UNITS if self.groups(layout) == self.partitions else None
+
+    def buffer(self, name: str, partition: int) -> RowMajor:
+        if name in self.kept:
+            return self.kept[name]
+        if view := self.step.views.get(name):
+            whole = self.workspace.buffer(view.buffer)
+            return RowMajor(whole.at(0, view.first_column), whole.stride)
+        if name in self.copied:
+            return self.workspace.copies(name, self.partitions)[partition]
+        if name in self.parted:
+            return self.workspace.pieces(name, self.parted[name])[partition]
+        return self.workspace.buffer(name)
+
+    def images(self, name: str) -> Images:
+        extent = self.workspace.extents[name]
+        stride = extent.channels if name in self.tight else padded(self.memory.cpu, extent.channels)
+        address = self.workspace.block(name, self.workspace.rows * extent.pixels * stride)
+        return Images(RowMajor(address, stride), extent)
+
+    def partial_gradient(self, parameter: str, partition: int) -> int:
+        first = self.memory.partial_gradients(parameter, self.partitions)
+        return first + partition * self.memory.layouts[parameter].size * FLOAT_BYTES
+
+    def skips_zeros(self, weights: str, layer: Convolution | None = None) -> bool:
+        """Whether pruned weights go to the sparse kernel."""
+        if (values := self.memory.pruned.get(weights)) is None:
+            return False
+        cpu, rows = self.memory.cpu, -(-self.rows // self.partitions)
+        density = np.count_nonzero(values) / values.size
+        if not layer:
+            return convolutions.rows_pay(cpu, len(values), values.shape[1], density, rows)
+        variant = self.memory.layouts[weights].tiling.winograd
+        return convolutions.skipping_pays(cpu, layer, variant, density, rows)
+
+    def bias(self, name: str) -> RowMajor:
+        return RowMajor(self.memory.state(name).matrix.address, stride=0)
+
+    def own_rows(self) -> list[range]:
+        return divide(self.rows, self.partitions)
+
+    def grid(self, rows: int, layout: ParameterLayout) -> list[tuple[range, list[Panels]]]:
+        """Each partition's part of a result that has rows rows and a column for each unit."""
+        columns = layout.groups if self.learns else [layout.panels]
+        parts = divide(rows, self.partitions // len(columns))
+        return [(part, panels) for panels in columns for part in parts]
+
+    def threads_own_units(self, buffer: str) -> bool:
+        return self.groups(self.makers[buffer]) == self.partitions > 1
+
+    def own_units(self, buffer: str) -> list[range]:
+        """The columns that each partition made, of a buffer whose every group is one partition."""
+        layout = self.makers[buffer]
+        return [range(own[0].first, min(own[-1].stop, layout.shape[1])) for own in layout.groups]
+
+    def calls(self, products: Iterable[Product]) -> list[list[bytes]]:
+        """From one product for each partition."""
+        return [
+            list(product.calls(self.memory.cpu, self.memory.scratch(partition)))
+            for partition, product in enumerate(products)
+        ]
+
+
+def partials_of(name: str) -> str:
+    """For Task: the partitions' separate parts of a sum."""
+    return f"{name}.partials"

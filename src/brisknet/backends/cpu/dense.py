@@ -1,0 +1,385 @@
+"""Tasks for a layer's forward and backward products."""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, partials_of
+from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, address_of, divide
+from brisknet.backends.cpu.memory import SPARSE_PIECES
+from brisknet.backends.cpu.products import (
+    Matrix,
+    MatrixOperand,
+    Packer,
+    Product,
+    Zeros,
+    copying,
+    transposing,
+)
+from brisknet.backends.cpu.program import CpuTask
+from brisknet.kernels.epilogues import (
+    ActivationBackward,
+    ActivationForward,
+    Epilogue,
+    OptimiserUpdate,
+    add_up,
+)
+from brisknet.kernels.sparse import sparse_forward, sparse_gradient
+from brisknet.model import step as steps
+from brisknet.model.randomness import dropout_threshold
+from brisknet.model.solvers import RULES
+from brisknet.model.step import gradient_of, moment_of
+from brisknet.tuning.schedules import LayerSplit
+
+_ONE = np.ones(1, np.float32)
+_BIAS_INPUT = RowMajor(address_of(_ONE), 0)
+
+
+def lower_forward(context: CpuContext, layer: steps.Forward) -> list[CpuTask]:
+    layout = context.memory.layouts[layer.weights]
+    if context.split(layout) is LayerSplit.INPUTS:
+        return [_partial_sums(context, layer), _add_partial_sums(context, layer)]
+    products = [
+        Product(
+            layout.tiling,
+            left=context.buffer(layer.input, partition),
+            right=context.memory.state(layer.weights).matrix,
+            rows=rows,
+            columns=columns,
+            depth=range(layout.rows),
+            epilogue=forward_epilogue(layer),
+            operands=forward_operands(context, layer, partition),
+            scalars=forward_scalars(layer),
+        )
+        for partition, (rows, columns) in enumerate(context.grid(context.rows, layout))
+    ]
+    groups = context.groups(layout)
+    reads = dict.fromkeys(filter(None, [layer.weights, layer.bias]), context.weights_key(layout))
+    reads[layer.input] = _left_key(context, layer.input, groups)
+    return [CpuTask(context.calls(products), reads, {layer.output: groups})]
+
+
+def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
+    """Divided as the layer below divides its units, so that each thread meets its own."""
+    layout, below = context.memory.layouts[layer.weights], context.makers[layer.values]
+    products = [
+        Product(
+            below.tiling,
+            left=context.buffer(layer.grad, partition),
+            right=transposing(context.memory.state(layer.weights).matrix, layout.panels),
+            rows=rows,
+            columns=columns,
+            depth=range(layout.shape[1]),
+            epilogue=ActivationBackward(layer.activation, layer.dropout is not None),
+            operands={
+                "addend": context.buffer(layer.output, partition) if layer.adds else Zeros(),
+                "values": context.buffer(layer.values, partition),
+                "output": context.buffer(layer.output, partition),
+            },
+            scalars=dropout_arguments(layer.dropout),
+        )
+        for partition, (rows, columns) in enumerate(context.grid(context.rows, below))
+    ]
+    groups = context.groups(below)
+    reads = {
+        layer.grad: _left_key(context, layer.grad, groups),
+        layer.values: groups,
+        layer.weights: LayerSplit.INPUTS if context.split(layout) is LayerSplit.INPUTS else None,
+    }
+    return CpuTask(context.calls(products), reads, {layer.output: groups})
+
+
+def lower_activate(context: CpuContext, layer: steps.Forward) -> CpuTask:
+    return _finishing(
+        context, layer, context.buffer(layer.output, 0), {"parts": 1, "part_stride": 0}
+    )
+
+
+def forward_operands(
+    context: CpuContext, layer: steps.Forward, partition: int
+) -> dict[str, MatrixOperand]:
+    return {"addend": _bias(context, layer), "output": context.buffer(layer.output, partition)}
+
+
+def forward_epilogue(layer: steps.Forward) -> ActivationForward:
+    return ActivationForward(layer.activation, layer.dropout is not None, layer.limit is not None)
+
+
+def forward_scalars(layer: steps.Forward) -> dict[str, float]:
+    return dropout_arguments(layer.dropout) | {"limit": layer.limit or 0.0}
+
+
+def dropout_arguments(drop: steps.DropoutSpec | None) -> dict[str, float]:
+    if not drop:
+        return {}
+    keys = {"seed": drop.seed, "first_unit": drop.first_unit}
+    return {
+        **keys,
+        "dropout_rate": drop.rate,
+        "dropout_threshold": dropout_threshold(drop.rate),
+    }
+
+
+def lower_gradient(
+    context: CpuContext, gradient: steps.Gradient, update: steps.Update | None, adds: bool
+) -> CpuTask:
+    """Each partition sums over all the samples, for its own part of the parameter."""
+    layout, destination = (
+        context.memory.layouts[gradient.parameter],
+        _destination(context, gradient.parameter, update, adds),
+    )
+    pieces = context.grid(layout.rows, layout)
+    owned = context.weights_key(layout)
+    reads: dict[str, Hashable] = {gradient.grad: context.partitions if owned else None}
+    if gradient.input and context.split(layout) is LayerSplit.INPUTS:
+        pieces = [(rows, layout.panels) for rows in context.own_units(gradient.input)]
+        owned, reads[gradient.input] = LayerSplit.INPUTS, context.partitions
+    elif gradient.input:
+        reads[gradient.input] = OWN_COPY if gradient.input in context.copied else None
+    products = [
+        _gradient_product(
+            context, gradient, partition, rows, columns, range(context.rows), destination
+        )
+        for partition, (rows, columns) in enumerate(pieces)
+    ]
+    return CpuTask(context.calls(products), reads, {destination.name: owned})
+
+
+def lower_partial_gradient(context: CpuContext, gradient: steps.Gradient, adds: bool) -> CpuTask:
+    """Each partition sums over its own samples, for all of the parameter."""
+    layout, name = context.memory.layouts[gradient.parameter], partials_of(gradient.parameter)
+    products = []
+    for partition, samples in enumerate(context.own_rows()):
+        total = Panelled(context.partial_gradient(gradient.parameter, partition), layout.depth)
+        destination = _storing(name, total, adds)
+        products.append(
+            _gradient_product(
+                context,
+                gradient,
+                partition,
+                range(layout.rows),
+                layout.panels,
+                samples,
+                destination,
+            )
+        )
+    reads: dict[str, Hashable] = {each: BY_ROWS for each in (gradient.input, gradient.grad) if each}
+    return CpuTask(context.calls(products), reads, {name: OWN_COPY})
+
+
+def combine_partials(context: CpuContext, parameter: str, update: steps.Update | None) -> CpuTask:
+    source, destination = (
+        context.memory.partial_gradients(parameter, context.partitions),
+        _destination(context, parameter, update),
+    )
+    calls = _flat_calls(context, parameter, source, context.partitions, destination)
+    return CpuTask(calls, {partials_of(parameter): None}, {destination.name: None})
+
+
+def lower_update(context: CpuContext, update: steps.Update) -> CpuTask:
+    name = gradient_of(update.parameter)
+    source, destination = (
+        context.memory.state(name).matrix.address,
+        _destination(context, update.parameter, update),
+    )
+    return CpuTask(
+        _flat_calls(context, update.parameter, source, 1, destination),
+        {name: None},
+        {destination.name: None},
+    )
+
+
+def lower_sparse_forward(context: CpuContext, layer: steps.SparseForward) -> CpuTask:
+    memory, layout, partitions = context.memory, context.memory.layouts[layer.weights], []
+    for partition, (rows, columns) in enumerate(context.grid(context.rows, layout)):
+        operands = forward_operands(context, layer, partition)
+        calls = []
+        for panels in columns:
+            kernel = sparse_forward(memory.cpu, _vectors(context, panels), forward_epilogue(layer))
+            weights = memory.state(layer.weights).matrix.arguments("weights", 0, panels)
+            arguments = _sparse_arguments(context, layer.input, rows, panels, operands)
+            calls.append(kernel.bind(forward_scalars(layer) | weights | arguments))
+        partitions.append(calls)
+    reads: dict[str, Hashable] = dict.fromkeys(filter(None, [layer.weights, layer.bias]))
+    return CpuTask(partitions, reads, {layer.output: context.groups(layout)})
+
+
+def lower_sparse_gradient(
+    context: CpuContext, operation: steps.SparseGradient, adds: bool
+) -> CpuTask:
+    """Rows may meet in any weight, so one partition of each group takes all the rows of its panels."""
+    memory, name = context.memory, gradient_of(operation.parameter)
+    layout, total, partitions = memory.layouts[operation.parameter], memory.state(name).matrix, []
+    for partition, (is_chosen, columns) in enumerate(context.grid(1, layout)):
+        grads, calls = {"grad": context.buffer(operation.grad, partition)}, []
+        for panels in columns if is_chosen else []:
+            arguments = _sparse_arguments(
+                context, str(operation.input), range(context.rows), panels, grads
+            )
+            arguments |= total.arguments("gradient", 0, panels)
+            arguments["cleared"] = 0 if adds else panels.number * panels.width * total.depth
+            calls.append(sparse_gradient(memory.cpu, _vectors(context, panels)).bind(arguments))
+        partitions.append(calls)
+    return CpuTask(partitions, {operation.grad: None}, {name: None})
+
+
+def _partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
+    layout, sums = (
+        context.memory.layouts[layer.weights],
+        context.workspace.copies(layer.output, context.partitions),
+    )
+    products = [
+        Product(
+            layout.tiling,
+            left=context.buffer(layer.input, partition),
+            right=context.memory.state(layer.weights).matrix,
+            rows=range(context.rows),
+            columns=layout.panels,
+            depth=inputs,
+            epilogue=ActivationForward(),
+            operands={"addend": Zeros(), "output": sums[partition]},
+        )
+        for partition, inputs in enumerate(context.own_units(layer.input))
+    ]
+    reads: dict[str, Hashable] = {layer.input: context.partitions, layer.weights: LayerSplit.INPUTS}
+    return CpuTask(context.calls(products), reads, {partials_of(layer.output): OWN_COPY})
+
+
+def _add_partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
+    first, second, *_ = context.workspace.copies(layer.output, context.partitions)
+    part_stride = (second.address - first.address) // FLOAT_BYTES
+    task = _finishing(
+        context, layer, first, {"parts": context.partitions, "part_stride": part_stride}
+    )
+    task.reads[partials_of(layer.output)] = None
+    return task
+
+
+def _finishing(
+    context: CpuContext, layer: steps.Forward, sums: RowMajor, parts: dict[str, int]
+) -> CpuTask:
+    cpu = context.memory.cpu
+    kernel = add_up(cpu, forward_epilogue(layer))
+    vectors = Panels(
+        0, cpu.family.lanes, -(-context.workspace.widths[layer.output] // cpu.family.lanes)
+    )
+    operands: dict[str, MatrixOperand] = {
+        "source": sums,
+        "addend": _bias(context, layer),
+        "output": context.buffer(layer.output, 0),
+    }
+    scalars = forward_scalars(layer) | {"panels": vectors.number, "first_column": 0} | parts
+    partitions = []
+    for rows in context.own_rows():
+        arguments = scalars | {"rows": len(rows), "first_row": rows.start}
+        for role, operand in operands.items():
+            arguments |= operand.arguments(role, rows.start, vectors)
+        partitions.append([kernel.bind(arguments)])
+    return CpuTask(partitions, {layer.bias: None} if layer.bias else {}, {layer.output: BY_ROWS})
+
+
+def _bias(context: CpuContext, layer: steps.Forward) -> MatrixOperand:
+    return context.bias(layer.bias) if layer.bias else Zeros()
+
+
+def _left_key(context: CpuContext, buffer: str, groups: int) -> Hashable:
+    """Every group reads all the columns of a product's left matrix."""
+    return OWN_COPY if buffer in context.copied else BY_ROWS if groups == 1 else None
+
+
+class _Destination(NamedTuple):
+    """What becomes of a gradient."""
+
+    name: str
+    epilogue: Epilogue
+    operands: Mapping[str, Panelled | Zeros]
+    scalars: Mapping[str, float]
+
+
+def _gradient_product(
+    context: CpuContext,
+    gradient: steps.Gradient,
+    partition: int,
+    rows: range,
+    columns: list[Panels],
+    samples: range,
+    destination: _Destination,
+) -> Product:
+    layout, grads = (
+        context.memory.layouts[gradient.parameter],
+        context.buffer(gradient.grad, partition),
+    )
+    left = context.buffer(gradient.input, partition) if gradient.input else _BIAS_INPUT
+    packs = layout.tiling.packs and gradient.input and samples
+    right: Matrix | Packer = copying(grads, layout.panels[-1].stop) if packs else grads
+    _, epilogue, operands, scalars = destination
+    return Product(
+        layout.tiling,
+        left,
+        right,
+        rows,
+        columns,
+        samples,
+        epilogue,
+        operands,
+        scalars,
+        transposed=True,
+    )
+
+
+def _flat_calls(
+    context: CpuContext, parameter: str, source: int, parts: int, destination: _Destination
+) -> list[list[bytes]]:
+    """Element by element the panels do not matter: the parameter is one long column of vectors."""
+    lanes, size = context.memory.cpu.family.lanes, context.memory.layouts[parameter].size
+    operands: dict[str, MatrixOperand] = {"source": RowMajor(source, lanes)}
+    for role, each in destination.operands.items():
+        operands[role] = each if isinstance(each, Zeros) else RowMajor(each.address, lanes)
+    partitions = []
+    for partition, rows in enumerate(divide(size // lanes, context.partitions)):
+        arguments = {**destination.scalars, **context.memory.scratch(partition).arguments}
+        arguments |= {"rows": len(rows), "panels": 1, "parts": parts, "part_stride": size}
+        for role, operand in operands.items():
+            arguments |= operand.arguments(role, rows.start, Panels(0, lanes, 1))
+        partitions.append([add_up(context.memory.cpu, destination.epilogue).bind(arguments)])
+    return partitions
+
+
+def _destination(
+    context: CpuContext, parameter: str, update: steps.Update | None, adds: bool = False
+) -> _Destination:
+    state = context.memory.state
+    if not update:
+        return _storing(gradient_of(parameter), state(gradient_of(parameter)).matrix, adds)
+    epilogue = OptimiserUpdate(update.rule)
+    names = [parameter, *(moment_of(parameter, each) for each in RULES[update.rule].moments)]
+    operands = {role: state(name).matrix for role, name in zip(epilogue.packed_matrices(), names)}
+    return _Destination(parameter, epilogue, operands, update.scalars)
+
+
+def _storing(name: str, total: Panelled, adds: bool) -> _Destination:
+    return _Destination(
+        name, ActivationForward(), {"output": total, "addend": total if adds else Zeros()}, {}
+    )
+
+
+def _vectors(context: CpuContext, panels: Panels) -> int:
+    return panels.width // context.memory.cpu.family.lanes
+
+
+def _sparse_arguments(
+    context: CpuContext,
+    array: str,
+    rows: range,
+    panels: Panels,
+    operands: Mapping[str, MatrixOperand],
+) -> dict[str, float]:
+    arguments: dict[str, float] = {
+        piece: context.memory.array_word(f"{array}.{piece}") for piece in SPARSE_PIECES
+    }
+    arguments |= {"rows": len(rows), "first_row": rows.start}
+    arguments |= {"panels": panels.number, "first_column": panels.first}
+    for role, operand in operands.items():
+        arguments |= operand.arguments(role, rows.start, panels)
+    return arguments

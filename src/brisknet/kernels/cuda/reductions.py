@@ -1,0 +1,107 @@
+"""Sums of many terms. Their order is fixed and no atomic is used, so a run repeats to the bit."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from math import inf
+from typing import TypeAlias
+
+from brisknet.kernels.cuda.builder import Array, CudaArithmetic, CudaTask, CudaValue, lanes_for
+from brisknet.model.formulas import Arithmetic, Tensor
+
+Term: TypeAlias = Callable[..., Tensor]
+"""From the task, the term's number and the indices of its sum."""
+CudaEpilogue: TypeAlias = Callable[..., None]
+"""From the task, a sum and its indices."""
+
+MOST_TERMS = 1024
+"""For one team. A longer sum is first made in parts."""
+_TERMS_OF_A_PART = 16, 64
+_TERMS_OF_A_LANE, _UNROLLED = 4, 4
+_BUSY_THREADS = 1 << 17
+"""About what a large GPU runs at once. Teams are only there to bring the count up to it."""
+
+_Combine = Callable[[CudaValue, CudaValue], CudaValue]
+
+
+def storing(array: Array) -> CudaEpilogue:
+    def store(code: CudaTask, value: CudaValue, *place: CudaValue) -> None:
+        code[array, *place] = value
+
+    return store
+
+
+def summed(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> Iterator[CudaTask]:
+    """A sum for each element of an array, which lends only its shape, and its name for parts."""
+    if count > MOST_TERMS:
+        yield from _in_parts(like, count, term, epilogue)
+        return
+    lanes = lanes_for(min(count / _TERMS_OF_A_LANE, _BUSY_THREADS / max(1, like.size)))
+    code = CudaTask(like.shape, lanes)
+    total = code.variable(0.0)
+    with code.loop(code.lane, code.whole(count), code.lanes, _UNROLLED) as number:
+        code.assign(total, total + term(code, number, *code.indices))
+    code.across_team(total, CudaValue.__add__)
+    with code.when(code.lane.equals(0)):
+        epilogue(code, total, *code.indices)
+    yield code
+
+
+def team_for_rows(rows: int, width: int) -> CudaTask:
+    return CudaTask((rows,), lanes_for(width))
+
+
+def along_row(code: CudaTask, width: int, body: Callable[[Arithmetic, CudaValue], None]) -> None:
+    """The body is given each column. It must store nothing before its last reduction.
+
+    It is written out once for each reduction, as far as that one, and at last in full.
+    """
+    known: list[CudaValue] = []
+    while True:
+        math = _Pass(code, known)
+        with code.loop(code.lane, code.whole(width), code.lanes) as column, suppress(_Unknown):
+            body(math, column)
+        if not math.reduction:
+            return
+        code.across_team(*math.reduction)
+        known.append(math.reduction[0])
+
+
+def _in_parts(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> Iterator[CudaTask]:
+    """Parts are interleaved, so that neighbouring threads read neighbouring terms."""
+    fewest, most = _TERMS_OF_A_PART
+    terms = min(max(fewest, -(-count // MOST_TERMS)), most)
+    parts = Array.of(
+        f"{like.name} {like.offset} parts of {count}", (-(-count // terms), *like.shape)
+    )
+    code = CudaTask(parts.shape)
+    (part, *place), total = code.indices, code.variable(0.0)
+    with code.loop(part, code.whole(count), code.sizes[0], _UNROLLED) as number:
+        code.assign(total, total + term(code, number, *place))
+    code[parts, *code.indices] = total
+    yield code
+    yield from summed(like, parts.shape[0], lambda code, *place: code[parts, *place], epilogue)
+
+
+class _Unknown(Exception):
+    """The formula has come to a reduction that this pass is to find."""
+
+
+class _Pass(CudaArithmetic):
+    def __init__(self, code: CudaTask, known: list[CudaValue]) -> None:
+        super().__init__(code)
+        self._known = list(known)
+        self._greatest, self._total = code.variable(-inf), code.variable(0.0)
+        self.reduction: tuple[CudaValue, _Combine] | None = None
+
+    def row_max(self, value: Tensor) -> Tensor:
+        return self._reduced(value, self._greatest, lambda a, b: self.code.call("fmaxf", a, b))
+
+    def row_sum(self, value: Tensor) -> Tensor:
+        return self._reduced(value, self._total, CudaValue.__add__)
+
+    def _reduced(self, value: CudaValue, variable: CudaValue, combine: _Combine) -> CudaValue:
+        if self._known:
+            return self._known.pop(0)
+        self.code.assign(variable, combine(variable, value))
+        self.reduction = variable, combine
+        raise _Unknown

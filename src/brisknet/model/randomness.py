@@ -1,0 +1,73 @@
+"""Random bits from counters.
+
+No generator has state, so threads, replicas and a resumed run all draw the same. Integers here are
+unsigned and 32 bits wide.
+"""
+
+from dataclasses import dataclass
+
+from brisknet.model.formulas import Activation, Arithmetic, Tensor
+
+_GOLDEN_RATIO = 0x9E3779B9
+
+
+def key_of(seed: Tensor, *counters: Tensor) -> Tensor:
+    key = _scramble(seed)
+    for counter in counters:
+        key = _scramble(key + counter)
+    return key
+
+
+def draw(key: Tensor, number: Tensor) -> Tensor:
+    return _scramble(key + number * _GOLDEN_RATIO)
+
+
+def sample_key(seed: Tensor, step: Tensor, sample: Tensor) -> Tensor:
+    return key_of(seed, step, sample)
+
+
+def dropout_threshold(rate: float) -> int:
+    return int(rate * 2**32)
+
+
+def is_kept(key: Tensor, unit: Tensor, limit: Tensor) -> Tensor:
+    return draw(key, unit) >= limit
+
+
+def dropout_forward(math: Arithmetic, output: Tensor, kept: Tensor, rate: Tensor) -> Tensor:
+    return math.where(kept, output * (1 / (1 - rate)), 0)
+
+
+def dropout_backward(
+    math: Arithmetic,
+    activation: Activation,
+    output: Tensor,
+    grad: Tensor,
+    kept: Tensor,
+    rate: Tensor,
+) -> Tensor:
+    """The gradient at a unit's sum, given its output as dropout left it."""
+    return dropout_forward(math, activation.backward(math, output * (1 - rate), grad), kept, rate)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    flips: bool = False
+    """Half of the images are mirrored, left to right."""
+    shift: int = 0
+    """Each is cropped up to so many pixels off its centre. Its edges fill what that uncovers."""
+    seed: int = 0
+
+
+def augmentation_moves(key: Tensor, flips: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """1 for a flip or else 0, and the crop's corner in an image that is padded by `shift`."""
+    top, left = draw(key, 0), draw(key, 1)
+    flip = draw(left, 1)
+    return flip & flips, top % (2 * shift + 1), left % (2 * shift + 1)
+
+
+def _scramble(bits: Tensor) -> Tensor:
+    """A bijection in which every input bit flips about half of the output bits (lowbias32)."""
+    bits = (bits ^ (bits >> 16)) * 0x7FEB352D
+    bits = (bits ^ (bits >> 15)) * 0x846CA68B
+    return bits ^ (bits >> 16)

@@ -1,0 +1,276 @@
+"""The process that runs jobs: it calls `api`, and sends its parent each event.
+
+It does the usual imports once, and each job is a fork of it. So no import at the top may start a
+thread or touch a GPU, which a fork would not survive.
+"""
+
+import gc
+import json
+import math
+import os
+import sys
+import time
+import zipfile
+import zlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.api.inputs.examples import Examples
+from brisknet.api.reports import MISTAKES, Result, explanation
+from brisknet.api.training import train
+from brisknet.backends.base import Backend
+from brisknet.backends.hardware import Hardware
+from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
+from brisknet.config.settings import AnySettings
+from brisknet.data.decoding import Classes, Regression
+from brisknet.data.folders import is_litter
+from brisknet.errors import BrisknetError
+from brisknet.events import Bar, Listener
+from brisknet.loaded.arrays import opened_archive
+from brisknet.parallel.costs import weights_of
+from brisknet.server.children import Parent
+from brisknet.server.limits import MOST_ARCHIVE_FILES, require_few_weights
+from brisknet.server.sandbox import (
+    INPUTS,
+    MODEL,
+    REVIEW,
+    JobResult,
+    JobSpec,
+    beside_inputs,
+    for_users,
+    is_archive,
+)
+from brisknet.training.driver import Evaluation, Observer
+from brisknet.training.families import family_of
+from brisknet.training.job import Trained, TrainingJob
+
+_SECONDS_BETWEEN_BARS = 0.2
+_POINTS_TO_A_DOUBLING = 400
+"""Every epoch is told at first, and then ever fewer, so that a long job's record stays small."""
+_MOST_ROWS, _MOST_POINTS, _MOST_CLASSES = 20_000, 1000, 40
+_OTHERS = "(others)"
+
+
+def serve(parent: Parent) -> None:
+    """Run each job that the parent sends in a fork of this process, and reply once it has ended.
+
+    Only on Linux are forks safe. Elsewhere this process runs one job itself, and then ends.
+    """
+    gc.freeze()  # or each fork's collector would copy all the pages that it looks through
+    for folder, spec in parent.requests():
+        if sys.platform != "linux" or not (fork := os.fork()):
+            _run_here(JobSpec(**spec), Path(folder), parent)
+            return
+        _share_any_death(os.waitpid(fork, 0)[1])
+        parent.reply()
+
+
+class _EventRelay(Listener):
+    """A job's listener, which passes all that happens on to the server."""
+
+    def __init__(self, parent: Parent, most_weights: int) -> None:
+        self._tell, self._most_weights = parent.tell, most_weights
+
+    def remark(self, text: str) -> None:
+        self._tell("remark", text=for_users(text), odd=True)
+
+    def inform(self, text: str) -> None:
+        if beside_inputs("") not in (text := for_users(text)):  # or it says where a result lies
+            self._tell("remark", text=text, odd=False)
+
+    def progress(self, title: str, total: float) -> AbstractContextManager[Bar]:
+        return nullcontext(_RelayedBar(title, total, self._tell))
+
+    def admit(self, settings: AnySettings, job: TrainingJob) -> None:
+        require_few_weights(weights_of(settings, job), self._most_weights)
+
+    def observe(self, settings: AnySettings, job: TrainingJob, own: Observer) -> Observer:
+        self._tell("outline", **_outline_of(settings, job))
+        return _CurveObserver(own, self._tell)
+
+    def review(
+        self, trained: Trained, examples: Examples, hardware: Hardware, is_test: bool
+    ) -> None:
+        review = {
+            "of": "test" if is_test else "training",
+            **_review_of(trained, examples, hardware),
+        }
+        Path(beside_inputs(REVIEW)).write_text(json.dumps(review))
+
+
+class _RelayedBar(Bar):
+    """A progress bar that the server's clients draw."""
+
+    def __init__(self, title: str, total: float, tell: Callable[..., None]) -> None:
+        super().__init__(title, total)
+        self._tell, self._told_at, self._status = tell, -math.inf, ""
+
+    def update(self, completed: float, status: str | None = None) -> None:
+        self._status = self._status if status is None else status
+        if completed >= self.total or time.monotonic() - self._told_at > _SECONDS_BETWEEN_BARS:
+            self._told_at = time.monotonic()
+            facts = {"title": self.title, "total": self.total, "status": self._status}
+            self._tell("bar", completed=completed, **facts)
+
+
+def _outline_of(settings: AnySettings, job: TrainingJob) -> dict[str, Any]:
+    """Describe a job's problem, so that the page can label its curves."""
+    step = "unit" if family_of(settings).grows else "epoch"
+    return {
+        "model": settings.family,
+        "step": "network" if settings.parallel in ("trials", "ensemble") else step,
+        "score": "r2" if isinstance(job.decoding, Regression) else "accuracy",
+        "rows": len(job.data),
+        "inputs": job.encoding.width,
+        "outputs": job.decoding.width,
+    }
+
+
+class _CurveObserver(Observer):
+    """Sends the points of a job's live curves, and passes all on to `own`."""
+
+    def __init__(self, own: Observer, tell: Callable[..., None]) -> None:
+        self._own, self._tell = own, tell
+        self._started = self._told = time.perf_counter()
+        self._updates = Backend.updates_made
+
+    def expects(self, epochs: int) -> None:
+        self._own.expects(epochs)
+
+    def advanced(self, epochs: float) -> None:
+        self._own.advanced(epochs)
+
+    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
+        self._own.finished_epoch(epoch, loss, validation)
+        if epoch % (1 << (epoch // _POINTS_TO_A_DOUBLING).bit_length()):
+            return
+        now, updates = time.perf_counter(), Backend.updates_made
+        self._tell(
+            "epoch",
+            epoch=epoch,
+            seconds=now - self._started,
+            loss=loss,
+            validation_loss=validation and validation.loss,
+            validation_score=validation and validation.score,
+            mcups=(updates - self._updates) / (now - self._told) / 1e6 or None,
+        )
+        self._told, self._updates = now, updates
+
+
+def _run_here(spec: JobSpec, folder: Path, parent: Parent) -> None:
+    parent.listen()
+    np.random.seed()  # or all the forks would draw the same
+    os.environ["OMP_NUM_THREADS"] = str(spec.threads)
+    os.chdir(folder / INPUTS)
+    parent.begin()
+    parent.tell("result", result=_result_of(spec, _EventRelay(parent, spec.most_weights)))
+
+
+def _share_any_death(wait_status: int) -> None:
+    """End this process as a fork has ended, unless that went well, so that the parent sees how."""
+    if (status := os.waitstatus_to_exitcode(wait_status)) < 0:
+        os.kill(os.getpid(), -status)
+    if status:
+        os._exit(status)
+
+
+def _result_of(spec: JobSpec, listener: _EventRelay) -> JobResult:
+    try:
+        result = _carry_out(spec, listener)
+    except MISTAKES as error:
+        return JobResult(error=explanation(error))
+    report = {name: each for name, each in result.report.items() if name != "model"}
+    lines = (f"{line}\n" for line in result.lines if beside_inputs(MODEL) not in line)
+    return JobResult(report, for_users("".join(lines)))
+
+
+def _carry_out(spec: JobSpec, listener: _EventRelay) -> Result:
+    """Call `api`. Work that is seldom wanted is imported only then."""
+    opened = {path: _unpacked(Path(path)) for path in dict.fromkeys(spec.paths.values())}
+    paths = {name: opened[path] for name, path in spec.paths.items()}
+    if spec.dask_config:
+        import dask.config
+
+        dask.config.set(spec.dask_config)
+    if not find_spec("matplotlib"):
+        paths.pop("plot", None)
+    arguments = {name: paths.pop(name) for name in ("model", "data") if name in paths}
+    options = spec.options | paths
+    match spec.command:
+        case "train":
+            return train(TrainRequest.of(options, **arguments), listener)
+        case "sweep":
+            from brisknet.api.sweeps.running import sweep
+
+            return sweep(SweepRequest.of(options, **arguments), listener)
+        case "columns":
+            from brisknet.api.preview import preview
+
+            return Result(preview(arguments["data"], Request.of(options), listener), [])
+        case "predict":
+            from brisknet.api.prediction import predict
+
+            predict(PredictRequest.of(options, **arguments), listener)
+        case "export":
+            from brisknet.api.conversion import export
+
+            export(arguments["model"], paths["file"], False, listener)
+    return Result({}, [])
+
+
+def _unpacked(path: Path) -> Path:
+    """Unpack an archive. One of a single file or folder stands for that, any other for a folder."""
+    if not is_archive(path.name):
+        return path
+    _extract(path, folder := Path(f"{path.name}.d"))
+    entries = [each for each in folder.iterdir() if not is_litter(each.name)]
+    content = entries[0] if len(entries) == 1 else folder
+    short = Path(path.stem if content.is_dir() else content.name)
+    return content if short.exists() else content.rename(short)
+
+
+def _review_of(trained: Trained, examples: Examples, hardware: Hardware) -> dict[str, Any]:
+    """Show where a model goes wrong: a confusion matrix, or the points of a residual plot."""
+    decoding = trained.model.decoding
+    is_regression = isinstance(decoding, Regression)
+    data = examples.sample(_MOST_POINTS if is_regression else _MOST_ROWS).dataset(decoding)
+    decoded = trained.predictor.outputs_at(data.features, data.samples, hardware, decoding.decode)
+    targets, review = data.targets[data.samples], {"rows": len(data), "targets": decoding.names}
+    if isinstance(decoding, Classes):
+        predicted = decoding.numbers(decoded)
+        return review | _confusion(decoding, targets.ravel().astype(int), predicted)
+    if is_regression:
+        points = np.column_stack(
+            [each.reshape(len(data), -1)[:, 0] for each in (decoding.decode(targets), decoded)]
+        )
+        actual, predicted = points[np.isfinite(points).all(axis=1)].T.tolist()
+        return review | {"actual": actual, "predicted": predicted}
+    return review
+
+
+def _confusion(classes: Classes, actual: NDArray[Any], predicted: NDArray[Any]) -> dict[str, Any]:
+    """Count a confusion matrix. Rare classes and those that the model lacks (-1) count as one."""
+    counts = np.bincount(actual[actual >= 0], minlength=len(classes.labels))
+    shown = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
+    places = np.full(len(counts) + 1, len(shown))
+    places[shown] = np.arange(len(shown))
+    matrix = np.zeros((len(shown) + 1,) * 2, int)
+    np.add.at(matrix, (places[actual], places[predicted]), 1)
+    names = [*map(str, classes.labels[shown].tolist()), _OTHERS]
+    size = len(shown) + bool(matrix[-1].any() or matrix[:, -1].any())
+    return {"classes": names[:size], "matrix": matrix[:size, :size].tolist()}
+
+
+def _extract(path: Path, folder: Path) -> None:
+    try:
+        with path.open("rb") as file, opened_archive(file, MOST_ARCHIVE_FILES) as archive:
+            archive.extractall(folder)  # which keeps all within it
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+        raise BrisknetError(f"{path} cannot be unpacked: {error}") from None
+    folder.mkdir(exist_ok=True)  # an archive may be empty

@@ -1,1 +1,0 @@
-"""Loaded networks: kept on disk, and worked on in processes of their own."""

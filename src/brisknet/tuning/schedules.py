@@ -1,0 +1,139 @@
+"""How a network's products are tiled, blocked and divided among threads."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from brisknet.kernels.cpus import Cpu, Tile
+from brisknet.model.network import Topology
+from brisknet.model.stages import Normalisation
+
+_WORK_PER_THREAD = 500_000
+"""Multiply-adds between barriers, about 10 microseconds. A thread with less costs more in waiting,
+and in cache lines that cross between cores, than it saves."""
+UPDATE_ROWS = 5
+"""Updating a weight costs about as much as this many more rows in the batch."""
+_MOST_IMBALANCE = 1.15
+_PREDICTION_ROWS, _PREDICTION_IMAGES = 192, 64
+_PREDICTION_FLOATS, _TRAINING_FLOATS = 1 << 23, 1 << 26
+"""For the images of all stages: of one partition, and of all."""
+
+
+class LayerSplit(StrEnum):
+    """How threads divide a layer in training."""
+
+    SAMPLES = "cases"
+    """Each takes some rows and makes a gradient of its own. Weights and gradients cross between
+    cores, and activations do not: best for a small layer."""
+    UNITS = "units"
+    """Each group of threads owns some units; within a group, threads divide rows. Activations
+    cross, and with one thread a group no weight does in the forward pass."""
+    INPUTS = "inputs"
+    """Each keeps the weights that leave its own units of the layer below. Only partial sums and
+    gradients cross: best for a narrow layer above a wide one whose groups are single threads."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """For one layer, or for one of the products in ops."""
+
+    tile: Tile
+    split: LayerSplit = LayerSplit.UNITS
+    groups: int = 1
+    """Of threads, when they split units. It divides the number of partitions."""
+    depth_block: int = 1024
+    """The longest sum taken in one go."""
+    block_floats: int = 48 * 1024
+    """How much of the right-hand matrix stays in the second-level cache while rows pass by."""
+    packs: bool = False
+    """Copy a row-major right-hand matrix, such as the gradients of a gradient, into panels first."""
+    winograd: int = 0
+    """For a convolution: the outputs along a side of Winograd's patches, or 0 to do it directly.
+    With patches, depth_block is how many are taken at a time."""
+
+
+@dataclass(frozen=True)
+class KernelSchedule:
+    """For one network and batch size."""
+
+    partitions: int
+    layers: tuple[Tiling, ...]
+    slice_rows: int = 512
+    """A larger batch is taken in slices, whose gradients add up."""
+    convolutions: tuple[Tiling, ...] = ()
+
+
+def useful_threads(multiply_adds: int) -> int:
+    return max(1, multiply_adds // _WORK_PER_THREAD)
+
+
+def prediction_rows(topology: Topology) -> int:
+    """How many a partition takes at a time."""
+    if not topology.stages:
+        return _PREDICTION_ROWS
+    fitting = max(1, _PREDICTION_FLOATS // topology.image_floats())
+    return min(_PREDICTION_IMAGES, 1 << (fitting.bit_length() - 1))
+
+
+def slice_rows(topology: Topology, batch: int, partitions: int) -> int:
+    """Batch normalisation needs the whole batch at once."""
+    if any(isinstance(stage, Normalisation) for stage in topology.stages):
+        return batch
+    fitting = _TRAINING_FLOATS // max(1, topology.image_floats()) // partitions * partitions
+    return min(KernelSchedule.slice_rows, max(partitions, fitting))
+
+
+def dense_tiling(cpu: Cpu) -> Tiling:
+    return Tiling(cpu.family.tile)
+
+
+def matmul_tiling(cpu: Cpu, shape_class: str) -> Tiling:
+    """Packing pays once many rows pass by the same panels, and they are too large to be cached."""
+    if shape_class in ("dot", "axpy"):
+        return Tiling(Tile(1, 4))
+    if shape_class == "matmul-large":
+        return Tiling(cpu.family.tile, depth_block=512, block_floats=96 * 1024, packs=True)
+    return Tiling(cpu.family.tile, depth_block=256)
+
+
+def convolve_tiling() -> Tiling:
+    """The panels overlap in memory, so a block of them is far smaller than it seems."""
+    return Tiling(Tile(1, 8, unroll=2), block_floats=1 << 26)
+
+
+def network_schedule(
+    cpu: Cpu, base: Tiling, topology: Topology, batch: int, threads: int
+) -> KernelSchedule:
+    rows = min(batch, KernelSchedule.slice_rows)
+    partitions = min(threads, useful_threads(3 * topology.multiply_adds() * (rows + UPDATE_ROWS)))
+    shapes, partitions = (
+        topology.shapes(),
+        min(partitions, batch) if topology.stages else partitions,
+    )
+    layers: list[Tiling] = []
+    for layer in topology.layers:
+        inputs, units = shapes[layer.weights]
+        owned_below = bool(layers) and layers[-1].groups == partitions > 1
+        groups = unit_groups(cpu, units, partitions)
+        # What would cross between cores: splitting samples moves weights, splitting units, rows.
+        weights, activations = inputs * units * partitions, batch * (inputs + units)
+        if owned_below and units <= inputs:
+            layers.append(replace(base, split=LayerSplit.INPUTS))
+        elif weights * (4 if groups == partitions else 1) <= activations:
+            layers.append(replace(base, split=LayerSplit.SAMPLES))
+        else:
+            layers.append(replace(base, groups=groups))
+    return KernelSchedule(partitions, tuple(layers), slice_rows(topology, batch, partitions))
+
+
+def unit_groups(cpu: Cpu, units: int, partitions: int) -> int:
+    """The most groups that get nearly equal parts, each wide enough for an efficient tile."""
+    vectors = -(-units // cpu.family.lanes)
+    return max(
+        (
+            groups
+            for groups in range(2, min(partitions, vectors // 2) + 1)
+            if partitions % groups == 0
+            and -(-vectors // groups) * groups <= _MOST_IMBALANCE * vectors
+        ),
+        default=1,
+    )
