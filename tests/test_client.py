@@ -3,6 +3,8 @@
 import json
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from datetime import timedelta
@@ -46,6 +48,10 @@ def answering(answer, status=200, certificate=None):
     tokens = []
 
     class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+
         def do_GET(self):
             tokens.append(self.headers["Authorization"])
             self.send_response(status)
@@ -157,6 +163,16 @@ def test_a_certificate_is_kept_until_it_is_about_to_expire(certificate, tmp_path
     assert renewed.fingerprint != certificate.fingerprint
     with answering({}, certificate=renewed) as (port, _):
         brisknet.Client(f"127.0.0.1:{port}/#fingerprint={renewed.fingerprint.hex()}").status()
+
+
+def test_sending_a_job_imports_no_numpy(tmp_path):
+    (tmp_path / "a.wav").write_text("sound")
+    with answering({"id": 1, "limits": {"upload_bytes": 1000}}) as (port, heard):
+        script = f"""import sys, brisknet
+brisknet.Client("127.0.0.1:{port}").train(sys.argv[1], hidden=(8, 8))
+assert "numpy" not in sys.modules"""
+        subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    assert len(heard) == 3
 
 
 def test_a_server_cannot_steer_the_terminal(capsys, monkeypatch):

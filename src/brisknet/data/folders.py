@@ -26,6 +26,32 @@ class Listing:
     remarks: tuple[str, ...] = ()
 
 
+def is_pattern(path: Path) -> bool:
+    return any(mark in str(path) for mark in "*?[") and not path.exists()
+
+
+def all_files(path: Path) -> Listing:
+    """List the files of a folder or a pattern, in no order."""
+    if path.is_dir():
+        return Listing(path, tuple(files_below(path)))
+    folder = next(filter(Path.is_dir, path.parents))
+    try:
+        return Listing(folder, tuple(set(_matches(folder, path.relative_to(folder)))))
+    except ValueError as error:
+        raise BrisknetError(f"{path}: {error}") from None
+
+
+def _matches(folder: Path, pattern: Path) -> Iterator[str]:
+    for path in folder.glob(str(pattern)):
+        name = path.relative_to(folder)
+        if any(map(is_litter, name.parts)):
+            continue
+        if path.is_dir():
+            yield from ((name / each).as_posix() for each in files_below(path))
+        else:
+            yield name.as_posix()
+
+
 def files_below(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
     """Follows links, except those that lead back up."""
     if (real := folder.resolve()) in above:

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import IO, Any
 
+from brisknet.data.folders import all_files, is_pattern
 from brisknet.errors import BrisknetError
 from brisknet.remote.connection import Connection
 
@@ -52,8 +53,6 @@ def _packed(path: Path, most_bytes: int) -> Iterator[tuple[str, IO[bytes]]]:
 
 def _archive(path: Path, file: IO[bytes], most_bytes: int) -> str:
     """Write a folder or a pattern's files to `file` as a zip archive, and give a name for it."""
-    from brisknet.data.sequences.listing import all_files, is_pattern
-
     if not is_pattern(path):
         path.stat()
     listing = all_files(path)

@@ -22,9 +22,9 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.data.dialect import Dialect
 from brisknet.data.encoding import Pixels
+from brisknet.data.folders import is_pattern
 from brisknet.data.images.pixels import Size
 from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.listing import is_pattern
 from brisknet.data.sequences.series import ForecastSpec
 from brisknet.errors import BrisknetError
 from brisknet.events import remark

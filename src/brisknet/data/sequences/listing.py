@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from brisknet.data.folders import (
     Listing,
+    all_files,
     by_subfolder,
     class_name,
-    files_below,
-    is_litter,
+    is_pattern,
     natural_order,
 )
 from brisknet.data.messages import counted, first_few, left_out
@@ -44,21 +44,6 @@ def kind_of(path: Path) -> SequenceFormat | None:
     if is_pfile(path):
         return "pfile"
     return kind_by_name(path.name) or ("HTK" if is_plainly_htk(path) else None)
-
-
-def is_pattern(path: Path) -> bool:
-    return any(mark in str(path) for mark in "*?[") and not path.exists()
-
-
-def all_files(path: Path) -> Listing:
-    """List the files of a folder or a pattern, in no order."""
-    if path.is_dir():
-        return Listing(path, tuple(files_below(path)))
-    folder = next(filter(Path.is_dir, path.parents))
-    try:
-        return Listing(folder, tuple(set(_matches(folder, path.relative_to(folder)))))
-    except ValueError as error:
-        raise BrisknetError(f"{path}: {error}") from None
 
 
 def kinds_in(listing: Listing) -> dict[str, SequenceFormat]:
@@ -113,17 +98,6 @@ def with_classes(listing: Listing, may_all_differ: bool) -> Listing:
     remark = f"took the start of a file's name for its class: {listing.files[0]} is {starts[0]}"
     classes = tuple(map(class_name, starts))
     return replace(listing, classes=classes, remarks=(*listing.remarks, remark))
-
-
-def _matches(folder: Path, pattern: Path) -> Iterator[str]:
-    for path in folder.glob(str(pattern)):
-        name = path.relative_to(folder)
-        if any(map(is_litter, name.parts)):
-            continue
-        if path.is_dir():
-            yield from ((name / each).as_posix() for each in files_below(path))
-        else:
-            yield name.as_posix()
 
 
 def _is_same(folder: Path, name: str, other: Path | None) -> bool:

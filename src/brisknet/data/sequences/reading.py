@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.dialect import PLAIN, Dialect
-from brisknet.data.folders import Listing, refuse_parts
+from brisknet.data.folders import Listing, all_files, is_pattern, refuse_parts
 from brisknet.data.images.reading import is_picture
 from brisknet.data.label_files import (
     FileNames,
@@ -33,8 +33,6 @@ from brisknet.data.sequences.framing import LogMel, Per
 from brisknet.data.sequences.htk import open_htk
 from brisknet.data.sequences.listing import (
     SequenceFormat,
-    all_files,
-    is_pattern,
     kind_by_name,
     kind_of,
     kinds_in,
