@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-windows test-arm test-conda test-lowest lint format docs benchmark gpu
+.PHONY: demo test test-windows test-arm test-conda test-lowest lint format docs site benchmark gpu
 
 demo: .venv/has-core
 	$(BIN)/python examples/digits.py
@@ -38,6 +38,9 @@ format: .venv/has-lint
 
 docs: .venv/has-core
 	$(BIN)/python docs/reference/generate.py
+
+site: .venv/has-docs
+	$(BIN)/mkdocs build --strict
 
 benchmark: .venv/has-benchmark
 	$(BIN)/python -m benchmarks.training

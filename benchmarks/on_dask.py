@@ -107,7 +107,9 @@ def one_at_half_speed(cluster):
 
 def uneven_workers(data, cluster):
     timings, record = [], chips._WorkerSpeeds.record
-    spy = patch.object(chips._WorkerSpeeds, "record", lambda *given: timings.append(given[1]) or record(*given))
+    spy = patch.object(
+        chips._WorkerSpeeds, "record", lambda *given: timings.append(given[1]) or record(*given)
+    )
     with one_at_half_speed(cluster), spy:
         spread(MODEL, "chips", cluster, max_iter=EPOCHS, random_state=0).fit(*data[0])
     rounds = np.array([each[1:] for each in timings[4:]]).reshape(-1, 2, 2)  # after the opening

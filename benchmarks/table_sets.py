@@ -62,8 +62,8 @@ def proben_tables(folder: Path):
 
     def read(path):
         rows, inputs, _, *values = path.read_text().split()
-        features, answers = np.hsplit(np.array(values, float).reshape(int(rows), -1), [int(inputs)])
-        return pd.DataFrame(features).add_prefix("x").assign(y=answers.argmax(axis=1))
+        features, targets = np.hsplit(np.array(values, float).reshape(int(rows), -1), [int(inputs)])
+        return pd.DataFrame(features).add_prefix("x").assign(y=targets.argmax(axis=1))
 
     return {
         name: split_of(read(folder / f"{name}.train"), read(folder / f"{name}.test"), "y")

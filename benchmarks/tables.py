@@ -1,4 +1,8 @@
-"""Test error, log-loss and fit time on public tables, with defaults on every side."""
+"""Measure test error, log-loss and fit time on public tables, with defaults on every side.
+
+The tabular recipe was tuned on these tables, so publish only the times. unseen_tables.py measures
+accuracy fairly.
+"""
 
 import argparse
 import warnings

@@ -65,20 +65,22 @@ def shuffled_batches(rows, size):
     return Batches(order, size, 7, wobble / size, 2 - wobble, 0.02 * wobble, 0.01 / wobble)
 
 
-def schedules_for(cpu, shares, **details):
+def schedules_for(cpu, partitions, **details):
     """Every way to divide three layers."""
     choices = [(LayerSplit.SAMPLES, 1), (LayerSplit.INPUTS, 1)]
     choices += [
-        (LayerSplit.UNITS, groups) for groups in range(1, shares + 1) if shares % groups == 0
+        (LayerSplit.UNITS, groups)
+        for groups in range(1, partitions + 1)
+        if partitions % groups == 0
     ]
     for layers in itertools.product(choices, repeat=3):
         belows = [(None, 0), *layers]
         if all(
-            split is not LayerSplit.INPUTS or below[1] == shares
+            split is not LayerSplit.INPUTS or below[1] == partitions
             for (split, _), below in zip(layers, belows)
         ):
             tiling = tuple(Tiling(cpu.family.tile, *layer, **details) for layer in layers)
-            yield KernelSchedule(shares, tiling, slice_rows=40)
+            yield KernelSchedule(partitions, tiling, slice_rows=40)
 
 
 def assert_same_parameters(actual, expected, tolerance=2e-5):

@@ -9,7 +9,6 @@ from helpers import CPUS
 from scipy.signal import correlate
 
 from brisknet import BrisknetError, ops
-from brisknet.backends.cpu import routines as planning
 from brisknet.backends.cpu.routines import Routine
 from brisknet.kernels.cpus import host
 from brisknet.tuning import convolutions
@@ -19,12 +18,10 @@ every_algorithm = pytest.mark.parametrize("algorithm", ["auto", "direct", "winog
 
 @pytest.fixture(autouse=True)
 def plans(monkeypatch):
-    """The tiling and the shares of each plan that the test makes."""
-    made, plan = [], planning.plan_conv2d
-    monkeypatch.setattr(ops, "_conv2d_plans", ops.Plans())
-    monkeypatch.setattr(
-        planning, "plan_conv2d", lambda *given: made.append(given[-2:]) or plan(*given)
-    )
+    """The tiling and the partitions of each plan that the test makes."""
+    made, plan = [], ops.plan_conv2d
+    monkeypatch.setattr(ops, "_conv2d_plans", ops._Plans())
+    monkeypatch.setattr(ops, "plan_conv2d", lambda *given: made.append(given[-2:]) or plan(*given))
     return made
 
 
@@ -112,8 +109,8 @@ def test_threads_divide_images_or_parts_of_them(algorithm, images, threads, plan
     monkeypatch.setattr(ops, "useful_threads", lambda work: 99)
     x, w = noise(images, 23, 21, 6), noise(3, 3, 6, 7)
     assert_correlates(x, w, 1, 1, algorithm, n_jobs=threads)
-    ((tiling, shares),) = plans
-    assert (bool(tiling.winograd), shares) == (algorithm == "winograd", threads)
+    ((tiling, partitions),) = plans
+    assert (bool(tiling.winograd), partitions) == (algorithm == "winograd", threads)
 
 
 def test_threads_divide_many_filters_over_few_patches(plans):

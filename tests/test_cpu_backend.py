@@ -53,11 +53,11 @@ def test_sizes_below_at_and_above_every_tile(cpu, guarded):
             assert_trains_like_reference(backend, 2 * size + 1, size, place=guarded)
 
 
-@at_alternate_edges(shares=[2, 3, 4], size={"whole": 23, "sliced": 97})
-def test_every_division_among_threads(shares, size, guarded):
+@at_alternate_edges(partitions=[2, 3, 4], size={"whole": 23, "sliced": 97})
+def test_every_division_among_threads(partitions, size, guarded):
     topology = perceptron([21, 70, 83, 65], "tanh", "softmax")
-    for schedule in schedules_for(host(), shares):
-        backend = CpuBackend(topology, size, shares, schedule=schedule)
+    for schedule in schedules_for(host(), partitions):
+        backend = CpuBackend(topology, size, partitions, schedule=schedule)
         # The last batch has fewer rows than there are threads.
         assert_trains_like_reference(backend, 2 * size + 1, size, EVERYTHING, place=guarded)
 
@@ -184,7 +184,7 @@ def test_offsets_are_64_bit(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("features", "cases"),
+    ("features", "samples"),
     [
         (np.zeros((4, 3)), [0]),
         (np.zeros((4, 2), np.float32), [0]),
@@ -194,16 +194,16 @@ def test_offsets_are_64_bit(tmp_path):
     ],
     ids=["float64", "narrow", "Fortran", "past the end", "negative"],
 )
-def test_arrays_that_kernels_would_misread_are_refused(features, cases):
+def test_arrays_that_kernels_would_misread_are_refused(features, samples):
     topology = perceptron([3, 1], "relu", "identity")
     arrays = {FEATURES: features, TARGETS: np.zeros((9, 1), np.float32)}
     with pytest.raises(ValueError, match="kernels need"):
         CpuBackend(topology).run(
-            gradient_step(topology, PLAIN), arrays, Batches(np.array(cases), 1)
+            gradient_step(topology, PLAIN), arrays, Batches(np.array(samples), 1)
         )
 
 
-def test_every_order_of_cases_is_as_likely():
+def test_every_order_of_samples_is_as_likely():
     orders = Counter(tuple(shuffled(np.arange(4) + 5, 3, epoch)) for epoch in range(4800))
     assert set(orders) == set(itertools.permutations(range(5, 9)))
     assert scipy.stats.chisquare(list(orders.values())).pvalue > 0.001

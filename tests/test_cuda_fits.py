@@ -22,8 +22,8 @@ from brisknet import (
     MLPRegressor,
     TabularRegressor,
 )
-from brisknet.backends.cuda import backend as data
-from brisknet.backends.cuda import gpu as cublas
+from brisknet.backends.cuda import backend as cuda
+from brisknet.backends.cuda import gpu
 from brisknet.backends.cuda.gpu import the_gpu
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.reference import ReferenceBackend
@@ -153,7 +153,7 @@ def test_the_data_is_sent_once_for_a_whole_fit(host_gpu):
 
 @pytest.mark.parametrize("bound", ["memory", "limit"])
 def test_data_larger_than_the_device_or_the_pools_limit_is_streamed(host_gpu, monkeypatch, bound):
-    monkeypatch.setattr(data, "PIECE_BYTES", 10_000)
+    monkeypatch.setattr(cuda, "PIECE_BYTES", 10_000)
     rows = np.tile(X, 80)
     setattr(host_gpu.cupy.pool if bound == "limit" else host_gpu.cupy, bound, rows.nbytes * 3 // 4)
     model = small(max_iter=1, batch_size=6)
@@ -238,7 +238,7 @@ def test_without_cublas_the_message_has_the_command(monkeypatch):
 
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_nothing)
     with pytest.raises(BrisknetError, match="needs cuBLAS: pip install"):
-        cublas.library()
+        gpu.library()
 
 
 def test_too_little_memory_is_one_message_and_loses_nothing(host_gpu):

@@ -23,16 +23,15 @@ from test_embedding_kernels import SMOOTHED, embedded, thinned
 from test_image_stages import DOMAIN, assert_close, assert_learns_like_reference, described
 
 from brisknet.backends.cuda import backend as cuda
-from brisknet.backends.cuda import backend as data
-from brisknet.backends.cuda import dense as products
-from brisknet.backends.cuda import images as convolutions
+from brisknet.backends.cuda import dense
+from brisknet.backends.cuda import images as cuda_images
 from brisknet.backends.cuda.backend import CudaBackend
 from brisknet.backends.cuda.context import CudaContext
 from brisknet.backends.cuda.lowering import lowered
 from brisknet.backends.cuda.program import scheduled
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, OUTPUTS
-from brisknet.kernels.cuda import reductions as sums
+from brisknet.kernels.cuda import reductions
 from brisknet.layers import Conv2D
 from brisknet.model.formulas import ACTIVATIONS, LOSSES
 from brisknet.model.network import INPUT, DenseLayer, Topology, perceptron
@@ -46,7 +45,7 @@ SMALL = perceptron([5, 7, 3], "relu", "identity")
 @pytest.fixture(params=["fused", "cublas"])
 def any_product(request, monkeypatch):
     if request.param == "cublas":
-        monkeypatch.setattr(products, "MOST_OWN_MULTIPLY_ADDS", 0)
+        monkeypatch.setattr(dense, "MOST_OWN_MULTIPLY_ADDS", 0)
 
 
 @pytest.mark.parametrize(("rows", "size"), [(20 * 7 + 3, 7), (3, 1), (70, 33)])
@@ -98,7 +97,7 @@ def test_every_activation_in_a_cascade(gpu, any_product):
 
 
 def test_long_sums_go_through_several_stages(gpu, monkeypatch):
-    monkeypatch.setattr(sums, "MOST_TERMS", 2)
+    monkeypatch.setattr(reductions, "MOST_TERMS", 2)
     assert_trains_like_reference(CudaBackend(SMALL), 300, 200)
 
 
@@ -133,21 +132,21 @@ def test_every_stage(gpu, name):
 
 @pytest.mark.parametrize("way", ["space", DOMAIN])
 def test_winograd(gpu, way, monkeypatch):
-    monkeypatch.setattr(convolutions, "FEWEST_CHANNELS", 1)
+    monkeypatch.setattr(cuda_images, "FEWEST_CHANNELS", 1)
     topology, objective = described("plain", way)
-    assert all(map(convolutions.variant_for, topology.convolutions))
+    assert all(map(cuda_images.variant_for, topology.convolutions))
     assert_learns_like_reference(CudaBackend(topology), objective, 6, 3)
 
 
 @pytest.mark.parametrize(("taps", "side", "way"), [(3, 4, 2), (5, 8, 2)])
 def test_winograd_with_small_patches(gpu, taps, side, way):
     topology = image_topology([Conv2D(16, 1), Conv2D(17, taps, activation="tanh")], (side, side, 2))
-    assert [convolutions.variant_for(each) for each in topology.convolutions] == [0, way]
+    assert [cuda_images.variant_for(each) for each in topology.convolutions] == [0, way]
     assert_learns_like_reference(CudaBackend(topology), Objective("log_loss", True), 4, 2)
 
 
 def test_images_by_cublas_and_as_floats(gpu, monkeypatch):
-    monkeypatch.setattr(products, "MOST_OWN_MULTIPLY_ADDS", 0)
+    monkeypatch.setattr(dense, "MOST_OWN_MULTIPLY_ADDS", 0)
     topology, objective = described("plain")
     backend = CudaBackend(topology)
     assert_learns_like_reference(backend, objective, 6, 3)
@@ -157,8 +156,8 @@ def test_images_by_cublas_and_as_floats(gpu, monkeypatch):
 
 
 def test_data_that_does_not_fit_is_sent_as_it_is_needed(gpu, monkeypatch):
-    monkeypatch.setattr(data.ResidentArrays, "have_room_for", lambda self, arrays: False)
-    monkeypatch.setattr(data, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(cuda.ResidentArrays, "have_room_for", lambda self, arrays: False)
+    monkeypatch.setattr(cuda, "PIECE_BYTES", 1000)
     monkeypatch.setattr(cuda, "MOST_FLOATS_TO_PREDICT", 2000)
     assert_trains_like_reference(CudaBackend(DEEP), 66, 7, EVERYTHING)
 

@@ -176,7 +176,11 @@ def test_merging_drops_the_unfit_leads_on_and_falls_back_after_a_setback():
         return {"weight": np.float32([weight]), "variance": np.float32([weight])}
 
     merger = Merger(["weight"], "sgd")
-    copies = [TrainedCopy(net(1), 30, 1.0), TrainedCopy(net(5), 10, 1.5), TrainedCopy(net(99), 9, np.inf)]
+    copies = [
+        TrainedCopy(net(1), 30, 1.0),
+        TrainedCopy(net(5), 10, 1.5),
+        TrainedCopy(net(99), 9, np.inf),
+    ]
     assert merger.merge(net(0), copies, lambda each: 1) == net(2)
     assert merger.start_from(net(2)) == {"weight": pytest.approx([2 + 0.7 * 2]), "variance": 2}
     assert merger.merge(net(0), copies, lambda each: 1 + each["weight"][0]) == net(1)
@@ -185,7 +189,14 @@ def test_merging_drops_the_unfit_leads_on_and_falls_back_after_a_setback():
 
 def test_only_adam_takes_longer_steps_and_only_in_company():
     adam, sgd = Merger([], "adam"), Merger([], "sgd")
-    assert adam.rate_multiplier(1) == sgd.rate_multiplier(8) == 1 < adam.rate_multiplier(2) < adam.rate_multiplier(8) == 2
+    assert (
+        adam.rate_multiplier(1)
+        == sgd.rate_multiplier(8)
+        == 1
+        < adam.rate_multiplier(2)
+        < adam.rate_multiplier(8)
+        == 2
+    )
 
 
 def test_chips_are_in_proportion_to_speed():

@@ -41,9 +41,9 @@ def embedded(numbers, sizes=(70, 83, 65)):
     return replace(perceptron([numbers + 4, *sizes], "tanh", "softmax"), embedding=parts)
 
 
-def by_first_layer(cpu, shares):
+def by_first_layer(cpu, partitions):
     """Only the first layer meets the inputs, so one schedule for each of its ways will do."""
-    return {each.layers[0]: each for each in schedules_for(cpu, shares)}.values()
+    return {each.layers[0]: each for each in schedules_for(cpu, partitions)}.values()
 
 
 def thinned(features):
@@ -56,10 +56,10 @@ def test_embeddings_of_any_width(cpu, numbers, guarded):
     assert_trains_like_reference(backend, 21, 10, SMOOTHED, place=guarded)
 
 
-@at_alternate_edges(shares=[2, 3], size={"whole": 23, "sliced": 97})
-def test_embeddings_under_every_division_among_threads(shares, size, guarded):
-    for schedule in by_first_layer(host(), shares):
-        backend = CpuBackend(embedded(11), size, shares, schedule=schedule)
+@at_alternate_edges(partitions=[2, 3], size={"whole": 23, "sliced": 97})
+def test_embeddings_under_every_division_among_threads(partitions, size, guarded):
+    for schedule in by_first_layer(host(), partitions):
+        backend = CpuBackend(embedded(11), size, partitions, schedule=schedule)
         assert_trains_like_reference(backend, 2 * size + 1, size, SMOOTHED, place=guarded)
 
 

@@ -91,7 +91,7 @@ def test_kernel_gradients_match_finite_differences(hidden, loss, output):
 
 
 def test_weight_decay_bypasses_the_solver_and_the_penalty_does_not():
-    constants = {"alpha": 0.4, "weight_decay": 0.5, "momentum": 0.5, "pace": 1}
+    constants = {"alpha": 0.4, "weight_decay": 0.5, "momentum": 0.5, "rate_multiplier": 1}
     batch = {"scale": 0.25, "rate": 0.1, "solver_rate": 0.1}
     weight, (velocity,) = solvers.update(
         NUMPY, solvers.RULES["momentum"], 2.0, 3.0, [1.0], constants, batch
@@ -102,8 +102,8 @@ def test_weight_decay_bypasses_the_solver_and_the_penalty_does_not():
 
 def test_dropout_masks_have_the_right_rate_and_are_independent():
     def mask(seed, step):
-        cases, units = np.arange(500, dtype=np.uint32), np.arange(400, dtype=np.uint32)
-        keys = sample_key(np.uint32([seed]), np.uint32([step]), cases)
+        samples, units = np.arange(500, dtype=np.uint32), np.arange(400, dtype=np.uint32)
+        keys = sample_key(np.uint32([seed]), np.uint32([step]), samples)
         return is_kept(keys[:, None], units, dropout_threshold(0.3))
 
     first = mask(1, 1)

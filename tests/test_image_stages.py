@@ -88,28 +88,28 @@ NETWORKS = {
 DIRECT, SMALL_PATCHES, LARGE_PATCHES, DOMAIN = WAYS = ("direct", "small", "large", "domain")
 
 
-def described(name, way=DIRECT):
+def described(name, variant=DIRECT):
     """Its topology, and an objective with its dropout and with flips and shifts."""
     layers, shape = NETWORKS[name]
     rates = TopologyBuilder.of(layers, Extent(*shape)).dropout.items()
     dropout = {stage: steps.DropoutSpec(rate, seed) for seed, (stage, rate) in enumerate(rates)}
     objective = Objective("log_loss", True, dropout=dropout, augmentation=Augmentation(True, 2, 5))
-    return image_topology(layers, shape, domain=2 * (way == DOMAIN)), objective
+    return image_topology(layers, shape, domain=2 * (variant == DOMAIN)), objective
 
 
-def backend_for(topology, batch, shares=1, way=DIRECT, cpu=None, slice_rows=512, **blocks):
+def backend_for(topology, batch, partitions=1, variant=DIRECT, cpu=None, slice_rows=512, **blocks):
     cpu, tiling = cpu or host(), []
     for layer in topology.convolutions:
         ways = convolutions.variants(layer)
-        chosen = ways[{DIRECT: 0, SMALL_PATCHES: len(ways) > 1}.get(way, -1)]
+        chosen = ways[{DIRECT: 0, SMALL_PATCHES: len(ways) > 1}.get(variant, -1)]
         tiling.append(replace(convolutions.tiling_of(cpu, layer, chosen), **blocks))
     schedule = replace(
         untuned_schedule(cpu, topology, 1, 1),
-        shares=shares,
+        partitions=partitions,
         slice_rows=slice_rows,
         convolutions=tuple(tiling),
     )
-    return CpuBackend(topology, batch, shares, cpu, schedule)
+    return CpuBackend(topology, batch, partitions, cpu, schedule)
 
 
 def examples(topology, rows):
@@ -141,10 +141,10 @@ def assert_learns_like_reference(backend, objective, rows, size, place=np.asarra
     assert_close(*(predictions(each, arrays[FEATURES]) for each in (backend, reference)))
 
 
-@at_alternate_edges(name=["pools", "normalised", "awkward windows"], way=WAYS)
-def test_every_stage_by_every_algorithm(name, way, guarded):
-    topology, objective = described(name, way)
-    backend = backend_for(topology, 5, 2, way)
+@at_alternate_edges(name=["pools", "normalised", "awkward windows"], variant=WAYS)
+def test_every_stage_by_every_algorithm(name, variant, guarded):
+    topology, objective = described(name, variant)
+    backend = backend_for(topology, 5, 2, variant)
     assert_learns_like_reference(backend, objective, 14, 5, guarded)
 
 
@@ -154,38 +154,40 @@ def test_stages_without_a_convolution(name, guarded):
     assert_learns_like_reference(backend_for(topology, 5, 2), objective, 14, 5, guarded)
 
 
-@pytest.mark.parametrize("way", [DIRECT, LARGE_PATCHES])
-@pytest.mark.parametrize(("shares", "size"), [(1, 4), (2, 17), (3, 2), (3, 6), (3, 7)])
-def test_uneven_and_empty_shares(way, shares, size):
+@pytest.mark.parametrize("variant", [DIRECT, LARGE_PATCHES])
+@pytest.mark.parametrize(("partitions", "size"), [(1, 4), (2, 17), (3, 2), (3, 6), (3, 7)])
+def test_uneven_and_empty_partitions(variant, partitions, size):
     """The last batch is one image, and so has one value to normalise after the dense layer."""
     topology, objective = described("normalised")
-    backend = backend_for(topology, size, shares, way)
+    backend = backend_for(topology, size, partitions, variant)
     assert_learns_like_reference(backend, objective, 2 * size + 1, size)
 
 
-@pytest.mark.parametrize("way", [DIRECT, LARGE_PATCHES, DOMAIN])
-@pytest.mark.parametrize("shares", [1, 3])
-def test_the_slices_of_a_batch_add_up(way, shares):
-    topology, objective = described("plain", way)
-    backend = backend_for(topology, 13, shares, way, slice_rows=6)
+@pytest.mark.parametrize("variant", [DIRECT, LARGE_PATCHES, DOMAIN])
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_the_slices_of_a_batch_add_up(variant, partitions):
+    topology, objective = described("plain", variant)
+    backend = backend_for(topology, 13, partitions, variant, slice_rows=6)
     assert_learns_like_reference(backend, objective, 30, 13)
 
 
-@pytest.mark.parametrize("way", WAYS)
-def test_several_blocks_of_patches_filters_and_images(way, guarded):
-    topology, objective = described("wide", way)
-    backend = backend_for(topology, 19, 2, way, depth_block=13, block_floats=256)
+@pytest.mark.parametrize("variant", WAYS)
+def test_several_blocks_of_patches_filters_and_images(variant, guarded):
+    topology, objective = described("wide", variant)
+    backend = backend_for(topology, 19, 2, variant, depth_block=13, block_floats=256)
     assert_learns_like_reference(backend, objective, 22, 19, guarded)
 
 
-@pytest.mark.parametrize(("shares", "block_floats"), [(2, 256), (3, 256), (2, 1 << 20)])
-def test_shares_divide_filters_that_outnumber_the_patches(shares, block_floats, monkeypatch):
+@pytest.mark.parametrize(("partitions", "block_floats"), [(2, 256), (3, 256), (2, 1 << 20)])
+def test_partitions_divide_filters_that_outnumber_the_patches(
+    partitions, block_floats, monkeypatch
+):
     monkeypatch.setattr(convolutions, "_HELD_FLOATS", 0)
     layers = [Conv2D(9, padding=1), Conv2D(150, padding=1, activation="tanh"), Conv2D(7)]
     topology = image_topology(layers, (6, 7, 3))
     assert convolutions.divides_filters(topology.convolutions[1], 4, 6)
     blocks = {"depth_block": 13, "block_floats": block_floats}
-    backend = backend_for(topology, 6, shares, LARGE_PATCHES, **blocks)
+    backend = backend_for(topology, 6, partitions, LARGE_PATCHES, **blocks)
     assert_learns_like_reference(backend, Objective("log_loss", True), 13, 6)
 
 
@@ -195,11 +197,11 @@ def test_few_filters_slide_through_several_blocks(guarded):
     assert_learns_like_reference(backend, described("plain")[1], 22, 19, guarded)
 
 
-@pytest.mark.parametrize("way", [DIRECT, SMALL_PATCHES])
+@pytest.mark.parametrize("variant", [DIRECT, SMALL_PATCHES])
 @pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
-def test_every_family_of_processors(cpu, way):
+def test_every_family_of_processors(cpu, variant):
     topology, objective = described("few kernels")
-    assert_learns_like_reference(backend_for(topology, 5, 2, way, cpu), objective, 9, 5)
+    assert_learns_like_reference(backend_for(topology, 5, 2, variant, cpu), objective, 9, 5)
 
 
 def test_neon_learns_and_skips_zeros(tmp_path, monkeypatch, always_sparse):
@@ -223,10 +225,10 @@ def test_floats_are_read_as_bytes_are(guarded):
     assert (predictions(backend, floats) == predictions(backend, arrays[FEATURES])).all()
 
 
-@pytest.mark.parametrize("way", [DIRECT, DOMAIN])
+@pytest.mark.parametrize("variant", [DIRECT, DOMAIN])
 @pytest.mark.parametrize("name", ["pools", "normalised", "awkward windows", "no convolution"])
-def test_the_references_gradients_are_the_slopes_of_its_loss(name, way):
-    (topology, objective), random = described(name, way), np.random.default_rng(5)
+def test_the_references_gradients_are_the_slopes_of_its_loss(name, variant):
+    (topology, objective), random = described(name, variant), np.random.default_rng(5)
     reference, given = ReferenceBackend(topology), image_parameters(topology)
     step, arrays = gradient_step(topology, objective), examples(topology, 4)
 
@@ -260,9 +262,9 @@ def test_running_figures_are_a_plain_mean_and_then_move_by_the_momentum(make):
     backend, arrays = with_unit_pixels(make(topology, 4)), examples(topology, 12)
     step = gradient_step(topology, Objective("log_loss", True))
     backend.run(step, arrays, Batches(np.arange(12), 4))
-    values, shares = arrays[FEATURES].reshape(3, -1, 2), np.array([0.3, 0.3, 0.4])
-    assert_close(backend.read("norm1.mean"), shares @ values.mean(axis=1))
-    assert_close(backend.read("norm1.variance"), shares @ values.var(axis=1, ddof=1))
+    values, fractions = arrays[FEATURES].reshape(3, -1, 2), np.array([0.3, 0.3, 0.4])
+    assert_close(backend.read("norm1.mean"), fractions @ values.mean(axis=1))
+    assert_close(backend.read("norm1.variance"), fractions @ values.var(axis=1, ddof=1))
 
 
 def test_normalisation_keeps_a_small_spread_around_a_large_mean(make):
@@ -290,7 +292,7 @@ def test_of_equal_maxima_only_the_first_takes_the_error(make):
 
 
 def seen_in_training(make, image, augmentation, count, step_number=0):
-    """With one case to each output, an error of one there copies the case into its gradient."""
+    """With one sample to each output, a gradient of one there copies the sample to its weights."""
     topology = image_topology([], image.shape, outputs=count, activation="identity")
     backend = with_unit_pixels(make(topology, count))
     arrays = {FEATURES: np.tile(image.ravel(), (count, 1)), TARGETS: -np.eye(count, dtype="f4")}
@@ -304,9 +306,9 @@ def test_every_flip_and_shift_is_as_likely_and_edges_fill_the_gap(make, flips, s
     image, moves = np.arange(6 * 7 * 3, dtype=np.uint8).reshape(6, 7, 3), range(-shift, shift + 1)
     expected = {
         image[(np.arange(6) + down).clip(0, 5)][
-            :, (np.arange(7) + across).clip(0, 6)[::way]
+            :, (np.arange(7) + across).clip(0, 6)[::variant]
         ].tobytes()
-        for down, across, way in itertools.product(moves, moves, [1, -1][: 1 + flips])
+        for down, across, variant in itertools.product(moves, moves, [1, -1][: 1 + flips])
     }
     augmentation = Augmentation(flips, shift, seed=1)
     seen = seen_in_training(make, image, augmentation, 500)
@@ -350,17 +352,19 @@ def test_sparse_dense_layers_at_any_count_of_rows(density, always_sparse, guarde
     assert_skips_zeros(topology, density, [1, 7, 8, 9, 63, 64, 65, 129, 450], place=guarded)
 
 
-@at_alternate_edges(name=["pools", "normalised", "awkward windows"], way=[DIRECT, DOMAIN])
-def test_sparse_filters(name, way, always_sparse, guarded):
-    assert_skips_zeros(described(name, way)[0], 0.4, [1, 8, 19], place=guarded)
+@at_alternate_edges(name=["pools", "normalised", "awkward windows"], variant=[DIRECT, DOMAIN])
+def test_sparse_filters(name, variant, always_sparse, guarded):
+    assert_skips_zeros(described(name, variant)[0], 0.4, [1, 8, 19], place=guarded)
 
 
-@at_alternate_edges(way=[DIRECT, DOMAIN], threads=[2, 3])
-def test_sparse_filters_in_blocks_and_shares(way, threads, always_sparse, guarded, monkeypatch):
+@at_alternate_edges(variant=[DIRECT, DOMAIN], threads=[2, 3])
+def test_sparse_filters_in_blocks_and_partitions(
+    variant, threads, always_sparse, guarded, monkeypatch
+):
     monkeypatch.setattr(pruned_images, "_SCRATCH_FLOATS", 1)
     monkeypatch.setattr("brisknet.backends.cpu.pruned._CACHED_FLOATS", 1024)
     monkeypatch.setattr("brisknet.backends.cpu.backend.useful_threads", lambda work: threads)
-    assert_skips_zeros(described("wide", way)[0], 0.2, [1, 2, 6, 35], threads, place=guarded)
+    assert_skips_zeros(described("wide", variant)[0], 0.2, [1, 2, 6, 35], threads, place=guarded)
 
 
 @pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)

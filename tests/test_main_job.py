@@ -14,7 +14,7 @@ from serving import serving
 import brisknet
 from brisknet import layers
 from brisknet.backends import hardware
-from brisknet.tuning import schedules as defaults
+from brisknet.tuning import schedules
 
 IS_ELSEWHERE = "BRISKNET_TEST_PLATFORM" in os.environ
 elsewhere_only = pytest.mark.skipif(not IS_ELSEWHERE, reason="other modules cover it here")
@@ -61,7 +61,7 @@ def test_train_evaluate_predict_export_and_load(cli, orders):
 
 def test_two_threads_learn_what_one_does(digits, monkeypatch):
     monkeypatch.setattr(hardware, "allowed_threads", lambda n_jobs: n_jobs)
-    monkeypatch.setattr(defaults, "_WORK_PER_THREAD", 1)
+    monkeypatch.setattr(schedules, "_WORK_PER_THREAD", 1)
     one, two = (
         brisknet.MLPClassifier(48, "tanh", max_iter=4, random_state=0, n_jobs=threads)
         .set_params(learning_rate_init=0.02)

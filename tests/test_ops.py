@@ -27,9 +27,9 @@ def assert_product(actual, a, b, alpha=1, addend=0):
 
 @pytest.fixture(params=CPUS)
 def cpu(request, monkeypatch):
-    for module in (ops, ops):
-        monkeypatch.setattr(module, "host", lambda: CPUS[request.param])
-        monkeypatch.setattr(module, "_plans", ops.Plans())
+    monkeypatch.setattr(ops, "host", lambda: CPUS[request.param])
+    for name in ("_matmul_plans", "_convolve_plans"):
+        monkeypatch.setattr(ops, name, ops._Plans())
     return CPUS[request.param]
 
 

@@ -27,12 +27,12 @@ def arm(tmp_path_factory):
         yield Emulator(tmp_path_factory.mktemp("arm"), monkeypatch)
 
 
-@pytest.mark.parametrize("shares", [1, 2])
-def test_neon_trains_and_predicts(arm, shares):
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_neon_trains_and_predicts(arm, partitions):
     topology, tile = perceptron([21, 70, 35, 9], "tanh", "softmax"), ARM.family.tile
-    splits = [(LayerSplit.UNITS, shares), (LayerSplit.INPUTS, 1), (LayerSplit.SAMPLES, 1)]
-    schedule = KernelSchedule(shares, tuple(Tiling(tile, *each) for each in splits))
-    backend = CpuBackend(topology, 23, shares, ARM, schedule)
+    splits = [(LayerSplit.UNITS, partitions), (LayerSplit.INPUTS, 1), (LayerSplit.SAMPLES, 1)]
+    schedule = KernelSchedule(partitions, tuple(Tiling(tile, *each) for each in splits))
+    backend = CpuBackend(topology, 23, partitions, ARM, schedule)
     assert_trains_like_reference(backend, 100, 23, EVERYTHING)
 
 
@@ -53,7 +53,7 @@ def innermost_loops(assembly):
 
 @pytest.mark.parametrize("processor", ["skylake-avx512", "sapphirerapids", "znver4"])
 @pytest.mark.parametrize(
-    ("ending", "transposed"),
+    ("epilogue", "transposed"),
     [
         (ActivationForward("relu"), False),
         (ActivationBackward("tanh"), False),
@@ -61,10 +61,10 @@ def innermost_loops(assembly):
     ],
     ids=["forward", "backward", "gradient"],
 )
-def test_avx512_sums_stay_in_512_bit_registers(processor, ending, transposed):
+def test_avx512_sums_stay_in_512_bit_registers(processor, epilogue, transposed):
     cpu = Cpu(FAMILIES["avx512"], "x86_64-unknown-linux-gnu", processor, "+avx512f")
     code, tile = Builder(cpu), cpu.family.tile
-    inspect.unwrap(multiply.multiply)(code, tile, ending, transposed)
+    inspect.unwrap(multiply.multiply)(code, tile, epilogue, transposed)
     loops = innermost_loops(compiler.assembly(cpu, code.source("product")))
     main = max(loops, key=lambda body: body.count("vfmadd"))
     assert len(re.findall(r"vfmadd\w+ps\s.*%zmm", main)) == tile.rows * tile.vectors * tile.unroll

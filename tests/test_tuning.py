@@ -172,7 +172,7 @@ def test_every_neighbour_of_a_network_is_sound():
     problem = OneNetwork(CPUS["sse"], 4, (30, 90, 50, 3), 300)
     start = problem.default()
     neighbours = set(problem.neighbours(start))
-    assert {each.shares for each in neighbours} == {1, 2, 4}
+    assert {each.partitions for each in neighbours} == {1, 2, 4}
     assert len({each.layers[0].tile for each in neighbours}) > 4
     topology = perceptron(list(problem.sizes), "identity", "identity")
     for schedule in neighbours:

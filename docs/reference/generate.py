@@ -1,4 +1,4 @@
-"""Writes the two pages beside it, from signatures, docstrings and help texts: `make docs`.
+"""Write the two reference pages from signatures, docstrings and help texts: `make docs`.
 
 It reads the declarations and not what `--help` or `help()` would print, since that changes with
 the versions of Python and Typer and with the terminal.
@@ -59,14 +59,17 @@ def python_page():
     others = [each for each in public.values() if each not in (*modules, *estimators, *errors)]
     return page(
         "Python reference",
-        "Every public name. [Python](../python.md) is the guide.",
+        "This page describes every public name, with its parameters and their defaults. "
+        "[Training from Python](../python.md) shows how they fit together.",
+        "## Functions",
+        *map(entry, filter(inspect.isfunction, others)),
         "## Estimators",
         *(entry(each, with_members=False) for each in estimators),
         "## Members of estimators",
         "They also have scikit-learn's `get_params` and `set_params`.",
         *shared_members(estimators),
-        "## Other names",
-        *map(entry, others),
+        "## Other classes",
+        *map(entry, filter(inspect.isclass, others)),
         "## What calls return",
         *map(entry, RESULTS),
         "## Errors",
@@ -91,7 +94,7 @@ def entry(thing, with_members=True):
         parts.append(f"```text\n{textwrap.fill(call, WIDTH, subsequent_indent='    ')}\n```")
     parts.append(prose(thing))
     if with_members and inspect.isclass(thing) and (members := members_of(thing)):
-        parts += ["It has:", member_list(members)]
+        parts.append(member_list(members))
     return "\n\n".join(parts)
 
 
@@ -120,13 +123,12 @@ def shared_members(estimators):
     for member, names in owners.items():
         groups[tuple(names)].append(member)
     for names in sorted(groups, key=len, reverse=True):
-        yield "### Of all" if len(names) == len(estimators) else f"### Of {', '.join(names)}"
+        yield "### Of every estimator" if len(names) == len(estimators) else f"### Of {', '.join(names)}"
         yield member_list(groups[names])
 
 
 def member_list(members):
-    items = (f"- **`{call}`**<br>\n{prose(function)}" for call, function in members)
-    return "\n".join(re.sub(r"\n(?=.)", "\n  ", item) for item in items)
+    return "\n\n".join(f"#### `{call}`\n\n{prose(function)}" for call, function in members)
 
 
 def signature(name, function):
@@ -173,7 +175,8 @@ def commands_page():
     }
     return page(
         "Command reference",
-        "Every command and option. [Command line](../command-line.md) is the guide. "
+        "This page lists every command and option, with its default. "
+        "[Training from the command line](../command-line.md) shows how they are used. "
         "`brisknet --version` prints the version.",
         *(part for name, each in commands.items() for part in command(name, each, groups)),
         "## Training options",

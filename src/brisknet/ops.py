@@ -57,10 +57,10 @@ def matmul(
     beta: float = 0.0,
     n_jobs: int | None = None,
 ) -> Floats:
-    """alpha * a @ b + beta * out, in float32.
+    """`alpha * a @ b + beta * out`, in float32.
 
     A float32 matrix with contiguous rows or columns is used where it lies; any other is copied.
-    out may overlap a or b, and is not read when beta is zero. n_jobs limits the threads.
+    `out` may overlap `a` or `b`, and is not read when `beta` is zero. `n_jobs` limits the threads.
     """
     routine = _matmul_plans.routines.get(_matmul_key(a, b, out, beta, n_jobs))
     if routine and (out is not None or not beta):  # a call like an earlier one needs no checks here
@@ -77,11 +77,11 @@ def convolve(
     *,
     n_jobs: int | None = None,
 ) -> NDArray[np.float32]:
-    """The convolution of two sequences, as numpy.convolve defines it, in float32.
+    """The convolution of two sequences, as `numpy.convolve` defines it, in float32.
 
     The longer one is padded with zeros, so NaN or infinity in the shorter reaches every output.
     """
-    taps, signal = sorted((real_array(v, "v", 1), real_array(a, "a", 1)), key=len)
+    taps, signal = sorted((_real_array(v, "v", 1), _real_array(a, "a", 1)), key=len)
     if not len(taps):
         raise BrisknetError("neither sequence may be empty")
     margins = {"full": len(taps) - 1, "same": len(taps) // 2, "valid": 0}
@@ -98,7 +98,7 @@ def convolve(
     key = (len(output), len(taps), n_jobs)
     routine = _convolve_plans.routines.get(key)
     if routine is None:
-        partitions = partitions_for(count * len(taps), n_jobs)
+        partitions = _partitions_for(count * len(taps), n_jobs)
         tiling = tiling_for_convolve(host(), partitions)
         routine = _convolve_plans.remember(key, plan_convolve(host(), arrays, tiling, partitions))
     routine.run_on_fitting(*arrays)
@@ -114,13 +114,13 @@ def conv2d(
     *,
     n_jobs: int | None = None,
 ) -> NDArray[np.float32]:
-    """Images x (N, H, W, C) correlated with filters w (H, W, C, K), as a network's layer does.
+    """Images `x` (N, H, W, C) correlated with filters `w` (H, W, C, K), as a network's layer does.
 
-    padding and stride are a number or a pair; padding may also be "same" or "valid".
+    `padding` and `stride` are a number or a pair; `padding` may also be "same" or "valid".
     "winograd" takes square filters from 2x2 to 5x5 at a stride of one. With it, NaN or infinity in
     a pixel can reach outputs up to three pixels further than the filter does.
     """
-    images, filters = real_array(x, "x", 4), real_array(w, "w", 4)
+    images, filters = _real_array(x, "x", 4), _real_array(w, "w", 4)
     key = images.shape, filters.shape, repr((padding, stride, algorithm, n_jobs))
     call = _conv2d_plans.routines.get(key) or _conv2d_plans.remember(
         key,
@@ -134,7 +134,7 @@ def conv2d(
     return call.run(images, filters)
 
 
-class Plans(threading.local, Generic[_Planned]):
+class _Plans(threading.local, Generic[_Planned]):
     """Each Python thread has its own, as a routine serves one caller at a time."""
 
     def __init__(self) -> None:
@@ -147,12 +147,12 @@ class Plans(threading.local, Generic[_Planned]):
         return routine
 
 
-def partitions_for(multiply_adds: int, n_jobs: int | None) -> int:
+def _partitions_for(multiply_adds: int, n_jobs: int | None) -> int:
     check_one("n_jobs", n_jobs)
     return min(allowed_threads(n_jobs), useful_threads(multiply_adds // _WAKING_COST))
 
 
-def real_array(values: ArrayLike, name: str, dimensions: int) -> NDArray[Any]:
+def _real_array(values: ArrayLike, name: str, dimensions: int) -> NDArray[Any]:
     array = np.asarray(values)
     if array.ndim != dimensions or array.dtype.kind not in "biuf":
         raise BrisknetError(
@@ -196,13 +196,13 @@ def _matmul_key(a: Any, b: Any, out: Any, beta: float, n_jobs: int | None) -> Ha
 
 def _operand(values: Any, name: str) -> Floats:
     """A float32 matrix in which neighbours along one axis are neighbours in memory."""
-    array = real_array(values, name, 2)
+    array = _real_array(values, name, 2)
     usable = array.dtype == _FLOAT32 and FLOAT_BYTES in array.strides and array.flags.aligned
     return plain(array if usable else as_float32(array))
 
 
 def _destination(out: Floats, shape: tuple[int, int], *inputs: Floats) -> Floats:
-    """A view of out if kernels can write to it, and otherwise a copy."""
+    """A view of `out` if kernels can write to it, and otherwise a copy."""
     if not isinstance(out, np.ndarray) or out.dtype != _FLOAT32 or out.shape != shape:
         raise BrisknetError(f"out must be a float32 array of the shape {shape}")
     if not out.flags.writeable:
@@ -215,7 +215,7 @@ def _destination(out: Floats, shape: tuple[int, int], *inputs: Floats) -> Floats
 
 def _matmul_routine(arrays: Operands, accumulates: bool, n_jobs: int | None) -> Routine:
     shape = Matmul.of(arrays, accumulates)
-    partitions = partitions_for(shape.rows * shape.depth * shape.columns, n_jobs)
+    partitions = _partitions_for(shape.rows * shape.depth * shape.columns, n_jobs)
     cpu = host().narrowed_to(shape.columns) if shape.method == "tiles" else host()
     tiling = tiling_for_matmul(
         cpu, shape.method, shape.rows, shape.depth, shape.columns, partitions
@@ -234,7 +234,7 @@ class _Conv2dPlan:
             layer = _padded(layer)
         self._layer, self._lanes = layer, host().family.lanes
         work = images * convolutions.cost(host(), layer, 0, 1) * self._lanes
-        self._partitions = partitions_for(int(_SLOWER_THAN_A_PRODUCT * work), n_jobs)
+        self._partitions = _partitions_for(int(_SLOWER_THAN_A_PRODUCT * work), n_jobs)
         self._tiling = _conv2d_tiling(layer, images, algorithm, self._partitions)
         self._shape = images * layer.result.pixels, round_up(layer.filters, self._lanes)
         require_room(self._shape[0] * self._shape[1], "the result")
@@ -315,8 +315,8 @@ def _aligned(rows: int, columns: int) -> Floats:
     return floats[skip : skip + rows * columns].reshape(rows, columns)
 
 
-_matmul_plans: Plans[Routine] = Plans()
+_matmul_plans: _Plans[Routine] = _Plans()
 
-_convolve_plans: Plans[Routine] = Plans()
+_convolve_plans: _Plans[Routine] = _Plans()
 
-_conv2d_plans: Plans["_Conv2dPlan"] = Plans()
+_conv2d_plans: _Plans["_Conv2dPlan"] = _Plans()

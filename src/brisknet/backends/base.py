@@ -19,7 +19,7 @@ from brisknet.model.propagation import prediction_step
 from brisknet.model.step import Batches, Step
 
 DataArrays: TypeAlias = Mapping[str, Any]
-"""NumPy arrays. The features may instead be SparseRows or RawRows."""
+"""NumPy arrays. The features may instead be `SparseRows` or `RawRows`."""
 
 
 class Backend(ABC):
@@ -47,14 +47,14 @@ class Backend(ABC):
         """Take the step with each batch in turn, and return the loss accumulator of loss."""
 
     def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
-        """run, ready to be repeated."""
+        """`run`, ready to be repeated."""
         return partial(self.run, step, arrays, batches)
 
     def forget_data(self) -> None:  # noqa: B027
         """Until now it may have kept copies of the arrays that it was run on."""
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
-        """Fill outputs. False if a feature was not finite, which makes them meaningless."""
+        """Fill `outputs`. False if a feature was not finite, which makes them meaningless."""
         batches = Batches(np.arange(len(features), dtype=np.int64), len(features))
         step = self._sparse_prediction if isinstance(features, SparseRows) else self._prediction
         return self.run(step, {FEATURES: features, OUTPUTS: outputs}, batches) == 0
@@ -71,7 +71,7 @@ class Backend(ABC):
         return None
 
     def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
-        """What write takes and read gives, which is less if other processes hold the rest."""
+        """What `write` takes and `read` gives, which is less if other processes hold the rest."""
         return whole
 
     def whole_of(self, name: str, share: NDArray[np.float32]) -> NDArray[np.float32]:

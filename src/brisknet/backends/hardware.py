@@ -50,7 +50,7 @@ class Hardware(NamedTuple):
         cpu: Cpu | None = None,
         choose: Chooser = schedule_for,
     ) -> Backend:
-        """Without a batch it is for prediction. cpu and choose mean nothing to a GPU."""
+        """Without a `batch` it is for prediction. `cpu` and `choose` mean nothing to a GPU."""
         check_one("device", self.device)  # before a prediction, nothing else has checked it
         if self.device == "cuda":
             from brisknet.backends.cuda.backend import CudaBackend

@@ -63,14 +63,14 @@ class ReferenceBackend(Backend):
             batch = batches[number]
             rows = slice(number * batches.size, (number + 1) * batches.size)
             with np.errstate(all="ignore"):
-                total_loss += batch.credit * self._take(step, arrays, batch, rows)
+                total_loss += batch.loss_weight * self._take(step, arrays, batch, rows)
         return float(total_loss)
 
     def _take(self, step: Step, arrays: DataArrays, batch: Batches, rows: slice) -> float:
         for name, count in step.kept.items():
             self._kept.setdefault(name, np.zeros((count, step.widths[name])))
         buffers: dict[str, Tensor] = {name: self._kept[name][rows] for name in step.kept}
-        loss, images = 0.0, ImageOperations(step, batch, buffers, self._get, self.write)
+        loss, images = 0.0, _ImageOperations(step, batch, buffers, self._get, self.write)
         for each in step.operations:
             match each:
                 case steps.Gather():
@@ -135,7 +135,7 @@ class ReferenceBackend(Backend):
         values = ACTIVATIONS[layer.activation].forward(NUMPY, preactivation)
         if not layer.dropout:
             return values
-        kept = kept_units(layer.dropout, batch, values.shape[1])
+        kept = _kept_units(layer.dropout, batch, values.shape[1])
         return dropout_forward(NUMPY, values, kept, layer.dropout.rate)
 
     def _backward(
@@ -145,7 +145,7 @@ class ReferenceBackend(Backend):
         grad = buffers[layer.grad] @ self._get(layer.weights).T
         if not layer.dropout:
             return activation.backward(NUMPY, values, grad)
-        kept = kept_units(layer.dropout, batch, values.shape[1])
+        kept = _kept_units(layer.dropout, batch, values.shape[1])
         return dropout_backward(NUMPY, activation, values, grad, kept, layer.dropout.rate)
 
     def _update(self, update: steps.Update, batch: Batches) -> float:
@@ -160,7 +160,7 @@ class ReferenceBackend(Backend):
 
 
 @dataclass
-class ImageOperations:
+class _ImageOperations:
     step: Step
     batch: Batches
     buffers: dict[str, Tensor]
@@ -190,7 +190,7 @@ class ImageOperations:
     def _gather(self, each: steps.GatherImages, array: NDArray[Any]) -> Tensor:
         flips, shift, seed = vars(each.augmentation).values()
         (height, width, _), images = each.stage.source.shape, []
-        keys = sample_keys(seed, self.batch)
+        keys = _sample_keys(seed, self.batch)
         for sample, flip, top, left in zip(
             self.batch.samples, *augmentation_moves(keys, flips, shift)
         ):
@@ -206,7 +206,7 @@ class ImageOperations:
         if isinstance(stage, Convolution):
             weights, bias = self._parameters(stage, "weights", "bias")
             return ACTIVATIONS[stage.activation].forward(
-                NUMPY, convolve(stage, values, weights) + bias
+                NUMPY, _convolve(stage, values, weights) + bias
             )
         if isinstance(stage, Pooling):
             windows = _windows(values, stage.window, np.nan)
@@ -252,24 +252,24 @@ class ImageOperations:
         values = self.buffers[each.input]
         if isinstance(each, steps.ImageDropoutBackward):
             values = _activation_backward(each.activation, self.buffers[each.values], values)
-        kept = kept_units(each.dropout, self.batch, values[0].size).reshape(values.shape)
+        kept = _kept_units(each.dropout, self.batch, values[0].size).reshape(values.shape)
         return dropout_forward(NUMPY, values, kept, each.dropout.rate)
 
     def _parameters(self, stage: Stage, *roles: str) -> list[Tensor]:
         return [self.read(stage.parameter(role)) for role in roles]
 
 
-def sample_keys(seed: int, batch: Batches) -> Tensor:
+def _sample_keys(seed: int, batch: Batches) -> Tensor:
     first, step = np.array([[seed], [batch.first_step]]).astype(np.uint32)
     return sample_key(first, step, batch.samples.astype(np.uint32))
 
 
-def kept_units(drop: steps.DropoutSpec, batch: Batches, units: int) -> Tensor:
-    keys, numbers = sample_keys(drop.seed, batch), np.arange(units, dtype=np.uint32)
+def _kept_units(drop: steps.DropoutSpec, batch: Batches, units: int) -> Tensor:
+    keys, numbers = _sample_keys(drop.seed, batch), np.arange(units, dtype=np.uint32)
     return is_kept(keys[:, None], numbers, dropout_threshold(drop.rate))
 
 
-def convolve(layer: Convolution, images: Tensor, weights: Tensor) -> Tensor:
+def _convolve(layer: Convolution, images: Tensor, weights: Tensor) -> Tensor:
     if not layer.domain:
         return np.tensordot(_windows(images, layer.window), weights, 3)
     products = _sum("nyxijc,ijck->nyxijk", _transformed_patches(layer, images), weights)
@@ -337,7 +337,7 @@ def _windows(images: Tensor, window: Window, beyond: float = 0) -> Tensor:
 
 
 def _add_up(windows: Tensor, window: Window, like: Tensor) -> Tensor:
-    """The transpose of _windows."""
+    """The transpose of `_windows`."""
     total, (down, across) = _padded(np.zeros(like.shape), window, 0), windows.shape[1:3]
     for y, x in np.ndindex(window.size):
         part = total[:, y :: window.stride[0], x :: window.stride[1]]

@@ -112,7 +112,7 @@ def general_problems(cpu: Cpu, threads: int) -> dict[TuningProblem, float]:
 def problems_in(
     cpu: Cpu, threads: int, settings: ConvNetSettings, image: Extent
 ) -> dict[TuningProblem, float]:
-    """List a problem for each kind of convolution in a network, with a claim that suits its work."""
+    """List a problem for each kind of convolution in a network. Its claim follows its work."""
     topology = TopologyBuilder.of(layers_for(settings, image), image).topology(1, "logistic")
     images = choice.images_in_a_partition(cpu, topology, settings.batch_size, threads)
     require_room(8 * images * threads * topology.image_floats(), f"tuning for images of {image}")

@@ -53,7 +53,7 @@ def curves(code: Builder, depth: int) -> None:
 
 @kernel
 def curves_gradient(code: Builder, depth: int) -> None:
-    """Every term passes over all the rows, so those are first packed into scratch."""
+    """Every term passes over all the rows, so those are first packed into `scratch`."""
     waves, scratch = code.integer("waves"), code.pointer("scratch")
 
     def packed(row: Value) -> list[Pointer]:

@@ -44,7 +44,7 @@ class TilePosition:
         return panel_of(self.code, matrix, self.panel) + self.row * self.width
 
     def with_addend(self, sums: list[list[Value]]) -> Iterator[tuple[int, int, Value]]:
-        """(row, column, sum) after adding addend: a bias, earlier partial sums, or zeros."""
+        """(row, column, sum) after adding `addend`: a bias, earlier partial sums, or zeros."""
         for offset, (addend, row) in enumerate(zip(self.rows_of("addend"), sums)):
             for column, total in zip(self.columns, row):
                 yield offset, column, total + addend[column]
@@ -58,7 +58,7 @@ class Epilogue(ABC):
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None: ...
 
     def packed_matrices(self) -> list[str]:
-        """Those that it reads through TilePosition.packed, to be prefetched while the sums are made."""
+        """Those that it reads through `TilePosition.packed`, to be prefetched while the sums are made."""
         return []
 
     def edge(self, code: Builder) -> Value | None:
@@ -90,7 +90,7 @@ class ActivationForward(Epilogue):
 
 @dataclass(frozen=True)
 class ActivationBackward(Epilogue):
-    """output = (sum + addend), taken back through the activation that gave values."""
+    """output = (sum + addend), taken back through the activation that gave `values`."""
 
     activation: str
     drops: bool = False
@@ -111,7 +111,7 @@ class ActivationBackward(Epilogue):
 
 @dataclass(frozen=True)
 class OptimiserUpdate(Epilogue):
-    """The sums are a gradient: move parameter along it, and never store it."""
+    """The sums are a gradient: move `parameter` along it, and never store it."""
 
     rule: str
 
@@ -143,7 +143,7 @@ class Scale(Epilogue):
     accumulates: bool
     """Otherwise beta is zero, and the output is not read."""
     ragged: bool
-    """The call is for one panel, of whose last vector only last_lanes are in the array."""
+    """The call is for one panel, of whose last vector only `last_lanes` are in the array."""
 
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
         code, edge = position.code, self.edge(position.code)
@@ -166,12 +166,12 @@ class Scale(Epilogue):
 def accumulate_loss(code: Builder, amounts: Value, factor: Value | float) -> None:
     """The loss accumulator is a vector of doubles, so that long sums lose nothing."""
     loss_accumulator = code.pointer("loss_accumulator", DOUBLE.times(code.lanes))
-    loss_accumulator[0] += amounts.convert(DOUBLE) * (code.batch("credit") * factor)
+    loss_accumulator[0] += amounts.convert(DOUBLE) * (code.batch("loss_weight") * factor)
 
 
 @kernel
 def add_up(code: Builder, epilogue: Epilogue) -> None:
-    """parts matrices lie part_stride apart from source on. A panel is one vector wide."""
+    """`parts` matrices lie `part_stride` apart from `source` on. A panel is one vector wide."""
     stride = code.integer("part_stride")
     for row in code.range(0, code.integer("rows")):
         for panel in code.range(0, code.integer("panels")):

@@ -48,7 +48,7 @@ def gather(code: Builder) -> None:
         ):
             poison.value |= (values - values).reinterpret(BITS)  # zero, or else the bits of NaN
     accumulate_loss(code, poison.value.reinterpret(FLOAT), 1.0)
-    queue_next_rows(code, array, stride, floats)
+    _queue_next_rows(code, array, stride, floats)
 
 
 @kernel
@@ -59,7 +59,7 @@ def one_hot(code: Builder) -> None:
         for column in code.range(0, code.integer("width"), code.lanes):
             is_class = code.lane_numbers(column).equals(number)
             output[column] = is_class.choose(code.constant(FLOAT, 1), 0)
-    queue_next_rows(code, numbers, 1, 1)
+    _queue_next_rows(code, numbers, 1, 1)
 
 
 @kernel
@@ -75,7 +75,7 @@ def copy_columns(code: Builder) -> None:
             output.to(FLOAT)[column] = source.to(FLOAT)[column]
 
 
-def queue_next_rows(code: Builder, array: Pointer, stride: Index, width: Index) -> None:
+def _queue_next_rows(code: Builder, array: Pointer, stride: Index, width: Index) -> None:
     """Add the rows that this call will read in the next batch, as far as there is room."""
     queue, first_row = code.pointer("queue", INDEX), code.integer("first_row")
     with code.when(code.integer("starts_queue") > 0):

@@ -126,9 +126,9 @@ def mean_grads(code: Builder) -> None:
 
 @kernel
 def batch_statistics(code: Builder, training: bool) -> None:
-    """The centre and inverse_std to normalise by: the batch's, or else the running ones.
+    """The `centre` and `inverse_std` to normalise by: the batch's, or else the running ones.
 
-    A call whose momentum is above zero moves those towards the batch's.
+    A call whose `momentum` is above zero moves those towards the batch's.
     """
     means, variances = code.pointer("mean"), code.pointer("variance")
     for column in _columns(code):
@@ -232,7 +232,7 @@ def _moments(code: Builder, column: Value) -> tuple[Value, Value]:
 
 
 def _mean(code: Builder, number: int, column: Value) -> Value:
-    """Over all the partitions, whose totals lie partition_stride apart."""
+    """Over all the partitions, whose totals lie `partition_stride` apart."""
     first = _total(code, number, column)
     total = code.variable(0, first.type)
     for partition in code.range(0, code.integer("partitions")):

@@ -2,9 +2,9 @@
 
     result[number] = epilogue(sum over levels of left[start + offset] * right[row])
 
-row_table has (start, number) for each row, and term_table has (offset, row) for each term.
+`row_table` has (start, number) for each row, and `term_table` has (offset, row) for each term.
 With pixels for rows and a filter's taps for terms, that is a convolution with no im2col copy. The
-other way round it is the filter's gradient. batches of products share the tables, as Winograd's
+other way round it is the filter's gradient. `batches` of products share the tables, as Winograd's
 do.
 """
 
@@ -24,7 +24,7 @@ _MOST_SUMS = 10
 
 
 @dataclass(frozen=True)
-class IndirectTile(TilePosition):
+class _IndirectTile(TilePosition):
     batch: Value
 
     def entry(self, row: int) -> Pointer:
@@ -40,18 +40,18 @@ class IndirectTile(TilePosition):
 def multiply_indirect(
     code: Builder, tile: Tile, vectors: int, epilogue: Epilogue, streams: bool
 ) -> None:
-    """For panels that are so many vectors wide. If it streams, the left matrix is an ordinary
+    """For panels that are so many `vectors` wide. If it `streams`, the left matrix is an ordinary
     one that may be out of cache, and each tile prefetches the rows of the next."""
     for batch in code.range(0, code.integer("batches")):
         for row, shape in row_tiles(code, narrowed(tile, vectors)):
             for panel in code.range(0, code.integer("panels")):
-                position = IndirectTile(code, row, panel, shape, batch)
+                position = _IndirectTile(code, row, panel, shape, batch)
                 epilogue.finish(position, _indirect_sums(position, streams))
 
 
 class Slide(NamedTuple):
     rows: int
-    """With terms, the lengths of the runs."""
+    """With `terms`, the lengths of the runs."""
     terms: int
     step: int
     """Floats from one pixel to the next."""
@@ -63,12 +63,12 @@ def multiply_sliding(code: Builder, slide: Slide, epilogue: Epilogue) -> None:
     for runs in sorted({max(1, _MOST_SUMS // slide.rows), 1}, reverse=True):
         height = runs * slide.rows
         for row in code.range(next_row.value, code.integer("rows") - (height - 1), height):
-            position = IndirectTile(code, row, zero, Tile(height, 1), zero)
+            position = _IndirectTile(code, row, zero, Tile(height, 1), zero)
             epilogue.finish(position, _sliding_sums(position, slide))
             next_row.value = row + height
 
 
-def _indirect_sums(position: IndirectTile, streams: bool) -> list[list[Value]]:
+def _indirect_sums(position: _IndirectTile, streams: bool) -> list[list[Value]]:
     code, rows, unroll = position.code, range(position.tile.rows), position.tile.unroll
     left = code.pointer("left", FLOAT) + position.batch * code.integer("left_batch_stride")
     right = panel_of(code, "right", position.panel) + position.batch * code.integer(
@@ -98,7 +98,7 @@ def _indirect_sums(position: IndirectTile, streams: bool) -> list[list[Value]]:
     return [[total.value for total in row] for row in totals]
 
 
-def _prefetch_next_rows(position: IndirectTile, left: Pointer, word: Value) -> None:
+def _prefetch_next_rows(position: _IndirectTile, left: Pointer, word: Value) -> None:
     """As large a part of them as one round of the unrolled loop reads of these."""
     rows, unroll = position.tile.rows, position.tile.unroll
     first = left + position.code.integer("left_row_stride") * rows + word * -(-rows // ENTRY_WORDS)
@@ -106,7 +106,7 @@ def _prefetch_next_rows(position: IndirectTile, left: Pointer, word: Value) -> N
         (first + offset).prefetch()
 
 
-def _sliding_sums(position: IndirectTile, slide: Slide) -> list[list[Value]]:
+def _sliding_sums(position: _IndirectTile, slide: Slide) -> list[list[Value]]:
     code, firsts = position.code, range(0, position.tile.rows, slide.rows)
     lefts = [(code.pointer("left", FLOAT) + position.entry(first)[0]).opaque() for first in firsts]
     totals = [code.variable(0, code.vector) for _ in range(position.tile.rows)]

@@ -139,7 +139,7 @@ def transpose_square(square: list[Value]) -> list[Value]:
 
 @kernel
 def dot(code: Builder, vectors: int, accumulates: bool) -> None:
-    """output[row] = alpha * (left[row] . right) + beta * output[row], with vectors sums going."""
+    """output[row] = alpha * (left[row] . right) + beta * output[row], with `vectors` sums going."""
     right, epilogue = code.pointer("right"), Scale(accumulates, ragged=False)
     for row in code.range(0, code.integer("rows")):
         left, output = row_of(code, "left", row), row_of(code, "output", row).to(FLOAT)
@@ -152,7 +152,7 @@ def dot(code: Builder, vectors: int, accumulates: bool) -> None:
 
 @kernel
 def axpy(code: Builder, vectors: int, accumulates: bool) -> None:
-    """output = alpha * sum(right[term] * left[term]) + beta * output, over vectors terms at a
+    """output = alpha * sum(right[term] * left[term]) + beta * output, over `vectors` terms at a
     time so that the output is read and written less often."""
     output, length, depth = code.pointer("output"), code.integer("rows"), code.integer("depth")
     for _, at, inside in _sweep(code, length, 1):

@@ -37,7 +37,7 @@ _WAITS_BEFORE_TAKING_OVER = 200
 _WAITS_BEFORE_YIELDING = 1000
 _WAITS_BEFORE_SLEEPING = 2000
 
-ARRAYS = 3
+_ARRAYS = 3
 """Two inputs and the output, in the first slots."""
 
 # Words of an array object, after Python's header, as NumPy's C interface has them.
@@ -93,7 +93,7 @@ class MatrixSignature(NamedTuple):
     row_stride: int
     column_stride: int
     lowest: int
-    """With highest, the bounds of its bytes, counted from its first element."""
+    """With `highest`, the bounds of its bytes, counted from its first element."""
     highest: int
 
     @classmethod
@@ -103,13 +103,13 @@ class MatrixSignature(NamedTuple):
 
 
 def identities() -> dict[str, int]:
-    """The arguments of relocate that differ from process to process."""
+    """The arguments of `relocate` that differ from process to process."""
     return {"ndarray": id(np.ndarray), "float32": id(_FLOAT32)}
 
 
 @kernel
 def relocate(code: Builder) -> None:
-    """For each (word, slot, offset) in table: program[word] = slots[slot] + offset.
+    """For each (word, slot, offset) in `table`: program[word] = slots[slot] + offset.
 
     Unless the arrays fit: then the program is left with no phases.
     """
@@ -199,10 +199,10 @@ def _subnormals_flushed(code: Builder) -> Iterator[None]:
 def _open_arrays(code: Builder, slots: Pointer) -> Value:
     """Replace each object by the address of its data. True if all fit and the output is apart."""
     fitting, bounds = code.variable(0, INDEX), []
-    for slot in range(ARRAYS):
+    for slot in range(_ARRAYS):
         array = Pointer(slots.to(ADDRESS)[slot], INDEX)
         signature = code.pointer("signatures", INDEX) + slot * len(MatrixSignature._fields)
-        flags = _ALIGNED | _WRITEABLE if slot == ARRAYS - 1 else _ALIGNED
+        flags = _ALIGNED | _WRITEABLE if slot == _ARRAYS - 1 else _ALIGNED
         with (
             code.when(array[_TYPE].equals(code.integer("ndarray"))),
             code.when((array + _RANK).to(BITS)[0].equals(2)),
@@ -211,7 +211,7 @@ def _open_arrays(code: Builder, slots: Pointer) -> Value:
             slots[slot] = array[_DATA]
             fitting.value += 1
         bounds.append((slots[slot] + signature[4], slots[slot] + signature[5]))
-    fits: Value = fitting.value.equals(ARRAYS)
+    fits: Value = fitting.value.equals(_ARRAYS)
     *inputs, (start, stop) = bounds
     for lowest, highest in inputs:
         fits &= (highest <= start) | (stop <= lowest)

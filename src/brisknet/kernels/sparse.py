@@ -13,7 +13,7 @@ from brisknet.kernels.values import ADDRESS, BITS, FLOAT, INDEX, Index, Pointer,
 from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.winograd import Exact, transform_2d
 
-PAIR_WORDS = 2
+_PAIR_WORDS = 2
 
 
 @kernel
@@ -28,7 +28,7 @@ def sparse_forward(code: Builder, vectors: int, epilogue: Epilogue) -> None:
 
 @kernel
 def sparse_gradient(code: Builder, vectors: int) -> None:
-    """cleared floats of the gradient are set to zero first: all of it, or none to add to it."""
+    """`cleared` floats of the gradient are set to zero first: all of it, or none to add to it."""
     for place in code.range(0, code.integer("cleared"), code.lanes):
         code.pointer("gradient")[place] = 0
     for position in _tiles(code, vectors):
@@ -44,15 +44,30 @@ def multiply_pruned(code: Builder, vectors: int, activation: str) -> None:
     block, positions = code.integer("block"), code.integer("positions")
     for first in code.range(0, positions, block):
         length = (positions - first).at_most(block)
-        transpose_in(code, first, length + code.integer("halo"))
+        _transpose_in(code, first, length + code.integer("halo"))
         for column in code.range(0, length * code.lanes, vectors * code.lanes):
             inputs, sums = (code.pointer(name) + column for name in ("inputs", "sums"))
             stride = code.integer("sums_row_stride")
             _multiply_pairs(code, vectors, code.pointer("weights", BITS), inputs, sums, stride)
-        transpose_out(code, first, length, activation)
+        _transpose_out(code, first, length, activation)
 
 
-def transpose_in(code: Builder, first: Value, length: Index) -> None:
+@kernel
+def convolve_pruned(
+    code: Builder, vectors: int, of_inputs: Exact, from_products: Exact, activation: str
+) -> None:
+    """The patches are a multiple of `vectors`."""
+    places, outputs = len(of_inputs) ** 2, len(from_products) ** 2
+    for first in code.range(0, code.integer("patches"), vectors):
+        starts = code.pointer("starts", INDEX) + first
+        _transpose_in(code, starts[0], starts[vectors - 1] - starts[0] + places)
+        _transform_inputs(code, vectors, of_inputs, starts)
+        _multiply_places(code, vectors, places)
+        _transform_sums(code, vectors, from_products)
+        _transpose_out(code, first * outputs, vectors * outputs, activation)
+
+
+def _transpose_in(code: Builder, first: Value, length: Index) -> None:
     """From the source's positions into `inputs`, which has a row for each of its columns."""
     stride = code.integer("inputs_row_stride")
     for position in code.range(0, length):
@@ -63,7 +78,7 @@ def transpose_in(code: Builder, first: Value, length: Index) -> None:
                 place[0], place = vector, (place + stride).opaque()
 
 
-def transpose_out(code: Builder, first: Value, length: Index, activation: str) -> None:
+def _transpose_out(code: Builder, first: Value, length: Index, activation: str) -> None:
     """From `sums`, which has a row for each unit, into the output's positions."""
     for position in code.range(0, length):
         rows = list(_rows_at(code, "output", first + position))
@@ -75,21 +90,6 @@ def transpose_out(code: Builder, first: Value, length: Index, activation: str) -
             for row, vector in zip(rows, transpose_square(square)):
                 total = vector + code.pointer("bias")[unit]
                 row[unit] = ACTIVATIONS[activation].forward(VectorArithmetic(), total)
-
-
-@kernel
-def convolve_pruned(
-    code: Builder, vectors: int, of_inputs: Exact, from_products: Exact, activation: str
-) -> None:
-    """The patches are a multiple of `vectors`."""
-    places, outputs = len(of_inputs) ** 2, len(from_products) ** 2
-    for first in code.range(0, code.integer("patches"), vectors):
-        starts = code.pointer("starts", INDEX) + first
-        transpose_in(code, starts[0], starts[vectors - 1] - starts[0] + places)
-        _transform_inputs(code, vectors, of_inputs, starts)
-        _multiply_places(code, vectors, places)
-        _transform_sums(code, vectors, from_products)
-        transpose_out(code, first * outputs, vectors * outputs, activation)
 
 
 def _tiles(code: Builder, vectors: int) -> Iterator[TilePosition]:
@@ -117,13 +117,13 @@ def _multiply_pairs(
     columns, inputs = range(0, vectors * code.lanes, code.lanes), inputs.opaque()
     word = code.variable(0, INDEX)
     for number in code.range(0, code.integer("units") * code.integer("passes")):
-        unit, count = (weights[word.value + each].convert(INDEX) for each in range(PAIR_WORDS))
-        first = word.value + PAIR_WORDS
-        word.value = first + count * PAIR_WORDS
+        unit, count = (weights[word.value + each].convert(INDEX) for each in range(_PAIR_WORDS))
+        first = word.value + _PAIR_WORDS
+        word.value = first + count * _PAIR_WORDS
         own, is_first = sums + unit * stride, number < code.integer("units")
         earlier = Pointer(is_first.choose(code.pointer("zeros").address, own.address), code.vector)
         totals = [code.variable(earlier[column], code.vector) for column in columns]
-        for pair in code.range(first, word.value, PAIR_WORDS):
+        for pair in code.range(first, word.value, _PAIR_WORDS):
             source = (inputs + weights[pair].convert(INDEX)).opaque()
             weight = weights.to(FLOAT)[pair + 1].splat(code.lanes)
             for column, total in zip(columns, totals):

@@ -239,7 +239,7 @@ class Engine:
         self._keep(EngineState(spec, spec.untrained(), samples))
 
     def _take(self, samples: LoadedData) -> None:
-        """Take other training rows. A full-batch rule restarts, as it compares with the last step."""
+        """Take other training rows. A full-batch rule restarts, as its last step was on others."""
         spec, learnt = self.contents.spec, self.contents.learnt
         if spec.settings.solver in FULL_BATCH:
             learnt = learnt.without_solver()

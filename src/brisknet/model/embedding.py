@@ -59,11 +59,11 @@ class Rescaling:
 
 @dataclass(frozen=True)
 class Curves:
-    """depth functions of each input, each a mix of its waves and its ramps.
+    """`depth` functions of each input, each a mix of its waves and its ramps.
 
     Waves learn their frequency and phase, and give smooth curves. Ramps stay where the data put
-    them, and give the steps that trees find. Unit level * inputs + input is one such function,
-    and row term * depth + level of mix is one term's share in it, the waves coming first.
+    them, and give the steps that trees find. Unit `level * inputs + input` is one such function,
+    and row `term * depth + level` of `mix` is one term's share in it, the waves coming first.
     """
 
     name: str

@@ -77,7 +77,7 @@ class Activation:
     backward: Callable[[Arithmetic, Tensor, Tensor], Tensor] = _needs_preactivation
     """The gradient at a unit's sum, from its output and the gradient there."""
     derivative_formula: Callable[[Arithmetic, Tensor, Tensor], Tensor] | None = None
-    """From its sum and output. Without backward, that suits only a cascade's candidates."""
+    """From its sum and output. Without `backward`, that suits only a cascade's candidates."""
 
     def derivative(self, math: Arithmetic, preactivation: Tensor, output: Tensor) -> Tensor:
         if self.derivative_formula:

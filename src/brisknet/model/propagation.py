@@ -62,7 +62,7 @@ class Objective:
     """The features are compressed rows."""
     augmentation: Augmentation = field(default_factory=Augmentation)
 
-    def sloped(self, activation: str) -> str:
+    def with_offset(self, activation: str) -> str:
         return WITH_PRIME_OFFSET.get(activation, activation) if self.prime_offset else activation
 
 
@@ -83,20 +83,21 @@ def gradient_step(topology: Topology, objective: Objective) -> Step:
     operations = _forward(topology, objective.sparse, objective)
     operations += _loss_operations(topology, objective)
     for lower, upper in reversed(list(pairwise(topology.layers))):
-        activation, dropout = objective.sloped(lower.activation), objective.dropout.get(lower.name)
+        activation, dropout = (
+            objective.with_offset(lower.activation),
+            objective.dropout.get(lower.name),
+        )
         operations.append(
-            Backward(
-                _grad_name(upper), upper.weights, lower.name, _grad_name(lower), activation, dropout
-            )
+            Backward(_grad(upper), upper.weights, lower.name, _grad(lower), activation, dropout)
         )
     operations += _below_the_layers(topology, objective)
     for layer in topology.layers:
         (source,) = layer.sources
         if objective.sparse and source == INPUT:
-            operations.append(SparseGradient(FEATURES, _grad_name(layer), layer.weights))
+            operations.append(SparseGradient(FEATURES, _grad(layer), layer.weights))
         else:
-            operations.append(Gradient(source, _grad_name(layer), layer.weights))
-        operations.append(Gradient(None, _grad_name(layer), layer.bias))
+            operations.append(Gradient(source, _grad(layer), layer.weights))
+        operations.append(Gradient(None, _grad(layer), layer.bias))
     return _step(topology, operations)
 
 
@@ -109,7 +110,7 @@ def training_step(
 ) -> Step:
     """The gradient step and then every update. Only the layers' weights are penalised and decayed.
 
-    rate_multipliers are for an embedding's parameters, by their roles.
+    `rate_multipliers` are for an embedding's parameters, by their roles.
     """
     operations, shapes = list(gradient_step(topology, objective).operations), topology.shapes()
     free = {"fan_in": 1, **constants, "alpha": 0, "weight_decay": 0}
@@ -127,8 +128,13 @@ def training_step(
     return _step(topology, operations)
 
 
+def extents(stages: tuple[Stage, ...]) -> dict[str, Extent]:
+    values = {name: stage.result for stage in stages for name in (stage.name, _dropped(stage))}
+    return values | {gradient_of(name): extent for name, extent in values.items()}
+
+
 @dataclass(frozen=True)
-class ImagePath:
+class _ImagePath:
     stages: tuple[Stage, ...]
     training: bool = False
     dropout: Mapping[str, DropoutSpec] = field(default_factory=dict)
@@ -177,23 +183,18 @@ class ImagePath:
         return stage.name, stage.activation
 
 
-def extents(stages: tuple[Stage, ...]) -> dict[str, Extent]:
-    values = {name: stage.result for stage in stages for name in (stage.name, _dropped(stage))}
-    return values | {gradient_of(name): extent for name, extent in values.items()}
-
-
 def _below_the_layers(topology: Topology, objective: Objective) -> list[Operation]:
     first, path = topology.layers[0], _image_path(topology, objective)
-    backward = partial(Backward, _grad_name(first), first.weights, INPUT, _INPUT_GRAD)
+    backward = partial(Backward, _grad(first), first.weights, INPUT, _INPUT_GRAD)
     if topology.embedding:
         return [backward("identity"), *_by_part(topology, EmbeddingGradient, _INPUT_GRAD)]
     return [backward(path.last_activation), *path.backward()] if path.learns else []
 
 
-def _image_path(topology: Topology, training: Objective | None) -> ImagePath:
+def _image_path(topology: Topology, training: Objective | None) -> _ImagePath:
     if not training:
-        return ImagePath(topology.stages)
-    return ImagePath(topology.stages, True, training.dropout, training.augmentation)
+        return _ImagePath(topology.stages)
+    return _ImagePath(topology.stages, True, training.dropout, training.augmentation)
 
 
 def _forward(
@@ -253,10 +254,10 @@ def _loss_operations(topology: Topology, objective: Objective) -> list[Operation
     factor = 1 / output.units if objective.loss in _SQUARED else 1.0
     activation = output.activation
     if objective.loss in _SQUARED:  # the other losses have no flat spot at the output
-        activation = objective.sloped(activation)
+        activation = objective.with_offset(activation)
     choices = output.units if output.activation == "softmax" else 2
     smoothing = 1 - objective.smoothing, objective.smoothing / choices
-    buffers = output.name, TARGETS, weights, _grad_name(output)
+    buffers = output.name, TARGETS, weights, _grad(output)
     return [
         fetch(TARGETS, TARGETS),
         *([Gather(weights, weights)] if weights else []),
@@ -270,14 +271,14 @@ def _write_outputs(topology: Topology) -> WriteOutputs:
 
 def _step(topology: Topology, operations: list[Operation]) -> Step:
     widths = topology.widths() | {TARGETS: topology.output.units, SAMPLE_WEIGHTS: 1}
-    widths |= {_grad_name(layer): layer.units for layer in topology.layers}
+    widths |= {_grad(layer): layer.units for layer in topology.layers}
     widths |= {FEATURES: topology.inputs, _RAW: topology.inputs, _INPUT_GRAD: widths[INPUT]}
     for join in (each for each in operations if isinstance(each, Concat)):
         widths[join.output] = join.first_column + sum(widths[each] for each in join.inputs)
     return Step(tuple(operations), widths, extents=extents(topology.stages))
 
 
-def _grad_name(layer: DenseLayer) -> str:
+def _grad(layer: DenseLayer) -> str:
     return gradient_of(layer.name)
 
 

@@ -46,7 +46,7 @@ def dropout_backward(
     kept: Tensor,
     rate: Tensor,
 ) -> Tensor:
-    """The gradient at a unit's sum, given its output as dropout left it."""
+    """The gradient at a unit's sum, given its `output` as dropout left it."""
     return dropout_forward(math, activation.backward(math, output * (1 - rate), grad), kept, rate)
 
 

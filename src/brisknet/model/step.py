@@ -22,7 +22,7 @@ Exchange: TypeAlias = Callable[..., None]
 """It changes the flat arrays that it is given, whose layout is the back end's own."""
 Slices: TypeAlias = Literal["first", "each", "last"]
 
-BATCH_SCALARS = ("scale", "credit", "rate", "solver_rate")
+BATCH_SCALARS = ("scale", "loss_weight", "rate", "solver_rate")
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Activate:
 
 @dataclass(frozen=True)
 class Embed:
-    """Fill a block of the buffer units with what one part of an embedding makes of the input."""
+    """Fill a block of the buffer `units` with what one part of an embedding makes of the input."""
 
     part: Part
     input: str
@@ -108,7 +108,7 @@ class Embed:
 
 @dataclass(frozen=True)
 class EmbeddingGradient:
-    """The gradients of all that the part learns, from the gradients in its block of units."""
+    """The gradients of all that the part learns, from the gradients in its block of `units`."""
 
     part: Part
     input: str
@@ -136,7 +136,7 @@ class StageForward:
 
 @dataclass(frozen=True)
 class StageBackward:
-    """From the gradients at a stage's sums: its gradients, and in output the gradients at its input,
+    """From the gradients at a stage's sums: its gradients, and in `output` the gradients at its input,
     taken back through the activation that made that."""
 
     stage: Convolution | Pooling | Normalisation
@@ -157,7 +157,7 @@ class ImageDropout:
 
 @dataclass(frozen=True)
 class ImageDropoutBackward(ImageDropout):
-    """On their gradients, which then go back through the activation that made values."""
+    """On their gradients, which then go back through the activation that made `values`."""
 
     values: str
     activation: str
@@ -179,7 +179,7 @@ class Unflatten:
 
 @dataclass(frozen=True)
 class ComputeLoss:
-    """Add the batch's loss to the loss accumulator, and leave its slope at the output sums in gradient."""
+    """Add the batch's loss to the loss accumulator, and leave its slope at the output sums in `grad`."""
 
     logits: str
     targets: str
@@ -195,7 +195,7 @@ class ComputeLoss:
 
 @dataclass(frozen=True)
 class Backward:
-    """output = (gradient @ weights.T) through the activation and dropout that made values."""
+    """output = (gradient @ weights.T) through the activation and dropout that made `values`."""
 
     grad: str
     weights: str
@@ -297,8 +297,8 @@ class Step:
     """The columns of every buffer."""
     kept: Mapping[str, int] = field(default_factory=dict)
     """Buffers that last from step to step, and their rows: one for each sample, in the order that
-    the samples are presented. Gather and Apply fill them; Apply reads them, and so do
-    Forward and Gradient as their input."""
+    the samples are presented. `Gather` and `Apply` fill them; `Apply` reads them, and so do
+    `Forward` and `Gradient` as their input."""
     extents: Mapping[str, Extent] = field(default_factory=dict)
     """Of the buffers that hold an image for each sample, and so have no columns."""
     views: Mapping[str, View] = field(default_factory=dict)
@@ -322,7 +322,7 @@ def parameter_of(name: str, parameters: Container[str]) -> str:
 
 @dataclass(frozen=True)
 class Batches:
-    """Consecutive batches of size samples, the last maybe short, and what varies between them.
+    """Consecutive batches of `size` samples, the last maybe short, and what varies between them.
 
     Each scalar is one number for all the batches or an array with one for each.
     """
@@ -333,7 +333,7 @@ class Batches:
     """The first batch's number in the whole run. It keys dropout."""
     scale: Tensor = 1.0
     """Multiplies gradients and the L2 penalty: one over the batch's total weight gives a mean."""
-    credit: Tensor = 1.0
+    loss_weight: Tensor = 1.0
     """Multiplies the batch's loss and penalty in the loss accumulator."""
     rate: Tensor = 0.0
     solver_rate: Tensor = 0.0

@@ -216,7 +216,7 @@ class _Architecture(NamedTuple):
 
 
 def _lenet(filters: list[int], sizes: list[int], image: Extent) -> Iterator[layers.Layer]:
-    """Yield LeNet-5's blocks. It was made for 32x32, so smaller images are padded as MNIST's were."""
+    """Yield LeNet-5's blocks. It was made for 32x32, so smaller images are padded like MNIST's."""
     padding = sizes[0] // 2 if min(image.height, image.width) < _LENET_SIDE else 0
     for number, (count, size) in enumerate(zip(filters, sizes)):
         yield layers.Conv2D(count, size, padding=0 if number else padding)

@@ -93,7 +93,7 @@ class TrainingJob:
 
 
 def generator(random_state: Any) -> np.random.RandomState:
-    """Turn scikit-learn's `random_state`, which is None, a seed or a generator, into a generator."""
+    """Turn scikit-learn's `random_state` (None, a seed or a generator) into a generator."""
     if random_state is None:
         random_state = np.random.randint(2**32, dtype=np.int64)  # obeys np.random.seed
     return random_state if hasattr(random_state, "randint") else np.random.RandomState(random_state)

@@ -67,7 +67,9 @@ class Lbfgs(Solver):
         """Make SciPy's objective, with the L2 penalty. Pruned weights get no gradient."""
         backend, mean = self._backend, 1 / data.total_weight()
         shapes = backend.topology.shapes()
-        batch = Batches(data.samples, len(data), scale=mean, credit=mean * self._summed_outputs)
+        batch = Batches(
+            data.samples, len(data), scale=mean, loss_weight=mean * self._summed_outputs
+        )
         step = gradient_step(backend.topology, self._objective(data))
         take_step = backend.prepared(step, data.arrays(), batch)
         is_weight = np.concatenate(

@@ -57,7 +57,7 @@ def for_retraining(
 
 
 def prunable(topology: Topology) -> list[Convolution | DenseLayer]:
-    """List the layers to prune. The first and last are spared if small: each weight there counts."""
+    """List the layers to prune. The first and last are spared if small, as each weight counts."""
     layers, shapes = topology.weighted, topology.unpruned().shapes()
     sizes = {layer.name: math.prod(shapes[layer.weights]) for layer in layers}
     small = _SMALL_SHARE * sum(sizes.values())

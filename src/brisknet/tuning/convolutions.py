@@ -1,4 +1,4 @@
-"""How to convolve, until brisknet tune has timed the ways: by an estimate of their costs.
+"""How to convolve, until `brisknet tune` has timed the ways: by an estimate of their costs.
 
 Costs are in vector multiply-adds for one image. The constants are rough, from timings on Zen 3.
 """
@@ -28,7 +28,7 @@ PRUNED_VECTORS = 8
 
 
 def variants(layer: Convolution) -> tuple[int, ...]:
-    """As Tiling.winograd names them."""
+    """As `Tiling.winograd` names them."""
     if layer.domain:
         return (layer.domain.outputs,)
     return (0, *(_PATCHES.get(layer.window.size[0], ()) if layer.suits_winograd else ()))

@@ -34,7 +34,7 @@ class LayerSplit(StrEnum):
 
 @dataclass(frozen=True)
 class Tiling:
-    """For one layer, or for one of the products in ops."""
+    """For one layer, or for one of the products in `ops`."""
 
     tile: Tile
     split: LayerSplit = LayerSplit.UNITS
@@ -48,7 +48,7 @@ class Tiling:
     """Copy a row-major right-hand matrix, such as the gradients of a gradient, into panels first."""
     winograd: int = 0
     """For a convolution: the outputs along a side of Winograd's patches, or 0 to do it directly.
-    With patches, depth_block is how many are taken at a time."""
+    With patches, `depth_block` is how many are taken at a time."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def network_schedule(
     for layer in topology.layers:
         inputs, units = shapes[layer.weights]
         owned_below = bool(layers) and layers[-1].groups == partitions > 1
-        groups = unit_groups(cpu, units, partitions)
+        groups = _unit_groups(cpu, units, partitions)
         # What would cross between cores: splitting samples moves weights, splitting units, rows.
         weights, activations = inputs * units * partitions, batch * (inputs + units)
         if owned_below and units <= inputs:
@@ -125,7 +125,7 @@ def network_schedule(
     return KernelSchedule(partitions, tuple(layers), slice_rows(topology, batch, partitions))
 
 
-def unit_groups(cpu: Cpu, units: int, partitions: int) -> int:
+def _unit_groups(cpu: Cpu, units: int, partitions: int) -> int:
     """The most groups that get nearly equal parts, each wide enough for an efficient tile."""
     vectors = -(-units // cpu.family.lanes)
     return max(

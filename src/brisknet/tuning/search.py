@@ -58,7 +58,7 @@ class TuningProblem(ABC):
 
     @abstractmethod
     def probes(self, schedule: KernelSchedule) -> list[Probe]:
-        """Compile them, and raise RejectedError unless their results are right."""
+        """Compile them, and raise `RejectedError` unless their results are right."""
 
 
 class BenchmarkProcess:

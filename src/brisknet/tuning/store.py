@@ -1,4 +1,4 @@
-"""What brisknet tune found on this machine: one small JSON file for each winner."""
+"""What `brisknet tune` found on this machine: one small JSON file for each winner."""
 
 import hashlib
 import json

@@ -36,7 +36,123 @@ _MOST_REMEMBERED_OF_PARTS = 1024
 """A process's part of a batch varies too, but soon comes to the same sizes again."""
 
 
-class Plan:
+class CpuBackend(Backend):
+    """`batch` is the size that training will use, if any; parameters are laid out to suit it."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        batch: int | None = None,
+        threads: int = 1,
+        cpu: Cpu | None = None,
+        schedule: KernelSchedule | None = None,
+    ) -> None:
+        super().__init__(topology)
+        self._cpu, self._threads = cpu or host(), threads
+        self.schedule = schedule or schedule_for(self._cpu, topology, batch, threads)
+        self._memory = CpuMemory(self._cpu, self._lay_out())
+        self._plans: WeakKeyDictionary[Step, _Plan] = WeakKeyDictionary()
+        self._prediction_plan = _Plan(self._memory, self._prediction)
+        self._outputs, self._prediction_rows = topology.output.units, prediction_rows(topology)
+        self._pruned = {each.weights for each in topology.weighted if each.pruned and not batch}
+
+    def read(self, name: str) -> NDArray[np.float32]:
+        return self._memory.state(name).read()
+
+    def write(self, name: str, values: NDArray[np.float32]) -> None:
+        self._memory.state(name).write(values)
+        if name in self._pruned:  # plans hold their own copy of such weights
+            self._memory.pruned[name] = np.asarray(values, np.float32)
+            self._prediction_plan = _Plan(self._memory, self._prediction)
+            self._plans.clear()
+
+    def flat(self, name: str) -> NDArray[np.float32]:
+        """What a `Collective` would be handed."""
+        return self._memory.state(name).floats
+
+    def declare(self, name: str, shape: tuple[int, ...], like: str | None = None) -> None:
+        """A parameter beyond the topology's, to be multiplied as `like` would be."""
+        layouts = self._memory.layouts
+        tiling = layouts[like].tiling if like else _PLAIN_TILING
+        layouts[name] = ParameterLayout.of(shape, self._cpu.family.lanes, tiling)
+
+    def clear(self) -> None:
+        """Give back the memory. Every parameter is then zero."""
+        self._memory = CpuMemory(self._cpu, self._memory.layouts)
+        self._prediction_plan = _Plan(self._memory, self._prediction)
+        self._plans.clear()
+
+    def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
+        """Keeps the job for each count of rows, which leaves a repeated call little to do."""
+        if isinstance(features, SparseRows):
+            return super().predict(features, outputs)
+        plan, rows = self._prediction_plan, len(features)
+        kind = pixel_type(features) if self.topology.stages else np.float32
+        require(features, kind, (rows, self.topology.inputs))
+        require(outputs, np.float32, (rows, self._outputs))
+        if rows not in plan.jobs:
+            partitions, slice_rows = self._division(plan, rows)
+            batches = Batches(np.arange(rows, dtype=np.int64), rows)
+            job = NativeJob(plan.records(batches, partitions, slice_rows), partitions)
+            plan.jobs[rows] = job, batches
+        self._memory.point_at(FEATURES, features)
+        self._memory.point_at(OUTPUTS, outputs)
+        return self._memory.run_for_loss(plan.jobs[rows][0]) == 0
+
+    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
+        plan = _Plan(self._memory, step)  # its own, so that no other call can drop its programs
+        return partial(self._replay, plan, arrays, batches, self._jobs(plan, arrays, batches))
+
+    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
+        if step not in self._plans:
+            self._plans[step] = _Plan(self._memory, step)
+        plan = self._plans[step]
+        return self._replay(plan, arrays, batches, self._jobs(plan, arrays, batches))
+
+    def _jobs(self, plan: "_Plan", arrays: DataArrays, batches: Batches) -> list[NativeJob]:
+        plan.requirements.check(arrays, batches)
+        partitions, slice_rows = self._division(plan, min(batches.size, len(batches.samples)))
+        records = plan.records(batches, partitions, slice_rows)
+        work = self.multiply_adds * min(batches.size, slice_rows)
+        stride = max(1, int(self.work_between_pauses / work))
+        firsts = range(0, len(records), stride)
+        return [NativeJob(records[first : first + stride], partitions) for first in firsts]
+
+    def _replay(
+        self, plan: "_Plan", arrays: DataArrays, batches: Batches, jobs: list[NativeJob]
+    ) -> float:
+        """The jobs point into the plan and the batches, which must outlive them."""
+        for name in plan.requirements.arrays:
+            self._memory.point_at(name, arrays[name])
+        total_loss = 0.0
+        for job in jobs:
+            total_loss += self._memory.run_for_loss(job)
+            plan.host.raise_failure()
+        if plan.learns:
+            Backend.updates_made += self.multiply_adds * len(batches.samples)
+        return total_loss
+
+    def _division(self, plan: "_Plan", rows: int) -> tuple[int, int]:
+        """How many threads share the step, and how many rows they take at a time."""
+        if plan.learns or plan.waits:
+            return self.schedule.partitions, self.schedule.slice_rows
+        partitions = min(self._threads, useful_threads(self.multiply_adds * rows // 4))
+        partitions = partitions if self.topology.convolutions else min(partitions, rows)
+        return partitions, partitions * self._prediction_rows
+
+    def _lay_out(self) -> dict[str, ParameterLayout]:
+        tiling = dict.fromkeys(self._shapes, _PLAIN_TILING)
+        for layer, own in zip(self.topology.layers, self.schedule.layers, strict=True):
+            tiling[layer.weights] = tiling[layer.bias] = own
+        convolutions = zip(self.topology.convolutions, self.schedule.convolutions, strict=True)
+        tiling |= {layer.weights: own for layer, own in convolutions}
+        lanes = self._cpu.family.lanes
+        return {
+            name: ParameterLayout.of(self._shapes[name], lanes, tiling[name]) for name in tiling
+        }
+
+
+class _Plan:
     def __init__(self, memory: CpuMemory, step: Step) -> None:
         self._memory, self.host = memory, HostCalls()
         self._step = replace(step)  # a copy, since the plan is to be dropped with the original
@@ -101,122 +217,6 @@ class Plan:
             words = assemble(lower(context, part), partitions)
             self._programs[key] = address_of(words), words
         return self._programs[key][0]
-
-
-class CpuBackend(Backend):
-    """batch is the size that training will use, if any; parameters are laid out to suit it."""
-
-    def __init__(
-        self,
-        topology: Topology,
-        batch: int | None = None,
-        threads: int = 1,
-        cpu: Cpu | None = None,
-        schedule: KernelSchedule | None = None,
-    ) -> None:
-        super().__init__(topology)
-        self._cpu, self._threads = cpu or host(), threads
-        self.schedule = schedule or schedule_for(self._cpu, topology, batch, threads)
-        self._memory = CpuMemory(self._cpu, self._lay_out())
-        self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
-        self._prediction_plan = Plan(self._memory, self._prediction)
-        self._outputs, self._prediction_rows = topology.output.units, prediction_rows(topology)
-        self._pruned = {each.weights for each in topology.weighted if each.pruned and not batch}
-
-    def read(self, name: str) -> NDArray[np.float32]:
-        return self._memory.state(name).read()
-
-    def write(self, name: str, values: NDArray[np.float32]) -> None:
-        self._memory.state(name).write(values)
-        if name in self._pruned:  # plans hold their own copy of such weights
-            self._memory.pruned[name] = np.asarray(values, np.float32)
-            self._prediction_plan = Plan(self._memory, self._prediction)
-            self._plans.clear()
-
-    def flat(self, name: str) -> NDArray[np.float32]:
-        """What a Collective would be handed."""
-        return self._memory.state(name).floats
-
-    def declare(self, name: str, shape: tuple[int, ...], like: str | None = None) -> None:
-        """A parameter beyond the topology's, to be multiplied as like would be."""
-        layouts = self._memory.layouts
-        tiling = layouts[like].tiling if like else _PLAIN_TILING
-        layouts[name] = ParameterLayout.of(shape, self._cpu.family.lanes, tiling)
-
-    def clear(self) -> None:
-        """Give back the memory. Every parameter is then zero."""
-        self._memory = CpuMemory(self._cpu, self._memory.layouts)
-        self._prediction_plan = Plan(self._memory, self._prediction)
-        self._plans.clear()
-
-    def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
-        """Keeps the job for each count of rows, which leaves a repeated call little to do."""
-        if isinstance(features, SparseRows):
-            return super().predict(features, outputs)
-        plan, rows = self._prediction_plan, len(features)
-        kind = pixel_type(features) if self.topology.stages else np.float32
-        require(features, kind, (rows, self.topology.inputs))
-        require(outputs, np.float32, (rows, self._outputs))
-        if rows not in plan.jobs:
-            partitions, slice_rows = self._division(plan, rows)
-            batches = Batches(np.arange(rows, dtype=np.int64), rows)
-            job = NativeJob(plan.records(batches, partitions, slice_rows), partitions)
-            plan.jobs[rows] = job, batches
-        self._memory.point_at(FEATURES, features)
-        self._memory.point_at(OUTPUTS, outputs)
-        return self._memory.run_for_loss(plan.jobs[rows][0]) == 0
-
-    def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
-        plan = Plan(self._memory, step)  # its own, so that no other call can drop its programs
-        return partial(self._replay, plan, arrays, batches, self._jobs(plan, arrays, batches))
-
-    def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
-        if step not in self._plans:
-            self._plans[step] = Plan(self._memory, step)
-        plan = self._plans[step]
-        return self._replay(plan, arrays, batches, self._jobs(plan, arrays, batches))
-
-    def _jobs(self, plan: Plan, arrays: DataArrays, batches: Batches) -> list[NativeJob]:
-        plan.requirements.check(arrays, batches)
-        partitions, slice_rows = self._division(plan, min(batches.size, len(batches.samples)))
-        records = plan.records(batches, partitions, slice_rows)
-        work = self.multiply_adds * min(batches.size, slice_rows)
-        stride = max(1, int(self.work_between_pauses / work))
-        firsts = range(0, len(records), stride)
-        return [NativeJob(records[first : first + stride], partitions) for first in firsts]
-
-    def _replay(
-        self, plan: Plan, arrays: DataArrays, batches: Batches, jobs: list[NativeJob]
-    ) -> float:
-        """The jobs point into the plan and the batches, which must outlive them."""
-        for name in plan.requirements.arrays:
-            self._memory.point_at(name, arrays[name])
-        total_loss = 0.0
-        for job in jobs:
-            total_loss += self._memory.run_for_loss(job)
-            plan.host.raise_failure()
-        if plan.learns:
-            Backend.updates_made += self.multiply_adds * len(batches.samples)
-        return total_loss
-
-    def _division(self, plan: Plan, rows: int) -> tuple[int, int]:
-        """How many threads share the step, and how many rows they take at a time."""
-        if plan.learns or plan.waits:
-            return self.schedule.partitions, self.schedule.slice_rows
-        partitions = min(self._threads, useful_threads(self.multiply_adds * rows // 4))
-        partitions = partitions if self.topology.convolutions else min(partitions, rows)
-        return partitions, partitions * self._prediction_rows
-
-    def _lay_out(self) -> dict[str, ParameterLayout]:
-        tiling = dict.fromkeys(self._shapes, _PLAIN_TILING)
-        for layer, own in zip(self.topology.layers, self.schedule.layers, strict=True):
-            tiling[layer.weights] = tiling[layer.bias] = own
-        convolutions = zip(self.topology.convolutions, self.schedule.convolutions, strict=True)
-        tiling |= {layer.weights: own for layer, own in convolutions}
-        lanes = self._cpu.family.lanes
-        return {
-            name: ParameterLayout.of(self._shapes[name], lanes, tiling[name]) for name in tiling
-        }
 
 
 class _BatchGroup(NamedTuple):

@@ -15,7 +15,7 @@ from brisknet.model.step import Step
 from brisknet.tuning import convolutions
 from brisknet.tuning.schedules import LayerSplit
 
-# Keys of Task. For a buffer, the key is otherwise the number of groups that divide its columns.
+# Keys of `Task`. For a buffer, the key is otherwise the number of groups that divide its columns.
 BY_ROWS, OWN_COPY = 1, "own copy"
 
 
@@ -89,7 +89,7 @@ class CpuContext:
         return divide(self.rows, self.partitions)
 
     def grid(self, rows: int, layout: ParameterLayout) -> list[tuple[range, list[Panels]]]:
-        """Each partition's part of a result that has rows rows and a column for each unit."""
+        """Each partition's part of a result that has `rows` rows and a column for each unit."""
         columns = layout.groups if self.learns else [layout.panels]
         parts = divide(rows, self.partitions // len(columns))
         return [(part, panels) for panels in columns for part in parts]
@@ -111,5 +111,5 @@ class CpuContext:
 
 
 def partials_of(name: str) -> str:
-    """For Task: the partitions' separate parts of a sum."""
+    """For `Task`: the partitions' separate parts of a sum."""
     return f"{name}.partials"

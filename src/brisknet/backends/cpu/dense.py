@@ -48,9 +48,9 @@ def lower_forward(context: CpuContext, layer: steps.Forward) -> list[CpuTask]:
             rows=rows,
             columns=columns,
             depth=range(layout.rows),
-            epilogue=forward_epilogue(layer),
-            operands=forward_operands(context, layer, partition),
-            scalars=forward_scalars(layer),
+            epilogue=_forward_epilogue(layer),
+            operands=_forward_operands(context, layer, partition),
+            scalars=_forward_scalars(layer),
         )
         for partition, (rows, columns) in enumerate(context.grid(context.rows, layout))
     ]
@@ -94,20 +94,6 @@ def lower_activate(context: CpuContext, layer: steps.Forward) -> CpuTask:
     return _finishing(
         context, layer, context.buffer(layer.output, 0), {"parts": 1, "part_stride": 0}
     )
-
-
-def forward_operands(
-    context: CpuContext, layer: steps.Forward, partition: int
-) -> dict[str, MatrixOperand]:
-    return {"addend": _bias(context, layer), "output": context.buffer(layer.output, partition)}
-
-
-def forward_epilogue(layer: steps.Forward) -> ActivationForward:
-    return ActivationForward(layer.activation, layer.dropout is not None, layer.limit is not None)
-
-
-def forward_scalars(layer: steps.Forward) -> dict[str, float]:
-    return dropout_arguments(layer.dropout) | {"limit": layer.limit or 0.0}
 
 
 def dropout_arguments(drop: steps.DropoutSpec | None) -> dict[str, float]:
@@ -193,13 +179,13 @@ def lower_update(context: CpuContext, update: steps.Update) -> CpuTask:
 def lower_sparse_forward(context: CpuContext, layer: steps.SparseForward) -> CpuTask:
     memory, layout, partitions = context.memory, context.memory.layouts[layer.weights], []
     for partition, (rows, columns) in enumerate(context.grid(context.rows, layout)):
-        operands = forward_operands(context, layer, partition)
+        operands = _forward_operands(context, layer, partition)
         calls = []
         for panels in columns:
-            kernel = sparse_forward(memory.cpu, _vectors(context, panels), forward_epilogue(layer))
+            kernel = sparse_forward(memory.cpu, _vectors(context, panels), _forward_epilogue(layer))
             weights = memory.state(layer.weights).matrix.arguments("weights", 0, panels)
             arguments = _sparse_arguments(context, layer.input, rows, panels, operands)
-            calls.append(kernel.bind(forward_scalars(layer) | weights | arguments))
+            calls.append(kernel.bind(_forward_scalars(layer) | weights | arguments))
         partitions.append(calls)
     reads: dict[str, Hashable] = dict.fromkeys(filter(None, [layer.weights, layer.bias]))
     return CpuTask(partitions, reads, {layer.output: context.groups(layout)})
@@ -222,6 +208,20 @@ def lower_sparse_gradient(
             calls.append(sparse_gradient(memory.cpu, _vectors(context, panels)).bind(arguments))
         partitions.append(calls)
     return CpuTask(partitions, {operation.grad: None}, {name: None})
+
+
+def _forward_operands(
+    context: CpuContext, layer: steps.Forward, partition: int
+) -> dict[str, MatrixOperand]:
+    return {"addend": _bias(context, layer), "output": context.buffer(layer.output, partition)}
+
+
+def _forward_epilogue(layer: steps.Forward) -> ActivationForward:
+    return ActivationForward(layer.activation, layer.dropout is not None, layer.limit is not None)
+
+
+def _forward_scalars(layer: steps.Forward) -> dict[str, float]:
+    return dropout_arguments(layer.dropout) | {"limit": layer.limit or 0.0}
 
 
 def _partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
@@ -260,7 +260,7 @@ def _finishing(
     context: CpuContext, layer: steps.Forward, sums: RowMajor, parts: dict[str, int]
 ) -> CpuTask:
     cpu = context.memory.cpu
-    kernel = add_up(cpu, forward_epilogue(layer))
+    kernel = add_up(cpu, _forward_epilogue(layer))
     vectors = Panels(
         0, cpu.family.lanes, -(-context.workspace.widths[layer.output] // cpu.family.lanes)
     )
@@ -269,7 +269,7 @@ def _finishing(
         "addend": _bias(context, layer),
         "output": context.buffer(layer.output, 0),
     }
-    scalars = forward_scalars(layer) | {"panels": vectors.number, "first_column": 0} | parts
+    scalars = _forward_scalars(layer) | {"panels": vectors.number, "first_column": 0} | parts
     partitions = []
     for rows in context.own_rows():
         arguments = scalars | {"rows": len(rows), "first_row": rows.start}

@@ -33,7 +33,7 @@ def aligned_zeros(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """The first field after the header, as NumPy's C interface has it. array.ctypes.data says
+    """The first field after the header, as NumPy's C interface has it. `array.ctypes.data` says
     the same, and takes as long as a small network takes to predict a row."""
     return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
 

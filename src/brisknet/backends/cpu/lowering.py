@@ -255,7 +255,7 @@ def _row_task(
     writes: Mapping[str, str],
     scalars: Mapping[str, float],
 ) -> CpuTask:
-    """reads and writes map the kernel's names to the step's. The first sets the width."""
+    """`reads` and `writes` map the kernel's names to the step's. The first sets the width."""
     names = {**reads, **writes}
     first = next(iter(names.values()))
     copied, partitions = first in context.copied, []

@@ -35,7 +35,7 @@ _GAP_FLOATS = 1024
 
 
 class IndexTable(NamedTuple):
-    """Pairs of words, as kernels.gathered reads them."""
+    """Pairs of words, as `kernels.gathered` reads them."""
 
     address: int
     entries: int
@@ -162,7 +162,7 @@ class CpuMemory:
 
 
 class Workspace:
-    """One step's buffers, for up to rows samples at a time."""
+    """One step's buffers, for up to `rows` samples at a time."""
 
     def __init__(self, widths: Mapping[str, int], extents: Mapping[str, Extent], rows: int) -> None:
         self.widths, self.extents, self.rows = widths, extents, rows

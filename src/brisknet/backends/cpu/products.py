@@ -110,7 +110,7 @@ class Product:
     depth: range
     epilogue: Epilogue
     operands: Mapping[str, MatrixOperand]
-    """The epilogue's matrices. A long sum is blocked if there is an addend to carry it in."""
+    """The epilogue's matrices. A long sum is blocked if there is an `addend` to carry it in."""
     scalars: Mapping[str, float] = field(default_factory=dict)
     transposed: bool = False
     """The left matrix is stored as [depth, rows]."""
@@ -178,7 +178,7 @@ def _overlap(panels: Panels, start: int, stop: int) -> Iterator[tuple[Panels, in
 
 
 def _scratch_matrix(scratch: ThreadScratch, depth: range, panels: Panels) -> Panelled:
-    """Placed so that panels start where the scratch does."""
+    """Placed so that `panels` start where the scratch does."""
     rows = round_up(len(depth), LINE_FLOATS)
     address = scratch.temporary(rows * panels.width * panels.number)
     return Panelled(address - panels.first * rows * FLOAT_BYTES, rows)

@@ -36,7 +36,7 @@ class CpuTask:
 
 
 def assemble(tasks: Iterable[CpuTask], partitions: int) -> NDArray[np.int64]:
-    """The words of a program, as kernels.replay describes them."""
+    """The words of a program, as `kernels.replay` describes them."""
     phases = _into_phases(tasks) if partitions > 1 else [list(tasks)]
     lists = [
         b"".join(call for task in phase for call in task.partitions[partition]) + _END_OF_CALLS

@@ -1,4 +1,4 @@
-"""Planning the product of rows and pruned weights. kernels.pruned has the method."""
+"""Planning the product of rows and pruned weights. `kernels.pruned` has the method."""
 
 import operator
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from brisknet.model import step as steps
 from brisknet.model.stages import Pair
 from brisknet.tuning.convolutions import PRUNED_VECTORS
 
-ABSENT = np.iinfo(np.int32).max
+_ABSENT = np.iinfo(np.int32).max
 _CACHED_FLOATS = 8 * 1024
 
 _SCRATCH_FLOATS = 96 * 1024
@@ -30,7 +30,61 @@ _SCRATCH_FLOATS = 96 * 1024
 _Numbers = NDArray[np.int64]
 
 
-class Positions(NamedTuple):
+def lower_pruned_forward(context: CpuContext, layer: steps.Forward) -> CpuTask:
+    cpu, weights, partitions = context.memory.cpu, context.memory.pruned[layer.weights], []
+    bias, lanes = context.bias(layer.bias).address if layer.bias else None, cpu.family.lanes
+    for partition, rows in enumerate(context.own_rows()):
+        product = _PrunedProduct(cpu, context.memory.scratch(partition), weights[None, None], bias)
+        in_lanes = np.add.outer(np.arange(rows.start, rows.stop, lanes), np.arange(lanes))
+        source, output = (
+            _Positions(context.buffer(name, partition), in_lanes, rows.stop)
+            for name in (layer.input, layer.output)
+        )
+        partitions.append([product.call(source, layer.activation, output)])
+    return CpuTask(partitions, {layer.input: BY_ROWS}, {layer.output: BY_ROWS})
+
+
+@dataclass(frozen=True)
+class PrunedDirectConv(DirectConv):
+    """For a stride of one. Positions run through a padded image line after line, so a tap is the
+    same shift everywhere. One line's padding on the right is the next one's on the left."""
+
+    values: NDArray[np.float32]
+
+    def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
+        window, (height, width, _) = self.layer.window, output.extent.shape
+        shifts = tuple(y * self._line + x for y, x in np.ndindex(window.size))
+        weights = self.values.reshape(1, window.taps, *self.values.shape[2:])
+        length, halo = (height - 1) * self._line + width, max(shifts)
+        block = self._block(length, halo)
+        product = _PrunedProduct(self.cpu, self.scratch, weights, bias, shifts, block)
+        source_rows = self._in_lines(self.source, length + halo, window.before)
+        output_rows, lanes = self._in_lines(output, length, (0, 0)), self.cpu.family.lanes
+        for first in range(0, len(portion.images), lanes):
+            images = portion.images[first : first + lanes]
+            yield product.call(
+                _positions(self.source, images, source_rows),
+                self.layer.activation,
+                _positions(output, images, output_rows),
+            )
+
+    def _in_lines(self, buffer: Images, length: int, before: Pair) -> _Numbers:
+        y, x = np.divmod(np.arange(length)[:, None], self._line)
+        return _rows(buffer, np.arange(self.cpu.family.lanes), y - before[0], x - before[1])
+
+    def _block(self, length: int, halo: int) -> int:
+        """As long as fits the cache, but each transposes its halo again."""
+        floats = self.cpu.family.lanes * (self.layer.source.channels + self.layer.filters)
+        longest = max(_SCRATCH_FLOATS // floats, 2 * halo, PRUNED_VECTORS)
+        return round_up(len(blocks(range(length), longest)[0]), PRUNED_VECTORS)
+
+    @property
+    def _line(self) -> int:
+        window, width = self.layer.window, self.layer.source.width
+        return max(width + max(window.before[1], window.after[1]), self.layer.result.width)
+
+
+class _Positions(NamedTuple):
     """Where a matrix's rows go in the vectors."""
 
     matrix: RowMajor
@@ -50,7 +104,7 @@ class Positions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PrunedProduct:
+class _PrunedProduct:
     cpu: Cpu
     scratch: ThreadScratch
     weights: NDArray[np.float32]
@@ -60,7 +114,7 @@ class PrunedProduct:
     """How many positions on each tap reads."""
     block: int = PRUNED_VECTORS
 
-    def call(self, source: Positions, activation: str, output: Positions) -> bytes:
+    def call(self, source: _Positions, activation: str, output: _Positions) -> bytes:
         lengths = {"positions": len(output.rows), "block": self.block, "halo": max(self.shifts)}
         strides = self.stride, row_stride(self.cpu.family.lanes * self.block)
         inputs, sums = self.scratch.temporaries(list(map(operator.mul, self.padded_sizes, strides)))
@@ -68,7 +122,7 @@ class PrunedProduct:
         kernel = multiply_pruned(self.cpu, PRUNED_VECTORS, activation)
         return kernel.bind(self.arguments(source, output) | places | lengths)
 
-    def arguments(self, source: Positions, output: Positions) -> dict[str, int]:
+    def arguments(self, source: _Positions, output: _Positions) -> dict[str, int]:
         (depth, units), scratch = self.padded_sizes, self.scratch
         return {
             "weights": self._compressed,
@@ -110,63 +164,9 @@ class PrunedProduct:
         return self.scratch.constant(np.concatenate(pairs, dtype=np.int32))
 
 
-def lower_pruned_forward(context: CpuContext, layer: steps.Forward) -> CpuTask:
-    cpu, weights, partitions = context.memory.cpu, context.memory.pruned[layer.weights], []
-    bias, lanes = context.bias(layer.bias).address if layer.bias else None, cpu.family.lanes
-    for partition, rows in enumerate(context.own_rows()):
-        product = PrunedProduct(cpu, context.memory.scratch(partition), weights[None, None], bias)
-        in_lanes = np.add.outer(np.arange(rows.start, rows.stop, lanes), np.arange(lanes))
-        source, output = (
-            Positions(context.buffer(name, partition), in_lanes, rows.stop)
-            for name in (layer.input, layer.output)
-        )
-        partitions.append([product.call(source, layer.activation, output)])
-    return CpuTask(partitions, {layer.input: BY_ROWS}, {layer.output: BY_ROWS})
-
-
-@dataclass(frozen=True)
-class PrunedDirectConv(DirectConv):
-    """For a stride of one. Positions run through a padded image line after line, so a tap is the
-    same shift everywhere. One line's padding on the right is the next one's on the left."""
-
-    values: NDArray[np.float32]
-
-    def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        window, (height, width, _) = self.layer.window, output.extent.shape
-        shifts = tuple(y * self._line + x for y, x in np.ndindex(window.size))
-        weights = self.values.reshape(1, window.taps, *self.values.shape[2:])
-        length, halo = (height - 1) * self._line + width, max(shifts)
-        block = self._block(length, halo)
-        product = PrunedProduct(self.cpu, self.scratch, weights, bias, shifts, block)
-        source_rows = self._in_lines(self.source, length + halo, window.before)
-        output_rows, lanes = self._in_lines(output, length, (0, 0)), self.cpu.family.lanes
-        for first in range(0, len(portion.images), lanes):
-            images = portion.images[first : first + lanes]
-            yield product.call(
-                _positions(self.source, images, source_rows),
-                self.layer.activation,
-                _positions(output, images, output_rows),
-            )
-
-    def _in_lines(self, buffer: Images, length: int, before: Pair) -> _Numbers:
-        y, x = np.divmod(np.arange(length)[:, None], self._line)
-        return _rows(buffer, np.arange(self.cpu.family.lanes), y - before[0], x - before[1])
-
-    def _block(self, length: int, halo: int) -> int:
-        """As long as fits the cache, but each transposes its halo again."""
-        floats = self.cpu.family.lanes * (self.layer.source.channels + self.layer.filters)
-        longest = max(_SCRATCH_FLOATS // floats, 2 * halo, PRUNED_VECTORS)
-        return round_up(len(blocks(range(length), longest)[0]), PRUNED_VECTORS)
-
-    @property
-    def _line(self) -> int:
-        window, width = self.layer.window, self.layer.source.width
-        return max(width + max(window.before[1], window.after[1]), self.layer.result.width)
-
-
 @dataclass(frozen=True)
 class PrunedWinogradConv(WinogradConv):
-    """kernels.pruned_winograd has the method."""
+    """`kernels.pruned_winograd` has the method."""
 
     values: NDArray[np.float32]
 
@@ -176,7 +176,7 @@ class PrunedWinogradConv(WinogradConv):
             return
         patches = round_up(-(-len(own) // self.cpu.family.lanes) * self.grid[1], PRUNED_VECTORS)
         weights = self.values.reshape(self.positions, 1, *self.values.shape[2:])
-        product = PrunedProduct(self.cpu, self.scratch, weights, bias)
+        product = _PrunedProduct(self.cpu, self.scratch, weights, bias)
         strips, starts = self._strips(own.start, patches), self._starts(patches)
         source_rows = self._in_columns(self.source, strips, scheme.side, self.layer.window.before)
         outputs = _positions(
@@ -218,7 +218,7 @@ class PrunedWinogradConv(WinogradConv):
     def _strip_width(self, side: int) -> int:
         return (self.grid[1] - 1) * self.scheme.outputs + side
 
-    def _scratch(self, product: PrunedProduct, starts: _Numbers) -> dict[str, int]:
+    def _scratch(self, product: _PrunedProduct, starts: _Numbers) -> dict[str, int]:
         """The pixels of the results replace those of the source."""
         longest = int(np.ptp(starts.reshape(-1, PRUNED_VECTORS), axis=1).max()) + self.positions
         rows, stride = max(product.padded_sizes), row_stride(longest * self.cpu.family.lanes)
@@ -251,11 +251,11 @@ def _pairs(
     return np.insert(pairs, np.cumsum(counts[order]) - counts[order], heads, axis=0)
 
 
-def _positions(buffer: Images, images: range, rows: _Numbers) -> Positions:
-    return Positions(buffer.starting_at(images.start), rows, len(images) * buffer.extent.pixels)
+def _positions(buffer: Images, images: range, rows: _Numbers) -> _Positions:
+    return _Positions(buffer.starting_at(images.start), rows, len(images) * buffer.extent.pixels)
 
 
 def _rows(buffer: Images, image: _Numbers, y: _Numbers, x: _Numbers) -> _Numbers:
     height, width, _ = buffer.extent.shape
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    return np.where(inside, (image * height + y) * width + x, ABSENT)
+    return np.where(inside, (image * height + y) * width + x, _ABSENT)

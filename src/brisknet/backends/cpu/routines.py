@@ -53,7 +53,7 @@ _VECTOR_DEPTH = 1 << 14  # sums are blocked, so that a long one stays accurate
 
 
 class Routine:
-    """For matrices like arrays. It serves one caller at a time: each run rewrites the program."""
+    """For matrices like `arrays`. It serves one caller at a time: each run rewrites the program."""
 
     def __init__(
         self,

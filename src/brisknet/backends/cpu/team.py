@@ -51,7 +51,7 @@ def allowed_threads(n_jobs: int | None) -> int:
 
 
 class NativeJob:
-    """A run of the native loop over records. It can be started again and again."""
+    """A run of the native loop over `records`. It can be started again and again."""
 
     def __init__(self, records: NDArray[np.void], partitions: int) -> None:
         self._records, self.partitions = records, partitions
@@ -160,7 +160,7 @@ class _Team:
 
 
 def _help(alarm: "SimpleQueue[None]", assist: Callable[[], None], board: NDArray[np.int64]) -> None:
-    """Holds board so that it outlives this module while the interpreter shuts down."""
+    """Holds `board` so that it outlives this module while the interpreter shuts down."""
     while True:
         alarm.get()
         assist()

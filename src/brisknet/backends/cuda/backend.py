@@ -33,53 +33,6 @@ PIECE_BYTES = 1 << 26
 """What the host converts at a time."""
 
 
-class DeviceJob:
-    """`rows` are where the samples lie in `data`. Any `outputs` have a row for each sample."""
-
-    def __init__(
-        self,
-        gpu: Gpu,
-        batches: Batches,
-        rows: NDArray[np.int64],
-        data: Mapping[str, DeviceBlock],
-        outputs: NDArray[np.float32] | None,
-    ) -> None:
-        self._gpu, self._batches, self._outputs = gpu, batches, outputs
-        self._blocks = dict(data)
-        for name, numbers in (("samples", batches.samples), ("rows", rows)):
-            self._blocks[name] = self._uploaded(numbers.astype(np.uint32))
-        if outputs is not None:
-            self._blocks[OUTPUTS] = gpu.allocate(outputs.nbytes)
-        self._records = self._uploaded(self._made_records())
-
-    def run(self, programs: list[tuple[CudaProgram, int]]) -> None:
-        """Each program takes so many batches."""
-        records = self._records.ptr
-        for program, count in programs:
-            program.take(records, count)
-            records += count * BATCH_RECORD.itemsize
-        if self._outputs is not None:
-            self._gpu.download(self._blocks[OUTPUTS].ptr, self._outputs)
-
-    def _made_records(self) -> NDArray[np.void]:
-        batches, numbers = self._batches, np.arange(len(self._batches))
-        records = np.zeros(len(batches), BATCH_RECORD)
-        sample_bytes = {"samples": 4, "rows": 4}
-        if self._outputs is not None:
-            sample_bytes[OUTPUTS] = self._outputs[0].nbytes
-        for name, block in self._blocks.items():
-            records[name] = block.ptr + numbers * (batches.size * sample_bytes.get(name, 0))
-        records["step"] = batches.first_step + numbers
-        for name in BATCH_SCALARS:
-            records[name] = getattr(batches, name)
-        return records
-
-    def _uploaded(self, array: NDArray[Any]) -> DeviceBlock:
-        block = self._gpu.allocate(array.nbytes)
-        self._gpu.upload(block.ptr, array)
-        return block
-
-
 class CudaBackend(Backend):
     work_between_pauses = 100 * Backend.work_between_pauses
 
@@ -89,7 +42,7 @@ class CudaBackend(Backend):
         self._memory, self._data = DeviceMemory(self._gpu), ResidentArrays(self._gpu)
         self._programs: WeakKeyDictionary[Step, dict[Any, CudaProgram]] = WeakKeyDictionary()
         self._is_training = False
-        """From a step that learns or keeps buffers, until forget_data."""
+        """From a step that learns or keeps buffers, until `forget_data`."""
 
     def read(self, name: str) -> NDArray[np.float32]:
         with self._gpu.turn():
@@ -148,16 +101,16 @@ class CudaBackend(Backend):
             outputs = inputs.pop(OUTPUTS)
         if self._data.have_room_for(list(inputs.values())):
             blocks = {name: self._data.copy_of(each) for name, each in inputs.items()}
-            job = DeviceJob(self._gpu, batches, batches.samples, blocks, outputs)
+            job = _DeviceJob(self._gpu, batches, batches.samples, blocks, outputs)
             yield self._taking(step, inputs, batches, job)
             return
-        batch_bytes = batches.size * sum(map(row_bytes, inputs.values()))
+        batch_bytes = batches.size * sum(map(_row_bytes, inputs.values()))
         count = max(1, PIECE_BYTES // batch_bytes)
         for first in range(0, len(batches), count):
             part = batches.some(first, count)
-            blocks = {name: uploaded(self._gpu, v, part.samples) for name, v in inputs.items()}
+            blocks = {name: _uploaded(self._gpu, v, part.samples) for name, v in inputs.items()}
             own = None if outputs is None else outputs[first * batches.size :][: len(part.samples)]
-            job = DeviceJob(self._gpu, part, np.arange(len(part.samples)), blocks, own)
+            job = _DeviceJob(self._gpu, part, np.arange(len(part.samples)), blocks, own)
             yield self._taking(step, inputs, part, job)
 
     def _fitted(self, step: Step, batches: Batches) -> Batches:
@@ -172,9 +125,9 @@ class CudaBackend(Backend):
         return replace(batches, size=min(batches.size, max(1, MOST_FLOATS_TO_PREDICT // floats)))
 
     def _taking(
-        self, step: Step, inputs: DataArrays, batches: Batches, job: DeviceJob
+        self, step: Step, inputs: DataArrays, batches: Batches, job: "_DeviceJob"
     ) -> Callable[[], float]:
-        kind = type_of(inputs.get(FEATURES))
+        kind = _type_of(inputs.get(FEATURES))
         full, rest = divmod(len(batches.samples), batches.size)
         counts = [
             (rows, count) for rows, count in ((batches.size, full), (rest, 1)) if rows * count
@@ -222,18 +175,65 @@ class ResidentArrays:
     def have_room_for(self, arrays: list[Any]) -> bool:
         """Half of the memory is left for the network."""
         new = (each for each in arrays if _identity(each) not in self._copies)
-        count = sum(len(each) * row_bytes(each) for each in new)
+        count = sum(len(each) * _row_bytes(each) for each in new)
         return count <= PIECE_BYTES or count <= self._gpu.free_bytes() // 2
 
     def copy_of(self, array: Any) -> DeviceBlock:
         if (key := _identity(array)) not in self._copies:
-            self._copies[key] = array, uploaded(self._gpu, array)  # so no other takes its identity
+            self._copies[key] = array, _uploaded(self._gpu, array)  # so no other takes its identity
         return self._copies[key][1]
 
 
-def uploaded(gpu: Gpu, array: Any, rows: NDArray[np.int64] | None = None) -> DeviceBlock:
+class _DeviceJob:
+    """`rows` are where the samples lie in `data`. Any `outputs` have a row for each sample."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        batches: Batches,
+        rows: NDArray[np.int64],
+        data: Mapping[str, DeviceBlock],
+        outputs: NDArray[np.float32] | None,
+    ) -> None:
+        self._gpu, self._batches, self._outputs = gpu, batches, outputs
+        self._blocks = dict(data)
+        for name, numbers in (("samples", batches.samples), ("rows", rows)):
+            self._blocks[name] = self._uploaded(numbers.astype(np.uint32))
+        if outputs is not None:
+            self._blocks[OUTPUTS] = gpu.allocate(outputs.nbytes)
+        self._records = self._uploaded(self._made_records())
+
+    def run(self, programs: list[tuple[CudaProgram, int]]) -> None:
+        """Each program takes so many batches."""
+        records = self._records.ptr
+        for program, count in programs:
+            program.take(records, count)
+            records += count * BATCH_RECORD.itemsize
+        if self._outputs is not None:
+            self._gpu.download(self._blocks[OUTPUTS].ptr, self._outputs)
+
+    def _made_records(self) -> NDArray[np.void]:
+        batches, numbers = self._batches, np.arange(len(self._batches))
+        records = np.zeros(len(batches), BATCH_RECORD)
+        sample_bytes = {"samples": 4, "rows": 4}
+        if self._outputs is not None:
+            sample_bytes[OUTPUTS] = self._outputs[0].nbytes
+        for name, block in self._blocks.items():
+            records[name] = block.ptr + numbers * (batches.size * sample_bytes.get(name, 0))
+        records["step"] = batches.first_step + numbers
+        for name in BATCH_SCALARS:
+            records[name] = getattr(batches, name)
+        return records
+
+    def _uploaded(self, array: NDArray[Any]) -> DeviceBlock:
+        block = self._gpu.allocate(array.nbytes)
+        self._gpu.upload(block.ptr, array)
+        return block
+
+
+def _uploaded(gpu: Gpu, array: Any, rows: NDArray[np.int64] | None = None) -> DeviceBlock:
     """All of it, or some rows."""
-    count, width = len(array if rows is None else rows), row_bytes(array)
+    count, width = len(array if rows is None else rows), _row_bytes(array)
     block = gpu.allocate(count * width)
     for piece in in_pieces(count, max(1, PIECE_BYTES // width)):
         values = dense(array[piece if rows is None else rows[piece]])
@@ -241,12 +241,12 @@ def uploaded(gpu: Gpu, array: Any, rows: NDArray[np.int64] | None = None) -> Dev
     return block
 
 
-def type_of(array: Any) -> np.dtype[Any]:
+def _type_of(array: Any) -> np.dtype[Any]:
     return array.dtype if isinstance(array, np.ndarray) else np.dtype(np.float32)
 
 
-def row_bytes(array: Any) -> int:
-    return int(math.prod(array.shape[1:])) * type_of(array).itemsize
+def _row_bytes(array: Any) -> int:
+    return int(math.prod(array.shape[1:])) * _type_of(array).itemsize
 
 
 def _identity(array: Any) -> Hashable:

@@ -126,13 +126,13 @@ def weight_gradient(
     context: CudaContext, parameter: str, inputs: Array, grads: Array
 ) -> Iterator[Work]:
     gradient = context.state(gradient_of(parameter)).reshaped(inputs.shape[1], grads.shape[1])
-    epilogue = yield from claim_update(context, parameter, gradient.shape)
+    epilogue = yield from _claim_update(context, parameter, gradient.shape)
     yield from product(inputs.transposed(), grads, gradient, epilogue)
 
 
 def bias_gradient(context: CudaContext, parameter: str, grads: Array) -> Iterator[Work]:
     gradient = context.state(gradient_of(parameter))
-    epilogue = yield from claim_update(context, parameter, gradient.shape)
+    epilogue = yield from _claim_update(context, parameter, gradient.shape)
 
     def term(code: CudaTask, row: CudaValue, unit: CudaValue) -> CudaValue:
         return code[grads, row, unit]
@@ -143,11 +143,18 @@ def bias_gradient(context: CudaContext, parameter: str, grads: Array) -> Iterato
 def lower_update(context: CudaContext, parameter: str) -> Iterator[Work]:
     """Nothing, if the update has been claimed or the step has none."""
     gradient = context.state(gradient_of(parameter)).reshaped(-1)
-    if epilogue := (yield from claim_update(context, parameter, gradient.shape)):
+    if epilogue := (yield from _claim_update(context, parameter, gradient.shape)):
         yield _epilogue_task(gradient, epilogue)
 
 
-def claim_update(
+def accumulating_loss(loss_accumulator: Array, factor: float) -> CudaEpilogue:
+    def add(code: CudaTask, total: CudaValue, _: CudaValue) -> None:
+        code[loss_accumulator, 0, 0] += total * code.real(factor) * code.of_batch("loss_weight")
+
+    return add
+
+
+def _claim_update(
     context: CudaContext, parameter: str, shape: tuple[int, ...]
 ) -> Generator[Work, None, CudaEpilogue | None]:
     """Returns what makes the update, for gradients of that shape. It is then the caller's to make,
@@ -170,13 +177,6 @@ def claim_update(
             code[array, *place] = value
 
     return move
-
-
-def accumulating_loss(loss_accumulator: Array, factor: float) -> CudaEpilogue:
-    def add(code: CudaTask, total: CudaValue, _: CudaValue) -> None:
-        code[loss_accumulator, 0, 0] += total * code.real(factor) * code.of_batch("credit")
-
-    return add
 
 
 def _epilogue_task(sums: Array, epilogue: CudaEpilogue) -> CudaTask:

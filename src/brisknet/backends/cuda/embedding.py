@@ -32,7 +32,7 @@ def tasks_for_part(
 
 
 class _PartTasks:
-    """Its units are values on the way forwards, and gradients on the way back."""
+    """Its `units` are values on the way forwards, and gradients on the way back."""
 
     def __init__(self, context: CudaContext, operation: Embed | EmbeddingGradient) -> None:
         self._context, self._part = context, (part := operation.part)

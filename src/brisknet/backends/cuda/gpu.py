@@ -19,10 +19,24 @@ _REMEDY = "Use a smaller batch size or network, or the device cpu."
 MOST_CACHED_BYTES = 1 << 24
 """CuPy's pool may keep this much of what was dropped, so that small calls spare the driver."""
 
-INSTALL = how_to_install("cuda")
-WORKSPACE_BYTES = 32 << 20
+_INSTALL = how_to_install("cuda")
+_WORKSPACE_BYTES = 32 << 20
 """What NVIDIA advises for Hopper, and more than earlier GPUs want."""
 _OUT_OF_MEMORY = 3
+
+
+@cache
+def the_gpu() -> "Gpu":
+    """CuPy's current device, which is the first that CUDA_VISIBLE_DEVICES allows."""
+    try:
+        import cupy
+    except ImportError:
+        raise BrisknetError(f"the device cuda needs CuPy: {_INSTALL}") from None
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+        return Gpu(cupy)
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise BrisknetError(f"the device cuda needs {_lack(error)}") from None
 
 
 class DeviceBlock:
@@ -35,72 +49,6 @@ class DeviceBlock:
     def __del__(self) -> None:
         del self._pointer
         self._after_release()
-
-
-@cache
-def the_gpu() -> "Gpu":
-    """CuPy's current device, which is the first that CUDA_VISIBLE_DEVICES allows."""
-    try:
-        import cupy
-    except ImportError:
-        raise BrisknetError(f"the device cuda needs CuPy: {INSTALL}") from None
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-        return Gpu(cupy)
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        raise BrisknetError(f"the device cuda needs {_lack(error)}") from None
-
-
-class CublasOperand(NamedTuple):
-    """A stack of matrices that are stored row by row. Distances are in floats."""
-
-    address: int
-    row_step: int
-    matrix_step: int
-    is_transposed: bool = False
-
-
-class Cublas:
-    """It keeps its default arithmetic, which is true float32 and not TF32."""
-
-    def __init__(self, functions: Any, stream: int, workspace: int) -> None:
-        self._library, self._handle = functions, c_void_p()
-        self._call("cublasCreate_v2", byref(self._handle))
-        self._call("cublasSetStream_v2", self._handle, c_void_p(stream))
-        # Only now, since setting the stream resets it. With its own, a product allocates nothing.
-        room = c_void_p(workspace), c_size_t(WORKSPACE_BYTES)
-        self._call("cublasSetWorkspace_v2", self._handle, *room)
-
-    def multiply(
-        self,
-        left: CublasOperand,
-        right: CublasOperand,
-        output: CublasOperand,
-        sizes: tuple[int, int, int, int],
-    ) -> None:
-        """cuBLAS stores column by column, so it is asked for output.T = right.T @ left.T"""
-        count, rows, columns, depth = sizes
-
-        def matrix(each: CublasOperand) -> list[Any]:
-            steps = [c_longlong(each.matrix_step)] if count > 1 else []
-            return [c_void_p(each.address), c_int(each.row_step), *steps]
-
-        arguments = [
-            *map(c_int, (right.is_transposed, left.is_transposed, columns, rows, depth)),
-            *(byref(c_float(1)), *matrix(right), *matrix(left)),
-            *(byref(c_float(0)), *matrix(output)),
-        ]
-        if count > 1:
-            self._call("cublasSgemmStridedBatched", self._handle, *arguments, c_int(count))
-        else:
-            self._call("cublasSgemm_v2", self._handle, *arguments)
-
-    def _call(self, name: str, *arguments: Any) -> None:
-        status = getattr(self._library, name)(*arguments)
-        if status == _OUT_OF_MEMORY:
-            raise BrisknetError("the GPU has too little free memory for cuBLAS")
-        if status:
-            raise RuntimeError(f"{name} failed with cuBLAS's status {status}")
 
 
 class Gpu:
@@ -209,14 +157,14 @@ class Gpu:
             if getattr(error, "status", None) == _NO_MEMORY:
                 raise
             raise BrisknetError(
-                f"CuPy cannot compile for this GPU. It needs NVRTC ({INSTALL}), and below a "
+                f"CuPy cannot compile for this GPU. It needs NVRTC ({_INSTALL}), and below a "
                 f"compute capability of 7.5 the extra cuda12 in its place. It says: {error}"
             ) from error
         return kernel
 
     @cached_property
-    def cublas(self) -> Cublas:
-        self._workspace = self.allocate(WORKSPACE_BYTES)
+    def cublas(self) -> "Cublas":
+        self._workspace = self.allocate(_WORKSPACE_BYTES)
         self._pool.free_all_blocks()  # it allocates outside the pool
         return Cublas(self._library, self._stream.ptr, self._workspace.ptr)
 
@@ -230,13 +178,65 @@ class Gpu:
         return lambda: graph.launch(self._stream)
 
 
+class CublasOperand(NamedTuple):
+    """A stack of matrices that are stored row by row. Distances are in floats."""
+
+    address: int
+    row_step: int
+    matrix_step: int
+    is_transposed: bool = False
+
+
+class Cublas:
+    """It keeps its default arithmetic, which is true float32 and not TF32."""
+
+    def __init__(self, functions: Any, stream: int, workspace: int) -> None:
+        self._library, self._handle = functions, c_void_p()
+        self._call("cublasCreate_v2", byref(self._handle))
+        self._call("cublasSetStream_v2", self._handle, c_void_p(stream))
+        # Only now, since setting the stream resets it. With its own, a product allocates nothing.
+        room = c_void_p(workspace), c_size_t(_WORKSPACE_BYTES)
+        self._call("cublasSetWorkspace_v2", self._handle, *room)
+
+    def multiply(
+        self,
+        left: CublasOperand,
+        right: CublasOperand,
+        output: CublasOperand,
+        sizes: tuple[int, int, int, int],
+    ) -> None:
+        """cuBLAS stores column by column, so it is asked for output.T = right.T @ left.T"""
+        count, rows, columns, depth = sizes
+
+        def matrix(each: CublasOperand) -> list[Any]:
+            steps = [c_longlong(each.matrix_step)] if count > 1 else []
+            return [c_void_p(each.address), c_int(each.row_step), *steps]
+
+        arguments = [
+            *map(c_int, (right.is_transposed, left.is_transposed, columns, rows, depth)),
+            *(byref(c_float(1)), *matrix(right), *matrix(left)),
+            *(byref(c_float(0)), *matrix(output)),
+        ]
+        if count > 1:
+            self._call("cublasSgemmStridedBatched", self._handle, *arguments, c_int(count))
+        else:
+            self._call("cublasSgemm_v2", self._handle, *arguments)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        status = getattr(self._library, name)(*arguments)
+        if status == _OUT_OF_MEMORY:
+            raise BrisknetError("the GPU has too little free memory for cuBLAS")
+        if status:
+            raise RuntimeError(f"{name} failed with cuBLAS's status {status}")
+
+
 def library() -> Any:
     from cuda import pathfinder  # it comes with CuPy, which finds its own libraries by it
 
     try:
         return CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
     except pathfinder.DynamicLibNotFoundError:
-        raise BrisknetError(f"the device cuda needs cuBLAS: {INSTALL}") from None
+        raise BrisknetError(f"the device cuda needs cuBLAS: {_INSTALL}") from None
 
 
 def _lack(error: Any) -> str:

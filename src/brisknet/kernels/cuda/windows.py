@@ -13,7 +13,7 @@ from brisknet.model.stages import Extent, Window
 from brisknet.model.winograd import Exact, transform_2d
 
 
-class WindowOrigin:
+class _WindowOrigin:
     """Of the window that has that place down and across an image."""
 
     def __init__(self, code: CudaTask, images: Array, window: Window, *place: CudaValue) -> None:
@@ -42,7 +42,7 @@ def im2col(images: Array, window: Window, windows: Array) -> CudaTask:
     """As (rows, down, across, rows of the window, its columns, channels)."""
     code = CudaTask(windows.shape)
     row, down, across, y, x, channel = code.indices
-    corner = WindowOrigin(code, images, window, row, down, across, channel)
+    corner = _WindowOrigin(code, images, window, row, down, across, channel)
     code[windows, *code.indices] = corner.pixel(y, x)
     return code
 
@@ -52,7 +52,7 @@ def taps_inside(
     code: CudaTask, images: Array, window: Window
 ) -> Iterator[tuple[CudaValue, CudaValue]]:
     """A loop over the window of the task's own place, giving each tap's number and pixel."""
-    corner, (height, width) = WindowOrigin(code, images, window, *code.indices), window.size
+    corner, (height, width) = _WindowOrigin(code, images, window, *code.indices), window.size
     columns = code.whole(width)
     with (
         code.loop(0, code.whole(height)) as y,
@@ -65,7 +65,7 @@ def taps_inside(
 def col2im(
     source: Extent, rows: int, window: Window, contribution: Term, epilogue: CudaEpilogue
 ) -> CudaTask:
-    """For each pixel, the contributions of all the windows that cover it: the transpose of im2col.
+    """For each pixel, the contributions of all the windows that cover it: the transpose of `im2col`.
 
     A contribution is given the tap's number and the window's place.
     """
@@ -92,7 +92,7 @@ def to_stack(matrix: Exact, images: Array, patches: Window, stack: Array) -> Cud
     rows, height, width, channels = images.shape
     code = CudaTask((rows, *patches.places(Extent(height, width, channels)), channels))
     corner, squares = (
-        WindowOrigin(code, images, patches, *code.indices),
+        _WindowOrigin(code, images, patches, *code.indices),
         _squares(stack, len(matrix)),
     )
     patch = _patch(code)
@@ -110,7 +110,7 @@ def to_images(
     """Patches lie edge to edge. `finish` is given each value and its channel."""
     (rows, height, width, channels), side = images.shape, len(matrix)
     code = CudaTask((rows, -(-height // side), -(-width // side), channels))
-    corner = WindowOrigin(code, images, Window((side, side), (side, side)), *code.indices)
+    corner = _WindowOrigin(code, images, Window((side, side), (side, side)), *code.indices)
     # All are finished first, since a store would make the compiler read the bias again.
     results = [(finish(code, v, code.indices[3]), y, x) for v, y, x in _read(code, matrix, stack)]
     for value, y, x in results:

@@ -42,7 +42,10 @@ With it, an epoch teaches what it would in one process.
 _MOST_MOMENTUM = 0.7
 """It comes on top of the solver's own. At 0.9 many workers with short rounds swing to and fro."""
 _UNFIT, _SETBACK = 2.0, 1.15
-"""A copy is left out at so many times the best loss, and a merge is undone at so many."""
+"""A copy is left out if its loss is `_UNFIT` times the best copy's.
+
+A mean is a setback if its loss is `_SETBACK` times that, or times the last round's.
+"""
 _TIMING_SECONDS = 0.025
 _OPENING = 1 / 8
 """The first round's share of a usual one. Only the best of its different starts is kept."""
@@ -242,7 +245,7 @@ class Merger:
         self._merged_loss = math.inf
 
     def rate_multiplier(self, workers: int) -> float:
-        """Give the workers' learning-rate multiplier. Unlike Adam's, SGD's steps might diverge."""
+        """Give the workers' learning-rate multiplier. SGD gets none, since it might diverge."""
         return min(2.0, math.pow(workers, 0.75)) if self._solver == "adam" else 1.0
 
     def start_from(self, merged: Arrays) -> Arrays:

@@ -160,7 +160,7 @@ class Cluster:
         worker: str | None = None,
         priority: int = 0,
     ) -> Any:
-        """Run a task on any worker, or on one. It takes the `WorkerContext` before its arguments."""
+        """Run a task on any worker, or on one. Its first argument is the `WorkerContext`."""
         call, key = _TaskCall(self._context_name, task, arguments), f"brisknet-{uuid.uuid4().hex}"
         return self.client.submit(call, key=key, priority=priority, workers=worker or self._only)
 

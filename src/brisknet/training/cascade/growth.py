@@ -346,7 +346,7 @@ class _Growth(Learner):
         return max(float(np.mean(self._values * (1 - self._values))), _LEAST_CURVATURE)
 
     def _ridge_for(self, data: Dataset) -> float:
-        """Give the output weights' L2 penalty. For linear outputs it follows the last fit's noise."""
+        """Give the output weights' L2 penalty. For linear outputs it follows the noise."""
         noise = min(1.0, 2 * self.loss(data)) if self._is_linear else 1.0
         return max(self._penalty, _LEAST_RIDGE) * noise + _LEAST_RIDGE_A_SAMPLE * len(data)
 

@@ -1,4 +1,4 @@
-"""A cascade's frozen units with their cached values, and the output layer that is fitted on them."""
+"""A cascade's frozen units with their cached values, and the output layer fitted on them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -174,7 +174,7 @@ class MemberRuns(Observer):
             self.stop_reason = StopReason.INTERRUPTED
 
     def train(self, recipe: MemberRecipe, split: Fold, start: Net | None = None) -> TrainedMember:
-        """Train one member, or recall it. If it is stopped or interrupted, `stop_reason` says so."""
+        """Train one member, or recall it. If the user ends it, `stop_reason` says so."""
         if (snapshot := self.checkpoint.recall(key := f"member{self.count}")) is None:
             snapshot = self.run(recipe, split, start)
             if not self.stop_reason.is_forced:

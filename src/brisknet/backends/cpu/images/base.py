@@ -126,7 +126,7 @@ class ConvMethod(ABC):
 
     @abstractmethod
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        """bias is an address."""
+        """`bias` is an address."""
 
     @abstractmethod
     def backward(self, images: range, grads: ConvGradients) -> Iterator[bytes]: ...

@@ -20,7 +20,7 @@ from brisknet.kernels.indirect import Slide, multiply_sliding
 from brisknet.memory import require_room
 from brisknet.model.stages import Extent, Window
 
-Numbers: TypeAlias = NDArray[np.int64]
+_Numbers: TypeAlias = NDArray[np.int64]
 
 _MOST_GROUP_TAPS = 1 << 23
 """In all groups together. They grow as the fourth power of a window's side."""
@@ -34,13 +34,13 @@ _RUNS_AS_ROWS, _RUNS_AS_TERMS = range(6, 9), range(3, 5)
 
 
 class PixelGroup(NamedTuple):
-    """Tap taps[j] joins the pixel pixels[i] with the one origins[i] + offsets[j] of the image
+    """Tap `taps[j]` joins the pixel `pixels[i]` with the one `origins[i] + offsets[j]` of the image
     on the other side. Each array is a rectangle, down and across, and the offsets ascend."""
 
-    pixels: Numbers
-    origins: Numbers
-    taps: Numbers
-    offsets: Numbers
+    pixels: _Numbers
+    origins: _Numbers
+    taps: _Numbers
+    offsets: _Numbers
 
     def across(self, columns: slice) -> "PixelGroup":
         return self._replace(pixels=self.pixels[:, columns], origins=self.origins[:, columns])
@@ -52,18 +52,12 @@ def output_groups(window: Window, source: Extent) -> list[PixelGroup]:
     return _crossed(_forwards, down, across, across.outputs, across.inputs)
 
 
-@lru_cache(maxsize=256)
-def input_groups(window: Window, source: Extent) -> list[PixelGroup]:
-    down, across = _axes(window, source)
-    return _crossed(_backwards, down, across, across.inputs, across.outputs)
-
-
 class _IndexRuns(NamedTuple):
-    """One side of a product. Runs longer than one are for kernels.sliding."""
+    """One side of a product. Runs longer than one are for `kernels.sliding`."""
 
-    offsets: Numbers
+    offsets: _Numbers
     """In the left matrix, as (runs, their length)."""
-    numbers: Numbers
+    numbers: _Numbers
     """Of rows in the right matrix or in the result."""
 
     @property
@@ -107,7 +101,7 @@ class DirectConv(ConvMethod):
             return
         filters = self._scratch_for_transposed()
         yield from self.weights.transposing_into(self.cpu, filters, self.layer.window.taps)
-        groups = input_groups(self.layer.window, self.layer.source)
+        groups = _input_groups(self.layer.window, self.layer.source)
         epilogue = ActivationBackward(grads.activation)
         results = {"output": grads.at_input, "values": self.source}
         yield from self._sweep(
@@ -205,6 +199,12 @@ class DirectConv(ConvMethod):
         return Filters.in_scratch(address, taps, tap_rows, panels)
 
 
+@lru_cache(maxsize=256)
+def _input_groups(window: Window, source: Extent) -> list[PixelGroup]:
+    down, across = _axes(window, source)
+    return _crossed(_backwards, down, across, across.inputs, across.outputs)
+
+
 class _Axis(NamedTuple):
     inputs: int
     outputs: int
@@ -241,7 +241,7 @@ def _is_fed(axis: _Axis, place: int, tap: int) -> bool:
 
 def _alike(
     length: int, taps: range, reaches: Callable[[int, int], bool]
-) -> Iterator[tuple[Numbers, Numbers]]:
+) -> Iterator[tuple[_Numbers, _Numbers]]:
     """Sets of taps, each with the places that just those reach."""
     places = defaultdict(list)
     for place in range(length):

@@ -1,10 +1,7 @@
 """From the operations on images to tasks."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, partials_of
 from brisknet.backends.cpu.dense import dropout_arguments
@@ -12,40 +9,35 @@ from brisknet.backends.cpu.images.base import (
     ConvGradients,
     ConvMethod,
     Filters,
-    Images,
     Portion,
     clearing,
-    padded,
     portions,
 )
 from brisknet.backends.cpu.images.direct import DirectConv, output_groups
+from brisknet.backends.cpu.images.statistics import (
+    add_to_gradients,
+    channel_sums,
+    lower_norm_backward,
+    lower_norm_forward,
+)
 from brisknet.backends.cpu.images.winograd import WinogradConv
-from brisknet.backends.cpu.layout import Panelled, array_at, round_up, row_stride
+from brisknet.backends.cpu.layout import Panelled
 from brisknet.backends.cpu.program import CpuTask
 from brisknet.backends.cpu.pruned import PrunedDirectConv, PrunedWinogradConv
 from brisknet.kernels import gather
 from brisknet.kernels.compiler import Kernel
 from brisknet.kernels.images import (
-    add_totals,
-    batch_statistics,
     drop_pixels,
     gather_images,
-    mean_grads,
     pool,
-    sum_rows,
     unpool,
 )
-from brisknet.kernels.rowwise import apply_formula
 from brisknet.model import step as steps
-from brisknet.model.formulas import BatchNormBackward, BatchNormForward, batch_norm_gradients
 from brisknet.model.stages import Convolution, Normalisation, Pooling
 from brisknet.model.winograd import Winograd
 from brisknet.tuning.convolutions import divides_filters
 
 _MOST_UNROLLED = 9
-
-_MOST_SUMS = 2
-_APART = 32  # doubles, so that no two partitions' totals meet in a pair of cache lines
 
 
 def lower_image_operation(context: CpuContext, each: steps.ImageOperation) -> Iterator[CpuTask]:
@@ -57,7 +49,7 @@ def lower_image_operation(context: CpuContext, each: steps.ImageOperation) -> It
         case steps.StageForward(Pooling() as stage):
             yield _pool_forward(context, stage, each.input)
         case steps.StageForward(Normalisation() as stage):
-            yield from _norm_forward(context, stage, each)
+            yield from lower_norm_forward(context, stage, each)
         case steps.ImageDropout():
             yield _drop(context, each)
         case steps.Flatten() | steps.Unflatten():
@@ -74,7 +66,7 @@ def lower_stage_backward(
         case Pooling():
             yield _pool_backward(context, each.stage, each)
         case Normalisation():
-            yield from _norm_backward(context, each.stage, each, adds)
+            yield from lower_norm_backward(context, each.stage, each, adds)
 
 
 def _gather(context: CpuContext, operation: steps.GatherImages) -> CpuTask:
@@ -164,8 +156,8 @@ def _conv_backward(
             [
                 *([] if adds else [clearing(context.memory.cpu, address, layout.size)]),
                 *_conv_method(context, layer, operation.input, partition).backward(images, grads),
-                _sum_call(context, layer.bias, partition, _unchanged, [at_output]),
-                *_add_to_gradients(context, layer.bias, partition, [layer.bias], adds),
+                channel_sums(context, layer.bias, partition, _unchanged, [at_output]),
+                *add_to_gradients(context, layer.bias, partition, [layer.bias], adds),
             ]
         )
     reads: dict[str, Hashable] = dict.fromkeys([operation.input, operation.grad], BY_ROWS)
@@ -256,195 +248,3 @@ def _pool_calls(
             arguments |= context.images(name).arguments(role, image)
         for each, tables in pieces:
             yield each.bind(arguments | tables | {"tap_weight": 1 / tables["depth"]})
-
-
-def _norm_forward(
-    context: CpuContext, stage: Normalisation, operation: steps.StageForward
-) -> Iterator[CpuTask]:
-    source, key, partitions = context.images(operation.input), stage.parameter("mean"), []
-    if operation.training:
-        sums = [
-            _sum_call(context, key, each, _moments, [source], 2)
-            for each in range(context.partitions)
-        ]
-        yield CpuTask(
-            [[each] for each in sums], {operation.input: BY_ROWS}, {_totals_name(key): OWN_COPY}
-        )
-        yield from _all_reduce(context, key)
-    learnt = _parameters(context, stage, "scale", "shift")
-    for partition in range(context.partitions):
-        own = _statistics(context, stage, partition, "centre", "inverse_std")
-        arguments = (
-            own
-            | _parameters(context, stage, "mean", "variance")
-            | _batch_totals(context, stage, key)
-        )
-        arguments |= {"epsilon": stage.epsilon, "momentum": 0 if partition else stage.momentum}
-        inputs: list[Images | int] = [source, *own.values(), *learnt.values()]
-        partitions.append(
-            [
-                batch_statistics(context.memory.cpu, operation.training).bind(arguments),
-                _apply(
-                    context,
-                    partition,
-                    BatchNormForward(stage.activation),
-                    inputs,
-                    stage.name,
-                ),
-            ]
-        )
-    reads: dict[str, Hashable] = dict.fromkeys([_totals_name(key), *map(stage.parameter, learnt)])
-    yield CpuTask(partitions, reads | {operation.input: BY_ROWS}, {stage.name: BY_ROWS})
-
-
-def _norm_backward(
-    context: CpuContext, stage: Normalisation, operation: steps.StageBackward, adds: bool
-) -> Iterator[CpuTask]:
-    key, learnt = stage.parameter("scale"), list(map(stage.parameter, stage.learnt()))
-    buffers = [context.images(operation.input), context.images(operation.grad)]
-    reads: dict[str, Hashable] = dict.fromkeys([operation.input, operation.grad], BY_ROWS)
-    inputs: list[list[Images | int]] = [
-        [*buffers, *_statistics(context, stage, partition, "centre", "inverse_std").values()]
-        for partition in range(context.partitions)
-    ]
-    partitions = [
-        [
-            _sum_call(context, key, partition, batch_norm_gradients, own, 2),
-            *_add_to_gradients(context, key, partition, learnt, adds),
-        ]
-        for partition, own in enumerate(inputs)
-    ]
-    yield CpuTask(
-        partitions, reads, dict.fromkeys([_totals_name(key), *map(partials_of, learnt)], OWN_COPY)
-    )
-    if operation.output:
-        yield from _all_reduce(context, key)
-        formula = BatchNormBackward(operation.activation)
-        partitions = [
-            list(_norm_input_grads(context, stage, partition, formula, own, operation.output))
-            for partition, own in enumerate(inputs)
-        ]
-        yield CpuTask(
-            partitions, reads | {_totals_name(key): None, key: None}, {operation.output: BY_ROWS}
-        )
-
-
-def _norm_input_grads(
-    context: CpuContext,
-    stage: Normalisation,
-    partition: int,
-    formula: BatchNormBackward,
-    inputs: Sequence[Images | int],
-    output: str,
-) -> Iterator[bytes]:
-    grads = _statistics(context, stage, partition, "scale_grad", "shift_grad")
-    batch = _batch_totals(context, stage, stage.parameter("scale"))
-    yield mean_grads(context.memory.cpu).bind(grads | batch)
-    inputs = [*inputs, *_parameters(context, stage, "scale").values(), *grads.values()]
-    yield _apply(context, partition, formula, inputs, output)
-
-
-def _apply(
-    context: CpuContext,
-    partition: int,
-    formula: Callable[..., Any],
-    inputs: Sequence[Images | int],
-    output: str,
-) -> bytes:
-    arguments = _over_pixels(context, partition, inputs)
-    arguments |= _over_pixels(context, partition, [context.images(output)], "output")
-    return apply_formula(context.memory.cpu, formula, (False,) * len(inputs)).bind(arguments)
-
-
-def _batch_totals(context: CpuContext, stage: Normalisation, key: str) -> dict[str, float]:
-    return {**_totals_of(context, key, 0), "pixels": stage.source.pixels}
-
-
-def _statistics(
-    context: CpuContext, stage: Normalisation, partition: int, *names: str
-) -> dict[str, int]:
-    floats = row_stride(stage.source.channels)
-    return {
-        name: context.workspace.block(f"{stage.name}.{name}{partition}", floats) for name in names
-    }
-
-
-def _parameters(context: CpuContext, stage: Normalisation, *roles: str) -> dict[str, int]:
-    return {role: context.bias(stage.parameter(role)).address for role in roles}
-
-
-def _totals_name(key: str) -> str:
-    return f"{key}.totals"
-
-
-def _moments(math: object, value: Any) -> tuple[Any, Any]:
-    return value, value * value
-
-
-def _sum_call(
-    context: CpuContext,
-    key: str,
-    partition: int,
-    formula: Callable[..., Any],
-    inputs: Sequence[Images | int],
-    sums: int = 1,
-) -> bytes:
-    """An input is images, or the address of a value for each channel."""
-    kernel = sum_rows(context.memory.cpu, formula, len(inputs), sums)
-    return kernel.bind(
-        _over_pixels(context, partition, inputs) | _totals_of(context, key, partition)
-    )
-
-
-def _add_to_gradients(
-    context: CpuContext, key: str, partition: int, parameters: list[str], adds: bool
-) -> Iterator[bytes]:
-    """The partition's own gradients take its totals."""
-    cpu, arguments = context.memory.cpu, _totals_of(context, key, partition)
-    for number, name in enumerate(parameters):
-        address = arguments[f"gradient{number}"] = context.partial_gradient(name, partition)
-        if not adds:
-            yield clearing(cpu, address, arguments["width"])
-    yield add_totals(cpu, len(parameters)).bind(arguments)
-
-
-def _all_reduce(context: CpuContext, key: str) -> Iterator[CpuTask]:
-    """With those of the other processes, if there are any."""
-    if context.step.all_reduce:
-        own = _totals_of(context, key, 0)
-        sums = array_at(own["totals"], context.partitions * own["partition_stride"], np.float64)
-        yield context.host.task(context.partitions, context.step.all_reduce, [sums])
-
-
-def _totals_of(context: CpuContext, key: str, partition: int) -> dict[str, int]:
-    """The key is the name of a parameter that has a value for each channel."""
-    width = padded(context.memory.cpu, context.memory.layouts[key].shape[0])
-    stride = round_up(_MOST_SUMS * width, _APART)
-    address = (
-        context.workspace.block(f"{key}.totals", 2 * stride * context.partitions)
-        + 8 * stride * partition
-    )
-    return {
-        "totals": address,
-        "width": width,
-        "partitions": context.partitions,
-        "partition_stride": stride,
-    }
-
-
-def _over_pixels(
-    context: CpuContext, partition: int, operands: Sequence[Images | int], role: str = "input"
-) -> dict[str, int]:
-    """As kernels.elementwise takes them too."""
-    images = context.own_rows()[partition]
-    arguments: dict[str, int] = {}
-    for number, operand in enumerate(operands):
-        name = f"{role}{number}"
-        arguments |= {f"{name}_advance": 0}
-        if isinstance(operand, int):
-            arguments |= {name: operand, f"{name}_row_stride": 0}
-        else:
-            extent = operand.extent
-            arguments |= operand.arguments(name, images.start)
-            arguments |= {"rows": len(images) * extent.pixels, "width": extent.channels}
-    return arguments

@@ -29,7 +29,7 @@ from brisknet.model.winograd import Exact, Winograd, transposed
 from brisknet.tuning.convolutions import patch_grid
 
 
-class Stack(NamedTuple):
+class _Stack(NamedTuple):
     """A matrix for each position of a patch, all as the rows of one."""
 
     matrix: RowMajor
@@ -54,32 +54,32 @@ class WinogradCalls(ConvMethod):
 
     def reserve(
         self, patches: int, widths: list[int], others: list[int]
-    ) -> tuple[list[Stack], list[int]]:
+    ) -> tuple[list[_Stack], list[int]]:
         """Stacks so many columns wide, and room for so many floats. Strides are odd numbers of
         cache lines, or the positions of a patch would all fall in one set of the cache."""
         rows, strides = patches | 1, list(map(row_stride, widths))
         places = self.scratch.temporaries(
             [self.positions * rows * each for each in strides] + others
         )
-        stacks = [Stack(RowMajor(place, stride), rows) for place, stride in zip(places, strides)]
+        stacks = [_Stack(RowMajor(place, stride), rows) for place, stride in zip(places, strides)]
         return stacks, places[len(stacks) :]
 
-    def inputs_to(self, stack: Stack, patches: range) -> bytes:
+    def inputs_to(self, stack: _Stack, patches: range) -> bytes:
         arguments = self._patch_arguments(stack, patches, self.source, self.layer.window.before)
         return kernels.to_stack(self.cpu, self.scheme.of_inputs).bind(arguments)
 
-    def grads_to(self, stack: Stack, patches: range, grads: Images) -> bytes:
+    def grads_to(self, stack: _Stack, patches: range, grads: Images) -> bytes:
         arguments = self._patch_arguments(stack, patches, grads, (0, 0))
         return kernels.to_stack(self.cpu, transposed(self.scheme.from_products)).bind(arguments)
 
     def outputs_from(
-        self, stack: Stack, patches: range, bias: int, output: Images, panels: Panels
+        self, stack: _Stack, patches: range, bias: int, output: Images, panels: Panels
     ) -> bytes:
         kernel = kernels.from_stack(self.cpu, self.scheme.from_products, self.layer.activation)
         arguments = self._patch_arguments(stack, patches, output, (0, 0), panels)
         return kernel.bind(arguments | {"bias": RowMajor(bias, 0).at(0, panels.first)})
 
-    def grads_from(self, stack: Stack, patches: range, output: Images, panels: Panels) -> bytes:
+    def grads_from(self, stack: _Stack, patches: range, output: Images, panels: Panels) -> bytes:
         """Patches overlap, so their gradients are added to what is there."""
         kernel = kernels.from_stack(self.cpu, transposed(self.scheme.of_inputs), None)
         before = self.layer.window.before
@@ -95,7 +95,7 @@ class WinogradCalls(ConvMethod):
         return self._between(matrix, source, spatial, source.panels[0], rows, True)
 
     def product(
-        self, left: Stack, depth: int, right: Filters, panels: Panels, output: Stack, patches: int
+        self, left: _Stack, depth: int, right: Filters, panels: Panels, output: _Stack, patches: int
     ) -> bytes:
         """Its columns start at the output's first."""
         arguments = {
@@ -111,7 +111,7 @@ class WinogradCalls(ConvMethod):
         return self._multiply(ActivationForward(), panels, arguments, streams=True)
 
     def outer_product(
-        self, left: Stack, right: Stack, patches: int, total: Filters, panels: Panels
+        self, left: _Stack, right: _Stack, patches: int, total: Filters, panels: Panels
     ) -> bytes:
         """The left matrices, transposed, times the right ones. Only a gradient is added to."""
         arguments = {
@@ -127,7 +127,7 @@ class WinogradCalls(ConvMethod):
 
     def _patch_arguments(
         self,
-        stack: Stack,
+        stack: _Stack,
         patches: range,
         images: Images,
         before: Pair,
@@ -158,12 +158,12 @@ class WinogradCalls(ConvMethod):
         arguments |= {"rows": rows, "panels": panels.number, "width": panels.width}
         return kernels.between_stacks(self.cpu, matrix, adds).bind(arguments)
 
-    def _patches_of(self, stack: Stack, patches: int) -> IndexTable:
+    def _patches_of(self, stack: _Stack, patches: int) -> IndexTable:
         return self.scratch.even_table(stack.position_rows, stack.matrix.stride).part(
             range(patches)
         )
 
-    def _batches_of(self, left: Stack) -> dict[str, int]:
+    def _batches_of(self, left: _Stack) -> dict[str, int]:
         return {
             "left": left.matrix.address,
             "left_batch_stride": left.position_stride,
