@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris
 
 from brisknet import ConvNetClassifier, MLPClassifier
 
-ROWS, SIDE = 40, 12
+ROWS, SIDE, MNIST_SIDE = 40, 12, 28
 FEATURES = 3
 
 
@@ -43,18 +43,24 @@ def variables():
 def _tables(folder, random):
     classes = np.arange(ROWS) // 10 % 2
     numbers = (random.normal(size=(ROWS, 2)) + 4 * classes[:, None]).astype(np.float32)
-    table, answers = pd.DataFrame(numbers, columns=["age", "weight"]), np.array(["a", "b"])[classes]
+    table, labels = pd.DataFrame(numbers, columns=["age", "weight"]), np.array(["a", "b"])[classes]
     for name, targets in {
         "people": "income",
+        "adult_train": "income",
+        "adult_test": "income",
         "patients": "diagnosis",
         "unseen": "income diagnosis",
         "data": "y",
         "letter": "letter",
         "letters": "letter",
     }.items():
-        whole = table.assign(**dict.fromkeys(targets.split(), answers))
+        whole = table.assign(**dict.fromkeys(targets.split(), labels))
         whole.to_csv(folder / f"{name}.csv", index=False)
-    walks = table.assign(activity=answers, walk=np.arange(ROWS) // 10)
+    survey = table.assign(region=np.arange(ROWS) % 3, households=1 + np.arange(ROWS) % 4)
+    survey.assign(vote=np.where(classes, "yes", "no")).to_csv(folder / "survey.csv", index=False)
+    prices = table.rename(columns={"age": "preis"}).to_csv(index=False, sep=";", decimal=",")
+    (folder / "preise.csv").write_text(f"Preisliste\n{prices}", newline="")
+    walks = table.assign(activity=labels, walk=np.arange(ROWS) // 10)
     walks.loc[walks.index.repeat(3)].to_csv(folder / "sensors.csv", index=False)
     pd.DataFrame({"sales": np.sin(np.arange(ROWS))}).to_csv(folder / "sales.csv", index=False)
     np.save(folder / "measurements.npy", numbers)
@@ -64,8 +70,8 @@ def _tables(folder, random):
 def _fann_files(folder, random):
     for name in ("gene.train", "gene.test"):
         outputs = np.eye(3)[np.arange(ROWS) % 3]
-        cases = np.hstack([outputs + random.normal(0, 0.1, outputs.shape), outputs])
-        np.savetxt(folder / name, cases, "%g", header=f"{ROWS} 3 3", comments="")
+        samples = np.hstack([outputs + random.normal(0, 0.1, outputs.shape), outputs])
+        np.savetxt(folder / name, samples, "%g", header=f"{ROWS} 3 3", comments="")
 
 
 def _stripes(random, count):
@@ -75,12 +81,20 @@ def _stripes(random, count):
     return images, labels
 
 
+def _write_idx(path, array):
+    header = struct.pack(f">i{array.ndim}i", 0x800 + array.ndim, *array.shape)
+    write_bytes(path, gzip.compress(header + array.tobytes()))
+
+
 def _images(folder, random):
     images, labels = _stripes(random, 20)
-    for ending, array in {"images": images, "labels": labels}.items():
-        header = struct.pack(f">i{array.ndim}i", 0x800 + array.ndim, *array.shape)
-        for name in (f"train-{ending}-idx{array.ndim}-ubyte", f"train-{ending}", f"test-{ending}"):
-            write_bytes(folder / f"{name}.gz", gzip.compress(header + array.tobytes()))
+    margin = (MNIST_SIDE - SIDE) // 2
+    digits = np.pad(images, [(0, 0), (margin, margin), (margin, margin)])
+    for part, part_in_mnist in {"train": "train", "test": "t10k"}.items():
+        _write_idx(folder / f"{part}-images.gz", images)
+        _write_idx(folder / f"{part}-labels.gz", labels)
+        _write_idx(folder / f"{part_in_mnist}-images-idx3-ubyte.gz", digits)
+        _write_idx(folder / f"{part_in_mnist}-labels-idx1-ubyte.gz", labels)
     ConvNetClassifier(max_iter=5, random_state=0).fit(images, labels).save(folder / "fashion.model")
     for name, count in {"pets": 20, "photos/train": 2, "photos/test": 2}.items():
         for number, (image, label) in enumerate(zip(images[:count], labels)):

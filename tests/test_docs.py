@@ -1,12 +1,15 @@
 """The manual's examples run as they are written, its links lead somewhere, and its reference is
-up to date. Each page runs from top to bottom in a folder of its own."""
+up to date. Each page runs from top to bottom in a folder of its own, on made-up files. The
+tutorials' commands also run on their real data."""
 
+import doctest
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 from collections import Counter
 from functools import cache
 from itertools import pairwise
@@ -23,10 +26,15 @@ import brisknet
 from brisknet.__main__ import app, main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
-PAPERS = ROOT / "docs" / "papers.md"
+PAGES = [
+    *(ROOT / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")),
+    *sorted(ROOT.glob("docs/**/*.md")),
+]
+README, INDEX = ROOT / "README.md", ROOT / "docs" / "index.md"
+PAPERS, REFERENCE = ROOT / "docs" / "papers.md", ROOT / "docs" / "reference" / "python.md"
+TUTORIAL_DATA = {"table": "tabular/adult_*.csv", "images": "mnist/*.gz", "sound": "speech/fsdd*.gz"}
 COMMANDS = typer.main.get_command(app).commands
-NOT_CODE = ("csv", "diff", "json", "text")
+NOT_CODE = ("csv", "diff", "json", "pycon", "text")  # pycon is run as doctests
 
 ONLY_PARSED = {
     "sets up, or runs these tests": r"^(pip|make|pytest) ",
@@ -107,6 +115,7 @@ def own_dask_client(page):
 
 
 @pytest.mark.filterwarnings("ignore:Every density loses")  # of made-up data
+@pytest.mark.filterwarnings("ignore:recordings.* (took the start of|files that the test has too)")
 @pytest.mark.usefixtures("own_dask_client")
 @pytest.mark.parametrize("page", [each for each in PAGES if any(examples_in(each))], ids=name_of)
 def test_examples(page, files, tmp_path, monkeypatch):
@@ -130,6 +139,45 @@ def test_examples(page, files, tmp_path, monkeypatch):
                 run_c(code)
             case _:
                 pytest.fail(f"a block must say its language, and {language!r} is not known")
+
+
+def percentages_in(text):
+    return {name: float(value) for name, value in re.findall(r"(?m)^(\w[\w ]*?) +([\d.]+)%$", text)}
+
+
+@pytest.mark.parametrize("name", TUTORIAL_DATA)
+def test_tutorials_show_what_real_data_gives(name, shared_data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for path in shared_data.glob(TUTORIAL_DATA[name]):
+        if path.name.endswith(".tar.gz"):
+            with tarfile.open(path) as archive:
+                archive.extractall(filter="data")
+        else:
+            shutil.copy(path, tmp_path)
+    page = ROOT / "docs" / "tutorials" / f"{name}.md"
+    for language, code in examples_in(page):
+        if language == "sh":
+            run_command(code, monkeypatch)
+    shown = percentages_in(page.read_text("utf-8"))
+    assert shown
+    assert percentages_in(capsys.readouterr().out) == pytest.approx(shown, abs=1)
+
+
+def docstring_examples():
+    """Yield each public docstring's example from the reference, under its heading."""
+    for token, following in pairwise(tokens_of(REFERENCE)):
+        if token.type == "heading_open":
+            name = following.content.strip("`").partition("(")[0]
+        elif following.type == "fence" and following.info == "pycon":
+            yield pytest.param(following.content, id=name)
+
+
+@pytest.mark.parametrize("example", list(docstring_examples()))
+def test_docstring_examples(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    test = doctest.DocTestParser().get_doctest(example, {}, "example", None, 0)
+    assert not doctest.DocTestRunner(verbose=False).run(test).failed
 
 
 def test_no_exemption_is_left_over():
@@ -171,7 +219,8 @@ def test_links(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert {path for path, _ in links_in(PAGES[0])} >= set(PAGES[1:])
+    assert INDEX in {path for path, _ in links_in(README)}
+    assert {path for path, _ in links_in(INDEX)} >= set(PAGES) - {README, INDEX}
 
 
 def test_the_reference_is_up_to_date():

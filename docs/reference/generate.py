@@ -123,7 +123,11 @@ def shared_members(estimators):
     for member, names in owners.items():
         groups[tuple(names)].append(member)
     for names in sorted(groups, key=len, reverse=True):
-        yield "### Of every estimator" if len(names) == len(estimators) else f"### Of {', '.join(names)}"
+        yield (
+            "### Of every estimator"
+            if len(names) == len(estimators)
+            else f"### Of {', '.join(names)}"
+        )
         yield member_list(groups[names])
 
 

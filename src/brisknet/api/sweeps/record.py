@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from brisknet.api.checkpoints import announce_resuming, checkpoints_like, path_for_a_new_run
 from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.space import Choices, value_text
-from brisknet.api.sweeps.trials import SweepData
 from brisknet.config.declaring import dashed
 from brisknet.config.settings import SETTINGS, AnySettings
 from brisknet.data.fingerprint import are_alike
@@ -24,6 +23,9 @@ from brisknet.files import remove_drafts
 from brisknet.formats import stored_settings
 from brisknet.formats.sealed import Format
 from brisknet.training.checkpoint import CheckpointFile, Snapshot
+
+if TYPE_CHECKING:
+    from brisknet.api.sweeps.trials import SweepData
 
 Measure: TypeAlias = Literal["accuracy", "rmse"]
 
@@ -222,7 +224,7 @@ class Unfinished:
 
 
 def describe(
-    search: SweepPlanner, seed: int, plan: list[Planned], material: SweepData
+    search: SweepPlanner, seed: int, plan: list[Planned], material: "SweepData"
 ) -> dict[str, Any]:
     """Describe all that a sweep's outcomes depend on.
 

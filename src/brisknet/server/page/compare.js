@@ -104,7 +104,8 @@ const distinct = (values) => [...new Set(values)];
 
 function axisAcross(stories, across) {
   if (across === "seconds") return { title: "seconds" };
-  return { title: distinct(stories.map(({ outline }) => outline.step)).join(" or "), isWhole: true };
+  const steps = distinct(stories.map(({ outline }) => outline.step));
+  return { title: steps.join(" or "), isWhole: true };
 }
 
 function sharedScoreAxis(stories) {

@@ -44,6 +44,7 @@ const WORDING = {
   flip: { title: "Mirror half of the images" },
   pad: { title: "Repeat the edge frames" },
   seed: { empty: "random" },
+  threads: { empty: "the worker’s" },
   workers: { empty: "all, with a plan" },
   parallel: {
     title: "Plan for several workers",

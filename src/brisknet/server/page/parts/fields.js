@@ -18,7 +18,7 @@ export function described(name, schema, wording = {}, { model = "", holds } = {}
   const choices = own("x-choices")?.filter((each) => allowed?.includes(each) ?? true);
   const words = (value) => wording.choices?.[value] ?? (value === "auto" ? "automatic" : value);
   const isKnown = String(usual ?? "") !== "";
-  const empty = isKnown ? words(String(usual)) : (schema["x-shown-default"] ?? wording.empty);
+  const empty = isKnown ? words(String(usual)) : (wording.empty ?? schema["x-shown-default"]);
   return {
     name,
     title: wording.title ?? capitalised(heading(name)),

@@ -20,7 +20,8 @@ const FLAGS = Object.keys(schemas.ColumnOptions).map(flagOf);
 
 // Each title has its flag, since that is how the server's messages name it.
 const OPTIONS = Object.entries(schemas.ColumnOptions).map(([name, schema]) => {
-  const field = described(name, schema, { title: TITLES[name], choices: WORDS, empty: "detect" });
+  const empty = name === "sep" || schema["x-choices"][""] ? "Detect" : "";
+  const field = described(name, schema, { title: TITLES[name], choices: WORDS, empty });
   return { ...field, title: `${field.title} (${flagOf(name)})` };
 });
 
