@@ -46,8 +46,6 @@ def _tables(folder, random):
     table, labels = pd.DataFrame(numbers, columns=["age", "weight"]), np.array(["a", "b"])[classes]
     for name, targets in {
         "people": "income",
-        "adult_train": "income",
-        "adult_test": "income",
         "patients": "diagnosis",
         "unseen": "income diagnosis",
         "data": "y",
@@ -56,6 +54,9 @@ def _tables(folder, random):
     }.items():
         whole = table.assign(**dict.fromkeys(targets.split(), labels))
         whole.to_csv(folder / f"{name}.csv", index=False)
+    census = table.assign(workclass=["Private", "State-gov"] * (ROWS // 2), income=labels)
+    for part in "train", "test":
+        census.to_csv(folder / f"adult_{part}.csv", index=False)
     survey = table.assign(region=np.arange(ROWS) % 3, households=1 + np.arange(ROWS) % 4)
     survey.assign(vote=np.where(classes, "yes", "no")).to_csv(folder / "survey.csv", index=False)
     prices = table.rename(columns={"age": "preis"}).to_csv(index=False, sep=";", decimal=",")

@@ -264,7 +264,7 @@ def test_training_files(text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (XOR[:-3], "promises 4 cases.*12 numbers, but 11"),
+        (XOR[:-3], "promises 4 samples.*12 numbers, but 11"),
         (XOR + "1 1\n1\n", "but 15"),
         (XOR.replace("-1 1", "-1 one"), "line 4.*one"),
         ("a,b\n1,2\n", "not a FANN training file"),

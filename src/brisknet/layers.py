@@ -35,6 +35,8 @@ _ALLOWED = {
 
 @dataclass(frozen=True)
 class Layer:
+    """The base of all layers, which checks their arguments as they are made."""
+
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             _ALLOWED[name].check(f"{type(self).__name__}'s {name}", value)
@@ -46,7 +48,24 @@ class Layer:
 class Conv2D(Layer):
     """A convolution, with a bias and an activation for each of its filters.
 
-    Padding is with zeros. "same" gives a pixel for each stride, and "valid" is no padding.
+    Parameters
+    ----------
+    filters : int
+        The number of filters, and so of the result's channels.
+    size : int or pair of int, default=3
+        The filters' height and width.
+    stride : int or pair of int, default=1
+        The step between windows.
+    padding : int, pair of int, "same" or "valid", default=0
+        The zeros on each side. "same" gives a pixel for each stride, and "valid" is no padding.
+    activation : {"identity", "logistic", "tanh", "relu"}, default="relu"
+        The function applied to each result.
+
+    Examples
+    --------
+    >>> from brisknet import ConvNetClassifier
+    >>> from brisknet.layers import Conv2D
+    >>> model = ConvNetClassifier([Conv2D(16, 5, padding="same"), Conv2D(32, stride=2)])
     """
 
     filters: int
@@ -70,19 +89,66 @@ class _Pool2D(Layer):
 
 
 class MaxPool2D(_Pool2D):
-    """The largest value in each window. The stride is the size, unless it is given."""
+    """A pooling that takes the largest value in each window, channel by channel.
+
+    Parameters
+    ----------
+    size : int or pair of int, default=2
+        The window's height and width.
+    stride : int or pair of int, default=None
+        The step between windows. None means the size, so that they do not overlap.
+    padding : int, pair of int, "same" or "valid", default=0
+        How far a window may pass each edge, which must be less than its size.
+
+    Examples
+    --------
+    >>> from brisknet import ConvNetClassifier
+    >>> from brisknet.layers import Conv2D, MaxPool2D
+    >>> model = ConvNetClassifier([Conv2D(16), MaxPool2D(3, stride=2)])
+    """
 
 
 class AvgPool2D(_Pool2D):
-    """The mean of each window, in which padding does not count."""
+    """A pooling that takes the mean of each window, in which padding does not count.
+
+    Parameters
+    ----------
+    size : int or pair of int, default=2
+        The window's height and width.
+    stride : int or pair of int, default=None
+        The step between windows. None means the size, so that they do not overlap.
+    padding : int, pair of int, "same" or "valid", default=0
+        How far a window may pass each edge, which must be less than its size.
+
+    Examples
+    --------
+    >>> from brisknet import ConvNetClassifier
+    >>> from brisknet.layers import AvgPool2D, Conv2D
+    >>> model = ConvNetClassifier([Conv2D(16), AvgPool2D(2)])
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchNorm(Layer):
-    """Standardises each channel over the batch, and learns a scale and a shift for it.
+    """Batch normalisation: it standardises each channel, and learns a scale and a shift for it.
 
-    Prediction uses running figures, which each batch moves by `momentum`, as in PyTorch. To put it
-    before an activation, give that to this layer and "identity" to the one before.
+    Training uses the batch's mean and variance, and prediction uses running ones.
+
+    Parameters
+    ----------
+    activation : {"identity", "logistic", "tanh", "relu"}, default="identity"
+        The function applied afterwards. To normalise before an activation, give that to this layer
+        and "identity" to the one before.
+    momentum : float, default=0.1
+        How far each batch moves the running statistics, as in PyTorch: above 0 and at most 1.
+    epsilon : float, default=1e-5
+        What is added to the variance before its root is taken.
+
+    Examples
+    --------
+    >>> from brisknet import ConvNetClassifier
+    >>> from brisknet.layers import BatchNorm, Conv2D
+    >>> model = ConvNetClassifier([Conv2D(16, activation="identity"), BatchNorm(activation="relu")])
     """
 
     activation: Activation = "identity"
@@ -92,14 +158,42 @@ class BatchNorm(Layer):
 
 @dataclass(frozen=True)
 class Dropout(Layer):
-    """In training, zeroes this share of the values that the layer before it gives."""
+    """Dropout: in training it zeroes some of the values that the layer before it gives.
+
+    The others are scaled up to keep their mean, so prediction needs no correction.
+
+    Parameters
+    ----------
+    rate : float, default=0.5
+        The fraction of the values that is zeroed.
+
+    Examples
+    --------
+    >>> from brisknet import ConvNetClassifier
+    >>> from brisknet.layers import Conv2D, Dense, Dropout
+    >>> model = ConvNetClassifier([Conv2D(16), Dense(64), Dropout(0.25)])
+    """
 
     rate: float = 0.5
 
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """Units that each see every value of the layer before."""
+    """A fully connected layer, whose units each see every value of the layer before.
+
+    Parameters
+    ----------
+    units : int
+        The number of units.
+    activation : {"identity", "logistic", "tanh", "relu"}, default="relu"
+        The function applied to each unit's pre-activation.
+
+    Examples
+    --------
+    >>> from brisknet import ConvNetClassifier
+    >>> from brisknet.layers import Conv2D, Dense
+    >>> model = ConvNetClassifier([Conv2D(16), Dense(64, activation="tanh")])
+    """
 
     units: int
     _: KW_ONLY

@@ -1,4 +1,7 @@
-"""What the operations have in common: their arguments, and a memory of their plans."""
+"""brisknet's kernels, for use on their own. They compute in float32 and flush subnormals.
+
+The first call for a shape plans its kernels, and later calls with that shape reuse the plan.
+"""
 
 import threading
 from collections.abc import Hashable
@@ -37,7 +40,7 @@ __all__ = ["conv2d", "convolve", "matmul"]
 _FLOAT32 = np.dtype(np.float32)
 
 _SLOWER_THAN_A_PRODUCT = 2
-"""Where it matters, in small layers."""
+"""A convolution's time over that of a product with as many multiply-adds, in small layers."""
 _MOST_TAPS_AT_EDGES = 11 * 11
 """A larger filter meets the edges in so many ways that a padded copy is cheaper."""
 
@@ -57,10 +60,34 @@ def matmul(
     beta: float = 0.0,
     n_jobs: int | None = None,
 ) -> Floats:
-    """`alpha * a @ b + beta * out`, in float32.
+    """Compute `alpha * a @ b + beta * out` in float32.
 
-    A float32 matrix with contiguous rows or columns is used where it lies; any other is copied.
-    `out` may overlap `a` or `b`, and is not read when `beta` is zero. `n_jobs` limits the threads.
+    Parameters
+    ----------
+    a : array-like of shape (m, k)
+        The left matrix. A float32 one with contiguous rows or columns is used where it lies, and
+        any other is copied.
+    b : array-like of shape (k, n)
+        The right matrix, taken in the same way.
+    out : float32 ndarray of shape (m, n), default=None
+        Where to put the result. It may overlap `a` or `b`, and is not read when `beta` is zero.
+    alpha : float, default=1.0
+        Multiplies the product.
+    beta : float, default=0.0
+        Multiplies what `out` holds, so any other value needs an `out`.
+    n_jobs : int, default=None
+        The most threads to use, counted as in joblib. None means the performance cores.
+
+    Returns
+    -------
+    float32 ndarray of shape (m, n)
+        `out`, or else a new array.
+
+    Examples
+    --------
+    >>> from brisknet import ops
+    >>> ops.matmul([[1, 2], [3, 4]], [[1, 0], [1, 1]], alpha=2).tolist()
+    [[6.0, 4.0], [14.0, 8.0]]
     """
     routine = _matmul_plans.routines.get(_matmul_key(a, b, out, beta, n_jobs))
     if routine and (out is not None or not beta):  # a call like an earlier one needs no checks here
@@ -77,9 +104,32 @@ def convolve(
     *,
     n_jobs: int | None = None,
 ) -> NDArray[np.float32]:
-    """The convolution of two sequences, as `numpy.convolve` defines it, in float32.
+    """Convolve two sequences, as `numpy.convolve` does, in float32.
 
     The longer one is padded with zeros, so NaN or infinity in the shorter reaches every output.
+
+    Parameters
+    ----------
+    a : array-like of shape (n,)
+        One sequence.
+    v : array-like of shape (m,)
+        The other. Neither may be empty, and their order does not matter.
+    mode : {"full", "same", "valid"}, default="full"
+        "full" gives an output wherever the two overlap, "same" as many as the longer has, and
+        "valid" only those where they overlap wholly.
+    n_jobs : int, default=None
+        The most threads to use, counted as in joblib. None means the performance cores.
+
+    Returns
+    -------
+    float32 ndarray
+        The convolution, with `n + m - 1`, `max(n, m)` or `abs(n - m) + 1` values.
+
+    Examples
+    --------
+    >>> from brisknet import ops
+    >>> ops.convolve([1, 2, 3], [0, 1, 0.5]).tolist()
+    [0.0, 1.0, 2.5, 4.0, 1.5]
     """
     taps, signal = sorted((_real_array(v, "v", 1), _real_array(a, "a", 1)), key=len)
     if not len(taps):
@@ -114,11 +164,37 @@ def conv2d(
     *,
     n_jobs: int | None = None,
 ) -> NDArray[np.float32]:
-    """Images `x` (N, H, W, C) correlated with filters `w` (H, W, C, K), as a network's layer does.
+    """Correlate images with filters in float32, as a network's convolutional layer does.
 
-    `padding` and `stride` are a number or a pair; `padding` may also be "same" or "valid".
-    "winograd" takes square filters from 2x2 to 5x5 at a stride of one. With it, NaN or infinity in
-    a pixel can reach outputs up to three pixels further than the filter does.
+    Parameters
+    ----------
+    x : array-like of shape (images, height, width, channels)
+        The images, with their channels last.
+    w : array-like of shape (height, width, channels, filters)
+        The filters. They are not flipped.
+    padding : int, pair of int, "same" or "valid", default=0
+        The zeros on each side. "same" gives a pixel for each stride, and "valid" is no padding.
+    stride : int or pair of int, default=1
+        The step between windows, down and across.
+    algorithm : {"auto", "direct", "winograd"}, default="auto"
+        "auto" takes the one that is expected to be quicker. "winograd" takes square filters from
+        2x2 to 5x5 at a stride of one. With it, NaN or infinity in a pixel can reach outputs up to
+        three pixels further than the filter does.
+    n_jobs : int, default=None
+        The most threads to use, counted as in joblib. None means the performance cores.
+
+    Returns
+    -------
+    float32 ndarray of shape (images, height, width, filters)
+        A pixel for each position of the window.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from brisknet import ops
+    >>> images, filters = np.ones((2, 8, 8, 3)), np.ones((3, 3, 3, 16))
+    >>> ops.conv2d(images, filters, padding="same", stride=2).shape
+    (2, 4, 4, 16)
     """
     images, filters = _real_array(x, "x", 4), _real_array(w, "w", 4)
     key = images.shape, filters.shape, repr((padding, stride, algorithm, n_jobs))
@@ -135,7 +211,10 @@ def conv2d(
 
 
 class _Plans(threading.local, Generic[_Planned]):
-    """Each Python thread has its own, as a routine serves one caller at a time."""
+    """The latest plans of one operation.
+
+    Each Python thread has its own, as a routine serves one caller at a time.
+    """
 
     def __init__(self) -> None:
         self.routines: dict[Hashable, _Planned] = {}
@@ -165,6 +244,7 @@ def _real_array(values: ArrayLike, name: str, dimensions: int) -> NDArray[Any]:
 def _checked_product(
     left: Floats, right: Floats, out: Floats | None, alpha: float, beta: float, n_jobs: int | None
 ) -> Floats:
+    """Check the shapes, then plan the product if need be, and run it."""
     shape = (left.shape[0], right.shape[1])
     if left.shape[1] != right.shape[0]:
         raise BrisknetError(f"cannot multiply the shapes {left.shape} and {right.shape}")
@@ -188,6 +268,7 @@ def _checked_product(
 
 
 def _matmul_key(a: Any, b: Any, out: Any, beta: float, n_jobs: int | None) -> Hashable:
+    """Return what calls must have in common to use one plan, or None if given no arrays."""
     try:
         return a.shape, b.shape, a.strides, b.strides, out is None or out.strides, not beta, n_jobs
     except AttributeError:
@@ -195,14 +276,14 @@ def _matmul_key(a: Any, b: Any, out: Any, beta: float, n_jobs: int | None) -> Ha
 
 
 def _operand(values: Any, name: str) -> Floats:
-    """A float32 matrix in which neighbours along one axis are neighbours in memory."""
+    """Return a float32 matrix whose rows or columns are contiguous, copying only if need be."""
     array = _real_array(values, name, 2)
     usable = array.dtype == _FLOAT32 and FLOAT_BYTES in array.strides and array.flags.aligned
     return plain(array if usable else as_float32(array))
 
 
 def _destination(out: Floats, shape: tuple[int, int], *inputs: Floats) -> Floats:
-    """A view of `out` if kernels can write to it, and otherwise a copy."""
+    """Return a view of `out` if kernels can write to it, and otherwise a copy."""
     if not isinstance(out, np.ndarray) or out.dtype != _FLOAT32 or out.shape != shape:
         raise BrisknetError(f"out must be a float32 array of the shape {shape}")
     if not out.flags.writeable:
@@ -224,6 +305,8 @@ def _matmul_routine(arrays: Operands, accumulates: bool, n_jobs: int | None) -> 
 
 
 class _Conv2dPlan:
+    """The method, threads and routine for one shape of convolution."""
+
     def __init__(self, layer: Convolution, images: int, algorithm: str, n_jobs: int | None) -> None:
         self._border = None
         if layer.window.taps > _MOST_TAPS_AT_EDGES and any(layer.window.after):
@@ -265,7 +348,7 @@ def _conv2d_layer(
 
 
 def _padded(layer: Convolution) -> Convolution:
-    """The same, for images that already have its padding."""
+    """Return the same convolution for images that already have its padding."""
     window = layer.window
     height, width = map(sum, zip(layer.source.shape, window.before, window.after))
     source = Extent(height, width, layer.source.channels)
@@ -294,7 +377,7 @@ def _conv2d_tiling(layer: Convolution, images: int, algorithm: str, partitions: 
 
 
 def _rows(array: NDArray[Any], multiple: int) -> Floats:
-    """A matrix whose columns are the last axis, padded with zeros to a multiple."""
+    """Reshape to a matrix whose columns are the last axis, padded with zeros to a multiple."""
     matrix = as_float32(array).reshape(-1, array.shape[-1])
     if missing := -matrix.shape[1] % multiple:
         matrix = np.pad(matrix, [(0, 0), (0, missing)])
@@ -302,14 +385,17 @@ def _rows(array: NDArray[Any], multiple: int) -> Floats:
 
 
 def _first_columns(matrix: Floats, count: int) -> Floats:
-    """As one item a row, since NumPy is slow to copy short rows."""
+    """Drop the padding. Each row is copied as one item, since NumPy is slow to copy short rows."""
     if count == matrix.shape[1]:
         return matrix
     return matrix[:, :count].view(f"V{FLOAT_BYTES * count}").copy().view(np.float32)
 
 
 def _aligned(rows: int, columns: int) -> Floats:
-    """Unfilled. In NumPy's own arrays, every other vector would straddle two cache lines."""
+    """Allocate an unfilled matrix on a cache line.
+
+    In NumPy's own arrays, every other vector would straddle two.
+    """
     floats = np.empty(rows * columns + LINE_FLOATS, np.float32)
     skip = -address_of(floats) // FLOAT_BYTES % LINE_FLOATS
     return floats[skip : skip + rows * columns].reshape(rows, columns)

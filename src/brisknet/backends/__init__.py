@@ -1,1 +1,1 @@
-"""Back ends run steps. `cpu` does the work; `reference` is the plain statement that tests it."""
+"""Back ends run steps. `cpu` and `cuda` do the work; `reference` is the oracle that tests them."""

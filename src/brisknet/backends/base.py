@@ -1,4 +1,7 @@
-"""What every back end offers."""
+"""The interface of every back end, and the checks on the arrays that its kernels are given.
+
+The checks are the last line of defence: past them, a wrong array would be a wild pointer.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,14 +22,14 @@ from brisknet.model.propagation import prediction_step
 from brisknet.model.step import Batches, Step
 
 DataArrays: TypeAlias = Mapping[str, Any]
-"""NumPy arrays. The features may instead be `SparseRows` or `RawRows`."""
+"""The data set's NumPy arrays, by name. The features may instead be `SparseRows` or `RawRows`."""
 
 
 class Backend(ABC):
-    """Holds one network's parameters, gradients and moments, in any layout that it likes."""
+    """Runs steps on one network, whose parameters, gradients and moments it holds in any layout."""
 
     updates_made: ClassVar[int] = 0
-    """Of connections, by all back ends in this process: what a live MCUPS is read from."""
+    """The connection updates of all back ends in this process, from which a live MCUPS is read."""
     work_between_pauses: ClassVar[float] = 3e9
     """Multiply-adds times rows: about a tenth of a second, after which Python can see Ctrl-C."""
 
@@ -37,24 +40,24 @@ class Backend(ABC):
 
     @abstractmethod
     def read(self, name: str) -> NDArray[np.float32]:
-        """A copy of a parameter, gradient or moment in the canonical layout; zeros if unwritten."""
+        """Copy out a parameter, gradient or moment in the canonical layout; zeros if unwritten."""
 
     @abstractmethod
     def write(self, name: str, values: NDArray[np.float32]) -> None: ...
 
     @abstractmethod
     def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
-        """Take the step with each batch in turn, and return the loss accumulator of loss."""
+        """Take the step with each batch in turn, and return the accumulated loss."""
 
     def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
-        """`run`, ready to be repeated."""
+        """Plan a `run` once, and return a function that repeats it."""
         return partial(self.run, step, arrays, batches)
 
     def forget_data(self) -> None:  # noqa: B027
-        """Until now it may have kept copies of the arrays that it was run on."""
+        """Drop any copies that it kept of the arrays that it was run on."""
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
-        """Fill `outputs`. False if a feature was not finite, which makes them meaningless."""
+        """Fill `outputs`, and return False if a feature was not finite, which spoils them."""
         batches = Batches(np.arange(len(features), dtype=np.int64), len(features))
         step = self._sparse_prediction if isinstance(features, SparseRows) else self._prediction
         return self.run(step, {FEATURES: features, OUTPUTS: outputs}, batches) == 0
@@ -67,14 +70,18 @@ class Backend(ABC):
             self.write(name, values)
 
     def own_rows(self, features: Features) -> range | None:
-        """Those that it reads, if other processes read the rest."""
+        """Return the rows that this process reads, if other processes read the rest."""
         return None
 
     def share_of(self, name: str, whole: NDArray[np.float32]) -> NDArray[np.float32]:
-        """What `write` takes and `read` gives, which is less if other processes hold the rest."""
+        """Cut from a whole array the shard that `write` takes and `read` gives.
+
+        That is all of it, unless other processes hold the rest.
+        """
         return whole
 
     def whole_of(self, name: str, share: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Put an array together from the processes' shards."""
         return share
 
     def load_whole(self, arrays: Arrays) -> None:
@@ -82,7 +89,10 @@ class Backend(ABC):
             self.write(name, self.share_of(name, values))
 
     def last_parameters(self) -> Arrays:
-        """Whole. One that held a share gives up its memory for them, and is then of no more use."""
+        """Return the whole parameters at the end of training.
+
+        A back end that held a shard gives up its memory for them, and is then of no more use.
+        """
         return self.parameters()
 
     @cached_property
@@ -104,6 +114,7 @@ class ArrayRequirements:
         } | {each.input: each for each in step.operations if isinstance(each, steps.SparseForward)}
 
     def check(self, arrays: DataArrays, batches: Batches) -> None:
+        """Raise `ValueError` unless the kernels can safely read these batches from the arrays."""
         samples, widths = batches.own_samples, self._widths
         require(samples, np.int64, (len(samples),))
         if len(samples) > self._most_samples:
@@ -127,11 +138,13 @@ class ArrayRequirements:
 
 
 def pixel_type(images: NDArray[np.generic] | RawRows) -> type:
+    """Return the type that the kernels will read these images as."""
     assert not isinstance(images, RawRows)
     return np.uint8 if images.dtype == np.uint8 else np.float32
 
 
 def require(array: NDArray[np.generic] | RawRows, dtype: type, shape: tuple[int, ...]) -> None:
+    """Raise `ValueError` unless the array is C-ordered, aligned, and of this type and shape."""
     if isinstance(array, RawRows):
         if not (array.is_readable and array.shape == shape and dtype is np.float32):
             raise ValueError(f"kernels cannot read these raw rows as {shape}")

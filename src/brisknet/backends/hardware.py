@@ -1,4 +1,4 @@
-"""What the work is done on, and the one place where that becomes a back end."""
+"""The device and threads that work is done on, and the one place where they become a back end."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from brisknet.backends.cuda.gpu import Gpu
 
 Chooser: TypeAlias = Callable[[Cpu, Topology, int, int], KernelSchedule]
-"""From the batch and the threads."""
+"""Gives the schedule for a processor, a topology, a batch size and a number of threads."""
 
 
 class _Choices(Protocol):
@@ -25,7 +25,10 @@ class _Choices(Protocol):
 
 
 class Hardware(NamedTuple):
-    """A tuple, since every prediction makes one and compares it with the last."""
+    """The user's `n_jobs` and `device`.
+
+    It is a tuple, since every prediction makes one and compares it with the last.
+    """
 
     n_jobs: int | None = None
     device: Device = "cpu"
@@ -39,7 +42,7 @@ class Hardware(NamedTuple):
         return allowed_threads(self.n_jobs)
 
     def require(self) -> None:
-        """Raises if this process cannot use the device."""
+        """Raise an error if this process cannot use the device."""
         if self.device == "cuda":
             _gpu()
 
@@ -50,7 +53,10 @@ class Hardware(NamedTuple):
         cpu: Cpu | None = None,
         choose: Chooser = schedule_for,
     ) -> Backend:
-        """Without a `batch` it is for prediction. `cpu` and `choose` mean nothing to a GPU."""
+        """Make a back end for training with this `batch` size, or without one for prediction.
+
+        `cpu` and `choose` mean nothing to a GPU.
+        """
         check_one("device", self.device)  # before a prediction, nothing else has checked it
         if self.device == "cuda":
             from brisknet.backends.cuda.backend import CudaBackend

@@ -1,4 +1,4 @@
-"""A model, ready to predict."""
+"""Running a trained model's networks on encoded features, in parts that take little memory."""
 
 import os
 import threading
@@ -27,7 +27,10 @@ _PART_MULTIPLY_ADDS = 1 << 32  # a CPU's tenth of a second, after which Python c
 
 
 class Predictor:
-    """Packs the weights on first use and keeps them. Safe to call from several threads."""
+    """Computes a model's outputs, as the mean of its members'.
+
+    It packs the weights on first use and keeps them, and is safe to call from several threads.
+    """
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -50,7 +53,7 @@ class Predictor:
     def outputs(
         self, features: Features, hardware: Hardware, finish: Finish | None = None
     ) -> NDArray[Any]:
-        """The output layer's values, or what `finish` makes of them.
+        """Give the output layer's values, or what `finish` makes of them.
 
         Rows are converted, run and finished a part at a time, so that only the result is large.
         """
@@ -111,6 +114,7 @@ class Predictor:
         hardware: Hardware,
         outputs: Floats | None = None,
     ) -> Floats:
+        """Predict rows that are few enough to convert and run at once."""
         if isinstance(features, np.ndarray):
             features = features if self._takes_pixels else as_float32(features)
         elif isinstance(features, SparseRows) and not self._takes_sparse:
@@ -128,6 +132,7 @@ class Predictor:
         return outputs
 
     def _ready(self, hardware: Hardware) -> list[Backend]:
+        """Return a back end for each member, made or reloaded if need be."""
         backends = self._backends
         is_fit = backends and hardware == self._hardware
         if is_fit and not self.weights_may_change:

@@ -1,4 +1,7 @@
-"""Each operation as a line or two of float64 NumPy. An oracle for tests, never a fallback."""
+"""The reference back end: each operation as a line or two of float64 NumPy.
+
+It is an oracle for tests, never a fallback.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,6 +44,8 @@ _PIXELS = (0, 1, 2)
 
 
 class ReferenceBackend(Backend):
+    """Interprets a step's operations one by one, in float64."""
+
     def __init__(self, topology: Topology) -> None:
         super().__init__(topology)
         self._state: dict[str, NDArray[np.float64]] = {}
@@ -67,6 +72,7 @@ class ReferenceBackend(Backend):
         return float(total_loss)
 
     def _take(self, step: Step, arrays: DataArrays, batch: Batches, rows: slice) -> float:
+        """Take the step with one batch, and return its loss."""
         for name, count in step.kept.items():
             self._kept.setdefault(name, np.zeros((count, step.widths[name])))
         buffers: dict[str, Tensor] = {name: self._kept[name][rows] for name in step.kept}
@@ -122,6 +128,7 @@ class ReferenceBackend(Backend):
     def _given(
         self, operation: steps.Embed | steps.EmbeddingGradient, buffers: dict[str, Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the inputs and the parameters of an embedding's part."""
         part = operation.part
         parameters = {role: self._get(parameter(part, role)) for role in part.shapes()}
         return buffers[operation.input][:, inputs_of(part)], parameters
@@ -149,6 +156,7 @@ class ReferenceBackend(Backend):
         return dropout_backward(NUMPY, activation, values, grad, kept, layer.dropout.rate)
 
     def _update(self, update: steps.Update, batch: Batches) -> float:
+        """Update a parameter and its moments, and return its L2 penalty."""
         rule = solvers.RULES[update.rule]
         names = [update.parameter, *(moment_of(update.parameter, each) for each in rule.moments)]
         weight, *moments = map(self._get, names)
@@ -161,6 +169,8 @@ class ReferenceBackend(Backend):
 
 @dataclass
 class _ImageOperations:
+    """Interprets the operations on images, for one batch."""
+
     step: Step
     batch: Batches
     buffers: dict[str, Tensor]
@@ -265,6 +275,7 @@ def _sample_keys(seed: int, batch: Batches) -> Tensor:
 
 
 def _kept_units(drop: steps.DropoutSpec, batch: Batches, units: int) -> Tensor:
+    """Return dropout's mask, as (samples, units)."""
     keys, numbers = _sample_keys(drop.seed, batch), np.arange(units, dtype=np.uint32)
     return is_kept(keys[:, None], numbers, dropout_threshold(drop.rate))
 
@@ -299,7 +310,7 @@ def _compute_loss(
 def _convolve_back(
     layer: Convolution, images: Tensor, weights: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The gradient of the weights, and the gradients of the images."""
+    """Return the gradient of the weights, and the gradient at the images."""
     if not layer.domain:
         gradient = _sum("nyxijc,nyxk->ijck", _windows(images, layer.window), grad)
         return gradient, _add_up(_sum("nyxk,ijck->nyxijc", grad, weights), layer.window, images)
@@ -329,7 +340,7 @@ def _unpool(stage: Pooling, values: Tensor, grad: Tensor) -> Tensor:
 
 
 def _windows(images: Tensor, window: Window, beyond: float = 0) -> Tensor:
-    """(images, down, across, rows of the window, its columns, channels)"""
+    """View the windows as (images, down, across, the window's rows, its columns, channels)."""
     views = np.lib.stride_tricks.sliding_window_view(
         _padded(images, window, beyond), window.size, (1, 2)
     )
@@ -337,7 +348,7 @@ def _windows(images: Tensor, window: Window, beyond: float = 0) -> Tensor:
 
 
 def _add_up(windows: Tensor, window: Window, like: Tensor) -> Tensor:
-    """The transpose of `_windows`."""
+    """Add overlapping windows back into images, which is the transpose of `_windows`."""
     total, (down, across) = _padded(np.zeros(like.shape), window, 0), windows.shape[1:3]
     for y, x in np.ndindex(window.size):
         part = total[:, y :: window.stride[0], x :: window.stride[1]]

@@ -1,11 +1,14 @@
-"""Checks on numeric arrays that callers hand over."""
+"""Numeric arrays: conversion to float32, checks that they are finite, and means and scales."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.errors import BrisknetError
+
+_ROUNDING = 1e-7
+"""A feature whose spread is less than this fraction of its mean is constant."""
 
 
 def as_float32(values: NDArray[Any]) -> NDArray[np.float32]:
@@ -50,3 +53,41 @@ def not_finite(value: float, name: str, place: tuple[Any, ...]) -> BrisknetError
     problem = "NaN" if np.isnan(value) else "infinity or a value too large for float32"
     where = f"row {place[0]}" + "".join(f", column {each}" for each in place[1:])
     return BrisknetError(f"Input {name} contains {problem}, first at {where} (counting from 0)")
+
+
+class Norms(NamedTuple):
+    """The mean and the scale that standardise each feature."""
+
+    mean: NDArray[np.float64]
+    scale: NDArray[np.float64]
+
+    @classmethod
+    def neutral(cls, features: int) -> "Norms":
+        return cls(np.zeros(features), np.ones(features))
+
+
+class Moments(NamedTuple):
+    """The count, mean and spread of some rows, which can be merged with those of others."""
+
+    rows: int
+    mean: NDArray[np.float64]
+    squares: NDArray[np.float64]
+    """The sum of the squared differences from the mean."""
+
+    @classmethod
+    def of(cls, rows: NDArray[Any]) -> "Moments":
+        differences = rows.astype(np.float64)
+        differences -= (mean := differences.mean(axis=0))
+        return cls(len(rows), mean, np.einsum("ij,ij->j", differences, differences))
+
+    def merged(self, other: "Moments") -> "Moments":
+        """Combine two sets of rows by Chan's formula, which loses nothing to a large mean."""
+        rows, step = self.rows + other.rows, other.mean - self.mean
+        share = other.rows / rows
+        squares = self.squares + other.squares + step * step * self.rows * share
+        return Moments(rows, self.mean + step * share, squares)
+
+    def norms(self) -> Norms:
+        spread = np.sqrt(self.squares / self.rows)
+        varies = spread > np.maximum(_ROUNDING * np.abs(self.mean), 1e-30)
+        return Norms(self.mean, np.where(varies, spread, 1))

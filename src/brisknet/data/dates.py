@@ -1,20 +1,22 @@
-"""Dates in any usual spelling, as seconds since 1970 in UTC."""
+"""Dates in any usual spelling, as seconds since 1970 in UTC.
+
+Each cell is cut into its day and its time of day, and each different one of those is parsed once:
+days and times recur where timestamps do not. So a column may mix spellings. Only the order of day
+and month is decided for the whole column, by `order_in`.
+"""
 
 import re
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.config.requests import DateOrder
-from brisknet.data.table import Column, distinct
+from brisknet.data.table import Column
 
 _SAMPLE_ROWS = 200
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d", re.ASCII)
-_BEFORE_CLOCK = re.compile(r"(?:,? (?:at )?|T)(?=\d\d?:\d\d)")
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?")
-_EPOCH, _EPOCH_WITH_ZONE = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _MAYBE_DATE = re.compile(
     r"""([a-z]+,?\ )? (
         \d{4}([-/.])\d\d?\3\d | \d{8}T\d{4}
@@ -24,42 +26,41 @@ _MAYBE_DATE = re.compile(
     re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
 
-# %y comes before %Y, which would take 24 for a year of the first century.
-_NUMBERED_DAYS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"]}
-_OTHER_DAYS = ["%d %b %y", "%d %b %Y", "%b %d %y", "%b %d %Y", "%b %Y"]
-_YEAR_FIRST_DAYS = ["%Y %m %d", "%Y %b %d", "%Y%m%d"]
-_TIMES = [
-    f"{clock}{zone}"
-    for clock in ("%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H%M%S")
-    for zone in ("", "%z")
-]
-# The day and the time are parsed apart, so that their formats add up and do not multiply.
-_PARSE = r"""
-WITH split AS (
-    SELECT regexp_extract(
-        upper(unnest(string_split($words, chr(10)))),
-        '^(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(.*?)'
-        '(?:(?:[ ,T]+| AT )(\d\d?:\d\d(?::\d\d)?|\d{{6}})([.,]\d+)?(.*?) ?(?:Z|UTC|GMT)?)?$',
-        ['day', 'clock', 'fraction', 'rest']) AS part
-), tidied AS (
-    SELECT part, (part.day)
-        .regexp_replace('(\d)(?:ST|ND|RD|TH)\b', '\1')
-        .regexp_replace('([A-Z]{{3}})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)\b', '\1')
-        .regexp_replace('[-/., ]+', ' ', 'g') AS day
-    FROM split
+_BEFORE_CLOCK = re.compile(r"(?:[ ,T]+|,? AT )(?=\d\d?:\d\d|\d{6}(?!\d))", re.ASCII)
+_CLOCK = re.compile(
+    r"""(?: (?P<hour>\d\d?) : (?P<minute>[0-5]\d) (?: : (?P<second>[0-5]\d) )?
+          | (?P<compact>\d\d [0-5]\d [0-5]\d) )
+    (?: [.,] (?P<fraction>\d{1,6}) \d* )? (?P<half>[AP]M)?
+    (?: (?P<sign>[-+]) (?P<zone>\d\d (?: :? \d\d ){0,2}) )? Z?""",
+    re.ASCII | re.VERBOSE,
 )
-SELECT epoch(CASE WHEN regexp_matches(day, '^\d{{4}}') THEN try_strptime(day, {year_first})
-                  WHEN regexp_matches(day, ' .* |\d{{4}}') THEN try_strptime(day, {days}) END)
-    + CASE WHEN part.clock = '' THEN 0 ELSE
-        epoch(try_strptime(part.clock || regexp_replace(part.rest, ' |UTC|GMT', '', 'g'), {times}))
-        - epoch(DATE '1900-01-01') + ('0' || replace(part.fraction, ',', '.'))::DOUBLE
-    END AS seconds
-FROM tidied
-"""
+_NO_PART_OF_A_CLOCK = re.compile(r" (?!\d)|(?<!\d) |UTC|GMT")
+_NO_PART_OF_A_DAY = re.compile(
+    r"""^(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,?[ ] | (?<=\d)(?:ST|ND|RD|TH)\b
+    | (?<=[A-Z]{3})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)\b""",
+    re.ASCII | re.VERBOSE,
+)
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_FIELDS = {
+    "Y": r"(?P<year>\d{4})",
+    "y": r"(?P<year>\d{1,4})",
+    "m": r"(?P<month>\d\d?+)",
+    "b": f"(?P<month>{'|'.join(_MONTHS)})",
+    "d": r"(?P<day>\d\d?)",
+}
+_DAY_FORMATS = {
+    order: [
+        re.compile(each.translate(str.maketrans(_FIELDS)), re.ASCII)
+        for each in ("Y m d", " ".join(order), "d b y", "b d y", "Y b d", "Ymd", "b Y")
+    ]
+    for order in ("dmy", "mdy")
+}
+"""As with strptime, and a space stands for any punctuation."""
+_FIRST_SHORT_YEAR = 1969
 
 
 def holds_dates(column: Column) -> bool:
-    """Judged by most cells, so that a stray word is reported and does not make categories."""
+    """Tell whether most cells are dates. A stray word is then reported, and makes no categories."""
     if column.cells.dtype.kind in "biufmM":
         return column.cells.dtype.kind == "M"
     words, codes = column.words
@@ -73,7 +74,7 @@ def holds_dates(column: Column) -> bool:
 
 
 def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | None:
-    """Whether the day or the month comes first, or None if the spelling leaves no such question.
+    """Tell whether the day or the month comes first, or None if the spelling leaves no doubt.
 
     The cells decide if they can, then the dialect, and then what was `learnt` from another file.
     """
@@ -106,7 +107,10 @@ def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | Non
 
 
 def seconds(column: Column, order: DateOrder | None = None) -> NDArray[np.float64]:
-    """NaN where missing. A time without a zone counts as UTC. `order` is what training learnt."""
+    """Convert a column of dates to seconds, with NaN where one is missing.
+
+    A time without a zone counts as UTC. `order` is what training learnt.
+    """
     if column.cells.dtype.kind == "M":
         since = (np.ma.getdata(column.cells) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return np.where(np.ma.getmaskarray(column.cells), np.nan, since)
@@ -130,7 +134,7 @@ def _seconds_of_words(column: Column, order: DateOrder | None) -> NDArray[np.flo
 
 
 def _witnesses(words: Sequence[str | None]) -> dict[str, int]:
-    """The first word that reads only as dmy, only as mdy, as either, and the same both ways."""
+    """Find the first word that reads only as dmy, only as mdy, as either, and alike both ways."""
     witnesses: dict[str, int] = {}
     for code, word in enumerate(words):
         if word and (match := _DAY_AND_MONTH.match(word)):
@@ -143,50 +147,43 @@ def _witnesses(words: Sequence[str | None]) -> dict[str, int]:
 
 
 def _parse(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
-    return _iso_or_else(_parse_in_parts, words, order)
+    """Give each word's seconds, or NaN if it is no date."""
+    day_of, clock_of = cache(partial(_day_seconds, order)), cache(_clock_seconds)
+    parts = (_BEFORE_CLOCK.split(" ".join(word.upper().split()), maxsplit=1) for word in words)
+    moments = (day_of(day) + (clock_of(*clock) if clock else 0) for day, *clock in parts)
+    return np.fromiter(moments, np.float64, len(words))
 
 
-def _iso_or_else(
-    parse: Callable[[Sequence[str], DateOrder], NDArray[np.float64]],
-    words: Sequence[str],
-    order: DateOrder,
-) -> NDArray[np.float64]:
-    """ISO 8601, by far the commonest spelling, goes a way that is several times as fast."""
-    parsed = np.fromiter(map(_iso_seconds, words), np.float64, len(words))
-    if others := [code for code in np.flatnonzero(np.isnan(parsed)).tolist() if words[code]]:
-        parsed[others] = parse([words[code] for code in others], order)
-    return parsed
-
-
-def _parse_in_parts(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
-    """Days and times of day recur where timestamps do not, so each is parsed only once."""
-    parts: list[str] = []
-    for word in words:
-        parts += (*_BEFORE_CLOCK.split(word, maxsplit=1), "00:00")[:2]
-    (days, day_codes), (clocks, clock_codes) = distinct(parts[::2]), distinct(parts[1::2])
-    times = [f"1970-01-01 {clock}" for clock in clocks]
-    parsed = _iso_or_else(_parse_any_spelling, days + times, order)
-    return parsed[day_codes] + parsed[len(days) + clock_codes]
-
-
-def _iso_seconds(word: str) -> float:
-    if not _ISO.fullmatch(word):
+def _day_seconds(order: DateOrder, text: str) -> float:
+    tidied = re.sub("[-/., ]+", " ", _NO_PART_OF_A_DAY.sub("", text)).strip()
+    if not (found := next(filter(None, (it.fullmatch(tidied) for it in _DAY_FORMATS[order])), 0)):
         return np.nan
+    year, month, day = int(found["year"]), found["month"], found.groupdict().get("day", "1")
+    if len(found["year"]) <= 2:
+        year = _FIRST_SHORT_YEAR + (year - _FIRST_SHORT_YEAR) % 100
+    month = month if month.isdigit() else str(_MONTHS.index(month) + 1)
     try:
-        moment = datetime.fromisoformat(word)
+        return float(np.datetime64(f"{year:04}-{month:0>2}-{day:0>2}", "s").astype(np.int64))
     except ValueError:
         return np.nan
-    return (moment - (_EPOCH_WITH_ZONE if moment.tzinfo else _EPOCH)).total_seconds()
 
 
-def _parse_any_spelling(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
-    import duckdb
+def _clock_seconds(text: str) -> float:
+    """Give the seconds from midnight in UTC, to the microsecond."""
+    if not (found := _CLOCK.fullmatch(_NO_PART_OF_A_CLOCK.sub("", text))):
+        return np.nan
+    hour, minute, second, compact, fraction, half, sign, zone = found.groups("")
+    digits = compact or f"{hour:0>2}{minute}{second}"
+    hours, whole = int(digits[:2]), _seconds_in(digits)
+    if not (1 <= hours <= 12 and not compact if half else hours < 24):
+        return np.nan
+    if half:
+        whole += 3600 * (hours % 12 - hours + 12 * (half == "PM"))
+    if zone:
+        whole -= int(f"{sign}1") * _seconds_in(zone.replace(":", ""))
+    return (whole * 10**6 + int(fraction.ljust(6, "0"))) / 10**6
 
-    days = [*_NUMBERED_DAYS[order], *_OTHER_DAYS]
-    query = _PARSE.format(days=days, year_first=_YEAR_FIRST_DAYS, times=_TIMES)
-    # One long text crosses into DuckDB much sooner than a list does.
-    lines = "\n".join(" ".join(word.split()) for word in words)
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-        parsed = database.execute(query, {"words": lines}).fetchnumpy()["seconds"]
-    return np.asarray(np.ma.filled(parsed, np.nan), np.float64)
+
+def _seconds_in(digits: str) -> int:
+    """Convert hh, hhmm or hhmmss."""
+    return 3600 * int(digits[:2]) + 60 * int(digits[2:4] or 0) + int(digits[4:] or 0)

@@ -75,15 +75,15 @@ def add_answers(table: Table, label_table: Table) -> None:
         del table.columns[name]
     own = {folded(name): name for name in table.columns if not _UNNAMED.fullmatch(name)}
     shared = {name: own[folded(name)] for name in label_table.columns if folded(name) in own}
-    answers = {name: each for name, each in label_table.columns.items() if name not in shared}
+    targets = {name: each for name, each in label_table.columns.items() if name not in shared}
     for name, twin in shared.items():
-        if answers:
+        if targets:
             _require_same_rows(table.columns[twin], label_table.columns[name])
         else:
             del table.columns[twin]
     columns = [
         replace(each, name=f"label_{name}") if name in table.columns else each
-        for name, each in (answers or label_table.columns).items()
+        for name, each in (targets or label_table.columns).items()
     ]
     table.columns |= {each.name: each for each in columns}
     table.answers = tuple(each.name for each in columns)

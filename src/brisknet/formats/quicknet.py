@@ -18,10 +18,9 @@ from numpy.typing import NDArray
 
 from brisknet.allowed import one_of
 from brisknet.config.models import Normalisation
-from brisknet.data.arrays import as_float32, is_finite
+from brisknet.data.arrays import Norms, as_float32, is_finite
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Encoding, Unchanged, Windowed
-from brisknet.data.norms import Norms
 from brisknet.data.readers.opening import Lines
 from brisknet.data.sequences.framing import Framing
 from brisknet.errors import BrisknetError, ModelFileError

@@ -104,7 +104,7 @@ LAYERS = {
     "AvgPool2D": StoredClass(layers.AvgPool2D, "size stride padding"),
     "BatchNorm": StoredClass(layers.BatchNorm, "activation momentum epsilon"),
     "Dropout": StoredClass(layers.Dropout, "rate"),
-    "DenseLayer": StoredClass(layers.Dense, "units activation"),
+    "Dense": StoredClass(layers.Dense, "units activation"),
 }
 """The layers that a setting may list, by the value of their key "layer"."""
 

@@ -1,7 +1,10 @@
-"""One kernel under construction: its arguments, variables and control flow.
+"""The builder of one CPU kernel: its arguments, variables and control flow.
 
 Every kernel has the signature `void (arguments*, batch*)`. Both point at 8-byte words: the first
 at values bound when a step is planned, the second at the record of the current batch.
+
+A kernel takes a matrix as an address and strides, under names derived from the matrix's own. The
+functions at the end read those arguments.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +20,7 @@ from brisknet.kernels.values import (
     FLOAT,
     INDEX,
     Index,
-    Listing,
+    IrListing,
     Operand,
     Pointer,
     Type,
@@ -54,7 +57,9 @@ class LocalVariable:
         self.slot[0] = new
 
 
-class Builder(Listing):
+class Builder(IrListing):
+    """Collects the LLVM IR of one kernel. Asking for an argument by name declares it."""
+
     def __init__(self, cpu: Cpu) -> None:
         super().__init__()
         self.cpu = cpu
@@ -71,15 +76,16 @@ class Builder(Listing):
         return self._argument(name, DOUBLE)
 
     def pointer(self, name: str, kind: Type | None = None) -> Pointer:
-        """An argument that points at vectors of floats, or at `kind`."""
+        """Return an argument that points at vectors of floats, or at `kind`."""
         return Pointer(self._argument(name, ADDRESS), kind or self.vector)
 
     def batch(self, field: str, kind: Type = DOUBLE) -> Value:
+        """Return a field of the current batch's record."""
         assert BATCH_RECORD.names
         return self._word("%batch", BATCH_RECORD.names.index(field), kind)
 
     def batch_samples(self) -> Pointer:
-        """The sample numbers of this call's rows, which may start part of the way into the batch."""
+        """Point at the sample numbers of this call's rows, which may start inside the batch."""
         return Pointer(self.batch("samples", ADDRESS), INDEX) + self.integer("first_row")
 
     def variable(self, initial: Operand, kind: Type) -> LocalVariable:
@@ -89,22 +95,27 @@ class Builder(Listing):
         return variable
 
     def lane_numbers(self, first: Index = 0) -> Value:
+        """Return the vector first, first + 1, and so on."""
         numbers = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
         lanes = Value(self, BITS.times(self.lanes), f"<{numbers}>")
         return lanes + self.lift(first, INDEX).convert(BITS)
 
     def first_lanes(self, count: Value) -> Value:
-        """A mask of the lanes below `count`, which may be negative or more than there are."""
+        """Mask the lanes below `count`, which may be negative or more than there are."""
         return self.lane_numbers() < count.at_least(0).at_most(self.lanes).convert(BITS)
 
     def settle(self, values: Iterable[Value]) -> None:
-        """Have these computed here. Otherwise LLVM starts an unrolled loop's later loads early,
-        runs out of registers, and spills."""
+        """Force these values to be computed here.
+
+        Otherwise LLVM starts an unrolled loop's later loads early, runs out of registers, and
+        spills.
+        """
         self.declarations["declare void @llvm.fake.use(...)"] = None
         self.lines += [f"call void (...) @llvm.fake.use({value})" for value in values]
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
+        """Emit the body of the `with` as an `if` in the kernel."""
         body, after = self.fresh_name(), self.fresh_name()
         self.lines.append(f"br {condition}, label %{body}, label %{after}\n{body}:")
         yield
@@ -119,7 +130,7 @@ class Builder(Listing):
             self.lines.append(f"br label %{head}\n{self.fresh_name()}:")
 
     def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
-        """A loop in the kernel. The body of the Python `for` runs once, to emit it."""
+        """Emit a loop in the kernel. The body of the Python `for` runs once, to emit it."""
         counter = self.variable(start, INDEX)
         with self.repeat_while(lambda: counter.value < stop):
             index = counter.value
@@ -127,6 +138,7 @@ class Builder(Listing):
             counter.value = index + step
 
     def source(self, symbol: str) -> str:
+        """Return the finished function as LLVM IR."""
         # Without the width attribute, LLVM halves 512-bit vectors on Intel's processors.
         attributes = f'nounwind "prefer-vector-width"="{32 * self.lanes}"'
         if not self.cpu.is_x86:
@@ -155,7 +167,7 @@ def row_of(code: Builder, matrix: str, row: Index) -> Pointer:
 
 
 def start_of(code: Builder, buffer: str) -> Pointer:
-    """Where the batch starts, in a buffer that may be kept for all the samples."""
+    """Point at the batch's first row, in a buffer that may be kept for all the samples."""
     return code.pointer(buffer) + code.integer(f"{buffer}_advance") * code.batch("position", INDEX)
 
 
@@ -164,7 +176,7 @@ def batch_row(code: Builder, buffer: str, row: Index) -> Pointer:
 
 
 def panel_of(code: Builder, matrix: str, panel: Value) -> Pointer:
-    """The start of a panel: a strip of columns as wide as a tile."""
+    """Point at the start of a panel, which is a strip of columns as wide as a tile."""
     return code.pointer(matrix) + code.integer(f"{matrix}_panel_stride") * panel
 
 

@@ -1,4 +1,4 @@
-"""Compiled objects on disk. The cache only saves time: any trouble with it means compiling.
+"""The cache of compiled kernels on disk. It only saves time: any trouble with it means compiling.
 
 An entry is machine code, so it is run only if nobody but this user can have written it.
 """
@@ -18,6 +18,7 @@ _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def read(key: str) -> bytes | None:
+    """Return the object code stored under a key, or None if it is missing or not to be trusted."""
     path = _path(key)
     try:
         if not _is_own_folder(path.parent):
@@ -61,5 +62,5 @@ def _path(key: str) -> Path:
 
 
 def _seal(key: str, code: bytes) -> bytes:
-    """Covers the key too, so that a sound entry under the wrong name is not run."""
+    """Hash the code with its key, so that a sound entry under the wrong name is not run."""
     return hashlib.sha256(key.encode() + code).digest()

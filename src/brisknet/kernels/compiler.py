@@ -1,4 +1,4 @@
-"""From a builder to machine code in this process. The only module that drives LLVM."""
+"""The JIT: it compiles a builder's IR and loads it. This is the only module that drives LLVM."""
 
 import hashlib
 import os
@@ -36,11 +36,11 @@ class Kernel:
         self._head = struct.pack("=qq", address, len(kinds))
 
     def words(self, arguments: Mapping[str, float]) -> bytes:
-        """What the kernel's first parameter points at. Unused arguments are left out."""
+        """Pack the words that the kernel's first parameter points at, leaving out unused ones."""
         return self._words.pack(*[arguments[name] for name in self._names])
 
     def bind(self, arguments: Mapping[str, float]) -> bytes:
-        """A call as the native loop reads it: the kernel, a count of words, then the words."""
+        """Encode a call as the native loop reads it: the kernel, a count of words, the words."""
         return self._head + self.words(arguments)
 
 
@@ -68,7 +68,10 @@ def assembly(cpu: Cpu, source: str) -> str:
 
 
 def _load(name: str, code: Builder) -> int:
-    """The key is a hash of the IR itself, so no change to the generator can meet stale code."""
+    """Compile a kernel or take it from the cache, and return its address.
+
+    The key is a hash of the IR itself, so no change to the generator can meet stale code.
+    """
     source, cpu = code.source(_SYMBOL_MARK), code.cpu
     identity = f"{llvm.llvm_version_info} {cpu.triple} {cpu.name} {cpu.features} {source}"
     symbol = f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
@@ -85,7 +88,7 @@ def _load(name: str, code: Builder) -> int:
 
 
 def _optimised(cpu: Cpu, source: str) -> Any:
-    """Kernels come vectorised and unrolled, so a few cheap passes do all that is left."""
+    """Run a few cheap passes, which is all that kernels need: they come vectorised and unrolled."""
     machine = _machine(cpu)
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = cpu.triple, str(machine.target_data)

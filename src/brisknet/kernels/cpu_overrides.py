@@ -22,7 +22,7 @@ llvm.Target.from_triple(sys.argv[1]).create_target_machine(cpu="help")
 
 
 def name(triple: str) -> str | None:
-    """The processor for which the user wants instructions scheduled, if there is one."""
+    """Return the processor for which the user wants instructions scheduled, if there is one."""
     given = os.environ.get("BRISKNET_CPU", "").strip()
     if given:
         _require_known("BRISKNET_CPU", given, "processor", _known(triple)[0])
@@ -30,7 +30,7 @@ def name(triple: str) -> str | None:
 
 
 def features(triple: str, detected: list[str]) -> list[str]:
-    """The `detected` features are followed by those that the user has turned off."""
+    """Return the `detected` features, followed by those that the user has turned off."""
     given = os.environ.get("BRISKNET_CPU_FEATURES", "").replace(",", " ").split()
     for each in given:
         if not each.startswith("-"):
@@ -56,7 +56,7 @@ def _require_known(variable: str, given: str, kind: str, known: list[str]) -> No
 
 @cache
 def _known(triple: str) -> tuple[list[str], list[str]]:
-    """LLVM lists its processors and features only on a process's standard error."""
+    """List LLVM's processors and features, which it only prints on a process's standard error."""
     command = [sys.executable, "-P", "-c", _PRINT_HELP, triple]
     listing = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     processors, _, rest = listing.stderr.partition("Available features")

@@ -9,7 +9,7 @@ from brisknet.errors import BrisknetError
 from brisknet.kernels import cpu_overrides
 
 LINE_FLOATS = 16
-"""In a cache line."""
+"""The floats in a cache line."""
 _INCOMPLETE_MODELS = {"ampere1b", "oryon-1"}
 """LLVM aborts the process when it schedules instructions for one of these processors."""
 _SSE = frozenset({"sse2"})
@@ -24,11 +24,13 @@ class Tile:
     rows: int
     vectors: int
     unroll: int = 1
-    """A power of two, 16 at most."""
+    """How often the inner loop is unrolled: a power of two, 16 at most."""
 
 
 @dataclass(frozen=True)
 class CpuFamily:
+    """A vector instruction set: its width, its registers and the tile that suits them."""
+
     name: str
     features: frozenset[str]
     """LLVM's names for the features that the family needs."""
@@ -36,7 +38,8 @@ class CpuFamily:
     registers: int
     tile: Tile
     masks_loads: bool = False
-    """In one instruction. Otherwise it takes a branch for each lane, and padding is quicker."""
+    """Whether a masked load is one instruction. Otherwise it takes a branch for each lane, and
+    padding is quicker."""
 
 
 FAMILIES = {
@@ -57,12 +60,15 @@ FAMILIES = {
         CpuFamily("neon", frozenset({"neon"}), lanes=4, registers=32, tile=Tile(5, 4)),
     )
 }
-"""Best first."""
+"""The families by name, best first."""
 
 
 @dataclass(frozen=True)
 class Cpu:
-    """What to compile for. LLVM splits vectors that are too wide, so any family runs anywhere."""
+    """The processor to compile for.
+
+    LLVM splits vectors that are too wide, so any family runs anywhere.
+    """
 
     family: CpuFamily
     triple: str
@@ -83,7 +89,10 @@ class Cpu:
         return self.name if self.is_x86 else "generic"
 
     def narrowed_to(self, columns: int) -> "Cpu":
-        """Half of a 512-bit vector is never slower than the whole, and may be twice as fast."""
+        """Use 256-bit vectors for a matrix with so few columns that they fit in one.
+
+        Half of a 512-bit vector is never slower than the whole, and may be twice as fast.
+        """
         halves = self.family.name == "avx512" and columns <= self.family.lanes // 2
         return replace(self, family=FAMILIES["avx2"]) if halves else self
 
@@ -93,7 +102,7 @@ class Cpu:
 
 @cache
 def host() -> Cpu:
-    """The processor that this process runs on, as the environment's overrides leave it."""
+    """Describe the processor that this process runs on, after the environment's overrides."""
     triple = llvm.get_process_triple()
     if not triple.startswith(("x86_64-", "aarch64-", "arm64-")):
         raise BrisknetError(
@@ -118,7 +127,10 @@ def _detected_features() -> list[str]:
 
 
 def _best_family(features: list[str]) -> CpuFamily:
-    """Where a feature is named twice, the last sign holds, as it does in LLVM."""
+    """Choose the best family that the features allow.
+
+    Where a feature is named twice, the last sign holds, as it does in LLVM.
+    """
     signs = {each[1:]: each[0] for each in features}
     present = {name for name, sign in signs.items() if sign == "+"}
     return next(each for each in FAMILIES.values() if each.features <= present)

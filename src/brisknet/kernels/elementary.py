@@ -1,6 +1,6 @@
-"""exp, log, tanh, sin and cos on whole vectors, to a few units in the last place.
+"""The elementary functions on whole vectors: exp, log, tanh, sin and cos.
 
-LLVM's own would call the C library once for each lane.
+They are good to a few units in the last place. LLVM's own would call the C library for each lane.
 """
 
 import math
@@ -17,7 +17,7 @@ _ONE_BITS, _ROOT_HALF_BITS = 0x3F800000, 0x3F3504F3
 
 
 class VectorArithmetic:
-    """The formulas' namespace, for values in a kernel."""
+    """The `Arithmetic` that formulas are given in a CPU kernel."""
 
     def where(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
         return condition.choose(chosen, otherwise)
@@ -26,30 +26,30 @@ class VectorArithmetic:
         return value.intrinsic("sqrt")
 
     def round(self, value: Value) -> Value:
-        """Below 2**22. LLVM's own would call the C library on plain SSE."""
+        """Round a value below 2**22. LLVM's own would call the C library on plain SSE."""
         rounded: Value = value + _ROUNDER - _ROUNDER
         return rounded
 
     def exp(self, value: Value) -> Value:
-        """Zero below -87.7 and infinite above 88.3."""
+        """Compute exp, which here is zero below -87.7 and infinite above 88.3."""
         power, excess = _split_exponential(value.at_least(-88).at_most(89))
         return power * (1 + excess)
 
     def tanh(self, value: Value) -> Value:
-        """From exp(2x) - 1, formed without the cancellation that would spoil small x."""
+        """Compute tanh from exp(2x) - 1, without the cancellation that would spoil small x."""
         power, excess = _split_exponential(2 * value.at_least(-10).at_most(10))
         grown = power * excess + (power - 1)
         return grown / (grown + 2)
 
     def sin(self, value: Value) -> Value:
-        """Good to 3e-7 up to 10,000, and between -1 and 1 everywhere."""
+        """Compute a sine that is good to 3e-7 up to 10,000, and between -1 and 1 everywhere."""
         return _sine(value, 0)
 
     def cos(self, value: Value) -> Value:
         return _sine(value, 0.5)
 
     def log(self, value: Value) -> Value:
-        """For positive, normal numbers. Infinity and NaN give NaN."""
+        """Compute the logarithm of a positive, normal number. Infinity and NaN give NaN."""
         # Split into 2**exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
         bits = value.reinterpret(BITS) + (_ONE_BITS - _ROOT_HALF_BITS)
         exponent = (bits >> _MANTISSA_BITS).convert(FLOAT) - _EXPONENT_BIAS
@@ -74,7 +74,7 @@ def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Val
 
 
 def _split_exponential(value: Value) -> tuple[Value, Value]:
-    """exp(value) as power * (1 + excess), the power being one of two."""
+    """Split exp(value) into power * (1 + excess), the power being one of two."""
     rounded = value * (1 / math.log(2)) + _ROUNDER
     exponent = rounded - _ROUNDER
     rest = value - exponent * _LN2_HIGH - exponent * _LN2_LOW

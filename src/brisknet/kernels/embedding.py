@@ -17,6 +17,7 @@ _MATH = VectorArithmetic()
 
 @kernel
 def rescale(code: Builder) -> None:
+    """Compute the units of a `Rescaling`."""
     for column, inside in _vectors(code, "inputs"):
         factor = _parameter(code, "factor", column, 0)[0]
         for row in _rows(code):
@@ -36,6 +37,7 @@ def rescale_gradient(code: Builder) -> None:
 
 @kernel
 def curves(code: Builder, depth: int) -> None:
+    """Compute the units of `Curves`."""
     waves, ramps = code.integer("waves"), code.integer("ramps")
     for column, inside in _vectors(code, "inputs"):
         for row in _rows(code):
@@ -53,7 +55,10 @@ def curves(code: Builder, depth: int) -> None:
 
 @kernel
 def curves_gradient(code: Builder, depth: int) -> None:
-    """Every term passes over all the rows, so those are first packed into `scratch`."""
+    """Compute the gradients of `Curves`.
+
+    Every term passes over all the rows, so those are first packed into `scratch`.
+    """
     waves, scratch = code.integer("waves"), code.pointer("scratch")
 
     def packed(row: Value) -> list[Pointer]:
@@ -78,6 +83,7 @@ def curves_gradient(code: Builder, depth: int) -> None:
 
 @kernel
 def look_up(code: Builder) -> None:
+    """Compute the units of a `Lookup`."""
     for column, inside in _vectors(code, "width"):
         for row in _rows(code):
             values = _parameter(code, "table", column, _table_row(code, row))[0]
@@ -97,6 +103,7 @@ def look_up_gradient(code: Builder) -> None:
 def _wave_gradients(
     code: Builder, column: Value, term: Value, depth: int, rows: Iterator[list[Pointer]]
 ) -> None:
+    """Sum over the rows the gradients of one wave's frequency, phase and mix."""
     mix = [_parameter(code, "mix", column, term * depth + level)[0] for level in range(depth)]
     frequency, phase, *mix_grads = (code.variable(0, code.vector) for _ in range(depth + 2))
     for values, *grads in rows:
@@ -135,7 +142,7 @@ def _ramp(code: Builder, column: Value, term: Value, values: Value) -> Value:
 
 
 def _table_row(code: Builder, row: Value) -> Value:
-    """Whatever the input holds, NaN included, it gives a row of the table."""
+    """Read an input as a row of the table, whatever it holds, NaN included."""
     number = row_of(code, "input", row).to(FLOAT)[0]
     number = (number > 0).choose(number, 0).at_most(2**30)
     return number.convert(BITS).convert(INDEX).at_most(code.integer("entries") - 1)
@@ -146,12 +153,13 @@ def _rows(code: Builder) -> Iterator[Value]:
 
 
 def _vectors(code: Builder, count: str) -> Iterator[tuple[Value, Value]]:
-    """A loop giving each vector's first column, and a mask of the lanes that exist."""
+    """Loop over the vectors, giving each one's first column and a mask of the lanes that exist."""
     for column in code.range(0, code.integer(count), code.lanes):
         yield column, code.first_lanes(code.integer(count) - column)
 
 
 def _level(code: Builder, row: Value, column: Value, level: int) -> Pointer:
+    """Point at the units for one of the `depth` functions of these inputs."""
     return row_of(code, "units", row) + (code.integer("inputs") * level + column)
 
 

@@ -1,4 +1,8 @@
-"""What is done with a tile of sums while it is still in registers."""
+"""Epilogues: what a product does with a tile of sums while that is still in registers.
+
+The bias and activation, the activation's backward pass and the optimiser's update are each fused
+into a product this way, so that none takes a pass of its own through memory.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -19,7 +23,7 @@ _MATH = VectorArithmetic()
 
 @dataclass(frozen=True)
 class TilePosition:
-    """Where in the result a tile lies."""
+    """Where in a product's result a tile lies."""
 
     code: Builder
     row: Value
@@ -35,16 +39,17 @@ class TilePosition:
         return range(0, self.width, self.code.lanes)
 
     def rows_of(self, matrix: str) -> list[Pointer]:
+        """Point at each of the tile's rows in a matrix that is shaped like the result."""
         first = panel_row(self.code, matrix, self.panel, self.row)
         stride = self.code.integer(f"{matrix}_row_stride")
         return [first + stride * offset for offset in range(self.tile.rows)]
 
     def packed(self, matrix: str) -> Pointer:
-        """The tile's part of a matrix that is stored panel by panel: one contiguous run."""
+        """Point at the tile in a matrix that is stored panel by panel, where it is contiguous."""
         return panel_of(self.code, matrix, self.panel) + self.row * self.width
 
     def with_addend(self, sums: list[list[Value]]) -> Iterator[tuple[int, int, Value]]:
-        """(row, column, sum) after adding `addend`: a bias, earlier partial sums, or zeros."""
+        """Yield (row, column, sum) after adding `addend`: a bias, earlier partial sums or zeros."""
         for offset, (addend, row) in enumerate(zip(self.rows_of("addend"), sums)):
             for column, total in zip(self.columns, row):
                 yield offset, column, total + addend[column]
@@ -52,23 +57,26 @@ class TilePosition:
 
 @dataclass(frozen=True)
 class Epilogue(ABC):
-    """Part of a kernel's identity: whatever varies from call to call is an argument instead."""
+    """The work that ends each tile of a product.
+
+    It is part of a kernel's identity, so whatever varies from call to call is an argument instead.
+    """
 
     @abstractmethod
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None: ...
 
     def packed_matrices(self) -> list[str]:
-        """Those that it reads through `TilePosition.packed`, to be prefetched while the sums are made."""
+        """Name the matrices that it reads by `TilePosition.packed`, so that they are prefetched."""
         return []
 
     def edge(self, code: Builder) -> Value | None:
-        """A mask of the lanes of the last vector that exist, if the matrices have no padding."""
+        """Mask the lanes of the last vector that exist, if the matrices have no padding."""
         return None
 
 
 @dataclass(frozen=True)
 class ActivationForward(Epilogue):
-    """output = dropout(activation(sum + addend))"""
+    """Stores output = dropout(activation(sum + addend)). By default it only adds and stores."""
 
     activation: str = "identity"
     drops: bool = False
@@ -90,7 +98,7 @@ class ActivationForward(Epilogue):
 
 @dataclass(frozen=True)
 class ActivationBackward(Epilogue):
-    """output = (sum + addend), taken back through the activation that gave `values`."""
+    """Stores sum + addend, taken back through the dropout and activation that gave `values`."""
 
     activation: str
     drops: bool = False
@@ -111,7 +119,7 @@ class ActivationBackward(Epilogue):
 
 @dataclass(frozen=True)
 class OptimiserUpdate(Epilogue):
-    """The sums are a gradient: move `parameter` along it, and never store it."""
+    """Takes the sums as a gradient and updates `parameter`, without storing the gradient."""
 
     rule: str
 
@@ -138,10 +146,10 @@ class OptimiserUpdate(Epilogue):
 
 @dataclass(frozen=True)
 class Scale(Epilogue):
-    """output = alpha * sum + beta * output, in a caller's array, whose rows have no padding."""
+    """Stores output = alpha * sum + beta * output, in a caller's array that has no padding."""
 
     accumulates: bool
-    """Otherwise beta is zero, and the output is not read."""
+    """If false, beta is zero and the output is not read."""
     ragged: bool
     """The call is for one panel, of whose last vector only `last_lanes` are in the array."""
 
@@ -164,14 +172,17 @@ class Scale(Epilogue):
 
 
 def accumulate_loss(code: Builder, amounts: Value, factor: Value | float) -> None:
-    """The loss accumulator is a vector of doubles, so that long sums lose nothing."""
+    """Add to the thread's loss accumulator, a vector of doubles in which long sums lose nothing."""
     loss_accumulator = code.pointer("loss_accumulator", DOUBLE.times(code.lanes))
     loss_accumulator[0] += amounts.convert(DOUBLE) * (code.batch("loss_weight") * factor)
 
 
 @kernel
 def add_up(code: Builder, epilogue: Epilogue) -> None:
-    """`parts` matrices lie `part_stride` apart from `source` on. A panel is one vector wide."""
+    """Add up matrices that several threads or slices made, and end as a product would.
+
+    `parts` matrices lie `part_stride` apart from `source` on. A panel is one vector wide.
+    """
     stride = code.integer("part_stride")
     for row in code.range(0, code.integer("rows")):
         for panel in code.range(0, code.integer("panels")):
@@ -184,6 +195,8 @@ def add_up(code: Builder, epilogue: Epilogue) -> None:
 
 
 class _DropoutMask:
+    """Says which of a tile's values dropout keeps."""
+
     def __init__(self, position: TilePosition) -> None:
         code = position.code
         seed, step = code.integer("seed").convert(BITS), code.batch("step", INDEX).convert(BITS)

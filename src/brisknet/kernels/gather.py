@@ -1,7 +1,12 @@
-"""Kernels that bring a batch's rows from the data set into buffers.
+"""Kernels that bring a batch's rows from the data set into buffers, and that shuffle their order.
 
 An array is given as the address of a few words that describe it, so that one planned step
 serves every data set. Arrays have no padding, and nothing past their ends is touched.
+
+Shuffled rows defeat the hardware's prefetcher. So gathering lists the cache lines that it will
+want for the next batch, in a queue of its thread's own, and the products work that queue off while
+they multiply this one. A queue is 8-byte words: how many lines were taken, how many were listed,
+then their addresses.
 """
 
 from collections.abc import Iterator
@@ -16,7 +21,7 @@ from brisknet.model.randomness import draw, key_of
 
 ARRAY_WORDS = 5
 _START, ITEM_BYTES, ROW_BYTES, CONSTANTS, SQUASHES = range(ARRAY_WORDS)
-"""The last two are of `RawRows`, and are otherwise zero."""
+"""The words that describe an array. The last two are for `RawRows`, and are otherwise zero."""
 
 _ROWS_AHEAD = 8  # for the rows that the look-ahead queue did not get to
 
@@ -35,6 +40,7 @@ def array_field(code: Builder, word: int) -> Value:
 
 @kernel
 def gather(code: Builder) -> None:
+    """Copy the batch's rows, scaling raw ones. A value that is not finite makes the loss NaN."""
     array, samples = array_argument(code, FLOAT), code.batch_samples()
     rows, stride = code.integer("rows"), array_field(code, ROW_BYTES) >> 2
     floats = code.integer("width") * (array_field(code, ITEM_BYTES) >> 2)
@@ -53,6 +59,7 @@ def gather(code: Builder) -> None:
 
 @kernel
 def one_hot(code: Builder) -> None:
+    """Turn the batch's class numbers into one-hot rows."""
     numbers, samples = array_argument(code, BITS), code.batch_samples()
     for row in code.range(0, code.integer("rows")):
         number, output = numbers[samples[row]], row_of(code, "output", row)
@@ -64,6 +71,7 @@ def one_hot(code: Builder) -> None:
 
 @kernel
 def copy_columns(code: Builder) -> None:
+    """Copy a matrix into some of the columns of another."""
     width = code.integer("width")
     whole = width // code.lanes * code.lanes
     for row in code.range(0, code.integer("rows")):
@@ -76,7 +84,7 @@ def copy_columns(code: Builder) -> None:
 
 
 def _queue_next_rows(code: Builder, array: Pointer, stride: Index, width: Index) -> None:
-    """Add the rows that this call will read in the next batch, as far as there is room."""
+    """Queue the rows that this call will read in the next batch, as far as there is room."""
     queue, first_row = code.pointer("queue", INDEX), code.integer("first_row")
     with code.when(code.integer("starts_queue") > 0):
         queue[_TAKEN] = queue[_LISTED] = 0
@@ -94,6 +102,7 @@ def _queue_next_rows(code: Builder, array: Pointer, stride: Index, width: Index)
 
 
 def prefetch_queued(code: Builder, lines: int) -> None:
+    """Prefetch the next few cache lines in the thread's queue."""
     queue = code.pointer("queue", INDEX)
     stop = (queue[_TAKEN] + lines).at_most(queue[_LISTED])
     for place in code.range(queue[_TAKEN], stop):
@@ -103,7 +112,10 @@ def prefetch_queued(code: Builder, lines: int) -> None:
 
 @kernel
 def shuffle(code: Builder) -> None:
-    """Fisher and Yates's method, inside out, for fewer than 2**31 samples."""
+    """Shuffle fewer than 2**31 samples by Fisher and Yates's method, inside out.
+
+    NumPy's shuffle would take a tenth of a small network's epoch.
+    """
     samples, order = code.pointer("samples", INDEX), code.pointer("order", INDEX)
     key = key_of(*(code.integer(name).convert(BITS) for name in ("seed", "epoch")))
     for place in code.range(0, code.integer("count")):
@@ -113,7 +125,7 @@ def shuffle(code: Builder) -> None:
 
 
 def _copy_row(code: Builder, source: Pointer, output: Pointer) -> Iterator[Value]:
-    """Loops that give each vector as it is stored. Which one runs depends on the array."""
+    """Copy one row, yielding each vector as it is stored. The array's type chooses the loop."""
     is_raw = array_field(code, CONSTANTS).differs(0)
     with code.when(array_field(code, CONSTANTS).equals(0)):
         for column, values in _vectors(code, source.to(code.vector)):
@@ -127,7 +139,7 @@ def _copy_row(code: Builder, source: Pointer, output: Pointer) -> Iterator[Value
 
 
 def _vectors(code: Builder, row: Pointer) -> Iterator[tuple[Value, Value]]:
-    """A loop over columns and the values from there on."""
+    """Loop over a row, giving each vector's first column and its values."""
     width = code.integer("width")
     whole = width // code.lanes * code.lanes
     for column in code.range(0, whole, code.lanes):
@@ -137,7 +149,7 @@ def _vectors(code: Builder, row: Pointer) -> Iterator[tuple[Value, Value]]:
 
 
 def _scaled(code: Builder, values: Value, column: Value) -> Value:
-    """As `RawRows` defines it."""
+    """Standardise raw values, as `RawRows` defines it."""
     constants = Pointer(code.pointer("array", ADDRESS)[CONSTANTS], values.type) + column
     stride = (code.integer("width") + WIDEST_VECTOR - 1) // WIDEST_VECTOR * WIDEST_VECTOR
     centre, factor, limit = (constants[stride * row] for row in (CENTRE, FACTOR, LIMIT))

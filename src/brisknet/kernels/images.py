@@ -1,4 +1,11 @@
-"""Kernels that fill buffers of images: from the data set, by dropout, or with zeros."""
+"""Kernels for images, other than convolution: gathering, dropout, pooling and channel statistics.
+
+Pooling reads the pixels and taps that two tables list, as `kernels.indirect` does. Its `taps` is
+their number, for a small window's loop to be unrolled; or None, if `depth` gives it.
+
+Biases and batch normalisation need sums over every pixel of a batch, channel by channel. Each
+thread's partition has its own *totals*: rows of doubles, `width` long, one for each of the sums.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
@@ -16,13 +23,13 @@ from brisknet.model.formulas import ACTIVATIONS, inverse_std_of, running_average
 from brisknet.model.randomness import augmentation_moves, dropout_forward, is_kept, sample_key
 
 _ROWS_IN_FLOATS = 8
-"""So many are added before their sum is widened."""
+"""So many rows are added as floats before their sum is widened to a double."""
 _MATH = VectorArithmetic()
 
 
 @kernel
 def gather_images(code: Builder) -> None:
-    """The array holds bytes or floats."""
+    """Copy the batch's images, of bytes or floats, normalising, flipping and shifting them."""
     _repeat_along_a_line(code)
     size = array_field(code, ITEM_BYTES)
     with code.when(size.equals(1)):
@@ -33,7 +40,10 @@ def gather_images(code: Builder) -> None:
 
 @kernel
 def drop_pixels(code: Builder, activation: str | None) -> None:
-    """With an activation, the input is gradients, which also go back through it."""
+    """Apply dropout.
+
+    With an activation, the input is a gradient, which also goes back through it.
+    """
     math, pixels, channels = VectorArithmetic(), code.integer("pixels"), code.integer("channels")
     limit = code.integer("dropout_threshold").convert(BITS)
     for row in code.range(0, code.integer("rows")):
@@ -52,12 +62,14 @@ def drop_pixels(code: Builder, activation: str | None) -> None:
 
 @kernel
 def clear(code: Builder) -> None:
+    """Fill a run of floats with zeros."""
     for place in code.range(0, code.integer("floats"), code.lanes):
         code.pointer("output")[place] = 0
 
 
 @kernel
 def pool(code: Builder, takes: str, taps: int | None) -> None:
+    """Take the maximum or the mean of each window."""
     source, offsets = code.pointer("source"), _Offsets(code, taps)
     for start, number, channel in _window_vectors(code):
         total = code.variable(-inf if takes == "max" else 0, code.vector)
@@ -70,7 +82,10 @@ def pool(code: Builder, takes: str, taps: int | None) -> None:
 
 @kernel
 def unpool(code: Builder, takes: str, taps: int | None, activation: str, adds: bool) -> None:
-    """Of equal maxima, the first takes the gradient. Windows that overlap must add theirs."""
+    """Take a gradient back through pooling, and through the activation below.
+
+    Of equal maxima, the first takes the gradient. Windows that overlap must add theirs.
+    """
     source, output, offsets = code.pointer("source"), code.pointer("output"), _Offsets(code, taps)
     for start, number, channel in _window_vectors(code):
         pooled = row_of(code, "pooled", number)[channel]
@@ -91,7 +106,10 @@ def unpool(code: Builder, takes: str, taps: int | None, activation: str, adds: b
 def sum_rows(
     code: Builder, formula: Callable[..., tuple[Value, ...]], inputs: int, sums: int
 ) -> None:
-    """Of each of the formula's results. An input whose row stride is zero is the channels' own."""
+    """Sum each of a formula's results over the rows, into the totals.
+
+    An input whose row stride is zero has one value for each channel.
+    """
     rows = code.integer("rows")
     for column in _columns(code):
         for number in range(sums):
@@ -110,7 +128,7 @@ def sum_rows(
 
 @kernel
 def add_totals(code: Builder, sums: int) -> None:
-    """To as many gradients."""
+    """Add each row of the totals to a parameter's gradient."""
     for column in _columns(code):
         for number in range(sums):
             total = _total(code, number, column)[0].convert(FLOAT)
@@ -119,6 +137,7 @@ def add_totals(code: Builder, sums: int) -> None:
 
 @kernel
 def mean_grads(code: Builder) -> None:
+    """Average the totals of `batch_norm_gradients` over the whole batch."""
     for column in _columns(code):
         for number, name in enumerate(("scale_grad", "shift_grad")):
             code.pointer(name)[column] = _mean(code, number, column).convert(FLOAT)
@@ -126,9 +145,9 @@ def mean_grads(code: Builder) -> None:
 
 @kernel
 def batch_statistics(code: Builder, training: bool) -> None:
-    """The `centre` and `inverse_std` to normalise by: the batch's, or else the running ones.
+    """Store the `centre` and `inverse_std` to normalise by: the batch's, or else the running ones.
 
-    A call whose `momentum` is above zero moves those towards the batch's.
+    A call whose `momentum` is above zero moves the running statistics towards the batch's.
     """
     means, variances = code.pointer("mean"), code.pointer("variance")
     for column in _columns(code):
@@ -168,7 +187,7 @@ def _gather_as(code: Builder, kind: Type, in_a_cache_line: int) -> None:
 
 
 def _repeat_along_a_line(code: Builder) -> None:
-    """Each channel's mean, and the inverse of its scale, for vectors that run across pixels."""
+    """Repeat each channel's mean and inverse scale along a line, for vectors that span pixels."""
     channels = code.integer("channels")
     for first in code.range(0, code.integer("width") * channels, channels):
         for channel in code.range(0, channels):
@@ -178,7 +197,10 @@ def _repeat_along_a_line(code: Builder) -> None:
 
 
 def _copy_line(code: Builder, source: Pointer, output: Pointer, line: Value) -> None:
-    """The last vector overlaps the one before, so that nothing past the line is touched."""
+    """Normalise a line by vectors.
+
+    The last overlaps the one before, to stay inside it.
+    """
     for start in code.range(0, line, code.lanes):
         place = start.at_most(line - code.lanes)
         values = source.to(source.type.times(code.lanes))[place].convert(FLOAT)
@@ -186,6 +208,7 @@ def _copy_line(code: Builder, source: Pointer, output: Pointer, line: Value) -> 
 
 
 def _move_line(code: Builder, source: Pointer, output: Pointer, first: Value, step: Value) -> None:
+    """Normalise a line that is flipped or shifted, or whose pixels are padded, value by value."""
     width, channels = code.integer("width"), code.integer("channels")
     for channel in code.range(0, channels):
         mean, factor = (code.pointer(name, FLOAT)[channel] for name in ("means", "factors"))
@@ -206,7 +229,7 @@ def _sample_key(code: Builder, sample: Value) -> Value:
 
 
 def _window_vectors(code: Builder) -> Iterator[tuple[Value, Value, Value]]:
-    """Loops giving where a window's vector of channels starts, its pixel, and its first channel."""
+    """Loop over windows and channels, giving a vector's start, its output pixel and its channel."""
     for row in code.range(0, code.integer("rows")):
         entry = code.pointer("row_table", INDEX) + row * ENTRY_WORDS
         start, number = entry[0], entry[1]
@@ -215,6 +238,8 @@ def _window_vectors(code: Builder) -> Iterator[tuple[Value, Value, Value]]:
 
 
 class _Offsets(Iterable[Index]):
+    """The offsets of a window's taps, as an unrolled sequence or else as a loop in the kernel."""
+
     def __init__(self, code: Builder, taps: int | None) -> None:
         self._code, self._table = code, code.pointer("term_table", INDEX)
         self._known = [self._table[tap * ENTRY_WORDS] for tap in range(taps or 0)]
@@ -232,7 +257,7 @@ def _moments(code: Builder, column: Value) -> tuple[Value, Value]:
 
 
 def _mean(code: Builder, number: int, column: Value) -> Value:
-    """Over all the partitions, whose totals lie `partition_stride` apart."""
+    """Average one of the sums over all the partitions, whose totals lie `partition_stride` apart."""
     first = _total(code, number, column)
     total = code.variable(0, first.type)
     for partition in code.range(0, code.integer("partitions")):

@@ -1,11 +1,17 @@
 """The register-tiled product of matrices that are never built, but read through two tables.
 
-    result[number] = epilogue(sum over levels of left[start + offset] * right[row])
+    result[number] = epilogue(sum over terms of left[start + offset] * right[row])
 
 `row_table` has (start, number) for each row, and `term_table` has (offset, row) for each term.
 With pixels for rows and a filter's taps for terms, that is a convolution with no im2col copy. The
 other way round it is the filter's gradient. `batches` of products share the tables, as Winograd's
 do.
+
+With so few filters that they fit in one vector, every multiply-add would need a load of its own.
+But along a line of an image, pixel i at tap j reads what pixel i + 1 does at tap j - 1. So in
+`multiply_sliding` both come in *runs*, and one load serves all the pairs that share it. A run of
+rows has an entry for each in `row_table`. A run of terms has one in `term_table`, and its rows of
+the right matrix lie `term_rows` apart.
 """
 
 from dataclasses import dataclass
@@ -25,6 +31,8 @@ _MOST_SUMS = 10
 
 @dataclass(frozen=True)
 class _IndirectTile(TilePosition):
+    """A tile whose rows are entries of `row_table`, in one product of a batch of them."""
+
     batch: Value
 
     def entry(self, row: int) -> Pointer:
@@ -40,8 +48,11 @@ class _IndirectTile(TilePosition):
 def multiply_indirect(
     code: Builder, tile: Tile, vectors: int, epilogue: Epilogue, streams: bool
 ) -> None:
-    """For panels that are so many `vectors` wide. If it `streams`, the left matrix is an ordinary
-    one that may be out of cache, and each tile prefetches the rows of the next."""
+    """Multiply through the tables, for panels that are so many `vectors` wide.
+
+    If it `streams`, the left matrix is an ordinary one that may be out of cache, and each tile
+    prefetches the rows of the next.
+    """
     for batch in code.range(0, code.integer("batches")):
         for row, shape in row_tiles(code, narrowed(tile, vectors)):
             for panel in code.range(0, code.integer("panels")):
@@ -50,8 +61,10 @@ def multiply_indirect(
 
 
 class Slide(NamedTuple):
+    """The lengths of the runs of rows and of terms, and how far apart pixels lie."""
+
     rows: int
-    """With `terms`, the lengths of the runs."""
+    """The pixels in a run, or for a filter's gradient the taps."""
     terms: int
     step: int
     """Floats from one pixel to the next."""
@@ -59,6 +72,7 @@ class Slide(NamedTuple):
 
 @kernel
 def multiply_sliding(code: Builder, slide: Slide, epilogue: Epilogue) -> None:
+    """Multiply through the tables in runs, for a result that is one vector wide."""
     next_row, zero = code.variable(0, INDEX), code.constant(INDEX, 0)
     for runs in sorted({max(1, _MOST_SUMS // slide.rows), 1}, reverse=True):
         height = runs * slide.rows
@@ -99,7 +113,7 @@ def _indirect_sums(position: _IndirectTile, streams: bool) -> list[list[Value]]:
 
 
 def _prefetch_next_rows(position: _IndirectTile, left: Pointer, word: Value) -> None:
-    """As large a part of them as one round of the unrolled loop reads of these."""
+    """Prefetch as much of the next tile's rows as one round of the unrolled loop reads of these."""
     rows, unroll = position.tile.rows, position.tile.unroll
     first = left + position.code.integer("left_row_stride") * rows + word * -(-rows // ENTRY_WORDS)
     for offset in range(0, rows * unroll, LINE_FLOATS):

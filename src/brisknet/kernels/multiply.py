@@ -1,14 +1,17 @@
-"""The register-tiled matrix product, which ends each tile with work of the caller's choice.
+"""The register-tiled matrix product, which ends each tile with an epilogue of the caller's choice.
 
 The left matrix is read one element at a time and broadcast, so it may be transposed for free.
 The right one is read as vectors, a panel at a time. Back-propagation's three products are:
 
     forward     left = values             right = weights
-    backward    left = gradients             right = weights, transposed into scratch first
-    gradient    left = values transposed  right = gradients
+    backward    left = grads              right = weights, transposed into scratch first
+    gradient    left = values transposed  right = grads
 
 Sizes are arguments. Rows at the edge go to ever shorter tiles; columns at the edge go to another
 call, with narrower panels.
+
+The `pack` kernels lay a matrix out as a right-hand side, panel by panel. `dot` and `axpy` are the
+two ways to multiply a matrix by one column without padding it.
 """
 
 from collections.abc import Iterator
@@ -33,7 +36,7 @@ _TERMS_AHEAD = 4
 
 @cache
 def multipliers(cpu: Cpu, tile: Tile, epilogue: Epilogue, transposed: bool) -> dict[int, Kernel]:
-    """A kernel for every panel width, all made at once so that no new shape has to wait."""
+    """Compile the product for every panel width at once, so that no new shape has to wait."""
     return {
         vectors * cpu.family.lanes: multiply(cpu, narrowed(tile, vectors), epilogue, transposed)
         for vectors in range(1, tile.vectors + 1)
@@ -42,8 +45,11 @@ def multipliers(cpu: Cpu, tile: Tile, epilogue: Epilogue, transposed: bool) -> d
 
 @kernel
 def multiply(code: Builder, tile: Tile, epilogue: Epilogue, transposed: bool) -> None:
-    """A gradient walks down each panel in turn, the order that its result is stored in. The other
-    products walk along rows. Either way the prefetcher is not led into another thread's data."""
+    """Multiply two matrices tile by tile, the left one maybe `transposed`.
+
+    A gradient walks down each panel in turn, the order that its result is stored in. The other
+    products walk along rows. Either way the prefetcher is not led into another thread's data.
+    """
     panels = code.integer("panels")
     if transposed:
         places = (
@@ -59,7 +65,7 @@ def multiply(code: Builder, tile: Tile, epilogue: Epilogue, transposed: bool) ->
 
 
 def row_tiles(code: Builder, tile: Tile) -> Iterator[tuple[Value, Tile]]:
-    """Loops over the rows: whole tiles, then ever shorter ones."""
+    """Loop over the rows in whole tiles, then in ever shorter ones."""
     rows, next_row = code.integer("rows"), code.variable(0, INDEX)
     for height in (tile.rows, *(height for height in (8, 4, 2, 1) if height < tile.rows)):
         for row in code.range(next_row.value, rows - (height - 1), height):
@@ -68,7 +74,7 @@ def row_tiles(code: Builder, tile: Tile) -> Iterator[tuple[Value, Tile]]:
 
 
 def narrowed(tile: Tile, vectors: int) -> Tile:
-    """A narrower tile is taller, to keep as many sums in flight."""
+    """Narrow a tile to so many vectors, and make it taller to keep as many sums in flight."""
     rows = max(tile.rows, min(_MOST_ROWS, 2 * tile.rows - 1, tile.rows * tile.vectors // vectors))
     return Tile(rows, vectors, tile.unroll)
 
@@ -107,7 +113,7 @@ def pack_transposed(code: Builder) -> None:
 
 @kernel
 def pack_columns(code: Builder) -> None:
-    """`pack`, from a source that is stored column by column. Its last column fills the padding."""
+    """Pack a source that is stored column by column. Its last column fills the padding."""
     width, rows = code.integer("output_row_stride"), code.integer("rows")
     for panel in code.range(0, code.integer("panels")):
         for column in code.range(0, width, code.lanes):
@@ -125,7 +131,7 @@ def pack_columns(code: Builder) -> None:
 
 
 def transpose_square(square: list[Value]) -> list[Value]:
-    """Swap the off-diagonal blocks of size 1, then of size 2, 4 and so on."""
+    """Transpose vectors by swapping the off-diagonal blocks of size 1, then 2, 4 and so on."""
     lanes = len(square)
     for size in (1 << level for level in range(lanes.bit_length() - 1)):
         upper = [lane - size + lanes if lane & size else lane for lane in range(lanes)]
@@ -139,7 +145,10 @@ def transpose_square(square: list[Value]) -> list[Value]:
 
 @kernel
 def dot(code: Builder, vectors: int, accumulates: bool) -> None:
-    """output[row] = alpha * (left[row] . right) + beta * output[row], with `vectors` sums going."""
+    """Compute output[row] = alpha * (left[row] . right) + beta * output[row].
+
+    It keeps `vectors` sums in flight.
+    """
     right, epilogue = code.pointer("right"), Scale(accumulates, ragged=False)
     for row in code.range(0, code.integer("rows")):
         left, output = row_of(code, "left", row), row_of(code, "output", row).to(FLOAT)
@@ -152,8 +161,10 @@ def dot(code: Builder, vectors: int, accumulates: bool) -> None:
 
 @kernel
 def axpy(code: Builder, vectors: int, accumulates: bool) -> None:
-    """output = alpha * sum(right[term] * left[term]) + beta * output, over `vectors` terms at a
-    time so that the output is read and written less often."""
+    """Compute output = alpha * sum(right[term] * left[term]) + beta * output.
+
+    It adds `vectors` terms at a time, so that the output is read and written less often.
+    """
     output, length, depth = code.pointer("output"), code.integer("rows"), code.integer("depth")
     for _, at, inside in _sweep(code, length, 1):
         old = _load(output + at, inside)
@@ -203,7 +214,7 @@ class _Sums:
         return [[total.value for total in row] for row in self._totals]
 
     def _prefetch(self, epilogue: Epilogue, start: Value) -> None:
-        """A few lines each time: a burst would stall as soon as the miss buffers were full."""
+        """Prefetch a few lines. A burst would stall as soon as the miss buffers were full."""
         code, position = self._code, self._position
         prefetch_queued(code, _LINES_PER_STRETCH)
         if states := [position.packed(name) for name in epilogue.packed_matrices()]:
@@ -245,7 +256,7 @@ class _Sums:
 
 
 def _sweep(code: Builder, length: Value, vectors: int) -> Iterator[tuple[int, Value, Value | None]]:
-    """Loops giving (which vector of a group, its offset, a mask if it may pass the end)."""
+    """Loop along a row, giving a vector's place in its group, its offset, and a mask at the end."""
     step = vectors * code.lanes
     whole = length // step * step
     for first in code.range(0, whole, step):

@@ -1,19 +1,23 @@
 """The native loop that replays a program over many batches, on one thread or a team.
 
-A *program* is a list of phases. A phase has a *partition* for each thread, and a partition is a list of
+A *program* is a list of phases. A phase has a *partition* for each thread, which is a list of
 kernel calls. No phase starts before every partition of the one before is done.
 
-Thread n normally runs partition n, which keeps its data in its own cache. But any thread takes over a
-partition that nobody has started, so a helper that is asleep, descheduled or lost in a fork only costs
-its own part of the speed. Who runs a partition never changes the result.
+Thread n normally runs partition n, which keeps its data in its own cache. But any thread takes over
+a partition that nobody has started, so a helper that is asleep, descheduled or lost in a fork only
+costs its own part of the speed. Who runs a partition never changes the result.
 
 Layouts, in 8-byte words:
 
     job       batch records, their count, partitions, progress words
     program   phases, then for each phase and partition the offset of its calls
     calls     (kernel, count, that many arguments) ..., then 0
-    progress  for each partition, on a cache line of its own: 2 * phases done, plus 1 while one runs
+    progress  for each partition, on its own cache line: 2 * phases done, plus 1 while one runs
     board     the open job, the number of jobs posted, the number of helpers inside the job
+
+`relocate` points a planned program at other arrays, which is far quicker than planning it again.
+The arrays come as Python objects, and it compares them with those that the plan was made for: in
+Python, reading their shapes and addresses would take longer than a small product does.
 """
 
 from collections.abc import Iterator
@@ -38,7 +42,7 @@ _WAITS_BEFORE_YIELDING = 1000
 _WAITS_BEFORE_SLEEPING = 2000
 
 _ARRAYS = 3
-"""Two inputs and the output, in the first slots."""
+"""A relocated program has two inputs and an output, in the first slots."""
 
 # Words of an array object, after Python's header, as NumPy's C interface has them.
 _HEADER = object.__basicsize__ // 8
@@ -86,7 +90,7 @@ def assist(code: Builder) -> None:
 
 
 class MatrixSignature(NamedTuple):
-    """What a float32 matrix must share with another to take its place."""
+    """The shape and strides that a float32 matrix must have to take another's place."""
 
     rows: int
     columns: int
@@ -103,15 +107,15 @@ class MatrixSignature(NamedTuple):
 
 
 def identities() -> dict[str, int]:
-    """The arguments of `relocate` that differ from process to process."""
+    """Return the arguments of `relocate` that differ from process to process."""
     return {"ndarray": id(np.ndarray), "float32": id(_FLOAT32)}
 
 
 @kernel
 def relocate(code: Builder) -> None:
-    """For each (word, slot, offset) in `table`: program[word] = slots[slot] + offset.
+    """Set program[word] = slots[slot] + offset, for each (word, slot, offset) in `table`.
 
-    Unless the arrays fit: then the program is left with no phases.
+    If the arrays do not fit their signatures, the program is left with no phases.
     """
     table, slots, program = (code.pointer(name, INDEX) for name in ("table", "slots", "program"))
     program[0] = _open_arrays(code, slots).choose(code.constant(INDEX, 1), 0)
@@ -120,6 +124,7 @@ def relocate(code: Builder) -> None:
 
 
 def _work(code: Builder, job: Pointer, thread: Index) -> None:
+    """Take part in every phase of every batch of a job."""
     records, partitions = Pointer(job.to(ADDRESS)[0], ADDRESS), job[2]
     turn = code.variable(0, INDEX)
     with _subnormals_flushed(code):
@@ -133,7 +138,7 @@ def _work(code: Builder, job: Pointer, thread: Index) -> None:
 
 
 def _claimed_partitions(code: Builder, job: Pointer, thread: Index, turn: Value) -> Iterator[Value]:
-    """A loop over the partitions of one phase that fall to this thread. It ends when all are done."""
+    """Loop over the partitions of one phase that fall to this thread, until all are done."""
     partitions, pending, waits = job[2], code.variable(1, BOOL), code.variable(0, INDEX)
     with code.repeat_while(lambda: pending.value):
         pending.value = 0
@@ -181,7 +186,10 @@ def _wait(code: Builder, waits: Value) -> Value:
 
 @contextmanager
 def _subnormals_flushed(code: Builder) -> Iterator[None]:
-    """Solver moments decay into subnormals, which some processors take 100 times longer over."""
+    """Flush subnormal numbers to zero within the block.
+
+    Solver moments decay into them, and some processors take 100 times longer over them.
+    """
     if code.cpu.is_x86:
         saved, flushing = code.variable(0, BITS), code.variable(0, BITS)
         code.call(None, "@llvm.x86.sse.stmxcsr", saved.slot.address)

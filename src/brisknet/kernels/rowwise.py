@@ -1,4 +1,8 @@
-"""A kernel for any formula that takes buffers element by element."""
+"""Kernels that run a formula over the rows of buffers: any elementwise one, losses and outputs.
+
+The output layer's formulas may reduce along a whole row, as softmax does, so they cannot be the
+epilogue of a tile.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +25,10 @@ Result = TypeVar("Result")
 def apply_formula(
     code: Builder, formula: Callable[..., tuple[Value, ...]], repeated: tuple[bool, ...]
 ) -> None:
-    """`repeated` says of each input whether its one column stands for all."""
+    """Run a formula element by element.
+
+    `repeated` says of each input whether its one column stands for all.
+    """
     for row in code.range(0, code.integer("rows")):
         sources = [batch_row(code, f"input{number}", row) for number in range(len(repeated))]
         for column in code.range(0, code.integer("width"), code.lanes):
@@ -35,7 +42,7 @@ def apply_formula(
 
 @kernel
 def compute_loss(code: Builder, loss: str, activation: str, weighted: bool) -> None:
-    """Tally the loss and store its gradient, which is zero in the padding."""
+    """Accumulate the loss and store its gradient, which is zero in the padding."""
     formula, total = LOSSES[loss][activation], code.variable(0, code.vector)
     for row in code.range(0, code.integer("rows")):
         logits, targets, grad = (row_of(code, name, row) for name in ("logits", "targets", "grad"))
@@ -49,6 +56,7 @@ def compute_loss(code: Builder, loss: str, activation: str, weighted: bool) -> N
 
 @kernel
 def write_outputs(code: Builder, activation: str) -> None:
+    """Apply the output activation to the logits, and write the result to the caller's array."""
     function, width = ACTIVATIONS[activation].forward, code.integer("width")
     first = code.batch("position", INDEX) + code.integer("first_row")
     for row in code.range(0, code.integer("rows")):
@@ -78,7 +86,7 @@ class _RowFormula(VectorArithmetic, Generic[Result]):
         self._finished: list[Value] = []
 
     def results(self) -> Iterator[tuple[Value, Value, Result]]:
-        """A loop over the row: the column, the mask of lanes inside the row, and the result."""
+        """Loop over the row, giving the column, the mask of lanes inside the row and the result."""
         code, width = self._code, self._code.integer("width")
         while True:
             self._combine: Callable[[Value, Value], Value] | None = None

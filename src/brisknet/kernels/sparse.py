@@ -1,4 +1,28 @@
-"""The first layer's products when the inputs are compressed rows: only what is stored is read."""
+"""Products that skip zeros: for sparse inputs, and for pruned weights.
+
+Sparse inputs are compressed rows, of which the first layer reads only what is stored.
+
+Pruned weights cost only those that are left. But a single weight can fill a vector only if the
+lanes are different rows. So a block of *positions*, each of `lanes` rows, is transposed into
+scratch, multiplied there, and transposed back. For a convolution the rows of a position are one
+pixel of as many images, and a tap is an offset along the positions, of which a block then takes
+`halo` more. A *pass* takes only as many of the inputs as stay in the first-level cache.
+
+    source_table, output_table   32-bit words. For each position, the row of each lane. One that is
+                                 not below `_rows` is replaced by `_outside`.
+    weights                      32-bit words. For each pass and unit: the unit, a count, and so
+                                 many pairs of an offset in the scratch and a weight.
+
+For weights pruned in Winograd's domain, each lane takes another *strip*, which is one row of an
+image's patches. Pixels are transposed before they are transformed, while they are fewer. `vectors`
+patches at a time then go all the way to the output, so that nothing in between leaves the cache.
+
+    source_table   the pixels of the strips, column by column, so that a patch's are consecutive
+    starts         for each patch, its first position in that table
+    output_table   the pixels of each patch's result, column by column
+    stack          a matrix for each place in a patch, and a spare one before them. Each product's
+                   sums replace the matrix before its inputs, which has just been used.
+"""
 
 from collections.abc import Iterator
 from itertools import count
@@ -18,6 +42,7 @@ _PAIR_WORDS = 2
 
 @kernel
 def sparse_forward(code: Builder, vectors: int, epilogue: Epilogue) -> None:
+    """Multiply the batch's compressed rows by the weights, and run the epilogue."""
     for position in _tiles(code, vectors):
         totals = [code.variable(0, code.vector) for _ in position.columns]
         for value, weights in _entries(position, "weights"):
@@ -28,7 +53,10 @@ def sparse_forward(code: Builder, vectors: int, epilogue: Epilogue) -> None:
 
 @kernel
 def sparse_gradient(code: Builder, vectors: int) -> None:
-    """`cleared` floats of the gradient are set to zero first: all of it, or none to add to it."""
+    """Add to the weights' gradient what the batch's compressed rows contribute.
+
+    `cleared` floats of it are set to zero first: all of it, or none to add to it.
+    """
     for place in code.range(0, code.integer("cleared"), code.lanes):
         code.pointer("gradient")[place] = 0
     for position in _tiles(code, vectors):
@@ -40,7 +68,10 @@ def sparse_gradient(code: Builder, vectors: int) -> None:
 
 @kernel
 def multiply_pruned(code: Builder, vectors: int, activation: str) -> None:
-    """A block is a multiple of `vectors` long. The source's table has `halo` more positions."""
+    """Multiply rows by pruned weights, a block of positions at a time.
+
+    A block is a multiple of `vectors` long. The source's table has `halo` more positions.
+    """
     block, positions = code.integer("block"), code.integer("positions")
     for first in code.range(0, positions, block):
         length = (positions - first).at_most(block)
@@ -56,7 +87,10 @@ def multiply_pruned(code: Builder, vectors: int, activation: str) -> None:
 def convolve_pruned(
     code: Builder, vectors: int, of_inputs: Exact, from_products: Exact, activation: str
 ) -> None:
-    """The patches are a multiple of `vectors`."""
+    """Convolve with weights pruned in Winograd's domain.
+
+    The patches are a multiple of `vectors`.
+    """
     places, outputs = len(of_inputs) ** 2, len(from_products) ** 2
     for first in code.range(0, code.integer("patches"), vectors):
         starts = code.pointer("starts", INDEX) + first
@@ -68,7 +102,7 @@ def convolve_pruned(
 
 
 def _transpose_in(code: Builder, first: Value, length: Index) -> None:
-    """From the source's positions into `inputs`, which has a row for each of its columns."""
+    """Transpose the source's positions into `inputs`, which has a row for each of its columns."""
     stride = code.integer("inputs_row_stride")
     for position in code.range(0, length):
         rows = list(_rows_at(code, "source", first + position))
@@ -79,7 +113,7 @@ def _transpose_in(code: Builder, first: Value, length: Index) -> None:
 
 
 def _transpose_out(code: Builder, first: Value, length: Index, activation: str) -> None:
-    """From `sums`, which has a row for each unit, into the output's positions."""
+    """Transpose `sums`, which has a row for each unit, into the output, and activate them."""
     for position in code.range(0, length):
         rows = list(_rows_at(code, "output", first + position))
         for unit in code.range(0, code.integer("units"), code.lanes):
@@ -99,7 +133,7 @@ def _tiles(code: Builder, vectors: int) -> Iterator[TilePosition]:
 
 
 def _entries(position: TilePosition, matrix: str) -> Iterator[tuple[Value, Pointer]]:
-    """A loop over what is stored of a sample: each value, and its input's row in the panel."""
+    """Loop over a sample's stored values, giving each with its input's row in the panel."""
     code = position.code
     starts, columns, values = (
         Pointer(code.pointer(name, ADDRESS)[0], kind)
@@ -113,7 +147,10 @@ def _entries(position: TilePosition, matrix: str) -> Iterator[tuple[Value, Point
 def _multiply_pairs(
     code: Builder, vectors: int, weights: Pointer, inputs: Pointer, sums: Pointer, stride: Value
 ) -> Pointer:
-    """`stride` is between the units' sums. Gives the end of the weights."""
+    """Sum each unit's (offset, weight) pairs over the inputs, and return the end of the weights.
+
+    `stride` is between the units' sums.
+    """
     columns, inputs = range(0, vectors * code.lanes, code.lanes), inputs.opaque()
     word = code.variable(0, INDEX)
     for number in code.range(0, code.integer("units") * code.integer("passes")):
@@ -143,7 +180,7 @@ def _rows_at(code: Builder, matrix: str, position: Value) -> Iterator[Pointer]:
 
 
 def _transform_inputs(code: Builder, vectors: int, matrix: Exact, starts: Pointer) -> None:
-    """A patch that is read column by column comes out row by row."""
+    """Transform the patches into the stack. One read column by column comes out row by row."""
     first = starts[0]
     for channel in code.range(0, code.integer("depth")):
         for patch in code.range(0, vectors):
@@ -177,6 +214,7 @@ def _transform_sums(code: Builder, vectors: int, matrix: Exact) -> None:
 
 
 def _places(code: Builder, row: Value, patch: Value, skipped: int) -> Iterator[Pointer]:
+    """Yield a patch's address in each of the stack's matrices, after `skipped` of them."""
     between = code.integer("stack_place_stride")
     place = row_of(code, "stack", row) + patch * code.lanes + between * skipped
     while True:

@@ -38,7 +38,7 @@ Operand: TypeAlias = "Value | float"
 Index: TypeAlias = "Value | int"
 
 
-class Listing:
+class IrListing:
     """The instructions of one function, as text.
 
     llvmlite's own IR classes cannot express vector intrinsics or string attributes, and take
@@ -117,7 +117,7 @@ def _binary(
 
 @dataclass(eq=False, slots=True)  # not frozen, which makes each take three times as long
 class Value:
-    listing: Listing
+    listing: IrListing
     type: Type
     text: str
 

@@ -19,12 +19,15 @@ _Pixels = dict[tuple[int, int], Pointer]
 
 _PIXELS_AHEAD, _ROWS_AHEAD = 8, 4
 _FRESH_SIDE = 4
-"""Of the part of a patch that no earlier one has touched, at most."""
+"""The longest side of the part of a patch that no earlier one has touched."""
 
 
 @kernel
 def to_stack(code: Builder, matrix: Exact) -> None:
-    """Pixels beyond the image's edges are read from `outside`, which holds zeros."""
+    """Transform patches into a stack.
+
+    Pixels beyond the edges are read from `outside`, all zeros.
+    """
     for stack, pixels in _patches(code, len(matrix[0])):
         for channel in code.range(0, code.integer("channels"), code.lanes):
             _prefetch(code, pixels, channel)
@@ -35,8 +38,11 @@ def to_stack(code: Builder, matrix: Exact) -> None:
 
 @kernel
 def from_stack(code: Builder, matrix: Exact, activation: str | None) -> None:
-    """pixel = activation(result + bias), or without one, pixel += result. Pixels beyond the
-    image's edges go to `outside`."""
+    """Transform a stack into patches of images.
+
+    With an activation, pixel = activation(result + bias); without one, pixel += result. Pixels
+    beyond the image's edges go to `outside`.
+    """
     for stack, pixels in _patches(code, len(matrix)):
         for channel in code.range(0, code.integer("channels"), code.lanes):
             _prefetch(code, pixels, channel)
@@ -52,7 +58,7 @@ def from_stack(code: Builder, matrix: Exact, activation: str | None) -> None:
 
 @kernel
 def between_stacks(code: Builder, matrix: Exact, adds: bool) -> None:
-    """For filters, whose matrices have a row for each channel, and are stored in panels."""
+    """Transform filters, whose matrices have a row for each channel and are stored in panels."""
     for panel in code.range(0, code.integer("panels")):
         for row in code.range(0, code.integer("rows")):
             source, output = (panel_row(code, name, panel, row) for name in ("source", "output"))
@@ -69,7 +75,7 @@ def between_stacks(code: Builder, matrix: Exact, adds: bool) -> None:
 
 
 def _patches(code: Builder, side: int) -> Iterator[tuple[Pointer, _Pixels]]:
-    """A loop giving each patch's row in the stack's first matrix, and its pixels row by row."""
+    """Loop over patches, giving each one's row in the stack's first matrix, and its pixels."""
     across, down = code.integer("patches_across"), code.integer("patches_down")
     for row in code.range(0, code.integer("patches")):
         number, step = code.integer("first_patch") + row, code.integer("step")
@@ -92,7 +98,7 @@ def _pixels(code: Builder, image: Value, top: Value, left: Value, side: int) -> 
 
 
 def _prefetch(code: Builder, pixels: _Pixels, channel: Value) -> None:
-    """For a later patch. The hardware does not follow several lines of an image well."""
+    """Prefetch a later patch. The hardware does not follow several lines of an image well."""
     ahead, (last, _) = channel + code.integer("images_row_stride") * _PIXELS_AHEAD, max(pixels)
     for place, pixel in pixels.items():
         if min(place) > last - _FRESH_SIDE:
@@ -104,14 +110,17 @@ def _read(code: Builder, name: str, first: Pointer) -> Iterator[Value]:
 
 
 def _by_rows(code: Builder, stack: str, place: Pointer) -> Iterator[Pointer]:
-    """Stepping along, so that no register has to hold an address for long."""
+    """Yield a square's positions row by row.
+
+    It steps along, so that no register has to hold an address for long.
+    """
     while True:
         yield place
         place = (place + code.integer(f"{stack}_position_stride")).opaque()
 
 
 def _by_columns(code: Builder, stack: str, first: Pointer, matrix: Exact) -> Iterator[Pointer]:
-    """For the results of that matrix."""
+    """Yield the positions of the square that the matrix gives, column by column."""
     row_stride = code.integer(f"{stack}_position_stride") * len(matrix)
     for place in _by_rows(code, stack, first):
         for _ in matrix:

@@ -384,8 +384,8 @@ class Network:
             return load(path)
 
     def _ask(self, command: str, given: Any = None) -> dict[str, Any]:
-        answer: dict[str, Any] = self._performer.perform(command, given)
-        return answer
+        reply: dict[str, Any] = self._performer.perform(command, given)
+        return reply
 
 
 def _pairs(**given: Any) -> dict[str, Any]:

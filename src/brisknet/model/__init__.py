@@ -1,1 +1,1 @@
-"""Plain data: networks, models and steps, and the formulas that every back end shares."""
+"""Networks, models and steps as plain data, and the formulas that every back end evaluates."""

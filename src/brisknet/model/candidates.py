@@ -1,16 +1,16 @@
-"""The steps that train a cascade's pool of candidates, all of them as one layer.
+"""The steps that train a cascade's pool of candidate units, all of them as one layer.
 
 The *cache* has a row for each sample: a one, the inputs and the frozen units. The *evidence* is
 what candidates are judged against: the residual errors, or for Cascade 2 the cache itself with
 those errors as further columns, which no candidate may connect to.
 
-An epoch is two passes. The survey sums each candidate's value times every column of the evidence.
-From those sums the host works out the scores, and the derivative of a score at a candidate's value,
+An epoch is two passes. The *survey* sums each candidate's value times every column of the evidence.
+From those sums the host works out the scores, and the gradient of a score at a candidate's value,
 which for both algorithms has the form
 
-    share of the sample * (gain * value + evidence @ pull)
+    weight of the sample * (gain * value + evidence @ pull)
 
-The climb then takes that derivative back to the weights, and moves them.
+The *climb* then takes that gradient back to the weights, and updates them.
 """
 
 from collections.abc import Mapping
@@ -31,13 +31,18 @@ _EVIDENCE = "evidence"
 
 
 class PoolSteps(NamedTuple):
+    """The step that loads the cache and the evidence, and the two passes of an epoch."""
+
     load: Step
     survey: Step
     climb: Step
 
 
 def pool_topology(columns: int, size: int, errors_apart: int) -> Topology:
-    """With no errors apart, the cache is the evidence. Only the layers' shapes mean anything."""
+    """Build a topology that gives a back end the shapes of the pool's arrays.
+
+    Only those shapes mean anything. With no `errors_apart`, the cache is the evidence.
+    """
     evidence = [DenseLayer(_EVIDENCE, (INPUT,), errors_apart, "identity")] if errors_apart else []
     judge = DenseLayer("judge", (_EVIDENCE if evidence else INPUT,), size, "identity")
     return Topology(columns, (DenseLayer("pool", (INPUT,), size, "identity"), *evidence, judge))
@@ -50,6 +55,7 @@ def pool_steps(
     rule: str,
     constants: Mapping[str, float],
 ) -> PoolSteps:
+    """Build the steps for a pool with these activations, trained by the update `rule`."""
     by_candidate = (
         "preactivation",
         "weighted",
@@ -88,7 +94,10 @@ def pool_steps(
 
 @dataclass(frozen=True)
 class _Response:
-    """In a mixed pool every activation is worked out, and each candidate takes its own."""
+    """The formula for candidates' values and derivatives, and the terms that the survey sums.
+
+    In a mixed pool every activation is worked out, and each candidate takes its own.
+    """
 
     activations: tuple[str, ...]
 

@@ -1,6 +1,8 @@
-"""Learnt features of single inputs, which a network's first layer can take in their place.
+"""Embeddings: learnt features of single inputs, which the first layer reads in their place.
 
-An embedding is a few parts whose units stand side by side. Each reads a block of the inputs.
+An embedding is a few *parts* whose units stand side by side. Each reads a block of the inputs, and
+names its parameters by *role*, such as "factor". A part's `forward` and `gradients` are the NumPy
+statement of what the kernels compute.
 """
 
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ Values: TypeAlias = NDArray[np.floating[Any]]
 
 
 def wave(math: Arithmetic, turns: Tensor) -> Tensor:
-    """Two parabolas, within 0.06 of sin(2 pi turns), for a quarter of its cost."""
+    """Approximate sin(2 pi turns) by two parabolas, to within 0.06 and at a quarter of the cost."""
     phase = turns - math.round(turns)
     return phase * (8 - 16 * abs(phase))
 
@@ -26,7 +28,10 @@ def wave_derivative(math: Arithmetic, turns: Tensor) -> Tensor:
 
 
 def ramp(math: Arithmetic, value: Tensor, middle: Tensor, steepness: Tensor, top: Tensor) -> Tensor:
-    """From -top to top. Clipping one side after the other compiles to a minimum and a maximum."""
+    """Evaluate a line that is clipped to between -top and top.
+
+    Clipping one side after the other compiles to a minimum and a maximum.
+    """
     height = (value - middle) * steepness
     height = math.where(height > top, top, height)
     return math.where(height < -top, -top, height)
@@ -34,7 +39,7 @@ def ramp(math: Arithmetic, value: Tensor, middle: Tensor, steepness: Tensor, top
 
 @dataclass(frozen=True)
 class Rescaling:
-    """Each input times a factor of its own, so that training can mute it as a whole."""
+    """A part that multiplies each input by its own factor, so that training can mute it."""
 
     name: str
     first_input: int
@@ -59,11 +64,11 @@ class Rescaling:
 
 @dataclass(frozen=True)
 class Curves:
-    """`depth` functions of each input, each a mix of its waves and its ramps.
+    """A part that learns `depth` functions of each input, each a mix of waves and ramps.
 
     Waves learn their frequency and phase, and give smooth curves. Ramps stay where the data put
     them, and give the steps that trees find. Unit `level * inputs + input` is one such function,
-    and row `term * depth + level` of `mix` is one term's share in it, the waves coming first.
+    and row `term * depth + level` of `mix` is one term's coefficient in it, the waves coming first.
     """
 
     name: str
@@ -73,7 +78,7 @@ class Curves:
     waves: int
     ramps: int
     height: float = 1.0
-    """Of the ramps. Beside the waves', it sets how readily steps are learnt."""
+    """The ramps' height. Beside that of the waves, it sets how readily steps are learnt."""
 
     @property
     def units(self) -> int:
@@ -116,7 +121,10 @@ class Curves:
 
 @dataclass(frozen=True)
 class Lookup:
-    """The row of a table that one input gives the number of; the nearest, if there is none."""
+    """A part that takes one input as the number of a row in a table, like `nn.Embedding`.
+
+    A number beyond the table gives the nearest row.
+    """
 
     name: str
     first_input: int
@@ -149,8 +157,10 @@ Part: TypeAlias = Rescaling | Curves | Lookup
 
 
 def parameter(part: Part, role: str) -> str:
+    """Return the name under which a network holds one of the part's parameters."""
     return f"{part.name}.{role}"
 
 
 def inputs_of(part: Part) -> slice:
+    """Return the columns of the input that the part reads."""
     return slice(part.first_input, part.first_input + part.inputs)

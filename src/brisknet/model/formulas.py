@@ -1,7 +1,10 @@
-"""The namespace that formulas are written in, so that each is written once.
+"""Activations, losses and batch normalisation, each written once for every back end.
 
-A formula uses Python's operators and the functions of an `Arithmetic`. Given `NUMPY` it computes
-on arrays; given the kernel generator's namespace it emits vector code.
+A formula uses Python's operators and the functions of an `Arithmetic`, its `math` argument. Given
+`NUMPY` it computes on arrays; given a kernel generator's namespace it emits vector code.
+
+`grad` is the gradient of the loss at some values, as PyTorch's `grad_output` is. Losses start from
+the output layer's logits, so saturation cannot give NaN.
 """
 
 from collections.abc import Callable
@@ -19,11 +22,13 @@ _PRIME_OFFSET = 0.1
 _STEPWISE_CORNERS = ((0.0, 0.0), (0.549306, 0.5), (1.472219, 0.9), (2.646653, 0.99))
 
 WITH_PRIME_OFFSET = {"logistic": "offset_logistic", "tanh": "offset_tanh"}
-"""Fahlman's cure for flat spots: a derivative that never falls to zero. That of tanh is four times the
-logistic's, and so is its offset."""
+"""The activations whose derivative never falls to zero, which is Fahlman's cure for flat spots. The
+derivative of tanh is four times the logistic's, and so is its offset."""
 
 
 class Arithmetic(Protocol):
+    """The functions that a formula may call. `row_max` and `row_sum` reduce along the units."""
+
     def where(self, condition: Tensor, chosen: Tensor, otherwise: Tensor, /) -> Tensor: ...
     def exp(self, value: Tensor, /) -> Tensor: ...
     def log(self, value: Tensor, /) -> Tensor: ...
@@ -57,12 +62,12 @@ NUMPY: Arithmetic = _NumpyArithmetic()
 
 
 def clip(math: Arithmetic, value: Tensor, limit: Tensor) -> Tensor:
-    """To between -limit and limit. NaN stays NaN."""
+    """Clip a value to between -limit and limit. NaN stays NaN."""
     return math.where(value > limit, limit, math.where(value < -limit, -limit, value))
 
 
 def with_sign_of(math: Arithmetic, size: Tensor, other: Tensor) -> Tensor:
-    """Zero where the other is."""
+    """Multiply `size` by the sign of `other`, which gives zero where that is zero."""
     return math.where(other > 0, size, math.where(other < 0, -size, 0))
 
 
@@ -72,12 +77,15 @@ def _needs_preactivation(math: Arithmetic, output: Tensor, grad: Tensor) -> Tens
 
 @dataclass(frozen=True)
 class Activation:
+    """An activation function and its derivative."""
+
     forward: Callable[[Arithmetic, Tensor], Tensor]
-    """A unit's output, from its weighted sum."""
+    """Gives a unit's output from its pre-activation."""
     backward: Callable[[Arithmetic, Tensor, Tensor], Tensor] = _needs_preactivation
-    """The gradient at a unit's sum, from its output and the gradient there."""
+    """Gives the gradient at the pre-activation, from the output and the gradient there."""
     derivative_formula: Callable[[Arithmetic, Tensor, Tensor], Tensor] | None = None
-    """From its sum and output. Without `backward`, that suits only a cascade's candidates."""
+    """Gives the derivative from the pre-activation and the output. An activation that has only
+    this, and no `backward`, suits only a cascade's candidates."""
 
     def derivative(self, math: Arithmetic, preactivation: Tensor, output: Tensor) -> Tensor:
         if self.derivative_formula:
@@ -86,6 +94,7 @@ class Activation:
 
 
 def _stepwise_tanh(math: Arithmetic, preactivation: Tensor) -> Tensor:
+    """Compute FANN's piecewise linear approximation of tanh."""
     size, output = abs(preactivation), 1.0
     for (start, low), (stop, high) in reversed(list(pairwise(_STEPWISE_CORNERS))):
         line = low + (size - start) * ((high - low) / (stop - start))
@@ -154,7 +163,7 @@ ACTIVATIONS = {
 
 @dataclass(frozen=True)
 class ActivationGradient:
-    """The formula that takes gradients back through an activation, given its outputs."""
+    """The formula that takes a gradient back through an activation, given its outputs."""
 
     activation: str
 
@@ -174,7 +183,7 @@ ACTIVATIONS["offset_tanh"] = _offset(ACTIVATIONS["tanh"], 4 * _PRIME_OFFSET)
 
 
 Loss: TypeAlias = Callable[[Arithmetic, Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From sums and targets: each output's share of the loss, and the loss's gradient at its sum."""
+"""Gives, from logits and targets, each output's term of the loss and the gradient at its logit."""
 
 
 def _squared_error(
@@ -188,7 +197,7 @@ def _squared_error(
 def _atanh_error(
     activation: Activation, math: Arithmetic, logits: Tensor, targets: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Fahlman's: reported as squared error, but an output that is far off pulls much harder."""
+    """Compute Fahlman's loss: squared error, with a far steeper gradient at outputs far off."""
     outputs = activation.forward(math, logits)
     error = clip(math, outputs - targets, 0.9999999)
     grad = math.log((1 + error) / (1 - error))
@@ -226,7 +235,7 @@ LOSSES: dict[str, dict[str, Loss]] = {
     "log_loss": {"softmax": _softmax_entropy, "logistic": _logistic_entropy},
     "poisson": {"exp": _poisson_deviance},
 }
-"""By the name of the loss, then of the output activation."""
+"""The formulas by the name of the loss, then of the output activation."""
 
 
 def inverse_std_of(math: Arithmetic, variance: Tensor, epsilon: Tensor) -> Tensor:
@@ -236,13 +245,18 @@ def inverse_std_of(math: Arithmetic, variance: Tensor, epsilon: Tensor) -> Tenso
 def running_average(
     old: Tensor, new: Tensor, momentum: Tensor, step: Tensor, math: Arithmetic
 ) -> Tensor:
-    """A plain mean over the first steps, so that a short run owes nothing to the first guess."""
+    """Move a running statistic of batch normalisation towards the batch's.
+
+    It is a plain mean over the first steps, so that a short run owes nothing to the first guess.
+    """
     fraction = 1 / (step + 1)
     return old + (new - old) * math.where(fraction > momentum, fraction, momentum)
 
 
 @dataclass(frozen=True)
 class BatchNormForward:
+    """The formula of batch normalisation and its activation, given a channel's statistics."""
+
     activation: str
 
     def __call__(self, math: Arithmetic, value: Tensor, *channel: Tensor) -> tuple[Tensor]:
@@ -254,14 +268,18 @@ class BatchNormForward:
 def batch_norm_gradients(
     math: Arithmetic, value: Tensor, grad: Tensor, *channel: Tensor
 ) -> tuple[Tensor, ...]:
-    """Summed over the batch, they are the gradients of the scale and of the shift."""
+    """Give the terms whose sums over the batch are the gradients of the scale and the shift."""
     mean, inverse_std = channel
     return grad * (value - mean) * inverse_std, grad
 
 
 @dataclass(frozen=True)
 class BatchNormBackward:
-    """The gradient at the input, through the activation that made it. It takes the gradients' means."""
+    """The formula for the gradient at batch normalisation's input.
+
+    It takes the means of `batch_norm_gradients`, and goes on back through the activation that made
+    the input.
+    """
 
     activation: str
 

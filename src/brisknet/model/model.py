@@ -1,4 +1,4 @@
-"""What every trainer produces, and what prediction, files and exports consume."""
+"""A trained model and the record of its training, which prediction, files and exports consume."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,6 +10,8 @@ from brisknet.model.network import Arrays, Net
 
 @dataclass(frozen=True)
 class Model:
+    """Everything that prediction needs: how to encode inputs, the networks, and how to decode."""
+
     encoding: Encoding
     members: tuple[Net, ...]
     decoding: Decoding
@@ -19,30 +21,33 @@ class Model:
 
 @dataclass
 class History:
-    """One entry for each epoch. The validation lists grow only in epochs that had such data."""
+    """The course of training, with an entry for each epoch.
+
+    The validation lists grow only in epochs that had such data.
+    """
 
     loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
     validation_score: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     learning_rate: list[float] = field(default_factory=list)
-    """Half way through the epoch. Only sgd and adam have one."""
+    """The rate half way through the epoch. Only sgd and adam have one."""
 
 
 @dataclass
 class GrowthHistory(History):
-    """A cascade's has an entry for each size that was tried, and not for each epoch."""
+    """A cascade's history, with an entry for each size that was tried, not for each epoch."""
 
     units: list[int] = field(default_factory=list)
     epochs: list[int] = field(default_factory=list)
-    """Of training candidates, in all so far."""
+    """The epochs spent on candidates, in all so far."""
     validated: list[int] = field(default_factory=list)
     """The entries that the validation lists belong to."""
 
 
 @dataclass
 class BagHistory(History):
-    """Of a model whose members were trained apart."""
+    """The history of an ensemble whose members were trained apart, one run after another."""
 
     member: list[int] = field(default_factory=list)
     """The run that each epoch belongs to."""
@@ -77,7 +82,7 @@ class TrainingState:
     """For each member of a bag, what is added to the seed to key its hold-out."""
 
     def without_solver(self) -> "TrainingState":
-        """The same position, from which a fresh solver would start."""
+        """Return the same position in the run, from which a fresh solver would start."""
         return TrainingState(
             self.seed,
             self.epochs,

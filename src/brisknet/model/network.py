@@ -1,4 +1,8 @@
-"""A network: an acyclic graph of layers, and its parameters in the canonical layout."""
+"""Networks: an acyclic graph of layers, its parameters, and how one is built from a user's layers.
+
+A `Topology` is the structure alone: optional image stages or an embedding, then dense layers. A
+`Net` adds the parameters, by name and in the canonical layout that `Topology.shapes` gives.
+"""
 
 import math
 from collections import Counter
@@ -37,14 +41,14 @@ _MOST_PIXELS = 1 << 30
 
 @dataclass(frozen=True)
 class DenseLayer:
-    """activation(sources @ weights + bias), with the sources set side by side."""
+    """A layer that computes activation(sources @ weights + bias), its sources concatenated."""
 
     name: str
     sources: tuple[str, ...]
     units: int
     activation: str
     limit: float | None = None
-    """The sums are clipped to within this of zero, as FANN's are."""
+    """The pre-activations are clipped to within this of zero, as FANN's are."""
     pruned: bool = False
     """Weights that are zero stay so."""
 
@@ -59,7 +63,10 @@ class DenseLayer:
 
 @dataclass(frozen=True)
 class Topology:
-    """Layers in an order that puts each after its sources. The last one is the output."""
+    """A network's structure: layers in an order that puts each after its sources.
+
+    The last one is the output.
+    """
 
     inputs: int
     layers: tuple[DenseLayer, ...]
@@ -73,11 +80,13 @@ class Topology:
 
     @property
     def is_chain(self) -> bool:
+        """Whether each layer reads only the one before it."""
         names = [INPUT, *(layer.name for layer in self.layers)]
         return all(layer.sources == (below,) for below, layer in zip(names, self.layers))
 
     @property
     def takes_sparse(self) -> bool:
+        """Whether the first layer can read sparse rows as they are."""
         return self.is_chain and not self.embedding and not self.stages
 
     @property
@@ -90,17 +99,18 @@ class Topology:
 
     @property
     def is_cascade(self) -> bool:
-        """Every layer is fed by the input and by all the layers before it."""
+        """Whether every layer is fed by the input and by all the layers before it."""
         names = (INPUT, *(layer.name for layer in self.layers))
         return all(layer.sources == names[: place + 1] for place, layer in enumerate(self.layers))
 
     def widths(self) -> dict[str, int]:
+        """Return the number of units of each layer, and of `INPUT`."""
         made = sum(part.units for part in self.embedding)
         made += self.stages[-1].result.size if self.stages else 0
         return {INPUT: made or self.inputs} | {layer.name: layer.units for layer in self.layers}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of every parameter: weights are (inputs, units), a bias is (units,)."""
+        """Return every parameter's shape: weights are (inputs, units), and a bias is (units,)."""
         widths = self.widths()
         shapes = {
             parameter(part, role): shape
@@ -115,7 +125,7 @@ class Topology:
         return shapes
 
     def learnt(self) -> list[str]:
-        """The parameters that training moves."""
+        """Name the parameters that training updates."""
         names = [parameter(part, role) for part in self.embedding for role in part.learnt()]
         names += [stage.parameter(role) for stage in self.stages for role in stage.learnt()]
         return names + [name for layer in self.layers for name in (layer.weights, layer.bias)]
@@ -132,25 +142,30 @@ class Topology:
         return sum(layer.units for layer in self.layers[:-1])
 
     def connections(self) -> int:
-        """Weights and biases together, as MCUPS counts them."""
+        """Count the weights and biases together, as MCUPS does."""
         return sum(map(math.prod, self.shapes().values()))
 
     def image_floats(self) -> int:
-        """What the stages make of one sample."""
+        """Count the values that the stages make of one sample."""
         return sum(stage.result.size for stage in self.stages)
 
     def multiply_adds(self) -> int:
-        """For one sample, forwards. Only a filter's weights are used more than once."""
+        """Count the multiply-adds of one sample's forward pass.
+
+        Only a filter's weights are used more than once.
+        """
         return self.connections() + sum(stage.multiply_adds() for stage in self.stages)
 
 
 @dataclass(frozen=True)
 class Net:
+    """A topology and the values of its parameters."""
+
     topology: Topology
     parameters: Arrays
 
     def depth(self) -> int:
-        """The hidden layers on the longest path whose weights are not zero."""
+        """Count the hidden layers on the longest path whose weights are not zero."""
         widths, depths = self.topology.widths(), {INPUT: 0}
         for layer in self.topology.layers:
             by_row = np.repeat(
@@ -162,7 +177,7 @@ class Net:
 
 
 def perceptron(sizes: list[int], activation: str, output_activation: str) -> Topology:
-    """A chain of dense layers; `sizes` runs from the inputs to the outputs."""
+    """Build a chain of dense layers. `sizes` runs from the inputs to the outputs."""
     names = [INPUT, *(f"hidden{number}" for number in range(1, len(sizes) - 1)), "output"]
     activations = [activation] * (len(sizes) - 2) + [output_activation]
     layers = [
@@ -173,7 +188,10 @@ def perceptron(sizes: list[int], activation: str, output_activation: str) -> Top
 
 
 def folded(network: Net) -> Net:
-    """The same function, with fewer stages. Zero weights stay zero."""
+    """Fold batch normalisation into the convolutions below it, for prediction.
+
+    There it is only a scale and a shift, so the function stays the same. Zero weights stay zero.
+    """
     topology, parameters = network.topology, dict(network.parameters)
     stages = {stage.name: stage for stage in topology.stages}
     for layer, above in pairwise(topology.stages):
@@ -190,14 +208,17 @@ def folded(network: Net) -> Net:
 
 @dataclass
 class TopologyBuilder:
+    """Turns a list of `brisknet.layers` into image stages and a head of dense layers."""
+
     stages: list[Stage]
     head: list[DenseLayer] = field(default_factory=list)
     dropout: dict[str, float] = field(default_factory=dict)
-    """By the stage or layer that it follows."""
+    """The rates, by the stage or layer that each follows."""
     _counts: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, wanted: Sequence[layers.Layer], image: Extent) -> "TopologyBuilder":
+        """Take in the layers for such images. The error names a layer that does not fit."""
         blueprint = cls([InputNormalisation("pixels", image)])
         for place, layer in enumerate(wanted):
             ends = all(isinstance(each, layers.Dense | layers.Dropout) for each in wanted[place:])
@@ -210,6 +231,7 @@ class TopologyBuilder:
         return blueprint
 
     def topology(self, outputs: int, activation: str) -> Topology:
+        """Finish the network with an output layer."""
         head = (*self.head, DenseLayer("output", (self._last_of_head,), outputs, activation))
         return Topology(self.stages[0].source.size, head, stages=tuple(self.stages))
 
@@ -252,11 +274,13 @@ class TopologyBuilder:
 
 
 def convolution_of(layer: layers.Conv2D, name: str, source: Extent) -> Convolution:
+    """Build the stage for a `Conv2D` whose input has the extent `source`."""
     window = _window(layer.size, layer.stride, layer.padding, source)
     return Convolution(name, source, window, int(layer.filters), layer.activation)
 
 
 def _window(size: Any, stride: Any, padding: Any, source: Extent) -> Window:
+    """Resolve a layer's size, stride and padding, and check that they fit its input."""
     size, stride = _pair(size), _pair(stride)
     if padding == "same":
         axes = zip(source.shape, size, stride)

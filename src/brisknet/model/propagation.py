@@ -1,4 +1,8 @@
-"""The steps of batch-mode back-propagation, derived from a topology."""
+"""Back-propagation: the steps of prediction, evaluation and training, derived from a topology.
+
+Each function lists the operations of `model.step`: the forward pass, the loss, the backward pass,
+the parameters' gradients and the updates, as far as its kind of step goes.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -53,25 +57,28 @@ class Objective:
     """The targets are one class number for each sample, not a value for each output."""
     weighted: bool = False
     dropout: Mapping[str, DropoutSpec] = field(default_factory=dict)
-    """By hidden layer or stage."""
+    """The dropout after each hidden layer or stage, by name."""
     prime_offset: bool = False
-    """Slopes of sigmoids are raised, so the gradient is no longer the loss's own."""
+    """The derivatives of sigmoids are raised, so the gradient is no longer the loss's own."""
     smoothing: float = 0.0
-    """In training, this share of each label is spread evenly over all that it might have been."""
+    """In training, this fraction of each label is spread evenly over all that it might have
+    been."""
     sparse: bool = False
     """The features are compressed rows."""
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def with_offset(self, activation: str) -> str:
+        """Name the activation whose derivative the backward pass uses in this one's place."""
         return WITH_PRIME_OFFSET.get(activation, activation) if self.prime_offset else activation
 
 
 def prediction_step(topology: Topology, sparse: bool = False) -> Step:
+    """Build the step that only writes the outputs."""
     return _step(topology, [*_forward(topology, sparse), _write_outputs(topology)])
 
 
 def evaluation_step(topology: Topology, objective: Objective) -> Step:
-    """Predicts and tallies the loss, without dropout or smoothing."""
+    """Build the step that predicts and sums the loss, without dropout or smoothing."""
     comparison = _loss_operations(topology, replace(objective, smoothing=0))
     return _step(
         topology, [*_forward(topology, objective.sparse), *comparison, _write_outputs(topology)]
@@ -79,14 +86,12 @@ def evaluation_step(topology: Topology, objective: Objective) -> Step:
 
 
 def gradient_step(topology: Topology, objective: Objective) -> Step:
-    """Tallies the loss and leaves every gradient. The topology must be a chain."""
+    """Build the step that sums the loss and leaves every gradient. The topology must be a chain."""
     operations = _forward(topology, objective.sparse, objective)
     operations += _loss_operations(topology, objective)
     for lower, upper in reversed(list(pairwise(topology.layers))):
-        activation, dropout = (
-            objective.with_offset(lower.activation),
-            objective.dropout.get(lower.name),
-        )
+        activation = objective.with_offset(lower.activation)
+        dropout = objective.dropout.get(lower.name)
         operations.append(
             Backward(_grad(upper), upper.weights, lower.name, _grad(lower), activation, dropout)
         )
@@ -108,9 +113,10 @@ def training_step(
     constants: Mapping[str, float],
     rate_multipliers: Mapping[str, float] | None = None,
 ) -> Step:
-    """The gradient step and then every update. Only the layers' weights are penalised and decayed.
+    """Build the gradient step followed by an update of every parameter.
 
-    `rate_multipliers` are for an embedding's parameters, by their roles.
+    Only the layers' weights are penalised and decayed. `rate_multipliers` scale the learning rates
+    of an embedding's parameters, by their roles.
     """
     operations, shapes = list(gradient_step(topology, objective).operations), topology.shapes()
     free = {"fan_in": 1, **constants, "alpha": 0, "weight_decay": 0}
@@ -129,16 +135,19 @@ def training_step(
 
 
 def extents(stages: tuple[Stage, ...]) -> dict[str, Extent]:
+    """Return the extent of every buffer of images, and of its gradient."""
     values = {name: stage.result for stage in stages for name in (stage.name, _dropped(stage))}
     return values | {gradient_of(name): extent for name, extent in values.items()}
 
 
 @dataclass(frozen=True)
 class _ImagePath:
+    """Lists the operations that take a batch through the image stages, and its gradient back."""
+
     stages: tuple[Stage, ...]
     training: bool = False
     dropout: Mapping[str, DropoutSpec] = field(default_factory=dict)
-    """By the stage that it follows."""
+    """The dropout after each stage, by name."""
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def forward(self) -> Iterator[Operation]:
@@ -159,11 +168,11 @@ class _ImagePath:
 
     @property
     def last_activation(self) -> str:
-        """Of the values that the dense layers read."""
+        """The activation that made the values which the dense layers read."""
         return self._passed_on(self.stages[-1])[1]
 
     def backward(self) -> Iterator[Operation]:
-        """From the gradients of the flattened features, down to the lowest stage that learns."""
+        """Go from the gradient of the flattened features down to the lowest stage that learns."""
         lowest = next(number for number, stage in enumerate(self.stages) if stage.learnt())
         yield Unflatten(gradient_of(INPUT), gradient_of(self._passed_on(self.stages[-1])[0]))
         for number in reversed(range(lowest, len(self.stages))):
@@ -177,13 +186,14 @@ class _ImagePath:
             yield StageBackward(stage, source, gradient_of(stage.name), output, activation)
 
     def _passed_on(self, stage: Stage) -> tuple[str, str]:
-        """The buffer that is read next, and the activation that its gradients go back through."""
+        """Name the buffer that is read next, and the activation that its gradient goes through."""
         if stage.name in self.dropout:
             return _dropped(stage), "identity"
         return stage.name, stage.activation
 
 
 def _below_the_layers(topology: Topology, objective: Objective) -> list[Operation]:
+    """List the backward pass through the embedding or the stages, if they learn."""
     first, path = topology.layers[0], _image_path(topology, objective)
     backward = partial(Backward, _grad(first), first.weights, INPUT, _INPUT_GRAD)
     if topology.embedding:
@@ -200,7 +210,7 @@ def _image_path(topology: Topology, training: Objective | None) -> _ImagePath:
 def _forward(
     topology: Topology, sparse: bool, training: Objective | None = None
 ) -> list[Operation]:
-    """Leaves the output layer as sums, which is what losses start from."""
+    """List the forward pass as far as the logits, which losses start from."""
     if sparse and not topology.takes_sparse:
         raise ValueError("only a chain of dense layers takes compressed rows")
     operations: list[Operation] = []
@@ -224,12 +234,13 @@ def _forward(
 def _by_part(
     topology: Topology, kind: type[Embed | EmbeddingGradient], units: str
 ) -> list[Operation]:
+    """List one operation for each part of the embedding."""
     firsts = accumulate((part.units for part in topology.embedding), initial=0)
     return [kind(part, _RAW, units, first) for part, first in zip(topology.embedding, firsts)]
 
 
 def _inputs(topology: Topology) -> Iterator[tuple[str, Concat | None]]:
-    """The buffer that each layer reads, and what must be added to it first.
+    """Yield the buffer that each layer reads, and what must be appended to it first.
 
     In a cascade each layer's sources extend those of the one before, so one buffer serves all.
     """
@@ -270,6 +281,7 @@ def _write_outputs(topology: Topology) -> WriteOutputs:
 
 
 def _step(topology: Topology, operations: list[Operation]) -> Step:
+    """Wrap operations in a step that knows the width of every buffer."""
     widths = topology.widths() | {TARGETS: topology.output.units, SAMPLE_WEIGHTS: 1}
     widths |= {_grad(layer): layer.units for layer in topology.layers}
     widths |= {FEATURES: topology.inputs, _RAW: topology.inputs, _INPUT_GRAD: widths[INPUT]}

@@ -1,4 +1,4 @@
-"""Update rules: how a gradient moves a weight."""
+"""The optimisers' update rules, as formulas that say how a gradient moves one weight."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +15,11 @@ _SHORTEST_STEP, _LONGEST_STEP = 1e-6, 50.0
 
 @dataclass(frozen=True)
 class Rule:
+    """An optimiser's update rule, and the state and settings that it needs."""
+
     move: Callable[[Arithmetic, Tensor, Sequence[Tensor], Tensor, Constants], Move]
-    """From gradient, moments, rate and constants: the change to the weight, and new moments."""
+    """Gives the change to the weight and the new moments, from gradient, moments, rate and
+    constants."""
     moments: tuple[str, ...]
     """What the rule remembers for each weight. All start at zero."""
     constants: tuple[str, ...]
@@ -59,10 +62,10 @@ def _adam_bias_correction(count: Tensor, given: Constants) -> Tensor:
 def _quickprop(
     math: Arithmetic, gradient: Tensor, moments: Sequence[Tensor], rate: Tensor, given: Constants
 ) -> Move:
-    """To the bottom of the parabola through the last two gradients, unless that is too far.
+    """Jump to the bottom of the parabola through the last two gradients, unless that is too far.
 
-    Where the gradient is zero, as at a dead ReLU, the published rule would lengthen its step without
-    end. Here the weight stays still, and no step is longer than Rprop's longest.
+    Where the gradient is zero, as at a dead ReLU, the published rule would lengthen its step
+    without end. Here the weight stays still, and no step is longer than Rprop's longest.
     """
     last_step, last_gradient = moments
     growth = given["max_growth"]
@@ -77,7 +80,10 @@ def _quickprop(
 def _rprop(
     math: Arithmetic, gradient: Tensor, moments: Sequence[Tensor], rate: Tensor, given: Constants
 ) -> Move:
-    """iRPROP-: a step grows while its gradient keeps its sign, and halves and waits when it flips."""
+    """Apply iRPROP-.
+
+    A step grows while its gradient keeps its sign, and halves and waits when that flips.
+    """
     size, last_gradient = moments
     trend = with_sign_of(math, gradient, last_gradient)
     changed = math.where(trend > 0, 1.2 * size, math.where(trend < 0, 0.5 * size, size))
@@ -101,6 +107,7 @@ RULES |= {
 
 
 def keeping_zeros(rule: str) -> str:
+    """Name the variant of a rule that leaves pruned weights at zero."""
     return f"pruned_{rule}"
 
 
@@ -116,7 +123,10 @@ def update(
     constants: Constants,
     batch: Constants,
 ) -> Move:
-    """The new weight and moments. The L2 penalty joins the gradient; weight decay bypasses it."""
+    """Return a weight and its moments after one update.
+
+    The L2 penalty joins the gradient; weight decay bypasses it.
+    """
     gradient = gradient + constants["alpha"] * batch["scale"] * weight
     move = partial(_sparse_move, rule, weight) if rule.sparse else rule.move
     rate = batch["solver_rate"] * constants["rate_multiplier"]
@@ -135,7 +145,10 @@ def _sparse_move(
     rate: Tensor,
     given: Constants,
 ) -> Move:
-    """A weight stops at zero rather than cross, and leaves only if its gradient beats the penalty."""
+    """Apply a rule under an L1 penalty.
+
+    A weight stops at zero rather than cross, and leaves only if its gradient beats the penalty.
+    """
     *moments, penalty = moments
     gradient = gradient + math.where(
         abs(weight) > 0, with_sign_of(math, penalty, weight), -clip(math, gradient, penalty)

@@ -1,6 +1,7 @@
 """The stages that take an image to the features that a network's dense layers read.
 
-Images are (height, width, channels). They are flattened in that order.
+Images are (height, width, channels). They are flattened in that order. A stage names its
+parameters by *role*, such as "weights". `is_sound` checks a stage that came from a file.
 """
 
 import math
@@ -13,11 +14,13 @@ from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.winograd import Winograd
 
 Pair: TypeAlias = tuple[int, int]
-"""Down, then across."""
+"""A number for the height, then one for the width."""
 
 
 @dataclass(frozen=True)
 class Extent:
+    """The shape of one image."""
+
     height: int
     width: int
     channels: int
@@ -40,21 +43,27 @@ class Extent:
 
 @dataclass(frozen=True)
 class Window:
+    """The size, stride and padding of a convolution's or a pooling's sliding window."""
+
     size: Pair
     stride: Pair = (1, 1)
     before: Pair = (0, 0)
-    """With `after`, how far it may pass the edges of the image."""
+    """The padding at the top and left, as `after` is that at the bottom and right."""
     after: Pair = (0, 0)
 
     @property
     def taps(self) -> int:
+        """The number of pixels that it covers."""
         return math.prod(self.size)
 
     def is_sound(self) -> bool:
         return min(self.size + self.stride) > 0 and min(self.before + self.after) >= 0
 
     def places(self, source: Extent) -> Pair:
-        """How many it can take along each axis. Less than one means that it does not fit."""
+        """Count the window's positions along each axis.
+
+        Less than one means that it does not fit.
+        """
         axes = zip(source.shape, self.size, self.stride, self.before, self.after)
         down, across = (
             (before + length + after - size) // stride + 1
@@ -65,6 +74,8 @@ class Window:
 
 @dataclass(frozen=True)
 class _Stage:
+    """What all stages have: a name, and the extents of their input and their result."""
+
     name: str
     source: Extent
 
@@ -73,10 +84,11 @@ class _Stage:
         return self.source
 
     def shapes(self) -> Shapes:
-        """By role."""
+        """Return the parameters' shapes, by role."""
         return {}
 
     def learnt(self) -> tuple[str, ...]:
+        """Return the roles of the parameters that the optimiser updates."""
         return ()
 
     def multiply_adds(self) -> int:
@@ -91,7 +103,7 @@ class _Stage:
 
 @dataclass(frozen=True)
 class InputNormalisation(_Stage):
-    """The first stage: (pixel - mean) / scale, channel by channel."""
+    """The first stage, which computes (pixel - mean) / scale, channel by channel."""
 
     activation = "identity"
 
@@ -101,13 +113,14 @@ class InputNormalisation(_Stage):
 
 @dataclass(frozen=True)
 class Convolution(_Stage):
-    """activation(correlation with each filter + bias), with zeros beyond the edges."""
+    """A stage that computes activation(correlation with each filter + bias), padding with zeros."""
 
     window: Window
     filters: int
     activation: str = "identity"
     domain: Winograd | None = None
-    """The weights are transformed filters, which need have no equivalent in space."""
+    """If set, the weights are Winograd-transformed filters, which need have no equivalent in
+    space."""
     pruned: bool = False
     """Weights that are zero stay so."""
 
@@ -130,7 +143,7 @@ class Convolution(_Stage):
 
     @property
     def patches(self) -> Window:
-        """Of a layer in Winograd's domain: enough of them to cover the result."""
+        """The window of Winograd's input patches, padded so that they cover the result."""
         assert self.domain
         side, step, (bottom, right) = self.domain.side, self.domain.outputs, self.window.after
         return Window(
@@ -151,13 +164,13 @@ class Convolution(_Stage):
         return fits and super().is_sound()
 
     def multiply_adds(self) -> int:
-        """By the direct method."""
+        """Count them for the direct method."""
         return self.result.size * self.window.taps * self.source.channels
 
 
 @dataclass(frozen=True)
 class Pooling(_Stage):
-    """Over the part of each window that lies inside the image."""
+    """A stage that takes the maximum or mean of the part of each window inside the image."""
 
     window: Window
     takes: Literal["max", "mean"]
@@ -175,9 +188,10 @@ class Pooling(_Stage):
 
 @dataclass(frozen=True)
 class Normalisation(_Stage):
-    """activation((value - mean) / sqrt(variance + epsilon) * scale + shift), channel by channel.
+    """Batch normalisation, channel by channel.
 
-    Training takes the mean and variance of the batch, and keeps running ones for prediction.
+    It computes activation((value - mean) / sqrt(variance + epsilon) * scale + shift). Training
+    takes the mean and variance of the batch, and keeps running ones for prediction.
     """
 
     activation: str = "identity"
@@ -195,7 +209,7 @@ Stage: TypeAlias = InputNormalisation | Convolution | Pooling | Normalisation
 
 
 def is_sound(stages: tuple[Stage, ...], image: tuple[int, ...] | None) -> bool:
-    """Whether stages that came from a file follow on from such images, and from each other."""
+    """Say whether stages from a file follow on from such images, and from each other."""
     if not stages or image is None:
         return not stages and image is None
     sources = [Extent(*image), *(stage.result for stage in stages)]

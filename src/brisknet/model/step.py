@@ -1,8 +1,11 @@
-"""A step as data: operations over named buffers, knowing no back end.
+"""A step as data: the operations done with each batch, over named buffers, knowing no back end.
 
 There are three kinds of name. An *array* of the data set has a row for every sample. A *buffer*
-has a row for every sample of the batch, unless the step keeps it. A *parameter*, its gradient and its
-solver's moments last from step to step.
+has a row for every sample of the batch, unless the step keeps it. A *parameter*, its gradient and
+its solver's moments last from step to step.
+
+A field `grad` names the buffer with the gradient of the loss at a layer's pre-activations. A back
+end runs a `Step` on `Batches`, and returns the sum of the losses, its *loss accumulator*.
 """
 
 from collections.abc import Callable, Container, Mapping
@@ -19,7 +22,7 @@ from brisknet.model.randomness import Augmentation
 from brisknet.model.stages import Convolution, Extent, InputNormalisation, Normalisation, Pooling
 
 Exchange: TypeAlias = Callable[..., None]
-"""It changes the flat arrays that it is given, whose layout is the back end's own."""
+"""Changes in place the flat arrays that it is given, whose layout is the back end's own."""
 Slices: TypeAlias = Literal["first", "each", "last"]
 
 BATCH_SCALARS = ("scale", "loss_weight", "rate", "solver_rate")
@@ -27,7 +30,7 @@ BATCH_SCALARS = ("scale", "loss_weight", "rate", "solver_rate")
 
 @dataclass(frozen=True)
 class Gather:
-    """Copy the batch's rows of an array. A value that is not finite makes the loss accumulator NaN."""
+    """Copy the batch's rows of an array. A value that is not finite makes the loss NaN."""
 
     array: str
     output: str
@@ -43,7 +46,7 @@ class GatherOneHot:
 
 @dataclass(frozen=True)
 class Concat:
-    """Set buffers side by side, after the columns that the output already has."""
+    """Concatenate buffers, after the columns that the output already has."""
 
     inputs: tuple[str, ...]
     output: str
@@ -52,10 +55,10 @@ class Concat:
 
 @dataclass(frozen=True)
 class Apply:
-    """outputs = formula(math, *inputs), element by element. Equal formulas share a kernel.
+    """Compute outputs = formula(math, *inputs), element by element.
 
-    An input may be a bias, which is repeated down the rows, or a buffer of one column, which is
-    repeated along them.
+    Equal formulas share a kernel. An input may be a bias, which is repeated down the rows, or a
+    buffer of one column, which is repeated along them.
     """
 
     formula: Callable[..., tuple[Tensor, ...]]
@@ -65,15 +68,17 @@ class Apply:
 
 @dataclass(frozen=True)
 class DropoutSpec:
+    """The rate and the seed of one layer's dropout."""
+
     rate: float
     seed: int
     first_unit: int = 0
-    """Of the layer, if these are only some of its units."""
+    """Where these units start in the layer, if they are only some of its units."""
 
 
 @dataclass(frozen=True)
 class Forward:
-    """output = dropout(activation(input @ weights + bias))"""
+    """Compute output = dropout(activation(input @ weights + bias))."""
 
     input: str
     weights: str
@@ -86,12 +91,12 @@ class Forward:
 
 @dataclass(frozen=True)
 class SparseForward(Forward):
-    """Its input is not a buffer, but an array of compressed rows."""
+    """A `Forward` whose input is not a buffer, but an array of compressed rows."""
 
 
 @dataclass(frozen=True)
 class Activate:
-    """What a layer does after its product, in place, to sums that are already in its output."""
+    """Apply a layer's bias, activation and dropout, in place, to a product in its output."""
 
     layer: Forward
 
@@ -108,7 +113,7 @@ class Embed:
 
 @dataclass(frozen=True)
 class EmbeddingGradient:
-    """The gradients of all that the part learns, from the gradients in its block of `units`."""
+    """Compute the gradients of a part's parameters, from the gradient in its block of `units`."""
 
     part: Part
     input: str
@@ -136,8 +141,11 @@ class StageForward:
 
 @dataclass(frozen=True)
 class StageBackward:
-    """From the gradients at a stage's sums: its gradients, and in `output` the gradients at its input,
-    taken back through the activation that made that."""
+    """Compute a stage's backward pass, from the gradient at its pre-activations.
+
+    It leaves the gradients of the stage's parameters, and in `output` the gradient at its input,
+    taken back through the `activation` that made that.
+    """
 
     stage: Convolution | Pooling | Normalisation
     input: str
@@ -148,7 +156,7 @@ class StageBackward:
 
 @dataclass(frozen=True)
 class ImageDropout:
-    """Dropout on images."""
+    """Apply dropout to images."""
 
     input: str
     output: str
@@ -157,7 +165,7 @@ class ImageDropout:
 
 @dataclass(frozen=True)
 class ImageDropoutBackward(ImageDropout):
-    """On their gradients, which then go back through the activation that made `values`."""
+    """Take a gradient back through dropout, and through the activation that made `values`."""
 
     values: str
     activation: str
@@ -173,13 +181,15 @@ class Flatten:
 
 @dataclass(frozen=True)
 class Unflatten:
+    """Make an image of each row."""
+
     rows: str
     images: str
 
 
 @dataclass(frozen=True)
 class ComputeLoss:
-    """Add the batch's loss to the loss accumulator, and leave its slope at the output sums in `grad`."""
+    """Accumulate the batch's loss, and leave its gradient at the logits in `grad`."""
 
     logits: str
     targets: str
@@ -188,14 +198,14 @@ class ComputeLoss:
     loss: str
     activation: str
     loss_factor: float = 1.0
-    """Scales the loss that is reported, and not its slope."""
+    """Scales the loss that is reported, and not its gradient."""
     smoothing: tuple[float, float] = (1.0, 0.0)
-    """The targets are first multiplied by the one, and raised by the other."""
+    """Label smoothing: the targets are multiplied by the first number, and raised by the second."""
 
 
 @dataclass(frozen=True)
 class Backward:
-    """output = (gradient @ weights.T) through the activation and dropout that made `values`."""
+    """Take `grad @ weights.T` back through the activation and dropout that made `values`."""
 
     grad: str
     weights: str
@@ -209,7 +219,7 @@ class Backward:
 
 @dataclass(frozen=True)
 class Gradient:
-    """The parameter's gradient = input.T @ gradient. A bias has no input."""
+    """Compute a parameter's gradient, `input.T @ grad`. A bias has no input."""
 
     input: str | None
     grad: str
@@ -218,7 +228,7 @@ class Gradient:
 
 @dataclass(frozen=True)
 class SparseGradient(Gradient):
-    """Its input is not a buffer, but an array of compressed rows."""
+    """A `Gradient` whose input is not a buffer, but an array of compressed rows."""
 
 
 @dataclass(frozen=True)
@@ -229,7 +239,7 @@ class Update:
     rule: str
     constants: Mapping[str, float]
     rate_multiplier: float = 1.0
-    """Multiplies the length of its steps."""
+    """Multiplies the learning rate."""
     loss_factor: float = 1.0
 
     @property
@@ -243,7 +253,7 @@ class Update:
 
 @dataclass(frozen=True)
 class WriteOutputs:
-    """Write activation(sums) to an array, in the order that the samples are presented."""
+    """Write activation(logits) to an array, in the order that the samples are presented."""
 
     logits: str
     array: str
@@ -252,13 +262,16 @@ class WriteOutputs:
 
 @dataclass(frozen=True)
 class Collective:
-    """Once all before it is done, hand some buffers, parameters or gradients to the host."""
+    """Hand buffers, parameters or gradients to Python, to exchange with other processes.
+
+    All the operations before it are done by then.
+    """
 
     names: tuple[str, ...]
     exchange: Exchange
     when: Slices = "each"
-    """For a batch that is taken in slices. A gradient that is handed over in each is that slice's
-    alone."""
+    """In which slices, if the batch is taken in several. A gradient that is handed over in each is
+    that slice's alone."""
 
 
 ImageOperation: TypeAlias = (
@@ -284,13 +297,15 @@ Operation: TypeAlias = (
 
 
 class View(NamedTuple):
+    """Where a buffer lies within another."""
+
     buffer: str
     first_column: int
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """What is done with each batch. Back ends remember their translation of it by identity."""
+    """The operations done with each batch. Back ends cache their translation of it by identity."""
 
     operations: tuple[Operation, ...]
     widths: Mapping[str, int]
@@ -300,7 +315,7 @@ class Step:
     the samples are presented. `Gather` and `Apply` fill them; `Apply` reads them, and so do
     `Forward` and `Gradient` as their input."""
     extents: Mapping[str, Extent] = field(default_factory=dict)
-    """Of the buffers that hold an image for each sample, and so have no columns."""
+    """The shapes of the buffers that hold an image for each sample, and so have no columns."""
     views: Mapping[str, View] = field(default_factory=dict)
     """Buffers that are some columns of another."""
     all_reduce: Exchange | None = None
@@ -308,15 +323,17 @@ class Step:
 
 
 def gradient_of(name: str) -> str:
+    """Name the gradient of the loss at a parameter or a buffer."""
     return f"{name}.gradient"
 
 
 def moment_of(parameter: str, moment: str) -> str:
+    """Name one of the solver's moments for a parameter."""
     return f"{parameter}.{moment}"
 
 
 def parameter_of(name: str, parameters: Container[str]) -> str:
-    """The parameter that a gradient or moment belongs to, and is shaped like."""
+    """Name the parameter that a gradient or moment belongs to, and is shaped like."""
     return name if name in parameters else name.rpartition(".")[0]
 
 
@@ -334,12 +351,12 @@ class Batches:
     scale: Tensor = 1.0
     """Multiplies gradients and the L2 penalty: one over the batch's total weight gives a mean."""
     loss_weight: Tensor = 1.0
-    """Multiplies the batch's loss and penalty in the loss accumulator."""
+    """Multiplies the batch's loss and penalty as they are accumulated."""
     rate: Tensor = 0.0
     solver_rate: Tensor = 0.0
     """The learning rate times the solver's own factor."""
     owned: range | None = None
-    """If other processes take all the samples that are not in it."""
+    """The samples that this process takes, if others take the rest."""
 
     @cached_property
     def is_own(self) -> NDArray[Any]:
@@ -354,6 +371,7 @@ class Batches:
         return -(-len(self.samples) // self.size)
 
     def some(self, first: int, count: int) -> "Batches":
+        """Return `count` of the batches, from the `first` on."""
         own = slice(first, first + count)
         scalars = {
             name: np.broadcast_to(getattr(self, name), len(self))[own] for name in BATCH_SCALARS

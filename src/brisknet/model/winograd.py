@@ -5,6 +5,10 @@ In two dimensions, for a patch d and a filter g:
     output = from_products . ((of_filters . g) * (of_inputs . d))
 
 where `M . x` stands for M x M^T. The literature calls the three matrices A^T, G and B^T.
+
+`transform_2d` emits M x M^T for a kernel in few instructions. The points come in pairs of opposite
+sign, so two rows of a matrix may differ only in the sign of their odd terms, or two columns only in
+sign. Either way a sum is written twice, and the compiler computes it once.
 """
 
 import math
@@ -23,13 +27,15 @@ from brisknet.model.formulas import Tensor
 Exact: TypeAlias = tuple[tuple[Fraction, ...], ...]
 
 _BEST_OF_FIVE = ("0", "5/8", "-5/8", "3/2", "-3/2")
-"""In float32 they leave about 40% less error than the usual 0, 1, -1, 2, -2."""
+"""In float32 these points leave about 40% less error than the usual 0, 1, -1, 2, -2."""
 
 _Term = tuple[Fraction, Tensor]
 
 
 @dataclass(frozen=True)
 class Winograd:
+    """One scheme F(outputs, taps), and its three matrices as exact fractions."""
+
     outputs: int
     taps: int
     points: tuple[str, ...]
@@ -37,6 +43,7 @@ class Winograd:
 
     @classmethod
     def of(cls, outputs: int, taps: int) -> "Winograd":
+        """Build the scheme with the points that suit its size."""
         needed = outputs + taps - 2
         if needed == len(_BEST_OF_FIVE):
             return cls(outputs, taps, _BEST_OF_FIVE)
@@ -49,7 +56,7 @@ class Winograd:
 
     @property
     def side(self) -> int:
-        """Of a patch of the input, and of a transformed filter."""
+        """The side of a patch of the input, and of a transformed filter."""
         return self.outputs + self.taps - 1
 
     @cached_property
@@ -74,7 +81,7 @@ class Winograd:
         )
 
     def transformed(self, filters: NDArray[np.floating]) -> NDArray[np.float64]:
-        """From (taps, taps, channels, filters) to (side, side, channels, filters)."""
+        """Transform filters of (taps, taps, channels, filters) to (side, side, channels, filters)."""
         matrix = np.array(self.of_filters, float)
         result: NDArray[np.float64] = np.einsum(
             "ia,jb,abck->ijck", matrix, matrix, filters, optimize=True
@@ -82,7 +89,7 @@ class Winograd:
         return result
 
     def influence(self) -> NDArray[np.float64]:
-        """How far a unit change in each transformed weight moves the outputs, for white inputs."""
+        """Measure how far a unit change in each transformed weight moves white inputs' outputs."""
         inputs, outputs = np.array(self.of_inputs, float), np.array(self.from_products, float)
         along = np.linalg.norm(inputs, axis=1) * np.linalg.norm(outputs, axis=0)
         result: NDArray[np.float64] = np.outer(along, along) / self.outputs
@@ -104,7 +111,7 @@ def transposed(matrix: Exact) -> Exact:
 
 
 def transform_2d(matrix: Exact, values: Iterator[Tensor]) -> Iterator[Tensor]:
-    """M x M^T. It reads x row by row, and gives the result column by column."""
+    """Yield M x M^T column by column, reading x row by row from `values`."""
     side = len(matrix[0])
     rows = [_times(matrix, list(islice(values, side))) for _ in range(side)]
     for column in zip(*rows):
@@ -112,7 +119,7 @@ def transform_2d(matrix: Exact, values: Iterator[Tensor]) -> Iterator[Tensor]:
 
 
 def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
-    """The coefficients of the product of (x - root), from the constant up."""
+    """Return the coefficients of the product of (x - root), from the constant up."""
     coefficients = [Fraction(1)]
     for root in roots:
         raised, kept = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
@@ -121,6 +128,7 @@ def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
 
 
 def _times(matrix: Exact, values: Sequence[Tensor]) -> list[Tensor]:
+    """Multiply a vector of kernel values by the matrix."""
     sizes = [tuple(map(abs, column)) for column in transposed(matrix)]
     twins = {first for first in range(len(sizes) - 1) if sizes[first] == sizes[first + 1]}
     return [
@@ -130,11 +138,13 @@ def _times(matrix: Exact, values: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _has_mirror(row: tuple[Fraction, ...], matrix: Exact) -> bool:
+    """Say whether another row differs from this one only in the sign of its odd terms."""
     mirror = tuple(-each if place % 2 else each for place, each in enumerate(row))
     return any(row[::2]) and any(row[1::2]) and mirror in matrix
 
 
 def _by_parity(row: tuple[Fraction, ...], values: Sequence[Tensor]) -> Tensor:
+    """Sum a row's even and odd terms apart, so that its mirror can reuse both sums."""
     sign = 1 if next(filter(None, row[1::2])) > 0 else -1
     even = _sum(zip(row[::2], values[::2]))
     odd = _sum(zip((sign * each for each in row[1::2]), values[1::2]))
@@ -142,6 +152,7 @@ def _by_parity(row: tuple[Fraction, ...], values: Sequence[Tensor]) -> Tensor:
 
 
 def _by_twins(row: tuple[Fraction, ...], values: Sequence[Tensor], twins: set[int]) -> Tensor:
+    """Sum a row's terms, first pairing the values whose columns differ only in sign."""
     terms, place = [], 0
     while place < len(row):
         factor, value = row[place], values[place]
@@ -154,7 +165,10 @@ def _by_twins(row: tuple[Fraction, ...], values: Sequence[Tensor], twins: set[in
 
 
 def _sum(terms: Iterable[_Term]) -> Tensor:
-    """A term whose factor is one goes first, so that all the others are fused multiply-adds."""
+    """Sum the terms.
+
+    One whose factor is one goes first, so that the rest are fused multiply-adds.
+    """
     (factor, total), *rest = sorted((each for each in terms if each[0]), key=lambda t: t[0] != 1)
     total = total if factor == 1 else total * float(factor)
     for factor, value in rest:

@@ -193,7 +193,7 @@ def _replicas(work: Workload, machine: Machine, ranks: int) -> Cost:
 
 
 def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
-    """Cost `ring`: a slab goes round forwards, as buckets, and but for the first, backwards."""
+    """Cost `ring`: slabs go round forwards, as buckets, and above the first layer backwards."""
     throughput, shapes, exchange = machine.throughput, work.topology.shapes(), 0.0
     slices = math.ceil(work.batch / ranks / KernelSchedule.slice_rows)
     for number, layer in enumerate(work.topology.layers):

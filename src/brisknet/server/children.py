@@ -20,7 +20,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
@@ -118,9 +118,9 @@ class Child:
         self._process.kill()
 
     def end(self) -> None:
-        """Kill the child, wait until it has gone, and close its files."""
+        """Kill the child, wait until it has gone, and close its files. It may be repeated."""
         self.kill()
-        with self._asking, suppress(OSError), self._log, self._process:
+        with self._asking, suppress(OSError), closing(self._log), self._process:
             pass
 
     def _read_answer(self, on_event: Callable[[Message], object]) -> tuple[Message, bytes] | None:
@@ -242,7 +242,7 @@ class Parent:
 
     def tell(self, kind: str, content: bytes = b"", **facts: Any) -> None:
         """Send an event."""
-        self._output.writelines([json.dumps({"kind": kind, **facts}).encode(), b"\n", content])
+        self._output.writelines([json.dumps({"kind": kind, **facts}).encode() + b"\n", content])
         self._output.flush()
 
     def reply(self, content: bytes = b"", **facts: Any) -> None:

@@ -54,7 +54,7 @@ class Dispatcher:
 
     def __init__(self, store: Store, connect: Callable[[], Any]) -> None:
         self._store, self._connect, self._client = store, connect, connect()
-        self._attempts: dict[int, tuple[_Attempt, threading.Thread]] = {}
+        self._attempts: dict[int, tuple[_JobAttempt, threading.Thread]] = {}
         self._woken, self._is_open = threading.Event(), True
         self.workers = workers_of(self._client)
         self._is_complete_at = time.monotonic() + _SECONDS_TO_REJOIN
@@ -143,7 +143,7 @@ class Dispatcher:
         return max(1, sum(each.threads for each in there) // occupied)
 
     def _start(self, job: JobSummary, workers: list[ClusterWorker], threads: int) -> None:
-        attempt = _Attempt(job, workers, threads, self._store, self._client)
+        attempt = _JobAttempt(job, workers, threads, self._store, self._client)
         thread = threading.Thread(target=self._run_attempt, args=[attempt], daemon=True)
         self._attempts[job.id] = attempt, thread  # first, so that no cancellation is missed
         try:
@@ -153,7 +153,7 @@ class Dispatcher:
             if not thread.ident:
                 del self._attempts[job.id]
 
-    def _run_attempt(self, attempt: "_Attempt") -> None:
+    def _run_attempt(self, attempt: "_JobAttempt") -> None:
         try:
             attempt.run()
             with suppress(sqlite3.Error):
@@ -169,7 +169,7 @@ class Dispatcher:
 
 
 @dataclass
-class _Attempt:
+class _JobAttempt:
     """One run of a job on a worker: from its latest checkpoint, to its end or the worker's."""
 
     job: JobSummary

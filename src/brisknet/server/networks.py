@@ -117,10 +117,9 @@ class Networks:
             host = self._host_for(name)
             self._hosts = [*(each for each in self._hosts if each is not host), host]
             host.holds, host.is_busy = name, True
+            request = request._replace(folder=str(self._folder_of(name)))
             try:
-                return await self._answer(
-                    host.child, request._replace(folder=str(self._folder_of(name)))
-                )
+                return await self._answer(host.child, request)
             finally:
                 host.is_busy = False
 
@@ -143,7 +142,7 @@ class Networks:
         return content
 
     def _host_for(self, name: str) -> _Host:
-        """Choose a process for a call: if one holds the network, that, so no copy goes stale."""
+        """Choose a process for a call. One that holds the network is first, so none goes stale."""
         for dead in [each for each in self._hosts if not (each.is_busy or each.child.is_alive)]:
             dead.child.end()
             self._hosts.remove(dead)

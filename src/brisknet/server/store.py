@@ -1,4 +1,4 @@
-"""All that a server keeps, opened together; and of that, the files that users upload."""
+"""Users' uploads, and the `Store` that opens them with all else that a server keeps."""
 
 import hashlib
 import os

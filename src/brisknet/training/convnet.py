@@ -93,10 +93,10 @@ def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> ConvNetRecipe:
     """Lay out the network for the job's images, check its size, and decide each "auto"."""
     assert isinstance(job.encoding, Pixels)
     image, batch = Extent(*job.encoding.shape), min(settings.batch_size, len(job.data))
-    blueprint = TopologyBuilder.of(layers_for(settings, image), image)
+    builder = TopologyBuilder.of(layers_for(settings, image), image)
     exclusive = isinstance(job.decoding, Classes) and job.decoding.width == len(job.decoding.labels)
     topology = check_size(
-        blueprint.topology(job.decoding.width, "softmax" if exclusive else "logistic")
+        builder.topology(job.decoding.width, "softmax" if exclusive else "logistic")
     )
     _require_several_values(topology, batch)
     at_once = min(batch, slice_rows(topology, batch, 1))
@@ -107,7 +107,7 @@ def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> ConvNetRecipe:
     for name, value in _automatic(settings.solver, topology, -(-len(job.data) // batch)).items():
         chosen[name] = value if chosen[name] == "auto" else chosen[name]
     chosen["n_iter_no_change"] = settings.n_iter_no_change if settings.early_stopping else math.inf
-    dropout_rates = {name: rate for name, rate in blueprint.dropout.items() if rate}
+    dropout_rates = {name: rate for name, rate in builder.dropout.items() if rate}
     return ConvNetRecipe(
         topology=topology, dropout_rates=dropout_rates, alpha=0, nesterovs_momentum=False, **chosen
     )

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.dataset import Dataset
+from brisknet.data.dataset import Dataset, Spans
 from brisknet.data.scratch import joined
-from brisknet.data.spans import Spans
 from brisknet.errors import BrisknetError
 
 _MOST_MAPPED_ROWS, _MOST_MAPPED_OUTPUTS = 1 << 18, 1 << 23

@@ -1,4 +1,7 @@
-"""The schedules one move away from a given one. Moves that compile nothing come first."""
+"""The tuner's moves: the tilings and schedules that are one change away from a given one.
+
+Moves that compile nothing come first.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,12 +21,13 @@ _TALLEST_TILE = 12
 
 
 def for_products(cpu: Cpu, tiling: Tiling) -> Iterator[Tiling]:
+    """Yield the neighbours of a matrix product's tiling."""
     yield from _blockings(tiling)
     yield from (replace(tiling, tile=tile) for tile in _tiles(cpu, tiling.tile))
 
 
 def for_vectors(cpu: Cpu, tiling: Tiling, unrolls: bool) -> Iterator[Tiling]:
-    """For kernels whose tile is a single row."""
+    """Yield the neighbours for a kernel whose tile is a single row."""
     tile = tiling.tile
     tiles = [replace(tile, vectors=each) for each in (2, 4, 8, 12) if each < cpu.family.registers]
     tiles += [replace(tile, unroll=each) for each in _UNROLLS if unrolls]
@@ -31,7 +35,7 @@ def for_vectors(cpu: Cpu, tiling: Tiling, unrolls: bool) -> Iterator[Tiling]:
 
 
 def for_convolution(cpu: Cpu, layer: Convolution, tiling: Tiling) -> Iterator[Tiling]:
-    """Another method is the move that can gain most, so it comes first here."""
+    """Yield the neighbours for a convolution. Another method can gain most, so it comes first."""
     others = (variant for variant in convolutions.variants(layer) if variant != tiling.winograd)
     yield from (convolutions.tiling_of(cpu, layer, variant) for variant in others)
     depths, floats = _DEPTH_BLOCKS, _BLOCK_FLOATS
@@ -47,6 +51,7 @@ def for_convolution(cpu: Cpu, layer: Convolution, tiling: Tiling) -> Iterator[Ti
 def for_network(
     cpu: Cpu, schedule: KernelSchedule, topology: Topology, batch: int, threads: int
 ) -> Iterator[KernelSchedule]:
+    """Yield the neighbours of a network's schedule: its threads, slices, blocks and tiles."""
     yield from _divisions(cpu, schedule, topology, threads)
     for rows in _SLICE_ROWS:
         if min(rows, schedule.slice_rows) < batch:
@@ -66,7 +71,10 @@ def _blockings(tiling: Tiling) -> Iterator[Tiling]:
 
 
 def _tiles(cpu: Cpu, tile: Tile) -> Iterator[Tile]:
-    """The tallest of each width that leaves registers for a row of the right and an element."""
+    """Yield the tallest tile of each width, and other unrollings of this one.
+
+    A tile must leave registers for a row of the right matrix and an element of the left.
+    """
     for vectors in range(2, 7):
         rows = min(_TALLEST_TILE, (cpu.family.registers - vectors - 1) // vectors)
         if rows >= 3:
@@ -77,6 +85,7 @@ def _tiles(cpu: Cpu, tile: Tile) -> Iterator[Tile]:
 def _divisions(
     cpu: Cpu, schedule: KernelSchedule, topology: Topology, threads: int
 ) -> Iterator[KernelSchedule]:
+    """Yield other numbers of partitions, and other splits of each layer."""
     for partitions in sorted(
         {1, threads, max(1, schedule.partitions // 2), 2 * schedule.partitions}
     ):
@@ -101,6 +110,7 @@ def _divided_alike(schedule: KernelSchedule, partitions: int, split: LayerSplit)
 
 
 def _is_sound(schedule: KernelSchedule) -> bool:
+    """Say whether the groups divide the partitions, and each split suits the layer below."""
     groups_below = [0, *(each.groups for each in schedule.layers)]
     return all(
         schedule.partitions % tiling.groups == 0

@@ -1,4 +1,7 @@
-"""The schedule that a job runs with: its shape class's stored winner, or else the default."""
+"""Choosing the schedule that a job runs with: its shape class's stored winner, or the default.
+
+A *shape class* names the problems that are alike enough to share one result of tuning.
+"""
 
 from dataclasses import replace
 
@@ -26,6 +29,7 @@ _MANY_IMAGES = 8
 
 
 def schedule_for(cpu: Cpu, topology: Topology, batch: int | None, threads: int) -> KernelSchedule:
+    """Choose the schedule for training with this `batch` size, or without one for prediction."""
     if topology.stages:
         return _for_images(cpu, topology, batch, threads)
     if batch is None:  # for prediction, which a network's own winner was never timed on
@@ -35,13 +39,13 @@ def schedule_for(cpu: Cpu, topology: Topology, batch: int | None, threads: int) 
 
 
 def untuned_schedule(cpu: Cpu, topology: Topology, batch: int, threads: int) -> KernelSchedule:
-    """For a network that has had no search of its own."""
+    """Choose the schedule for a network that has had no search of its own."""
     base = _tiling(cpu, ANY_NETWORK, threads) or dense_tiling(cpu)
     return network_schedule(cpu, base, topology, batch, threads)
 
 
 def schedule_by_samples(cpu: Cpu, topology: Topology, batch: int, threads: int) -> KernelSchedule:
-    """For steps over kept buffers, where each thread's own rows stay in its own cache."""
+    """Choose a schedule for steps over kept buffers, where a thread's rows stay in its cache."""
     default = untuned_schedule(cpu, topology, batch, threads)
     partitions = min(threads, useful_threads(4 * topology.connections() * batch))
     layers = tuple(replace(each, split=LayerSplit.SAMPLES, groups=1) for each in default.layers)
@@ -60,12 +64,13 @@ def tiling_for_convolve(cpu: Cpu, threads: int) -> Tiling:
 
 
 def tiling_for_convolution(cpu: Cpu, layer: Convolution, images: int, threads: int) -> Tiling:
-    """For so many images in each partition."""
+    """Choose a convolution's tiling, for so many images in each partition."""
     winner = _tiling(cpu, convolution_class(layer, images), threads)
     return winner or convolutions.default_tiling(cpu, layer, images)
 
 
 def images_in_a_partition(cpu: Cpu, topology: Topology, batch: int | None, threads: int) -> int:
+    """Count the images that one thread takes at a time."""
     if batch is None:
         return prediction_rows(topology)
     schedule = untuned_schedule(cpu, topology, batch, threads)
@@ -80,7 +85,10 @@ def convolution_class(layer: Convolution, images: int) -> str:
 
 
 def network_class(cpu: Cpu, topology: Topology, batch: int) -> str:
-    """Networks alike in whole vectors, so that whatever divides one of them divides them all."""
+    """Name a network's shape class.
+
+    Its members are alike in whole vectors, so whatever divides one of them divides them all.
+    """
     vectors = (str(-(-width // cpu.family.lanes)) for width in topology.widths().values())
     return f"net-{'x'.join(vectors)}-batch{1 << (batch - 1).bit_length()}"
 

@@ -1,5 +1,6 @@
-"""How to convolve, until `brisknet tune` has timed the ways: by an estimate of their costs.
+"""Choosing how to convolve from an estimate of the costs, until `brisknet tune` has timed them.
 
+A *variant* is 0 for direct convolution, or else the outputs along a side of Winograd's patch.
 Costs are in vector multiply-adds for one image. The constants are rough, from timings on Zen 3.
 """
 
@@ -13,13 +14,13 @@ _PATCHES = {2: (4,), 3: (2, 4), 4: (3,), 5: (2,)}
 """By the side of the filter, the outputs along a patch. None is over six inputs wide, beyond which
 float32 loses too much."""
 _EPILOGUE = 6
-"""To finish a vector of sums."""
+"""The cost of finishing a vector of sums."""
 _INPUT_TRANSFORM, _OUTPUT_TRANSFORM, _FILTER_TRANSFORM = 9, 5, 10
-"""For a vector at one position."""
+"""The costs of transforming a vector at one position."""
 _HELD_FLOATS = 1 << 20
 """Transformed filters up to this size are made once, and stay in the last-level cache."""
 _FILTER_FLOAT_OUT_OF_CACHE = 2
-"""To transform one of larger filters, which waits for memory however wide the vectors are."""
+"""The cost for each float of larger filters, which wait for memory however wide the vectors are."""
 _PRUNED_WEIGHT, _TRANSPOSING = 2.5, 4
 _STACKS_OUT_OF_CACHE = 1.4
 """How much longer than their estimate Winograd's methods take, beside the sparse kernel."""
@@ -28,20 +29,21 @@ PRUNED_VECTORS = 8
 
 
 def variants(layer: Convolution) -> tuple[int, ...]:
-    """As `Tiling.winograd` names them."""
+    """List the variants that can compute the layer."""
     if layer.domain:
         return (layer.domain.outputs,)
     return (0, *(_PATCHES.get(layer.window.size[0], ()) if layer.suits_winograd else ()))
 
 
 def default_tiling(cpu: Cpu, layer: Convolution, images: int) -> Tiling:
-    """For a partition that takes so many images at a time."""
+    """Tile the cheapest variant, for a partition that takes so many images at a time."""
     return tiling_of(
         cpu, layer, min(variants(layer), key=lambda variant: cost(cpu, layer, variant, images))
     )
 
 
 def tiling_of(cpu: Cpu, layer: Convolution, variant: int) -> Tiling:
+    """Return a variant's default tiling."""
     tile = cpu.family.tile
     if not variant:
         return Tiling(tile, depth_block=512, block_floats=64 * 1024)
@@ -52,18 +54,22 @@ def tiling_of(cpu: Cpu, layer: Convolution, variant: int) -> Tiling:
 
 
 def divides_filters(layer: Convolution, variant: int, images: int) -> bool:
-    """Whether partitions should take all the patches and some of the filters. Each has to transform
-    all of one or the other, so it should be those that are fewer."""
+    """Say whether partitions should each take all the patches and some of the filters.
+
+    Each has to transform all of one or the other, so it should be those that are fewer.
+    """
     if not variant or layer.domain or _are_held(layer, variant):
         return False
     return images * patch_count(layer, variant) <= layer.filters
 
 
 def _are_held(layer: Convolution, variant: int) -> bool:
+    """Say whether the transformed filters are small enough to be made once and kept."""
     return positions(layer, variant) * layer.source.channels * layer.filters <= _HELD_FLOATS
 
 
 def cost(cpu: Cpu, layer: Convolution, variant: int, images: int) -> float:
+    """Estimate a variant's cost for each image, when so many are taken at a time."""
     channels, (channel_vectors, vectors) = layer.source.channels, _vectors(cpu, layer)
     if not variant:
         return layer.result.pixels * vectors * (layer.window.taps * channels + _EPILOGUE)
@@ -76,7 +82,10 @@ def cost(cpu: Cpu, layer: Convolution, variant: int, images: int) -> float:
 
 
 def skipping_pays(cpu: Cpu, layer: Convolution, variant: int, density: float, images: int) -> bool:
-    """Whether the sparse kernel beats the dense one. Its lanes are different images, or strips."""
+    """Say whether the sparse kernel beats the dense one.
+
+    Its lanes are different images, or strips.
+    """
     lanes, channels = cpu.family.lanes, layer.source.channels
     if layer.domain:
         down, across = patch_grid(layer, variant)
@@ -93,6 +102,7 @@ def skipping_pays(cpu: Cpu, layer: Convolution, variant: int, density: float, im
 
 
 def rows_pay(cpu: Cpu, inputs: int, units: int, density: float, rows: int) -> bool:
+    """Say whether the sparse kernel beats the dense one for a dense layer and so many rows."""
     return _vectors_pay(cpu, inputs, units, density, rows, -(-rows // cpu.family.lanes))
 
 
@@ -105,6 +115,7 @@ def _vectors_pay(
 
 
 def pruned_cost(weights: float, columns: int) -> float:
+    """Estimate the sparse kernel's cost for one vector, given the weights that are left."""
     return weights * _PRUNED_WEIGHT + columns * _TRANSPOSING
 
 
@@ -114,11 +125,12 @@ def _vectors(cpu: Cpu, layer: Convolution) -> tuple[int, int]:
 
 
 def positions(layer: Convolution, variant: int) -> int:
+    """Count the positions in a transformed patch."""
     return (variant + layer.window.size[0] - 1) ** 2
 
 
 def patch_grid(layer: Convolution, variant: int) -> Pair:
-    """Patches down and across an image."""
+    """Count the patches down and across an image."""
     return -(-layer.result.height // variant), -(-layer.result.width // variant)
 
 

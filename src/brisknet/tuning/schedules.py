@@ -1,4 +1,8 @@
-"""How a network's products are tiled, blocked and divided among threads."""
+"""How a network's products are tiled, blocked and divided among threads, and the defaults for that.
+
+A `Tiling` covers one product, and a `KernelSchedule` a whole network. A *partition* is one thread's
+part of the work. The defaults are rules of thumb, which run until `brisknet tune` finds better.
+"""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -15,7 +19,7 @@ UPDATE_ROWS = 5
 _MOST_IMBALANCE = 1.15
 _PREDICTION_ROWS, _PREDICTION_IMAGES = 192, 64
 _PREDICTION_FLOATS, _TRAINING_FLOATS = 1 << 23, 1 << 26
-"""For the images of all stages: of one partition, and of all."""
+"""The most floats in the images of all stages: of one partition, and of all."""
 
 
 class LayerSplit(StrEnum):
@@ -34,18 +38,18 @@ class LayerSplit(StrEnum):
 
 @dataclass(frozen=True)
 class Tiling:
-    """For one layer, or for one of the products in `ops`."""
+    """The tile, cache blocks and split among threads for one layer, or for a product in `ops`."""
 
     tile: Tile
     split: LayerSplit = LayerSplit.UNITS
     groups: int = 1
-    """Of threads, when they split units. It divides the number of partitions."""
+    """The groups of threads, when they split units. It divides the number of partitions."""
     depth_block: int = 1024
     """The longest sum taken in one go."""
     block_floats: int = 48 * 1024
     """How much of the right-hand matrix stays in the second-level cache while rows pass by."""
     packs: bool = False
-    """Copy a row-major right-hand matrix, such as the gradients of a gradient, into panels first."""
+    """Copy a row-major right-hand matrix, such as a buffer's gradient, into panels first."""
     winograd: int = 0
     """For a convolution: the outputs along a side of Winograd's patches, or 0 to do it directly.
     With patches, `depth_block` is how many are taken at a time."""
@@ -53,7 +57,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class KernelSchedule:
-    """For one network and batch size."""
+    """The threads, and each layer's tiling, for one network and batch size."""
 
     partitions: int
     layers: tuple[Tiling, ...]
@@ -63,11 +67,12 @@ class KernelSchedule:
 
 
 def useful_threads(multiply_adds: int) -> int:
+    """Return how many threads so much work keeps busy."""
     return max(1, multiply_adds // _WORK_PER_THREAD)
 
 
 def prediction_rows(topology: Topology) -> int:
-    """How many a partition takes at a time."""
+    """Return how many rows a partition predicts at a time."""
     if not topology.stages:
         return _PREDICTION_ROWS
     fitting = max(1, _PREDICTION_FLOATS // topology.image_floats())
@@ -75,7 +80,10 @@ def prediction_rows(topology: Topology) -> int:
 
 
 def slice_rows(topology: Topology, batch: int, partitions: int) -> int:
-    """Batch normalisation needs the whole batch at once."""
+    """Return how many rows of a batch are trained on at a time.
+
+    Batch normalisation needs the whole batch at once.
+    """
     if any(isinstance(stage, Normalisation) for stage in topology.stages):
         return batch
     fitting = _TRAINING_FLOATS // max(1, topology.image_floats()) // partitions * partitions
@@ -87,7 +95,10 @@ def dense_tiling(cpu: Cpu) -> Tiling:
 
 
 def matmul_tiling(cpu: Cpu, shape_class: str) -> Tiling:
-    """Packing pays once many rows pass by the same panels, and they are too large to be cached."""
+    """Return the default tiling of `ops.matmul`.
+
+    Packing pays once many rows pass by the same panels, and they are too large to be cached.
+    """
     if shape_class in ("dot", "axpy"):
         return Tiling(Tile(1, 4))
     if shape_class == "matmul-large":
@@ -96,19 +107,21 @@ def matmul_tiling(cpu: Cpu, shape_class: str) -> Tiling:
 
 
 def convolve_tiling() -> Tiling:
-    """The panels overlap in memory, so a block of them is far smaller than it seems."""
+    """Return the default tiling of `ops.convolve`.
+
+    The panels overlap in memory, so a block of them is far smaller than it seems.
+    """
     return Tiling(Tile(1, 8, unroll=2), block_floats=1 << 26)
 
 
 def network_schedule(
     cpu: Cpu, base: Tiling, topology: Topology, batch: int, threads: int
 ) -> KernelSchedule:
+    """Choose the threads, and for each layer the split that moves least between cores."""
     rows = min(batch, KernelSchedule.slice_rows)
     partitions = min(threads, useful_threads(3 * topology.multiply_adds() * (rows + UPDATE_ROWS)))
-    shapes, partitions = (
-        topology.shapes(),
-        min(partitions, batch) if topology.stages else partitions,
-    )
+    shapes = topology.shapes()
+    partitions = min(partitions, batch) if topology.stages else partitions
     layers: list[Tiling] = []
     for layer in topology.layers:
         inputs, units = shapes[layer.weights]
@@ -126,7 +139,7 @@ def network_schedule(
 
 
 def _unit_groups(cpu: Cpu, units: int, partitions: int) -> int:
-    """The most groups that get nearly equal parts, each wide enough for an efficient tile."""
+    """Return the most groups that get nearly equal parts, each wide enough for a good tile."""
     vectors = -(-units // cpu.family.lanes)
     return max(
         (

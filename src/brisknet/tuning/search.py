@@ -1,4 +1,8 @@
-"""PHiPAC's search: climb from the default, one move at a time, believing only repeated wins."""
+"""PHiPAC's search: climb from the default, one move at a time, believing only repeated wins.
+
+A `TuningProblem` says what is tuned. Each *challenger* is timed against the *champion*, the best
+schedule so far, in a process of its own, since LLVM may abort and a kernel may fault.
+"""
 
 import multiprocessing
 import signal
@@ -24,10 +28,10 @@ Probe: TypeAlias = Callable[[], object]
 """A piece of typical work, ready to be run again and again."""
 
 _TIMING_SECONDS = 0.004
-"""Short, so that both sides of a pair meet the same clock speed and the same neighbours."""
+"""One timing is short, so that both of a pair meet the same clock speed and the same neighbours."""
 
 _ROUNDS = (3, 6, 12)
-"""Pairs of timings. Most candidates are dropped after the first few."""
+"""The pairs of timings in each round. Most candidates are dropped after the first few."""
 _FINAL = 30
 _LEAST_STEP, _LEAST_GAIN = 1.015, 1.03
 _FRACTION_OF_WINS = 0.75  # chance alone gives that in under 1 final in 100
@@ -39,7 +43,7 @@ class RejectedError(Exception):
 
 @dataclass(frozen=True)
 class TuningProblem(ABC):
-    """Plain data, since it is sent to the process that tries candidates."""
+    """Something to tune. It is plain data, since it is sent to the benchmark process."""
 
     cpu: Cpu
     threads: int
@@ -47,21 +51,23 @@ class TuningProblem(ABC):
     @property
     @abstractmethod
     def shape_class(self) -> str:
-        """Its name in the store."""
+        """The name under which its winner is stored."""
 
     @abstractmethod
     def default(self) -> KernelSchedule:
-        """What runs while the store has no winner."""
+        """Return the schedule that runs while the store has no winner."""
 
     @abstractmethod
     def neighbours(self, schedule: KernelSchedule) -> Iterable[KernelSchedule]: ...
 
     @abstractmethod
     def probes(self, schedule: KernelSchedule) -> list[Probe]:
-        """Compile them, and raise `RejectedError` unless their results are right."""
+        """Compile the work to time, and raise `RejectedError` unless its results are right."""
 
 
 class BenchmarkProcess:
+    """The subprocess that times candidates. It is started again if one of them ends it."""
+
     def __init__(self) -> None:
         self._runner: tuple[BaseProcess, Connection] | None = None
 
@@ -72,7 +78,7 @@ class BenchmarkProcess:
         champion: KernelSchedule,
         pairs: int,
     ) -> NDArray[np.float64]:
-        """The champion's time over the challenger's, as (pairs, probes)."""
+        """Measure the champion's time over the challenger's, as (pairs, probes)."""
         _, pipe = self._runner = self._runner or _start_runner()
         try:
             pipe.send((problem, challenger, champion, pairs))
@@ -94,12 +100,14 @@ class BenchmarkProcess:
 
 @dataclass
 class ScheduleSearch:
+    """The hill climb for one problem, and its outcome."""
+
     problem: TuningProblem
     benchmark: BenchmarkProcess
     tried: int = 0
     rejections: list[str] = field(default_factory=list)
     speedup: float | None = None
-    """Of the stored winner over the default; None if the default stays."""
+    """The stored winner's speed over the default's; None if the default stays."""
 
     def run(self, deadline: float, after_each: Callable[[], None]) -> None:
         """Go on from the stored winner, if there is one, and leave the store up to date."""
@@ -118,7 +126,7 @@ class ScheduleSearch:
             store.forget(*key)
 
     def _require_running(self, default: KernelSchedule) -> None:
-        """If even the default fails, the fault is not the candidates', and proves nothing."""
+        """Stop if even the default fails: the fault is then not the candidates'."""
         try:
             self.benchmark.speedups(self.problem, default, default, 1)
         except RejectedError as reason:
@@ -151,7 +159,10 @@ class ScheduleSearch:
         return _is_clear_win(np.vstack(rounds))
 
     def _final(self, champion: KernelSchedule, default: KernelSchedule) -> float | None:
-        """On fresh timings, since the best of many noisy ones flatters the candidate."""
+        """Return the champion's speedup if it stands on fresh timings.
+
+        The best of many noisy ones flatters the candidate.
+        """
         speedups = self._speedups(champion, default, _FINAL)
         stands = _typical(speedups) >= _LEAST_GAIN and _is_clear_win(speedups)
         return _typical(speedups) if stands else None
@@ -176,7 +187,7 @@ def _start_runner() -> tuple[BaseProcess, Connection]:
 
 
 def _serve(pipe: Connection) -> None:
-    """Until the other end closes, which it does however the parent ends."""
+    """Answer requests until the other end closes, which it does however the parent ends."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
         while request := pipe.recv():
@@ -194,7 +205,7 @@ def _time_both(
 
 
 def _pairs(old: Probe, new: Probe, pairs: int) -> list[float]:
-    """The two take turns to go first, which cancels a steady drift."""
+    """Time two probes in pairs. They take turns to go first, which cancels a steady drift."""
     repeats, speedups = max(1, round(_TIMING_SECONDS / _seconds(old, 1))), []
     for number in range(pairs):
         seconds = {
@@ -218,11 +229,11 @@ def _probes(problem: TuningProblem, schedule: KernelSchedule) -> list[Probe]:
 
 
 def _typical(speedups: NDArray[np.float64]) -> float:
-    """The geometric mean over the probes of the median over the pairs."""
+    """Take the geometric mean over the probes of the median over the pairs."""
     return float(np.exp(np.log(np.median(speedups, axis=0)).mean()))
 
 
 def _is_clear_win(speedups: NDArray[np.float64]) -> bool:
-    """Most pairs agree, and no probe pays for the others' gain."""
+    """Say whether most pairs agree, and no probe pays for the others' gain."""
     wins = np.log(speedups).mean(axis=1) > 0
     return bool(wins.mean() >= _FRACTION_OF_WINS and np.median(speedups, axis=0).min() >= 1)

@@ -1,4 +1,4 @@
-"""What `brisknet tune` found on this machine: one small JSON file for each winner."""
+"""The store of what `brisknet tune` found on this machine: one small JSON file for each winner."""
 
 import hashlib
 import json
@@ -19,12 +19,14 @@ GENERATOR_VERSION = 1
 
 
 def folder(cpu: Cpu) -> Path:
+    """Return the folder for this processor, this LLVM and this version of the generator."""
     identity = f"{cpu.triple} {cpu.family.name} {cpu.features} {llvmlite.__version__}"
     digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
     return cache_folder() / "tuning" / f"{cpu.name}-{digest}-generator{GENERATOR_VERSION}"
 
 
 def read(cpu: Cpu, shape_class: str, threads: int) -> KernelSchedule | None:
+    """Return the stored winner, or None. A damaged file is ignored with a warning."""
     path = _path(cpu, shape_class, threads)
     try:
         entry = json.loads(path.read_bytes())
@@ -43,6 +45,7 @@ def read(cpu: Cpu, shape_class: str, threads: int) -> KernelSchedule | None:
 
 def write(cpu: Cpu, shape_class: str, threads: int, schedule: KernelSchedule) -> None:
     path, plain = _path(cpu, shape_class, threads), asdict(schedule)
+    # On disk the partitions are "shares", and the schedule is the "strategy".
     plain = {"shares": plain.pop("partitions"), **plain}
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
@@ -63,13 +66,16 @@ def _path(cpu: Cpu, shape_class: str, threads: int) -> Path:
 
 
 def _checksum(path: Path, plain: Any) -> str:
-    """A wrong tile could abort LLVM, so nothing that was changed or renamed is trusted."""
+    """Hash a winner with its path.
+
+    A wrong tile could abort LLVM, so nothing that was changed or renamed is trusted.
+    """
     return hashlib.sha256(json.dumps([path.parent.name, path.name, plain]).encode()).hexdigest()
 
 
 def _schedule(shares: int, slice_rows: int, **lists: list[dict[str, Any]]) -> KernelSchedule:
-    tiling = {name: tuple(_tiling(**each) for each in own) for name, own in lists.items()}
-    return KernelSchedule(shares, slice_rows=slice_rows, **tiling)
+    tilings = {name: tuple(_tiling(**each) for each in own) for name, own in lists.items()}
+    return KernelSchedule(shares, slice_rows=slice_rows, **tilings)
 
 
 def _tiling(tile: dict[str, int], split: str, **rest: Any) -> Tiling:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
+from brisknet.data.arrays import Moments
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, lenient_targets
 from brisknet.data.features import Features
-from brisknet.data.norms import Moments
 from brisknet.data.scratch import in_pieces, joined
 
 _LOWEST_PROBABILITY = 1e-15

@@ -172,9 +172,9 @@ class DataFile:
             return None
         if self.holds_images:
             return self._if_large_images(inputs)
-        table = PiecedTable.of_file(self.path, self.dialect)
-        if table is None or not table.is_large:
+        if (table := PiecedTable.if_large(self.path, as_text, self.dialect)) is None:
             return None
+        _announced(table.read(slice(0, 0)))
         return table.with_answers(self._labels_of(table, as_text)) if self.labels else table
 
     def if_large_for(self, encoding: Encoding, decoding: Decoding) -> PiecedTable | None:

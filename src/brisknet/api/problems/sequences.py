@@ -9,9 +9,9 @@ from brisknet.api.inputs.windows import WindowExamples, as_quantities, every_lab
 from brisknet.api.problems.explaining import explain, explain_windows
 from brisknet.api.problems.tables import TableReader, TrainingProblem
 from brisknet.config.settings import MLPSettings
+from brisknet.data.arrays import Norms
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.messages import counted
-from brisknet.data.norms import Norms
 from brisknet.data.schema import EncoderOptions, Roles, SchemaInference
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series import ForecastSpec, Series, learn_series

@@ -1,4 +1,8 @@
-"""The CPU back end itself: it plans each step once, then only fills in batch records."""
+"""The CPU back end itself: it plans each step once, then only fills in batch records.
+
+The native loop takes a step as programs, and a *record* for every batch or slice of one, which
+names the program, the samples and the learning rate.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,13 +35,16 @@ from brisknet.tuning.schedules import KernelSchedule, Tiling, prediction_rows, u
 _PLAIN_TILING = Tiling(Tile(1, 1))
 
 _MOST_REMEMBERED = 64
-"""Each count of rows has its own program, and callers of predict vary it at will."""
+"""The programs that a plan keeps. Each count of rows has one, and callers of predict vary it."""
 _MOST_REMEMBERED_OF_PARTS = 1024
-"""A process's part of a batch varies too, but soon comes to the same sizes again."""
+"""The same for a process's part of a batch, which varies too, but soon repeats its sizes."""
 
 
 class CpuBackend(Backend):
-    """`batch` is the size that training will use, if any; parameters are laid out to suit it."""
+    """Runs steps with kernels that are compiled for this processor, on a team of threads.
+
+    `batch` is the size that training will use, if any; parameters are laid out to suit it.
+    """
 
     def __init__(
         self,
@@ -67,11 +74,11 @@ class CpuBackend(Backend):
             self._plans.clear()
 
     def flat(self, name: str) -> NDArray[np.float32]:
-        """What a `Collective` would be handed."""
+        """Return a parameter's floats in the kernels' layout, as a `Collective` is handed them."""
         return self._memory.state(name).floats
 
     def declare(self, name: str, shape: tuple[int, ...], like: str | None = None) -> None:
-        """A parameter beyond the topology's, to be multiplied as `like` would be."""
+        """Add a parameter beyond the topology's, to be multiplied as `like` would be."""
         layouts = self._memory.layouts
         tiling = layouts[like].tiling if like else _PLAIN_TILING
         layouts[name] = ParameterLayout.of(shape, self._cpu.family.lanes, tiling)
@@ -83,7 +90,7 @@ class CpuBackend(Backend):
         self._plans.clear()
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
-        """Keeps the job for each count of rows, which leaves a repeated call little to do."""
+        """Predict with a job kept for each count of rows, so that a repeated call does little."""
         if isinstance(features, SparseRows):
             return super().predict(features, outputs)
         plan, rows = self._prediction_plan, len(features)
@@ -110,6 +117,7 @@ class CpuBackend(Backend):
         return self._replay(plan, arrays, batches, self._jobs(plan, arrays, batches))
 
     def _jobs(self, plan: "_Plan", arrays: DataArrays, batches: Batches) -> list[NativeJob]:
+        """Cut the batches into native jobs that are short enough for Ctrl-C to be seen between."""
         plan.requirements.check(arrays, batches)
         partitions, slice_rows = self._division(plan, min(batches.size, len(batches.samples)))
         records = plan.records(batches, partitions, slice_rows)
@@ -121,7 +129,10 @@ class CpuBackend(Backend):
     def _replay(
         self, plan: "_Plan", arrays: DataArrays, batches: Batches, jobs: list[NativeJob]
     ) -> float:
-        """The jobs point into the plan and the batches, which must outlive them."""
+        """Run the jobs, and return the loss.
+
+        They point into the plan and the batches, which must outlive them.
+        """
         for name in plan.requirements.arrays:
             self._memory.point_at(name, arrays[name])
         total_loss = 0.0
@@ -133,7 +144,7 @@ class CpuBackend(Backend):
         return total_loss
 
     def _division(self, plan: "_Plan", rows: int) -> tuple[int, int]:
-        """How many threads share the step, and how many rows they take at a time."""
+        """Choose how many threads share the step, and how many rows they take at a time."""
         if plan.learns or plan.waits:
             return self.schedule.partitions, self.schedule.slice_rows
         partitions = min(self._threads, useful_threads(self.multiply_adds * rows // 4))
@@ -153,6 +164,8 @@ class CpuBackend(Backend):
 
 
 class _Plan:
+    """One step's programs, made for each count of rows when first needed, and their buffers."""
+
     def __init__(self, memory: CpuMemory, step: Step) -> None:
         self._memory, self.host = memory, HostCalls()
         self._step = replace(step)  # a copy, since the plan is to be dropped with the original
@@ -167,11 +180,14 @@ class _Plan:
         self._gradients = any(isinstance(each, steps.Gradient) for each in step.operations)
         self.learns = self._updates or self._gradients
         self.waits = any(isinstance(each, steps.Collective) for each in step.operations)
-        """For other processes, so all must take a batch in as many slices."""
+        """Whether it waits for other processes, so that all must take a batch in as many slices."""
         self.requirements = ArrayRequirements(step)
 
     def records(self, batches: Batches, partitions: int, slice_rows: int) -> NDArray[np.void]:
-        """Valid until the next call, which may drop the programs that these point at."""
+        """Build the batch records for the native loop.
+
+        They are valid until the next call, which may drop the programs that they point at.
+        """
         is_part = batches.owned is not None
         kinds = (_own_batch_groups if is_part else _batch_groups)(batches, slice_rows)
         most_rows = max(max(each.lengths) for each in kinds)
@@ -187,6 +203,7 @@ class _Plan:
         return records
 
     def _make_room(self, rows: int, most_programs: int) -> None:
+        """Grow the buffers to so many rows. Drop the programs if those move, or are too many."""
         outgrown = rows > self._workspace.rows
         if outgrown:
             rows += rows // 8 if self.waits else 0  # other parts will be a little larger
@@ -197,7 +214,7 @@ class _Plan:
             self.jobs.clear()
 
     def _slices(self, lengths: list[int], partitions: int) -> list[tuple[int, int]]:
-        """(program, first row) for each record of a batch."""
+        """Return (program, first row) for each record of a batch."""
         if len(lengths) == 1:
             return [(self._program(lengths[0], partitions, StepPart.WHOLE), 0)]
         slices: list[tuple[int, int]] = []
@@ -220,16 +237,17 @@ class _Plan:
 
 
 class _BatchGroup(NamedTuple):
-    """Batches that take the same programs."""
+    """Batches of one size, which take the same programs."""
 
     numbers: NDArray[np.int64]
     positions: NDArray[np.int64]
     size: int
     lengths: list[int]
-    """Of the slices."""
+    """The rows in each slice."""
 
 
 def _batch_groups(batches: Batches, slice_rows: int) -> list[_BatchGroup]:
+    """Group the full batches, and apart from them a short last one."""
     full, last_rows = divmod(len(batches.samples), batches.size)
     kinds = []
     for numbers, size in (
@@ -243,7 +261,10 @@ def _batch_groups(batches: Batches, slice_rows: int) -> list[_BatchGroup]:
 
 
 def _own_batch_groups(batches: Batches, slice_rows: int) -> list[_BatchGroup]:
-    """A part has as many slices as the whole batch would."""
+    """Group batches by the rows that this process owns.
+
+    Its part has as many slices as the whole batch would.
+    """
     firsts = np.arange(0, len(batches.samples), batches.size)
     counts = np.add.reduceat(batches.is_own, firsts, dtype=np.int64)
     positions, kinds = np.cumsum(counts) - counts, []

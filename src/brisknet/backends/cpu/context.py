@@ -1,4 +1,4 @@
-"""What every part of lowering needs to know: the memory, the rows, and who takes which."""
+"""What every part of lowering needs to know: the memory, the rows, and which thread takes which."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +21,11 @@ BY_ROWS, OWN_COPY = 1, "own copy"
 
 @dataclass
 class CpuContext:
+    """The state of lowering one step, for one count of rows and of thread partitions.
+
+    `lowering._analyse` fills in the last four fields before any task is made.
+    """
+
     memory: CpuMemory
     workspace: Workspace
     rows: int
@@ -34,22 +39,28 @@ class CpuContext:
     copied: set[str] = field(default_factory=set)
     """Buffers that every partition gathers whole for itself, rather than read from other cores."""
     parted: dict[str, list[range]] = field(default_factory=dict)
-    """Buffers of which each partition only ever touches its own columns, and those columns. They are
+    """Buffers of which each partition only touches its own columns, and those columns. They are
     stored apart: side by side, each core's prefetcher would keep snatching the other's lines."""
     tight: set[str] = field(default_factory=set)
     """Images whose channels are not padded to whole vectors, as they are only read one by one."""
 
     def split(self, layout: ParameterLayout) -> LayerSplit:
-        """Where no weight changes every core keeps a copy, and dividing rows needs no waiting."""
+        """Say how threads divide a layer.
+
+        Where no weight changes every core keeps a copy, and dividing rows needs no waiting.
+        """
         return layout.tiling.split if self.learns and self.partitions > 1 else LayerSplit.UNITS
 
     def groups(self, layout: ParameterLayout) -> int:
+        """Count the groups of threads that divide a layer's units."""
         return len(layout.groups) if self.learns else 1
 
     def weights_key(self, layout: ParameterLayout) -> Hashable:
+        """Return the task's key for weights: their split, if each thread has its own units."""
         return LayerSplit.UNITS if self.groups(layout) == self.partitions else None
 
     def buffer(self, name: str, partition: int) -> RowMajor:
+        """Return a buffer as one partition sees it."""
         if name in self.kept:
             return self.kept[name]
         if view := self.step.views.get(name):
@@ -68,11 +79,12 @@ class CpuContext:
         return Images(RowMajor(address, stride), extent)
 
     def partial_gradient(self, parameter: str, partition: int) -> int:
+        """Return the address of one partition's own gradient of a parameter."""
         first = self.memory.partial_gradients(parameter, self.partitions)
         return first + partition * self.memory.layouts[parameter].size * FLOAT_BYTES
 
     def skips_zeros(self, weights: str, layer: Convolution | None = None) -> bool:
-        """Whether pruned weights go to the sparse kernel."""
+        """Say whether these weights are pruned enough to go to the sparse kernel."""
         if (values := self.memory.pruned.get(weights)) is None:
             return False
         cpu, rows = self.memory.cpu, -(-self.rows // self.partitions)
@@ -86,24 +98,26 @@ class CpuContext:
         return RowMajor(self.memory.state(name).matrix.address, stride=0)
 
     def own_rows(self) -> list[range]:
+        """Divide the batch's rows among the partitions."""
         return divide(self.rows, self.partitions)
 
     def grid(self, rows: int, layout: ParameterLayout) -> list[tuple[range, list[Panels]]]:
-        """Each partition's part of a result that has `rows` rows and a column for each unit."""
+        """Give each partition its part of a result with `rows` rows and a column for each unit."""
         columns = layout.groups if self.learns else [layout.panels]
         parts = divide(rows, self.partitions // len(columns))
         return [(part, panels) for panels in columns for part in parts]
 
     def threads_own_units(self, buffer: str) -> bool:
+        """Say whether each of several threads makes its own columns of a buffer."""
         return self.groups(self.makers[buffer]) == self.partitions > 1
 
     def own_units(self, buffer: str) -> list[range]:
-        """The columns that each partition made, of a buffer whose every group is one partition."""
+        """Return the columns that each partition made, of a buffer whose every group is one."""
         layout = self.makers[buffer]
         return [range(own[0].first, min(own[-1].stop, layout.shape[1])) for own in layout.groups]
 
     def calls(self, products: Iterable[Product]) -> list[list[bytes]]:
-        """From one product for each partition."""
+        """Return each partition's kernel calls, given a product for each."""
         return [
             list(product.calls(self.memory.cpu, self.memory.scratch(partition)))
             for partition, product in enumerate(products)
@@ -111,5 +125,5 @@ class CpuContext:
 
 
 def partials_of(name: str) -> str:
-    """For `Task`: the partitions' separate parts of a sum."""
+    """Name the partitions' separate parts of a sum, for a task's reads and writes."""
     return f"{name}.partials"

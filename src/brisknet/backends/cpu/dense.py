@@ -1,4 +1,9 @@
-"""Tasks for a layer's forward and backward products."""
+"""Lowering dense layers: their forward and backward products, their gradients and their updates.
+
+Each function gives a task, divided among threads as the layer's `LayerSplit` says. Where it can,
+a gradient's product ends in the optimiser's update, and the gradient is never stored. A first layer
+whose inputs are compressed rows has kernels of its own.
+"""
 
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
@@ -37,6 +42,7 @@ _BIAS_INPUT = RowMajor(address_of(_ONE), 0)
 
 
 def lower_forward(context: CpuContext, layer: steps.Forward) -> list[CpuTask]:
+    """Lower a layer's forward product. Split by inputs, it is partial sums and then their total."""
     layout = context.memory.layouts[layer.weights]
     if context.split(layout) is LayerSplit.INPUTS:
         return [_partial_sums(context, layer), _add_partial_sums(context, layer)]
@@ -61,7 +67,10 @@ def lower_forward(context: CpuContext, layer: steps.Forward) -> list[CpuTask]:
 
 
 def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
-    """Divided as the layer below divides its units, so that each thread meets its own."""
+    """Lower the product that takes the gradient to the layer below.
+
+    It is divided as that layer divides its units, so that each thread meets its own.
+    """
     layout, below = context.memory.layouts[layer.weights], context.makers[layer.values]
     products = [
         Product(
@@ -91,12 +100,14 @@ def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
 
 
 def lower_activate(context: CpuContext, layer: steps.Forward) -> CpuTask:
+    """Lower a layer's epilogue alone, for a product that is already in its output."""
     return _finishing(
         context, layer, context.buffer(layer.output, 0), {"parts": 1, "part_stride": 0}
     )
 
 
 def dropout_arguments(drop: steps.DropoutSpec | None) -> dict[str, float]:
+    """Return the arguments that a kernel needs for dropout, or none without it."""
     if not drop:
         return {}
     keys = {"seed": drop.seed, "first_unit": drop.first_unit}
@@ -110,11 +121,9 @@ def dropout_arguments(drop: steps.DropoutSpec | None) -> dict[str, float]:
 def lower_gradient(
     context: CpuContext, gradient: steps.Gradient, update: steps.Update | None, adds: bool
 ) -> CpuTask:
-    """Each partition sums over all the samples, for its own part of the parameter."""
-    layout, destination = (
-        context.memory.layouts[gradient.parameter],
-        _destination(context, gradient.parameter, update, adds),
-    )
+    """Lower a gradient of which each partition sums its own part over all the samples."""
+    layout = context.memory.layouts[gradient.parameter]
+    destination = _destination(context, gradient.parameter, update, adds)
     pieces = context.grid(layout.rows, layout)
     owned = context.weights_key(layout)
     reads: dict[str, Hashable] = {gradient.grad: context.partitions if owned else None}
@@ -133,7 +142,7 @@ def lower_gradient(
 
 
 def lower_partial_gradient(context: CpuContext, gradient: steps.Gradient, adds: bool) -> CpuTask:
-    """Each partition sums over its own samples, for all of the parameter."""
+    """Lower a gradient of which each partition sums the whole over its own samples."""
     layout, name = context.memory.layouts[gradient.parameter], partials_of(gradient.parameter)
     products = []
     for partition, samples in enumerate(context.own_rows()):
@@ -155,20 +164,18 @@ def lower_partial_gradient(context: CpuContext, gradient: steps.Gradient, adds: 
 
 
 def combine_partials(context: CpuContext, parameter: str, update: steps.Update | None) -> CpuTask:
-    source, destination = (
-        context.memory.partial_gradients(parameter, context.partitions),
-        _destination(context, parameter, update),
-    )
+    """Add up the partitions' gradients, and store the total or make the `update` with it."""
+    source = context.memory.partial_gradients(parameter, context.partitions)
+    destination = _destination(context, parameter, update)
     calls = _flat_calls(context, parameter, source, context.partitions, destination)
     return CpuTask(calls, {partials_of(parameter): None}, {destination.name: None})
 
 
 def lower_update(context: CpuContext, update: steps.Update) -> CpuTask:
+    """Lower an update from a gradient that was stored."""
     name = gradient_of(update.parameter)
-    source, destination = (
-        context.memory.state(name).matrix.address,
-        _destination(context, update.parameter, update),
-    )
+    source = context.memory.state(name).matrix.address
+    destination = _destination(context, update.parameter, update)
     return CpuTask(
         _flat_calls(context, update.parameter, source, 1, destination),
         {name: None},
@@ -194,7 +201,10 @@ def lower_sparse_forward(context: CpuContext, layer: steps.SparseForward) -> Cpu
 def lower_sparse_gradient(
     context: CpuContext, operation: steps.SparseGradient, adds: bool
 ) -> CpuTask:
-    """Rows may meet in any weight, so one partition of each group takes all the rows of its panels."""
+    """Lower the gradient of weights whose inputs are compressed rows.
+
+    Rows may meet in any weight, so one partition of each group takes all the rows of its panels.
+    """
     memory, name = context.memory, gradient_of(operation.parameter)
     layout, total, partitions = memory.layouts[operation.parameter], memory.state(name).matrix, []
     for partition, (is_chosen, columns) in enumerate(context.grid(1, layout)):
@@ -225,10 +235,9 @@ def _forward_scalars(layer: steps.Forward) -> dict[str, float]:
 
 
 def _partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
-    layout, sums = (
-        context.memory.layouts[layer.weights],
-        context.workspace.copies(layer.output, context.partitions),
-    )
+    """Multiply each partition's own inputs by their weights, into a copy of the output."""
+    layout = context.memory.layouts[layer.weights]
+    sums = context.workspace.copies(layer.output, context.partitions)
     products = [
         Product(
             layout.tiling,
@@ -259,6 +268,7 @@ def _add_partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
 def _finishing(
     context: CpuContext, layer: steps.Forward, sums: RowMajor, parts: dict[str, int]
 ) -> CpuTask:
+    """Add up one or more matrices of sums, and run the layer's epilogue on the total."""
     cpu = context.memory.cpu
     kernel = add_up(cpu, _forward_epilogue(layer))
     vectors = Panels(
@@ -284,12 +294,12 @@ def _bias(context: CpuContext, layer: steps.Forward) -> MatrixOperand:
 
 
 def _left_key(context: CpuContext, buffer: str, groups: int) -> Hashable:
-    """Every group reads all the columns of a product's left matrix."""
+    """Return the task's key for a left matrix, all of whose columns every group reads."""
     return OWN_COPY if buffer in context.copied else BY_ROWS if groups == 1 else None
 
 
 class _Destination(NamedTuple):
-    """What becomes of a gradient."""
+    """What becomes of a gradient: the epilogue that stores or applies it, and its arguments."""
 
     name: str
     epilogue: Epilogue
@@ -306,10 +316,8 @@ def _gradient_product(
     samples: range,
     destination: _Destination,
 ) -> Product:
-    layout, grads = (
-        context.memory.layouts[gradient.parameter],
-        context.buffer(gradient.grad, partition),
-    )
+    layout = context.memory.layouts[gradient.parameter]
+    grads = context.buffer(gradient.grad, partition)
     left = context.buffer(gradient.input, partition) if gradient.input else _BIAS_INPUT
     packs = layout.tiling.packs and gradient.input and samples
     right: Matrix | Packer = copying(grads, layout.panels[-1].stop) if packs else grads
@@ -331,7 +339,10 @@ def _gradient_product(
 def _flat_calls(
     context: CpuContext, parameter: str, source: int, parts: int, destination: _Destination
 ) -> list[list[bytes]]:
-    """Element by element the panels do not matter: the parameter is one long column of vectors."""
+    """Add up `parts` gradients into their destination.
+
+    Element by element the panels do not matter: the parameter is one long column of vectors.
+    """
     lanes, size = context.memory.cpu.family.lanes, context.memory.layouts[parameter].size
     operands: dict[str, MatrixOperand] = {"source": RowMajor(source, lanes)}
     for role, each in destination.operands.items():

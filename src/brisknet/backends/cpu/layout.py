@@ -1,8 +1,8 @@
-"""Where matrices lie in memory.
+"""Where matrices lie in memory, and how parameters are copied to and from that layout.
 
 Buffers are row-major, with rows padded to whole cache lines. Parameters are stored panel by
 panel, a panel being a strip of columns as wide as a tile, so that kernels read them in order.
-The padding of parameters is zero and stays zero, because that of gradients is.
+The padding of parameters is zero and stays zero, because that of the buffers' gradients is.
 """
 
 import ctypes
@@ -33,29 +33,32 @@ def aligned_zeros(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """The first field after the header, as NumPy's C interface has it. `array.ctypes.data` says
-    the same, and takes as long as a small network takes to predict a row."""
+    """Return the address of an array's data.
+
+    It is the first field after the header, as NumPy's C interface has it. `array.ctypes.data` says
+    the same, and takes as long as a small network takes to predict a row.
+    """
     return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
 
 
 def array_at(address: int, count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """It does not keep that memory alive."""
+    """View memory as an array, which does not keep it alive."""
     size = count * np.dtype(dtype).itemsize
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype)
 
 
 def row_stride(columns: int) -> int:
-    """An odd number of cache lines, so that a column is spread over all the cache's sets."""
+    """Pad a row to an odd number of cache lines, to spread a column over the cache's sets."""
     return (round_up(columns, LINE_FLOATS) // LINE_FLOATS | 1) * LINE_FLOATS
 
 
 def divide(count: int, parts: int) -> list[range]:
-    """Consecutive ranges that differ in length by one at most."""
+    """Divide `range(count)` into consecutive ranges that differ in length by one at most."""
     return [range(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
 def blocks(whole: range, longest: int, multiple: int = 1) -> list[range]:
-    """As few parts as will do, of like length; all but the last are a multiple long."""
+    """Cut a range into the fewest blocks of like length, all but the last a `multiple` long."""
     if len(whole) <= longest:
         return [whole]
     length = round_up(-(-len(whole) // -(-len(whole) // longest)), multiple)
@@ -79,7 +82,7 @@ class Panels(NamedTuple):
 
 
 def cut_panels(columns: int, lanes: int, widest: int, groups: int = 1) -> list[list[Panels]]:
-    """For each group of threads its panels, evened out: 7 vectors become 4 + 3, and 5, 3 + 2."""
+    """Cut columns into even panels for each group of threads: 7 vectors become 4 + 3."""
     cuts = []
     for vectors in divide(-(-columns // lanes), groups):
         number = -(-len(vectors) // widest)
@@ -91,9 +94,11 @@ def cut_panels(columns: int, lanes: int, widest: int, groups: int = 1) -> list[l
 
 
 class RowMajor(NamedTuple):
+    """A matrix that is stored row by row."""
+
     address: int
     stride: int
-    """In floats. Zero repeats one row, as a bias needs."""
+    """Floats from one row to the next. Zero repeats one row, as a bias needs."""
     advance: int = 0
     """Floats to skip for each sample before the batch: the stride, in a buffer that is kept."""
 
@@ -101,10 +106,13 @@ class RowMajor(NamedTuple):
         return self.address + (row * self.stride + column) * FLOAT_BYTES
 
     def arguments(self, name: str, row: int, panels: Panels) -> dict[str, int]:
+        """Return the arguments by which a kernel takes these panels, from a row on, as `name`."""
         return _arguments(name, self.at(row, panels.first), self.stride, panels.width)
 
 
 class Panelled(NamedTuple):
+    """A matrix that is stored panel by panel."""
+
     address: int
     depth: int
     """Rows in each panel."""
@@ -117,6 +125,8 @@ class Panelled(NamedTuple):
 
 @dataclass(frozen=True)
 class ParameterLayout:
+    """How one parameter is cut into panels, and those divided among groups of threads."""
+
     shape: tuple[int, ...]
     tiling: Tiling
     depth: int
@@ -133,7 +143,7 @@ class ParameterLayout:
 
     @property
     def rows(self) -> int:
-        """Of each tap's matrix. Only filters have more than one."""
+        """The rows of each tap's matrix. Only filters have more than one tap."""
         return self.shape[-2] if len(self.shape) > 1 else 1
 
     @property
@@ -150,6 +160,8 @@ class ParameterLayout:
 
 
 class PackedArray:
+    """A parameter, gradient or moment in the kernels' layout, read and written in the canonical."""
+
     def __init__(self, layout: ParameterLayout) -> None:
         self._layout = layout
         self.floats = aligned_zeros(layout.size)
@@ -175,7 +187,10 @@ class PackedArray:
             packed[...] = plain
 
     def _whole_view(self) -> NDArray[np.float32] | None:
-        """If there is one. A cascade's small arrays go to and fro in every epoch."""
+        """Return one view of all the values, if the layout allows it.
+
+        A cascade's small arrays go to and fro in every epoch.
+        """
         layout = self._layout
         if len(layout.shape) == 1:
             return self.floats[: layout.shape[0]]
@@ -184,7 +199,7 @@ class PackedArray:
         return None
 
     def _matching_views(self, values: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """Whole panels together, then the one that the last column cuts short."""
+        """Pair packed views with plain ones: whole panels, then one that the edge cuts short."""
         taps, rows, depth = self._layout.taps, self._layout.rows, self._layout.depth
         matrix = values.reshape(taps, rows, -1)
         for panels in self._layout.panels:

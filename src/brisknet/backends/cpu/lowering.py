@@ -1,4 +1,9 @@
-"""From a step's operations to tasks: which kernels run, on what, and on which thread."""
+"""Lowering a step's operations to tasks: which kernels run, on what, and on which thread.
+
+The operations that take whole rows are lowered here, and so are embeddings, where each partition
+takes its own rows and makes a gradient of its own. Dense layers are in `dense`, and stages in
+`images`.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import asdict, replace
@@ -37,7 +42,10 @@ from brisknet.tuning.schedules import LayerSplit
 
 
 class StepPart(Enum):
-    """A batch too large for the cache is taken in slices, whose gradients add up."""
+    """The part of a step that a program covers.
+
+    A batch too large for the cache is taken in slices, whose gradients add up.
+    """
 
     WHOLE = "the whole step"
     FIRST_SLICE = "as far as the gradients"
@@ -46,6 +54,7 @@ class StepPart(Enum):
 
 
 def lower(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
+    """Yield the tasks for a part of the context's step, in order."""
     views = context.step.views
     for task in _tasks(context, part):
         for uses in (task.reads, task.writes):
@@ -54,8 +63,11 @@ def lower(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
 
 
 def _tasks(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
-    """An update moves up to its gradient, unless the host is to have that first. So a step must
-    have every Backward before both."""
+    """Yield each operation's tasks.
+
+    An update moves up to its gradient, unless the host is to have that first. So a step must have
+    every `Backward` before both.
+    """
     _analyse(context, operations := context.step.operations)
     collectives = [each for each in operations if isinstance(each, steps.Collective)]
     handed = {name: each.when for each in collectives for name in each.names}
@@ -77,6 +89,8 @@ def _tasks(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
 
 
 def _exchange(context: CpuContext, collective: steps.Collective) -> CpuTask:
+    """Lower a `Collective` to a call back into Python."""
+
     def floats(name: str) -> NDArray[np.float32]:
         if name not in context.workspace.widths:
             return context.memory.state(name).floats
@@ -117,7 +131,7 @@ def _analyse(context: CpuContext, operations: tuple[Operation, ...]) -> None:
 
 
 def _read_one_by_one(context: CpuContext, operations: tuple[Operation, ...]) -> Iterator[str]:
-    """The gathered images, if a direct convolution is next."""
+    """Name the gathered images if a direct convolution is next, since they need no padding."""
     match operations:
         case [steps.GatherImages(), steps.StageForward(Convolution() as layer, source), *_]:
             if not context.memory.layouts[layer.weights].tiling.winograd:
@@ -125,12 +139,13 @@ def _read_one_by_one(context: CpuContext, operations: tuple[Operation, ...]) -> 
 
 
 def _by_rows(context: CpuContext, buffer: str, reader: ParameterLayout) -> ParameterLayout:
-    """As if a layer like its reader had made the buffer, with no division of its units."""
+    """Lay a buffer out as if a layer like its reader had made it, with its units undivided."""
     shape, lanes = (context.workspace.widths[buffer],), context.memory.cpu.family.lanes
     return ParameterLayout.of(shape, lanes, replace(reader.tiling, groups=1))
 
 
 def _propagate(context: CpuContext, each: Operation) -> list[CpuTask]:
+    """Lower an operation that makes no gradient of a parameter."""
     if isinstance(each, steps.ImageOperation):
         return list(lower_image_operation(context, each))
     match each:
@@ -162,6 +177,7 @@ def _propagate(context: CpuContext, each: Operation) -> list[CpuTask]:
 def _learn(
     context: CpuContext, gradient: steps.Gradient, updates: dict[str, steps.Update], part: StepPart
 ) -> Iterator[CpuTask]:
+    """Lower a dense gradient, and take its update out of `updates` to fuse with it."""
     adds, finishes = part is StepPart.LATER_SLICE, part in (StepPart.WHOLE, StepPart.FINISH)
     if isinstance(gradient, steps.SparseGradient):  # its update is left to the end
         yield from (
@@ -186,7 +202,7 @@ def _learn_by_rows(
     updates: dict[str, steps.Update],
     part: StepPart,
 ) -> Iterator[CpuTask]:
-    """Every partition makes gradients of its own."""
+    """Lower a stage's or an embedding's gradients, which every partition makes for its own rows."""
     adds = part is StepPart.LATER_SLICE
     if isinstance(each, steps.StageBackward):
         names = [each.stage.parameter(role) for role in each.stage.learnt()]
@@ -255,7 +271,10 @@ def _row_task(
     writes: Mapping[str, str],
     scalars: Mapping[str, float],
 ) -> CpuTask:
-    """`reads` and `writes` map the kernel's names to the step's. The first sets the width."""
+    """Call a kernel on each partition's rows.
+
+    `reads` and `writes` map the kernel's names to the step's. The first sets the width.
+    """
     names = {**reads, **writes}
     first = next(iter(names.values()))
     copied, partitions = first in context.copied, []
@@ -303,7 +322,7 @@ def _embedding_gradients(
 
 
 def _embedding_kernels(context: CpuContext, part: Part) -> tuple[Kernel, Kernel, dict[str, Any]]:
-    """For the units and for the gradients, and the sizes that both take."""
+    """Return a part's kernels for its units and for its gradients, and the sizes that both take."""
     cpu = context.memory.cpu
     if isinstance(part, Curves):
         sizes = asdict(part)

@@ -31,11 +31,11 @@ from brisknet.model.step import parameter_of
 SPARSE_PIECES = ("starts", "columns", "values")
 _LOSS_DOUBLES = 16
 _GAP_FLOATS = 1024
-"""Between two threads' data, so that neither core's prefetcher runs on into the other's."""
+"""The gap between two threads' data, so that neither core's prefetcher runs on into the other's."""
 
 
 class IndexTable(NamedTuple):
-    """Pairs of words, as `kernels.gathered` reads them."""
+    """A table of pairs of words, as `kernels.indirect` reads them."""
 
     address: int
     entries: int
@@ -51,7 +51,11 @@ class IndexTable(NamedTuple):
 
 
 class ThreadScratch:
-    """What one partition keeps to itself: its loss accumulator of loss, its look-ahead queue and its scratch."""
+    """The memory that one partition keeps to itself.
+
+    It holds the loss accumulator, the prefetch queue, temporaries and constant tables. Methods give
+    addresses.
+    """
 
     def __init__(self) -> None:
         self.loss = aligned_zeros(_LOSS_DOUBLES, np.float64)
@@ -64,23 +68,24 @@ class ThreadScratch:
         }
 
     def temporary(self, floats: int) -> int:
-        """Room for one task's own use, the same from task to task so that it stays in cache."""
+        """Give room for one task, the same from task to task so that it stays in cache."""
         return self._room("scratch", floats)
 
     def temporaries(self, sizes: list[int]) -> list[int]:
+        """Divide the temporary room into pieces of these sizes."""
         *starts, floats = accumulate((round_up(each, LINE_FLOATS) for each in sizes), initial=0)
         return [self.temporary(floats) + FLOAT_BYTES * start for start in starts]
 
     def zeros(self, floats: int) -> int:
-        """Only to be read."""
+        """Give zeros, which are only to be read."""
         return self._room("zeros", floats)
 
     def waste(self, floats: int) -> int:
-        """For results that nobody wants."""
+        """Give room for results that nobody wants."""
         return self._room("waste", floats)
 
     def constant(self, array: NDArray[Any]) -> int:
-        """The address of a lasting copy. Equal arrays share one."""
+        """Give a lasting copy of an array. Equal arrays share one."""
         content = array.tobytes()
         return address_of(np.frombuffer(self._constants.setdefault(content, content), np.uint8))
 
@@ -90,11 +95,11 @@ class ThreadScratch:
         )
 
     def even_table(self, entries: int, stride: int) -> IndexTable:
-        """For the rows or columns of an ordinary matrix."""
+        """Make the table for the rows or columns of an ordinary matrix."""
         return self.table(np.arange(entries) * stride, np.arange(entries))
 
     def _room(self, purpose: str, floats: int) -> int:
-        """Room that was outgrown is kept, since calls may point at it."""
+        """Give a purpose's room, grown if need be. The old is kept, since calls may point at it."""
         rooms = self._rooms[purpose]
         if floats > len(rooms[-1]):
             rooms.append(aligned_zeros(max(floats, 2 * len(rooms[-1]))))
@@ -102,7 +107,7 @@ class ThreadScratch:
 
 
 class CpuMemory:
-    """What lasts from step to step."""
+    """The memory that lasts from step to step: parameters, kept buffers and threads' scratch."""
 
     def __init__(self, cpu: Cpu, layouts: dict[str, ParameterLayout]) -> None:
         self.cpu, self.layouts = cpu, layouts
@@ -115,20 +120,23 @@ class CpuMemory:
         """Weights that no step changes, and whose zeros may therefore be planned away."""
 
     def state(self, name: str) -> PackedArray:
-        """A parameter, gradient or moment."""
+        """Return a parameter, gradient or moment, which begins as zeros."""
         if name not in self._states:
             self._states[name] = PackedArray(self.layouts[parameter_of(name, self.layouts)])
         return self._states[name]
 
     def partial_gradients(self, parameter: str, partitions: int) -> int:
-        """The address of one for each partition, end to end."""
+        """Return the address of a gradient for each partition, end to end."""
         if parameter not in self._partial_gradients:
             floats = partitions * self.layouts[parameter].size
             self._partial_gradients[parameter] = aligned_zeros(floats)
         return address_of(self._partial_gradients[parameter])
 
     def kept(self, name: str, rows: int, width: int) -> RowMajor:
-        """Narrow rows are padded only to whole vectors, since they all pass through the cache."""
+        """Return a buffer that lasts from step to step.
+
+        Narrow rows are padded only to whole vectors, since they all pass through the cache.
+        """
         stride = round_up(width, self.cpu.family.lanes) if width < 128 else row_stride(width)
         if (name, rows, width) not in self._kept:
             self._kept[name, rows, width] = aligned_zeros(rows * stride)
@@ -139,10 +147,11 @@ class CpuMemory:
         return self._scratches[partition]
 
     def array_word(self, name: str) -> int:
-        """Where kernels find the description of one of the data set's arrays."""
+        """Return where kernels find the description of one of the data set's arrays."""
         return ctypes.addressof(self._array_words[name])
 
     def point_at(self, name: str, array: NDArray[Any] | SparseRows | RawRows) -> None:
+        """Write that description, so that planned kernels read this array."""
         if isinstance(array, np.ndarray):
             self._array_words[name][:] = address_of(array), array.itemsize, array.strides[0], 0, 0
         elif isinstance(array, RawRows):
@@ -153,7 +162,7 @@ class CpuMemory:
                 self.point_at(f"{name}.{piece}", getattr(array, piece))
 
     def run_for_loss(self, job: NativeJob) -> float:
-        """Run it, and return what its partitions tallied."""
+        """Run a job, and return the loss that its partitions accumulated."""
         scratches = self._scratches[: job.partitions]
         for scratch in scratches:
             scratch.loss.fill(0)
@@ -173,7 +182,7 @@ class Workspace:
         return self.copies(name, 1)[0]
 
     def block(self, name: str, floats: int) -> int:
-        """The address of so many, and of enough more for a vector that starts at the last."""
+        """Return the address of so many floats, and of enough more for a vector at the last."""
         if (name, floats) not in self._blocks:
             self._blocks[name, floats] = aligned_zeros(floats + LINE_FLOATS)
         return address_of(self._blocks[name, floats])
@@ -182,7 +191,7 @@ class Workspace:
         return self.pieces(name, [range(self.widths[name])] * count)
 
     def pieces(self, name: str, columns: list[range]) -> list[RowMajor]:
-        """Evenly spaced matrices that each hold only some columns, under their usual numbers."""
+        """Return evenly spaced matrices that each hold some columns, under their usual numbers."""
         key = (name, *columns)
         if key not in self._buffers:
             stride = row_stride(max(map(len, columns)))

@@ -1,4 +1,8 @@
-"""One thread's part of a matrix product, as kernel calls over blocks that fit in cache."""
+"""One thread's part of a matrix product, as kernel calls over blocks that fit in cache.
+
+The right-hand matrix is read where it lies, or a `Packer` first puts each block of it into
+scratch, panel by panel.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -22,7 +26,7 @@ from brisknet.kernels.multiply import multipliers, pack, pack_columns, pack_tran
 from brisknet.tuning.schedules import Tiling
 
 Packer: TypeAlias = Callable[[Cpu, range, Panels, Panelled], Iterator[bytes]]
-"""Takes the block's rows and columns, and the scratch."""
+"""Yields the calls that pack a block, given its rows, its columns and the scratch."""
 
 Matrix: TypeAlias = RowMajor | Panelled
 
@@ -31,7 +35,7 @@ _ZEROS = np.zeros(1024, np.float32)
 
 
 def copying(source: RowMajor, columns: int) -> Packer:
-    """The right-hand matrix is `source`, copied so that its panels are contiguous."""
+    """Return the packer that copies `source`, so that its panels are contiguous."""
 
     def calls(cpu: Cpu, depth: range, panels: Panels, scratch: Panelled) -> Iterator[bytes]:
         yield pack(cpu).bind(
@@ -48,7 +52,7 @@ def copying(source: RowMajor, columns: int) -> Packer:
 
 
 def copying_columns(source: RowMajor, columns: int) -> Packer:
-    """The right-hand matrix is the transpose of `source`, which has `columns` rows."""
+    """Return the packer that transposes a row-major `source`, which has `columns` rows."""
 
     def calls(cpu: Cpu, depth: range, panels: Panels, scratch: Panelled) -> Iterator[bytes]:
         yield pack_columns(cpu).bind(
@@ -66,7 +70,7 @@ def copying_columns(source: RowMajor, columns: int) -> Packer:
 
 
 def transposing(source: Panelled, source_columns: list[Panels]) -> Packer:
-    """The right-hand matrix is the transpose of `source`."""
+    """Return the packer that transposes a `source` that is stored in panels."""
 
     def calls(cpu: Cpu, depth: range, panels: Panels, scratch: Panelled) -> Iterator[bytes]:
         stop = round_up(depth.stop, cpu.family.lanes)
@@ -88,6 +92,8 @@ def transposing(source: Panelled, source_columns: list[Panels]) -> Packer:
 
 
 class MatrixOperand(Protocol):
+    """A matrix that an epilogue reads or writes."""
+
     def arguments(self, name: str, row: int, panels: Panels) -> Mapping[str, int]: ...
 
 
@@ -100,7 +106,7 @@ class Zeros:
 
 @dataclass(frozen=True)
 class Product:
-    """result[rows, columns] = epilogue(left[rows, depth] @ right[depth, columns])"""
+    """The product result[rows, columns] = epilogue(left[rows, depth] @ right[depth, columns])."""
 
     tiling: Tiling
     left: RowMajor
@@ -116,6 +122,7 @@ class Product:
     """The left matrix is stored as [depth, rows]."""
 
     def calls(self, cpu: Cpu, scratch: ThreadScratch) -> Iterator[bytes]:
+        """Yield the bound kernel calls, block by block."""
         longest = self.tiling.depth_block if "addend" in self.operands else len(self.depth)
         depths = blocks(self.depth, longest, LINE_FLOATS)
         panel_rows = round_up(max(1, len(depths[0])), LINE_FLOATS)
@@ -128,7 +135,10 @@ class Product:
                         yield from self._block_calls(cpu, scratch, rows, group, depth)
 
     def _row_blocks(self, depth: int) -> list[range]:
-        """A transposed left matrix is passed over once for each panel, so it too must fit."""
+        """Block the rows.
+
+        A transposed left matrix is read once for each panel, so it too must fit.
+        """
         if not self.transposed:
             return [self.rows] if self.rows else []
         return blocks(self.rows, max(1, 2 * self.tiling.block_floats // depth), _WHOLE_TILES)
@@ -167,7 +177,7 @@ class Product:
 
 
 def _overlap(panels: Panels, start: int, stop: int) -> Iterator[tuple[Panels, int, int]]:
-    """The columns from start to stop as (panels, columns skipped in each, columns taken)."""
+    """Yield the columns from start to stop as (panels, columns skipped in each, columns taken)."""
     start, stop = max(start, panels.first), min(stop, panels.stop)
     while start < stop:
         skip = (start - panels.first) % panels.width
@@ -178,7 +188,7 @@ def _overlap(panels: Panels, start: int, stop: int) -> Iterator[tuple[Panels, in
 
 
 def _scratch_matrix(scratch: ThreadScratch, depth: range, panels: Panels) -> Panelled:
-    """Placed so that `panels` start where the scratch does."""
+    """Place a matrix so that its `panels` start where the scratch does."""
     rows = round_up(len(depth), LINE_FLOATS)
     address = scratch.temporary(rows * panels.width * panels.number)
     return Panelled(address - panels.first * rows * FLOAT_BYTES, rows)

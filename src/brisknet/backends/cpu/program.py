@@ -1,4 +1,7 @@
-"""From tasks to the program that the native loop replays, with no more barriers than needed."""
+"""Assembling tasks into the program that the native loop replays, with the fewest barriers.
+
+A task may also be a call from the loop back into Python, in the middle of a step.
+"""
 
 import ctypes
 import struct
@@ -17,15 +20,16 @@ from brisknet.model.step import Exchange
 _END_OF_CALLS = bytes(8)
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p)
-"""To the loop it is one more kernel, whose one argument is the number of the call."""
+"""To the loop a callback is one more kernel, whose one argument is the number of the call."""
 
 
 @dataclass
 class CpuTask:
     """One operation, divided among threads.
 
-    Each buffer or parameter that it touches comes with a key for how the partitions divide it. Equal
-    keys mean that every partition touches its own part, and the same part. None promises nothing.
+    `partitions` has each thread's kernel calls. Each buffer or parameter that they touch comes with
+    a key for how they divide it. Equal keys mean that every partition touches its own part, and the
+    same part. None promises nothing.
     """
 
     partitions: list[list[bytes]]
@@ -36,7 +40,7 @@ class CpuTask:
 
 
 def assemble(tasks: Iterable[CpuTask], partitions: int) -> NDArray[np.int64]:
-    """The words of a program, as `kernels.replay` describes them."""
+    """Return the words of a program, as `kernels.replay` describes them."""
     phases = _into_phases(tasks) if partitions > 1 else [list(tasks)]
     lists = [
         b"".join(call for task in phase for call in task.partitions[partition]) + _END_OF_CALLS
@@ -49,7 +53,10 @@ def assemble(tasks: Iterable[CpuTask], partitions: int) -> NDArray[np.int64]:
 
 
 class HostCalls:
-    """Any thread of the team may make one, but never two at a time."""
+    """A plan's calls back into Python.
+
+    Any thread of the team may make one, but never two at a time.
+    """
 
     def __init__(self) -> None:
         self._calls: list[Callable[[], None]] = []
@@ -57,6 +64,7 @@ class HostCalls:
         self._callback: Any = None
 
     def task(self, partitions: int, exchange: Exchange, arrays: list[NDArray[Any]]) -> CpuTask:
+        """Return the task that calls `exchange` with the arrays, while the other threads wait."""
         self._callback = self._callback or _Callback(partial(_call, self._calls, self._failures))
         address = ctypes.cast(self._callback, ctypes.c_void_p).value
         words = struct.pack("=qqq", address, 1, len(self._calls))
@@ -64,13 +72,16 @@ class HostCalls:
         return CpuTask([[words], *([] for _ in range(partitions - 1))], is_fence=True)
 
     def raise_failure(self) -> None:
-        """The loop cannot be left part of the way, so it runs on without the later calls."""
+        """Raise what a call raised.
+
+        The loop cannot be left part of the way, so it has run on without the later calls.
+        """
         if self._failures:
             raise self._failures.pop()
 
 
 def _into_phases(tasks: Iterable[CpuTask]) -> list[list[CpuTask]]:
-    """Each task goes in the earliest phase that keeps every read and write in its order."""
+    """Put each task in the earliest phase that keeps every read and write in its order."""
     phases: list[list[CpuTask]] = []
     touched: defaultdict[str, list[_Access]] = defaultdict(list)
     opening = 0

@@ -1,4 +1,7 @@
-"""Planning the product of rows and pruned weights. `kernels.pruned` has the method."""
+"""Prediction with pruned weights: dense layers, and filters in space or in Winograd's domain.
+
+This builds the tables and the compressed weights. `kernels.sparse` explains the method.
+"""
 
 import operator
 from collections.abc import Iterator
@@ -31,6 +34,7 @@ _Numbers = NDArray[np.int64]
 
 
 def lower_pruned_forward(context: CpuContext, layer: steps.Forward) -> CpuTask:
+    """Lower a dense layer's forward pass with pruned weights."""
     cpu, weights, partitions = context.memory.cpu, context.memory.pruned[layer.weights], []
     bias, lanes = context.bias(layer.bias).address if layer.bias else None, cpu.family.lanes
     for partition, rows in enumerate(context.own_rows()):
@@ -46,8 +50,11 @@ def lower_pruned_forward(context: CpuContext, layer: steps.Forward) -> CpuTask:
 
 @dataclass(frozen=True)
 class PrunedDirectConv(DirectConv):
-    """For a stride of one. Positions run through a padded image line after line, so a tap is the
-    same shift everywhere. One line's padding on the right is the next one's on the left."""
+    """Convolves directly with pruned filters, at a stride of one.
+
+    Positions run through a padded image line after line, so a tap is the same shift everywhere. One
+    line's padding on the right is the next one's on the left.
+    """
 
     values: NDArray[np.float32]
 
@@ -73,7 +80,10 @@ class PrunedDirectConv(DirectConv):
         return _rows(buffer, np.arange(self.cpu.family.lanes), y - before[0], x - before[1])
 
     def _block(self, length: int, halo: int) -> int:
-        """As long as fits the cache, but each transposes its halo again."""
+        """Choose a block of positions that fits the cache.
+
+        Each transposes its halo again, so it is never short beside that.
+        """
         floats = self.cpu.family.lanes * (self.layer.source.channels + self.layer.filters)
         longest = max(_SCRATCH_FLOATS // floats, 2 * halo, PRUNED_VECTORS)
         return round_up(len(blocks(range(length), longest)[0]), PRUNED_VECTORS)
@@ -85,11 +95,11 @@ class PrunedDirectConv(DirectConv):
 
 
 class _Positions(NamedTuple):
-    """Where a matrix's rows go in the vectors."""
+    """A table of which row of a matrix goes in each lane of each vector."""
 
     matrix: RowMajor
     rows: NDArray[np.int64]
-    """(positions, lanes)"""
+    """The rows' numbers, as (positions, lanes)."""
     present: int
     """Later rows are read as zeros and not written, so one table can serve many counts of rows."""
 
@@ -105,13 +115,15 @@ class _Positions(NamedTuple):
 
 @dataclass(frozen=True)
 class _PrunedProduct:
+    """Compresses pruned weights, and binds the calls that multiply by them."""
+
     cpu: Cpu
     scratch: ThreadScratch
     weights: NDArray[np.float32]
-    """(matrices, taps, inputs, units)"""
+    """The weights with their zeros, as (matrices, taps, inputs, units)."""
     bias: int | None
     shifts: tuple[int, ...] = (0,)
-    """How many positions on each tap reads."""
+    """How many positions further on each tap reads."""
     block: int = PRUNED_VECTORS
 
     def call(self, source: _Positions, activation: str, output: _Positions) -> bytes:
@@ -137,12 +149,12 @@ class _PrunedProduct:
 
     @property
     def stride(self) -> int:
-        """Between the transposed inputs that the weights multiply."""
+        """The floats between the transposed inputs that the weights multiply."""
         return row_stride(self.cpu.family.lanes * (self.block + max(self.shifts)))
 
     @property
     def padded_sizes(self) -> list[int]:
-        """Of the inputs and the units."""
+        """The inputs and the units, each rounded up to whole vectors."""
         return [round_up(each, self.cpu.family.lanes) for each in self.weights.shape[2:]]
 
     @cached_property
@@ -153,6 +165,7 @@ class _PrunedProduct:
 
     @cached_property
     def _compressed(self) -> int:
+        """The address of the weights that are left, in the kernel's format."""
         taps = np.multiply(self.shifts, self.cpu.family.lanes)
         offsets = np.add.outer(taps, np.arange(self.weights.shape[2]) * self.stride)
         parts = [slice(each.start, each.stop) for each in self._passes]
@@ -166,7 +179,7 @@ class _PrunedProduct:
 
 @dataclass(frozen=True)
 class PrunedWinogradConv(WinogradConv):
-    """`kernels.pruned_winograd` has the method."""
+    """Convolves with filters that were pruned in Winograd's domain."""
 
     values: NDArray[np.float32]
 
@@ -193,7 +206,7 @@ class PrunedWinogradConv(WinogradConv):
         yield kernel.bind(arguments | {"patches": patches, "starts": self.scratch.constant(starts)})
 
     def _strips(self, first: int, patches: int) -> _Numbers:
-        """By lanes, and a power of two of those: their tables are large, and so are few."""
+        """Number the strips by lanes, in 2**n groups, so that their large tables are few."""
         lanes, groups = self.cpu.family.lanes, 1 << (patches // self.grid[1]).bit_length()
         return first + np.arange(groups * lanes).reshape(groups, lanes)
 
@@ -202,7 +215,7 @@ class PrunedWinogradConv(WinogradConv):
         return image * result.pixels + line * self.scheme.outputs * result.width
 
     def _in_columns(self, buffer: Images, strips: _Numbers, side: int, before: Pair) -> _Numbers:
-        """The pixels of patches with that side: strip by strip, and column by column."""
+        """List the pixels of patches with that side, strip by strip and column by column."""
         images, lines = np.divmod(strips[:, None, None], self.grid[0])
         y = lines * self.scheme.outputs + np.arange(side)[:, None] - before[0]
         x = np.arange(self._strip_width(side))[:, None, None] - before[1]
@@ -219,7 +232,7 @@ class PrunedWinogradConv(WinogradConv):
         return (self.grid[1] - 1) * self.scheme.outputs + side
 
     def _scratch(self, product: _PrunedProduct, starts: _Numbers) -> dict[str, int]:
-        """The pixels of the results replace those of the source."""
+        """Lay out the scratch, in which the pixels of the results replace those of the source."""
         longest = int(np.ptp(starts.reshape(-1, PRUNED_VECTORS), axis=1).max()) + self.positions
         rows, stride = max(product.padded_sizes), row_stride(longest * self.cpu.family.lanes)
         between = (rows | 1) * product.stride
@@ -232,7 +245,7 @@ class PrunedWinogradConv(WinogradConv):
 
 
 def _transposing_arguments(inputs: RowMajor, sums: RowMajor) -> dict[str, int]:
-    """The arguments that say where the positions go once transposed, and come back from."""
+    """Return the arguments that say where positions go once transposed, and come back from."""
     strides = {"inputs_row_stride": inputs.stride, "sums_row_stride": sums.stride}
     return {"inputs": inputs.address, "sums": sums.address} | strides
 
@@ -240,7 +253,10 @@ def _transposing_arguments(inputs: RowMajor, sums: RowMajor) -> dict[str, int]:
 def _pairs(
     weights: NDArray[np.float32], offsets: NDArray[np.int64], units: int
 ) -> NDArray[np.int64]:
-    """Units go in the order of their counts, so that the end of each loop can be predicted."""
+    """Encode each unit's weights as (offset, weight) pairs.
+
+    Units go in the order of their counts, so that the end of each loop can be predicted.
+    """
     by_unit = weights.reshape(offsets.size, -1).T
     padded = np.pad(by_unit, [(0, units - len(by_unit)), (0, 0)])
     counts = np.count_nonzero(padded, axis=1)

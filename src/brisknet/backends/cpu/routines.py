@@ -1,4 +1,8 @@
-"""A program that is planned once for some shapes, then run on any arrays of those shapes."""
+"""Kernels that run outside a step, on the caller's own arrays: `brisknet.ops`, and shuffling.
+
+A `Routine` is a program that is planned once for some shapes, then run on any arrays of those
+shapes. Unlike a step's buffers, such arrays have no padding and may be transposed.
+"""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -40,9 +44,9 @@ from brisknet.tuning.schedules import Tiling
 
 Floats: TypeAlias = NDArray[np.float32]
 Operands: TypeAlias = tuple[Floats, Floats, Floats]
-"""Matrices: left, right and output."""
+"""The left, right and output matrices."""
 
-# While planning, each operand is a stand-in: a word that no size, stride or real address comes
+# While planning, each operand is a placeholder: a word that no size, stride or real address comes
 # near. The program is then searched for those words, and for addresses derived from them.
 _SLOT_BITS, _FIRST_SLOT = 56, 0x50
 _SLOTS = struct.Struct("=qqqdd")
@@ -53,7 +57,11 @@ _VECTOR_DEPTH = 1 << 14  # sums are blocked, so that a long one stays accurate
 
 
 class Routine:
-    """For matrices like `arrays`. It serves one caller at a time: each run rewrites the program."""
+    """A program for any matrices that are laid out like `arrays`.
+
+    `plan` gives each partition's calls. It serves one caller at a time, since each run rewrites the
+    program.
+    """
 
     def __init__(
         self,
@@ -85,7 +93,10 @@ class Routine:
         self._slots, self._phases = self._inputs["slots"].data, self._work.data
 
     def run(self, left: object, right: object, output: object, alpha: float, beta: float) -> bool:
-        """False, with nothing done, if the arrays are unlike the first or the output overlaps."""
+        """Run on these arrays.
+
+        If they are unlike the first, or the output overlaps an input, do nothing and return False.
+        """
         _SLOTS.pack_into(self._slots, 0, id(left), id(right), id(output), alpha, beta)
         self._job.run()
         return self._phases[0] == 1
@@ -93,23 +104,26 @@ class Routine:
     def run_on_fitting(
         self, left: Floats, right: Floats, output: Floats, alpha: float = 1.0, beta: float = 0.0
     ) -> None:
+        """Run on arrays that are known to fit."""
         if not self.run(left, right, output, alpha, beta):
             raise ValueError("these arrays are not like those that the routine was planned for")
 
 
 def plain(array: Floats) -> Floats:
-    """A view that a routine takes: of no subclass, and with NumPy's own float32 object."""
+    """Return a view that a routine takes: of no subclass, and with NumPy's own float32 object."""
     return np.asarray(array).view(np.float32)
 
 
 class Storage(NamedTuple):
+    """How a caller's matrix is stored."""
+
     stride: int
-    """In floats: between rows, or between columns if transposed."""
+    """The floats between rows, or between columns if it is transposed."""
     transposed: bool = False
 
     @classmethod
     def of(cls, matrix: Floats) -> "Storage":
-        """The stride along an axis of length one means nothing."""
+        """Describe a matrix. The stride along an axis of length one means nothing."""
         between_rows, between_columns = (stride // FLOAT_BYTES for stride in matrix.strides)
         if matrix.strides[1] == FLOAT_BYTES or matrix.shape[1] == 1:
             return cls(between_rows)
@@ -117,7 +131,10 @@ class Storage(NamedTuple):
 
 
 class Matmul(NamedTuple):
-    """output[rows, columns] = alpha * left[rows, depth] @ right[depth, columns] + beta * output"""
+    """The sizes and storage of output = alpha * left @ right + beta * output.
+
+    The left matrix is (rows, depth), and the right one (depth, columns).
+    """
 
     rows: int
     depth: int
@@ -136,7 +153,10 @@ class Matmul(NamedTuple):
 
     @property
     def method(self) -> str:
-        """With a single column, a tile would be nearly all padding."""
+        """Which kernel serves: "tiles", "dot" or "axpy".
+
+        With a single column, a tile would be nearly all padding.
+        """
         if self.columns > 1:
             return "tiles"
         if self.left.transposed:
@@ -157,8 +177,13 @@ def plan_matmul(
 
 
 def plan_convolve(cpu: Cpu, arrays: Operands, tiling: Tiling, partitions: int) -> Routine:
-    """For the filter, the signal and the output as single rows. The output must be whole vectors
-    long, and the signal long enough for all of it."""
+    """Plan the filtering of a signal, as a product with a matrix that is never built.
+
+    Row n of the right-hand matrix is the signal from sample n on: a row stride of one. The
+    left-hand matrix is the filter, reversed. So the arrays are the filter, the signal and the
+    output, as single rows. The output must be whole vectors long, and the signal long enough for
+    all of it.
+    """
     taps, outputs = arrays[0].size, arrays[2].size
     groups = cut_panels(outputs, cpu.family.lanes, tiling.tile.vectors, partitions)
 
@@ -180,8 +205,11 @@ def plan_convolve(cpu: Cpu, arrays: Operands, tiling: Tiling, partitions: int) -
 def plan_conv2d(
     cpu: Cpu, layer: Convolution, arrays: Operands, tiling: Tiling, partitions: int
 ) -> Routine:
-    """The arrays have a row for each pixel, for each tap and channel, and for each pixel of the
-    result. All but the images of a direct convolution must be whole vectors wide."""
+    """Plan one convolution of images.
+
+    The arrays have a row for each pixel, for each tap and channel, and for each pixel of the
+    result. All but the images of a direct convolution must be whole vectors wide.
+    """
     source, weights, output = (
         RowMajor(address, array.shape[1]) for address, array in zip((LEFT, RIGHT, OUTPUT), arrays)
     )
@@ -209,6 +237,7 @@ def plan_conv2d(
 
 
 def shuffled(samples: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:
+    """Return the order in which an epoch presents its samples, on any device."""
     if len(samples) >= 2**31:
         raise BrisknetError(f"{len(samples):,} rows are more than the {2**31 - 1:,} allowed")
     require(samples, np.int64, (len(samples),))
@@ -219,7 +248,7 @@ def shuffled(samples: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.in
 
 
 def _uses_of_placeholders(program: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Rows of (word, slot, offset)."""
+    """Find a program's words that derive from placeholders, as rows of (word, slot, offset)."""
     slots = ((program + (1 << _SLOT_BITS - 1)) >> _SLOT_BITS) - _FIRST_SLOT
     (words,) = np.nonzero((slots >= 0) & (slots < len(_PLACEHOLDERS)))
     return np.column_stack([words, slots[words], program[words] - _PLACEHOLDERS[slots[words]]])
@@ -228,7 +257,7 @@ def _uses_of_placeholders(program: NDArray[np.int64]) -> NDArray[np.int64]:
 def _tile_calls(
     cpu: Cpu, shape: Matmul, tiling: Tiling, partitions: int, partition: int, scratch: ThreadScratch
 ) -> Iterator[bytes]:
-    """Threads divide the longer side of the result."""
+    """Yield one partition's tiled product. Threads divide the longer side of the result."""
     lanes = cpu.family.lanes
     groups = partitions if shape.columns >= shape.rows else 1
     rows = divide(shape.rows, partitions // groups)[partition // groups]
@@ -252,6 +281,7 @@ def _tile_calls(
 def _vector_calls(
     cpu: Cpu, shape: Matmul, tiling: Tiling, partitions: int, partition: int, scratch: ThreadScratch
 ) -> Iterator[bytes]:
+    """Yield one partition's product of a matrix and a column."""
     rows = divide(shape.rows, partitions)[partition]
     kernel = axpy if shape.left.transposed else dot
     left = RowMajor(LEFT, shape.left.stride)
@@ -284,7 +314,7 @@ def _right(shape: Matmul, packs: bool) -> RowMajor | Packer:
 
 
 def _edge_apart(columns: list[Panels], stop: int) -> Iterator[tuple[Panels, bool]]:
-    """The panels, and whether they pass the array's edge, which at most one does."""
+    """Yield the panels, and whether they pass the array's edge, which at most one does."""
     for first, width, number in columns:
         ragged = first + width * number > stop
         if number > ragged:

@@ -1,4 +1,9 @@
-"""The process's helper threads, and the way into the native loop."""
+"""The process's threads: how many to use, the helpers themselves, and the way into the native loop.
+
+By default there is one for each physical performance core. Threads get equal work and wait for
+each other, so one on an efficiency core holds up the rest. Two threads on one core share its
+multiply-add units, which one of them already keeps busy.
+"""
 
 import ctypes
 import os
@@ -22,7 +27,8 @@ from brisknet.kernels.compiler import Kernel
 from brisknet.kernels.cpus import host
 
 _KernelFunction = ctypes.CFUNCTYPE(None)
-"""It releases the GIL. Bytes and None pass as pointers, and sooner for not being declared."""
+"""A call through it releases the GIL. Bytes and None pass as pointers, and sooner for not being
+declared."""
 
 if sys.platform == "win32":
     _yield_core = ctypes.windll.kernel32.SwitchToThread
@@ -40,7 +46,10 @@ _LEAST_RELATIVE_SPEED = 2 / 3
 
 
 def allowed_threads(n_jobs: int | None) -> int:
-    """A number counts as in joblib, up to the CPUs allowed; None means the performance cores."""
+    """Turn `n_jobs` into a number of threads.
+
+    A number counts as in joblib, up to the CPUs allowed; None means the performance cores.
+    """
     cpus: int = joblib.cpu_count()  # obeys affinity, and the quota of the topmost cgroup
     cpus = min(cpus, cgroups.most_cpus() or cpus)
     if n_jobs is not None:
@@ -68,12 +77,13 @@ class NativeJob:
 
 
 def native_call(kernel: Kernel, **arguments: int) -> Callable[[], None]:
+    """Return a function that calls a kernel from Python with these arguments."""
     words = kernel.words(arguments | {"board": _board_address, "yield": _yield_address})
     return partial(_KernelFunction(kernel.address), words, None)
 
 
 def performance_cores() -> int | None:
-    """The count is among the CPUs that this process may use, or None if the system does not say."""
+    """Count the performance cores that this process may use; None if the system does not say."""
     if sys.platform == "linux":
         return on_linux(_DEVICES, frozenset(os.sched_getaffinity(0)))
     if sys.platform == "darwin":
@@ -85,7 +95,10 @@ def performance_cores() -> int | None:
 
 @cache
 def on_linux(devices: Path, allowed: frozenset[int]) -> int | None:
-    """Intel's hybrid processors list their performance cores, and others state capacities."""
+    """Count the performance cores from sysfs.
+
+    Intel's hybrid processors list their performance cores, and others state capacities.
+    """
     intels_fast = _cpu_list(devices / "cpu_core/cpus")
     speeds: dict[int, float] = {}
     for cpu in allowed:
@@ -102,7 +115,10 @@ def on_linux(devices: Path, allowed: frozenset[int]) -> int | None:
 
 @cache
 def on_macos(sysctl: Callable[[str], bytes]) -> int | None:
-    """Level 0 is the fastest, and a level below it may still be one of performance cores."""
+    """Count the performance cores from sysctl.
+
+    Level 0 is the fastest, and a level below it may still be one of performance cores.
+    """
 
     def number(name: str) -> int:
         return int.from_bytes(sysctl(name), "little")
@@ -114,7 +130,10 @@ def on_macos(sysctl: Callable[[str], bytes]) -> int | None:
 
 
 def on_windows(records: bytes, affinity: Collection[int]) -> int | None:
-    """Each record is a core's SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX."""
+    """Count the performance cores from the kernel's records.
+
+    Each record is a core's SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX.
+    """
     cores, offset = [], 0
     while offset < len(records):
         size, efficiency_class, mask, group = struct.unpack_from("<4xIxB22xQH", records, offset)
@@ -127,7 +146,9 @@ def on_windows(records: bytes, affinity: Collection[int]) -> int | None:
 
 
 class _Team:
-    """Helpers linger in native code for about a millisecond after a job, then sleep on a queue.
+    """The helper threads, which are started as jobs need them.
+
+    Helpers linger in native code for about a millisecond after a job, then sleep on a queue.
 
     They serve one job at a time. A second job that starts meanwhile runs on its own thread alone.
     """
@@ -136,7 +157,7 @@ class _Team:
         self.disband()
 
     def disband(self) -> None:
-        """Threads do not survive a fork, so the child starts afresh."""
+        """Forget the helpers. Threads do not survive a fork, so the child starts afresh."""
         self._alarms: list[SimpleQueue[None]] = []
         self._hiring = threading.Lock()
         _board[:] = 0
@@ -160,14 +181,17 @@ class _Team:
 
 
 def _help(alarm: "SimpleQueue[None]", assist: Callable[[], None], board: NDArray[np.int64]) -> None:
-    """Holds `board` so that it outlives this module while the interpreter shuts down."""
+    """Be a helper thread. It holds `board`, which must outlive this module at shutdown."""
     while True:
         alarm.get()
         assist()
 
 
 def _count_fast(speeds: Collection[float]) -> int | None:
-    """Cores are compared with the second fastest, so that a single prime core is not left alone."""
+    """Count the cores that are nearly as fast as the best.
+
+    Cores are compared with the second fastest, so that a single prime core is not left alone.
+    """
     if not speeds:
         return None
     standard = min(sorted(speeds)[-2:])
@@ -175,7 +199,7 @@ def _count_fast(speeds: Collection[float]) -> int | None:
 
 
 def _cpu_list(path: Path) -> set[int]:
-    """The file holds numbers and ranges, such as 0-3,8."""
+    """Read a file of numbers and ranges, such as 0-3,8."""
     ranges = [each.split("-") for each in _text(path).split(",") if each]
     return {cpu for each in ranges for cpu in range(int(each[0]), int(each[-1]) + 1)}
 
@@ -188,7 +212,7 @@ def _text(path: Path) -> str:
 
 
 def _sysctl(name: str) -> bytes:
-    """The value is empty for a name that this version of macOS lacks."""
+    """Read a value, which is empty for a name that this version of macOS lacks."""
     value, size = ctypes.create_string_buffer(64), ctypes.c_size_t(64)
     call = ctypes.CDLL(None).sysctlbyname
     failed = call(name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0))

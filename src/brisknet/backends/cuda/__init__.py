@@ -1,1 +1,1 @@
-"""The back end for NVIDIA GPUs."""
+"""The back end for NVIDIA GPUs: steps become fused CUDA kernels and cuBLAS calls, in graphs."""

@@ -1,4 +1,8 @@
-"""The CUDA back end itself: it keeps a program for each step, and brings the data to it."""
+"""The CUDA back end itself: it keeps a program for each step, and brings the data to it.
+
+A data set stays on the device if there is room, and otherwise goes there in pieces. Sparse and
+raw rows become plain ones on their way.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -24,16 +28,18 @@ from brisknet.model.network import Topology
 from brisknet.model.step import BATCH_SCALARS, Batches, Step, parameter_of
 
 MOST_FLOATS_TO_PREDICT = 1 << 28
-"""Of buffers. A step that learns nothing takes a larger batch in parts."""
+"""The most floats in buffers. A step that learns nothing takes a larger batch in parts."""
 MOST_IDLE_BYTES = 1 << 26
 _MOST_PROGRAMS = 64
-"""Each count of rows has its own, and callers of predict vary it at will."""
+"""The programs kept for a step. Each count of rows has one, and callers of predict vary it."""
 
 PIECE_BYTES = 1 << 26
 """What the host converts at a time."""
 
 
 class CudaBackend(Backend):
+    """Runs steps on the GPU, where it holds the parameters in the canonical layout."""
+
     work_between_pauses = 100 * Backend.work_between_pauses
 
     def __init__(self, topology: Topology) -> None:
@@ -42,7 +48,7 @@ class CudaBackend(Backend):
         self._memory, self._data = DeviceMemory(self._gpu), ResidentArrays(self._gpu)
         self._programs: WeakKeyDictionary[Step, dict[Any, CudaProgram]] = WeakKeyDictionary()
         self._is_training = False
-        """From a step that learns or keeps buffers, until `forget_data`."""
+        """True from a step that learns or keeps buffers, until `forget_data`."""
 
     def read(self, name: str) -> NDArray[np.float32]:
         with self._gpu.turn():
@@ -66,9 +72,9 @@ class CudaBackend(Backend):
         return take
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
-        """These features are not kept: the next may be others in the same place.
+        """Predict without keeping the features: the next may be others in the same place.
 
-        Nor are large buffers, unless a fit is under way, which will want them again.
+        Nor are large buffers kept, unless a fit is under way, which will want them again.
         """
         lasting, self._data = self._data, ResidentArrays(self._gpu)
         try:
@@ -86,13 +92,19 @@ class CudaBackend(Backend):
         self._memory.drop(self._is_buffer, MOST_IDLE_BYTES)
 
     def _is_buffer(self, name: str) -> bool:
-        """A gradient's partial sums are named after it, but with spaces, and are no state."""
+        """Say whether a block is no parameter, gradient or moment.
+
+        A gradient's partial sums are named after it, but with spaces.
+        """
         return " " in name or parameter_of(name, self._shapes) not in self._shapes
 
     def _parts(
         self, step: Step, arrays: DataArrays, batches: Batches
     ) -> Iterator[Callable[[], float]]:
-        """One, if the device can hold the data. Or else each sends the rows that it needs."""
+        """Yield functions that each run some of the batches, and return their loss.
+
+        There is one if the device can hold the data. Otherwise each has uploaded just its own rows.
+        """
         (requirements := ArrayRequirements(step)).check(arrays, batches)
         self._is_training |= learns(step) or bool(step.kept)
         batches, outputs = self._fitted(step, batches), None
@@ -114,6 +126,7 @@ class CudaBackend(Backend):
             yield self._taking(step, inputs, part, job)
 
     def _fitted(self, step: Step, batches: Batches) -> Batches:
+        """Shrink the batches of a prediction until their buffers are not too large."""
         if step.kept and {batches.size, len(batches.samples), *step.kept.values()} != {
             batches.size
         }:
@@ -127,16 +140,15 @@ class CudaBackend(Backend):
     def _taking(
         self, step: Step, inputs: DataArrays, batches: Batches, job: "_DeviceJob"
     ) -> Callable[[], float]:
+        """Return a function that runs a job and gives its loss."""
         kind = _type_of(inputs.get(FEATURES))
         full, rest = divmod(len(batches.samples), batches.size)
         counts = [
             (rows, count) for rows, count in ((batches.size, full), (rest, 1)) if rows * count
         ]
         programs = [(self._program(step, rows, kind), count) for rows, count in counts]
-        loss_accumulator, updates = (
-            loss_accumulator_of(step),
-            learns(step) * self.multiply_adds * len(batches.samples),
-        )
+        loss_accumulator = loss_accumulator_of(step)
+        updates = learns(step) * self.multiply_adds * len(batches.samples)
 
         def take() -> float:
             with self._gpu.turn():
@@ -166,14 +178,14 @@ class CudaBackend(Backend):
 
 
 class ResidentArrays:
-    """Copies of whole arrays, which stay for as long as this does."""
+    """Device copies of the data set's arrays, which stay for as long as this object does."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._copies: dict[Hashable, tuple[Any, DeviceBlock]] = {}
 
     def have_room_for(self, arrays: list[Any]) -> bool:
-        """Half of the memory is left for the network."""
+        """Say whether the arrays fit, with half of the free memory left for the network."""
         new = (each for each in arrays if _identity(each) not in self._copies)
         count = sum(len(each) * _row_bytes(each) for each in new)
         return count <= PIECE_BYTES or count <= self._gpu.free_bytes() // 2
@@ -185,7 +197,10 @@ class ResidentArrays:
 
 
 class _DeviceJob:
-    """`rows` are where the samples lie in `data`. Any `outputs` have a row for each sample."""
+    """Batches that are ready on the device: their data, their order and a record for each.
+
+    `rows` are where the samples lie in `data`. Any `outputs` have a row for each sample.
+    """
 
     def __init__(
         self,
@@ -204,7 +219,7 @@ class _DeviceJob:
         self._records = self._uploaded(self._made_records())
 
     def run(self, programs: list[tuple[CudaProgram, int]]) -> None:
-        """Each program takes so many batches."""
+        """Run each program on its count of the batches, and fetch any outputs."""
         records = self._records.ptr
         for program, count in programs:
             program.take(records, count)
@@ -232,7 +247,7 @@ class _DeviceJob:
 
 
 def _uploaded(gpu: Gpu, array: Any, rows: NDArray[np.int64] | None = None) -> DeviceBlock:
-    """All of it, or some rows."""
+    """Copy an array to the device, or only some of its rows."""
     count, width = len(array if rows is None else rows), _row_bytes(array)
     block = gpu.allocate(count * width)
     for piece in in_pieces(count, max(1, PIECE_BYTES // width)):
@@ -250,7 +265,7 @@ def _row_bytes(array: Any) -> int:
 
 
 def _identity(array: Any) -> Hashable:
-    """Two views of the same rows are one array."""
+    """Return a key under which two views of the same rows are one array."""
     if isinstance(array, np.ndarray):
         return array.ctypes.data, array.shape, array.strides, array.dtype
     return id(array)

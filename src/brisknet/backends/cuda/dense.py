@@ -1,4 +1,8 @@
-"""Matrix products: small ones in a kernel that also does their epilogue, large ones by cuBLAS."""
+"""Lowering dense layers for the GPU: their products, their gradients and their updates.
+
+A small product is one kernel that also does its epilogue; a large one goes to cuBLAS. A gradient is
+either stored, or updates its parameter as soon as it is summed.
+"""
 
 import math
 from collections.abc import Callable, Generator, Iterator
@@ -21,7 +25,7 @@ MOST_OWN_MULTIPLY_ADDS = 1 << 23
 
 @dataclass(frozen=True)
 class LibraryProduct:
-    """output = left @ right, of matrices or of stacks of them."""
+    """A call of cuBLAS for output = left @ right, of matrices or of stacks of them."""
 
     left: Array
     right: Array
@@ -55,7 +59,10 @@ Work: TypeAlias = CudaTask | LibraryProduct
 def product(
     left: Array, right: Array, output: Array, epilogue: CudaEpilogue | None = None
 ) -> Iterator[Work]:
-    """With an epilogue, the output is only where the sums may wait for it."""
+    """Yield the work for left @ right.
+
+    With an epilogue, the output is only where the sums may wait for it.
+    """
 
     def term(code: CudaTask, place: CudaValue, row: CudaValue, column: CudaValue) -> CudaValue:
         return code[left, row, place] * code[right, place, column]
@@ -70,11 +77,9 @@ def product(
 
 
 def lower_forward(context: CudaContext, layer: steps.Forward) -> Iterator[Work]:
-    weights, output, drop = (
-        context.state(layer.weights),
-        context.buffer(layer.output),
-        layer.dropout,
-    )
+    weights = context.state(layer.weights)
+    output = context.buffer(layer.output)
+    drop = layer.dropout
 
     def activate(code: CudaTask, preactivation: CudaValue, row: CudaValue, unit: CudaValue) -> None:
         if layer.bias:
@@ -95,11 +100,9 @@ def lower_forward(context: CudaContext, layer: steps.Forward) -> Iterator[Work]:
 
 
 def lower_backward(context: CudaContext, layer: steps.Backward) -> Iterator[Work]:
-    activation, output, drop = (
-        ACTIVATIONS[layer.activation],
-        context.buffer(layer.output),
-        layer.dropout,
-    )
+    activation = ACTIVATIONS[layer.activation]
+    output = context.buffer(layer.output)
+    drop = layer.dropout
 
     def go_back(code: CudaTask, grad: CudaValue, row: CudaValue, unit: CudaValue) -> None:
         value = code[context.buffer(layer.values), row, unit]
@@ -125,12 +128,14 @@ def lower_gradient(context: CudaContext, operation: steps.Gradient) -> Iterator[
 def weight_gradient(
     context: CudaContext, parameter: str, inputs: Array, grads: Array
 ) -> Iterator[Work]:
+    """Yield the work for `inputs.T @ grads`, and for the weights' update if there is one."""
     gradient = context.state(gradient_of(parameter)).reshaped(inputs.shape[1], grads.shape[1])
     epilogue = yield from _claim_update(context, parameter, gradient.shape)
     yield from product(inputs.transposed(), grads, gradient, epilogue)
 
 
 def bias_gradient(context: CudaContext, parameter: str, grads: Array) -> Iterator[Work]:
+    """Yield the work that sums `grads` over the rows, and any update of the bias."""
     gradient = context.state(gradient_of(parameter))
     epilogue = yield from _claim_update(context, parameter, gradient.shape)
 
@@ -141,13 +146,15 @@ def bias_gradient(context: CudaContext, parameter: str, grads: Array) -> Iterato
 
 
 def lower_update(context: CudaContext, parameter: str) -> Iterator[Work]:
-    """Nothing, if the update has been claimed or the step has none."""
+    """Yield an update from a stored gradient, unless it has been fused with that gradient."""
     gradient = context.state(gradient_of(parameter)).reshaped(-1)
     if epilogue := (yield from _claim_update(context, parameter, gradient.shape)):
         yield _epilogue_task(gradient, epilogue)
 
 
 def accumulating_loss(loss_accumulator: Array, factor: float) -> CudaEpilogue:
+    """Return the epilogue that adds a sum, times a factor, to the loss."""
+
     def add(code: CudaTask, total: CudaValue, _: CudaValue) -> None:
         code[loss_accumulator, 0, 0] += total * code.real(factor) * code.of_batch("loss_weight")
 
@@ -157,8 +164,11 @@ def accumulating_loss(loss_accumulator: Array, factor: float) -> CudaEpilogue:
 def _claim_update(
     context: CudaContext, parameter: str, shape: tuple[int, ...]
 ) -> Generator[Work, None, CudaEpilogue | None]:
-    """Returns what makes the update, for gradients of that shape. It is then the caller's to make,
-    after all that read the parameter."""
+    """Take over a parameter's update, and return its epilogue for gradients of that shape.
+
+    It first yields the work for the L2 penalty. The caller must run the epilogue after everything
+    that reads the parameter.
+    """
     if not (update := context.updates.pop(parameter, None)):
         return None
     if update.constants["alpha"]:
@@ -180,6 +190,7 @@ def _claim_update(
 
 
 def _epilogue_task(sums: Array, epilogue: CudaEpilogue) -> CudaTask:
+    """Run an epilogue on sums that are already stored."""
     code = CudaTask(sums.shape)
     epilogue(code, code[sums, *code.indices], *code.indices)
     return code

@@ -1,4 +1,4 @@
-"""The parts of an embedding, and their gradients."""
+"""Lowering the parts of an embedding, and their gradients, for the GPU."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -32,7 +32,7 @@ def tasks_for_part(
 
 
 class _PartTasks:
-    """Its `units` are values on the way forwards, and gradients on the way back."""
+    """Makes one part's tasks. Its `units` are values going forwards, and gradients going back."""
 
     def __init__(self, context: CudaContext, operation: Embed | EmbeddingGradient) -> None:
         self._context, self._part = context, (part := operation.part)

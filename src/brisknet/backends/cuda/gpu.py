@@ -1,4 +1,7 @@
-"""Every call of CuPy. With `cublas`, it is all that only a real device can exercise."""
+"""Every call of CuPy and cuBLAS, which is all that only a real device can exercise.
+
+cuBLAS is called through ctypes, since CuPy refuses its own products while a graph is captured.
+"""
 
 import os
 import threading
@@ -27,7 +30,7 @@ _OUT_OF_MEMORY = 3
 
 @cache
 def the_gpu() -> "Gpu":
-    """CuPy's current device, which is the first that CUDA_VISIBLE_DEVICES allows."""
+    """Open CuPy's current device, which is the first that CUDA_VISIBLE_DEVICES allows."""
     try:
         import cupy
     except ImportError:
@@ -52,7 +55,10 @@ class DeviceBlock:
 
 
 class Gpu:
-    """All work goes down one stream, in order. Methods are for use within a `turn`."""
+    """The device: its memory, its kernels and its graphs.
+
+    All work goes down one stream, in order. Methods are for use within a `turn`.
+    """
 
     def __init__(self, cupy: Any) -> None:
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
@@ -64,7 +70,10 @@ class Gpu:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Another thread's work would otherwise be captured into this one's graph."""
+        """Hold the device for this thread.
+
+        Another's work would otherwise be captured into this one's graph.
+        """
         if os.getpid() != self._process:
             raise BrisknetError("CUDA does not survive a fork. Start processes by 'spawn'.")
         with self._lock, self._device, self._stream:
@@ -94,21 +103,22 @@ class Gpu:
             ) from None
 
     def free_bytes(self) -> int:
-        """What can still be allocated is bounded by CUPY_GPU_MEMORY_LIMIT too."""
+        """Return what can still be allocated, which CUPY_GPU_MEMORY_LIMIT bounds too."""
         free = self._runtime.memGetInfo()[0] + self._pool.free_bytes()
         if limit := self._pool.get_limit():
             free = min(free, max(0, limit - self._pool.used_bytes()))
         return int(free)
 
     def _trim(self) -> None:
-        """The pool returns its cached blocks to the driver, for other programs to use."""
+        """Return the pool's cached blocks to the driver, for other programs to use."""
         if self._pool.free_bytes() > MOST_CACHED_BYTES:
             self._pool.free_all_blocks()
 
     def _trim_between_turns(self) -> None:
-        """A block can be dropped in any thread at any time, even while a graph is captured.
+        """Trim the pool now, or leave that to the end of the turn that is open.
 
-        Freeing would spoil the capture, so it is then left to the end of the turn.
+        A block can be dropped in any thread at any time, even while a graph is captured, and
+        freeing would spoil the capture.
         """
         is_usable = not is_finalizing() and os.getpid() == self._process
         if is_usable and self._lock.acquire(blocking=False):
@@ -143,13 +153,13 @@ class Gpu:
     def launch(
         self, source: str, name: str, blocks: int, threads: int, arguments: Sequence[Any]
     ) -> None:
-        """The arguments are NumPy scalars."""
+        """Launch a kernel, compiled on first use. The arguments are NumPy scalars."""
         if source not in self._kernels:
             self._kernels[source] = self._compiled(source, name)
         self._kernels[source]((blocks,), (threads,), tuple(arguments))
 
     def _compiled(self, source: str, name: str) -> Any:
-        """CuPy keeps the result on disk."""
+        """Compile a kernel with NVRTC. CuPy keeps the result on disk."""
         kernel = self._cupy.RawKernel(source, name)
         try:
             kernel.compile()
@@ -169,7 +179,10 @@ class Gpu:
         return Cublas(self._library, self._stream.ptr, self._workspace.ptr)
 
     def captured(self, work: Callable[[], None]) -> Callable[[], None]:
-        """What repeats the work's launches as one. It may not allocate, compile or wait."""
+        """Capture the work as a graph, and return what launches that.
+
+        The work may not allocate, compile or wait.
+        """
         self._stream.begin_capture()
         try:
             work()
@@ -188,7 +201,7 @@ class CublasOperand(NamedTuple):
 
 
 class Cublas:
-    """It keeps its default arithmetic, which is true float32 and not TF32."""
+    """A cuBLAS handle. It keeps its default arithmetic, which is true float32 and not TF32."""
 
     def __init__(self, functions: Any, stream: int, workspace: int) -> None:
         self._library, self._handle = functions, c_void_p()
@@ -205,7 +218,10 @@ class Cublas:
         output: CublasOperand,
         sizes: tuple[int, int, int, int],
     ) -> None:
-        """cuBLAS stores column by column, so it is asked for output.T = right.T @ left.T"""
+        """Queue output = left @ right.
+
+        cuBLAS stores column by column, so it is asked for output.T = right.T @ left.T.
+        """
         count, rows, columns, depth = sizes
 
         def matrix(each: CublasOperand) -> list[Any]:
@@ -231,6 +247,7 @@ class Cublas:
 
 
 def library() -> Any:
+    """Load cuBLAS."""
     from cuda import pathfinder  # it comes with CuPy, which finds its own libraries by it
 
     try:
@@ -240,6 +257,7 @@ def library() -> Any:
 
 
 def _lack(error: Any) -> str:
+    """Say what the machine lacks, given CUDA's error."""
     if error.status in _NO_DRIVER:
         return (
             "NVIDIA's driver, which is missing here or too old. CUDA 13 needs version 580 or "

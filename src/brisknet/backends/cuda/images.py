@@ -1,4 +1,7 @@
-"""Images on their way in, and the stages that have no filters."""
+"""Lowering the operations on images for the GPU: gathering, dropout and the stages.
+
+Convolutions are matrix products: of windows laid out in rows (im2col), or of Winograd's stacks.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -45,11 +48,10 @@ FEWEST_CHANNELS = 16
 
 
 def lower_gather_images(context: CudaContext, operation: steps.GatherImages) -> CudaTask:
-    stage, moves, output = (
-        operation.stage,
-        operation.augmentation,
-        context.buffer(operation.stage.name),
-    )
+    """Return the task that copies the batch's images, normalised, flipped and shifted."""
+    stage = operation.stage
+    moves = operation.augmentation
+    output = context.buffer(operation.stage.name)
     code = CudaTask(output.shape)
     (row, y, x, channel), (_, height, width, channels) = code.indices, code.sizes
     shift, key = code.whole(moves.shift), key_of_row(code, moves.seed, row)
@@ -80,16 +82,17 @@ def lower_image_dropout(context: CudaContext, operation: steps.ImageDropout) -> 
     if isinstance(operation, steps.ImageDropoutBackward):
         output = code[rows_of(operation.values), *code.indices]
         value = ACTIVATIONS[operation.activation].backward(code.math, output, value)
-    kept, rate = (
-        keeps_unit(code, operation.dropout, *code.indices),
-        code.real(operation.dropout.rate),
-    )
+    kept = keeps_unit(code, operation.dropout, *code.indices)
+    rate = code.real(operation.dropout.rate)
     code[rows_of(operation.output), *code.indices] = dropout_forward(code.math, value, kept, rate)
     return code
 
 
 class PoolingTasks:
-    """It saved for the way back which tap was greatest, or how many lay inside the image."""
+    """Makes a pooling stage's tasks.
+
+    For the backward pass it saves which tap was greatest, or how many lay inside the image.
+    """
 
     def __init__(self, context: CudaContext, stage: Pooling, source: str) -> None:
         self._context, self._stage, self._images = context, stage, context.buffer(source)
@@ -97,28 +100,28 @@ class PoolingTasks:
 
     def forward(self, training: bool) -> Iterator[CudaTask]:
         code, takes_max = CudaTask(self._saved.shape), self._stage.takes == "max"
-        result, kept = code.variable(-float("inf") if takes_max else 0.0), code.variable(0.0)
+        result, saved = code.variable(-float("inf") if takes_max else 0.0), code.variable(0.0)
         with taps_inside(code, self._images, self._stage.window) as (tap, value):
             if takes_max:
-                code.assign(kept, code.math.where(value > result, tap, kept))
+                code.assign(saved, code.math.where(value > result, tap, saved))
                 code.assign(result, code.call("fmaxf", result, value))
             else:
-                code.assign(kept, kept + 1)
+                code.assign(saved, saved + 1)
                 code.assign(result, result + value)
         output = self._context.buffer(self._stage.name)
-        code[output, *code.indices] = result if takes_max else result / kept
+        code[output, *code.indices] = result if takes_max else result / saved
         if training:
-            code[self._saved, *code.indices] = kept
+            code[self._saved, *code.indices] = saved
         yield code
 
     def backward(self, operation: steps.StageBackward) -> Iterator[CudaTask]:
         grads = self._context.buffer(operation.grad)
 
         def contribution(code: CudaTask, tap: CudaValue, *place: CudaValue) -> Tensor:
-            grad, kept = code[grads, *place], code[self._saved, *place]
+            grad, saved = code[grads, *place], code[self._saved, *place]
             if self._stage.takes == "max":
-                return code.math.where(kept.equals(tap), grad, 0)
-            return grad / kept
+                return code.math.where(saved.equals(tap), grad, 0)
+            return grad / saved
 
         epilogue = _input_grad_epilogue(self._context, operation)
         yield col2im(
@@ -127,6 +130,8 @@ class PoolingTasks:
 
 
 class BatchNormTasks:
+    """Makes a batch normalisation stage's tasks."""
+
     def __init__(self, context: CudaContext, stage: Normalisation, source: str) -> None:
         self._context, self._stage, channels = context, stage, (stage.source.channels,)
         self._values = self._pixels(source)
@@ -166,10 +171,8 @@ class BatchNormTasks:
             yield from summed(gradient, self._count, term, storing(gradient))
         if operation.output:
             code = CudaTask(grads.shape)
-            (_, channel), formula = (
-                code.indices,
-                BatchNormBackward(operation.activation),
-            )
+            (_, channel) = code.indices
+            formula = BatchNormBackward(operation.activation)
             means = (code[each, channel] / code.real(self._count) for each in gradients)
             scale = code[self._given["scale"], channel]
             (grad,) = formula(code.math, *at(code, *code.indices), scale, *means)
@@ -211,6 +214,7 @@ class BatchNormTasks:
 
 
 def convolution_tasks(context: CudaContext, layer: Convolution, source: str) -> "ConvolutionTasks":
+    """Return the maker of a convolution's tasks, by im2col or by Winograd's method."""
     variant = variant_for(layer)
     return (
         _WinogradTasks(context, layer, source, variant)
@@ -220,24 +224,29 @@ def convolution_tasks(context: CudaContext, layer: Convolution, source: str) -> 
 
 
 def variant_for(layer: Convolution) -> int:
-    """That with the fewest multiplications: 0, or the outputs along a patch."""
+    """Choose the method with the fewest multiplications: 0, or the outputs along a patch."""
     is_narrow = min(layer.source.channels, layer.filters) < FEWEST_CHANNELS
     return variants(layer)[0] if is_narrow else min(variants(layer), key=partial(_products, layer))
 
 
 def working_floats(layer: Convolution) -> int:
-    """For each image on the way forwards: its windows, or its two stacks."""
+    """Count the floats that one image's forward pass needs: its windows, or its two stacks."""
     variant = variant_for(layer)
     return _products(layer, variant) * (layer.source.channels + (layer.filters if variant else 0))
 
 
 class _ConvTasks:
+    """What both methods of convolution have in common."""
+
     def __init__(self, context: CudaContext, layer: Convolution, source: str) -> None:
         self._context, self._layer, self._images = context, layer, context.buffer(source)
         self._weights, self._output = context.state(layer.weights), context.buffer(layer.name)
 
     def _lasting(self, what: str, *shape: int) -> Array:
-        """For the way back. If there is none, all layers use the same memory."""
+        """Name an array that the backward pass reads.
+
+        Without one, all layers use the same memory.
+        """
         return Array.of(f"{self._layer.name if self._context.learns else 'spare'} {what}", shape)
 
     def _windows(self, window: Window, name: str | None = None) -> Array:
@@ -254,6 +263,7 @@ class _ConvTasks:
         return images.reshaped(-1, self._layer.filters)
 
     def _passed_back(self, operation: StageBackward, window: Window, windows: Array) -> CudaTask:
+        """Add the windows' gradients up into the gradient at the input."""
         by_tap = windows.reshaped(*windows.shape[:3], window.taps, -1)
 
         def contribution(
@@ -271,6 +281,8 @@ class _ConvTasks:
 
 
 class _DirectTasks(_ConvTasks):
+    """Convolves by im2col and one product."""
+
     def forward(self, training: bool) -> Iterator[Work]:
         windows, output = self._windows(self._layer.window), self._pixels(self._output)
 
@@ -296,7 +308,10 @@ class _DirectTasks(_ConvTasks):
 
 
 class _WinogradTasks(_ConvTasks):
-    """A stack has a matrix for each position in a patch, so one batched product does them all."""
+    """Convolves by Winograd's method.
+
+    A stack has a matrix for each position in a patch, so one batched product does them all.
+    """
 
     def __init__(self, context: CudaContext, layer: Convolution, source: str, variant: int) -> None:
         super().__init__(context, layer, source)
@@ -353,7 +368,7 @@ ConvolutionTasks: TypeAlias = _DirectTasks | _WinogradTasks
 
 
 def _input_grad_epilogue(context: CudaContext, operation: steps.StageBackward) -> CudaEpilogue:
-    """Stores an gradient of the stage's input, through the activation that made that."""
+    """Return the epilogue that stores the gradient at a stage's input, through its activation."""
     assert operation.output
     values, output = context.buffer(operation.input), context.buffer(operation.output)
     activation = ACTIVATIONS[operation.activation]
@@ -365,7 +380,7 @@ def _input_grad_epilogue(context: CudaContext, operation: steps.StageBackward) -
 
 
 def _products(layer: Convolution, variant: int) -> int:
-    """For one image, channel and filter."""
+    """Count a method's multiplications for one image, channel and filter."""
     if variant:
         return positions(layer, variant) * patch_count(layer, variant)
     return layer.window.taps * layer.result.pixels

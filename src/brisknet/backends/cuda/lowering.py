@@ -1,4 +1,4 @@
-"""From a step's operations to work for the device."""
+"""Lowering a step's operations to work for the GPU. Those that take whole rows are lowered here."""
 
 from collections.abc import Iterator
 
@@ -30,6 +30,7 @@ from brisknet.model.stages import Convolution, Normalisation, Pooling
 
 
 def lowered(context: CudaContext) -> Iterator[Work]:
+    """Yield the tasks and cuBLAS products of the context's step, in order."""
     for operation in context.step.operations:
         yield from _work_of(context, operation)
 

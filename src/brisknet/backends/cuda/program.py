@@ -1,4 +1,7 @@
-"""A step's launches for one size of batch, and the graphs that replay them."""
+"""A step's launches for one size of batch, the graphs that replay them, and the memory they use.
+
+A small network's time goes on launches, so the work is put into as few as its dependences allow.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -16,14 +19,17 @@ _RECORD = BATCH_RECORD.itemsize
 
 
 class DeviceMemory:
-    """Every step finds a name in the same block, which begins as zeros."""
+    """A back end's blocks of device memory.
+
+    Every step finds a name in the same block, which begins as zeros.
+    """
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._blocks: dict[str, tuple[DeviceBlock, int]] = {}
 
     def reserve(self, name: str, count: int) -> int:
-        """The address of at least so many bytes. A block that must grow for them moves."""
+        """Return the address of at least so many bytes. A block that must grow for them moves."""
         if name not in self._blocks or self._blocks[name][1] < count:
             self._blocks.pop(name, None)
             block = self._gpu.allocate(count)
@@ -32,7 +38,10 @@ class DeviceMemory:
         return self._blocks[name][0].ptr
 
     def drop(self, is_spare: Callable[[str], bool], beyond: int) -> None:
-        """Unless they take no more than so many bytes: a later step would have to start afresh."""
+        """Free the spare blocks if they take more than so many bytes.
+
+        Smaller ones stay, since a later step would have to start afresh.
+        """
         spare = [name for name in self._blocks if is_spare(name)]
         if sum(self._blocks[name][1] for name in spare) > beyond:
             for name in spare:
@@ -43,6 +52,8 @@ class DeviceMemory:
 
 
 class CudaProgram:
+    """The launches of one step, captured as CUDA graphs and replayed for each batch."""
+
     def __init__(self, gpu: Gpu, memory: DeviceMemory, work: Iterable[Work]) -> None:
         self._gpu, self._memory, work = gpu, memory, list(work)
         self.calls = list(scheduled(work))
@@ -53,7 +64,7 @@ class CudaProgram:
         self._graphs: dict[int, Callable[[], None]] = {}
 
     def take(self, records: int, count: int) -> None:
-        """So many batches, whose records are at that address. It does not wait for them."""
+        """Queue so many batches, whose records are at that address. It does not wait for them."""
         addresses = [self._memory.reserve(*each) for each in self._rooms.items()]
         done = 0
         if addresses != self._addresses:
@@ -66,7 +77,7 @@ class CudaProgram:
             done += several
 
     def _replay(self, records: int, count: int) -> None:
-        """A graph's arguments are fixed, so the records are brought to where it reads them."""
+        """Launch a graph. Its arguments are fixed, so the records are copied to where it reads."""
         place = self._addresses[0]
         if count not in self._graphs:
             self._graphs[count] = self._gpu.captured(partial(self._launch, place, count))
@@ -90,14 +101,17 @@ class CudaProgram:
 
 
 def scheduled(work: Iterable[Work]) -> Iterator[Launch | LibraryProduct]:
+    """Yield the launches and products for the work, with independent tasks fused."""
     for level in _levels(work):
         yield from launches([each for each in level if isinstance(each, CudaTask)])
         yield from (each for each in level if isinstance(each, LibraryProduct))
 
 
 def _levels(work: Iterable[Work]) -> list[list[Work]]:
-    """Each piece joins the first level after all that wrote what it touches, or read what it
-    writes. Those of one level may then run in any order, or at once."""
+    """Sort work into levels whose pieces may run in any order, or at once.
+
+    Each piece joins the first level after all that wrote what it touches, or read what it writes.
+    """
     levels: dict[int, list[Work]] = defaultdict(list)
     read, written = _Uses(), _Uses()
     for each in work:
@@ -109,6 +123,8 @@ def _levels(work: Iterable[Work]) -> list[list[Work]]:
 
 
 class _Uses:
+    """The levels at which each array is read, or at which it is written."""
+
     def __init__(self) -> None:
         self._by_name: dict[str, list[tuple[Array, int]]] = defaultdict(list)
 

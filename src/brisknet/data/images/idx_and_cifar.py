@@ -72,7 +72,7 @@ def _idx_header(path: Path, file: BinaryIO) -> tuple[tuple[int, ...], np.dtype[A
 
 
 def _fill(target: NDArray[np.uint8], file: BinaryIO) -> int:
-    """Read a file into an array in blocks, since gzip would otherwise hold a second copy of it all."""
+    """Read a file into an array in blocks, since gzip would otherwise hold a second copy."""
     filled = 0
     while block := file.read(min(_BLOCK_BYTES, len(target) - filled)):
         target[filled : filled + len(block)] = np.frombuffer(block, np.uint8)

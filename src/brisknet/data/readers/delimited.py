@@ -12,7 +12,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from brisknet.data.dialect import Dialect
-from brisknet.data.readers.grid import Grid, RowBatch
+from brisknet.data.readers.grid import Grid
+from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import ENCODING_ADVICE, LONGEST_ROW, Lines, open_lines
 from brisknet.errors import BrisknetError
 
@@ -34,9 +35,9 @@ def open_delimited(path: Path, dialect: Dialect) -> Grid:
     separator = dialect.sep or (stated[-1] if is_stated else _separator(path, skipped, dialect))
 
     @contextmanager
-    def open_rows() -> Iterator[Iterator[RowBatch]]:
+    def open_rows() -> Iterator[Iterator[Row]]:
         with _opened(path, dialect) as file:
-            yield _batches(path, file, separator, skipped)
+            yield _rows(path, file, separator, skipped)
 
     return Grid(str(path), open_rows, dialect, separator)
 
@@ -45,43 +46,32 @@ def _opened(path: Path, dialect: Dialect) -> AbstractContextManager[Lines]:
     return open_lines(path, dialect.encoding, longest=LONGEST_ROW)
 
 
-def _batches(path: Path, file: Lines, separator: str, skipped: int) -> Iterator[RowBatch]:
-    """Parse the lines below the `skipped` ones, into a batch of rows for each block of lines.
-
-    The parser counts lines and not characters, so ending a batch with its block bounds its size.
-    """
-    starts = [skipped + 1]
-    """The lines on which the batch's rows start, and then that of the row being parsed."""
-    next_block = 1
+def _rows(path: Path, file: Lines, separator: str, skipped: int) -> Iterator[Row]:
+    """Parse the lines below the `skipped` ones, and give each row with the line that starts it."""
+    row_start = skipped + 1
 
     def blocks() -> Iterator[list[str]]:
         """Pass on the lines, and stop a row that quotes spread over too many of them."""
-        nonlocal next_block
-        row_characters = 0
+        block_start, row_characters = 1, 0
         for lines in filter(None, file.blocks):
-            block_start, next_block = next_block, next_block + len(lines)
             if block_start == 1:
                 lines[0] = lines[0].lstrip("\ufeff")
             yield lines
-            is_within_a_row = starts[-1] <= block_start
+            is_within_a_row = row_start <= block_start
             row_characters = row_characters + sum(map(len, lines)) if is_within_a_row else 0
             if row_characters > LONGEST_ROW:
                 raise csv.Error(f"a row is over the limit of {LONGEST_ROW:,} characters")
+            block_start += len(lines)
 
     lines = islice(chain.from_iterable(blocks()), skipped, None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    first_line, rows = skipped + 1, []
+    first_line = row_start
     try:
         for cells in reader:
-            rows.append(cells)
-            starts.append(line := first_line + reader.line_num)
-            if line >= next_block:
-                yield starts, rows
-                starts, rows = [line], []
+            yield row_start, cells
+            row_start = first_line + reader.line_num
     except csv.Error as error:
-        yield starts, rows  # a fault in these comes first
-        raise _unclosed_quote(f"{path}, line {starts[-1]}", separator, str(error)) from None
-    yield starts, rows
+        raise _unclosed_quote(f"{path}, line {row_start}", separator, str(error)) from None
 
 
 def _unclosed_quote(place: str, separator: str, cause: str) -> BrisknetError:

@@ -9,7 +9,8 @@ from xml.parsers.expat import ExpatError
 from zipfile import BadZipFile, ZipFile
 
 from brisknet.data.dialect import Dialect
-from brisknet.data.readers.grid import Grid, RowBatch
+from brisknet.data.readers.grid import Grid
+from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import first_line
 from brisknet.data.readers.workbook import Sheet, Workbook
 from brisknet.data.table import Table
@@ -42,10 +43,10 @@ def read_excel(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
 
     as_written = partial(_cell, dialect.point)
 
-    def rows() -> Iterator[RowBatch]:
+    def rows() -> Iterator[Row]:
         for line, row in enumerate(zip(*(view.iter_rows() for view in views)), 1):
             if line > dialect.skip_rows:
-                yield [line], [list(map(as_written, *row))]
+                yield line, list(map(as_written, *row))
 
     table = Grid(str(path), lambda: nullcontext(rows()), dialect).read(as_text)
     if (count := len(workbook.sheets)) > 1 and dialect.sheet is None:

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, compress, islice
 from math import isnan
-from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +26,6 @@ from brisknet.data.scratch import SpooledColumn, SpooledColumns
 from brisknet.data.table import Table, check_names, check_width, folded
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
-
-RowBatch: TypeAlias = tuple[list[int], list[list[str]]]
-"""Some rows in order: the numbers of the lines on which they start, and their cells."""
 
 _BATCH_CELLS = 5_000
 """Few enough that a batch's strings stay in the processor's cache."""
@@ -49,7 +45,7 @@ class Grid:
     """Rows of text that hold a table, and that can be gone through more than once."""
 
     source: str
-    open_rows: Callable[[], AbstractContextManager[Iterator[RowBatch]]]
+    open_rows: Callable[[], AbstractContextManager[Iterator[Row]]]
     dialect: Dialect
     separator: str | None = None
     """Of a text file's fields. A sheet has none."""
@@ -98,7 +94,7 @@ def require_room_for_cells(source: str, rows: int, width: int) -> None:
 class _Pass:
     """One pass over a grid's rows, which remarks on all that it leaves out."""
 
-    def __init__(self, grid: Grid, batches: Iterator[RowBatch], scratch: SpooledColumns | None) -> None:
+    def __init__(self, grid: Grid, rows: Iterator[Row], scratch: SpooledColumns | None) -> None:
         source, dialect = grid.source, grid.dialect
         self.source, self.dialect, self.separator = source, dialect, grid.separator
         self.unit, self.scratch = "line" if grid.separator else "row", scratch
@@ -106,9 +102,7 @@ class _Pass:
         self.empty_rows = self.repeated_headers = 0
         self.is_laid_out, self.widest = False, _SHEET_COLUMNS
         """The most fields with which a row is held."""
-        self.batches, self.begun = batches, iter(list[Row]())
-        """The batches that are yet to come, and what is left of the one that the head ends in."""
-        filled = self._without_empty(self._one_by_one())
+        filled = self._without_empty(rows)
         if not (head := list(islice(filled, 1))):
             raise BrisknetError(f"{source} has no data rows")
         head += islice(filled, min(100, max(5, _BATCH_CELLS // len(head[0][1]))))
@@ -118,23 +112,27 @@ class _Pass:
         self.header = head[0][1] if dialect.header and not self.remarks else None
         if has_units := self.layout.has_units():
             self._leave_out(head[1], "units")
-        self.held = head[dialect.header + has_units :]
-        """The latest rows, which wait since they may be a footer."""
+        self.held, self.rest = head[dialect.header + has_units :], filled
 
     def gather(self, are_texts: dict[int, bool]) -> dict[int, "_Gatherer"]:
-        """Gather the columns at these places, each as text or, if it can be, as numbers."""
+        """Gather the columns at these places. The last few rows wait, as they may be a footer."""
         scratch, width = self.scratch, self.layout.width
         gatherers = {
             place: _Gatherer(self.dialect, is_text, scratch.column(width) if scratch else None)
             for place, is_text in are_texts.items()
         }
-        count = 0
-        for rows in self._data():
+        held, count = self.held, 0
+        while more := list(islice(self.rest, max(50, _BATCH_CELLS // self.widest))):
+            held += more
             if not scratch:
-                require_room_for_cells(self.source, count := count + len(rows), width)
-            flat = list(chain.from_iterable(rows))
-            for place, gatherer in gatherers.items():
-                gatherer.add(flat[place::width])
+                require_room_for_cells(self.source, count := count + len(more), width)
+            ready = max(0, len(held) - _MOST_FOOTER_ROWS)
+            self._add(held[:ready], gatherers)
+            del held[:ready]
+        end = self._end_of_data(held)
+        self._add(held[:end], gatherers)
+        for row in held[end:]:
+            self._leave_out(row, "a footer")
         for count, kind in (
             (self.empty_rows, "empty row"),
             (self.repeated_headers, "extra header"),
@@ -144,45 +142,6 @@ class _Pass:
                     f"{count:,} {kind}{' was' if count == 1 else 's were'} left out"
                 )
         return gatherers
-
-    def _one_by_one(self) -> Iterator[Row]:
-        for batch in self.batches:
-            self.begun = zip(*batch)
-            yield from self.begun
-
-    def _data(self) -> Iterator[list[list[str]]]:
-        """Give the rows that are data, many at a time, each with a cell for every column."""
-        enough = max(50, _BATCH_CELLS // self.widest)
-        ready = self._release(self.begun)
-        for lines, rows in self.batches:
-            if (sure := len(rows) - _MOST_FOOTER_ROWS) > 0 and self._are_regular(rows):
-                ready += self._fitted(self.held) + rows[:sure]
-                self.held = list(zip(lines[sure:], rows[sure:]))
-            else:
-                ready += self._release(zip(lines, rows))
-            if len(ready) >= enough:
-                yield ready
-                ready = []
-        end = self._end_of_data(self.held)
-        yield ready + self._fitted(self.held[:end])
-        for row in self.held[end:]:
-            self._leave_out(row, "a footer")
-
-    def _are_regular(self, rows: list[list[str]]) -> bool:
-        """Tell, without a Python step for each row, that none is ragged, empty or the header."""
-        return (
-            set(map(len, rows)) == {self.layout.width}
-            and all(map(str.strip, map(itemgetter(0), rows)))
-            and self.header not in rows
-        )
-
-    def _release(self, more: Iterable[Row]) -> list[list[str]]:
-        """Hold more rows, and give the earlier ones that can no longer be part of a footer."""
-        if not (filled := list(self._without_empty(more))):
-            return []
-        held = self.held + filled
-        self.held = held[-_MOST_FOOTER_ROWS:]
-        return self._fitted(held[:-_MOST_FOOTER_ROWS])
 
     def _without_empty(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Drop the empty rows, and cut short or refuse those that are far too wide to hold."""
@@ -205,8 +164,7 @@ class _Pass:
                 return end
         return len(last)
 
-    def _fitted(self, batch: list[Row]) -> list[list[str]]:
-        """Give the cells of these rows at the table's width, without any repeat of the header."""
+    def _add(self, batch: list[Row], gatherers: dict[int, "_Gatherer"]) -> None:
         width, header = self.layout.width, self.header
         rows = [
             cells if len(cells) == width else self._trimmed(line, cells)
@@ -214,7 +172,9 @@ class _Pass:
             if cells != header or width == 1
         ]
         self.repeated_headers += len(batch) - len(rows)
-        return rows
+        flat = list(chain.from_iterable(rows))
+        for place, gatherer in gatherers.items():
+            gatherer.add(flat[place::width])
 
     def _trimmed(self, line: int, cells: list[str]) -> list[str]:
         """Drop the blank cells beyond the table's width, or refuse a row that does not fit."""
@@ -295,19 +255,20 @@ class _Gatherer:
     def _look_at_numbers(self) -> None:
         sizes = np.abs(np.frombuffer(self._numbers)[self._numbers_seen :])
         self._numbers_seen = len(self._numbers)
-        self._has_long_codes |= bool(((sizes >= _EXACT_INTEGERS) & (sizes < 2.0**64)).any())
-        self._has_values |= not np.isnan(sizes).all()
+        largest = float(np.fmax.reduce(sizes, initial=-1.0))
+        self._has_values |= largest >= 0
+        if largest >= _EXACT_INTEGERS:
+            self._has_long_codes |= bool((sizes[sizes >= _EXACT_INTEGERS] < 2.0**64).any())
 
     def _parse(self, cells: list[str]) -> list[float]:
         """Convert the cells, or raise ValueError unless each is a number or is missing."""
-        joined, point = "\n".join(cells), self._dialect.point
+        plain, joined = cells, "".join(cells)
         if "_" in joined:  # 2020_01 would read as a number
             raise ValueError
-        plain = cells
-        if point == "," and "." not in joined:
-            plain = joined.replace(",", ".").split("\n")
-        if (point == "," and plain is cells) or len(plain) != len(cells):
-            return list(map(self._number, cells))
+        if self._dialect.point == ",":
+            plain = "\n".join(cells).replace(",", ".").split("\n")
+            if "." in joined or len(plain) != len(cells):
+                return list(map(self._number, cells))
         numbers = _float_parser()(plain)
         if isnan(sum(numbers)) and not self._marks.issuperset(compress(cells, map(isnan, numbers))):
             return [self._number(cell) if isnan(it) else it for cell, it in zip(cells, numbers)]

@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.arrays import as_float32, is_finite
-from brisknet.data.dataset import Dataset
+from brisknet.data.arrays import Moments, Norms, as_float32, is_finite
+from brisknet.data.dataset import Dataset, Spans
 from brisknet.data.decoding import Classes, Decoding, lenient_targets
 from brisknet.data.encoding import Windowed
-from brisknet.data.norms import Moments, Norms
 from brisknet.data.raw_rows import RawRows
 from brisknet.data.scratch import Spool, in_pieces, joined
 from brisknet.data.sequences.framing import Framing, Per
 from brisknet.data.sequences.source import Sequence, SequenceSource
-from brisknet.data.spans import Spans
 from brisknet.data.table import distinct
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError

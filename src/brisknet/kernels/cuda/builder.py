@@ -1,4 +1,12 @@
-"""Arrays in device memory, as names and layouts. Addresses are found only at a launch."""
+"""The builder of CUDA C: arrays on the device, values in a kernel, and the tasks that use them.
+
+Python's operators on a `CudaValue` write lines of C. A value is a float, an unsigned integer of
+32 bits or a condition, and C's rules say which.
+
+A `CudaTask` is what each of many threads does, with the arrays and numbers that it is given. Sizes
+and constants are arguments, so one kernel serves all layers that are worked the same way. An
+`Array` is only a name and a layout: its address is found at the launch.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -18,24 +26,24 @@ Operand: TypeAlias = "CudaValue | int | float"
 
 WARP = 32
 MOST_THREADS = 2**32 - 2**12
-"""They are numbered in 32 bits, with room to fill the last block."""
+"""Threads are numbered in 32 bits, with room to fill the last block."""
 
 _TYPES = {"float32": "float", "float64": "double", "uint32": "unsigned", "uint8": "unsigned char"}
 
 
 @dataclass(frozen=True)
 class Array:
-    """Strides and the offset count elements."""
+    """A view of a named block of device memory. Strides and the offset count elements."""
 
     name: str
     room: int
-    """The bytes of all that has the name."""
+    """The bytes of the whole block."""
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int = 0
     part: tuple[str, range] | None = None
-    """If it is only some "rows" or "columns" of that."""
+    """The "rows" or "columns" of the block that the view covers, if not all."""
 
     @classmethod
     def of(cls, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> "Array":
@@ -47,13 +55,13 @@ class Array:
         return math.prod(self.shape)
 
     def reshaped(self, *shape: int) -> "Array":
-        """Of one that is whole. One length may be -1."""
+        """Reshape an array that is contiguous. One length may be -1."""
         shape = tuple(self.size // -math.prod(shape) if each < 0 else each for each in shape)
         assert self.strides == _strides_of(self.shape) and math.prod(shape) == self.size
         return replace(self, shape=shape, strides=_strides_of(shape))
 
     def transposed(self) -> "Array":
-        """In its last two axes."""
+        """Swap the last two axes."""
         return replace(self, shape=_swapped(self.shape), strides=_swapped(self.strides))
 
     def rows(self, first: int, count: int) -> "Array":
@@ -65,7 +73,7 @@ class Array:
         return replace(self, shape=shape, offset=first, part=part)
 
     def overlaps(self, other: "Array") -> bool:
-        """Of two with the same name."""
+        """Say whether two views of the same block may have elements in common."""
         if not (self.part and other.part and self.part[0] == other.part[0]):
             return True
         own, others = self.part[1], other.part[1]
@@ -73,6 +81,7 @@ class Array:
 
 
 def text_of(operand: Operand) -> str:
+    """Spell a value or a number in C."""
     if isinstance(operand, CudaValue):
         return operand.text
     if isinstance(operand, int):
@@ -91,6 +100,8 @@ def _operator(sign: str, swapped: bool = False) -> Callable[["CudaValue", Operan
 
 
 class CudaValue:
+    """A C expression, usually the name of a constant, in the function being written."""
+
     def __init__(self, code: "CudaCode", text: str) -> None:
         self.code, self.text = code, text
 
@@ -197,9 +208,10 @@ Argument: TypeAlias = Array | np.uint32 | np.float32
 
 
 class CudaTask(CudaCode):
-    """A thread for every element of `shape`, whose `indices` it knows.
+    """The code that a thread runs for each element of `shape`, whose `indices` it knows.
 
-    With `lanes`, a team of so many threads for each: a power of two, up to a warp.
+    With `lanes`, a team of so many threads takes each element: a power of two, up to a warp.
+    `task[array, *indices]` reads or writes an element, and records the dependence.
     """
 
     def __init__(self, shape: tuple[int, ...], lanes: int | None = None) -> None:
@@ -219,27 +231,31 @@ class CudaTask(CudaCode):
         self.indices = self._unravelled(self._item_of_team(lanes) if lanes else self._item())
 
     def whole(self, number: int) -> CudaValue:
+        """Pass an unsigned integer as an argument."""
         return self._parameter("unsigned", np.uint32(number))
 
     def real(self, number: float) -> CudaValue:
+        """Pass a float as an argument."""
         return self._parameter("float", np.float32(number))
 
     def of_batch(self, field: str) -> CudaValue:
         return CudaValue(self, f"batch.{field}")
 
     def sample(self, row: CudaValue) -> CudaValue:
+        """Read the number of the sample in a row of the batch."""
         return self.value(f"batch.samples[{row.text}]")
 
     def datum(
         self, array: str, dtype: DTypeLike, width: int, row: CudaValue, column: Operand
     ) -> CudaValue:
-        """Of the data set, in the row that the batch has at that place."""
+        """Read a value of the data set, for a row of the batch."""
         start = f"size_t(batch.rows[{row.text}]) * {self.whole(width).text}"
         return self.value(f"(({_type_of(dtype)}*)batch.{array})[{start} + {text_of(column)}]")
 
     def emit(
         self, array: str, width: int, row: CudaValue, column: CudaValue, value: CudaValue
     ) -> None:
+        """Write a value to an array of outputs."""
         place = f"size_t({row.text}) * {self.whole(width).text} + {column.text}"
         self.write(f"((float*)batch.{array})[{place}] = {value.text};")
 
@@ -252,14 +268,14 @@ class CudaTask(CudaCode):
         self.write(f"{self._element(*place)} = {text_of(value)};")
 
     def if_inside(self, condition: CudaValue, array: Array, *indices: Operand) -> CudaValue:
-        """Or else zero, and then the element is not read."""
+        """Read an element if the condition holds, and otherwise give zero without reading."""
         self.reads.add(array)
         return self.value(f"{condition.text} ? {self._element(array, *indices)} : 0.0f")
 
     def across_team(
         self, variable: CudaValue, combine: Callable[[CudaValue, CudaValue], CudaValue]
     ) -> None:
-        """Gives every lane what all have, combined. Every thread of the warp must come here."""
+        """Combine a variable over the team, in every lane. The whole warp must come here."""
         with self.block(f"for (unsigned apart = {self.lanes.text} / 2; apart; apart /= 2)"):
             other = self.value(f"__shfl_xor_sync(0xffffffffu, {variable.text}, apart)")
             self.assign(variable, combine(variable, other))
@@ -269,7 +285,10 @@ class CudaTask(CudaCode):
         return CudaValue(self, "thread")
 
     def _item_of_team(self, lanes: int) -> CudaValue:
-        """Spare threads stay for the shuffles, with a lane that is beyond the end of any loop."""
+        """Return the element that this thread's team takes, and set its `lane`.
+
+        Spare threads stay for the shuffles, with a lane that is beyond the end of any loop.
+        """
         thread, self.lanes = CudaValue(self, "thread"), self.whole(lanes)
         is_needed = thread < self.whole(self.threads)
         self.lane = self.choose(is_needed, thread & (self.lanes - 1), 2**32 - 1)
@@ -298,7 +317,7 @@ class CudaTask(CudaCode):
 
 
 def lanes_for(terms: float) -> int:
-    """The most that have one each."""
+    """Return the size of the largest team in which every lane has a term."""
     return 1 << int(math.log2(min(max(terms, 1), WARP)))
 
 

@@ -1,4 +1,4 @@
-"""Tasks that do not depend on each other, as one kernel that gives each a range of its blocks."""
+"""Fusing independent tasks into one kernel, which gives each of them a range of its blocks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from brisknet.model.step import BATCH_SCALARS
 
 KERNEL_NAME, BLOCK_THREADS = "brisknet", 128
 _MOST_ARGUMENTS = 400
-"""Of up to 8 bytes each. A kernel may have 4 kB."""
+"""Each takes up to 8 bytes, and a kernel's may take 4 kB."""
 
 _FIELDS = {
     **dict.fromkeys(("samples", "rows"), ("const unsigned*", np.uint64)),
@@ -29,14 +29,16 @@ static_assert(sizeof(Batch) == {BATCH_RECORD.itemsize}, "the host lays it out al
 
 @dataclass(frozen=True)
 class Launch:
+    """A kernel's source, and the blocks and arguments to launch it with."""
+
     source: str
     blocks: int
     arguments: list[Argument]
-    """They follow the address of the batch's record."""
+    """The arguments after the first, which is the address of the batch's record."""
 
 
 def launches(tasks: list[CudaTask]) -> Iterator[Launch]:
-    """As few as can take their arguments."""
+    """Fuse the tasks into as few launches as can take their arguments."""
     group: list[CudaTask] = []
     for task in (each for each in tasks if each.threads):
         if group and sum(1 + len(each.parameters) for each in (*group, task)) > _MOST_ARGUMENTS:

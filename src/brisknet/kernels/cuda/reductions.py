@@ -1,4 +1,8 @@
-"""Sums of many terms. Their order is fixed and no atomic is used, so a run repeats to the bit."""
+"""Reductions on the GPU: sums of many terms, and formulas that reduce along a row as softmax does.
+
+A *team* of threads within a warp takes each sum or row. The order of the terms is fixed and no
+atomic is used, so a run repeats to the bit.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,12 +13,12 @@ from brisknet.kernels.cuda.builder import Array, CudaArithmetic, CudaTask, CudaV
 from brisknet.model.formulas import Arithmetic, Tensor
 
 Term: TypeAlias = Callable[..., Tensor]
-"""From the task, the term's number and the indices of its sum."""
+"""Gives a term of a sum, from the task, the term's number and the sum's indices."""
 CudaEpilogue: TypeAlias = Callable[..., None]
-"""From the task, a sum and its indices."""
+"""Does something with a finished sum, given the task, the sum and its indices."""
 
 MOST_TERMS = 1024
-"""For one team. A longer sum is first made in parts."""
+"""The most that one team adds. A longer sum is first made in parts."""
 _TERMS_OF_A_PART = 16, 64
 _TERMS_OF_A_LANE, _UNROLLED = 4, 4
 _BUSY_THREADS = 1 << 17
@@ -24,6 +28,8 @@ _Combine = Callable[[CudaValue, CudaValue], CudaValue]
 
 
 def storing(array: Array) -> CudaEpilogue:
+    """Return the epilogue that only stores each sum."""
+
     def store(code: CudaTask, value: CudaValue, *place: CudaValue) -> None:
         code[array, *place] = value
 
@@ -31,7 +37,10 @@ def storing(array: Array) -> CudaEpilogue:
 
 
 def summed(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> Iterator[CudaTask]:
-    """A sum for each element of an array, which lends only its shape, and its name for parts."""
+    """Yield tasks that sum `count` terms for each element of an array, and run the epilogue.
+
+    The array lends only its shape, and its name for partial sums.
+    """
     if count > MOST_TERMS:
         yield from _in_parts(like, count, term, epilogue)
         return
@@ -47,17 +56,19 @@ def summed(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> Itera
 
 
 def team_for_rows(rows: int, width: int) -> CudaTask:
+    """Start a task in which a team takes each row."""
     return CudaTask((rows,), lanes_for(width))
 
 
 def along_row(code: CudaTask, width: int, body: Callable[[Arithmetic, CudaValue], None]) -> None:
-    """The body is given each column. It must store nothing before its last reduction.
+    """Run `body` on each column of the team's row.
 
-    It is written out once for each reduction, as far as that one, and at last in full.
+    The body is written out once for each reduction in it, as far as that one, and at last in full.
+    So it must store nothing before its last reduction.
     """
     known: list[CudaValue] = []
     while True:
-        math = _Pass(code, known)
+        math = _RowPass(code, known)
         with code.loop(code.lane, code.whole(width), code.lanes) as column, suppress(_Unknown):
             body(math, column)
         if not math.reduction:
@@ -67,7 +78,10 @@ def along_row(code: CudaTask, width: int, body: Callable[[Arithmetic, CudaValue]
 
 
 def _in_parts(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> Iterator[CudaTask]:
-    """Parts are interleaved, so that neighbouring threads read neighbouring terms."""
+    """Sum in two levels.
+
+    Parts are interleaved, so that neighbouring threads read neighbouring terms.
+    """
     fewest, most = _TERMS_OF_A_PART
     terms = min(max(fewest, -(-count // MOST_TERMS)), most)
     parts = Array.of(
@@ -83,10 +97,12 @@ def _in_parts(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> It
 
 
 class _Unknown(Exception):
-    """The formula has come to a reduction that this pass is to find."""
+    """Raised when a formula comes to the reduction that this pass is to find."""
 
 
-class _Pass(CudaArithmetic):
+class _RowPass(CudaArithmetic):
+    """The arithmetic of one pass along a row, in which the earlier reductions are known."""
+
     def __init__(self, code: CudaTask, known: list[CudaValue]) -> None:
         super().__init__(code)
         self._known = list(known)

@@ -1,6 +1,10 @@
-"""Windows over images of (rows, height, width, channels).
+"""Sliding windows on the GPU: im2col, its transpose, and Winograd's transforms.
 
-Coordinates are unsigned, so one before the edge is huge, and a single test covers both sides.
+Images are (rows, height, width, channels). Coordinates are unsigned, so one before the edge is
+huge, and a single test covers both sides.
+
+In Winograd's transforms a thread takes one channel of one patch, and holds it in registers. A
+*stack* is (positions in a patch, patches, channels): a matrix for each position.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,7 +18,7 @@ from brisknet.model.winograd import Exact, transform_2d
 
 
 class _WindowOrigin:
-    """Of the window that has that place down and across an image."""
+    """The top left corner of the window at one position, from which its taps are read."""
 
     def __init__(self, code: CudaTask, images: Array, window: Window, *place: CudaValue) -> None:
         self._code, self._images = code, images
@@ -34,12 +38,12 @@ class _WindowOrigin:
         return self._images, self._row, self._top + y, self._left + x, self._channel
 
     def pixel(self, y: Operand, x: Operand) -> CudaValue:
-        """Zero beyond the edges."""
+        """Read a tap, which is zero beyond the image's edges."""
         return self._code.if_inside(self.is_inside(y, x), *self.place(y, x))
 
 
 def im2col(images: Array, window: Window, windows: Array) -> CudaTask:
-    """As (rows, down, across, rows of the window, its columns, channels)."""
+    """Copy every window out, as (rows, down, across, the window's rows, its columns, channels)."""
     code = CudaTask(windows.shape)
     row, down, across, y, x, channel = code.indices
     corner = _WindowOrigin(code, images, window, row, down, across, channel)
@@ -51,7 +55,7 @@ def im2col(images: Array, window: Window, windows: Array) -> CudaTask:
 def taps_inside(
     code: CudaTask, images: Array, window: Window
 ) -> Iterator[tuple[CudaValue, CudaValue]]:
-    """A loop over the window of the task's own place, giving each tap's number and pixel."""
+    """Loop over the task's own window, giving the number and pixel of each tap in the image."""
     corner, (height, width) = _WindowOrigin(code, images, window, *code.indices), window.size
     columns = code.whole(width)
     with (
@@ -65,9 +69,10 @@ def taps_inside(
 def col2im(
     source: Extent, rows: int, window: Window, contribution: Term, epilogue: CudaEpilogue
 ) -> CudaTask:
-    """For each pixel, the contributions of all the windows that cover it: the transpose of `im2col`.
+    """Sum for each pixel the contributions of all the windows that cover it.
 
-    A contribution is given the tap's number and the window's place.
+    This is the transpose of `im2col`. `contribution` is given the tap's number and the window's
+    position.
     """
     code = CudaTask((rows, *source.shape))
     (row, y, x, channel), total = code.indices, code.variable(0.0)
@@ -81,7 +86,7 @@ def col2im(
 
 
 def transform_filters(matrix: Exact, squares: Array, output: Array) -> CudaTask:
-    """Of filters, which have their square first."""
+    """Transform filters, whose first two axes are their square."""
     code = CudaTask(squares.shape[2:])
     for value, y, x in _transformed(matrix, lambda y, x: code[squares, y, x, *code.indices]):
         code[output, y, x, *code.indices] = value
@@ -89,12 +94,11 @@ def transform_filters(matrix: Exact, squares: Array, output: Array) -> CudaTask:
 
 
 def to_stack(matrix: Exact, images: Array, patches: Window, stack: Array) -> CudaTask:
+    """Transform the patches of images into a stack."""
     rows, height, width, channels = images.shape
     code = CudaTask((rows, *patches.places(Extent(height, width, channels)), channels))
-    corner, squares = (
-        _WindowOrigin(code, images, patches, *code.indices),
-        _squares(stack, len(matrix)),
-    )
+    corner = _WindowOrigin(code, images, patches, *code.indices)
+    squares = _squares(stack, len(matrix))
     patch = _patch(code)
     for value, y, x in _transformed(matrix, corner.pixel):
         code[squares, y, x, *patch] = value
@@ -107,7 +111,10 @@ def to_images(
     images: Array,
     finish: Callable[[CudaTask, CudaValue, CudaValue], CudaValue],
 ) -> CudaTask:
-    """Patches lie edge to edge. `finish` is given each value and its channel."""
+    """Transform a stack into patches that lie edge to edge.
+
+    `finish` is given each value and its channel.
+    """
     (rows, height, width, channels), side = images.shape, len(matrix)
     code = CudaTask((rows, -(-height // side), -(-width // side), channels))
     corner = _WindowOrigin(code, images, Window((side, side), (side, side)), *code.indices)
@@ -120,7 +127,7 @@ def to_images(
 
 
 def to_windows(matrix: Exact, stack: Array, windows: Array) -> CudaTask:
-    """Patches that overlap, in the layout of `windows.laid_out`."""
+    """Transform a stack into patches that overlap, in the layout of `im2col`."""
     code = CudaTask((*windows.shape[:3], windows.shape[-1]))
     *place, channel = code.indices
     for value, y, x in _read(code, matrix, stack):
@@ -132,7 +139,7 @@ def to_windows(matrix: Exact, stack: Array, windows: Array) -> CudaTask:
 def _covering(
     code: CudaTask, pixel: CudaValue, size: int, stride: int, before: int, places: int
 ) -> Iterator[tuple[CudaValue, CudaValue]]:
-    """A loop along one axis, giving each tap that can fall on the pixel, and its window's place."""
+    """Loop along one axis over each tap that can fall on the pixel, and its window's position."""
     padded, step = pixel + code.whole(before), code.whole(stride)
     with code.loop(padded % step, code.call("min", code.whole(size), padded + 1), step) as tap:
         place = (padded - tap) // step
@@ -150,7 +157,7 @@ def _squares(stack: Array, side: int) -> Array:
 
 
 def _patch(code: CudaTask) -> tuple[CudaValue, CudaValue]:
-    """The thread's row and column in each matrix of a stack."""
+    """Return the thread's row and column in each matrix of a stack."""
     (row, down, across, channel), (_, high, wide, _) = code.indices, code.sizes
     return (row * high + down) * wide + across, channel
 

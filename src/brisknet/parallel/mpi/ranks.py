@@ -152,6 +152,8 @@ def _common_observer(own: Observer, world: World) -> Iterator[Observer]:
 
 
 class _CommonObserver(Observer):
+    """Passes progress on to this rank's observer, and stops when any rank wants to."""
+
     def __init__(self, own: Observer, world: World) -> None:
         self._own, self._world, self.is_interrupted = own, world, False
 
@@ -177,6 +179,8 @@ def _common_checkpoint(own: Checkpoint, world: World) -> Checkpoint:
 
 
 class _CommonCheckpoint(Checkpoint):
+    """A checkpoint that the first rank reads and writes for all."""
+
     def __init__(self, own: Checkpoint, world: World) -> None:
         self._own, self._world = NO_CHECKPOINT if world.rank else own, world
 

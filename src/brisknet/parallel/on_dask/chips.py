@@ -71,14 +71,14 @@ def train(
 
 @dataclass(frozen=True)
 class _DaskGroup(ProcessGroup):
-    """The workers as a fit's process group, which has `_Rounds` take the place of the solver."""
+    """The workers as a fit's process group, which has `_RoundsSolver` take the place of the solver."""
 
     cluster: Cluster
     other_start: Callable[[int], Arrays]
 
     def solver(self, kind: type[Solver]) -> Callable[..., Solver]:
         assert issubclass(kind, Descent)
-        return partial(_Rounds, self, kind)
+        return partial(_RoundsSolver, self, kind)
 
 
 class _Chip(NamedTuple):
@@ -95,6 +95,8 @@ class _Chip(NamedTuple):
 
 
 class _Timing(NamedTuple):
+    """How long a worker took over so many rows."""
+
     worker: str
     rows: int
     seconds: float
@@ -111,6 +113,8 @@ class TrainedCopy(NamedTuple):
 
 
 class _ChipResult(NamedTuple):
+    """What a worker sends back after a round."""
+
     copy: TrainedCopy
     timing: _Timing
     steps: int
@@ -135,7 +139,7 @@ class _ChipJob:
         return self.kind(backend, self.settings, state, self.decoding)
 
 
-class _Rounds(Descent):
+class _RoundsSolver(Descent):
     """A solver whose epochs are rounds on the workers. Its own back end only scores networks."""
 
     def __init__(self, workers: _DaskGroup, kind: type[Descent], *given: Any) -> None:

@@ -104,6 +104,8 @@ def train(
 
 
 class _SharedFit(NamedTuple):
+    """What every worker holds for the whole fit."""
+
     settings: AnySettings
     job: TrainingJob
 
@@ -184,6 +186,8 @@ def _train_members(
 
 @dataclass
 class _RemoteMemberRuns(MemberRuns):
+    """Trains each group of a tabular model's members at once, on the workers."""
+
     tasks: _NetworkTasks = field(kw_only=True)
 
     def train_all(self, work: list[tuple[MemberRecipe, int]]) -> Iterator[TrainedMember]:

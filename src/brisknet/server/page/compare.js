@@ -114,10 +114,10 @@ function sharedScoreAxis(stories) {
 }
 
 function areAlike(stories) {
-  const lessons = stories.map(({ job: { data, options } }) =>
+  const problems = stories.map(({ job: { data, options } }) =>
     JSON.stringify([data, options.target]),
   );
-  return distinct(lessons).length <= 1;
+  return distinct(problems).length <= 1;
 }
 
 function sideBySide(stories) {

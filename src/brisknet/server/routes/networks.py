@@ -69,6 +69,8 @@ Ranges = Annotated[dict[str, Any], Body(json_schema_extra=_RANGES_SCHEMA)]
 
 
 class NetworkName(BaseModel):
+    """A loaded network's name."""
+
     name: str = Field(pattern=_NAME)
 
 
@@ -78,6 +80,8 @@ def _with_settings(schema: dict[str, Any]) -> None:
 
 
 class NewNetwork(NetworkName):
+    """A network to create: its name, its topology and any parameters."""
+
     model_config = ConfigDict(extra="allow", json_schema_extra=_with_settings)
 
 
@@ -86,10 +90,14 @@ class _Strict(BaseModel):
 
 
 class SeedChoice(_Strict):
+    """The seed of new weights."""
+
     random_state: int | None = Field(None, description="By default, the parameter of that name.")
 
 
 class TrainingCall(_Strict):
+    """How long to train in one call."""
+
     epochs: int = Field(description="A cascade's epoch tries for one more unit.")
     success_error: float | None = Field(
         None, description="Stop once every output of every row is this near its target."
@@ -103,6 +111,8 @@ class TrainingCall(_Strict):
 
 
 class NetworkErrors(BaseModel):
+    """A network's errors on a range of its data."""
+
     rows: int
     loss: float
     rmse: float
@@ -112,6 +122,8 @@ class NetworkErrors(BaseModel):
 
 
 class TrainingReport(NetworkErrors):
+    """What a call has trained, and the errors after it."""
+
     epochs: int
     ending: StopName
     seconds: float

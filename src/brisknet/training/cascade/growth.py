@@ -78,7 +78,7 @@ def grow(
         data, validation = data.joined_with(validation)
     _check_range(settings, trained.model.decoding, data)
     new_attempt = partial(
-        _Attempt, trained, data, observer, checkpoint.memoiser("pool"), job.processes
+        _GrowthAttempt, trained, data, observer, checkpoint.memoiser("pool"), job.processes
     )
     with one_blas_thread():
         attempt = _best_attempt(new_attempt, settings, data, validation)
@@ -106,11 +106,11 @@ def check_size(settings: CascadeSettings, inputs: int) -> None:
 
 
 def _best_attempt(
-    new_attempt: Callable[[CascadeSettings], "_Attempt"],
+    new_attempt: Callable[[CascadeSettings], "_GrowthAttempt"],
     settings: CascadeSettings,
     data: Dataset,
     given: Dataset | None,
-) -> "_Attempt":
+) -> "_GrowthAttempt":
     """Grow the cascade. If it learns little, try again without a penalty and keep the better."""
     attempt = new_attempt(settings)
     training, validation = (data, given) if given else attempt.split(data)
@@ -129,7 +129,7 @@ def _best_attempt(
     return attempt
 
 
-class _Attempt:
+class _GrowthAttempt:
     """One run of growth from a model, with a record of its own."""
 
     def __init__(

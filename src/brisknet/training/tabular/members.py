@@ -46,6 +46,8 @@ class Fold(NamedTuple):
 
 
 class TrainedMember(NamedTuple):
+    """A finished member, with what is needed to compare it with others."""
+
     recipe: MemberRecipe
     network: Net
     errors: NDArray[np.float32]

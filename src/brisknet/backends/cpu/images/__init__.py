@@ -1,1 +1,1 @@
-"""Planning the stages of a convolutional network."""
+"""Lowering the stages of a convolutional network to calls of CPU kernels."""

@@ -1,4 +1,4 @@
-"""What the ways to convolve have in common: each plans one partition's calls for one layer."""
+"""What all ways to convolve have in common: images and filters in memory, and their interface."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -16,11 +16,11 @@ from brisknet.model.stages import Convolution, Extent
 from brisknet.tuning.schedules import Tiling
 
 _EVEN_ENOUGH = 8
-"""Images for each partition, beyond which one more or less hardly matters."""
+"""With so many images for each partition, one more or less hardly matters."""
 
 
 class Images(NamedTuple):
-    """A row for each pixel, image after image, with nothing around their edges."""
+    """A buffer of images: a row for each pixel, image after image, with no padding at the edges."""
 
     matrix: RowMajor
     extent: Extent
@@ -33,12 +33,13 @@ class Images(NamedTuple):
         return {name: matrix.at(0, channel), f"{name}_row_stride": matrix.stride}
 
     def clearing(self, cpu: Cpu, images: range) -> bytes:
+        """Return the call that fills these images with zeros."""
         floats = len(images) * self.extent.pixels * self.matrix.stride
         return clearing(cpu, self.starting_at(images.start).address, floats)
 
 
 class Filters(NamedTuple):
-    """For each tap a matrix of channels by filters. Together they are the rows of one matrix."""
+    """A convolution's weights: for each tap a matrix of channels by filters, all stacked in one."""
 
     matrix: RowMajor | Panelled
     tap_rows: int
@@ -46,7 +47,7 @@ class Filters(NamedTuple):
 
     @classmethod
     def in_scratch(cls, address: int, taps: int, tap_rows: int, panels: list[Panels]) -> "Filters":
-        """Only these panels, of which the first starts at the address."""
+        """Describe scratch that holds only these panels, the first starting at the address."""
         skipped = panels[0].first * taps * tap_rows
         return cls(Panelled(address - skipped * FLOAT_BYTES, taps * tap_rows), tap_rows, panels)
 
@@ -57,11 +58,11 @@ class Filters(NamedTuple):
         return arguments | strides
 
     def in_blocks(self, columns: int) -> list[Panels]:
-        """Of up to so many columns, and at least a panel."""
+        """Group the panels in blocks of up to so many columns, and of at least one panel."""
         return [part for each in self.panels for part in each.in_groups(columns // each.width)]
 
     def transposing_into(self, cpu: Cpu, output: "Filters", taps: int) -> Iterator[bytes]:
-        """Tap by tap, for the channels that the output has panels for."""
+        """Yield calls that transpose each tap, for the channels that the output has panels for."""
         assert isinstance(self.matrix, Panelled) and isinstance(output.matrix, Panelled)
         pack, filters = transposing(self.matrix, self.panels), range(self.panels[-1].stop)
         for panels in output.panels:
@@ -73,20 +74,25 @@ class Filters(NamedTuple):
 
 
 class Portion(NamedTuple):
-    """What one partition does: one of so many parts of the work on some images."""
+    """One partition's work in a convolution: one of so many parts of the work on some images."""
 
     images: range
     part: int = 0
     parts: int = 1
     is_of_filters: bool = False
-    """If there are enough of them. Otherwise the part is of the pixels."""
+    """The parts are of the filters, if there are enough. Otherwise they are of the pixels."""
 
     def of(self, count: int) -> range:
+        """Return this part of `count` things."""
         return divide(count, self.parts)[self.part]
 
 
 def portions(images: int, partitions: int, of_filters: bool = False) -> list[Portion]:
-    """Whole images if they divide well, since a core then keeps to its own from stage to stage."""
+    """Divide a convolution among partitions.
+
+    They get whole images if those divide well, since a core then keeps to its own from stage to
+    stage.
+    """
     if of_filters:
         return [
             Portion(range(images), partition, partitions, True) for partition in range(partitions)
@@ -97,6 +103,7 @@ def portions(images: int, partitions: int, of_filters: bool = False) -> list[Por
 
 
 def clearing(cpu: Cpu, address: int, floats: int) -> bytes:
+    """Return the call that fills so many floats with zeros."""
     return clear(cpu).bind({"output": address, "floats": floats})
 
 
@@ -105,18 +112,21 @@ def padded(cpu: Cpu, channels: int) -> int:
 
 
 class ConvGradients(NamedTuple):
-    """At a layer's sums, and where its gradient and the gradients at its input go."""
+    """The buffers of a convolution's backward pass."""
 
     at_output: Images
+    """The gradient at the layer's pre-activations, which is given."""
     gradient: Filters
-    """It is added to."""
+    """The weights' gradient, which is added to."""
     at_input: Images | None
     activation: str
-    """That made the input."""
+    """The activation that made the input, which `at_input` goes back through."""
 
 
 @dataclass(frozen=True)
 class ConvMethod(ABC):
+    """A way to convolve, which yields one partition's kernel calls for one layer."""
+
     cpu: Cpu
     scratch: ThreadScratch
     layer: Convolution
@@ -126,7 +136,7 @@ class ConvMethod(ABC):
 
     @abstractmethod
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
-        """`bias` is an address."""
+        """Yield the calls of the forward pass. `bias` is an address."""
 
     @abstractmethod
     def backward(self, images: range, grads: ConvGradients) -> Iterator[bytes]: ...

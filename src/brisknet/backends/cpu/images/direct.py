@@ -1,4 +1,10 @@
-"""Direct convolution and its gradients, as products read straight from the images."""
+"""Direct convolution and its gradients, as products read straight from the images.
+
+Pixels that the same taps of the window reach form a *group*: the inside of an image, and strips
+along its edges. Each group is a product of its own, so that no image is ever padded, and no zero
+multiplied. The group's pixels and taps become the two tables that `kernels.indirect` reads, in runs
+where the sliding kernel can take them.
+"""
 
 import math
 from collections import defaultdict
@@ -23,7 +29,7 @@ from brisknet.model.stages import Extent, Window
 _Numbers: TypeAlias = NDArray[np.int64]
 
 _MOST_GROUP_TAPS = 1 << 23
-"""In all groups together. They grow as the fourth power of a window's side."""
+"""The taps of all groups together, which grow as the fourth power of a window's side."""
 
 _SLIDING_TAPS = range(2, 8)
 _FLOATS_FOR_AN_ENTRY = 16
@@ -34,8 +40,11 @@ _RUNS_AS_ROWS, _RUNS_AS_TERMS = range(6, 9), range(3, 5)
 
 
 class PixelGroup(NamedTuple):
-    """Tap `taps[j]` joins the pixel `pixels[i]` with the one `origins[i] + offsets[j]` of the image
-    on the other side. Each array is a rectangle, down and across, and the offsets ascend."""
+    """Pixels that the same taps of a window reach.
+
+    Tap `taps[j]` joins the pixel `pixels[i]` with the one `origins[i] + offsets[j]` of the image on
+    the other side. Each array is a rectangle, down and across, and the offsets ascend.
+    """
 
     pixels: _Numbers
     origins: _Numbers
@@ -48,17 +57,18 @@ class PixelGroup(NamedTuple):
 
 @lru_cache(maxsize=256)
 def output_groups(window: Window, source: Extent) -> list[PixelGroup]:
+    """Group the output's pixels by the taps that fall inside the input."""
     down, across = _axes(window, source)
     return _crossed(_forwards, down, across, across.outputs, across.inputs)
 
 
 class _IndexRuns(NamedTuple):
-    """One side of a product. Runs longer than one are for `kernels.sliding`."""
+    """The table for one side of a product. Runs longer than one are for `multiply_sliding`."""
 
     offsets: _Numbers
-    """In the left matrix, as (runs, their length)."""
+    """Offsets in the left matrix, as (runs, their length)."""
     numbers: _Numbers
-    """Of rows in the right matrix or in the result."""
+    """The numbers of rows in the right matrix or in the result."""
 
     @property
     def length(self) -> int:
@@ -80,14 +90,18 @@ class _IndexRuns(NamedTuple):
 
 
 class _ProductPiece(NamedTuple):
+    """The two sides of one kernel call: a group, or the part of it that is or is not in runs."""
+
     pixels: _IndexRuns
-    """Of several images, one after another."""
+    """The pixels of several images, one after another."""
     taps: _IndexRuns
     """An entry for each tap and channel."""
     runs_in_an_image: int
 
 
 class DirectConv(ConvMethod):
+    """Convolves by multiplying each output pixel's window, where it lies, with the filters."""
+
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
         groups = output_groups(self.layer.window, self.layer.source)
         epilogue, addend = ActivationForward(self.layer.activation), RowMajor(bias, 0)
@@ -118,6 +132,7 @@ class DirectConv(ConvMethod):
         addend: MatrixOperand,
         results: dict[str, Images],
     ) -> Iterator[bytes]:
+        """Yield the calls that multiply every group of a portion's pixels by the filters."""
         chunks, pieces = self._cut(
             portion.images, groups, left, results["output"], right, _RUNS_AS_ROWS
         )
@@ -138,7 +153,7 @@ class DirectConv(ConvMethod):
                     yield self._call(pixels, taps, epilogue, panels, arguments)
 
     def _gradient(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
-        """The forward product with its tables swapped."""
+        """Yield the calls for the weights' gradient: the forward product, its tables swapped."""
         groups, total = output_groups(self.layer.window, self.layer.source), grads.gradient
         chunks, pieces = self._cut(
             images, groups, self.source, grads.at_output, total, _RUNS_AS_TERMS
@@ -166,8 +181,11 @@ class DirectConv(ConvMethod):
         filters: Filters,
         lengths: range,
     ) -> tuple[list[range], list[_ProductPiece]]:
-        """Chunks of few enough images to stay in cache from piece to piece, yet enough to fill the
-        tile of a corner."""
+        """Cut the images into chunks, and the groups into pieces.
+
+        A chunk has few enough images to stay in cache from piece to piece, yet enough to fill the
+        tile of a corner.
+        """
         floats = sum(each.extent.pixels * each.matrix.stride for each in (read, written))
         most = round_up(max(1, self.tiling.block_floats // floats), _TALLEST_TILE)
         chunks = blocks(images, most, _TALLEST_TILE)
@@ -201,11 +219,14 @@ class DirectConv(ConvMethod):
 
 @lru_cache(maxsize=256)
 def _input_groups(window: Window, source: Extent) -> list[PixelGroup]:
+    """Group the input's pixels by the taps that carry them to an output."""
     down, across = _axes(window, source)
     return _crossed(_backwards, down, across, across.inputs, across.outputs)
 
 
 class _Axis(NamedTuple):
+    """A window's geometry along one axis."""
+
     inputs: int
     outputs: int
     size: int
@@ -242,7 +263,7 @@ def _is_fed(axis: _Axis, place: int, tap: int) -> bool:
 def _alike(
     length: int, taps: range, reaches: Callable[[int, int], bool]
 ) -> Iterator[tuple[_Numbers, _Numbers]]:
-    """Sets of taps, each with the places that just those reach."""
+    """Yield sets of taps along an axis, each with the places that just those reach."""
     places = defaultdict(list)
     for place in range(length):
         places[tuple(tap for tap in taps if reaches(place, tap))].append(place)
@@ -257,6 +278,7 @@ def _crossed(
     width: int,
     other: int,
 ) -> list[PixelGroup]:
+    """Combine the groups along each axis into groups of pixels."""
     widths, strips = (width, other, across.size, other), [list(along(down)), list(along(across))]
     if math.prod(sum(each.taps.size for each in axis) for axis in strips) > _MOST_GROUP_TAPS:
         raise BrisknetError(
@@ -270,7 +292,7 @@ def _crossed(
 
 
 class _PieceCutter(NamedTuple):
-    """For so many images at a time, and weights with so many rows for each tap."""
+    """Makes pieces for so many images at a time, and weights with so many rows for each tap."""
 
     read: Images
     written: Images
@@ -278,7 +300,7 @@ class _PieceCutter(NamedTuple):
     tap_rows: int
 
     def of(self, groups: list[PixelGroup], lengths: range) -> Iterator[_ProductPiece]:
-        """Pixels go in runs of the one of the lengths that leaves fewest over, if any fits."""
+        """Yield the groups' pieces, in runs of whichever length fits and leaves fewest over."""
         entries = sum(group.taps.size for group in groups) * self.read.extent.channels
         require_room(_FLOATS_FOR_AN_ENTRY * entries, "the tables of so large a filter")
         widest = max(group.pixels.shape[1] for group in groups)

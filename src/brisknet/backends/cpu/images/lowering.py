@@ -1,4 +1,7 @@
-"""From the operations on images to tasks."""
+"""Lowering the operations on images to tasks: gathering, dropout, convolution and pooling.
+
+In training each partition takes whole images, and has a gradient of its own.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
@@ -41,6 +44,7 @@ _MOST_UNROLLED = 9
 
 
 def lower_image_operation(context: CpuContext, each: steps.ImageOperation) -> Iterator[CpuTask]:
+    """Lower any operation on images but a stage's backward pass."""
     match each:
         case steps.GatherImages():
             yield _gather(context, each)
@@ -59,7 +63,7 @@ def lower_image_operation(context: CpuContext, each: steps.ImageOperation) -> It
 def lower_stage_backward(
     context: CpuContext, each: steps.StageBackward, adds: bool
 ) -> Iterator[CpuTask]:
-    """It leaves a gradient for each partition."""
+    """Lower a stage's backward pass, which stores or `adds` to each partition's gradients."""
     match each.stage:
         case Convolution():
             yield _conv_backward(context, each.stage, each, adds)
@@ -100,7 +104,7 @@ def _drop(context: CpuContext, operation: steps.ImageDropout) -> CpuTask:
 
 
 def _reshape(context: CpuContext, operation: steps.Flatten | steps.Unflatten) -> CpuTask:
-    """A row has no padding between its pixels' channels."""
+    """Copy between images and flat rows, which have no padding between their pixels' channels."""
     flattens, images = isinstance(operation, steps.Flatten), context.images(operation.images)
     image_role, row_role = ("source", "output") if flattens else ("output", "source")
     kernel, channels = gather.copy_columns(context.memory.cpu), images.extent.channels
@@ -171,6 +175,7 @@ def _conv_backward(
 def _conv_method(
     context: CpuContext, layer: Convolution, source: str, partition: int
 ) -> ConvMethod:
+    """Choose how a partition convolves: directly or by Winograd, and pruned or not."""
     memory, tiling = context.memory, context.memory.layouts[layer.weights].tiling
     weights = _filters(context, layer, memory.state(layer.weights).matrix)
     given = memory.cpu, memory.scratch(partition), layer, tiling, context.images(source), weights
@@ -204,7 +209,10 @@ def _pool_forward(context: CpuContext, stage: Pooling, source: str) -> CpuTask:
 
 
 def _pool_backward(context: CpuContext, stage: Pooling, operation: steps.StageBackward) -> CpuTask:
-    """Where no window reaches, nothing is ever written, and the gradients stay zero."""
+    """Lower pooling's backward pass.
+
+    Where no window reaches, nothing is ever written, and the gradient stays zero.
+    """
     assert operation.output
     cpu, output, window = context.memory.cpu, context.images(operation.output), stage.window
     overlaps = any(size > stride for size, stride in zip(window.size, window.stride))
@@ -228,10 +236,8 @@ def _pool_calls(
     kernel: Callable[[int | None], Kernel],
     buffers: Mapping[str, str],
 ) -> Iterator[bytes]:
-    scratch, stride = (
-        context.memory.scratch(partition),
-        context.images(buffers["source"]).matrix.stride,
-    )
+    scratch = context.memory.scratch(partition)
+    stride = context.images(buffers["source"]).matrix.stride
     pieces = [
         (
             kernel(

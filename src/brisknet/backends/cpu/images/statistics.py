@@ -1,4 +1,9 @@
-"""From the operations on images to tasks."""
+"""Lowering sums over a batch's pixels: batch normalisation, and the gradient of a filter's bias.
+
+Partitions sum over their own images, wait for each other, and then each works out the batch's
+statistics for itself. A `key`, the name of a parameter with a value for each channel, has its own
+totals for every partition.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -31,6 +36,7 @@ _APART = 32  # doubles, so that no two partitions' totals meet in a pair of cach
 def lower_norm_forward(
     context: CpuContext, stage: Normalisation, operation: steps.StageForward
 ) -> Iterator[CpuTask]:
+    """Lower batch normalisation. In training, a task first sums the values and their squares."""
     source, key, partitions = context.images(operation.input), stage.parameter("mean"), []
     if operation.training:
         sums = [
@@ -70,6 +76,7 @@ def lower_norm_forward(
 def lower_norm_backward(
     context: CpuContext, stage: Normalisation, operation: steps.StageBackward, adds: bool
 ) -> Iterator[CpuTask]:
+    """Lower batch normalisation's gradients, and any gradient at its input."""
     key, learnt = stage.parameter("scale"), list(map(stage.parameter, stage.learnt()))
     buffers = [context.images(operation.input), context.images(operation.grad)]
     reads: dict[str, Hashable] = dict.fromkeys([operation.input, operation.grad], BY_ROWS)
@@ -107,7 +114,10 @@ def channel_sums(
     inputs: Sequence[Images | int],
     sums: int = 1,
 ) -> bytes:
-    """An input is images, or the address of a value for each channel."""
+    """Return the call that sums a formula over a partition's pixels, into its totals.
+
+    An input is images, or the address of a value for each channel.
+    """
     kernel = sum_rows(context.memory.cpu, formula, len(inputs), sums)
     return kernel.bind(
         _over_pixels(context, partition, inputs) | _totals_of(context, key, partition)
@@ -117,7 +127,7 @@ def channel_sums(
 def add_to_gradients(
     context: CpuContext, key: str, partition: int, parameters: list[str], adds: bool
 ) -> Iterator[bytes]:
-    """The partition's own gradients take its totals."""
+    """Yield the calls that put a partition's totals into its own gradients of the parameters."""
     cpu, arguments = context.memory.cpu, _totals_of(context, key, partition)
     for number, name in enumerate(parameters):
         address = arguments[f"gradient{number}"] = context.partial_gradient(name, partition)
@@ -160,6 +170,7 @@ def _batch_totals(context: CpuContext, stage: Normalisation, key: str) -> dict[s
 def _statistics(
     context: CpuContext, stage: Normalisation, partition: int, *names: str
 ) -> dict[str, int]:
+    """Return the addresses of a partition's own copies of some per-channel statistics."""
     floats = row_stride(stage.source.channels)
     return {
         name: context.workspace.block(f"{stage.name}.{name}{partition}", floats) for name in names
@@ -179,7 +190,7 @@ def _moments(math: object, value: Any) -> tuple[Any, Any]:
 
 
 def _all_reduce(context: CpuContext, key: str) -> Iterator[CpuTask]:
-    """With those of the other processes, if there are any."""
+    """Add up the totals with those of the other processes, if there are any."""
     if context.step.all_reduce:
         own = _totals_of(context, key, 0)
         sums = array_at(own["totals"], context.partitions * own["partition_stride"], np.float64)
@@ -187,7 +198,7 @@ def _all_reduce(context: CpuContext, key: str) -> Iterator[CpuTask]:
 
 
 def _totals_of(context: CpuContext, key: str, partition: int) -> dict[str, int]:
-    """The key is the name of a parameter that has a value for each channel."""
+    """Return the kernel arguments that say where a partition's totals lie."""
     width = padded(context.memory.cpu, context.memory.layouts[key].shape[0])
     stride = round_up(_MOST_SUMS * width, _APART)
     address = (
@@ -205,7 +216,7 @@ def _totals_of(context: CpuContext, key: str, partition: int) -> dict[str, int]:
 def _over_pixels(
     context: CpuContext, partition: int, operands: Sequence[Images | int], role: str = "input"
 ) -> dict[str, int]:
-    """As `kernels.elementwise` takes them too."""
+    """Return the arguments with which `sum_rows` or `apply_formula` take a partition's pixels."""
     images = context.own_rows()[partition]
     arguments: dict[str, int] = {}
     for number, operand in enumerate(operands):

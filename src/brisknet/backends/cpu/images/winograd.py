@@ -2,6 +2,7 @@
 
 A partition takes a block of patches at a time, and within it a block of filters, so that what is
 transformed is used while it is in cache. Filters that all fit in one block are transformed once.
+`WinogradCalls` has the pieces, a kernel call each, and `WinogradConv` puts them in order.
 """
 
 from collections.abc import Iterator
@@ -30,7 +31,7 @@ from brisknet.tuning.convolutions import patch_grid
 
 
 class _Stack(NamedTuple):
-    """A matrix for each position of a patch, all as the rows of one."""
+    """Transformed patches: a matrix for each position in a patch, all as the rows of one."""
 
     matrix: RowMajor
     position_rows: int
@@ -42,6 +43,8 @@ class _Stack(NamedTuple):
 
 @dataclass(frozen=True)
 class WinogradCalls(ConvMethod):
+    """Binds the single calls of Winograd's method: into stacks, between them and out of them."""
+
     scheme: Winograd
 
     @property
@@ -55,8 +58,11 @@ class WinogradCalls(ConvMethod):
     def reserve(
         self, patches: int, widths: list[int], others: list[int]
     ) -> tuple[list[_Stack], list[int]]:
-        """Stacks so many columns wide, and room for so many floats. Strides are odd numbers of
-        cache lines, or the positions of a patch would all fall in one set of the cache."""
+        """Reserve scratch for stacks of these `widths`, and for `others` of so many floats.
+
+        Strides are odd numbers of cache lines, or the positions of a patch would all fall in one
+        set of the cache.
+        """
         rows, strides = patches | 1, list(map(row_stride, widths))
         places = self.scratch.temporaries(
             [self.positions * rows * each for each in strides] + others
@@ -80,24 +86,24 @@ class WinogradCalls(ConvMethod):
         return kernel.bind(arguments | {"bias": RowMajor(bias, 0).at(0, panels.first)})
 
     def grads_from(self, stack: _Stack, patches: range, output: Images, panels: Panels) -> bytes:
-        """Patches overlap, so their gradients are added to what is there."""
+        """Transform a stack into the gradient at the input, adding since patches overlap."""
         kernel = kernels.from_stack(self.cpu, transposed(self.scheme.of_inputs), None)
         before = self.layer.window.before
         return kernel.bind(self._patch_arguments(stack, patches, output, before, panels))
 
     def filters_to(self, output: Filters, spatial: Filters, rows: int) -> bytes:
-        """For the output's panels."""
+        """Transform the filters that the output has panels for."""
         return self._between(self.scheme.of_filters, spatial, output, output.panels[0], rows, False)
 
     def gradient_from(self, source: Filters, spatial: Filters) -> bytes:
-        """Added, for the source's panels."""
+        """Transform the source's panels of a gradient back, and add them to the spatial one."""
         matrix, rows = transposed(self.scheme.of_filters), self.layer.source.channels
         return self._between(matrix, source, spatial, source.panels[0], rows, True)
 
     def product(
         self, left: _Stack, depth: int, right: Filters, panels: Panels, output: _Stack, patches: int
     ) -> bytes:
-        """Its columns start at the output's first."""
+        """Multiply a stack by some panels of filters, into the output's first columns."""
         arguments = {
             **self._patches_of(left, patches).as_rows(),
             **self.scratch.even_table(depth, 1).as_terms(),
@@ -113,7 +119,10 @@ class WinogradCalls(ConvMethod):
     def outer_product(
         self, left: _Stack, right: _Stack, patches: int, total: Filters, panels: Panels
     ) -> bytes:
-        """The left matrices, transposed, times the right ones. Only a gradient is added to."""
+        """Multiply the left matrices, transposed, by the right ones.
+
+        The result is added to `total` only if that is itself the layer's gradient.
+        """
         arguments = {
             **self.scratch.even_table(self.layer.source.channels, 1).as_rows(),
             **self._patches_of(left, patches).as_terms(),
@@ -133,7 +142,7 @@ class WinogradCalls(ConvMethod):
         before: Pair,
         written: Panels | None = None,
     ) -> dict[str, int]:
-        """For reading all the channels, or writing some."""
+        """Return a transform's arguments, to read all the channels or to write some."""
         channels = range(written.first, written.stop) if written else range(images.extent.channels)
         room = padded(self.cpu, len(channels))
         return {
@@ -172,6 +181,8 @@ class WinogradCalls(ConvMethod):
 
 
 class WinogradConv(WinogradCalls):
+    """Convolves by transforming patches and filters, multiplying them, and transforming back."""
+
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
         channels = self.layer.source.channels
         filter_blocks, widest = self._in_blocks(self.weights.panels, channels)
@@ -226,7 +237,7 @@ class WinogradConv(WinogradCalls):
                     yield self.gradient_from(total, grads.gradient)
 
     def _input_grads(self, images: range, at_output: Images, output: Images) -> Iterator[bytes]:
-        """The forward pass, transposed. Unlike flipped filters, that suits either domain."""
+        """Yield the forward pass, transposed. Unlike flipped filters, that suits either domain."""
         patch_blocks, depth = self._patch_blocks(Portion(images)), self.layer.filters
         lanes, vectors = self.cpu.family.lanes, self.tiling.tile.vectors
         (columns,) = cut_panels(self.layer.source.channels, lanes, vectors)
@@ -253,6 +264,7 @@ class WinogradConv(WinogradCalls):
         yield self.filters_to(output, spatial, self.layer.filters)
 
     def _through(self, activation: str, images: range, grads: Images) -> bytes:
+        """Return the call that takes a gradient back through the input's activation, in place."""
         arguments = {"rows": len(images) * grads.extent.pixels, "width": grads.extent.channels}
         for name, each in {"input0": self.source, "input1": grads, "output0": grads}.items():
             arguments |= each.arguments(name, images.start) | {f"{name}_advance": 0}
@@ -264,7 +276,7 @@ class WinogradConv(WinogradCalls):
         return blocks(self.patches_in(portion), self.tiling.depth_block, self.tiling.tile.rows)
 
     def _in_blocks(self, columns: list[Panels], depth: int) -> tuple[list[Panels], int]:
-        """And the columns of the widest."""
+        """Group panels in blocks that fit the cache, and give the columns of the widest too."""
         most = self.tiling.block_floats // (self.positions * depth)
         parts = [part for panels in columns for part in panels.in_groups(most // panels.width)]
         return parts, max(each.stop - each.first for each in parts)
@@ -276,5 +288,5 @@ class WinogradConv(WinogradCalls):
         return self.positions * self._tap_rows(rows) * columns
 
     def _tap_rows(self, rows: int) -> int:
-        """Whole vectors for transposing, and an odd count for the cache's sets."""
+        """Pad rows to whole vectors for transposing, and to an odd count for the cache's sets."""
         return padded(self.cpu, rows) + 1

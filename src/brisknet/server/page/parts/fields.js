@@ -43,7 +43,8 @@ export function fields(given, initial = {}) {
   const controls = descriptions.map((each) => controlFor(each, initial[each.name]));
   const labels = descriptions.map((each, place) => {
     const onfocusin = () => Object.assign(help, { textContent: each.help, hidden: false });
-    return label({ class: isSwitch(each) ? "check" : "field", onfocusin }, each.title, controls[place]);
+    const kind = isSwitch(each) ? "check" : "field";
+    return label({ class: kind, onfocusin }, each.title, controls[place]);
   });
   const entries = () => controls.map(([each]) => [each.name, valueOf(each)]);
   return {
