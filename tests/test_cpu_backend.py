@@ -24,7 +24,7 @@ from helpers import (
     shuffled_batches,
 )
 from hypothesis import given
-from hypothesis import schedules as st
+from hypothesis import strategies as st
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.routines import shuffled

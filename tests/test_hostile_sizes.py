@@ -311,14 +311,14 @@ def test_strips_give_the_pixels_that_the_whole_picture_does(monkeypatch, mode):
     if mode == "P":
         picture.putpalette(noise[:768])
     picture.save("a.png", **({"transparency": 7} if mode in ("P", "I;16") else {}))
-    whole = pictures.decode(Path("a.png"), (16, 24), 3)
+    whole = pictures._decode(Path("a.png"), (16, 24), 3)
     monkeypatch.setattr(pictures, "_STRIP_PIXELS", 90 * 8)
-    np.testing.assert_array_equal(pictures.decode(Path("a.png"), (16, 24), 3), whole)
+    np.testing.assert_array_equal(pictures._decode(Path("a.png"), (16, 24), 3), whole)
 
 
 def test_a_picture_waits_while_others_have_all_the_memory():
     Image.new("L", (8, 8)).save("a.png")
-    thread = threading.Thread(target=pictures.decode, args=(Path("a.png"), (4, 4), 1))
+    thread = threading.Thread(target=pictures._decode, args=(Path("a.png"), (4, 4), 1))
     with pictures._DECODING.spent(pictures._MOST_PIXELS - 63):
         thread.start()
         thread.join(0.1)

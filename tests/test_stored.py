@@ -158,7 +158,7 @@ def test_it_resumes_when_a_setting_has_been_added(cli, monkeypatch, name):
     def with_one_more(settings):
         return vars(settings) | {"novelty": 0}
 
-    for module in ("api.checkpoints", "api.sweeps.resuming"):
+    for module in ("api.checkpoints", "api.sweeps.record"):
         monkeypatch.setattr(f"brisknet.{module}.asdict", with_one_more)
     assert_resumes(cli, copied(STORED / f"1/checkpoints/{name}.json"))
 

@@ -1,8 +1,8 @@
 """Dates in any usual spelling, as seconds since 1970 in UTC.
 
-Each cell is cut into its day and its time of day, and each different one of those is parsed once:
-days and times recur where timestamps do not. So a column may mix spellings. Only the order of day
-and month is decided for the whole column, by `order_in`.
+One pattern cuts each cell into its day, its minute of the day and its seconds. Days and minutes
+recur where timestamps do not, so each is parsed once. A column may mix spellings: only the order
+of day and month is decided for the whole column, by `order_in`.
 """
 
 import re
@@ -26,15 +26,16 @@ _MAYBE_DATE = re.compile(
     re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
 
-_BEFORE_CLOCK = re.compile(r"(?:[ ,T]+|,? AT )(?=\d\d?:\d\d|\d{6}(?!\d))", re.ASCII)
-_CLOCK = re.compile(
-    r"""(?: (?P<hour>\d\d?) : (?P<minute>[0-5]\d) (?: : (?P<second>[0-5]\d) )?
-          | (?P<compact>\d\d [0-5]\d [0-5]\d) )
-    (?: [.,] (?P<fraction>\d{1,6}) \d* )? (?P<half>[AP]M)?
-    (?: (?P<sign>[-+]) (?P<zone>\d\d (?: :? \d\d ){0,2}) )? Z?""",
-    re.ASCII | re.VERBOSE,
+_PARTS = re.compile(
+    r"""( (?: [^\s,T]*+ . )*? [^\s,T]*+ )  # the day
+    (?: (?: [\s,T]++ (?: AT \s++ )? )
+        (?: (\d\d?:[0-5]\d) (?: :([0-5]\d) )? | (\d\d[0-5]\d) ([0-5]\d) )  # 7:05:09, or 070509
+        (?: [.,] (\d{1,6}) \d* )?
+        (.*)  # AM or PM, and the zone
+    )?""",
+    re.DOTALL | re.VERBOSE,
 )
-_NO_PART_OF_A_CLOCK = re.compile(r" (?!\d)|(?<!\d) |UTC|GMT")
+_AFTER_CLOCK = re.compile(r"([AP]M)?(?:([-+])(\d\d):?(\d\d)?(?::(\d\d))?(?<!:))?Z?", re.ASCII)
 _NO_PART_OF_A_DAY = re.compile(
     r"""^(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,?[ ] | (?<=\d)(?:ST|ND|RD|TH)\b
     | (?<=[A-Z]{3})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)\b""",
@@ -147,16 +148,25 @@ def _witnesses(words: Sequence[str | None]) -> dict[str, int]:
 
 
 def _parse(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
-    """Give each word's seconds, or NaN if it is no date."""
+    """Give each word's seconds, to the microsecond, or NaN if it is no date."""
     day_of, clock_of = cache(partial(_day_seconds, order)), cache(_clock_seconds)
-    parts = (_BEFORE_CLOCK.split(" ".join(word.upper().split()), maxsplit=1) for word in words)
-    moments = (day_of(day) + (clock_of(*clock) if clock else 0) for day, *clock in parts)
-    return np.fromiter(moments, np.float64, len(words))
+
+    def moment(word: str) -> float:
+        found = _PARTS.fullmatch(word.upper())
+        assert found  # a word without a time is all day
+        day, clock, second, compact_clock, compact_second, fraction, rest = found.groups("")
+        whole = clock_of(clock or compact_clock, rest) + int(second or compact_second or 0)
+        if not fraction:
+            return day_of(day) + whole
+        return day_of(day) + (whole * 1e6 + int(fraction.ljust(6, "0"))) / 1e6
+
+    return np.fromiter(map(moment, words), np.float64, len(words))
 
 
 def _day_seconds(order: DateOrder, text: str) -> float:
-    tidied = re.sub("[-/., ]+", " ", _NO_PART_OF_A_DAY.sub("", text)).strip()
-    if not (found := next(filter(None, (it.fullmatch(tidied) for it in _DAY_FORMATS[order])), 0)):
+    tidied = re.sub("[-/., ]+", " ", _NO_PART_OF_A_DAY.sub("", " ".join(text.split()))).strip()
+    matches = (each.fullmatch(tidied) for each in _DAY_FORMATS[order])
+    if not (found := next(filter(None, matches), None)):
         return np.nan
     year, month, day = int(found["year"]), found["month"], found.groupdict().get("day", "1")
     if len(found["year"]) <= 2:
@@ -168,22 +178,15 @@ def _day_seconds(order: DateOrder, text: str) -> float:
         return np.nan
 
 
-def _clock_seconds(text: str) -> float:
-    """Give the seconds from midnight in UTC, to the microsecond."""
-    if not (found := _CLOCK.fullmatch(_NO_PART_OF_A_CLOCK.sub("", text))):
+def _clock_seconds(clock: str, rest: str) -> float:
+    """Convert hours and minutes, with the AM or PM and the zone in `rest`, to seconds in UTC."""
+    if not (found := _AFTER_CLOCK.fullmatch(re.sub(r"\s|UTC|GMT", "", rest))):
         return np.nan
-    hour, minute, second, compact, fraction, half, sign, zone = found.groups("")
-    digits = compact or f"{hour:0>2}{minute}{second}"
-    hours, whole = int(digits[:2]), _seconds_in(digits)
-    if not (1 <= hours <= 12 and not compact if half else hours < 24):
+    half, sign, *zone = found.groups("")
+    hour, minute = divmod(int(clock.replace(":", "") or 0), 100)
+    if hour not in (range(1, 13) if half else range(24)):
         return np.nan
     if half:
-        whole += 3600 * (hours % 12 - hours + 12 * (half == "PM"))
-    if zone:
-        whole -= int(f"{sign}1") * _seconds_in(zone.replace(":", ""))
-    return (whole * 10**6 + int(fraction.ljust(6, "0"))) / 10**6
-
-
-def _seconds_in(digits: str) -> int:
-    """Convert hh, hhmm or hhmmss."""
-    return 3600 * int(digits[:2]) + 60 * int(digits[2:4] or 0) + int(digits[4:] or 0)
+        hour = hour % 12 + 12 * (half == "PM")
+    offset = sum(int(each or 0) * unit for each, unit in zip(zone, (3600, 60, 1)))
+    return 3600 * hour + 60 * minute - int(f"{sign}1") * offset

@@ -257,7 +257,7 @@ def _moments(code: Builder, column: Value) -> tuple[Value, Value]:
 
 
 def _mean(code: Builder, number: int, column: Value) -> Value:
-    """Average one of the sums over all the partitions, whose totals lie `partition_stride` apart."""
+    """Average one sum over all the partitions, whose totals lie `partition_stride` apart."""
     first = _total(code, number, column)
     total = code.variable(0, first.type)
     for partition in code.range(0, code.integer("partitions")):

@@ -81,7 +81,7 @@ class Winograd:
         )
 
     def transformed(self, filters: NDArray[np.floating]) -> NDArray[np.float64]:
-        """Transform filters of (taps, taps, channels, filters) to (side, side, channels, filters)."""
+        """Transform (taps, taps, channels, filters) to (side, side, channels, filters)."""
         matrix = np.array(self.of_filters, float)
         result: NDArray[np.float64] = np.einsum(
             "ia,jb,abck->ijck", matrix, matrix, filters, optimize=True
