@@ -1,10 +1,13 @@
 """`brisknet train` and `predict` on files of 4 GB, against the same files held in memory.
 
-    python -m benchmarks.out_of_core FOLDER [KIND ...]
+    python -m benchmarks.out_of_core FOLDER [KIND ...] [--gigabytes 4] [--quick]
 
-FOLDER needs 10 GB of room, and holding a file takes up to 18 GB of memory. It runs on Linux.
+FOLDER needs 10 GB of room, and holding a file takes up to 18 GB of memory. With --quick, each
+file is only trained on once, from disk. It runs on Linux.
 """
 
+import argparse
+import io
 import json
 import os
 import subprocess
@@ -19,45 +22,56 @@ import numpy as np
 
 from benchmarks import timing
 
-BYTES, CLASSES, ROUNDS, EPOCHS = 4e9, 10, 2, 3
+CLASSES, ROUNDS, EPOCHS = 10, 2, 3
 _BLOCK, _SENTENCE = 50_000, 500
 _ALL_IN_MEMORY = {"BRISKNET_HOLD_MB": "1e6"}
 
 
-def blocks(width, row_bytes):
+def blocks(size, width, row_bytes):
     """Rows and their classes."""
     random = np.random.default_rng(0)
     teacher = random.standard_normal((width, CLASSES), np.float32)
-    for _ in range(round(BYTES / row_bytes / _BLOCK)):
+    for _ in range(round(size / row_bytes / _BLOCK)):
         rows = random.standard_normal((_BLOCK, width), np.float32)
         yield rows, (rows @ teacher).argmax(axis=1)
 
 
-def write_npy(path, width=153):
+def write_npy(path, size, width=153):
     """The last column is the class."""
-    shape = round(BYTES / (4 * width + 4) / _BLOCK) * _BLOCK, width + 1
+    shape = round(size / (4 * width + 4) / _BLOCK) * _BLOCK, width + 1
     with path.open("wb") as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for rows, labels in blocks(width, 4 * width + 4):
+        for rows, labels in blocks(size, width, 4 * width + 4):
             np.column_stack([rows, labels]).astype("<f4").tofile(file)
     return ["--target", str(width), "--task", "classification"]
 
 
-def write_parquet(path, width=153):
+def write_csv(path, size, width=153):
+    """One block of rows, over and over, since formatting numbers is slow."""
+    rows, labels = next(blocks(_BLOCK, width, 1))
+    np.savetxt(block := io.BytesIO(), np.column_stack([rows, labels]), "%.6g", ",")
+    with path.open("wb") as file:
+        file.write(",".join([*(f"x{each}" for each in range(width)), "y\n"]).encode())
+        while file.tell() < size:
+            file.write(block.getvalue())
+    return ["--target", "y"]
+
+
+def write_parquet(path, size, width=153):
     columns = ", ".join(f"(random() - 0.5)::FLOAT AS x{each}" for each in range(width))
-    rows = f"SELECT {columns} FROM range({int(BYTES / 4 / width)})"
+    rows = f"SELECT {columns} FROM range({int(size / 4 / width)})"
     label = f"floor((x0 + x1 + 1) * {CLASSES / 2})::INT AS y"
     with duckdb.connect() as database:
         database.sql(f"SELECT *, {label} FROM ({rows})").write_parquet(str(path))
     return ["--target", "y"]
 
 
-def write_pfile(path, width=153):
+def write_pfile(path, size, width=153):
     count = 0
     with path.open("wb") as file:
         file.seek(32768)
-        for rows, labels in blocks(width, 4 * width + 12):
+        for rows, labels in blocks(size, width, 4 * width + 12):
             numbers = np.divmod(count + np.arange(_BLOCK), _SENTENCE)
             np.column_stack([*numbers, rows.view(np.int32), labels]).astype(">i4").tofile(file)
             count += _BLOCK
@@ -112,8 +126,17 @@ def train(path, options, environment):
     return done, summary["mcups"]
 
 
-def measure(path, write):
-    options = write(path)
+def measure_quickly(path, options):
+    done, speed = train(path, options, {})
+    timing.print_row(
+        f"{path.suffix}, {path.stat().st_size / 1e9:.1f} GB",
+        *(f"{size / 1e6:,.0f} MB" for size in (done.own_bytes, done.resident_bytes)),
+        f"{speed:,.0f}",
+        f"{done.seconds:.0f} s",
+    )
+
+
+def measure(path, options):
     os.sync()
     rounds = [[train(path, options, each) for each in (_ALL_IN_MEMORY, {})] for _ in range(ROUNDS)]
     (held, held_speeds), (mapped, speeds) = (zip(*each) for each in zip(*rounds))
@@ -128,14 +151,25 @@ def measure(path, write):
     )
 
 
-def main(parent, kinds):
-    writers = {"npy": write_npy, "pfile": write_pfile, "parquet": write_parquet}
-    memory = "own memory, held", "from disk", "resident"
-    timing.print_header("file", *memory, "speed", "command, held", "from disk", "predict")
-    for kind in kinds or writers:
-        with tempfile.TemporaryDirectory(dir=parent) as folder:
-            measure(Path(folder) / f"large.{kind}", writers[kind])
+def main():
+    writers = {"npy": write_npy, "pfile": write_pfile, "parquet": write_parquet, "csv": write_csv}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("kinds", nargs="*", help=", ".join(writers))
+    parser.add_argument("--gigabytes", type=float, default=4)
+    parser.add_argument("--quick", action="store_true")
+    given = parser.parse_args()
+    if given.quick:
+        timing.print_header("file", "own memory", "resident", "MCUPS", "command")
+    else:
+        memory = "own memory, held", "from disk", "resident"
+        timing.print_header("file", *memory, "speed", "command, held", "from disk", "predict")
+    for kind in given.kinds or writers:
+        with tempfile.TemporaryDirectory(dir=given.folder) as folder:
+            path = Path(folder) / f"large.{kind}"
+            options = writers[kind](path, 1e9 * given.gigabytes)
+            (measure_quickly if given.quick else measure)(path, options)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:])
+    main()

@@ -158,6 +158,8 @@ def test_a_repeated_name_is_refused():
         ("Monday, August 5th, 2024", "2024-08-05"),
         ("Sat, 05 Oct 2024 10:00:00 GMT", "2024-10-05T10:00"),
         ("March 1950", "1950-03-01"),
+        ("2024 Aug 1st 10:00", "2024-08-01T10:00"),
+        ("Sept. 5, 68 at 12:30 PM GMT+0200", "2068-09-05T10:30"),
     ],
 )
 def test_spellings_of_dates(text, moment):
@@ -166,6 +168,11 @@ def test_spellings_of_dates(text, moment):
     assert not given.holds_numbers()
     expected = (np.datetime64(moment) - np.datetime64("1970-01-01")) / np.timedelta64(1, "s")
     np.testing.assert_allclose(dates.seconds(given), [expected, np.nan], rtol=0, atol=1e-5)
+
+
+def test_a_column_may_mix_spellings_and_a_zone_holds_only_for_its_own_cell():
+    given = column("2 Jan 1970 10:00 +0100", "2 Jan 1970 9:00", "1970-01-02T09:00", "19700102")
+    assert (dates.seconds(given) / 3600).tolist() == [33, 33, 33, 24]
 
 
 @pytest.mark.parametrize(

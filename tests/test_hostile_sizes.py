@@ -24,7 +24,7 @@ import brisknet
 from brisknet import BrisknetError, ModelFileError, memory
 from brisknet.data.images import pictures
 from brisknet.data.images.reading import read_images
-from brisknet.data.readers import delimited, opening, parquet, read_table
+from brisknet.data.readers import opening, parquet, read_table
 from brisknet.data.sequences.wav import open_recording
 from brisknet.formats.quicknet import read_norms
 
@@ -204,11 +204,10 @@ def test_a_fann_network_may_have_a_line_as_long_as_its_connections_need():
     assert "limit of 1,000 lines" in refusal(write("a.net", text + "a=1\n" * 1000), brisknet.load)
 
 
-def test_a_quote_that_is_never_closed(monkeypatch):
+def test_a_quote_that_is_never_closed():
     message = refusal(write("a.csv", 'x,y\n1,"' + "1,2\n" * 40_000))
     assert "line 2: a quote is not closed" in message and "131,072" in message
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 1)
-    message = refusal(write("a.csv", "x,y\n" + '"a\n",' * 50_000))
+    message = refusal(write("a.csv", "x,y\n" + '"a\n",' * 900_000))
     assert "line 2: a quote is not closed" in message and "4,000,000" in message
 
 

@@ -1,10 +1,13 @@
 import gc
+import gzip
 import io
 import json
 import os
+import shutil
 import tracemalloc
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -12,6 +15,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import brisknet
+from brisknet.api.preview import preview
+from brisknet.config.requests import Request
+from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.readers import Dialect
+from brisknet.events import Listener
 
 ROWS, LATE = 3000, 2900
 MODELS = {
@@ -217,6 +225,75 @@ def test_a_word_among_numbers_is_reported_by_its_true_row(cli):
     train(cli, f"t.parquet --target kind {MLP}")
     write_parquet(changed(frame.cast({"size": str}), "size", LATE, "huge"))
     assert "'size', data row 2901:" in cli("predict m.model t.parquet", 2).err
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("t.csv", ""), ("t.csv.gz", ""), ("t.txt", "--encoding utf-16")]
+)
+def test_a_csv_file_trains_as_the_same_table_in_parquet_does(cli, in_memory, name, options):
+    frame = mixed_frame().cast({"size": pl.Float64, "other": pl.Float64})
+    write_parquet(frame)
+    text = frame.write_csv(separator=";" if options else ",") + "Source: us\n"
+    content = text.encode("utf-16" if options else "utf-8")
+    Path(name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
+    expected = train(cli, f"t.parquet --target kind --test t.parquet {MLP}")[0]
+    summary, remarks = train(cli, f"{name} {options} --target kind --test {name} {MLP}")
+    assert f"{name} is large, so it is parsed once" in remarks
+    assert "line 3002 ('Source: us') was left out as a footer" in remarks
+    assert "'kind', data row 100: the target is missing" in remarks
+    assert (summary["training"], summary["test"]) == (expected["training"], expected["test"])
+    assert_streamed_as_in_memory(cli, in_memory, f"{name} {options}")
+
+
+def test_a_csv_file_with_labels_and_weights(cli):
+    """The rows without weight have wrong labels, and are the most."""
+    counts = np.arange(ROWS) % 3 == 0
+    pl.DataFrame(INPUTS).with_columns(w=counts.astype(int)).write_csv("t.csv")
+    pl.DataFrame({"y": np.where(counts, CLASSES, (CLASSES + 1) % 3)}).write_csv("y.csv")
+    train(cli, f"t.csv --labels y.csv --sample-weight w {MLP}")
+    figures = json.loads(cli("evaluate m.model t.csv --labels y.npy --json").out)
+    assert figures["accuracy"] > 0.98
+
+
+def test_what_shows_late_in_a_csv_file_holds_for_its_whole_column(cli, in_memory):
+    codes = np.array(["01", "1", "001"])[CLASSES]
+    late = np.where(np.arange(ROWS) < ROWS // 3, "07", COLOURS)
+    frame = pl.DataFrame({"code": codes, "late": late, "x": INPUTS[:, 4], "y": CLASSES})
+    frame.write_csv("t.csv")
+    assert train(cli, f"t.csv --target y --categorical code {MLP}")[0]["training"]["accuracy"] == 1
+    assert "does not know" not in in_memory("predict m.model t.csv").err
+    changed(frame.cast({"x": str}), "x", LATE, "huge").write_csv("t.csv")
+    for run in (cli, in_memory):
+        assert "'x', data row 2901: 'huge' is not a number" in run("train t.csv --target y", 2).err
+
+
+def test_a_large_csv_file_is_previewed_and_swept(cli):
+    mixed_frame().write_csv("t.csv")
+    found = preview(Path("t.csv"), Request(), Listener())
+    assert found["rows"] == ROWS
+    assert [each["holds"] for each in found["columns"]] == 2 * ["numeric"] + 2 * ["categorical"]
+    swept = cli("sweep t.csv --target kind --model mlp --epochs 2 --vary hidden=4/8 --seed 0")
+    assert "parsed once" in swept.err
+
+
+def test_a_large_csv_file_is_never_held(monkeypatch):
+    monkeypatch.setenv("BRISKNET_HOLD_MB", "1")
+    rows = "".join(f"{row},{'1,' * 30}{f'text {row} ' * 20}\n" for row in range(20_000))
+    Path("t.csv").write_text(",".join(f"c{place}" for place in range(32)) + "\n" + rows)
+    tracemalloc.start()
+    try:
+        table = PiecedTable.if_large(Path("t.csv"), (), Dialect())
+        total = sum(piece["c0"].numbers().sum() for piece in table.pieces())
+        assert tracemalloc.get_traced_memory()[1] < 3e6  # the table takes over 10 MB
+    finally:
+        tracemalloc.stop()
+    assert total == sum(range(20_000))
+
+
+def test_a_csv_file_does_not_fill_the_disk(cli, monkeypatch):
+    mixed_frame().write_csv("t.csv")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10_000))
+    assert "Set TMPDIR to a folder with room" in cli("train t.csv --target kind", 2).err
 
 
 def test_labels_of_another_length(cli):

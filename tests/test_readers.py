@@ -10,7 +10,8 @@ import pytest
 from table_contents import contents
 
 from brisknet import BrisknetError
-from brisknet.data.readers import Dialect, bulk, delimited, read_table
+from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.readers import Dialect, read_table
 
 CLEAN = 'size,colour,count\n1.5,red,3\n,"a, b",1400\n-2.25,grün,5\n4,red,6\n'
 TABLE = {
@@ -191,53 +192,60 @@ def test_measurements_with_many_stray_marks_do_not_become_categories(read):
         table["x"].numbers()
 
 
-ODD_LINES = [
-    "7,w,1",
-    " ?, w,NA",
-    "",
-    ",,",
-    "x,word,z",
-    "007,w,x",
-    "7,w,1_0",
-    '7, "w",1',
-    '7,"a\nb",1',
-    '7,5" disc,1',
-    "7,w,1,",
-    "7,w,1,NA",
-    "7,w",
-    '7,"w,1',
-    "7,w,1.5",
-    "7,w,0x1F",
-]
+ODD_LINES = {
+    "7,w,1": ["7", "w", "1"],
+    " ?, w,NA": [None, "w", None],
+    "": "1 empty row was left out",
+    ",,": "1 empty row was left out",
+    "x,word,z": "1 extra header was left out",
+    "007,w,x": ["7", "w", "x"],
+    "7,w,1_0": ["7", "w", "1_0"],
+    '7, "w",1': ["7", "w", "1"],
+    '7,"a\nb",1': ["7", "a\nb", "1"],
+    '7,5" disc,1': ["7", '5" disc', "1"],
+    "7,w,1,": ["7", "w", "1"],
+    "7,w,1,NA": "line 4501 .* too many fields",
+    "7,w": "line 4501 .* too many fields",
+    '7,"w,1': "line 4501: a quote is not closed",
+    "7,w,1.5": ["7", "w", "1.5"],
+    "7,w,0x1F": ["7", "w", "0x1F"],
+    "7,w,9007199254740993": ["7", "w", "9007199254740993"],
+}
 
 
+@pytest.mark.parametrize("is_large", [False, True], ids=["held", "large"])
 @pytest.mark.parametrize(
     ("odd", "dialect"),
     [*((line, {}) for line in ODD_LINES), ("7,w,1.5", {"sep": "|", "decimal": ","})],
 )
-def test_a_large_file_reads_the_same_in_bulk_as_row_by_row(read, monkeypatch, odd, dialect):
+def test_an_odd_line_far_down_a_file(tmp_path, monkeypatch, is_large, odd, dialect):
     lines = ["x,word,z", *(f"{row / 8},w{row % 3},{row}" for row in range(7000)), "Total,,1"]
     if dialect:
         lines = [line.replace(",", "|").replace(".", ",") for line in lines]
     lines.insert(4500, odd.replace(",", dialect.get("sep", ",")))
+    (path := tmp_path / "a.csv").write_text("\n".join(lines))
+    monkeypatch.setenv("BRISKNET_HOLD_MB", "0.02")
+    reader, expected = PiecedTable.if_large if is_large else read_table, ODD_LINES[odd]
+    if isinstance(expected, str) and expected.startswith("line"):
+        with pytest.raises(BrisknetError, match=expected):
+            reader(path, (), Dialect(**dialect))
+        return
+    table = reader(path, (), Dialect(**dialect))
+    table = table.piece(slice(None)) if is_large else table
+    rows = [[f"{row / 8:.10g}", f"w{row % 3}", str(row)] for row in range(7000)]
+    remarks = [f"line {7003 + odd.count(chr(10))} ('Total, 1') was left out as a footer"]
+    if isinstance(expected, str):
+        remarks.append(expected)
+    else:
+        rows.insert(4499, expected)
+    assert list(map(list, zip(*contents(table, as_words=True).values()))) == rows
+    assert table.remarks == remarks
 
-    def outcome():
-        try:
-            table = read("\n".join(lines), **dialect)
-        except BrisknetError as error:
-            return str(error)
-        return [contents(table, as_words=True), table.remarks]
 
-    def parse_block(*arguments):
-        blocks.append(bulk.parse_block(*arguments))
-        return blocks[-1]
-
-    expected, blocks = outcome(), []
-    monkeypatch.setattr(delimited, "parse_block", parse_block)
-    monkeypatch.setattr(delimited, "_FEWEST_BULK_CELLS", 0)
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 45_000)
-    assert outcome() == expected
-    assert any(blocks) or isinstance(expected, str)
+def test_numbers_are_the_nearest_floats(read):
+    values = np.random.default_rng(0).integers(2**63 - 2**52, size=2000).view(np.float64)
+    texts = [form.format(each) for each in values[values < 1e15] for form in ("{}", "{:.25e}")]
+    assert read("x\n" + "\n".join(texts))["x"].cells.tolist() == list(map(float, texts))
 
 
 def test_text_far_down_a_column_leaves_the_numbers_above_as_written(read):

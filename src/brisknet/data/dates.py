@@ -16,6 +16,8 @@ from brisknet.config.requests import DateOrder
 from brisknet.data.table import Column
 
 _SAMPLE_ROWS = 200
+_LONGEST_DATE = 200
+"""In characters. The time that `_PARTS` takes can grow with the square of a text's length."""
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d", re.ASCII)
 _MAYBE_DATE = re.compile(
     r"""([a-z]+,?\ )? (
@@ -28,8 +30,8 @@ _MAYBE_DATE = re.compile(
 
 _PARTS = re.compile(
     r"""( (?: [^\s,T]*+ . )*? [^\s,T]*+ )  # the day
-    (?: (?: [\s,T]++ (?: AT \s++ )? )
-        (?: (\d\d?:[0-5]\d) (?: :([0-5]\d) )? | (\d\d[0-5]\d) ([0-5]\d) )  # 7:05:09, or 070509
+    (?: (?<!S) [\s,T]++ (?: AT \s++ )?  # but not the T of 1ST
+        (?: (\d\d?:[0-5]\d) (?: :([0-5]\d) )? | (\d\d[0-5]\d) ([0-5]\d) (?!\d) )  # or 070509
         (?: [.,] (\d{1,6}) \d* )?
         (.*)  # AM or PM, and the zone
     )?""",
@@ -152,8 +154,8 @@ def _parse(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
     day_of, clock_of = cache(partial(_day_seconds, order)), cache(_clock_seconds)
 
     def moment(word: str) -> float:
-        found = _PARTS.fullmatch(word.upper())
-        assert found  # a word without a time is all day
+        if len(word) > _LONGEST_DATE or not (found := _PARTS.fullmatch(word.upper())):
+            return np.nan
         day, clock, second, compact_clock, compact_second, fraction, rest = found.groups("")
         whole = clock_of(clock or compact_clock, rest) + int(second or compact_second or 0)
         if not fraction:

@@ -167,7 +167,7 @@ class Cost:
 
     @property
     def rate_ip(self) -> float:
-        """The time over one worker's, as in equation 1 of the grid paper. Below 1, the plan pays."""
+        """The time over one worker's: the grid paper's equation 1. Below 1, the plan pays."""
         return self.seconds / self.local
 
 

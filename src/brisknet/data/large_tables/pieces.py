@@ -7,10 +7,9 @@ from pathlib import Path
 
 from brisknet.data.dialect import Dialect
 from brisknet.data.label_files import add_answers
-from brisknet.data.readers.numpy_files import mapped_array
-from brisknet.data.readers.numpy_files import columns_of
 from brisknet.data.readers import format_of
 from brisknet.data.readers.delimited import open_delimited
+from brisknet.data.readers.numpy_files import columns_of, mapped_array
 from brisknet.data.readers.opening import unpacked_size
 from brisknet.data.readers.parquet import PARQUET_SUFFIXES, ParquetFile
 from brisknet.data.scratch import in_pieces

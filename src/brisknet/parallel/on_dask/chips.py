@@ -71,7 +71,7 @@ def train(
 
 @dataclass(frozen=True)
 class _DaskGroup(ProcessGroup):
-    """The workers as a fit's process group, which has `_RoundsSolver` take the place of the solver."""
+    """The workers as a fit's process group, which trains by `_RoundsSolver`."""
 
     cluster: Cluster
     other_start: Callable[[int], Arrays]
@@ -178,10 +178,8 @@ class _RoundsSolver(Descent):
     def _round(self, places: range, speeds: dict[str, float], is_opening: bool) -> float:
         """Hand out the chips, merge the copies that come back, and give the sum of their losses."""
         merged, futures, judges = self.parameters(), [], self._judges
-        ahead, rate_multiplier = (
-            self._merger.start_from(merged),
-            self._merger.rate_multiplier(len(speeds)),
-        )
+        ahead = self._merger.start_from(merged)
+        rate_multiplier = self._merger.rate_multiplier(len(speeds))
         for number, (worker, own) in enumerate(chips_of(places, speeds).items()):
             start = self._other_start(number) if is_opening and number else ahead
             chip = _Chip(start, replace(self._state), own, places, rate_multiplier, judges.samples)
@@ -241,7 +239,7 @@ class _WorkerSpeeds:
 
 
 class Merger:
-    """Turns the workers' copies into the next round's network: the grid paper's evolutionary step."""
+    """Makes the next round's network of the workers' copies: the paper's evolutionary step."""
 
     def __init__(self, learnt: Collection[str], solver: str) -> None:
         self._learnt, self._solver = learnt, solver

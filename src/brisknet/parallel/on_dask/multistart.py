@@ -98,9 +98,8 @@ def train(
         snapshots = tasks.run({f"start{number}": (_start, number) for number in range(count)})
     choose = _best if settings.parallel == "trials" else _ensemble
     content, stop_reason = choose(list(snapshots.values()))
-    return family.holder(
-        content.model, content.state, content.history
-    ), tasks.stop_reason or stop_reason
+    trained = family.holder(content.model, content.state, content.history)
+    return trained, tasks.stop_reason or stop_reason
 
 
 class _SharedFit(NamedTuple):
