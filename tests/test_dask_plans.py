@@ -22,7 +22,7 @@ from sklearn.base import clone
 
 import brisknet
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.data.raw_rows import RawRows
+from brisknet.data.features import RawRows
 from brisknet.parallel.on_dask import chips, workers
 from brisknet.parallel.on_dask.chips import Merger, TrainedCopy
 from brisknet.parallel.on_dask.cluster import connected, credentials_of

@@ -26,10 +26,7 @@ import brisknet
 from brisknet.__main__ import app, main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    *(ROOT / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")),
-    *sorted(ROOT.glob("docs/**/*.md")),
-]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 README, INDEX = ROOT / "README.md", ROOT / "docs" / "index.md"
 PAPERS, REFERENCE = ROOT / "docs" / "papers.md", ROOT / "docs" / "reference" / "python.md"
 TUTORIAL_DATA = {"table": "tabular/adult_*.csv", "images": "mnist/*.gz", "sound": "speech/fsdd*.gz"}

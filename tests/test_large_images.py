@@ -13,10 +13,10 @@ from PIL import Image
 
 import brisknet
 from brisknet import layers
+from brisknet.data.features import MappedRows
 from brisknet.data.folders import natural_order
 from brisknet.data.images import as_pixels, read_images
 from brisknet.data.images import pictures as decoding
-from brisknet.data.mapped import MappedRows
 from brisknet.errors import BrisknetError
 
 HOLD_MB = "0.01"

@@ -17,7 +17,7 @@ from polars.testing import assert_frame_equal
 import brisknet
 from brisknet.api.preview import preview
 from brisknet.config.requests import Request
-from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import Dialect
 from brisknet.events import Listener
 

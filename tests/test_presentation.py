@@ -7,7 +7,7 @@ import pytest
 
 from brisknet import BrisknetError, MLPClassifier, TabularClassifier
 from brisknet.data.dataset import Dataset
-from brisknet.data.mapped import MappedRows
+from brisknet.data.features import MappedRows
 from brisknet.training.descent import Shuffle, epoch_order
 from brisknet.training.holdout import hold_out
 

@@ -7,8 +7,8 @@ import pytest
 from helpers import CPUS, EVERYTHING, assert_trains_like_reference, predictions, random_parameters
 
 from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.data.features import RawRows
 from brisknet.data.primitives import Squashed, Standardised
-from brisknet.data.raw_rows import RawRows
 from brisknet.model.network import perceptron
 
 

@@ -10,7 +10,8 @@ import pytest
 from table_contents import contents
 
 from brisknet import BrisknetError
-from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.config.requests import Request
+from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import Dialect, read_table
 
 CLEAN = 'size,colour,count\n1.5,red,3\n,"a, b",1400\n-2.25,grün,5\n4,red,6\n'
@@ -175,7 +176,7 @@ def test_refusals_name_the_cause(read, text, message):
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(BrisknetError, match="--" + next(iter(options)).replace("_", "-")):
-        Dialect(**options)
+        Dialect.of(Request.of(options))
 
 
 def test_codes_stay_as_written(read):

@@ -23,7 +23,7 @@ from sequence_files import (
     write_wav,
 )
 
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect
 from brisknet.data.sequences.framing import LogMel
 from brisknet.data.sequences.htk import htk_bytes
 from brisknet.data.sequences.reading import holds_sequences, holds_stacked_sequences, open_sequences

@@ -17,8 +17,7 @@ from stored.common import behaviour, counting_work, examples
 
 import brisknet
 from brisknet.config.settings import MLPSettings
-from brisknet.data.dataset import Dataset
-from brisknet.data.fingerprint import are_alike, fingerprint_of
+from brisknet.data.dataset import Dataset, are_alike, fingerprint_of
 from brisknet.data.sequences.framing import LogMel
 from brisknet.formats import model_file, version1
 from brisknet.model.model import History, TrainingState

@@ -14,7 +14,7 @@ from scipy import sparse
 from table_contents import contents
 
 from brisknet import BrisknetError
-from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import Dialect, read_table
 
 
@@ -89,7 +89,7 @@ def test_arff():
         "grade": [2, None, 1],
         "class": ["yes", "no", "yes"],
     }
-    assert table.answers == ("class",)
+    assert table.targets == ("class",)
     assert [each.declared_categorical for each in table.columns.values()] == [0, 0, 1, 1]
     with pytest.raises(BrisknetError, match="line 11"):
         read("a.arff", ARFF + "1,?,3,no\n")
@@ -118,7 +118,7 @@ def test_arffs_quotes_and_sparse_rows(row, cells):
     table = read("a.arff", f"{QUOTED_ARFF}{row}\n")
     found = [each.cells.tolist()[0] for each in table.columns.values()]
     assert [each if each == each else None for each in found] == cells
-    assert table.answers == ("the kind",)
+    assert table.targets == ("the kind",)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_parquet_columns_keep_names_that_differ_only_in_case_or_are_empty():
 def test_a_libsvm_index_is_always_the_same_column(name):
     table = read(name, "# made here\n+1 2:0.5\n-1 1:3 3:1\n")
     assert table.matrix.toarray().tolist() == [[0, 0, 0.5, 0], [0, 3, 0, 1]]
-    assert (contents(table), table.answers) == ({"label": [1, -1]}, ("label",))
+    assert (contents(table), table.targets) == ({"label": [1, -1]}, ("label",))
     assert table.open_ended
     assert read(name, "1 0:7 2:0.5\n").matrix.toarray().tolist() == [[7, 0, 0.5]]
 
@@ -187,9 +187,9 @@ def test_numpy_files():
     np.savez("a.npz", x=X, Y=y, notes=[1])
     table = read("a.npz")
     assert contents(table) == {"0": [1, 3], "1": [2, 4], "Y": ["a", "b"]}
-    assert (table.answers, table.remarks) == (("Y",), ["the array 'notes' was left out"])
+    assert (table.targets, table.remarks) == (("Y",), ["the array 'notes' was left out"])
     np.savez("a.npz", X=X, y=X)
-    assert read("a.npz").answers == ("y0", "y1")
+    assert read("a.npz").targets == ("y0", "y1")
     np.savez("a.npz", size=X[0], kind=y)
     assert contents(read("a.npz")) == {"size": [1, 2], "kind": ["a", "b"]}
 
@@ -253,4 +253,4 @@ def test_a_small_csv_file_imports_nothing_heavy():
 )
 def test_published_files(shared_data, name, rows, answer):
     table = read_table(shared_data / "formats" / name)
-    assert (len(table), table.answers) == (rows, (answer,))
+    assert (len(table), table.targets) == (rows, (answer,))

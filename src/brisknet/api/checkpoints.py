@@ -9,7 +9,7 @@ from typing import Any
 
 from brisknet.api.problems.tables import TrainingProblem
 from brisknet.config.settings import ON_DASK, SETTINGS, AnySettings
-from brisknet.data.fingerprint import are_alike, fingerprint_of
+from brisknet.data.dataset import are_alike, fingerprint_of
 from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.events import inform, remark
 from brisknet.files import is_stream

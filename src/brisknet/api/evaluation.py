@@ -10,7 +10,7 @@ from brisknet.api.reports import Result, report_lines
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import EvaluateRequest, ModelRequest
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect
 from brisknet.data.encoding import Lagged, Windowed
 from brisknet.events import Listener, listening
 from brisknet.formats.opening import open_model

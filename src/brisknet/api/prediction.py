@@ -13,8 +13,8 @@ from brisknet.api.prediction_files import Predictions, PredictionWriter
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import PredictRequest
+from brisknet.data.cells import Dialect
 from brisknet.data.decoding import Regression
-from brisknet.data.dialect import Dialect
 from brisknet.data.encoding import Lagged, Windowed
 from brisknet.data.sequences.windows import Framed, in_batches, pooled
 from brisknet.errors import BrisknetError

@@ -9,7 +9,7 @@ import numpy as np
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.problems.explaining import point_out_twins
 from brisknet.config.requests import Request
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect
 from brisknet.data.schema import EncoderOptions, SchemaInference
 from brisknet.data.table import Column
 from brisknet.data.targets import holds_classes
@@ -38,7 +38,7 @@ def _preview(file: DataFile) -> dict[str, Any]:
     return {
         "holds": "table",
         "rows": len(table if large is None else large),
-        "targets": list(table.answers),
+        "targets": list(table.targets),
         "columns": [_described(each, understanding) for each in columns],
     }
 

@@ -13,9 +13,9 @@ from brisknet.api.reports import Result, UnfinishedError, table_lines
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import PruneRequest
 from brisknet.config.settings import AnySettings, ClassWeight, check
+from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Regression
-from brisknet.data.dialect import Dialect
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, inform, listening, progress, remark
 from brisknet.experiments.pruning import PruningResult, PruningStudy, draw_pruning

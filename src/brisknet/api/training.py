@@ -21,7 +21,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import TrainRequest
 from brisknet.config.settings import AnySettings, ClassWeight, check
 from brisknet.data.encoding import Lagged
-from brisknet.data.mapped import is_mapped
+from brisknet.data.features import is_mapped
 from brisknet.data.scratch import Spool
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, current_listener, inform, listening

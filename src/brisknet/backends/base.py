@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.dataset import FEATURES, OUTPUTS
-from brisknet.data.features import Features
-from brisknet.data.raw_rows import RawRows
+from brisknet.data.features import Features, RawRows
 from brisknet.data.sparse import SparseRows
 from brisknet.model import step as steps
 from brisknet.model.network import Arrays, Topology

@@ -176,7 +176,7 @@ def inspect(
     """Describe a model: its inputs, layers and training."""
     from brisknet.api import description
     from brisknet.api.inputs.sources import DataFile
-    from brisknet.data.dialect import Dialect
+    from brisknet.data.cells import Dialect
 
     rows = DataFile(data, Dialect.of(Request.of(options))) if data else None
     show(description.inspect(model, plot, force, rows, Terminal()), as_json)

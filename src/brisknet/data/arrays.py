@@ -12,7 +12,7 @@ _ROUNDING = 1e-7
 
 
 def as_float32(values: NDArray[Any]) -> NDArray[np.float32]:
-    """C-ordered and aligned; the same array if it already is. What is too large turns infinite."""
+    """Convert to float32 in C order, copying only if need be. What is too large turns infinite."""
     flags = values.flags
     if values.dtype == np.float32 and flags.c_contiguous and flags.aligned:
         return values
@@ -25,7 +25,7 @@ def _converted(values: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def mean_and_scale(numbers: NDArray[Any]) -> tuple[float, float]:
-    """Of those that are not NaN. The scale of a constant is one."""
+    """Give the mean and standard deviation of what is not NaN. A constant's scale is 1."""
     present = numbers[~np.isnan(numbers)].astype(np.float64, copy=False)
     if not len(present) or present.min() == present.max():
         return (float(present[0]) if len(present) else 0.0), 1.0
@@ -34,7 +34,7 @@ def mean_and_scale(numbers: NDArray[Any]) -> tuple[float, float]:
 
 
 def is_finite(values: NDArray[np.float32]) -> bool:
-    """Allocates no array the size of the input."""
+    """Tell whether all values are finite, without allocating an array of their size."""
     flat = values.reshape(-1)
     part = 1 << 16
     return all(np.isfinite(flat[first : first + part]).all() for first in range(0, flat.size, part))
@@ -50,6 +50,7 @@ def require_finite(
 
 
 def not_finite(value: float, name: str, place: tuple[Any, ...]) -> BrisknetError:
+    """Make the error for a NaN or an infinity at some row and column."""
     problem = "NaN" if np.isnan(value) else "infinity or a value too large for float32"
     where = f"row {place[0]}" + "".join(f", column {each}" for each in place[1:])
     return BrisknetError(f"Input {name} contains {problem}, first at {where} (counting from 0)")

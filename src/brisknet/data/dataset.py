@@ -1,15 +1,22 @@
-"""Samples in the form that back ends read."""
+"""The samples that a network trains on, and the fingerprint by which a checkpoint knows them."""
 
+import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.features import Features, dense, require_finite_rows
-from brisknet.data.mapped import MappedRows
+from brisknet.data.features import Features, MappedRows, dense, require_finite_rows
 from brisknet.data.scratch import in_pieces, joined
 from brisknet.data.sparse import SparseRows
+
+FEATURES, TARGETS, SAMPLE_WEIGHTS, OUTPUTS = "features", "targets", "sample_weights", "outputs"
+_SAMPLED_FLOATS = 1 << 22
+_PIECE, _SUMS = 1 << 13, 4
+_ROUNDING, _ROUNDING_OF_FRAMES = 1e-5, 1e-3
+"""The faint bands of a clean sound are little more than rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +58,12 @@ class Spans:
         return rows[rows - self.starts[owners] < self.counts[owners]]
 
 
-FEATURES, TARGETS, SAMPLE_WEIGHTS, OUTPUTS = "features", "targets", "sample_weights", "outputs"
-
-
 @dataclass(frozen=True)
 class Dataset:
-    """Arrays and a selection of their rows, in order, so that a hold-out copies nothing."""
+    """Features, targets and weights, and the rows among them that are the samples.
+
+    The samples are row numbers in order, so that a hold-out copies nothing.
+    """
 
     features: Features
     targets: NDArray[Any]
@@ -66,7 +73,7 @@ class Dataset:
     groups: NDArray[np.intp] | None = None
     """A number for every row. Rows that share one are held out together or not at all."""
     spans: Spans | None = None
-    """If the rows are windows of sequences."""
+    """Where each sequence lies, if the rows are windows of sequences."""
 
     @classmethod
     def whole(
@@ -75,6 +82,7 @@ class Dataset:
         targets: NDArray[Any],
         sample_weights: NDArray[np.float32] | None = None,
     ) -> "Dataset":
+        """Make a dataset in which every row is a sample."""
         if not MappedRows.if_large(features):
             return cls(features, targets, sample_weights, np.arange(len(features), dtype=np.int64))
         samples = joined(np.arange(each.start, each.stop) for each in in_pieces(len(features)))
@@ -89,11 +97,11 @@ class Dataset:
 
     @property
     def mapped(self) -> MappedRows | None:
-        """If the features are too large to hold."""
+        """The mapped file behind the features, if they are too large to hold."""
         return MappedRows.if_large(self.features)
 
     def matrix(self, rows: Any = slice(None)) -> NDArray[np.float32]:
-        """Some features, or all, as an ordinary array."""
+        """Give the features of some rows, or of all, as an ordinary array."""
         return dense(self.features[rows])
 
     def require_finite(self, name: str = "X") -> None:
@@ -103,7 +111,10 @@ class Dataset:
         return replace(self, samples=samples)
 
     def in_order_of_content(self) -> "Dataset":
-        """Of a whole one."""
+        """Sort the rows by their bytes, so that the order in which they came does not matter.
+
+        Every row must be a sample.
+        """
         self.require_finite()  # while a row has the number that the user knows it by
         keys = [(self._content(row), self.targets[row].tobytes()) for row in range(len(self))]
         order = np.array(sorted(range(len(self)), key=keys.__getitem__))
@@ -120,7 +131,7 @@ class Dataset:
         return features.columns[own].tobytes() + features.values[own].tobytes()
 
     def joined_with(self, other: "Dataset") -> tuple["Dataset", "Dataset"]:
-        """The two again, as selections from one copy of both."""
+        """Give the two datasets again, as selections from one copy of both."""
         parts, weights = (self, other), None
         if any(each.sample_weights is not None for each in parts):
             weights = np.concatenate([each._weights_or_ones() for each in parts])
@@ -137,7 +148,7 @@ class Dataset:
         return len(self) if weights is None else float(weights.sum(dtype=np.float64))
 
     def dense_targets(self, outputs: int) -> NDArray[np.float32]:
-        """Of every row, with class numbers spelt out."""
+        """Give the targets of every row, with class numbers as one-hot rows."""
         if self.targets.ndim == 2:
             return self.targets
         return np.asarray(self.targets[:, None] == np.arange(outputs), np.float32)
@@ -148,8 +159,69 @@ class Dataset:
         return self.sample_weights
 
     def arrays(self) -> dict[str, Any]:
-        """By the names that steps use."""
+        """Give the arrays by the names that a step's buffers have."""
         arrays: dict[str, Any] = {FEATURES: self.features, TARGETS: self.targets}
         if self.sample_weights is not None:
             arrays[SAMPLE_WEIGHTS] = self.sample_weights.reshape(-1, 1)
         return arrays
+
+
+class Fingerprint(TypedDict):
+    """What a checkpoint knows its data by. Stored ones hold these, so the recipe cannot change.
+
+    Encoding rounds differently on another processor, log-mel frames above all. So whole numbers
+    have a digest, and floats have a few randomly weighted sums, which need only be near.
+    """
+
+    digest: str
+    sums: list[list[float]]
+    """For each array of floats, in units of its norm, and then the logarithm of that."""
+    tolerance: float
+
+
+def fingerprint_of(parts: Sequence[Dataset]) -> Fingerprint:
+    digest, sums = hashlib.sha256(), []
+    for array in (each for data in parts for each in _arrays(data) if each is not None):
+        digest.update(str(list(array.shape)).encode())
+        if array.dtype.kind == "f":
+            sums.append(_sums(array))
+        else:
+            for piece in _pieces(array, "<i8"):
+                digest.update(piece.data)
+    tolerance = _ROUNDING_OF_FRAMES if parts[0].spans else _ROUNDING
+    return {"digest": digest.hexdigest(), "sums": sums, "tolerance": tolerance}
+
+
+def are_alike(one: Fingerprint, other: Fingerprint) -> bool:
+    """Tell whether two fingerprints are of the same data, but for rounding."""
+    return one["digest"] == other["digest"] and np.allclose(
+        one["sums"], other["sums"], rtol=0, atol=one["tolerance"]
+    )
+
+
+def _arrays(data: Dataset) -> list[NDArray[Any] | None]:
+    """List the arrays to fingerprint. Of windows, or of rows too many to hold, only some count."""
+    features = data.features
+    if isinstance(features, SparseRows):
+        inputs: list[Any] = [features.starts, features.columns, features.values]
+    elif data.spans or data.mapped:
+        inputs = [data.matrix(data.samples[:: features.size // _SAMPLED_FLOATS + 1])]
+    else:
+        inputs = [data.matrix()]
+    groups = data.spans.groups if data.spans else data.groups
+    return [*inputs, data.targets, data.samples, groups, data.sample_weights]
+
+
+def _sums(array: NDArray[Any]) -> list[float]:
+    random = np.random.RandomState(0)  # unlike a Generator's, its stream is promised to stay
+    weights, sums, squares = random.standard_normal((_SUMS, _PIECE)), np.zeros(_SUMS), 1.0
+    for piece in _pieces(array, "f8"):
+        # BLAS would leave its threads spinning on the cores that are about to train.
+        sums += np.einsum("sp,p", weights[:, : len(piece)], piece) * random.standard_normal(_SUMS)
+        squares += np.einsum("p,p", piece, piece)
+    return [*map(float, sums / np.sqrt(squares)), float(np.log(squares)) / 2]
+
+
+def _pieces(array: NDArray[Any], dtype: str) -> Iterator[NDArray[Any]]:
+    flat = array.reshape(-1)
+    return (flat[first : first + _PIECE].astype(dtype) for first in range(0, len(flat), _PIECE))

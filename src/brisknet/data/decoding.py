@@ -1,11 +1,17 @@
-"""How targets become what a network is trained on, and its outputs become predictions."""
+"""How targets become what a network is trained on, and how its outputs become predictions.
 
+There is a `Decoding` for each task: `Classes`, `MultiLabel` and `Regression`. It is learnt at fit
+and saved with the model. The weights of samples and of classes are checked here too.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.config.settings import ClassWeight
 from brisknet.data.arrays import as_float32, mean_and_scale, require_finite
 from brisknet.data.cells import bare
 from brisknet.data.dataset import Dataset
@@ -16,29 +22,32 @@ Reals: TypeAlias = NDArray[np.floating[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """One class for each sample. Two classes may share one output, which stands for the second."""
+    """Classification, with one class for each sample.
+
+    Two classes may share one output, which stands for the second.
+    """
 
     labels: NDArray[Any]
-    """Sorted."""
+    """The classes, sorted."""
     width: int
     names: tuple[str, ...] = ()
-    """Of the columns that held the targets, in any decoding, if they had names."""
+    """The names of the columns that held the targets, if any. Every decoding has them."""
 
     def numbers(self, labels: NDArray[Any]) -> NDArray[np.int32]:
-        """Each label's place among the known ones, or -1."""
+        """Give each label's place among the known ones, or -1."""
         known = {label: place for place, label in enumerate(self.labels.tolist())}
         distinct, codes = np.unique(self.worded(labels), return_inverse=True)
         return np.array([known.get(label, -1) for label in distinct.tolist()], np.int32)[codes]
 
     def worded(self, labels: NDArray[Any]) -> NDArray[Any]:
-        """A file's true and false are classes as text, and pandas reads them as booleans."""
+        """Spell booleans as the classes are: a file's true and false are text, unlike pandas's."""
         if labels.dtype.kind != "b" or self.labels.dtype.kind not in "OU":
             return labels
         words = {str(each).lower(): str(each) for each in self.labels.tolist()}
         return np.where(labels, words.get("true", "True"), words.get("false", "False"))
 
     def respellings(self, labels: NDArray[Any]) -> dict[str, str]:
-        """The class for each unknown label that differs from just one, and only in spelling."""
+        """Map each unknown label to the one class from which it differs only in spelling."""
         alike: dict[str, list[str]] = {}
         for known in self.labels.tolist():
             alike.setdefault(bare(str(known)), []).append(known)
@@ -62,7 +71,7 @@ class Classes:
         return self.labels[self._winners(outputs)]
 
     def probabilities(self, outputs: Reals) -> Reals:
-        """Outputs that need not sum to one, as with squared error, are made to."""
+        """Give each class's probability, from outputs that need not sum to one."""
         shares = outputs.clip(0, 1)
         if self.width < len(self.labels):
             return np.hstack([1 - shares, shares])
@@ -82,7 +91,7 @@ class Classes:
 
 @dataclass(frozen=True)
 class MultiLabel:
-    """Any number of labels for each sample: an output for each, on or off."""
+    """Classification with any number of labels for each sample, and an output for each label."""
 
     width: int
     names: tuple[str, ...] = ()
@@ -104,7 +113,10 @@ class MultiLabel:
 
 @dataclass(frozen=True)
 class Regression:
-    """prediction = output * scale + mean, with one of each for all the outputs or for each"""
+    """Real targets, each predicted as output * scale + mean.
+
+    The mean and the scale are each one number for all the outputs, or one for each.
+    """
 
     width: int
     mean: float | tuple[float, ...] = 0.0
@@ -113,6 +125,7 @@ class Regression:
 
     @classmethod
     def standardising(cls, values: NDArray[Any], names: tuple[str, ...] = ()) -> "Regression":
+        """Make the decoding under which these targets have a mean of 0 and a variance of 1."""
         columns = values.reshape(len(values), -1).T
         means, scales = zip(*map(mean_and_scale, columns))
         return cls(len(columns), means, scales, names)
@@ -140,16 +153,16 @@ class Regression:
 Decoding: TypeAlias = Classes | MultiLabel | Regression
 
 
-def lenient_targets(decoding: Decoding, answers: NDArray[Any]) -> NDArray[Any]:
-    """A class that the model lacks gets the number -1, and so is never predicted right."""
+def lenient_targets(decoding: Decoding, targets: NDArray[Any]) -> NDArray[Any]:
+    """Encode targets for scoring. A class that the model lacks is -1, which is never predicted."""
     if not isinstance(decoding, Classes):
-        return decoding.encode(answers)
-    numbers = decoding.numbers(answers)
+        return decoding.encode(targets)
+    numbers = decoding.numbers(targets)
     return numbers if decoding.width == len(decoding.labels) else as_float32(numbers[:, None])
 
 
 def worst_error(decoding: Decoding, outputs: NDArray[np.float32], data: Dataset) -> float:
-    """Over the samples that have any weight; for quantities, in the targets' own units."""
+    """Find the largest error of any sample that has weight. A regression's is in its own units."""
     errors = np.abs(outputs - data.dense_targets(decoding.width)[data.samples])
     if (weights := data.chosen_weights()) is not None:
         errors = errors[weights > 0]
@@ -157,9 +170,53 @@ def worst_error(decoding: Decoding, outputs: NDArray[np.float32], data: Dataset)
 
 
 def r_squared(predicted: NDArray[Any], actual: NDArray[Any], weights: Any = None) -> float:
-    """The mean over the outputs. One whose target is constant counts as 0."""
+    """Average R² over the outputs. One whose target is constant counts as 0."""
     actual = actual.astype(np.float64)
     error = np.average((actual - predicted) ** 2, axis=0, weights=weights)
     centre = np.average(actual, axis=0, weights=weights)
     spread = np.average((actual - centre) ** 2, axis=0, weights=weights)
     return float(np.mean(np.where(spread > 0, 1 - error / np.where(spread > 0, spread, 1), 0)))
+
+
+def checked_weights(given: Any, rows: int) -> NDArray[np.float32]:
+    """Check a weight for each row, or one for all."""
+    given = np.asarray(given, np.float64)
+    weights = as_float32(given if given.ndim else np.full(rows, given))
+    if weights.shape != (rows,):
+        raise BrisknetError(f"sample_weight has the shape {weights.shape}, expected {(rows,)}")
+    if require_finite(weights, "sample_weight").min() < 0:
+        raise BrisknetError("sample_weight must not be negative")
+    if not weights.any():
+        raise BrisknetError("Sample weights must contain at least one non-zero number.")
+    return weights
+
+
+def require_classes(decoding: Decoding) -> Classes:
+    if not isinstance(decoding, Classes):
+        raise BrisknetError("class_weight needs one class for each row: use sample_weight")
+    return decoding
+
+
+def weights_by_class(
+    class_weight: ClassWeight,
+    classes: Classes,
+    numbers: NDArray[np.integer[Any]],
+    weights: NDArray[np.float32] | None,
+) -> NDArray[np.float64]:
+    """Give each class its weight. `numbers` are the rows' classes, and `weights` their own weights.
+
+    Balanced weights make all the classes that occur count alike, and keep the rows' total.
+    """
+    labels = classes.labels.tolist()
+    if class_weight == "balanced":
+        totals = np.bincount(numbers, weights, len(labels))
+        occurring = np.count_nonzero(np.bincount(numbers))
+        return np.asarray(totals.sum() / occurring / np.where(totals > 0, totals, 1))
+    if not isinstance(class_weight, Mapping):
+        raise BrisknetError(f"class_weight must be 'balanced' or a mapping, not {class_weight!r}")
+    lacking = [each for each in labels if each not in class_weight]
+    if lacking and (unknown := [each for each in class_weight if each not in labels]):
+        raise BrisknetError(
+            f"{unknown[0]!r} is not a class, and the class {lacking[0]!r} is not in class_weight"
+        )
+    return np.array([class_weight.get(each, 1) for each in labels], np.float64)

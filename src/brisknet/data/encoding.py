@@ -1,4 +1,8 @@
-"""How raw inputs become a network's inputs. An encoding is learnt at fit and saved with it."""
+"""How raw data becomes a network's inputs. An encoding is learnt at fit, and saved with the model.
+
+Every encoding has a `width`, which counts the network's inputs, and `columns`, which counts those
+of the raw data. The names of the fields are part of the model file's format.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -35,6 +39,7 @@ class Source:
     """The marks for a missing value that the user added, such as -999."""
 
     def numbers(self, column: Column) -> NDArray[np.float64]:
+        """Convert the column as in training: with the same marks for missing, and order of dates."""
         if not set(self.missing) <= set(column.dialect.missing):
             dialect = replace(column.dialect, missing=column.dialect.missing + self.missing)
             column = Table(column.source, {column.name: column.cells}, dialect=dialect)[column.name]
@@ -45,15 +50,16 @@ class Source:
 
 @dataclass(frozen=True)
 class ByColumn:
-    """Columns of a table. The inputs are what the primitives make of them, side by side."""
+    """The encoding of a table's columns. The inputs are what the primitives make, side by side."""
 
     sources: tuple[Source, ...]
     primitives: tuple[Primitive, ...]
     named: bool = True
-    """Otherwise they came from an array, and are found by their places."""
+    """Whether columns are found by name. Those that came from an array are found by place."""
 
     @classmethod
     def scaling(cls, primitives: tuple[Standardised, ...], named: bool = False) -> "ByColumn":
+        """Make an encoding that only standardises each column."""
         return cls(tuple(Source(each.name) for each in primitives), primitives, named)
 
     @cached_property
@@ -69,7 +75,7 @@ class ByColumn:
         return tuple(each.name for each in self.sources) if self.named else None
 
     def find(self, table: Table) -> list[tuple[Source, Column]]:
-        """The columns that are not ignored."""
+        """Find the table's column for each source that is not ignored."""
         if self.named:
             return [(each, table[each.name]) for each in self.sources if each.holds != "ignored"]
         pairs = zip(self.sources, _by_place(table, self.columns))
@@ -110,7 +116,7 @@ class ByColumn:
 
 @dataclass(frozen=True)
 class Unchanged:
-    """A numeric matrix, used as it is."""
+    """The encoding of a numeric matrix that is used as it is."""
 
     width: int
     names: tuple[str, ...] | None = None
@@ -132,13 +138,16 @@ class Unchanged:
 
 @dataclass(frozen=True, eq=False)
 class Selected:
-    """Some columns of a sparse matrix, each divided by its scale. A missing value counts as 0."""
+    """The encoding of a sparse matrix: some of its columns, each divided by its scale.
+
+    A missing value counts as 0.
+    """
 
     columns: int
     kept: NDArray[np.int64]
     scales: NDArray[np.float64]
     dense: bool
-    """The network takes them as an ordinary matrix."""
+    """Whether the network takes them as an ordinary matrix."""
 
     @property
     def width(self) -> int:
@@ -163,7 +172,7 @@ class Selected:
 
 @dataclass(frozen=True)
 class Pixels:
-    """Images of one size, each as a row. Bytes stay bytes, and the network scales them."""
+    """The encoding of images of one size, each as a row. Bytes stay bytes: the network scales them."""
 
     height: int
     image_width: int
@@ -187,6 +196,7 @@ class Pixels:
         return None
 
     def rows(self, pixels: NDArray[Any], name: str) -> Features:
+        """Flatten each image to a row, or refuse images of another size."""
         if pixels.shape[1:] != self.shape:
             raise BrisknetError(
                 f"the model takes images of {self.shape} (height, width, channels), "
@@ -200,7 +210,10 @@ class Pixels:
 
 @dataclass(frozen=True, eq=False)
 class Windowed:
-    """Some frames of a sequence, oldest first, with each feature as (value - mean) / scale."""
+    """The encoding of sequences: an input row is some neighbouring frames, oldest first.
+
+    Each feature is (value - mean) / scale.
+    """
 
     framing: Framing
     mean: NDArray[np.float64]
@@ -210,7 +223,7 @@ class Windowed:
     sound: LogMel | None = None
     """What makes the frames, if they are of sound."""
     table: ByColumn | None = None
-    """What makes them, if they are a table's rows."""
+    """What makes the frames, if they are a table's rows."""
     group: str | None = None
     """The column that tells that table's sequences apart."""
 
@@ -235,20 +248,21 @@ class Windowed:
 
 @dataclass(frozen=True, eq=False)
 class Lagged:
-    """The latest steps of some series, oldest first, with each as (value - mean) / scale.
+    """The encoding for forecasts: an input row is the latest steps of some series, oldest first.
 
-    The outputs are the next steps of the first few series: all those of one step, then the next.
+    Each value is (value - mean) / scale. The outputs are the next steps of the first few series:
+    all those of one step, and then those of the next.
     """
 
     lags: int
     horizon: int
     sources: tuple[Source, ...]
     forecast: int
-    """How many of them are."""
+    """How many of the sources, from the first, are forecast."""
     mean: NDArray[np.float64]
     scale: NDArray[np.float64]
     differenced: bool = False
-    """The inputs are the changes from each step to the next, which are one fewer, and the outputs
+    """Whether the inputs are the changes between steps, which are one fewer, and the outputs
     are changes from the latest step."""
     named: bool = True
     clock: Source | None = None
@@ -275,7 +289,8 @@ Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels | Windowed | Lagg
 
 
 def _by_place(table: Table, count: int) -> list[Column]:
-    inputs = [column for name, column in table.columns.items() if name not in table.answers]
+    """Give a table's input columns in order, for a model that was trained without names."""
+    inputs = [column for name, column in table.columns.items() if name not in table.targets]
     if len(inputs) != count:
         raise BrisknetError(
             f"the model was trained on {count} unnamed columns, "

@@ -19,10 +19,12 @@ _HELD_OUT_PART = re.compile(_PART.format("test|testing|val|valid|validation|dev"
 
 @dataclass(frozen=True)
 class Listing:
+    """The files of a folder, by their paths from it, and what was odd about them."""
+
     folder: Path
     files: tuple[str, ...]
     classes: tuple[str, ...] = ()
-    """Of each file, if they are known."""
+    """The class of each file, if they are known."""
     remarks: tuple[str, ...] = ()
 
 
@@ -53,7 +55,7 @@ def _matches(folder: Path, pattern: Path) -> Iterator[str]:
 
 
 def files_below(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Follows links, except those that lead back up."""
+    """Give the paths of all files below a folder. Links are followed unless they lead back up."""
     if (real := folder.resolve()) in above:
         return
     for entry in _entries(folder):
@@ -64,11 +66,12 @@ def files_below(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) ->
 
 
 def is_litter(name: str) -> bool:
+    """Tell whether a file is hidden, or is one that a system leaves in folders."""
     return name.startswith(".") or name.lower() in _LITTER
 
 
 def natural_order(name: str) -> str:
-    """2.png comes before 10.png. The key is one string, since there may be millions of them."""
+    """Make a sort key by which 2.png precedes 10.png. It is one string, as there may be millions."""
     return f"{_NUMBER.sub(_by_value, name)}\0\0{name}"
 
 
@@ -78,7 +81,7 @@ def _by_value(number: re.Match[str]) -> str:
 
 
 def by_subfolder(listing: Listing, noun: str) -> Listing:
-    """Each subfolder is a class. `noun` is what remarks call a file."""
+    """Give each file the class that its subfolder names. `noun` is what remarks call a file."""
     refuse_parts(listing)
     folder, remarks = listing.folder, listing.remarks
     files = tuple(name for name in listing.files if "/" in name)
@@ -95,12 +98,15 @@ def by_subfolder(listing: Listing, noun: str) -> Listing:
 
 
 def class_name(name: str) -> str:
-    """macOS spells accents as marks of their own, and a class must be the same on every system."""
+    """Normalise a folder's name, since macOS spells accents as marks of their own."""
     return normalize("NFC", name)
 
 
 def refuse_parts(listing: Listing) -> None:
-    """A train is also a vehicle, so that name alone proves nothing."""
+    """Refuse a folder whose subfolders are the training and test parts of a data set.
+
+    A train is also a vehicle, so that name alone proves nothing.
+    """
     subfolders = dict.fromkeys(_owner(name) for name in listing.files if "/" in name)
     training = list(filter(_TRAINING_PART.fullmatch, subfolders))
     held_out = list(filter(_HELD_OUT_PART.fullmatch, subfolders))

@@ -7,24 +7,24 @@ import numpy as np
 from narwhals.exceptions import DuplicateError
 from numpy.typing import NDArray
 
-from brisknet.data.dialect import IN_MEMORY, Dialect
+from brisknet.data.cells import IN_MEMORY, Dialect
 from brisknet.data.table import Table, check_names, check_width
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
-    """None for a frame whose columns are only numbered, as for a plain array."""
+    """Give the names of a frame's columns, or None if they are only numbered, as an array's are."""
     frame = _frame(X, "X")
     names = _fields(X) if frame is None else frame.columns
     return tuple(map(str, names)) if any(isinstance(name, str) for name in names) else None
 
 
 def has_columns(X: Any) -> bool:
-    """A data frame has, and so has a structured array."""
+    """Tell whether `X` is a data frame or a structured array."""
     return _frame(X, "X") is not None or bool(_fields(X))
 
 
 def table_from(data: Any, source: str, dialect: Dialect = IN_MEMORY) -> Table:
-    """From a data frame, or from a matrix, whose columns are named by their numbers."""
+    """Make a table of a data frame, or of a matrix, whose columns are named by their numbers."""
     if (frame := _frame(data, source)) is None:
         return Table(source, _array_columns(data, source), dialect=dialect)
     check_names(source, [str(name) for name in frame.columns])
@@ -43,7 +43,7 @@ def _array_columns(array: NDArray[Any], source: str) -> dict[str, NDArray[Any]]:
 
 
 def _fields(data: Any) -> tuple[str, ...]:
-    """Of a structured array that has one value in each cell."""
+    """Name the fields of a structured array, if each has one value in a row."""
     names = data.dtype.names if isinstance(data, np.ndarray) and data.ndim == 1 else None
     return names if names and all(data[name].ndim == 1 for name in names) else ()
 

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.cells import looks_numeric, word_for
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect, looks_numeric, word_for
 from brisknet.data.messages import counted, first_few
 from brisknet.data.readers import read_table
 from brisknet.data.table import Column, Table, check_width, folded
@@ -66,12 +65,12 @@ def read_labels(
     return table
 
 
-def add_answers(table: Table, label_table: Table) -> None:
+def add_targets(table: Table, label_table: Table) -> None:
     """Make the labels the table's targets, in place of any that it has.
 
     A column that both have is a key, which must agree row for row and is not a target.
     """
-    for name in table.answers:
+    for name in table.targets:
         del table.columns[name]
     own = {folded(name): name for name in table.columns if not _UNNAMED.fullmatch(name)}
     shared = {name: own[folded(name)] for name in label_table.columns if folded(name) in own}
@@ -86,7 +85,7 @@ def add_answers(table: Table, label_table: Table) -> None:
         for name, each in (targets or label_table.columns).items()
     ]
     table.columns |= {each.name: each for each in columns}
-    table.answers = tuple(each.name for each in columns)
+    table.targets = tuple(each.name for each in columns)
 
 
 class FileNames:

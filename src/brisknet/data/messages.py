@@ -22,12 +22,13 @@ def first_few(names: Sequence[str]) -> str:
 
 
 def left_out(names: Sequence[str], noun: str, reason: str) -> tuple[str, ...]:
-    """One remark, or none if there are no names."""
+    """Make a remark on what was left out, in a tuple that is empty if there are no names."""
     return (f"left out {counted(len(names), noun)} {reason}: {first_few(names)}",) if names else ()
 
 
 @contextmanager
 def naming_failures(path: Path) -> Iterator[None]:
+    """Turn the errors of reading and unpacking a file into messages that name it."""
     try:
         yield
     except (BadGzipFile, BadZipFile, EOFError, NotImplementedError, zlib.error) as error:

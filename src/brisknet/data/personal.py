@@ -86,13 +86,13 @@ def without_identifiers(text: str | None) -> str | None:
 
 
 def _kind_of_cell(text: str) -> str | None:
-    """A sentence that merely has an identifier in it is still worth reading."""
+    """Name the identifier that fills much of a cell. A sentence that has one is worth reading."""
     found = _IDENTIFIER.search(text)
     return _KINDS[(found.lastindex or 1) - 1] if found and 3 * len(found[0]) > len(text) else None
 
 
 def _kind_by_name(name: str) -> str | None:
-    """The last words count, so `home_phone` holds phone numbers and `phone_model` does not."""
+    """Guess from a name's last words: `home_phone` holds phone numbers, and `phone_model` not."""
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
     fitting = (
         kind for kind, form in _COLUMNS.items() if re.search(rf"\b(?:{form})$", words, re.VERBOSE)

@@ -1,31 +1,38 @@
-"""The few ways in which one column of a table becomes inputs. Exporters translate each of them.
+"""The few ways in which one column of a table becomes inputs, and how their scales are chosen.
 
-Each fills `width` inputs, which start as zeros. Those for numbers take float64 values, with NaN
-for missing and a date as seconds since 1970; the others take the column itself.
+Each primitive fills `width` inputs, which start as zeros. Those for numbers take float64 values,
+with NaN for missing and a date as seconds since 1970. The others take the column itself. Exporters
+translate each primitive.
 """
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.arrays import mean_and_scale
 from brisknet.data.table import Column
 
 Numbers: TypeAlias = NDArray[np.float64]
 Inputs: TypeAlias = NDArray[np.float32]
-
 SQUASHED_RANGE = 3.0
 FAR = 1e6
 """Beyond it squashing has nothing left to do, and squares are still far from overflowing."""
 _WORD = re.compile(r"\w+")
+_SAMPLE = 100_000
+_OUTLYING = 30
+"""So many interquartile ranges of the distinct values from their median."""
+_LIMIT = 6.0
+_DAY = 86_400.0
+_PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 
 
 @dataclass(frozen=True)
 class Standardised:
-    """(value - mean) / scale, clipped to within `limit` of zero if there is one; 0 if missing."""
+    """A number as (value - mean) / scale, clipped to any `limit`, and 0 if missing."""
 
     name: str
     mean: float
@@ -39,7 +46,10 @@ class Standardised:
 
 @dataclass(frozen=True)
 class Squashed:
-    """z / sqrt(1 + (z/3)²) for z = (value - centre) / scale, which tames outliers; 0 if missing."""
+    """A number as z / sqrt(1 + (z/3)²) for z = (value - centre) / scale, and 0 if missing.
+
+    The curve tames outliers.
+    """
 
     name: str
     centre: float
@@ -53,7 +63,7 @@ class Squashed:
 
 @dataclass(frozen=True)
 class Missing:
-    """1 where the value is missing."""
+    """An indicator that is 1 where the value is missing."""
 
     name: str
     width: ClassVar[int] = 1
@@ -87,7 +97,7 @@ class OneHot:
         return len(self.categories)
 
     def fill(self, column: Column, output: Inputs) -> None:
-        places = places_among(self.categories, column)
+        places = _places_among(self.categories, column)
         (rows,) = np.nonzero(places >= 0)
         output[rows, places[rows]] = 1
 
@@ -101,7 +111,7 @@ class Coded:
     width: ClassVar[int] = 1
 
     def fill(self, column: Column, output: Inputs) -> None:
-        output[:, 0] = places_among(self.categories, column) + 1
+        output[:, 0] = _places_among(self.categories, column) + 1
 
 
 @dataclass(frozen=True)
@@ -128,19 +138,73 @@ OfNumbers: TypeAlias = Standardised | Squashed | Missing | Cycle
 Primitive: TypeAlias = OfNumbers | OneHot | Coded | Words
 
 
-def places_among(categories: Iterable[str], column: Column) -> NDArray[np.intp]:
-    """Of each row's cell, or -1."""
-    words, codes = column.words
-    known: dict[str | None, int] = {category: place for place, category in enumerate(categories)}
-    return np.array([known.get(word, -1) for word in words], np.intp)[codes]
-
-
 def unseen_in(column: Column, categories: Iterable[str]) -> NDArray[np.bool_]:
-    return (places_among(categories, column) < 0) & ~column.gaps()
+    """Mark the rows whose cell is neither missing nor one of the categories."""
+    return (_places_among(categories, column) < 0) & ~column.gaps()
 
 
 def words_in(text: str | None) -> set[str]:
     return set(_WORD.findall((text or "").casefold()))
+
+
+def fit_standardised(name: str, present: Numbers) -> Standardised:
+    """Choose a column's mean and scale, undeceived by outliers.
+
+    Only a column with wild values is clipped. Any other stays linear, as FANN's files need.
+    """
+    usual = np.isfinite(present) & ~outlying(present)
+    return Standardised(name, *mean_and_scale(present[usual]), None if usual.all() else _LIMIT)
+
+
+def outlying(numbers: Numbers) -> NDArray[np.bool_]:
+    """Mark the numbers that lie very far from the middle of the distinct values."""
+    distinct = np.unique(subsample(numbers[np.isfinite(numbers)]))
+    if len(distinct) <= 4:
+        return np.zeros(len(numbers), bool)
+    low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest")
+    far: NDArray[np.bool_] = np.abs(numbers / 2 - middle / 2) / _OUTLYING > high / 2 - low / 2
+    return far
+
+
+def fit_squashed(name: str, present: Numbers) -> Squashed | Standardised:
+    """Choose a column's centre and scale from its quartiles.
+
+    Two values need no curve through them, so they are set 2 apart and are not embedded.
+    """
+    finite = present[np.isfinite(present)]
+    low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+    if low < high and ((present == low) | (present == high)).all():
+        return Standardised(name, mean_and_scale(present)[0], high / 2 - low / 2, limit=2.0)
+    if low == high:
+        return Squashed(name, low, abs(low) or 1.0)
+    lower, median, upper = np.quantile(subsample(finite), [0.25, 0.5, 0.75])
+    if lower < upper:
+        return Squashed(name, float(median), float(upper - lower))
+    strays = np.abs(subsample(finite[finite != median]) - median)
+    return Squashed(name, float(median), float(np.quantile(strays, 0.75)))
+
+
+def fit_cycles(name: str, seconds: Numbers) -> list[Cycle]:
+    """Choose those of the day, week and year that the dates go round, and vary within."""
+    return [
+        Cycle(name, period)
+        for period in _PERIODS
+        if np.ptp(seconds) >= 0.95 * period and np.ptp(seconds % period) > 0
+    ]
+
+
+def subsample(values: NDArray[Any], most: int = _SAMPLE) -> NDArray[Any]:
+    """Draw enough values for quantiles, at random: even steps could follow a pattern in the rows."""
+    if len(values) <= most:
+        return values
+    return values[np.random.default_rng(0).integers(len(values), size=most)]
+
+
+def _places_among(categories: Iterable[str], column: Column) -> NDArray[np.intp]:
+    """Give the place of each row's cell among the categories, or -1."""
+    words, codes = column.words
+    known: dict[str | None, int] = {category: place for place, category in enumerate(categories)}
+    return np.array([known.get(word, -1) for word in words], np.intp)[codes]
 
 
 def _standardised(numbers: Numbers, centre: float, scale: float, limit: float) -> Numbers:

@@ -1,4 +1,8 @@
-"""Deciding what each column of a table is, and so learning the encoding."""
+"""Deciding what each column of a table is, and so learning the table's encoding.
+
+A column holds numbers, dates, categories or text, or it is ignored, with the reason kept for the
+user. `SchemaInference` then chooses the primitives that turn it into inputs.
+"""
 
 import re
 from collections.abc import Collection
@@ -12,14 +16,30 @@ from brisknet.config.settings import (
     ColumnSettings,
     columns_in,
 )
-from brisknet.data import dates, scaling
+from brisknet.data import dates
 from brisknet.data.encoding import ByColumn, Kind, Selected, Source
 from brisknet.data.personal import has_identifier, identifiers_in
-from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Primitive, Squashed, Words
-from brisknet.data.relevance import relevance, strongest
-from brisknet.data.sparse import SparseTable
+from brisknet.data.primitives import (
+    Coded,
+    Cycle,
+    Missing,
+    OneHot,
+    Primitive,
+    Squashed,
+    Words,
+    fit_cycles,
+    fit_squashed,
+    fit_standardised,
+)
+from brisknet.data.sparse import SparseTable, occupied_columns
 from brisknet.data.table import MOST_COLUMNS, Column, Table
-from brisknet.data.vocabulary import is_free_text, recurring_categories, telling_words
+from brisknet.data.vocabulary import (
+    is_free_text,
+    recurring_categories,
+    relevance,
+    strongest,
+    telling_words,
+)
 from brisknet.errors import BrisknetError
 
 MOST_CATEGORIES = 100_000
@@ -33,12 +53,12 @@ _IDENTIFIER = re.compile(
     r"|unnamed: 0|column0|_*index_level_0_*)|.*[a-z](Id|ID)"
 )
 
-Reading: TypeAlias = tuple[Source, list[Primitive]]
+_ColumnInputs: TypeAlias = tuple[Source, list[Primitive]]
 
 
 @dataclass(frozen=True)
 class Roles:
-    """What the user says of some columns, by name or number."""
+    """The columns that the user wants dropped or taken for a certain kind, by name or number."""
 
     drop: Collection[str | int] = ()
     categorical: Collection[str | int] = ()
@@ -59,28 +79,30 @@ class Roles:
 
 @dataclass(frozen=True)
 class EncoderOptions:
-    """What a kind of network can take."""
+    """What a kind of network can take as its inputs."""
 
     embeds: bool = False
-    """Squashed numbers and codes of categories, and not standardised numbers and indicators."""
+    """Whether it takes squashed numbers and category codes, not standardised ones and one-hots."""
     keeps_constants: bool = False
-    """For one that will learn from more rows, in which they may vary."""
+    """Whether to keep constant columns, which may vary in the rows that are still to come."""
     keeps_empty: bool = False
-    """As numbers, for one that starts from a few rows. Otherwise they may turn out to hold text."""
+    """Whether to keep empty columns as numbers, for a network that starts from a few rows."""
     sparse_inputs: int = 50_000
     takes_sparse: bool = True
 
 
 @dataclass(frozen=True)
 class SchemaInference:
+    """Learns a table's encoding from its columns, its targets and what the user has said."""
+
     targets: NDArray[Any]
-    """As a `Dataset` holds them."""
+    """Each row's targets, as a `Dataset` holds them."""
     classifies: bool
     encoder_options: EncoderOptions
     roles: Roles = field(default_factory=Roles)
 
     def encoding_of(self, table: Table, named: bool) -> ByColumn | Selected:
-        """Of all the columns but the answers."""
+        """Learn the encoding of all the columns but the targets, sparse or not."""
         if isinstance(table, SparseTable):
             rows, columns = table.matrix.shape
             if table.matrix.nnz < _DENSE_ENOUGH * rows * columns or columns > MOST_COLUMNS:
@@ -89,8 +111,9 @@ class SchemaInference:
         return self.columns_of(table, named)
 
     def columns_of(self, table: Table, named: bool) -> ByColumn:
+        """Learn the encoding of a table that is not sparse, column by column."""
         told = self.roles.by_name(table)
-        inputs = [each for name, each in table.columns.items() if name not in table.answers]
+        inputs = [each for name, each in table.columns.items() if name not in table.targets]
         has_choice = named and len(inputs) > 1
         readings = [self._reading(each, told.get(each.name), has_choice) for each in inputs]
         primitives = [each for _, own in readings for each in own]
@@ -107,10 +130,11 @@ class SchemaInference:
         return ByColumn(tuple(source for source, _ in readings), tuple(primitives), named)
 
     def source_of(self, column: Column) -> Source:
-        """As one input among others, with nothing said of it."""
+        """Say what a column would be taken for, as one input among others with no role given."""
         return self._reading(column, None, has_choice=True)[0]
 
-    def _reading(self, column: Column, told: Kind | None, has_choice: bool) -> Reading:
+    def _reading(self, column: Column, told: Kind | None, has_choice: bool) -> _ColumnInputs:
+        """Decide what a column is, and choose its primitives. `told` is what the user said."""
         if told == "ignored":
             return _ignored(column, "left out as asked")
         if told == "categorical":
@@ -127,7 +151,7 @@ class SchemaInference:
             return _ignored(column, "it numbers the rows")
         return self._numbers(Source(column.name), column)
 
-    def _numbers(self, source: Source, column: Column) -> Reading:
+    def _numbers(self, source: Source, column: Column) -> _ColumnInputs:
         source = replace(source, missing=column.dialect.missing)
         numbers, name = source.numbers(column), source.name
         present = numbers[~np.isnan(numbers)]
@@ -136,16 +160,16 @@ class SchemaInference:
         if not (len(present) or self.encoder_options.keeps_empty):
             return _ignored(column, "empty")
         if varies or self.encoder_options.keeps_constants:
-            scaled = scaling.tamed if self.encoder_options.embeds else scaling.standardised
+            scaled = fit_squashed if self.encoder_options.embeds else fit_standardised
             primitives.append(scaled(name, present))
         if varies and source.holds == "date":
-            primitives += scaling.cycles(name, present)
+            primitives += fit_cycles(name, present)
         if 0 < len(present) < len(numbers):
             primitives.append(Missing(name))
         note = _oddities(numbers) or ("" if varies else "constant")
         return (replace(source, note=note), primitives) if primitives else _ignored(column, note)
 
-    def _categories(self, column: Column, keeps_identifiers: bool = False) -> Reading:
+    def _categories(self, column: Column, keeps_identifiers: bool = False) -> _ColumnInputs:
         recurring, seen = recurring_categories(column)
         categories = [each for each in recurring if keeps_identifiers or not has_identifier(each)]
         if recurring and not categories:
@@ -167,13 +191,16 @@ class SchemaInference:
         primitive = (Coded if embedded else OneHot)(column.name, kept)
         return Source(column.name, "categorical", note), [primitive]
 
-    def _text(self, column: Column) -> Reading:
+    def _text(self, column: Column) -> _ColumnInputs:
         if not (words := telling_words(column, self.targets)):
             return _ignored(column, "identifiers, or text that says nothing of the target")
         return Source(column.name, "text", f"{len(words)} words"), [Words(column.name, words)]
 
     def _numbers_the_rows(self, column: Column) -> bool:
-        """A counter gives away the class in a sorted file. For a quantity it may well be time."""
+        """Tell whether a column is an identifier or a counter, rather than a measurement.
+
+        A counter gives away the class in a sorted file. In a regression it may well be time.
+        """
         is_called_so = bool(_IDENTIFIER.fullmatch(column.name))
         if len(column.cells) < _FEWEST_IDENTIFIERS or not (is_called_so or self.classifies):
             return False
@@ -185,9 +212,10 @@ class SchemaInference:
         return bool((numbers == numbers[0] + column.places_in_source()).all())
 
     def _selection(self, table: SparseTable) -> Selected:
+        """Choose the columns of a sparse matrix that say most about the targets, and scale them."""
         if self.roles.drop or self.roles.categorical:
             raise BrisknetError(f"{table.source} is sparse: columns cannot be dropped or recast")
-        used, matrix = scaling.occupied_columns(table.matrix, table.source)
+        used, matrix = occupied_columns(table.matrix, table.source)
         scales = abs(matrix).max(axis=0).toarray().ravel()
         columns, dense = table.matrix.shape[1], not self.encoder_options.takes_sparse
         if self.encoder_options.keeps_empty and columns <= self.encoder_options.sparse_inputs:
@@ -201,7 +229,7 @@ class SchemaInference:
         return Selected(columns, used[kept], scales[kept], dense)
 
 
-def _ignored(column: Column, reason: str) -> Reading:
+def _ignored(column: Column, reason: str) -> _ColumnInputs:
     return Source(column.name, "ignored", reason), []
 
 
@@ -211,7 +239,7 @@ def _oddities(numbers: NDArray[np.float64]) -> str:
 
 
 def _embedding_order(primitive: Primitive) -> int:
-    """Kernels take each sort of input as one block."""
+    """Rank a primitive by its sort of input, since kernels take each sort as one block."""
     if isinstance(primitive, Squashed | Cycle):
         return 0
     return 2 if isinstance(primitive, Coded) else 1

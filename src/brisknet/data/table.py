@@ -1,4 +1,4 @@
-"""Named columns from any source, and what their cells mean."""
+"""Tables of named columns from any source, and each column's cells as numbers or as words."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -13,8 +13,15 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.cells import TRUTHS, advice_on, looks_numeric, number_in, word_for
-from brisknet.data.dialect import PLAIN, Dialect
+from brisknet.data.cells import (
+    PLAIN,
+    TRUTHS,
+    Dialect,
+    advice_on,
+    looks_numeric,
+    number_in,
+    word_for,
+)
 from brisknet.errors import BrisknetError
 
 MOST_COLUMNS = 10_000
@@ -29,12 +36,14 @@ _NESTED = (list, tuple, set, dict, np.ndarray)
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table, which knows enough of its source to name a cell in a message."""
+
     source: str
     name: str
     cells: NDArray[Any]
-    """Of any type. A missing cell is masked, None, NaN, NaT or one of the usual marks."""
+    """The values, of any type. A missing cell is masked, None, NaN, NaT or one of the usual marks."""
     declared_categorical: bool = False
-    """The source says so, whatever the cells look like."""
+    """Whether the source calls it categorical, whatever the cells look like."""
     dialect: Dialect = PLAIN
     places: range | NDArray[np.int64] | None = None
     """Which of the source's rows these are, if not all."""
@@ -43,13 +52,17 @@ class Column:
         return replace(self, cells=self.cells[rows], places=self.places_in_source(rows))
 
     def places_in_source(self, rows: slice | NDArray[np.intp] = slice(None)) -> Any:
+        """Give the numbers that some of these rows have in the source, counting from 0."""
         places = range(len(self.cells)) if self.places is None else self.places
         if isinstance(rows, slice):
             return places[rows]
         return places.start + rows if isinstance(places, range) else places[rows]
 
     def numbers(self, allow_infinite: bool = False) -> NDArray[np.float64]:
-        """NaN where missing. True is 1, and a duration or a time of day is its seconds."""
+        """Give the cells as numbers, with NaN where missing, or refuse the first that is none.
+
+        True is 1, and a duration or a time of day is its seconds.
+        """
         if self.cells.dtype.kind in "biuf":
             numbers = np.ma.filled(self.cells.astype(np.float64, copy=False), np.nan)
         elif self.cells.dtype.kind == "m":
@@ -77,7 +90,7 @@ class Column:
         return {}
 
     def holds_numbers(self) -> bool:
-        """Judged by most cells, so that a stray word is reported and does not make categories."""
+        """Tell whether most cells are numbers. A stray word is then reported, as no category."""
         if self.cells.dtype.kind in "biufmM":
             return self.cells.dtype.kind != "M"
         words, codes = self.words
@@ -95,13 +108,14 @@ class Column:
         return any(words) and all(word is None or word in TRUTHS for word in words)
 
     def gaps(self) -> NDArray[np.bool_]:
-        """Where the value is missing."""
+        """Mark the rows whose value is missing."""
         if self.cells.dtype.kind in "biuf":
             return np.isnan(self.numbers(allow_infinite=True))
         words, codes = self.words
         return np.array([word is None for word in words])[codes]
 
     def error(self, where: NDArray[np.bool_], problem: str) -> BrisknetError:
+        """Make an error that names the first of the rows that `where` marks."""
         row = int(self.places_in_source()[int(where.argmax())]) + 1
         return BrisknetError(f"{self.source}, column {self.name!r}, data row {row}: {problem}")
 
@@ -133,19 +147,22 @@ class Column:
 
 
 class Table:
-    """`answers` names the columns that the file marks as targets; `remarks` are for the user."""
+    """Named columns of equal length, as a reader or a data frame gave them.
+
+    `targets` names the columns that the file marks as such. `remarks` tell the user what was odd.
+    """
 
     def __init__(
         self,
         source: str,
         cells: Mapping[str, NDArray[Any]],
-        answers: tuple[str, ...] = (),
+        targets: tuple[str, ...] = (),
         *,
         categorical: Collection[str] = (),
         dialect: Dialect = PLAIN,
         remarks: Iterable[str] = (),
     ) -> None:
-        self.source, self.answers, self.remarks = source, answers, list(remarks)
+        self.source, self.targets, self.remarks = source, targets, list(remarks)
         self.columns = {
             name: Column(source, name, _without_marks(each, dialect), name in categorical, dialect)
             for name, each in cells.items()
@@ -155,7 +172,7 @@ class Table:
         return next((len(column.cells) for column in self.columns.values()), 0)
 
     def __getitem__(self, name: str) -> Column:
-        """Letter case and surrounding spaces only matter where they tell two columns apart."""
+        """Find a column. Letter case and spaces only matter where they tell two columns apart."""
         if name in self.columns:
             return self.columns[name]
         alike = [each for each in self.columns if folded(each) == folded(name)]
@@ -176,7 +193,7 @@ class Table:
         return names[column]
 
     def names_in(self, typed: Iterable[str]) -> list[str]:
-        """Each is a column's name, or else several with commas between."""
+        """Split what a user typed into names: each is a column's, or several with commas between."""
         return [each for name in typed for each in ([name] if self.has(name) else name.split(","))]
 
     def part(self, rows: slice) -> "Table":
@@ -185,9 +202,11 @@ class Table:
         return part
 
     def lack_of(self, name: str) -> str:
+        """Say that there is no such column, with a hint."""
         return f"{self.source} has no column {name!r}. {self._hint(name)}"
 
     def listing(self) -> str:
+        """List the columns' names for a message."""
         names = [repr(name[:40]) for name in self.columns]
         return ", ".join(names if len(names) <= 20 else [*names[:10], "...", *names[-10:]])
 
@@ -200,6 +219,7 @@ class Table:
 
 
 def check_names(source: str, names: Collection[str]) -> None:
+    """Refuse a table with too many columns, or with two of one name."""
     check_width(source, len(names))
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise BrisknetError(f"{source} names {repeated[0]!r} twice. Give each column its own name.")
@@ -214,18 +234,19 @@ def check_width(source: str, width: int) -> None:
 
 
 def distinct(cells: Collection[Any]) -> tuple[list[Any], NDArray[np.intp]]:
-    """The different cells in the order in which they occur, and each cell's place among them."""
+    """List the different cells in the order in which they occur, and each cell's place among them."""
     places: dict[Any, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
     return list(places), codes
 
 
 def folded(name: str) -> str:
+    """Reduce a column's name to the form in which names are compared."""
     return normalize("NFC", " ".join(name.split()).casefold())
 
 
 def _without_marks(cells: NDArray[Any], dialect: Dialect) -> NDArray[Any]:
-    """A mark for missing values may be a number, such as -999."""
+    """Mask the numbers that the user gave as marks for a missing value, such as -999."""
     if not dialect.missing or cells.dtype.kind not in "iuf":
         return cells
     marks = [number_in(mark, dialect) for mark in dialect.missing]

@@ -1,4 +1,8 @@
-"""What is worth remembering of a column of text: its categories, or its telling words."""
+"""Choosing what a model remembers of a column of text: its categories, or its telling words.
+
+`relevance` ranks the words by what they say about the targets. It ranks the columns of a sparse
+matrix too.
+"""
 
 import math
 from collections import Counter
@@ -9,7 +13,6 @@ from numpy.typing import NDArray
 
 from brisknet.data.personal import without_identifiers
 from brisknet.data.primitives import words_in
-from brisknet.data.relevance import relevance, strongest
 from brisknet.data.table import Column
 
 _FEW = 30
@@ -21,7 +24,7 @@ _BEYOND_CHANCE = 10.0
 
 
 def recurring_categories(column: Column) -> tuple[list[str], int]:
-    """The commonest first, and how many different values there are in all."""
+    """List a column's categories, commonest first, and count all its different values."""
     counts = _counts(column)
     least = 1 if len(counts) <= _FEW else 2
     ranked = sorted(counts, key=lambda word: (-counts[word], word))
@@ -29,7 +32,10 @@ def recurring_categories(column: Column) -> tuple[list[str], int]:
 
 
 def is_free_text(column: Column) -> bool:
-    """Identifiers count too: most cells are unlike any other. Sentences need only be various."""
+    """Tell whether a column holds sentences or identifiers, rather than categories.
+
+    Most cells must be unlike any other, but sentences need only be various.
+    """
     counts = _counts(column)
     if len(counts) <= _FEW:
         return False
@@ -39,7 +45,7 @@ def is_free_text(column: Column) -> bool:
 
 
 def telling_words(column: Column, targets: NDArray[Any]) -> tuple[str, ...]:
-    """None at all unless the best of them goes with the targets more than chance would have it."""
+    """Choose the words that say most about the targets, or none if chance explains the best."""
     texts, codes = column.words
     rows = np.random.default_rng(0).permutation(len(codes))[:_MOST_ROWS_READ]
     bags = [words_in(without_identifiers(texts[code])) for code in codes[rows].tolist()]
@@ -54,7 +60,36 @@ def telling_words(column: Column, targets: NDArray[Any]) -> tuple[str, ...]:
     return tuple(words[place] for place in strongest(scores, _MOST_WORDS, _SOME_EVIDENCE))
 
 
+def relevance(matrix: Any, targets: NDArray[Any]) -> NDArray[np.float64]:
+    """Score each column as the rows times its highest squared correlation with an output.
+
+    For a column of noise and one output, that is distributed as chi-squared with one degree.
+    """
+    from scipy import sparse
+
+    rows = matrix.shape[0]
+    if targets.ndim == 1:
+        outputs = sparse.csr_array((np.ones(rows), targets, np.arange(rows + 1)))
+    else:  # centred, so that a column which only goes with zeros meets them too
+        outputs = sparse.csr_array(targets - targets.mean(axis=0, dtype=float))
+    (column_means, column_spreads), (means, spreads) = _moments(matrix), _moments(outputs)
+    together = (matrix.T @ outputs).tocoo()  # pairs that never meet are left out, to stay sparse
+    columns, classes = together.coords
+    covariances = together.data / rows - column_means[columns] * means[classes]
+    scores = np.zeros(matrix.shape[1])
+    np.maximum.at(scores, columns, covariances**2 / (column_spreads[columns] * spreads[classes]))
+    scores *= rows
+    return scores
+
+
+def strongest(scores: NDArray[np.float64], most: int, least: float) -> NDArray[np.int64]:
+    """Give the places of the highest `most` scores that are at least `least`, in order."""
+    best = np.argsort(-scores, kind="stable")[:most]
+    return np.sort(best[scores[best] >= least])
+
+
 def _occurrences(bags: list[set[str]], words: list[str]) -> Any:
+    """Make a sparse matrix with a row for each bag, and a 1 for each of the words in it."""
     from scipy.sparse import csr_array
 
     known = {word: place for place, word in enumerate(words)}
@@ -67,3 +102,10 @@ def _counts(column: Column) -> dict[str, int]:
     words, codes = column.words
     counts = np.bincount(codes, minlength=len(words)).tolist()
     return {word: count for word, count in zip(words, counts) if word is not None}
+
+
+def _moments(matrix: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Give each column's mean and variance. A constant's is infinite, so that it scores zero."""
+    means, squares = matrix.mean(axis=0), matrix.power(2).mean(axis=0)
+    variances = squares - means**2
+    return means, np.where(variances > 1e-9 * squares, variances, np.inf)

@@ -11,7 +11,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish, Predictor
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Lagged, Windowed
-from brisknet.data.scaling import sample
+from brisknet.data.primitives import subsample
 from brisknet.data.sequences.windows import Framed, pooled
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs, lags, windows
@@ -99,7 +99,7 @@ def _job_of_windows(
     framed, classes = replace(framed, labels=labels), rows.classes
     if classes is None and labels.ndim == 1 and not targets.are_numbers:
         classes = framed.classes() if rows.y is None else framed.distinct_labels()
-    decoding = terms.decoding if terms else targets.decoding(sample(labels), classes)
+    decoding = terms.decoding if terms else targets.decoding(subsample(labels), classes)
     if isinstance(decoding, Classes):
         decoding.encode(framed.distinct_labels())  # which refuses a label that it lacks
     data = framed.dataset(decoding)

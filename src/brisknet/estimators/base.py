@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from brisknet.config import settings
 from brisknet.config.settings import check
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Decoding
+from brisknet.data.decoding import Decoding, checked_weights
 from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features
 from brisknet.data.table import Table
-from brisknet.data.weights import checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.estimators.fitted import FittedEstimator

@@ -13,15 +13,13 @@ from sklearn.utils import _safe_indexing, check_array, column_or_1d, indexable
 from sklearn.utils.validation import _num_samples
 
 from brisknet.data.arrays import as_float32
-from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.decoding import Classes, Decoding, checked_weights
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
-from brisknet.data.features import Features
+from brisknet.data.features import Features, RawRows
 from brisknet.data.frames import column_names, has_columns, table_from
 from brisknet.data.images import as_pixels
-from brisknet.data.raw_rows import RawRows
 from brisknet.data.sparse import SparseRows, SparseTable
 from brisknet.data.table import Column, Table
-from brisknet.data.weights import checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.estimators import large_arrays
 from brisknet.events import remark

@@ -9,12 +9,16 @@ from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32
 from brisknet.data.encoding import ByColumn
-from brisknet.data.features import Features, dense
+from brisknet.data.features import Features, dense, is_mapped
 from brisknet.data.frames import table_from
-from brisknet.data.large_tables.encoding import encoded, in_place, require_encodable
-from brisknet.data.large_tables.pieces import PiecedTable, rows_in_a_piece
-from brisknet.data.large_tables.survey import sample_of
-from brisknet.data.mapped import is_mapped
+from brisknet.data.large_tables import (
+    PiecedTable,
+    encoded,
+    in_place,
+    require_encodable,
+    rows_in_a_piece,
+    sample_of,
+)
 from brisknet.data.schema import SchemaInference
 from brisknet.data.scratch import Spool, in_pieces
 from brisknet.memory import most_bytes_held

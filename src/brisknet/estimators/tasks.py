@@ -13,8 +13,15 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import ClassWeight
-from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
-from brisknet.data.weights import checked_weights, require_classes, weights_by_class
+from brisknet.data.decoding import (
+    Classes,
+    Decoding,
+    MultiLabel,
+    Regression,
+    checked_weights,
+    require_classes,
+    weights_by_class,
+)
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator

@@ -227,7 +227,7 @@ def _class_colours(numbers: NDArray[Any]) -> NDArray[np.float64]:
 def _colours(model: Model, rows: Table) -> NDArray[np.float64]:
     """Colour each row by its true class, where the table gives it."""
     decoding = model.decoding
-    columns = targets.answer_columns(
+    columns = targets.target_columns(
         rows, [each for each in decoding.names if each in rows.columns]
     )
     if isinstance(decoding, Classes) and columns and not any(each.gaps().any() for each in columns):

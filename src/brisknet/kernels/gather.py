@@ -11,7 +11,7 @@ then their addresses.
 
 from collections.abc import Iterator
 
-from brisknet.data.raw_rows import CENTRE, FACTOR, LIMIT, SOFTNESS, WIDEST_VECTOR
+from brisknet.data.features import CENTRE, FACTOR, LIMIT, SOFTNESS, WIDEST_VECTOR
 from brisknet.kernels.builder import Builder, batch_row, row_of
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import LINE_FLOATS

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from brisknet.backends.cpu.routines import shuffled
 from brisknet.config.settings import MLPSettings, batch_size_of
 from brisknet.data.dataset import Dataset
-from brisknet.data.mapped import CHUNKS_IN_A_BLOCK, MappedRows
+from brisknet.data.features import CHUNKS_IN_A_BLOCK, MappedRows
 from brisknet.model.formulas import Tensor
 from brisknet.model.model import TrainingState
 from brisknet.model.step import Batches

@@ -16,7 +16,7 @@ from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Pixels
 from brisknet.data.images import ImageSet
 from brisknet.data.images.pixels import PixelBatch, PixelSource
-from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.large_tables import PiecedTable
 from brisknet.data.table import MOST_COLUMNS, Table, distinct
 from brisknet.errors import BrisknetError
 from brisknet.events import inform, remark

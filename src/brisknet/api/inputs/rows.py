@@ -21,12 +21,11 @@ from brisknet.backends.predictor import Predictor
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features, dense
-from brisknet.data.large_tables.encoding import encoded, in_place, require_encodable
-from brisknet.data.large_tables.labels import NumberedLabels, class_numbers
-from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.large_tables import PiecedTable, encoded, in_place, require_encodable
 from brisknet.data.scratch import Spool, in_pieces
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Column, Table
+from brisknet.data.targets import NumberedLabels, class_numbers
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.memory import most_bytes_held
@@ -51,7 +50,7 @@ def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str
     if (large := file.if_large_for(encoding, decoding)) is not None:
         head = large.piece(slice(0, 1))
         targets = [each.name for each in mark_targets(file, head, decoding, names)]
-        layout = LargeTableEncoder(large, encoding, decoding, head.answers)
+        layout = LargeTableEncoder(large, encoding, decoding, head.targets)
         look = partial(point_out_unseen, encoding=encoding, findings=layout.findings)
         return layout.rows(targets, look, is_known=False)
     table = file.read_for(encoding, decoding)
@@ -147,7 +146,7 @@ class LargeTableEncoder:
         return RowExamples(features, answers, samples if len(samples) < len(answers) else None)
 
     def _marked(self, table: Table) -> Table:
-        table.answers = self._not_inputs
+        table.targets = self._not_inputs
         return table
 
     def _pieces(self, targets: list[str], look: Callable[[Table], None]) -> Iterator[Table]:

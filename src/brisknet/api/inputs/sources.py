@@ -10,15 +10,14 @@ from brisknet.api.inputs.findings import AT_ONCE, Finding, Findings
 from brisknet.api.inputs.images import as_pieced_table, as_table, labels_like
 from brisknet.config.declaring import dashed
 from brisknet.config.requests import DataSource
-from brisknet.data.cells import bare
+from brisknet.data.cells import PLAIN, Dialect, bare
 from brisknet.data.decoding import Classes, Decoding
-from brisknet.data.dialect import PLAIN, Dialect
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Windowed
 from brisknet.data.frames import has_columns, table_from
 from brisknet.data.images import ImageSet, holds_images, holds_pictures, open_images
 from brisknet.data.images.pixels import Size
-from brisknet.data.label_files import InputCount, add_answers, read_labels
-from brisknet.data.large_tables.pieces import PiecedTable
+from brisknet.data.label_files import InputCount, add_targets, read_labels
+from brisknet.data.large_tables import PiecedTable
 from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.readers import read_table
 from brisknet.data.sequences.framing import LogMel
@@ -146,7 +145,7 @@ class DataFile:
         table = _announced(self._table(as_text))
         if self.labels:
             count = InputCount(table.source, len(table))
-            add_answers(table, _announced(read_labels(self.labels, count, as_text, self.dialect)))
+            add_targets(table, _announced(read_labels(self.labels, count, as_text, self.dialect)))
         return table
 
     def read_for(self, encoding: Encoding, decoding: Decoding, group: str | None = None) -> Table:
@@ -175,7 +174,7 @@ class DataFile:
         if (table := PiecedTable.if_large(self.path, as_text, self.dialect)) is None:
             return None
         _announced(table.read(slice(0, 0)))
-        return table.with_answers(self._labels_of(table, as_text)) if self.labels else table
+        return table.with_targets(self._labels_of(table, as_text)) if self.labels else table
 
     def if_large_for(self, encoding: Encoding, decoding: Decoding) -> PiecedTable | None:
         if (table := self.if_large(_texts_of(encoding, decoding), encoding.columns)) is not None:
@@ -312,7 +311,7 @@ def _compare_width(table: Table, encoding: Encoding) -> None:
     if isinstance(table, SparseTable):
         inputs = table.matrix.shape[1] if table.open_ended else 0
     else:
-        inputs = len(table.columns) - len(table.answers) if table.answers and encoding.names else 0
+        inputs = len(table.columns) - len(table.targets) if table.targets and encoding.names else 0
     if inputs > encoding.columns:
         remark(
             f"{table.source} has {inputs:,} inputs, and the model uses only {encoding.columns:,}."

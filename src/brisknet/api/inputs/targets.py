@@ -18,8 +18,8 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.data import targets
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.features import Features
-from brisknet.data.large_tables.labels import class_numbers
 from brisknet.data.table import Column, Table, folded
+from brisknet.data.targets import class_numbers
 from brisknet.errors import BrisknetError
 
 
@@ -91,12 +91,12 @@ def mark_targets(
     present = set(map(folded, table.columns))
     if not names and present.issuperset(map(folded, decoding.names)):
         names = decoding.names
-    if decoding.names and not (names or table.answers):
+    if decoding.names and not (names or table.targets):
         lacking = next(each for each in decoding.names if folded(each) not in present)
         raise BrisknetError(f"{table.lack_of(lacking)} {advice}")
-    if not (columns := targets.answer_columns(table, names)):
+    if not (columns := targets.target_columns(table, names)):
         raise BrisknetError("the model does not know its target's name: give it with --target")
-    table.answers = tuple(each.name for each in columns)
+    table.targets = tuple(each.name for each in columns)
     return columns
 
 

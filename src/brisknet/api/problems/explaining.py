@@ -12,8 +12,7 @@ from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Lagged, Pixels, Selected, Windowed
 from brisknet.data.images import ImageSet
 from brisknet.data.messages import counted
-from brisknet.data.primitives import Coded, OneHot
-from brisknet.data.scaling import outlying
+from brisknet.data.primitives import Coded, OneHot, outlying
 from brisknet.data.sequences.windows import Framed
 from brisknet.data.table import Table
 from brisknet.events import inform, remark

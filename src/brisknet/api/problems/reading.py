@@ -18,9 +18,9 @@ from brisknet.config import models
 from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
 from brisknet.config.requests import LearningRequest
 from brisknet.config.settings import AnySettings, alone, check
+from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
-from brisknet.data.dialect import Dialect
 from brisknet.data.encoding import Pixels
 from brisknet.data.folders import is_pattern
 from brisknet.data.images.pixels import Size

@@ -19,18 +19,17 @@ from brisknet.api.progress import with_progress
 from brisknet.api.reports import count_of_rows
 from brisknet.config.declaring import dashed
 from brisknet.config.settings import AnySettings, ClassWeight, LossName, alone
-from brisknet.data import scaling, targets
+from brisknet.data import targets
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Decoding, MultiLabel, Regression
+from brisknet.data.decoding import Decoding, MultiLabel, Regression, checked_weights
 from brisknet.data.encoding import Encoding
-from brisknet.data.large_tables.labels import NumberedLabels
-from brisknet.data.large_tables.pieces import PiecedTable
-from brisknet.data.large_tables.survey import survey
+from brisknet.data.large_tables import PiecedTable, survey
+from brisknet.data.primitives import subsample
 from brisknet.data.schema import Roles, SchemaInference
 from brisknet.data.scratch import Spool, in_pieces, joined
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import SINGLE_COLUMN_HINT, Column, Table, folded
-from brisknet.data.weights import checked_weights
+from brisknet.data.targets import NumberedLabels
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.training.families import family_of
@@ -79,7 +78,7 @@ class TableReader:
         return [*self.categorical, *(each for name in self.categorical for each in name.split(","))]
 
     def goal(self, table: Table) -> tuple[TargetColumns, Roles, Decoding]:
-        answers, roles = TargetColumns.among(self.answer_columns(table)), self.roles(table)
+        answers, roles = TargetColumns.among(self.target_columns(table)), self.roles(table)
         return answers, roles, self.decoding(answers.columns, roles)
 
     def table_problem(self) -> TrainingProblem:
@@ -106,14 +105,14 @@ class TableReader:
             self.completed(decoding, roles), TrainingJob(encoding, decoding, data), examples
         )
 
-    def answer_columns(self, table: Table) -> list[Column]:
+    def target_columns(self, table: Table) -> list[Column]:
         """Find the target columns and mark them. FANN's other outputs are not inputs either."""
         if len(table.columns) == 1 and not isinstance(table, SparseTable):
             raise BrisknetError(f"{table.source} has no inputs to learn from. {SINGLE_COLUMN_HINT}")
-        if not (columns := targets.answer_columns(table, table.names_in(self.targets))):
+        if not (columns := targets.target_columns(table, table.names_in(self.targets))):
             raise BrisknetError(f"name the column to predict with --target: {table.listing()}")
-        marked = table.answers if len(table.answers) > 1 else ()
-        table.answers = tuple(dict.fromkeys([*(each.name for each in columns), *marked]))
+        marked = table.targets if len(table.targets) > 1 else ()
+        table.targets = tuple(dict.fromkeys([*(each.name for each in columns), *marked]))
         return columns
 
     def roles(self, table: Table) -> Roles:
@@ -183,10 +182,10 @@ def _is_among(column: Column, names: Collection[str | int]) -> bool:
 def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, RowExamples, Roles]:
     """Understand a table that is too large to hold from a sample, and encode it in pieces."""
     head = table.piece(slice(0, 1))
-    targets, roles = [each.name for each in reader.answer_columns(head)], reader.roles(head)
+    targets, roles = [each.name for each in reader.target_columns(head)], reader.roles(head)
     roles.by_name(head)  # a slip in a name shows before the long pass
     sample, columns = survey(table, with_progress(table.pieces(), "reading", len(table)), targets)
-    sample.answers = head.answers
+    sample.targets = head.targets
     encoding, decoding = _terms(reader, sample, columns, roles)
     inform(f"{table.source} is large, so its columns are judged by {count_of_rows(len(sample))}.")
     explain(_Outline(table, columns), encoding, decoding)
@@ -198,7 +197,7 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
         if reader.sample_weight:
             weights.add(weights_in(piece[reader.sample_weight]).astype(np.float32))
 
-    rows = LargeTableEncoder(table, encoding, decoding, head.answers).rows(
+    rows = LargeTableEncoder(table, encoding, decoding, head.targets).rows(
         targets, look, is_known=True
     )
     if isinstance(decoding, Regression):
@@ -238,8 +237,8 @@ def _terms(
 
 def _some_targets(rows: RowExamples) -> NDArray[Any]:
     """Draw targets evenly from all the rows, to standardise by."""
-    samples = None if rows.samples is None else scaling.sample(rows.samples)
-    values = scaling.sample(rows.answers) if samples is None else rows.answers[samples]
+    samples = None if rows.samples is None else subsample(rows.samples)
+    values = subsample(rows.answers) if samples is None else rows.answers[samples]
     return np.reshape(values, (len(values), -1))
 
 

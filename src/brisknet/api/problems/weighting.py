@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 from brisknet.config.settings import ClassWeight
 from brisknet.data.cells import bare, number_in
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.decoding import (
+    Classes,
+    Decoding,
+    checked_weights,
+    require_classes,
+    weights_by_class,
+)
 from brisknet.data.table import Column
-from brisknet.data.weights import checked_weights, require_classes, weights_by_class
 from brisknet.errors import BrisknetError
 
 

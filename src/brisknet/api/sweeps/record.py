@@ -17,7 +17,7 @@ from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.space import Choices, value_text
 from brisknet.config.declaring import dashed
 from brisknet.config.settings import SETTINGS, AnySettings
-from brisknet.data.fingerprint import are_alike
+from brisknet.data.dataset import are_alike
 from brisknet.errors import ModelFileError
 from brisknet.files import remove_drafts
 from brisknet.formats import stored_settings

@@ -17,9 +17,9 @@ from brisknet.api.problems.reading import ProblemReader
 from brisknet.api.sweeps.record import Measure, SweepCheckpoint, TrialOutcome
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import AnySettings, ClassWeight
+from brisknet.data.dataset import Fingerprint, fingerprint_of
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import Pixels
-from brisknet.data.fingerprint import Fingerprint, fingerprint_of
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.events import Listener, listening
 from brisknet.training import families

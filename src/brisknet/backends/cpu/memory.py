@@ -20,7 +20,7 @@ from brisknet.backends.cpu.layout import (
     row_stride,
 )
 from brisknet.backends.cpu.team import NativeJob
-from brisknet.data.raw_rows import RawRows
+from brisknet.data.features import RawRows
 from brisknet.data.sparse import SparseRows
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu
 from brisknet.kernels.gather import ARRAY_WORDS, CONSTANTS, QUEUE_WORDS

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.dialect import PLAIN
+from brisknet.data.cells import PLAIN
 from brisknet.data.folders import Listing, by_subfolder, files_below, natural_order
 from brisknet.data.images.idx_and_cifar import (
     has_whole_records,

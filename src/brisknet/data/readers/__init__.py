@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from brisknet.data.dialect import PLAIN, Dialect
+from brisknet.data.cells import PLAIN, Dialect
 from brisknet.data.readers.arff import read_arff
 from brisknet.data.readers.delimited import open_delimited
 from brisknet.data.readers.excel import read_excel

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect
 from brisknet.data.readers.grid import require_room_for_cells
 from brisknet.data.readers.opening import first_line, open_lines
 from brisknet.data.table import Table, check_width
@@ -29,6 +29,8 @@ _MOST_NOMINAL_VALUES = 1_000_000
 
 @dataclass(frozen=True)
 class _Attribute:
+    """How to parse one column's values."""
+
     parse: Callable[[str], Any]
     zero: Any
     """What a sparse row means by leaving it out."""
@@ -36,7 +38,7 @@ class _Attribute:
 
 
 def read_arff(path: Path, dialect: Dialect) -> Table:
-    """Read the file twice, since a few characters of a sparse row can stand for many cells."""
+    """Read an ARFF file, after counting its rows, since a short sparse row can be many cells."""
     with _content(path, dialect) as lines:
         width, count = len(_header(path, lines)), 0
         for count, _ in enumerate(lines, 1):
@@ -153,6 +155,7 @@ def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
 
 
 def _bare(value: str) -> str | None:
+    """Take a value's quotes and escapes away, or give None if it is missing."""
     if value.startswith(("'", '"')):
         return _ESCAPE.sub(_unescaped, value[1:-1])
     return None if value in ("?", "") else value

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect
 from brisknet.data.readers.grid import Grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import ENCODING_ADVICE, LONGEST_ROW, Lines, open_lines

@@ -76,12 +76,12 @@ def read_fann_data(path: str | os.PathLike[str]) -> tuple[NDArray[np.float64], N
 def read_fann_table(path: Path) -> Table:
     inputs, outputs = read_fann_data(path)
     cells = {f"input_{number}": each for number, each in enumerate(inputs.T)}
-    answers = {f"output_{number}": each for number, each in enumerate(outputs.T)}
-    return Table(str(path), cells | answers, tuple(answers))
+    targets = {f"output_{number}": each for number, each in enumerate(outputs.T)}
+    return Table(str(path), cells | targets, tuple(targets))
 
 
 def _numbers(path: str | os.PathLike[str], lines: Iterator[tuple[int, str]]) -> NDArray[np.float64]:
-    """They grow with what is there, whatever the counts say."""
+    """Read all the numbers. Memory grows with what is there, whatever the counts claim."""
     numbers = array("d")
     for number, line in lines:
         try:

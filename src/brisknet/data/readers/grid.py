@@ -19,8 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.cells import MISSING_MARKS, number_in
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import MISSING_MARKS, Dialect, number_in
 from brisknet.data.readers.layout import Layout, Row, extent, quoted
 from brisknet.data.scratch import SpooledColumn, SpooledColumns
 from brisknet.data.table import Table, check_names, check_width, folded

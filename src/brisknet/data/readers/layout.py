@@ -7,8 +7,7 @@ from itertools import pairwise
 from statistics import mode
 from typing import TypeAlias
 
-from brisknet.data.cells import looks_numeric, number_in, word_for
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect, looks_numeric, number_in, word_for
 from brisknet.data.table import check_names, check_width
 from brisknet.errors import BrisknetError
 
@@ -21,17 +20,21 @@ _SURELY_A_SCALE = 8
 
 
 def extent(cells: Sequence[str]) -> int:
-    """The count of cells up to the last that is not blank."""
+    """Count the cells up to the last that is not blank."""
     return next((end for end in range(len(cells), 0, -1) if cells[end - 1].strip()), 0)
 
 
 def quoted(row: Row) -> str:
+    """Quote the start of a row for a message."""
     return repr(", ".join(_filled(row[1]))[:40])
 
 
 @dataclass
 class Layout:
-    """Judges by the first rows, none of them empty. `unit` is what the user calls a row."""
+    """A table's width, names and kinds of column, judged by its first rows that are not empty.
+
+    `unit` is what the user calls a row: a line of a text file, or a row of a sheet.
+    """
 
     source: str
     unit: str
@@ -49,7 +52,7 @@ class Layout:
         self.numeric = [self._are_numbers(column[1:] or column) for column in self.columns]
 
     def names(self, remarks: list[str]) -> list[str]:
-        """Blank where the file gives none."""
+        """Give the columns' names, blank where there are none, or refuse a row that is no header."""
         self._refuse_title()
         if not self.dialect.header:
             return [""] * self.width
@@ -60,7 +63,7 @@ class Layout:
         return names
 
     def has_units(self) -> bool:
-        """Whether the row below the header has words, found nowhere else, above the numbers."""
+        """Tell whether the row below the header has words, found nowhere else, above numbers."""
         if not self.dialect.header or len(self.head) < 3 or len(self.head[1][1]) < self.width:
             return False
         words = [word_for(cell, self.dialect) for cell in self.head[1][1][: self.width]]
@@ -74,7 +77,7 @@ class Layout:
         )
 
     def is_footer(self, row: Row, after_gap: bool) -> bool:
-        """Whether a last row is a total, or a note that stands alone in its first cell."""
+        """Tell whether a last row is a total, or a note that stands alone in its first cell."""
         filled = _filled(row[1])
         labels = [
             cell for cell in filled if word_for(cell, self.dialect) and not looks_numeric(cell)
@@ -92,7 +95,7 @@ class Layout:
         return len(row[1]) < self.width or after_gap or (is_sentence and self.width > 2)
 
     def _refuse_title(self) -> None:
-        """A title fills few of the table's columns, and the row that fills most is the header."""
+        """Refuse a title above the table. It fills few columns, where the header fills most."""
         above = next((row for row in range(len(self.head)) if not self._may_be_title(row)), 0)
         if above and (len(_filled(self.head[0][1])) == 1 or self._has_names(above)):
             line, cells = self.head[above]
@@ -115,7 +118,7 @@ class Layout:
         return ' If it is one column with decimal commas, give --decimal ",".' * are_halves
 
     def _refuse_data(self, line: int, names: list[str], remarks: list[str]) -> None:
-        """Names may be numbers, such as years, but those stand in order."""
+        """Refuse a header that looks like data. Names may be numbers, such as years, in order."""
         named = [
             (name, column, numeric)
             for name, column, numeric in zip(names, self.columns, self.numeric)

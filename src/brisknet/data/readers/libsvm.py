@@ -25,7 +25,7 @@ def is_libsvm(path: Path) -> bool:
 
 
 def read_libsvm(path: Path) -> SparseTable:
-    """Index i is always column i, so a file that counts from one has an empty first column."""
+    """Read a LIBSVM file. Index i is column i, so counting from one leaves the first empty."""
     from sklearn.datasets import load_svmlight_file
 
     try:
@@ -50,7 +50,7 @@ def _too_wide(path: Path) -> BrisknetError:
 
 
 class _AsFile(BufferedIOBase):
-    """Scikit-learn asks for a binary file, and only goes through its lines."""
+    """Lines dressed as the binary file that scikit-learn asks for, and only iterates over."""
 
     def __init__(self, path: Path, lines: Lines) -> None:
         self._path, self._lines = path, lines

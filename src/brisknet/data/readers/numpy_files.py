@@ -18,7 +18,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect
 from brisknet.data.messages import first_few, naming_failures
 from brisknet.data.readers.opening import first_line
 from brisknet.data.sparse import SparseTable

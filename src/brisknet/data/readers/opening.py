@@ -41,13 +41,13 @@ class Lines:
         return chain.from_iterable(self.blocks)
 
     def _blocks(self) -> Iterator[list[str]]:
-        """Blank text waits until something ends it, so that no time goes into endless blanks."""
+        """Give lists of lines. Blank text waits for its end, so that endless blanks cost no time."""
         waiting: list[str] = []
         blank_lines = blank_characters = 0
         for text in self._texts():
             if _CONTENT.search(text):
-                yield from map(_split, waiting)
-                yield (lines := _split(text))
+                yield from map(_split_lines, waiting)
+                yield (lines := _split_lines(text))
                 self._count += len(lines)
                 waiting, blank_lines, blank_characters = [], 0, 0
                 continue
@@ -61,10 +61,10 @@ class Lines:
                     f"only separators. Remove them: the limit is {_MOST_BLANK_LINES:,} lines, or "
                     f"{_MOST_BLANK_CHARACTERS:,} characters."
                 )
-        yield from map(_split, waiting)
+        yield from map(_split_lines, waiting)
 
     def _texts(self) -> Iterator[str]:
-        """Each is some whole lines."""
+        """Read the text in pieces, each of which is some whole lines."""
         while text := self._file.read(_BLOCK_CHARACTERS):
             whole, end, last = text.rpartition("\n")
             yield whole + end
@@ -87,6 +87,7 @@ def unpacked_size(path: Path) -> int:
 
 
 def format_suffix(path: Path) -> str:
+    """Give the suffix that tells a file's format, in lower case and before any .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -111,6 +112,7 @@ def open_lines(
 
 @contextmanager
 def naming_damage(path: Path) -> Iterator[None]:
+    """Turn the errors of unpacking a gzipped file into a message that names it."""
     try:
         yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -128,7 +130,7 @@ def check_expansion(what: str, packed: int, unpacked: int) -> None:
 
 
 def first_line(error: Exception) -> str:
-    """Of a library's message, which may quote a whole row."""
+    """Cut a library's message short, since it may quote a whole row."""
     return str(error).strip().partition("\n")[0][:200]
 
 
@@ -140,6 +142,6 @@ def _excerpt(error: UnicodeError) -> str:
     return f", in the line with {(before + after).decode('ascii', 'replace')!r}"
 
 
-def _split(text: str) -> list[str]:
-    """Only a line feed ends a line here, where `str.splitlines` knows a dozen line ends."""
+def _split_lines(text: str) -> list[str]:
+    """Split at line feeds alone, where `str.splitlines` knows a dozen line ends."""
     return StringIO(text).readlines()

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Reading Parquet files with DuckDB, whole or a run of rows at a time."""
 
 import glob
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.dialect import Dialect
+from brisknet.data.cells import Dialect
 from brisknet.data.readers.opening import LONGEST_LINE, check_expansion, first_line
 from brisknet.data.table import Table, check_width, distinct
 from brisknet.errors import BrisknetError
@@ -36,6 +36,8 @@ def read_parquet(path: Path, dialect: Dialect) -> Table:
 
 
 class ParquetFile:
+    """An open Parquet file, which has been checked for cells that unpack beyond reason."""
+
     def __init__(self, path: Path, dialect: Dialect) -> None:
         import duckdb
 
@@ -77,7 +79,7 @@ class ParquetFile:
         return Table(str(self._path), cells, dialect=self._dialect)
 
     def _own_names(self, columns: list[str]) -> list[str]:
-        """DuckDB renames a column that has no name, or whose name differs only in letter case."""
+        """Recover the names that DuckDB changes: empty ones, and those that differ only in case."""
         names, nested = [], 0
         for name, children in self._about("name, num_children FROM parquet_schema(?)")[1:]:
             if nested:
@@ -132,7 +134,7 @@ class ParquetFile:
         return list(self._database.execute(f"SELECT {query}", [self._pattern]).fetchall())
 
     def _only(self, places: range) -> Any:
-        """DuckDB skips to rows by their numbers, but decodes its way to an offset."""
+        """Select rows by their numbers, to which DuckDB skips. It would decode up to an offset."""
         if len(places) in (0, len(self)) or _ROW_NUMBER in map(str.lower, self._names):
             return self._relation().limit(len(places), places.start)
         condition = f"{_ROW_NUMBER} >= {places.start} AND {_ROW_NUMBER} < {places.stop}"
@@ -158,7 +160,7 @@ def _identifier(name: str) -> str:
 
 
 def _compact(column: NDArray[Any]) -> NDArray[Any]:
-    """One string for each different text, and not one for each row."""
+    """Make the rows that have the same text share one string."""
     if column.dtype.kind != "O":
         return column
     cells = column.tolist()

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.dialect import PLAIN, Dialect
+from brisknet.data.cells import PLAIN, Dialect
 from brisknet.data.folders import Listing, all_files, is_pattern, refuse_parts
 from brisknet.data.images.reading import is_picture
 from brisknet.data.label_files import (

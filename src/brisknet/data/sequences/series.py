@@ -20,8 +20,8 @@ from brisknet.data.arrays import mean_and_scale
 from brisknet.data.dataset import Dataset, Spans
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.encoding import Lagged, Source
+from brisknet.data.features import RawRows
 from brisknet.data.messages import counted
-from brisknet.data.raw_rows import RawRows
 from brisknet.data.sequences.framing import LONGEST, require_between
 from brisknet.data.sequences.source import rows_by_group
 from brisknet.data.table import Column, Table

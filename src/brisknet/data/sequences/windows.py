@@ -15,7 +15,7 @@ from brisknet.data.arrays import Moments, Norms, as_float32, is_finite
 from brisknet.data.dataset import Dataset, Spans
 from brisknet.data.decoding import Classes, Decoding, lenient_targets
 from brisknet.data.encoding import Windowed
-from brisknet.data.raw_rows import RawRows
+from brisknet.data.features import RawRows
 from brisknet.data.scratch import Spool, in_pieces, joined
 from brisknet.data.sequences.framing import Framing, Per
 from brisknet.data.sequences.source import Sequence, SequenceSource

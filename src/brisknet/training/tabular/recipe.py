@@ -15,8 +15,7 @@ from brisknet.config.settings import Preset, TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn
-from brisknet.data.primitives import Coded, Cycle, Squashed
-from brisknet.data.scaling import sample
+from brisknet.data.primitives import Coded, Cycle, Squashed, subsample
 from brisknet.data.sparse import SparseRows
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter
 from brisknet.model.network import Arrays, Net, Topology, perceptron
@@ -263,7 +262,7 @@ def _first_values(
         return {"table": table}
     mix = np.zeros(shapes["mix"], np.float32)
     mix[: part.waves * part.depth] = random.uniform(-1, 1, (part.waves * part.depth, part.inputs))
-    middle, steepness = _ramps(part, data.matrix(sample(data.samples, 20_000))[:, : part.inputs])
+    middle, steepness = _ramps(part, data.matrix(subsample(data.samples, 20_000))[:, : part.inputs])
     return {
         "frequency": recipe.frequency * random.standard_normal(shapes["frequency"], np.float32),
         "phase": random.random(shapes["phase"], np.float32),

@@ -1,1 +1,0 @@
-"""Tables too large to hold, which are read a piece at a time."""
