@@ -39,7 +39,7 @@ class Source:
     """The marks for a missing value that the user added, such as -999."""
 
     def numbers(self, column: Column) -> NDArray[np.float64]:
-        """Convert the column as in training: with the same marks for missing, and order of dates."""
+        """Convert the column as in training, with its missing marks and its order of dates."""
         if not set(self.missing) <= set(column.dialect.missing):
             dialect = replace(column.dialect, missing=column.dialect.missing + self.missing)
             column = Table(column.source, {column.name: column.cells}, dialect=dialect)[column.name]
@@ -172,7 +172,7 @@ class Selected:
 
 @dataclass(frozen=True)
 class Pixels:
-    """The encoding of images of one size, each as a row. Bytes stay bytes: the network scales them."""
+    """The encoding of images of one size, each as a row. Bytes stay bytes, unscaled."""
 
     height: int
     image_width: int

@@ -71,7 +71,7 @@ def is_litter(name: str) -> bool:
 
 
 def natural_order(name: str) -> str:
-    """Make a sort key by which 2.png precedes 10.png. It is one string, as there may be millions."""
+    """Make a sort key by which 2.png precedes 10.png. It is one string, to save memory."""
     return f"{_NUMBER.sub(_by_value, name)}\0\0{name}"
 
 

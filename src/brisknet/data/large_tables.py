@@ -188,7 +188,7 @@ def require_encodable(encoding: Encoding, table: Table) -> None:
 
 
 def encoded(encoding: Encoding, table: Table) -> Features:
-    """Encode a piece as `encoding.encode` would, but with its plain numbers scaled as one matrix."""
+    """Encode a piece as `encoding.encode` would, but scale its plain numbers as one matrix."""
     if not isinstance(encoding, ByColumn) or not (scaled := _Scaled(encoding, table)).columns:
         return encoding.encode(table)
     features = np.empty((len(table), encoding.width), np.float32)
@@ -243,7 +243,7 @@ class _Sample:
 
 @np.errstate(all="ignore")
 def _plant(column: Column, least: float, greatest: float) -> None:
-    """Put a value far beyond the sample's in the place of one, so that the scaling allows for it."""
+    """Put a value far beyond the sample's in the place of one, so that scaling allows for it."""
     numbers = column.numbers(allow_infinite=True)
     low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
     for place, value, excess in (-1, least, low - least), (-2, greatest, greatest - high):

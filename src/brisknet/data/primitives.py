@@ -194,7 +194,7 @@ def fit_cycles(name: str, seconds: Numbers) -> list[Cycle]:
 
 
 def subsample(values: NDArray[Any], most: int = _SAMPLE) -> NDArray[Any]:
-    """Draw enough values for quantiles, at random: even steps could follow a pattern in the rows."""
+    """Draw enough values for quantiles, at random: even steps could meet a repeating pattern."""
     if len(values) <= most:
         return values
     return values[np.random.default_rng(0).integers(len(values), size=most)]

@@ -193,7 +193,7 @@ class Table:
         return names[column]
 
     def names_in(self, typed: Iterable[str]) -> list[str]:
-        """Split what a user typed into names: each is a column's, or several with commas between."""
+        """Split what a user typed into names. Each is one name, or several with commas between."""
         return [each for name in typed for each in ([name] if self.has(name) else name.split(","))]
 
     def part(self, rows: slice) -> "Table":
@@ -234,7 +234,7 @@ def check_width(source: str, width: int) -> None:
 
 
 def distinct(cells: Collection[Any]) -> tuple[list[Any], NDArray[np.intp]]:
-    """List the different cells in the order in which they occur, and each cell's place among them."""
+    """List the different cells in order of occurrence, and each cell's place among them."""
     places: dict[Any, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
     return list(places), codes

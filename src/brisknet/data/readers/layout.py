@@ -52,7 +52,7 @@ class Layout:
         self.numeric = [self._are_numbers(column[1:] or column) for column in self.columns]
 
     def names(self, remarks: list[str]) -> list[str]:
-        """Give the columns' names, blank where there are none, or refuse a row that is no header."""
+        """Give the columns' names, blank where there are none, or refuse a doubtful header."""
         self._refuse_title()
         if not self.dialect.header:
             return [""] * self.width

@@ -41,7 +41,7 @@ class Lines:
         return chain.from_iterable(self.blocks)
 
     def _blocks(self) -> Iterator[list[str]]:
-        """Give lists of lines. Blank text waits for its end, so that endless blanks cost no time."""
+        """Give lists of lines. Blank text waits for its end, so endless blanks cost no time."""
         waiting: list[str] = []
         blank_lines = blank_characters = 0
         for text in self._texts():
