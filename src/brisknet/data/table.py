@@ -41,7 +41,7 @@ class Column:
     source: str
     name: str
     cells: NDArray[Any]
-    """The values, of any type. A missing cell is masked, None, NaN, NaT or one of the usual marks."""
+    """The values, of any type. A missing one is masked, None, NaN, NaT or a usual mark."""
     declared_categorical: bool = False
     """Whether the source calls it categorical, whatever the cells look like."""
     dialect: Dialect = PLAIN

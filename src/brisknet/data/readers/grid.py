@@ -11,9 +11,10 @@ from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import chain, compress, islice
 from math import isnan
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,12 @@ from brisknet.data.table import Table, check_names, check_width, folded
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
-_BATCH_CELLS = 5_000
+_HEAD_CELLS = 5_000
+_BATCH_CELLS = 2_000
 """Few enough that a batch's strings stay in the processor's cache."""
+_GATHERED_CELLS, _FEWEST_GATHERED_ROWS = 4_000, 50
+"""So many are worth a call for each column."""
+_MATRIX_CELLS = 1 << 17
 _MOST_FOOTER_ROWS = 20
 _SHEET_COLUMNS = 16_384
 """A spreadsheet may export them all, however few the table fills."""
@@ -104,7 +109,7 @@ class _Pass:
         filled = self._without_empty(rows)
         if not (head := list(islice(filled, 1))):
             raise BrisknetError(f"{source} has no data rows")
-        head += islice(filled, min(100, max(5, _BATCH_CELLS // len(head[0][1]))))
+        head += islice(filled, min(100, max(5, _HEAD_CELLS // len(head[0][1]))))
         self.layout = Layout(source, self.unit, head, dialect)
         self.is_laid_out, self.widest = True, max(len(cells) for _, cells in head)
         self.names = self.layout.names(self.remarks)
@@ -114,24 +119,24 @@ class _Pass:
         self.held, self.rest = head[dialect.header + has_units :], filled
 
     def gather(self, are_texts: dict[int, bool]) -> dict[int, "_Gatherer"]:
-        """Gather the columns at these places. The last few rows wait, as they may be a footer."""
+        """Gather the columns at these places, each as text or, if it can be, as numbers."""
         scratch, width = self.scratch, self.layout.width
         gatherers = {
             place: _Gatherer(self.dialect, is_text, scratch.column(width) if scratch else None)
             for place, is_text in are_texts.items()
         }
-        held, count = self.held, 0
-        while more := list(islice(self.rest, max(50, _BATCH_CELLS // self.widest))):
-            held += more
-            if not scratch:
-                require_room_for_cells(self.source, count := count + len(more), width)
-            ready = max(0, len(held) - _MOST_FOOTER_ROWS)
-            self._add(held[:ready], gatherers)
-            del held[:ready]
-        end = self._end_of_data(held)
-        self._add(held[:end], gatherers)
-        for row in held[end:]:
-            self._leave_out(row, "a footer")
+        batches = self._batches()
+        if not any(are_texts.values()):
+            batches = _after_numbers(batches, list(gatherers.values()), self.dialect)
+        cells: list[str] = []
+        for batch in batches:
+            cells += batch
+            if len(cells) >= max(_GATHERED_CELLS, _FEWEST_GATHERED_ROWS * width):
+                for place, gatherer in gatherers.items():
+                    gatherer.add(cells[place::width])
+                cells = []
+        for place, gatherer in gatherers.items():
+            gatherer.add(cells[place::width])
         for count, kind in (
             (self.empty_rows, "empty row"),
             (self.repeated_headers, "extra header"),
@@ -141,6 +146,20 @@ class _Pass:
                     f"{count:,} {kind}{' was' if count == 1 else 's were'} left out"
                 )
         return gatherers
+
+    def _batches(self) -> Iterator[list[str]]:
+        """Give the cells of a few rows at a time. The last rows wait, as they may be a footer."""
+        held, count = self.held, 0
+        while more := list(islice(self.rest, max(1, _BATCH_CELLS // self.widest))):
+            held += more
+            if not self.scratch:
+                require_room_for_cells(self.source, count := count + len(more), self.layout.width)
+            yield self._cells_of(held[:-_MOST_FOOTER_ROWS])
+            del held[:-_MOST_FOOTER_ROWS]
+        end = self._end_of_data(held)
+        yield self._cells_of(held[:end])
+        for row in held[end:]:
+            self._leave_out(row, "a footer")
 
     def _without_empty(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Drop the empty rows, and cut short or refuse those that are far too wide to hold."""
@@ -163,7 +182,8 @@ class _Pass:
                 return end
         return len(last)
 
-    def _add(self, batch: list[Row], gatherers: dict[int, "_Gatherer"]) -> None:
+    def _cells_of(self, batch: list[Row]) -> list[str]:
+        """Lay the rows end to end, each at the table's width, without any repeat of the header."""
         width, header = self.layout.width, self.header
         rows = [
             cells if len(cells) == width else self._trimmed(line, cells)
@@ -171,9 +191,7 @@ class _Pass:
             if cells != header or width == 1
         ]
         self.repeated_headers += len(batch) - len(rows)
-        flat = list(chain.from_iterable(rows))
-        for place, gatherer in gatherers.items():
-            gatherer.add(flat[place::width])
+        return reduce(iadd, rows, [])
 
     def _trimmed(self, line: int, cells: list[str]) -> list[str]:
         """Drop the blank cells beyond the table's width, or refuse a row that does not fit."""
@@ -203,25 +221,26 @@ class _Gatherer:
 
     def __init__(self, dialect: Dialect, is_text: bool, spool: SpooledColumn | None) -> None:
         self._dialect, self._is_text, self._spool = dialect, is_text, spool
-        self._marks = MISSING_MARKS.union(dialect.missing)
         self._is_late = self._has_long_codes = self._has_values = False
         self._clear()
 
     def add(self, cells: list[str]) -> None:
         if self._is_late:
-            return
+            return None
         if not self._is_text:
             try:
-                self._numbers.frombytes(struct.pack(f"{len(cells)}d", *self._parse(cells)))
+                return self.add_numbers(_as_numbers(cells, self._dialect))
             except ValueError:
                 self._is_text, self._is_late = True, bool(self._numbers or self._spool)
                 self._clear()
-        if self._is_text:
-            self._texts += map(self._known.setdefault, cells, cells)
+        self._texts += map(self._known.setdefault, cells, cells)
         if self._spool is not None:
-            self._bytes += 8 * len(cells) + (len("".join(cells)) if self._is_text else 0)
-            if self._bytes >= self._spool.chunk_bytes:
-                self._spool.append(self.take())
+            self._grow(8 * len(cells) + len("".join(cells)))
+        return None
+
+    def add_numbers(self, numbers: bytes) -> None:
+        self._numbers.frombytes(numbers)
+        self._grow(len(numbers))
 
     def needs_spelling(self) -> bool:
         """Tell whether to read the column again as text, for late text or for very long codes."""
@@ -245,6 +264,11 @@ class _Gatherer:
         self._spool.append(self.take())
         return self._spool
 
+    def _grow(self, size: int) -> None:
+        self._bytes += size
+        if self._spool is not None and self._bytes >= self._spool.chunk_bytes:
+            self._spool.append(self.take())
+
     def _clear(self) -> None:
         self._numbers = array("d")  # it grows in place, where joining would need twice the room
         self._texts: list[str] = []
@@ -259,30 +283,58 @@ class _Gatherer:
         if largest >= _EXACT_INTEGERS:
             self._has_long_codes |= bool((sizes[sizes >= _EXACT_INTEGERS] < 2.0**64).any())
 
-    def _parse(self, cells: list[str]) -> list[float]:
-        """Convert the cells, or raise ValueError unless each is a number or is missing."""
-        plain, joined = cells, "".join(cells)
-        if "_" in joined:  # 2020_01 would read as a number
-            raise ValueError
-        if self._dialect.point == ",":
-            plain = "\n".join(cells).replace(",", ".").split("\n")
-            if "." in joined or len(plain) != len(cells):
-                return list(map(self._number, cells))
-        numbers = _float_parser()(plain)
-        if isnan(sum(numbers)) and not self._marks.issuperset(compress(cells, map(isnan, numbers))):
-            return [self._number(cell) if isnan(it) else it for cell, it in zip(cells, numbers)]
-        return numbers
 
-    def _number(self, cell: str) -> float:
-        """Convert a cell that is no plain number. Times of day stay text in a plain file."""
-        word, dialect = cell.strip(), self._dialect
-        if word in self._marks:
-            return np.nan
-        if word.isascii() and dialect.point == "." and not dialect.thousands:
-            return float(word)
-        if (number := number_in(word, dialect)) is None:
-            raise ValueError
-        return number
+def _after_numbers(
+    batches: Iterator[list[str]], gatherers: list[_Gatherer], dialect: Dialect
+) -> Iterator[list[str]]:
+    """Gather the batches before the first that has any text, and give the rest.
+
+    Rows of nothing but numbers are converted as they lie, which is quicker than column by column.
+    """
+    rows = bytearray()
+
+    def share_out() -> None:
+        for gatherer, column in zip(gatherers, np.frombuffer(rows).reshape(-1, len(gatherers)).T):
+            gatherer.add_numbers(column.tobytes())
+
+    for cells in batches:
+        try:
+            rows += _as_numbers(cells, dialect)
+        except ValueError:
+            batches = chain([cells], batches)
+            break
+        if len(rows) >= 8 * _MATRIX_CELLS:
+            share_out()
+            rows = bytearray()
+    share_out()
+    return batches
+
+
+def _as_numbers(cells: list[str], dialect: Dialect) -> bytes:
+    """Convert cells to float64, or raise ValueError unless each is a number or is missing."""
+    plain, joined = cells, "".join(cells)
+    if "_" in joined:  # 2020_01 would read as a number
+        raise ValueError
+    if dialect.point == ",":
+        plain = "\n".join(cells).replace(",", ".").split("\n")
+        if "." in joined or len(plain) != len(cells):
+            plain = [""] * len(cells)  # each needs a closer look
+    numbers = _float_parser()(plain)
+    if isnan(sum(numbers)) and not MISSING_MARKS.issuperset(compress(cells, map(isnan, numbers))):
+        numbers = [_number(cell, dialect) if isnan(it) else it for cell, it in zip(cells, numbers)]
+    return struct.pack(f"{len(numbers)}d", *numbers)
+
+
+def _number(cell: str, dialect: Dialect) -> float:
+    """Convert a cell that is no plain number. Times of day stay text in a plain file."""
+    word = cell.strip()
+    if word in MISSING_MARKS or word in dialect.missing:
+        return np.nan
+    if word.isascii() and dialect.point == "." and not dialect.thousands:
+        return float(word)
+    if (number := number_in(word, dialect)) is None:
+        raise ValueError
+    return number
 
 
 @cache
