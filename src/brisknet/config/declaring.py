@@ -167,20 +167,20 @@ class Option:
             return _text(value)
         if self.choices and isinstance(value, str):
             value = next((it for it in self.choices if dashed(it) == value), value)
+        elif isinstance(value, str):
+            value = self._parsed(value)
+        elif self.type is int and isinstance(value, float) and value.is_integer():
+            value = int(value)  # JSON has one kind of number
         rule = one_of(*self.choices) if self.choices else self.range or SWITCH
         rule.check(self.flag, value)
         return value if self.choices else self.type(value)
 
-    def parsed(self, word: str) -> Any:
-        """Read a value that was typed within another option, as in --vary."""
+    def _parsed(self, word: str) -> Any:
+        """Read a number or a switch from text. Other text stays, for the rule to refuse."""
         try:
-            if self.type is bool:
-                return _TRUTHS[word.lower()]
-            value = self.type(word) if self.type in (int, float) else word
+            return _TRUTHS[word.lower()] if self.type is bool else self.type(word)
         except (KeyError, ValueError):
-            rule = self.range.description if self.range else "yes or no"
-            raise BrisknetError(f"{self.flag} must be {rule}, not {word!r}") from None
-        return self.checked(value)
+            return word
 
 
 def dashed(name: str) -> str:

@@ -222,4 +222,4 @@ class _AxisReader:
         return WholeRange(int(low), int(high), self.option.type)
 
     def _value(self, word: str) -> Any:
-        return None if word == DEFAULT else self.option.parsed(word)
+        return None if word == DEFAULT else self.option.checked(word)
