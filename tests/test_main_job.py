@@ -54,9 +54,9 @@ def test_train_evaluate_predict_export_and_load(cli, orders):
     cli("export it.model it.onnx")
     runtime = ReferenceEvaluator("it.onnx")  # ONNX Runtime crashes on import under qemu
     inputs = {name: columns[[name]].to_numpy() for name in runtime.input_names}
-    np.testing.assert_allclose(
-        runtime.run(None, inputs)[1], model.predict_proba(columns), atol=1e-4
-    )
+    with np.errstate(all="ignore"):  # NumPy's products raise false alarms on ARM with SME
+        _, probabilities = runtime.run(None, inputs)
+    np.testing.assert_allclose(probabilities, model.predict_proba(columns), atol=1e-4)
 
 
 def test_two_threads_learn_what_one_does(digits, monkeypatch):
