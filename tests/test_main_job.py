@@ -54,7 +54,7 @@ def test_train_evaluate_predict_export_and_load(cli, orders):
     cli("export it.model it.onnx")
     runtime = ReferenceEvaluator("it.onnx")  # ONNX Runtime crashes on import under qemu
     inputs = {name: columns[[name]].to_numpy() for name in runtime.input_names}
-    with np.errstate(all="ignore"):  # NumPy's products raise false alarms on ARM with SME
+    with np.errstate(all="ignore"):  # OpenBLAS can raise false alarms on ARM with SME
         _, probabilities = runtime.run(None, inputs)
     np.testing.assert_allclose(probabilities, model.predict_proba(columns), atol=1e-4)
 

@@ -9,6 +9,8 @@ version=3.12
 site=$folder/python/lib/python$version/site-packages
 export QEMU_LD_PREFIX=$folder/python/aarch64-conda-linux-gnu/sysroot
 export QEMU_SET_ENV=LD_LIBRARY_PATH=$folder/python/lib
+# With SVE and SME, OpenBLAS gives wrong products under qemu, and NumPy checks the results.
+export OPENBLAS_CORETYPE=ARMV8
 # Processes that the tests start go through qemu too, since this becomes sys.executable.
 export PYTHONEXECUTABLE=$folder/python/bin/emulated
 
