@@ -259,7 +259,7 @@ def _read_picture_header(path: Path) -> _PictureHeader:
 
 
 def _decode(path: Path, size: Size, channels: int) -> NDArray[np.uint8]:
-    with _opened(path) as picture:
+    with closing(_opened(path)) as picture:  # Pillow 11.0's own exit fails after `close`
         orientation = _orientation(picture)
         stored_size = size if orientation in _SIDEWAYS else size[::-1]
         box, pixels = _drafted(picture, stored_size)
