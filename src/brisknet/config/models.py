@@ -184,7 +184,7 @@ def declarations_for(model: str, shape: Shape) -> dict[str, Declared]:
     settings = settings_for(with_defaults({"model": model}, shape))
     found = {
         option: each._replace(default=getattr(settings, each.name, each.default))
-        for option, each in _declared_for(type(settings)).items()
+        for option, each in _declared_for(_SETTINGS[model]).items()
     }
     if "loss" in found:  # it follows the task
         found["loss"] = found["loss"]._replace(default=None)
