@@ -23,8 +23,7 @@ from brisknet import (
     TabularRegressor,
 )
 from brisknet.backends.cuda import backend as cuda
-from brisknet.backends.cuda import gpu
-from brisknet.backends.cuda.gpu import the_gpu
+from brisknet.backends.cuda.gpu import library, the_gpu
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.layers import Conv2D, MaxPool2D
@@ -238,7 +237,7 @@ def test_without_cublas_the_message_has_the_command(monkeypatch):
 
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_nothing)
     with pytest.raises(BrisknetError, match="needs cuBLAS: pip install"):
-        gpu.library()
+        library()
 
 
 def test_too_little_memory_is_one_message_and_loses_nothing(host_gpu):

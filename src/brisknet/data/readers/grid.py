@@ -28,7 +28,7 @@ from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
 _HEAD_CELLS = 5_000
-_BATCH_CELLS = 2_000
+_BATCH_CELLS = 1_200
 """Few enough that a batch's strings stay in the processor's cache."""
 _GATHERED_CELLS, _FEWEST_GATHERED_ROWS = 4_000, 50
 """So many are worth a call for each column."""
