@@ -170,18 +170,18 @@ def test_advice_to_a_caller_names_no_option_of_the_command_line(cells, message):
 
 
 def test_timestamps_are_parsed_once_and_each_day_of_them_once(monkeypatch):
-    parse, parsed = dates._parse_any_spelling, []
+    parse, parsed = dates._day_seconds, []
 
-    def counting(words, order):
-        parsed.extend(words)
-        return parse(words, order)
+    def counting(order, day):
+        parsed.append(day)
+        return parse(order, day)
 
     moments = pd.date_range("2020-01-13", periods=5000, freq="617s")
     table = pd.DataFrame({"iso": moments.astype(str), "dmy": moments.strftime("%d/%m/%Y %H:%M:%S")})
-    monkeypatch.setattr(dates, "_parse_any_spelling", counting)
+    monkeypatch.setattr(dates, "_day_seconds", counting)
     monkeypatch.setattr(dates, "holds_dates", lambda column: True)
     new("Cascade", max_units=0).fit(table, moments.hour > 11)
-    assert sorted(parsed) == sorted(set(moments.strftime("%d/%m/%Y")))
+    assert sorted(parsed) == sorted({*moments.strftime("%d/%m/%Y"), *moments.strftime("%Y-%m-%d")})
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e6, 0), (1e-9, 0), (1, 1e10), (1e100, -1e101)])

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from brisknet.data.cells import looks_numeric
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Lagged
 from brisknet.data.table import folded
@@ -20,12 +21,12 @@ class Target(NamedTuple):
     """What a model predicts, as far as its file tells."""
 
     columns: frozenset[str]
-    classes: frozenset[object] = frozenset()
+    classes: frozenset[str] = frozenset()
 
     @classmethod
     def named(cls, names: Iterable[str], classes: Iterable[object] = ()) -> "Target":
         columns = frozenset(folded(each) for name in names for each in name.split(","))
-        return cls(columns, frozenset(classes))
+        return cls(columns, frozenset(map(str, classes)))
 
     @classmethod
     def of(cls, encoding: Encoding, decoding: Decoding) -> "Target":
@@ -35,10 +36,14 @@ class Target(NamedTuple):
         return cls.named(decoding.names, classes)
 
     def is_like(self, other: "Target") -> bool:
-        """Compare by name, or else by classes. A folder of pictures may have gained a class."""
-        if self.columns or other.columns:
+        """Compare by name if both have one, and otherwise by classes.
+
+        A folder of pictures may have gained a class, so one word in common is enough. Numbers say
+        less, and must all agree.
+        """
+        if (self.columns and other.columns) or not (self.classes or other.classes):
             return self.columns == other.columns
-        shares_a_word = any(isinstance(each, str) for each in self.classes & other.classes)
+        shares_a_word = any(not looks_numeric(each) for each in self.classes & other.classes)
         return shares_a_word or self.classes == other.classes
 
 

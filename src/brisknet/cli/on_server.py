@@ -19,7 +19,7 @@ from brisknet.remote.client import Client, Job, fetch
 def train(request: TrainRequest, server: str | None, workers: int | None) -> Result:
     destination = destination_of(request)
     assert destination
-    if request.target:
+    if request.target and destination.earlier and destination.earlier.columns:
         destination.check_target(Target.named(request.target))
     _fetch_model(job := _finished(Client.train, request, server, workers), destination)
     report = {"model": str(destination.path), **(job.result or {})}

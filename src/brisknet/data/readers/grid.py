@@ -31,8 +31,9 @@ _HEAD_CELLS = 5_000
 _BATCH_CELLS = 1_200
 """Few enough that a batch's strings stay in the processor's cache."""
 _GATHERED_CELLS, _FEWEST_GATHERED_ROWS = 4_000, 50
-"""So many are worth a call for each column."""
+"""It takes so many cells, and rows, to be worth a call for each column."""
 _MATRIX_CELLS = 1 << 17
+"""So many numbers are kept as rows before they are shared out among the columns."""
 _MOST_FOOTER_ROWS = 20
 _SHEET_COLUMNS = 16_384
 """A spreadsheet may export them all, however few the table fills."""
