@@ -9,7 +9,7 @@ demo: .venv/has-core
 test: .venv/has-test
 	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8
 
-# Other platforms, which are built in .platforms/. TESTS="tests/test_ops.py -k matmul" chooses tests.
+# Other platforms, which are built in .platforms/. TESTS="tests/ops/test_ops.py -k matmul" chooses tests.
 test-windows: TESTS ?= @tests/platforms/portable.txt
 test-windows:
 	tests/platforms/windows.sh $(TESTS)
@@ -48,7 +48,7 @@ benchmark: .venv/has-benchmark
 # In the environment that is active, since a machine with a GPU has its own PyTorch.
 gpu: export PYTHONPATH := $(CURDIR)/src:$(PYTHONPATH)
 gpu:
-	$(PYTHON) -m pytest -m gpu tests/test_cuda_steps.py tests/test_cuda_fits.py
+	$(PYTHON) -m pytest -m gpu tests/backends/test_cuda_steps.py tests/backends/test_cuda_fits.py
 	$(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:

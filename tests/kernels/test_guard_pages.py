@@ -16,5 +16,7 @@ def test_a_read_beyond_the_edge_faults(edge, offset):
         print(len(ctypes.string_at(floats.ctypes.data, 40)), flush=True)
         ctypes.string_at(floats.ctypes.data + {offset}, 2)
     """
-    ended = subprocess.run(python_command(script), capture_output=True, cwd=Path(__file__).parent)
+    ended = subprocess.run(
+        python_command(script), capture_output=True, cwd=Path(__file__).parents[1]
+    )
     assert ended.stdout.strip() == b"40" and ended.returncode

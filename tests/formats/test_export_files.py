@@ -23,7 +23,7 @@ from brisknet.formats.exporting import write
 from brisknet.model.model import Model
 from brisknet.model.network import Net, perceptron
 
-MANUAL = Path(__file__).parents[1] / "docs" / "export.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "export.md"
 COMPILERS = {"c": ["gcc", "-std=c99"], "c++": ["g++"]}
 SUFFIXES = [".onnx", ".h"]
 

@@ -19,7 +19,7 @@ from brisknet.api import description
 from brisknet.events import Listener
 from brisknet.formats import sealed
 
-STORED = Path(__file__).with_name("stored") / "1"
+STORED = Path(__file__).parents[1] / "stored" / "1"
 NAMES = sorted(each.stem for each in STORED.glob("models/*.model"))
 GONE = object()
 STRANGERS = [GONE, None, True, -1, 0, 1.5, 2**31 - 1, 2**70, float("nan"), 1e300, "x", [], [1], {}]

@@ -23,7 +23,7 @@ MODELS = {
     "cascade": "--model cascade --max-units 6 --pool-size 4",
     "tabular": "--members 3 --epochs 4 --hidden 16",
 }
-OLD_MODEL = (Path(__file__).parent / "stored/1/models/fann.model").read_bytes()
+OLD_MODEL = (Path(__file__).parents[1] / "stored/1/models/fann.model").read_bytes()
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from brisknet.config import settings
 from brisknet.config.models import settings_for
 from brisknet.config.settings import objection
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 TABLE, LAYERS = "table.csv --target kind", "--hidden 4 --epochs 3"
 RUNS = {
     "tabular": (TABLE, f"--members 2 {LAYERS}"),

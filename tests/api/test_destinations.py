@@ -95,7 +95,7 @@ def test_the_same_predictions_are_written_again_without_a_cache(cli, empty_cache
 
 
 def test_a_network_that_fann_wrote_is_the_users(cli):
-    shutil.copy(Path(__file__).parent / "stored/1/data/fann.net", "fann.net")
+    shutil.copy(Path(__file__).parents[1] / "stored/1/data/fann.net", "fann.net")
     text = Path("fann.net").read_text().replace("learning_rate=0.7\n", "learning_rate=0.700000\n")
     Path("fann.net").write_text(text)
     cli("export people.model fann.net", status=2)

@@ -24,7 +24,7 @@ def namespaces():
 def test_a_server_on_a_network_speaks_https_and_looks_up_no_route(flowers, tmp_path):
     if not Path("/proc/net/if_inet6").exists():
         pytest.skip("needs IPv6")
-    script = Path(__file__).with_name("serves_a_network.py")
+    script = Path(__file__).parents[1] / "serves_a_network.py"
     env = {name: each for name, each in os.environ.items() if not name.lower().endswith("_proxy")}
     env["PYTHONPATH"] = os.pathsep.join([str(tmp_path), env.get("PYTHONPATH", "")])
     command = [*UNSHARE, "--uts", sys.executable, script, flowers]
@@ -37,7 +37,7 @@ def test_every_plan_works_between_machines(run, digits, tmp_path):
     np.save(tmp_path / "x.npy", digits[0])
     np.save(tmp_path / "y.npy", digits[1])
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    command = [*UNSHARE, Path(__file__).with_name("namespaces.sh"), *run.split()]
+    command = [*UNSHARE, Path(__file__).parents[1] / "namespaces.sh", *run.split()]
     options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL, "timeout": 200}
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, **options)
     assert done.returncode == 0, done.stderr

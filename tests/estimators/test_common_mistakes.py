@@ -94,7 +94,7 @@ def test_an_unknown_category_is_named_with_its_twin(cli, table):
 
 @pytest.mark.parametrize("rate", [8000, 44100])
 def test_the_manuals_recipe_gives_the_frames_of_sound(rate):
-    page, names = Path(__file__).parents[1] / "docs" / "sequence-files.md", {}
+    page, names = Path(__file__).parents[2] / "docs" / "sequence-files.md", {}
     exec(
         re.search(r"```python\n(import numpy[^`]*def log_mel[^`]*)```", page.read_text())[1], names
     )

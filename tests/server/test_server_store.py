@@ -25,7 +25,7 @@ from brisknet.server.routes.services import InlineTasks
 from brisknet.server.sandbox import CHECKPOINTS, JobSpec
 from brisknet.server.store import opened_store
 
-RELEASED = Path(__file__).parent / "stored" / "1" / "server"
+RELEASED = Path(__file__).parents[1] / "stored" / "1" / "server"
 REQUEST = JobRequest(data="0" * 32)
 RESUMING = JobRequest(data="0" * 32, options={"resume": True})
 
