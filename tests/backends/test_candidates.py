@@ -18,11 +18,13 @@ RIDGE = 0.01
 
 
 class Problem:
-    def __init__(self, cases, columns, outputs, pool, cascor):
+    def __init__(self, samples, columns, outputs, pool, cascor):
         random, self.cascor = np.random.default_rng(0), cascor
-        self.frozen = np.column_stack([np.ones(cases), random.normal(size=(cases, columns - 1))])
-        self.shares = random.dirichlet(np.ones(cases))
-        self.targets = np.sin(2 * self.frozen[:, -1:] + random.normal(size=(cases, outputs)) / 3)
+        self.frozen = np.column_stack(
+            [np.ones(samples), random.normal(size=(samples, columns - 1))]
+        )
+        self.shares = random.dirichlet(np.ones(samples))
+        self.targets = np.sin(2 * self.frozen[:, -1:] + random.normal(size=(samples, outputs)) / 3)
         self.errors = self.residuals(self.frozen)[0]
         self.weights = random.normal(size=(columns, pool)) / columns**0.5
         self.kinds = np.arange(pool) % 3
@@ -44,13 +46,16 @@ class Problem:
 
     def one_epoch(self, make_backend, place=lambda array: array):
         """The scores, and the step that a rate of one takes."""
-        (cases, columns), (_, pool) = self.frozen.shape, self.weights.shape
+        (samples, columns), (_, pool) = self.frozen.shape, self.weights.shape
         cache = self.frozen if self.cascor else np.hstack([self.frozen, self.errors])
         topology = pool_topology(cache.shape[1], pool, self.errors.shape[1] * self.cascor)
-        backend, batch = make_backend(topology), Batches(np.arange(cases), cases, solver_rate=1.0)
+        backend, batch = (
+            make_backend(topology),
+            Batches(np.arange(samples), samples, solver_rate=1.0),
+        )
         start = np.pad(self.weights, ((0, cache.shape[1] - columns), (0, 0))).astype("f")
         backend.load({WEIGHTS: start, KINDS: self.kinds.astype("f")})
-        load, survey, climb = pool_steps(topology, cases, tuple(FUNCTIONS), "momentum", CONSTANTS)
+        load, survey, climb = pool_steps(topology, samples, tuple(FUNCTIONS), "momentum", CONSTANTS)
         arrays = {"features": cache, "targets": self.errors, "sample_weights": self.shares[:, None]}
         backend.run(
             load, {name: place(each.astype("f", "C")) for name, each in arrays.items()}, batch
@@ -81,18 +86,18 @@ def test_scores_and_their_slopes_match_the_definitions(cascor):
 @pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
 @pytest.mark.parametrize("cascor", [True, False], ids=["cascor", "cascade2"])
 @pytest.mark.parametrize(
-    ("cases", "columns", "outputs", "pool", "threads"),
+    ("samples", "columns", "outputs", "pool", "threads"),
     [(5, 2, 1, 1, 1), (257, 16, 1, 8, 1), (1537, 17, 3, 19, 3), (600, 130, 20, 40, 2)],
 )
 def test_an_epoch_on_kernels_matches_the_reference(
-    cpu, cascor, cases, columns, outputs, pool, threads, guarded
+    cpu, cascor, samples, columns, outputs, pool, threads, guarded
 ):
     def kernels(topology):
-        schedule = schedule_by_samples(cpu, topology, cases, threads)
+        schedule = schedule_by_samples(cpu, topology, samples, threads)
         assert schedule.partitions == threads
-        return CpuBackend(topology, cases, threads, cpu, schedule)
+        return CpuBackend(topology, samples, threads, cpu, schedule)
 
-    problem = Problem(cases, columns, outputs, pool, cascor)
+    problem = Problem(samples, columns, outputs, pool, cascor)
     expected = problem.one_epoch(ReferenceBackend)
     assert_same_parameters(problem.one_epoch(kernels, guarded), expected, 1e-4)
 

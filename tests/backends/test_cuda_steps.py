@@ -191,7 +191,7 @@ def test_graphs_follow_buffers_that_have_moved(gpu):
     assert_same_parameters(backend.parameters(), reference.parameters())
 
 
-def test_a_case_beyond_the_data_never_reaches_a_kernel(gpu):
+def test_a_sample_beyond_the_data_never_reaches_a_kernel(gpu):
     step, arrays = training_step(SMALL, PLAIN, "adam", CONSTANTS), random_arrays(SMALL, 9, PLAIN)
     with pytest.raises(ValueError, match="kernels need"):
         CudaBackend(SMALL).run(step, arrays, shuffled_batches(10, 5))

@@ -213,8 +213,8 @@ def test_pruned_layers_show_their_density_and_domain():
     fitted(PIXELS, LABELS)
     model = open_model(Path("python.model")).model
     topology, parameters = model.members[0].topology, dict(model.members[0].parameters)
-    (intake, convolution, *rest), (hidden, output) = topology.stages, topology.layers
-    stages = (intake, replace(convolution, pruned=True, domain=Winograd.of(2, 3)), *rest)
+    (first_stage, convolution, *rest), (hidden, output) = topology.stages, topology.layers
+    stages = (first_stage, replace(convolution, pruned=True, domain=Winograd.of(2, 3)), *rest)
     topology = replace(topology, stages=stages, layers=(replace(hidden, pruned=True), output))
     parameters["conv1.weights"] = np.eye(4, dtype=np.float32)[..., None, None].repeat(4, axis=3)
     parameters["dense1.weights"] = parameters["dense1.weights"] * (np.arange(16) < 2)

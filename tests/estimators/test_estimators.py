@@ -144,7 +144,7 @@ def test_validation_data_is_only_watched_without_early_stopping():
     assert watched.history_["validation_loss"][-1] == pytest.approx(expected, rel=1e-5)
 
 
-def test_the_hold_out_is_stratified_and_spares_a_lone_case():
+def test_the_hold_out_is_stratified_and_spares_a_lone_sample():
     labels = np.repeat(np.arange(4, dtype=np.int32), [600, 398, 1, 1])
     training, validation = hold_out(Dataset.whole(np.zeros((1000, 1)), labels), 0.1, 0, True)
     assert np.bincount(labels[validation.samples], minlength=4).tolist() == [60, 40, 0, 0]

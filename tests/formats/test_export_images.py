@@ -111,10 +111,10 @@ def test_weights_in_winograds_domain(outputs, size, padding, shape):
 @pytest.mark.parametrize("domain", [0, 4])
 def test_each_edge_has_its_own_padding(domain):
     topology = image_topology([Conv2D(4, padding=2), AvgPool2D(5, 2, 2)], (9, 12, 3), domain)
-    intake, convolution, pooling = topology.stages
+    first_stage, convolution, pooling = topology.stages
     convolution = replace(convolution, window=Window((3, 3), (1, 1), (4, 1), (0, 3)))
     pooling = replace(pooling, window=Window((5, 5), (2, 2), (3, 0), (1, 4)))
-    topology = replace(topology, stages=(intake, convolution, pooling))
+    topology = replace(topology, stages=(first_stage, convolution, pooling))
     assert_runs_like_reference(Net(topology, image_parameters(topology)))
 
 

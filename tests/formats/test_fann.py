@@ -234,7 +234,7 @@ def test_loaded_networks_are_saved_and_train_on(exported):
     assert cascade.n_units_ > 2
 
 
-def test_a_shortcut_network_with_sigmoid_outputs_takes_lessons():
+def test_a_shortcut_network_with_sigmoid_outputs_can_be_trained_further():
     labels = (np.sin(3 * X[:, 0]) > X[:, 1]).astype(int)
     CascadeClassifier(max_units=1, random_state=0).fit(X, labels).export("a.net")
     cascade = brisknet.load("a.net")

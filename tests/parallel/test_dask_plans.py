@@ -187,7 +187,7 @@ def test_merging_drops_the_unfit_leads_on_and_falls_back_after_a_setback():
     assert merger.start_from(net(1)) == net(1)
 
 
-def test_only_adam_takes_longer_steps_and_only_in_company():
+def test_only_adam_takes_longer_steps_and_only_with_several_workers():
     adam, sgd = Merger([], "adam"), Merger([], "sgd")
     assert (
         adam.rate_multiplier(1)

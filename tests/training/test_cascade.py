@@ -218,7 +218,7 @@ def test_reaching_max_units_gives_the_best_so_far():
 
 
 @pytest.mark.parametrize("how", ["partial_fit", "warm_start", "saved"])
-def test_lessons_keep_the_frozen_units(how, tmp_path):
+def test_incremental_fits_keep_the_frozen_units(how, tmp_path):
     x, y = puzzles.two_spirals()
     inner = np.hypot(*x.T) < 3
     model = CascadeClassifier(early_stopping=False, warm_start=True, random_state=0)
@@ -235,7 +235,7 @@ def test_lessons_keep_the_frozen_units(how, tmp_path):
     assert model.history_["epochs"] == sorted(model.history_["epochs"])
 
 
-def test_a_lesson_of_one_row_or_a_bad_one_loses_nothing(digits):
+def test_an_incremental_fit_of_one_row_or_a_bad_one_loses_nothing(digits):
     x, y = digits
     model = CascadeClassifier(max_units=3, random_state=0).fit(x, y)
     assert model.partial_fit(x[:1], y[:1]).score(x, y) > 0.97

@@ -29,7 +29,7 @@ def epoch(data, shuffle):
     return list(epoch_order(data, shuffle, batch=32, stride=640))
 
 
-def test_every_case_comes_once_in_whole_batches(data):
+def test_every_sample_comes_once_in_whole_batches(data):
     assert data.mapped
     parts = epoch(data, Shuffle(1, 0))
     assert np.sort(np.concatenate(parts)).tolist() == list(range(ROWS))

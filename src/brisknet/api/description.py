@@ -84,13 +84,13 @@ def _description(content: ModelFile) -> dict[str, Any]:
         "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
         "inputs": describe_inputs(model.encoding),
         **describe_network(model, history),
-        **_make_up(model, history),
+        **_size_and_activations(model, history),
         "settings": settings,
         **describe_training(history, model.members[0].topology.hidden_units()),
     }
 
 
-def _make_up(model: Model, history: History) -> dict[str, Any]:
+def _size_and_activations(model: Model, history: History) -> dict[str, Any]:
     network = model.members[0]
     if network.topology.stages:
         return {"parameters": parameter_count(network, network.topology.learnt())}
@@ -119,6 +119,7 @@ def describe_network(model: Model, history: History) -> dict[str, Any]:
 
 
 def _outline(topology: Topology) -> str:
+    """Give the layers' widths, as in 4-100-3, after any image size and count of convolutions."""
     widths = "-".join(map(str, topology.widths().values()))
     if not topology.stages:
         return widths
@@ -129,7 +130,8 @@ def _outline(topology: Topology) -> str:
 def _activations(network: Net, history: History) -> list[str]:
     """List the activations.
 
-    A cascade's layers are many and a bag's vary, so theirs are named once for each kind.
+    A cascade has many layers and a bagged ensemble's members differ, so for those each hidden
+    activation is named once.
     """
     *hidden, output = (layer.activation for layer in network.topology.layers)
     return [*(hidden if type(history) is History else dict.fromkeys(hidden)), output]

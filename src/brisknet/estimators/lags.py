@@ -94,11 +94,11 @@ def outputs(lags: Lags, encoding: Lagged, predictor: Predictor, hardware: Hardwa
 def _learnt(lags: Lags, table: Table) -> Series:
     if lags.lags is None:
         raise BrisknetError("say how many steps the network sees, as in Lags(series, 24)")
-    outlook = ForecastSpec(lags.lags, 1 if lags.horizon is None else lags.horizon, lags.difference)
+    spec = ForecastSpec(lags.lags, 1 if lags.horizon is None else lags.horizon, lags.difference)
     own, more = (
         [table.name_of(each) for each in columns_in(names)] for names in (lags.target, lags.inputs)
     )
-    return learn_series(table, outlook, own, more, lags.group)
+    return learn_series(table, spec, own, more, lags.group)
 
 
 def _add_index(table: Table, given: Any, clock: Source | None) -> None:

@@ -1,6 +1,6 @@
 """What `brisknet tune` searches: training steps, convolutions and the products of `brisknet.ops`.
 
-Each is a `Problem`: it has a default strategy, neighbours to try, and probes that check a
+Each is a `TuningProblem`: it has a default schedule, neighbours to try, and probes that check a
 candidate's results before it is timed. `tune` shares a budget of time among them.
 """
 

@@ -1,4 +1,4 @@
-"""The names of a loaded network's settings for each family, and the plain values that they take."""
+"""Which settings a `brisknet.Network` has for each kind of model, and their values as JSON."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -20,22 +20,25 @@ SETTINGS: dict[str, type[MLPSettings | CascadeSettings]] = {
     "cascade": CascadeSettings,
 }
 OUTLINE = ("model", "task", "inputs", "outputs")
+"""The settings that every network has, whatever its kind."""
 TOPOLOGY = {
     "mlp": (*OUTLINE, "hidden_layer_sizes", "activation", "output_activation"),
     "cascade": (*OUTLINE, "units", "output_activation"),
 }
+"""The settings that give a network its shape."""
 _OF_A_WHOLE_FIT = {
     *(each.name for kind in (ParallelSettings, ColumnSettings) for each in fields(kind)),
     *("early_stopping", "validation_fraction", "success_error", "max_fun", "warm_start", "verbose"),
 }
 """Settings that a loaded network lacks, as its caller divides the data and says when to stop."""
-_IDLE = {"mlp": _OF_A_WHOLE_FIT, "cascade": {*_OF_A_WHOLE_FIT, "n_iter_no_change"}}
+_UNUSED = {"mlp": _OF_A_WHOLE_FIT, "cascade": {*_OF_A_WHOLE_FIT, "n_iter_no_change"}}
 PARAMETERS = {
     model: tuple(
-        each.name for each in fields(kind) if each.name not in {*TOPOLOGY[model], *_IDLE[model]}
+        each.name for each in fields(kind) if each.name not in {*TOPOLOGY[model], *_UNUSED[model]}
     )
     for model, kind in SETTINGS.items()
 }
+"""The settings of training, such as the solver and its learning rate."""
 _SWITCHES = {
     each.name
     for kind in SETTINGS.values()

@@ -1,6 +1,6 @@
 """The planner's cost model: each plan's time and memory, from a fit's size and a few speeds.
 
-docs/scaling-out.md says it in words.
+docs/scaling-out.md describes the plans and explains the model.
 """
 
 import math
@@ -34,7 +34,7 @@ from brisknet.tuning.schedules import UPDATE_ROWS, KernelSchedule
 
 _FLOAT = 4
 _COPIES = 3
-"""Counts the weights and two moments."""
+"""The floats kept for each weight: itself, and the optimiser's two moments."""
 _STORED_GRADIENT = 0.5
 """What a gradient adds to an update's cost when it has to leave the registers."""
 _FORWARD = 0.4
@@ -42,7 +42,7 @@ _FORWARD = 0.4
 _JUDGED = 2
 """The networks scored one after another in a round: a worker's, and the mean."""
 _UNEVENNESS = 0.1
-"""How much a chip's time varies from round to round. A round waits for the slowest."""
+"""How much a worker's time varies in the rounds of `chips`. A round waits for the slowest."""
 _INTO_FRESH_MEMORY = 1e9
 """The bytes a second of a copy into fresh memory."""
 _FEWEST_UNITS = 24
@@ -126,11 +126,11 @@ class Interconnect(NamedTuple):
     """The latency and bandwidth between processes."""
 
     latency: float
-    """Seconds."""
+    """The seconds that an empty message takes."""
     bandwidth: float
     """Bytes a second."""
     sharers: int = 0
-    """So many workers could read data where it lies."""
+    """How many workers share this machine's memory, and so need no copy of the data sent."""
 
     def sending(self, floats: float) -> float:
         """Give the seconds that one message takes."""
@@ -167,7 +167,7 @@ class Cost:
 
     @property
     def rate_ip(self) -> float:
-        """The time over one worker's: the grid paper's equation 1. Below 1, the plan pays."""
+        """The plan's time divided by one worker's (the grid paper's equation 1): under 1 pays."""
         return self.seconds / self.local
 
 
@@ -183,6 +183,7 @@ def alone_cost(work: Workload, throughput: Throughput) -> Cost:
 
 
 def _replicas(work: Workload, machine: Machine, ranks: int) -> Cost:
+    """Cost `replicas`: ranks divide the rows, and all-reduce the gradients at every step."""
     throughput, weights = machine.throughput, work.topology.connections()
     compute = work.steps * throughput.step * (1 + _STORED_GRADIENT) + _on_own_rows(
         work, throughput, ranks
@@ -193,7 +194,11 @@ def _replicas(work: Workload, machine: Machine, ranks: int) -> Cost:
 
 
 def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
-    """Cost `ring`: slabs go round forwards, as buckets, and above the first layer backwards."""
+    """Cost `ring`: ranks divide the rows and the weights, which travel round the ring in slabs.
+
+    A slab makes one lap for the forward pass and one to sum its gradient. Above the first layer it
+    makes a third, for the backward pass.
+    """
     throughput, shapes, exchange = machine.throughput, work.topology.shapes(), 0.0
     slices = math.ceil(work.batch / ranks / KernelSchedule.slice_rows)
     for number, layer in enumerate(work.topology.layers):
@@ -210,6 +215,7 @@ def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
 
 
 def _split(work: Workload, machine: Machine, ranks: int) -> Cost | None:
+    """Cost `split`: ranks divide the hidden units, and all-reduce in each pair of layers."""
     topology, shapes, local = (
         work.topology,
         work.topology.shapes(),
@@ -220,9 +226,9 @@ def _split(work: Workload, machine: Machine, ranks: int) -> Cost | None:
         if first.units < ranks:
             return None
         inputs = shapes[first.weights][0]
-        units, each = math.ceil(first.units / ranks), inputs + 1 + second.units
-        own -= (first.units - units) * each
-        waste += (max(units, _FEWEST_UNITS) - units) * each
+        units, per_unit = math.ceil(first.units / ranks), inputs + 1 + second.units
+        own -= (first.units - units) * per_unit
+        waste += (max(units, _FEWEST_UNITS) - units) * per_unit
         for width in (second.units, inputs) if number else (second.units,):
             exchange += machine.mpi.adding_up(work.batch * width, ranks)
     memory = _FLOAT * _COPIES * own + _held(work)
@@ -278,6 +284,7 @@ def _held(work: Workload) -> int:
 
 
 def _with_all_data(work: Workload, one: Cost) -> float:
+    """Give the memory of a Dask worker, which holds the whole of the data."""
     return one.memory - _held(work) + work.data_bytes
 
 

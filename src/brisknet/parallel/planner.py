@@ -52,7 +52,8 @@ DASK_LATENCY = 0.005
 """The seconds that a scheduler adds, each way."""
 _FLOATS = 1 << 19
 _A_SMALL_NET = 4, 1024
-"""Arrays and their floats. A single number takes a short cut that no gradient does."""
+"""The shape of the message that measures latency: four arrays, as of a small network's gradients.
+MPI sends a single number by a short cut that no gradient takes."""
 _SHARED_MEMORY = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
 
 
@@ -88,10 +89,10 @@ def choice_for_cluster(
 def quickest(
     work: Workload, machine: Machine, workers: int, engine: Container[str], here: Cost, room: float
 ) -> tuple[Any, Cost]:
-    """Pick the quickest of an engine's plans, or None for one process, whose cost is `here`.
+    """Pick the quickest of the plans named in `engine`, or None for one process, costing `here`.
 
-    Plans that need more memory than there is `room` come last. Those that train more networks than
-    were asked for are left out: they make a better model, not a sooner one.
+    Plans that need more than `room` bytes for a worker come last. Those that train more networks
+    than were asked for are left out: they make a better model, not a sooner one.
     """
     extra = ("trials",) if work.networks > 1 else ("trials", "ensemble")
     plans = [each for each in work.plans if each in engine and each not in extra and workers > 1]
@@ -168,6 +169,7 @@ def _timers(
 def between_ranks(world: "World") -> Interconnect:
     """Time all-reduce, and give the link that explains the first rank's times."""
     few, many = np.zeros(_A_SMALL_NET, np.float32), np.zeros(_FLOATS, np.float32)
+    # A link of unit latency or bandwidth counts an all-reduce's messages, or its bytes.
     hops, volume = (
         Interconnect(1, 1).adding_up(0, world.size),
         Interconnect(0, 1).adding_up(_FLOATS, world.size),

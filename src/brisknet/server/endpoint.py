@@ -78,7 +78,7 @@ class Certificate(NamedTuple):
     key_file: Path | None = None
     """Without one, the key is in `file`."""
     fingerprint: bytes | None = None
-    """Its SHA-256 hash, if no authority vouches for it."""
+    """The certificate's SHA-256 hash, if it is self-signed."""
 
 
 def own_certificate(folder: Folder, hosts: list[str]) -> Certificate:
@@ -95,6 +95,7 @@ def own_certificate(folder: Folder, hosts: list[str]) -> Certificate:
 
 
 def _kept(folder: Folder) -> x509.Certificate | None:
+    """Read the folder's certificate, if it has one and its key."""
     if not (folder.recalled(CERTIFICATE_KEY) and (text := folder.recalled(CERTIFICATE))):
         return None
     try:
@@ -105,6 +106,7 @@ def _kept(folder: Folder) -> x509.Certificate | None:
 
 
 def _made(folder: Folder, hosts: list[str]) -> x509.Certificate:
+    """Make a key and a self-signed certificate, and store both in the folder."""
     key = ec.generate_private_key(ec.SECP256R1())  # browsers do not take Ed25519
     certificate = _signed(key, hosts)
     key_text = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
@@ -119,7 +121,7 @@ def _signed(key: ec.EllipticCurvePrivateKey, hosts: list[str]) -> x509.Certifica
     serial, public = x509.random_serial_number(), key.public_key()
     title = f"brisknet server {serial % 16**8:08x}"  # stores of trusted ones go by the name
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, title)])
-    names = [_entry(each) for each in dict.fromkeys((*hosts, *_THROUGH_A_TUNNEL))]
+    names = [_alternative_name(each) for each in dict.fromkeys((*hosts, *_THROUGH_A_TUNNEL))]
     start = datetime.now(UTC) - _CLOCKS_DIFFER_BY
     return (
         x509.CertificateBuilder(name, name, public, serial, start, start + _LIFETIME)
@@ -132,7 +134,7 @@ def _signed(key: ec.EllipticCurvePrivateKey, hosts: list[str]) -> x509.Certifica
     )
 
 
-def _entry(host: str) -> x509.GeneralName:
+def _alternative_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:

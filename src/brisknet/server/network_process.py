@@ -25,7 +25,7 @@ _DATA = Format("brisknet network data", "loaded network's data", version=1)
 
 
 def serve(parent: Parent, limits: str) -> None:
-    """Answer the server's calls, until it has gone."""
+    """Answer the server's calls until the server has gone. `limits` is `Limits` as JSON."""
     holder, calls = _Holder(Limits(**json.loads(limits))), parent.listen()
     while True:
         if (call := NetworkCall(*calls.get())).command == UNLOAD:
@@ -113,6 +113,7 @@ class _StoredEngine(Engine):
         require_few_bytes(4 * count, self._limits.part_bytes(), "the values of so many rows")
 
     def _keep(self, contents: EngineState) -> None:
+        """Write the new state to disk, with its data if that has changed, and then adopt it."""
         data, data_file = contents.samples.arrays, self._data_file
         require_few_bytes(_bytes_of(data), self._limits.part_bytes(), "the data")
         try:
@@ -148,6 +149,7 @@ class _StoredEngine(Engine):
 
 
 def _serialised(contents: EngineState, data_file: str | None) -> tuple[dict[str, Any], Arrays]:
+    """Divide a network's state into what is stored as JSON and its named arrays."""
     learnt = contents.learnt
     solver = learnt.solver or Snapshot(None, {})
     facts = {

@@ -1,6 +1,7 @@
 """The tuner's moves: the tilings and schedules that are one change away from a given one.
 
-Moves that compile nothing come first.
+A tiling is the register tile and cache blocks of one matrix product. A schedule is a tiling for
+each layer, with the number of partitions among threads. Moves that compile nothing come first.
 """
 
 from collections.abc import Iterator
@@ -65,6 +66,7 @@ def for_network(
 
 
 def _blockings(tiling: Tiling) -> Iterator[Tiling]:
+    """Yield the same tile with packing switched, and with other cache blocks."""
     yield replace(tiling, packs=not tiling.packs)
     yield from (replace(tiling, depth_block=each) for each in _DEPTH_BLOCKS)
     yield from (replace(tiling, block_floats=each) for each in _BLOCK_FLOATS)

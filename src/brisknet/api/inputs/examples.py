@@ -128,7 +128,7 @@ class Examples(ABC):
 
 @dataclass(frozen=True, eq=False)
 class RowExamples(Examples):
-    """RowExamples or images with their targets."""
+    """Rows or images with their targets."""
 
     features: Features
     answers: NDArray[Any]
@@ -139,11 +139,11 @@ class RowExamples(Examples):
         return len(self.answers if self.samples is None else self.samples)
 
     def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
-        tally = Scores(predictor.model.decoding)
+        scores = Scores(predictor.model.decoding)
         for piece in in_pieces(len(self), self._rows_at_once(predictor.model.decoding)):
             rows = piece if self.samples is None else self.samples[piece]
-            tally.add(predictor.outputs(self.features[rows], hardware), self.answers[rows])
-        return tally.figures()
+            scores.add(predictor.outputs(self.features[rows], hardware), self.answers[rows])
+        return scores.figures()
 
     def dataset(self, decoding: Decoding) -> Dataset:
         pieces = (

@@ -80,8 +80,8 @@ def point_out_other_range(pixels: PixelBatch, path: Path, model: Model) -> None:
     """
     assert isinstance(model.encoding, Pixels)
     network = model.members[0]
-    intake = network.topology.stages[0]
-    mean, scale = (network.parameters[intake.parameter(role)] for role in ("mean", "scale"))
+    normalisation = network.topology.stages[0]
+    mean, scale = (network.parameters[normalisation.parameter(role)] for role in ("mean", "scale"))
     sample = pixels[:: max(1, len(pixels) // _SAMPLE_IMAGES)]
     learnt, found = np.hypot(mean, scale).mean(), np.sqrt(np.square(sample, dtype=float).mean())
     if found > _FAR_OFF * learnt or (sample.dtype != np.uint8 and learnt > _FAR_OFF * found):

@@ -40,7 +40,7 @@ class ProblemReader(TableReader):
     class_weight: list[str]
     image_size: Size | None = None
     windowing: Windowing | None = None
-    outlook: ForecastSpec | None = None
+    forecast: ForecastSpec | None = None
     rate_is_for_classes: bool = False
 
     def reads_like(self, other: "ProblemReader") -> bool:
@@ -59,10 +59,10 @@ class ProblemReader(TableReader):
         return TrainingProblem(settings, job, examples, class_weight)
 
     def _unweighted(self) -> TrainingProblem:
-        if self.outlook or self.windowing:
+        if self.forecast or self.windowing:
             self.refuse(["sample_weight"], "a window is made of several rows")
-        if self.outlook:
-            return forecast_problem(self, self.outlook)
+        if self.forecast:
+            return forecast_problem(self, self.forecast)
         if self.windowing:
             return self.windowing.problem(self)
         if not family_of(self.settings).takes_images:
@@ -151,7 +151,7 @@ class RequestInputs:
             class_weight=request.class_weight,
             image_size=None if size is None else _image_size(size),
             windowing=self._windowing(model_options) if shape == "windows" else None,
-            outlook=_outlook(model_options) if shape == "forecast" else None,
+            forecast=_forecast_spec(model_options) if shape == "forecast" else None,
             rate_is_for_classes=models.takes_qnstrn_rate(model_options),
         )
 
@@ -185,7 +185,7 @@ class RequestInputs:
         return Windowing(framing, given.get("bands"), self.request.norms, self.test)
 
 
-def _outlook(given: Mapping[str, Any]) -> ForecastSpec:
+def _forecast_spec(given: Mapping[str, Any]) -> ForecastSpec:
     if "lags" not in given:
         raise BrisknetError("a forecast needs --lags: how many of the latest rows it starts from")
     difference = {"yes": True, "no": False}.get(given.get("difference", "auto"))

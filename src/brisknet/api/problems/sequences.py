@@ -89,7 +89,7 @@ def _decoded(framed: Framed, reader: TableReader) -> tuple[Framed, Decoding]:
     return framed, classes_for(reader.settings, framed.classes())
 
 
-def forecast_problem(reader: TableReader, outlook: ForecastSpec) -> TrainingProblem:
+def forecast_problem(reader: TableReader, spec: ForecastSpec) -> TrainingProblem:
     """Read a table's series, for a network that forecasts them."""
     if reader.categorical or reader.task == "classification" or reader.data.labels:
         raise BrisknetError(
@@ -98,7 +98,7 @@ def forecast_problem(reader: TableReader, outlook: ForecastSpec) -> TrainingProb
         )
     table = ordinary(reader.table([reader.group] if reader.group else []))
     targets, inputs, unused = map(table.names_in, (reader.targets, reader.numeric, reader.drop))
-    series = learn_series(table, outlook, targets, inputs, reader.group, unused)
+    series = learn_series(table, spec, targets, inputs, reader.group, unused)
     if not targets and series.encoding.forecast > 1:
         raise BrisknetError(f"name the column to forecast with --target: {table.listing()}")
     _explain(announced(series))

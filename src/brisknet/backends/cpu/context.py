@@ -15,7 +15,7 @@ from brisknet.model.step import Step
 from brisknet.tuning import convolutions
 from brisknet.tuning.schedules import LayerSplit
 
-# Keys of `Task`. For a buffer, the key is otherwise the number of groups that divide its columns.
+# Keys of `CpuTask`. A buffer's key is otherwise the number of groups that divide its columns.
 BY_ROWS, OWN_COPY = 1, "own copy"
 
 

@@ -66,7 +66,8 @@ class RewritingBackend(Backend):
         return lambda: self._world.total(take_step())
 
     @abstractmethod
-    def _rewritten(self, step: Step) -> Step: ...
+    def _rewritten(self, step: Step) -> Step:
+        """Give the step as this rank runs it, with the plan's collective operations."""
 
     def _local_step(self, step: Step) -> Step:
         if step not in self._steps:
@@ -74,10 +75,10 @@ class RewritingBackend(Backend):
         return self._steps[step]
 
     def _gathered(self) -> Arrays:
-        """Join the ranks' shares into whole parameters, and free the local back end first."""
-        shares = self.parameters()
+        """Join the ranks' shards into whole parameters, and free the local back end first."""
+        shards = self.parameters()
         self._local.clear()
-        return {name: self.whole_of(name, shares.pop(name)) for name in list(shares)}
+        return {name: self.whole_of(name, shards.pop(name)) for name in list(shards)}
 
 
 class ReplicasBackend(RewritingBackend):
@@ -112,7 +113,7 @@ class ReplicasBackend(RewritingBackend):
         return self._summing_gradients(step, but=())
 
     def _summing_gradients(self, step: Step, but: Container[str]) -> Step:
-        """Put an all-reduce of the gradients before the updates, `but` for those parameters."""
+        """Put an all-reduce of the gradients before the updates, except for those in `but`."""
         world, learning = self._world, (Gradient, Update)
         names = [each.parameter for each in step.operations if isinstance(each, learning)]
         gradients = tuple(gradient_of(name) for name in dict.fromkeys(names) if name not in but)
@@ -137,8 +138,9 @@ class SplitBackend(RewritingBackend):
     def __init__(self, topology: Topology, local: CpuBackend, world: World) -> None:
         super().__init__(topology, local, world)
         self._axes: dict[str, int] = {}
-        """Along which each divided parameter is cut."""
+        """The axis along which each divided parameter is cut."""
         self._units: dict[str, range] = {}
+        """This rank's units of each divided layer."""
         for first, second in pairs_in(topology):
             self._axes |= {first.weights: 1, first.bias: 0, second.weights: 0}
             self._units[first.name] = world.own(first.units)
@@ -173,16 +175,17 @@ class SplitBackend(RewritingBackend):
         return replace(step, operations=tuple(operations), widths=widths)
 
     def _local_form(self, each: Operation) -> Iterator[Operation]:
+        """Yield what this rank does in place of one operation of the whole network."""
         world = self._world
         match each:
             case Forward() if each.output in self._units:
-                yield _keyed(each, self._units[each.output])
+                yield _with_dropout_offset(each, self._units[each.output])
             case Forward() if each.input in self._units:
                 yield Forward(each.input, each.weights, None, each.output, "identity")
                 yield Collective((each.output,), world.all_reduce)
                 yield Activate(each)
             case Backward() if each.values in self._units:
-                yield _keyed(each, self._units[each.values])
+                yield _with_dropout_offset(each, self._units[each.values])
             case Backward() if each.weights in self._axes:  # the derivative is a mere factor
                 yield from (each, Collective((each.output,), world.all_reduce))
             case ComputeLoss():
@@ -205,7 +208,7 @@ def local_topology(topology: Topology, world: World) -> Topology:
     return replace(topology, layers=tuple(layers))
 
 
-def _keyed(operation: Forward | Backward, units: range) -> Any:
+def _with_dropout_offset(operation: Forward | Backward, units: range) -> Any:
     """Make dropout draw for these units what it would in the whole layer."""
     dropout = operation.dropout and replace(operation.dropout, first_unit=units.start)
     return replace(operation, dropout=dropout)

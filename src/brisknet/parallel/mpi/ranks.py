@@ -81,7 +81,7 @@ class _RankGroup(ProcessGroup):
         cpu: Cpu | None = None,
         choose: Chooser = schedule_for,
     ) -> Backend:
-        """Make it with the first rank's strategy, since all exchange floats in its layout."""
+        """Make a back end with the first rank's schedule, in whose layout all exchange floats."""
         world, cpu, threads = self.world, cpu or host(), hardware.threads
         own = local_topology(topology, world) if self.plan == "split" else topology
         sharers = 1 if self.plan == "split" else world.size

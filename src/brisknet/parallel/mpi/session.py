@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _WAIT_FOR_OTHERS = 2.0
 """The seconds that a rank which has failed waits for the others to fail as well."""
 _open: list["World"] = []
+"""The ranks of the outermost session, while one is open."""
 _RANK_VARIABLES = "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"
 _SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 """Slurm's comes last, since `mpiexec` may use `srun` to start one helper on each node. A batch
@@ -99,6 +100,7 @@ def _started() -> Any:
 
 
 def _all_arrive(ranks: Any) -> bool:
+    """Wait briefly at a barrier, and tell whether every rank has reached it."""
     meeting, deadline = ranks.Ibarrier(), time.monotonic() + _WAIT_FOR_OTHERS
     while not meeting.Test():
         if time.monotonic() > deadline:
@@ -108,6 +110,7 @@ def _all_arrive(ranks: Any) -> bool:
 
 
 def _end_job(everyone: Any, error: BaseException) -> None:
+    """Print this rank's error, and abort all the ranks."""
     is_mistake = isinstance(error, BrisknetError | OSError)
     cause = printable(str(error)) if is_mistake else "".join(traceback.format_exception(error))
     print(f"brisknet: rank {everyone.rank}: {cause}", file=sys.__stderr__, flush=True)

@@ -24,7 +24,7 @@ from brisknet.hosts import with_port
 
 LOOPBACK = "127.0.0.1"
 _PATIENCE = {"distributed.deploy.lost-worker-timeout": "365d"}
-"""Dask reads this when a worker dies, and gives up for good one that takes longer to restart."""
+"""Dask reads this when a worker dies, and abandons a worker that takes longer to restart."""
 OWN_WORKERS = {
     **_PATIENCE,
     # Dask would set its workers' limit of one thread in this process too.
@@ -43,6 +43,7 @@ OWN_WORKERS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
+"""Dask's configuration for the workers that brisknet starts."""
 _NO_PAGES = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
 WORKER = {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL, **_NO_PAGES}
 _starting = threading.Lock()
@@ -101,8 +102,10 @@ def security_from(secret: str) -> Any:
 
 
 class _Scheduler(Scheduler):
+    """Dask's scheduler, which never looks for this machine's public address."""
+
     async def listen(self, *place: Any, **options: Any) -> None:
-        """Give loopback as this machine's own way to a listener on all addresses.
+        """Listen, and when that is on all addresses, tell local workers to use loopback.
 
         Dask would choose by looking up the route to a public name server.
         """
@@ -110,7 +113,7 @@ class _Scheduler(Scheduler):
 
 
 def _certificate(key: Ed25519PrivateKey) -> x509.Certificate:
-    """Sign a certificate with its own key. Ed25519 uses no chance, so it is the same each time."""
+    """Sign a certificate with its own key. Ed25519 is deterministic, so it never differs."""
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "brisknet")])
     start, end = (datetime(year, 1, 1, tzinfo=UTC) for year in (2000, 2999))
     return x509.CertificateBuilder(name, name, key.public_key(), 1, start, end).sign(key, None)
