@@ -104,7 +104,7 @@ SIGNATURES = {
     "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
     "train": "(data, target=None, *, verbose=None, **options)",
     "evaluate": "(model, data, *, verbose=None, **options)",
-    "sweep": "(data, *, verbose=None, **options)",
+    "sweep": "(data, target=None, *, verbose=None, **options)",
     "ops.conv2d": "(x, w, padding=0, stride=1, algorithm='auto', *, n_jobs=None)",
     "ops.convolve": "(a, v, mode='full', *, n_jobs=None)",
     "MLPClassifier.partial_fit": "(self, X, y=None, sample_weight=None, classes=None)",

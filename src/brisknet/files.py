@@ -51,8 +51,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def is_stream(path: Path) -> bool:
-    """Tell whether `path` is a pipe or a device, which must be written to and not replaced."""
-    return path.exists() and not path.is_file()
+    """Tell whether `path` must be written to and not replaced: a pipe, a device or a descriptor."""
+    is_descriptor = path.parent.as_posix() in ("/dev/fd", "/proc/self/fd")
+    return is_descriptor or is_standard_output(path) or (path.exists() and not path.is_file())
+
+
+def is_standard_output(path: Path) -> bool:
+    return path.as_posix() in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 
 def is_read_only(path: Path) -> bool:

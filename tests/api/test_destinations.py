@@ -3,6 +3,8 @@
 import os
 import shutil
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +160,18 @@ def test_python_replaces_neither_data_nor_a_read_only_file():
     with pytest.raises(BrisknetError, match="not a brisknet model"):
         model.save("people.csv")
     assert Path("people.csv").read_bytes() == before
+    Path("config.h").write_text("mine")
+    with pytest.raises(BrisknetError, match="delete that one"):
+        model.export("config.h")
     Path("people.model").chmod(0o400)
     with pytest.raises(PermissionError, match="read-only"):
         model.save("people.model")
+
+
+@posix_only
+def test_standard_output_by_its_name_is_added_to():
+    command = [sys.executable, "-m", "brisknet", "predict", "people.model", "new.csv"]
+    Path("log").write_text("before\n")
+    with Path("log").open("a") as log:
+        subprocess.run([*command, "-o", "/dev/stdout"], stdout=log, check=True)
+    assert Path("log").read_text().splitlines()[:2] == ["before", "y"]

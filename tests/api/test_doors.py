@@ -167,8 +167,53 @@ def test_a_client_takes_pythons_values(server):
     assert [each["options"]["hidden"] for each in found["trials"]] == ["4", "8,8"]
 
 
+def test_a_jobs_results_replace_no_file_of_the_users(server):
+    TABLE.to_csv("a.csv", index=False)
+    job = server.client.train("a.csv", target="kind", model="mlp", **QUICK).wait()
+    for name in "mine.txt", "mine.h", "mine.csv":
+        Path(name).write_text("mine")
+        with pytest.raises(BrisknetError, match="delete that one"):
+            job.predict("a.csv", name) if name.endswith(".csv") else job.download(name)
+        assert Path(name).read_text() == "mine"
+    with pytest.raises(BrisknetError, match="an input"):
+        job.predict("a.csv", "a.csv")
+    for probabilities in False, True:
+        job.predict("a.csv", "out.csv", probabilities=probabilities)
+
+
+def test_pruning_retrains_with_the_rows_weights(cli):
+    good = pd.DataFrame({"x": np.linspace(-1, 1, 100), "w": 1}).assign(y=lambda it: it["x"] > 0)
+    good.to_csv("good.csv", index=False)
+    wrong = good.assign(y=~good["y"], w=0)
+    pd.concat([good, wrong, wrong]).to_csv("a.csv", index=False)
+    options = "--model mlp --hidden 16 --epochs 60 --learning-rate 0.03 --seed 0"
+    cli(f"train a.csv --target y --sample-weight w {options}")
+    pruned = cli("prune a.model a.csv --densities 0.9 --epochs 60 --test good.csv --json").out
+    assert json.loads(pruned)["densities"][1]["accuracy"] > 0.95
+
+
 @pytest.mark.filterwarnings("ignore::brisknet.BrisknetWarning")
 class TestPython:
+    def test_a_frames_boolean_target_stays_boolean(self):
+        table = TABLE.assign(kind=TABLE["size"] > 0)
+        model = brisknet.train(table, "kind", class_weight={True: 2}, seed=0, members=1)
+        assert (model.predict(table) == table["kind"]).mean() > 0.9
+        assert model.class_weight == {True: 2}
+        assert brisknet.evaluate(model, table)["accuracy"] > 0.9
+
+    @pytest.mark.parametrize(
+        ("options", "message"),
+        [
+            ({"sample_weight": "kind"}, "names the target"),
+            ({"sample_weight": TABLE["worth"]}, "a column's name, and not its values"),
+            ({"labels": TABLE["kind"]}, "--labels must be a path"),
+            ({"epochs": True}, "--epochs must be a whole number"),
+        ],
+    )
+    def test_values_of_the_wrong_sort(self, options, message):
+        with pytest.raises(BrisknetError, match=message):
+            brisknet.train(TABLE, "kind", **options)
+
     @pytest.mark.parametrize("frame", [pd.read_csv, pl.read_csv])
     def test_a_frame_trains_as_its_file_does(self, frame):
         write_table()

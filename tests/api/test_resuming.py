@@ -1,5 +1,6 @@
 """`train` is killed at a chosen step of its writing, and `--resume` must end as if it never was."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -144,6 +145,13 @@ def test_a_forgotten_flag_loses_nothing(cli, interrupt):
     command = f"{TRAIN} --seed 0 {MODELS['adam']}"
     interrupt(command, 3)
     assert_ends_like_an_unbroken_run(cli, command, flag="")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses file modes")
+def test_a_private_models_checkpoint_is_private(interrupt):
+    Path("data.model").chmod(0o600)
+    interrupt(f"{TRAIN} {MODELS['adam']}", 2)
+    assert Path("data.model.checkpoint").stat().st_mode & 0o777 == 0o600
 
 
 def test_other_runs_leave_a_checkpoint_alone(cli, interrupt):

@@ -9,6 +9,8 @@ import pytest
 
 from brisknet import CascadeClassifier, TabularClassifier
 
+pytestmark = pytest.mark.filterwarnings("ignore::brisknet.BrisknetWarning")
+
 PEOPLE = np.arange(400) % 40
 FORMS = [
     "person{0}@clinic.example",
@@ -26,6 +28,8 @@ FORMS = [
     "DE02 1203 0000 0000 2020 {0:02}",
     "GB33BUKB202015555555{0:02}",
     "192.0.2.{0}",
+    "2.0.192.{0}:8080",
+    "0044 7700 9001{0:02}",
     "2001:db8::{0}",
     "00:00:5e:00:53:{0:02}",
     "1{0} Example Street",
@@ -35,6 +39,10 @@ FORMS = [
 BY_NAME = {
     "homePhone": "21255501{0:02}",
     "Card No.": "40000000000000{0:02}",
+    "contact_no": "98765 432{0:02}",
+    "Phone (work)": "138-1234-56{0:02}",
+    "ip": "10.0.0.{0}/24",
+    "street": "1{0} example street",
     "last_name": "Family{0}",
     "Customer Name": "Given Family{0}",
     "address": "Flat {0}, Example House",
@@ -44,6 +52,10 @@ LOOK_ALIKES = {
     "band": "{0}0000-{0}9999",
     "zip": "123{0:02}-6789",
     "version": "1.2.3.{0}",
+    "app_version": "14.2.1.{0}",
+    "product": "{0} GB Flash Drive",
+    "car": "20{0:02} Focus ST",
+    "revenue_mobile": "1234567{0:02}",
     "browser": "120.0.6099.{0}",
     "part": "AB12-34{0:02}",
     "drive": "{0} Wheel Drive",
@@ -79,6 +91,12 @@ def test_identifiers_are_ignored_by_their_form_or_their_columns_name(dtype):
     columns = {name: pd.Series(column(form), dtype=dtype) for name, form in forms.items()}
     columns["mobile"] = 2125550100 + PEOPLE
     assert fitted(columns).columns_ == {"age": "numeric", **dict.fromkeys(columns, "ignored")}
+
+
+def test_full_names_are_left_out_with_a_warning():
+    names = [f"{'ABCDEFGH'[who % 8]}nn {'KLMNO'[who // 8]}ee" for who in PEOPLE]
+    with pytest.warns(UserWarning, match="column 'name': left out as people's names"):
+        assert fitted({"name": names}).columns_["name"] == "ignored"
 
 
 def test_what_only_looks_like_them_is_kept():

@@ -77,3 +77,12 @@ def test_a_fit_replaces_what_was_assigned():
     with pytest.raises(BrisknetError, match="'softmax', not 'identity'"):
         model.out_activation_ = "identity"
     assert model.fit(X, KINDS).n_iter_ == 3 and list(model.classes_) == [0, 1, 2]
+
+
+def test_weights_that_were_kept_can_be_put_back():
+    model = MLPClassifier((5,), max_iter=3).fit(X, KINDS)
+    expected, best, bias = model.predict_proba(X), model.coefs_, model.intercepts_[1]
+    model.coefs_, model.intercepts_[1] = [0 * each for each in best], np.zeros(3)
+    np.testing.assert_allclose(model.predict_proba(X), 1 / 3, 1e-6)
+    model.coefs_, model.intercepts_[1] = best, bias
+    np.testing.assert_array_equal(model.predict_proba(X), expected)

@@ -2,6 +2,7 @@
 
 import glob
 import secrets
+import stat
 from dataclasses import asdict, replace
 from itertools import chain, count
 from pathlib import Path
@@ -46,6 +47,8 @@ def checkpoint_for(
         else:
             checkpoint.remove()
     checkpoint = CheckpointFile(path_for_a_new_run(first, others, resume))
+    if output.exists():  # it holds weights, and so is no more readable than the model
+        checkpoint.path.touch(stat.S_IMODE(output.stat().st_mode))
     if run["random_state"] is None:
         run["random_state"] = secrets.randbits(32)
     checkpoint.keep(_RUN, Snapshot(run, {}))

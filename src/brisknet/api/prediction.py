@@ -36,7 +36,7 @@ def predict(request: PredictRequest, listener: Listener) -> int:
         pieces = _predictions(Predictor(model), data, request, destination)
         first = next(pieces)  # most mistakes show here, before anything is written
         count = destination.write(chain([first], pieces), model.decoding, request.probabilities)
-        if request.output:
+        if destination.path:
             inform(f"Wrote {count:,} predictions to {request.output}.")
     return count
 

@@ -1,11 +1,9 @@
 """Writing predictions a piece at a time: CSV for people, and .npy or HTK for programs."""
 
 import csv
-import filecmp
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -21,8 +19,12 @@ from brisknet.data.sequences.htk import htk_bytes
 from brisknet.data.sequences.listing import kind_by_name
 from brisknet.data.sequences.source import USUAL_PERIOD
 from brisknet.errors import BrisknetError
-from brisknet.files import replacing
-from brisknet.formats.destinations import PREDICTIONS, check_csv_name, check_writable, keep_receipt
+from brisknet.files import is_standard_output
+from brisknet.formats.destinations import (
+    check_csv_name,
+    check_writable,
+    replacing_predictions,
+)
 from brisknet.terminal import printable
 
 _EACH = "*"
@@ -50,6 +52,7 @@ class PredictionWriter:
 
     @classmethod
     def checked(cls, path: Path | None, force: bool, *sources: Path) -> "PredictionWriter":
+        path = None if path and is_standard_output(path) else path
         destination = cls(path, force)
         if path and _EACH not in path.name:
             check_writable(path, *sources)
@@ -77,7 +80,7 @@ class PredictionWriter:
         if self.holds_outputs:
             return self._write_outputs(self.path, pieces, decoding)
         with (
-            self._replacing(self.path) as draft,
+            replacing_predictions(self.path, self.force) as draft,
             draft.open("w", newline="", encoding="utf-8") as file,
         ):
             return _write_csv(file, pieces, decoding, probabilities)
@@ -86,21 +89,8 @@ class PredictionWriter:
     def _suffix(self) -> str:
         return self.path.suffix.lower() if self.path else ""
 
-    @contextmanager
-    def _replacing(self, path: Path) -> Iterator[Path]:
-        """Give a draft that replaces only earlier predictions.
-
-        A file without a receipt may still be written again as it is, which loses nothing.
-        """
-        is_free = self.force or PREDICTIONS.may_replace(path)
-        with replacing(path) as draft:
-            yield draft
-            if not (is_free or filecmp.cmp(draft, path, shallow=False)):
-                raise PREDICTIONS.refusal(path)
-        keep_receipt(path)
-
     def _write_outputs(self, path: Path, pieces: Iterable[Predictions], decoding: Decoding) -> int:
-        with self._replacing(path) as draft, draft.open("wb") as file:
+        with replacing_predictions(path, self.force) as draft, draft.open("wb") as file:
             return (_write_htk if self._suffix == ".htk" else _write_npy)(file, pieces, decoding)
 
     def _write_each(self, pattern: Path, pieces: Iterable[Predictions], decoding: Decoding) -> int:

@@ -4,10 +4,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from brisknet.api.destinations import ModelDestination, Target, plot_file
 from brisknet.api.evaluation import examples_for
 from brisknet.api.inputs.sources import DataFile
-from brisknet.api.problems.weighting import with_class_weight
+from brisknet.api.inputs.targets import targets_in
+from brisknet.api.problems.weighting import weights_column, weights_in, with_class_weight
 from brisknet.api.progress import steps_progress
 from brisknet.api.reports import Result, UnfinishedError, table_lines
 from brisknet.backends.hardware import Hardware
@@ -15,7 +18,7 @@ from brisknet.config.requests import PruneRequest
 from brisknet.config.settings import AnySettings, ClassWeight, check
 from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Regression
+from brisknet.data.decoding import Classes, Regression, checked_weights
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, inform, listening, progress, remark
 from brisknet.experiments.pruning import PruningResult, PruningStudy, draw_pruning
@@ -109,7 +112,8 @@ def _settings_of(
 def _datasets(request: PruneRequest, model: Model) -> tuple[Dataset, Dataset | None]:
     """Read the samples to retrain on, and any to score on."""
     dialect = Dialect.of(request)
-    data = _dataset(DataFile(request.data, dialect, request.labels), model, request.target)
+    file = DataFile(request.data, dialect, request.labels)
+    data = _weighted(_dataset(file, model, request.target), file, model, request.target)
     if request.test:
         test = DataFile(request.test, dialect, request.test_labels, "test")
         return data, _dataset(test, model, request.target)
@@ -118,6 +122,21 @@ def _datasets(request: PruneRequest, model: Model) -> tuple[Dataset, Dataset | N
         "is too high and pruning seems to cost more than it does: give other rows with --test."
     )
     return data, None
+
+
+def _weighted(data: Dataset, file: DataFile, model: Model, targets: list[str]) -> Dataset:
+    """Weight the rows by the column that weighted them in training."""
+    if not (name := weights_column(model.encoding)):
+        return data
+    with listening(Listener()):  # the first reading has made the remarks
+        table = file.read_for(model.encoding, model.decoding)
+        rows = targets_in(file, table, model.decoding, targets).rows
+    if not table.has(name):
+        remark(f"{file.path} lacks the weights in {name!r}, so its rows all count alike.")
+        return data
+    weights = np.zeros(len(data.targets))
+    weights[data.samples] = weights_in(table[name].part(rows))
+    return replace(data, sample_weights=checked_weights(weights, len(weights)))
 
 
 def _dataset(file: DataFile, model: Model, targets: list[str]) -> Dataset:

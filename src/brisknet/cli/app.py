@@ -268,7 +268,10 @@ def tune(
     request = TrainRequest.of(options, data=data)
     if data is None:
         own = {"batch_sizes": batch_sizes, "error": error, "plot": plot}
-        needing_data = [*filter(_FOR_BATCH_SIZES.__contains__, options), *filter(own.get, own)]
+        needing_data = [
+            *filter(_FOR_BATCH_SIZES.__contains__, options),
+            *(name for name, it in own.items() if it is not None),
+        ]
         if needing_data:
             name = dashed(needing_data[0])
             raise BrisknetError(f"to use --{name}, name a table, as in: brisknet tune DATA")

@@ -48,6 +48,8 @@ class Setting:
     """What happens without the option, where the default's value does not tell."""
     option_allowed: Allowed | None = None
     """A narrower rule for the option."""
+    takes_frame: bool = False
+    """In Python, a data frame may stand in place of its path."""
     short: str | None = None
     """A second flag, such as -o."""
     is_local: bool = False
@@ -152,13 +154,22 @@ class Option:
                 owners.setdefault(_text(value), []).append(owner)
         if [len(each) for each in owners.values()] in ([], [len(self.defaults)]):
             return next(iter(owners), None)
-        return "; ".join(f"{value} for {', '.join(own)}" for value, own in owners.items())
+        shown = "; ".join(f"{value} for {', '.join(own)}" for value, own in owners.items())
+        return shown.replace("convnet", "images")  # its models have names of their own
 
     def checked(self, given: Any) -> Any:
         """Bring a value from Python, JSON or the command line to the option's one form."""
+        if self.type is Path and isinstance(given, str | os.PathLike):
+            return Path(given)
+        if self.type is Path and self.setting.takes_frame:
+            return given
         value = given.tolist() if hasattr(given, "tolist") else given
         if self.type is Path:
-            return Path(value) if isinstance(value, str | os.PathLike) else value
+            raise BrisknetError(f"{self.flag} must be a path, not a {type(given).__name__}")
+        if self.setting.metavar == "COLUMN" and getattr(given, "shape", None):
+            raise BrisknetError(f"{self.flag} must be a column's name, and not its values")
+        if isinstance(value, bool) and self.type in (int, float):
+            value = str(value)  # which no rule takes for a number
         if self.type == list[str]:
             if isinstance(value, Mapping):
                 return [f"{key}={'/'.join(map(_text, listed(it)))}" for key, it in value.items()]

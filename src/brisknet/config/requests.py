@@ -137,7 +137,8 @@ class LearningRequest(Request):
     ] = None
     class_weight: Annotated[list[str], settings.CLASS_WEIGHT] = field(default_factory=list)
     test: Annotated[
-        DataSource | None, Setting("Unseen rows or images to score on.", section=DATA)
+        DataSource | None,
+        Setting("Unseen rows or images to score on.", section=DATA, takes_frame=True),
     ] = None
     test_labels: Annotated[Path | None, _TEST_LABELS] = None
     norms: Annotated[

@@ -1,11 +1,13 @@
 """Recognising what identifies a person, so that it stays out of models and their exports.
 
 A model holds its categories and words verbatim, and is handed to people who never saw the table.
-Most identifiers are known by their form. Names and bare digits are known by their column's name.
+Most identifiers are known by their form. Where the form could be something else, such as a name or
+bare digits, the column's name decides.
 """
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from brisknet.data.table import Column
 
@@ -18,19 +20,22 @@ _FORMS = {
         | (?-i:[A-Z]{2}\d\d(?:[ ]?[A-Z\d]{4})(?:[ ]?\d{4}){2}(?:[ ]?[A-Z\d]{1,4}){0,5})""",
     "social security numbers": r"\d{3}-\d\d-\d{4} | (?-i:[A-Z]{2}(?:[ ]?\d\d){3}[ ]?[A-D])",
     "network addresses": rf"""
-        (?=\d\d){_OCTET}(?:\.{_OCTET}){{3}}
+        (?=(?:\d\d?\.){{0,3}}\d{{3}})  # with a part of three digits, which few versions have
+        {_OCTET}(?:\.{_OCTET}){{3}}(?:[:/]\d{{1,5}})?
         | [\da-f]{{2}}(?:[:-][\da-f]{{2}}){{5}}
         | [\da-f]{{4}}(?::[\da-f]{{1,4}}){{7}}
         | [\da-f]{{4}}(?::[\da-f]{{1,4}}){{0,5}}::[\da-f:]{{1,30}}""",
     "phone numbers": r"""
         (?: \+(?!\d+\.\d+(?![\d.]))[1-9](?:[ .()-]{0,3}\d){8,14}  # international, and no decimal
+        | 00[1-9]\d{0,2}[ -](?:[ .()-]{0,3}\d){8,12}
         | (?:1[ -])?\(\d{2,5}\)[ ]?\d{3,5}[ -]?\d{3,4}
         | (?:(?:00)?1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}
         | (?!\d\d[./-]\d\d[./-](?:19|20)\d\d\b|0\.)0(?=\d{1,4}[ ./-])(?:[ ./-]?\d){9,12}  # no date
         ) (?:[ ]?(?:x|ext\.?[ ]?)\d{1,5})?""",
     "street addresses": rf"""
-        \d{{1,5}}[a-z]?,?(?![ ](?:wheel|bed))  # not "4 Wheel Drive" or "3 Bed Terrace"
-        (?:[ ](?-i:[A-Z\d])[\w.'-]{{0,30}}){{1,3}}[ ](?:{_STREETS})
+        (?!(?:19|20)\d\d\b)\d{{1,5}}[a-z]?,?(?![ ](?:wheel|bed|lane\b))  # as in 4 Wheel Drive
+        (?:[ ](?-i:[A-Z][a-z][\w.'-]{{0,30}}|[A-Z]{{3,30}}|\d+(?:st|nd|rd|th)|[NSEW]\.?)){{1,3}}
+        [ ](?:{_STREETS})
         | (?:\w{{1,30}}[ -]?)(?:stra(?:ß|ss)e|str\.|straat|gasse)[ ]\d{{1,4}}[a-z]?
         | \d{{1,4}},?[ ]rue(?:[ ][\w'-]{{1,30}}){{1,4}}""",
 }
@@ -44,36 +49,69 @@ _IDENTIFIER = re.compile(
 _CLUE = re.compile(r"[\d@]")
 """Every form has one, and most categories and sentences have none."""
 
-_NUMBER = r"(?:[ ]?(?:number|num|no|nr))?[ ]?\d?"
-_COLUMNS = {
-    "people's names": r"""
-        (?:first|last|middle|full|sur|fore|given|family|maiden|user|customer|client|patient
-        |employee|student|person|contact)[ ]?name""",
-    "addresses": r"address(?:[ ]?(?:line[ ]?)?\d)? | e[ ]?mail",
-    "phone numbers": rf"(?:(?:tele|cell|mobile)?phone|mobile|tel|fax|msisdn){_NUMBER}",
-    "personal numbers": rf"""
-        (?:ssn|social[ ]?security|passport|iban|credit[ ]?card){_NUMBER}
-        | national[ ]?(?:id|insurance){_NUMBER}
-        | (?:card|account|licen[cs]e|nhs)[ ]?(?:number|num|no|nr)""",
-}
-_OF_DIGITS = ("phone numbers", "personal numbers")
-_FEWEST_DIGITS, _MOST_CHOICES, _SAMPLED_ROWS = 6, 30, 500
+_MOST_CHOICES, _SAMPLED_ROWS = 30, 500
+
+
+class _ColumnRule(NamedTuple):
+    """A kind of identifier that is known by its column's name, and by most of its cells."""
+
+    kind: str
+    name: str
+    """A pattern for the name's words, in lower case and with a space between them."""
+    cell: str
+    needs_many: bool = False
+    """A column of few values is only a choice, such as whether to send e-mail."""
+
+
+_NUMBER, _WORDS = r"(?:[ ]?(?:number|num|no|nr))", r".*[^\W\d].*"
+_WHOSE = "home|work|office|primary|secondary|contact|customer|client|user|patient|employee"
+_COLUMN_RULES = (
+    _ColumnRule(
+        "phone numbers",
+        rf"""phone|msisdn|\bcontact{_NUMBER}
+        | ^(?:(?:{_WHOSE})[ ]?)?(?:mobile|cell|tel|fax){_NUMBER}?[ ]?\d?$""",
+        r"(?!\d+\.\d+$)(?:[ +./()-]*\d){8,15}",
+    ),
+    _ColumnRule(
+        "personal numbers",
+        rf"""\b(?:ssn|social[ ]?security|passport|iban|national[ ]?(?:id|insurance)){_NUMBER}?$
+        | \b(?:card|account|licen[cs]e|nhs){_NUMBER}$ | ^credit[ ]?card$""",
+        r"(?!\d+\.\d+$)(?:\D*\d){6,34}\D*",
+    ),
+    _ColumnRule("network addresses", r"\b(?:ip|addr)\b", r"(?:\d{1,3}\.){3}\d{1,3}(?:[:/]\d+)?"),
+    _ColumnRule(
+        "people's names",
+        rf"""\b(?:first|last|middle|full|sur|fore|given|family|maiden|student|person
+        |{_WHOSE})[ ]?name$""",
+        _WORDS,
+        needs_many=True,
+    ),
+    _ColumnRule("people's names", "^name$", r"[A-Z][a-z]+(?: [A-Z]\.?)? [A-Z][a-z'-]+", True),
+    _ColumnRule(
+        "addresses",
+        r"\b(?:address(?:[ ]?(?:line[ ]?)?\d)?|street|e[ ]?mail(?:[ ]?id)?)$",
+        _WORDS,
+        needs_many=True,
+    ),
+)
 
 
 def identifiers_in(column: Column) -> str | None:
     """Name the kind of identifier that most of the column's cells are, if they are any."""
-    kind_by_name = _kind_by_name(column.name)
-    if column.cells.dtype.kind not in ("OUSTiuf" if kind_by_name in _OF_DIGITS else "OUST"):
+    rules = _rules_for(column.name)
+    if column.cells.dtype.kind not in ("OUSTiuf" if rules else "OUST"):
         return None
     words, codes = column.part(slice(None, None, len(column.cells) // _SAMPLED_ROWS + 1)).words
     cells = [word for code in codes.tolist() if (word := words[code]) is not None]
     kinds = Counter(filter(None, map(_kind_of_cell, cells)))
     if 2 * kinds.total() > len(cells):
         return kinds.most_common(1)[0][0]
-    if kind_by_name in _OF_DIGITS:
-        return kind_by_name if 2 * sum(map(_is_long_number, cells)) > len(cells) else None
-    if kind_by_name and len(column.words[0]) > _MOST_CHOICES and not column.holds_numbers():
-        return kind_by_name
+    for rule in rules:
+        fitting = sum(bool(re.fullmatch(rule.cell, each)) for each in cells)
+        if 4 * fitting > 3 * len(cells) and (
+            not rule.needs_many or len(column.words[0]) > _MOST_CHOICES
+        ):
+            return rule.kind
     return None
 
 
@@ -91,14 +129,7 @@ def _kind_of_cell(text: str) -> str | None:
     return _KINDS[(found.lastindex or 1) - 1] if found and 3 * len(found[0]) > len(text) else None
 
 
-def _kind_by_name(name: str) -> str | None:
-    """Guess from a name's last words: `home_phone` holds phone numbers, and `phone_model` not."""
+def _rules_for(name: str) -> list[_ColumnRule]:
+    """Find the rules that a column's name fits, whether it is in snake case or camel case."""
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-    fitting = (
-        kind for kind, form in _COLUMNS.items() if re.search(rf"\b(?:{form})$", words, re.VERBOSE)
-    )
-    return next(fitting, None)
-
-
-def _is_long_number(text: str) -> bool:
-    return sum(map(str.isdigit, text)) >= _FEWEST_DIGITS and not re.fullmatch(r"-?\d*\.\d+", text)
+    return [rule for rule in _COLUMN_RULES if re.search(rule.name, words, re.VERBOSE)]

@@ -41,6 +41,7 @@ from brisknet.data.vocabulary import (
     telling_words,
 )
 from brisknet.errors import BrisknetError
+from brisknet.events import remark
 
 MOST_CATEGORIES = 100_000
 _MOST_INDICATORS = 200
@@ -140,7 +141,7 @@ class SchemaInference:
         if told == "categorical":
             return self._categories(column, keeps_identifiers=True)
         if not told and (identifiers := identifiers_in(column)):
-            return _ignored(column, f"{identifiers}, which the model's file would give away")
+            return _left_out(column, identifiers)
         if column.declared_categorical and not told:
             return self._categories(column)
         if not told and dates.holds_dates(column):
@@ -173,7 +174,7 @@ class SchemaInference:
         recurring, seen = recurring_categories(column)
         categories = [each for each in recurring if keeps_identifiers or not has_identifier(each)]
         if recurring and not categories:
-            return _ignored(column, "identifiers, which the model's file would give away")
+            return _left_out(column, "identifiers")
         if len(categories) > MOST_CATEGORIES:
             raise BrisknetError(
                 f"{column.source}, column {column.name!r}: {len(categories):,} categories are more "
@@ -227,6 +228,16 @@ class SchemaInference:
             relevance(matrix, self.targets), self.encoder_options.sparse_inputs, least=0
         )
         return Selected(columns, used[kept], scales[kept], dense)
+
+
+def _left_out(column: Column, identifiers: str) -> _ColumnInputs:
+    """Ignore a column of personal identifiers, and remark on it, since that is only a guess."""
+    option = "--categorical or --numeric" if column.dialect.is_of_file else "categorical or numeric"
+    remark(
+        f"{column.source}, column {column.name!r}: left out as {identifiers}, which the model's "
+        f"file would give away. To learn from it, name it in {option}."
+    )
+    return _ignored(column, identifiers)
 
 
 def _ignored(column: Column, reason: str) -> _ColumnInputs:

@@ -65,7 +65,8 @@ def labels(column: Column, like: NDArray[Any] | None = None) -> NDArray[Any]:
         whole = (numbers == numbers.round()).all() and np.abs(numbers).max() < 2**53
         return numbers.astype(np.int64) if whole else numbers
     words, codes = column.words
-    if like is not None and like.dtype.kind == "b":
+    is_frames_boolean = column.cells.dtype.kind == "b" and not column.dialect.is_of_file
+    if is_frames_boolean if like is None else like.dtype.kind == "b":
         return np.array([str(word).lower() in ("true", "1") for word in words])[codes]
     spellings = {} if like is None else {word_for(each): each for each in like.tolist()}
     return np.array([spellings.get(word, word) for word in words], object)[codes]

@@ -29,7 +29,7 @@ from brisknet.data.sparse import SparseRows
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.formats import exporting, model_file, stored_settings
-from brisknet.formats.destinations import check_saving
+from brisknet.formats.destinations import EXPORT, check_saving
 from brisknet.model.model import Model
 from brisknet.training.job import Trained
 
@@ -47,6 +47,9 @@ class Assignable(property):
 
     def __set__(self, estimator: Any, value: Any) -> None:
         estimator._assign(self._name, value)
+
+    def __delete__(self, estimator: Any) -> None:
+        estimator._assign(self._name, None)
 
 
 def with_feature_names(model: Model, given: Any) -> Model:
@@ -123,7 +126,10 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the model for another program: `.onnx`, `.h` for C, or `.net` for FANN."""
-        exporting.write(Path(path), self._fitted.model)
+        if not EXPORT.may_replace(path := Path(path)):
+            exporting.check_name(path)
+            raise EXPORT.refusal(path, None)
+        exporting.write(path, self._fitted.model)
 
     @property
     def history_(self) -> dict[str, list[float]]:

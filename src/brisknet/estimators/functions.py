@@ -52,7 +52,8 @@ def train(
     Returns
     -------
     estimator
-        A fitted estimator, whose `report_` is what the command prints with `--json`.
+        A fitted estimator, whose `report_` is what the command prints with `--json`. It predicts
+        from raw columns. To fit anew, call `train` again: an MLP's own `fit` takes only numbers.
 
     Warns
     -----
@@ -113,12 +114,18 @@ def evaluate(
     return evaluation.evaluate(request, _Caller(verbose)).report
 
 
-def sweep(data: Any, *, verbose: bool | None = None, **options: Any) -> dict[str, Any]:
+def sweep(
+    data: Any,
+    target: str | Sequence[str] | None = None,
+    *,
+    verbose: bool | None = None,
+    **options: Any,
+) -> dict[str, Any]:
     """Compare settings by their score and training time, as the command `brisknet sweep` does.
 
     Parameters
     ----------
-    data : path or data frame
+    data, target
         As for `train`.
     verbose : bool, default=None
         As for `train`.
@@ -141,7 +148,9 @@ def sweep(data: Any, *, verbose: bool | None = None, **options: Any) -> dict[str
     >>> [each["options"] for each in found["trials"]]
     [{'hidden': '8'}, {'hidden': '16,16'}]
     """
-    return running.sweep(SweepRequest.of(options, data=_source(data)), _Caller(verbose)).report
+    return running.sweep(
+        SweepRequest.of(options | {"target": target}, data=_source(data)), _Caller(verbose)
+    ).report
 
 
 def _source(data: Any) -> Any:

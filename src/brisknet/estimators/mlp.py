@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
+from brisknet.allowed import listed
 from brisknet.config.declaring import documented
 from brisknet.config.settings import (
     FULL_BATCH,
@@ -28,7 +29,7 @@ from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.fitted import Assignable, FittedEstimator
 from brisknet.estimators.tasks import Classifier, Regressor
-from brisknet.model.network import Topology
+from brisknet.model.network import Arrays, Topology
 from brisknet.training.driver import StopReason
 from brisknet.training.job import Trained, TrainingJob
 from brisknet.training.trainer import Trainer
@@ -155,23 +156,29 @@ class PerceptronAttributes(FittedEstimator):
 
     def _parameters(self, names: list[str]) -> "_Parameters":
         assert isinstance(self._fitted, Trainer)
-        parameters = self._fitted.lend_parameters()
-        return _Parameters(parameters[name] for name in names)
+        return _Parameters(self._fitted.lend_parameters(), names)
 
 
 class _Parameters(list[NDArray[np.float32]]):
-    """A list in which assigning to an item writes into the model's array."""
+    """A list of the model's own arrays. Assigning to an item gives the model a new one.
+
+    The array that was there is left as it is, since the user may have kept it to put back later.
+    """
+
+    def __init__(self, parameters: Arrays, names: list[str]) -> None:
+        super().__init__(parameters[name] for name in names)
+        self._parameters, self._names = parameters, names
 
     def __setitem__(self, index: Any, new: Any) -> None:
         targets, sources = (
             (self[index], new) if isinstance(index, slice) else ([self[index]], [new])
         )
-        sources = [np.array(source, np.float32) for source in sources]
+        sources = [np.array(source, np.float32, order="C") for source in sources]
         wanted, given = ([each.shape for each in arrays] for arrays in (targets, sources))
         if wanted != given:
             raise BrisknetError(f"the network has arrays of the shapes {wanted}, not {given}")
-        for target, source in zip(targets, sources):
-            target[...] = source
+        self._parameters.update(zip(listed(self._names[index]), sources))
+        super().__setitem__(index, sources if isinstance(index, slice) else sources[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)  # a copy belongs to no model

@@ -5,18 +5,19 @@ their content. Predictions look just like a file of true labels, so each leaves 
 cache. Nothing heavy is imported here, since these checks come before any work.
 """
 
+import filecmp
 import hashlib
 import mmap
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import safetensors
 
 from brisknet.errors import BrisknetError
-from brisknet.files import cache_folder, is_read_only, is_stream
+from brisknet.files import cache_folder, is_read_only, is_stream, replacing
 
 PLOT_MARK = "Drawn by brisknet"
 """The text in the metadata of every plot."""
@@ -38,23 +39,27 @@ class ResultKind(NamedTuple):
 
     def may_replace(self, path: Path) -> bool:
         """Tell whether writing a result of this kind to `path` would lose nothing else."""
-        return not (path.is_file() and path.stat().st_size) or self.recognises(path)
+        is_vacant = is_stream(path) or not (path.exists() and path.stat().st_size)
+        return is_vacant or self.recognises(path)
 
-    def refusal(self, path: Path) -> BrisknetError:
+    def refusal(self, path: Path, force: bool | None) -> BrisknetError:
+        """Say why the file stays. `force` is None in a call that has no such option."""
+        remedy = "delete that one" if force is None else "add --force to replace it"
         return BrisknetError(
-            f"{path} exists, and is not {self.noun}. "
-            "Name another file, or add --force to replace it."
+            f"{path} exists, and is not {self.noun}. Name another file, or {remedy}."
         )
 
 
-def check_destination(path: Path, kind: ResultKind, force: bool, *sources: Path | None) -> None:
+def check_destination(
+    path: Path, kind: ResultKind, force: bool | None, *sources: Path | None
+) -> None:
     """Refuse a path that cannot take a result, before any work is spent on it.
 
     `force` allows it to be any file that is neither read-only nor one of the command's `sources`.
     """
     check_writable(path, *sources)
     if not (force or kind.may_replace(path)):
-        raise kind.refusal(path)
+        raise kind.refusal(path, force)
 
 
 def check_writable(path: Path, *sources: Path | None) -> None:
@@ -79,12 +84,10 @@ def check_model_name(path: Path) -> None:
 
 
 def check_saving(path: Path) -> None:
-    """Refuse a slip in Python, where `save` otherwise replaces whatever file it is given."""
+    """Check where Python's `save` is to write. A damaged file under a model's name may go."""
     check_model_name(path)
     if path.suffix.lower() != ".model" and not MODEL.may_replace(path):
-        raise BrisknetError(
-            f"{path} exists, and is not {MODEL.noun}. Name another file, or delete that one."
-        )
+        raise MODEL.refusal(path, None)
 
 
 def check_csv_name(path: Path) -> None:
@@ -93,7 +96,21 @@ def check_csv_name(path: Path) -> None:
         raise BrisknetError(f"{path} would hold CSV text. Name it {path.with_suffix('.csv')}.")
 
 
-def keep_receipt(path: Path) -> None:
+@contextmanager
+def replacing_predictions(path: Path, force: bool | None) -> Iterator[Path]:
+    """Give a draft that replaces only earlier predictions.
+
+    A file without a receipt may still be written again as it is, which loses nothing.
+    """
+    is_free = force or PREDICTIONS.may_replace(path)
+    with replacing(path) as draft:
+        yield draft
+        if not (is_free or filecmp.cmp(draft, path, shallow=False)):
+            raise PREDICTIONS.refusal(path, force)
+    _keep_receipt(path)
+
+
+def _keep_receipt(path: Path) -> None:
     """Remember that `path` holds predictions, until its content changes."""
     if is_stream(path):
         return

@@ -12,6 +12,15 @@ from typing import TYPE_CHECKING, Any, Self
 from brisknet.config.requests import SweepRequest, TrainRequest
 from brisknet.errors import BrisknetError
 from brisknet.events import Bar
+from brisknet.formats.destinations import (
+    EXPORT,
+    PLOT,
+    SWEEP_TABLE,
+    check_destination,
+    check_saving,
+    check_writable,
+    replacing_predictions,
+)
 from brisknet.remote.connection import Connection, UnreachableError
 from brisknet.remote.uploading import upload
 from brisknet.terminal import Terminal, printable, tell
@@ -21,7 +30,7 @@ if TYPE_CHECKING:
 
 _JOBS_AT_ONCE = 1000
 _EXPORTS = (".onnx", ".h", ".net")
-_OF_SWEEPS = {".csv": "table", ".png": "plot"}
+_OF_SWEEPS = {".csv": ("table", SWEEP_TABLE), ".png": ("plot", PLOT)}
 _SECONDS_FOR_A_RESTART = 120
 
 
@@ -281,9 +290,15 @@ class Job:
         """
         path = Path(path)
         if (suffix := path.suffix.lower()) in _EXPORTS:
+            check_destination(path, EXPORT, None)
             fetch(self, "model", path, format=suffix[1:], name=path.stem)
+        elif suffix in _OF_SWEEPS:
+            result, kind = _OF_SWEEPS[suffix]
+            check_destination(path, kind, None)
+            fetch(self, result, path)
         else:
-            fetch(self, _OF_SWEEPS.get(suffix, "model"), path)
+            check_saving(path)
+            fetch(self, "model", path)
 
     def model(self) -> Any:
         """Fetch the fitted estimator, as `brisknet.load` would give it."""
@@ -307,8 +322,10 @@ class Job:
         """
         if Path(output).suffix.lower() not in (".csv", ""):
             raise BrisknetError(f"a server writes predictions as CSV, so {output} must end in .csv")
+        check_writable(Path(output), None if isinstance(data, dict) else Path(data))
         request = {"data": upload(self._connection, data)["id"], "options": options}
-        self._connection.download(Path(output), "POST", f"{self._route}/predictions", request)
+        with replacing_predictions(Path(output), None) as draft:
+            self._connection.download(draft, "POST", f"{self._route}/predictions", request)
 
     def _news(self, seconds: float) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
         """Give the job's status with each batch of events, until it is over or the time is up."""

@@ -14,7 +14,7 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.targets import TargetColumns
 from brisknet.api.problems.explaining import explain
 from brisknet.api.problems.hold_out import HoldOut
-from brisknet.api.problems.weighting import weights_in
+from brisknet.api.problems.weighting import marking_weights, weights_in
 from brisknet.api.progress import with_progress
 from brisknet.api.reports import count_of_rows
 from brisknet.config.declaring import dashed
@@ -93,10 +93,11 @@ class TableReader:
         groups = table[self.group].words[1][answers.rows] if self.group else None
         known = self.hold_out.disguise(encoded, groups, decoding) if self.hold_out else encoded
         encoding = self._encoding(table, decoding, roles, answers.for_every_row(known, len(table)))
+        encoding = marking_weights(encoding, table, self.sample_weight)
         explain(table, encoding, decoding)
         features, weights = encoding.encode(table), None
         if self.sample_weight:
-            given = weights_in(table[self.sample_weight])[answers.rows]
+            given = weights_in(table[self.sample_weight].part(answers.rows))
             weights = checked_weights(given, len(encoded))
         del table  # before rows without a target are left out, which copies the others
         examples = answers.of(features, decoding, Findings())  # they have been said
@@ -111,6 +112,10 @@ class TableReader:
             raise BrisknetError(f"{table.source} has no inputs to learn from. {SINGLE_COLUMN_HINT}")
         if not (columns := targets.target_columns(table, table.names_in(self.targets))):
             raise BrisknetError(f"name the column to predict with --target: {table.listing()}")
+        if self.sample_weight and table[self.sample_weight].name in (it.name for it in columns):
+            raise BrisknetError(
+                "--sample-weight names the target. To weight it, use --class-weight."
+            )
         marked = table.targets if len(table.targets) > 1 else ()
         table.targets = tuple(dict.fromkeys([*(each.name for each in columns), *marked]))
         return columns
@@ -187,6 +192,7 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
     sample, columns = survey(table, with_progress(table.pieces(), "reading", len(table)), targets)
     sample.targets = head.targets
     encoding, decoding = _terms(reader, sample, columns, roles)
+    encoding = marking_weights(encoding, sample, reader.sample_weight)
     inform(f"{table.source} is large, so its columns are judged by {count_of_rows(len(sample))}.")
     explain(_Outline(table, columns), encoding, decoding)
     del sample
@@ -195,7 +201,10 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
     def look(piece: Table) -> None:
         groups.add(piece)
         if reader.sample_weight:
-            weights.add(weights_in(piece[reader.sample_weight]).astype(np.float32))
+            own = np.zeros(len(piece), np.float32)  # a row without a target needs no weight
+            rows = TargetColumns.present([piece[name] for name in targets], Findings()).rows
+            own[rows] = weights_in(piece[reader.sample_weight].part(rows))
+            weights.add(own)
 
     rows = LargeTableEncoder(table, encoding, decoding, head.targets).rows(
         targets, look, is_known=True

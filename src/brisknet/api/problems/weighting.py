@@ -16,8 +16,11 @@ from brisknet.data.decoding import (
     require_classes,
     weights_by_class,
 )
-from brisknet.data.table import Column
+from brisknet.data.encoding import ByColumn, Encoding
+from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
+
+_WEIGHTS = "the rows' weights"
 
 
 def weights_in(column: Column) -> NDArray[np.float64]:
@@ -26,6 +29,21 @@ def weights_in(column: Column) -> NDArray[np.float64]:
     if (unsound := ~(weights >= 0)).any():
         raise column.error(unsound, "a row's weight must be a number of at least 0")
     return weights
+
+
+def marking_weights(encoding: Encoding, table: Table, name: str | None) -> Encoding:
+    """Note in the encoding which column held the rows' weights, for whoever retrains the model."""
+    if not (name and isinstance(encoding, ByColumn)):
+        return encoding
+    own = table[name].name
+    sources = (replace(it, note=_WEIGHTS) if it.name == own else it for it in encoding.sources)
+    return replace(encoding, sources=tuple(sources))
+
+
+def weights_column(encoding: Encoding) -> str | None:
+    """Name the column that held the rows' weights in training, if any did."""
+    sources = encoding.sources if isinstance(encoding, ByColumn) else ()
+    return next((each.name for each in sources if each.note == _WEIGHTS), None)
 
 
 def class_weight_from(words: list[str], decoding: Decoding) -> ClassWeight:
@@ -53,7 +71,9 @@ def with_class_weight(data: Dataset, decoding: Decoding, class_weight: ClassWeig
 def _pairs_in(word: str) -> list[tuple[str, str, str]]:
     parts = word.split(",")
     if "=" not in word:
-        raise BrisknetError(f"--class-weight takes balanced, or pairs such as yes=5, not {word!r}")
+        raise BrisknetError(
+            f"--class-weight takes balanced alone, or pairs such as yes=5, not {word!r}"
+        )
     return [it.rpartition("=") for it in (parts if all("=" in it for it in parts) else [word])]
 
 
