@@ -57,10 +57,11 @@ def test_ranks_need_a_plan(cli, table, monkeypatch):
     assert "each of 2 ranks" in cli(TRAIN, status=2).err
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_labels_in_any_letter_case_give_the_model_of_clean_ones(cli, table, suffix, monkeypatch):
-    """The Parquet file is taken for a large one."""
-    monkeypatch.setenv("BRISKNET_HOLD_MB", "0.001")
+@pytest.mark.parametrize(("suffix", "is_large"), [("csv", False), ("csv", True), ("parquet", True)])
+def test_labels_in_any_letter_case_give_the_model_of_clean_ones(
+    cli, table, suffix, is_large, monkeypatch
+):
+    monkeypatch.setenv("BRISKNET_HOLD_MB", "0.001" if is_large else "100")
     kinds, models = table["kind"], []
     messy = kinds.mask(table.index % 4 == 0, kinds.str.upper())
     for each in (kinds, messy.mask(table.index % 7 == 0, kinds.str.title())):
@@ -70,7 +71,7 @@ def test_labels_in_any_letter_case_give_the_model_of_clean_ones(cli, table, suff
         models.append(Path("it.model").read_bytes())
     assert models[0] == models[1]
     assert remarks.count("'SETOSA' matches no class") == 1
-    assert ("is large" in remarks) == (suffix == "parquet")
+    assert ("is large" in remarks) == is_large
 
 
 def test_single_letters_stay_apart(cli, table):
