@@ -50,10 +50,6 @@ def explanation(error: BaseException) -> str:
     return _SETTING.sub(_as_flag, str(error))
 
 
-def count_of_rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
-
-
 def report_lines(report: Mapping[str, Any]) -> list[str]:
     """Give a line for each value that is not None, with its name before it."""
     values = _flattened(report)

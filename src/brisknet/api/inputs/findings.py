@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.api.reports import count_of_rows
 from brisknet.data.decoding import Classes
+from brisknet.data.messages import counted
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 
@@ -47,7 +47,7 @@ class Findings:
     def tell(self) -> None:
         self.refuse()
         for kind, each in self._first.items():
-            remark(f"{each.said} ({count_of_rows(self._marked[kind])})")
+            remark(f"{each.said} ({counted(self._marked[kind], 'row')})")
 
 
 class _AtOnce(Findings):

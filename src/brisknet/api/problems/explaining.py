@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from brisknet.api.inputs.images import shape_text
-from brisknet.api.reports import count_of_rows
 from brisknet.data.cells import first_twins
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Lagged, Pixels, Selected, Windowed
@@ -23,7 +22,7 @@ _FEW_CLASSES = 10
 
 def explain(table: Table, encoding: Encoding, decoding: Decoding) -> None:
     named = _some([repr(name) for name in decoding.names], 4)
-    inform(f"{table.source}: {count_of_rows(len(table))}. Target {named}: {_goal(decoding)}.")
+    inform(f"{table.source}: {counted(len(table), 'row')}. Target {named}: {_goal(decoding)}.")
     if isinstance(decoding, Classes) and decoding.labels.dtype == object:
         point_out_twins(decoding.labels.tolist(), "classes")
     _point_out_odd_targets(table, decoding)
@@ -111,7 +110,7 @@ def _point_out_odd_targets(table: Table, decoding: Decoding) -> None:
         elif (far := outlying(numbers)).any():
             problem = (
                 f"the target {numbers[far][0]:g} lies far from the others, and can sway the whole "
-                f"model ({count_of_rows(far.sum())}). If it means 'unknown', give it to --missing."
+                f"model ({counted(far.sum(), 'row')}). If it means 'unknown', give it to --missing."
             )
             remark(str(table[name].error(far, problem)))
 

@@ -16,7 +16,6 @@ from brisknet.api.problems.explaining import explain
 from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.problems.weighting import marking_weights, weights_in
 from brisknet.api.progress import with_progress
-from brisknet.api.reports import count_of_rows
 from brisknet.config.declaring import dashed
 from brisknet.config.settings import AnySettings, ClassWeight, LossName, alone
 from brisknet.data import targets
@@ -24,6 +23,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, MultiLabel, Regression, checked_weights
 from brisknet.data.encoding import Encoding
 from brisknet.data.large_tables import PiecedTable, survey
+from brisknet.data.messages import counted
 from brisknet.data.primitives import subsample
 from brisknet.data.schema import Roles, SchemaInference
 from brisknet.data.scratch import Spool, in_pieces, joined
@@ -193,7 +193,7 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
     sample.targets = head.targets
     encoding, decoding = _terms(reader, sample, columns, roles)
     encoding = marking_weights(encoding, sample, reader.sample_weight)
-    inform(f"{table.source} is large, so its columns are judged by {count_of_rows(len(sample))}.")
+    inform(f"{table.source} is large, so its columns are judged by {counted(len(sample), 'row')}.")
     explain(_Outline(table, columns), encoding, decoding)
     del sample
     groups, weights = Groups(reader.group), Spool.for_labels()

@@ -11,10 +11,10 @@ from brisknet.parallel.on_dask.workers import Cluster, WorkerContext, result_of
 
 
 def outcomes(
-    plan: list[Planned], material: SweepData, cluster: Cluster
+    plan: list[Planned], data: SweepData, cluster: Cluster
 ) -> Generator[Finished, None, None]:
     """Run the trials on the cluster, and give their outcomes in the plan's order."""
-    with cluster.broadcast(material):
+    with cluster.broadcast(data):
         futures = [cluster.submit(_run, each, priority=-n) for n, each in enumerate(plan)]
         try:
             while futures:

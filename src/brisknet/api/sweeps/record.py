@@ -224,7 +224,7 @@ class Unfinished:
 
 
 def describe(
-    search: SweepPlanner, seed: int, plan: list[Planned], material: "SweepData"
+    search: SweepPlanner, seed: int, plan: list[Planned], data: "SweepData"
 ) -> dict[str, Any]:
     """Describe all that a sweep's outcomes depend on.
 
@@ -232,7 +232,7 @@ def describe(
     """
     readers = [each.reader for each in plan if not isinstance(each.reader, str)]
     chosen = json.dumps([_chosen(each.settings) for each in readers], sort_keys=True)
-    rest = {"data": material.fingerprint(), "settings": hashlib.sha256(chosen.encode()).hexdigest()}
+    rest = {"data": data.fingerprint(), "settings": hashlib.sha256(chosen.encode()).hexdigest()}
     return _options(search, seed) | rest
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from brisknet.api.reports import Result, count_of_rows, inert, table_lines
+from brisknet.api.reports import Result, inert, table_lines
 from brisknet.api.sweeps.record import Finisher, Standings, score_text
 from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.space import value_text
 from brisknet.config.declaring import dashed
+from brisknet.data.messages import counted
 from brisknet.experiments.figures import figure_at, plain_logarithmic
 from brisknet.files import replacing
 from brisknet.terminal import printable
@@ -70,7 +71,9 @@ class Report:
     @property
     def _scored_on(self) -> str:
         test = self.search.inputs.test
-        return f"{count_of_rows(self.scored_rows)} {f'of {test.path.name}' if test else 'held out'}"
+        return (
+            f"{counted(self.scored_rows, 'row')} {f'of {test.path.name}' if test else 'held out'}"
+        )
 
     def _rows(self) -> list[dict[str, Any]]:
         frontier = [each.number for each in self.standings.frontier()]

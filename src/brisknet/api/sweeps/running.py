@@ -10,7 +10,7 @@ from brisknet.api.destinations import plot_file
 from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.problems.reading import RequestInputs
 from brisknet.api.progress import step_progress
-from brisknet.api.reports import Result, UnfinishedError, count_of_rows
+from brisknet.api.reports import Result, UnfinishedError
 from brisknet.api.sweeps import record as resuming
 from brisknet.api.sweeps.record import Standings, SweepCheckpoint, TrialOutcome
 from brisknet.api.sweeps.report import Report, outcome_text
@@ -19,6 +19,7 @@ from brisknet.api.sweeps.trials import Finished, SweepData
 from brisknet.api.training import content_of
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import SweepRequest
+from brisknet.data.messages import counted
 from brisknet.errors import BrisknetError
 from brisknet.events import Bar, Listener, current_listener, inform, listening, progress
 from brisknet.files import is_stream, replacing
@@ -82,16 +83,16 @@ def sweep(request: SweepRequest, listener: Listener) -> Result:
         first = files.record or Path(scratch, "checkpoint")
         unfinished = resuming.Unfinished(first, search, request.resume)
         plan = search.plan(seed := unfinished.seed())
-        material = _read_data(search, plan, seed)
-        record = unfinished.record_for(resuming.describe(search, seed, plan, material))
+        data = _read_data(search, plan, seed)
+        record = unfinished.record_for(resuming.describe(search, seed, plan, data))
         try:
-            _run_trials(plan, material, record, cluster)
+            _run_trials(plan, data, record, cluster)
         except KeyboardInterrupt:
             hint = " The same command with --resume goes on." if files.record else ""
             inform(f"Interrupted after {len(record.outcomes)} of {len(plan)} trials.{hint}")
             raise
-        standings = Standings(material.measure, record.outcomes)
-        report = Report(search, seed, plan, standings, material.scored_rows)
+        standings = Standings(data.measure, record.outcomes)
+        report = Report(search, seed, plan, standings, data.scored_rows)
         _write(report, record.best_model, files)
         record.remove()
     if not standings.best():
@@ -104,56 +105,56 @@ def _read_data(search: SweepPlanner, plan: list[Planned], seed: int) -> SweepDat
     scored_on = HoldOut(search.hold_out, seed) if search.hold_out else search.inputs.test
     assert scored_on
     readers = [each.reader for each in plan if not isinstance(each.reader, str)]
-    material = SweepData(readers, scored_on)
-    for trial in map(material.trial, readers):
+    data = SweepData(readers, scored_on)
+    for trial in map(data.trial, readers):
         current_listener().admit(trial.settings, trial.job)
     inform(
-        f"{len(plan)} trial(s), each trained on {count_of_rows(material.training_rows)} and "
-        f"scored on {material.scored_rows:,} others. The seed is {seed}."
+        f"{len(plan)} trial(s), each trained on {counted(data.training_rows, 'row')} and "
+        f"scored on {data.scored_rows:,} others. The seed is {seed}."
     )
-    return material
+    return data
 
 
 def _run_trials(
-    plan: list[Planned], material: SweepData, record: SweepCheckpoint, cluster: str | None
+    plan: list[Planned], data: SweepData, record: SweepCheckpoint, cluster: str | None
 ) -> None:
     with progress("sweeping", len(plan)) as bar, ExitStack() as stack:
         left = plan[len(record.outcomes) :]
-        finished: Iterator[Finished] = (_run_here(each, material, record, bar) for each in left)
+        finished: Iterator[Finished] = (_run_here(each, data, record, bar) for each in left)
         if cluster:
             workers = stack.enter_context(connected(cluster))
             from brisknet.api.sweeps import on_cluster
 
-            finished = stack.enter_context(closing(on_cluster.outcomes(left, material, workers)))
+            finished = stack.enter_context(closing(on_cluster.outcomes(left, data, workers)))
         for planned, (outcome, trained) in zip(left, finished):
-            _add(record, material, planned, outcome, trained)
+            _add(record, data, planned, outcome, trained)
             done = len(record.outcomes)
-            result = outcome_text(Standings(material.measure, record.outcomes), done)
+            result = outcome_text(Standings(data.measure, record.outcomes), done)
             inform(f"Trial {done}/{len(plan)}, {planned.label}: {result}")
             bar.update(done)
         bar.update(len(plan), "")
 
 
-def _run_here(planned: Planned, material: SweepData, record: SweepCheckpoint, bar: Bar) -> Finished:
+def _run_here(planned: Planned, data: SweepData, record: SweepCheckpoint, bar: Bar) -> Finished:
     if isinstance(planned.reader, str):
         return TrialOutcome("refused", planned.reader), None
-    trial, done = material.trial(planned.reader), len(record.outcomes)
+    trial, done = data.trial(planned.reader), len(record.outcomes)
     return trial.run(step_progress(bar, done, f"trial {done + 1}", trial.settings), record)
 
 
 def _add(
     record: SweepCheckpoint,
-    material: SweepData,
+    data: SweepData,
     planned: Planned,
     outcome: TrialOutcome,
     trained: Trained | None,
 ) -> None:
-    best = Standings(material.measure, [*record.outcomes, outcome]).best()
+    best = Standings(data.measure, [*record.outcomes, outcome]).best()
     if not (trained and best and best.number > len(record.outcomes)):
         record.add(outcome, None)
         return
     assert not isinstance(planned.reader, str)
-    content = content_of(trained, material.trial(planned.reader).settings, material.class_weight)
+    content = content_of(trained, data.trial(planned.reader).settings, data.class_weight)
     with TemporaryDirectory() as folder:
         model_file.write(path := Path(folder, "best.model"), content)
         record.add(outcome, path.read_bytes())
