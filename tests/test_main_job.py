@@ -2,8 +2,12 @@
 
 import json
 import os
+import socket
+import ssl
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -14,6 +18,7 @@ from serving import serving
 import brisknet
 from brisknet import layers
 from brisknet.backends import hardware
+from brisknet.parallel.on_dask.hosting import security_from
 from brisknet.tuning import schedules
 
 IS_ELSEWHERE = "BRISKNET_TEST_PLATFORM" in os.environ
@@ -85,6 +90,33 @@ def test_a_convolutional_network_tells_rows_from_columns():
 def test_the_command_starts_in_a_process_of_its_own():
     command = [sys.executable, "-m", "brisknet", "train", "--help"]
     assert b"--target" in subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def cluster_connection():
+    """Both ends of a connection as a cluster makes them, past the greeting."""
+    security = security_from("a secret")
+    accepting = security.get_listen_args("scheduler")["ssl_context"]
+    joining = security.get_connection_args("worker")["ssl_context"]
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        far = pool.submit(lambda: accepting.wrap_socket(listener.accept()[0], server_side=True))
+        near = joining.wrap_socket(socket.create_connection(listener.getsockname()))
+    far.result().send(b"a")
+    assert near.recv(1) == b"a"
+    return near, far.result()
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_a_dask_connection_that_is_reset_leaves_the_others_working(end):
+    healthy, doomed = cluster_connection(), cluster_connection()
+    with healthy[0], healthy[1], doomed[end]:
+        doomed[1 - end].close()
+        with pytest.raises((ConnectionError, ssl.SSLEOFError)):
+            for _ in range(1000):
+                doomed[end].send(b"b")
+                time.sleep(0.01)
+        healthy[end].setblocking(False)
+        with pytest.raises(ssl.SSLWantReadError):
+            healthy[end].recv(1)
 
 
 @elsewhere_only

@@ -54,12 +54,15 @@ def is_address(where: str | None) -> bool:
 def _new_client(where: str, stack: ExitStack) -> Any:
     from distributed import Client
 
+    from brisknet.parallel.on_dask.tls import ClusterSecurity
+
     kind, _, count = where.strip().lower().partition(":")
     scheduler = _local(count, stack) if kind == "local" else _address(where.strip())
+    options: dict[str, Any] = {"timeout": _SECONDS_TO_CONNECT, "set_as_default": False}
     try:
-        return stack.enter_context(
-            Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)  # type: ignore[no-untyped-call]
-        )
+        if kind == "tls":
+            options["security"] = ClusterSecurity()  # type: ignore[no-untyped-call]
+        return stack.enter_context(Client(scheduler, **options))  # type: ignore[no-untyped-call]
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise BrisknetError(f"cannot reach a Dask scheduler at {where}: {error}") from None
 

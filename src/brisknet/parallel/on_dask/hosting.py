@@ -18,9 +18,10 @@ import dask.config
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from distributed import Nanny, Scheduler, Security, SpecCluster
+from distributed import Nanny, Scheduler, SpecCluster
 
 from brisknet.hosts import with_port
+from brisknet.parallel.on_dask.tls import ClusterSecurity
 
 LOOPBACK = "127.0.0.1"
 _PATIENCE = {"distributed.deploy.lost-worker-timeout": "365d"}
@@ -98,7 +99,7 @@ def security_from(secret: str) -> Any:
         for role in ("client", "scheduler", "worker")
         for part, text in (("key", key_text), ("cert", certificate))
     }
-    return Security(require_encryption=True, tls_ca_file=certificate, **roles)  # type: ignore[no-untyped-call]
+    return ClusterSecurity(require_encryption=True, tls_ca_file=certificate, **roles)  # type: ignore[no-untyped-call]
 
 
 class _Scheduler(Scheduler):
