@@ -38,7 +38,9 @@ def write_series():
 
 def write_pictures():
     for number in range(12):
-        (folder := Path("pictures", ["big cat", "big  cat", "dog"][number % 3])).mkdir(0o777, True, True)
+        (folder := Path("pictures", ["big cat", "big  cat", "dog"][number % 3])).mkdir(
+            0o777, True, True
+        )
         pixels = np.random.default_rng(number).integers(0, 256, (8, 8), np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.png")
 

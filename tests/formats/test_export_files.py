@@ -15,8 +15,9 @@ import pytest
 from helpers import random_parameters, run_python
 
 import brisknet
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Regression
-from brisknet.data.encoding import ByColumn, Source, Unchanged
+from brisknet.data.encoding import ByColumn, Unchanged
 from brisknet.data.primitives import Missing, OneHot, Squashed, Words
 from brisknet.errors import BrisknetError
 from brisknet.formats.exporting import write

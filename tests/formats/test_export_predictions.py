@@ -17,8 +17,9 @@ from scipy import sparse
 
 import brisknet
 from brisknet.backends.reference import ReferenceBackend
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Regression
-from brisknet.data.encoding import ByColumn, Selected, Source, Unchanged
+from brisknet.data.encoding import ByColumn, Selected, Unchanged
 from brisknet.data.frames import table_from
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised
 from brisknet.formats import exporting

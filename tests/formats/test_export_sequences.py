@@ -10,10 +10,12 @@ from test_export_predictions import assert_close, exported, untrained  # noqa: F
 
 import brisknet
 from benchmarks import libfann
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Regression
-from brisknet.data.encoding import ByColumn, Lagged, Source, Windowed
+from brisknet.data.encoding import ByColumn, Windowed
 from brisknet.data.primitives import OneHot, Standardised, Words
 from brisknet.data.sequences.framing import Framing, LogMel
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.formats import exporting, model_file
 from brisknet.model.embedding import Rescaling
 from brisknet.model.model import History, TrainingState

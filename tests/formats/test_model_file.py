@@ -12,10 +12,12 @@ from helpers import random_parameters
 
 import brisknet
 from brisknet import MLPClassifier, MLPRegressor, ModelFileError
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import MultiLabel, Regression
-from brisknet.data.encoding import ByColumn, Lagged, Source, Windowed
+from brisknet.data.encoding import ByColumn, Windowed
 from brisknet.data.primitives import Standardised
 from brisknet.data.sequences.framing import Framing, LogMel
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.formats import model_file, sealed
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Net, perceptron

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from brisknet.api.destinations import ModelDestination, Target
-from brisknet.data.encoding import Encoding, Lagged, Windowed
+from brisknet.data.encoding import Encoding, Windowed
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.events import Listener
 from brisknet.formats import exporting, model_file
 from brisknet.formats.destinations import EXPORT, check_destination

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from brisknet.data.cells import looks_numeric
 from brisknet.data.decoding import Classes, Decoding
-from brisknet.data.encoding import Encoding, Lagged
+from brisknet.data.encoding import Encoding
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.table import folded
 from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.events import inform

@@ -11,7 +11,8 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import EvaluateRequest, ModelRequest
 from brisknet.data.cells import Dialect
-from brisknet.data.encoding import Lagged, Windowed
+from brisknet.data.encoding import Windowed
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.events import Listener, listening
 from brisknet.formats.opening import open_model
 from brisknet.model.model import Model

@@ -15,7 +15,8 @@ from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import PredictRequest
 from brisknet.data.cells import Dialect
 from brisknet.data.decoding import Regression
-from brisknet.data.encoding import Lagged, Windowed
+from brisknet.data.encoding import Windowed
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.windows import Framed, in_batches, pooled
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, inform, listening

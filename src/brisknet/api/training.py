@@ -20,9 +20,9 @@ from brisknet.api.reports import Result, report_lines
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import TrainRequest
 from brisknet.config.settings import AnySettings, ClassWeight, check
-from brisknet.data.encoding import Lagged
 from brisknet.data.features import is_mapped
 from brisknet.data.scratch import Spool
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, current_listener, inform, listening
 from brisknet.files import remove_drafts

@@ -7,45 +7,21 @@ of the raw data. The names of the fields are part of the model file's format.
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.requests import DateOrder
-from brisknet.data import dates
 from brisknet.data.arrays import is_finite
+from brisknet.data.column_source import Source
 from brisknet.data.features import Features
 from brisknet.data.primitives import OfNumbers, Primitive, Standardised
 from brisknet.data.sequences.framing import Framing, LogMel, Per
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sparse import SparseRows, SparseTable, only_columns
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
-
-Kind: TypeAlias = Literal["numeric", "date", "categorical", "text", "ignored"]
-
-
-@dataclass(frozen=True)
-class Source:
-    """A column of the table that a model was trained on, as it was understood."""
-
-    name: str
-    holds: Kind = "numeric"
-    note: str = ""
-    """For people: why it is ignored, or what was unusual in it."""
-    date_order: DateOrder | None = None
-    missing: tuple[str, ...] = ()
-    """The marks for a missing value that the user added, such as -999."""
-
-    def numbers(self, column: Column) -> NDArray[np.float64]:
-        """Convert the column as in training, with its missing marks and its order of dates."""
-        if not set(self.missing) <= set(column.dialect.missing):
-            dialect = replace(column.dialect, missing=column.dialect.missing + self.missing)
-            column = Table(column.source, {column.name: column.cells}, dialect=dialect)[column.name]
-        if self.holds == "date":
-            return dates.seconds(column, self.date_order)
-        return column.numbers(allow_infinite=True)
 
 
 @dataclass(frozen=True)
@@ -244,45 +220,6 @@ class Windowed:
 
     def encode(self, table: Table) -> Features:
         raise BrisknetError(f"the model takes windows of frames, not the rows of {table.source}")
-
-
-@dataclass(frozen=True, eq=False)
-class Lagged:
-    """The encoding for forecasts: an input row is the latest steps of some series, oldest first.
-
-    Each value is (value - mean) / scale. The outputs are the next steps of the first few series:
-    all those of one step, and then those of the next.
-    """
-
-    lags: int
-    horizon: int
-    sources: tuple[Source, ...]
-    forecast: int
-    """How many of the sources, from the first, are forecast."""
-    mean: NDArray[np.float64]
-    scale: NDArray[np.float64]
-    differenced: bool = False
-    """Whether the inputs are the changes between steps, which are one fewer, and the outputs
-    are changes from the latest step."""
-    named: bool = True
-    clock: Source | None = None
-    """The column that puts a table's rows in order. If it holds text, that is of periods."""
-    group: str | None = None
-
-    @property
-    def width(self) -> int:
-        return (self.lags - self.differenced) * self.columns
-
-    @property
-    def columns(self) -> int:
-        return len(self.sources)
-
-    @property
-    def names(self) -> tuple[str, ...] | None:
-        return tuple(each.name for each in self.sources) if self.named else None
-
-    def encode(self, table: Table) -> Features:
-        raise BrisknetError(f"the model forecasts a series, and not each row of {table.source}")
 
 
 Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels | Windowed | Lagged

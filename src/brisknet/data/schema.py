@@ -17,7 +17,8 @@ from brisknet.config.settings import (
     columns_in,
 )
 from brisknet.data import dates
-from brisknet.data.encoding import ByColumn, Kind, Selected, Source
+from brisknet.data.column_source import Kind, Source
+from brisknet.data.encoding import ByColumn, Selected
 from brisknet.data.personal import has_identifier, identifiers_in
 from brisknet.data.primitives import (
     Coded,

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish, Predictor
 from brisknet.data.decoding import Classes, Decoding
-from brisknet.data.encoding import Encoding, Lagged, Windowed
+from brisknet.data.encoding import Encoding, Windowed
 from brisknet.data.primitives import subsample
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.windows import Framed, pooled
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs, lags, windows

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.settings import Columns, columns_in
-from brisknet.data.encoding import Lagged, Source
+from brisknet.data.column_source import Source
 from brisknet.data.frames import column_names, has_columns, table_from
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.series import ForecastSpec, Series, learn_series, series_for
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError

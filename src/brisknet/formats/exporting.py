@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import as_float32, is_finite
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import Regression
-from brisknet.data.encoding import ByColumn, Lagged, Pixels, Source, Unchanged, Windowed
+from brisknet.data.encoding import ByColumn, Pixels, Unchanged, Windowed
 from brisknet.data.primitives import Standardised
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError, missing_extra
 from brisknet.files import replacing
 from brisknet.formats import c_export, fann_export

@@ -15,19 +15,19 @@ from brisknet.allowed import POSITIVE, Allowed, number, one_of
 from brisknet.config.models import Normalisation
 from brisknet.config.settings import HIDDEN_ACTIVATIONS
 from brisknet.data.arrays import as_float32, is_finite
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import (
     ByColumn,
     Encoding,
-    Lagged,
     Pixels,
     Selected,
-    Source,
     Unchanged,
     Windowed,
 )
 from brisknet.data.primitives import Cycle, OfNumbers, Primitive, Squashed, Standardised
 from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.formats import version1
 from brisknet.layers import Activation
 from brisknet.memory import require_room

@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from brisknet.data.cells import number_in, word_for
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, MultiLabel, Regression
-from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Source, Unchanged
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
 from brisknet.data.primitives import (
     FAR,
     SQUASHED_RANGE,

@@ -18,10 +18,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet import layers
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, MultiLabel, Regression
-from brisknet.data.encoding import ByColumn, Lagged, Pixels, Selected, Source, Unchanged, Windowed
+from brisknet.data.encoding import ByColumn, Pixels, Selected, Unchanged, Windowed
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised, Words
 from brisknet.data.sequences.framing import Framing, LogMel
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.model.embedding import Curves, Lookup, Rescaling
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
 from brisknet.model.network import DenseLayer, Topology

@@ -14,7 +14,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
-from brisknet.data.encoding import Lagged
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.series import Series, series_for
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Table

@@ -8,10 +8,11 @@ import numpy as np
 from brisknet.api.inputs.images import shape_text
 from brisknet.data.cells import first_twins
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
-from brisknet.data.encoding import ByColumn, Encoding, Lagged, Pixels, Selected, Windowed
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Windowed
 from brisknet.data.images import ImageSet
 from brisknet.data.messages import counted
 from brisknet.data.primitives import Coded, OneHot, outlying
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.windows import Framed
 from brisknet.data.table import Table
 from brisknet.events import inform, remark

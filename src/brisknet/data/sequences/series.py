@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 from brisknet.allowed import SWITCH, one_of
 from brisknet.data import dates
 from brisknet.data.arrays import mean_and_scale
+from brisknet.data.column_source import Source
 from brisknet.data.dataset import Dataset, Spans
 from brisknet.data.decoding import Decoding, Regression
-from brisknet.data.encoding import Lagged, Source
 from brisknet.data.features import RawRows
 from brisknet.data.messages import counted
 from brisknet.data.sequences.framing import LONGEST, require_between
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.source import rows_by_group
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
