@@ -146,15 +146,14 @@ class SchemaInference:
         if column.declared_categorical and not told:
             return self._categories(column)
         if not told and dates.holds_dates(column):
-            return self._numbers(Source(column.name, "date", "", dates.order_in(column)), column)
+            return self._numbers(Source.of(column, "date"), column)
         if not (told or column.holds_numbers() or column.holds_booleans()):
             return self._text(column) if is_free_text(column) else self._categories(column)
         if has_choice and not told and self._numbers_the_rows(column):
             return _ignored(column, "it numbers the rows")
-        return self._numbers(Source(column.name), column)
+        return self._numbers(Source.of(column), column)
 
     def _numbers(self, source: Source, column: Column) -> _ColumnInputs:
-        source = replace(source, missing=column.dialect.missing)
         numbers, name = source.numbers(column), source.name
         present = numbers[~np.isnan(numbers)]
         varies = len(present) > 0 and present.min() < present.max()
@@ -191,12 +190,12 @@ class SchemaInference:
         if personal := len(recurring) - len(categories):
             note += f"; {personal:,} that identify people are left out"
         primitive = (Coded if embedded else OneHot)(column.name, kept)
-        return Source(column.name, "categorical", note), [primitive]
+        return Source.of(column, "categorical", note), [primitive]
 
     def _text(self, column: Column) -> _ColumnInputs:
         if not (words := telling_words(column, self.targets)):
             return _ignored(column, "identifiers, or text that says nothing of the target")
-        return Source(column.name, "text", f"{len(words)} words"), [Words(column.name, words)]
+        return Source.of(column, "text", f"{len(words)} words"), [Words(column.name, words)]
 
     def _numbers_the_rows(self, column: Column) -> bool:
         """Tell whether a column is an identifier or a counter, rather than a measurement.

@@ -72,7 +72,7 @@ KINDS = {
     ),
     "framing": StoredClass(Framing, "length label_offset normalisation pad"),
     "log_mel": StoredClass(LogMel, "rate bands frame_seconds hop_seconds pre_emphasis"),
-    "source": StoredClass(Source, "name holds note date_order missing"),
+    "source": StoredClass(Source, "name holds note date_order missing low high had_gaps"),
     "standardised": StoredClass(Standardised, "name mean scale limit"),
     "squashed": StoredClass(Squashed, "name centre scale"),
     "missing": StoredClass(Missing, "name"),
