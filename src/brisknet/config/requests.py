@@ -124,9 +124,22 @@ class LearningRequest(Request):
     categorical: Annotated[list[str], settings.CATEGORICAL] = field(default_factory=list)
     numeric: Annotated[list[str], settings.NUMERIC] = field(default_factory=list)
     group: Annotated[
-        str | None,
-        Setting("Rows that share its value are held out together.", section=DATA, metavar="COLUMN"),
-    ] = None
+        list[str],
+        Setting(
+            "Rows that share its value are one series, or are held out together; may be repeated.",
+            section=DATA,
+            metavar="COLUMN",
+        ),
+    ] = field(default_factory=list)
+    time: Annotated[
+        list[str],
+        Setting(
+            "The column that puts the rows of --lags or --window in order; may be repeated.",
+            section=DATA,
+            metavar="COLUMN",
+            shown_default="found by itself",
+        ),
+    ] = field(default_factory=list)
     sample_weight: Annotated[
         str | None,
         Setting(

@@ -21,6 +21,7 @@ from brisknet.backends.predictor import Predictor
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features, dense
+from brisknet.data.groups import groups_in
 from brisknet.data.large_tables import PiecedTable, encoded, in_place, require_encodable
 from brisknet.data.scratch import Spool, in_pieces
 from brisknet.data.sparse import SparseTable
@@ -200,16 +201,16 @@ class LargeTableEncoder:
 
 
 class Groups:
-    """Numbers a column's values as they come."""
+    """Numbers the combinations of some columns' values as they come."""
 
-    def __init__(self, name: str | None) -> None:
-        self._name, self._spool = name, Spool.for_labels()
-        self._known: dict[str | None, int] = defaultdict(count().__next__)
+    def __init__(self, names: list[str]) -> None:
+        self._names, self._spool = names, Spool.for_labels()
+        self._known: dict[tuple[str | None, ...], int] = defaultdict(count().__next__)
 
     def add(self, piece: Table) -> None:
-        if self._name:
-            words, codes = piece[self._name].words
-            self._spool.add(np.array([self._known[each] for each in words], np.intp)[codes])
+        if self._names:
+            keys, numbers = groups_in(piece, self._names)
+            self._spool.add(np.array([self._known[each] for each in keys], np.intp)[numbers])
 
     def array(self) -> NDArray[np.intp] | None:
-        return self._spool.array() if self._name else None
+        return self._spool.array() if self._names else None

@@ -49,7 +49,7 @@ class Windowing:
     def _of_files(self, reader: TableReader) -> tuple[Framed, Decoding, Roles]:
         reader.refuse(("drop", "categorical", "numeric"), f"{reader.data.path} holds sequences")
         tested = self.test.sequence_files() if self.test else ()
-        source = reader.data.read_sequences(reader.targets, reader.group, self.bands, tested)
+        source = reader.data.read_sequences(reader.targets, _key(reader), self.bands, tested)
         framed = learn_windows(source, self.framing, read_norms(self.norms) if self.norms else None)
         framed, decoding = _decoded(framed, reader)
         return framed, replace(decoding, names=tuple(reader.targets)), Roles()
@@ -58,7 +58,7 @@ class Windowing:
         if self.bands or self.norms:
             flag = "--bands" if self.bands else "--norms"
             raise BrisknetError(f"{flag} is not for tables, and {reader.data.path} is one")
-        table = reader.table([reader.group] if reader.group else [])
+        table = reader.table(reader.group)
         if isinstance(table, SparseTable):
             raise BrisknetError(f"{table.source} is sparse, and windows take ordinary columns")
         answers, roles, decoding = reader.goal(table)
@@ -69,11 +69,17 @@ class Windowing:
         )
         columns = understanding.columns_of(table, named=True)
         explain(table, columns, decoding)
-        group = reader.group and table[reader.group].name
+        group = (key := _key(reader)) and table[key].name
         source = table_source(table, columns.encode(table), group, labels)
         framed = learn_windows(source, self.framing, Norms.neutral(columns.width))
         encoding = replace(framed.encoding, table=columns, group=group)
         return replace(framed, encoding=encoding), decoding, roles
+
+
+def _key(reader: TableReader) -> str | None:
+    if len(reader.group) > 1:
+        raise BrisknetError(f"{reader.data.path} holds sequences, which take a single --group")
+    return next(iter(reader.group), None)
 
 
 def _decoded(framed: Framed, reader: TableReader) -> tuple[Framed, Decoding]:
@@ -96,9 +102,9 @@ def forecast_problem(reader: TableReader, spec: ForecastSpec) -> TrainingProblem
             "--lags forecasts numbers from their own past, so it takes no --categorical, --labels "
             "or --task classification. To classify a signal, use --window."
         )
-    table = ordinary(reader.table([reader.group] if reader.group else []))
+    table = ordinary(reader.table(reader.group))
     targets, inputs, unused = map(table.names_in, (reader.targets, reader.numeric, reader.drop))
-    series = learn_series(table, spec, targets, inputs, reader.group, unused)
+    series = learn_series(table, spec, targets, inputs, _key(reader), unused)
     if not targets and series.encoding.forecast > 1:
         raise BrisknetError(f"name the column to forecast with --target: {table.listing()}")
     _explain(announced(series))

@@ -22,6 +22,7 @@ from brisknet.data import targets
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, MultiLabel, Regression, checked_weights
 from brisknet.data.encoding import Encoding
+from brisknet.data.groups import group_numbers
 from brisknet.data.large_tables import PiecedTable, survey
 from brisknet.data.messages import counted
 from brisknet.data.primitives import subsample
@@ -60,7 +61,7 @@ class TableReader:
     drop: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)
-    group: str | None = None
+    group: list[str] = field(default_factory=list)
     sample_weight: str | None = None
     hold_out: HoldOut | None = None
     """Rows that will be scored on. They are read like the rest, but sway no choice of inputs."""
@@ -90,7 +91,8 @@ class TableReader:
     def _problem_in_memory(self) -> TrainingProblem:
         answers, roles, decoding = self.goal(table := self.table())
         encoded = decoding.encode(answers.values(decoding))
-        groups = table[self.group].words[1][answers.rows] if self.group else None
+        keys = table.names_in(self.group)
+        groups = group_numbers(table, keys)[answers.rows] if keys else None
         known = self.hold_out.disguise(encoded, groups, decoding) if self.hold_out else encoded
         encoding = self._encoding(table, decoding, roles, answers.for_every_row(known, len(table)))
         encoding = marking_weights(encoding, table, self.sample_weight)
@@ -121,7 +123,7 @@ class TableReader:
         return columns
 
     def roles(self, table: Table) -> Roles:
-        dropped = [*self.drop, *filter(None, [self.group, self.sample_weight])]
+        dropped = [*self.drop, *self.group, *filter(None, [self.sample_weight])]
         return Roles(*map(table.names_in, (dropped, self.categorical, self.numeric)))
 
     def _encoding(
@@ -196,7 +198,7 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
     inform(f"{table.source} is large, so its columns are judged by {counted(len(sample), 'row')}.")
     explain(_Outline(table, columns), encoding, decoding)
     del sample
-    groups, weights = Groups(reader.group), Spool.for_labels()
+    groups, weights = Groups(head.names_in(reader.group)), Spool.for_labels()
 
     def look(piece: Table) -> None:
         groups.add(piece)
