@@ -19,9 +19,10 @@ from brisknet.errors import BrisknetWarning
 if TYPE_CHECKING:
     from brisknet.api.inputs.examples import Examples
     from brisknet.backends.hardware import Hardware
+    from brisknet.backends.predictor import Predictor
     from brisknet.config.settings import AnySettings
     from brisknet.training.driver import Observer
-    from brisknet.training.job import Trained, TrainingJob
+    from brisknet.training.job import TrainingJob
 
 
 class Bar:
@@ -55,9 +56,9 @@ class Listener:
         return own
 
     def review(
-        self, trained: "Trained", examples: "Examples", hardware: "Hardware", is_test: bool
+        self, predictor: "Predictor", examples: "Examples", hardware: "Hardware", part: str
     ) -> None:
-        """See the finished model, with the test samples or else those of training."""
+        """See the model and the samples of the headline: test, validation, or else training."""
 
 
 class Warner(Listener):

@@ -11,6 +11,7 @@ from typing import Any
 from brisknet.api.problems.tables import TrainingProblem
 from brisknet.config.settings import ON_DASK, SETTINGS, AnySettings
 from brisknet.data.dataset import are_alike, fingerprint_of
+from brisknet.data.messages import counted
 from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.events import inform, remark
 from brisknet.files import is_stream
@@ -22,14 +23,14 @@ _RUN = "run"
 
 def checkpoint_for(
     problem: TrainingProblem, output: Path | None, resume: bool
-) -> tuple[Checkpoint, AnySettings]:
-    """Open the run's checkpoint, and return it with the settings that hold its original seed.
+) -> tuple[Checkpoint, TrainingProblem]:
+    """Open the run's checkpoint, and return it with the problem as that run began it.
 
     An unfinished run with the same data and settings goes on, with or without `resume`. The
     checkpoint of any other run stays as it is, and `resume` then refuses to start afresh.
     """
     if output is None or is_stream(output):
-        return NO_CHECKPOINT, problem.settings
+        return NO_CHECKPOINT, problem
     first, run = output.with_name(f"{output.name}.checkpoint"), _description(problem)
     others: dict[Path, str] = {}
     for path in checkpoints_like(first):
@@ -41,7 +42,7 @@ def checkpoint_for(
         earlier = _run_in(checkpoint, SETTINGS[problem.settings.family]()) or run
         if not (change := _change(earlier, run, resume)):
             announce_resuming(path, resume)
-            return checkpoint, replace(problem.settings, random_state=earlier["random_state"])
+            return checkpoint, _as_in(earlier, problem)
         if resume or checkpoint.holds_weights():
             others[path] = f"{path} is of a run with {change}"
         else:
@@ -52,7 +53,7 @@ def checkpoint_for(
     if run["random_state"] is None:
         run["random_state"] = secrets.randbits(32)
     checkpoint.keep(_RUN, Snapshot(run, {}))
-    return checkpoint, replace(problem.settings, random_state=run["random_state"])
+    return checkpoint, _as_in(run, problem)
 
 
 def checkpoints_like(first: Path) -> list[Path]:
@@ -82,18 +83,28 @@ def path_for_a_new_run(first: Path, others: dict[Path, str], resume: bool) -> Pa
     return next(each for each in names if not each.exists())
 
 
+def _as_in(run: dict[str, Any], problem: TrainingProblem) -> TrainingProblem:
+    """Take up a run's seed. If it has learnt from every row, none can now be kept back."""
+    return problem._replace(
+        settings=replace(problem.settings, random_state=run["random_state"]),
+        job=problem.job if run["hold_out"] else replace(problem.job, held_out=None),
+    )
+
+
 def _run_in(checkpoint: CheckpointFile, defaults: AnySettings) -> dict[str, Any] | None:
     """Give the description of the run that a checkpoint is of.
 
     A setting that is newer than the checkpoint had its default then.
     """
     note = checkpoint.recall(_RUN)
-    return stored_settings.to_plain(asdict(defaults)) | note.facts if note else None
+    usual = stored_settings.to_plain(asdict(defaults)) | {"hold_out": None}
+    return usual | note.facts if note else None
 
 
 def _change(earlier: dict[str, Any], run: dict[str, Any], resume: bool) -> str | None:
     """Say how two runs differ. Other threads give other bits, so they need `resume`."""
     free = ["data"] + ["n_jobs"] * resume + ["random_state"] * (run["random_state"] is None)
+    free += ["hold_out"] * (earlier["hold_out"] is None)
     for name, value in run.items():
         if name not in free and earlier[name] != value:
             then, now = ("unset" if each is None else each for each in (earlier[name], value))
@@ -107,4 +118,6 @@ def _description(problem: TrainingProblem) -> dict[str, Any]:
     settings = stored_settings.to_plain(asdict(problem.settings))
     plan = problem.settings.parallel if problem.settings.parallel in ON_DASK else None
     data = fingerprint_of([problem.job.data])
-    return {"model": problem.settings.family, "parallel": plan, **settings, "data": data}
+    held = problem.job.held_out and counted(len(problem.job.held_out.held), "row")
+    facts = {"model": problem.settings.family, "parallel": plan, **settings}
+    return facts | {"data": data, "hold_out": held}

@@ -6,14 +6,16 @@ from pathlib import Path
 from brisknet.api.inputs import forecasts, rows, windows
 from brisknet.api.inputs.examples import Examples
 from brisknet.api.inputs.sources import DataFile
-from brisknet.api.reports import Result, report_lines
+from brisknet.api.reports import Result, score_lines
+from brisknet.api.scores import shortfall
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import EvaluateRequest, ModelRequest
 from brisknet.data.cells import Dialect
 from brisknet.data.encoding import Windowed
+from brisknet.data.messages import counted
 from brisknet.data.sequences.lagged import Lagged
-from brisknet.events import Listener, listening
+from brisknet.events import Listener, listening, remark
 from brisknet.formats.opening import open_model
 from brisknet.model.model import Model
 from brisknet.training.job import TrainingJob
@@ -27,7 +29,9 @@ def evaluate(request: EvaluateRequest, listener: Listener) -> Result:
     data = DataFile.of(request.data, Dialect.of(request), request.labels, "evaluation")
     with listening(listener):
         scores = examples_for(data, model, request.target).scores(Predictor(model), hardware)
-    return Result(scores, report_lines(scores))
+        if problem := shortfall(scores, counted(scores["rows"], "row")):
+            remark(problem)
+    return Result(scores, score_lines(scores))
 
 
 def model_of(request: ModelRequest) -> Model:

@@ -4,6 +4,8 @@ import errno
 import os
 import re
 from collections.abc import Mapping
+from heapq import nlargest
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +22,10 @@ MISTAKES = BrisknetError, OSError, MemoryError
 _SETTING = re.compile(r"^\w+(?= must be )")
 _FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@])")
 """A spreadsheet that expects semicolons or tabs starts a cell within what is one field here."""
-_SHARES = ("accuracy", "error", "frame_accuracy")
+_SHARES = ("accuracy", "error", "frame_accuracy", "precision", "recall")
+_NOT_PRINTED = ("inputs", "remarks", "headline", "scored_on", "training")
+_OF_TRAINING = ("rows", "sampled", "accuracy", "error", "log_loss", "rmse", "mae", "r2")
+_WIDEST_MATRIX, _LONGEST_HEADINGS, _MOST_MISTAKES = 12, 60, 8
 
 
 class Result(NamedTuple):
@@ -57,10 +62,58 @@ def report_lines(report: Mapping[str, Any]) -> list[str]:
     return [f"{name:{width}}  {value}" for name, value in values.items()]
 
 
+def training_lines(report: Mapping[str, Any]) -> list[str]:
+    """Give the headline's scores, and then the model with its scores on the training rows."""
+    part, training = report.get("headline"), report["training"]
+    rest = {name: each for name, each in report.items() if name not in _NOT_PRINTED}
+    rest["training"] = {name: each for name, each in training.items() if name in _OF_TRAINING}
+    if not part:
+        return report_lines(rest)
+    rest.pop("validation_score", None)
+    return [*score_lines(report[part], f"{part} "), "", *report_lines(rest | {part: None})]
+
+
+def score_lines(scores: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Give a line for each score, with its baseline's beside it, and any confusion matrix."""
+    baseline = scores["baseline"]
+    own = {name: each for name, each in scores.items() if name not in ("baseline", "confusion")}
+    values, theirs = _flattened(own, prefix), _flattened(baseline, prefix)
+    width = max(len(values[name]) for name in theirs if name in values)
+    for name in theirs.keys() & values.keys():
+        values[name] = f"{values[name]:{width}}  ({baseline['name']}: {theirs[name]})"
+    names = max(map(len, values))
+    lines = [f"{name:{names}}  {value}" for name, value in values.items()]
+    return (
+        [*lines, "", *_confusion_lines(**scores["confusion"])] if "confusion" in scores else lines
+    )
+
+
+def _confusion_lines(classes: list[str], matrix: list[list[int]]) -> list[str]:
+    """Lay out a confusion matrix with numbered columns, or a large one's commonest mistakes."""
+    if len(classes) <= _WIDEST_MATRIX:
+        is_brief = sum(map(len, classes)) <= _LONGEST_HEADINGS
+        tops = classes if is_brief else [f"({at})" for at in range(1, len(classes) + 1)]
+        sides = classes if is_brief else [f"{name} {top}" for name, top in zip(classes, tops)]
+        rows = ([side, *(f"{each:,}" for each in row)] for side, row in zip(sides, matrix))
+        return _aligned([["actual \\ predicted", *tops], *rows])
+    mistakes = [
+        {"actual": classes[one], "predicted": classes[other], "rows": count}
+        for one, row in enumerate(matrix)
+        for other, count in enumerate(row)
+        if count and one != other
+    ]
+    commonest = nlargest(_MOST_MISTAKES, mistakes, key=itemgetter("rows"))
+    return table_lines(commonest) if commonest else []
+
+
 def table_lines(rows: list[dict[str, Any]]) -> list[str]:
     """Lay out a table whose headings are the keys. What is None is shown as a dash."""
     cells = [[_heading(key) for key in rows[0]]]
     cells += [["-" if each is None else _text(each) for each in row.values()] for row in rows]
+    return _aligned(cells)
+
+
+def _aligned(cells: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells)]
     return ["  ".join(map(str.rjust, line, widths)).rstrip() for line in cells]
 

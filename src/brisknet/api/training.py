@@ -7,24 +7,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from brisknet.api.assessment import Assessment, identity_of
 from brisknet.api.checkpoints import checkpoint_for
 from brisknet.api.description import describe_network, describe_training
 from brisknet.api.destinations import ModelDestination, Target
 from brisknet.api.evaluation import examples_for
 from brisknet.api.inputs.examples import Examples, RowExamples
 from brisknet.api.problems.explaining import describe_inputs
+from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.problems.reading import ProblemReader, RequestInputs
 from brisknet.api.problems.tables import TrainingProblem
 from brisknet.api.progress import training_progress
-from brisknet.api.reports import Result, report_lines
+from brisknet.api.reports import Result, training_lines
+from brisknet.api.scores import Figures, shortfall
 from brisknet.backends.hardware import Hardware
+from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import TrainRequest
 from brisknet.config.settings import AnySettings, ClassWeight, check
 from brisknet.data.features import is_mapped
+from brisknet.data.messages import counted
 from brisknet.data.scratch import Spool
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
-from brisknet.events import Listener, current_listener, inform, listening
+from brisknet.events import Listener, current_listener, inform, listening, remark
 from brisknet.files import remove_drafts
 from brisknet.formats import model_file, stored_settings
 from brisknet.formats.model_file import ModelFile
@@ -34,7 +39,6 @@ from brisknet.parallel.mpi.session import launched_ranks
 from brisknet.parallel.on_dask.cluster import is_address
 from brisknet.training.driver import Observer, StopReason
 from brisknet.training.families import family_of
-from brisknet.training.holdout import hold_out
 from brisknet.training.job import Trained
 
 if TYPE_CHECKING:
@@ -54,11 +58,10 @@ def train(request: TrainRequest, listener: Listener) -> Result:
     with fitting.mpi_context(request.parallel, request.cluster) as world:
         if world and world.rank:
             with listening(Listener()):
-                return _assist(RequestInputs(request), world)
+                return _assist(request, world)
         with listening(listener) as remarks:
             report, content = _train(request, world)
-    lines = report_lines(report | {"inputs": None})
-    return Result(report | {"remarks": remarks}, lines, content)
+    return Result(report | {"remarks": remarks}, training_lines(report), content)
 
 
 def destination_of(request: TrainRequest) -> ModelDestination | None:
@@ -69,6 +72,16 @@ def destination_of(request: TrainRequest) -> ModelDestination | None:
         return None
     default = Path(f"{RequestInputs(request).name}.model")
     return ModelDestination.checked(request.output, default, request.force, *request.files)
+
+
+def reader_for(request: TrainRequest, inputs: RequestInputs) -> ProblemReader:
+    """Give the reader of a request's data, which knows of the rows that will be scored on."""
+    reader = inputs.reader(inputs.model_options())
+    if inputs.test and request.hold_out:
+        raise BrisknetError("the model is scored on --test, so leave out --hold-out")
+    if inputs.test or request.hold_out == 0:
+        return reader
+    return replace(reader, hold_out=HoldOut(request.hold_out))
 
 
 def content_of(trained: Trained, settings: AnySettings, class_weight: ClassWeight) -> ModelFile:
@@ -99,17 +112,18 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
         RequestInputs(request),
         current_listener(),
     )
-    reader, test_file = inputs.reader(inputs.model_options()), inputs.test
+    reader, test_file = reader_for(request, inputs), inputs.test
     hardware = _hardware_here(reader.settings)
-    job = (problem := _read(reader, world)).job
+    problem, assessment = _assessed(_read(reader, world), reader.hold_out)
+    job = problem.job
     if destination:
         destination.check_target(Target.of(job.encoding, job.decoding))
     listener.admit(problem.settings, job)
     test = examples_for(test_file, job) if test_file else None
 
     output = destination.path if destination else None
-    checkpoint, settings = checkpoint_for(problem, output, request.resume)
-    started = time.perf_counter()
+    checkpoint, problem = checkpoint_for(problem, output, request.resume)
+    settings, job, started = problem.settings, problem.job, time.perf_counter()
     with checkpoint.until_refused(), training_progress(settings) as bar:
         observer = listener.observe(settings, job, bar)
         trained, ending = fitting.train(settings, job, observer, checkpoint, inform)
@@ -130,20 +144,49 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
         "model": str(output) if output else None,
         "inputs": describe_inputs(job.encoding),
         **describe_network(trained.model, trained.history),
+        **_figures(trained),
+        "ending": ending.value,
+        "seconds": seconds,
         "training": _training_scores(problem, trained, hardware),
-        **_latest_part(problem, trained, hardware),
-        "test": test.scores(trained.predictor, hardware) if test else None,
     }
-    report |= _figures(trained) | {"ending": ending.value, "seconds": seconds}
-    if isinstance(job.encoding, Lagged):  # that score may be of changes, and the others are not
-        report.pop("validation_score", None)
-    listener.review(trained, test or problem.examples, hardware, is_test=bool(test))
-    return report, content
+    predictor = assessment and assessment.predictor(settings, job, trained, hardware)
+    if test:
+        report |= _headline("test", test, trained.predictor, hardware)
+    elif assessment and predictor:
+        report |= _headline("validation", assessment.examples, predictor, hardware)
+    else:
+        listener.review(trained.predictor, problem.examples, hardware, "training")
+    return {"headline": None, "scored_on": None, "test": None, "validation": None} | report, content
 
 
-def _assist(inputs: RequestInputs, world: "World") -> Result:
+def _assessed(
+    problem: TrainingProblem, hold_out: HoldOut | None
+) -> tuple[TrainingProblem, Assessment | None]:
+    """Plan how the fit is to be scored, and tell its job of any rows to keep back."""
+    assessment = Assessment.of(problem, hold_out) if hold_out else None
+    if assessment and assessment.is_within_fit:
+        problem = problem._replace(job=replace(problem.job, held_out=assessment.split))
+    return problem, assessment
+
+
+def _headline(
+    part: str, examples: Examples, predictor: Predictor, hardware: Hardware
+) -> dict[str, Any]:
+    """Score on the test or the validation rows, and remark on a model that is of no use."""
+    scores, decoding = examples.scores(predictor, hardware), predictor.model.decoding
+    kind = "test row" if part == "test" else "held-out row"
+    if problem := shortfall(scores, counted(scores["rows"], kind)):
+        remark(problem)
+    current_listener().review(predictor, examples, hardware, part)
+    rows = f"{part} {identity_of(examples.dataset(decoding), decoding)}"
+    brief = {"validation_score": scores.get("accuracy", scores.get("r2"))}
+    return {"headline": part, "scored_on": rows, part: scores, **(brief if part != "test" else {})}
+
+
+def _assist(request: TrainRequest, world: "World") -> Result:
     """Train as one of the ranks after the first."""
-    settings, job, _, class_weight = _read(inputs.reader(inputs.model_options()), world)
+    reader = reader_for(request, RequestInputs(request))
+    (settings, job, _, class_weight), _ = _assessed(_read(reader, world), reader.hold_out)
     trained, ending = fitting.train(settings, job, Observer())
     if ending is StopReason.INTERRUPTED:
         raise KeyboardInterrupt
@@ -175,9 +218,7 @@ def _read(reader: ProblemReader, world: "World | None") -> TrainingProblem:
     return problem._replace(job=replace(problem.job, data=data), examples=examples)
 
 
-def _training_scores(
-    problem: TrainingProblem, trained: Trained, hardware: Hardware
-) -> dict[str, Any]:
+def _training_scores(problem: TrainingProblem, trained: Trained, hardware: Hardware) -> Figures:
     examples = _worth_scoring(problem, trained)
     scores = examples.scores(trained.predictor, hardware)
     return scores if examples is problem.examples else scores | {"sampled": True}
@@ -191,22 +232,13 @@ def _worth_scoring(problem: TrainingProblem, trained: Trained) -> Examples:
     return problem.examples.sample(max(_FEWEST_SCORED, count))
 
 
-def _latest_part(problem: TrainingProblem, trained: Trained, hardware: Hardware) -> dict[str, Any]:
-    """Score a forecast on the latest rows, which were held out. A cascade has fitted those too."""
-    settings, job, examples, _ = problem
-    is_held_out = family_of(settings).leaves_out_validation(settings)
-    if not (isinstance(job.encoding, Lagged) and is_held_out):
-        return {}
-    _, held = hold_out(job.data, settings.validation_fraction, trained.state.seed, stratify=False)
-    return {"validation": examples.only(held.samples).scores(trained.predictor, hardware)}
-
-
 def _figures(trained: Trained) -> dict[str, Any]:
     history, topology = trained.history, trained.model.members[0].topology
     if isinstance(history, GrowthHistory):
         return {"epochs": trained.state.latest_epochs}
     epochs, score = len(history.seconds), describe_training(history, 0)["validation_score"]
-    figures = {"validation_score": score, "epochs": epochs}
+    is_forecast = isinstance(trained.model.encoding, Lagged)  # whose score may be of changes
+    figures = {"validation_score": None if is_forecast else score, "epochs": epochs}
     if isinstance(history, BagHistory):  # its epochs are of networks of several sizes
         return figures
     seconds = float(np.median(history.seconds))  # the first epoch also compiles

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from brisknet.api.destinations import ModelDestination, Target
-from brisknet.api.reports import Result, report_lines
+from brisknet.api.reports import Result, training_lines
 from brisknet.api.sweeps.running import SweepFiles
 from brisknet.api.training import destination_of
 from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
@@ -23,7 +23,7 @@ def train(request: TrainRequest, server: str | None, workers: int | None) -> Res
         destination.check_target(Target.named(request.target))
     _fetch_model(job := _finished(Client.train, request, server, workers), destination)
     report = {"model": str(destination.path), **(job.result or {})}
-    return Result(report, report_lines(report | {"inputs": None, "remarks": None}))
+    return Result(report, training_lines(report))
 
 
 def sweep(request: SweepRequest, server: str | None, workers: int | None) -> Result:

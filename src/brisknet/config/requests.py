@@ -189,6 +189,15 @@ class TrainRequest(LearningRequest):
     """Train a model, and save it if there is an `output`."""
 
     output: Annotated[Path | None, _output("Where to save the model.", "NAME.model")] = None
+    hold_out: Annotated[
+        float | None,
+        Setting(
+            "The share of rows to score on, without --test; 0 for no such score.",
+            FRACTION,
+            section=DATA,
+            shown_default="a quarter to a tenth",
+        ),
+    ] = None
     resume: Annotated[bool, _RESUME] = False
 
 

@@ -68,7 +68,7 @@ class Classes:
         return numbers if self.width == len(self.labels) else as_float32(numbers[:, None])
 
     def decode(self, outputs: NDArray[np.float32]) -> NDArray[Any]:
-        return self.labels[self._winners(outputs)]
+        return self.labels[self.winners(outputs)]
 
     def probabilities(self, outputs: Reals) -> Reals:
         """Give each class's probability, from outputs that need not sum to one."""
@@ -80,9 +80,10 @@ class Classes:
         return shares
 
     def score(self, outputs: NDArray[np.float32], targets: NDArray[Any], weights: Any) -> float:
-        return float(np.average(self._winners(outputs) == targets.ravel(), weights=weights))
+        return float(np.average(self.winners(outputs) == targets.ravel(), weights=weights))
 
-    def _winners(self, outputs: NDArray[np.float32]) -> NDArray[np.intp]:
+    def winners(self, outputs: NDArray[np.float32]) -> NDArray[np.intp]:
+        """Give the number of each row's likeliest class."""
         if self.width < len(self.labels):
             return (outputs[:, 0] > 0.5).astype(np.intp)
         winners: NDArray[np.intp] = outputs.argmax(axis=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings, alone
@@ -52,6 +53,8 @@ def train(
                 plan, reason = choice_for_cluster(settings, job, cluster)
                 announce(reason)
             if plan:
+                if job.held_out:  # the workers get their rows once, so these are never learnt
+                    job = replace(job, data=job.held_out.training, held_out=None)
                 on_workers = chips.train if plan == "chips" else multistart.train
                 return on_workers(
                     alone(settings, parallel=plan), job, observer, checkpoint, cluster

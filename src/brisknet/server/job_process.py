@@ -26,6 +26,7 @@ from brisknet.api.reports import MISTAKES, Result, explanation
 from brisknet.api.training import train
 from brisknet.backends.base import Backend
 from brisknet.backends.hardware import Hardware
+from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
 from brisknet.config.settings import AnySettings
 from brisknet.data.decoding import Classes, Regression
@@ -48,7 +49,7 @@ from brisknet.server.sandbox import (
 )
 from brisknet.training.driver import Evaluation, Observer
 from brisknet.training.families import family_of
-from brisknet.training.job import Trained, TrainingJob
+from brisknet.training.job import TrainingJob
 
 _SECONDS_BETWEEN_BARS = 0.2
 _POINTS_TO_A_DOUBLING = 400
@@ -95,12 +96,9 @@ class _EventRelay(Listener):
         return _CurveObserver(own, self._tell)
 
     def review(
-        self, trained: Trained, examples: Examples, hardware: Hardware, is_test: bool
+        self, predictor: Predictor, examples: Examples, hardware: Hardware, part: str
     ) -> None:
-        review = {
-            "of": "test" if is_test else "training",
-            **_review_of(trained, examples, hardware),
-        }
+        review = {"of": part, **_review_of(predictor, examples, hardware)}
         Path(beside_inputs(REVIEW)).write_text(json.dumps(review))
 
 
@@ -235,12 +233,12 @@ def _unpacked(path: Path) -> Path:
     return content if short.exists() else content.rename(short)
 
 
-def _review_of(trained: Trained, examples: Examples, hardware: Hardware) -> dict[str, Any]:
+def _review_of(predictor: Predictor, examples: Examples, hardware: Hardware) -> dict[str, Any]:
     """Show where a model goes wrong: a confusion matrix, or the points of a residual plot."""
-    decoding = trained.model.decoding
+    decoding = predictor.model.decoding
     is_regression = isinstance(decoding, Regression)
     data = examples.sample(_MOST_POINTS if is_regression else _MOST_ROWS).dataset(decoding)
-    decoded = trained.predictor.outputs_at(data.features, data.samples, hardware, decoding.decode)
+    decoded = predictor.outputs_at(data.features, data.samples, hardware, decoding.decode)
     targets, review = data.targets[data.samples], {"rows": len(data), "targets": decoding.names}
     if isinstance(decoding, Classes):
         predicted = decoding.numbers(decoded)

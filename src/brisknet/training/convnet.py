@@ -66,7 +66,7 @@ def train(
     observer.expects(recipe.max_iter)
     trainer = _trainer_for(recipe, job)
     with trainer.distributed_over(job.processes):
-        stop_reason = trainer.fit(recipe, job.data, job.validation, observer, checkpoint)
+        stop_reason = trainer.fit(recipe, job, observer, checkpoint)
     trainer.restart_solver()  # its schedule is over, and it holds the weights two or three times
     return trainer, stop_reason
 

@@ -23,6 +23,8 @@ from brisknet.model.network import Arrays
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 
 _LATEST_EPOCH = "epoch"
+_LAST_PART = 0.2
+"""The share of the epochs that also learn from rows that were kept back."""
 _NEWBOB_GAIN = 0.005 - 1e-12
 """Half a point of accuracy. A gain of just that must not fall short by rounding."""
 
@@ -160,16 +162,29 @@ class Driver:
     checkpoint: Checkpoint = NO_CHECKPOINT
     _best_parameters: Arrays | None = None
     stop_reason: StopReason | None = None
+    interim: Arrays | None = None
+    """The parameters as they were when the learner went on from the first rows to all of them."""
 
-    def run(self, data: Dataset, validation: Dataset | None) -> StopReason:
-        """Train, from the checkpoint's latest epoch if it has one. Ctrl-C ends it cleanly."""
-        self._data, self._validation, self._started = data, validation, time.perf_counter()
+    def run(
+        self, data: Dataset, validation: Dataset | None, first: Dataset | None = None
+    ) -> StopReason:
+        """Train, from the checkpoint's latest epoch if it has one. Ctrl-C ends it cleanly.
+
+        If some of the rows come `first`, the others are kept back until the last epochs.
+        """
+        self._validation, self._started = validation, time.perf_counter()
         if not self.stopping.is_resumed_run:
             self.state.latest_epochs = 0
         if snapshot := self.checkpoint.recall_share(_LATEST_EPOCH, self._share_of):
             self._resume(snapshot)
+        self._keeps_back = first is not None and self.interim is None
         try:
-            self.learner.train(data, self)
+            if first and self._keeps_back:
+                self._data = first
+                self.learner.train(first, self)
+            if not self._keeps_back:
+                self._data = data
+                self.learner.train(data, self)
             self.checkpoint.forget(_LATEST_EPOCH)
         except KeyboardInterrupt:
             self.stop_reason = StopReason.INTERRUPTED
@@ -195,16 +210,27 @@ class Driver:
         else:
             is_stuck = self._judge(self.learner.monitored_metric(loss, evaluation))
         self.stop_reason = self._reason_to_stop(is_stuck)
+        if takes_back := self._keeps_back and self._is_time_to_take_back():
+            self.interim, self._keeps_back = self.learner.parameters(), False
+            self.stop_reason, self.state.best, self.state.stalled_epochs = None, None, 0
         if self.stop_reason is None and self.learner.can_resume:
             self.checkpoint.offer(_LATEST_EPOCH, self._snapshot)
         self._started = time.perf_counter()
-        return self.stop_reason is None
+        return self.stop_reason is None and not takes_back
+
+    def _is_time_to_take_back(self) -> bool:
+        """Tell whether the last epochs have come, or the first rows have no more to teach."""
+        left = self.stopping.epochs - self.state.latest_epochs
+        if self.stop_reason:
+            return left > 0 and not self.stop_reason.is_forced
+        return left <= round(_LAST_PART * self.stopping.epochs)
 
     def _snapshot(self) -> Snapshot:
         own, counters = self.learner.snapshot(), to_record(self.state)
         facts = {"learner": own.facts, "state": counters, "history": to_record(self.history)}
-        best = prefixed("best/", self._best_parameters or {})
-        arrays, whole_of = prefixed("learner/", own.arrays) | best, self.learner.whole_of
+        kept = prefixed("best/", self._best_parameters or {})
+        kept |= prefixed("interim/", self.interim or {})
+        arrays, whole_of = prefixed("learner/", own.arrays) | kept, self.learner.whole_of
         return Snapshot(
             facts, {path: whole_of(_name_in(path), each) for path, each in arrays.items()}
         )
@@ -216,6 +242,7 @@ class Driver:
         vars(self.state).update(vars(from_record(TrainingState, snapshot.facts["state"])))
         vars(self.history).update(vars(from_record(type(self.history), snapshot.facts["history"])))
         self._best_parameters = under("best/", snapshot.arrays) or None
+        self.interim = under("interim/", snapshot.arrays) or None
         self.learner.resume(Snapshot(snapshot.facts["learner"], under("learner/", snapshot.arrays)))
 
     def _validate(self) -> Evaluation | None:

@@ -24,16 +24,19 @@ from brisknet.model.network import Arrays, Topology, perceptron
 from brisknet.training import convnet
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Observer, StopReason
+from brisknet.training.holdout import Split
 from brisknet.training.job import Trained, TrainingJob
 from brisknet.training.perceptron import topology_for
 from brisknet.training.tabular import bagging
 from brisknet.training.tabular import recipe as tabular
+from brisknet.training.tabular.members import can_compare_styles
 from brisknet.training.trainer import Trainer
 
 Fitted: TypeAlias = tuple[Trained, StopReason]
 
 _USUAL_UNITS, _OF_THE_EPOCH_LIMIT = 20, 0.6
 """Guesses at a cascade's units and its pools' epochs, which it only decides as it grows."""
+_FEWEST_TO_CHOOSE_BY, _LARGEST_SHARE = 200, 0.15
 
 
 class FitSize(NamedTuple):
@@ -69,7 +72,9 @@ class Family:
     for_retraining: Callable[[Any], Any]
     """Gives the settings with which a pruned model is retrained, or refuses."""
     leaves_out_validation: Callable[[Any], bool] = lambda settings: False
-    """Tells whether a fit never learns from the rows that `hold_out` picks with its seed."""
+    """Tells whether a fit never learns from the rows that it validates on."""
+    can_keep_back: Callable[[Any, TrainingJob, Split], bool] = lambda settings, job, split: True
+    """Tells whether a fit with these `held_out` rows gives a fair score and as good a model."""
     holder: type[Trained] = Trained
     """The class that a model must be held in, to be trained on."""
     start: Callable[[Any, TrainingJob], Trained] | None = None
@@ -128,7 +133,7 @@ def _train_perceptron(
 ) -> Fitted:
     observer.expects(settings.max_iter)
     with (trainer := _start_perceptron(settings, job)).distributed_over(job.processes):
-        return trainer, trainer.fit(settings, job.data, job.validation, observer, checkpoint)
+        return trainer, trainer.fit(settings, job, observer, checkpoint)
 
 
 def _one_perceptron_epoch(settings: MLPSettings, job: TrainingJob, observer: Observer) -> Fitted:
@@ -160,6 +165,19 @@ def _train_tabular(
     if job.earlier:
         return bagging.more_epochs(settings, job, observer)
     return bagging.train(settings, job, observer, checkpoint)
+
+
+def _can_validate_on(settings: AnySettings, job: TrainingJob, split: Split) -> bool:
+    """Tell whether held-out rows can stand in for those that choose the epochs or the size.
+
+    They must be so many that this choice does not flatter the score, and yet a small share.
+    """
+    is_fair = _FEWEST_TO_CHOOSE_BY <= len(split.held) <= _LARGEST_SHARE * len(job.data)
+    return bool(settings.early_stopping) and is_fair
+
+
+def _tabular_can_keep_back(settings: TabularSettings, job: TrainingJob, split: Split) -> bool:
+    return _can_validate_on(settings, job, split) and can_compare_styles(settings, job)
 
 
 def _tabular_size(settings: TabularSettings, job: TrainingJob) -> FitSize:
@@ -223,6 +241,7 @@ FAMILIES = {
             train_briefly=bagging.one_pass,
             size=_tabular_size,
             for_retraining=alone,
+            can_keep_back=_tabular_can_keep_back,
             encoder_options=EncoderOptions(embeds=True),
             takes_column_roles=True,
             has_members=True,
@@ -234,6 +253,7 @@ FAMILIES = {
             train_briefly=_grow_cascade,
             size=_cascade_size,
             for_retraining=_refuse_retraining,
+            can_keep_back=_can_validate_on,
             # It keeps every input of every row at hand, and may learn from other rows later.
             encoder_options=EncoderOptions(
                 keeps_constants=True, sparse_inputs=500, takes_sparse=False
@@ -250,6 +270,7 @@ FAMILIES = {
             start=convnet.start,
             size=_convnet_size,
             for_retraining=_on_a_cosine_schedule,
+            leaves_out_validation=lambda settings: bool(settings.early_stopping),
             takes_images=True,
         ),
     )

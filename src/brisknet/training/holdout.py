@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,13 @@ from brisknet.errors import BrisknetError
 _MOST_MAPPED_ROWS, _MOST_MAPPED_OUTPUTS = 1 << 18, 1 << 23
 _FEWEST_HELD_CHUNKS = 2000
 """How many chunks of a large file to hold out, since it may be sorted by class."""
+
+
+class Split(NamedTuple):
+    """Some data without its held-out rows, and those rows."""
+
+    training: Dataset
+    held: Dataset
 
 
 def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple[Dataset, Dataset]:

@@ -17,6 +17,7 @@ from brisknet.data.encoding import Encoding
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Topology
+from brisknet.training.holdout import Split
 from brisknet.tuning.choice import schedule_for
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Trained:
 
     def __init__(self, model: Model, state: TrainingState, history: History) -> None:
         self.predictor, self.state, self.history = Predictor(model), state, history
+        self.interim: Model | None = None
+        """The model as it was before it learnt from its job's `held_out` rows, if it ever did."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self.whole_state(), self.history)
@@ -90,6 +93,8 @@ class TrainingJob:
     earlier: Trained | None = None
     """A model to go on from."""
     processes: ProcessGroup = SINGLE_PROCESS
+    held_out: Split | None = None
+    """Rows of `data` to score on, which a fit may only learn from once it has an interim model."""
 
 
 def generator(random_state: Any) -> np.random.RandomState:

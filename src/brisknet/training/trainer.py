@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 
+import numpy as np
+
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.settings import FULL_BATCH, MLPSettings, batch_size_of, keeps_best_epoch
@@ -19,7 +21,14 @@ from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Observer, Stopping, StopReason
 from brisknet.training.holdout import hold_out
-from brisknet.training.job import SINGLE_PROCESS, ProcessGroup, Trained, first_state, generator
+from brisknet.training.job import (
+    SINGLE_PROCESS,
+    ProcessGroup,
+    Trained,
+    TrainingJob,
+    first_state,
+    generator,
+)
 from brisknet.training.solvers import FullBatch, Solver
 
 
@@ -73,19 +82,28 @@ class Trainer(Trained):
     def fit(
         self,
         settings: MLPSettings,
-        data: Dataset,
-        validation: Dataset | None,
+        job: TrainingJob,
         observer: Observer,
         checkpoint: Checkpoint = NO_CHECKPOINT,
     ) -> StopReason:
-        """Train for up to `max_iter` epochs from the present weights, with a fresh solver."""
+        """Train for up to `max_iter` epochs from the present weights, with a fresh solver.
+
+        The job's held-out rows serve for validation, if there is any. Otherwise they are learnt
+        from in the last epochs, which a full-batch solver has no way to do.
+        """
+        data, validation, first = job.data, job.validation, None
         if keeps_best_epoch(settings) and validation is None:
             fraction = settings.validation_fraction
             stratify = isinstance(self.model.decoding, Classes)
-            data, validation = hold_out(data, fraction, self.state.seed, stratify)
+            data, validation = job.held_out or hold_out(data, fraction, self.state.seed, stratify)
+        elif job.held_out and settings.solver in FULL_BATCH:
+            data = job.held_out.training
+        elif job.held_out:
+            first = job.held_out.training
         with self._transaction(settings, data):
             self.restart_solver()
-            return self._train(settings, data, validation, settings.max_iter, observer, checkpoint)
+            epochs = settings.max_iter
+            return self._train(settings, data, validation, epochs, observer, checkpoint, first)
 
     def one_more_epoch(
         self,
@@ -165,13 +183,20 @@ class Trainer(Trained):
         epochs: int,
         observer: Observer,
         checkpoint: Checkpoint = NO_CHECKPOINT,
+        first: Dataset | None = None,
     ) -> StopReason:
         learner = self._ready_solver(settings, batch_size_of(settings, len(data)))
         keeps_best = bool(keeps_best_epoch(settings) and validation)
         newbob = settings.learning_rate == "newbob"
         stopping = Stopping(epochs, settings.n_iter_no_change, settings.tol, keeps_best, newbob)
         driver = Driver(learner, stopping, self.state, self.history, observer, checkpoint)
-        stop_reason = driver.run(data, validation)
+        stop_reason = driver.run(data, validation, first)
+        if driver.interim:
+            shares = sorted(driver.interim.items())
+            whole = {name: np.asarray(learner.whole_of(name, each)) for name, each in shares}
+            self.interim = replace(
+                self.model, members=(Net(self.model.members[0].topology, whole),)
+            )
         self._publish(learner, data)
         return stop_reason
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.api.inputs.examples import Examples, RegressionScores
+from brisknet.api.inputs.examples import Examples
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.prediction_files import Predictions
+from brisknet.api.scores import RegressionScores
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset

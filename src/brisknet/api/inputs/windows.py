@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.api.inputs.examples import Examples, Scores
+from brisknet.api.inputs.examples import Examples
 from brisknet.api.inputs.images import as_classes
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.targets import TargetColumns, targets_in
+from brisknet.api.scores import Scores
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset

@@ -51,6 +51,8 @@ def train(
 ) -> tuple[Trained, StopReason]:
     """Train on all the ranks, which must each call this with the same settings and data."""
     _require_agreement(settings, job, world)
+    if world.broadcast(job.held_out is None):  # as the first rank's checkpoint may have decided
+        job = replace(job, held_out=None)
     seed = settings.random_state
     seed = world.broadcast(seed if isinstance(seed, Integral) else generator(seed))
     threads = _threads_for(settings.n_jobs, world)

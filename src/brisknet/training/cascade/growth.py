@@ -27,7 +27,7 @@ from brisknet.training.cascade.pool import CandidatePool, PoolProblem, Winner
 from brisknet.training.cascade.units import Floats, FrozenUnits, OutputLayer, stacked
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Memoiser, Snapshot
 from brisknet.training.driver import Driver, Evaluation, Learner, Observer, Stopping, StopReason
-from brisknet.training.holdout import can_hold_out, hold_out
+from brisknet.training.holdout import Split, can_hold_out, hold_out
 from brisknet.training.job import ProcessGroup, Trained, TrainingJob, first_state, generator
 
 MOST_COLUMNS = 5000
@@ -81,7 +81,7 @@ def grow(
         _GrowthAttempt, trained, data, observer, checkpoint.memoiser("pool"), job.processes
     )
     with one_blas_thread():
-        attempt = _best_attempt(new_attempt, settings, data, validation)
+        attempt = _best_attempt(new_attempt, settings, data, validation, job.held_out)
     return attempt.result(), attempt.stop_reason
 
 
@@ -110,10 +110,11 @@ def _best_attempt(
     settings: CascadeSettings,
     data: Dataset,
     given: Dataset | None,
+    held_out: Split | None,
 ) -> "_GrowthAttempt":
     """Grow the cascade. If it learns little, try again without a penalty and keep the better."""
     attempt = new_attempt(settings)
-    training, validation = (data, given) if given else attempt.split(data)
+    training, validation = (data, given) if given else held_out or attempt.split(data)
     attempt.drive(training, validation)
     if validation and settings.early_stopping and attempt.deserves_another(validation):
         bolder = new_attempt(
@@ -124,6 +125,8 @@ def _best_attempt(
             attempt.stop_reason = bolder.stop_reason
         elif bolder.growth.loss(validation) < _CLEAR_GAIN * attempt.growth.loss(validation):
             attempt = bolder
+    if held_out:
+        attempt.interim = attempt.model()
     if validation and not given:
         attempt.take_back_held_out(data)
     return attempt
@@ -149,6 +152,7 @@ class _GrowthAttempt:
             settings, trained.model, data, self._history, seed, memoise, processes
         )
         self._observer, self.stop_reason = _UnitProgress(observer, self.growth), StopReason.STALLED
+        self.interim: Model | None = None
 
     def split(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
         """Hold rows out for early stopping, if there are enough."""
@@ -191,17 +195,23 @@ class _GrowthAttempt:
         elif self.stop_reason is not StopReason.INTERRUPTED:
             self.growth.fit_outputs(data)
 
-    def result(self) -> Trained:
-        network, history = self.growth.network(), self._history
+    def model(self) -> Model:
+        network = self.growth.network()
         if not all(map(is_finite, network.parameters.values())):
             raise self.growth.divergence(self.growth.epochs)
+        return replace(self._model, members=(deepcopy(network),))
+
+    def result(self) -> Trained:
+        model, history = self.model(), self._history
         entries = len(history.loss)  # an interrupt may have cut the last one short
         history.validated = [each for each in history.validated if each < entries]
         del history.units[entries:], history.epochs[entries:]
         validated = len(history.validated)
         del history.validation_loss[validated:], history.validation_score[validated:]
         state = replace(self._state, latest_epochs=self.growth.epochs)
-        return Trained(replace(self._model, members=(network,)), state, history)
+        trained = Trained(model, state, history)
+        trained.interim = self.interim
+        return trained
 
 
 class _Growth(Learner):

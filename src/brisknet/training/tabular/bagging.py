@@ -56,7 +56,10 @@ def bag(runs: MemberRuns) -> tuple[Trained, StopReason]:
     """Train all the members through `runs`, and put them together as one model."""
     members = tuple(each.network for each in _members(runs))
     model = Model(runs.job.encoding, members, runs.job.decoding)
-    return Trained(model, runs.state, runs.history), runs.stop_reason
+    trained = Trained(model, runs.state, runs.history)
+    if runs.job.held_out:
+        trained.interim = replace(model, members=members[: runs.state.folds.count(0)])
+    return trained, runs.stop_reason
 
 
 def more_epochs(

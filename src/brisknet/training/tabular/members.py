@@ -151,6 +151,9 @@ class MemberRuns(Observer):
         return self.observer.wants_stop()
 
     def split(self, fold: int) -> Fold:
+        """Give a fold's rows. The first holds out those that the job is to be scored on."""
+        if self.job.held_out and not fold:
+            return Fold(*self.job.held_out)
         return _fold_for(self.settings, self.job, self.state.seed + fold)
 
     def next_seed(self) -> int:
