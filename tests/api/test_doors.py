@@ -247,7 +247,7 @@ class TestPython:
     def test_an_interrupted_run_goes_on(self, monkeypatch):
         from brisknet.training import checkpoint, driver
 
-        options = {"model": "mlp", "output": "a.model", **QUICK, "epochs": 6}
+        options = {"model": "mlp", "output": "a.model", **QUICK, "epochs": 6, "hold_out": 0}
         whole = brisknet.train(TABLE, "kind", **options).predict_proba(TABLE)
         epochs, goes_on = [], driver.Driver.goes_on
 
