@@ -268,13 +268,6 @@ def test_a_folder_for_each_class(write, here):
     assert [each.split(": ")[1] for each in images.remarks] == ["a.txt", "emu", "cover.png"]
 
 
-@pytest.mark.parametrize("parts", [("train", "test"), ("Training_set", "seg_val")])
-def test_parts_of_a_data_set_are_not_classes(write, here, parts):
-    for part in parts:
-        write(f"{part}/cat/1.png", GREY[0])
-    assert f"not classes. Name one of them, such as {here / parts[0]}" in refusal(here)
-
-
 def test_a_folder_without_pictures_lists_its_files(write, here):
     write("images-ubyte", idx(GREY))
     assert "name the one with images: images-ubyte" in refusal(here)

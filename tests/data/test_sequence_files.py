@@ -504,11 +504,6 @@ class TestFolders:
         assert "left out 2 files" in opened.remarks[0] and len(opened.files) == 3
         assert "no files besides" in refusal("data", without=source("data").files)
 
-    def test_parts_are_no_classes(self):
-        write_folder("train/a.htk", "test/a.htk")
-        assert "parts of a data set" in refusal("data")
-        assert len(read("data", needs_labels=False)) == 2
-
     def test_files_of_any_suffix_and_of_many_sentences(self):
         write_pfile("data/a_1.x", SENTENCES[:2], MARKS[:2])
         write_pfile("data/a_2.x", SENTENCES[2:], MARKS[2:])

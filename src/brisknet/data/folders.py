@@ -1,20 +1,16 @@
-"""Which files a folder holds, in which order, and of which classes."""
+"""Which files a folder or a pattern holds, and in which order."""
 
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from unicodedata import normalize
+from typing import Self
 
-from brisknet.data.messages import first_few, left_out
 from brisknet.errors import BrisknetError
 
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 _NUMBER = re.compile("[0-9]+")
-_PART = r"(.*[-_ ])?({})[-_ ]?(set|data|images|\d*)"
-_TRAINING_PART = re.compile(_PART.format("train|training"), re.IGNORECASE)
-_HELD_OUT_PART = re.compile(_PART.format("test|testing|val|valid|validation|dev"), re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,13 @@ class Listing:
     classes: tuple[str, ...] = ()
     """The class of each file, if they are known."""
     remarks: tuple[str, ...] = ()
+    ends: tuple[str, ...] = ()
+    """Each file's path below the folders that name no class, once a `Layout` has found those."""
+    part: str = ""
+    """The name of the part of a data set that the files are, if they are one."""
+
+    def remarking(self, *remarks: str) -> Self:
+        return replace(self, remarks=self.remarks + remarks)
 
 
 def is_pattern(path: Path) -> bool:
@@ -80,45 +83,8 @@ def _by_value(number: re.Match[str]) -> str:
     return f"\0{chr(len(digits) + 1)}{digits}"
 
 
-def by_subfolder(listing: Listing, noun: str) -> Listing:
-    """Give each file the class that its subfolder names. `noun` is what remarks call a file."""
-    refuse_parts(listing)
-    folder, remarks = listing.folder, listing.remarks
-    files = tuple(name for name in listing.files if "/" in name)
-    classes = {each: class_name(each) for each in dict.fromkeys(map(_owner, files))}
-    subfolders = sorted(each.name for each in _entries(folder) if each.is_dir())
-    remarks += left_out(
-        [each for each in subfolders if each not in classes], "folder", f"without {noun}s"
-    )
-    remarks += left_out([name for name in listing.files if "/" not in name], noun, "of no class")
-    if len(classes) == 1 and all(name.count("/") > 1 for name in files):
-        only = _owner(files[0])
-        remarks += (f"the only class is {only}; if that holds the classes, name it instead",)
-    return Listing(folder, files, tuple(classes[_owner(name)] for name in files), remarks)
-
-
-def class_name(name: str) -> str:
-    """Normalise a folder's name, since macOS spells accents as marks of their own."""
-    return normalize("NFC", name)
-
-
-def refuse_parts(listing: Listing) -> None:
-    """Refuse a folder whose subfolders are the training and test parts of a data set.
-
-    A train is also a vehicle, so that name alone proves nothing.
-    """
-    subfolders = dict.fromkeys(_owner(name) for name in listing.files if "/" in name)
-    training = list(filter(_TRAINING_PART.fullmatch, subfolders))
-    held_out = list(filter(_HELD_OUT_PART.fullmatch, subfolders))
-    if training and held_out:
-        raise BrisknetError(
-            f"{listing.folder} holds {first_few(training + held_out)}, which are parts of a data "
-            f"set and not classes. Name one of them, such as {listing.folder / training[0]}."
-        )
-
-
-def _owner(name: str) -> str:
-    return name.partition("/")[0]
+def subfolders_of(folder: Path) -> list[str]:
+    return sorted(each.name for each in _entries(folder) if each.is_dir())
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

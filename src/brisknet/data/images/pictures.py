@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from math import prod, sqrt
 from pathlib import Path
 from statistics import median_low
@@ -40,7 +41,8 @@ _MODEST_AREA = 64 * 64
 _SIDE_STEP = 8
 """A side that is a multiple of this can be halved three times."""
 _FAILURES = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP")
+_FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "JPEG2000", "DIB", "TGA"]
+_FORMATS += ["AVIF"] if find_spec("PIL._avif") else []
 """Any of these is read under any suffix, as is common in pictures from the web."""
 _BACKGROUND = "white"
 _FILTER = Image.Resampling.BILINEAR
@@ -70,7 +72,9 @@ class _PictureHeader:
     is_grey: bool
 
 
-def open_pictures(listing: Listing, size: Size | None, channels: int | None) -> ImageSet:
+def open_pictures(
+    listing: Listing, size: Size | None, channels: int | None, looks_for_colour: bool
+) -> ImageSet:
     """Read the pictures' headers, choose a size and channels, and decode them on demand."""
     if channels not in (None, 1, 3):
         raise BrisknetError(f"pictures have 1 or 3 channels, and {channels} are needed")
@@ -78,11 +82,11 @@ def open_pictures(listing: Listing, size: Size | None, channels: int | None) -> 
     sizes = [each.size for each in reader.headers.values()]
     chosen = size or _default_size(sizes)
     require_room(3 * prod(chosen) // 4, f"a picture of {in_words(chosen)}")
-    channels = channels or (1 if reader.are_all_grey(chosen) else 3)
+    channels = channels or (1 if looks_for_colour and reader.are_all_grey(chosen) else 3)
     read = partial(reader.pixels, chosen, channels)
     source = PixelSource((count, *chosen, channels), np.dtype(np.uint8), read)
     labels = np.array(listing.classes, object) if listing.classes else None
-    images = ImageSet(source, labels, listing.files, listing.remarks)
+    images = ImageSet(source, labels, listing.files, listing.remarks, problems=reader.problems())
     if not (resized := len(sizes) - sizes.count(chosen)):
         return images
     some = f"{resized:,}" if count <= _MOST_HEADERS else f"about {100 * resized / len(sizes):.3g}%"
@@ -135,6 +139,9 @@ class _PictureReader:
         area = sum(prod(each.size) for each in self.headers.values()) / len(self.headers)
         is_shared = area >= _SMALLEST_SHARED_AREA
         self._threads = min(int(joblib.cpu_count()), _MOST_THREADS) if is_shared else 1
+
+    def problems(self) -> tuple[str, ...]:
+        return (str(self._error()),) if self._failures else ()
 
     def are_all_grey(self, size: Size) -> bool:
         """Look for any colour, first in the pictures whose headers allow for it."""
@@ -307,6 +314,8 @@ def _resized(picture: Image.Image, size: Size, box: Any) -> Image.Image:
 
 def _orientation(picture: Image.Image) -> object:
     """Read the EXIF orientation. As in a viewer, damaged data does not spoil the picture."""
+    if picture.format == "TIFF":  # Pillow turns those itself
+        return None
     with suppress(SyntaxError, ValueError, struct.error):
         # PNG's own method would _decode all the pixels, to look for EXIF data behind them.
         return Image.Image.getexif(picture).get(ExifTags.Base.Orientation)

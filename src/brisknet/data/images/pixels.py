@@ -103,6 +103,8 @@ class ImageSet:
     remarks: tuple[str, ...] = ()
     label_numbers: NDArray[Any] | None = None
     """What the file holds, where the labels are names that were looked up by them."""
+    problems: tuple[str, ...] = ()
+    """What the files' headers already show to be wrong. Making the pixels raises it."""
 
     def __len__(self) -> int:
         return len(self.source)

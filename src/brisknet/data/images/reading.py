@@ -1,6 +1,9 @@
 """Opening images and their labels from a path: a folder, a picture, NumPy, IDX or CIFAR."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.cells import PLAIN
-from brisknet.data.folders import Listing, by_subfolder, files_below, natural_order
+from brisknet.data.folder_layout import Layout, by_subfolder
+from brisknet.data.folders import Listing, files_below, natural_order
 from brisknet.data.images.idx_and_cifar import (
     has_whole_records,
     is_cifar,
@@ -40,12 +44,21 @@ from brisknet.data.label_files import (
 )
 from brisknet.data.messages import counted, first_few, left_out, naming_failures
 from brisknet.data.readers.numpy_files import NumpyFile, is_numpy, mapped_array
+from brisknet.data.readers.opening import format_suffix
+from brisknet.data.sequences.listing import kind_by_name
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
+from brisknet.events import inform
 from brisknet.memory import most_bytes_held
 
 _SWAP_ADVICE = "If the two files are swapped, name the images first and the labels after --labels."
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp")
+_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".dib", ".gif", ".webp", ".avif"),
+    *(".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".j2k", ".tga"),
+)
+_TABLES = ".csv .tsv .xlsx .xlsm .parquet .pq .arff .libsvm .jsonl .ndjson .json .data"
+_CLEAR_LEAD = 1000
+"""A folder is of pictures once so many more of those have been seen than of sounds."""
 
 
 def read_images(
@@ -61,18 +74,38 @@ def read_images(
 
 
 def open_images(
-    path: Path, labels: Path | None, size: Size | None, channels: int | None, prefer_test: bool
+    path: Path,
+    labels: Path | None,
+    size: Size | None,
+    channels: int | None,
+    prefer_test: bool,
+    *,
+    needs_labels: bool = True,
+    classes: Collection[str] = (),
+    looks_for_colour: bool = True,
 ) -> ImageSet:
     """Open images, bringing them to `size` (height, width) and `channels` where given.
 
-    Of a source with a training part and a test part, `prefer_test` says which is read.
+    Of a source with a training part and a test part, `prefer_test` says which is read. `classes`
+    are a model's. Unless it `looks_for_colour`, which may decode them all, pictures get three
+    channels.
     """
     if size is not None and min(size) < 1:
         raise BrisknetError(f"an image cannot have {in_words(size)}")
     if labels is not None:
         _check_label_path(labels)
     with naming_failures(path):
-        images = _read(path, labels is None, size, channels, prefer_test)
+        if not path.is_dir():
+            _require_file(path)
+        if holds_pictures(path):
+            listing = _list_pictures(path, labels, prefer_test, needs_labels, classes)
+            require_pillow(f"reading {path}")
+            from brisknet.data.images.pictures import open_pictures
+
+            images = open_pictures(listing, size, channels, looks_for_colour)
+        else:
+            images = _read_arrays(path, labels is None, prefer_test)
+            images = conformed(images, str(path), size, channels)
     if labels is None:
         return images
     with naming_failures(labels):
@@ -95,7 +128,9 @@ def holds_images(path: Path) -> bool:
 
 def holds_pictures(path: Path) -> bool:
     """Tell picture files, whose sizes may differ, from arrays of images."""
-    return not training_batches(path) if path.is_dir() else is_picture(path.name)
+    if not path.is_dir():
+        return is_picture(path.name)
+    return not training_batches(path) and any(map(is_picture, files_below(path)))
 
 
 def is_picture(name: str) -> bool:
@@ -122,27 +157,11 @@ def _require_file(path: Path) -> None:
     path.open("rb").close()  # the system's reason for not opening a file is the plainest
 
 
-def _read(
-    path: Path, with_labels: bool, size: Size | None, channels: int | None, prefer_test: bool
-) -> ImageSet:
+def _read_arrays(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
     if path.is_dir():
-        if training_batches(path):
-            return conformed(read_cifar_folder(path, prefer_test), str(path), size, channels)
-        return _decoded(path, _list_pictures(path), size, channels)
-    _require_file(path)
-    if is_picture(path.name):
-        return _decoded(path, Listing(path.parent, (path.name,)), size, channels)
-    return conformed(_read_file(path, with_labels, prefer_test), str(path), size, channels)
-
-
-def _decoded(path: Path, listing: Listing, size: Size | None, channels: int | None) -> ImageSet:
-    require_pillow(f"reading {path}")
-    from brisknet.data.images.pictures import open_pictures
-
-    return open_pictures(listing, size, channels)
-
-
-def _read_file(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
+        if not training_batches(path):
+            raise nothing_to_read(path)
+        return read_cifar_folder(path, prefer_test)
     if is_numpy(path):
         return _read_numpy(path, with_labels, prefer_test)
     # A dark image of class 0 can start just as an IDX file does.
@@ -234,16 +253,55 @@ def _labels_in(
 
 
 def _has_pictures(folder: Path) -> bool:
-    return any(map(is_picture, files_below(folder)))
+    """Tell whether a folder has pictures, and not just a cover for its sounds."""
+    lead, has_any = 0, False
+    for name in files_below(folder):
+        has_any |= (is_one := is_picture(name))
+        lead += is_one - (kind_by_name(name) not in (None, ".npy"))
+        if lead == _CLEAR_LEAD:
+            break
+    return has_any and lead >= 0
 
 
-def _list_pictures(folder: Path) -> Listing:
+def nothing_to_read(folder: Path) -> BrisknetError:
+    """Make the error for a folder of neither pictures nor sequences, which says what it holds."""
     names = sorted(files_below(folder), key=natural_order)
-    pictures = tuple(filter(is_picture, names))
+    suffixes = {name: format_suffix(Path(name)) for name in names}
+    if not names:
+        return BrisknetError(f"{folder} holds no files")
+    if tables := [name for name in names if suffixes[name] in _TABLES.split()]:
+        return BrisknetError(
+            f"{folder} holds {counted(len(tables), 'table')} ({first_few(tables)}), and no "
+            "pictures or sounds. A table is read from one file: give that by itself"
+            + (", and any other as the test data." if len(tables) > 1 else ".")
+        )
+    if arrays := [name for name in names[:_CLEAR_LEAD] if holds_images(folder / name)]:
+        advice = f"Of its files, name the one with images: {first_few(arrays)}"
+    else:
+        kinds = Counter(each or "no suffix" for each in suffixes.values()).most_common()
+        found = first_few([f"{count:,} with {suffix}" for suffix, count in kinds])
+        advice = f"It has {counted(len(names), 'file')}, such as {names[0]}: {found}."
+    return BrisknetError(f"{folder} holds no pictures or sounds that can be read. {advice}")
+
+
+def picture_layout(folder: Path, by_folder: bool, classes: Collection[str] = ()) -> Layout:
+    """List a folder's pictures. They take their labels `by_folder`, or else from elsewhere."""
+    names = sorted(files_below(folder), key=natural_order)
     others = [name for name in names if not is_picture(name)]
-    if not pictures:
-        advice = f" Of its files, name the one with images: {first_few(others)}" if others else ""
-        raise BrisknetError(f"{folder} holds no PNG, JPEG, BMP, GIF or WebP pictures.{advice}")
-    remarks = left_out(others, "file", "of other kinds than PNG, JPEG, BMP, GIF and WebP")
-    listing = Listing(folder, pictures, remarks=remarks)
-    return by_subfolder(listing, "picture") if any("/" in name for name in pictures) else listing
+    remarks = left_out(others, "file", "of other kinds than the pictures that can be read")
+    listing = Listing(folder, tuple(filter(is_picture, names)), remarks=remarks)
+    return Layout(listing, partial(by_subfolder, noun="picture") if by_folder else None, classes)
+
+
+def _list_pictures(
+    path: Path, labels: Path | None, prefer_test: bool, needs_labels: bool, classes: Collection[str]
+) -> Listing:
+    if not path.is_dir():
+        return Listing(path.parent, (path.name,))
+    listing = picture_layout(path, needs_labels and not labels, classes).chosen(prefer_test)
+    if listing.part:
+        inform(f"{path}: reading its part {listing.part}.")
+    are_loose = 2 * sum("/" in each for each in listing.ends) < len(listing.files)
+    if not needs_labels or (labels and are_loose):
+        return listing
+    return by_subfolder(listing, "picture")

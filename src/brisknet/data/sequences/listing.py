@@ -4,17 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from brisknet.data.folders import (
-    Listing,
-    all_files,
-    by_subfolder,
-    class_name,
-    is_pattern,
-    natural_order,
-)
+from brisknet.data.folder_layout import Layout, by_subfolder, class_name
+from brisknet.data.folders import Listing, all_files, is_pattern, natural_order
 from brisknet.data.messages import counted, first_few, left_out
 from brisknet.data.sequences.htk import is_plainly_htk
 from brisknet.data.sequences.pfile import is_pfile
@@ -54,7 +49,16 @@ def kinds_in(listing: Listing) -> dict[str, SequenceFormat]:
     }
 
 
-def list_sequences(path: Path, labels: Path | None) -> tuple[Listing, SequenceFormat]:
+def sequence_layout(
+    path: Path, labels: Path | None, by_folder: bool, classes: Collection[str] = ()
+) -> tuple[Layout, SequenceFormat]:
+    """List files of sequences. They take their labels `by_folder` or name, or from elsewhere."""
+    listing, kind = _list_sequences(path, labels)
+    classify = partial(with_classes, may_all_differ=not path.is_dir(), known=classes)
+    return Layout(listing, classify if by_folder and kind != "pfile" else None, classes), kind
+
+
+def _list_sequences(path: Path, labels: Path | None) -> tuple[Listing, SequenceFormat]:
     """List the files of the commonest format, less the labels if they lie among them."""
     if not path.is_dir() and not is_pattern(path):
         if (kind := kind_of(path)) is None:
@@ -80,24 +84,32 @@ def leaving_out(listing: Listing, unwanted: Collection[Path], source: Path) -> L
     if not unwanted:
         return listing
     real = {path.resolve() for path in unwanted}
-    files = tuple(name for name in listing.files if (listing.folder / name).resolve() not in real)
-    if not files:
+    ends = zip(listing.files, listing.ends)
+    kept = {name: end for name, end in ends if (listing.folder / name).resolve() not in real}
+    if not kept:
         raise BrisknetError(f"{source} has no files besides those of the test")
-    count = len(listing.files) - len(files)
+    count = len(listing.files) - len(kept)
     remarks = (f"left out {counted(count, 'file')} that the test has too",) if count else ()
-    return replace(listing, files=files, remarks=listing.remarks + remarks)
+    return replace(listing, files=tuple(kept), ends=tuple(kept.values())).remarking(*remarks)
 
 
-def with_classes(listing: Listing, may_all_differ: bool) -> Listing:
-    """Take each file's class from its subfolder, or else from the start of its name."""
-    if any("/" in name for name in listing.files):
-        return by_subfolder(listing, "sequence")
-    starts = [found[1] for name in listing.files if (found := _CLASS_IN_NAME.match(name))]
-    if len(starts) < len(listing.files) or (len(set(starts)) == len(starts) and not may_all_differ):
-        return listing
-    remark = f"took the start of a file's name for its class: {listing.files[0]} is {starts[0]}"
-    classes = tuple(map(class_name, starts))
-    return replace(listing, classes=classes, remarks=(*listing.remarks, remark))
+def with_classes(listing: Listing, may_all_differ: bool, known: Collection[str]) -> Listing:
+    """Take each file's class from its subfolder, or else from the start of its name.
+
+    A lone subfolder is only a wrapper if the names tell classes, unless it is a `known` class.
+    """
+    foldered = by_subfolder(listing, "sequence")
+    folders = set(foldered.classes)
+    if len(folders) > 1 or folders & set(known):
+        return foldered
+    names = [each.rpartition("/")[2] for each in foldered.files]
+    starts = [found[1] for name in names if (found := _CLASS_IN_NAME.match(name))]
+    count = len(set(starts))
+    are_classes = (count < len(starts) or may_all_differ) and (count > 1 or not folders)
+    if len(starts) < len(names) or not are_classes:
+        return foldered
+    remark = f"took the start of a file's name for its class: {names[0]} is {starts[0]}"
+    return replace(foldered, classes=tuple(map(class_name, starts))).remarking(remark)
 
 
 def _is_same(folder: Path, name: str, other: Path | None) -> bool:

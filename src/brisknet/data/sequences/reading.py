@@ -11,14 +11,14 @@ from functools import cached_property, partial
 from itertools import accumulate, pairwise, repeat
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.cells import PLAIN, Dialect
-from brisknet.data.folders import Listing, all_files, is_pattern, refuse_parts
-from brisknet.data.images.reading import is_picture
+from brisknet.data.folders import Listing, all_files, is_pattern
+from brisknet.data.images.reading import holds_images
 from brisknet.data.label_files import (
     FileNames,
     label_array_table,
@@ -37,8 +37,7 @@ from brisknet.data.sequences.listing import (
     kind_of,
     kinds_in,
     leaving_out,
-    list_sequences,
-    with_classes,
+    sequence_layout,
 )
 from brisknet.data.sequences.pfile import open_pfile
 from brisknet.data.sequences.source import (
@@ -53,6 +52,7 @@ from brisknet.data.sequences.source import (
 from brisknet.data.sequences.wav import open_recordings
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
+from brisknet.events import inform
 
 _SWAP_ADVICE = "If the two files are swapped, name the frames first and the labels after --labels."
 
@@ -64,8 +64,7 @@ def holds_sequences(path: Path) -> bool:
     """
     with suppress(ValueError, OSError):  # whichever reader is tried next will say why
         if path.is_dir():
-            listing = all_files(path)
-            return not any(map(is_picture, listing.files)) and bool(kinds_in(listing))
+            return not holds_images(path) and bool(kinds_in(all_files(path)))
         if is_pattern(path):
             return kind_by_name(path.name) is not None or bool(kinds_in(all_files(path)))
         return (kind_by_name(path.name) or kind_of(path)) not in (None, ".npy")
@@ -90,28 +89,70 @@ def open_sequences(
     without: Collection[Path] = (),
     needs_labels: bool = True,
     dialect: Dialect = PLAIN,
+    prefer_test: bool = False,
+    classes: Collection[str] = (),
 ) -> SequenceSource:
     """Open sequences, reading only their headers and labels.
 
-    `sound` is a model's, and `without` are the files of a test. `target`, `group` and `dialect`
-    are about a table in `labels`.
+    `sound` and `classes` are a model's, and `without` are the files of a test. `target`, `group`
+    and `dialect` are about a table in `labels`. Of a folder with a training part and a test part,
+    `prefer_test` says which is read.
     """
     _check_label_file(labels, target, group)
-    with naming_failures(path):
-        found, kind = list_sequences(path, labels)
-        listing = leaving_out(found, without, path)
-        name = f"{path} without the test's files" if listing.files != found.files else str(path)
-        if needs_labels:
-            refuse_parts(listing)
-        if needs_labels and labels is None and _may_tell_classes(path, kind):
-            listing = with_classes(listing, may_all_differ=not path.is_dir())
+    listing, kind, name = _listed(path, labels, without, needs_labels, prefer_test, classes)
+    if listing.part:
+        inform(f"{path}: reading its part {listing.part}.")
     files, sound = _open_files(listing, kind, sound, bands)
     data = _Unlabelled(name, files)
-    if labels is None:
-        return _source(path, listing, files, sound, _from_classes(listing, data))
-    return _source(
-        path, listing, files, sound, _read_labelling(labels, data, target, group, dialect)
-    )
+    labelling = _labelling(listing, data, labels, target, group, dialect)
+    return _source(path, listing, files, sound, labelling)
+
+
+def files_of_test(path: Path) -> tuple[Path, ...]:
+    """List the files that a test would read at a path, without opening them."""
+    with naming_failures(path):
+        listing = sequence_layout(path, None, True)[0].chosen(prefer_test=True)
+    return tuple(listing.folder / name for name in listing.files)
+
+
+class Survey(NamedTuple):
+    """What the headers and labels of some sequences tell."""
+
+    sequences: int
+    labels: list[Any] | None
+    """One for each sequence. It is empty if frames have the labels, and None if nothing has."""
+    remarks: tuple[str, ...]
+
+
+def survey_sequences(
+    path: Path, labels: Path | None, dialect: Dialect, prefer_test: bool
+) -> Survey:
+    """Count sequences and give their labels, just as `open_sequences` finds them."""
+    _check_label_file(labels, None, None)
+    listing, kind, name = _listed(path, labels, (), True, prefer_test, ())
+    files, sound = _open_files(listing, kind, None, None)
+    labelling = _labelling(listing, data := _Unlabelled(name, files), labels, None, None, dialect)
+    source = _source(path, listing, files, sound, labelling)
+    found = list(labelling.read()) if labelling and labelling.per == "sequence" else []
+    return Survey(len(data.lengths), found if source.labelled else None, source.remarks)
+
+
+def _listed(
+    path: Path,
+    labels: Path | None,
+    without: Collection[Path],
+    needs_labels: bool,
+    prefer_test: bool,
+    classes: Collection[str],
+) -> tuple[Listing, SequenceFormat, str]:
+    """List the files to read, and give their format and what messages call them."""
+    with naming_failures(path):
+        layout, kind = sequence_layout(path, labels, needs_labels and not labels, classes)
+        listing = leaving_out(found := layout.chosen(prefer_test), without, path)
+        name = f"{path} without the test's files" if listing.files != found.files else str(path)
+        if layout.classify and _may_tell_classes(path, kind):
+            listing = layout.classify(listing)
+    return listing, kind, name
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +191,6 @@ class _Unlabelled:
 
 def _may_tell_classes(path: Path, kind: SequenceFormat) -> bool:
     """Tell whether a path may name a class. That of a file of many sequences does not."""
-    if kind == "pfile":
-        return False
     return kind == "WAV" or not path.is_file() or _open_features(path, kind).unit is None
 
 
@@ -223,7 +262,16 @@ def _traits(file: SequenceFile) -> tuple[str, ...]:
     )
 
 
-def _from_classes(listing: Listing, data: _Unlabelled) -> _Labelling | None:
+def _labelling(
+    listing: Listing,
+    data: _Unlabelled,
+    labels: Path | None,
+    target: str | None,
+    group: str | None,
+    dialect: Dialect,
+) -> _Labelling | None:
+    if labels:
+        return _read_labelling(labels, data, target, group, dialect)
     if not listing.classes:
         return None
     classes = data.for_each_sequence(np.array(listing.classes, object))
