@@ -78,7 +78,7 @@ def outcomes(
             decoding.decode(series.levelled(own, decoding, samples)),
             None,
         )
-    framed, weights = _labelled(X, rows, model)
+    framed, weights = _labelled(X, rows, model, prefer_test=True)
     parts = predictor.parts_at(framed.rows, framed.samples, hardware)
     if framed.labelled == "sequence":
         parts = pooled(decoding, parts, framed.spans.counts)
@@ -93,7 +93,7 @@ def outcomes(
 def _job_of_windows(
     X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None, targets: Targets
 ) -> TrainingJob:
-    framed, weights = _labelled(X, rows, terms)
+    framed, weights = _labelled(X, rows, terms, isinstance(terms, TrainingJob))  # for X_val
     per = framed.labelled
     assert framed.labels is not None and per
     labels = inputs.target_array(framed.labels, len(framed.labels), targets.are_numbers)
@@ -113,10 +113,10 @@ def _job_of_windows(
 
 
 def _labelled(
-    X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None
+    X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None, prefer_test: bool
 ) -> tuple[Framed, Any]:
     """Cut the sequences into labelled windows, and give any weights, one for each label."""
-    framed = windows.framed(X, _of(Windowed, terms), needs_labels=rows.y is None)
+    framed = windows.framed(X, _of(Windowed, terms), rows.y is None, prefer_test)
     if rows.y is not None:
         labels, per = windows.aligned(rows.y, framed, "y")
         framed = replace(framed, labels=labels, labelled=per)

@@ -87,12 +87,15 @@ class Windows:
         one_of(None, *get_args(Per)).check("per", self.per)
 
 
-def framed(windows: Windows, encoding: Windowed | None, needs_labels: bool) -> Framed:
+def framed(
+    windows: Windows, encoding: Windowed | None, needs_labels: bool, prefer_test: bool
+) -> Framed:
     """Cut the sequences into windows, for a first fit or as a fitted model's encoding says."""
     if encoding:
-        return windows_for(_source(windows, encoding, needs_labels), _checked(windows, encoding))
+        source = _source(windows, encoding, needs_labels, prefer_test)
+        return windows_for(source, _checked(windows, encoding))
     framing = Framing.checked(windows.window, windows.label_offset, windows.normalise, windows.pad)
-    return learn_windows(_source(windows, None, needs_labels), framing)
+    return learn_windows(_source(windows, None, needs_labels, prefer_test), framing)
 
 
 def outputs(
@@ -101,7 +104,8 @@ def outputs(
     """Give what `finish` makes of each sequence's outputs, or of those of each one's frames."""
     decoding, results = predictor.model.decoding, list[NDArray[Any]]()
     by_frame = (windows.per or encoding.labelled) == "frame"
-    for batch in in_batches(_source(windows, encoding, False), _checked(windows, encoding)):
+    source = _source(windows, encoding, needs_labels=False, prefer_test=True)
+    for batch in in_batches(source, _checked(windows, encoding)):
         parts, counts = predictor.parts_at(batch.rows, batch.samples, hardware), batch.spans.counts
         own = np.concatenate(
             list(map(finish, parts if by_frame else pooled(decoding, parts, counts)))
@@ -149,14 +153,17 @@ def _checked(windows: Windows, encoding: Windowed) -> Windowed:
     return encoding if windows.pad is None else encoding.padded(windows.pad)
 
 
-def _source(windows: Windows, encoding: Windowed | None, needs_labels: bool) -> SequenceSource:
+def _source(
+    windows: Windows, encoding: Windowed | None, needs_labels: bool, prefer_test: bool
+) -> SequenceSource:
     given = windows.sequences
     if encoding and encoding.table and has_columns(given):
         frames = inputs.encoded(given, encoding.table, "X", "the model")
         return table_source(inputs.table(given, "X"), np.asarray(frames), encoding.group, None)
     listed = [given] if _is_path(given) else _listed(given)
     if listed and all(map(_is_path, listed)):
-        source = _from_paths(listed, windows, encoding.sound if encoding else None, needs_labels)
+        sound = encoding.sound if encoding else None
+        source = _from_paths(listed, windows, sound, needs_labels, prefer_test)
         if encoding:
             require_same_kind(source, encoding)
         return source
@@ -208,12 +215,14 @@ def _frames(given: Any, number: int, encoding: Windowed | None) -> Sequence:
 
 
 def _from_paths(
-    paths: list[Any], windows: Windows, sound: LogMel | None, needs_labels: bool
+    paths: list[Any], windows: Windows, sound: LogMel | None, needs_labels: bool, prefer_test: bool
 ) -> SequenceSource:
     labels, bands = Path(windows.labels) if windows.labels else None, windows.bands
     if labels and len(paths) > 1:
         raise BrisknetError("a file of labels goes with one path; with a list of them, give y")
-    opened = partial(open_sequences, sound=sound, bands=bands, needs_labels=needs_labels)
+    opened = partial(
+        open_sequences, sound=sound, bands=bands, needs_labels=needs_labels, prefer_test=prefer_test
+    )
     first, *others = sources = [opened(Path(each), labels, target=windows.target) for each in paths]
     for each in others:
         _require_alike(first, each)
