@@ -19,6 +19,8 @@ _NEVER_CLIPPED = 2.0**-40
 """A steepness so slight that FANN's clipping is out of reach. The weights make up for it."""
 _RELU_RANGE = 2.0**30
 """Released FANNs have no ReLU, but their ramp is one while the sums are scaled down by this."""
+_MOST_SCALES = 2**12
+"""So many scales from zero, float32 rounds a number by a ten-thousandth of its range."""
 
 _TRAINING_DEFAULTS = """\
 learning_momentum=0
@@ -119,6 +121,7 @@ def _on_raw_columns(network: Net, model: Model) -> tuple[Net, Scaling]:
     elif isinstance(encoding, ByColumn):
         places = {each.name: place for place, each in enumerate(encoding.sources)}
         for row, each in _linear_inputs(encoding):
+            require_digits(f"the column {each.name!r}", each.mean, each.scale)
             place = places[each.name]
             rows[place], scales[place], offsets[place] = (
                 row,
@@ -151,6 +154,9 @@ def _with_target_scaling(network: Net, model: Model) -> Net:
     decoding, topology = model.decoding, network.topology
     if not (isinstance(decoding, Regression) and decoding.rescales):
         return network
+    names = [f"the target {each!r}" for each in decoding.names] or ["a target"] * decoding.width
+    for name, mean, scale in np.broadcast(np.array(names, object), decoding.mean, decoding.scale):
+        require_digits(name, mean, scale)
     output, parameters = topology.output, dict(network.parameters)
     if output.activation != "identity" or output.limit:
         output = DenseLayer("scaled output", (output.name,), output.units, "identity")
@@ -207,6 +213,15 @@ class _FannTranslator:
             blocks.append(weights * scale[:, None])
             bias += offset @ weights
         return np.vstack([blocks[0], bias, *blocks[1:]])
+
+
+def require_digits(what: str, centre: float, scale: float) -> None:
+    """Refuse numbers that vary so little beside their size that float32 would blur them."""
+    if abs(centre) > _MOST_SCALES * abs(scale):
+        raise _refusal(
+            f"FANN's numbers have 7 digits, and {what} varies by about {scale:.3g} around "
+            f"{centre:.10g}. Export to ONNX or C, or subtract that offset before training"
+        )
 
 
 def _refusal(reason: str) -> BrisknetError:
