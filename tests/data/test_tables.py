@@ -145,7 +145,9 @@ def test_columns_are_matched_by_name(family):
 
 def test_an_unseen_category_is_a_missing_one(family):
     rows = pd.DataFrame({"size": 0.0, "colour": ["mauve", None, "red"]})
-    unseen, missing, red = new(family, "Regressor").fit(FRAME, AMOUNT).predict(rows)
+    model = new(family, "Regressor").fit(FRAME, AMOUNT)
+    with pytest.warns(brisknet.BrisknetWarning, match="'mauve'|is missing"):
+        unseen, missing, red = model.predict(rows)
     assert unseen == missing < red - 0.3
 
 

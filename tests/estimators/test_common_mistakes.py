@@ -87,10 +87,10 @@ def test_an_estimator_keeps_its_labels_and_warns(table):
         brisknet.TabularRegressor().fit(table, "size")
 
 
-def test_an_unknown_category_is_named_with_its_twin(cli, table):
+def test_a_category_in_another_letter_case_is_the_same(cli, table):
     cli(TRAIN.replace("--target kind", "--target size"))
     table.assign(kind=table["kind"].str.title()).to_csv("new.csv", index=False)
-    assert "'Setosa', though it knows 'setosa'" in cli("predict flowers.model new.csv").err
+    assert cli("predict flowers.model new.csv") == cli("predict flowers.model flowers.csv")
 
 
 @pytest.mark.parametrize("rate", [8000, 44100])

@@ -140,7 +140,7 @@ def test_the_header_allocates_nothing_and_has_no_static_variables():
     text = Path("a.h").read_text()
     assert set(re.findall(r"\bstatic (\w+)", text)) == {"const", "inline"}
     assert "alloc" not in text and not re.search(r"static const char \*(?!const)", text)
-    assert "A_WORK 5\n" in text and "20 bytes" in text
+    assert "A_WORK 6\n" in text and "24 bytes" in text
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

@@ -280,7 +280,8 @@ def test_raw_tables(exported, kind, target):
     estimator = small(kind, target).fit(messy_table(0), TARGETS[target])
     assert {"numeric", "categorical", "date", "ignored"} == set(estimator.columns_.values())
     exports, rows = exported(estimator), messy_table(3)
-    assert_like_estimator(exports, estimator, rows)
+    with pytest.warns(brisknet.BrisknetWarning, match="does not know"):
+        assert_like_estimator(exports, estimator, rows)
     used = [name for name, kind in estimator.columns_.items() if kind != "ignored"]
     assert [each.name for each in exports[0].session.get_inputs()] == used
     for count in (0, 1):
@@ -358,31 +359,41 @@ def test_every_encoding_of_numbers_with_marks_and_infinities(exported):
         assert_like_model(exported(model), model, rows)
 
 
-def test_categories_in_their_usual_spellings(exported):
-    categories = ("-3", "True", "a", "ab", "b c", "café", "x" * 5000)
-    encoding = ByColumn(
-        (Source("first", "categorical"), Source("second", "categorical")),
-        (Coded("second", categories), OneHot("first", categories)),
-    )
-    others = [
-        "-3.0",
-        "TRUE",
-        "true",
-        "cafe\u0301",
-        "A",
-        "abc",
-        "b",
-        "zz",
-        "x" * 4999,
-        "",
-        "NA",
-        None,
-    ]
-    rows = pd.DataFrame({"first": [*categories, *others], "second": [*others, *categories]})
+SPELLINGS = {
+    "-3": ["-3.0", "-3.000", "- 3."],
+    "True": ["TRUE", "tRue"],
+    "a": [" a\t"],
+    "A": ["A "],
+    "b c": ["BC", "b\u00a0 C\u3000"],
+    "café": ["cafe\u0301", "CAFÉ", "CAFE\u0301"],
+    "Straße": ["STRASSE", "strasse"],
+    "Οδός": ["ΟΔΌΣ"],
+    "02134": ["2134", "2134.0", "0002134.00"],
+    "0": ["000", "0.0"],
+    "2.50": ["2.5", "02.500"],
+    "1.1": [],
+    "1.10": [],
+    "Na": ["na", "nA"],
+    "None": ["NONE"],
+    "x" * 5000: ["X" * 5000],
+    None: ["abc", "b", "cafe", "21340", "2.5001", "1.100", "x" * 4999, "", " NA", "none", None],
+}
+
+
+def test_categories_in_any_spelling(exported):
+    categories = tuple(filter(None, SPELLINGS))
+    sources = tuple(Source(name, "categorical", missing=("none",)) for name in ("first", "second"))
+    encoding = ByColumn(sources, (Coded("second", categories), OneHot("first", categories)))
+    pairs = [(each, known) for known, others in SPELLINGS.items() for each in (known, *others)]
+    texts, meant = map(list, zip(*pairs))
+    rows = pd.DataFrame({"first": texts, "second": texts[::-1]})
+    codes = encoding.encode(table_from(rows, "X"))[::-1, 0].astype(int)
+    assert [(None, *categories)[each] for each in codes] == meant
     model = untrained(encoding)
+    model.members[0].parameters["output.weights"][0] /= len(categories)
     exports = exported(model)
     assert_like_model(exports, model, rows)
-    assert_like_model(exports[1:], model, " \t" + rows + "\r\n")
+    assert_like_model(exports, model, " \t" + rows + "\r\n")
 
 
 def test_the_users_text_stays_text(exported):

@@ -53,9 +53,13 @@ class ByColumn:
     def find(self, table: Table) -> list[tuple[Source, Column]]:
         """Find the table's column for each source that is not ignored."""
         if self.named:
-            return [(each, table[each.name]) for each in self.sources if each.holds != "ignored"]
+            used = (each for each in self.sources if each.holds != "ignored")
+            return [(each, _marked(each, table[each.name])) for each in used]
         pairs = zip(self.sources, _by_place(table, self.columns))
-        return [(source, column) for source, column in pairs if source.holds != "ignored"]
+        return [(each, _marked(each, column)) for each, column in pairs if each.holds != "ignored"]
+
+    def primitives_of(self, source: Source) -> list[Primitive]:
+        return [primitive for primitive, _ in self._places[source.name]]
 
     @np.errstate(over="ignore")
     def encode(self, table: Table) -> NDArray[np.float32]:
@@ -223,6 +227,14 @@ class Windowed:
 
 
 Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels | Windowed | Lagged
+
+
+def _marked(source: Source, column: Column) -> Column:
+    """Give a column of categories the marks for a missing value that it had in training."""
+    if source.holds != "categorical" or set(source.missing) <= set(column.dialect.missing):
+        return column
+    dialect = replace(column.dialect, missing=column.dialect.missing + source.missing)
+    return replace(column, dialect=dialect)
 
 
 def _by_place(table: Table, count: int) -> list[Column]:

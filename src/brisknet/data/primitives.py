@@ -6,8 +6,8 @@ translate each primitive.
 """
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -21,6 +21,8 @@ Inputs: TypeAlias = NDArray[np.float32]
 SQUASHED_RANGE = 3.0
 FAR = 1e6
 """Beyond it squashing has nothing left to do, and squares are still far from overflowing."""
+DECIMAL = re.compile(r"-?[0-9]+\.[0-9]*")
+_LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")
 _WORD = re.compile(r"\w+")
 _SAMPLE = 100_000
 _OUTLYING = 30
@@ -86,32 +88,64 @@ class Cycle:
 
 
 @dataclass(frozen=True)
-class OneHot:
-    """One input for each category. A missing or unseen value sets none of them."""
+class Categories:
+    """The categories that a column had in training, and which of them a later cell is.
+
+    A cell is the category that it spells exactly, or else the only one that has its `category_key`.
+    """
 
     name: str
     categories: tuple[str, ...]
+    rare: float = 0.0
+    """The share of training's values that occurred once or were left out. About so many of later
+    ones will be new."""
+
+    @cached_property
+    def by_key(self) -> dict[str, int]:
+        """The place of each category that shares its key with no other."""
+        places: dict[str, int] = {}
+        for place, key in enumerate(map(category_key, self.categories)):
+            places[key] = -1 if key in places else place
+        return {key: place for key, place in places.items() if place >= 0}
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, int]:
+        return {category: place for place, category in enumerate(self.categories)}
+
+    def place_of(self, word: str | None) -> int:
+        """Give a word's place among the categories, or -1 if it is missing or unseen."""
+        if word is None:
+            return -1
+        place = self._by_spelling.get(word)
+        return self.by_key.get(category_key(word), -1) if place is None else place
+
+    def places(self, column: Column) -> NDArray[np.intp]:
+        words, codes = column.words
+        return np.array([self.place_of(word) for word in words], np.intp)[codes]
+
+
+@dataclass(frozen=True)
+class OneHot(Categories):
+    """One input for each category. A missing or unseen value sets none of them."""
 
     @property
     def width(self) -> int:
         return len(self.categories)
 
     def fill(self, column: Column, output: Inputs) -> None:
-        places = _places_among(self.categories, column)
+        places = self.places(column)
         (rows,) = np.nonzero(places >= 0)
         output[rows, places[rows]] = 1
 
 
 @dataclass(frozen=True)
-class Coded:
+class Coded(Categories):
     """The category's number, from 1, for an embedding to look up; 0 if missing or unseen."""
 
-    name: str
-    categories: tuple[str, ...]
     width: ClassVar[int] = 1
 
     def fill(self, column: Column, output: Inputs) -> None:
-        output[:, 0] = _places_among(self.categories, column) + 1
+        output[:, 0] = self.places(column) + 1
 
 
 @dataclass(frozen=True)
@@ -138,9 +172,18 @@ OfNumbers: TypeAlias = Standardised | Squashed | Missing | Cycle
 Primitive: TypeAlias = OfNumbers | OneHot | Coded | Words
 
 
-def unseen_in(column: Column, categories: Iterable[str]) -> NDArray[np.bool_]:
-    """Mark the rows whose cell is neither missing nor one of the categories."""
-    return (_places_among(categories, column) < 0) & ~column.gaps()
+def category_key(word: str) -> str:
+    """Reduce a category to a form without letter case, spaces, or zeros that only pad a number.
+
+    So "New York" is "newyork", "02134" is "2134", and "1.50" is "1.5". Exports do the same.
+    """
+    key = _LEADING_ZEROS.sub("", caseless("".join(word.split())))
+    return key.rstrip("0").removesuffix(".") if DECIMAL.fullmatch(key) else key
+
+
+def caseless(text: str) -> str:
+    """Put text in lower case, letter by letter, and so that its capitals would give the same."""
+    return text.lower().replace("ß", "ss").replace("ς", "\u03c3")
 
 
 def words_in(text: str | None) -> set[str]:
@@ -198,13 +241,6 @@ def subsample(values: NDArray[Any], most: int = _SAMPLE) -> NDArray[Any]:
     if len(values) <= most:
         return values
     return values[np.random.default_rng(0).integers(len(values), size=most)]
-
-
-def _places_among(categories: Iterable[str], column: Column) -> NDArray[np.intp]:
-    """Give the place of each row's cell among the categories, or -1."""
-    words, codes = column.words
-    known: dict[str | None, int] = {category: place for place, category in enumerate(categories)}
-    return np.array([known.get(word, -1) for word in words], np.intp)[codes]
 
 
 def _standardised(numbers: Numbers, centre: float, scale: float, limit: float) -> Numbers:

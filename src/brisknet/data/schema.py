@@ -17,10 +17,13 @@ from brisknet.config.settings import (
     columns_in,
 )
 from brisknet.data import dates
+from brisknet.data.cells import looks_numeric
 from brisknet.data.column_source import Kind, Source
 from brisknet.data.encoding import ByColumn, Selected
+from brisknet.data.messages import counted
 from brisknet.data.personal import has_identifier, identifiers_in
 from brisknet.data.primitives import (
+    Categories,
     Coded,
     Cycle,
     Missing,
@@ -35,8 +38,9 @@ from brisknet.data.primitives import (
 from brisknet.data.sparse import SparseTable, occupied_columns
 from brisknet.data.table import MOST_COLUMNS, Column, Table
 from brisknet.data.vocabulary import (
+    category_counts,
     is_free_text,
-    recurring_categories,
+    recurring,
     relevance,
     strongest,
     telling_words,
@@ -45,7 +49,7 @@ from brisknet.errors import BrisknetError
 from brisknet.events import remark
 
 MOST_CATEGORIES = 100_000
-_MOST_INDICATORS = 200
+MOST_INDICATORS = 200
 """Without an embedding, so many of a column's commonest categories get an input each."""
 _FEWEST_EMBEDDED = 9
 _FEWEST_IDENTIFIERS = 20
@@ -69,6 +73,26 @@ class Roles:
     @classmethod
     def of(cls, settings: ColumnSettings) -> "Roles":
         return cls(*map(columns_in, (settings.drop, settings.categorical, settings.numeric)))
+
+    @classmethod
+    def behind(cls, encoding: ByColumn | Selected) -> "Roles":
+        """Give the roles under which a table would be understood as the encoding's was."""
+        if isinstance(encoding, Selected):
+            return cls()
+        drop = [each.name for each in encoding.sources if each.holds == "ignored"]
+        numeric = [each.name for each in encoding.sources if each.holds == "numeric"]
+        categorical = [
+            each.name
+            for each in encoding.primitives
+            if isinstance(each, Categories)
+            and any(looks_numeric(word) or has_identifier(word) for word in each.categories)
+        ]
+        return cls(drop, categorical, numeric)
+
+    def among(self, table: Table) -> "Roles":
+        """Keep the roles of the columns that a table has."""
+        groups = self.drop, self.categorical, self.numeric
+        return Roles(*([each for each in names if table.has(str(each))] for names in groups))
 
     def by_name(self, table: Table) -> dict[str, Kind]:
         kinds: dict[Kind, Collection[str | int]] = {
@@ -171,9 +195,10 @@ class SchemaInference:
         return (replace(source, note=note), primitives) if primitives else _ignored(column, note)
 
     def _categories(self, column: Column, keeps_identifiers: bool = False) -> _ColumnInputs:
-        recurring, seen = recurring_categories(column)
-        categories = [each for each in recurring if keeps_identifiers or not has_identifier(each)]
-        if recurring and not categories:
+        counts = category_counts(column, self.targets)
+        common, seen = recurring(counts), len(counts)
+        categories = [each for each in common if keeps_identifiers or not has_identifier(each)]
+        if common and not categories:
             return _left_out(column, "identifiers")
         if len(categories) > MOST_CATEGORIES:
             raise BrisknetError(
@@ -182,15 +207,19 @@ class SchemaInference:
             )
         if not categories:
             return _ignored(column, "no value recurs" if seen else "empty")
-        if len(column.words[0]) == 1 and not self.encoder_options.keeps_constants:
+        if seen == 1 and None not in column.words[0] and not self.encoder_options.keeps_constants:
             return _ignored(column, "constant")
         embedded = self.encoder_options.embeds and len(categories) >= _FEWEST_EMBEDDED
-        kept = tuple(sorted(categories if embedded else categories[:_MOST_INDICATORS]))
+        kept = tuple(sorted(categories if embedded else categories[:MOST_INDICATORS]))
         note = f"{seen:,} values" + f", the commonest {len(kept):,} told apart" * (len(kept) < seen)
-        if personal := len(recurring) - len(categories):
+        if personal := len(common) - len(categories):
             note += f"; {personal:,} that identify people are left out"
-        primitive = (Coded if embedded else OneHot)(column.name, kept)
-        return Source.of(column, "categorical", note), [primitive]
+        if respelt := len(column.words[0]) - (None in column.words[0]) - seen:
+            note += f"; {counted(respelt, 'other spelling')} merged"
+        usual = sum(counts[each] for each in kept if counts[each] > 1) / sum(counts.values())
+        primitive = (Coded if embedded else OneHot)(column.name, kept, 1 - usual)
+        source = Source.of(column, "categorical", note)
+        return replace(source, missing=column.dialect.missing), [primitive]
 
     def _text(self, column: Column) -> _ColumnInputs:
         if not (words := telling_words(column, self.targets)):

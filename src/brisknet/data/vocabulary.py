@@ -5,14 +5,14 @@ matrix too.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.personal import without_identifiers
-from brisknet.data.primitives import words_in
+from brisknet.data.primitives import DECIMAL, category_key, words_in
 from brisknet.data.table import Column
 
 _FEW = 30
@@ -23,12 +23,55 @@ _SOME_EVIDENCE = 6.0
 _BEYOND_CHANCE = 10.0
 
 
-def recurring_categories(column: Column) -> tuple[list[str], int]:
-    """List a column's categories, commonest first, and count all its different values."""
-    counts = _counts(column)
-    least = 1 if len(counts) <= _FEW else 2
-    ranked = sorted(counts, key=lambda word: (-counts[word], word))
-    return [word for word in ranked if counts[word] >= least], len(counts)
+def category_counts(column: Column, targets: NDArray[Any]) -> dict[str, int]:
+    """Count the rows of each category, commonest first.
+
+    Spellings that share a `category_key` count as the commonest of them, unless they are distinct.
+    """
+    counts, spellings = _counts(column), defaultdict(list)
+    for word in _commonest_first(counts):
+        spellings[category_key(word)].append(word)
+    if twins := [own for own in spellings.values() if len(own) > 1]:
+        words, codes = column.words
+        ends = np.cumsum(np.bincount(codes))[:-1]
+        rows = dict(zip(words, np.split(np.argsort(codes, kind="stable"), ends)))
+        for own in twins:
+            if not _are_distinct(own, [rows[word] for word in own], targets):
+                counts[own[0]] += sum(counts.pop(word) for word in own[1:])
+    return {word: counts[word] for word in _commonest_first(counts)}
+
+
+def recurring(counts: dict[str, int]) -> list[str]:
+    """List the categories that are worth learning: among many, those that occur more than once."""
+    return [word for word, count in counts.items() if count > 1 or len(counts) <= _FEW]
+
+
+def _commonest_first(counts: dict[str, int]) -> list[str]:
+    return sorted(counts, key=lambda word: (-counts[word], word))
+
+
+def _are_distinct(words: list[str], rows: list[NDArray[np.intp]], targets: NDArray[Any]) -> bool:
+    """Tell whether some spellings mean different things, given the rows that have each.
+
+    Single letters do, and so do versions such as 1.1 and 1.10, and any that the targets tell apart,
+    such as the genotypes AA, Aa and aa.
+    """
+    from scipy.sparse import csr_array
+
+    if all(len(word) == 1 or DECIMAL.fullmatch(word) for word in words):
+        return True
+    if len(rows[1]) < _FEWEST_USES:
+        return False
+    spelling = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    matrix = csr_array((np.ones(len(spelling)), spelling, np.arange(len(spelling) + 1)))
+    own = targets[np.concatenate(rows)]
+    return bool(relevance(matrix, own).max() >= _beyond_chance(len(words), own))
+
+
+def _beyond_chance(columns: int, targets: NDArray[Any]) -> float:
+    """Give a `relevance` that the best of so many columns of noise would hardly reach."""
+    outputs = targets.shape[1] if targets.ndim == 2 else targets.max() + 1
+    return 2 * math.log(columns * outputs) + _BEYOND_CHANCE
 
 
 def is_free_text(column: Column) -> bool:
@@ -54,8 +97,7 @@ def telling_words(column: Column, targets: NDArray[Any]) -> tuple[str, ...]:
     if not words:
         return ()
     scores = relevance(_occurrences(bags, words), targets[rows])
-    outputs = targets.shape[1] if targets.ndim == 2 else targets.max() + 1
-    if scores.max() < 2 * math.log(len(words) * outputs) + _BEYOND_CHANCE:
+    if scores.max() < _beyond_chance(len(words), targets):
         return ()
     return tuple(words[place] for place in strongest(scores, _MOST_WORDS, _SOME_EVIDENCE))
 

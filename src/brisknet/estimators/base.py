@@ -7,22 +7,26 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
 from brisknet.config import settings
 from brisknet.config.settings import check
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, checked_weights
-from brisknet.data.encoding import Encoding, Pixels
+from brisknet.data.encoding import ByColumn, Encoding, Pixels
 from brisknet.data.features import Features
+from brisknet.data.frames import column_names
+from brisknet.data.later_rows import extended
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
-from brisknet.estimators import arranged, inputs
+from brisknet.estimators import arranged, inputs, large_arrays
 from brisknet.estimators.fitted import FittedEstimator
 from brisknet.model.model import Model
 from brisknet.parallel import fitting
 from brisknet.training import families
 from brisknet.training.driver import Evaluation, Observer, StopReason
-from brisknet.training.job import TrainingJob
+from brisknet.training.job import Trained, TrainingJob
+from brisknet.training.widening import widened
 
 Callback: TypeAlias = Callable[[dict[str, Any]], object]
 
@@ -127,7 +131,7 @@ class Estimator(FittedEstimator):
                 f"fit(frame.drop(columns={rows.y!r}), frame[{rows.y!r}])"
             )
         earlier = self._fitted if continues and self.__sklearn_is_fitted__() else None
-        given = self._features(rows.X) if earlier else self._read(rows.X)
+        given = self._read_more(rows.X) if earlier else self._read(rows.X)
         y = _as_learnt(rows.y, earlier.model) if earlier else rows.y
         y = inputs.target_array(y, len(given), self._numeric_targets)
         if earlier:
@@ -135,19 +139,34 @@ class Estimator(FittedEstimator):
         else:
             decoding = replace(self._decoding(y, rows.classes), names=inputs.target_names(rows.y))
         targets, weights = decoding.encode(y), self._sample_weights(y, decoding, rows.sample_weight)
-        if earlier:
+        if earlier and isinstance(given, Table):
+            earlier, features = self._extended(earlier, rows.X, given, targets)
+            encoding = earlier.model.encoding
+        elif earlier:
+            assert not isinstance(given, Table)
             encoding, features = earlier.model.encoding, given
         else:
             encoding, features = self._learn_encoding(rows, given, targets)
-        assert not isinstance(features, Table)
         data = replace(Dataset.whole(features, targets, weights), groups=rows.group_numbers(len(y)))
         return TrainingJob(encoding, decoding, data, earlier=earlier)
 
-    def _features(self, X: Any) -> Features:
-        """Encode X for more training of the fitted model."""
-        matrix = self._matrix(X)
-        is_ready = isinstance(self._fitted.model.encoding, Pixels)
-        return matrix if is_ready else inputs.numeric_matrix(matrix)
+    def _read_more(self, X: Any) -> Features | Table:
+        """Encode X for more training of the fitted model, or give a table that may extend it."""
+        encoding = self._fitted.model.encoding
+        if isinstance(encoding, ByColumn) and not (issparse(X) or large_arrays.is_large(X)):
+            return inputs.matched(X, encoding, "X", type(self).__name__)[0]
+        matrix = self._matrix(X, checks=False)
+        return matrix if isinstance(encoding, Pixels) else inputs.numeric_matrix(matrix)
+
+    def _extended(
+        self, earlier: Trained, X: Any, given: Table, targets: NDArray[Any]
+    ) -> tuple[Trained, Features]:
+        """Give the model room for the table's new categories, and encode the table for it."""
+        own = earlier.model.encoding
+        assert isinstance(own, ByColumn)
+        matching = replace(own, named=bool(own.named and column_names(X)))
+        wider = extended(matching, given, targets, families.family_of(self).encoder_options.embeds)
+        return widened(earlier, replace(wider, named=own.named)), wider.encode(given)
 
     def _validation(self, job: TrainingJob, X_val: Any, y_val: Any) -> Dataset | None:
         if X_val is None and y_val is None:

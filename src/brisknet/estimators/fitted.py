@@ -183,18 +183,18 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         else:
             self._assigned = {**self._assigned, name: value}
 
-    def _matrix(self, X: Any) -> NDArray[Any] | Features:
+    def _matrix(self, X: Any, checks: bool = True) -> NDArray[Any] | Features:
         """Convert X to numbers of the right width.
 
         Whether dense ones are finite is not yet known.
         """
         encoding = self._fitted.model.encoding
         if isinstance(encoding, ByColumn | Selected | Pixels):
-            return inputs.encoded(X, encoding, "X", type(self).__name__)
+            return inputs.encoded(X, encoding, "X", type(self).__name__, checks)
         if encoding.names or not inputs.is_plain_matrix(X) or X.shape[1] != encoding.width:
             inputs.refuse_path(X, "X")
-            checks = {"dtype": inputs.REALS, "ensure_all_finite": False, "accept_sparse": "csr"}
-            X = validate_data(self, X, reset=False, **checks)
+            rules = {"dtype": inputs.REALS, "ensure_all_finite": False, "accept_sparse": "csr"}
+            X = validate_data(self, X, reset=False, **rules)
             return SparseRows(X) if issparse(X) else np.asarray(X)
         matrix: NDArray[Any] = X
         return matrix

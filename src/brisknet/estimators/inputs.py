@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import narwhals as nw
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.utils import _safe_indexing, check_array, column_or_1d, indexable
 from sklearn.utils.validation import _num_samples
 
 from brisknet.data.arrays import as_float32
+from brisknet.data.column_checks import check_columns
 from brisknet.data.decoding import Classes, Decoding, checked_weights
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
 from brisknet.data.features import Features, RawRows
@@ -25,6 +26,7 @@ from brisknet.estimators import large_arrays
 from brisknet.events import remark
 from brisknet.memory import require_room
 
+OfTable = TypeVar("OfTable", bound=ByColumn | Selected)
 REALS = [np.float64, np.float32]
 """For scikit-learn's checks: either is kept, and anything else becomes the first."""
 
@@ -126,26 +128,39 @@ def refuse_path(X: Any, name: str) -> None:
         )
 
 
-def encoded(X: Any, encoding: ByColumn | Selected | Pixels, name: str, owner: str) -> Features:
-    """Encode X for a fitted model.
-
-    Columns are matched by name if both sides have names, and otherwise by place.
-    """
+def encoded(
+    X: Any, encoding: ByColumn | Selected | Pixels, name: str, owner: str, checks: bool = True
+) -> Features:
+    """Encode X for a fitted model. With `checks`, its columns are held to those of training."""
     if isinstance(encoding, Pixels):
         return encoding.rows(images(X, name), name)
+    given, matching = matched(X, encoding, name, owner)
+    if isinstance(matching, ByColumn) and large_arrays.is_large(X):
+        features = large_arrays.features(X, matching, name)
+    else:
+        features = matching.encode(given)
+    if checks:
+        check_columns(matching, given)
+    return features
+
+
+def matched(X: Any, encoding: OfTable, name: str, owner: str) -> tuple[Table, OfTable]:
+    """Give X as a table, and the encoding that finds its columns.
+
+    They are matched by name if both sides have names, and otherwise by place.
+    """
     given = table(X, name)
     if encoding.names and column_names(X):
-        return encoding.encode(given)
+        return given, encoding
     count = given.matrix.shape[1] if isinstance(given, SparseTable) else len(given.columns)
     if count != encoding.columns:
         raise BrisknetError(
             f"{name} has {count} features, "
             f"but {owner} is expecting {encoding.columns} features as input."
         )
-    by_place = replace(encoding, named=False) if isinstance(encoding, ByColumn) else encoding
-    if isinstance(by_place, ByColumn) and large_arrays.is_large(X):
-        return large_arrays.features(X, by_place, name)
-    return by_place.encode(given)
+    if isinstance(encoding, ByColumn) and encoding.named:
+        return given, replace(encoding, named=False)
+    return given, encoding
 
 
 def validation_features(X_val: Any, encoding: Encoding) -> Features:

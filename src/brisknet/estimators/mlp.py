@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,13 +21,16 @@ from brisknet.config.settings import (
     batch_size_of,
 )
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
-from brisknet.data.encoding import Encoding, Unchanged
+from brisknet.data.encoding import ByColumn, Encoding, Selected, Unchanged
 from brisknet.data.features import Features
 from brisknet.data.frames import column_names
+from brisknet.data.schema import Roles
+from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.fitted import Assignable, FittedEstimator
+from brisknet.estimators.tables import learn_encoding, standardising
 from brisknet.estimators.tasks import Classifier, Regressor
 from brisknet.model.network import Arrays, Topology
 from brisknet.training.driver import StopReason
@@ -188,6 +191,7 @@ class _Perceptron(MLPSettings, Estimator, PerceptronAttributes):
     """What the two perceptrons share."""
 
     _holder = Trainer
+    _cloned_roles: Roles | None = None
 
     def _few_rows(self) -> int:
         """Limit the rows that are sorted to one batch.
@@ -196,12 +200,29 @@ class _Perceptron(MLPSettings, Estimator, PerceptronAttributes):
         """
         return batch_size_of(self, super()._few_rows())
 
-    def _read(self, X: Any) -> Features:
-        return inputs.numeric_matrix(X)
+    def __sklearn_clone__(self) -> Self:
+        """Clone the parameters, and the way of reading a raw table if the model has one."""
+        twin: Self = super().__sklearn_clone__()
+        if roles := self._roles:
+            twin._cloned_roles = roles
+        return twin
+
+    @property
+    def _roles(self) -> Roles | None:
+        """What the columns were taken for, if this model or its original read a raw table."""
+        if "_trainer" not in vars(self):
+            return self._cloned_roles
+        encoding = self._fitted.model.encoding
+        return Roles.behind(encoding) if isinstance(encoding, ByColumn | Selected) else None
+
+    def _read(self, X: Any) -> Features | Table:
+        return inputs.table(X, "X") if self._roles else inputs.numeric_matrix(X)
 
     def _learn_encoding(
-        self, rows: inputs.FitArguments, given: Features, targets: NDArray[Any]
+        self, rows: inputs.FitArguments, given: Any, targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
+        if roles := self._roles:
+            return learn_encoding(self, roles.among(given), rows, given, targets)
         return Unchanged(given.shape[1], column_names(rows.X)), given
 
     def _warn_of(self, ending: StopReason, job: TrainingJob) -> None:
@@ -261,3 +282,7 @@ class MLPRegressor(Regressor, _Perceptron):
     """
 
     loss: Annotated[LossName, LOSS] = "squared_error"
+
+    def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
+        is_linear = self.output_activation in ("auto", "identity") and self.loss == "squared_error"
+        return standardising(y) if self._roles and is_linear else super()._decoding(y, classes)

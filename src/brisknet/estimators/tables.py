@@ -14,7 +14,6 @@ from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.features import Features
 from brisknet.data.frames import column_names
-from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.schema import Roles, SchemaInference
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
@@ -24,8 +23,6 @@ from brisknet.estimators.tasks import Classifier, Regressor
 from brisknet.events import remark
 from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
-
-_MANY_UNSEEN = 0.2
 
 
 class TableEstimator(Estimator):
@@ -47,8 +44,6 @@ class TableEstimator(Estimator):
     def _job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob:
         """Build the job without the rows that have no weight, which would still set the scaling."""
         job = super()._job(rows.without_weightless(), continues)
-        if job.earlier and isinstance(job.encoding, ByColumn):
-            _warn_of_new_categories(job.encoding, rows.X)
         if not job.earlier and isinstance(job.decoding, Classes):
             _warn_of_twins(job.decoding)
         return job
@@ -59,44 +54,37 @@ class TableEstimator(Estimator):
     def _learn_encoding(
         self, rows: inputs.FitArguments, given: Table, targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
-        encoder_options, roles = family_of(self).encoder_options, Roles.of(self)
-        if rows.more_to_come:
-            encoder_options = replace(encoder_options, keeps_constants=True, keeps_empty=True)
-        if isinstance(rows.groups, str):
-            roles = replace(roles, drop=[*roles.drop, rows.groups])
-        understanding = SchemaInference(targets, not self._numeric_targets, encoder_options, roles)
-        if large_arrays.is_large(rows.X):
-            columns = large_arrays.encoding_of(rows.X, understanding)
-            return columns, large_arrays.features(rows.X, columns, "X")
-        encoding = understanding.encoding_of(given, named=bool(column_names(rows.X)))
-        return encoding, encoding.encode(given)
+        return learn_encoding(self, Roles.of(self), rows, given, targets)
 
     def _result_type(self, matrix: Any) -> type[np.floating[Any]]:
         return np.float64
+
+
+def learn_encoding(
+    estimator: Estimator,
+    roles: Roles,
+    rows: inputs.FitArguments,
+    given: Table,
+    targets: NDArray[Any],
+) -> tuple[Encoding, Features]:
+    """Learn how to encode a raw table for an estimator's family, and give it encoded."""
+    options, classifies = family_of(estimator).encoder_options, not estimator._numeric_targets
+    if rows.more_to_come:
+        options = replace(options, keeps_constants=True, keeps_empty=True)
+    if isinstance(rows.groups, str):
+        roles = replace(roles, drop=[*roles.drop, rows.groups])
+    understanding = SchemaInference(targets, classifies, options, roles)
+    if large_arrays.is_large(rows.X):
+        columns = large_arrays.encoding_of(rows.X, understanding)
+        return columns, large_arrays.features(rows.X, columns, "X")
+    encoding = understanding.encoding_of(given, named=bool(column_names(rows.X)))
+    return encoding, encoding.encode(given)
 
 
 def _warn_of_twins(classes: Classes) -> None:
     if twins := first_twins(map(str, classes.labels.tolist())):
         message = "{!r} and {!r} count as two classes. If they are one, give y one spelling."
         remark(message.format(*twins))
-
-
-def _warn_of_new_categories(encoding: ByColumn, X: Any) -> None:
-    """Remark on a column with many categories that the model lacks.
-
-    A few are usual, since those that occurred only once were never learnt.
-    """
-    categorical = [each for each in encoding.primitives if isinstance(each, OneHot | Coded)]
-    if not categorical:
-        return
-    matching = replace(encoding, named=bool(encoding.names and column_names(X)))
-    columns = {source.name: column for source, column in matching.find(inputs.table(X, "X"))}
-    for each in categorical:
-        if unseen_in(columns[each.name], each.categories).mean() > _MANY_UNSEEN:
-            remark(
-                f"Column {each.name!r} has categories that the model's first rows lacked. They "
-                "count as missing and cannot be learnt: start with rows that have them all."
-            )
 
 
 def standardising(y: NDArray[Any]) -> Regression:

@@ -12,6 +12,7 @@ from typing import NamedTuple, assert_never
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.primitives import Coded
 from brisknet.errors import BrisknetError
+from brisknet.formats.c_categories import category_code, key_bytes
 from brisknet.formats.c_source import (
     CHeader,
     Lines,
@@ -48,23 +49,6 @@ from brisknet.model.network import INPUT, DenseLayer, Net, Topology
 
 _MOST_WEIGHTS = 50_000_000
 """Their text is some 700 MB, and a compiler takes many times that."""
-_SEARCH_PARAMETERS = "const char *text, const char *const *known, const size_t *codes, size_t count"
-_SEARCH = r"""
-const char *const spaces = " \t\n\v\f\r";
-size_t low = 0, length;
-if (!text) return 0;
-text += strspn(text, spaces);
-length = strlen(text);
-while (length && strchr(spaces, text[length - 1])) length--;
-while (low < count) {
-    const size_t middle = low + (count - low) / 2;
-    const int order = strncmp(known[middle], text, length);
-    if (order == 0 && known[middle][length] == 0) return codes[middle];
-    if (order < 0) low = middle + 1;
-    else count = middle;
-}
-return 0;
-""".strip().splitlines()
 _PRODUCT_PARAMETERS = (
     "const float *values, size_t count, const float *weights, float *sums, size_t units"
 )
@@ -136,9 +120,11 @@ def _listed(parameters: dict[str, str]) -> str:
 def _outputs(header: CHeader, model: Model, inputs: ExportInputs) -> tuple[Lines, int]:
     """Give the statements that leave the members' mean in `outputs`, and the size of `work`.
 
-    `work` holds one member's units, then the outputs, and then the encoded inputs.
+    `work` holds one member's units, then the outputs, and then the encoded inputs. Before any
+    member runs, the units' place holds a category's key.
     """
     units = max(_work_needed(member.topology) for member in model.members)
+    units = max([units, *(key_bytes(each) // 4 + 1 for each in inputs.categories)])
     width, members = model.decoding.width, model.members
     lines, work = [f"float *const outputs = work + {units};"], units + width
     if inputs.are_encoded:
@@ -248,11 +234,7 @@ def _numbers(header: CHeader, block: FormulaBlock) -> Lines:
 
 
 def _categories(header: CHeader, categories: CategoricalInput) -> Lines:
-    spellings, codes = zip(*sorted(categories.codes().items()))
-    known = header.strings("categories", spellings)
-    numbers = header.array("codes", "const size_t", map(str, codes))
-    search = header.function("search", "size_t", _SEARCH_PARAMETERS, _SEARCH)
-    code = f"{search}(texts[{categories.column}], {known}, {numbers}, {len(codes)})"
+    code = category_code(header, categories, f"texts[{categories.column}]", "(char *)work")
     if isinstance(categories.primitive, Coded):
         return [f"inputs[{categories.position}] = (float){code};"]
     body = loop("count", ["inputs[i] = i + 1 == code ? 1.0f : 0.0f;"])

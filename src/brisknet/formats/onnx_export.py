@@ -15,6 +15,7 @@ from onnx import helper
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.primitives import Coded, OneHot
 from brisknet.errors import BrisknetError
+from brisknet.formats.onnx_categories import category_codes
 from brisknet.formats.onnx_graph import OnnxGraph
 from brisknet.formats.portable import (
     THRESHOLD,
@@ -45,7 +46,6 @@ from brisknet.model.stages import (
 )
 from brisknet.model.winograd import Exact
 
-_IR_VERSION = 8
 _MOST_BYTES = 2**31 - 1
 """Protocol Buffers hold no more."""
 _LABEL, _PROBABILITIES, _PREDICTION = "label", "probabilities", "prediction"
@@ -61,7 +61,7 @@ def to_bytes(model: Model) -> bytes:
     inputs, decoding = inputs_for(model.encoding), model.decoding
     results = [_PREDICTION] if isinstance(decoding, Regression) else [_LABEL, _PROBABILITIES]
     names = _input_names(inputs, results)
-    graph = OnnxGraph(reserved={*names, *results})
+    graph = OnnxGraph({*names, *results}, takes_text=bool(inputs.categories))
     mean = _mean(graph, model, _encoded(graph, inputs, names))
     if isinstance(decoding, Regression):
         _regression(graph, decoding, mean, _number_type(inputs))
@@ -70,7 +70,7 @@ def to_bytes(model: Model) -> bytes:
     else:
         _classes(graph, decoding, mean)
     file = graph.model
-    file.ir_version, file.producer_name, file.graph.name = _IR_VERSION, "brisknet", "brisknet"
+    file.producer_name = file.graph.name = "brisknet"
     helper.set_model_props(file, _metadata(inputs, decoding))
     _check_size(sum(each.ByteSize() for each in (*file.graph.initializer, *file.graph.node)))
     content: bytes = file.SerializeToString()
@@ -161,7 +161,7 @@ def _encoded(graph: OnnxGraph, inputs: ExportInputs, names: list[str]) -> str:
     pieces = list(_of_numbers(graph, inputs, numbers))
     for kind, make in ((OneHot, _indicators), (Coded, _coded)):
         if chosen := [each for each in inputs.categories if isinstance(each.primitive, kind)]:
-            codes = [graph.codes(texts[each.column], each.codes()) for each in chosen]
+            codes = [category_codes(graph, texts[each.column], each) for each in chosen]
             pieces.append(make(graph, graph.side_by_side(codes), chosen))
     joined = graph.side_by_side([graph.cast(tensor, np.float32) for tensor, _ in pieces])
     order = np.concatenate([positions for _, positions in pieces]).argsort()

@@ -13,7 +13,8 @@ from onnx import helper, numpy_helper
 
 from brisknet.formats.portable import Expression, Symbol, Traced
 
-_OPSET, _ML_OPSET, _ML_DOMAIN = 17, 3, "ai.onnx.ml"
+_VERSIONS, _VERSIONS_FOR_TEXT = (17, 8), (20, 9)
+"""The opset and the IR version. Regular expressions need later ones, which fewer runtimes have."""
 
 _OPERATORS = {
     "add": "Add",
@@ -43,8 +44,11 @@ class OnnxGraph:
     Its methods take and give the names of tensors, whose first axis is the rows.
     """
 
-    def __init__(self, reserved: Collection[str]) -> None:
-        self.model = onnx.ModelProto(opset_import=[helper.make_opsetid("", _OPSET)])
+    def __init__(self, reserved: Collection[str], takes_text: bool) -> None:
+        self._takes_text = takes_text
+        opset, ir_version = _VERSIONS_FOR_TEXT if takes_text else _VERSIONS
+        opsets = [helper.make_opsetid("", opset)]
+        self.model = onnx.ModelProto(ir_version=ir_version, opset_import=opsets)
         self._names = (name for number in count() if (name := f"_{number}") not in reserved)
         self._made: dict[Hashable, str] = {}
 
@@ -103,15 +107,14 @@ class OnnxGraph:
     def side_by_side(self, tensors: Sequence[str], axis: int = 1) -> str:
         return tensors[0] if len(tensors) == 1 else self.node("Concat", *tensors, axis=axis)
 
-    def codes(self, texts: str, known: dict[bytes, int]) -> str:
-        """Look up the code of each text, which is 0 for one that is not known."""
-        if len(self.model.opset_import) == 1:  # only then, since some runtimes lack the domain
-            self.model.opset_import.append(helper.make_opsetid(_ML_DOMAIN, _ML_OPSET))
-        table = {"keys_strings": list(known), "values_int64s": list(known.values())}
-        return self.node("LabelEncoder", texts, domain=_ML_DOMAIN, default_int64=0, **table)
+    def matches(self, texts: str, pattern: str) -> str:
+        """Tell which texts match a regular expression, in RE2's syntax, from end to end."""
+        return self.node("RegexFullMatch", texts, pattern=pattern)
 
     def _operation(self, operation: str, *operands: str) -> str:
         match operation:
+            case "row_max" if self._takes_text:
+                return self.node("ReduceMax", *operands, self.constant([1], np.int64))
             case "row_max":
                 return self.node("ReduceMax", *operands, axes=(1,))
             case "row_sum":

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias, assert_never
 from unicodedata import normalize
@@ -16,7 +17,7 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from brisknet.data.cells import number_in, word_for
+from brisknet.data.cells import MISSING_MARKS, number_in, word_for
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
@@ -31,12 +32,16 @@ from brisknet.data.primitives import (
     Squashed,
     Standardised,
     Words,
+    caseless,
+    category_key,
 )
 from brisknet.errors import BrisknetError
 from brisknet.model.formulas import ACTIVATIONS, Tensor, clip
 from brisknet.model.network import DenseLayer
 
 Formula: TypeAlias = Callable[..., Tensor]
+_LAST_LETTER = 0x1F000
+"""No character beyond this has a capital or an accent."""
 THRESHOLD = 0.5
 """Above this a label is on, and an output that two classes share stands for the second."""
 
@@ -143,13 +148,23 @@ class CategoricalInput:
     """Its place among the caller's texts."""
     position: int
     """The place of its first input among the network's."""
+    marks: tuple[str, ...] = ()
+    """The texts that the user gave for a missing value."""
 
-    def codes(self) -> dict[bytes, int]:
-        """Number the categories from 1, each with its usual spellings as bytes."""
-        numbered = list(enumerate(self.primitive.categories, 1))
-        others = {other: code for code, each in numbered for other in _other_spellings(each)}
-        codes = others | {each: code for code, each in numbered}
-        return {utf8(spelling): code for spelling, code in codes.items()}
+    def by_key(self) -> dict[str, int]:
+        """Give the code, from 1, of each `category_key` that stands for one category."""
+        return {key: place + 1 for key, place in self.primitive.by_key.items()}
+
+    def by_spelling(self) -> dict[str, int]:
+        """Give the codes that keys would get wrong, by the text without the spaces around it.
+
+        These are categories that share a key, and with the code 0, marks that have a category's.
+        """
+        keys, numbered = self.primitive.by_key, enumerate(self.primitive.categories, 1)
+        twins = {each: code for code, each in numbered if category_key(each) not in keys}
+        others = {other: code for each, code in twins.items() for other in _other_spellings(each)}
+        marks = (each for each in sorted({*MISSING_MARKS, *self.marks}) if each)
+        return others | twins | {each: 0 for each in marks if category_key(each) in keys}
 
 
 @dataclass(frozen=True)
@@ -200,6 +215,22 @@ def inputs_for(encoding: Encoding) -> ExportInputs:
     return ExportInputs(encoding.width, len(numbers), () if by_place else used, blocks, categories)
 
 
+@cache
+def writings() -> dict[str, list[str]]:
+    """Map what a character becomes in a `category_key` to the other ways to write it.
+
+    Those are its capital, and either with its accent as a character apart. A space becomes nothing.
+    """
+    found: dict[str, list[str]] = defaultdict(list)
+    for character in map(chr, range(_LAST_LETTER)):
+        if normalize("NFC", character) == character or character.isspace():
+            key = caseless(character.strip())
+            forms = {character, normalize("NFD", character)} - {key}
+            if forms:
+                found[key] += sorted(forms)
+    return dict(found)
+
+
 def utf8(text: str) -> bytes:
     """Encode text, spelling out any lone surrogate, which UTF-8 cannot hold."""
     return text.encode(errors="backslashreplace")
@@ -217,7 +248,7 @@ def _steps(
             placed.append(_PlacedPrimitive(primitive, column, position, _marks(numbers[column])))
         else:
             assert not isinstance(primitive, Words)
-            categories.append(CategoricalInput(primitive, column, position))
+            categories.append(CategoricalInput(primitive, column, position, texts[column].missing))
     return _blocks_of(placed), tuple(categories)
 
 
@@ -228,7 +259,8 @@ def _marks(source: Source) -> tuple[float, ...]:
 
 
 def _other_spellings(category: str) -> list[str]:
-    guesses = normalize("NFD", category), category.lower(), category.upper(), f"{category}.0"
+    guesses: tuple[str, ...] = normalize("NFD", category), category.lower(), category.upper()
+    guesses += tuple(f"{category}.{'0' * zeros}" for zeros in range(1, 7))
     return [each for each in guesses if each != category and word_for(each) == category]
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import count
 from typing import Any, cast
 
@@ -12,12 +11,13 @@ from numpy.typing import NDArray
 from brisknet.api.inputs.examples import RowExamples
 from brisknet.api.inputs.findings import Findings
 from brisknet.api.inputs.images import gathered, point_out_other_range, targets_for
-from brisknet.api.inputs.sources import DataFile, point_out_unseen
+from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.targets import TargetColumns, mark_targets, targets_in
 from brisknet.api.prediction_files import Predictions
 from brisknet.api.progress import into_scratch, with_progress
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
+from brisknet.data.column_checks import ColumnChecks, check_columns
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Pixels
 from brisknet.data.features import Features, dense
@@ -52,10 +52,12 @@ def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str
         head = large.piece(slice(0, 1))
         targets = [each.name for each in mark_targets(file, head, decoding, names)]
         layout = LargeTableEncoder(large, encoding, decoding, head.targets)
-        look = partial(point_out_unseen, encoding=encoding, findings=layout.findings)
-        return layout.rows(targets, look, is_known=False)
-    table = file.read_for(encoding, decoding)
-    return targets_in(file, table, decoding, names).of(encoding.encode(table), decoding)
+        examples = layout.rows(targets, (checks := ColumnChecks(encoding)).add, is_known=False)
+        checks.conclude()
+        return examples
+    known = targets_in(file, table := file.read_for(encoding, decoding), decoding, names)
+    _check_by_place(encoding, table)
+    return known.of(encoding.encode(table), decoding)
 
 
 def predictions(predictor: Predictor, data: DataFile, hardware: Hardware) -> Iterator[Predictions]:
@@ -66,12 +68,17 @@ def predictions(predictor: Predictor, data: DataFile, hardware: Hardware) -> Ite
     elif (large := data.if_large_for(model.encoding, model.decoding)) is not None:
         yield from _of_large_table(predictor, large, hardware)
     else:
-        for features in _encoded_parts(
-            model.encoding, data.read_for(model.encoding, model.decoding)
-        ):
+        _check_by_place(model.encoding, table := data.read_for(model.encoding, model.decoding))
+        for features in _encoded_parts(model.encoding, table):
             yield from map(
                 Predictions, predictor.parts_at(features, np.arange(len(features)), hardware)
             )
+
+
+def _check_by_place(encoding: Encoding, table: Table) -> None:
+    """Check the columns for a model without names, which `read_for` could not find."""
+    if not encoding.names:
+        check_columns(encoding, table)
 
 
 def _encoded_parts(encoding: Encoding, table: Table) -> Iterator[Features]:
@@ -102,15 +109,15 @@ def _of_images(
 def _of_large_table(
     predictor: Predictor, table: PiecedTable, hardware: Hardware
 ) -> Iterator[Predictions]:
-    encoding, findings = predictor.model.encoding, Findings()
+    checks = ColumnChecks(encoding := predictor.model.encoding)
     for piece in table.pieces(max(encoding.width, predictor.model.decoding.width)):
-        point_out_unseen(piece, encoding, findings)
+        checks.add(piece)
         if (raw := in_place(encoding, piece)) is not None:
             require_encodable(encoding, piece)
         yield Predictions(
             predictor.outputs(encoded(encoding, piece) if raw is None else raw, hardware)
         )
-    findings.tell()
+    checks.conclude()
 
 
 class LargeTableEncoder:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from brisknet.api.inputs.findings import AT_ONCE, Finding, Findings
 from brisknet.api.inputs.images import as_pieced_table, as_table, labels_like
 from brisknet.config.declaring import dashed
 from brisknet.config.requests import DataSource
-from brisknet.data.cells import PLAIN, Dialect, bare
+from brisknet.data.cells import PLAIN, Dialect
+from brisknet.data.column_checks import check_columns
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Windowed
 from brisknet.data.frames import has_columns, table_from
@@ -18,14 +18,13 @@ from brisknet.data.images import ImageSet, holds_images, holds_pictures, open_im
 from brisknet.data.images.pixels import Size
 from brisknet.data.label_files import InputCount, add_targets, read_labels
 from brisknet.data.large_tables import PiecedTable
-from brisknet.data.primitives import Coded, OneHot, unseen_in
 from brisknet.data.readers import read_table
 from brisknet.data.sequences.framing import LogMel
 from brisknet.data.sequences.reading import holds_sequences, holds_stacked_sequences, open_sequences
 from brisknet.data.sequences.source import SequenceSource
 from brisknet.data.sequences.windows import require_same_kind
 from brisknet.data.sparse import SparseTable
-from brisknet.data.table import Column, Table
+from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 from brisknet.memory import most_bytes_held
@@ -151,7 +150,7 @@ class DataFile:
     def read_for(self, encoding: Encoding, decoding: Decoding, group: str | None = None) -> Table:
         """Read a table for a trained model.
 
-        What was text in training is text here, and categories that are new are pointed out.
+        What was text in training is text here, and its columns are held to training's.
         """
         if self.holds_images:
             images = self._read_arrays()
@@ -160,7 +159,8 @@ class DataFile:
         texts = _texts_of(encoding, decoding)
         table = self.read([*texts, group] if group else texts)
         _compare_width(table, encoding)
-        point_out_unseen(table, encoding)
+        if encoding.names:  # unnamed inputs cannot be told from targets yet
+            check_columns(encoding, table)
         return table
 
     def if_large(
@@ -281,26 +281,6 @@ def _texts_of(encoding: Encoding, decoding: Decoding) -> list[str]:
     texts = [each.name for each in sources if each.holds in ("categorical", "text")]
     by_name = isinstance(decoding, Classes) and decoding.labels.dtype.kind in "OU"
     return [*texts, *decoding.names] if by_name else texts
-
-
-def point_out_unseen(table: Table, encoding: Encoding, findings: Findings = AT_ONCE) -> None:
-    if isinstance(encoding, ByColumn) and encoding.named and not isinstance(table, SparseTable):
-        for each in encoding.primitives:
-            if isinstance(each, OneHot | Coded):
-                _point_out_unseen(each.categories, table[each.name], findings)
-
-
-def _point_out_unseen(categories: tuple[str, ...], column: Column, findings: Findings) -> None:
-    unseen = unseen_in(column, categories)
-    problem = "a category that the model does not know counts as missing"
-
-    def describe() -> Finding:
-        words, codes = column.words
-        word = str(words[codes[unseen.argmax()]])
-        twins = [f", though it knows {each!r}" for each in categories if bare(each) == bare(word)]
-        return Finding(column.error(unseen, f"{problem}: {word[:40]!r}{''.join(twins[:1])}"))
-
-    findings.add((problem, column.name), unseen, describe)
 
 
 def _compare_width(table: Table, encoding: Encoding) -> None:

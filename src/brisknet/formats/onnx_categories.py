@@ -1,0 +1,73 @@
+"""Finding a text's category in an ONNX graph, in any spelling that `predict` takes.
+
+ONNX cannot strip a text, and folds its case only by a locale that a machine may lack. So each
+category becomes a regular expression. They are laid out in a square, and the graph matches a text
+against each whole row and each whole column, which together give its code.
+"""
+
+import math
+import re
+from collections import defaultdict
+from functools import cache
+
+import numpy as np
+
+from brisknet.data.primitives import DECIMAL
+from brisknet.formats.onnx_graph import OnnxGraph
+from brisknet.formats.portable import CategoricalInput, writings
+
+_SPACES = r"[\t-\r\x1c-\x1f\x85\pZ]*"
+_ZEROS = f"(?:0{_SPACES})*"
+_PART_OF_A_KEY = re.compile("s+|i\u0307|.", re.DOTALL)
+
+
+def category_codes(graph: OnnxGraph, texts: str, categories: CategoricalInput) -> str:
+    """Add the nodes that give each text's code, which is 0 for a missing or unseen one."""
+    patterns = defaultdict(list)
+    for key, code in categories.by_key().items():
+        patterns[code].append(_any_spelling(key))
+    for spelling, code in categories.by_spelling().items():
+        patterns[code].append(_literal(spelling) + _SPACES)
+
+    def matches(options: list[str]) -> str:
+        return graph.cast(graph.matches(texts, f"{_SPACES}(?:{'|'.join(options)})"), np.float32)
+
+    marks, side = patterns.pop(0, []), math.isqrt(max(patterns)) + 1
+    lines: dict[int, list[str]] = defaultdict(list)
+    for code, options in patterns.items():
+        for worth in filter(None, (code % side, code - code % side)):
+            lines[worth] += options
+    found = graph.side_by_side([matches(options) for options in lines.values()])
+    codes = graph.node("MatMul", found, graph.constant([[each] for each in lines], np.float32))
+    if marks:
+        codes = graph.node("Sub", codes, graph.node("Mul", codes, matches(marks)))
+    return graph.cast(codes, np.int64)
+
+
+def _any_spelling(key: str) -> str:
+    """Make the pattern of the texts that have this `category_key`, but for leading spaces."""
+    pattern = "".join(map(_part, _PART_OF_A_KEY.findall(key)))
+    if DECIMAL.fullmatch(key):
+        pattern += _ZEROS
+    elif DECIMAL.fullmatch(f"{key}."):
+        pattern += rf"(?:\.{_SPACES}{_ZEROS})?"
+    return _ZEROS + pattern if "0" <= key[0] <= "9" else pattern
+
+
+@cache
+def _part(letters: str) -> str:
+    """Make the pattern of some letters of a key. One character may stand for two, as for ss."""
+    if len(letters) > 2:
+        split = f"{_part(letters[:2])}{_part(letters[2:])}"
+        return (
+            f"(?:{split}|{_part(letters[0])}{_part(letters[1:])})" if len(letters) == 3 else split
+        )
+    forms = "|".join(map(_literal, [letters, *writings().get(letters, [])]))
+    whole = f"(?:{forms}){_SPACES}"
+    return whole if len(letters) == 1 else f"(?:{whole}|{_part(letters[0])}{_part(letters[1])})"
+
+
+def _literal(text: str) -> str:
+    return "".join(
+        each if each.isascii() and each.isalnum() else f"\\x{{{ord(each):x}}}" for each in text
+    )
