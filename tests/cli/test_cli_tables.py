@@ -105,7 +105,7 @@ def test_words_that_differ_only_in_spelling_are_pointed_out(cli):
     remarks = cli(TRAIN).err
     assert "'yes.' matches no class, and is read as 'yes'" in remarks
     assert "'yes' and 'yes.' count as two classes" in cli(f"{TRAIN} --categorical kind").err
-    assert "'BERN' and 'Bern' count as two categories of 'town'" in remarks
+    assert "1 other spelling merged" in remarks
 
 
 def test_options_overrule_the_reading_of_columns(cli):

@@ -77,8 +77,8 @@ KINDS = {
     "squashed": StoredClass(Squashed, "name centre scale"),
     "missing": StoredClass(Missing, "name"),
     "cycle": StoredClass(Cycle, "name period"),
-    "one_hot": StoredClass(OneHot, "name categories"),
-    "coded": StoredClass(Coded, "name categories"),
+    "one_hot": StoredClass(OneHot, "name categories rare"),
+    "coded": StoredClass(Coded, "name categories rare"),
     "words": StoredClass(Words, "name words"),
     # Decodings
     "classes": StoredClass(Classes, "labels width names"),
