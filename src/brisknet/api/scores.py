@@ -18,8 +18,8 @@ from brisknet.data.decoding import Classes, Decoding, MultiLabel
 Figures: TypeAlias = dict[str, Any]
 
 _LOWEST_PROBABILITY = 1e-15
-_STANDARD_ERRORS = 2.0
-"""A lead over the baseline that is smaller than this may be chance."""
+_STANDARD_ERRORS, _LOG_LIKELIHOOD = 2.5, 2.0
+"""A lead over the baseline that is smaller than these may be chance."""
 _MOST_CLASSES_SHOWN, _OTHERS = 40, "(others)"
 _MOST_THRESHOLDS = 1 << 20
 _POSITIVE_WORDS = {"1", "1.0", "+1", "true", "t", "yes", "y", "positive", "pos"}
@@ -158,7 +158,7 @@ class RegressionScores:
         rows, _, spread = self._answers
         explained = np.where(spread > 0, 1 - self._squares / np.where(spread > 0, spread, 1), 0)
         baseline = {"rmse": float(np.sqrt(np.mean(spread) / rows)), "r2": 0.0}
-        by_chance = -math.expm1(-(_STANDARD_ERRORS**2) / rows)  # from the ratio of likelihoods
+        by_chance = -math.expm1(-2 * _LOG_LIKELIHOOD / rows)
         return {
             "rows": rows,
             "rmse": float(np.sqrt(self._squares.mean() / rows)),
@@ -213,7 +213,7 @@ def _beats_majority(own: Figures, baseline: Figures, rows: int) -> bool:
     chance = math.sqrt(baseline["accuracy"] * baseline["error"] / rows)
     return bool(
         own["accuracy"] - baseline["accuracy"] > _STANDARD_ERRORS * chance
-        or rows * (baseline["log_loss"] - own["log_loss"]) > _STANDARD_ERRORS**2 / 2
+        or rows * (baseline["log_loss"] - own["log_loss"]) > _LOG_LIKELIHOOD
     )
 
 

@@ -23,7 +23,14 @@ from brisknet.api.scores import Figures, shortfall
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import TrainRequest
-from brisknet.config.settings import AnySettings, ClassWeight, check
+from brisknet.config.settings import (
+    FULL_BATCH,
+    AnySettings,
+    ClassWeight,
+    MLPSettings,
+    check,
+    keeps_best_epoch,
+)
 from brisknet.data.features import is_mapped
 from brisknet.data.messages import counted
 from brisknet.data.scratch import Spool
@@ -48,6 +55,7 @@ _FEWEST_SCORED, _MOST_SCORED = 2000, 200_000
 _TRAINED_PER_SCORED = 8
 """Scoring a sample takes about a third as long as training on it."""
 _BYTES_WORTH_A_FILE = 1 << 24
+_FEWEST_TO_VALIDATE = 200
 
 
 def train(request: TrainRequest, listener: Listener) -> Result:
@@ -114,7 +122,8 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
     )
     reader, test_file = reader_for(request, inputs), inputs.test
     hardware = _hardware_here(reader.settings)
-    problem, assessment = _assessed(_read(reader, world), reader.hold_out)
+    problem = _validating(_read(reader, world), request)
+    problem, assessment = _assessed(problem, reader.hold_out)
     job = problem.job
     if destination:
         destination.check_target(Target.of(job.encoding, job.decoding))
@@ -157,6 +166,18 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
     else:
         listener.review(trained.predictor, problem.examples, hardware, "training")
     return {"headline": None, "scored_on": None, "test": None, "validation": None} | report, content
+
+
+def _validating(problem: TrainingProblem, request: TrainRequest) -> TrainingProblem:
+    """Give early stopping to a table's perceptron that only an option chose, as the default has."""
+    settings, job = problem.settings, problem.job
+    is_implied = not (request.parallel or {"model", "validation"} & request.model_options.keys())
+    if not (is_implied and isinstance(settings, MLPSettings)) or keeps_best_epoch(settings):
+        return problem
+    if job.data.spans or len(job.data) < _FEWEST_TO_VALIDATE or settings.solver in FULL_BATCH:
+        return problem
+    inform("It stops early, by held-out rows. To overrule that: --validation 0.")
+    return problem._replace(settings=replace(settings, early_stopping=True))
 
 
 def _assessed(

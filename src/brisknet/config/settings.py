@@ -415,6 +415,7 @@ class TabularSettings(ParallelSettings, ColumnSettings):
             section=MODEL,
         ),
     ] = "fast"
+    loss: Annotated[LossName | None, LOSS] = None
     hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
     max_iter: Annotated[int | Auto, _EPOCHS] = "auto"
     batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"

@@ -5,7 +5,7 @@ and saved with the model. The weights of samples and of classes are checked here
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,9 +15,12 @@ from brisknet.config.settings import ClassWeight
 from brisknet.data.arrays import as_float32, mean_and_scale, require_finite
 from brisknet.data.cells import bare
 from brisknet.data.dataset import Dataset
+from brisknet.data.wild_targets import plausible_range
 from brisknet.errors import BrisknetError
 
 Reals: TypeAlias = NDArray[np.floating[Any]]
+_OUT_OF_REACH = 100
+"""Targets whose mean is so many standard deviations above zero need no floor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +126,8 @@ class Regression:
     mean: float | tuple[float, ...] = 0.0
     scale: float | tuple[float, ...] = 1.0
     names: tuple[str, ...] = ()
+    non_negative: tuple[bool, ...] = ()
+    """For each output, if for any, whether a prediction below zero is raised to zero."""
 
     @classmethod
     def standardising(cls, values: NDArray[Any], names: tuple[str, ...] = ()) -> "Regression":
@@ -130,6 +135,33 @@ class Regression:
         columns = values.reshape(len(values), -1).T
         means, scales = zip(*map(mean_and_scale, columns))
         return cls(len(columns), means, scales, names)
+
+    @classmethod
+    def for_recipe(
+        cls, values: NDArray[Any], names: tuple[str, ...] = (), are_rates: bool = False
+    ) -> "Regression":
+        """Scale the targets, unswayed by wild ones, and predict none negative where none is.
+
+        Rates, which the Poisson loss takes, are only divided by their mean.
+        """
+        values = values.reshape(len(values), -1).astype(float)
+        low, high = np.transpose([plausible_range(each) for each in values.T])
+        usual = values[((values >= low) & (values <= high)).all(axis=1)]
+        if are_rates:
+            if usual.min() < 0:
+                raise BrisknetError("the Poisson loss needs targets of at least 0")
+            return cls(values.shape[1], 0.0, (1.0,) * values.shape[1], names).rescaled_for(usual)
+        own = cls.standardising(usual, names)
+        is_near_zero = np.array(own.mean) < _OUT_OF_REACH * np.array(own.scale)
+        floors = (usual.min(axis=0) >= 0) & is_near_zero
+        return replace(own, non_negative=tuple(floors.tolist()) if floors.any() else ())
+
+    def rescaled_for(self, values: NDArray[np.float64]) -> "Regression":
+        """Take the mean and the scale from other targets. Rates stay uncentred."""
+        if self.mean == 0:
+            return replace(self, scale=tuple(each or 1.0 for each in values.mean(axis=0).tolist()))
+        own = self.standardising(values)
+        return replace(self, mean=own.mean, scale=own.scale)
 
     def encode(self, values: NDArray[Any]) -> NDArray[np.float32]:
         values = values.reshape(len(values), -1)
@@ -141,7 +173,14 @@ class Regression:
 
     def decode(self, outputs: Reals) -> Reals:
         values = outputs[:, 0] if self.width == 1 else outputs
-        return values.astype(np.float64) * self.scale + self.mean if self.rescales else values
+        values = self.unscaled(values) if self.rescales else values
+        if self.non_negative:
+            return np.where((values < 0) & self.non_negative, 0, values)
+        return values
+
+    def unscaled(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """Undo `encode`."""
+        return values.astype(np.float64) * self.scale + self.mean
 
     def score(self, outputs: NDArray[np.float32], targets: NDArray[Any], weights: Any) -> float:
         return r_squared(outputs, targets, weights)

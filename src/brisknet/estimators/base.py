@@ -26,6 +26,7 @@ from brisknet.parallel import fitting
 from brisknet.training import families
 from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.job import Trained, TrainingJob
+from brisknet.training.targets import without_wild_targets
 from brisknet.training.widening import widened
 
 Callback: TypeAlias = Callable[[dict[str, Any]], object]
@@ -80,6 +81,7 @@ class Estimator(FittedEstimator):
             check(self)
             rows = inputs.FitArguments(X, y, sample_weight, groups)
             job = self._arranged_job(rows, self.warm_start) or self._ordered_job(rows)
+            job = without_wild_targets(job)
             job = replace(job, validation=self._validation(job, X_val, y_val))
             trainer, ending = fitting.train(self, job, reporter, announce=reporter.say)
             self._take(trainer)

@@ -87,11 +87,11 @@ def _warn_of_twins(classes: Classes) -> None:
         remark(message.format(*twins))
 
 
-def standardising(y: NDArray[Any]) -> Regression:
+def standardising(y: NDArray[Any], are_rates: bool = False) -> Regression:
     if not np.isfinite(y).all():
         row = np.argwhere(~np.isfinite(y))[0, 0]
         raise BrisknetError(f"Input y contains NaN or infinity, first at row {row} (from 0)")
-    return Regression.standardising(y)
+    return Regression.for_recipe(y, are_rates=are_rates)
 
 
 class _Tabular(TabularSettings, TableEstimator):
@@ -141,7 +141,7 @@ class TabularRegressor(Regressor, _Tabular):
     """
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
-        return standardising(y)
+        return standardising(y, are_rates=self.loss == "poisson")
 
 
 class _Cascade(CascadeSettings, TableEstimator):

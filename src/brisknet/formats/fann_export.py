@@ -157,6 +157,8 @@ def _with_target_scaling(network: Net, model: Model) -> Net:
     names = [f"the target {each!r}" for each in decoding.names] or ["a target"] * decoding.width
     for name, mean, scale in np.broadcast(np.array(names, object), decoding.mean, decoding.scale):
         require_digits(name, mean, scale)
+    if any(decoding.non_negative):
+        return _with_floor(network, decoding)
     output, parameters = topology.output, dict(network.parameters)
     if output.activation != "identity" or output.limit:
         output = DenseLayer("scaled output", (output.name,), output.units, "identity")
@@ -167,6 +169,23 @@ def _with_target_scaling(network: Net, model: Model) -> Net:
     parameters[output.weights] = as_float32(parameters[output.weights] * scale)
     parameters[output.bias] = as_float32(parameters[output.bias] * scale + decoding.mean)
     return Net(topology, parameters)
+
+
+def _with_floor(network: Net, decoding: Regression) -> Net:
+    """Split each output into its parts above and below zero, and scale those that are kept."""
+    topology, width = network.topology, decoding.width
+    parts = DenseLayer("parts", (topology.output.name,), 2 * width, "relu")
+    output = DenseLayer("scaled output", (parts.name,), width, "identity")
+    signs, scale = np.hstack([np.eye(width), -np.eye(width)]), np.array(decoding.scale)
+    is_kept = np.append(np.ones(width), np.logical_not(decoding.non_negative))
+    added = {
+        parts.weights: signs,
+        parts.bias: (np.ones(width) * decoding.mean / scale) @ signs,
+        output.weights: (signs * is_kept).T * scale,
+        output.bias: np.zeros(width),
+    }
+    parameters = network.parameters | {name: as_float32(each) for name, each in added.items()}
+    return Net(Topology(topology.inputs, (*topology.layers, parts, output)), parameters)
 
 
 @dataclass

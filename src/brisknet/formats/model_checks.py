@@ -181,6 +181,7 @@ def _check_targets(decoding: Decoding) -> None:
     elif isinstance(decoding, Regression):
         shapes = {np.shape(decoding.mean), np.shape(decoding.scale)}
         _require(shapes <= {(), (1,), (decoding.width,)}, "a mean and a scale for each output")
+        _require(len(decoding.non_negative) in (0, decoding.width), "a floor for each output")
 
 
 def _are_labels(labels: Sequence[Any]) -> bool:
@@ -294,7 +295,7 @@ def _check_values(mean: Any, scale: Any) -> None:
 
 def _has_tabular_activations(model: Model) -> bool:
     """Check what no setting names, and so what training on would not compare."""
-    outputs = ["identity"] if isinstance(model.decoding, Regression) else LOSSES["log_loss"]
+    outputs = ["identity", "exp"] if isinstance(model.decoding, Regression) else LOSSES["log_loss"]
     return all(
         layer.activation in (outputs if layer is each.topology.output else HIDDEN_ACTIVATIONS)
         for each in model.members

@@ -92,7 +92,7 @@ def _mean(graph: OnnxGraph, model: Model, inputs: str) -> Symbol:
 
 def _regression(graph: OnnxGraph, decoding: Regression, mean: Symbol, dtype: type) -> None:
     values = mean.name
-    if decoding.rescales or dtype is np.float64:
+    if decoding.rescales or decoding.non_negative or dtype is np.float64:
         widened = Symbol(graph.cast(values, np.float64))
         values = graph.formula(predictions(decoding, widened, graph.stored), np.float64)
         values = values if dtype is np.float64 else graph.cast(values, dtype)

@@ -365,10 +365,12 @@ def probabilities_of(decoding: Classes | MultiLabel, outputs: Tensor) -> Tensor:
 
 
 def predictions(decoding: Regression, outputs: Tensor, store: Store) -> Tensor:
-    """Trace the scaling of a regression's outputs back to the targets' units."""
-    if not decoding.rescales:
+    """Trace the scaling of a regression's outputs back to the targets' units, and any floor."""
+    if decoding.rescales:
+        outputs = outputs * _constant(decoding.scale, store) + _constant(decoding.mean, store)
+    if not any(decoding.non_negative):
         return outputs
-    return outputs * _constant(decoding.scale, store) + _constant(decoding.mean, store)
+    return TRACING.where(outputs * _constant(decoding.non_negative, store) < 0, 0, outputs)
 
 
 def plain_labels(decoding: Classes) -> NDArray[Any]:

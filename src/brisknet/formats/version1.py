@@ -83,7 +83,7 @@ KINDS = {
     # Decodings
     "classes": StoredClass(Classes, "labels width names"),
     "flags": StoredClass(MultiLabel, "width names"),
-    "quantities": StoredClass(Regression, "width mean scale names"),
+    "quantities": StoredClass(Regression, "width mean scale names non_negative"),
     # Networks
     "topology": StoredClass(Topology, "inputs layers embedding stages"),
     "dense": StoredClass(DenseLayer, "name sources units activation limit pruned"),

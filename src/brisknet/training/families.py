@@ -30,6 +30,7 @@ from brisknet.training.perceptron import topology_for
 from brisknet.training.tabular import bagging
 from brisknet.training.tabular import recipe as tabular
 from brisknet.training.tabular.members import can_compare_styles
+from brisknet.training.targets import with_floor_lifted
 from brisknet.training.trainer import Trainer
 
 Fitted: TypeAlias = tuple[Trained, StopReason]
@@ -106,13 +107,13 @@ def train(
 ) -> Fitted:
     """Train a model in this process, from new weights or from the job's earlier model."""
     Hardware.of(settings).require()  # before a solver is dropped, and even if no step runs
-    return family_of(settings).train(settings, job, observer, checkpoint)
+    return family_of(settings).train(settings, with_floor_lifted(job), observer, checkpoint)
 
 
 def train_briefly(settings: AnySettings, job: TrainingJob, observer: Observer) -> Fitted:
     """Train for one pass over the rows, as `partial_fit` does."""
     Hardware.of(settings).require()
-    return family_of(settings).train_briefly(settings, job, observer)
+    return family_of(settings).train_briefly(settings, with_floor_lifted(job), observer)
 
 
 def first_weights(settings: AnySettings, job: TrainingJob) -> Arrays:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from brisknet.config.settings import (
     SHARDED,
     AnySettings,
+    LossName,
     MLPSettings,
     OutputActivation,
     hidden_sizes,
@@ -45,7 +46,11 @@ def topology_for(
     One copy is enough if MPI's ranks divide the others.
     """
     sizes = [encoding.width, *hidden_sizes(settings), decoding.width]
-    topology = perceptron(sizes, settings.activation, _output_activation(settings, decoding))
+    topology = perceptron(
+        sizes,
+        settings.activation,
+        output_activation(settings.loss, decoding, settings.output_activation),
+    )
     return check_size(topology, copies=1 if settings.parallel in SHARDED else copies)
 
 
@@ -93,13 +98,17 @@ def _uniform(
     return values
 
 
-def _output_activation(settings: MLPSettings, decoding: Decoding) -> str:
+def loss_for(loss: LossName | None, decoding: Decoding) -> LossName:
+    """Give the loss that was asked for, or else the task's usual one."""
+    return loss or ("squared_error" if isinstance(decoding, Regression) else "log_loss")
+
+
+def output_activation(loss: LossName, decoding: Decoding, chosen: str = "auto") -> str:
     """Choose the output activation that suits the loss and the task, or check the user's."""
-    loss, regression = settings.loss, isinstance(decoding, Regression)
+    regression = isinstance(decoding, Regression)
     if loss == ("log_loss" if regression else "poisson"):
         task = "regression" if regression else "classification"
         raise BrisknetError(f"the loss {loss!r} is not for {task}")
-    chosen: str = settings.output_activation
     if chosen == "auto":
         exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
         chosen = {

@@ -50,7 +50,7 @@ class Examples(ABC):
         assert isinstance(decoding, Regression)
         data = self.dataset(decoding)
         predicted = predictor.outputs_at(data.features, data.samples, hardware, decoding.decode)
-        actual = data.targets[data.samples].astype(float) * decoding.scale + decoding.mean
+        actual = decoding.unscaled(data.targets[data.samples])
         return actual, predicted.reshape(actual.shape)
 
 

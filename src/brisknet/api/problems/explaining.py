@@ -11,7 +11,7 @@ from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Windowed
 from brisknet.data.images import ImageSet
 from brisknet.data.messages import counted
-from brisknet.data.primitives import Coded, OneHot, outlying
+from brisknet.data.primitives import Coded, OneHot
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.windows import Framed
 from brisknet.data.table import Table
@@ -108,12 +108,6 @@ def _point_out_odd_targets(table: Table, decoding: Decoding) -> None:
         numbers = table[name].numbers()
         if np.nanmin(numbers) == np.nanmax(numbers):
             remark(f"The target {name!r} is the same in every row.")
-        elif (far := outlying(numbers)).any():
-            problem = (
-                f"the target {numbers[far][0]:g} lies far from the others, and can sway the whole "
-                f"model ({counted(far.sum(), 'row')}). If it means 'unknown', give it to --missing."
-            )
-            remark(str(table[name].error(far, problem)))
 
 
 def point_out_twins(words: Iterable[str], what: str) -> None:

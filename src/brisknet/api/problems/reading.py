@@ -31,6 +31,7 @@ from brisknet.events import remark
 from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
+from brisknet.training.targets import without_wild_targets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,9 @@ class ProblemReader(TableReader):
     def read(self) -> TrainingProblem:
         check(self.settings)
         settings, job, examples, _ = self._unweighted()
+        if len((sound := without_wild_targets(job)).data) < len(job.data):
+            examples = examples.only(sound.data.samples)
+        job = sound
         if self.rate_is_for_classes and isinstance(job.decoding, Regression):
             settings = alone(settings, learning_rate_init=models.RATE_FOR_QUANTITIES)
         class_weight = class_weight_from(self.class_weight, job.decoding)

@@ -35,7 +35,7 @@ from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
-from brisknet.training.perceptron import classes_for
+from brisknet.training.perceptron import classes_for, loss_for
 
 
 class TrainingProblem(NamedTuple):
@@ -153,9 +153,9 @@ class TableReader:
 
     def quantities(self, columns: NDArray[Any], names: tuple[str, ...] = ()) -> Regression:
         activation = getattr(self.settings, "output_activation", "auto")
-        if activation not in ("auto", "identity") or self.loss in ("poisson", "atanh_error"):
+        if activation not in ("auto", "identity") or self.loss == "atanh_error":
             return Regression(columns.shape[1], names=names)
-        return Regression.standardising(columns, names)
+        return Regression.for_recipe(columns, names, are_rates=self.loss == "poisson")
 
     def _are_classes(self, answers: list[Column], roles: Roles) -> bool:
         if self.loss == "poisson":
@@ -178,8 +178,7 @@ class TableReader:
         if family_of(self.settings).takes_column_roles:
             told: dict[str, Any] = {name: each or None for name, each in vars(roles).items()}
             return replace(self.settings, **told)
-        default: LossName = "squared_error" if isinstance(decoding, Regression) else "log_loss"
-        return alone(self.settings, loss=self.loss or default)
+        return alone(self.settings, loss=loss_for(self.loss, decoding))
 
 
 def _is_among(column: Column, names: Collection[str | int]) -> bool:

@@ -152,8 +152,9 @@ def _resumed(
 
 def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[TrainingJob, list[Net]]:
     """Widen a scale that the first rows set far too narrow. No prediction changes by it."""
-    if not isinstance(job.decoding, Regression):
+    if members[0].topology.output.activation != "identity":
         return job, members
+    assert isinstance(job.decoding, Regression)
     sizes = np.sqrt(np.square(job.data.targets, dtype=float).mean(axis=0))
     factors = np.where(sizes > _FAR_TARGETS, 1 / sizes.clip(1), 1).astype(np.float32)
     if (factors == 1).all():

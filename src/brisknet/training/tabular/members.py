@@ -23,6 +23,7 @@ from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Evaluation, Observer, Stopping, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import SINGLE_PROCESS, ProcessGroup, TrainingJob
+from brisknet.training.perceptron import loss_for
 from brisknet.training.tabular.recipe import MemberRecipe, new_network, topology_for
 
 _LEAST_HELD_OUT = 15
@@ -71,7 +72,7 @@ class MemberSolver(Descent):
         backend.load(network.parameters | state.moments)
         settings = MLPSettings(
             recipe.hidden,
-            loss="squared_error" if isinstance(decoding, Regression) else "log_loss",
+            loss=loss_for(recipe.loss, decoding),
             alpha=0,
             batch_size=recipe.batch,
             learning_rate=schedule,

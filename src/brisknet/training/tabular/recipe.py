@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import Preset, TabularSettings, hidden_sizes
+from brisknet.config.settings import LossName, Preset, TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Regression
+from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn
 from brisknet.data.primitives import Coded, Cycle, Squashed, subsample
 from brisknet.data.sparse import SparseRows
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter
 from brisknet.model.network import Arrays, Net, Topology, perceptron
 from brisknet.training.job import TrainingJob
-from brisknet.training.perceptron import check_size
+from brisknet.training.perceptron import check_size, loss_for, output_activation
 
 _USUAL_ROWS = 10_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
@@ -46,6 +46,7 @@ class MemberRecipe:
     rate: float = 0.006
     dropout: float = 0.0
     weight_decay: float = 0.15
+    loss: LossName | None = None
     smoothing: float = 0.0
     """Label smoothing lowers the error, but leaves a doubt that calibration cannot all undo."""
     spread: float = 1.5
@@ -188,7 +189,10 @@ def _choices(settings: TabularSettings) -> dict[str, Any]:
         "dropout": settings.dropout,
         "weight_decay": settings.weight_decay,
     }
-    chosen = {name: each for name, each in given.items() if not isinstance(each, str)}
+    chosen: dict[str, Any] = {
+        name: each for name, each in given.items() if not isinstance(each, str)
+    }
+    chosen["loss"] = settings.loss
     if isinstance(settings.hidden_layer_sizes, str):
         return chosen
     return chosen | {"hidden": tuple(hidden_sizes(settings))}
@@ -204,10 +208,8 @@ def checked_recipes(settings: TabularSettings, job: TrainingJob) -> list[MemberR
 
 def topology_for(recipe: MemberRecipe, job: TrainingJob) -> Topology:
     encoding, decoding = job.encoding, job.decoding
-    exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
-    output = "softmax" if exclusive else "logistic"
     sizes = [encoding.width, *recipe.hidden, decoding.width]
-    chain = perceptron(sizes, "relu", "identity" if isinstance(decoding, Regression) else output)
+    chain = perceptron(sizes, "relu", output_activation(loss_for(recipe.loss, decoding), decoding))
     embedding = _embedding(recipe, encoding) if isinstance(encoding, ByColumn) else ()
     return Topology(chain.inputs, chain.layers, embedding)
 
