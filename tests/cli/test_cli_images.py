@@ -168,6 +168,25 @@ def test_training_takes_the_training_part_and_the_rest_the_test_part(cli):
     assert len(predicted(cli, "parts.model parts.npz")[1:]) == 9
 
 
+def test_a_folder_is_scored_on_its_own_test_part(cli):
+    write_pictures("zip/set/train", "abc", 120)
+    write_pictures("zip/set/test", "abc", 9)
+    summary = result(cli, f"train zip {QUICK} --image-size 12x10")
+    assert (summary["test"]["rows"], summary["test"]["accuracy"]) == (9, 1)
+    assert result(cli, "evaluate zip.model zip") == summary["test"]
+    rows = predicted(cli, "zip.model zip")[1:]
+    assert len(rows) == 9 and all(name.startswith(f"set/test/{label}/") for label, name in rows)
+    write_pictures("one/a", ["young", "old", "old"], 9)
+    assert result(cli, "evaluate zip.model one")["accuracy"] == np.mean(LABELS[:9] == 0)
+
+
+@pytest.mark.parametrize("options", ["", "--target b", "--model mlp --target b"])
+def test_a_folder_of_tables_says_what_it_holds(cli, options):
+    Path("tables").mkdir()
+    Path("table.csv").rename("tables/one.csv")
+    assert "tables holds 1 table (one.csv)" in cli(f"train tables {options}", status=2).err
+
+
 def test_cifar_classes_match_by_name_or_number(cli):
     Path("cifar").mkdir()
     write_cifar("cifar/data_batch_1.bin", LABELS)

@@ -1,6 +1,7 @@
 """Scoring a model on data whose targets are known."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from brisknet.api.inputs import forecasts, rows, windows
@@ -12,6 +13,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import EvaluateRequest, ModelRequest
 from brisknet.data.cells import Dialect
+from brisknet.data.decoding import Classes
 from brisknet.data.encoding import Windowed
 from brisknet.data.messages import counted
 from brisknet.data.sequences.lagged import Lagged
@@ -42,6 +44,8 @@ def model_of(request: ModelRequest) -> Model:
 def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str] = ()) -> Examples:
     """Read samples for a model, or for the job that will make one. `names` are target columns."""
     encoding, decoding = terms.encoding, terms.decoding
+    if isinstance(decoding, Classes):
+        file = replace(file, classes=tuple(map(str, decoding.labels.tolist())))
     if isinstance(encoding, Windowed):
         return windows.examples_for(file, encoding, decoding, names)
     if isinstance(encoding, Lagged):

@@ -11,16 +11,23 @@ from brisknet.config.declaring import dashed
 from brisknet.config.requests import DataSource
 from brisknet.data.cells import PLAIN, Dialect
 from brisknet.data.column_checks import check_columns
+from brisknet.data.contents import has_test_part
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Windowed
 from brisknet.data.frames import has_columns, table_from
 from brisknet.data.images import ImageSet, holds_images, holds_pictures, open_images
 from brisknet.data.images.pixels import Size
+from brisknet.data.images.reading import nothing_to_read
 from brisknet.data.label_files import InputCount, add_targets, read_labels
 from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import read_table
 from brisknet.data.sequences.framing import LogMel
-from brisknet.data.sequences.reading import holds_sequences, holds_stacked_sequences, open_sequences
+from brisknet.data.sequences.reading import (
+    files_of_test,
+    holds_sequences,
+    holds_stacked_sequences,
+    open_sequences,
+)
 from brisknet.data.sequences.source import SequenceSource
 from brisknet.data.sequences.windows import require_same_kind
 from brisknet.data.sparse import SparseTable
@@ -42,6 +49,8 @@ class DataFile:
     """A second file, whose columns are the answers."""
     purpose: Purpose = "training"
     """Of images that come in two parts, all but training take the test part."""
+    classes: tuple[str, ...] = field(default=(), kw_only=True)
+    """Those of the model that is scored. A lone subfolder of such a name is no wrapper."""
 
     @staticmethod
     def of(
@@ -60,8 +69,10 @@ class DataFile:
         return _Frame(Path(name), dialect, labels, purpose, source)
 
     def require(self) -> None:
-        """Raise the system's error if it is not there."""
+        """Raise an error if it is not there, or is a folder of neither images nor sequences."""
         self.path.stat()
+        if self.holds_images and not holds_images(self.path):
+            raise nothing_to_read(self.path)
 
     @property
     def holds_images(self) -> bool:
@@ -71,13 +82,17 @@ class DataFile:
     def labels_flag(self) -> str:
         return "--test-labels" if self.purpose == "test" else "--labels"
 
+    def test_part(self, labels: Path | None) -> "DataFile | None":
+        """Give a folder's own test part, if it has one with labels. `labels` are that part's."""
+        if not has_test_part(self.path, self.labels, self.dialect, labels is not None):
+            return None
+        return replace(self, labels=labels or self.labels, purpose="test")
+
     def holds_sequences(self, stacked: bool = False) -> bool:
         """Tell whether the data is sequences of frames.
 
         An array of three dimensions is images, unless `stacked` sequences are expected.
         """
-        if self.path.is_dir() and holds_images(self.path):  # which need not list them all
-            return False
         return holds_sequences(self.path) or (stacked and holds_stacked_sequences(self.path))
 
     def read_sequences(
@@ -101,6 +116,8 @@ class DataFile:
             without=without,
             needs_labels=needs_labels,
             dialect=self.dialect,
+            prefer_test=self.purpose != "training",
+            classes=self.classes,
         )
         for each in source.remarks:
             remark(f"{self.path}: {each}")
@@ -116,13 +133,21 @@ class DataFile:
         return source
 
     def sequence_files(self) -> tuple[Path, ...]:
-        return open_sequences(self.path, needs_labels=False).files
+        return files_of_test(self.path)
 
     def open_images(self, size: Size | None = None, channels: int | None = None) -> ImageSet:
         if self.path.is_file() and not self.holds_images:
             raise BrisknetError(f"the model takes images, and {_why_not_images(self.path)}")
         _refuse_dialect(self.dialect, f"tables, and {self.path} holds images")
-        images = open_images(self.path, self.labels, size, channels, self.purpose != "training")
+        images = open_images(
+            self.path,
+            self.labels,
+            size,
+            channels,
+            self.purpose != "training",
+            needs_labels=self.purpose != "prediction",
+            classes=self.classes,
+        )
         for each in images.remarks:
             remark(f"{self.path}: {each}")
         if images.labels is None and self.purpose != "prediction":
@@ -231,6 +256,9 @@ class _Frame(DataFile):
     @property
     def holds_images(self) -> bool:
         return False
+
+    def test_part(self, labels: Path | None) -> None:
+        return None
 
     def holds_sequences(self, stacked: bool = False) -> bool:
         return False

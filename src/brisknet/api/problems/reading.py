@@ -16,7 +16,7 @@ from brisknet.api.problems.tables import TableReader, TrainingProblem
 from brisknet.api.problems.weighting import class_weight_from, with_class_weight
 from brisknet.config import models
 from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
-from brisknet.config.requests import LearningRequest
+from brisknet.config.requests import LearningRequest, SweepRequest
 from brisknet.config.settings import AnySettings, alone, check
 from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset
@@ -104,11 +104,13 @@ class RequestInputs:
     def test(self) -> DataFile | None:
         request = self.request
         if request.test is None:
-            if request.test_labels:
+            holds_out = isinstance(request, SweepRequest) and request.hold_out is not None
+            own = None if holds_out else self.data.test_part(request.test_labels)
+            if request.test_labels and not own:
                 raise BrisknetError(
                     "--test-labels gives the answers to the rows of --test, so it needs that"
                 )
-            return None
+            return own
         test = DataFile.of(request.test, self.data.dialect, request.test_labels, "test")
         # Files that are labelled by a table must not be scored by the classes in their names.
         by_names = (test.path.is_dir() or is_pattern(test.path)) and self._holds_sequences
