@@ -139,11 +139,23 @@ def test_columns_as_understood(server):
     rows = (f"{n};{n % 7},5;{'abA'[n % 3]};2024-01-{1 + n % 28:02}" for n in range(40))
     text = "\n".join(["id;weight;sort;day", *rows])
     file = server.ask("POST", "/files", params={"name": "t.csv"}, data=text).json()
-    preview = server.ask("POST", f"/files/{file['id']}/columns", json={"decimal": ","}).json()
-    assert preview["rows"] == 40 and "'a' and 'A' count as two" in preview["remarks"][0]
-    kinds = {each["name"]: each["holds"] for each in preview["columns"]}
-    assert kinds == {"id": "ignored", "weight": "numeric", "sort": "categorical", "day": "date"}
-    assert [each["task"] for each in preview["columns"][1:3]] == ["regression", "classification"]
+    contents = server.ask("POST", f"/files/{file['id']}/columns", json={"decimal": ","}).json()
+    assert contents["rows"] == 40
+    assert [each["distinct"] for each in contents["columns"]] == [40, 7, 3, 28]
+
+    def preview(**options):
+        job = {"data": file["id"], "options": {"decimal": ",", **options}}
+        return server.ask("POST", "/jobs/preview", json=job).json()
+
+    found = preview(target="weight")
+    kinds = {each["name"]: each["holds"] for each in found["columns"]}
+    assert kinds == {"id": "ignored", "sort": "categorical", "day": "date"}
+    assert (found["task"], found["refusal"]) == ("regression", None)
+    counts = {each["name"]: each["count"] for each in preview(target="sort")["classes"]}
+    assert counts == {"a": 14, "b": 13, "A": 13}
+    forecast = preview(target="weight", lags=3, drop="day,id")
+    assert [each["name"] for each in forecast["columns"]] == ["weight"]
+    assert "has no column 'height'" in preview(target="height")["refusal"]
 
 
 def test_a_zipped_table_and_a_test_file_of_the_same_name(server, flowers, tmp_path):

@@ -11,9 +11,11 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from serving import ENDLESS, PATIENCE, serving, until
+from sklearn.base import is_classifier
 
 from brisknet.config.declaring import declared_in
 from brisknet.config.settings import CascadeSettings, MLPSettings
+from brisknet.errors import BrisknetWarning
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 844}
@@ -98,13 +100,13 @@ def assert_fits_a_phone(page):
 def test_from_a_dropped_file_to_predictions(page, server, flowers):
     drop(page.locator("body"), "flowers.csv", flowers.read_text())
     expect(card(page, "Columns")).to_contain_text("150 rows · 5 columns")
-    expect(page.get_by_role("row", name="Predict kind")).to_contain_text("categorical")
+    expect(page.get_by_role("row", name="Predict size")).to_contain_text("numeric")
     expect(page.get_by_role("radio", name="Predict kind")).to_be_checked()
     page.get_by_label("Use size").uncheck()
     page.get_by_label("Read breadth as").select_option("categories")
     page.get_by_role("radio", name="Cascade").check()
     page.get_by_label("Most units").fill("2")
-    page.get_by_label("Test file").set_input_files(flowers)
+    page.get_by_label("unseen data").set_input_files(flowers)
     expect(button(page, "Remove")).to_be_visible()
     assert_fits_a_phone(page)
     button(page, "Train").click()
@@ -128,6 +130,154 @@ def test_from_a_dropped_file_to_predictions(page, server, flowers):
     page.get_by_label("probability").check()
     _, path = downloaded(page, lambda: page.get_by_label("Drop new data").set_input_files(flowers))
     assert pd.read_csv(path).shape == (150, 4)
+
+
+def unlike_files():
+    """Files on which a guess at the columns or the task, made without the job, goes wrong."""
+    random = np.random.default_rng(0)
+    x, kind = random.normal(size=60).round(2), np.array(["spam", "ham"] * 30)
+    notes = [f"message {n} of the day looks like {each} to me" for n, each in enumerate(kind)]
+    rooms = pd.array([None if n % 9 == 0 else n % 4 for n in range(60)])
+    days = pd.date_range("2024-01-01", periods=60)
+    tables = {
+        "leaking note": {"x": x, "note": notes, "kind": kind},
+        "counter": {"step": range(60), "same": 1, "x": x, "size": 2.5 * x},
+        "target with blanks": {"x": x, "day": days, "id": range(60), "rooms": rooms},
+        "codes": {"x": x, "code": [f"A{n}" for n in range(60)], "town": kind, "n": range(60)},
+    }
+    files = {f"{name}.csv": pd.DataFrame(it).to_csv(index=False) for name, it in tables.items()}
+    pairs = "".join(f"{each} {n % 7}\n{n % 2} {n % 3 / 2}\n" for n, each in enumerate(x))
+    sparse = "".join(f"{n % 2} {1 + n % 9}:1 {20 + n}:{each}\n" for n, each in enumerate(x))
+    return files | {"robot.train": f"60 2 2\n{pairs}", "sparse.libsvm": sparse}
+
+
+def test_the_preview_is_what_the_job_then_does(page, server):
+    shown = {}
+    for name, text in unlike_files().items():
+        page.goto(f"{server.url}/#/")
+        drop(page.locator(".drop-zone").first, name, text)
+        expect(card(page, "Columns")).to_contain_text(name)
+        page.get_by_label("Networks", exact=True).fill("1")
+        page.get_by_label("Epochs").fill("1")
+        page.get_by_label("Epochs").blur()
+        expect(page.locator(".stale")).to_have_count(0)
+        rows = page.locator(".columns tbody tr").evaluate_all(
+            """rows => rows.map(row => [
+                row.cells[2].innerText,
+                row.querySelector(".badge").innerText,
+                row.querySelector("[type=checkbox]").checked,
+            ])"""
+        )
+        task = page.locator("[name=task] option").first.text_content()
+        remarks = page.locator(".remark").all_text_contents()
+        button(page, "Train").click()
+        expect(page).to_have_url(re.compile("#/jobs/"))
+        shown[name] = server.client.jobs()[0], rows, task, remarks
+
+    for name, (job, rows, task, remarks) in shown.items():
+        result, model = job.wait().result, job.model()
+        kinds = {column: holds for column, holds, _ in rows if holds != "target"}
+        used = {column: holds for holds, own in result["inputs"].items() for column in own}
+        assert kinds == used or name == "sparse.libsvm", name  # whose inputs have no columns
+        assert all(is_ticked == (it not in ("target", "ignored")) for _, it, is_ticked in rows)
+        assert task == f"{'classification' if is_classifier(model) else 'regression'} (detected)"
+        assert set(remarks) == set(result["remarks"]), name
+    assert ["note", "text", True] in shown["leaking note.csv"][1]
+    assert ["step", "numeric", True] in shown["counter.csv"][1]
+    assert shown["target with blanks.csv"][2] == "classification (detected)"
+
+
+def test_every_column_of_a_wide_file_is_shown(page):
+    names = [f"c{place}" for place in range(2500)]
+    rows = [f"{f'{n % 5},' * len(names)}{'ab'[n % 2]}" for n in range(12)]
+    drop(page.locator("body"), "wide.csv", "\n".join([",".join([*names, "last"]), *rows]))
+    expect(page.locator(".numbered header").nth(1)).to_contain_text("2,501 columns")
+    expect(page.locator(".columns .chosen th")).to_have_text("last")
+
+
+def test_choices_last_and_train_waits(page, server, flowers):
+    table = pd.read_csv(flowers).astype({"size": object})
+    table.loc[[3, 4], "size"] = "-999", "unknown"
+    drop(page.locator("body"), "marked.csv", text := table.to_csv(index=False))
+    page.get_by_label("Use breadth").uncheck()
+    page.get_by_label("Predict kind by").select_option("classification")
+    page.get_by_label("Networks", exact=True).fill("1")
+    page.get_by_label("Epochs").fill("1")
+    page.locator(".chip [aria-pressed=true]").click()
+    drop(page.locator("h1"), "stray.csv", text)
+    expect(page.locator("#hint")).to_contain_text("drop it in one of the boxes")
+
+    held = []
+    page.route("**/api/files?*", lambda route: held.append(route), times=1)
+    drop(page.locator(".drop-zone").first, "marked.csv", text)
+    expect(button(page, "Train")).to_be_hidden()
+    until(lambda: page.evaluate("1") and held).pop().continue_()
+    expect(button(page, "Train")).to_be_visible()
+    drop(card(page, "Model"), "noted.csv", f"a,note,on,these,rows\n{text}")
+    page.get_by_text("How the test file is written").click()
+    card(page, "Model").get_by_label("--skip-rows").fill("1")
+
+    page.route("**/columns", lambda route: held.append(route), times=1)
+    card(page, "Columns").locator("details").evaluate("it => it.open = true")
+    card(page, "Columns").get_by_label("--missing").fill("-999, unknown")
+    button(page, "Train").click()
+    until(lambda: page.evaluate("1") and held).pop().continue_()
+    expect(state(page)).to_have_text("finished")
+    status = server.client.jobs()[0].status()
+    wanted = {"drop": ["breadth"], "task": "classification", "epochs": 1}
+    wanted |= {"missing": ["-999", "unknown"], "test_format": ["skip_rows=1"]}
+    assert status["options"].items() >= wanted.items()
+    assert status["result"]["test"]["rows"] == 150
+
+
+def test_predict_reads_a_file_in_its_own_way_and_shows_remarks(page, server, tmp_path):
+    rows = "".join(f"{n / 7:.2f},{'abc'[n % 3]},{n / 3:.2f}\n" for n in range(60))
+    (data := tmp_path / "bare.csv").write_text(f"A title\nand a date\n{rows}")
+    options = {"skip_rows": 2, "no_header": True, "target": "column2", **QUICK}
+    job = server.client.train(data, **options).wait()
+    page.goto(f"{server.url}/#/jobs/{job.id}")
+    expect(card(page, "Predict").locator("summary")).to_contain_text(": --no-header")
+    (new := tmp_path / "new.csv").write_text(f"1,z,1\n{rows}")
+    _, path = downloaded(page, lambda: drop(page.locator("h1"), new.name, new.read_text()))
+    assert len(pd.read_csv(path)) == 61
+    expect(card(page, "Predict").locator(".remark")).to_contain_text("'z'")
+    with pytest.warns(BrisknetWarning, match="'z'"):
+        job.predict(new, tmp_path / "predicted.csv", no_header=True)
+
+
+def test_what_is_deleted_elsewhere_leaves_the_screen(browser, server, flowers):
+    job = server.client.train(flowers, target="kind", **QUICK).wait()
+    with watched(browser, server, excused="status of 404") as page:
+        page.clock.install()
+        page.goto(server.link)
+        drop(page.locator("body"), "passing.csv", flowers.read_text())
+        expect(page.locator(".verdict")).to_contain_text("3 classes")
+        page.goto(f"{server.url}/#/jobs/{job.id}")
+        expect(button(page, "Download model")).to_be_visible()
+        job.delete()
+        server.ask("DELETE", f"/files/{server.ask('GET', '/files').json()[-1]['id']}")
+        page.clock.fast_forward(5000)
+        expect(page.locator("main")).to_contain_text(f"There is no job {job.id}.")
+        expect(button(page, "Download model")).to_have_count(0)
+        page.get_by_role("link", name="New job").click()
+        expect(page.locator("main")).not_to_contain_text("passing.csv")
+
+
+def test_a_server_that_hangs_is_reported_until_it_is_back(browser, server):
+    with watched(browser, server, excused="net::ERR_") as page:
+        page.clock.install()
+        page.goto(server.link)
+        expect(card(page, "Workers")).to_contain_text("local-2")
+        page.route("**/api/**", lambda route: None)
+        drop(page.locator("body"), "late.csv", "a,b\n1,2\n")
+        page.clock.fast_forward(7000)
+        expect(away := page.locator("#away")).to_be_visible()
+        page.clock.fast_forward(60_000)
+        expect(page.get_by_role("alert")).to_contain_text("did not answer")
+        page.unroute("**/api/**")
+        page.clock.fast_forward(60_000)
+        expect(away).to_be_hidden()
+        expect(page.get_by_role("alert")).to_contain_text("is back. Please try that again")
 
 
 def test_names_stay_text(page, flowers):
@@ -161,14 +311,11 @@ def test_refusals_give_their_reasons(browser, server):
         drop(zone, "empty.csv", "")
         expect(alert).to_have_text("empty.csv is empty")
 
-        drop(
-            zone, "marks.csv", "weight;sort\n" + "".join(f"{n},125;{n % 2}\n" for n in range(1, 40))
-        )
-        expect(weight := page.get_by_role("row", name="Predict weight")).to_contain_text(
-            "--decimal"
-        )
-        page.get_by_label("--decimal").select_option("Comma")
-        expect(weight.locator(".badge")).to_have_text("numeric")
+        rows = "".join(f"{n},125\t{n % 2}\n" for n in range(1, 40))
+        drop(zone, "marks.csv", f"weight\tsort\n{rows}")
+        expect(alert).to_contain_text("--decimal")
+        card(page, "Columns").get_by_label("--decimal").select_option("Comma")
+        expect(page.get_by_role("row", name="Predict weight")).to_contain_text("numeric")
 
         page.get_by_role("radio", name="MLP").check()
         page.get_by_label("Hidden layers").fill("20000,20000")
@@ -180,12 +327,19 @@ def test_refusals_give_their_reasons(browser, server):
         button(page, "Train").click()
         expect(alert).to_have_text("--dropout must be at least 0 and below 1, not 1")
         page.get_by_label("Dropout").clear()
-        page.get_by_label("Class weights").fill("neither=2")
-        button(page, "Train").click()
-        expect(state(page)).to_have_text("failed")
-        failed = server.client.jobs()[0].status()
-        expect(alert).to_have_text(failed["error"])
-        assert failed["options"]["decimal"] == ","
+        drop(card(page, "Model"), "other.csv", "height,sort\n1,0\n")
+        expect(alert).to_contain_text("other.csv has no column 'weight'")
+        button(page, "Remove").click()
+        before = len(server.client.jobs())
+        for label, value, reason in (
+            ("Share held out", "0.001", "too small"),  # which only the trainer finds
+            ("Class weights", "neither=2", "'neither'"),
+        ):
+            page.get_by_label(label).fill(value)
+            button(page, "Train").click()
+            expect(alert).to_contain_text(reason)
+            expect(button(page, "Train")).not_to_have_attribute("aria-busy", "true")
+        assert len(server.client.jobs()) == before
 
 
 def test_the_forms_follow_the_declarations(page, flowers):
@@ -269,6 +423,8 @@ def test_a_sweep_and_images_from_elsewhere(page, server, flowers, digits, tmp_pa
         (folder := tmp_path / f"class {label % 2}").mkdir(exist_ok=True)
         Image.fromarray(np.uint8(255 * image.reshape(8, 8))).save(folder / f"{number}.png")
     sweep = server.client.sweep(flowers, target="kind", vary="hidden=2/9", **QUICK)
+    diverging = {"solver": "sgd", "vary": "learning-rate=1e20/1e30"}
+    wild = server.client.sweep(flowers, target="size", **diverging, **QUICK)
     images = server.client.train(tmp_path, image_size=16, epochs=1)
     page.goto(f"{server.url}/#/jobs/{sweep.id}")
     expect(card(page, "Trials").locator("tbody tr")).to_have_count(2)
@@ -277,6 +433,11 @@ def test_a_sweep_and_images_from_elsewhere(page, server, flowers, digits, tmp_pa
     page.goto(f"{server.url}/#/jobs/{images.id}")
     expect(page.locator(".confusion tbody th")).to_have_text(["class 0", "class 1"])
     expect(page.locator(".tiles")).to_contain_text("images a second")
+    expect(button(page, "ONNX")).to_be_visible()
+    expect(button(page, "C header")).to_have_count(0)
+    page.goto(f"{server.url}/#/jobs/{wild.id}")
+    expect(page.get_by_role("alert")).to_contain_text("no trial finished")
+    expect(card(page, "Trials").locator(".badge")).to_have_text(["diverged"] * 2)
 
 
 def test_the_token_is_asked_for_and_kept_with_the_theme(browser, server):
@@ -292,6 +453,8 @@ def test_the_token_is_asked_for_and_kept_with_the_theme(browser, server):
         expect(card(page, "Workers")).to_contain_text("local-2")
         assert server.token not in page.url
         button(page, "Switch light and dark").click()
+        page.goto(f"{server.url}/#token=wrong")
+        expect(page.locator("#hint")).to_contain_text("the earlier one is kept")
         page.reload()
         expect(card(page, "Workers")).to_contain_text("local-2")
         expect(page.locator("html")).to_have_css("color-scheme", "dark")
@@ -311,9 +474,9 @@ def test_steps_that_come_again_replace_the_old_ones(page):
     script = """async () => {
         const story = new (await import("/page/server/story.js")).Story(0);
         await story.follow(0, undefined, () => {});
-        return [story.values("epoch"), story.values("seconds")];
+        return [story.values("epoch"), story.values("seconds"), story.seconds];
     }"""
-    assert page.evaluate(script) == [[1, 2, 3, 4, 5]] * 2
+    assert page.evaluate(script) == [[1, 2, 3, 4, 5], [1, 2, 3, 4, 5], 4 + 3]
 
 
 def test_a_live_job_and_the_queue_outlast_a_restart(browser, flowers, tmp_path):

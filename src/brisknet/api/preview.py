@@ -1,58 +1,77 @@
-"""A table's columns as they are understood, before any is the target."""
+"""What can be said before training: what a file holds, and what a job would make of it.
 
-from itertools import islice
+A job's preview is the job itself, stopped at its first step. So the two cannot disagree.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from brisknet.api.inputs.sources import DataFile
-from brisknet.api.problems.explaining import point_out_twins
-from brisknet.config.requests import Request
+from brisknet.api.reports import explanation
+from brisknet.api.training import train
+from brisknet.config.requests import Request, TrainRequest
+from brisknet.config.settings import AnySettings
 from brisknet.data.cells import Dialect
-from brisknet.data.schema import EncoderOptions, SchemaInference
+from brisknet.data.column_source import Source
+from brisknet.data.decoding import Classes, Regression
+from brisknet.data.encoding import ByColumn, Encoding, Windowed
+from brisknet.data.scratch import in_pieces
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.table import Column
-from brisknet.data.targets import holds_classes
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, listening
+from brisknet.training.driver import Observer
+from brisknet.training.job import TrainingJob
 
-_MOST_COLUMNS, _MOST_ROWS = 2000, 100_000
+_MOST_ROWS = 100_000
 _EXAMPLES, _LONGEST_EXAMPLE = 4, 60
 
 
-def preview(path: Path, request: Request, listener: Listener) -> dict[str, Any]:
-    """Say what a file holds, and for a table what each column is taken for."""
-    with listening(listener):
-        return _preview(DataFile(path, Dialect.of(request)))
+def contents(path: Path, request: Request) -> dict[str, Any]:
+    """Say what a file holds, as far as that is known without a target."""
+    with listening(Listener()) as remarks:
+        return _contents(DataFile(path, Dialect.of(request))) | {"remarks": remarks}
 
 
-def _preview(file: DataFile) -> dict[str, Any]:
+def preview(request: TrainRequest, listener: Listener) -> dict[str, Any]:
+    """Run a job up to its first step, and say how it understands its data, or why it must fail.
+
+    `listener` is only asked to admit the model. Nothing is saved. A job for a cluster or a GPU
+    stops just before that step, since this machine need not have either.
+    """
+    dry_run = _DryRun(listener, takes_a_step=request.device == "cpu" and not request.parallel)
+    try:
+        train(replace(request, device="cpu", output=None, resume=False), dry_run)
+    except _StartedError:
+        pass
+    except (BrisknetError, OSError) as error:
+        dry_run.found["refusal"] = explanation(error)
+    return dry_run.found
+
+
+def _contents(file: DataFile) -> dict[str, Any]:
     if file.holds_images or file.holds_sequences():
         return {"holds": "images" if file.holds_images else "sequences", "columns": []}
     large = file.if_large()
     table = file.read() if large is None else large.piece(slice(0, _MOST_ROWS))
-    understanding = SchemaInference(
-        np.zeros(len(table), np.int32), True, EncoderOptions(embeds=True)
-    )
-    columns = islice(table.columns.values(), _MOST_COLUMNS)
     return {
         "holds": "table",
         "rows": len(table if large is None else large),
+        "rows_counted": len(table),
         "targets": list(table.targets),
-        "columns": [_described(each, understanding) for each in columns],
+        "columns": [_counted(each) for each in table.columns.values()],
     }
 
 
-def _described(column: Column, understanding: SchemaInference) -> dict[str, Any]:
-    words = [each for each in column.words[0] if each is not None]
+def _counted(column: Column) -> dict[str, Any]:
     try:
-        source, task = understanding.source_of(column), _task(column)
-        meaning = {"holds": source.holds, "note": source.note, "task": task}
-        if source.holds == "categorical":
-            point_out_twins(words, f"categories of {column.name!r}")
-    except BrisknetError as error:  # which only matters if the column is used
-        meaning = {"holds": "unreadable", "note": str(error), "task": None}
-    return meaning | {
+        words = [each for each in column.words[0] if each is not None]
+    except BrisknetError:  # cells such as lists, which a job refuses only if it uses them
+        return {"name": column.name, "missing": None, "distinct": None, "examples": []}
+    return {
         "name": column.name,
         "missing": int(column.gaps().sum()),
         "distinct": len(words),
@@ -60,9 +79,62 @@ def _described(column: Column, understanding: SchemaInference) -> dict[str, Any]
     }
 
 
-def _task(column: Column) -> str | None:
-    """Say what the task would be if the column were the target."""
-    try:
-        return "classification" if holds_classes(column) else "regression"
-    except BrisknetError:
-        return None
+class _StartedError(Exception):
+    """Ends a job that has got as far as training."""
+
+
+class _DryRun(Listener, Observer):
+    """Notes what a job tells of its data, and ends the job when its training has begun."""
+
+    def __init__(self, judge: Listener, takes_a_step: bool) -> None:
+        self._judge, self._takes_a_step = judge, takes_a_step
+        self.found: dict[str, Any] = {"refusal": None, "remarks": [], "log": []}
+
+    def remark(self, text: str) -> None:
+        self.found["remarks"].append(text)
+
+    def inform(self, text: str) -> None:
+        self.found["log"].append(text)
+
+    def admit(self, settings: AnySettings, job: TrainingJob) -> None:
+        self.found |= _problem_of(job)
+        self._judge.admit(settings, job)
+
+    def observe(self, settings: AnySettings, job: TrainingJob, own: Observer) -> Observer:
+        if not self._takes_a_step:
+            raise _StartedError
+        return self
+
+    def advanced(self, epochs: float) -> None:
+        raise _StartedError
+
+
+def _problem_of(job: TrainingJob) -> dict[str, Any]:
+    decoding = job.decoding
+    return {
+        "task": "regression" if isinstance(decoding, Regression) else "classification",
+        "targets": list(decoding.names),
+        "classes": _classes_of(job, decoding) if isinstance(decoding, Classes) else [],
+        "samples": len(job.data),
+        "columns": [
+            {"name": each.name, "holds": each.holds, "note": each.note}
+            for each in _sources_of(job.encoding)
+        ],
+    }
+
+
+def _classes_of(job: TrainingJob, classes: Classes) -> list[dict[str, Any]]:
+    data, counts = job.data, np.zeros(len(classes.labels), np.int64)
+    for piece in in_pieces(len(data)):
+        numbers = data.targets[data.samples[piece]].ravel().astype(np.intp)
+        counts += np.bincount(numbers, minlength=len(counts))
+    return [
+        {"name": str(label), "count": count}
+        for label, count in zip(classes.labels.tolist(), counts.tolist())
+    ]
+
+
+def _sources_of(encoding: Encoding) -> tuple[Source, ...]:
+    """Give the columns that an encoding was made from. Images, sound and sparse rows have none."""
+    own = encoding.table if isinstance(encoding, Windowed) else encoding
+    return own.sources if isinstance(own, ByColumn | Lagged) else ()

@@ -221,7 +221,7 @@ class Job:
 
     @property
     def result(self) -> dict[str, Any] | None:
-        """What the command prints with `--json`, or None until the job has finished."""
+        """What the command prints with `--json`, or None until the job has that."""
         result: dict[str, Any] | None = self.status()["result"]
         return result
 

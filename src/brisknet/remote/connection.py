@@ -21,10 +21,13 @@ from typing import IO, Any, Self
 from urllib.parse import SplitResult, parse_qs, unquote, urlencode, urlsplit
 
 from brisknet.errors import BrisknetError
+from brisknet.events import remark
 from brisknet.files import replacing
 from brisknet.hosts import is_loopback, is_wildcard
 from brisknet.terminal import printable
 
+REMARKS_HEADER = "Brisknet-Remarks"
+"""An answer that is a file has a JSON list there, of what was odd in making it."""
 _SECONDS_OF_SILENCE = 660
 """More than the server allows for a prediction."""
 _BROKEN = ConnectionError, TimeoutError, ssl.SSLError
@@ -50,12 +53,14 @@ class Connection:
     def download(
         self, path: Path, method: str, route: str, body: object = None, **query: object
     ) -> None:
-        """Save the answer at `path`, whole or not at all."""
+        """Save the answer at `path`, whole or not at all, and pass on its remarks."""
         asking = self.answer(method, route, body, **query)
         with asking as answer, replacing(path) as draft, draft.open("wb") as file:
             shutil.copyfileobj(answer, file)
             if answer.length:
                 raise UnreachableError(f"{self.url} broke off while it sent {path}")
+        for each in json.loads(answer.headers.get(REMARKS_HEADER, "[]")):
+            remark(printable(each))
 
     @contextmanager
     def answer(

@@ -22,7 +22,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.api.inputs.examples import Examples
-from brisknet.api.reports import MISTAKES, Result, explanation
+from brisknet.api.preview import contents, preview
+from brisknet.api.problems.explaining import describe_inputs
+from brisknet.api.reports import MISTAKES, Result, UnfinishedError, explanation
 from brisknet.api.training import train
 from brisknet.backends.base import Backend
 from brisknet.backends.hardware import Hardware
@@ -77,6 +79,7 @@ class _EventRelay(Listener):
 
     def __init__(self, parent: Parent, most_weights: int) -> None:
         self._tell, self._most_weights = parent.tell, most_weights
+        self._has_outlined = False
 
     def remark(self, text: str) -> None:
         self._tell("remark", text=for_users(text), odd=True)
@@ -90,9 +93,11 @@ class _EventRelay(Listener):
 
     def admit(self, settings: AnySettings, job: TrainingJob) -> None:
         require_few_weights(weights_of(settings, job), self._most_weights)
+        if not self._has_outlined:  # a sweep's outline is that of its first trial
+            self._has_outlined = True
+            self._tell("outline", **_outline_of(settings, job))
 
     def observe(self, settings: AnySettings, job: TrainingJob, own: Observer) -> Observer:
-        self._tell("outline", **_outline_of(settings, job))
         return _CurveObserver(own, self._tell)
 
     def review(
@@ -118,7 +123,7 @@ class _RelayedBar(Bar):
 
 
 def _outline_of(settings: AnySettings, job: TrainingJob) -> dict[str, Any]:
-    """Describe a job's problem, so that the page can label its curves."""
+    """Describe a job's problem, so that the page can label its curves and offer its exports."""
     step = "unit" if family_of(settings).grows else "epoch"
     return {
         "model": settings.family,
@@ -127,6 +132,7 @@ def _outline_of(settings: AnySettings, job: TrainingJob) -> dict[str, Any]:
         "rows": len(job.data),
         "inputs": job.encoding.width,
         "outputs": job.decoding.width,
+        "free_text": "text" in describe_inputs(job.encoding),
     }
 
 
@@ -180,12 +186,14 @@ def _share_any_death(wait_status: int) -> None:
 
 def _result_of(spec: JobSpec, listener: _EventRelay) -> JobResult:
     try:
-        result = _carry_out(spec, listener)
+        result, failure = _carry_out(spec, listener), None
+    except UnfinishedError as error:
+        result, failure = error.result, str(error)
     except MISTAKES as error:
         return JobResult(error=explanation(error))
     report = {name: each for name, each in result.report.items() if name != "model"}
     lines = (f"{line}\n" for line in result.lines if beside_inputs(MODEL) not in line)
-    return JobResult(report, for_users("".join(lines)))
+    return JobResult(report, for_users("".join(lines)), failure)
 
 
 def _carry_out(spec: JobSpec, listener: _EventRelay) -> Result:
@@ -208,9 +216,9 @@ def _carry_out(spec: JobSpec, listener: _EventRelay) -> Result:
 
             return sweep(SweepRequest.of(options, **arguments), listener)
         case "columns":
-            from brisknet.api.preview import preview
-
-            return Result(preview(arguments["data"], Request.of(options), listener), [])
+            return Result(contents(arguments["data"], Request.of(options)), [])
+        case "preview":
+            return Result(preview(TrainRequest.of(options, **arguments), listener), [])
         case "predict":
             from brisknet.api.prediction import predict
 

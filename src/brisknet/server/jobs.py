@@ -175,9 +175,15 @@ class Jobs:
         changes = "state = 'finished', ended = ?, result = ?, output = ?"
         self._move(job, changes, time.time(), json.dumps(result), output)
 
-    def abandon(self, job: int, state: State, error: str | None = None) -> None:
-        """Mark a job as failed or cancelled. If cancelled, it keeps its checkpoint for resuming."""
-        has_moved = self._move(job, "state = ?, ended = ?, error = ?", state, time.time(), error)
+    def abandon(
+        self, job: int, state: State, error: str | None = None, result: object = None
+    ) -> None:
+        """Mark a job as failed or cancelled. If cancelled, it keeps its checkpoint for resuming.
+
+        A sweep in which no trial has finished fails with a result, which lists the trials.
+        """
+        changes = "state = ?, ended = ?, error = ?, result = ?"
+        has_moved = self._move(job, changes, state, time.time(), error, json.dumps(result))
         if has_moved and state == "failed":
             shutil.rmtree(self.folder_of(job), ignore_errors=True)
 

@@ -25,7 +25,7 @@ _SECONDS_KEPT = 3600
 
 @dataclass(frozen=True)
 class JobSpec:
-    """What a job's process is to do: train, sweep, columns, predict or export."""
+    """What a job's process is to do: train, sweep, columns, preview, predict or export."""
 
     command: str
     paths: dict[str, str]
@@ -38,7 +38,7 @@ class JobSpec:
 
 
 class JobResult(NamedTuple):
-    """How a job has ended: with its report and printed output, or with an error."""
+    """How a job has ended: with its report and printed output, with an error, or with both."""
 
     report: Any = None
     output: str = ""

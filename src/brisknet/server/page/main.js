@@ -3,17 +3,19 @@
 import { compareView } from "./compare.js";
 import { jobView } from "./job/view.js";
 import { newJobView } from "./new-job/view.js";
-import { connection } from "./server/api.js";
+import { deliver, dropZones } from "./parts/uploader.js";
+import { connection, isRefused } from "./server/api.js";
 import { refreshOverview, watchOverview } from "./server/overview.js";
-import { adoptTokenFromAddress, storedToken } from "./server/token.js";
+import { storedToken, storeToken, tokenIn } from "./server/token.js";
 import { sidebar } from "./sidebar.js";
 import { signInView } from "./sign-in.js";
 import { switchTheme } from "./theme.js";
 
+const SECONDS_OF_A_HINT = 8;
 const [main, aside] = document.querySelectorAll("main, aside");
 // There is only ever one form, so that the next job starts from the choices of the last.
 const newJob = newJobView();
-let visit = new AbortController();
+let [visit, hintTimer] = [new AbortController(), null];
 
 /** A view is given a signal that tells it when the user has gone elsewhere. */
 function show(view, { isLocked = false } = {}) {
@@ -33,8 +35,26 @@ function viewAt(address) {
   return (signal) => (place === "jobs" ? jobView(ids[0], signal) : compareView(ids, signal));
 }
 
-function navigate() {
-  adoptTokenFromAddress();
+function hint(text) {
+  const element = Object.assign(document.querySelector("#hint"), {
+    textContent: text,
+    hidden: false,
+  });
+  clearTimeout(hintTimer);
+  hintTimer = setTimeout(() => (element.hidden = true), 1000 * SECONDS_OF_A_HINT);
+}
+
+/** It leaves the address, so that it shows in no bookmark, copied link or screenshot. */
+async function adoptTokenFromAddress() {
+  const [token, earlier] = [tokenIn(location.hash), storedToken()];
+  history.replaceState(null, "", "#/");
+  if (earlier && token !== earlier && (!token || (await isRefused(token))))
+    hint("That link does not have this server’s token, so the earlier one is kept.");
+  else if (token) storeToken(token);
+}
+
+async function navigate() {
+  if (location.hash.startsWith("#token=")) await adoptTokenFromAddress();
   if (!storedToken()) return askForToken({ wasRefused: false });
   show(viewAt(location.hash));
   refreshOverview();
@@ -50,8 +70,11 @@ function takeDroppedFile(event) {
   if (!file) return;
   event.preventDefault();
   if (!storedToken()) return;
-  location.hash = "#/";
-  newJob.take(file);
+  if (!dropZones().length) {
+    location.hash = "#/";
+    newJob.take(file);
+  } else if (!deliver(file, event))
+    hint(`To say what ${file.name} is for, drop it in one of the boxes.`);
 }
 
 connection.addEventListener("refused", () => askForToken({ wasRefused: true }));

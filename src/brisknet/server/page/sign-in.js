@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 import { notice } from "./parts/notice.js";
-import { storeToken } from "./server/token.js";
+import { storeToken, tokenIn } from "./server/token.js";
 
 const { button, code, form, h1, input, label, p } = html;
 const REFUSED = "That is not this server’s token.";
@@ -14,7 +14,10 @@ export function signInView(wasRefused, onToken) {
 
   function submit(event) {
     event.preventDefault();
-    return storeToken(entry.value) ? onToken() : trouble.show(REFUSED);
+    const token = tokenIn(entry.value);
+    if (!token) return trouble.show(REFUSED);
+    storeToken(token);
+    onToken();
   }
 
   return form(

@@ -1,4 +1,4 @@
-"""Uploading data, and seeing how it is understood."""
+"""Uploading data, and seeing what it holds."""
 
 from typing import Annotated, Literal
 
@@ -16,25 +16,23 @@ router = APIRouter(prefix="/files", tags=["files"])
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
-class ColumnPreview(BaseModel):
-    """How a column is understood."""
+class ColumnContents(BaseModel):
+    """What a column holds. The counts are null if its cells are such as lists."""
 
     name: str
-    holds: str = Field(description="numeric, categorical, date, text, ignored or unreadable.")
-    note: str
-    task: Literal["classification", "regression"] | None = Field(description="As the target.")
-    missing: int
-    distinct: int
+    missing: int | None
+    distinct: int | None
     examples: list[str]
 
 
-class FilePreview(BaseModel):
-    """What a file holds."""
+class FileContents(BaseModel):
+    """What a file holds, as far as that is known without a target."""
 
     holds: Literal["table", "images", "sequences"]
     rows: int | None = None
+    rows_counted: int | None = Field(None, description="Of a large table, only the first are.")
     targets: list[str] = Field([], description="Those that the file itself marks as such.")
-    columns: list[ColumnPreview]
+    columns: list[ColumnContents]
     remarks: list[str]
 
 
@@ -71,11 +69,11 @@ async def delete_file(file: Upload, server: Server) -> None:
 @router.post("/{file}/columns")
 async def read_columns(
     file: Upload, server: Server, options: ColumnOptions | None = None
-) -> FilePreview:
-    """Show how a table's columns are understood. The body may say how the file is written."""
+) -> FileContents:
+    """List a table's columns. The body may say how the file is written.
+
+    What a column is taken for depends on the target and the model, so a job's preview tells that.
+    """
     paths, sources = server.store.inputs({"data": file.id})
-    sandbox = await server.inline_tasks.run(JobSpec("columns", paths, given_in(options)), sources)
-    sandbox.close()
-    assert sandbox.result
-    remarks = [each["text"] for each in sandbox.take_events() if each["kind"] == "remark"]
-    return FilePreview(**sandbox.result.report, remarks=remarks)
+    spec = JobSpec("columns", paths, given_in(options))
+    return FileContents(**await server.inline_tasks.report_of(spec, sources))

@@ -1,16 +1,20 @@
 """The routes of jobs: submitting, following and cancelling them, and fetching their results."""
 
 import asyncio
+import json
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import fastapi
 from fastapi import APIRouter, Depends, Query
 from fastapi.responses import FileResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope, Send
 
+from brisknet.data.messages import counted
+from brisknet.remote.connection import REMARKS_HEADER
 from brisknet.server.jobs import JobEvent, JobStatus, JobSummary, State
 from brisknet.server.limits import RefusalError
 from brisknet.server.options import JobRequest, PredictionRequest, files_in, given_in
@@ -21,6 +25,8 @@ from brisknet.server.store import safe_name
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 _HIGHEST = 2**53
+_MOST_HEADER_BYTES = 3000
+"""A proxy may allow 4 kB for all of an answer's headers."""
 
 
 class JobEvents(BaseModel):
@@ -28,6 +34,34 @@ class JobEvents(BaseModel):
 
     job: JobStatus
     events: list[JobEvent]
+
+
+class ClassCount(BaseModel):
+    """A class, and how many samples it has."""
+
+    name: str
+    count: int
+
+
+class ColumnMeaning(BaseModel):
+    """What a job takes one of a table's columns for."""
+
+    name: str
+    holds: str = Field(description="numeric, categorical, date, text or ignored.")
+    note: str
+
+
+class JobPreview(BaseModel):
+    """How a job understands its data, as far as it has come before any refusal."""
+
+    refusal: str | None = Field(description="The error with which the job would fail.")
+    task: Literal["classification", "regression"] | None = None
+    targets: list[str] = []
+    classes: list[ClassCount] = Field([], description="Each with its count among the samples.")
+    samples: int | None = Field(None, description="The rows, images or windows to learn from.")
+    columns: list[ColumnMeaning] = Field([], description="All but the targets.")
+    remarks: list[str]
+    log: list[str] = Field(description="How the data was understood, in words.")
 
 
 async def _job(job: Annotated[int, fastapi.Path(ge=1, le=_HIGHEST)], server: Server) -> JobStatus:
@@ -46,6 +80,17 @@ async def submit_job(request: JobRequest, server: Server) -> JobStatus:
     job = server.store.jobs.add(request, data.name)
     server.dispatcher.wake()
     return job
+
+
+@router.post("/preview")
+async def preview_job(request: JobRequest, server: Server) -> JobPreview:
+    """Run a training job up to its first step, with no queue, and say what it makes of its data."""
+    if request.kind != "train":
+        raise RefusalError(422, "only a job of the kind train has a preview")
+    request.check(most_weights := server.store.limits.weights)
+    paths, sources = server.store.inputs(files_in(request.data, given_in(request.options)))
+    spec = JobSpec("preview", paths, given_in(request.options), most_weights=most_weights)
+    return JobPreview(**await server.inline_tasks.report_of(spec, sources))
 
 
 @router.get("")
@@ -123,7 +168,10 @@ async def download_model(
 
 @results_router.post("/predictions", responses=_gives(_CSV))
 async def predict(job: KnownJob, request: PredictionRequest, server: Server) -> FileResponse:
-    """Predict for an uploaded file, as `brisknet predict` does."""
+    """Predict for an uploaded file, as `brisknet predict` does.
+
+    The header `Brisknet-Remarks` has a JSON list of what was odd in the file.
+    """
     paths, sources = server.store.inputs({"data": request.data})
     sources[model := beside_inputs(MODEL)] = _result(server, job, MODEL)
     paths |= {"model": model, "output": beside_inputs(_PREDICTIONS)}
@@ -173,6 +221,15 @@ async def _made_by(
     return _FileOfSandbox(await server.inline_tasks.run(spec, sources), name, media_type)
 
 
+def _in_a_header(remarks: list[str]) -> str:
+    """Give remarks as a JSON list, which ends with the count of any that do not fit."""
+    sizes = accumulate(len(json.dumps(each)) for each in remarks)
+    told = [each for each, size in zip(remarks, sizes) if size <= _MOST_HEADER_BYTES]
+    if untold := len(remarks) - len(told):
+        told.append(f"And {counted(untold, 'more remark')}, which the command would print.")
+    return json.dumps(told)
+
+
 class _FileOfSandbox(FileResponse):
     """A file's response that closes its sandbox, however it ends.
 
@@ -180,7 +237,9 @@ class _FileOfSandbox(FileResponse):
     """
 
     def __init__(self, sandbox: Sandbox, name: str, media_type: str) -> None:
-        super().__init__(sandbox.folder / name, media_type=media_type, filename=name)
+        remarks = [each["text"] for each in sandbox.take_events() if each.get("odd")]
+        headers = {REMARKS_HEADER: _in_a_header(remarks)}
+        super().__init__(sandbox.folder / name, 200, headers, media_type, filename=name)
         self._sandbox = sandbox
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import anyio
 from fastapi import Depends, Request
@@ -35,6 +35,12 @@ class InlineTasks:
     async def run(self, spec: JobSpec, sources: dict[str, Path]) -> Sandbox:
         """Run a task on these files. The caller takes its results, and closes the sandbox."""
         return await anyio.to_thread.run_sync(self._run, spec, sources, limiter=self._turns)
+
+    async def report_of(self, spec: JobSpec, sources: dict[str, Path]) -> Any:
+        """Run a task that makes no file, and give its report."""
+        (sandbox := await self.run(spec, sources)).close()
+        assert sandbox.result
+        return sandbox.result.report
 
     def _run(self, spec: JobSpec, sources: dict[str, Path]) -> Sandbox:
         sandbox = Sandbox(self._warm)

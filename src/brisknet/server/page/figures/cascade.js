@@ -23,7 +23,7 @@ export function cascade() {
   const refill = refiller(drawing);
 
   function update({ job, outline, steps }) {
-    element.hidden = outline?.step !== "unit";
+    element.hidden = outline?.step !== "unit" || job.kind === "sweep";
     if (element.hidden) return;
     const grown = steps.at(-1)?.epoch ?? 0;
     const units = job.result?.units ?? grown;

@@ -6,13 +6,16 @@ import { scroller } from "../parts/pieces.js";
 
 const { bdi, caption, table, tbody, td, th, thead, tr } = html;
 const [LONGEST_LEVEL_LABEL, MOST_LEVEL_LETTERS, MOST_ROOMY_CLASSES] = [3, 32, 12];
+/** Beyond this, the rows have the whole names and a number, and the columns only that number. */
+const LONGEST_COLUMN_LABEL = 14;
 
 export function confusionMatrix({ classes, matrix }) {
   const longest = Math.max(...classes.map((name) => name.length));
-  const isUpright = longest > LONGEST_LEVEL_LABEL && longest * classes.length > MOST_LEVEL_LETTERS;
+  const isNumbered = longest > LONGEST_COLUMN_LABEL;
+  const isCrowded = longest > LONGEST_LEVEL_LABEL && longest * classes.length > MOST_LEVEL_LETTERS;
   const kinds = [
     "confusion",
-    isUpright && "upright",
+    isNumbered ? "keyed" : isCrowded && "upright",
     classes.length > MOST_ROOMY_CLASSES && "dense",
   ];
   const recall = th({ scope: "col", class: "recall" }, "recall");
@@ -22,7 +25,7 @@ export function confusionMatrix({ classes, matrix }) {
     thead(
       tr(
         td(),
-        classes.map((name) => labelFor(name, "col")),
+        classes.map((name, place) => labelFor(name, "col", isNumbered ? place + 1 : name)),
         recall,
       ),
     ),
@@ -32,7 +35,7 @@ export function confusionMatrix({ classes, matrix }) {
   return scroller("Counts", element);
 }
 
-const labelFor = (name, scope) => th({ scope, title: name }, bdi(name));
+const labelFor = (name, scope, text = name) => th({ scope, title: name }, bdi(text));
 
 function rowFor(counts, actual, classes) {
   const total = counts.reduce((sum, each) => sum + each, 0);

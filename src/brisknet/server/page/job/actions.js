@@ -7,7 +7,7 @@ import { isOver } from "../server/story.js";
 
 const { button } = html;
 
-export function actions(job, trouble) {
+export function actions({ job, outline }, trouble) {
   const route = `/jobs/${job.id}`;
 
   function action(title, work, kind = "") {
@@ -21,7 +21,7 @@ export function actions(job, trouble) {
 
   async function discard() {
     if (!confirm(`Delete job ${job.id} and its model, for everyone?`)) return;
-    await remove(route);
+    await remove(route).catch((error) => error.status === 404 || Promise.reject(error));
     location.hash = "#/";
   }
 
@@ -29,8 +29,8 @@ export function actions(job, trouble) {
   return [
     job.state === "finished" && [
       offer("Download model", "model", "primary"),
-      offer("ONNX", "model?format=onnx"),
-      offer("C header", "model?format=h"),
+      !outline?.free_text && offer("ONNX", "model?format=onnx"),
+      !outline?.free_text && outline?.model !== "convnet" && offer("C header", "model?format=h"),
       job.kind === "sweep" && offer("Trials as CSV", "table"),
     ],
     action("Delete", discard, "danger"),

@@ -3,28 +3,38 @@
 import { fill, html } from "../dom.js";
 import { described, fields } from "../parts/fields.js";
 import { fileOptions } from "../parts/file-options.js";
-import { card } from "../parts/pieces.js";
+import { notice } from "../parts/notice.js";
+import { card, remark } from "../parts/pieces.js";
 import { uploader } from "../parts/uploader.js";
 import schemas from "../schemas.js";
 import { download } from "../server/api.js";
 
-const { p } = html;
+const { button, div, p } = html;
 const PROBABILITIES = described("probabilities", schemas.PredictionOptions.probabilities, {
   title: "Add each class’s probability",
 });
 
 export function predictCard({ job, outline }) {
   const classifies = (outline?.score ?? job.result.measure) === "accuracy";
-  const extras = fields(classifies ? [PROBABILITIES] : []);
-  const dialect = fileOptions(job.options); // it is most likely written as the training file was
-  const outcome = p({ class: "quiet", role: "status" });
+  const [extras, dialect, trouble] = [
+    fields(classifies ? [PROBABILITIES] : []),
+    fileOptions(),
+    notice(),
+  ];
+  const [outcome, remarks] = [p({ class: "quiet", role: "status" }), div({ class: "stack tight" })];
+  const again = button({ class: "button", hidden: true }, "Predict again");
+  let latest = null;
 
   async function predict(file) {
     const options = { ...dialect.values(), ...extras.values() };
+    [latest, again.hidden] = [file, false];
     fill(outcome, `Predicting for ${file.name}…`);
+    fill(remarks);
     try {
-      const name = await download(`/jobs/${job.id}/predictions`, { data: file.id, options });
-      fill(outcome, `The predictions for ${file.name} are in ${name}.`);
+      const made = await download(`/jobs/${job.id}/predictions`, { data: file.id, options });
+      fill(outcome, `The predictions for ${file.name} are in ${made.name}.`);
+      fill(remarks, made.remarks.map(remark));
+      dialect.openIfNamedIn(made.remarks.join());
     } catch (error) {
       fill(outcome);
       dialect.openIfNamedIn(error.message);
@@ -35,7 +45,11 @@ export function predictCard({ job, outline }) {
   const { element } = uploader({
     title: "Drop new data here, or choose a file",
     hint: "You get a CSV file with a prediction for each row",
-    onUploaded: predict,
+    onUploaded: (file) => trouble.attempt(() => predict(file)),
   });
-  return card({ title: "Predict" }, element, outcome, extras.element, dialect.element);
+  // A model that was trained with no header knows its columns only by their places.
+  dialect.set("no_header", job.options.no_header);
+  again.addEventListener("click", () => trouble.attemptOnce(again, () => predict(latest)));
+  const told = [trouble.element, outcome, remarks];
+  return card({ title: "Predict" }, element, told, extras.element, dialect.element, again);
 }

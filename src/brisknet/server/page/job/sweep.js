@@ -10,7 +10,7 @@ const { code, p, td, tr } = html;
 
 export const sweepCards = (result, signal) => [
   trialsCard(result),
-  scoresAgainstTime(result, signal),
+  result.best && scoresAgainstTime(result, signal),
 ];
 
 function trialsCard({ trials, measure: name, command }) {

@@ -6,7 +6,7 @@ import { curves } from "../figures/curves.js";
 import { count } from "../format.js";
 import { notice } from "../parts/notice.js";
 import { badge, card, remark, scroller } from "../parts/pieces.js";
-import { refreshOverview } from "../server/overview.js";
+import { refreshOverview, whenDeleted } from "../server/overview.js";
 import { isOver, Story } from "../server/story.js";
 import { actions } from "./actions.js";
 import { modelPhrase, settingsOf } from "./facts.js";
@@ -30,18 +30,29 @@ export function jobView(id, signal) {
   async function follow() {
     await story.follow(SECONDS_BETWEEN_LOOKS, signal, update);
     refreshOverview();
-    if (story.job.state === "finished") cards.append(...(await resultCards(story, signal)));
+    if (story.job.result) cards.append(...(await resultCards(story, signal)));
   }
 
-  trouble.attempt(follow);
+  function showGone() {
+    fill(element, header(h1(`Job ${id}`), p(`There is no job ${id}. It may have been deleted.`)));
+  }
+
   const [top, ...rest] = upperParts.map((each) => each.element);
-  return div({ class: "stack" }, top, trouble.element, rest, cards, lines.element);
+  const element = div({ class: "stack" }, top, trouble.element, rest, cards, lines.element);
+  trouble.attempt(() =>
+    follow().catch((it) => (it.status === 404 ? showGone() : Promise.reject(it))),
+  );
+  whenDeleted(id, signal, showGone);
+  return element;
 }
 
 async function resultCards(story, signal) {
   const { job } = story;
-  if (job.kind === "sweep") return [...sweepCards(job.result, signal), predictCard(story)];
-  return [await reviewCard(job, signal), scoresCard(story), predictCard(story)].filter(Boolean);
+  const cards =
+    job.kind === "sweep"
+      ? sweepCards(job.result, signal)
+      : [await reviewCard(job, signal), scoresCard(story)];
+  return [...cards, job.state === "finished" && predictCard(story)].filter(Boolean);
 }
 
 function heading(id) {
@@ -52,13 +63,14 @@ function heading(id) {
     refiller,
   );
 
-  function update({ job, outline, workers }) {
+  function update(story) {
+    const { job, outline, workers } = story;
     const where = workers.length ? [`on ${workers.join(", ")}`] : [];
     const phrases = [`Job ${id}`, modelPhrase(job, outline), ...settingsOf(job), ...where];
     refillTitle(job.name, () => bdi(job.name));
     refillState(job.state, () => badge(job.state));
     refillAbout(phrases, () => phrases.join(" · "));
-    refillButtons([isOver(job), job.state === "finished"], () => actions(job, trouble));
+    refillButtons([isOver(job), job.state === "finished"], () => actions(story, trouble));
   }
 
   const top = header({ class: "job-heading" }, div({ class: "row" }, title, state), buttons, about);

@@ -1,25 +1,22 @@
-// From a file to a queued job: the data, its columns, the model.
+// A new job: its data, and then a form for that file.
 
 import { fill, html } from "../dom.js";
-import { bytes, count } from "../format.js";
-import { fileOptions } from "../parts/file-options.js";
-import { notice } from "../parts/notice.js";
 import { card } from "../parts/pieces.js";
 import { uploader } from "../parts/uploader.js";
-import { post } from "../server/api.js";
-import { columnChooser } from "./columns.js";
+import { hasUpload, overview } from "../server/overview.js";
 import { earlierUploads } from "./earlier-uploads.js";
-import { modelStep } from "./model-step.js";
+import { jobForm } from "./form.js";
 
-const { bdi, button, div, h1, header, p } = html;
+const { div, h1, header, p } = html;
 
 export function newJobView() {
-  const rest = div({ class: "stack" });
-  const earlier = earlierUploads({ onChosen: choose, onDeleted: forget });
+  const rest = div();
+  const earlier = earlierUploads(choose);
   const data = uploader({
     title: "Drop a CSV here, or choose a file",
     hint: "Also Parquet, xlsx, ARFF, NumPy, or a .zip of pictures in a folder for each class",
     onUploaded: choose,
+    onBusy: (isBusy) => (rest.hidden = isBusy), // or Train would take the earlier file
   });
   const element = div(
     { class: "stack" },
@@ -27,64 +24,20 @@ export function newJobView() {
     card({ title: "Data", kind: "numbered" }, data.element, earlier.element),
     rest,
   );
+  /** Each upload keeps its form, and so its choices, for as long as it is on the server. */
+  const forms = new Map();
   let chosen = null;
 
   function choose(file) {
-    chosen = file;
-    fill(rest, stepsFor(file));
-    earlier.refresh(chosen);
+    if (!forms.has(file.id)) forms.set(file.id, jobForm(file));
+    if (file.id !== chosen) fill(rest, forms.get(file.id));
+    earlier.update((chosen = file.id));
   }
 
-  function forget(file) {
-    if (file.id === chosen?.id) fill(rest);
-  }
-
-  function open() {
-    earlier.refresh(chosen);
-    return element;
-  }
-
-  return { open, take: data.take };
-}
-
-/** The file is read again whenever the user says more about how it is written. */
-function stepsFor(file) {
-  const [dialect, trouble] = [fileOptions(), notice()];
-  const [summary, found, last] = [bdi(), div({ class: "stack" }), div()];
-  let [reading, columns, holds] = [new AbortController(), null, null];
-
-  async function read() {
-    reading.abort();
-    const { signal } = (reading = new AbortController());
-    fill(summary, `${file.name} · ${bytes(file.bytes)}`);
-    fill(found, p({ class: "quiet", "aria-busy": "true" }, "Reading the file"));
-    last.hidden = true;
-    const ask = () => post(`/files/${file.id}/columns`, dialect.values(), signal);
-    const preview = await trouble.attempt(ask);
-    if (signal.aborted) return;
-    if (preview) show(preview);
-    else fill(found, button({ class: "button", onclick: read }, "Read it again"));
-    dialect.openIfNamedIn(trouble.element.textContent + found.textContent);
-  }
-
-  function show(preview) {
-    const isFirstReading = !columns;
-    columns = columnChooser(preview, columns?.choices);
-    summary.append(` · ${sizeOf(preview)}`);
-    fill(found, columns.element);
-    if (preview.holds !== holds) fill(last, modelStep(file, preview.holds, dataOptions));
-    holds = preview.holds;
-    last.hidden = false;
-    if (isFirstReading) found.closest("section").scrollIntoView({ block: "nearest" });
-  }
-
-  const dataOptions = () => ({ ...dialect.values(), ...columns.values() });
-  dialect.element.addEventListener("change", read);
-  read();
-  const step = { title: "Columns", note: summary, kind: "numbered" };
-  return [card(step, trouble.element, found, dialect.element), last];
-}
-
-function sizeOf({ holds, rows, columns }) {
-  return holds === "table" ? `${count(rows, "row")} · ${count(columns.length, "column")}` : holds;
+  overview.addEventListener("change", () => {
+    [...forms.keys()].filter((id) => !hasUpload(id)).forEach((id) => forms.delete(id));
+    if (!forms.has(chosen)) fill(rest, (chosen = null));
+    earlier.update(chosen);
+  });
+  return { open: () => element, take: data.take };
 }

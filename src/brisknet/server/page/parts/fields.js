@@ -47,8 +47,16 @@ export function fields(given, initial = {}) {
     return label({ class: kind, onfocusin }, each.title, controls[place]);
   });
   const entries = () => controls.map(([each]) => [each.name, valueOf(each)]);
+
+  function set(name, value) {
+    const [control] = controls.find(([each]) => each.name === name);
+    if (control.type === "checkbox") control.checked = Boolean(value);
+    else control.value = value ?? "";
+  }
+
   return {
     element: div({ class: "fields" }, labels, help),
+    set,
     values: () => Object.fromEntries(entries().filter(([, value]) => value !== "")),
   };
 }

@@ -1,6 +1,9 @@
 // The place where a refusal or a failure is explained.
 
 import { html } from "../dom.js";
+import { Away, connection } from "../server/api.js";
+
+const BACK = "The server was away, and is back. Please try that again.";
 
 export function notice() {
   const element = html.p({ class: "notice", role: "alert", hidden: true });
@@ -17,6 +20,8 @@ export function notice() {
       return await work();
     } catch (error) {
       if (error.name !== "AbortError") show(error.message);
+      const mend = () => element.textContent === error.message && show(BACK);
+      if (error instanceof Away) connection.addEventListener("answered", mend, { once: true });
     }
   }
 

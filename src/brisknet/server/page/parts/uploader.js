@@ -3,12 +3,18 @@
 import { html } from "../dom.js";
 import { bytes } from "../format.js";
 import { get, upload } from "../server/api.js";
+import { addUpload } from "../server/overview.js";
 import { notice } from "./notice.js";
 
 const { button, div, input, label, progress, span, strong } = html;
+const NEAR_IN_PIXELS = 48;
+const takers = new WeakMap();
 
-/** `onUploaded` is given the server's record of the file. Whatever it throws is shown. */
-export function uploader({ title, hint, onUploaded }) {
+/**
+ * `onUploaded` is given the server's record of the file, and whatever it throws is shown.
+ * `onBusy` hears whether a file is being sent.
+ */
+export function uploader({ title, hint, onUploaded, onBusy }) {
   const [trouble, meter] = [notice(), progress({ "aria-label": "Upload" })];
   const chooser = input({ type: "file", class: "unseen", onchange: takeChosen });
   const zone = label(
@@ -19,7 +25,7 @@ export function uploader({ title, hint, onUploaded }) {
   );
   const stop = button({ type: "button", class: "button", onclick: () => sending.abort() }, "Stop");
   const underWay = div({ class: "row", hidden: true }, meter, stop);
-  let sending = new AbortController();
+  let [sending, latest] = [new AbortController(), null];
 
   function takeChosen() {
     const [file] = chooser.files;
@@ -27,25 +33,37 @@ export function uploader({ title, hint, onUploaded }) {
     if (file) take(file);
   }
 
-  async function take(file) {
+  function take(file) {
     sending.abort();
-    sending = new AbortController();
-    await trouble.attempt(async () => onUploaded(await send(file, sending.signal)));
+    const { signal } = (sending = new AbortController());
+    latest = trouble.attempt(async () => onUploaded(await send(file, signal)));
   }
 
   async function send(file, signal) {
-    await requireAllowedSize(file, signal);
-    [meter.value, underWay.hidden] = [0, false];
-    const sent = upload(file, (share) => (meter.value = share), signal);
-    return sent.finally(() => (underWay.hidden = true));
+    showBusy(true);
+    try {
+      await requireAllowedSize(file, signal);
+      return addUpload(await upload(file, (share) => (meter.value = share), signal));
+    } finally {
+      if (signal === sending.signal) showBusy(false);
+    }
   }
 
-  acceptDrops(zone, take);
-  return {
-    element: div({ class: "stack" }, zone, underWay, trouble.element),
-    take,
-    isBusy: () => !underWay.hidden,
-  };
+  function showBusy(isBusy) {
+    [meter.value, underWay.hidden] = [0, !isBusy];
+    onBusy?.(isBusy);
+  }
+
+  /** Waits until no file is on its way. */
+  async function sent() {
+    for (let awaited = null; awaited !== latest;) await (awaited = latest);
+  }
+
+  takers.set(zone, take);
+  zone.addEventListener("dragover", () => zone.classList.add("hovered"));
+  for (const each of ["dragleave", "drop"])
+    zone.addEventListener(each, () => zone.classList.remove("hovered"));
+  return { element: div({ class: "stack" }, zone, underWay, trouble.element), take, sent };
 }
 
 async function requireAllowedSize(file, signal) {
@@ -54,13 +72,21 @@ async function requireAllowedSize(file, signal) {
   throw new Error(`${file.name} has ${bytes(file.size)}, and the limit here is ${bytes(most)}.`);
 }
 
-function acceptDrops(zone, take) {
-  zone.addEventListener("dragover", () => zone.classList.add("hovered"));
-  zone.addEventListener("dragleave", () => zone.classList.remove("hovered"));
-  zone.addEventListener("drop", (event) => {
-    event.preventDefault();
-    event.stopPropagation(); // or the page would take it for a new job
-    zone.classList.remove("hovered");
-    if (event.dataTransfer.files.length) take(event.dataTransfer.files[0]);
-  });
+export const dropZones = (within = document) =>
+  [...within.querySelectorAll(".drop-zone")].filter((each) => each.checkVisibility());
+
+/** Gives a dropped file to the box that it was meant for, and tells whether that was plain. */
+export function deliver(file, { target, clientX: x, clientY: y }) {
+  function distanceTo(zone) {
+    const { left, right, top, bottom } = zone.getBoundingClientRect();
+    return Math.hypot(Math.max(left - x, x - right, 0), Math.max(top - y, y - bottom, 0));
+  }
+
+  const [all, card] = [dropZones(), target.closest?.(".card")];
+  const ofCard = card ? dropZones(card) : [];
+  const near = all.filter((each) => all.length === 1 || distanceTo(each) <= NEAR_IN_PIXELS);
+  const [nearest] = (ofCard.length ? ofCard : near).sort((a, b) => distanceTo(a) - distanceTo(b));
+  const zone = target.closest?.(".drop-zone") ?? nearest;
+  takers.get(zone)?.(file);
+  return Boolean(zone);
 }

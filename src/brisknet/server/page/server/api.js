@@ -3,6 +3,7 @@
 import { forgetToken, storedToken } from "./token.js";
 
 const FROM_A_PROXY_WITH_NO_SERVER = [502, 503, 504];
+const [SECONDS_UNTIL_MISSED, SECONDS_UNTIL_GIVEN_UP] = [6, 60];
 
 /** Tells when the server has "answered", is "lost", or has "refused" the token. */
 export const connection = new EventTarget();
@@ -12,8 +13,17 @@ export class Away extends Error {
   message = "The server did not answer. Try again when it is back.";
 }
 
+/** The server answers all that is got at once, so one that is silent for long has hung. */
 export async function get(route, signal) {
-  return (await request("GET", route, { signal })).json();
+  const missing = setTimeout(() => announce("lost"), 1000 * SECONDS_UNTIL_MISSED);
+  const asking = request("GET", route, { signal, seconds: SECONDS_UNTIL_GIVEN_UP });
+  return (await asking.finally(() => clearTimeout(missing))).json();
+}
+
+/** Tells whether the server refuses a token, which need not be the stored one. */
+export async function isRefused(token) {
+  const asking = fetch("api/status", { headers: { Authorization: `Bearer ${token}` } });
+  return (await asking.catch(() => null))?.status === 401;
 }
 
 export async function post(route, body, signal) {
@@ -22,7 +32,7 @@ export async function post(route, body, signal) {
 
 export const remove = (route) => request("DELETE", route);
 
-/** A plain link cannot carry the token, so the file is fetched first. Gives its name. */
+/** A plain link cannot carry the token, so the file is fetched first. Gives its name, and remarks. */
 export async function download(route, body) {
   const response = await request(body ? "POST" : "GET", route, { body });
   const link = document.createElement("a");
@@ -30,7 +40,8 @@ export async function download(route, body) {
   link.download = fileNameIn(response.headers.get("Content-Disposition"));
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-  return link.download;
+  const remarks = JSON.parse(response.headers.get("Brisknet-Remarks") ?? "[]");
+  return { name: link.download, remarks };
 }
 
 /** By XMLHttpRequest, since fetch does not tell what share has been sent. */
@@ -52,11 +63,15 @@ export function upload(file, onProgress, signal) {
   });
 }
 
-async function request(method, route, { body, signal } = {}) {
+async function request(method, route, { body, signal, seconds } = {}) {
   const token = storedToken();
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
-  const options = { method, headers, signal, body: body && JSON.stringify(body) };
+  const late = new AbortController();
+  const timer = seconds && setTimeout(() => late.abort(), 1000 * seconds);
+  const either = AbortSignal.any([late.signal, signal].filter(Boolean));
+  const options = { method, headers, signal: either, body: body && JSON.stringify(body) };
   const response = await fetch(`api${route}`, options).catch(() => null);
+  clearTimeout(timer);
   signal?.throwIfAborted();
   if (!response || FROM_A_PROXY_WITH_NO_SERVER.includes(response.status)) {
     announce("lost");
@@ -73,7 +88,8 @@ function refusal(status, answer, token) {
     forgetToken();
     announce("refused");
   }
-  return new Error(answer?.detail ?? `The server failed, with status ${status}.`);
+  const reason = answer?.detail ?? `The server failed, with status ${status}.`;
+  return Object.assign(new Error(reason), { status });
 }
 
 function fileNameIn(disposition) {

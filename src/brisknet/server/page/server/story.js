@@ -17,6 +17,8 @@ export class Story {
   steps = [];
   /** A cascade that has learnt little starts again, more boldly. */
   hasRegrown = false;
+  /** The seconds of training in each attempt, as far as its steps tell. */
+  attempts = [];
   #latest = 0;
   #resumes = false;
   #earlierSeconds = 0;
@@ -39,6 +41,12 @@ export class Story {
     }
   }
 
+  /** The seconds of training in all its attempts. Its result counts only the last. */
+  get seconds() {
+    const earlier = this.attempts.slice(0, -1).reduce((sum, each) => sum + each, 0);
+    return earlier + (this.job.result?.seconds ?? this.attempts.at(-1));
+  }
+
   /** The values of one curve, without its gaps. */
   values(name) {
     return this.steps.map((step) => step[name]).filter(Number.isFinite);
@@ -55,6 +63,7 @@ export class Story {
 
   #start({ workers, resumed }) {
     [this.workers, this.#resumes] = [workers, true];
+    this.attempts.push(0);
     this.log.push(`${resumed ? "Resumed" : "Started"} on ${workers.join(", ")}.`);
   }
 
@@ -64,6 +73,7 @@ export class Story {
     while (this.steps.at(-1)?.epoch >= step.epoch) this.steps.pop();
     if (this.#resumes) this.#earlierSeconds = this.steps.at(-1)?.seconds ?? 0;
     this.#resumes = false;
+    this.attempts.splice(-1, 1, step.seconds);
     this.steps.push({ ...step, seconds: this.#earlierSeconds + step.seconds });
   }
 }
