@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from brisknet.data.column_source import Source
 from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.messages import counted, first_few
-from brisknet.data.primitives import Categories, Squashed, Standardised
+from brisknet.data.primitives import Categories, Squashed, Standardised, Trend
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
@@ -153,6 +153,7 @@ class _NumberTally(_Tally):
     high: float
     centre: float
     scale: float
+    has_trend: bool
     least: float = math.inf
     greatest: float = -math.inf
     outside: int = 0
@@ -194,10 +195,11 @@ class _NumberTally(_Tally):
     def tell(self) -> None:
         super().tell()
         present, usual = self.rows - self.gaps, self.high - self.low
+        counts_on = self.has_trend or self.rises or self._runs_on(self.greatest)
         is_apart = self.greatest < self.low - usual / 2 or (
-            self.least > self.high + usual / 2 and not (self.rises or self._runs_on(self.greatest))
+            self.least > self.high + usual / 2 and not counts_on
         )
-        is_wider = self.greatest - self.least > 5 * usual and not self.rises
+        is_wider = self.greatest - self.least > 5 * usual and not counts_on
         is_off = self.source.holds != "date" and (
             (is_apart and present >= _MANY)
             or (is_wider and 4 * self.outside >= present and self.outside >= _MANY)
@@ -261,12 +263,20 @@ class _RangelessTally(_Tally):
 
 def _tally_for(source: Source, encoding: ByColumn) -> _Tally:
     low, high = source.low, source.high
-    for each in encoding.primitives_of(source):
+    for each in (own := encoding.primitives_of(source)):
         if isinstance(each, Categories):
             return _CategoryTally(source, known=each)
         if isinstance(each, Standardised | Squashed) and low is not None and low < (high or 0):
             centre = each.mean if isinstance(each, Standardised) else each.centre
-            return _NumberTally(source, low=low, high=high or 0, centre=centre, scale=each.scale)
+            has_trend = any(isinstance(other, Trend) for other in own)
+            return _NumberTally(
+                source,
+                low=low,
+                high=high or 0,
+                centre=centre,
+                scale=each.scale,
+                has_trend=has_trend,
+            )
     return _Tally(source) if source.holds == "text" else _RangelessTally(source)
 
 

@@ -7,15 +7,16 @@ of the raw data. The names of the fields are part of the model file's format.
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import is_finite
 from brisknet.data.column_source import Source
-from brisknet.data.features import Features
-from brisknet.data.primitives import OfNumbers, Primitive, Standardised
+from brisknet.data.features import Features, dense
+from brisknet.data.primitives import OfNumbers, Primitive, Standardised, Trend
 from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sparse import SparseRows, SparseTable, only_columns
@@ -86,12 +87,37 @@ class ByColumn:
                 raise column.error(too_large, "the value is infinite, or far too large")
 
     @cached_property
+    def places(self) -> list[tuple[Primitive, slice]]:
+        """Each primitive, with the place of its inputs."""
+        starts = accumulate((each.width for each in self.primitives), initial=0)
+        return [(it, slice(at, at + it.width)) for it, at in zip(self.primitives, starts)]
+
+    @cached_property
+    def line(self) -> "Line | None":
+        """What the trends add to the networks' outputs, if any has a slope."""
+        trends = [(it, at) for it, at in self.places if isinstance(it, Trend) and any(it.slopes)]
+        if not trends:
+            return None
+        inputs = np.concatenate([np.arange(at.start, at.stop) for _, at in trends])
+        slopes = np.concatenate([each.slopes for each, _ in trends]).reshape(len(inputs), -1)
+        return Line(inputs, slopes.astype(np.float32))
+
+    @cached_property
     def _places(self) -> dict[str, list[tuple[Primitive, slice]]]:
-        places, first = defaultdict(list), 0
-        for each in self.primitives:
-            places[each.name].append((each, slice(first, first + each.width)))
-            first += each.width
+        places = defaultdict(list)
+        for each, place in self.places:
+            places[each.name].append((each, place))
         return places
+
+
+class Line(NamedTuple):
+    """A linear function of some of the inputs, with a column of slopes for each output."""
+
+    inputs: NDArray[np.int64]
+    slopes: NDArray[np.float32]
+
+    def at(self, features: Features) -> NDArray[np.float32]:
+        return np.asarray(np.einsum("ri,io->ro", dense(features)[:, self.inputs], self.slopes))
 
 
 @dataclass(frozen=True)
@@ -227,6 +253,11 @@ class Windowed:
 
 
 Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels | Windowed | Lagged
+
+
+def line_of(encoding: Encoding) -> Line | None:
+    """Give what an encoding's trends add to the networks' outputs, if anything."""
+    return encoding.line if isinstance(encoding, ByColumn) else None
 
 
 def _marked(source: Source, column: Column) -> Column:

@@ -50,16 +50,17 @@ class Standardised:
 class Squashed:
     """A number as z / sqrt(1 + (z/3)²) for z = (value - centre) / scale, and 0 if missing.
 
-    The curve tames outliers.
+    The curve tames outliers. z is first clipped to `limit`.
     """
 
     name: str
     centre: float
     scale: float
+    limit: float = FAR
     width: ClassVar[int] = 1
 
     def fill(self, numbers: Numbers, output: Inputs) -> None:
-        values = _standardised(numbers, self.centre, self.scale, FAR)
+        values = _standardised(numbers, self.centre, self.scale, self.limit)
         output[:, 0] = values / np.sqrt(1 + np.square(values / SQUASHED_RANGE))
 
 
@@ -85,6 +86,36 @@ class Cycle:
     def fill(self, numbers: Numbers, output: Inputs) -> None:
         angles = np.fmod(numbers, self.period) * (2 * np.pi / self.period)
         output[:, 0], output[:, 1] = np.nan_to_num(np.sin(angles)), np.nan_to_num(np.cos(angles))
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Where a date or a running number lies within training's range, before it, and after it.
+
+    The three inputs are in units of half that range: from -1 to 1, up to 0, and from 0 on. All are
+    0 if the value is missing. A regression adds them, times their `slopes`, to its outputs.
+    """
+
+    name: str
+    low: float
+    high: float
+    slopes: tuple[float, ...] = ()
+    """Those of the first input for each output, and so on. Training fits them."""
+    width: ClassVar[int] = 3
+
+    @property
+    def stretches(self) -> list[tuple[float, float, float, float]]:
+        """Each input's origin and scale, and the least and the most that it can be."""
+        half = self.high / 2 - self.low / 2
+        return [
+            (self.low + half, half, -1, 1),
+            (self.low, half, -FAR, 0),
+            (self.high, half, 0, FAR),
+        ]
+
+    def fill(self, numbers: Numbers, output: Inputs) -> None:
+        for place, (origin, scale, least, most) in enumerate(self.stretches):
+            output[:, place] = _standardised(numbers, origin, scale, FAR).clip(least, most)
 
 
 @dataclass(frozen=True)
@@ -168,7 +199,7 @@ class Words:
         output[:] = found[codes]
 
 
-OfNumbers: TypeAlias = Standardised | Squashed | Missing | Cycle
+OfNumbers: TypeAlias = Standardised | Squashed | Missing | Cycle | Trend
 Primitive: TypeAlias = OfNumbers | OneHot | Coded | Words
 
 
@@ -225,6 +256,19 @@ def fit_squashed(name: str, present: Numbers) -> Squashed | Standardised:
         return Squashed(name, float(median), float(upper - lower))
     strays = np.abs(subsample(finite[finite != median]) - median)
     return Squashed(name, float(median), float(np.quantile(strays, 0.75)))
+
+
+def fit_trend(name: str, present: Numbers) -> tuple[Squashed, Trend] | None:
+    """Choose the inputs of a column that runs on, unless its values crowd at one end of its range.
+
+    The squashed one stops at the ends of the range, where the trend takes over.
+    """
+    low, high = float(present.min()), float(present.max())
+    lower, median, upper = np.quantile(subsample(present), [0.25, 0.5, 0.75]).tolist()
+    half, scale = high / 2 - low / 2, upper - lower
+    if not (scale > 0 and abs(low + half - median) <= 1.5 * scale):
+        return None
+    return Squashed(name, low + half, scale, half / scale), Trend(name, low, high)
 
 
 def fit_cycles(name: str, seconds: Numbers) -> list[Cycle]:

@@ -284,5 +284,7 @@ class MLPRegressor(Regressor, _Perceptron):
     loss: Annotated[LossName, LOSS] = "squared_error"
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
-        is_linear = self.output_activation in ("auto", "identity") and self.loss == "squared_error"
-        return standardising(y) if self._roles and is_linear else super()._decoding(y, classes)
+        is_free = self.output_activation in ("auto", "identity") and self.loss != "atanh_error"
+        if self._roles and is_free:
+            return standardising(y, are_rates=self.loss == "poisson")
+        return super()._decoding(y, classes)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
+from brisknet.data.encoding import line_of
 from brisknet.data.primitives import Coded
 from brisknet.errors import BrisknetError
 from brisknet.formats.c_categories import category_code, key_bytes
@@ -137,6 +138,12 @@ def _outputs(header: CHeader, model: Model, inputs: ExportInputs) -> tuple[Lines
     lines += [f"{_define_member(header, member)}(inputs, work, outputs);" for member in members]
     if len(members) > 1:
         lines += loop(width, [f"outputs[i] /= {len(members)};"])
+    if line := line_of(model.encoding):
+        value = f"inputs[{header.index('trends', line.inputs)}]"
+        slope = f"{header.reals('slopes', line.slopes)}[i * {width} + output]"
+        lines += loop(
+            width, loop(len(line.inputs), [f"outputs[output] += {value} * {slope};"]), "output"
+        )
     return lines, work
 
 

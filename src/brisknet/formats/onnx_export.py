@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
+from brisknet.data.encoding import line_of
 from brisknet.data.primitives import Coded, OneHot
 from brisknet.errors import BrisknetError
 from brisknet.formats.onnx_categories import category_codes
@@ -87,7 +88,11 @@ def _check_size(size: int) -> None:
 
 def _mean(graph: OnnxGraph, model: Model, inputs: str) -> Symbol:
     members = [_member_outputs(graph, member, inputs) for member in model.members]
-    return Symbol(members[0] if len(members) == 1 else graph.node("Mean", *members))
+    mean = members[0] if len(members) == 1 else graph.node("Mean", *members)
+    if line := line_of(model.encoding):
+        own = graph.columns(inputs, model.encoding.width, line.inputs)
+        mean = graph.node("Gemm", own, graph.constant(line.slopes), mean)
+    return Symbol(mean)
 
 
 def _regression(graph: OnnxGraph, decoding: Regression, mean: Symbol, dtype: type) -> None:

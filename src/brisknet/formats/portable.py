@@ -22,7 +22,6 @@ from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
 from brisknet.data.primitives import (
-    FAR,
     SQUASHED_RANGE,
     Coded,
     Cycle,
@@ -31,6 +30,7 @@ from brisknet.data.primitives import (
     OneHot,
     Squashed,
     Standardised,
+    Trend,
     Words,
     caseless,
     category_key,
@@ -114,7 +114,7 @@ def activated(layer: DenseLayer, pre_activations: Tensor) -> Tensor:
     return ACTIVATIONS[layer.activation].forward(TRACING, limited)
 
 
-def between(low: float, value: Tensor, high: float) -> Tensor:
+def between(low: Tensor, value: Tensor, high: Tensor) -> Tensor:
     """Trace the clipping of a value to a range."""
     return TRACING.where(value < low, low, TRACING.where(value > high, high, value))
 
@@ -314,7 +314,9 @@ def _terms(primitive: OfNumbers) -> Iterator[tuple[Formula, tuple[float, ...]]]:
         case Standardised():
             yield _scaled, (primitive.mean, primitive.scale)
         case Squashed():
-            yield _squashed, (primitive.centre, primitive.scale)
+            yield _squashed, (primitive.centre, primitive.scale, primitive.limit)
+        case Trend():
+            yield from ((_stretch, constants) for constants in primitive.stretches)
         case Missing():
             yield _missing, ()
         case Cycle():  # few releases of ONNX Runtime have a cosine of float64
@@ -332,8 +334,12 @@ def _clipped(value: Tensor, centre: Tensor, scale: Tensor, limit: Tensor) -> Ten
     return clip(TRACING, _scaled(value, centre, scale), limit)
 
 
-def _squashed(value: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
-    scaled = _clipped(value, centre, scale, FAR)
+def _stretch(value: Tensor, origin: Tensor, scale: Tensor, least: Tensor, most: Tensor) -> Tensor:
+    return between(least, _scaled(value, origin, scale), most)
+
+
+def _squashed(value: Tensor, centre: Tensor, scale: Tensor, limit: Tensor) -> Tensor:
+    scaled = _clipped(value, centre, scale, limit)
     share = scaled / SQUASHED_RANGE
     return scaled / TRACING.sqrt(1 + share * share)
 

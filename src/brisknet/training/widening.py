@@ -6,7 +6,6 @@ prediction changes until training goes on, and the solver's moments carry over.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,11 +45,10 @@ def widened(trained: Trained, encoding: ByColumn) -> Trained:
 
 def _places(old: ByColumn, new: ByColumn) -> Places:
     """Find where each of the old inputs lies among the new."""
-    starts = accumulate((each.width for each in new.primitives), initial=0)
-    remaining, places = zip(new.primitives, starts), list[int]()
+    remaining, places = iter(new.places), list[int]()
     for each in old.primitives:
-        start = next(at for it, at in remaining if (type(it), it.name) == (type(each), each.name))
-        places += range(start, start + each.width)
+        own = next(at for it, at in remaining if (type(it), it.name) == (type(each), each.name))
+        places += range(own.start, own.start + each.width)
     return np.array(places, np.intp)
 
 

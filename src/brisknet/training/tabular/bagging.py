@@ -35,6 +35,7 @@ from brisknet.training.tabular.recipe import (
     new_network,
     recipes_for,
 )
+from brisknet.training.tabular.trends import with_scaled_slopes
 
 _CLEARLY_WORSE = 1.5
 """A style is dropped if its error is above the best by so many standard errors."""
@@ -146,6 +147,7 @@ def _resumed(
     _check_compatible(settings, earlier.model)
     state = replace(earlier.state, latest_epochs=0)
     history = BagHistory(**{name: each.copy() for name, each in vars(earlier.history).items()})
+    job = replace(job, encoding=earlier.model.encoding)  # which has the trends' slopes
     job, members = _with_room_for_targets(job, list(earlier.model.members))
     return MemberRuns(settings, job, state, history, observer), members
 
@@ -161,6 +163,7 @@ def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[Traini
         return job, members
     scale = tuple((np.asarray(job.decoding.scale, float) / factors).tolist())
     job = replace(job, decoding=replace(job.decoding, scale=scale), data=_times(job.data, factors))
+    job = replace(job, encoding=with_scaled_slopes(job.encoding, factors))
     if job.validation:
         job = replace(job, validation=_times(job.validation, factors))
     return job, [with_scaled_logits(each, factors) for each in members]
