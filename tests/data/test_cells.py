@@ -80,7 +80,7 @@ def test_zones_durations_and_times_of_day(tmp_path):
             "clock": [time(1, 2), None],
         }
     )
-    frame.with_columns(pl.col("for") / timedelta(seconds=1)).write_parquet(tmp_path / "a.parquet")
+    frame.write_parquet(tmp_path / "a.parquet")
     other = pd.DataFrame(frame.to_dict(as_series=False))
     other.to_csv(tmp_path / "a.csv", index=False, na_rep="NA")
     tables = [table_from(each, "X") for each in (frame, other, other.astype(object))]
@@ -159,7 +159,21 @@ def test_a_repeated_name_is_refused():
         ("Sat, 05 Oct 2024 10:00:00 GMT", "2024-10-05T10:00"),
         ("March 1950", "1950-03-01"),
         ("2024 Aug 1st 10:00", "2024-08-01T10:00"),
-        ("Sept. 5, 68 at 12:30 PM GMT+0200", "2068-09-05T10:30"),
+        ("Sept. 5, 98 at 12:30 PM GMT+0200", "1998-09-05T10:30"),
+        ("2024-01-15 10:00 PST", "2024-01-15T18:00"),
+        ("2024-07-15 10:00:00 CEST", "2024-07-15T08:00"),
+        ("2024-07-15 10:00 Europe/Paris", "2024-07-15T08:00"),
+        ("2024-01-15T10:00+01:00[Europe/Paris]", "2024-01-15T09:00"),
+        ("Wed Jan 31 10:00:00 EST 2024", "2024-01-31T15:00"),
+        ("31/Jan/2024:10:00:00 +0000", "2024-01-31T10:00"),
+        ("1/15/2024 3:00 p.m.", "2024-01-15T15:00"),
+        ("20240131 10:00", "2024-01-31T10:00"),
+        ("2024年1月31日", "2024-01-31"),
+        ("Jan-24", "2024-01-01"),
+        ("2024-03", "2024-03-01"),
+        ("03/2024", "2024-03-01"),
+        ("2024Q2", "2024-04-01"),
+        ("2024-W05", "2024-01-29"),
     ],
 )
 def test_spellings_of_dates(text, moment):
@@ -176,7 +190,8 @@ def test_a_column_may_mix_spellings_and_a_zone_holds_only_for_its_own_cell():
 
 
 @pytest.mark.parametrize(
-    "text", ["1.2.10", "May", "Mark 12", "Marketing 2024", "10-20", "2024", "10.12.13.14", None]
+    "text",
+    ["1.2.10", "May", "Mark 12", "Marketing 2024", "10-20", "2024", "10.12.13.14", "2010-11", None],
 )
 def test_what_is_no_date(text):
     assert not dates.holds_dates(column(text))
@@ -198,7 +213,7 @@ def test_the_order_of_day_and_month():
         first_day("13/01/1970", "01/13/1970")
 
 
-@pytest.mark.parametrize("stray", ["soon", "2024-02-30", "2024-01-05 10:00 PST", "Jan 24", "inf"])
+@pytest.mark.parametrize("stray", ["soon", "2024-02-30", "2024-01-05 10:00 XYZ", "Jan 24", "inf"])
 def test_a_stray_cell_among_dates_is_named(stray):
     given = column("2024-01-05", "2024-01-06", stray)
     assert dates.holds_dates(given)

@@ -83,14 +83,86 @@ def test_what_is_not_data_is_left_out_and_said(read, text, remark):
 
 
 COMMAS = separated(";").replace(".", ",")
+NOTATIONS = {
+    "decimal commas": COMMAS,
+    "thousands": CLEAN.replace("1400", '"1,400"'),
+    "points": COMMAS.replace("1400", "1.400"),
+    "narrow spaces": CLEAN.replace("1400", "1\u202f400"),
+    "accounts": CLEAN.replace("-2.25", "($2.25)").replace("1.5", "$1.50").replace("\n4", "\n$4"),
+    "spaces and tabs": separated("  ").replace("\n ", "\n? ").replace("n  ", "n\t"),
+}
+
+
+@pytest.mark.parametrize("text", NOTATIONS.values(), ids=NOTATIONS)
+def test_a_notation_needs_no_option(read, text):
+    assert contents(read(text)) == TABLE
+
+
+ABOVE = {
+    "title": "Report\n\n",
+    "title with a comma": "Report, 2024\n",
+    "title with many": "Sales, by town, by day, by colour, 2024\n",
+    "padded title": "Report,,\n,,\n",
+    "details": "Exported,2024-01-31,\nRows,4,\n,,\n",
+    "comments": "# one\n# two\n# three\n# four\n# five\n# six\n# seven\n",
+    "groups": "Looks,,Stock\n",
+    "repeated groups": "Looks,Looks,Stock\n",
+}
+
+
+@pytest.mark.parametrize("above", ABOVE.values(), ids=ABOVE)
+def test_what_stands_above_the_header_is_left_out_and_said(read, above):
+    table = read(above + CLEAN)
+    assert contents(table) == TABLE
+    assert f"starts at line {above.count(chr(10)) + 1}, below" in table.remarks[0]
+    assert contents(read(above + CLEAN, skip_rows=above.count("\n"))) == TABLE
+    assert len(read(above + HEADER + "\n1,red,2\n")) == 1
+
+
+def test_a_header_of_two_rows_tells_twins_apart_and_lends_names(read):
+    table = read("id,Spring,,Autumn,,town\n,sold,cost,sold,left,\n1,2,3,4,5,a\n2,3,4,5,6,b\n")
+    assert list(table.columns) == ["id", "Spring sold", "cost", "Autumn sold", "left", "town"]
+    assert table["autumn_sold"].numbers().tolist() == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("text", "table"),
+    [
+        ('1.5   6  "a b"\n2.5   8\t"c"\n', [[1.5, 2.5], [6, 8], ["a b", "c"]]),
+        ('1.5   6\t"a b"\n2.5   8\t"c"\n', [[1.5, 2.5], [6, 8], ["a b", "c"]]),
+        ("1,5 2,5\n3,5 4,25\n", [[1.5, 3.5], [2.5, 4.25]]),
+        ("# made today\n1 2\n3 4\n5 6\n", [[1, 3, 5], [2, 4, 6]]),
+        ("class 1\nclass 2\n", [["class 1", "class 2"]]),
+        ("1 234\n12 345\n", [[1234, 12345]]),
+        ("2 Jan 1970\n3 Jan 1970\n", [[86400, 172800]]),
+        ("1 2 3,a\n4 5 6,b\n", [["1 2 3", "4 5 6"], ["a", "b"]]),
+    ],
+)
+def test_whether_spaces_part_the_fields(read, text, table):
+    assert list(contents(read(text, header=False)).values()) == table
+
+
+def test_a_last_row_that_only_sounds_like_a_total_is_data(read):
+    rows = "film,year,score\nAlien,1979,8\nHeat,1995,8\nUp,2009,9\nJaws,1975,8\n"
+    assert len(read(rows + "Total Recall,1990,7\n")) == 5
+    assert len(read(rows + "\nTotal of all films,,33\n")) == 4
+
+
+@pytest.mark.parametrize("is_large", [False, True], ids=["held", "large"])
+def test_rows_of_empty_cells_stay_when_predicting(tmp_path, monkeypatch, is_large):
+    def column(text, **dialect):
+        (path := tmp_path / "a.csv").write_text(text)
+        table = (PiecedTable.if_large if is_large else read_table)(path, (), Dialect(**dialect))
+        return contents(table.piece(slice(None)) if is_large else table)["x"]
+
+    monkeypatch.setenv("BRISKNET_HOLD_MB", "0.000001")
+    text = "Title,\n,\nx,y\n1,a\n,\n\n,\n2,b\n,\nTotal,3\n,\n"
+    assert column(text) == [1, 2]
+    assert column(text, keeps_empty_rows=True) == [1, None, None, 2]
+    assert column("x\n1\n\n2\n\n", keeps_empty_rows=True) == [1, None, 2]
+
+
 MENDED = {
-    "title": ("Report\n\n" + CLEAN, "line 3, below a title .* --skip-rows 2", {"skip_rows": 2}),
-    "title with a comma": ("Report, 2024\n" + CLEAN, "--skip-rows 1", {"skip_rows": 1}),
-    "padded title": ("Report,,\n,,\n" + CLEAN, "--skip-rows 2", {"skip_rows": 2}),
-    "decimal commas": (COMMAS, "data row 1: '1,5' .* --decimal \",\"", {"decimal": ","}),
-    "thousands": (CLEAN.replace("1400", '"1,400"'), '"," reads it as 1400', {"thousands": ","}),
-    "points": (COMMAS.replace("1400", "1.400"), 'line 3: .*--thousands "."', {"thousands": "."}),
-    "narrow spaces": (CLEAN.replace("1400", "1\u202f400"), '--thousands " "', {"thousands": " "}),
     "cp1252": (CLEAN.encode("cp1252"), "-2.25,gr.* --encoding cp1252", {"encoding": "cp1252"}),
     "UTF-16": (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
     "a dash": (CLEAN.replace("\n,", "\n-,"), "data row 2: '-' .* --missing", {"missing": ("-",)}),
@@ -108,7 +180,6 @@ def test_options_that_no_message_can_ask_for(read):
     assert contents(read(CLEAN.replace("\n,", "\n-999.0,"), missing=("-999",))) == TABLE
     assert contents(read(separated("   ").replace("\n   ", "\n? "), sep="space")) == TABLE
     assert contents(read(separated("\t"), sep="\\t")) == TABLE
-    assert contents(read("x\n1,5\n2,5\n", decimal=",")) == {"x": [1.5, 2.5]}
 
 
 @pytest.mark.parametrize("text", [ROWS, "5,3,4\n1,2,2\n", "a,x\nb,y\na,x\nb,x\n"])
@@ -132,6 +203,8 @@ def test_years_may_name_columns(read):
         (",x\n0,5\n1,6\n", {"column0": [0, 1], "x": [5, 6]}),
         ("a,,c\nu,v,w\nx,y,z\n", {"a": ["u", "x"], "column1": ["v", "y"], "c": ["w", "z"]}),
         ("x,X\n1,2\nNA,NA\n", {"x": [1, None], "X": [2, None]}),
+        ("x\n1,5\n2,5\n", {"x": [1.5, 2.5]}),
+        ("# x y\n1 2\n3 4\n", {"x": [1, 3], "y": [2, 4]}),
         ("x\n1\nNA\n5\n", {"x": [1, None, 5]}),
         ("x,y\n1,a\n2,\n", {"x": [1, 2], "y": ["a", None]}),
         ("x,y\na,1\nb,2\nc d,\n", {"x": ["a", "b", "c d"], "y": [1, 2, None]}),

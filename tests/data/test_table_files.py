@@ -1,12 +1,14 @@
 """Workbooks, ARFF, LIBSVM and NumPy's files."""
 
 import gzip
+import json
 import subprocess
 import sys
-from datetime import date, time
+from datetime import date, time, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas
 import polars
 import pytest
 import xlsxwriter
@@ -14,6 +16,7 @@ from scipy import sparse
 from table_contents import contents
 
 from brisknet import BrisknetError
+from brisknet.data.frames import column_names, table_from
 from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import Dialect, read_table
 
@@ -40,8 +43,7 @@ def write_book(**sheets):
 def test_a_workbook_with_a_cover_and_a_title():
     rows = [["x", "zip", "at"], [1e-12, "007", time(10, 30)], [], [1 / 3, 12, time(0, 1)]]
     write_book(Cover=[["Hello"]], Data=[[], ["Report"], [], *rows], Other=[["y"], [5]])
-    with pytest.raises(BrisknetError, match=r"row 4, below a title .* --skip-rows 3"):
-        read("a.xlsx")
+    assert contents(read("a.xlsx")) == contents(read("a.xlsx", skip_rows=3))
     table = read("a.xlsx", as_text=["zip"], skip_rows=3)
     assert table["x"].numbers().tolist() == [1e-12, 1 / 3]
     assert table["zip"].words[0] == ["007", "12"]
@@ -60,6 +62,74 @@ def test_a_notation_applies_only_to_a_workbooks_text_cells():
         "x": [1.234, 1234, 2.5],
         "day": [86400, None, None],
     }
+
+
+def test_a_workbooks_text_cells_show_their_decimal_mark():
+    write_book(Data=[["x", "y"], [1.234, "1.500"], ["2,5", "12.000"], [3, None]])
+    assert contents(read("a.xlsx")) == {"x": [1.234, 2.5, 3], "y": [1500, 12000, None]}
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_a_duration_is_seconds_in_every_file(unit):
+    waits = [timedelta(seconds=90), None, timedelta(days=5, seconds=1)]
+    frame = polars.DataFrame({"n": [1, 2, 3], "wait": waits})
+    if unit == "s":
+        write_book(Data=[["n", "wait"], [1, "PT1M30S"], [2, None], [3, "120:00:01"]])
+    else:
+        frame.cast({"wait": polars.Duration(unit)}).write_parquet("a.parquet")
+    table = read("a.xlsx" if unit == "s" else "a.parquet")
+    assert contents(table) == {"n": [1, 2, 3], "wait": [90, None, 432_001]}
+
+
+RECORDS = [
+    {"size": 1.234, "zip": "007", "owner": {"age": 33}},
+    {"size": None, "zip": "Total", "new": "yes"},
+    {"size": 850, "owner": {"age": 4}, "zip": "x"},
+]
+FLAT = pandas.json_normalize(RECORDS)
+JSON_FILES = {
+    "a.jsonl": "\ufeff" + "\n\n".join(map(json.dumps, RECORDS)),
+    "lines.json": "\n".join(map(json.dumps, RECORDS)),
+    "array.json": json.dumps(RECORDS, indent=2),
+    "wrapped.json": json.dumps({"count": 3, "results": RECORDS}),
+    **{f"{each}.json": FLAT.to_json(orient=each) for each in ("columns", "index", "split")},
+}
+OF_RECORDS = {
+    "size": [1.234, None, 850],
+    "zip": ["007", "Total", "x"],
+    "owner.age": [33, None, 4],
+    "new": [None, "yes", None],
+}
+
+
+@pytest.mark.parametrize("name", JSON_FILES)
+def test_json(name, monkeypatch):
+    assert contents(read(name, JSON_FILES[name])) == OF_RECORDS
+    monkeypatch.setenv("BRISKNET_HOLD_MB", "0.00001")
+    assert contents(PiecedTable.if_large(Path(name), (), Dialect()).piece(slice(3))) == OF_RECORDS
+
+
+def test_records_and_lazy_frames_in_python():
+    lazy = polars.LazyFrame(OF_RECORDS)
+    for given in (RECORDS, lazy):
+        assert contents(table_from(given, "X")) == OF_RECORDS
+        assert column_names(given) == tuple(OF_RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"x": 1}\n{"x": \n', "line 2 cannot be read as JSON"),
+        ('{"x": 1}\n[1]\n', "line 2: a row must be an object"),
+        ('[{"x": 1}, 2]', "record 2: a row must be an object"),
+        ("[" * 100_000, "nested too deeply"),
+        ("[]", "no data rows"),
+    ],
+    ids=range(5),
+)
+def test_a_fault_in_json_is_named(text, message):
+    with pytest.raises(BrisknetError, match=message):
+        read("a.json", text)
 
 
 def test_a_missing_extra_is_named(monkeypatch):

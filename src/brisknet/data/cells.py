@@ -1,17 +1,18 @@
 """What one cell means, whichever container it came in, and the `Dialect` that it is written in."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from functools import cache
 from typing import Any, Self
 from unicodedata import normalize
 
 import numpy as np
 
 from brisknet.config.requests import DateOrder, Request
+from brisknet.data.notation import SECONDS, Point, is_word, numeral_in
 from brisknet.errors import BrisknetError
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -21,25 +22,13 @@ MISSING_MARKS = frozenset(
 ).union(_SPREADSHEET_ERRORS)
 TRUTHS = {"False": 0.0, "True": 1.0}
 _WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
-_CLOCK = re.compile(
-    r"(?:(-?\d+) days?,? \+?)?(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?",
-    re.ASCII | re.IGNORECASE,
-)
-_DRESSED_NUMBER = re.compile(
-    r"""[-+(\u2212]? (([$€£¥]|USD|EUR|GBP|CHF)\s?-?)?
-    (\d{1,3}([.,'\u2019\s]\d{2,3})*[.,'\u2019\s]\d{3}([.,]\d+)? | (\d*[.,])?\d+([eE][-+]?\d+)?)
-    (\s?([%$€£¥]|USD|EUR|GBP|CHF))? [-)]?""",
-    re.VERBOSE,
-)
-_FROM_FULL_WIDTH = dict(enumerate("+,-./0123456789:", 0xFF0B))
-_THOUSANDS_MARKS = {" ": " \u00a0\u202f", "'": "'\u2019"}
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """What a user has said about how a table is written, such as its separator and decimal mark.
+    """How a table is written, such as its separator and decimal mark.
 
-    Its fields are options of the command line, and messages call them by those names.
+    The first fields are options of the command line, and messages call them by those names.
     """
 
     sep: str | None = None
@@ -54,6 +43,12 @@ class Dialect:
     date_order: DateOrder | None = None
     is_of_file: bool = True
     """False if the cells came from Python, so that advice must not name the command's options."""
+    shown: Point | None = None
+    """The decimal mark that the file's own numbers show, which settles a column of 1,234."""
+    is_untyped: bool = False
+    """Whether the file gives its cells no types, so that the text 3 is as good as the number."""
+    keeps_empty_rows: bool = False
+    """Whether a row of empty cells between two others is a row, as it is when predicting."""
 
     @classmethod
     def of(cls, request: Request) -> Self:
@@ -75,7 +70,7 @@ class Dialect:
             raise BrisknetError(
                 f"--thousands must be ',', '.', an apostrophe or space, not {self.thousands!r}"
             )
-        if self.thousands == self.point:
+        if self.thousands and self.thousands == self.decimal:
             raise BrisknetError(f"--decimal and --thousands cannot both be {self.point!r}")
         try:
             "a".encode("utf-8" if self.encoding is None else self.encoding)
@@ -85,19 +80,20 @@ class Dialect:
             ) from None
 
     @property
-    def point(self) -> str:
-        """The decimal mark, as given or as the mark for thousands implies it."""
-        return self.decimal or ("," if self.thousands == "." else ".")
+    def stated(self) -> Point | None:
+        """The decimal mark that was given, or that the mark for thousands implies."""
+        if self.decimal:
+            return "," if self.decimal == "," else "."
+        return "," if self.thousands == "." else "." if self.thousands == "," else None
+
+    @property
+    def point(self) -> Point:
+        """The decimal mark of plain numbers."""
+        return self.stated or self.shown or "."
 
 
 PLAIN = Dialect()
 IN_MEMORY = Dialect(is_of_file=False)
-_NOTATIONS = {
-    '--decimal "."': PLAIN,
-    '--decimal ","': Dialect(decimal=","),
-    **{f'--thousands "{mark}"': Dialect(thousands=mark) for mark in ",' "},
-    **{f'--decimal "," --thousands "{mark}"': Dialect(None, ",", mark) for mark in ".' "},
-}
 
 
 def word_for(cell: Any, dialect: Dialect = PLAIN) -> str | None:
@@ -105,49 +101,42 @@ def word_for(cell: Any, dialect: Dialect = PLAIN) -> str | None:
 
     So 3, 3.0 and "3.0" are all "3", and "TRUE" is "True".
     """
-    text = "" if cell is None else _text(cell).strip()
+    text = spelling_of(cell)
     if text in MISSING_MARKS or text in dialect.missing:
         return None
     if text.lower() in ("true", "false"):
         return text.capitalize()
-    if dialect.point == "." and (whole := _WHOLE.fullmatch(text)):
+    if dialect.stated != "," and (whole := _WHOLE.fullmatch(text)):
         return whole[1]
-    return normalize("NFC", text)
+    return normalize("NFC", text if text.isascii() else text.replace("\u00a0", " "))
+
+
+def spelling_of(cell: Any) -> str:
+    """Give a cell as it was written, without the spaces around it."""
+    return "" if cell is None else _text(cell).strip()
 
 
 def number_in(word: str, dialect: Dialect = PLAIN) -> float | None:
-    """Read a word as a number, or give None. A time of day or a duration is its seconds."""
-    word = _narrow(word)
-    if _number_pattern(dialect.point, dialect.thousands).fullmatch(word):
-        return float(word.translate(_to_plain(dialect.point, dialect.thousands)))
-    if clock := _CLOCK.fullmatch(word):
-        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups()[:4])
-        if clock[5]:
-            hours = hours % 12 + 12 * (clock[5].lower() == "pm")
-        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    return None
+    """Read a word as a number without a unit, or give None. A duration is its seconds."""
+    if (numeral := numeral_in(word)) is None or numeral.unit not in ("", SECONDS):
+        return None
+    number = numeral.by_point if dialect.point == "." else numeral.by_comma
+    return None if math.isnan(number) else number
 
 
 def looks_numeric(word: str) -> bool:
     """Tell whether a word is a number in any notation, maybe with a currency or a percent sign."""
-    return bool(_DRESSED_NUMBER.fullmatch(_narrow(word))) or number_in(word) is not None
+    return (numeral := numeral_in(word)) is not None and not is_word(numeral.unit)
 
 
 def advice_on(word: str, dialect: Dialect) -> str:
-    """Advise on a word that stands among numbers, with the options that would make it one."""
+    """Advise on a word that stands among numbers, and is not one like them."""
     if not dialect.is_of_file:
         return "Convert such cells to numbers or NaN, or name the column in categorical= or drop=."
-    readings: dict[float, str] = {}
-    for options, notation in _NOTATIONS.items():
-        if (number := number_in(word, notation)) is not None:
-            readings.setdefault(number, f"{options} reads it as {number:.15g}")
-    if readings:
-        return f"Say how the file writes numbers: {', and '.join(readings.values())}."
-    if looks_numeric(word):
-        return (
-            "Write numbers without units or currency signs, "
-            "or name the column in --categorical or --drop."
-        )
+    if (numeral := numeral_in(word)) and numeral.unit:
+        return "Write the whole column in one unit, or name it in --categorical or --drop."
+    if numeral:
+        return f"The options make {dialect.point!r} the decimal mark. Leave them out, or mend it."
     return (
         "If it marks a missing value, give it to --missing. "
         "If the column holds categories, name it in --categorical."
@@ -166,10 +155,6 @@ def first_twins(words: Iterable[str]) -> tuple[str, str] | None:
     return next(((twin, word) for twin, word in pairs if twin != word), None)
 
 
-def _narrow(word: str) -> str:
-    return word if word.isascii() else word.translate(_FROM_FULL_WIDTH)
-
-
 def _text(cell: Any) -> str:
     if isinstance(cell, str):
         return str(cell)
@@ -182,21 +167,3 @@ def _text(cell: Any) -> str:
     elif isinstance(cell, np.datetime64):
         return str(np.datetime_as_string(cell, "auto"))
     return str(int(cell) if isinstance(cell, float | np.floating) and cell.is_integer() else cell)
-
-
-@cache
-def _number_pattern(point: str, thousands: str | None) -> re.Pattern[str]:
-    """Make the pattern of a number. Thousands marks must stand in threes, or as for lakhs."""
-    whole, dot = r"\d+", re.escape(point)
-    if thousands:
-        mark = f"[{_THOUSANDS_MARKS.get(thousands, thousands)}]"
-        whole = rf"(\d+|[1-9]\d{{0,2}}({mark}\d{{2,3}})*{mark}\d{{3}})"
-    digits = rf"({whole}({dot}\d*)?|{dot}\d+)(e[-+]?\d+)?"
-    return re.compile(rf"[-+\u2212]?({digits}|inf(inity)?)", re.ASCII | re.IGNORECASE)
-
-
-@cache
-def _to_plain(point: str, thousands: str | None) -> dict[int, int | None]:
-    """Make the table that translates a number in this notation to Python's."""
-    marks = _THOUSANDS_MARKS.get(thousands, thousands) if thousands else ""
-    return str.maketrans(f"{point}\u2212", ".-", marks)

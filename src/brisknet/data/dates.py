@@ -1,79 +1,87 @@
-"""Dates in any usual spelling, as seconds since 1970 in UTC.
+"""Columns of dates: recognising one, and settling what its cells leave open.
 
-One pattern cuts each cell into its day, its minute of the day and its seconds. Days and minutes
-recur where timestamps do not, so each is parsed once. A column may mix spellings: only the order
-of day and month is decided for the whole column, by `order_in`.
+A column may mix spellings. Only the order of day and month, and the century of two-digit years,
+are decided for the whole column.
 """
 
 import re
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.config.requests import DateOrder
+from brisknet.data.codes import words_of
+from brisknet.data.date_spellings import (
+    DAY,
+    FIRST_SHORT_YEAR,
+    SERIALS,
+    SHORT_MONTH,
+    USUAL_SERIALS,
+    count_of_time,
+    full_year_of,
+    parse,
+    period_seconds,
+    spelling_of_digits,
+    year_first,
+)
 from brisknet.data.table import Column
 
+_Result = TypeVar("_Result")
+
 _SAMPLE_ROWS = 200
-_LONGEST_DATE = 200
-"""In characters. The time that `_PARTS` takes can grow with the square of a text's length."""
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d", re.ASCII)
 _MAYBE_DATE = re.compile(
     r"""([a-z]+,?\ )? (
         \d{4}([-/.])\d\d?\3\d | \d{8}T\d{4}
       | \d\d?([-/])\d\d?\4\d\d | \d\d?\.\ ?\d\d?\.\ ?\d{4} | \d\d\.\d\d\.\d\d  # not 1.2.10
+      | \d{8}\ \d\d?:\d\d | \d{4}[年년]
       | [-\w./ ]{0,6} (jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) .*\d\d
     )""",
     re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
-
-_PARTS = re.compile(
-    r"""( (?: [^\s,T]*+ . )*? [^\s,T]*+ )  # the day
-    (?: (?<!S) [\s,T]++ (?: AT \s++ )?  # but not the T of 1ST
-        (?: (\d\d?:[0-5]\d) (?: :([0-5]\d) )? | (\d\d[0-5]\d) ([0-5]\d) (?!\d) )  # or 070509
-        (?: [.,] (\d{1,6}) \d* )?
-        (.*)  # AM or PM, and the zone
-    )?""",
-    re.DOTALL | re.VERBOSE,
+_SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
+_NUMBER = re.compile(r"\d{1,14}(\.\d+)?", re.ASCII)
+_OF_DATES = frozenset(words_of("date dates datum fecha dob dt datetime birthday birthdate"))
+_OF_PERIODS = frozenset(
+    words_of("day month period time timestamp week ym yearmonth yyyymm yyyymmdd")
 )
-_AFTER_CLOCK = re.compile(r"([AP]M)?(?:([-+])(\d\d):?(\d\d)?(?::(\d\d))?(?<!:))?Z?", re.ASCII)
-_NO_PART_OF_A_DAY = re.compile(
-    r"""^(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,?[ ] | (?<=\d)(?:ST|ND|RD|TH)\b
-    | (?<=[A-Z]{3})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)\b""",
-    re.ASCII | re.VERBOSE,
-)
-_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
-_FIELDS = {
-    "Y": r"(?P<year>\d{4})",
-    "y": r"(?P<year>\d{1,4})",
-    "m": r"(?P<month>\d\d?+)",
-    "b": f"(?P<month>{'|'.join(_MONTHS)})",
-    "d": r"(?P<day>\d\d?)",
-}
-_DAY_FORMATS = {
-    order: [
-        re.compile(each.translate(str.maketrans(_FIELDS)), re.ASCII)
-        for each in ("Y m d", " ".join(order), "d b y", "b d y", "Y b d", "Ymd", "b Y")
-    ]
-    for order in ("dmy", "mdy")
-}
-"""As with strptime, and a space stands for any punctuation."""
-_FIRST_SHORT_YEAR = 1969
+_OF_BIRTH = re.compile(r"birth|\b(born|dob|bday)\b|geburt|naissance|nacimiento")
+_FEWEST_UNNAMED = 12
+"""So many different numbers are not all valid dates by chance."""
 
 
 def holds_dates(column: Column) -> bool:
     """Tell whether most cells are dates. A stray word is then reported, and makes no categories."""
-    if column.cells.dtype.kind in "biufmM":
+    if column.cells.dtype.kind in "bmM":
         return column.cells.dtype.kind == "M"
+    if column.cells.dtype.kind in "iuf":
+        return _are_dates(column.name, np.ma.compressed(_sample(column.cells)).astype(float))
     words, codes = column.words
     codes = codes[codes != words.index(None)] if None in words else codes
-    sample = [words[code] or "" for code in codes[:: len(codes) // _SAMPLE_ROWS + 1]]
+    sample = [words[code] or "" for code in _sample(codes)]
+    if all(word.isascii() and word.isdigit() and len(word) < 15 for word in sample):
+        return _are_dates(column.name, np.array(sample, float))
     likely = [word for word in sample if _MAYBE_DATE.match(word)]
-    if 2 * len(likely) <= len(sample):
-        return False
-    parsed = np.isfinite(_parse(likely, "dmy")) | np.isfinite(_parse(likely, "mdy"))
-    return bool(2 * parsed.sum() > len(sample))
+    parsed = np.isfinite(parse(likely, "dmy")) | np.isfinite(parse(likely, "mdy"))
+    return bool(2 * parsed.sum() > len(sample)) or _are_periods(sample)
+
+
+def are_numbers(column: Column) -> bool:
+    """Tell whether a column of dates is written in numbers, such as 20240131."""
+    return column.cells.dtype.kind != "M" and column.holds_numbers()
+
+
+def first_year(column: Column, low: float, high: float) -> int | None:
+    """Choose the hundred years that two digits stand for, around a range of dates in seconds."""
+    least, most = (1970 + int(each // (365.2425 * DAY)) for each in (low, high))
+    if most > _this_year() + 100:  # such as 9999, for never
+        return None
+    first = max((least + most) // 2 - 49, most - 99)
+    return min(first, max(most, _this_year()) - 99) if _is_of_birth(column) else first
 
 
 def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | None:
@@ -81,9 +89,9 @@ def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | Non
 
     The cells decide if they can, then the dialect, and then what was `learnt` from another file.
     """
-    if column.cells.dtype.kind in "biufmM":
+    if column.cells.dtype.kind in "bmM":
         return None
-    words, codes = column.words
+    words, codes = _spelt_out(column), column.words[1]
     witnesses = _witnesses(words)
     if "dmy" in witnesses and "mdy" in witnesses:
         first, second = sorted((witnesses["dmy"], witnesses["mdy"]))
@@ -96,6 +104,9 @@ def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | Non
         return "dmy" if "dmy" in witnesses else "mdy"
     if not witnesses:
         return None
+    elsewhere = _witnesses(_spelt_out(column.whole)) if column.find_whole else {}
+    if ("dmy" in elsewhere) != ("mdy" in elsewhere):
+        return "dmy" if "dmy" in elsewhere else "mdy"
     order = column.dialect.date_order or learnt
     if order is None and "either" in witnesses:
         remedy = "Convert the column to a type for dates."
@@ -109,86 +120,146 @@ def order_in(column: Column, learnt: DateOrder | None = None) -> DateOrder | Non
     return order
 
 
-def seconds(column: Column, order: DateOrder | None = None) -> NDArray[np.float64]:
+def seconds(
+    column: Column, order: DateOrder | None = None, first_year: int | None = None
+) -> NDArray[np.float64]:
     """Convert a column of dates to seconds, with NaN where one is missing.
 
-    A time without a zone counts as UTC. `order` is what training learnt.
+    A time without a zone counts as UTC. `order` is what training learnt, and `first_year` is the
+    earliest that two digits stand for. Without it, the column's years are kept together.
     """
     if column.cells.dtype.kind == "M":
         since = (np.ma.getdata(column.cells) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return np.where(np.ma.getmaskarray(column.cells), np.nan, since)
-    if order not in column.parsed_dates:
-        column.parsed_dates[order] = _seconds_of_words(column, order)
-    return column.parsed_dates[order][column.words[1]]
+    order = _remembered(column, ("order", order), lambda: order_in(column, order) or "dmy")
+    _, short_years = _parsed(column, order, FIRST_SHORT_YEAR)
+    if first_year is None and short_years:
+        seen = short_years | _parsed(column.whole, order, FIRST_SHORT_YEAR)[1]
+        first_year = _likely_first_year(column, seen)
+    if not first_year or all(
+        full_year_of(it, first_year) == full_year_of(it) for it in short_years
+    ):
+        first_year = FIRST_SHORT_YEAR
+    parsed, _ = _parsed(column, order, first_year)
+    _refuse_strays(column, parsed)
+    return parsed[column.words[1]]
 
 
-def _seconds_of_words(column: Column, order: DateOrder | None) -> NDArray[np.float64]:
+def _remembered(column: Column, key: object, make: Callable[[], _Result]) -> _Result:
+    if key not in column.parsed_dates:
+        column.parsed_dates[key] = make()
+    return cast(_Result, column.parsed_dates[key])
+
+
+def _parsed(
+    column: Column, order: DateOrder, first_year: int
+) -> tuple[NDArray[np.float64], set[int]]:
+    """Give the seconds of each of a column's words, and the years that have only two digits."""
+
+    def make() -> tuple[NDArray[np.float64], set[int]]:
+        short_years = set[int]()
+
+        def full_year(year: int) -> int:
+            short_years.add(year)
+            return full_year_of(year, first_year)
+
+        return parse(_spelt_out(column), order, full_year), short_years
+
+    return _remembered(column, (order, first_year), make)
+
+
+def _likely_first_year(column: Column, short_years: set[int]) -> int:
+    """Cut the circle of a hundred years at its widest gap, and lay the rest around the present."""
+    now, years = _this_year(), sorted(short_years)
+    gap, first = max(((b - a - 1) % 100, b) for a, b in pairwise([years[-1], *years]))
+    if _is_of_birth(column) or gap < 5:
+        return now - 99
+    half = (99 - gap) // 2
+    return full_year_of(first + half, now - 80) - half
+
+
+def _this_year() -> int:
+    return datetime.now(UTC).year
+
+
+def _is_of_birth(column: Column) -> bool:
+    return bool(_OF_BIRTH.search(" ".join(words_of(column.name))))
+
+
+def _sample(cells: NDArray[Any]) -> NDArray[Any]:
+    return cells[:: len(cells) // _SAMPLE_ROWS + 1]
+
+
+def _are_dates(name: str, numbers: NDArray[np.float64]) -> bool:
+    """Tell whether numbers are dates without punctuation, or a spreadsheet's counts of days."""
+    numbers = numbers[~np.isnan(numbers) & (numbers != 0)]
+    if not len(numbers) or not USUAL_SERIALS[0] < numbers.max() < 1e14:
+        return False
+    named = set(words_of(name))
+    is_a_date = bool(named & _OF_DATES) and not named & {"to", "since", "days"}
+    if USUAL_SERIALS[0] < np.median(numbers) < USUAL_SERIALS[1]:
+        return is_a_date and bool(numbers.min() > SERIALS[0] and numbers.max() < SERIALS[1])
+    if (numbers != numbers.round()).any() or numbers.min() < 1e5:
+        return False
+    is_named = is_a_date or bool(named & _OF_PERIODS) or bool(_OF_BIRTH.search(name.lower()))
+    words = {str(int(each)) for each in numbers}
+    if not is_named and (len(words) < _FEWEST_UNNAMED or not all(map(year_first, words))):
+        return False
+    spell = spelling_of_digits(words) if is_a_date else year_first
+    spelt = [spell(each) or "" for each in words]
+    valid = np.isfinite(parse(spelt, "dmy")) | np.isfinite(parse(spelt, "mdy"))
+    return bool(valid.mean() > 0.9 if is_a_date else valid.all())
+
+
+def _are_periods(sample: list[str]) -> bool:
+    """Tell whether words are months, quarters or weeks, and not seasons or days of some year."""
+    words = {word.upper() for word in sample}
+    if all(short := [SHORT_MONTH.fullmatch(word) for word in words]):
+        months, years = ({it[part] for it in short if it} for part in ("month", "year"))
+        are_days = max(years) <= "31" and len(years) > 3 and (len(months) < 4 or max(years) > "29")
+        return not are_days
+    seasons = [_SEASON.fullmatch(word) for word in words]
+    if all(each and int(each[2]) == int(each[1]) + 1 for each in seasons):
+        return False
+    return sum(not np.isnan(period_seconds(word)) for word in words) > 0.9 * len(words)
+
+
+def _spelt_out(column: Column) -> list[str]:
+    """Give a column's words, with those that are numbers or bare months written as full dates."""
+
+    def spell_out() -> list[str]:
+        words = [word or "" for word in column.words[0]]
+        if all(SHORT_MONTH.fullmatch(word.upper()) for word in words if word):
+            return [word and f"1 {word[:3]} {word[-2:]}" for word in words]
+        numbers = {word for word in words if _NUMBER.fullmatch(word)}
+        spell = spelling_of_digits(numbers)
+        spelt = {word: spell(word) or count_of_time(float(word)) or word for word in numbers}
+        return [spelt.get(word, word) for word in words] if numbers else words
+
+    return _remembered(column, "spelt", spell_out)
+
+
+def _refuse_strays(column: Column, parsed: NDArray[np.float64]) -> None:
+    """Refuse the first word that is no date. A zero stands for none, as databases write it."""
     words, codes = column.words
-    parsed = _parse([word or "" for word in words], order_in(column, order) or "dmy")
     remedy = "give it to --missing" if column.dialect.is_of_file else "replace it with None"
     for code in np.flatnonzero(~np.isfinite(parsed)):
-        if word := words[code]:
+        if (word := words[code]) and (word.strip("0-/:. ") or "0" not in word):
             raise column.error(
                 codes == code,
                 f"{word[:60]!r} is not a date. Write it as in 2024-01-31 or 2024-01-31 23:59:00, "
                 f"or, if it marks a missing value, {remedy}.",
             )
-    return parsed
 
 
-def _witnesses(words: Sequence[str | None]) -> dict[str, int]:
+def _witnesses(words: Sequence[str]) -> dict[str, int]:
     """Find the first word that reads only as dmy, only as mdy, as either, and alike both ways."""
     witnesses: dict[str, int] = {}
     for code, word in enumerate(words):
-        if word and (match := _DAY_AND_MONTH.match(word)):
+        if match := _DAY_AND_MONTH.match(word):
             first, second = int(match[1]), int(match[3])
             if max(first, second) <= 12:
                 witnesses.setdefault("same" if first == second else "either", code)
             elif min(first, second) <= 12 and max(first, second) <= 31:
                 witnesses.setdefault("dmy" if first > 12 else "mdy", code)
     return witnesses
-
-
-def _parse(words: Sequence[str], order: DateOrder) -> NDArray[np.float64]:
-    """Give each word's seconds, to the microsecond, or NaN if it is no date."""
-    day_of, clock_of = cache(partial(_day_seconds, order)), cache(_clock_seconds)
-
-    def moment(word: str) -> float:
-        if len(word) > _LONGEST_DATE or not (found := _PARTS.fullmatch(word.upper())):
-            return np.nan
-        day, clock, second, compact_clock, compact_second, fraction, rest = found.groups("")
-        whole = clock_of(clock or compact_clock, rest) + int(second or compact_second or 0)
-        if not fraction:
-            return day_of(day) + whole
-        return day_of(day) + (whole * 1e6 + int(fraction.ljust(6, "0"))) / 1e6
-
-    return np.fromiter(map(moment, words), np.float64, len(words))
-
-
-def _day_seconds(order: DateOrder, text: str) -> float:
-    tidied = re.sub("[-/., ]+", " ", _NO_PART_OF_A_DAY.sub("", " ".join(text.split()))).strip()
-    matches = (each.fullmatch(tidied) for each in _DAY_FORMATS[order])
-    if not (found := next(filter(None, matches), None)):
-        return np.nan
-    year, month, day = int(found["year"]), found["month"], found.groupdict().get("day", "1")
-    if len(found["year"]) <= 2:
-        year = _FIRST_SHORT_YEAR + (year - _FIRST_SHORT_YEAR) % 100
-    month = month if month.isdigit() else str(_MONTHS.index(month) + 1)
-    try:
-        return float(np.datetime64(f"{year:04}-{month:0>2}-{day:0>2}", "s").astype(np.int64))
-    except ValueError:
-        return np.nan
-
-
-def _clock_seconds(clock: str, rest: str) -> float:
-    """Convert hours and minutes, with the AM or PM and the zone in `rest`, to seconds in UTC."""
-    if not (found := _AFTER_CLOCK.fullmatch(re.sub(r"\s|UTC|GMT", "", rest))):
-        return np.nan
-    half, sign, *zone = found.groups("")
-    hour, minute = divmod(int(clock.replace(":", "") or 0), 100)
-    if hour not in (range(1, 13) if half else range(24)):
-        return np.nan
-    if half:
-        hour = hour % 12 + 12 * (half == "PM")
-    offset = sum(int(each or 0) * unit for each, unit in zip(zone, (3600, 60, 1)))
-    return 3600 * hour + 60 * minute - int(f"{sign}1") * offset

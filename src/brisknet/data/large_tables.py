@@ -1,14 +1,14 @@
 """Tables that are too large to hold, and are read a piece at a time.
 
 A `PiecedTable` reads any run of rows from a Parquet or .npy file, or from the scratch file into
-which a large CSV file was parsed. Training then takes two passes over it. `survey` keeps a sample,
-from which the encoding is learnt. Then `encoded` turns each piece into inputs, unless `in_place`
-finds that kernels can read the file where it lies.
+which a large CSV or JSON file was parsed. Training then takes two passes over it. `survey` keeps
+a sample, from which the encoding is learnt. Then `encoded` turns each piece into inputs, unless
+`in_place` finds that kernels can read the file where it lies.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,7 @@ from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.features import Features, RawRows
 from brisknet.data.label_files import add_targets
 from brisknet.data.primitives import Squashed, Standardised
-from brisknet.data.readers import format_of
-from brisknet.data.readers.delimited import open_delimited
+from brisknet.data.readers import format_of, open_grid
 from brisknet.data.readers.numpy_files import columns_of, mapped_array
 from brisknet.data.readers.opening import unpacked_size
 from brisknet.data.readers.parquet import PARQUET_SUFFIXES, ParquetFile
@@ -39,6 +38,7 @@ _PIECES_HELD = 16
 _FEWEST_ROWS, _MOST_ROWS = 256, 1 << 18
 _INPUT_BYTES, _TEXT_BYTES = 4, 32
 _FEWEST_SAMPLED = 2000
+_OVERVIEW_RUNS, _OVERVIEW_ROWS = 32, 64
 _CELLS_IN_CACHE = 1 << 16
 _WORTH_A_LOOP = 4096
 
@@ -61,19 +61,19 @@ class PiecedTable:
         cls, path: Path, as_text: Collection[str], dialect: Dialect
     ) -> "PiecedTable | None":
         """Open a table's file if it is too large to hold, and of a format that need not be."""
-        if format_of(path, dialect) != "delimited":
+        if format_of(path, dialect) not in ("delimited", "json"):
             table = cls.of_file(path, dialect)
             return table if table is not None and table.is_large else None
         if unpacked_size(path) <= most_bytes_held():
             return None
         inform(f"{path} is large, so it is parsed once, into a scratch file.")
-        columns, remarks = open_delimited(path, dialect).spool(as_text)
+        columns, written, remarks = open_grid(path, dialect).spool(as_text)
         if not (length := max(map(len, columns.values()), default=0)):
             raise BrisknetError(f"{path} has no data rows")
 
         def read(rows: slice) -> Table:
             cells = {name: each[rows] for name, each in columns.items()}
-            return Table(str(path), cells, dialect=dialect, remarks=remarks)
+            return Table(str(path), cells, dialect=written, remarks=remarks)
 
         stored = sum(each.stored_bytes for each in columns.values())
         return cls(str(path), length, read, stored_row_bytes=stored // length)
@@ -121,8 +121,24 @@ class PiecedTable:
     def piece(self, rows: slice) -> Table:
         """Read some rows as a table whose messages name rows by their places in the file."""
         table, places = self.read(rows), range(len(self))[rows]
-        table.columns = {name: replace(each, places=places) for name, each in table.columns.items()}
+        table.columns = {
+            name: replace(each, places=places, find_whole=partial(self._overview_of, name))
+            for name, each in table.columns.items()
+        }
         return table
+
+    def _overview_of(self, name: str) -> Column:
+        return self._overview[name]
+
+    @cached_property
+    def _overview(self) -> dict[str, Column]:
+        """Runs of rows from all over the table, for what one piece's cells may leave open."""
+        step = max(len(self) // _OVERVIEW_RUNS, _OVERVIEW_ROWS)
+        starts = dict.fromkeys([*range(0, len(self), step), max(len(self) - _OVERVIEW_ROWS, 0)])
+        runs = [self.piece(slice(start, start + _OVERVIEW_ROWS)).columns for start in starts]
+        return {
+            name: replace(_joined([run[name] for run in runs]), find_whole=None) for name in runs[0]
+        }
 
     def pieces(self, floats_made: int = 0) -> Iterator[Table]:
         """Read all the rows, in smaller pieces the more floats will be made of each row."""
@@ -301,7 +317,7 @@ class _Scaled:
         plain = {
             source.name: column
             for source, column in encoding.find(table)
-            if source.holds == "numeric" and _is_plain(column) and not source.missing
+            if source.takes_numbers_as_given and _is_plain(column)
         }
         self.primitives: list[Standardised | Squashed] = []
         self.inputs, others = np.zeros(encoding.width, bool), []

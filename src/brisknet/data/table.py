@@ -1,11 +1,14 @@
 """Tables of named columns from any source, and each column's cells as numbers or as words."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from decimal import Decimal
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import count
 from typing import Any
 from unicodedata import normalize
@@ -18,10 +21,12 @@ from brisknet.data.cells import (
     TRUTHS,
     Dialect,
     advice_on,
-    looks_numeric,
     number_in,
+    spelling_of,
     word_for,
 )
+from brisknet.data.codes import are_codes, has_code_na
+from brisknet.data.notation import Numerals, Point
 from brisknet.errors import BrisknetError
 
 MOST_COLUMNS = 10_000
@@ -30,7 +35,7 @@ SINGLE_COLUMN_HINT = (
     "name it with --sep, as in --sep space."
 )
 
-_MOST_CODES = 30
+_BETWEEN_WORDS = re.compile(r"(?<=\D)[-\s_.()\[\]]+|(?<=\d)[-\s_.()\[\]]++(?!\d)|^[\s_]+")
 _NESTED = (list, tuple, set, dict, np.ndarray)
 
 
@@ -47,9 +52,38 @@ class Column:
     dialect: Dialect = PLAIN
     places: range | NDArray[np.int64] | None = None
     """Which of the source's rows these are, if not all."""
+    find_whole: Callable[[], "Column"] | None = None
+    """Gives the column that these are some rows of, or a sample from all over it."""
+    keeps_na: bool | None = None
+    """Whether the text NA is a value, and not a gap. By default the other cells decide."""
+
+    @property
+    def whole(self) -> "Column":
+        """All the rows, which settle what these leave open, so that every part reads alike."""
+        return self.find_whole() if self.find_whole else self
 
     def part(self, rows: slice | NDArray[np.intp]) -> "Column":
-        return replace(self, cells=self.cells[rows], places=self.places_in_source(rows))
+        cells, places = self.cells[rows], self.places_in_source(rows)
+        whole = self.find_whole or (lambda: self)
+        return replace(self, cells=cells, places=places, find_whole=whole)
+
+    def changed(self, **changes: Any) -> "Column":
+        """Give the same cells with another dialect, say, which then holds for the whole too."""
+        if self.find_whole:
+            changes["find_whole"] = cache(lambda own=dict(changes): self.whole.changed(**own))
+        cells = _without_marks(self.cells, changes.get("dialect", PLAIN))
+        return replace(self, cells=cells, **changes)
+
+    def with_na(self, is_a_value: bool) -> "Column":
+        """Settle whether the text NA is a value, as a model that was trained on it knows."""
+        if not self.is_text or is_a_value == ("NA" in self.words[0]):
+            return self
+        return self.changed(keeps_na=is_a_value)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the cells are text or objects, and not numbers or times of NumPy's."""
+        return self.cells.dtype.kind not in "biufmM"
 
     def places_in_source(self, rows: slice | NDArray[np.intp] = slice(None)) -> Any:
         """Give the numbers that some of these rows have in the source, counting from 0."""
@@ -58,18 +92,20 @@ class Column:
             return places[rows]
         return places.start + rows if isinstance(places, range) else places[rows]
 
-    def numbers(self, allow_infinite: bool = False) -> NDArray[np.float64]:
+    def numbers(
+        self, allow_infinite: bool = False, point: Point | None = None
+    ) -> NDArray[np.float64]:
         """Give the cells as numbers, with NaN where missing, or refuse the first that is none.
 
-        True is 1, and a duration or a time of day is its seconds.
+        True is 1, and a duration or a time of day is its seconds. `point` is the decimal mark of
+        such cells as 1,234, in place of the column's own.
         """
         if self.cells.dtype.kind in "biuf":
             numbers = np.ma.filled(self.cells.astype(np.float64, copy=False), np.nan)
         elif self.cells.dtype.kind == "m":
             numbers = np.ma.filled(self.cells / np.timedelta64(1, "s"), np.nan)
         else:
-            words, codes = self.words
-            numbers = np.array([self._number(*each) for each in enumerate(words)], float)[codes]
+            numbers = self._numbers_of_spellings(point or self.point)[self.spellings[1]]
         if not allow_infinite and np.isinf(numbers).any():
             raise self.error(np.isinf(numbers), "the value is infinite")
         return np.asarray(numbers)
@@ -80,12 +116,38 @@ class Column:
 
         They are in the order in which they first occur.
         """
-        cells, codes = self._distinct_cells()
-        words, places = distinct([word_for(cell, self.dialect) for cell in cells])
-        return words, places[codes]
+        words, places = distinct(self._word_of_each_spelling)
+        return words, places[self.spellings[1]]
 
     @cached_property
-    def parsed_dates(self) -> dict[str | None, NDArray[np.float64]]:
+    def numerals(self) -> Numerals:
+        """The `spellings` as numbers."""
+        (cells, codes), words = self.spellings, self._word_of_each_spelling
+        read = [word and TRUTHS.get(word, _to_parse(cell)) for cell, word in zip(cells, words)]
+        return Numerals(read, np.bincount(codes, minlength=len(cells)))
+
+    @cached_property
+    def settled_point(self) -> Point | None:
+        """The decimal mark that the user gave, or that the column's own cells leave no doubt of."""
+        if self.dialect.stated:
+            return self.dialect.stated
+        shown = self.numerals.shown
+        if not shown and self.numerals.are_ambiguous.any():
+            shown = self.whole.numerals.shown
+        return next(iter(shown)) if len(shown) == 1 else None
+
+    @cached_property
+    def point(self) -> Point | None:
+        """The decimal mark of a column of text, or None if nothing in the file tells."""
+        if self.settled_point or not self.numerals.are_ambiguous.any():
+            return self.settled_point
+        numerals = self.whole.numerals if self.whole.numerals.are_ambiguous.any() else self.numerals
+        if numerals.shown:  # both marks
+            return None
+        return self.dialect.shown or numerals.likely_point(doubts_points=self.dialect.sep == ";")
+
+    @cached_property
+    def parsed_dates(self) -> dict[Any, Any]:
         """What `dates` has made of the words, since learning and encoding both ask."""
         return {}
 
@@ -93,13 +155,13 @@ class Column:
         """Tell whether most cells are numbers. A stray word is then reported, as no category."""
         if self.cells.dtype.kind in "biufmM":
             return self.cells.dtype.kind != "M"
-        words, codes = self.words
-        present = np.array([word is not None for word in words])
-        numeric = np.array([word is not None and looks_numeric(word) for word in words])
-        # A few recurring numbers among words are more likely codes than measurements.
-        are_codes = numeric.sum() <= _MOST_CODES and 2 * numeric.sum() <= numeric[codes].sum()
-        share = 0.9 if are_codes or numeric.sum() <= 2 else 0.5
-        return bool(numeric[codes].sum() >= share * present[codes].sum())
+        (cells, codes), words = self.spellings, self._word_of_each_spelling
+        counts = np.bincount(codes, minlength=len(cells)) * [word is not None for word in words]
+        numeric = self.numerals.are_numbers & [word not in TRUTHS for word in words]
+        if 2 * counts[numeric].sum() < counts.sum():
+            return False
+        others = {word for word, is_number in zip(words, numeric) if word and not is_number}
+        return not are_codes(self.name, counts[numeric], others, counts.sum(), self.numerals.unit)
 
     def holds_booleans(self) -> bool:
         if self.cells.dtype.kind in "biufmM":
@@ -119,17 +181,52 @@ class Column:
         row = int(self.places_in_source()[int(where.argmax())]) + 1
         return BrisknetError(f"{self.source}, column {self.name!r}, data row {row}: {problem}")
 
-    def _number(self, code: int, word: str | None) -> float:
-        if word is None:
-            return np.nan
-        if word in TRUTHS:
-            return TRUTHS[word]
-        if (number := number_in(word, self.dialect)) is None:
+    def _numbers_of_spellings(self, point: Point | None) -> NDArray[np.float64]:
+        (cells, codes), numerals = self.spellings, self.numerals
+        numbers = numerals.values(point or ".", strictly=bool(self.dialect.stated))
+        is_present = np.array([word is not None for word in self._word_of_each_spelling], bool)
+        if (strays := np.isnan(numbers) & is_present).any():
+            word = spelling_of(cells[code := int(strays.argmax())])
             problem = f"{word[:60]!r} is not a number. {advice_on(word, self.dialect)}"
-            raise self.error(self.words[1] == code, problem)
-        return number
+            raise self.error(codes == code, problem)
+        if point is None and numerals.are_ambiguous.any():
+            raise self._ambiguity(int(numerals.are_ambiguous.argmax()))
+        return np.ma.filled(_without_marks(numbers, self.dialect), np.nan)
 
-    def _distinct_cells(self) -> tuple[list[Any], NDArray[np.intp]]:
+    def _ambiguity(self, code: int) -> BrisknetError:
+        first, second = (f"{self.numerals.values(each)[code]:.15g}" for each in (".", ","))
+        remedy = "Convert the column to numbers."
+        if self.dialect.is_of_file:
+            remedy = 'Give --decimal "." for the first, or --decimal "," for the second.'
+        cells, codes = self.spellings
+        return self.error(
+            codes == code,
+            f"{spelling_of(cells[code])!r} may be {first} or {second}, and no other number tells "
+            f"which. {remedy}",
+        )
+
+    @cached_property
+    def _word_of_each_spelling(self) -> list[str | None]:
+        cells = self.spellings[0]
+        words = [word_for(cell, self.dialect) for cell in cells]
+        gaps = [place for place, word in enumerate(words) if word is None]
+        nas = [place for place in gaps if spelling_of(cells[place]) == "NA"]
+        if nas and "NA" not in self.dialect.missing and self._takes_na_for_a_value(words):
+            for place in nas:
+                words[place] = "NA"
+        return words
+
+    def _takes_na_for_a_value(self, words: list[str | None]) -> bool:
+        if self.keeps_na is not None:
+            return self.keeps_na
+        if self.find_whole:
+            words = self.whole.words[0]
+        others = [word for word in words if word not in (None, "NA") and word]
+        return has_code_na(self.name, others, self.declared_categorical)
+
+    @cached_property
+    def spellings(self) -> tuple[list[Any], NDArray[np.intp]]:
+        """The distinct cells as they are, and each row's place among them."""
         if self.cells.dtype.kind in "biufmM":  # sorting makes no Python object for each row
             values, codes = np.unique(np.ma.getdata(self.cells), return_inverse=True)
             codes[np.ma.getmaskarray(self.cells)] = len(values)
@@ -172,10 +269,12 @@ class Table:
         return next((len(column.cells) for column in self.columns.values()), 0)
 
     def __getitem__(self, name: str) -> Column:
-        """Find a column. Letter case and spaces only matter where they tell two columns apart."""
+        """Find a column. How its words are spelt only matters where that tells two apart."""
         if name in self.columns:
             return self.columns[name]
         alike = [each for each in self.columns if folded(each) == folded(name)]
+        if len(alike) > 1:
+            alike = [each for each in alike if each.casefold().split() == name.casefold().split()]
         if len(alike) == 1:
             return self.columns[alike[0]]
         raise BrisknetError(self.lack_of(name))
@@ -240,9 +339,16 @@ def distinct(cells: Collection[Any]) -> tuple[list[Any], NDArray[np.intp]]:
     return list(places), codes
 
 
+@lru_cache(4 * MOST_COLUMNS)
 def folded(name: str) -> str:
-    """Reduce a column's name to the form in which names are compared."""
-    return normalize("NFC", " ".join(name.split()).casefold())
+    """Reduce a name to the form in which Order Date, OrderDate and order_date are the same."""
+    return _BETWEEN_WORDS.sub("", normalize("NFC", " ".join(name.split()).casefold())) or name
+
+
+def _to_parse(cell: Any) -> str | float:
+    """Keep a cell that is a number already, and spell any other."""
+    is_number = isinstance(cell, float | np.floating | Decimal | timedelta | np.timedelta64)
+    return float(spelling_of(cell)) if is_number else spelling_of(cell)
 
 
 def _without_marks(cells: NDArray[Any], dialect: Dialect) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """A table's target columns, as the classes or quantities of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,12 +30,20 @@ class TargetColumns(NamedTuple):
     rows: NDArray[np.intp] | slice
 
     @classmethod
-    def among(cls, columns: list[Column], findings: Findings = AT_ONCE) -> "TargetColumns":
-        """Take the rows that have every target, and refuse a stray word among numbers."""
-        for each in columns:
-            if each.holds_numbers():
-                each.numbers()  # so that a stray word is reported, and does not become a class
-        return cls.present(columns, findings)
+    def among(
+        cls, columns: list[Column], findings: Findings = AT_ONCE, categorical: Collection[Any] = ()
+    ) -> "TargetColumns":
+        """Take the training rows that have every target. Some may be named as `categorical`."""
+        told = {folded(str(each)) for each in categorical}
+        prepared = [targets.to_learn(each, folded(each.name) in told) for each in columns]
+        return cls.present(prepared, findings)
+
+    @classmethod
+    def known(
+        cls, columns: list[Column], decoding: Decoding, findings: Findings = AT_ONCE
+    ) -> "TargetColumns":
+        """Take the rows that have every target of a model that exists."""
+        return cls.present([targets.to_score(each, decoding) for each in columns], findings)
 
     @classmethod
     def present(cls, columns: list[Column], findings: Findings) -> "TargetColumns":
@@ -78,7 +86,7 @@ class TargetColumns(NamedTuple):
 def targets_in(
     file: DataFile, table: Table, decoding: Decoding, names: Sequence[str]
 ) -> TargetColumns:
-    return TargetColumns.among(mark_targets(file, table, decoding, names))
+    return TargetColumns.known(mark_targets(file, table, decoding, names), decoding)
 
 
 def mark_targets(

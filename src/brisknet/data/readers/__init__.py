@@ -9,6 +9,8 @@ from brisknet.data.readers.arff import read_arff
 from brisknet.data.readers.delimited import open_delimited
 from brisknet.data.readers.excel import read_excel
 from brisknet.data.readers.fann import is_fann_data, read_fann_table
+from brisknet.data.readers.grid import Grid
+from brisknet.data.readers.json_records import open_json
 from brisknet.data.readers.libsvm import is_libsvm, read_libsvm
 from brisknet.data.readers.numpy_files import read_numpy
 from brisknet.data.readers.opening import format_suffix, naming_damage
@@ -16,12 +18,15 @@ from brisknet.data.readers.parquet import PARQUET_SUFFIXES, read_parquet
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 
-__all__ = ["Dialect", "format_of", "read_table"]
+__all__ = ["Dialect", "format_of", "open_grid", "read_table"]
 
-Format: TypeAlias = Literal["delimited", "excel", "parquet", "numpy", "arff", "libsvm", "fann"]
+Format: TypeAlias = Literal[
+    "delimited", "json", "excel", "parquet", "numpy", "arff", "libsvm", "fann"
+]
 
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv"), "delimited"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".xlsx", ".xlsm"), "excel"),
     **dict.fromkeys(PARQUET_SUFFIXES, "parquet"),
     **dict.fromkeys((".npy", ".npz"), "numpy"),
@@ -32,7 +37,7 @@ _UNREADABLE = {
     "Save the sheet as .xlsx or CSV.": ".xls .xlsb .ods .numbers",
     "Unpack it first.": ".zip .tar .tgz .bz2 .xz .zst .7z",
     "Loading a pickle can run code. Save the table as CSV or Parquet.": ".pkl .pickle",
-    "Save the table as CSV or Parquet.": ".json .jsonl .ndjson .xml .html .pdf .feather .arrow "
+    "Save the table as CSV or Parquet.": ".xml .html .pdf .feather .arrow "
     ".h5 .hdf5 .mat .sav .dta .sas7bdat .rds .rdata .db .sqlite",
 }
 
@@ -69,10 +74,15 @@ def format_of(path: Path, dialect: Dialect) -> Format:
     return "delimited"
 
 
+def open_grid(path: Path, dialect: Dialect) -> Grid:
+    """Give the rows of a CSV or JSON file, still unread."""
+    return (open_json if format_of(path, dialect) == "json" else open_delimited)(path, dialect)
+
+
 def _read(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
     match format_of(path, dialect):
-        case "delimited":
-            return open_delimited(path, dialect).read(as_text)
+        case "delimited" | "json":
+            return open_grid(path, dialect).read(as_text)
         case "excel":
             return read_excel(path, as_text, dialect)
         case "parquet":

@@ -5,20 +5,27 @@ that it is on. `grid` makes a table of the rows.
 """
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
+from statistics import mode
 
-from brisknet.data.cells import Dialect
+import numpy as np
+
+from brisknet.data.cells import Dialect, looks_numeric
+from brisknet.data.dates import holds_dates
 from brisknet.data.readers.grid import Grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import ENCODING_ADVICE, LONGEST_ROW, Lines, open_lines
+from brisknet.data.table import Column
 from brisknet.errors import BrisknetError
 
 _SEPARATORS = "\t;|,"
 """The comma loses a tie, since it also stands in names and numbers."""
+_RUN_OF_NUMBERS = re.compile(r"(?<!\S)(?:[-+]?[.,\d]++ ++)[-+]?[.,\d]++(?!\S)")
 _SAMPLE_LINES = 100
 _SAMPLE_CHARACTERS = 2**18
 
@@ -64,7 +71,8 @@ def _rows(path: Path, file: Lines, separator: str, skipped: int) -> Iterator[Row
             block_start += len(lines)
 
     lines = islice(chain.from_iterable(blocks()), skipped, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    spaced = map(_spaced, lines) if separator == " " else lines
+    reader = csv.reader(spaced, delimiter=separator, skipinitialspace=True, strict=True)
     first_line = row_start
     try:
         for cells in reader:
@@ -96,10 +104,57 @@ def _separator(path: Path, skipped: int, dialect: Dialect) -> str:
             if (size := size + len(line)) > _SAMPLE_CHARACTERS:
                 break
     best = max(_SEPARATORS, key=lambda separator: _agreement(lines, separator))
+    if _are_spaced(lines, best, dialect):
+        return " "
+    if best == "," and _are_one_column(lines, dialect):
+        return "\t"
     if 2 * _agreement(lines, best) > len(lines) or any(best in line for line in lines[:1]):
         in_numbers = best in (dialect.decimal, dialect.thousands) and best not in lines[0]
         return "\t" if in_numbers else best
     return "\t" if dialect.point == "," else ","
+
+
+def _spaced(line: str) -> str:
+    """Turn tabs into spaces."""
+    return line.replace("\t", " ").strip(" \n") + "\n"
+
+
+def _are_one_column(lines: list[str], dialect: Dialect) -> bool:
+    """Recognise a single name above numbers whose commas are their own, such as 1,5."""
+    is_named = dialect.header and len(lines) > 1 and "," not in lines[0]
+    return is_named and all(looks_numeric(line.strip()) for line in lines[1:])
+
+
+def _are_spaced(lines: list[str], rival: str, dialect: Dialect) -> bool:
+    """Tell whether spaces part the fields. They must give even rows with numbers of their own."""
+    lines = [each for each in lines if not each.startswith("#")] or lines
+    try:
+        rows = list(csv.reader(map(_spaced, lines), delimiter=" ", skipinitialspace=True))
+    except csv.Error:
+        return False
+    width = mode(map(len, rows or [[]]))
+    even = [(line, row) for line, row in zip(lines, rows) if len(row) == width]
+    is_named = dialect.header and bool(rows) and len(rows[0]) == width
+    if width < 2 or len(even) < max(0.8 * len(rows), _agreement(lines, rival)):
+        return False
+    if 2 * _agreement(lines, rival) > len(lines):  # a stray tab, or decimal commas
+        if len(even) < len(rows) or not _are_apart(even[-1][1], rival):
+            return False
+        is_uneven = rival == "\t" and _agreement(lines, rival) < len(lines)
+        return is_uneven or all(_RUN_OF_NUMBERS.search(line) for line in lines[1:] or lines)
+    if not is_named and all(_is_one_value(line.strip()) for line, _ in even):
+        return False
+    numbers = mode(sum(map(looks_numeric, row[:100])) for _, row in reversed(even))
+    return numbers >= (1 if is_named else 2)
+
+
+def _are_apart(cells: list[str], rival: str) -> bool:
+    return all(rival not in cell or looks_numeric(cell) for cell in cells) and rival != ";"
+
+
+def _is_one_value(text: str) -> bool:
+    """Recognise a number or a date with spaces in it."""
+    return looks_numeric(text) or holds_dates(Column("", "", np.array([text], object)))
 
 
 def _agreement(lines: list[str], separator: str) -> int:

@@ -7,17 +7,18 @@ part of a file reaches it before `_Workbook` has looked through it, without hold
 from array import array
 from collections.abc import Callable, Collection, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from string import ascii_uppercase, digits
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from xml.parsers import expat
 from xml.parsers.expat import ExpatError
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from brisknet.data.cells import Dialect
+from brisknet.data.notation import points_shown
 from brisknet.data.readers.grid import Grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import check_expansion, first_line
@@ -59,6 +60,7 @@ def read_excel(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
     except (fastexcel.FastExcelError, *_FAILURES) as error:
         raise BrisknetError(f"{path} cannot be read as a workbook: {first_line(error)}") from None
 
+    dialect = replace(dialect, shown="," if points_shown(_marked_texts(*views)) == {","} else None)
     as_written = partial(_cell, dialect.point)
 
     def rows() -> Iterator[Row]:
@@ -83,6 +85,13 @@ def _choose_sheet(path: Path, workbook: "_Workbook", wanted: str | None) -> "_Sh
         return found
     names = [each.name for each in sheets]
     raise BrisknetError(f"{path} has no sheet {wanted!r}. --sheet may be any of {names}.")
+
+
+def _marked_texts(texts: Any, _: Any, truths: Any) -> Iterator[str]:
+    """Give the text cells that may be numbers with a decimal mark."""
+    for text, truth in zip(texts.iter_columns(), truths.iter_columns()):
+        own = text.filter(truth.is_null()).drop_nulls()
+        yield from own.filter(own.str.contains(r"\d[.,]\d") & (own.str.len_chars() < 40)).unique()
 
 
 def _cell(point: str, text: str | None, number: float | None, truth: bool | None) -> str:

@@ -8,9 +8,9 @@ columns end up in memory, or in a scratch file if the table is too large to hold
 import re
 import struct
 from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import chain, compress, islice
 from math import isnan
@@ -20,7 +20,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.cells import MISSING_MARKS, Dialect, number_in
+from brisknet.data.cells import MISSING_MARKS, Dialect
+from brisknet.data.notation import points_shown
 from brisknet.data.readers.layout import Layout, Row, extent, quoted
 from brisknet.data.scratch import SpooledColumn, SpooledColumns
 from brisknet.data.table import Table, check_names, check_width, folded
@@ -41,8 +42,7 @@ _MOST_SPARE_FIELDS = 100
 _FLOATS_IN_A_CELL = 3
 """A cell takes eight bytes in the table, and four as an input."""
 _EXACT_INTEGERS = 2.0**53
-_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-_FRACTION = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
+_PADDED = re.compile(r"0\d+|\d+\.\d*[1-9]0+")
 
 
 @dataclass(frozen=True)
@@ -54,40 +54,86 @@ class Grid:
     dialect: Dialect
     separator: str | None = None
     """Of a text file's fields. A sheet has none."""
+    is_tidy: bool = False
+    """Whether a program made the rows, so that the first is the header and all others are data."""
 
     def read(self, as_text: Collection[str]) -> Table:
         """Read the table into memory. The columns `as_text` stay as they are written."""
-        gatherers, remarks = self._gather(as_text, None)
+        gatherers, dialect, remarks = self._gather(as_text, None)
         cells = {name: gatherers.pop(name).take() for name in list(gatherers)}
-        return Table(self.source, cells, dialect=self.dialect, remarks=remarks)
+        return Table(self.source, cells, dialect=dialect, remarks=remarks)
 
-    def spool(self, as_text: Collection[str]) -> tuple[dict[str, SpooledColumn], list[str]]:
-        """Read the table into a scratch file, and give its columns and its remarks."""
-        gatherers, remarks = self._gather(as_text, SpooledColumns())
-        return {name: each.spooled() for name, each in gatherers.items()}, remarks
+    def spool(
+        self, as_text: Collection[str]
+    ) -> tuple[dict[str, SpooledColumn], Dialect, list[str]]:
+        """Read the table into a scratch file, and give its columns, dialect and remarks."""
+        gatherers, dialect, remarks = self._gather(as_text, SpooledColumns())
+        return {name: each.spooled() for name, each in gatherers.items()}, dialect, remarks
 
     def _gather(
         self, as_text: Collection[str], scratch: SpooledColumns | None
-    ) -> tuple[dict[str, "_Gatherer"], list[str]]:
+    ) -> tuple[dict[str, "_Gatherer"], Dialect, list[str]]:
         """Gather every column. Those whose numbers turn out to be text take a second pass."""
         texts = set(map(folded, as_text))
+        dialect = replace(self.dialect, sep=self.separator, is_untyped=True)
         with self.open_rows() as rows:
             first = _Pass(self, rows, scratch)
             names = [name or f"column{place}" for place, name in enumerate(first.names)]
             check_names(self.source, names)
             are_texts = [folded(name) in texts for name in names]
-            if self.separator and self.dialect.decimal is None and self.dialect.thousands is None:
-                _refuse_doubtful_points(self, first.layout, are_texts)
-            gatherers = first.gather(dict(enumerate(are_texts)))
-        if late := [place for place, each in gatherers.items() if each.needs_spelling()]:
+            heads = {
+                place: set(column)
+                for place, column in enumerate(first.layout.columns)
+                if first.layout.numeric[place] and not are_texts[place]
+            }
+            shown = points_shown(set().union(*heads.values()) if self.separator else ())
+            dialect = replace(
+                dialect, shown=next(iter(shown)) if len(shown) == 1 else dialect.shown
+            )
+            for place, cells in heads.items():
+                are_texts[place] = _are_labels(cells)
+            is_open = bool(self.separator) and not (shown or dialect.stated)
+            gatherers = first.gather(dict(enumerate(are_texts)), dialect, is_open)
+        late = {place for place, each in gatherers.items() if each.needs_spelling()}
+        late |= {it for it in heads if not are_texts[it] and _are_labels(first.tail_of(it))}
+        if is_open:
+            dialect, doubtful = self._settled(dialect, heads, gatherers)
+            late |= doubtful
+        if late:
             with self.open_rows() as rows:
-                gatherers |= _Pass(self, rows, scratch).gather(dict.fromkeys(late, True))
+                gatherers |= _Pass(self, rows, scratch).gather(dict.fromkeys(late, True), dialect)
         kept = {
             name: gatherers[place]
             for place, name in enumerate(names)
             if first.names[place] or not self.dialect.header or not gatherers[place].is_empty()
         }
-        return kept, first.remarks
+        return kept, dialect, first.remarks
+
+    def _settled(
+        self, dialect: Dialect, heads: dict[int, set[str]], gatherers: dict[int, "_Gatherer"]
+    ) -> tuple[Dialect, set[int]]:
+        """Look beyond the first rows for a decimal mark, if some column needs to know.
+
+        Also gives the columns that were read as fractions, and may be thousands. The doubt is real
+        with semicolons, which go with decimal commas, and where 1.230 stands beside 850.
+        """
+        grouped = {place for place in heads if gatherers[place].may_be_grouped()}
+        doubtful = {
+            place
+            for place in grouped
+            if self.separator == ";"
+            or any(map(str.isdigit, heads[place]))
+            or gatherers[place].has_many_hundreds()
+        }
+        if not doubtful and not any(gatherers[place].has_commas for place in heads):
+            return dialect, set()
+        with self.open_rows() as rows:
+            scan = _Pass(self, rows, None)
+            found = (points_shown(cells) for cells in scan.cells_at(heads.keys()))
+            shown = next(filter(None, found), set())
+        if len(shown) != 1:
+            return dialect, doubtful
+        return replace(dialect, shown=min(shown)), grouped if "," in shown else set()
 
 
 def require_room_for_cells(source: str, rows: int, width: int) -> None:
@@ -107,28 +153,44 @@ class _Pass:
         self.empty_rows = self.repeated_headers = 0
         self.is_laid_out, self.widest = False, _SHEET_COLUMNS
         """The most fields with which a row is held."""
-        filled = self._without_empty(rows)
+        self.gaps: dict[int, tuple[int, int]] = {}
+        """By its line, the empty lines right before a row, and how many of them have cells."""
+        filled = rows if grid.is_tidy else self._without_empty(rows)
         if not (head := list(islice(filled, 1))):
             raise BrisknetError(f"{source} has no data rows")
         head += islice(filled, min(100, max(5, _HEAD_CELLS // len(head[0][1]))))
-        self.layout = Layout(source, self.unit, head, dialect)
+        self.layout = Layout(source, self.unit, head, dialect, grid.is_tidy)
+        head, has_header = self.layout.head, dialect.header or grid.is_tidy
         self.is_laid_out, self.widest = True, max(len(cells) for _, cells in head)
         self.names = self.layout.names(self.remarks)
-        self.header = head[0][1] if dialect.header and not self.remarks else None
+        self.header = head[0][1] if dialect.header and not (self.remarks or grid.is_tidy) else None
+        if above := self.layout.above:
+            self.remarks.append(
+                f"the table starts at {self.unit} {head[0][0]}, below a title or notes "
+                f"({quoted(above[0])})"
+            )
+        if not has_header:
+            self.gaps.pop(head[0][0], None)
         if has_units := self.layout.has_units():
             self._leave_out(head[1], "units")
-        self.held, self.rest = head[dialect.header + has_units :], filled
+        self.held, self.rest = head[has_header + has_units :], filled
 
-    def gather(self, are_texts: dict[int, bool]) -> dict[int, "_Gatherer"]:
-        """Gather the columns at these places, each as text or, if it can be, as numbers."""
+    def gather(
+        self, are_texts: dict[int, bool], dialect: Dialect, is_open: bool = False
+    ) -> dict[int, "_Gatherer"]:
+        """Gather the columns at these places, each as text or, if it can be, as numbers.
+
+        While the file's decimal mark `is_open`, they note what may tell of it.
+        """
         scratch, width = self.scratch, self.layout.width
         gatherers = {
-            place: _Gatherer(self.dialect, is_text, scratch.column(width) if scratch else None)
+            place: _Gatherer(dialect, is_text, scratch.column(width) if scratch else None, is_open)
             for place, is_text in are_texts.items()
         }
         batches = self._batches()
-        if not any(are_texts.values()):
-            batches = _after_numbers(batches, list(gatherers.values()), self.dialect)
+        texts = [place for place, is_text in are_texts.items() if is_text]
+        if len(gatherers) == width > 4 * len(texts):
+            batches = _after_numbers(batches, list(gatherers.values()), texts, dialect)
         cells: list[str] = []
         for batch in batches:
             cells += batch
@@ -148,6 +210,15 @@ class _Pass:
                 )
         return gatherers
 
+    def cells_at(self, places: Collection[int]) -> Iterator[set[str]]:
+        """Give the different cells that some columns have, a few rows at a time."""
+        for cells in self._batches():
+            yield {cell for place in places for cell in cells[place :: self.layout.width]}
+
+    def tail_of(self, place: int) -> set[str]:
+        """Give a column's last cells, once all have been gathered."""
+        return set(self._tail[place :: self.layout.width])
+
     def _batches(self) -> Iterator[list[str]]:
         """Give the cells of a few rows at a time. The last rows wait, as they may be a footer."""
         held, count = self.held, 0
@@ -158,17 +229,23 @@ class _Pass:
             yield self._cells_of(held[:-_MOST_FOOTER_ROWS])
             del held[:-_MOST_FOOTER_ROWS]
         end = self._end_of_data(held)
-        yield self._cells_of(held[:end])
+        self._tail = self._cells_of(held[:end])
+        yield self._tail
         for row in held[end:]:
             self._leave_out(row, "a footer")
 
     def _without_empty(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Drop the empty rows, and cut short or refuse those that are far too wide to hold."""
+        lines = filled = 0
         for row in rows:
             cells = row[1]
             if not (cells and cells[0].strip()) and not any(map(str.strip, cells)):
                 self.empty_rows += 1
-            elif len(cells) - self.widest <= _MOST_SPARE_FIELDS:
+                lines, filled = lines + 1, filled + (len(cells) > 1 and self.separator != " ")
+                continue
+            if lines and self.dialect.keeps_empty_rows:
+                self.gaps[row[0]], lines, filled = (lines, filled), 0, 0
+            if len(cells) - self.widest <= _MOST_SPARE_FIELDS:
                 yield row
             else:
                 check_width(f"{self.source}, {self.unit} {row[0]},", extent(cells))
@@ -186,6 +263,8 @@ class _Pass:
     def _cells_of(self, batch: list[Row]) -> list[str]:
         """Lay the rows end to end, each at the table's width, without any repeat of the header."""
         width, header = self.layout.width, self.header
+        if self.gaps:
+            batch = [each for row in batch for each in (*self._empty_rows_before(row), row)]
         rows = [
             cells if len(cells) == width else self._trimmed(line, cells)
             for line, cells in batch
@@ -193,6 +272,15 @@ class _Pass:
         ]
         self.repeated_headers += len(batch) - len(rows)
         return reduce(iadd, rows, [])
+
+    def _empty_rows_before(self, row: Row) -> list[Row]:
+        """Put back the rows of empty cells. A blank line is one only in a table of one column."""
+        lines, filled = self.gaps.pop(row[0], (0, 0))
+        count = 0 if row[1] == self.header else lines if self.layout.width == 1 else filled
+        if count:
+            require_room_for_cells(self.source, count, self.layout.width)
+        self.empty_rows -= count
+        return [(row[0], [""] * self.layout.width)] * count
 
     def _trimmed(self, line: int, cells: list[str]) -> list[str]:
         """Drop the blank cells beyond the table's width, or refuse a row that does not fit."""
@@ -220,12 +308,18 @@ class _Gatherer:
     With a `spool`, the cells move to it whenever they fill one of its chunks.
     """
 
-    def __init__(self, dialect: Dialect, is_text: bool, spool: SpooledColumn | None) -> None:
+    def __init__(
+        self, dialect: Dialect, is_text: bool, spool: SpooledColumn | None, is_open: bool
+    ) -> None:
         self._dialect, self._is_text, self._spool = dialect, is_text, spool
-        self._is_late = self._has_long_codes = self._has_values = False
+        self._is_late = self._has_long_codes = self._has_values = self.has_commas = False
+        self._is_open = self._fits_thousands = is_open
+        self._rows = self._fractions = self._hundreds = 0
         self._clear()
 
     def add(self, cells: list[str]) -> None:
+        if self._is_open and not self.has_commas:
+            self.has_commas = "," in "".join(cells)
         if self._is_late:
             return None
         if not self._is_text:
@@ -247,6 +341,14 @@ class _Gatherer:
         """Tell whether to read the column again as text, for late text or for very long codes."""
         self._look_at_numbers()
         return self._is_late or self._has_long_codes
+
+    def may_be_grouped(self) -> bool:
+        """Tell whether the column has fractions, all of which could be thousands such as 1.234."""
+        return self._fits_thousands and self._fractions > 0 and not self._is_text
+
+    def has_many_hundreds(self) -> bool:
+        """Tell whether more numbers are like 850 than three decimals would make by chance."""
+        return 200 * self._hundreds > self._rows
 
     def is_empty(self) -> bool:
         self._look_at_numbers()
@@ -283,27 +385,42 @@ class _Gatherer:
         self._has_values |= largest >= 0
         if largest >= _EXACT_INTEGERS:
             self._has_long_codes |= bool((sizes[sizes >= _EXACT_INTEGERS] < 2.0**64).any())
+        self._fits_thousands &= largest < 1000
+        if self._fits_thousands:
+            self._rows += len(sizes)
+            if len(fractions := sizes[sizes > np.floor(sizes)]):
+                self._fits_thousands = bool(
+                    ((fractions.round(3) == fractions) & (fractions > 1)).all()
+                )
+            self._fractions += len(fractions)
+            self._hundreds += int((sizes >= 100).sum() - (fractions >= 100).sum())
 
 
 def _after_numbers(
-    batches: Iterator[list[str]], gatherers: list[_Gatherer], dialect: Dialect
+    batches: Iterator[list[str]], gatherers: list[_Gatherer], texts: list[int], dialect: Dialect
 ) -> Iterator[list[str]]:
-    """Gather the batches before the first that has any text, and give the rest.
+    """Gather the batches before the first with text outside `texts`, and give the rest.
 
     Rows of nothing but numbers are converted as they lie, which is quicker than column by column.
     """
-    rows = bytearray()
+    rows, width = bytearray(), len(gatherers)
 
     def share_out() -> None:
-        for gatherer, column in zip(gatherers, np.frombuffer(rows).reshape(-1, len(gatherers)).T):
-            gatherer.add_numbers(column.tobytes())
+        for place, column in enumerate(np.frombuffer(rows).reshape(-1, width).T):
+            if place not in texts:
+                gatherers[place].add_numbers(column.tobytes())
 
     for cells in batches:
+        plain = cells.copy() if texts else cells
+        for place in texts:
+            plain[place::width] = ["0"] * (len(cells) // width)
         try:
-            rows += _as_numbers(cells, dialect)
+            rows += _as_numbers(plain, dialect)
         except ValueError:
             batches = chain([cells], batches)
             break
+        for place in texts:
+            gatherers[place].add(cells[place::width])
         if len(rows) >= 8 * _MATRIX_CELLS:
             share_out()
             rows = bytearray()
@@ -327,15 +444,13 @@ def _as_numbers(cells: list[str], dialect: Dialect) -> bytes:
 
 
 def _number(cell: str, dialect: Dialect) -> float:
-    """Convert a cell that is no plain number. Times of day stay text in a plain file."""
+    """Convert a cell that is no plain number. One that is dressed up makes its column text."""
     word = cell.strip()
     if word in MISSING_MARKS or word in dialect.missing:
         return np.nan
-    if word.isascii() and dialect.point == "." and not dialect.thousands:
-        return float(word)
-    if (number := number_in(word, dialect)) is None:
+    if not word.isascii() or (dialect.point == "," and "." in word):
         raise ValueError
-    return number
+    return float(word.replace(dialect.point, "."))
 
 
 @cache
@@ -351,28 +466,7 @@ def _float_parser() -> Callable[[list[str]], list[float]]:
     return SchemaValidator(core_schema.list_schema(lenient)).validate_python
 
 
-def _refuse_doubtful_points(grid: Grid, layout: Layout, are_texts: Sequence[bool]) -> None:
-    """Refuse 1.234 where it may be over a thousand, and no other number shows that it is not.
-
-    The doubt is real with semicolons, which go with decimal commas, and where 1.230 stands beside
-    850, since a program that pads fractions would have written 850.000.
-    """
-    columns = [
-        column
-        for column, numeric, is_text in zip(layout.columns, layout.numeric, are_texts)
-        if numeric and not is_text
-    ]
-    fractions = [cell for column in columns for cell in column if _FRACTION.fullmatch(cell)]
-    if not fractions or not all(map(_MAYBE_THOUSANDS.fullmatch, fractions)):
-        return
-    if grid.separator == ";" or any(
-        any(map(str.isdigit, column)) and any("." in cell and cell[-1] == "0" for cell in column)
-        for column in columns
-    ):
-        example = fractions[0]
-        line = next(line for line, cells in layout.head if example in map(str.strip, cells))
-        whole = example.replace(".", "")
-        raise BrisknetError(
-            f"{grid.source}, line {line}: {example} may be a fraction or {whole}. "
-            'Give --decimal "." for the first, or --thousands "." for the second.'
-        )
+def _are_labels(cells: set[str]) -> bool:
+    """Tell whether numbers would lose something as floats, as 007 would, or 1.10 beside 1.1."""
+    padded = filter(_PADDED.fullmatch, cells)
+    return any(cell.isdigit() or cell.rstrip("0") in cells for cell in padded)

@@ -1,9 +1,10 @@
 """Where the table lies among rows of text: its header, and the notes above and below it."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise, takewhile
 from statistics import mode
 from typing import TypeAlias
 
@@ -14,7 +15,13 @@ from brisknet.errors import BrisknetError
 Row: TypeAlias = tuple[int, list[str]]
 """The number of the line on which it starts, and its cells."""
 
-_TOTAL = re.compile(r"(grand |sub-?)?totals?|sum|summe|gesamt", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"(grand |sub-?|overall )?(totals?|totale|totaal|totalt|sum|summe|suma|somme|gesamt(summe)?"
+    r"|insgesamt|razem|итого|всего|合计|合計|总计|합계)(?P<more> .{1,30})?|average|mean|avg",
+    re.IGNORECASE,
+)
+_YEAR = re.compile(r"(19|20)\d\d")
+_FENCE = re.compile(r"```\w*")
 _SURELY_A_SCALE = 8
 """So many fractions in order, such as wavelengths, are names and not a row of data."""
 
@@ -33,19 +40,35 @@ def quoted(row: Row) -> str:
 class Layout:
     """A table's width, names and kinds of column, judged by its first rows that are not empty.
 
-    `unit` is what the user calls a row: a line of a text file, or a row of a sheet.
+    `unit` is what the user calls a row: a line of a text file, or a row of a sheet. The rows
+    `above` the header are taken out of `head`. A file that `is_tidy` has a header and data alone.
     """
 
     source: str
     unit: str
     head: list[Row]
     dialect: Dialect
+    is_tidy: bool = False
 
     def __post_init__(self) -> None:
+        self.width = 0
+        if self.dialect.header and not self.is_tidy:
+            self.head = self._without_comment_mark()
+        start = 0 if self.is_tidy else self._start()
+        self.above, self.head = self.head[:start], self.head[start:]
+        self._measure()
+        if self._has_second_header():
+            self.above.append(self.head.pop(0))
+            self._measure()
+        if self._has_groups():
+            self.width = max(self.width, min(extent(self.above[-1][1]), len(self.head[0][1])))
+            self._measure(self.width)
+
+    def _measure(self, least_width: int = 0) -> None:
         first, rest = self.head[0][1], [cells for _, cells in self.head[1:]]
-        self.usual_extent = mode(map(extent, rest or [first]))
         # A separator at the end of each line makes no column.
-        self.width = max(extent(first), min(len(first), self.usual_extent))
+        usual_extent = len(first) if self.is_tidy else mode(map(extent, rest or [first]))
+        self.width = max(extent(first), min(len(first), usual_extent), least_width)
         check_width(self.source, self.width)
         below = [cells for cells in rest if len(cells) >= self.width]
         self.columns = [[cells[place].strip() for cells in below] for place in range(self.width)]
@@ -53,18 +76,22 @@ class Layout:
 
     def names(self, remarks: list[str]) -> list[str]:
         """Give the columns' names, blank where there are none, or refuse a doubtful header."""
-        self._refuse_title()
-        if not self.dialect.header:
+        if not (self.dialect.header or self.is_tidy):
             return [""] * self.width
         line, cells = self.head[0]
         names = [cell.strip() for cell in cells[: self.width]]
-        self._refuse_data(line, names, remarks)
+        if not self.is_tidy:
+            self._refuse_data(line, names, remarks)
+            names = _with_groups(names, self.above[-1][1]) if self._has_groups() else names
+            names[0] = names[0] if names[0].startswith("# of") else names[0].removeprefix("# ")
         check_names(f"{self.source}: its header, {self.unit} {line},", [*filter(None, names)])
         return names
 
     def has_units(self) -> bool:
         """Tell whether the row below the header has words, found nowhere else, above numbers."""
-        if not self.dialect.header or len(self.head) < 3 or len(self.head[1][1]) < self.width:
+        if self.is_tidy or not self.dialect.header:
+            return False
+        if len(self.head) < 3 or len(self.head[1][1]) < self.width:
             return False
         words = [word_for(cell, self.dialect) for cell in self.head[1][1][: self.width]]
         above_numbers = [word for word, numeric in zip(words, self.numeric) if numeric and word]
@@ -82,40 +109,97 @@ class Layout:
         labels = [
             cell for cell in filled if word_for(cell, self.dialect) and not looks_numeric(cell)
         ]
-        if self.width == 1 or not labels:
+        if not self.is_tidy and len(filled) == 1 and _FENCE.fullmatch(filled[0]):
+            return True
+        if self.is_tidy or self.width == 1 or not labels:
             return False
         label = labels[0]
         if any(column.count(label) > 1 for column in self.columns):
             return False
-        if _TOTAL.fullmatch(label.rstrip(": ")):
-            return len(labels) == 1
+        if total := _TOTAL.fullmatch(label.rstrip(":* ")):
+            # Total Recall is a film, and `average` may be a rating.
+            is_plain = total[2] and not total["more"]
+            if is_plain or after_gap or self._stands_out(row, label):
+                return sum(each != "-" for each in labels) == 1
         if len(filled) > 1 or not row[1][0].strip():
             return after_gap and len(row[1]) < self.width
         is_sentence = " " in label and (self.numeric[0] or ":" in label)
         return len(row[1]) < self.width or after_gap or (is_sentence and self.width > 2)
 
-    def _refuse_title(self) -> None:
-        """Refuse a title above the table. It fills few columns, where the header fills most."""
-        above = next((row for row in range(len(self.head)) if not self._may_be_title(row)), 0)
-        if above and (len(_filled(self.head[0][1])) == 1 or self._has_names(above)):
-            line, cells = self.head[above]
-            raise BrisknetError(
-                f"{self.source}: the table seems to start at {self.unit} {line}, below a title or "
-                f"note ({quoted(self.head[0])}). Leave that out with --skip-rows {line - 1}."
-                + self._or_decimal_commas(cells)
+    def _stands_out(self, row: Row, label: str) -> bool:
+        """Tell whether a row has its label among numbers or dates, or lacks text that all have."""
+        for cell, column, numeric in zip(row[1], self.columns, self.numeric):
+            others = column[:-1]
+            if cell.strip() == label and others and all(it[:1].isdigit() for it in others):
+                return True
+            if not (cell.strip() or numeric) and len(others) > 2 and all(others):
+                return True
+        return False
+
+    def _without_comment_mark(self) -> list[Row]:
+        """Drop the field # that NumPy puts before a header, where spaces part the fields."""
+        head = self.head.copy()
+        last = sum(1 for _ in takewhile(lambda row: row[1][0] == "#", head)) - 1
+        if 0 <= last < len(head) - 1 and len(head[last][1]) == len(head[last + 1][1]) + 1:
+            head[last] = head[last][0], head[last][1][1:]
+        return head
+
+    def _start(self) -> int:
+        """Count the titles and notes above the table. They fill fewer columns than it has."""
+        rows = [cells for _, cells in self.head]
+        if not self.dialect.header:
+            usual = mode(map(len, rows[len(rows) // 2 :]))
+            is_note = [
+                len(_filled(it)) == 1 < usual - (len(it) > 1) or it[0][:1] == "#" for it in rows
+            ]
+            is_note = [each and not looks_numeric(it[0]) for each, it in zip(is_note, rows)]
+            return is_note.index(False) if not all(is_note) else 0
+        sizes = [len(_filled(cells)) for cells in rows]
+        for start in range(len(rows) - 2, 0, -1):
+            is_less = (
+                size < sizes[start]
+                or it[0] == "#" != rows[start][0]
+                or extent(it) > len(rows[start])
+                for size, it in zip(sizes, rows[:start])
             )
+            if all(is_less) and self._is_header(start, max(sizes[:start])):
+                return start
+        return 0
 
-    def _may_be_title(self, row: int) -> bool:
-        cells = self.head[row][1]
-        if len(cells) < self.usual_extent and (len(cells) == 1 or self._has_names(row + 1)):
-            return True
-        is_beside_index = not cells[0].strip() and extent(cells) == self.usual_extent == 2
-        is_sparse = 2 * len(_filled(cells)) <= self.usual_extent and not is_beside_index
-        return is_sparse and self.dialect.header
+    def _is_header(self, start: int, widest_above: int) -> bool:
+        """Tell whether a row has names, and the rows above it are too narrow to be the header."""
+        cells, below = self.head[start][1], [cells for _, cells in self.head[start + 1 :]]
+        usual_extent = mode(map(extent, below))
+        if len(cells) < usual_extent:
+            return False
+        is_beside_index = not self.head[0][1][0].strip() and len(self.head[0][1]) == len(cells) == 2
+        are_sparse = 2 * widest_above <= max(usual_extent, extent(cells)) and not is_beside_index
+        if not _are_names(cells):  # which is refused, unless they turn out to be a scale
+            return are_sparse and widest_above == 1 and extent(self.head[0][1]) == 1
+        are_short = all(len(each) < usual_extent for _, each in self.head[:start])
+        numeric = (
+            self._are_numbers([each[place] for each in below if place < len(each)])
+            for place, cell in enumerate(cells)
+            if word_for(cell, self.dialect)
+        )
+        after_gap = self.head[start][0] > self.head[start - 1][0] + 1
+        return are_sparse or are_short or sum(numeric) >= (1 if after_gap else 2)
 
-    def _or_decimal_commas(self, cells: list[str]) -> str:
-        are_halves = len(self.head[0][1]) == 1 and len(cells) == 2 and cells[1].isdigit()
-        return ' If it is one column with decimal commas, give --decimal ",".' * are_halves
+    def _has_second_header(self) -> bool:
+        """Tell whether the first row only has groups, which repeat or span, above the names."""
+        if not self.has_units():
+            return False
+        upper, lower = ([cell.strip() for cell in row[1][: self.width]] for row in self.head[:2])
+        spans = any(name and not group for group, name in zip(upper[1:], lower[1:]))
+        return spans or len(set(_filled(upper))) < len(_filled(upper))
+
+    def _has_groups(self) -> bool:
+        """Tell whether the row right above the header belongs to it, and is no title."""
+        if not self.above or not self.dialect.header:
+            return False
+        line, cells = self.above[-1]
+        is_as_wide = len(cells) >= self.width and extent(cells) > 1
+        return is_as_wide and line + "".join(cells).count("\n") + 1 == self.head[0][0]
 
     def _refuse_data(self, line: int, names: list[str], remarks: list[str]) -> None:
         """Refuse a header that looks like data. Names may be numbers, such as years, in order."""
@@ -142,12 +226,32 @@ class Layout:
         are_whole = all(name.isdigit() for name in names)
         return steps in (set(), {1}, {-1}) and (are_whole or len(values) >= _SURELY_A_SCALE)
 
-    def _has_names(self, row: int) -> bool:
-        return row < len(self.head) and not any(map(looks_numeric, _filled(self.head[row][1])))
-
     def _are_numbers(self, cells: list[str]) -> bool:
         words = [word for cell in cells if (word := word_for(cell, self.dialect))]
         return 2 * sum(map(looks_numeric, words)) > len(words)
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    """Tell whether a row has no numbers, or only a run of years."""
+    numbers = list(filter(looks_numeric, _filled(cells)))
+    if len(numbers) < 2 or not all(map(_YEAR.fullmatch, numbers)):
+        return not numbers
+    return int(numbers[1]) - int(numbers[0]) in (1, -1, 5, 10)
+
+
+def _with_groups(names: list[str], groups: Sequence[str]) -> list[str]:
+    """Fill in the names that a header of two rows has above, and tell twins apart by group."""
+    groups = [each.strip() for each in groups]
+    spanning = accumulate(groups, _or_earlier)
+    counts = Counter(names)
+    return [
+        f"{over} {name}".strip() if name and counts[name] > 1 else name or group
+        for name, group, over in zip(names, groups, spanning)
+    ]
+
+
+def _or_earlier(earlier: str, group: str) -> str:
+    return group or earlier
 
 
 def _filled(cells: Sequence[str]) -> list[str]:

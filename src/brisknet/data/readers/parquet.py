@@ -1,8 +1,10 @@
 """Reading Parquet files with DuckDB, whole or a run of rows at a time."""
 
 import glob
+import struct
+from base64 import b64decode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from brisknet.data.cells import Dialect
 from brisknet.data.readers.opening import LONGEST_LINE, check_expansion, first_line
-from brisknet.data.table import Table, check_width, distinct
+from brisknet.data.table import MOST_COLUMNS, Table, check_width, distinct
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
@@ -26,6 +28,7 @@ _SETTINGS = (
     "SET parquet_metadata_cache = true; SET enable_external_file_cache = false"
 )
 _PANDAS_INDEX = "__index_level_"
+_ARROW_DURATION = 18
 _USUAL_TEXT_BYTES = 100
 """A text that recurs is stored once, so each row is allowed this much beside what is stored."""
 _MOST_VALUES_IN_A_CELL = 1_000_000
@@ -54,6 +57,8 @@ class ParquetFile:
             }
             self._names = list(self._own)
             self._length = len(file)
+            schemas = self._about("value FROM parquet_kv_metadata(?) WHERE key = 'ARROW:schema'")
+            self._durations = _durations(schemas[0][0]) if schemas else {}
             self._spare_floats = self._check_sizes(file) / max(len(self), 1)
             """What a row's texts and lists take."""
 
@@ -71,7 +76,11 @@ class ParquetFile:
             for first in range(0, len(self._names), step):
                 some = ", ".join(map(_identifier, self._names[first : first + step]))
                 for name, each in file.select(some).fetchnumpy().items():
-                    cells[self._own[name]] = _compact(np.asanyarray(each))
+                    own, column = self._own[name], _compact(np.asanyarray(each))
+                    is_duration = own in self._durations and column.dtype == np.int64
+                    cells[own] = (
+                        column.view(f"m8[{self._durations[own]}]") if is_duration else column
+                    )
         if any(len(each) != len(places) for each in cells.values()):
             raise BrisknetError(
                 f"{self._path} is damaged: it lacks some of the {len(self):,} rows that it claims"
@@ -153,6 +162,38 @@ class ParquetFile:
         except duckdb.Error as error:
             cause = first_line(error)
             raise BrisknetError(f"{self._path} cannot be read as Parquet: {cause}") from None
+
+
+def _durations(schema: bytes) -> dict[str, str]:
+    """Find the unit of each column of durations, which Parquet itself stores as plain integers.
+
+    pandas and Polars add Arrow's schema. That is a FlatBuffer, whose tables are read by offsets.
+    """
+    units: dict[str, str] = {}
+
+    def number(kind: str, at: int) -> int:
+        return int(struct.unpack_from(f"<{kind}", data, at)[0])
+
+    def field(table: int, index: int) -> int:
+        """Give the place of a table's field, or 0 if it has its default."""
+        slots = table - number("i", table)
+        offset = number("H", slots + 4 + 2 * index) if 4 + 2 * index < number("H", slots) else 0
+        return offset and table + offset
+
+    def follow(at: int) -> int:
+        return at + number("I", at)
+
+    with suppress(struct.error, ValueError, IndexError):
+        data = b64decode(schema)
+        message = follow(8 if data.startswith(b"\xff" * 4) else 4)
+        fields = follow(field(follow(field(message, 2)), 1))
+        for place in range(min(number("I", fields), MOST_COLUMNS)):
+            column = follow(fields + 4 + 4 * place)
+            if data[field(column, 2)] == _ARROW_DURATION:
+                name, unit = follow(field(column, 0)), field(follow(field(column, 3)), 0)
+                text = data[name + 4 : name + 4 + min(number("I", name), 1000)].decode()
+                units[text] = ("s", "ms", "us", "ns")[number("H", unit) if unit else 1]
+    return units
 
 
 def _identifier(name: str) -> str:
