@@ -122,6 +122,7 @@ TRAINING_OPTIONS = f"""
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
     --flip --crop --image-size --window --label-offset --normalise --norms --pad --bands --lags
     --horizon --difference --parallel --cluster --trials --device --sample-weight --class-weight
+    --test-format
     {FILE_OPTIONS}
 """
 COMMANDS = {
@@ -221,6 +222,7 @@ ROUTES = {
     "/files/{file}": "DELETE",
     "/files/{file}/columns": "POST",
     "/jobs": "GET POST",
+    "/jobs/preview": "POST",
     "/jobs/{job}": "GET DELETE",
     "/jobs/{job}/events": "GET",
     "/jobs/{job}/cancel": "POST",

@@ -15,8 +15,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import brisknet
-from brisknet.api.preview import preview
-from brisknet.config.requests import Request
+from brisknet.api.preview import contents, preview
+from brisknet.config.requests import Request, TrainRequest
 from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import Dialect
 from brisknet.events import Listener
@@ -269,9 +269,9 @@ def test_what_shows_late_in_a_csv_file_holds_for_its_whole_column(cli, in_memory
 
 def test_a_large_csv_file_is_previewed_and_swept(cli):
     mixed_frame().write_csv("t.csv")
-    found = preview(Path("t.csv"), Request(), Listener())
-    assert found["rows"] == ROWS
-    assert [each["holds"] for each in found["columns"]] == 2 * ["numeric"] + 2 * ["categorical"]
+    assert contents(Path("t.csv"), Request())["rows"] == ROWS
+    found = preview(TrainRequest.of({"target": "kind"}, data=Path("t.csv")), Listener())
+    assert [each["holds"] for each in found["columns"]] == 2 * ["numeric"] + ["categorical"]
     swept = cli("sweep t.csv --target kind --model mlp --epochs 2 --vary hidden=4/8 --seed 0")
     assert "parsed once" in swept.err
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from brisknet.allowed import COUNT, FRACTION, NOT_NEGATIVE, POSITIVE, WHOLE, whole
 from brisknet.config import settings
-from brisknet.config.declaring import Option, Setting, declared_in
+from brisknet.config.declaring import Option, Setting, dashed, declared_in
 from brisknet.config.models import MODEL_OPTIONS, PAD, SIGNALS, option_for
 from brisknet.config.settings import DATA, DENSITIES, TOLERANCE, Device, Domain, ParallelPlan
 from brisknet.errors import BrisknetError
@@ -154,6 +154,15 @@ class LearningRequest(Request):
         Setting("Unseen rows or images to score on.", section=DATA, takes_frame=True),
     ] = None
     test_labels: Annotated[Path | None, _TEST_LABELS] = None
+    test_format: Annotated[
+        list[str],
+        Setting(
+            "How --test is written, where that differs from DATA, such as skip-rows=1; may be "
+            "repeated. With no value, an option of DATA's does not apply.",
+            section=FILES,
+            metavar="NAME=VALUE",
+        ),
+    ] = field(default_factory=list)
     norms: Annotated[
         Path | None, Setting("QuickNet's norm file, to standardise by.", section=SIGNALS)
     ] = None
@@ -176,6 +185,20 @@ class LearningRequest(Request):
     def _built(cls, given: dict[str, Any], arguments: dict[str, Any]) -> Self:
         of_model = {name: given.pop(name) for name in MODEL_OPTIONS if name in given}
         return cls(**given, **arguments, model_options=of_model)
+
+    def for_test_file(self) -> Request:
+        """Give the options that say how the test file is written: DATA's, with `test_format`."""
+        own: dict[str, Any] = {}
+        for each in self.test_format:
+            typed, _, value = each.partition("=")
+            if (name := typed.removeprefix("--").replace("-", "_")) not in Request.options():
+                names = ", ".join(map(dashed, Request.options()))
+                raise BrisknetError(f"--test-format takes NAME=VALUE for {names}, not {each!r}")
+            if Request.options()[name].type is bool and "=" not in each:
+                value = "yes"
+            is_repeated = value and Request.options()[name].type == list[str]
+            own[name] = [*(own.get(name) or []), value] if is_repeated else value or None
+        return Request.of({name: getattr(self, name) for name in Request.options()} | own)
 
     @property
     def files(self) -> list[Path]:

@@ -111,7 +111,8 @@ class RequestInputs:
                     "--test-labels gives the answers to the rows of --test, so it needs that"
                 )
             return own
-        test = DataFile.of(request.test, self.data.dialect, request.test_labels, "test")
+        dialect = Dialect.of(request.for_test_file())
+        test = DataFile.of(request.test, dialect, request.test_labels, "test")
         # Files that are labelled by a table must not be scored by the classes in their names.
         by_names = (test.path.is_dir() or is_pattern(test.path)) and self._holds_sequences
         return replace(test, labels=request.labels) if by_names and not test.labels else test
