@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from helpers import python_command, run_python
 
+import brisknet
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.sweeps import record
 from brisknet.api.sweeps import trials as trial
@@ -70,7 +71,7 @@ def test_a_grid_as_json_csv_and_model(cli, sweep):
         for rate in (0.0001, 0.03)
     ]
     accuracies = column(result, "accuracy")
-    assert (result["measure"], result["rows"], result["best"]) == ("accuracy", 80, 4)
+    assert (result["measure"], result["rows"], result["best"]) == ("log_loss", 80, 4)
     assert accuracies[3] > 0.9 > max(accuracies[:3])
     rows = list(csv.DictReader(io.StringIO(Path("out.csv").read_text())))
     assert [(each["hidden"], float(each["accuracy"]), each["best"]) for each in rows[2:]] == [
@@ -97,9 +98,19 @@ def test_the_command_that_is_given_trains_the_best_model_again(cli, sweep, optio
 
 def test_it_prints_a_table_and_draws_a_plot(cli):
     lines = cli(f"{GRID} --seed 0 --plot out.svg").out.splitlines()
-    assert lines[0].split() == ["trial", "hidden", "learning-rate", "accuracy", "seconds", "note"]
+    assert lines[0].split() == [
+        "trial",
+        "hidden",
+        "learning-rate",
+        "log",
+        "loss",
+        "accuracy",
+        "seconds",
+        "note",
+    ]
     assert lines[4].split()[:3] + lines[4].split()[-1:] == ["4", "16,16", "0.03", "best"]
-    assert lines[-2].startswith("Best on 60 rows held out: trial 4, accuracy ")
+    assert lines[-2].startswith("Best on 60 rows held out: trial 4, log_loss ")
+    assert lines[-3].startswith("Baseline (majority): log_loss 0.6")
     assert lines[-1].endswith("--hidden 16,16 --learning-rate 0.03")
     picture = Path("out.svg").read_text()
     assert "training time (seconds)" in picture
@@ -366,3 +377,33 @@ def test_a_record_outlasts_another_sweep_and_a_forgotten_flag(cli, interrupt):
     assert path.read_bytes() == saved
     assert "Trial 1/" not in cli(GRID).err
     assert not list(Path().glob("*.checkpoint*"))
+
+
+class TestRanking:
+    """With 2% positives, every trial has the majority's accuracy."""
+
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    RARE = (
+        pd.DataFrame(X)
+        .add_prefix("x")
+        .assign(y=np.random.default_rng(1).logistic(X[:, 0] - 4.4) > 0)
+    )
+
+    def swept(self, **options):
+        vary = {"learning_rate": [0.01, 0.0001]}
+        return brisknet.sweep(self.RARE, "y", model="mlp", epochs=5, vary=vary, **options)
+
+    @pytest.mark.parametrize("metric", [None, "auc", "average-precision"])
+    def test_it_is_by_log_loss_or_the_metric_asked_for(self, metric):
+        found = self.swept(seed=0, metric=metric)
+        good, poor = found["trials"]
+        assert (found["measure"], found["best"]) == ((metric or "log_loss").replace("-", "_"), 1)
+        assert good["auc"] > 0.7 and good["log_loss"] < poor["log_loss"]
+        assert good["accuracy"] == found["validation"]["baseline"]["accuracy"]
+
+    def test_every_seed_holds_out_the_same_rows(self):
+        assert self.swept(seed=1)["scored_on"] == self.swept(seed=2)["scored_on"]
+
+    def test_a_metric_of_another_task_is_refused(self):
+        with pytest.raises(brisknet.BrisknetError, match="average_precision for these targets"):
+            self.swept(metric="rmse")

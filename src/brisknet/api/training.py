@@ -199,7 +199,7 @@ def _headline(
     if problem := shortfall(scores, counted(scores["rows"], kind)):
         remark(problem)
     current_listener().review(predictor, examples, hardware, part)
-    rows = f"{part} {identity_of(examples.dataset(decoding), decoding)}"
+    rows = identity_of(examples.dataset(decoding), decoding)
     brief = {"validation_score": scores.get("accuracy", scores.get("r2"))}
     return {"headline": part, "scored_on": rows, part: scores, **(brief if part != "test" else {})}
 

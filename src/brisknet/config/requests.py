@@ -19,6 +19,7 @@ from brisknet.config.settings import DATA, DENSITIES, TOLERANCE, Device, Domain,
 from brisknet.errors import BrisknetError
 
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
+Metric: TypeAlias = Literal["log_loss", "accuracy", "auc", "average_precision", "rmse", "mae", "r2"]
 DataSource: TypeAlias = Path | Any
 """A path, or in Python a data frame."""
 
@@ -244,6 +245,10 @@ class SweepRequest(LearningRequest):
         Setting(
             "The share of rows to score on, without --test.", FRACTION, shown_default=str(HOLD_OUT)
         ),
+    ] = None
+    metric: Annotated[
+        Metric | None,
+        Setting("The score that ranks the trials.", shown_default="log_loss, or rmse"),
     ] = None
     output: Annotated[Path | None, _output("A CSV file for the table.")] = None
     plot: Annotated[Path | None, _plot("Where to draw score against time.", "NAME-sweep.png")] = (

@@ -172,7 +172,7 @@ def _is_plot(path: Path) -> bool:
 
 def _is_sweep_table(path: Path) -> bool:
     header = _head(path).splitlines()[0]
-    return header.startswith(b"trial,") and header.endswith(b",best,frontier,status,reason")
+    return header.startswith(b"trial,") and b",best,frontier,status,reason" in header
 
 
 MODEL = ResultKind("a brisknet model", _is_model)

@@ -8,14 +8,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from brisknet.api.checkpoints import announce_resuming, checkpoints_like, path_for_a_new_run
+from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.space import Choices, value_text
 from brisknet.config.declaring import dashed
+from brisknet.config.requests import Metric
 from brisknet.config.settings import SETTINGS, AnySettings
 from brisknet.data.dataset import are_alike
 from brisknet.errors import ModelFileError
@@ -27,7 +29,7 @@ from brisknet.training.checkpoint import CheckpointFile, Snapshot
 if TYPE_CHECKING:
     from brisknet.api.sweeps.trials import SweepData
 
-Measure: TypeAlias = Literal["accuracy", "rmse"]
+_HIGHER_IS_BETTER = ("accuracy", "auc", "average_precision", "r2")
 
 
 class TrialOutcome(NamedTuple):
@@ -38,6 +40,15 @@ class TrialOutcome(NamedTuple):
     """Why training ended, or never began."""
     score: float | None = None
     seconds: float | None = None
+    scores: dict[str, Any] | None = None
+    """All its scores, of which `score` ranks it."""
+
+
+class Scoring(NamedTuple):
+    """How a sweep scores unless told otherwise. One that is resumed goes on as it began."""
+
+    hold_out_seed: int = HoldOut.seed
+    metric_for_classes: Metric = "log_loss"
 
 
 class Finisher(NamedTuple):
@@ -53,12 +64,12 @@ class Finisher(NamedTuple):
 class Standings:
     """The trials' outcomes so far, ranked by score and time."""
 
-    measure: Measure
+    measure: Metric
     outcomes: Sequence[TrialOutcome]
 
     def ranked(self) -> list[Finisher]:
         """List the finished trials, best first. Of two that score alike, that is the quicker."""
-        sign = -1 if self.measure == "accuracy" else 1
+        sign = -1 if self.measure in _HIGHER_IS_BETTER else 1
         finishers = [
             Finisher(number, each.score, each.seconds)
             for number, each in enumerate(self.outcomes, 1)
@@ -78,7 +89,7 @@ class Standings:
         return frontier
 
 
-def score_text(measure: Measure, score: float) -> str:
+def score_text(measure: Metric, score: float) -> str:
     return f"{score:.2%}" if measure == "accuracy" else f"{score:.5g}"
 
 
@@ -131,7 +142,9 @@ class SweepCheckpoint:
         def assemble(facts: dict[str, Any], tensors: dict[str, Any]) -> "SweepCheckpoint":
             outcomes = [TrialOutcome(*each) for each in facts["outcomes"]]
             model = tensors["best_model"].tobytes()
-            return cls(path, facts["description"], outcomes, model, facts["identity"])
+            first_release = [int(facts["description"][_SEED]), "accuracy"]
+            description = {"scoring": first_release} | facts["description"]
+            return cls(path, description, outcomes, model, facts["identity"])
 
         return _FORMAT.read(path, assemble)
 
@@ -194,6 +207,10 @@ class Unfinished:
         drawn = (int(each.description[_SEED]) for each in self._alike_first())
         return int(self._search.fixed.get("seed", next(drawn, secrets.randbelow(_SHORT_SEEDS))))
 
+    def scoring(self) -> Scoring:
+        earlier = (Scoring(*each.description["scoring"]) for each in self._alike_first())
+        return next(earlier, Scoring())
+
     def record_for(self, description: dict[str, Any]) -> SweepCheckpoint:
         for record in self._records:
             if not (change := _change(record.description, description)):
@@ -233,11 +250,12 @@ def describe(
     readers = [each.reader for each in plan if not isinstance(each.reader, str)]
     chosen = json.dumps([_chosen(each.settings) for each in readers], sort_keys=True)
     rest = {"data": data.fingerprint(), "settings": hashlib.sha256(chosen.encode()).hexdigest()}
-    return _options(search, seed) | rest
+    return _options(search, seed) | rest | {"scoring": list(data.scoring)}
 
 
 def _options(search: SweepPlanner, seed: int) -> dict[str, Any]:
     options = search.fixed | {"seed": seed, "random": search.draws, "hold_out": search.hold_out}
+    options["metric"] = search.metric
     description = {
         f"--{dashed(name)}": value_text(each) for name, each in options.items() if each is not None
     }

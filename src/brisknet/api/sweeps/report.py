@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from brisknet.api.reports import Result, inert, table_lines
-from brisknet.api.sweeps.record import Finisher, Standings, score_text
+from brisknet.api.scores import Figures
+from brisknet.api.sweeps.record import Finisher, Standings, TrialOutcome, score_text
 from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.space import value_text
+from brisknet.api.sweeps.trials import SweepData
 from brisknet.config.declaring import dashed
+from brisknet.config.requests import Metric
 from brisknet.data.messages import counted
 from brisknet.experiments.figures import figure_at, plain_logarithmic
 from brisknet.files import replacing
@@ -29,14 +32,19 @@ class Report:
     seed: int
     plan: list[Planned]
     standings: Standings
-    scored_rows: int
+    data: SweepData
+
+    def best_scores(self) -> Figures | None:
+        best = self.standings.best()
+        return self.standings.outcomes[best.number - 1].scores if best else None
 
     def summary(self) -> dict[str, Any]:
         best = self.standings.best()
         command = best and self.search.train_command(self.plan[best.number - 1])
-        scoring = {"measure": self.standings.measure, "rows": self.scored_rows}
+        scoring = {"measure": self.standings.measure, "rows": self.data.scored_rows}
         found = {"best": best and best.number, "command": command, "trials": self._rows()}
-        return {**scoring, "seed": self.seed, **found}
+        headline = self.data.headline | {self.data.headline["headline"]: self.best_scores()}
+        return {**scoring, "seed": self.seed, **found, **headline}
 
     def result(self) -> Result:
         best, summary = self.standings.best(), self.summary()
@@ -45,9 +53,14 @@ class Report:
         for number, outcome in enumerate(self.standings.outcomes, 1):
             if outcome.status != "finished":
                 lines.append(f"Trial {number} {outcome.status}: {outcome.reason}")
+        if scores := self.best_scores():
+            baseline = scores["baseline"]
+            known = (each for each in self._shown_metrics if each in baseline)
+            values = ", ".join(f"{each} {score_text(each, baseline[each])}" for each in known)
+            lines.append(f"Baseline ({baseline['name']}): {values}.")
         if best:
             result = outcome_text(self.standings, best.number)
-            lines.append(f"Best on {self._scored_on}: trial {best.number}, {result}. To train it:")
+            lines.append(f"Best on {self.scored_on}: trial {best.number}, {result}. To train it:")
             lines.append(f"  {summary['command']}")
         return Result(summary, lines)
 
@@ -65,15 +78,22 @@ class Report:
 
     def draw(self, path: Path) -> None:
         inputs = self.search.inputs
-        title = f"{inputs.data.path.name or inputs.name}: scores on {self._scored_on}"
+        title = f"{inputs.data.path.name or inputs.name}: scores on {self.scored_on}"
         draw(self.standings, self._texts(), title, path)
 
     @property
-    def _scored_on(self) -> str:
+    def scored_on(self) -> str:
         test = self.search.inputs.test
-        return (
-            f"{counted(self.scored_rows, 'row')} {f'of {test.path.name}' if test else 'held out'}"
-        )
+        source = f"of {test.path.name}" if test else "held out"
+        return f"{counted(self.data.scored_rows, 'row')} {source}"
+
+    @property
+    def _shown_metrics(self) -> list[Metric]:
+        return list(dict.fromkeys([self.standings.measure, self.data.metrics[0]]))
+
+    def _scores(self, outcome: TrialOutcome, names: Sequence[Metric]) -> dict[str, float | None]:
+        known = outcome.scores or {self.standings.measure: outcome.score}
+        return {name: known.get(name) for name in names}
 
     def _rows(self) -> list[dict[str, Any]]:
         frontier = [each.number for each in self.standings.frontier()]
@@ -81,12 +101,13 @@ class Report:
             {
                 "trial": number,
                 "options": {dashed(name): each for name, each in planned.point.items()},
-                self.standings.measure: outcome.score,
+                **self._scores(outcome, self.data.metrics[:1]),
                 "seconds": outcome.seconds,
                 "best": number in frontier[:1],
                 "frontier": number in frontier,
                 "status": outcome.status,
                 "reason": outcome.reason,
+                **self._scores(outcome, self.data.metrics[1:]),
             }
             for number, (planned, outcome) in enumerate(zip(self.plan, self.standings.outcomes), 1)
         ]
@@ -102,12 +123,15 @@ class Report:
         ]
 
     def _shown(self, row: dict[str, Any], texts: dict[str, str]) -> dict[str, Any]:
-        measure, finished = self.standings.measure, row["status"] == "finished"
+        finished = row["status"] == "finished"
         mark = next((each for each in ("best", "frontier") if row[each]), "")
         return {
             "trial": row["trial"],
             **texts,
-            measure: score_text(measure, row[measure]) if finished else None,
+            **{
+                each: score_text(each, row[each]) if finished else None
+                for each in self._shown_metrics
+            },
             "seconds": f"{row['seconds']:,.3f}" if finished else None,
             "note": mark if finished else row["status"],
         }

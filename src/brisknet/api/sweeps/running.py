@@ -11,8 +11,9 @@ from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.problems.reading import RequestInputs
 from brisknet.api.progress import step_progress
 from brisknet.api.reports import Result, UnfinishedError
+from brisknet.api.scores import shortfall
 from brisknet.api.sweeps import record as resuming
-from brisknet.api.sweeps.record import Standings, SweepCheckpoint, TrialOutcome
+from brisknet.api.sweeps.record import Scoring, Standings, SweepCheckpoint, TrialOutcome
 from brisknet.api.sweeps.report import Report, outcome_text
 from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.trials import Finished, SweepData
@@ -21,7 +22,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import SweepRequest
 from brisknet.data.messages import counted
 from brisknet.errors import BrisknetError
-from brisknet.events import Bar, Listener, current_listener, inform, listening, progress
+from brisknet.events import Bar, Listener, current_listener, inform, listening, progress, remark
 from brisknet.files import is_stream, replacing
 from brisknet.formats import model_file
 from brisknet.formats.destinations import (
@@ -83,7 +84,7 @@ def sweep(request: SweepRequest, listener: Listener) -> Result:
         first = files.record or Path(scratch, "checkpoint")
         unfinished = resuming.Unfinished(first, search, request.resume)
         plan = search.plan(seed := unfinished.seed())
-        data = _read_data(search, plan, seed)
+        data = _read_data(search, plan, seed, unfinished.scoring())
         record = unfinished.record_for(resuming.describe(search, seed, plan, data))
         try:
             _run_trials(plan, data, record, cluster)
@@ -92,7 +93,9 @@ def sweep(request: SweepRequest, listener: Listener) -> Result:
             inform(f"Interrupted after {len(record.outcomes)} of {len(plan)} trials.{hint}")
             raise
         standings = Standings(data.measure, record.outcomes)
-        report = Report(search, seed, plan, standings, data.scored_rows)
+        report = Report(search, seed, plan, standings, data)
+        if (scores := report.best_scores()) and (problem := shortfall(scores, report.scored_on)):
+            remark(problem)
         _write(report, record.best_model, files)
         record.remove()
     if not standings.best():
@@ -101,11 +104,10 @@ def sweep(request: SweepRequest, listener: Listener) -> Result:
     return report.result()
 
 
-def _read_data(search: SweepPlanner, plan: list[Planned], seed: int) -> SweepData:
-    scored_on = HoldOut(search.hold_out, seed) if search.hold_out else search.inputs.test
-    assert scored_on
+def _read_data(search: SweepPlanner, plan: list[Planned], seed: int, scoring: Scoring) -> SweepData:
+    scored_on = search.inputs.test or HoldOut(search.hold_out, scoring.hold_out_seed)
     readers = [each.reader for each in plan if not isinstance(each.reader, str)]
-    data = SweepData(readers, scored_on)
+    data = SweepData(readers, scored_on, search.metric, scoring)
     for trial in map(data.trial, readers):
         current_listener().admit(trial.settings, trial.job)
     inform(

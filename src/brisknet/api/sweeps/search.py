@@ -9,7 +9,7 @@ from brisknet.api.problems.reading import ProblemReader, RequestInputs
 from brisknet.api.sweeps.space import DEFAULT, Axis, Point, Space, axes_in, value_text
 from brisknet.config import models
 from brisknet.config.declaring import dashed
-from brisknet.config.requests import HOLD_OUT, SweepRequest, TrainRequest
+from brisknet.config.requests import HOLD_OUT, Metric, SweepRequest, TrainRequest
 from brisknet.config.settings import SPREADING, check
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
@@ -42,6 +42,7 @@ class SweepPlanner:
     draws: int | None
     hold_out: float | None
     """None if there is a test file."""
+    metric: Metric | None
 
     @classmethod
     def of(cls, request: SweepRequest) -> "SweepPlanner":
@@ -56,7 +57,8 @@ class SweepPlanner:
         fixed = inputs.model_options(varied=axes)
         if both := next((dashed(name) for name in axes if name in fixed), None):
             raise BrisknetError(f"{both} is both varied and fixed: leave out --{both}")
-        search = cls(inputs, fixed, axes, request.random, _share(inputs, request.hold_out))
+        share = _share(inputs, request.hold_out)
+        search = cls(inputs, fixed, axes, request.random, share, request.metric)
         search._check_models()
         search._check_size()
         search._check_values()
@@ -82,7 +84,7 @@ class SweepPlanner:
         shared = {
             name: each
             for name, each in request.given().items()
-            if name in known and name not in (*SPREADING, "force", "output", "resume")
+            if name in known and name not in (*SPREADING, "force", "hold_out", "output", "resume")
         }
         if self.inputs.test:
             shared["test"] = self.inputs.test.path

@@ -9,16 +9,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from brisknet.api.assessment import identity_of
 from brisknet.api.evaluation import examples_for
 from brisknet.api.inputs.examples import Examples
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.problems.hold_out import HoldOut, copy_of
 from brisknet.api.problems.reading import ProblemReader
-from brisknet.api.sweeps.record import Measure, SweepCheckpoint, TrialOutcome
+from brisknet.api.scores import Figures
+from brisknet.api.sweeps.record import Scoring, SweepCheckpoint, TrialOutcome
 from brisknet.backends.hardware import Hardware
+from brisknet.config.requests import Metric
 from brisknet.config.settings import AnySettings, ClassWeight
 from brisknet.data.dataset import Fingerprint, fingerprint_of
-from brisknet.data.decoding import Regression
+from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import Pixels
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.events import Listener, listening
@@ -39,7 +42,8 @@ class Trial:
 
     settings: AnySettings
     job: TrainingJob
-    score: Callable[[Trained], float]
+    score: Callable[[Trained], Figures]
+    metric: Metric
 
     def run(self, observer: Observer, record: SweepCheckpoint | None) -> Finished:
         """Train and score, as the record's next trial if there is a record.
@@ -65,10 +69,11 @@ class Trial:
         trained, ending = _train(self.settings, self.job, observer, checkpoint or NO_CHECKPOINT)
         seconds = checkpoint.seconds() if checkpoint else time.perf_counter() - started
         with np.errstate(all="ignore"):
-            score = self.score(trained)
-        if not math.isfinite(score):
+            scores = self.score(trained)
+        if not math.isfinite(scores["log_loss" if "log_loss" in scores else "rmse"]):
             raise DivergenceError("Its predictions are not finite. Lower the learning rate.")
-        return TrialOutcome("finished", ending.value, score, seconds), trained
+        scores.pop("confusion", None)
+        return TrialOutcome("finished", ending.value, scores[self.metric], seconds, scores), trained
 
     def _rehearse(self) -> None:
         """Warm up.
@@ -113,42 +118,64 @@ class _Reading:
     unseen: Examples
     class_weight: ClassWeight
 
-    @property
-    def measure(self) -> Measure:
-        return "rmse" if isinstance(self.job.decoding, Regression) else "accuracy"
+    def metrics(self) -> tuple[Metric, ...]:
+        """List the scores that these rows have. Two classes can be ranked if both occur."""
+        decoding = self.job.decoding
+        if isinstance(decoding, Regression):
+            return "rmse", "mae", "r2"
+        if isinstance(decoding, Classes) and len(decoding.labels) == 2:
+            data = self.unseen.dataset(decoding)
+            if {0, 1} <= set(np.unique(data.targets[data.samples]).tolist()):
+                return "accuracy", "log_loss", "auc", "average_precision"
+        return "accuracy", "log_loss"
 
-    def trial(self, settings: AnySettings) -> Trial:
+    def trial(self, settings: AnySettings, metric: Metric) -> Trial:
         asked = vars(self.reader.settings)
         found = {name: each for name, each in vars(self.completed).items() if each != asked[name]}
 
-        def score(trained: Trained) -> float:
-            return float(self.unseen.scores(trained.predictor, Hardware.of(settings))[self.measure])
+        def score(trained: Trained) -> Figures:
+            return self.unseen.scores(trained.predictor, Hardware.of(settings))
 
-        return Trial(replace(settings, **found), self.job, score)
+        return Trial(replace(settings, **found), self.job, score, metric)
 
 
 class SweepData:
     """The data of all the trials, read once for all that can share a reading."""
 
-    def __init__(self, readers: list[ProblemReader], scored_on: DataFile | HoldOut) -> None:
+    def __init__(
+        self,
+        readers: list[ProblemReader],
+        scored_on: DataFile | HoldOut,
+        metric: Metric | None,
+        scoring: Scoring,
+    ) -> None:
         self._readings: list[_Reading] = []
         for reader in readers:
             if not any(reader.reads_like(each.reader) for each in self._readings):
                 # What there is to say of the file has been said by the first reading.
                 with listening(Listener()) if self._readings else nullcontext():
                     self._readings.append(_read(reader, scored_on))
-        if len({each.measure for each in self._readings}) > 1:
+        if len({each.metrics() for each in self._readings}) > 1:
             raise BrisknetError(
                 "some trials would take the target for classes, and others for a quantity. "
                 "Say which it is with --task."
             )
         first = self._readings[0]
-        self.measure, self.class_weight = first.measure, first.class_weight
+        self.metrics, self.class_weight, self.scoring = first.metrics(), first.class_weight, scoring
+        usual = scoring.metric_for_classes if "accuracy" in self.metrics else self.metrics[0]
+        self.measure = metric or usual
+        if self.measure not in self.metrics:
+            raise BrisknetError(
+                f"--metric must be {' or '.join(self.metrics)} for these targets, not {metric}"
+            )
+        part = "validation" if isinstance(scored_on, HoldOut) else "test"
+        rows = first.unseen.dataset(first.job.decoding)
+        self.headline = {"headline": part, "scored_on": identity_of(rows, first.job.decoding)}
         self.training_rows, self.scored_rows = len(first.job.data), len(first.unseen)
 
     def trial(self, reader: ProblemReader) -> Trial:
         reading = next(each for each in self._readings if reader.reads_like(each.reader))
-        return reading.trial(reader.settings)
+        return reading.trial(reader.settings, self.measure)
 
     def fingerprint(self) -> Fingerprint:
         parts = [each.job.data for each in self._readings]
