@@ -61,7 +61,9 @@ _PERIODS = [
         rf"<Y>[-/ ]?{_FIELDS['b']}(?:{_REST_OF_MONTH})?",
     )
 ]
-SHORT_MONTH = re.compile(rf"{_FIELDS['b']}(?:{_REST_OF_MONTH})?\.?(?: ?'|[-/ ])?(?P<year>\d\d)", re.ASCII)
+SHORT_MONTH = re.compile(
+    rf"{_FIELDS['b']}(?:{_REST_OF_MONTH})?\.?(?: ?'|[-/ ])?(?P<year>\d\d)", re.ASCII
+)
 """Jan-24, which is a month only in a column of such: among days it may be one without its year."""
 _YEAR_FIRST = re.compile(
     r"""((?:1[89]|2[01])\d\d|9999) (0[1-9]|1[0-2])

@@ -124,9 +124,7 @@ class Numerals:
     def values(self, point: Point, strictly: bool = False) -> NDArray[np.float64]:
         """Give the values under a decimal mark. One that needs the other has it, unless strict."""
         own, other = self._values[int(point == ",")], self._values[int(point == ".")]
-        values: NDArray[np.float64] = (
-            np.where(np.isnan(own) & (not strictly), other, own)
-        )
+        values: NDArray[np.float64] = np.where(np.isnan(own) & (not strictly), other, own)
         if self.unit == PERCENT and (bare := self.are_numbers & ~self.has_unit).any():
             signed = values[self.has_unit]
             if fits_better(values[bare] / 100, values[bare], signed.min(), signed.max(), 2):
