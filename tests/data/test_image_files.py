@@ -295,8 +295,6 @@ def palette():
     ("picture", "options", "expected"),
     [
         (Image.new("1", (4, 4), 1), {}, [255]),
-        (Image.new("I;16", (4, 4), 100 * 257), {}, [100]),
-        (Image.new("I;16", (4, 4), 999), {"transparency": 999}, [255]),
         (Image.new("L", (4, 4), 9), {"transparency": 9}, [255]),
         (Image.new("LA", (4, 4), (0, 51)), {}, [204]),
         (Image.new("RGB", (4, 4), (7, 7, 7)), {}, [7]),

@@ -53,7 +53,7 @@ def contents_of(path: Path, labels: Path | None = None, dialect: Dialect = PLAIN
         if holds == "sequences":
             count, found, said = survey_sequences(path, labels, dialect, prefer_test)
         else:
-            images = open_images(path, labels, None, None, prefer_test, looks_for_colour=False)
+            images = open_images(path, labels, None, None, prefer_test, is_survey=True)
             count, said = len(images), images.remarks
             found = None if images.labels is None else images.labels.tolist()
             problems.extend(images.problems)

@@ -1,7 +1,7 @@
 """Decoding picture files with Pillow, a batch at a time and on a pool of threads.
 
-Each picture is made upright, opaque, of 8 bits and of the size that is asked for. Its pixels depend
-on nothing but the picture, the size and the channels, so that prediction sees what training saw.
+Each picture is made upright, opaque and of the size that is asked for. Its pixels depend on nothing
+but the picture, the size, the channels and the depth, so that prediction sees what training saw.
 """
 
 import struct
@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import compress
 from math import prod, sqrt
 from pathlib import Path
 from statistics import median_low
@@ -24,9 +25,20 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from brisknet.data.folders import Listing
-from brisknet.data.images.pixels import ImageSet, PixelSource, Size, in_words
+from brisknet.data.images.depth import (
+    BYTE,
+    Deep,
+    Reach,
+    as_bytes,
+    deep_values,
+    depth_for,
+    is_deep,
+    opaque_planes,
+)
+from brisknet.data.images.pixels import ImageSet, PixelSource, Size, in_channels, in_words
 from brisknet.data.messages import counted, first_few
 from brisknet.data.readers.opening import first_line
+from brisknet.data.scales import MANY, Depth, PixelScale
 from brisknet.data.scratch import in_pieces
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
@@ -34,6 +46,11 @@ from brisknet.memory import require_room
 _PICTURES_IN_A_TASK = 16
 _MOST_THREADS = 16
 _MOST_HEADERS = 10_000
+_MOST_MEASURED, _MOST_MEASURED_PIXELS = 256, 1 << 26
+"""The deep pictures that are decoded beforehand, to find their depth."""
+_DEEP_COST = 4
+"""A deep picture takes so many times the memory while it is decoded."""
+_AS_BYTES = Depth()
 _SMALLEST_SHARED_AREA = 96 * 96
 """Smaller pictures take mostly Python's time, so threads would only fight over its lock."""
 _LARGEST_KEPT_AREA = 128 * 128
@@ -62,7 +79,7 @@ _STRIP_PIXELS = 1 << 20
 
 
 class _TooLargeError(BrisknetError):
-    """A picture would take too much memory to _decode."""
+    """A picture would take too much memory to decode."""
 
 
 @dataclass(frozen=True)
@@ -70,23 +87,34 @@ class _PictureHeader:
     size: Size
     """Its size once it is upright."""
     is_grey: bool
+    is_deep: bool
 
 
 def open_pictures(
-    listing: Listing, size: Size | None, channels: int | None, looks_for_colour: bool
+    listing: Listing,
+    size: Size | None,
+    channels: int | None,
+    scale: PixelScale | None,
+    is_survey: bool,
 ) -> ImageSet:
-    """Read the pictures' headers, choose a size and channels, and decode them on demand."""
+    """Read the pictures' headers, choose a size, channels and a depth, and decode on demand.
+
+    `scale` is a model's. A survey decodes nothing, and takes the pictures for bytes in colour.
+    """
     if channels not in (None, 1, 3):
         raise BrisknetError(f"pictures have 1 or 3 channels, and {channels} are needed")
     reader, count = _PictureReader(listing), len(listing.files)
     sizes = [each.size for each in reader.headers.values()]
     chosen = size or _default_size(sizes)
     require_room(3 * prod(chosen) // 4, f"a picture of {in_words(chosen)}")
-    channels = channels or (1 if looks_for_colour and reader.are_all_grey(chosen) else 3)
-    read = partial(reader.pixels, chosen, channels)
-    source = PixelSource((count, *chosen, channels), np.dtype(np.uint8), read)
+    depth = _AS_BYTES if is_survey else reader.depth(scale)
+    channels = channels or (1 if not is_survey and reader.are_all_grey(chosen) else 3)
+    read = partial(reader.pixels, chosen, channels, depth)
+    source = PixelSource((count, *chosen, channels), _type_for(depth), read)
     labels = np.array(listing.classes, object) if listing.classes else None
-    images = ImageSet(source, labels, listing.files, listing.remarks, problems=reader.problems())
+    images = ImageSet(
+        source, labels, listing.files, listing.remarks, problems=reader.problems(), depth=depth
+    )
     if not (resized := len(sizes) - sizes.count(chosen)):
         return images
     some = f"{resized:,}" if count <= _MOST_HEADERS else f"about {100 * resized / len(sizes):.3g}%"
@@ -103,20 +131,28 @@ def resize_plane(plane: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
 def as_arrays(pictures: Sequence[Image.Image], name: str) -> list[NDArray[Any]]:
     """Convert Pillow's images, all to colour if any has it.
 
-    Floats and 32-bit integers have no known range, so they stay as they are.
+    Those of more than 8 bits keep their values if all are so, as their arrays would.
     """
-    if any(each.mode in ("F", "I") for each in pictures):
-        return [np.asarray(each) for each in pictures]
     mode = "L" if all(map(_is_grey, pictures)) else "RGB"
-    arrays = []
+    deep = [each.mode.startswith(("I", "F")) for each in pictures]
+    arrays, white = [], None
     for place, each in enumerate(pictures):
         try:
-            arrays.append(np.asarray(_upright(_opaque(each), _orientation(each)).convert(mode)))
+            orientation = _orientation(each)
+            if deep[place] and not all(deep):
+                white = white or max(_in_memory(it).white for it in compress(pictures, deep))
+                each = as_bytes(_in_memory(each), white)
+            shown = each if all(deep) else _opaque(each).convert(mode)
+            arrays.append(np.asarray(_upright(shown, orientation)))
         except _FAILURES as error:
             raise BrisknetError(
                 f"{name}: image {place} (counting from 0) cannot be read: {error}"
             ) from None
     return arrays
+
+
+def _in_memory(picture: Image.Image) -> Deep:
+    return deep_values(picture, picture.copy)
 
 
 class _PictureReader:
@@ -143,6 +179,17 @@ class _PictureReader:
     def problems(self) -> tuple[str, ...]:
         return (str(self._error()),) if self._failures else ()
 
+    def depth(self, scale: PixelScale | None) -> Depth:
+        """Choose the depth from a sample of the deep pictures, unless a model has settled it."""
+        deep = [place for place, each in self.headers.items() if each.is_deep]
+        sample: list[Reach] = []
+        if deep and not (scale and scale.keeps_depth):
+            area = max(prod(self.headers[place].size) for place in deep)
+            count = min(_MOST_MEASURED, max(MANY, _MOST_MEASURED_PIXELS // area), len(deep))
+            places = np.random.default_rng(0).choice(deep, count, replace=False).tolist()
+            self._in_threads(lambda place: sample.append(_reach_of(self._path(place))), places)
+        return depth_for(sample, len(deep) < len(self.headers), scale)
+
     def are_all_grey(self, size: Size) -> bool:
         """Look for any colour, first in the pictures whose headers allow for it."""
         likely = [place for place, each in self.headers.items() if not each.is_grey]
@@ -150,12 +197,12 @@ class _PictureReader:
         with _quietly():
             return all(self._is_grey(place, size) for each in (likely, unseen) for place in each)
 
-    def pixels(self, size: Size, channels: int, pictures: slice) -> NDArray[np.uint8]:
+    def pixels(self, size: Size, channels: int, depth: Depth, pictures: slice) -> NDArray[Any]:
         places = self._places[pictures]
-        pixels = np.empty((len(places), *size, channels), np.uint8)
+        pixels = np.empty((len(places), *size, channels), _type_for(depth))
 
         def fill(place: int) -> None:
-            pixels[places.index(place)] = _decode(self._path(place), size, channels)
+            pixels[places.index(place)] = _decode(self._path(place), size, channels, depth)
 
         self._in_threads(fill, places)
         if self._failures:
@@ -262,18 +309,36 @@ def _read_picture_header(path: Path) -> _PictureHeader:
         width, height = picture.size
         size = (width, height) if _orientation(picture) in _SIDEWAYS else (height, width)
         _drafted(picture, (1, 1))  # which refuses one that is too large at any scale
-        return _PictureHeader(size, _is_grey(picture))
+        return _PictureHeader(size, _is_grey(picture), is_deep(picture))
 
 
-def _decode(path: Path, size: Size, channels: int) -> NDArray[np.uint8]:
+def _type_for(depth: Depth) -> np.dtype[Any]:
+    return np.dtype(np.float32 if depth.is_kept else np.uint8)
+
+
+def _reach_of(path: Path) -> Reach:
+    with closing(_opened(path)) as picture, _DECODING.spent(_DEEP_COST * prod(picture.size)):
+        return Reach.of(deep_values(picture, partial(_opened, path)))
+
+
+def _decode(path: Path, size: Size, channels: int, depth: Depth = _AS_BYTES) -> NDArray[Any]:
     with closing(_opened(path)) as picture:  # Pillow 11.0's own exit fails after `close`
-        orientation = _orientation(picture)
+        orientation, has_depth = _orientation(picture), is_deep(picture)
         stored_size = size if orientation in _SIDEWAYS else size[::-1]
         box, pixels = _drafted(picture, stored_size)
-        with _DECODING.spent(pixels), closing(picture):  # closing frees the pixels
-            small = _resized(picture, stored_size, box)
+        cost = _DEEP_COST if has_depth else 1
+        with _DECODING.spent(cost * pixels), closing(picture):  # closing frees the pixels
+            deep = deep_values(picture, partial(_opened, path)) if has_depth else None
+            if deep and depth.is_kept:
+                planes = (
+                    it.resize(stored_size, _FILTER) for it in opaque_planes(deep, depth.white)
+                )
+                values = np.dstack([np.asarray(_upright(each, orientation)) for each in planes])
+                return in_channels(values[None], channels)[0]  # type: ignore[no-any-return]
+            small = _resized(as_bytes(deep, depth.white) if deep else picture, stored_size, box)
     upright = _upright(small, orientation).convert("L" if channels == 1 else "RGB")
-    return np.asarray(upright).reshape(*size, channels)
+    values = np.asarray(upright).reshape(*size, channels)
+    return values * ((depth.white or BYTE) / BYTE) if depth.is_kept else values
 
 
 def _opened(path: Path) -> Image.Image:
@@ -285,7 +350,7 @@ def _opened(path: Path) -> Image.Image:
 
 
 def _drafted(picture: Image.Image, size: Size) -> tuple[Any, int]:
-    """Have a JPEG _decode at a half, a quarter or an eighth of its size, if `size` allows.
+    """Have a JPEG decode at a half, a quarter or an eighth of its size, if `size` allows.
 
     Gives the box that the picture then fills, and how many pixels decoding it will hold.
     """
@@ -317,7 +382,7 @@ def _orientation(picture: Image.Image) -> object:
     if picture.format == "TIFF":  # Pillow turns those itself
         return None
     with suppress(SyntaxError, ValueError, struct.error):
-        # PNG's own method would _decode all the pixels, to look for EXIF data behind them.
+        # PNG's own method would decode all the pixels, to look for EXIF data behind them.
         return Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
     return None
 
@@ -332,19 +397,8 @@ def _is_grey(picture: Image.Image) -> bool:
 
 def _opaque(picture: Image.Image) -> Image.Image:
     """Lay a picture over white, in the mode L or RGB."""
-    if picture.mode.startswith("I;16"):
-        picture = _eight_bits(picture)
     mode = "L" if _is_grey(picture) else "RGB"
     if not picture.has_transparency_data:
         return picture if picture.mode == mode else picture.convert(mode)
     background = Image.new("RGBA", picture.size, _BACKGROUND)
     return Image.alpha_composite(background, picture.convert("RGBA")).convert(mode)
-
-
-def _eight_bits(picture: Image.Image) -> Image.Image:
-    """Keep the upper byte of 16-bit grey. Pillow would clip all but the darkest to white."""
-    values = np.asarray(picture)
-    grey = Image.fromarray((values >> 8).astype(np.uint8))
-    if "transparency" in picture.info:
-        grey.putalpha(Image.fromarray(values != picture.info["transparency"]))
-    return grey

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from brisknet.data.arrays import as_float32, is_finite
 from brisknet.data.messages import counted
 from brisknet.data.readers.opening import first_line
+from brisknet.data.scales import Depth
 from brisknet.data.scratch import Spool, in_pieces
 from brisknet.errors import BrisknetError, missing_extra
 from brisknet.memory import most_bytes_held, require_room
@@ -31,7 +32,7 @@ Size: TypeAlias = tuple[int, int]
 """Height and width."""
 _SHAPES = "(images, height, width) or (images, height, width, channels)"
 _MOST_USUAL_CHANNELS = 4
-_SMALLEST_PHOTO_SIDE = 16
+_SMALLEST_PHOTO_SIDE, _SMALLEST_GREY_SIDE = 16, 24
 _LUMA = np.array([19595, 38470, 7471]) / 2**16
 """Pillow's weights of red, green and blue, which are exact in float64."""
 
@@ -105,6 +106,8 @@ class ImageSet:
     """What the file holds, where the labels are names that were looked up by them."""
     problems: tuple[str, ...] = ()
     """What the files' headers already show to be wrong. Making the pixels raises it."""
+    depth: Depth | None = None
+    """How they are read, if they are pictures."""
 
     def __len__(self) -> int:
         return len(self.source)
@@ -119,7 +122,12 @@ class ImageSet:
 
 def as_pixels(array: Any, name: str) -> NDArray[Any]:
     """Convert an array or a list of pictures to a `PixelBatch`, copying only if needed."""
-    source = source_of(_as_array(array, name), name)
+    source = source_of(values := _as_array(array, name), name)
+    if has_channels_first(values.shape):
+        raise BrisknetError(
+            f"{name} has the shape {values.shape}, which seems to have the channels first. "
+            "Put them last, with array.transpose(0, 2, 3, 1)."
+        )
     return source.gathered() if isinstance(array, np.memmap) else source.read(slice(None))
 
 
@@ -142,7 +150,17 @@ def source_of(values: NDArray[Any], name: str) -> PixelSource:
 
 
 def has_channels_first(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 4 and shape[1] <= _MOST_USUAL_CHANNELS < min(shape[2:])
+    """Tell (images, channels, height, width) from signals that are only a few rows high.
+
+    Its last two sizes must be like a picture's sides. A single row is the commonest of signals, so
+    there they must be nearly square.
+    """
+    if len(shape) != 4 or not shape[1] <= _MOST_USUAL_CHANNELS < min(shape[2:]):
+        return False
+    short, long = sorted(shape[2:])
+    if shape[1] == 1:
+        return short == long or (short >= _SMALLEST_GREY_SIDE and long <= 1.5 * short)
+    return long <= 2 * short or (shape[1] == 3 and short >= _SMALLEST_PHOTO_SIDE)
 
 
 def _as_array(array: Any, name: str) -> NDArray[Any]:
@@ -192,11 +210,6 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
         )
     if len(shape) not in (3, 4):
         raise BrisknetError(f"{start}, and images need {_SHAPES}")
-    if has_channels_first(shape):
-        raise BrisknetError(
-            f"{start}, which seems to have the channels first. "
-            "Put them last, with array.transpose(0, 2, 3, 1)."
-        )
     if shape[2:] == (3,) and min(shape[:2]) >= _SMALLEST_PHOTO_SIDE:
         raise BrisknetError(
             f"{start}, which seems to be one colour image. If so, use array[None]. "
@@ -258,11 +271,15 @@ def _converting(source: PixelSource, name: str, channels: int) -> PixelSource:
             f"{name} has images of {counted(source.shape[3], 'channel')}, not of {channels}. "
             "Only grey (1) and colour (3) are turned into each other."
         )
-    return source.changed(_in_grey if channels == 1 else _in_colour, (*source.shape[1:3], channels))
+    change = partial(in_channels, channels=channels)
+    return source.changed(change, (*source.shape[1:3], channels))
 
 
-def _in_colour(pixels: NDArray[Any]) -> NDArray[Any]:
-    return pixels.repeat(3, axis=3)
+def in_channels(pixels: NDArray[Any], channels: int) -> NDArray[Any]:
+    """Turn grey images to colour, or the reverse, unless they have these channels already."""
+    if pixels.shape[3] == channels:
+        return pixels
+    return _in_grey(pixels) if channels == 1 else pixels.repeat(3, axis=3)
 
 
 def _in_grey(pixels: NDArray[Any]) -> NDArray[Any]:

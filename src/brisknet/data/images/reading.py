@@ -45,6 +45,7 @@ from brisknet.data.label_files import (
 from brisknet.data.messages import counted, first_few, left_out, naming_failures
 from brisknet.data.readers.numpy_files import NumpyFile, is_numpy, mapped_array
 from brisknet.data.readers.opening import format_suffix
+from brisknet.data.scales import PixelScale
 from brisknet.data.sequences.listing import kind_by_name
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
@@ -82,13 +83,13 @@ def open_images(
     *,
     needs_labels: bool = True,
     classes: Collection[str] = (),
-    looks_for_colour: bool = True,
+    scale: PixelScale | None = None,
+    is_survey: bool = False,
 ) -> ImageSet:
     """Open images, bringing them to `size` (height, width) and `channels` where given.
 
     Of a source with a training part and a test part, `prefer_test` says which is read. `classes`
-    are a model's. Unless it `looks_for_colour`, which may decode them all, pictures get three
-    channels.
+    and `scale` are a model's. A survey decodes no picture, so its channels and depth mean nothing.
     """
     if size is not None and min(size) < 1:
         raise BrisknetError(f"an image cannot have {in_words(size)}")
@@ -102,9 +103,10 @@ def open_images(
             require_pillow(f"reading {path}")
             from brisknet.data.images.pictures import open_pictures
 
-            images = open_pictures(listing, size, channels, looks_for_colour)
+            images = open_pictures(listing, size, channels, scale, is_survey)
         else:
             images = _read_arrays(path, labels is None, prefer_test)
+            images = _with_channels_last(images, size, channels)
             images = conformed(images, str(path), size, channels)
     if labels is None:
         return images
@@ -191,10 +193,21 @@ def _read_numpy(path: Path, with_labels: bool, prefer_test: bool) -> ImageSet:
 def _images_in(array: NDArray[Any], path: Path) -> ImageSet:
     if array.ndim == 1 or array.shape[1:] == (1,):
         raise BrisknetError(f"{path} holds {len(array):,} labels, and no images. {_SWAP_ADVICE}")
-    if has_channels_first(array.shape):
-        remark = f"took the shape {array.shape} for (images, channels, height, width)"
-        return ImageSet(source_of(array.transpose(0, 2, 3, 1), str(path)), remarks=(remark,))
     return ImageSet(source_of(array, str(path)))
+
+
+def _with_channels_last(images: ImageSet, size: Size | None, channels: int | None) -> ImageSet:
+    """Move the channels of an array that has them first, or that only so fits a model."""
+    _, first, second, third = shape = images.source.shape
+    wanted = (*size, channels) if size else None
+    is_first = has_channels_first(shape) or (third > 1 and wanted == (second, third, first))
+    if wanted == shape[1:] or not is_first:
+        return images
+    source = images.source.changed(
+        lambda pixels: np.ascontiguousarray(pixels.transpose(0, 2, 3, 1)), (second, third, first)
+    )
+    remark = f"took the shape {shape} for (images, channels, height, width)"
+    return replace(images, source=source).remarking(remark)
 
 
 def _labelled(images: ImageSet, source: Path, path: Path) -> ImageSet:
