@@ -288,7 +288,9 @@ class TestSound:
         with wave.open(str(path)) as file:
             samples = np.frombuffer(file.readframes(length), np.int16).reshape(length, channels)
         mean = (samples.mean(axis=1) / 32768).astype(np.float32)
-        assert_frames(read(path), [LogMel(rate, DEFAULT_BANDS).frames(mean)], 1e-3)
+        sound = LogMel(rate, DEFAULT_BANDS)
+        padded = np.pad(mean, (0, max(0, sound.frame_samples - length) if length else 0))
+        assert_frames(read(path), [sound.frames(padded)], 1e-3)
 
     @pytest.mark.parametrize(
         ("subtype", "container", "endian"),
@@ -320,13 +322,28 @@ class TestSound:
             write("a.wav", patched(content, 4, "<I", len(content) - 8))
             assert_frames(read("a.wav"), [expected])
 
-    def test_mixed_rates_are_found_on_opening(self):
-        for name, rate in ("a", 8000), ("b", 8000), ("c", 16000):
-            write_wav(f"data/{name}.wav", SOUND, rate)
-        with pytest.raises(BrisknetError, match=r"a\.wav has 8,000 Hz, data.c\.wav has 16,000 Hz"):
-            source("data")
-        message = refusal("data", sound=LogMel(8000, 5))
-        assert "c.wav has a sample rate of 16,000 Hz, and the model takes 8,000 Hz" in message
+    @pytest.mark.parametrize("rate", [11025, 16000, 44100])
+    def test_mixed_rates_are_brought_to_the_lowest_without_aliases(self, rate):
+        def chord(rate, pitches):
+            times = np.arange(rate // 2) / rate
+            return sum(np.sin(math.tau * each * times) for each in pitches) / 40
+
+        heard = range(60, 3700, 120)
+        write_wav("data/a.wav", chord(8000, heard), 8000)
+        write_wav("data/b.wav", chord(rate, [*heard, 4600, 5000])[:, None].repeat(2, 1), rate)
+        opened = source("data")
+        slow, fast = (each.frames for each in opened.read())
+        np.testing.assert_allclose(fast[2:-2], slow[2:-2], atol=0.02)
+        assert opened.sound.rate == 8000 and f"b.wav from {rate:,} Hz" in opened.remarks[0]
+
+    def test_bands_that_a_slower_file_lacks_continue_its_highest(self):
+        write_wav("a.wav", SOUND, 8000)
+        frames = read("a.wav", sound=LogMel(16000, 17))[0].frames
+        assert frames.shape == HEARD.shape and (frames[:, 13:] == frames[:, 12:13]).all()
+        assert frames[:, 12].mean() == pytest.approx(HEARD[:, -1].mean(), abs=1.5)
+
+    def test_flac(self):
+        assert_frames(read(write("a.FLAC", sound_bytes(container="FLAC"))), [HEARD])
 
     def test_a_models_sound_is_used(self):
         write_wav("a.wav", SOUND, 8000)

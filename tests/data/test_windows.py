@@ -11,6 +11,7 @@ from sklearn.base import clone
 import brisknet
 from brisknet import (
     BrisknetError,
+    BrisknetWarning,
     CascadeClassifier,
     MLPClassifier,
     MLPRegressor,
@@ -179,7 +180,7 @@ def test_it_can_be_pruned():
 @pytest.mark.parametrize(
     ("X", "y", "message"),
     [
-        (Windows([*SEQUENCES[:3], np.ones((4, 3))]), [0, 1, 0, 1], "sequence 3 of X has 4 frames"),
+        (Windows([*SEQUENCES[:3], np.ones((0, 3))]), [0, 1, 0, 1], "sequence 3 of X is empty"),
         (Windows([SEQUENCES[0], np.ones((9, 2))]), [0, 1], "2 features in a frame, where 3"),
         (Windows([SEQUENCES[0], np.full((9, 3), np.nan)]), [0, 1], "frame 0, feature 0"),
         (Windows(SEQUENCES), RISES[:-1], "y has 39 entries, and X has 40 sequences"),
@@ -204,13 +205,6 @@ def test_windows_must_be_as_they_were_in_training():
 
 
 def test_listed_files_must_be_timed_alike(tmp_path):
-    slow, fast = (
-        write_wav(tmp_path / f"{rate}.wav", np.zeros(4000), rate) for rate in (8000, 16000)
-    )
-    with pytest.raises(
-        BrisknetError, match=r"16000.wav has .* 16,000 Hz, and .*8000.wav has .* 8,"
-    ):
-        quick().fit(Windows([slow, fast]), [0, 1])
     files = [write_htk(tmp_path / f"{step}.htk", SEQUENCES[0], step) for step in (0.01, 0.02)]
     with pytest.raises(
         BrisknetError, match=r"0.02.htk has .* 0.02 s, and .*0.01.htk has .* 0.01 s"
@@ -230,3 +224,23 @@ def test_plain_lists():
     assert model.predict(TONES[1].tolist()).tolist() == ["high"]
     with pytest.raises(BrisknetError, match="frames in sequence 0 of X are not all of one length"):
         model.predict([[[1, 2], [3]]])
+
+
+def test_a_short_sequence_is_padded_with_its_last_frame():
+    short = [SEQUENCES[0][:2], SEQUENCES[1]]
+    with pytest.warns(BrisknetWarning, match="padded 1 sequence to the window's 5 frames"):
+        model = quick(max_iter=1).fit(Windows(short, 5), [np.array([0, 1]), RISES[1]])
+        given = model.predict_proba(short)[0]
+    np.testing.assert_array_equal(given, model.predict_proba([short[0][[0, 1, 1, 1, 1]]])[0])
+
+
+def test_listed_sounds_are_brought_to_one_rate(tmp_path):
+    def tones(rate):
+        times = np.arange(rate // 4) / rate
+        noise = np.random.default_rng(rate).normal(0, 0.01, len(times))
+        waves = [np.sin(2 * np.pi * pitch * times) / 2 + noise for pitch in (300, 1500)]
+        return [write_wav(tmp_path / f"{rate}-{at}.wav", waves[at], rate) for at in (0, 1)]
+
+    with pytest.warns(BrisknetWarning, match="resampled 1 of 1 file to 16,000 Hz"):
+        model = quick().fit(Windows(tones(22050) + tones(16000)), [0, 1] * 2)
+        assert model.predict(tones(8000) + tones(44100)).tolist() == [0, 1] * 2

@@ -18,9 +18,12 @@ from brisknet.backends.predictor import Finish, Predictor
 from brisknet.config.models import Normalisation
 from brisknet.data.encoding import Windowed
 from brisknet.data.frames import has_columns
+from brisknet.data.sequences.defaults import window_for
 from brisknet.data.sequences.framing import Framing, LogMel, Per
+from brisknet.data.sequences.listing import CLASS_FROM_NAME
 from brisknet.data.sequences.reading import open_sequences
 from brisknet.data.sequences.source import Sequence, SequenceSource, table_source
+from brisknet.data.sequences.wav import common_rate
 from brisknet.data.sequences.windows import (
     Framed,
     in_batches,
@@ -31,6 +34,10 @@ from brisknet.data.sequences.windows import (
 )
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
+from brisknet.events import remark
+
+_MOST_REMARKS = 5
+"""A long list of paths may have the same to say of each."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,9 +50,9 @@ class Windows:
     Parameters
     ----------
     sequences : array, list of arrays, path or list of paths
-        Arrays of (frames, features) or (frames,); or a pfile, HTK or WAV files, or their folder.
+        Arrays of (frames, features) or (frames,); or sound, HTK, pfile or .ts files or a folder.
     window : int, default=9
-        The frames in a window. A fitted model has its own.
+        The frames in a window; for .ts files, 80% of a series. A fitted model has its own.
     label_offset : int, default=None
         Which frame, from 0, gives a window its label; by default the middle one.
     normalise : "file", "utterance" or "none", default="file"
@@ -94,7 +101,10 @@ def framed(
     if encoding:
         source = _source(windows, encoding, needs_labels, prefer_test)
         return windows_for(source, _checked(windows, encoding))
-    framing = Framing.checked(windows.window, windows.label_offset, windows.normalise, windows.pad)
+    window = windows.window
+    if window is None and _is_path(windows.sequences):
+        window = window_for(Path(windows.sequences))
+    framing = Framing.checked(window, windows.label_offset, windows.normalise, windows.pad)
     return learn_windows(_source(windows, None, needs_labels, prefer_test), framing)
 
 
@@ -223,9 +233,17 @@ def _from_paths(
     opened = partial(
         open_sequences, sound=sound, bands=bands, needs_labels=needs_labels, prefer_test=prefer_test
     )
-    first, *others = sources = [opened(Path(each), labels, target=windows.target) for each in paths]
+    sources = [opened(Path(each), labels, target=windows.target) for each in paths]
+    if all(sounds := [each.sound for each in sources]) and len(set(sounds)) > 1:
+        rate = common_rate([it.rate for each in sources if (it := each.sound) for _ in each.files])
+        sound = next(each for each in sounds if each and each.rate == rate)
+        sources = [opened(Path(each), labels, target=windows.target, sound=sound) for each in paths]
+    first, *others = sources
     for each in others:
         _require_alike(first, each)
+    said = [f"{each.name}: {it}" for each in sources for it in each.remarks]
+    for text in [each for each in said if CLASS_FROM_NAME not in each][:_MOST_REMARKS]:
+        remark(text)
 
     def read() -> Iterator[Sequence]:
         return chain.from_iterable(each.read() for each in sources)
@@ -242,5 +260,5 @@ def _require_alike(first: SequenceSource, other: SequenceSource) -> None:
 
 def _timing(source: SequenceSource) -> str:
     if source.sound:
-        return f"sound at a sample rate of {source.sound.rate:,} Hz"
+        return "sound"
     return f"a frame of features every {source.period:.3g} s"

@@ -87,6 +87,10 @@ class LogMel:
     def frame_count(self, samples: int) -> int:
         return max(0, 1 + (samples - self.frame_samples) // self.hop_samples)
 
+    def bands_below(self, hertz: float) -> int:
+        """Count the bands whose peaks lie below a frequency, or give one if none does."""
+        return max(1, int((self._edges[1:-1] < hertz).sum()))
+
     def frames(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:
         frames = np.empty((self.frame_count(len(samples)), self.bands), np.float32)
         if not len(frames):
@@ -107,10 +111,14 @@ class LogMel:
     def _taper(self) -> NDArray[np.float32]:
         return np.hamming(self.frame_samples).astype(np.float32)
 
+    @property
+    def _edges(self) -> NDArray[np.float64]:
+        """The bands' corners in hertz, evenly spaced in HTK's mels up to half the rate."""
+        return 700 * np.expm1(np.linspace(0, np.log1p(self.rate / 2 / 700), self.bands + 2))
+
     @cached_property
     def _filters(self) -> NDArray[np.float32]:
-        """Triangles of height one, evenly spaced in HTK's mels up to half the rate."""
-        mels = np.linspace(0, np.log1p(self.rate / 2 / 700), self.bands + 2)
-        edges, hertz = 700 * np.expm1(mels), np.fft.rfftfreq(self._points, 1 / self.rate)
+        """Triangles of height one."""
+        edges, hertz = self._edges, np.fft.rfftfreq(self._points, 1 / self.rate)
         triangles = [np.interp(hertz, edges[at : at + 3], [0, 1, 0]) for at in range(self.bands)]
         return np.array(triangles, np.float32).T

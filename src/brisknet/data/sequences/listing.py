@@ -15,16 +15,18 @@ from brisknet.data.sequences.htk import is_plainly_htk
 from brisknet.data.sequences.pfile import is_pfile
 from brisknet.errors import BrisknetError
 
-SequenceFormat: TypeAlias = Literal["WAV", "HTK", "pfile", ".npy"]
+SequenceFormat: TypeAlias = Literal["sound", "HTK", "pfile", ".npy", ".ts"]
 
 _HTK_SUFFIXES = ("htk", "mfc", "mfcc", "plp", "fbank", "fbk", "fea", "feat", "lpc")
 _BY_SUFFIX: dict[str, SequenceFormat] = {
-    "wav": "WAV",
+    **dict.fromkeys(("wav", "flac", "ogg", "opus", "mp3", "aif", "aiff", "au"), "sound"),
+    "ts": ".ts",
     "pfile": "pfile",
     "npy": ".npy",
     **dict.fromkeys(_HTK_SUFFIXES, "HTK"),
 }
-FORMATS = "WAV, HTK, pfile or .npy"
+FORMATS = "sound, HTK, pfile, .npy or .ts"
+CLASS_FROM_NAME = "took the start of a file's name for its class"
 _CLASS_IN_NAME = re.compile(r"([^-_]+)[-_]")
 
 
@@ -55,7 +57,9 @@ def sequence_layout(
     """List files of sequences. They take their labels `by_folder` or name, or from elsewhere."""
     listing, kind = _list_sequences(path, labels)
     classify = partial(with_classes, may_all_differ=not path.is_dir(), known=classes)
-    return Layout(listing, classify if by_folder and kind != "pfile" else None, classes), kind
+    has_own_labels = kind in ("pfile", ".ts")
+    by_folder = by_folder and not has_own_labels
+    return Layout(listing, classify if by_folder else None, classes, kind == ".ts"), kind
 
 
 def _list_sequences(path: Path, labels: Path | None) -> tuple[Listing, SequenceFormat]:
@@ -108,7 +112,7 @@ def with_classes(listing: Listing, may_all_differ: bool, known: Collection[str])
     are_classes = (count < len(starts) or may_all_differ) and (count > 1 or not folders)
     if len(starts) < len(names) or not are_classes:
         return foldered
-    remark = f"took the start of a file's name for its class: {names[0]} is {starts[0]}"
+    remark = f"{CLASS_FROM_NAME}: {names[0]} is {starts[0]}"
     return replace(foldered, classes=tuple(map(class_name, starts))).remarking(remark)
 
 

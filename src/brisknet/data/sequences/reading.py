@@ -49,6 +49,7 @@ from brisknet.data.sequences.source import (
     opened,
     require_bytes,
 )
+from brisknet.data.sequences.ts import SeriesFile, open_ts
 from brisknet.data.sequences.wav import open_recordings
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
@@ -113,6 +114,18 @@ def files_of_test(path: Path) -> tuple[Path, ...]:
     with naming_failures(path):
         listing = sequence_layout(path, None, True)[0].chosen(prefer_test=True)
     return tuple(listing.folder / name for name in listing.files)
+
+
+def series_lengths(path: Path) -> NDArray[np.int64] | None:
+    """Give the lengths of the series that training would read, if the path holds .ts files."""
+    if not holds_sequences(path):
+        return None
+    with naming_failures(path):
+        layout, kind = sequence_layout(path, None, True)
+    if kind != ".ts":
+        return None
+    listing = layout.chosen(prefer_test=False)
+    return np.concatenate([open_ts(listing.folder / name).lengths for name in listing.files])
 
 
 class Survey(NamedTuple):
@@ -191,17 +204,17 @@ class _Unlabelled:
 
 def _may_tell_classes(path: Path, kind: SequenceFormat) -> bool:
     """Tell whether a path may name a class. That of a file of many sequences does not."""
-    return kind == "WAV" or not path.is_file() or _open_features(path, kind).unit is None
+    return kind == "sound" or not path.is_file() or _open_features(path, kind).unit is None
 
 
 def _open_files(
     listing: Listing, kind: SequenceFormat, sound: LogMel | None, bands: int | None
 ) -> tuple[list[SequenceFile], LogMel | None]:
     paths = [listing.folder / name for name in listing.files]
-    if kind == "WAV":
+    if kind == "sound":
         return open_recordings(paths, sound, bands)
     if bands is not None:
-        raise BrisknetError(f"--bands is for WAV files, and {paths[0]} holds features already")
+        raise BrisknetError(f"--bands is for sound, and {paths[0]} holds features already")
     files = [_open_features(path, kind) for path in paths]
     for each in files:
         _require_alike(files[0], each)
@@ -209,7 +222,8 @@ def _open_files(
 
 
 def _open_features(path: Path, kind: SequenceFormat) -> SequenceFile:
-    return {"HTK": open_htk, "pfile": open_pfile, ".npy": _open_npy}[kind](path)
+    readers = {"HTK": open_htk, "pfile": open_pfile, ".npy": _open_npy, ".ts": open_ts}
+    return readers[kind](path)
 
 
 def _npy_header(path: Path) -> ArrayHeader:
@@ -258,8 +272,12 @@ def _traits(file: SequenceFile) -> tuple[str, ...]:
     return (
         f"{counted(file.width, 'feature')} a frame",
         f"a frame every {file.period:.3g} s",
-        "labels" if file.has_labels else "no labels",
+        "labels" if file.has_labels or _own_labels(file) else "no labels",
     )
+
+
+def _own_labels(file: SequenceFile) -> tuple[Any, ...]:
+    return file.labels if isinstance(file, SeriesFile) else ()
 
 
 def _labelling(
@@ -272,6 +290,8 @@ def _labelling(
 ) -> _Labelling | None:
     if labels:
         return _read_labelling(labels, data, target, group, dialect)
+    if own := [label for each in data.files for label in _own_labels(each)]:
+        return _Labelling("sequence", own.__iter__)
     if not listing.classes:
         return None
     classes = data.for_each_sequence(np.array(listing.classes, object))
@@ -288,7 +308,8 @@ def _source(
     first = files[0]
     read = partial(_sequences, listing.files, files)
     own: Per | None = "frame" if first.has_labels else None
-    remarks = labelling.remarks if labelling else first.remarks
+    remarks = labelling.remarks if labelling else ()
+    remarks += () if labelling and first.has_labels else first.remarks  # a pfile's are on labels
     return SequenceSource(
         str(path),
         (lambda: _labelled(read(), labelling)) if labelling else read,
@@ -317,7 +338,7 @@ def _labelled(sequences: Iterator[Sequence], labelling: _Labelling) -> Iterator[
 def _check_label_file(path: Path | None, target: str | None, group: str | None) -> None:
     """Refuse a wrong file of labels before opening the sequences, which may be slow."""
     kind = path and kind_of(path)
-    if kind in ("WAV", "HTK"):
+    if kind in ("sound", "HTK", ".ts"):
         raise BrisknetError(f"{path} is not a file of labels. {_SWAP_ADVICE}")
     if (target, group) != (None, None) and (path is None or kind or is_numpy(path)):
         option = "--group" if target is None else "--target"

@@ -1,16 +1,18 @@
-"""Reading WAV files as sequences of log-mel frames, all made in the same way.
+"""Reading sound files as sequences of log-mel frames, all made in the same way and at one rate.
 
-soundfile decodes the samples, but does not notice when some are missing, so each file's chunks are
-checked here first.
+soundfile decodes the samples, but does not notice when some of a WAV file's are missing, so its
+chunks are checked here first.
 """
 
 import re
 from bisect import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache, partial
 from io import BytesIO
+from math import ceil
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeAlias
 
@@ -40,11 +42,15 @@ _PLACEHOLDERS = (range(2**31 - 2**16, 2**31 + 1), range(2**32 - 2**16, 2**32))
 """A program that writes to a pipe states about the most that it can, often in whole blocks."""
 _SPHERE, _SPHERE_HEADER_BYTES = b"NIST", 1024
 _MOST_CHUNKS = 1000
+_SLOWER_SHARE = 0.05
+"""So many of training's files may have a lower rate than the one that is chosen."""
+_MOST_PHASES, _ZERO_CROSSINGS, _KAISER_BETA = 1000, 48, 10.0
+"""The filter is flat to 93% of the lower Nyquist frequency, and stops aliases by about 100 dB."""
 
 
 @dataclass(frozen=True)
 class Recording:
-    """What the header of one WAV file says."""
+    """What the header of one sound file says."""
 
     path: Path
     rate: int
@@ -56,32 +62,38 @@ class Recording:
 def open_recordings(
     paths: list[Path], sound: LogMel | None, bands: int | None
 ) -> tuple[list[SequenceFile], LogMel]:
-    """Open WAV files, which must all suit `sound` if a model already has one."""
+    """Open sound files, to be resampled to the rate of `sound` if a model already has one."""
     recordings = [open_recording(path) for path in paths]
     if sound is None:
-        _require_one_rate(recordings)
-        sound = _log_mel(recordings[0], DEFAULT_BANDS if bands is None else bands)
+        rate = common_rate([each.rate for each in recordings])
+        example = next(each for each in recordings if each.rate == rate)
+        sound = _log_mel(example, DEFAULT_BANDS if bands is None else bands)
     elif bands not in (None, sound.bands):
         raise BrisknetError(f"--bands is {bands}, and the model takes {sound.bands} bands")
-    return [_as_sequence_file(each, sound) for each in recordings], sound
+    first, *others = (_as_sequence_file(each, sound) for each in recordings)
+    return [replace(first, remarks=_remarks_on_rates(recordings, sound.rate)), *others], sound
 
 
-def _require_one_rate(recordings: list[Recording]) -> None:
-    examples: dict[int, Path] = {}
-    for each in recordings:
-        examples.setdefault(each.rate, each.path)
-    if len(examples) > 1:
-        rates = ", ".join(f"{path} has {rate:,} Hz" for rate, path in examples.items())
-        raise BrisknetError(f"the sample rates differ: {rates}. Resample the files to one rate.")
+def common_rate(rates: list[int]) -> int:
+    """Choose the lowest rate but for a few strays, since no file then lacks the upper bands."""
+    return sorted(rates)[int(_SLOWER_SHARE * len(rates))]
+
+
+def _remarks_on_rates(recordings: list[Recording], rate: int) -> tuple[str, ...]:
+    if not (others := [each for each in recordings if each.rate != rate]):
+        return ()
+    example = min(others, key=lambda each: each.rate)
+    remark = (
+        f"resampled {len(others):,} of {counted(len(recordings), 'file')} to {rate:,} Hz, such as "
+        f"{example.path.name} from {example.rate:,} Hz"
+    )
+    if example.rate < rate:
+        remark += f". It has no sound above {example.rate // 2:,} Hz, so those bands are estimated"
+    return (remark,)
 
 
 def _log_mel(example: Recording, bands: int) -> LogMel:
     path, rate = example.path, example.rate
-    if rate not in _RATES:
-        raise BrisknetError(
-            f"{path} has a sample rate of {rate:,} Hz, and sound must have {_RATES[0]:,} to "
-            f"{_RATES[-1]:,}"
-        )
     if not 0 < bands <= _MOST_BANDS or _has_empty_band(rate, bands):
         most = bisect(range(1, _MOST_BANDS + 1), False, key=partial(_has_empty_band, rate))
         raise BrisknetError(
@@ -99,12 +111,9 @@ def _has_empty_band(rate: int, bands: int) -> bool:
 
 
 def _as_sequence_file(recording: Recording, sound: LogMel) -> SequenceFile:
-    if recording.rate != sound.rate:
-        raise BrisknetError(
-            f"{recording.path} has a sample rate of {recording.rate:,} Hz, and the model takes "
-            f"{sound.rate:,} Hz. Resample the file."
-        )
-    lengths = np.array([sound.frame_count(recording.samples)], np.int64)
+    samples = ceil(recording.samples * _ratio(recording.rate, sound.rate))
+    require_room(samples, f"the sound in {recording.path}")
+    lengths = np.array([max(sound.frame_count(samples), samples > 0)], np.int64)
     read = partial(_read, recording, sound)
     period = sound.hop_samples / sound.rate
     return SequenceFile(recording.path, lengths, sound.bands, read, period=period)
@@ -112,18 +121,52 @@ def _as_sequence_file(recording: Recording, sound: LogMel) -> SequenceFile:
 
 def _read(recording: Recording, sound: LogMel) -> Iterator[FramesAndLabels]:
     with np.errstate(all="ignore"):  # whoever takes the frames checks that they are finite
-        frames = sound.frames(_samples_of(recording))
+        samples = _resampled(_samples_of(recording), _ratio(recording.rate, sound.rate))
+        if 0 < len(samples) < sound.frame_samples:
+            samples = np.pad(samples, (0, sound.frame_samples - len(samples)))
+        frames = sound.frames(samples)
+    if recording.rate < sound.rate:  # silence there would be far from anything in training
+        heard = sound.bands_below(recording.rate / 2)
+        frames[:, heard:] = frames[:, heard - 1 : heard]
     yield frames, None
+
+
+def _ratio(rate: int, wanted: int) -> Fraction:
+    return Fraction(wanted, rate).limit_denominator(_MOST_PHASES)
+
+
+def _resampled(samples: NDArray[np.float32], ratio: Fraction) -> NDArray[np.float32]:
+    if ratio == 1 or not len(samples):
+        return samples
+    from scipy.signal import resample_poly
+
+    up, down = ratio.as_integer_ratio()
+    return np.asarray(resample_poly(samples, up, down, window=_low_pass(max(up, down))), np.float32)
+
+
+@lru_cache(maxsize=8)
+def _low_pass(factor: int) -> NDArray[np.float64]:
+    """Design a sharper filter than SciPy's own, whose aliases a logarithm would bring out."""
+    from scipy.signal import firwin
+
+    taps = 2 * _ZERO_CROSSINGS * factor + 1
+    return np.asarray(firwin(taps, 1 / factor, window=("kaiser", _KAISER_BETA)))
 
 
 def open_recording(path: Path) -> Recording:
     with opened(path) as file:
         start = file.read(_SPHERE_HEADER_BYTES)
         is_sphere = start.startswith(_SPHERE)  # as are the .WAV files of TIMIT
-        blank_at = None if is_sphere else _check_chunks(file, start)
+        is_wav = path.suffix.lower() == ".wav" and not is_sphere
+        blank_at = _check_chunks(file, start) if is_wav else None
     with _decoder(path, blank_at) as decoder:
         require_room(decoder.frames * decoder.channels, f"the sound in {path}")
         recording = Recording(path, decoder.samplerate, decoder.frames, blank_at)
+    if recording.rate not in _RATES:
+        raise BrisknetError(
+            f"{path} has a sample rate of {recording.rate:,} Hz, and sound must have "
+            f"{_RATES[0]:,} to {_RATES[-1]:,}"
+        )
     if is_sphere and (promised := re.search(rb"sample_count -i (\d+)", start)):
         _require_samples(path, int(promised[1]), recording.samples)
     return recording

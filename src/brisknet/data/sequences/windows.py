@@ -16,12 +16,15 @@ from brisknet.data.dataset import Dataset, Spans
 from brisknet.data.decoding import Classes, Decoding, lenient_targets
 from brisknet.data.encoding import Windowed
 from brisknet.data.features import RawRows
+from brisknet.data.messages import counted, first_few
+from brisknet.data.scales import SignalLevels
 from brisknet.data.scratch import Spool, in_pieces, joined
 from brisknet.data.sequences.framing import Framing, Per
 from brisknet.data.sequences.source import Sequence, SequenceSource
 from brisknet.data.table import distinct
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError
+from brisknet.events import remark
 
 _FRAMES_IN_A_BATCH = 1 << 15
 _LEAST_PROBABILITY = 1e-30
@@ -35,6 +38,8 @@ class Framed:
     rows: RawRows
     spans: Spans
     names: list[str]
+    lengths: NDArray[np.int64]
+    """The number of frames in each sequence, before any padding."""
     labelled: Per | None = None
     labels: NDArray[Any] | None = None
     """One for each sequence, or for each frame in turn."""
@@ -43,23 +48,18 @@ class Framed:
     def samples(self) -> NDArray[np.int64]:
         return self.spans.samples()
 
-    @cached_property
-    def lengths(self) -> NDArray[np.int64]:
-        """The number of frames in each sequence."""
-        framing = self.encoding.framing
-        return self.spans.counts + (0 if framing.pad else framing.length - 1)
-
     def frames_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Find the frame that each row stands for, counted within its sequence."""
-        return rows - self.spans.starts[self.spans.owners(rows)] + self.encoding.framing.first_frame
+        owners = self.spans.owners(rows)
+        frames = rows - self.spans.starts[owners] + self.encoding.framing.first_frame
+        return np.asarray(np.minimum(frames, self.lengths[owners] - 1))
 
     def spread(self, values: NDArray[Any], per: Per, rows: NDArray[np.int64]) -> NDArray[Any]:
         """Turn a value for each sequence or each frame into one for each of these rows."""
         owners = self.spans.owners(rows)
         if per == "sequence":
             return values[owners]
-        within = np.minimum(self.frames_of(rows), self.lengths[owners] - 1)
-        return np.asarray(values[self._first_frames[owners] + within])
+        return np.asarray(values[self._first_frames[owners] + self.frames_of(rows)])
 
     def dataset(self, decoding: Decoding) -> Dataset:
         assert self.labels is not None and self.labelled
@@ -95,17 +95,29 @@ class Framed:
         return np.cumsum(self.lengths) - self.lengths
 
 
-def learn_windows(source: SequenceSource, framing: Framing, norms: Norms | None = None) -> Framed:
+def learn_windows(
+    source: SequenceSource,
+    framing: Framing,
+    norms: Norms | None = None,
+    levels: SignalLevels | None = None,
+) -> Framed:
     """Cut a source into windows in one pass, which also finds the norms unless given."""
     store = _FrameStore(framing, 4 * source.floats, None if norms is None else len(norms.mean))
     moments: Moments | None = None
     for sequence in source.read():
         store.add(sequence, source.labelled)
+        if levels:
+            levels.add(sequence.frames)
         if norms is None and framing.normalisation == "file":
             own = Moments.of(sequence.frames)
             moments = moments.merged(own) if moments else own
     if store.width is None or not store.names:
         raise BrisknetError(f"{source.name} holds no sequences")
+    if store.short:
+        remark(
+            f"{source.name}: padded {counted(len(store.short), 'sequence')} to the window's "
+            f"{framing.length:,} frames, by repeating the last: {first_few(store.short)}"
+        )
     norms = norms or (moments.norms() if moments else Norms.neutral(store.width))
     encoding = Windowed(framing, *norms, source.labelled or "frame", source.sound)
     return store.framed(encoding, source.labelled)
@@ -116,19 +128,26 @@ def require_same_kind(source: SequenceSource, encoding: Windowed) -> None:
     if source.sound and not encoding.sound:
         raise BrisknetError(f"{source.name} holds sound, and the model was trained on features")
     if encoding.sound and not source.sound:
-        raise BrisknetError(f"the model takes WAV files, and {source.name} holds features")
+        raise BrisknetError(f"the model takes sound files, and {source.name} holds features")
 
 
-def windows_for(source: SequenceSource, encoding: Windowed) -> Framed:
+def windows_for(source: SequenceSource, encoding: Windowed, checks_scale: bool = True) -> Framed:
     """Cut a source into windows as a trained model takes them."""
-    framed = learn_windows(source, encoding.framing, Norms(encoding.mean, encoding.scale))
+    norms = Norms(encoding.mean, encoding.scale)
+    levels = SignalLevels(*norms, of_sound=bool(encoding.sound)) if checks_scale else None
+    framed = learn_windows(source, encoding.framing, norms, levels)
+    if levels:
+        levels.require_alike(source.name)
     return replace(framed, encoding=encoding)
 
 
 def in_batches(source: SequenceSource, encoding: Windowed) -> Iterator[Framed]:
-    """Cut a source into a trained model's windows, a few sequences at a time."""
-    for batch in _batched(source.read()):
-        yield windows_for(replace(source, read=batch.__iter__, floats=0), encoding)
+    """Cut a source into a trained model's windows, a few sequences at a time.
+
+    The first batch shows their scale. A later one may be a quiet class.
+    """
+    for number, batch in enumerate(_batched(source.read())):
+        yield windows_for(replace(source, read=batch.__iter__, floats=0), encoding, number == 0)
 
 
 def pooled(
@@ -175,18 +194,25 @@ class _FrameStore:
         self._framing, self.width = framing, width
         self._frames, self._labels = Spool.for_features(expected_bytes), Spool.for_labels()
         self.names: list[str] = []
+        self.short: list[str] = []
+        """The sequences that were too short for a window."""
         self._stored: list[int] = []
+        self._lengths: list[int] = []
         self._own_labels: list[Any] = []
         self._groups: list[str | None] = []
 
     def add(self, sequence: Sequence, labelled: Per | None) -> None:
         framing, frames = self._framing, self._checked(sequence)
+        self._lengths.append(len(frames))
         if framing.normalisation == "utterance":
             mean, scale = Moments.of(frames).norms()
             frames = as_float32((frames - mean) / scale)
         if framing.pad:
             ends = framing.label_offset, framing.length - 1 - framing.label_offset
             frames = np.pad(frames, (ends, (0, 0)), mode="edge")
+        elif len(frames) < framing.length:
+            self.short.append(sequence.name or sequence.place)
+            frames = np.pad(frames, ((0, framing.length - len(frames)), (0, 0)), mode="edge")
         self._frames.add(frames)
         self._stored.append(len(frames))
         self.names.append(sequence.name)
@@ -202,16 +228,15 @@ class _FrameStore:
         spans = Spans(np.cumsum(stored) - stored, stored - length + 1, length - 1, groups)
         rows = RawRows.windows(self._frames.array(), length, encoding.mean, encoding.scale)
         labels = self._labels.array() if labelled == "frame" else np.array(self._own_labels)
-        return Framed(encoding, rows, spans, self.names, labelled, labels if labelled else None)
+        lengths = np.array(self._lengths, np.int64)
+        return Framed(
+            encoding, rows, spans, self.names, lengths, labelled, labels if labelled else None
+        )
 
     def _checked(self, sequence: Sequence) -> NDArray[np.float32]:
-        frames, place, length = as_float32(sequence.frames), sequence.place, self._framing.length
-        if len(frames) < (1 if self._framing.pad else length):
-            remedy = "Use a shorter window, pad the sequences (--pad), or leave it out."
-            raise BrisknetError(
-                f"{place} has {len(frames):,} frames, too few for a window of {length:,}. "
-                + (remedy if len(frames) else "Leave it out.")
-            )
+        frames, place = as_float32(sequence.frames), sequence.place
+        if not len(frames):
+            raise BrisknetError(f"{place} is empty. Leave it out.")
         self.width = frames.shape[1] if self.width is None else self.width
         if frames.shape[1] != self.width or not self.width:
             raise BrisknetError(
