@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from brisknet.config.settings import ClassWeight
 from brisknet.data.arrays import as_float32, mean_and_scale, require_finite
 from brisknet.data.cells import bare
+from brisknet.data.column_source import Source
 from brisknet.data.dataset import Dataset
 from brisknet.data.wild_targets import plausible_range
 from brisknet.errors import BrisknetError
@@ -128,6 +129,8 @@ class Regression:
     names: tuple[str, ...] = ()
     non_negative: tuple[bool, ...] = ()
     """For each output, if for any, whether a prediction below zero is raised to zero."""
+    sources: tuple[Source, ...] = ()
+    """How the targets were written, if they were a table's columns."""
 
     @classmethod
     def standardising(cls, values: NDArray[Any], names: tuple[str, ...] = ()) -> "Regression":

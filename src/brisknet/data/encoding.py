@@ -55,9 +55,9 @@ class ByColumn:
         """Find the table's column for each source that is not ignored."""
         if self.named:
             used = (each for each in self.sources if each.holds != "ignored")
-            return [(each, _marked(each, table[each.name])) for each in used]
+            return [(each, each.as_learnt(table[each.name])) for each in used]
         pairs = zip(self.sources, _by_place(table, self.columns))
-        return [(each, _marked(each, column)) for each, column in pairs if each.holds != "ignored"]
+        return [(each, each.as_learnt(column)) for each, column in pairs if each.holds != "ignored"]
 
     def primitives_of(self, source: Source) -> list[Primitive]:
         return [primitive for primitive, _ in self._places[source.name]]
@@ -258,14 +258,6 @@ Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels | Windowed | Lagg
 def line_of(encoding: Encoding) -> Line | None:
     """Give what an encoding's trends add to the networks' outputs, if anything."""
     return encoding.line if isinstance(encoding, ByColumn) else None
-
-
-def _marked(source: Source, column: Column) -> Column:
-    """Give a column of categories the marks for a missing value that it had in training."""
-    if source.holds != "categorical" or set(source.missing) <= set(column.dialect.missing):
-        return column
-    dialect = replace(column.dialect, missing=column.dialect.missing + source.missing)
-    return replace(column, dialect=dialect)
 
 
 def _by_place(table: Table, count: int) -> list[Column]:

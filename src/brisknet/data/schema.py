@@ -218,8 +218,7 @@ class SchemaInference:
             note += f"; {counted(respelt, 'other spelling')} merged"
         usual = sum(counts[each] for each in kept if counts[each] > 1) / sum(counts.values())
         primitive = (Coded if embedded else OneHot)(column.name, kept, 1 - usual)
-        source = Source.of(column, "categorical", note)
-        return replace(source, missing=column.dialect.missing), [primitive]
+        return Source.of(column, "categorical", note), [primitive]
 
     def _text(self, column: Column) -> _ColumnInputs:
         if not (words := telling_words(column, self.targets)):

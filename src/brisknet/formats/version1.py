@@ -72,7 +72,11 @@ KINDS = {
     ),
     "framing": StoredClass(Framing, "length label_offset normalisation pad"),
     "log_mel": StoredClass(LogMel, "rate bands frame_seconds hop_seconds pre_emphasis"),
-    "source": StoredClass(Source, "name holds note date_order missing low high had_gaps"),
+    "source": StoredClass(
+        Source,
+        "name holds note date_order missing low high had_gaps "
+        "decimal groups_with_points unit keeps_na",
+    ),
     "standardised": StoredClass(Standardised, "name mean scale limit"),
     "squashed": StoredClass(Squashed, "name centre scale"),
     "missing": StoredClass(Missing, "name"),
@@ -83,7 +87,7 @@ KINDS = {
     # Decodings
     "classes": StoredClass(Classes, "labels width names"),
     "flags": StoredClass(MultiLabel, "width names"),
-    "quantities": StoredClass(Regression, "width mean scale names non_negative"),
+    "quantities": StoredClass(Regression, "width mean scale names non_negative sources"),
     # Networks
     "topology": StoredClass(Topology, "inputs layers embedding stages"),
     "dense": StoredClass(DenseLayer, "name sources units activation limit pruned"),

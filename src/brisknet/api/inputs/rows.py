@@ -182,7 +182,8 @@ class LargeTableEncoder:
         return spool.array()
 
     def _add_targets(self, columns: list[Column]) -> None:
-        answers, decoding = TargetColumns.present(columns, self.findings), self._decoding
+        decoding = self._decoding
+        answers = TargetColumns.known(columns, decoding, self.findings)
         length, width = len(columns[0].cells), decoding.width
         if isinstance(decoding, Classes):
             values: NDArray[Any] = np.zeros(length, np.int32)

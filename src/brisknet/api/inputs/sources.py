@@ -12,7 +12,7 @@ from brisknet.config.requests import DataSource
 from brisknet.data.cells import PLAIN, Dialect
 from brisknet.data.column_checks import check_columns
 from brisknet.data.contents import has_test_part
-from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Windowed
 from brisknet.data.frames import has_columns, table_from
 from brisknet.data.images import ImageSet, holds_images, holds_pictures, open_images
@@ -22,6 +22,7 @@ from brisknet.data.label_files import InputCount, add_targets, read_labels
 from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import read_table
 from brisknet.data.sequences.framing import LogMel
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.reading import (
     files_of_test,
     holds_sequences,
@@ -182,7 +183,7 @@ class DataFile:
             images = replace(images, labels=labels_like(images, decoding))
             return _announced(as_table(images, self.path, encoding.columns))
         texts = _texts_of(encoding, decoding)
-        table = self.read([*texts, group] if group else texts)
+        table = self._for(encoding).read([*texts, group] if group else texts)
         _compare_width(table, encoding)
         if encoding.names:  # unnamed inputs cannot be told from targets yet
             check_columns(encoding, table)
@@ -202,12 +203,19 @@ class DataFile:
         return table.with_targets(self._labels_of(table, as_text)) if self.labels else table
 
     def if_large_for(self, encoding: Encoding, decoding: Decoding) -> PiecedTable | None:
-        if (table := self.if_large(_texts_of(encoding, decoding), encoding.columns)) is not None:
+        texts = _texts_of(encoding, decoding)
+        if (table := self._for(encoding).if_large(texts, encoding.columns)) is not None:
             _compare_width(table.piece(slice(0, 0)), encoding)
         return table
 
     def _table(self, as_text: Collection[str]) -> Table:
         return read_table(self.path, as_text, self.dialect)
+
+    def _for(self, encoding: Encoding) -> "DataFile":
+        """Keep the rows of empty cells if each row is to get a prediction."""
+        if self.purpose != "prediction" or isinstance(encoding, Windowed | Lagged):
+            return self
+        return replace(self, dialect=replace(self.dialect, keeps_empty_rows=True))
 
     def _if_large_images(self, inputs: int | None) -> PiecedTable | None:
         if self.path.suffix.lower() != ".npy" or self.path.stat().st_size <= most_bytes_held():
@@ -306,7 +314,8 @@ def _announced(table: Table) -> Table:
 
 def _texts_of(encoding: Encoding, decoding: Decoding) -> list[str]:
     sources = encoding.sources if isinstance(encoding, ByColumn) else ()
-    texts = [each.name for each in sources if each.holds in ("categorical", "text")]
+    sources += decoding.sources if isinstance(decoding, Regression) else ()
+    texts = [each.name for each in sources if each.needs_spelling]
     by_name = isinstance(decoding, Classes) and decoding.labels.dtype.kind in "OU"
     return [*texts, *decoding.names] if by_name else texts
 

@@ -19,6 +19,7 @@ from brisknet.api.progress import with_progress
 from brisknet.config.declaring import dashed
 from brisknet.config.settings import AnySettings, ClassWeight, LossName, alone
 from brisknet.data import targets
+from brisknet.data.column_source import Source
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, MultiLabel, Regression, checked_weights
 from brisknet.data.encoding import Encoding
@@ -76,10 +77,12 @@ class TableReader:
         return self.data.read([*self._texts(), *as_text])
 
     def _texts(self) -> list[str]:
-        return [*self.categorical, *(each for name in self.categorical for each in name.split(","))]
+        names = [*self.categorical, *(self.targets if self.task == "classification" else ())]
+        return [*names, *(each for name in names for each in name.split(","))]
 
     def goal(self, table: Table) -> tuple[TargetColumns, Roles, Decoding]:
-        answers, roles = TargetColumns.among(self.target_columns(table)), self.roles(table)
+        columns, roles = self.target_columns(table), self.roles(table)
+        answers = TargetColumns.among(columns, categorical=roles.categorical)
         return answers, roles, self.decoding(answers.columns, roles)
 
     def table_problem(self) -> TrainingProblem:
@@ -149,7 +152,8 @@ class TableReader:
             as_spelt = column.declared_categorical or _is_among(column, roles.categorical)
             labels = targets.classes_among(column, as_spelt)
             return classes_for(self.settings, labels, names)
-        return self.quantities(np.column_stack([each.numbers() for each in answers]), names)
+        quantities = self.quantities(np.column_stack([each.numbers() for each in answers]), names)
+        return replace(quantities, sources=tuple(map(Source.of, answers)))
 
     def quantities(self, columns: NDArray[Any], names: tuple[str, ...] = ()) -> Regression:
         activation = getattr(self.settings, "output_activation", "auto")
@@ -203,7 +207,7 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
         groups.add(piece)
         if reader.sample_weight:
             own = np.zeros(len(piece), np.float32)  # a row without a target needs no weight
-            rows = TargetColumns.present([piece[name] for name in targets], Findings()).rows
+            rows = TargetColumns.known([piece[it] for it in targets], decoding, Findings()).rows
             own[rows] = weights_in(piece[reader.sample_weight].part(rows))
             weights.add(own)
 
@@ -211,7 +215,8 @@ def large_job(reader: TableReader, table: PiecedTable) -> tuple[TrainingJob, Row
         targets, look, is_known=True
     )
     if isinstance(decoding, Regression):
-        decoding = reader.quantities(_some_targets(rows), decoding.names)
+        scaled = reader.quantities(_some_targets(rows), decoding.names)
+        decoding = replace(scaled, sources=decoding.sources)
     data = replace(_dataset(rows, decoding), groups=groups.array())
     if reader.sample_weight:
         data = replace(data, sample_weights=checked_weights(weights.array(), len(table)))
@@ -232,9 +237,8 @@ class _Outline(Table):
 def _terms(
     reader: TableReader, sample: Table, columns: list[Column], roles: Roles
 ) -> tuple[Encoding, Decoding]:
-    answers = TargetColumns.among(
-        columns, unsaid := Findings()
-    )  # they are said once all are counted
+    unsaid = Findings()  # they are said once all are counted
+    answers = TargetColumns.among(columns, unsaid, roles.categorical)
     unsaid.refuse()
     decoding = reader.decoding(answers.columns, roles)
     encoded = decoding.encode(answers.values(decoding, unsaid))
