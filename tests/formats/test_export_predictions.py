@@ -288,6 +288,17 @@ def test_raw_tables(exported, kind, target):
         assert len(exports[0].run(rows[:count])[0]) == count
 
 
+def test_a_trend_beyond_the_training_rows(exported):
+    steps = np.arange(3 * len(X))
+    rows = pd.DataFrame(
+        {"day": pd.to_datetime(steps * 3, unit="D"), "size": np.resize(X, len(steps))}
+    )
+    amounts = np.column_stack([steps + 9 * rows["size"], 1000 - 2 * steps])
+    estimator = small("Tabular", "quantities").fit(rows[120:240], amounts[120:240])
+    assert estimator.score(rows, amounts) > 0.98
+    assert_like_estimator(exported(estimator), estimator, rows)
+
+
 def test_unnamed_columns_keep_their_places(exported):
     rows = np.column_stack([X[:, :2], np.ones(len(X)), X[:, 2:]])
     estimator = small("Tabular", "strings").set_params(drop=[0]).fit(rows, TARGETS["strings"])

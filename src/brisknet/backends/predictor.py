@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from brisknet.backends.base import Backend
 from brisknet.backends.hardware import Hardware
 from brisknet.data.arrays import as_float32
+from brisknet.data.encoding import line_of
 from brisknet.data.features import Features, require_finite_rows
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sparse import SparseRows
@@ -27,7 +28,7 @@ _PART_MULTIPLY_ADDS = 1 << 32  # a CPU's tenth of a second, after which Python c
 
 
 class Predictor:
-    """Computes a model's outputs, as the mean of its members'.
+    """Computes a model's outputs, as the mean of its members' plus any trend.
 
     It packs the weights on first use and keeps them, and is safe to call from several threads.
     """
@@ -129,6 +130,8 @@ class Predictor:
                 require_finite_rows(features, "X", first_row)
             if len(backends) > 1:
                 _average_in(outputs, backends[1:], features)
+        if line := line_of(self.model.encoding):
+            outputs += line.at(features)
         return outputs
 
     def _ready(self, hardware: Hardware) -> list[Backend]:

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from brisknet.data.arrays import as_float32, require_finite
-from brisknet.data.primitives import FAR, SQUASHED_RANGE, Squashed, Standardised
+from brisknet.data.primitives import SQUASHED_RANGE, Squashed, Standardised
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sparse import SparseRows
 from brisknet.memory import most_bytes_held
@@ -194,7 +194,7 @@ def _overlapping(floats: NDArray[Any], width: int, step: int, constants: NDArray
 
 def _constants_of(primitive: Standardised | Squashed) -> tuple[float, ...]:
     if isinstance(primitive, Squashed):
-        return primitive.centre, 1 / primitive.scale, FAR, SQUASHED_RANGE**-2
+        return primitive.centre, 1 / primitive.scale, primitive.limit, SQUASHED_RANGE**-2
     return primitive.mean, 1 / primitive.scale, primitive.limit or np.inf, 0
 
 

@@ -23,6 +23,7 @@ from brisknet.data.encoding import ByColumn, Selected
 from brisknet.data.messages import counted
 from brisknet.data.personal import has_identifier, identifiers_in
 from brisknet.data.primitives import (
+    FAR,
     Categories,
     Coded,
     Cycle,
@@ -30,10 +31,13 @@ from brisknet.data.primitives import (
     OneHot,
     Primitive,
     Squashed,
+    Trend,
     Words,
     fit_cycles,
     fit_squashed,
     fit_standardised,
+    fit_trend,
+    subsample,
 )
 from brisknet.data.sparse import SparseTable, occupied_columns
 from brisknet.data.table import MOST_COLUMNS, Column, Table
@@ -58,6 +62,15 @@ _IDENTIFIER = re.compile(
     r"(?i:(.*[\W_])?(id|key|uid)|idx|index|no\.?|nr\.?|row[\W_]?(id|no|num|number|names?)?|#"
     r"|unnamed: 0|column0|_*index_level_0_*)|.*[a-z](Id|ID)"
 )
+_TIME = re.compile(
+    r"(?i)(?<![a-z])(t|ts|time|timestamp|date|day|week|month|quarter|year|yr|period|step|epoch)s?"
+    r"(?![a-z])"
+)
+_CLOCKS = (1800, 2200), (5e8, 3e9), (5e11, 3e12)
+"""The ranges of years, and of Unix time in seconds and in milliseconds."""
+_MOST_TRENDS = 8
+_MOST_REORDERED = 100
+"""The order of so few rows must not sway a fit."""
 
 _ColumnInputs: TypeAlias = tuple[Source, list[Primitive]]
 
@@ -142,7 +155,7 @@ class SchemaInference:
         inputs = [each for name, each in table.columns.items() if name not in table.targets]
         has_choice = named and len(inputs) > 1
         readings = [self._reading(each, told.get(each.name), has_choice) for each in inputs]
-        primitives = [each for _, own in readings for each in own]
+        primitives = _with_few_trends(readings)
         if not primitives and not self.encoder_options.keeps_constants:
             keeping = replace(
                 self, encoder_options=replace(self.encoder_options, keeps_constants=True)
@@ -184,7 +197,9 @@ class SchemaInference:
         primitives: list[Primitive] = []
         if not (len(present) or self.encoder_options.keeps_empty):
             return _ignored(column, "empty")
-        if varies or self.encoder_options.keeps_constants:
+        if varies and self._may_have_trend(source, present) and (own := fit_trend(name, present)):
+            primitives += own
+        elif varies or self.encoder_options.keeps_constants:
             scaled = fit_squashed if self.encoder_options.embeds else fit_standardised
             primitives.append(scaled(name, present))
         if varies and source.holds == "date":
@@ -193,6 +208,18 @@ class SchemaInference:
             primitives.append(Missing(name))
         note = _oddities(numbers) or ("" if varies else "constant")
         return (replace(source, note=note), primitives) if primitives else _ignored(column, note)
+
+    def _may_have_trend(self, source: Source, present: NDArray[np.float64]) -> bool:
+        """Tell whether a regression's targets may follow a column beyond its training range.
+
+        A network without an embedding takes its inputs unsquashed, and needs no help with that.
+        """
+        options = self.encoder_options
+        if self.classifies or not options.embeds or options.keeps_empty:
+            return False
+        if len(present) < _FEWEST_IDENTIFIERS or np.isinf(present).any():
+            return False
+        return source.holds == "date" or _runs_on(source.name, present)
 
     def _categories(self, column: Column, keeps_identifiers: bool = False) -> _ColumnInputs:
         counts = category_counts(column, self.targets)
@@ -270,6 +297,37 @@ def _left_out(column: Column, identifiers: str) -> _ColumnInputs:
 
 def _ignored(column: Column, reason: str) -> _ColumnInputs:
     return Source(column.name, "ignored", reason), []
+
+
+def _with_few_trends(readings: list[_ColumnInputs]) -> list[Primitive]:
+    """List the columns' primitives. If many seem to run on, only the dates are taken to."""
+    primitives = [each for _, own in readings for each in own]
+    if sum(isinstance(each, Trend) for each in primitives) <= _MOST_TRENDS:
+        return primitives
+    kept = [source.name for source, _ in readings if source.holds == "date"][:_MOST_TRENDS]
+    return [
+        replace(each, limit=FAR) if isinstance(each, Squashed) and each.name not in kept else each
+        for each in primitives
+        if each.name in kept or not isinstance(each, Trend)
+    ]
+
+
+def _runs_on(name: str, present: NDArray[np.float64]) -> bool:
+    """Tell whether numbers count time or steps: by their name, size, order or even spacing."""
+    values, counts = np.unique(subsample(present), return_counts=True)
+    are_whole = bool((values == values.round()).all())
+    is_called_so = bool(_TIME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name)))
+    if len(values) < 3:
+        return False
+    if any(low <= values[0] and values[-1] < high for low, high in _CLOCKS):
+        return are_whole or is_called_so
+    if len(values) < _FEWEST_IDENTIFIERS:
+        return are_whole and is_called_so and values[-1] - values[0] + 1 == len(values)
+    steps = np.diff(present)
+    is_sorted = len(present) > _MOST_REORDERED and ((steps >= 0).all() or (steps <= 0).all())
+    places = (values[-1] - values[0]) / np.diff(values).min() + 1
+    is_even = len(values) > places / 2 and counts.max() <= 1.5 * np.ceil(counts.mean())
+    return bool(is_called_so or is_sorted or is_even)
 
 
 def _oddities(numbers: NDArray[np.float64]) -> str:

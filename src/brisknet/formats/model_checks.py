@@ -25,7 +25,7 @@ from brisknet.data.encoding import (
     Unchanged,
     Windowed,
 )
-from brisknet.data.primitives import Cycle, OfNumbers, Primitive, Squashed, Standardised
+from brisknet.data.primitives import FAR, Cycle, OfNumbers, Primitive, Squashed, Standardised, Trend
 from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.formats import version1
@@ -141,6 +141,9 @@ def _check_encoding(encoding: Encoding, decoding: Decoding) -> None:
     match encoding:
         case ByColumn():
             _check_columns(encoding)
+            for trend in (each for each in encoding.primitives if isinstance(each, Trend)):
+                _require(len(trend.slopes) == trend.width * decoding.width, "a trend's slopes")
+                _require(is_finite(as_float32(np.array(trend.slopes))), "finite slopes")
         case Windowed(table=ByColumn() as table):
             _check_columns(table)
         case Unchanged(names=tuple() as names):
@@ -166,8 +169,12 @@ def _has_sound_scale(primitive: Primitive) -> bool:
     match primitive:
         case Standardised(scale=scale, limit=limit):
             return scale != 0 and (limit or 0) >= 0
-        case Squashed(scale=scale) | Cycle(period=scale):
-            return scale > 0
+        case Squashed(scale=scale, limit=limit):
+            return scale > 0 and 0 < limit <= FAR
+        case Cycle(period=period):
+            return period > 0
+        case Trend(low=low, high=high):
+            return high / 2 > low / 2
     return True
 
 

@@ -21,7 +21,16 @@ from brisknet import layers
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Pixels, Selected, Unchanged, Windowed
-from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised, Words
+from brisknet.data.primitives import (
+    Coded,
+    Cycle,
+    Missing,
+    OneHot,
+    Squashed,
+    Standardised,
+    Trend,
+    Words,
+)
 from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.model.embedding import Curves, Lookup, Rescaling
@@ -78,9 +87,10 @@ KINDS = {
         "decimal groups_with_points unit keeps_na",
     ),
     "standardised": StoredClass(Standardised, "name mean scale limit"),
-    "squashed": StoredClass(Squashed, "name centre scale"),
+    "squashed": StoredClass(Squashed, "name centre scale limit"),
     "missing": StoredClass(Missing, "name"),
     "cycle": StoredClass(Cycle, "name period"),
+    "trend": StoredClass(Trend, "name low high slopes"),
     "one_hot": StoredClass(OneHot, "name categories rare"),
     "coded": StoredClass(Coded, "name categories rare"),
     "words": StoredClass(Words, "name words"),

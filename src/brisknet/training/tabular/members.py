@@ -12,6 +12,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import MLPSettings, Schedule, TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Regression
+from brisknet.data.encoding import Line, line_of
 from brisknet.formats.sealed import prefixed, under
 from brisknet.formats.version1 import from_record, to_record
 from brisknet.model.formulas import Tensor
@@ -25,6 +26,7 @@ from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import SINGLE_PROCESS, ProcessGroup, TrainingJob
 from brisknet.training.perceptron import loss_for
 from brisknet.training.tabular.recipe import MemberRecipe, new_network, topology_for
+from brisknet.training.tabular.trends import with_trends
 
 _LEAST_HELD_OUT = 15
 _LARGEST_SHARE = 1 / 3
@@ -67,7 +69,10 @@ class MemberSolver(Descent):
         hardware: Hardware,
         schedule: Schedule = "cosine",
         processes: ProcessGroup = SINGLE_PROCESS,
+        line: Line | None = None,
     ) -> None:
+        """`line` is the trend that has been taken out of the targets, and that scores put back."""
+        self._line = line
         backend = processes.backend(network.topology, recipe.batch, hardware)
         backend.load(network.parameters | state.moments)
         settings = MLPSettings(
@@ -105,6 +110,9 @@ class MemberSolver(Descent):
         targets, weights = data.targets[data.samples], data.chosen_weights()
         with np.errstate(all="ignore"):  # the driver reports outputs that are not finite
             self._error = float(np.average(squared_errors(outputs, data), weights=weights))
+            if self._line:
+                trend = self._line.at(data.matrix(data.samples))
+                outputs, targets = outputs + trend, targets + trend
             return Evaluation(loss, self._decoding.score(outputs, targets, weights))
 
     def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
@@ -138,6 +146,9 @@ class MemberRuns(Observer):
     checkpoint: Checkpoint = NO_CHECKPOINT
     stop_reason: StopReason = StopReason.EPOCH_LIMIT
     count: int = 0
+
+    def __post_init__(self) -> None:
+        self.job = with_trends(self.job, are_rates=self.settings.loss == "poisson")
 
     def expects(self, epochs: int) -> None:
         self.observer.expects(self.state.latest_epochs + epochs)
@@ -221,7 +232,13 @@ class MemberRuns(Observer):
             recipe = replace(recipe, smoothing=_UNCALIBRATED_SMOOTHING)
         state, hardware = TrainingState(self.next_seed()), Hardware.of(self.settings)
         member = MemberSolver(
-            recipe, start, state, self.job.decoding, hardware, processes=self.job.processes
+            recipe,
+            start,
+            state,
+            self.job.decoding,
+            hardware,
+            processes=self.job.processes,
+            line=line_of(self.job.encoding),
         )
         chooses = bool(validation and self.settings.early_stopping)
         patience = max(recipe.epochs / 2, _LEAST_PATIENCE) if chooses else np.inf

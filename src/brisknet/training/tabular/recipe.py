@@ -15,7 +15,7 @@ from brisknet.config.settings import LossName, Preset, TabularSettings, hidden_s
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn
-from brisknet.data.primitives import Coded, Cycle, Squashed, subsample
+from brisknet.data.primitives import Coded, Cycle, Squashed, Trend, subsample
 from brisknet.data.sparse import SparseRows
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter
 from brisknet.model.network import Arrays, Net, Topology, perceptron
@@ -230,6 +230,9 @@ def new_network(recipe: MemberRecipe, job: TrainingJob, data: Dataset, seed: int
         for name in (layer.weights, layer.bias):
             evenly = 2 * random.random(shapes[name], np.float32) - 1
             parameters[name] = evenly * (spread / math.sqrt(inputs))
+    for each, place in job.encoding.places if isinstance(job.encoding, ByColumn) else ():
+        if isinstance(each, Trend):  # what lies beyond the training rows is the trend's alone
+            parameters[topology.layers[0].weights][place] = 0
     if isinstance(job.decoding, Regression):  # a constant target is then met exactly, for good
         for name in (topology.output.weights, topology.output.bias):
             parameters[name] *= job.data.targets.any(axis=0)
