@@ -204,7 +204,8 @@ def test_python_models_of_one_hot_rows_or_scaled_pixels(cli):
     scored = cli(f"evaluate python.model {IDX} --json")
     assert (json.loads(scored.out)["accuracy"], scored.err) == (expected, "")
     fitted(PIXELS / 255, LABELS)
-    assert "Unless both are scaled alike" in cli("predict python.model images.gz").err
+    for command in "predict python.model images.gz", f"evaluate python.model {IDX}":
+        assert "Training's seem to have been divided by 255" in cli(command, status=2).err
     np.save("scaled.npy", PIXELS / 255)
     assert cli("predict python.model scaled.npy").err == ""
 
@@ -244,7 +245,7 @@ def test_pruned_layers_show_their_density_and_domain():
 
 @pytest.mark.parametrize("model", ["lenet5 --solver sgd", "small_vgg --validation 0.2"])
 def test_a_resumed_fit_has_the_bytes_of_an_unbroken_one(cli, monkeypatch, model):
-    command = f"train {IDX} {QUICK} --flip --crop 2 --dropout 0.2 --model {model}"
+    command = f"train {IDX} {QUICK} --flip --crop 2 --dropout 0.2 --hold-out 0 --model {model}"
     epochs, goes_on = [], driver.Driver.goes_on
 
     def interrupted_once(self, loss):

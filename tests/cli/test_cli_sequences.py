@@ -140,8 +140,7 @@ def test_a_model_of_sound_takes_a_wav(cli, sounds):
     assert cli("predict sounds.model new.wav").out.split()[1] == "high,new.wav"
     assert brisknet.load("sounds.model").predict("new.wav").tolist() == ["high"]
     write_wav("fast.wav", tone(2025, rate=16000), 16000)
-    assert "fast.wav" in (said := complaint(cli, "predict sounds.model fast.wav"))
-    assert "16,000" in said and "8,000" in said
+    assert cli("predict sounds.model fast.wav").out.split()[1] == "high,fast.wav"
 
 
 def test_files_that_are_tested_on_are_not_trained_on(cli, sounds):
@@ -177,13 +176,8 @@ def test_faults_name_their_file(cli, sounds):
     Path("cut.pfile").write_bytes(whole[:-2000])
     write_pfile("bare.pfile", FRAMES)
     write_pfile("fewer.pfile", None, [each[1:] for each in PHONES])
-    write_pfile("short.pfile", [*FRAMES, FRAMES[0][:8]], [*PHONES, PHONES[0][:8]])
-    write_wav("sounds/low/odd.wav", tone(300, rate=16000), 16000)
     assert "cut.pfile" in complaint(cli, "train cut.pfile")
     assert "fewer.pfile" in complaint(cli, "train bare.pfile --labels fewer.pfile")
-    assert "odd.wav" in complaint(cli, "train sounds")
-    said = complaint(cli, "train short.pfile")
-    assert "short.pfile" in said and "8 frames, too few for a window of 9" in said
     assert not list(Path().glob("*.model"))
 
 

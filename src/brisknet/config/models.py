@@ -60,7 +60,7 @@ class _WindowOptions:
             "The frames that the network sees at once.",
             COUNT,
             section=SIGNALS,
-            shown_default="9 for sequences",
+            shown_default="9; 80% of a series in .ts files",
         ),
     ] = None
     label_offset: Annotated[

@@ -17,6 +17,7 @@ from brisknet.data.arrays import is_finite
 from brisknet.data.column_source import Source
 from brisknet.data.features import Features, dense
 from brisknet.data.primitives import OfNumbers, Primitive, Standardised, Trend
+from brisknet.data.scales import Depth, PixelScale
 from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sparse import SparseRows, SparseTable, only_columns
@@ -184,6 +185,14 @@ class Pixels:
     image_width: int
     """In pixels. As in every encoding, `width` is the number of the network's inputs."""
     channels: int
+    scale: PixelScale | None = None
+    """What training's pixels were like, which later ones are held to."""
+
+    @classmethod
+    def of(cls, pixels: NDArray[Any], depth: Depth | None = None) -> "Pixels":
+        """Learn the encoding. `depth` is how the images were read, if they were pictures."""
+        _, height, width, channels = pixels.shape
+        return cls(height, width, channels, PixelScale.of(pixels, depth))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -202,12 +211,14 @@ class Pixels:
         return None
 
     def rows(self, pixels: NDArray[Any], name: str) -> Features:
-        """Flatten each image to a row, or refuse images of another size."""
+        """Flatten each image to a row, or refuse images of another size or on another scale."""
         if pixels.shape[1:] != self.shape:
             raise BrisknetError(
                 f"the model takes images of {self.shape} (height, width, channels), "
                 f"and those of {name} are {pixels.shape[1:]}"
             )
+        if self.scale:
+            self.scale.require(pixels, name)
         return pixels.reshape(len(pixels), -1)
 
     def encode(self, table: Table) -> Features:

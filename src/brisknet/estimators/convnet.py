@@ -52,5 +52,5 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
     def _learn_encoding(
         self, rows: inputs.FitArguments, given: NDArray[Any], targets: NDArray[Any]
     ) -> tuple[Encoding, Features]:
-        encoding = Pixels(*given.shape[1:])
+        encoding = Pixels.of(given)
         return encoding, encoding.rows(given, "X")

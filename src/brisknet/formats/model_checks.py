@@ -26,6 +26,7 @@ from brisknet.data.encoding import (
     Windowed,
 )
 from brisknet.data.primitives import FAR, Cycle, OfNumbers, Primitive, Squashed, Standardised, Trend
+from brisknet.data.scales import PixelScale
 from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.formats import version1
@@ -146,6 +147,8 @@ def _check_encoding(encoding: Encoding, decoding: Decoding) -> None:
                 _require(is_finite(as_float32(np.array(trend.slopes))), "finite slopes")
         case Windowed(table=ByColumn() as table):
             _check_columns(table)
+        case Pixels(scale=PixelScale(white=white, spread=spread)):
+            _require(spread >= 0 and (white is None or white >= 1), "a sound scale for its pixels")
         case Unchanged(names=tuple() as names):
             _require(len(set(names)) == len(names) == encoding.width, "a name for each input")
         case Selected(kept=kept, scales=scales):

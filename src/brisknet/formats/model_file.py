@@ -6,13 +6,15 @@ to classes.
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.encoding import Pixels
+from brisknet.data.scales import PixelScale
 from brisknet.errors import ModelFileError
 from brisknet.formats import stored_settings, version1
 from brisknet.formats.model_checks import check_model, check_training, checked_topology
@@ -88,6 +90,7 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     encoding, decoding = (version1.from_json(description[key]) for key in ("encoding", "decoding"))
     model = Model(encoding, members, decoding, description["combination"])
     check_model(model)
+    model = _with_pixel_scale(model)
     record = dict(**description["state"], moments=under("moments/", tensors))
     state = version1.from_record(TrainingState, record)
     record = description["history"]
@@ -98,6 +101,16 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     stored_settings.check(content.settings)
     check_training(content.estimator, model, history, state)
     return content
+
+
+def _with_pixel_scale(model: Model) -> Model:
+    """Infer the scale of the pixels from the first stage, where the file records none."""
+    encoding, network = model.encoding, model.members[0]
+    if not isinstance(encoding, Pixels) or encoding.scale or not network.topology.stages:
+        return model
+    intake = network.topology.stages[0]
+    moments = (network.parameters[intake.parameter(role)] for role in ("mean", "scale"))
+    return replace(model, encoding=replace(encoding, scale=PixelScale.inferred(*moments)))
 
 
 def packed(network: Net) -> dict[str, NDArray[Any]]:

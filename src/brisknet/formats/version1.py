@@ -31,6 +31,7 @@ from brisknet.data.primitives import (
     Trend,
     Words,
 )
+from brisknet.data.scales import PixelScale
 from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.model.embedding import Curves, Lookup, Rescaling
@@ -74,7 +75,10 @@ KINDS = {
     "unchanged": StoredClass(Unchanged, "width names"),
     "by_column": StoredClass(ByColumn, "sources primitives named"),
     "selected": StoredClass(Selected, "columns kept scales dense"),
-    "pixels": StoredClass(Pixels, "height breadth channels", breadth="image_width"),
+    "pixels": StoredClass(Pixels, "height breadth channels scale", breadth="image_width"),
+    "pixel_scale": StoredClass(
+        PixelScale, "mean spread low high dimmest white keeps_depth is_measured"
+    ),
     "windowed": StoredClass(Windowed, "framing mean scale labelled sound table group"),
     "lagged": StoredClass(
         Lagged, "lags horizon sources forecast mean scale differenced named clock group"

@@ -256,6 +256,17 @@ def layers_for(settings: ConvNetSettings, image: Extent) -> list[layers.Layer]:
     return list(settings.architecture)
 
 
+def _along_one_row(layer: layers.Layer) -> layers.Layer:
+    """Make a square filter or pool one row high, for signals."""
+    match layer:
+        case layers.Conv2D(size=int(size), padding=padding):
+            along = (0, padding) if isinstance(padding, int) else padding
+            return replace(layer, size=(1, size), padding=along)
+        case layers.MaxPool2D():
+            return layers.MaxPool2D((1, 2))
+    return layer
+
+
 def _layers(architecture: _Architecture, image: Extent) -> Iterator[layers.Layer]:
     filters, sizes = listed(architecture.filters), listed(architecture.filter_sizes)
     if not filters or len(sizes) not in (1, len(filters)):
@@ -263,7 +274,8 @@ def _layers(architecture: _Architecture, image: Extent) -> Iterator[layers.Layer
             "filters needs a count for each block, and filter_sizes one size or as many: "
             f"they have {len(filters)} and {len(sizes)}"
         )
-    yield from architecture.blocks(filters, sizes * (len(filters) // len(sizes)), image)
+    blocks = architecture.blocks(filters, sizes * (len(filters) // len(sizes)), image)
+    yield from map(_along_one_row, blocks) if image.height == 1 else blocks
     for units in listed(architecture.hidden_layer_sizes):
         yield layers.Dense(units)
         yield from [layers.Dropout(architecture.dropout)] if architecture.dropout else []

@@ -13,20 +13,15 @@ from brisknet.api.inputs.findings import Locate, point_out_respelt, point_out_un
 from brisknet.api.progress import into_scratch, with_progress
 from brisknet.data.cells import number_in
 from brisknet.data.decoding import Classes, Decoding
-from brisknet.data.encoding import Pixels
 from brisknet.data.images import ImageSet
-from brisknet.data.images.pixels import PixelBatch, PixelSource
+from brisknet.data.images.pixels import PixelSource
 from brisknet.data.large_tables import PiecedTable
 from brisknet.data.table import MOST_COLUMNS, Table, distinct
 from brisknet.errors import BrisknetError
-from brisknet.events import inform, remark
+from brisknet.events import inform
 from brisknet.memory import most_bytes_held
-from brisknet.model.model import Model
 
 _LABEL = "label"
-_SAMPLE_IMAGES = 64
-_FAR_OFF = 20
-"""Bytes are 255 times their shares of one, and no change of lighting comes near this."""
 
 
 def shape_text(images: ImageSet) -> str:
@@ -71,24 +66,6 @@ def as_pieced_table(images: ImageSet, path: Path, inputs: int | None) -> PiecedT
         return as_table(ImageSet(PixelSource.of(images.source.read(rows)), labels), path, inputs)
 
     return PiecedTable(str(path), len(images), read)
-
-
-def point_out_other_range(pixels: PixelBatch, path: Path, model: Model) -> None:
-    """Remark if the pixels are on another scale than in training.
-
-    A model that learnt from pixels / 255 takes bytes without complaint, and is then wrong.
-    """
-    assert isinstance(model.encoding, Pixels)
-    network = model.members[0]
-    normalisation = network.topology.stages[0]
-    mean, scale = (network.parameters[normalisation.parameter(role)] for role in ("mean", "scale"))
-    sample = pixels[:: max(1, len(pixels) // _SAMPLE_IMAGES)]
-    learnt, found = np.hypot(mean, scale).mean(), np.sqrt(np.square(sample, dtype=float).mean())
-    if found > _FAR_OFF * learnt or (sample.dtype != np.uint8 and learnt > _FAR_OFF * found):
-        remark(
-            f"{path}: its pixels are typically {found:.3g}, and those in training were "
-            f"{learnt:.3g}. Unless both are scaled alike, the predictions will be poor."
-        )
 
 
 def classes_among(images: ImageSet, source: str) -> tuple[NDArray[Any], NDArray[np.intp]]:

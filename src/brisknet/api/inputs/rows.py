@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from brisknet.api.inputs.examples import RowExamples
 from brisknet.api.inputs.findings import Findings
-from brisknet.api.inputs.images import gathered, point_out_other_range, targets_for
+from brisknet.api.inputs.images import gathered, targets_for
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.targets import TargetColumns, mark_targets, targets_in
 from brisknet.api.prediction_files import Predictions
@@ -45,8 +45,6 @@ def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str
         images = file.images_for(encoding)
         answers = targets_for(images, str(file.labels or source), decoding)
         pixels = gathered(images, file.path).pixels
-        if isinstance(terms, Model):
-            point_out_other_range(pixels, file.path, terms)
         return RowExamples(encoding.rows(pixels, source), answers)
     if (large := file.if_large_for(encoding, decoding)) is not None:
         head = large.piece(slice(0, 1))
@@ -98,8 +96,6 @@ def _of_images(
 ) -> Iterator[Predictions]:
     images, done = data.images_for(encoding), 0
     for batch in images.source.batches():
-        if not done:
-            point_out_other_range(batch, data.path, predictor.model)
         pixels = encoding.rows(batch, str(data.path))
         for outputs in predictor.parts_at(pixels, np.arange(len(batch)), hardware):
             files = images.files[done : (done := done + len(outputs))]

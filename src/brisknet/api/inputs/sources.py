@@ -136,7 +136,7 @@ class DataFile:
     def sequence_files(self) -> tuple[Path, ...]:
         return files_of_test(self.path)
 
-    def open_images(self, size: Size | None = None, channels: int | None = None) -> ImageSet:
+    def open_images(self, size: Size | None = None, encoding: Pixels | None = None) -> ImageSet:
         if self.path.is_file() and not self.holds_images:
             raise BrisknetError(f"the model takes images, and {_why_not_images(self.path)}")
         _refuse_dialect(self.dialect, f"tables, and {self.path} holds images")
@@ -144,10 +144,11 @@ class DataFile:
             self.path,
             self.labels,
             size,
-            channels,
+            encoding.channels if encoding else None,
             self.purpose != "training",
             needs_labels=self.purpose != "prediction",
             classes=self.classes,
+            scale=encoding.scale if encoding else None,
         )
         for each in images.remarks:
             remark(f"{self.path}: {each}")
@@ -157,7 +158,7 @@ class DataFile:
 
     def images_for(self, encoding: Pixels) -> ImageSet:
         """Open the images at the size and in the channels that a convolutional network takes."""
-        return self.open_images((encoding.height, encoding.image_width), encoding.channels)
+        return self.open_images((encoding.height, encoding.image_width), encoding)
 
     def read(self, as_text: Collection[str] = ()) -> Table:
         """Read the data as one table, with any file of labels. The columns `as_text` stay text."""
@@ -271,7 +272,7 @@ class _Frame(DataFile):
     def holds_sequences(self, stacked: bool = False) -> bool:
         return False
 
-    def open_images(self, size: Size | None = None, channels: int | None = None) -> ImageSet:
+    def open_images(self, size: Size | None = None, encoding: Pixels | None = None) -> ImageSet:
         raise BrisknetError(f"the model takes images, and {self.path} is a data frame")
 
     def sequences_for(self, encoding: Windowed, targets: Sequence[str] = ()) -> SequenceSource:

@@ -16,7 +16,7 @@ from brisknet.api.problems.tables import TableReader, TrainingProblem
 from brisknet.api.problems.weighting import class_weight_from, with_class_weight
 from brisknet.config import models
 from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
-from brisknet.config.requests import LearningRequest, SweepRequest
+from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
 from brisknet.config.settings import AnySettings, alone, check
 from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset
@@ -24,6 +24,7 @@ from brisknet.data.decoding import Regression
 from brisknet.data.encoding import Pixels
 from brisknet.data.folders import is_pattern
 from brisknet.data.images.pixels import Size
+from brisknet.data.sequences.defaults import window_for
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series import ForecastSpec
 from brisknet.errors import BrisknetError
@@ -32,6 +33,8 @@ from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
 from brisknet.training.targets import without_wild_targets
+
+_OF_THE_SCHEDULE = {"epochs", "batch_size", "solver", "schedule"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +107,7 @@ class RequestInputs:
     def test(self) -> DataFile | None:
         request = self.request
         if request.test is None:
-            holds_out = isinstance(request, SweepRequest) and request.hold_out is not None
+            holds_out = isinstance(request, TrainRequest | SweepRequest) and request.hold_out
             own = None if holds_out else self.data.test_part(request.test_labels)
             if request.test_labels and not own:
                 raise BrisknetError(
@@ -188,8 +191,14 @@ class RequestInputs:
         return bool(self.request.norms) or self.data.holds_sequences()
 
     def _windowing(self, given: Mapping[str, Any]) -> Windowing:
-        framing = Framing.checked(*map(given.get, ("window", "label_offset", "normalise", "pad")))
-        return Windowing(framing, given.get("bands"), self.request.norms, self.test)
+        window = given.get("window") or self._usual_window
+        framing = Framing.checked(window, *map(given.get, ("label_offset", "normalise", "pad")))
+        is_paced = given["model"] == "mlp" and not given.keys() & _OF_THE_SCHEDULE
+        return Windowing(framing, given.get("bands"), self.request.norms, self.test, is_paced)
+
+    @cached_property
+    def _usual_window(self) -> int | None:
+        return window_for(self.data.path) if self.data.holds_sequences() else None
 
 
 def _forecast_spec(given: Mapping[str, Any]) -> ForecastSpec:
@@ -213,8 +222,9 @@ def _image_job(
     images, source = file.open_images(size), str(file.path)
     assert images.labels is not None
     classes, codes = classes_among(images, str(file.labels or source))
-    encoding, decoding = Pixels(*images.source.shape[1:]), classes_for(settings, classes)
+    decoding = classes_for(settings, classes)
     explain_images(ready := gathered(images, file.path), source, decoding)
+    encoding = Pixels.of(ready.pixels, images.depth)
     features = encoding.rows(ready.pixels, source)
     data = Dataset.whole(features, decoding.encode(classes)[codes])
     return TrainingJob(encoding, decoding, data), RowExamples(features, images.labels)

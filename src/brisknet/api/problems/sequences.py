@@ -13,6 +13,7 @@ from brisknet.data.arrays import Norms
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.messages import counted
 from brisknet.data.schema import EncoderOptions, Roles, SchemaInference
+from brisknet.data.sequences.defaults import schedule_for
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series import ForecastSpec, Series, learn_series
 from brisknet.data.sequences.source import table_source
@@ -34,6 +35,8 @@ class Windowing:
     norms: Path | None = None
     test: DataFile | None = None
     """Its files are not trained on, even if they lie among the others."""
+    is_paced: bool = False
+    """The batch size and the epochs follow from the number of windows."""
 
     def problem(self, reader: TableReader) -> TrainingProblem:
         if self.norms and self.framing.normalisation != "file":
@@ -42,9 +45,11 @@ class Windowing:
         framed, decoding, roles = (self._of_files if holds_sequences else self._of_table)(reader)
         explain_windows(str(reader.data.path), framed, decoding)
         job = TrainingJob(framed.encoding, decoding, framed.dataset(decoding))
-        return TrainingProblem(
-            reader.completed(decoding, roles), job, WindowExamples(framed, framed.samples)
-        )
+        settings = reader.completed(decoding, roles)
+        if self.is_paced and isinstance(settings, MLPSettings):
+            size, epochs = schedule_for(len(job.data), int(settings.batch_size), settings.max_iter)
+            settings = replace(settings, batch_size=size, max_iter=epochs)
+        return TrainingProblem(settings, job, WindowExamples(framed, framed.samples))
 
     def _of_files(self, reader: TableReader) -> tuple[Framed, Decoding, Roles]:
         reader.refuse(("drop", "categorical", "numeric"), f"{reader.data.path} holds sequences")
