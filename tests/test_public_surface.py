@@ -91,7 +91,7 @@ SIGNATURES = {
     ),
     "Lags": (
         "(series, lags=None, horizon=None, *, target=None, inputs=None, group=None, "
-        "difference=None)"
+        "difference=None, time=None)"
     ),
     "prune": (
         "(model, X, y=None, sample_weight=None, *, densities=(0.5, 0.3, 0.2, 0.1, 0.05), "

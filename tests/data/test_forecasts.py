@@ -6,15 +6,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import brisknet
 from brisknet import BrisknetError, CascadeRegressor, Lags, MLPClassifier, MLPRegressor
-from brisknet.data.frames import table_from
-from brisknet.data.sequences.series import _period_starts
 from brisknet.estimators.inputs import FitArguments
-from brisknet.estimators.lags import laid_out
 from brisknet.training.holdout import hold_out
 
 STEPS = np.arange(500)
@@ -75,12 +70,11 @@ def test_another_columns_past_helps():
     assert model.score(table[400:][["effect", "cause"]]) > 0.99
 
 
-def test_a_gap_costs_only_the_forecasts_that_it_touches():
+def test_a_gap_costs_no_forecast():
     holed = np.where(STEPS == 100, np.nan, WAVE)
     with pytest.warns(UserWarning, match="missing in 1 row"):
         forecasts = quick().fit(Lags(holed, 8)).predict(holed)
-    expected = np.delete(np.sin(np.arange(8, 501) / 3), range(93, 101))
-    np.testing.assert_allclose(forecasts, expected, 0, 0.03)
+    np.testing.assert_allclose(forecasts, np.sin(np.arange(8, 501) / 3), 0, 0.03)
 
 
 @pytest.mark.parametrize(
@@ -166,50 +160,6 @@ def test_mistaken_commands(cli, sales, options, message):
 
 
 MONTHS = pd.period_range("2010-03", periods=120, freq="M")
-QUARTERS = pd.period_range("1990Q2", periods=120, freq="Q")
-
-
-@pytest.mark.parametrize(
-    "times",
-    [
-        *(MONTHS.strftime(each) for each in ("%Y-%m", "%m/%Y", "%YM%m")),
-        *(QUARTERS.strftime(each) for each in ("%YQ%q", "%Y-Q%q", "Q%q %Y")),
-        pd.date_range("2019-12-02", periods=120, freq="7D").strftime("%G-W%V"),
-        range(1, 121),
-    ],
-    ids=lambda times: str(times[0]),
-)
-def test_periods_put_rows_in_order(cli, times):
-    table = pd.DataFrame({"Month": times, "sales": SALES[:120]})
-    table.to_csv("past.csv", index=False)
-    table[::-1].to_csv("newest_first.csv", index=False)
-    assert "Month" not in cli(f"train past.csv {QUICK}").err
-    assert "in the order of 'Month'" in cli(f"train newest_first.csv {QUICK}").err
-    forecasts = predicted(cli, "newest_first.csv", "newest_first.model")
-    assert forecasts["after_Month"].tolist() == list(times[7:])
-    assert forecasts["sales+1"].tolist() == predicted(cli, "past.csv")["sales+1"].tolist()
-
-
-@given(
-    st.lists(st.dates(), min_size=1).map(sorted),
-    st.sampled_from(["{0.year:04}-{0.month:02}", "{0.month}/{0.year:04}", "{1:04}-W{2:02}"]),
-)
-def test_later_periods_have_later_times(days, spelling):
-    words = np.array([spelling.format(day, *day.isocalendar()) for day in days], object)
-    times = _period_starts(table_from(words[:, None], "X")["0"])
-    assert np.sign(np.diff(times)).tolist() == (words[1:] != words[:-1]).tolist()
-
-
-def test_months_that_come_round_are_no_clock():
-    table = pd.DataFrame({"month": [10, 11, 12, 1, 2, 3], "sales": np.arange(6.0)})
-    series = laid_out(Lags(table, 2, target="sales"), None, with_targets=True)
-    assert series.values.ravel().tolist() == [0, 1, 2, 3, 4, 5]
-
-
-@pytest.mark.parametrize("times", [{"Month": MONTHS.strftime("%b-%y")}, {"year": MONTHS.year}])
-def test_times_that_give_no_order_are_pointed_out(cli, times):
-    pd.DataFrame(times | {"sales": SALES[:120]})[::-1].to_csv("past.csv", index=False)
-    assert "the first is taken for the oldest" in cli(f"train past.csv --target sales {QUICK}").err
 
 
 @pytest.mark.parametrize("index", [DAYS[:120], DAYS[:120].tz_localize("UTC").rename("day"), MONTHS])

@@ -17,7 +17,9 @@ from brisknet.data.decoding import MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Windowed
 from brisknet.data.primitives import Standardised
 from brisknet.data.sequences.framing import Framing, LogMel
-from brisknet.data.sequences.lagged import Lagged
+from brisknet.data.sequences.lagged import Lagged, Traits
+from brisknet.data.timing.steps import Step
+from brisknet.data.timing.timeline import Timing
 from brisknet.formats import model_file, sealed
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Net, perceptron
@@ -28,7 +30,9 @@ NUMBERS = X[:, :3].argmax(axis=1)
 MEAN, SCALE, STEPS = np.array([1.5, -2]), np.array([0.1, 3]), Regression(2, (1, 2), (3, 4))
 TABLE = ByColumn.scaling((Standardised("a", 0, 1), Standardised("b", 2, 3)), named=True)
 WINDOWS = Windowed(Framing(3, 1), MEAN, SCALE, "sequence", LogMel(8000, 2))
-LAGS = Lagged(4, 2, TABLE.sources, 1, MEAN, SCALE, True, clock=Source("day", "date"), group="shop")
+TIMING = Timing((Source("day", "date"),), ("shop",), Step(86400.0, weekdays=(0, 1, 2, 3, 4)))
+TRAITS = Traits(), Traits(5.0, 2.0, (0.0, 9.0, 1.0, 4.0), True, (-999.0,), (0.25, 0.75))
+LAGS = Lagged(4, 2, TABLE.sources, 1, MEAN, SCALE, True, timing=TIMING, traits=TRAITS)
 
 
 @pytest.fixture
@@ -192,7 +196,7 @@ def write_with(path, encoding, decoding=STEPS):
 
 
 @pytest.mark.parametrize(
-    "encoding", [WINDOWS, replace(WINDOWS, sound=None, table=TABLE, group="walk"), LAGS]
+    "encoding", [WINDOWS, replace(WINDOWS, sound=None, table=TABLE, timing=TIMING), LAGS]
 )
 def test_windows_and_lags_come_back(tmp_path, encoding):
     loaded = model_file.read(write_with(tmp_path / "a.model", encoding)).model.encoding
@@ -208,7 +212,7 @@ SCALINGS = [
     {"scale": SCALE * 0},
     {"scale": -SCALE},
     {"scale": SCALE * np.inf},
-    {"group": 3},
+    {"timing": replace(TIMING, group=3)},
 ]
 FRAMINGS = [
     (3, 3),
@@ -246,7 +250,11 @@ SOUNDS = [
         replace(LAGS, horizon=-2, forecast=-1),
         replace(LAGS, lags=7, horizon=1, forecast=2, sources=TABLE.sources[:1]),
         replace(LAGS, sources=("a", "b")),
-        replace(LAGS, clock="day"),
+        replace(LAGS, timing=replace(TIMING, clock="day")),
+        replace(LAGS, timing=replace(TIMING, step=Step(0.0))),
+        replace(LAGS, timing=replace(TIMING, step=Step(1e9, weekdays=(1,)))),
+        replace(LAGS, traits=TRAITS[:1]),
+        replace(LAGS, traits=(Traits(spread=0.0),) * 2),
     ],
 )
 def test_unsound_windows_and_lags_are_refused(tmp_path, encoding):

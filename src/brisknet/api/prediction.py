@@ -36,7 +36,10 @@ def predict(request: PredictRequest, listener: Listener) -> int:
     with listening(listener):
         pieces = _predictions(Predictor(model), data, request, destination)
         first = next(pieces)  # most mistakes show here, before anything is written
-        count = destination.write(chain([first], pieces), model.decoding, request.probabilities)
+        decoding = model.decoding
+        if isinstance(model.encoding, Lagged):  # forecasts come in the series' own units
+            decoding = Regression(decoding.width, names=decoding.names)
+        count = destination.write(chain([first], pieces), decoding, request.probabilities)
         if destination.path:
             inform(f"Wrote {count:,} predictions to {request.output}.")
     return count

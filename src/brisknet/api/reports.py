@@ -24,6 +24,7 @@ _FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@]
 """A spreadsheet that expects semicolons or tabs starts a cell within what is one field here."""
 _SHARES = ("accuracy", "error", "frame_accuracy", "precision", "recall")
 _NOT_PRINTED = ("inputs", "remarks", "headline", "scored_on", "training")
+_NO_LINE = ("baseline", "confusion", "by_series")
 _OF_TRAINING = ("rows", "sampled", "accuracy", "error", "log_loss", "rmse", "mae", "r2")
 _WIDEST_MATRIX, _LONGEST_HEADINGS, _MOST_MISTAKES = 12, 60, 8
 
@@ -76,7 +77,7 @@ def training_lines(report: Mapping[str, Any]) -> list[str]:
 def score_lines(scores: Mapping[str, Any], prefix: str = "") -> list[str]:
     """Give a line for each score, with its baseline's beside it, and any confusion matrix."""
     baseline = scores["baseline"]
-    own = {name: each for name, each in scores.items() if name not in ("baseline", "confusion")}
+    own = {name: each for name, each in scores.items() if name not in _NO_LINE}
     values, theirs = _flattened(own, prefix), _flattened(baseline, prefix)
     width = max(len(values[name]) for name in theirs if name in values)
     for name in theirs.keys() & values.keys():

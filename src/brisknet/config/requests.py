@@ -19,7 +19,9 @@ from brisknet.config.settings import DATA, DENSITIES, TOLERANCE, Device, Domain,
 from brisknet.errors import BrisknetError
 
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
-Metric: TypeAlias = Literal["log_loss", "accuracy", "auc", "average_precision", "rmse", "mae", "r2"]
+Metric: TypeAlias = Literal[
+    "log_loss", "accuracy", "auc", "average_precision", "rmse", "mae", "r2", "mase"
+]
 DataSource: TypeAlias = Path | Any
 """A path, or in Python a data frame."""
 
@@ -248,7 +250,10 @@ class SweepRequest(LearningRequest):
     ] = None
     metric: Annotated[
         Metric | None,
-        Setting("The score that ranks the trials.", shown_default="log_loss, or rmse"),
+        Setting(
+            "The score that ranks the trials.",
+            shown_default="log_loss, rmse, or mase for forecasts",
+        ),
     ] = None
     output: Annotated[Path | None, _output("A CSV file for the table.")] = None
     plot: Annotated[Path | None, _plot("Where to draw score against time.", "NAME-sweep.png")] = (

@@ -5,7 +5,7 @@ of the raw data. The names of the fields are part of the model file's format.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
@@ -22,6 +22,7 @@ from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sparse import SparseRows, SparseTable, only_columns
 from brisknet.data.table import Column, Table
+from brisknet.data.timing.timeline import Timing
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
@@ -241,8 +242,8 @@ class Windowed:
     """What makes the frames, if they are of sound."""
     table: ByColumn | None = None
     """What makes the frames, if they are a table's rows."""
-    group: str | None = None
-    """The column that tells that table's sequences apart."""
+    timing: Timing = field(default_factory=Timing)
+    """The columns that tell that table's sequences apart, and put their rows in order."""
 
     @property
     def width(self) -> int:

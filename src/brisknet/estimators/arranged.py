@@ -59,7 +59,7 @@ def job_for(
 def outputs(X: Arranged, predictor: Predictor, hardware: Hardware, finish: Finish) -> Outputs:
     if isinstance(X, Windows):
         return windows.outputs(X, _of(Windowed, predictor.model), predictor, hardware, finish)
-    return finish(lags.outputs(X, _of(Lagged, predictor.model), predictor, hardware))
+    return lags.forecasts(X, _of(Lagged, predictor.model), predictor, hardware)
 
 
 def outcomes(
@@ -69,15 +69,7 @@ def outcomes(
     decoding = (model := predictor.model).decoding
     if isinstance(X, Lags):
         _refuse_answers(rows)
-        series = lags.laid_out(X, _of(Lagged, model), with_targets=True)
-        own = predictor.outputs_at(
-            series.rows, samples := series.samples(with_targets=True), hardware
-        )
-        return (
-            series.targets(samples),
-            decoding.decode(series.levelled(own, decoding, samples)),
-            None,
-        )
+        return *lags.outcomes(X, _of(Lagged, model), predictor, hardware), None
     framed, weights = _labelled(X, rows, model, prefer_test=True)
     parts = predictor.parts_at(framed.rows, framed.samples, hardware)
     if framed.labelled == "sequence":

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.settings import Columns, columns_in
-from brisknet.data.column_source import Source
 from brisknet.data.frames import column_names, has_columns, table_from
+from brisknet.data.sequences.forecast_errors import ForecastErrors
 from brisknet.data.sequences.lagged import Lagged
-from brisknet.data.sequences.series import ForecastSpec, Series, learn_series, series_for
+from brisknet.data.sequences.series import Series
+from brisknet.data.sequences.series_tables import ForecastSpec, learn_series, series_for
 from brisknet.data.table import Table
+from brisknet.data.timing import clocks
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.events import remark
@@ -32,7 +34,7 @@ class Lags:
     Parameters
     ----------
     series : array of (steps,) or (steps, columns), or data frame
-        Dates in a column or in the index put a frame in order.
+        A frame is put in order by its time, which may be in its columns or in its index.
     lags : int, default=None
         How many steps the network sees. It is needed unless the model is fitted.
     horizon : int, default=1
@@ -41,10 +43,12 @@ class Lags:
         The columns to forecast; by default all those of numbers.
     inputs : column or list of columns, default=None
         Other columns whose past the network sees.
-    group : str, default=None
-        The column that tells several series apart.
+    group : column or list of columns, default=None
+        The columns that tell several series apart.
     difference : bool, default=None
         Learn changes and not levels; by default, if the series drifts.
+    time : column or list of columns, default=None
+        The columns that tell the time; by default they are found.
 
     Examples
     --------
@@ -62,8 +66,9 @@ class Lags:
     _: KW_ONLY
     target: Columns = None
     inputs: Columns = None
-    group: str | None = None
+    group: Columns = None
     difference: bool | None = None
+    time: Columns = None
 
 
 def laid_out(lags: Lags, encoding: Lagged | None, with_targets: bool) -> Series:
@@ -71,8 +76,7 @@ def laid_out(lags: Lags, encoding: Lagged | None, with_targets: bool) -> Series:
     given = _with_columns(lags.series)
     table = inputs.table(given, "X")
     own = list(table.columns)
-    if encoding is None or encoding.clock:
-        _add_index(table, lags.series, encoding.clock if encoding else None)
+    _add_index(table, lags, encoding)
     if encoding:
         _require_same(lags, encoding)
         series = series_for(table, encoding, with_targets)
@@ -86,32 +90,60 @@ def laid_out(lags: Lags, encoding: Lagged | None, with_targets: bool) -> Series:
     return series
 
 
-def outputs(lags: Lags, encoding: Lagged, predictor: Predictor, hardware: Hardware) -> NDArray[Any]:
+def forecasts(
+    lags: Lags, encoding: Lagged, predictor: Predictor, hardware: Hardware
+) -> NDArray[Any]:
+    """Forecast from every step that has enough before it, in the series' own units."""
     series = laid_out(lags, encoding, with_targets=False)
-    own = predictor.outputs_at(series.rows, samples := series.samples(with_targets=False), hardware)
-    return series.levelled(own, predictor.model.decoding, samples)
+    ahead = _forecasts(series, series.samples(with_targets=False), predictor, hardware)
+    return ahead[:, 0] if ahead.shape[1] == 1 else ahead
+
+
+def outcomes(
+    lags: Lags, encoding: Lagged, predictor: Predictor, hardware: Hardware
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Give the targets and their forecasts, scaled so that each series counts alike in R²."""
+    series = laid_out(lags, encoding, with_targets=True)
+    errors = ForecastErrors(series, samples := series.samples(with_targets=True))
+    return errors.standardised(_forecasts(series, samples, predictor, hardware))
+
+
+def _forecasts(
+    series: Series, samples: NDArray[np.int64], predictor: Predictor, hardware: Hardware
+) -> NDArray[Any]:
+    outputs = predictor.outputs_at(series.rows, samples, hardware)
+    return series.forecasts(outputs, predictor.model.decoding, samples)
 
 
 def _learnt(lags: Lags, table: Table) -> Series:
     if lags.lags is None:
         raise BrisknetError("say how many steps the network sees, as in Lags(series, 24)")
-    spec = ForecastSpec(lags.lags, 1 if lags.horizon is None else lags.horizon, lags.difference)
-    own, more = (
-        [table.name_of(each) for each in columns_in(names)] for names in (lags.target, lags.inputs)
+    own, more, group, time = (
+        [table.name_of(each) for each in columns_in(names)]
+        for names in (lags.target, lags.inputs, lags.group, lags.time)
     )
-    return learn_series(table, spec, own, more, lags.group)
+    horizon = 1 if lags.horizon is None else lags.horizon
+    return learn_series(
+        table, ForecastSpec(lags.lags, horizon, lags.difference, time), own, more, group
+    )
 
 
-def _add_index(table: Table, given: Any, clock: Source | None) -> None:
-    """Add the dates of pandas' index to the table, where they would otherwise be overlooked."""
-    index = getattr(given, "index", None)
-    if is_pandas_index(index) and hasattr(index, "to_timestamp"):
-        index = index.to_timestamp()
-    if not is_pandas_index(index) or index.dtype.kind != "M":
-        return
-    name = clock.name if clock else str(index.name or "index")
-    if not table.has(name) and (clock is None or clock.holds != "numeric"):
-        table.columns |= table_from(index.to_frame(index=False, name=name), table.source).columns
+def _add_index(table: Table, lags: Lags, encoding: Lagged | None) -> None:
+    """Add the levels of pandas' index that tell the time or the series to the table."""
+    index: Any = getattr(lags.series, "index", None)
+    named = [*columns_in(lags.group), *columns_in(lags.time)]
+    learnt = [each.name for each in encoding.timing.clock] if encoding else []
+    named += [*learnt, *encoding.timing.group] if encoding else []
+    for place in range(index.nlevels if is_pandas_index(index) else 0):
+        level = index.get_level_values(place)
+        level = level.to_timestamp() if hasattr(level, "to_timestamp") else level
+        name, is_numeric = str(level.name or "index"), level.dtype.kind in "biuf"
+        if level.dtype.kind == "M" and len(learnt) == 1 and not table.has(learnt[0]):
+            name = learnt[0]
+        added = table_from(level.to_frame(index=False, name=name), table.source)
+        is_wanted = name in named or clocks.is_named_for_time(added[name]) or not is_numeric
+        if is_wanted and not table.has(name):
+            table.columns |= added.columns
 
 
 def _with_columns(given: Any) -> Any:

@@ -169,7 +169,7 @@ def _source(
     given = windows.sequences
     if encoding and encoding.table and has_columns(given):
         frames = inputs.encoded(given, encoding.table, "X", "the model")
-        return table_source(inputs.table(given, "X"), np.asarray(frames), encoding.group, None)
+        return table_source(inputs.table(given, "X"), np.asarray(frames), encoding.timing, None)
     listed = [given] if _is_path(given) else _listed(given)
     if listed and all(map(_is_path, listed)):
         sound = encoding.sound if encoding else None

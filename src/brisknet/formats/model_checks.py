@@ -29,6 +29,8 @@ from brisknet.data.primitives import FAR, Cycle, OfNumbers, Primitive, Squashed,
 from brisknet.data.scales import PixelScale
 from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
+from brisknet.data.timing.steps import DAY, Step
+from brisknet.data.timing.timeline import Timing
 from brisknet.formats import version1
 from brisknet.layers import Activation
 from brisknet.memory import require_room
@@ -218,7 +220,7 @@ _SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
         "labelled": one_of(*get_args(Per)),
         "sound": _NOTHING | _a(LogMel),
         "table": _NOTHING | _a(ByColumn),
-        "group": _NOTHING | _a(str),
+        "timing": _a(Timing),
     },
     Framing: {
         "length": _whole(1, LONGEST),
@@ -233,12 +235,13 @@ _SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
         "hop_seconds": _SECONDS,
         "pre_emphasis": number("from 0 to 1", lambda value: 0 <= value <= 1),
     },
+    Timing: {"step": _NOTHING | _a(Step)},
+    Step: {"size": POSITIVE},
     Lagged: {
         **dict.fromkeys(("lags", "horizon", "forecast"), _whole(1)),
         **dict.fromkeys(("differenced", "named"), _a(bool)),
         "sources": _SERIES,
-        "clock": _NOTHING | _a(Source),
-        "group": _NOTHING | _a(str),
+        "timing": _a(Timing),
     },
 }
 
@@ -282,6 +285,13 @@ def _check_lags(encoding: Lagged, decoding: Decoding) -> None:
         raise ValueError("it has too few series or lags")
     if not (isinstance(decoding, Regression) and decoding.width == width):
         raise ValueError("its outputs are not the steps that it forecasts")
+    if len(encoding.traits) not in (0, encoding.columns):
+        raise ValueError("its series do not have their traits each")
+    if any(each.spread <= 0 for each in encoding.traits):
+        raise ValueError("a series' spread is not positive")
+    step = encoding.timing.step
+    if step and (step.weekdays or step.slots) and not 1 <= step.size <= DAY:
+        raise ValueError("its step does not fit its calendar")
     _check_scaling(encoding.mean, encoding.scale, encoding.columns)
     mean, scale = np.array(decoding.mean, float), np.array(decoding.scale, float)
     if not {mean.shape, scale.shape} <= {(), (1,), (width,)}:

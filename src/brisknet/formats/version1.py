@@ -33,7 +33,9 @@ from brisknet.data.primitives import (
 )
 from brisknet.data.scales import PixelScale
 from brisknet.data.sequences.framing import Framing, LogMel
-from brisknet.data.sequences.lagged import Lagged
+from brisknet.data.sequences.lagged import Lagged, Traits
+from brisknet.data.timing.steps import Step
+from brisknet.data.timing.timeline import Timing
 from brisknet.model.embedding import Curves, Lookup, Rescaling
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
 from brisknet.model.network import DenseLayer, Topology
@@ -70,6 +72,16 @@ class StoredClass:
         return self.owner(**{self.attributes[key]: value for key, value in stored.items()})
 
 
+class _Timed(StoredClass):
+    """An encoding of sequences. The first files have one `clock` and one `group` for its timing."""
+
+    def build(self, stored: Mapping[str, Any]) -> Any:
+        rest = dict(stored)
+        clock, group = (rest.pop(key, None) for key in ("clock", "group"))
+        check_part(timing := Timing((clock,) if clock else (), (group,) if group else ()))
+        return super().build({"timing": timing} | rest)
+
+
 KINDS = {
     # Encodings, and their parts
     "unchanged": StoredClass(Unchanged, "width names"),
@@ -79,10 +91,13 @@ KINDS = {
     "pixel_scale": StoredClass(
         PixelScale, "mean spread low high dimmest white keeps_depth is_measured"
     ),
-    "windowed": StoredClass(Windowed, "framing mean scale labelled sound table group"),
-    "lagged": StoredClass(
-        Lagged, "lags horizon sources forecast mean scale differenced named clock group"
+    "windowed": _Timed(Windowed, "framing mean scale labelled sound table timing"),
+    "lagged": _Timed(
+        Lagged, "lags horizon sources forecast mean scale differenced named timing traits"
     ),
+    "timing": StoredClass(Timing, "clock group step"),
+    "time_step": StoredClass(Step, "size dated weekdays slots"),
+    "traits": StoredClass(Traits, "level spread usual floored marks fill"),
     "framing": StoredClass(Framing, "length label_offset normalisation pad"),
     "log_mel": StoredClass(LogMel, "rate bands frame_seconds hop_seconds pre_emphasis"),
     "source": StoredClass(

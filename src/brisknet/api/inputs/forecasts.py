@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from brisknet.api.inputs.examples import Examples
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.prediction_files import Predictions
-from brisknet.api.scores import RegressionScores
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
+from brisknet.data.sequences.forecast_errors import ForecastErrors
 from brisknet.data.sequences.lagged import Lagged
-from brisknet.data.sequences.series import Series, series_for
+from brisknet.data.sequences.series import Series
+from brisknet.data.sequences.series_tables import series_for
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
@@ -37,16 +38,22 @@ class Forecasts(Examples):
         return len(self.samples)
 
     def scores(self, predictor: Predictor, hardware: Hardware) -> dict[str, Any]:
-        series, samples, ours, naive = (
-            self.series,
-            self.samples,
-            RegressionScores(),
-            RegressionScores(),
-        )
-        predicted = predictor.model.decoding.decode(_outputs(predictor, series, samples, hardware))
-        ours.add(predicted, answers := series.targets(samples))
-        naive.add(series.latest(samples), answers)
-        return ours.figures() | {"naive_rmse": naive.figures()["rmse"]}
+        forecasts = _forecasts(predictor, self.series, self.samples, hardware)
+        return ForecastErrors(self.series, self.samples).figures(forecasts)
+
+    def actual_and_predicted(
+        self, predictor: Predictor, hardware: Hardware
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Give the readings and their forecasts, in the series' own units.
+
+        There is a row for each forecast and step ahead that has its readings, and a column for
+        each target.
+        """
+        shape = -1, self.series.encoding.forecast
+        actual = self.series.targets(self.samples).reshape(shape)
+        predicted = _forecasts(predictor, self.series, self.samples, hardware).reshape(shape)
+        is_known = ~np.isnan(actual).any(axis=1)
+        return actual[is_known], predicted[is_known]
 
     def dataset(self, decoding: Decoding) -> Dataset:
         return self.series.dataset(decoding).select(self.samples)
@@ -69,30 +76,31 @@ def examples_for(file: DataFile, encoding: Lagged, names: Sequence[str]) -> Fore
 def predictions(
     predictor: Predictor, encoding: Lagged, file: DataFile, hardware: Hardware
 ) -> Iterator[Predictions]:
-    """Forecast from every step that has enough before it. A series' last is its future."""
+    """Forecast from every step that has enough before it. A series' last is its future.
+
+    The forecasts are in the series' own units, and need no more decoding.
+    """
     series = announced(
         series_for(table := _table_for(file, encoding), encoding, with_targets=False)
     )
     samples = series.samples(with_targets=False)
-    latest, places = series.table_rows[samples + encoding.lags - 1], {}
-    if encoding.group:
-        places[encoding.group] = _texts(table, encoding.group)[latest]
-    if encoding.clock and table.has(encoding.clock.name):
-        places[f"after_{encoding.clock.name}"] = _texts(table, encoding.clock.name)[latest]
-    yield Predictions(
-        _outputs(predictor, series, samples, hardware), places | {"after_row": latest + 1}
-    )
+    latest, timing = series.table_rows[samples + encoding.lags - 1], encoding.timing
+    places = {name: _texts(table, name)[latest] for name in timing.group}
+    for name in (each.name for each in timing.clock if table.has(each.name)):
+        places[f"after_{name}"] = _texts(table, name)[latest]
+    forecasts = _forecasts(predictor, series, samples, hardware)
+    yield Predictions(forecasts, places | {"after_row": latest + 1})
 
 
-def _outputs(
+def _forecasts(
     predictor: Predictor, series: Series, samples: NDArray[np.int64], hardware: Hardware
 ) -> NDArray[Any]:
     outputs = predictor.outputs_at(series.rows, samples, hardware)
-    return series.levelled(outputs, predictor.model.decoding, samples)
+    return series.forecasts(outputs, predictor.model.decoding, samples)
 
 
 def _table_for(file: DataFile, encoding: Lagged) -> Table:
-    return ordinary(file.read([encoding.group] if encoding.group else []))
+    return ordinary(file.read(encoding.timing.group))
 
 
 def ordinary(table: Table) -> Table:

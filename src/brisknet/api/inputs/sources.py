@@ -174,7 +174,7 @@ class DataFile:
             add_targets(table, _announced(read_labels(self.labels, count, as_text, self.dialect)))
         return table
 
-    def read_for(self, encoding: Encoding, decoding: Decoding, group: str | None = None) -> Table:
+    def read_for(self, encoding: Encoding, decoding: Decoding, group: Sequence[str] = ()) -> Table:
         """Read a table for a trained model.
 
         What was text in training is text here, and its columns are held to training's.
@@ -184,7 +184,7 @@ class DataFile:
             images = replace(images, labels=labels_like(images, decoding))
             return _announced(as_table(images, self.path, encoding.columns))
         texts = _texts_of(encoding, decoding)
-        table = self._for(encoding).read([*texts, group] if group else texts)
+        table = self._for(encoding).read([*texts, *group])
         _compare_width(table, encoding)
         if encoding.names:  # unnamed inputs cannot be told from targets yet
             check_columns(encoding, table)

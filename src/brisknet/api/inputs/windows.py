@@ -84,17 +84,17 @@ def source_for(file: DataFile, encoding: Windowed, decoding: Decoding) -> Sequen
     """Open the sequences that a model is to predict from."""
     if not encoding.table:
         return file.sequences_for(encoding)
-    table = file.read_for(encoding.table, decoding, encoding.group)
-    return table_source(table, encoding.table.encode(table), encoding.group, None)
+    table = file.read_for(encoding.table, decoding, encoding.timing.group)
+    return table_source(table, encoding.table.encode(table), encoding.timing, None)
 
 
 def examples_for(
     file: DataFile, encoding: Windowed, decoding: Decoding, names: Sequence[str]
 ) -> WindowExamples:
     if encoding.table:
-        table = file.read_for(encoding.table, decoding, encoding.group)
+        table = file.read_for(encoding.table, decoding, encoding.timing.group)
         labels = every_label(targets_in(file, table, decoding, names), decoding)
-        source = table_source(table, encoding.table.encode(table), encoding.group, labels)
+        source = table_source(table, encoding.table.encode(table), encoding.timing, labels)
         framed = windows_for(source, encoding)
     else:
         framed = windows_for(file.sequences_for(encoding, names or decoding.names), encoding)

@@ -26,7 +26,7 @@ from brisknet.data.folders import is_pattern
 from brisknet.data.images.pixels import Size
 from brisknet.data.sequences.defaults import window_for
 from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.series import ForecastSpec
+from brisknet.data.sequences.series_tables import ForecastSpec
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 from brisknet.training.families import family_of
@@ -152,6 +152,8 @@ class RequestInputs:
         if shape != "rows" and not models.has_option(model := model_options["model"], "window"):
             models.require_owner(model_options, [model])
             raise BrisknetError(f"{self.data.path} is read as sequences, and {model} takes images")
+        if shape == "rows" and request.time:
+            raise BrisknetError("--time orders the rows for --lags or --window, so it needs one")
         settings = models.settings_for(models.with_defaults(model_options, shape))
         size = model_options.get("image_size")
         return ProblemReader(
@@ -161,7 +163,7 @@ class RequestInputs:
             class_weight=request.class_weight,
             image_size=None if size is None else _image_size(size),
             windowing=self._windowing(model_options) if shape == "windows" else None,
-            forecast=_forecast_spec(model_options) if shape == "forecast" else None,
+            forecast=_forecast_spec(model_options, request.time) if shape == "forecast" else None,
             rate_is_for_classes=models.takes_qnstrn_rate(model_options),
         )
 
@@ -194,18 +196,20 @@ class RequestInputs:
         window = given.get("window") or self._usual_window
         framing = Framing.checked(window, *map(given.get, ("label_offset", "normalise", "pad")))
         is_paced = given["model"] == "mlp" and not given.keys() & _OF_THE_SCHEDULE
-        return Windowing(framing, given.get("bands"), self.request.norms, self.test, is_paced)
+        return Windowing(
+            framing, given.get("bands"), self.request.norms, self.test, is_paced, self.request.time
+        )
 
     @cached_property
     def _usual_window(self) -> int | None:
         return window_for(self.data.path) if self.data.holds_sequences() else None
 
 
-def _forecast_spec(given: Mapping[str, Any]) -> ForecastSpec:
+def _forecast_spec(given: Mapping[str, Any], time: list[str]) -> ForecastSpec:
     if "lags" not in given:
         raise BrisknetError("a forecast needs --lags: how many of the latest rows it starts from")
     difference = {"yes": True, "no": False}.get(given.get("difference", "auto"))
-    return ForecastSpec(given["lags"], given.get("horizon", 1), difference)
+    return ForecastSpec(given["lags"], given.get("horizon", 1), difference, time)
 
 
 def _image_size(text: str) -> Size:

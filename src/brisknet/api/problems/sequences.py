@@ -1,5 +1,6 @@
 """From sequences or series to what a network over windows of them is to learn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,10 +16,14 @@ from brisknet.data.messages import counted
 from brisknet.data.schema import EncoderOptions, Roles, SchemaInference
 from brisknet.data.sequences.defaults import schedule_for
 from brisknet.data.sequences.framing import Framing
-from brisknet.data.sequences.series import ForecastSpec, Series, learn_series
+from brisknet.data.sequences.series import Series
+from brisknet.data.sequences.series_tables import ForecastSpec, learn_series
 from brisknet.data.sequences.source import table_source
 from brisknet.data.sequences.windows import Framed, learn_windows
 from brisknet.data.sparse import SparseTable
+from brisknet.data.table import Table
+from brisknet.data.timing.finding import timeline_of
+from brisknet.data.timing.timeline import Timing
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.formats.quicknet import read_norms
@@ -37,6 +42,7 @@ class Windowing:
     """Its files are not trained on, even if they lie among the others."""
     is_paced: bool = False
     """The batch size and the epochs follow from the number of windows."""
+    time: Sequence[str] = ()
 
     def problem(self, reader: TableReader) -> TrainingProblem:
         if self.norms and self.framing.normalisation != "file":
@@ -53,8 +59,13 @@ class Windowing:
 
     def _of_files(self, reader: TableReader) -> tuple[Framed, Decoding, Roles]:
         reader.refuse(("drop", "categorical", "numeric"), f"{reader.data.path} holds sequences")
+        if self.time:
+            raise BrisknetError(f"--time is for tables, and {reader.data.path} holds sequences")
+        if len(reader.group) > 1:
+            raise BrisknetError(f"{reader.data.path} holds sequences, which take a single --group")
+        group = next(iter(reader.group), None)
         tested = self.test.sequence_files() if self.test else ()
-        source = reader.data.read_sequences(reader.targets, _key(reader), self.bands, tested)
+        source = reader.data.read_sequences(reader.targets, group, self.bands, tested)
         framed = learn_windows(source, self.framing, read_norms(self.norms) if self.norms else None)
         framed, decoding = _decoded(framed, reader)
         return framed, replace(decoding, names=tuple(reader.targets)), Roles()
@@ -69,22 +80,34 @@ class Windowing:
         answers, roles, decoding = reader.goal(table)
         labels = every_label(answers, decoding)
         classifies = not isinstance(decoding, Regression)
+        timing, clocks = self._timing(table, reader.group, roles)
+        without_clocks = replace(roles, drop=[*roles.drop, *clocks])
         understanding = SchemaInference(
-            decoding.encode(labels), classifies, EncoderOptions(), roles
+            decoding.encode(labels), classifies, EncoderOptions(), without_clocks
         )
         columns = understanding.columns_of(table, named=True)
-        explain(table, columns, decoding)
-        group = (key := _key(reader)) and table[key].name
-        source = table_source(table, columns.encode(table), group, labels)
+        sources = (
+            replace(each, note="it tells the time") if each.name in clocks else each
+            for each in columns.sources
+        )
+        explain(table, columns := replace(columns, sources=tuple(sources)), decoding)
+        source = table_source(table, columns.encode(table), timing, labels)
         framed = learn_windows(source, self.framing, Norms.neutral(columns.width))
-        encoding = replace(framed.encoding, table=columns, group=group)
+        encoding = replace(framed.encoding, table=columns, timing=timing)
         return replace(framed, encoding=encoding), decoding, roles
 
+    def _timing(self, table: Table, group: list[str], roles: Roles) -> tuple[Timing, list[str]]:
+        """Find what orders a table's rows, and the clocks that are to be no inputs.
 
-def _key(reader: TableReader) -> str | None:
-    if len(reader.group) > 1:
-        raise BrisknetError(f"{reader.data.path} holds sequences, which take a single --group")
-    return next(iter(reader.group), None)
+        A network would learn when each class was recorded. One that the user names is kept.
+        """
+        told = roles.by_name(table)
+        taken = [*table.targets, *(name for name, kind in told.items() if kind == "ignored")]
+        inputs = [name for name in table.columns if name not in taken]
+        keys, time = table.names_in(group), table.names_in(self.time)
+        timeline = timeline_of(table, keys, time, [*taken, *inputs * (len(inputs) == 1)])
+        clocks = [name for name in timeline.clock_columns() if name not in told]
+        return timeline.timing, clocks if len(clocks) < len(inputs) else []
 
 
 def _decoded(framed: Framed, reader: TableReader) -> tuple[Framed, Decoding]:
@@ -108,9 +131,8 @@ def forecast_problem(reader: TableReader, spec: ForecastSpec) -> TrainingProblem
             "or --task classification. To classify a signal, use --window."
         )
     table = ordinary(reader.table(reader.group))
-    targets, inputs, unused = map(table.names_in, (reader.targets, reader.numeric, reader.drop))
-    series = learn_series(table, spec, targets, inputs, _key(reader), unused)
-    if not targets and series.encoding.forecast > 1:
+    series = learn_series(table, spec, reader.targets, reader.numeric, reader.group, reader.drop)
+    if not reader.targets and series.encoding.forecast > 1:
         raise BrisknetError(f"name the column to forecast with --target: {table.listing()}")
     _explain(announced(series))
     settings = reader.completed(decoding := series.decoding(), Roles())
@@ -126,10 +148,17 @@ def _explain(series: Series) -> None:
     encoding = series.encoding
     names = [repr(each.name) for each in encoding.sources]
     among = f" in {len(series.names):,} series" * (len(series.names) > 1)
+    clock, step = (
+        " and ".join(repr(each.name) for each in encoding.timing.clock),
+        encoding.timing.step,
+    )
+    timed = f" of {step}" * bool(step and step.dated) + f" by {clock}" * bool(clock)
     inform(
-        f"{series.source}: {counted(len(series.values), 'step')}{among}. Forecasting the next "
-        f"{encoding.horizon:,} of {', '.join(names[: encoding.forecast])} from the latest "
+        f"{series.source}: {counted(len(series.values), 'step')}{timed}{among}. Forecasting the "
+        f"next {encoding.horizon:,} of {', '.join(names[: encoding.forecast])} from the latest "
         f"{encoding.lags:,} of {', '.join(names)}."
     )
+    if encoding.always_rescales:
+        inform("The series differ in size, so each is taken on the scale of its own latest steps.")
     if encoding.differenced:
         inform("The network learns changes and not levels. To overrule that: --difference no.")

@@ -1,11 +1,10 @@
-"""Turning a table of time series into rows of lags, with the steps ahead as their targets.
+"""Series as rows of lags with the steps ahead as their targets, and outputs back as forecasts.
 
-Each series is put in order by a column of dates, periods (2024-01, 2024Q1, 2024-W05) or numbers.
-The series are then laid end to end, and each row is the steps that one forecast starts from.
+The series are laid end to end with a place for every step, and each row is the steps that one
+forecast starts from. `series_tables` makes them from a table.
 """
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,352 +13,272 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from brisknet.allowed import SWITCH, one_of
-from brisknet.data import dates
-from brisknet.data.arrays import mean_and_scale
-from brisknet.data.column_source import Source
+from brisknet.data.arrays import as_float32, mean_and_scale
 from brisknet.data.dataset import Dataset, Spans
 from brisknet.data.decoding import Decoding, Regression
-from brisknet.data.features import RawRows
-from brisknet.data.messages import counted
-from brisknet.data.sequences.framing import LONGEST, require_between
-from brisknet.data.sequences.lagged import Lagged
-from brisknet.data.sequences.source import rows_by_group
-from brisknet.data.table import Column, Table
+from brisknet.data.features import Features, RawRows
+from brisknet.data.scratch import Spool, in_pieces
+from brisknet.data.sequences.lagged import Lagged, Rescaling, Traits, Values, levels_and_spreads
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
-_FARTHEST = 10_000
-_OF_TIME = re.compile(r"(?i)\s*(t|time|timestamp|date|year|step|period)\s*")
-_MAY_CYCLE = re.compile(r"(?i)\s*(quarter|month|week|day|hour|minute|second)\s*")
-_LONG_STEP = 1.5
-"""A step is long at this multiple of the usual one. Months differ by less."""
-_YEAR, _PART = r"(?P<year>\d{4})", r"(?P<unit>[hqmw]?)(?P<number>\d\d?)"
-_SPELLINGS = [
-    re.compile(each, re.ASCII | re.IGNORECASE)
-    for each in (rf"{_YEAR}(?:[-/ ]|(?=\D)){_PART}", rf"{_PART}[-/ ]{_YEAR}")
-]
-_IN_A_YEAR = {"h": 2, "q": 4, "m": 12, "": 12, "w": 52.18}
-"""Weeks on average, so that the step into a new year is never a long one, nor backwards."""
+Samples = NDArray[np.int64]
 
-
-@dataclass(frozen=True)
-class ForecastSpec:
-    """What a user chooses about a forecast."""
-
-    lags: int
-    horizon: int = 1
-    difference: bool | None = None
-    """None leaves it to whether the series drifts."""
-
-    def __post_init__(self) -> None:
-        require_between(1, LONGEST, "lags", self.lags)
-        require_between(1, _FARTHEST, "horizon", self.horizon)
-        (one_of(None) | SWITCH).check("difference", self.difference)
-        if self.difference and self.lags < 2:
-            raise BrisknetError("a change takes two steps, so differences need at least 2 lags")
+_FLOATS_AT_ONCE = 1 << 20
+_UNLIKE_SPREADS, _UNLIKE_LEVELS = 3, 3
+"""Series are unlike beyond this ratio of their spreads, or so many spreads between their levels."""
+_FLATTEST, _HEAVIEST = 1e-3, 25
+"""Of its series' usual spread, what a window needs to be learnt from; and its greatest weight."""
+_SELDOM_NEGATIVE = 0.02
+_ANY = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One or more series laid end to end.
-
-    Row i starts at step i. It is a sample if it lies within one series and has no gaps.
-    """
+    """One or more series laid end to end. Row i starts at step i."""
 
     encoding: Lagged
     source: str
-    values: NDArray[np.float64]
-    """(steps, columns)"""
+    values: Values
+    """(steps, columns), with an estimate wherever there was no reading."""
+    known: NDArray[np.bool_]
+    """Which of the values are readings."""
     table_rows: NDArray[np.intp]
-    """Where each step came from."""
+    """Where each step came from, or -1 if the table skips it."""
     starts: NDArray[np.int64]
     names: list[str]
     remarks: list[str]
 
     @cached_property
-    def rows(self) -> RawRows:
+    def rows(self) -> Features:
+        """The network's inputs, which are a view of the series unless some are rescaled."""
         encoding = self.encoding
-        length = encoding.lags - encoding.differenced
-        return RawRows.windows(self._frames(), length, encoding.mean, encoding.scale)
+        if not self._rescales:
+            length = encoding.lags - encoding.differenced
+            return RawRows.windows(self._frames(), length, encoding.mean, encoding.scale)
+        spool = Spool.for_features(4 * len(self._windows) * encoding.width)
+        for piece in self._pieces():
+            inputs = (self._inputs(piece) - encoding.mean) / encoding.scale
+            spool.add(as_float32(inputs.reshape(len(inputs), -1)))
+        return spool.array()
 
     @cached_property
     def spans(self) -> Spans:
         counts = np.diff(self.starts, append=len(self.values)) - self.encoding.lags + 1
         return Spans(self.starts, counts, self.encoding.horizon - 1, in_time=True)
 
-    def samples(self, with_targets: bool) -> NDArray[np.int64]:
-        """List the rows to forecast from, or only those whose next steps are known too."""
+    def samples(self, with_targets: bool) -> Samples:
+        """List the rows that end at a row of the table, or only those that can be learnt from.
+
+        For that, at least half of its steps must have a reading, and half of those ahead.
+        """
         lags, ahead = self.encoding.lags, self.encoding.horizon * with_targets
         samples = replace(self.spans, counts=self.spans.counts - ahead).samples()
-        unseen = _gaps_before(self.values)
-        unknown = _gaps_before(self.values[:, : self.encoding.forecast])
-        is_whole = unseen[samples + lags] == unseen[samples]
-        is_whole &= unknown[samples + lags + ahead] == unknown[samples + lags]
-        if not is_whole.any():
+        samples = samples[self.table_rows[samples + lags - 1] >= 0]
+        if with_targets:
+            known = np.append(0, self.known[:, : self.encoding.forecast].mean(axis=1).cumsum())
+            before, after = np.diff(known[np.add.outer(samples, [0, lags, lags + ahead])]).T
+            samples = samples[(before >= lags / 2) & (after >= ahead / 2)]
+        if not len(samples):
             raise BrisknetError(
-                f"{self.source} has no {lags + ahead:,} steps in a row without a gap"
+                f"{self.source} has no run of {lags + ahead:,} steps in which at least half have a "
+                "value. Choose fewer lags, or a shorter horizon."
             )
-        return np.asarray(samples[is_whole])
+        return samples
 
-    def targets(self, samples: NDArray[np.int64]) -> NDArray[np.float64]:
-        """Give the values that follow each sample, up to the horizon."""
+    def targets(self, samples: Samples) -> Values:
+        """Give the readings that follow each sample up to the horizon, or NaN where none was."""
+        ahead = np.where(
+            self._ahead(self.known, samples), self._ahead(self.values, samples), np.nan
+        )
+        return ahead.reshape(len(samples), -1)
+
+    def naive(self, samples: Samples, season: int = 1) -> Values:
+        """Forecast each step as it was a season earlier, or else as the latest step."""
+        latest = samples[:, None] + self.encoding.lags - 1
+        earlier = latest + 1 - season + np.arange(self.encoding.horizon) % season
+        firsts = self.starts[self.spans.owners(samples), None]
+        steps = np.where(earlier >= firsts, earlier, latest)
+        return self.values[steps, : self.encoding.forecast].reshape(len(samples), -1)
+
+    def forecasts(self, outputs: NDArray[Any], decoding: Decoding, samples: Samples) -> Values:
+        """Turn the network's outputs for some samples into the series' own units."""
         encoding = self.encoding
-        require_room(
-            6 * len(samples) * encoding.horizon * encoding.forecast, "forecasts so far ahead"
-        )
-        ahead = sliding_window_view(self.values[:, : encoding.forecast], encoding.horizon, axis=0)
-        return np.asarray(
-            ahead[samples + encoding.lags].transpose(0, 2, 1).reshape(len(samples), -1)
-        )
-
-    def latest(self, samples: NDArray[np.int64]) -> NDArray[np.float64]:
-        """Repeat each sample's last value to the horizon, which is the naive forecast."""
-        encoding = self.encoding
-        return np.tile(
-            self.values[samples + encoding.lags - 1, : encoding.forecast], encoding.horizon
-        )
-
-    def levelled(
-        self, outputs: NDArray[Any], decoding: Decoding, samples: NDArray[np.int64]
-    ) -> NDArray[Any]:
-        """Shift outputs so that they decode as levels, even if the network gives changes."""
-        assert isinstance(decoding, Regression)
-        return np.asarray(outputs + self._base(samples) / np.array(decoding.scale), np.float64)
+        ahead = decoding.decode(outputs.astype(np.float64))
+        ahead = ahead.reshape(len(samples), encoding.horizon, -1) + self._base(samples)
+        ahead = self._rescaling(samples).outward(ahead)
+        for column, traits in enumerate(encoding.traits[: encoding.forecast]):
+            if traits.floored:
+                is_floored = self._negatives(column, samples, 0, encoding.lags) == 0
+                ahead[is_floored, :, column] = ahead[is_floored, :, column].clip(0)
+        return ahead.reshape(len(samples), -1)
 
     def decoding(self) -> Regression:
         encoding, samples = self.encoding, self.samples(with_targets=True)
         own, steps = encoding.sources[: encoding.forecast], range(1, encoding.horizon + 1)
         names = tuple(f"{each.name}+{step}" for step in steps for each in own)
-        changes = self.targets(samples) - self._base(samples)
-        return Regression.standardising(changes, names if encoding.named else ())
+        wanted, weights = self._wanted(samples)
+        if weights is None:
+            means, scales = zip(*map(mean_and_scale, wanted.T))
+        else:
+            means = tuple(np.average(wanted, 0, weights).tolist())
+            squares = np.average((wanted - means) ** 2, 0, weights)
+            scales = tuple(np.where(squares > 0, np.sqrt(squares), 1.0).tolist())
+        return Regression(wanted.shape[1], means, scales, names if encoding.named else ())
 
     def dataset(self, decoding: Decoding) -> Dataset:
-        samples = self.samples(with_targets=True)
+        samples, weights = self.samples(with_targets=True), None
+        wanted, own = self._wanted(samples)
         targets = np.zeros((len(self.rows), decoding.width), np.float32)
-        targets[samples] = decoding.encode(self.targets(samples) - self._base(samples))
-        return Dataset(self.rows, targets, None, samples, spans=self.spans)
+        targets[samples] = decoding.encode(wanted)
+        if own is not None:
+            weights = np.zeros(len(self.rows), np.float32)
+            weights[samples] = own
+        return Dataset(self.rows, targets, weights, samples, spans=self.spans)
 
     def scaled_to_fit(self) -> "Series":
+        """Learn which windows are usual, which columns are floored, and the inputs' norms."""
+        columns = range(self.encoding.columns)
+        traits = tuple(map(self._traits, columns))
+        series = replace(self, encoding=replace(self.encoding, traits=traits))
         mean, scale = np.transpose([mean_and_scale(each) for each in self._frames(True).T])
-        return replace(self, encoding=replace(self.encoding, mean=mean, scale=scale))
+        if series.encoding.always_rescales:
+            samples = self.spans.samples()
+            inputs = series._inputs(
+                samples[:: len(samples) * self.encoding.width // _FLOATS_AT_ONCE + 1]
+            )
+            for column in (each for each in columns if traits[each].usual is None):
+                mean[column], scale[column] = mean_and_scale(inputs[:, :, column].ravel())
+        return replace(self, encoding=replace(series.encoding, mean=mean, scale=scale))
 
     def drifts(self) -> bool:
         """Tell whether most series have a trend, which leaves behind the levels seen so far."""
-        parts = np.split(self.values[:, : self.encoding.forecast], self.starts[1:])
+        readings = np.where(self.known, self.values, np.nan)[:, : self.encoding.forecast]
+        parts = np.split(readings, self.starts[1:])
         return bool(np.mean([_drifts(column) for each in parts for column in each.T]) >= 0.5)
 
-    def _frames(self, within_series: bool = False) -> NDArray[np.float64]:
+    @cached_property
+    def _windows(self) -> Values:
+        """(rows, lags, columns)"""
+        return sliding_window_view(self.values, self.encoding.lags, axis=0).transpose(0, 2, 1)
+
+    @cached_property
+    def _measures(self) -> tuple[Values, Values]:
+        """Each row's levels and spreads."""
+        levels, spreads = zip(*(levels_and_spreads(self._windows[each]) for each in self._pieces()))
+        return np.concatenate(levels), np.concatenate(spreads)
+
+    @cached_property
+    def _rescales(self) -> bool:
+        origin, unit, level = self._rescaling(self.spans.samples())
+        return bool((origin != level).any() or (unit != 1).any())
+
+    def _pieces(self) -> Iterator[slice]:
+        return in_pieces(len(self._windows), _FLOATS_AT_ONCE // self._windows[0].size + 1)
+
+    def _rescaling(self, rows: Samples | slice) -> Rescaling:
+        return self.encoding.rescaling(*(each[rows] for each in self._measures))
+
+    def _inputs(self, rows: Samples | slice) -> Values:
+        windows = self._rescaling(rows).inward(self._windows[rows])
+        return np.diff(windows, axis=1) if self.encoding.differenced else windows
+
+    def _frames(self, within_series: bool = False) -> Values:
         if not self.encoding.differenced:
             return self.values
         changes = np.diff(self.values, axis=0)
         return np.delete(changes, self.starts[1:] - 1, axis=0) if within_series else changes
 
-    def _base(self, samples: NDArray[np.int64]) -> Any:
-        return self.latest(samples) if self.encoding.differenced else 0.0
-
-
-def learn_series(
-    table: Table,
-    spec: ForecastSpec,
-    targets: Sequence[str],
-    inputs: Sequence[str] = (),
-    group: str | None = None,
-    left_out: Sequence[str] = (),
-) -> Series:
-    """Choose the encoding for a table. Without `targets`, all numeric columns are forecast."""
-    group = group and table[group].name
-    own, more, unused = (
-        [table[each].name for each in names] for names in (targets, inputs, left_out)
-    )
-    clock = _clock_in(table, [*own, *more, *unused], group)
-    others = [*more, *unused, group, clock.name if clock else None]
-    own = list(dict.fromkeys(own or _numeric_columns(table, others)))
-    sources = tuple(_source_of(table[each]) for each in dict.fromkeys(own + more))
-    neutral = np.zeros(len(sources)), np.ones(len(sources))
-    encoding = Lagged(int(spec.lags), int(spec.horizon), sources, len(own), *neutral)
-    series = series_for(table, replace(encoding, clock=clock, group=group), with_targets=True)
-    difference = spec.difference
-    if difference or (difference is None and spec.lags > 1 and series.drifts()):
-        series = replace(series, encoding=replace(series.encoding, differenced=True))
-    return series.scaled_to_fit()
-
-
-def series_for(table: Table, encoding: Lagged, with_targets: bool) -> Series:
-    """Lay out a table's series. Among several, a short one is left out with a remark."""
-    columns = _found(table, encoding)
-    values = np.column_stack([_values(*each) for each in zip(encoding.sources, columns)])
-    taken = [each.name for each in columns]
-    parts, remarks = _rows_in_time(table, encoding.clock, encoding.group, taken)
-    least = encoding.lags + encoding.horizon * with_targets
-    ahead = f" and a horizon of {encoding.horizon:,}" * with_targets
-    too_few = f"fewer than the {least:,} that {encoding.lags:,} lags{ahead} need"
-    kept = {name: rows for name, rows in parts.items() if len(rows) >= least}
-    if not kept:
-        longest = counted(max(map(len, parts.values())), "row") + " in a series" * (len(parts) > 1)
-        raise BrisknetError(f"{table.source} has {longest}, {too_few}")
-    if short := [name for name in parts if name not in kept]:
-        remarks.append(f"left out {len(short):,} series, such as {short[0]!r}, of {too_few}")
-    order, lengths = np.concatenate(list(kept.values())), np.array(list(map(len, kept.values())))
-    if gaps := int(np.isnan(values[order]).any(axis=1).sum()):
-        remarks.append(f"a value is missing in {counted(gaps, 'row')}, which no forecast can use")
-    starts = np.cumsum(lengths) - lengths
-    return Series(encoding, table.source, values[order], order, starts, list(kept), remarks)
-
-
-def _numeric_columns(table: Table, others: Sequence[str | None]) -> list[str]:
-    names = [
-        name for name, each in table.columns.items() if name not in others and each.holds_numbers()
-    ]
-    if not names:
-        raise BrisknetError(f"{table.source} has no column of numbers to forecast")
-    return names
-
-
-def _source_of(column: Column) -> Source:
-    return Source(column.name, missing=column.dialect.missing)
-
-
-def _found(table: Table, encoding: Lagged) -> list[Column]:
-    """Find the encoding's columns by name, or by place if either side has no names."""
-    clock = encoding.clock and encoding.clock.name
-    columns = [each for name, each in table.columns.items() if name != clock]
-    is_array = bool(columns) and all(each.name.isdecimal() for each in columns)
-    if encoding.named and (not is_array or all(table.has(each.name) for each in encoding.sources)):
-        return [table[each.name] for each in encoding.sources]
-    if len(columns) != encoding.columns:
-        raise BrisknetError(
-            f"the model takes {encoding.columns} series, and {table.source} has "
-            f"{counted(len(columns), 'column')}"
+    def _ahead(self, steps: NDArray[Any], samples: Samples) -> NDArray[Any]:
+        """Give the steps that follow each sample, as (samples, horizon, forecast columns)."""
+        encoding = self.encoding
+        require_room(
+            6 * len(samples) * encoding.horizon * encoding.forecast, "forecasts so far ahead"
         )
-    return columns
+        ahead = sliding_window_view(steps[:, : encoding.forecast], encoding.horizon, axis=0)
+        return np.asarray(ahead[samples + encoding.lags].transpose(0, 2, 1))
+
+    def _base(self, samples: Samples) -> Any:
+        """Give what the outputs are added to, on the network's scale."""
+        if not self.encoding.differenced:
+            return 0.0
+        latest = self.values[samples + self.encoding.lags - 1, None, : self.encoding.forecast]
+        return self._rescaling(samples).inward(latest)
+
+    def _wanted(self, samples: Samples) -> tuple[Values, Values | None]:
+        """Give the outputs that the network should have, and if they are rescaled their weights.
+
+        Rescaling magnifies the errors of a calm window. The weights undo that within each series,
+        so that only the differences between the series are evened out.
+        """
+        rescaling = self._rescaling(samples)
+        wanted = rescaling.inward(self._ahead(self.values, samples)) - self._base(samples)
+        units, owners = rescaling.unit[:, : self.encoding.forecast], self.spans.owners(samples)
+        if (units == 1).all() or not units.any():
+            return wanted.reshape(len(samples), -1), None
+        usual = np.column_stack([_means(each**2, owners)[owners] for each in units.T])
+        shares = units**2 / np.where(usual > 0, usual, 1)
+        wanted *= shares[:, None] > _FLATTEST**2
+        return wanted.reshape(len(samples), -1), shares.min(axis=1).clip(_FLATTEST**2, _HEAVIEST)
+
+    def _negatives(self, column: int, samples: Samples, first: int, stop: int) -> Samples:
+        """Count a column's negative values in some of the steps from each sample on."""
+        before = np.append(0, np.cumsum(self.values[:, column] < 0))
+        return np.asarray(before[samples + stop] - before[samples + first])
+
+    def _traits(self, column: int) -> Traits:
+        encoding, samples = self.encoding, self.spans.samples()
+        levels, spreads = (each[samples, column] for each in self._measures)
+        traits = replace(encoding.traits[column], floored=self._is_floored(column))
+        if self._are_unlike(levels, spreads, self.spans.owners(samples), column):
+            return traits
+        spread = float(spreads.mean())
+        margin = np.ptp(levels) / 4 + spread / 2
+        if column >= encoding.forecast:  # an input's level may be the very thing that it tells
+            margin *= 8
+        usual = levels.min() - margin, levels.max() + margin, spreads.min() / 2, spreads.max() * 2
+        if not spread:
+            usual = -_ANY, _ANY, 0, _ANY
+        low, high, least, most = map(float, usual)
+        level = float(np.median(levels))
+        return replace(traits, level=level, spread=spread or 1.0, usual=(low, high, least, most))
+
+    def _are_unlike(self, levels: Values, spreads: Values, owners: Any, column: int) -> bool:
+        """Tell whether the series differ too much in size to share one scale."""
+        if self.encoding.lags == 1:
+            spreads = np.abs(levels - _means(levels, owners)[owners])
+        sizes = _means(spreads, owners)
+        if len(self.starts) == 1 or not sizes.any():
+            return False
+        sizes, apart = sizes[sizes > 0], np.ptp(_means(levels, owners))
+        if sizes.max() <= _UNLIKE_SPREADS * sizes.min():
+            is_near = apart <= _UNLIKE_LEVELS * sizes.mean()
+            return not (is_near or self.encoding.differenced or self.encoding.lags == 1)
+        if self.encoding.lags == 1:
+            raise BrisknetError(
+                f"{self.source}: the series of {self.encoding.sources[column].name!r} are of very "
+                "different sizes, and it takes at least 2 lags to tell a series' own"
+            )
+        return True
+
+    def _is_floored(self, column: int) -> bool:
+        """Tell whether some series is never negative, and the others seldom turn so unannounced."""
+        lags, samples = self.encoding.lags, self.samples(with_targets=True)
+        if np.minimum.reduceat(self.values[:, column], self.starts).max() < 0:
+            return False
+        samples = samples[self._negatives(column, samples, 0, lags) == 0]
+        turns = self._negatives(column, samples, lags, lags + 1)
+        return bool(turns.sum() <= _SELDOM_NEGATIVE * len(samples))
 
 
-def _values(source: Source, column: Column) -> NDArray[np.float64]:
-    if (infinite := np.isinf(numbers := source.numbers(column))).any():
-        raise column.error(infinite, "the value is infinite")
-    return numbers
+def _means(values: Values, owners: NDArray[np.intp]) -> Values:
+    return np.asarray(np.bincount(owners, values) / np.bincount(owners).clip(1))
 
 
-def _gaps_before(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Count the steps with a missing value before each step, and before the end."""
-    return np.append(0, np.cumsum(np.isnan(values).any(axis=1)))
-
-
-def _drifts(values: NDArray[np.float64]) -> bool:
+def _drifts(values: Values) -> bool:
     """Tell whether the first third and the last lie further apart than either is wide."""
     known = values[~np.isnan(values)]
     if len(known) < 6:
         return False
     first, _, last = np.array_split(known, 3)
     return bool(abs(last.mean() - first.mean()) > (first.std() + last.std()) / 2)
-
-
-def _clock_in(table: Table, taken: Collection[str], group: str | None) -> Source | None:
-    """Find the first column of dates, or else of periods, or else of numbers named for time."""
-    free = [each for name, each in table.columns.items() if name not in taken and name != group]
-    for column in free:
-        if dates.holds_dates(column):
-            return Source(column.name, "date", "", dates.order_in(column))
-    clocks = [Source(each.name, "text") for each in filter(_holds_periods, free)]
-    clocks += [Source(each.name) for each in filter(_counts_time, free)]
-    return next((each for each in clocks if _tells_order(each, table, group)), None)
-
-
-def _rows_in_time(
-    table: Table, clock: Source | None, group: str | None, taken: Collection[str]
-) -> tuple[dict[str, NDArray[np.intp]], list[str]]:
-    """Order each series' rows, and remark on oddities. Without a clock, the order stands."""
-    series, remarks = rows_by_group(table, group), dict[str, None]()
-    if clock is None or not table.has(clock.name):
-        return series, _doubts(table, [*taken, group])
-    column = table[clock.name]
-    if np.isnan(times := _times(clock, column)).any():
-        raise column.error(np.isnan(times), "the time is missing, so the row has no place")
-    for name, rows in series.items():
-        series[name] = ordered = rows[np.argsort(times[rows], kind="stable")]
-        remarks |= dict.fromkeys(_oddities(column, times, rows, ordered))
-    return series, list(remarks)
-
-
-def _is_named_for_time(column: Column) -> bool:
-    return bool(_OF_TIME.fullmatch(column.name) or _MAY_CYCLE.fullmatch(column.name))
-
-
-def _counts_time(column: Column) -> bool:
-    return _is_named_for_time(column) and column.holds_numbers() and not column.gaps().any()
-
-
-def _times(clock: Source, column: Column) -> NDArray[np.float64]:
-    """Read a clock as numbers. A model that learnt from periods may be given their dates."""
-    if clock.holds != "text":
-        return clock.numbers(column)
-    return dates.seconds(column) if dates.holds_dates(column) else _period_starts(column)
-
-
-def _tells_order(clock: Source, table: Table, group: str | None) -> bool:
-    """Tell whether a column orders each series: no time may repeat.
-
-    Months from 10 round to 3 do not repeat either, so numbers that may cycle must run one way.
-    """
-    times = _times(clock, table[clock.name])
-    series = [times[rows] for rows in rows_by_group(table, group).values()]
-    if clock.holds == "numeric" and _MAY_CYCLE.fullmatch(clock.name):
-        return all(set(np.sign(np.diff(each))) in ({1}, {-1}, set()) for each in series)
-    return all(len(np.unique(each)) == len(each) for each in series)
-
-
-def _doubts(table: Table, taken: Collection[str | None]) -> list[str]:
-    """Remark on a table that may have its newest row first, and would be forecast backwards."""
-    free = (each for name, each in table.columns.items() if name not in taken)
-    if (column := next(filter(_may_run_backwards, free), None)) is None:
-        return []
-    return [f"{column.name!r} does not put the rows in order, so the first is taken for the oldest"]
-
-
-def _may_run_backwards(column: Column) -> bool:
-    if not _counts_time(column):
-        return _is_named_for_time(column) and not column.holds_numbers()
-    first, last = column.numbers(allow_infinite=True)[[0, -1]]
-    return bool(first > last and _OF_TIME.fullmatch(column.name))
-
-
-def _oddities(
-    column: Column, times: NDArray[np.float64], rows: NDArray[np.intp], ordered: NDArray[np.intp]
-) -> list[str]:
-    steps, name, moved = np.diff(times[ordered]), repr(column.name), (rows != ordered).any()
-    if (repeats := steps == 0).any():
-        advice = "If the table holds several series, name the column that parts them with --group."
-        if moved:
-            where = np.arange(len(times)) == ordered[1:][repeats][0]
-            raise column.error(where, f"the time occurs twice, so the order is unclear. {advice}")
-        return [f"times in {name} repeat, and the rows are taken as they come. {advice}"]
-    remarks = [f"put the rows in the order of {name}"] if moved else []
-    if len(steps) and (steps > _LONG_STEP * np.median(steps)).any():
-        remarks.append(f"some steps in {name} are longer than others, but every row is one step")
-    return remarks
-
-
-def _holds_periods(column: Column) -> bool:
-    if column.cells.dtype.kind not in "OSU":
-        return False
-    words = [word for word in column.words[0] if word]
-    return bool(words) and not any(np.isnan(_start_of(word)) for word in words)
-
-
-def _period_starts(column: Column) -> NDArray[np.float64]:
-    """Give the start of each period in years, or NaN where it is missing."""
-    words, codes = column.words
-    starts = np.array([_start_of(word or "") for word in words])
-    if (unread := np.isnan(starts[codes]) & ~column.gaps()).any():
-        word = words[codes[unread.argmax()]]
-        raise column.error(unread, f"{word!r} is not a period such as 2024-01, 2024Q1 or 2024-W05")
-    return np.asarray(starts[codes])
-
-
-def _start_of(word: str) -> float:
-    for spelling in _SPELLINGS:
-        if match := spelling.fullmatch(word):
-            passed = (int(match["number"]) - 1) / _IN_A_YEAR[match["unit"].lower()]
-            return int(match["year"]) + passed if 0 <= passed < 1 else np.nan
-    return np.nan

@@ -18,7 +18,10 @@ from numpy.typing import DTypeLike, NDArray
 from brisknet.data.messages import naming_failures
 from brisknet.data.sequences.framing import LogMel, Per
 from brisknet.data.table import Table
+from brisknet.data.timing.finding import timeline_for
+from brisknet.data.timing.timeline import Timing
 from brisknet.errors import BrisknetError
+from brisknet.events import remark
 from brisknet.memory import require_room
 
 USUAL_PERIOD = 0.01
@@ -110,25 +113,17 @@ def next_array(file: BinaryIO, shape: tuple[int, ...], dtype: DTypeLike) -> NDAr
     return array
 
 
-def rows_by_group(table: Table, group: str | None) -> dict[str, NDArray[np.intp]]:
-    """Find each sequence's rows. Without a column of groups, the table is one sequence."""
-    if group is None:
-        return {"": np.arange(len(table))}
-    if (gaps := table[group].gaps()).any():
-        raise table[group].error(gaps, "the value is missing, so the row is of no sequence")
-    words, codes = table[group].words
-    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return dict(zip(map(str, words), rows))
-
-
 def table_source(
-    table: Table, frames: NDArray[np.float32], group: str | None, labels: NDArray[Any] | None
+    table: Table, frames: NDArray[np.float32], timing: Timing, labels: NDArray[Any] | None
 ) -> SequenceSource:
     """Make sequences of a table whose rows are frames, such as a log of sensors.
 
     Labels that never change within a sequence are taken to be the sequences' own.
     """
-    groups = rows_by_group(table, group)
+    groups, remarks = timeline_for(table, timing, table.targets).as_recorded()
+    for each in remarks:
+        remark(f"{table.source}: {each}")
+    group = "/".join(timing.group)
     is_steady = labels is not None and len(groups) > 1
     is_steady = is_steady and all(_is_constant(labels, rows) for rows in groups.values())
 

@@ -1,0 +1,146 @@
+"""The step between a series' rows, the calendar that it runs on, and the seasons that it implies.
+
+The functions here take the times of several series end to end, each in order, with `owners` to
+say which series each time is of.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.messages import counted
+
+Times: TypeAlias = NDArray[np.float64]
+Owners: TypeAlias = NDArray[np.intp]
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+WEEK, YEAR = 7 * DAY, 31_556_952
+MONTH = YEAR // 12
+"""On average. A real month is near enough to it to round to one step."""
+
+_UNITS = {"year": YEAR, "month": MONTH, "week": WEEK, "day": DAY, "hour": HOUR, "minute": MINUTE}
+_JITTER = 0.3
+"""How far from a whole number of steps two times may lie apart."""
+_ON_TIME, _UNBROKEN = 0.85, 0.5
+"""The least share of intervals that are whole steps, and that are one step, in regular times."""
+_SELDOM = 0.2
+"""A weekday or a time of day with under this share of the fullest one's rows counts as closed."""
+_THURSDAY = 3
+"""1 January 1970, where Monday is 0."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """The usual interval between rows. Days and hours that are closed are no steps at all."""
+
+    size: float
+    """In seconds if it is `dated`, and otherwise in what the clock counts."""
+    dated: bool = True
+    weekdays: tuple[int, ...] = ()
+    """The days that have rows, from 0 for Monday, unless all do."""
+    slots: tuple[int, ...] = ()
+    """The steps of a day that have rows, from 0 at midnight, unless all do."""
+
+    def __str__(self) -> str:
+        if not self.dated:
+            return f"{self.size:g}"
+        units = (each for each in _UNITS.items() if self.size % each[1] == 0)
+        name, seconds = next(units, ("second", 1))
+        count = self.size / seconds
+        length = counted(int(count), name) if count.is_integer() else f"{count:g} seconds"
+        return length + f" on {len(self.weekdays)} days a week" * bool(self.weekdays)
+
+    @property
+    def seasons(self) -> tuple[int, ...]:
+        """The steps in each of the calendar's two shortest cycles, such as a day and a week."""
+        if not self.dated:
+            return ()
+        daily = len(self.slots) or DAY / self.size
+        weekly = daily * (len(self.weekdays) or 7)
+        cycles = [HOUR / self.size] * (self.size < MINUTE) + [daily, weekly]
+        whole = [each for each in cycles if abs(each - round(each)) < 0.01]
+        return tuple(round(each) for each in [*whole, weekly * YEAR / WEEK] if each > 1.5)[:2]
+
+    def intervals(self, times: Times, owners: Owners) -> Times:
+        """Measure in steps how far each time lies from the next of its series."""
+        within = owners[1:] == owners[:-1]
+        if not (self.weekdays or self.slots):
+            return np.asarray(np.diff(times)[within] / self.size)
+        days, slots = _days_and_slots(times, self.size)
+        if self.weekdays:
+            weeks, weekdays = np.divmod(days + _THURSDAY, 7)
+            days = weeks * len(self.weekdays) + np.searchsorted(self.weekdays, weekdays)
+        if self.slots:
+            slots = np.searchsorted(self.slots, slots)
+        daily = len(self.slots) or round(DAY / self.size)
+        return np.asarray(np.diff(days * daily + slots)[within], np.float64)
+
+    def fits(self, times: Times, owners: Owners) -> bool:
+        """Tell whether the times keep to this step, but for gaps and a little jitter."""
+        if not len(intervals := self.intervals(times, owners)):
+            return True
+        whole = intervals.round()
+        on_time = (np.abs(intervals - whole) <= _JITTER) & (whole > 0)
+        return bool(on_time.mean() >= _ON_TIME and (whole == 1).mean() >= _UNBROKEN)
+
+    def is_like(self, other: "Step") -> bool:
+        same_days = len(self.weekdays) == len(other.weekdays)
+        return same_days and abs(self.size / other.size - 1) <= _JITTER
+
+
+def step_of(times: Times, owners: Owners, dated: bool) -> Step | None:
+    """Find the step of some times, or None if they are irregular. No series may repeat a time."""
+    if not len(intervals := np.diff(times)[owners[1:] == owners[:-1]]):
+        return None
+    shortest = intervals[intervals <= 1.5 * np.quantile(intervals, 0.25, method="lower")]
+    size = float(f"{np.median(shortest):.6g}")
+    plain = Step(_rounded(size, shortest) if dated else size, dated)
+    steps = [plain]
+    if dated and plain.size < WEEK and (closed := _with_closures(plain, times)) != plain:
+        lengths = [each.intervals(times, owners).sum() for each in (closed, plain)]
+        if lengths[0] < 0.95 * lengths[1] or closed.size < plain.size:
+            steps.insert(0, closed)
+    return next((each for each in steps if each.fits(times, owners)), None)
+
+
+def _rounded(size: float, intervals: Times) -> float:
+    """Round an interval to whole months, days, hours, minutes or seconds, where it is near."""
+    is_in_weeks = size < 12 * WEEK and (intervals % WEEK == 0).all()
+    for unit in (*[MONTH] * (not is_in_weeks), DAY, HOUR, MINUTE, 1):
+        count = round(size / unit)
+        if count and abs(size / unit - count) <= 0.09 and (unit != MONTH or size >= 28 * DAY):
+            return float(count * unit)
+    return size
+
+
+def _with_closures(step: Step, times: Times) -> Step:
+    """Leave out the weekdays and the times of day that hardly ever have a row."""
+    size, span = min(step.size, DAY), np.ptp(times)
+    if DAY % size or size < MINUTE:
+        return step
+    days, slots = _days_and_slots(times, size)
+    weekdays = _open((days + _THURSDAY) % 7, 7) if span >= 2 * WEEK else ()
+    hours = _open(slots, round(DAY / size)) if span >= 2 * DAY else ()
+    return (
+        replace(step, size=float(size), weekdays=weekdays, slots=hours)
+        if weekdays or hours
+        else step
+    )
+
+
+def _open(places: NDArray[np.int64], count: int) -> tuple[int, ...]:
+    rows = np.bincount(places, minlength=count)
+    is_open = rows >= _SELDOM * rows.max()
+    return () if is_open.all() else tuple(np.flatnonzero(is_open).tolist())
+
+
+def _days_and_slots(times: Times, size: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Give each time's day since 1970, and its step within that day."""
+    if size < DAY:
+        steps = np.floor(times / size + _JITTER).astype(np.int64)
+        return np.divmod(steps, round(DAY / size))
+    crosses_midnight = np.ptp(times % DAY) > DAY / 2  # as local midnight can, in summer time
+    days = (times + crosses_midnight * 2 * HOUR) // DAY
+    return days.astype(np.int64), np.zeros(len(times), np.int64)
