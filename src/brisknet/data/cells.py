@@ -126,6 +126,8 @@ def number_in(word: str, dialect: Dialect = PLAIN) -> float | None:
 
 def looks_numeric(word: str) -> bool:
     """Tell whether a word is a number in any notation, maybe with a currency or a percent sign."""
+    if word.replace(".", "", 1).isdecimal() and word.isascii():
+        return True
     return (numeral := numeral_in(word)) is not None and not is_word(numeral.unit)
 
 

@@ -29,7 +29,7 @@ _CURRENCY = (
 _IS_CURRENCY = re.compile(_CURRENCY)
 _SAME_CURRENCY = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _WRITTEN_WITH_POINTS = frozenset("$£¥₹₩")
-_PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?")
+_PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?|-?0\.[0-9]+")
 _NUMERAL = re.compile(
     rf"""([-+(]?) \ ? (?: ({_CURRENCY}) \ ? ([-+(]?) \ ? )?
     ( [.,]?[0-9] (?: [.,'\ ]?[0-9] )*+ \.? ) ([eE][-+]?[0-9]+)? ([-)]?)
@@ -89,9 +89,13 @@ def is_word(unit: str) -> bool:
 
 def points_shown(cells: Iterable[str]) -> set[Point]:
     """Find the decimal marks that some cell needs, since it cannot be read with the other."""
-    numerals = (numeral_in(cell.strip()) for cell in cells if "." in cell or "," in cell)
-    one_way = (it for it in numerals if it and math.isnan(it.by_point + it.by_comma))
-    return {"." if math.isnan(each.by_comma) else "," for each in one_way}
+    shown = set[Point]()
+    for cell in cells:
+        if "," in cell or cell.count(".") > ("." in shown):
+            numeral = numeral_in(cell.strip())
+            if numeral and math.isnan(numeral.by_point + numeral.by_comma):
+                shown.add("." if math.isnan(numeral.by_comma) else ",")
+    return shown
 
 
 class Numerals:

@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date, datetime
 from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data import dates
 from brisknet.data.cells import bare, looks_numeric, number_in, spelling_of, word_for
 from brisknet.data.codes import words_of
 from brisknet.data.decoding import Classes, Decoding
@@ -158,6 +160,11 @@ def labels(column: Column, like: NDArray[Any] | None = None) -> NDArray[Any]:
 
     Text is spelt as those classes are, or else as the column first has it.
     """
+    if like is not None and like.dtype.kind == "M":
+        return (dates.seconds(column) * 1e6).round().astype("M8[us]").astype(like.dtype)
+    is_frames = like is None and not column.dialect.is_of_file
+    if is_frames and (days := plain_dates(np.ma.getdata(column.cells))).dtype.kind == "M":
+        return days
     numeric = _are_plain_numbers(column) if like is None else like.dtype.kind in "iuf"
     if numeric and column.cells.dtype.kind in "iu" and not np.ma.is_masked(column.cells):
         return np.asarray(column.cells)
@@ -176,6 +183,14 @@ def labels(column: Column, like: NDArray[Any] | None = None) -> NDArray[Any]:
     if like is not None and not column.is_text:  # pandas has read 007 as 7
         spellings = _by_number(like.tolist()) | spellings
     return np.array([word and spellings.get(word, word) for word in words], object)[codes]
+
+
+def plain_dates(given: NDArray[Any]) -> NDArray[Any]:
+    """Turn labels that are all Python's dates, or its times without a zone, into NumPy's."""
+    is_date = (isinstance(it, date) and not getattr(it, "tzinfo", None) for it in given.flat)
+    if given.dtype != object or not given.size or not all(is_date):
+        return given
+    return given.astype("M8[us]" if isinstance(given.flat[0], datetime) else "M8[D]")
 
 
 def _are_plain_numbers(column: Column) -> bool:
