@@ -1,5 +1,6 @@
 """How a column is written, and how training's column settles a later one."""
 
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -244,6 +245,14 @@ def test_labels_come_back_as_given(cli, labels, options):
     cli(f"train a.csv --target y --model mlp --learning-rate 0.05 --epochs 60 --seed 0 {options}")
     assert cli("predict a.model a.csv").out.split()[1 : len(labels) + 1] == labels
     assert '"rows": 90' in cli("evaluate a.model a.csv --json").out
+
+
+def test_a_frames_dates_stay_dates_as_labels():
+    given = [date(2024, 1, 31), date(2024, 2, 1)]
+    classes = targets.classes_among(table_from(pd.DataFrame({"y": given}), "data")["y"])
+    assert (
+        classes.tolist() == targets.labels(column("31.1.2024|1.2.2024"), classes).tolist() == given
+    )
 
 
 def test_a_later_file_is_predicted_and_scored_as_training_was_read(cli):

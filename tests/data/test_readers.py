@@ -145,6 +145,8 @@ def test_whether_spaces_part_the_fields(read, text, table):
 def test_a_last_row_that_only_sounds_like_a_total_is_data(read):
     rows = "film,year,score\nAlien,1979,8\nHeat,1995,8\nUp,2009,9\nJaws,1975,8\n"
     assert len(read(rows + "Total Recall,1990,7\n")) == 5
+    assert len(read(rows + ",7958,40\n")) == 5
+    assert len(read(rows + ",7958,33\n")) == 4
     assert len(read(rows + "\nTotal of all films,,33\n")) == 4
 
 

@@ -132,6 +132,13 @@ def test_a_fault_in_json_is_named(text, message):
         read("a.json", text)
 
 
+def test_a_workbooks_durations_of_over_a_day():
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        sheet, style = book.add_worksheet(), book.add_format({"num_format": "[h]:mm:ss"})
+        sheet.write_column(0, 0, ["wait", 0.25, 1, 70.5], style)
+    assert contents(read("a.xlsx")) == {"wait": [21_600, 86_400, 70.5 * 86_400]}
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastexcel", None)
     with pytest.raises(BrisknetError, match=r'pip install "\.\[excel\]" in your clone'):

@@ -28,6 +28,12 @@ def has_columns(X: Any) -> bool:
     return _frame(X, "X") is not None or bool(_fields(X)) or _are_records(X)
 
 
+def collected(X: Any) -> Any:
+    """Run a lazy frame's query, once. Anything else stays as it is."""
+    frame = _frame(X, "X")
+    return frame.collect().to_native() if isinstance(frame, nw.LazyFrame) else X
+
+
 def flattened(record: Mapping[Any, Any], depth: int = _DEEPEST) -> dict[str, Any]:
     """Give the fields of nested records columns of their own, with names such as address.town."""
     flat: dict[str, Any] = {}

@@ -22,6 +22,7 @@ from brisknet.data.decoding import (
     require_classes,
     weights_by_class,
 )
+from brisknet.data.targets import plain_dates
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
@@ -104,6 +105,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             answers = inputs.in_learnt_spelling(answers, model.encoding, model.decoding)
             return float(accuracy_score(answers, predicted, sample_weight=weights))
         y = inputs.in_learnt_spelling(y, model.encoding, model.decoding)
+        if self.classes_.dtype.kind == "M":
+            y = plain_dates(np.asarray(y))
         return float(super().score(X, y, sample_weight))
 
     @Assignable

@@ -4,10 +4,12 @@ fastexcel lays a sheet out as a full rectangle, and ends the process if that doe
 part of a file reaches it before `_Workbook` has looked through it, without holding its cells.
 """
 
+import re
 from array import array
 from collections.abc import Callable, Collection, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,6 +29,7 @@ from brisknet.errors import BrisknetError, missing_extra
 from brisknet.memory import require_room
 
 _DAY_OF_BARE_TIMES = "1899-12-31 "
+_IN_1900 = re.compile(r"1900-[-0-9]{5} [:.0-9]{8,15}")
 _FAILURES = (BadZipFile, ExpatError, LookupError, RuntimeError, ValueError)
 _OnElement: TypeAlias = Callable[[str, dict[str, str]], None]
 _STRINGS, _STYLES = "xl/sharedstrings.xml", "xl/styles.xml"
@@ -62,11 +65,12 @@ def read_excel(path: Path, as_text: Collection[str], dialect: Dialect) -> Table:
 
     dialect = replace(dialect, shown="," if points_shown(_marked_texts(*views)) == {","} else None)
     as_written = partial(_cell, dialect.point)
+    are_spans = list(map(_holds_spans, views[0].iter_columns()))
 
     def rows() -> Iterator[Row]:
         for line, row in enumerate(zip(*(view.iter_rows() for view in views)), 1):
             if line > dialect.skip_rows:
-                yield line, list(map(as_written, *row))
+                yield line, list(map(as_written, are_spans, *row))
 
     table = Grid(str(path), lambda: nullcontext(rows()), dialect).read(as_text)
     if (count := len(workbook.sheets)) > 1 and dialect.sheet is None:
@@ -94,10 +98,22 @@ def _marked_texts(texts: Any, _: Any, truths: Any) -> Iterator[str]:
         yield from own.filter(own.str.contains(r"\d[.,]\d") & (own.str.len_chars() < 40)).unique()
 
 
-def _cell(point: str, text: str | None, number: float | None, truth: bool | None) -> str:
+def _holds_spans(texts: Any) -> bool:
+    """Tell whether a column's only dates are durations of over a day, which read as in 1900."""
+    dates = texts.filter(texts.str.contains(r"^\d{4}-\d\d-\d\d "))
+    return bool((dates < "1901").all() and (dates != "1900-01-01 00:00:00").any())
+
+
+def _cell(
+    point: str, is_span: bool, text: str | None, number: float | None, truth: bool | None
+) -> str:
     """Spell a cell as a CSV file with that decimal point would have it."""
     if text is None:
         return ""
+    if is_span and _IN_1900.fullmatch(text):
+        moment = datetime.fromisoformat(text)
+        # A spreadsheet counts a 29th of February that 1900 did not have.
+        return str(moment - datetime(1899, 12, 31 if moment.month < 3 else 30))
     if number is None or truth is None or text in ("true", "false"):
         return text.removeprefix(_DAY_OF_BARE_TIMES).removesuffix(" 00:00:00")
     return repr(number).removesuffix(".0").replace(".", point)

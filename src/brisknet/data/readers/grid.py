@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from brisknet.data.cells import MISSING_MARKS, Dialect
 from brisknet.data.notation import points_shown
-from brisknet.data.readers.layout import Layout, Row, extent, quoted
+from brisknet.data.readers.layout import Layout, Row, are_sums, extent, quoted
 from brisknet.data.scratch import SpooledColumn, SpooledColumns
 from brisknet.data.table import Table, check_names, check_width, folded
 from brisknet.errors import BrisknetError
@@ -174,6 +174,7 @@ class _Pass:
         if has_units := self.layout.has_units():
             self._leave_out(head[1], "units")
         self.held, self.rest = head[has_header + has_units :], filled
+        self._open_rows, self._first_line = grid.open_rows, self.held[0][0] if self.held else 0
 
     def gather(
         self, are_texts: dict[int, bool], dialect: Dialect, is_open: bool = False
@@ -229,6 +230,9 @@ class _Pass:
             yield self._cells_of(held[:-_MOST_FOOTER_ROWS])
             del held[:-_MOST_FOOTER_ROWS]
         end = self._end_of_data(held)
+        if self.layout.may_be_sums(held[:end]):
+            with self._open_rows() as rows:
+                end -= are_sums(held[end - 1], (it for it in rows if it[0] >= self._first_line))
         self._tail = self._cells_of(held[:end])
         yield self._tail
         for row in held[end:]:

@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, takewhile
 from statistics import mode
 from typing import TypeAlias
 
+import numpy as np
+
 from brisknet.data.cells import Dialect, looks_numeric, number_in, word_for
+from brisknet.data.notation import numeral_in
 from brisknet.data.table import check_names, check_width
 from brisknet.errors import BrisknetError
 
@@ -20,6 +23,7 @@ _TOTAL = re.compile(
     r"|insgesamt|razem|итого|всего|合计|合計|总计|합계)(?P<more> .{1,30})?|average|mean|avg",
     re.IGNORECASE,
 )
+_FEWEST_SUMMED, _MOST_SUMS_TRIED = 3, 8
 _YEAR = re.compile(r"(19|20)\d\d")
 _FENCE = re.compile(r"```\w*")
 _SURELY_A_SCALE = 8
@@ -126,6 +130,17 @@ class Layout:
         is_sentence = " " in label and (self.numeric[0] or ":" in label)
         return len(row[1]) < self.width or after_gap or (is_sentence and self.width > 2)
 
+    def may_be_sums(self, last: list[Row]) -> bool:
+        """Tell whether the last row has only numbers, most of them far above those before it."""
+        if self.is_tidy or self.width == 1 or len(last) <= _FEWEST_SUMMED:
+            return False
+        filled = {place: cell.strip() for place, cell in enumerate(last[-1][1]) if cell.strip()}
+        if not all(map(looks_numeric, filled.values())):
+            return False
+        places = list(filled)[:_MOST_SUMS_TRIED]
+        sizes = np.abs([[_values(cells, place)[0] for place in places] for _, cells in last])
+        return bool((sizes[-1] > 1.5 * sizes[:-1].max(axis=0)).mean() >= 0.5)
+
     def _stands_out(self, row: Row, label: str) -> bool:
         """Tell whether a row has its label among numbers or dates, or lacks text that all have."""
         for cell, column, numeric in zip(row[1], self.columns, self.numeric):
@@ -229,6 +244,25 @@ class Layout:
     def _are_numbers(self, cells: list[str]) -> bool:
         words = [word for cell in cells if (word := word_for(cell, self.dialect))]
         return 2 * sum(map(looks_numeric, words)) > len(words)
+
+
+def are_sums(last: Row, rows: Iterable[Row]) -> bool:
+    """Tell whether each number in the last row is the sum of the several that stand above it."""
+    places = [place for place, cell in enumerate(last[1]) if cell.strip()][:_MOST_SUMS_TRIED]
+    sums, terms = np.zeros((len(places), 2)), np.zeros((len(places), 2))
+    for _, cells in takewhile(lambda row: row[0] < last[0], rows):
+        sums += (values := np.array([_values(cells, place) for place in places]))
+        terms += values != 0
+    agree = np.isclose(sums, [_values(last[1], place) for place in places], rtol=1e-4, atol=0)
+    is_enough = len(places) > 1 or terms.max() >= 10
+    return bool(is_enough and (agree & (terms >= _FEWEST_SUMMED)).any(axis=1).all())
+
+
+def _values(cells: list[str], place: int) -> tuple[float, float]:
+    """Give a cell's number with a decimal point and with a decimal comma, or zeros for none."""
+    numeral = numeral_in(cells[place].strip()) if place < len(cells) else None
+    finite = [each for each in numeral[:2] if abs(each) < 1e200] if numeral else []
+    return (finite[0], finite[-1]) if finite else (0.0, 0.0)
 
 
 def _are_names(cells: Sequence[str]) -> bool:
