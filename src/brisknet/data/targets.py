@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from brisknet.data import dates
 from brisknet.data.cells import bare, looks_numeric, number_in, spelling_of, word_for
 from brisknet.data.codes import words_of
-from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.notation import is_word
 from brisknet.data.table import Column, Table, distinct
 from brisknet.errors import BrisknetError
@@ -94,6 +94,8 @@ def to_learn(column: Column, is_categorical: bool) -> Column:
 
 def to_score(column: Column, decoding: Decoding) -> Column:
     """Prepare a target of a model that exists. NA is a label if the model has that class."""
+    if isinstance(decoding, Regression) and decoding.sources:
+        return decoding.sources[0].as_learnt(column)  # all have the same marks
     return column.with_na(isinstance(decoding, Classes) and "NA" in decoding.labels.tolist())
 
 

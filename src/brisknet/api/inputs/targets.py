@@ -1,6 +1,7 @@
 """A table's target columns, as the classes or quantities of a model."""
 
 from collections.abc import Collection, Sequence
+from itertools import starmap, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from brisknet.api.inputs.findings import (
 )
 from brisknet.api.inputs.sources import DataFile
 from brisknet.data import targets
-from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.column_source import Source
+from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.features import Features
 from brisknet.data.table import Column, Table, folded
 from brisknet.data.targets import class_numbers
@@ -61,7 +63,8 @@ class TargetColumns(NamedTuple):
         if len(self.columns) != decoding.width:
             source, count = self.columns[0].source, len(self.columns)
             raise BrisknetError(f"the model has {decoding.width} outputs, and {source} has {count}")
-        values = np.column_stack([each.numbers() for each in self.columns])
+        sources = decoding.sources if isinstance(decoding, Regression) else ()
+        values = np.column_stack([*starmap(_numbers, zip_longest(self.columns, sources))])
         return values if decoding.width > 1 else values[:, 0]
 
     def of(
@@ -106,6 +109,15 @@ def mark_targets(
         raise BrisknetError("the model does not know its target's name: give it with --target")
     table.targets = tuple(each.name for each in columns)
     return columns
+
+
+def _numbers(column: Column, source: Source | None) -> NDArray[np.float64]:
+    """Read a target's numbers, as training's were written if the model knows that."""
+    if source is None:
+        return column.numbers()
+    if np.isinf(numbers := source.numbers(column)).any():
+        raise column.error(np.isinf(numbers), "the value is infinite")
+    return numbers
 
 
 def _lack_of_target(columns: list[Column], gaps: NDArray[np.bool_]) -> Finding:
