@@ -29,7 +29,7 @@ nav:
       - Images: tutorials/images.md
       - Sound: tutorials/sound.md
   - Guides:
-      - Basics: [command-line.md, python.md]
+      - Basics: [command-line.md, python.md, scores.md]
       - Tables: [tabular.md, tables.md, mlp.md, cascade.md]
       - Images, sound and series: [images.md, sequences.md, forecasts.md]
       - Improving a model: [sweeps.md, pruning.md, tuning.md, network.md]

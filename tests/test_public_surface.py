@@ -28,6 +28,7 @@ CASCADE_PARAMETERS = f"""
     random_state verbose n_jobs drop categorical numeric
 """
 TABULAR_PARAMETERS = f"""
+    loss
     {PARALLEL}
     preset hidden_layer_sizes max_iter batch_size learning_rate_init dropout weight_decay n_members
     early_stopping validation_fraction warm_start random_state verbose n_jobs drop categorical
@@ -122,13 +123,14 @@ TRAINING_OPTIONS = f"""
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
     --flip --crop --image-size --window --label-offset --normalise --norms --pad --bands --lags
     --horizon --difference --parallel --cluster --trials --device --sample-weight --class-weight
-    --test-format
+    --test-format --time
     {FILE_OPTIONS}
 """
 COMMANDS = {
-    "train": f"{TRAINING_OPTIONS} --server --workers --force",
+    "train": f"{TRAINING_OPTIONS} --server --workers --force --hold-out",
     "sweep": f"""
-        {TRAINING_OPTIONS} --vary --random --hold-out --plot --best --server --workers --force
+        {TRAINING_OPTIONS} --vary --random --hold-out --plot --best --metric
+        --server --workers --force
     """,
     "plan": f"""
         {TRAINING_OPTIONS.replace("--output -o", "").replace("--resume", "")}

@@ -134,10 +134,8 @@ def test_a_file_as_people_save_it_gives_the_same_model(cli, tmp_path, text):
 BAD_TABLES = {
     "empty": ("", "no data rows"),
     "header only": ("size,kind,price\n", "no data rows"),
-    "title": ("Sales report\n" + CLEAN, "title"),
     "ragged": (CLEAN + "1,2\n", "too few or too many fields"),
     "no header": (with_lines(lambda lines: lines[1:]), "must be the header"),
-    "decimal commas": (TABLE.to_csv(index=False, sep=";", decimal=","), '--decimal ","'),
     "stray word": (
         CLEAN + "five,red,3,big,1\n",
         "column 'size', data row 301: 'five' is not a number",

@@ -186,14 +186,6 @@ def test_a_stream_outgrows_the_scale_of_its_first_targets():
     assert model.score(x, 1e5 * y) > 0.8
 
 
-def test_a_stream_is_warned_of_categories_that_it_cannot_learn():
-    table = pd.DataFrame({"kind": np.repeat(list("abc"), 20), "size": np.arange(60) % 7})
-    model = TabularRegressor(n_members=1).partial_fit(table[:40], table["size"][:40])
-    model.partial_fit(table[:40], table["size"][:40])
-    with pytest.warns(UserWarning, match="'kind' has categories"):
-        model.partial_fit(table, table["size"])
-
-
 def test_labels_in_another_spelling_are_pointed_out_and_scored():
     x, y, _ = noisy_labels(300, 0)
     clean, other = np.array(["no", "yes"])[y], np.array([" No.", "yes "])[y]

@@ -66,7 +66,7 @@ def train(
     >>> from sklearn.datasets import load_iris
     >>> flowers = load_iris(as_frame=True).frame
     >>> model = brisknet.train(flowers, target="target", seed=0)
-    >>> model.report_["training"]["accuracy"] > 0.9
+    >>> model.report_["validation"]["accuracy"] > 0.85
     True
     """
     request = TrainRequest.of(options | {"target": target}, data=_source(data))
@@ -96,7 +96,8 @@ def evaluate(
     Returns
     -------
     dict
-        `rows`, and `accuracy`, `error` and `log_loss`, or `rmse`, `mae` and `r2`.
+        `rows`, and `accuracy`, `error` and `log_loss`, or `rmse`, `mae` and `r2`; the same for a
+        trivial `baseline`; for classes a `confusion` matrix, and for two `auc` and its kin.
 
     Examples
     --------

@@ -48,7 +48,8 @@ class Scoring(NamedTuple):
     """How a sweep scores unless told otherwise. One that is resumed goes on as it began."""
 
     hold_out_seed: int = HoldOut.seed
-    metric_for_classes: Metric = "log_loss"
+    metrics: Sequence[Metric] = ("log_loss", "mase", "rmse")
+    """The first of these that the task has ranks the trials."""
 
 
 class Finisher(NamedTuple):
@@ -142,7 +143,7 @@ class SweepCheckpoint:
         def assemble(facts: dict[str, Any], tensors: dict[str, Any]) -> "SweepCheckpoint":
             outcomes = [TrialOutcome(*each) for each in facts["outcomes"]]
             model = tensors["best_model"].tobytes()
-            first_release = [int(facts["description"][_SEED]), "accuracy"]
+            first_release = [int(facts["description"][_SEED]), ["accuracy", "rmse"]]
             description = {"scoring": first_release} | facts["description"]
             return cls(path, description, outcomes, model, facts["identity"])
 
@@ -250,7 +251,8 @@ def describe(
     readers = [each.reader for each in plan if not isinstance(each.reader, str)]
     chosen = json.dumps([_chosen(each.settings) for each in readers], sort_keys=True)
     rest = {"data": data.fingerprint(), "settings": hashlib.sha256(chosen.encode()).hexdigest()}
-    return _options(search, seed) | rest | {"scoring": list(data.scoring)}
+    scoring = [data.scoring.hold_out_seed, list(data.scoring.metrics)]
+    return _options(search, seed) | rest | {"scoring": scoring}
 
 
 def _options(search: SweepPlanner, seed: int) -> dict[str, Any]:

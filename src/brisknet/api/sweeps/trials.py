@@ -23,6 +23,7 @@ from brisknet.config.settings import AnySettings, ClassWeight
 from brisknet.data.dataset import Fingerprint, fingerprint_of
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import Pixels
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.events import Listener, listening
 from brisknet.training import families
@@ -33,6 +34,7 @@ from brisknet.training.job import Trained, TrainingJob
 Finished: TypeAlias = tuple[TrialOutcome, Trained | None]
 
 _REHEARSAL_ROWS, _REHEARSAL_IMAGES = 2048, 128
+_BULKY = ("confusion", "by_series")
 _REHEARSAL_LIMITS = {"max_iter": 1, "max_units": 2}
 
 
@@ -72,7 +74,7 @@ class Trial:
             scores = self.score(trained)
         if not math.isfinite(scores["log_loss" if "log_loss" in scores else "rmse"]):
             raise DivergenceError("Its predictions are not finite. Lower the learning rate.")
-        scores.pop("confusion", None)
+        scores = {name: each for name, each in scores.items() if name not in _BULKY}
         return TrialOutcome("finished", ending.value, scores[self.metric], seconds, scores), trained
 
     def _rehearse(self) -> None:
@@ -121,6 +123,8 @@ class _Reading:
     def metrics(self) -> tuple[Metric, ...]:
         """List the scores that these rows have. Two classes can be ranked if both occur."""
         decoding = self.job.decoding
+        if isinstance(self.job.encoding, Lagged):
+            return "rmse", "mae", "r2", "mase"
         if isinstance(decoding, Regression):
             return "rmse", "mae", "r2"
         if isinstance(decoding, Classes) and len(decoding.labels) == 2:
@@ -162,8 +166,7 @@ class SweepData:
             )
         first = self._readings[0]
         self.metrics, self.class_weight, self.scoring = first.metrics(), first.class_weight, scoring
-        usual = scoring.metric_for_classes if "accuracy" in self.metrics else self.metrics[0]
-        self.measure = metric or usual
+        self.measure = metric or next(each for each in scoring.metrics if each in self.metrics)
         if self.measure not in self.metrics:
             raise BrisknetError(
                 f"--metric must be {' or '.join(self.metrics)} for these targets, not {metric}"
