@@ -15,7 +15,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, checked_weights
 from brisknet.data.encoding import ByColumn, Encoding, Pixels
 from brisknet.data.features import Features
-from brisknet.data.frames import column_names
+from brisknet.data.frames import collected, column_names
 from brisknet.data.later_rows import extended
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
@@ -79,7 +79,7 @@ class Estimator(FittedEstimator):
         with fitting.mpi_context(self.parallel, self.cluster) as world:
             reporter = self._reporter(callbacks, is_silent=bool(world and world.rank))
             check(self)
-            rows = inputs.FitArguments(X, y, sample_weight, groups)
+            rows = inputs.FitArguments(collected(X), y, sample_weight, groups)
             job = self._arranged_job(rows, self.warm_start) or self._ordered_job(rows)
             job = without_wild_targets(job)
             job = replace(job, validation=self._validation(job, X_val, y_val))
@@ -94,7 +94,7 @@ class Estimator(FittedEstimator):
         check(self)
         if self.parallel:
             raise BrisknetError("a parallel plan is for fit, and partial_fit needs parallel=None")
-        rows = inputs.FitArguments(X, y, sample_weight, None, classes, True)
+        rows = inputs.FitArguments(collected(X), y, sample_weight, None, classes, True)
         job = self._arranged_job(rows, continues=True) or self._job(rows, continues=True)
         trainer, ending = families.train_briefly(self, job, self._reporter(None))
         self._take(trainer)

@@ -21,6 +21,7 @@ from brisknet.data.frames import column_names, has_columns, table_from
 from brisknet.data.images import as_pixels
 from brisknet.data.sparse import SparseRows, SparseTable
 from brisknet.data.table import Column, Table
+from brisknet.data.targets import plain_dates
 from brisknet.errors import BrisknetError
 from brisknet.estimators import large_arrays
 from brisknet.events import remark
@@ -238,7 +239,7 @@ def _plain_labels(y: Any) -> Any:
 
     Numbers and booleans keep their type, even out of objects or a nullable column.
     """
-    labels = np.asarray(y)
+    labels = plain_dates(np.asarray(y))
     if labels.dtype != object:
         return labels
     kinds = set(map(type, labels.flat))
