@@ -162,6 +162,21 @@ def test_a_tables_rows_are_frames(cli):
     assert (table.state.to_numpy() == pd.concat(walks).state).mean() > 0.93
 
 
+def test_a_clock_orders_a_tables_frames_and_is_no_input(cli):
+    steps = np.arange(400)
+    state = np.where(steps < 200, "slow", "fast")
+    x = np.sin(steps * np.where(state == "slow", 0.3, 1.5))
+    log = pd.DataFrame({"timestamp": 20 * steps, "n": steps + 7, "x": x, "state": state})
+    log.sample(frac=1, random_state=0).to_csv("log.csv", index=False)
+    inputs = figures(cli, f"train log.csv --target state {QUICK} --epochs 40")["inputs"]
+    assert (inputs["numeric"], inputs["ignored"]) == (["x"], ["timestamp", "n"])
+    later = log.assign(x=x[::-1], state=state[::-1])
+    later.sample(frac=1, random_state=1).to_csv("later.csv", index=False)
+    later[["x", "state"]].to_csv("bare.csv", index=False)
+    for name in "later", "bare":
+        assert figures(cli, f"evaluate log.model {name}.csv")["accuracy"] > 0.9
+
+
 def test_the_other_commands_take_sequences(cli, pfile):
     cli("sweep a.pfile --hidden 16 --batch-size 16 --seed 0 --vary window=1,3 --best a.model")
     assert figures(cli, "inspect a.model")["network"] == "12-16-3"

@@ -2,14 +2,20 @@
 
 import io
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import r2_score
 
 import brisknet
 from brisknet import BrisknetError, CascadeRegressor, Lags, MLPClassifier, MLPRegressor
+from brisknet.api.inputs.forecasts import Forecasts
+from brisknet.backends.hardware import Hardware
+from brisknet.data.sequences.forecast_errors import ForecastErrors
 from brisknet.estimators.inputs import FitArguments
+from brisknet.estimators.lags import laid_out
 from brisknet.training.holdout import hold_out
 
 STEPS = np.arange(500)
@@ -179,3 +185,181 @@ def test_an_index_of_dates_puts_rows_in_order(index, name, tmp_path):
 def test_a_path_is_no_series():
     with pytest.raises(BrisknetError, match=r"read past\.csv into one"):
         quick().fit(Lags("past.csv", 8))
+
+
+WEEKLY = np.array([0, -10, -5, 0, 25, 60, 30])[DAYS.day_of_week]
+NOISE = np.random.default_rng(0).standard_normal(500)
+
+
+def series_of(given, lags=14, horizon=1, encoding=None, **options):
+    with warnings.catch_warnings(action="ignore"):
+        lags = Lags(given, lags, horizon, **options)
+        return laid_out(lags, encoding, with_targets=encoding is None)
+
+
+def shops(**sizes):
+    parts = (
+        pd.DataFrame({"shop": name, "day": DAYS, "sold": size * (1 + WEEKLY / 100 + NOISE / 100)})
+        for name, size in sizes.items()
+    )
+    return pd.concat(each[:150] for each in parts)
+
+
+def test_the_time_and_several_keys_are_options(cli):
+    table = shops(a=10, b=20).assign(n=np.tile(STEPS[:150], 2)).drop(columns="day")
+    both = pd.concat([table.assign(item=1), table.assign(item=2, sold=table.sold * 3)])
+    both[::-1].to_csv("past.csv", index=False)
+    command = "train past.csv --target sold --group shop --group item --lags 7 --epochs 10 --seed 0"
+    assert "give --time n" in " ".join(cli(command, 2).err.split())
+    cli(f"{command} --time n")
+    last = predicted(cli, "past.csv").groupby(["shop", "item"]).last()
+    assert last.after_n.tolist() == [149] * 4
+    np.testing.assert_allclose(
+        last["sold+1"], np.array([10, 30, 20, 60]) * (1 + WEEKLY[150] / 100), 0.05
+    )
+
+
+def test_an_index_may_hold_the_series_and_the_time():
+    table = shops(a=10, b=20)
+    series = series_of(table[::-1].set_index(["shop", "day"]), group="shop")
+    assert series.names == ["b", "a"]
+    assert series.values[150:, 0].tolist() == table.sold[:150].tolist()
+    yearly = pd.Series(WAVE[:50], pd.Index(range(1950, 2000), name="year"))
+    assert series_of(yearly[::-1]).values[:, 0].tolist() == WAVE[:50].tolist()
+
+
+@pytest.mark.filterwarnings("ignore:X. the time skips")
+def test_absent_days_keep_the_week_in_step():
+    table = pd.DataFrame({"day": DAYS, "sales": 200 + WEEKLY + NOISE})
+    holed = table[np.random.default_rng(1).random(500) > 0.08]
+    model = quick(max_iter=30).fit(Lags(holed[holed.index < 380], 14, 3))
+    later = holed[holed.index >= 380]
+    ahead = later.index[later.index >= later.index[0] + 13].to_numpy()[:, None] + [1, 2, 3]
+    expected = 200 + WEEKLY[ahead % 7]
+    assert np.sqrt(np.mean((model.predict(later) - expected) ** 2)) < 1.5
+
+
+@pytest.mark.parametrize(("blanks", "last"), [([490], 499), ([499], 499), (range(480, 500), 479)])
+def test_the_future_follows_the_latest_rows(blanks, last):
+    encoding = series_of(sales := 200.0 + WEEKLY).encoding
+    series = series_of(np.where(np.isin(STEPS, blanks), np.nan, sales), encoding=encoding)
+    assert series.table_rows[series.samples(with_targets=False)[-1] + 13] == last
+    np.testing.assert_allclose(series.values[:, 0], sales[: last + 1], 0, 0.1)
+
+
+def test_a_gap_is_estimated_from_its_past_alone_and_is_not_scored():
+    encoding, holed = series_of(NOISE).encoding, np.where(STEPS == 100, np.nan, NOISE)
+    one, other = (series_of(holed + (STEPS > 100) * by, encoding=encoding) for by in (0, 1))
+    assert one.values[100] == other.values[100]
+    series = series_of(holed, horizon=4)
+    assert np.isnan(series.targets(series.samples(with_targets=True))).sum() == 4
+
+
+def test_a_slip_in_a_year_makes_no_endless_gap():
+    seconds = pd.date_range("2024-01-01", periods=500, freq="s").strftime("%Y-%m-%d %X").tolist()
+    seconds[0] = "1924-01-01 00:00:00"
+    assert len(series_of(pd.DataFrame({"at": seconds, "y": WAVE})).values) < 5000
+
+
+SOME = np.isin(STEPS, [17, 18, 90, 211, 260, 430])
+TEMPERATURES = (10 + 15 * WAVE + NOISE).round(1)
+
+
+@pytest.mark.parametrize(
+    ("readings", "where", "mark"),
+    [
+        (2 + WAVE, SOME, -200),
+        (2 + WAVE, STEPS % 7 == 0, -999),
+        (2 + WAVE, STEPS == 90, 9999),
+        (2 + WAVE, STEPS == 90, 5432.1),
+        (TEMPERATURES, SOME, -99.9),
+        (TEMPERATURES, SOME, -200),
+        (1000 + 400 * WAVE, SOME, -200),
+        (60 + 10 * WAVE, SOME, -1),
+    ],
+)
+def test_a_mark_is_no_reading(readings, where, mark):
+    series = series_of(marked := np.where(where, mark, readings))
+    assert series.table_rows[series.known[:, 0]].tolist() == STEPS[~where].tolist()
+    for encoding in series.encoding, series_of(readings).encoding:
+        later = series_of(marked, encoding=encoding)
+        assert abs(later.values[:, 0] - readings[later.table_rows]).max() < np.ptp(readings)
+
+
+def test_a_learnt_mark_is_known_in_a_few_rows():
+    encoding = series_of(np.where(SOME, -200, TEMPERATURES)).encoding
+    latest = series_of(np.append(TEMPERATURES[:14], -200), encoding=encoding)
+    assert abs(latest.values[-1, 0] - TEMPERATURES[14]) < 4
+
+
+@pytest.mark.parametrize(
+    "readings",
+    [
+        10 + NOISE + SOME * 5000,
+        np.where(STEPS % 30 == 0, 5000, 10 + NOISE),
+        np.where(SOME, 500, 10 + NOISE),
+        np.where(STEPS % 30 == 0, -900, 50 + NOISE),
+        np.where(SOME, 0, 5000 + NOISE),
+        np.exp(2 * NOISE),
+        np.where(SOME, -1, (4 + 2 * NOISE).round().clip(0)),
+    ],
+    ids=["spikes", "even ones", "orders", "rent", "closed days", "a long tail", "returns"],
+)
+def test_true_spikes_stay(readings):
+    assert (series := series_of(readings)).known.all()
+    assert series_of(readings[80:130], encoding=series.encoding).known.all()
+
+
+@pytest.mark.parametrize("difference", [False, True])
+@pytest.mark.parametrize(
+    "sizes", [{"a": 10, "b": 1e3, "c": 1e5}, {"a": 100}], ids=["unlike", "one"]
+)
+def test_each_series_has_its_own_scale(sizes, difference):
+    model = quick(max_iter=25).fit(Lags(shops(**sizes), 7, group="shop", difference=difference))
+    for size in (*sizes.values(), 0.01, 1e7):
+        forecasts = model.predict(shops(new=size))[-7:]
+        np.testing.assert_allclose(forecasts, size * (1 + WEEKLY[144:151] / 100), 0.05)
+
+
+def test_a_series_that_was_never_negative_is_not_forecast_so():
+    sold = np.maximum(WEEKLY + NOISE, 0)
+    table = pd.DataFrame({"of": np.repeat(["sold", "profit"], 500), "y": [*sold, *WEEKLY - 20]})
+    forecasts = quick(max_iter=10).fit(Lags(table, 7, group="of")).predict(table).reshape(2, -1)
+    assert forecasts[0].min() == 0
+    assert forecasts[1].min() < -25
+
+
+def test_scores_are_by_series_beside_seasonal_naive():
+    table = shops(small=10, large=1e5)
+    series = series_of(table, 7, group="shop")
+    errors = ForecastErrors(series, samples := series.samples(with_targets=True))
+    sold = table.sold.to_numpy().reshape(2, -1)
+    actual, weekly = sold[:, 7:], sold[:, :-7]
+    forecasts = np.array([np.full(143, actual[0].mean()), actual[1]]).reshape(-1, 1)
+    figures = errors.figures(forecasts)
+    mase = abs(actual[0] - actual[0].mean()).mean() / abs(actual - weekly)[0].mean() / 2
+    assert (figures["r2"], figures["mase"]) == pytest.approx((0.5, mase))
+    assert r2_score(*errors.standardised(forecasts)) == pytest.approx(0.5)
+    assert (figures["beats_baseline"], figures["series_beating_baseline"]) == (False, 1)
+    assert [each["series"] for each in figures["by_series"]] == ["small", "large"]
+    expected = {"season": 7, "mase": 1, "rmse": np.sqrt(np.mean((actual - weekly) ** 2))}
+    assert {key: figures["baseline"][key] for key in expected} == pytest.approx(expected)
+    assert errors.figures(series.targets(samples))["beats_baseline"]
+
+
+def test_a_high_r2_on_a_walk_does_not_beat_the_baseline():
+    walk = pd.DataFrame({"day": DAYS, "price": (NOISE + 0.3).cumsum()})
+    series = series_of(walk)
+    samples = series.samples(with_targets=True)
+    figures = ForecastErrors(series, samples).figures(series.naive(samples) - 1)
+    assert (figures["r2"] > 0.99, figures["baseline"]["season"]) == (True, 1)
+    assert (figures["skill"] < 0, figures["beats_baseline"]) == (True, False)
+
+
+def test_residuals_are_of_levels():
+    model = quick(max_iter=5).fit(Lags(SALES, 8, 2))
+    series = series_of(SALES, 8, 2)
+    examples = Forecasts(series, series.samples(with_targets=True))
+    actual, forecasts = examples.actual_and_predicted(model._fitted.predictor, Hardware.of(model))
+    assert actual[:4, 0].tolist() == SALES[[8, 9, 9, 10]].tolist()
+    np.testing.assert_allclose(forecasts.reshape(-1, 2), model.predict(SALES)[:-2], 1e-9)

@@ -169,6 +169,7 @@ def test_a_doubtful_order_stops(columns, message):
     "columns",
     [
         {"n": COUNT},
+        {"T": (20 + 3 * np.sin(COUNT / 4)).round(1)},
         {"year": MONTHS.year},
         {"wait_time": np.random.default_rng(0).random(N)},
         {"min": SHUFFLED % 30, "day_rate": SHUFFLED % 9, "year": [2024] * N},

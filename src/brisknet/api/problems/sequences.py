@@ -105,7 +105,7 @@ class Windowing:
         taken = [*table.targets, *(name for name, kind in told.items() if kind == "ignored")]
         inputs = [name for name in table.columns if name not in taken]
         keys, time = table.names_in(group), table.names_in(self.time)
-        timeline = timeline_of(table, keys, time, [*taken, *inputs * (len(inputs) == 1)])
+        timeline = timeline_of(table, keys, time, taken + inputs * (len(inputs) == 1), told)
         clocks = [name for name in timeline.clock_columns() if name not in told]
         return timeline.timing, clocks if len(clocks) < len(inputs) else []
 

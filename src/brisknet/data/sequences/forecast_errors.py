@@ -1,5 +1,6 @@
 """The errors of forecasts, series by series, beside those of the seasonal naive forecast."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,8 @@ _MOST_TRIED, _LONGEST_TRIED = 2000, 400
 _CLEARLY_BETTER = 0.95
 _ROUNDING = 1e-9
 _MOST_LISTED = 100
+_BY_CHANCE = 2.0
+"""A lead in log-likelihood that is smaller than this may be chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class ForecastErrors:
                 "season": self.season,
                 **self._measures(baseline),
             },
-            "beats_baseline": ours < min(theirs, plain),
+            "beats_baseline": ours < min(theirs, plain) * math.exp(-_BY_CHANCE / len(self.samples)),
         }
         return (
             figures | self._by_series(forecasts, baseline)

@@ -14,7 +14,6 @@ from brisknet.data.sequences.gaps import fill_weights, filled, marks_in
 from brisknet.data.sequences.lagged import Lagged, Traits, Values
 from brisknet.data.sequences.series import Series
 from brisknet.data.table import Column, Table
-from brisknet.data.timing import clocks
 from brisknet.data.timing.finding import timeline_for, timeline_of, with_best_clock
 from brisknet.data.timing.timeline import Calendar
 from brisknet.errors import BrisknetError
@@ -61,8 +60,7 @@ def learn_series(
         )
     numeric = [] if own else _numeric_columns(table, [*more, *unused, *keys, *time])
     own = own or numeric * (len(numeric) == 1)
-    readings = [each for each in more if not clocks.is_named_for_time(table[each])]
-    timeline = timeline_of(table, keys, time, [*own, *readings, *unused])
+    timeline = timeline_of(table, keys, time, [*own, *unused], more)
     clock = [each.name for each in timeline.timing.clock]
     own = list(dict.fromkeys(own or _numeric_columns(table, [*more, *unused, *keys, *clock])))
     sources = tuple(Source.of(table[each]) for each in dict.fromkeys(own + more))

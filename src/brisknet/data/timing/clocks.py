@@ -154,6 +154,11 @@ def unit_of(column: Column) -> str:
     return next((each for each in units if each not in ("date", "time")), units[0] if units else "")
 
 
+def is_a_part_of_time(column: Column) -> bool:
+    """Tell whether a column is named for a unit of the calendar, as `hour` is."""
+    return is_named_for_time(column) and unit_of(column) != "time"
+
+
 def is_named_for_time(column: Column) -> bool:
     """Tell whether a name speaks of nothing but time, as `day` does and `day_rate` does not."""
     words = set(_words_in(column)) - _FILLERS
@@ -203,6 +208,7 @@ def _leading(source: Source, column: Column) -> Clock:
     if (seconds := _times_of_day(column)) is not None:
         return Clock((source,), seconds, True, is_plain, may_cycle=True)
     numbers = _numbers(column)
+    is_plain &= _words_in(column) != ["t"] or not (numbers % 1 > 0).any()  # a temperature, maybe
     if np.isnan(numbers).all():
         raise column.error(np.isnan(numbers), "the time is missing, as it is in every row")
     if (seconds := _on_calendar(numbers, unit)) is not None:

@@ -10,20 +10,26 @@ from brisknet.data.groups import groups_in
 from brisknet.data.table import Column, Table
 from brisknet.data.timing import clocks
 from brisknet.data.timing.clocks import Clock
-from brisknet.data.timing.timeline import FEWEST_TO_JUDGE, Timeline, Timing
+from brisknet.data.timing.timeline import FEWEST_TO_JUDGE, Timeline, Timing, way_to_ignore
 from brisknet.errors import BrisknetError
 
 _WITH_A_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
 
 
 def timeline_of(
-    table: Table, group: Sequence[str] = (), time: Sequence[str] = (), taken: Collection[str] = ()
+    table: Table,
+    group: Sequence[str] = (),
+    time: Sequence[str] = (),
+    taken: Collection[str] = (),
+    inputs: Collection[str] = (),
 ) -> Timeline:
     """Find a table's series and their clock. `time` names its columns, if the user has.
 
-    The columns that are `taken` are readings or are unwanted, and so are never the clock.
+    The columns that are `taken` are readings or are unwanted, and so are never the clock. Nor
+    are those that the user has named as `inputs`, except for one such as `hour`.
     """
-    timeline = _by_series(table, group, taken)
+    readings = (each for each in inputs if not clocks.is_a_part_of_time(table[each]))
+    timeline = _by_series(table, group, [*taken, *readings])
     if time:
         return timeline.with_clock(clocks.named_clock(table, time))
     return with_best_clock(timeline)
@@ -101,11 +107,9 @@ def _refuse_doubtful_order(timeline: Timeline) -> None:
         return
     for column in (each for each in timeline.free if not each.name.isdecimal()):
         if doubt := (_as_a_count if column.holds_numbers() else _as_text)(timeline, column):
-            is_of_file = column.dialect.is_of_file
-            remedy = f"give --drop {column.name}" if is_of_file else "leave the column out"
             raise BrisknetError(
                 f"{column.source}: the order of the rows is unclear, since {column.name!r} "
-                f"{doubt}. If the first row is the oldest, {remedy}."
+                f"{doubt}. If the first row is the oldest, {way_to_ignore(column)}."
             )
 
 

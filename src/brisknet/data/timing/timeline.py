@@ -92,7 +92,7 @@ class Timeline:
         if clashes.sum() > max(1, _RARE * len(rows)):
             self._refuse_unnamed_series()
             if not self._is_coarse():
-                raise self._repeat_error(order[clashes][0], self._remedy_for_repeats())
+                raise self._unclear_order(order[clashes][0])
             return self._row_by_row(values, f"{self.clock} is too coarse to tell the rows apart")
         if copies := int((again & ~clashes).sum()):
             remarks.append(f"left out {counted(copies, 'row')} whose time and values came before")
@@ -121,8 +121,10 @@ class Timeline:
         order = np.arange(len(self.rows))
         if self.clock:
             moves = self.moves
-            if (moves == 0).mean() > 1 - _MOSTLY or (self.has_repeats and not self.heading):
+            if self.has_repeats and ((moves == 0).mean() > 1 - _MOSTLY or not self.heading):
                 self._refuse_unnamed_series()
+            if self.has_repeats and not self.heading:
+                raise self._unclear_order(self._sorted[0][self._sorted[1]][0])
             if (moves < 0).sum() > (moves > 0).sum():
                 order = np.lexsort((-order, self.owners))
             by_time = order[np.lexsort((self._times[order], self.owners))]
@@ -301,10 +303,12 @@ class Timeline:
                 f"{told} the time too, name all its columns with {self.option('time')}.",
             )
 
-    def _remedy_for_repeats(self) -> str:
-        return (
+    def _unclear_order(self, place: int) -> BrisknetError:
+        return self._repeat_error(
+            place,
             "No column tells those rows apart. Combine them into one row for each time, or name "
-            f"the series with {self.option('group')} or a finer time with {self.option('time')}."
+            f"the series with {self.option('group')} or the time with {self.option('time')}. If "
+            f"the first row is the oldest, {way_to_ignore(self.table[self.timing.clock[0].name])}.",
         )
 
     def _repeat_error(self, place: int, remedy: str) -> BrisknetError:
@@ -317,6 +321,11 @@ class Timeline:
         if any(each.dialect.is_of_file for each in self.table.columns.values()):
             return " ".join(f"--{option} {name}" for name in names) or f"--{option}"
         return f"{option}=" + (repr(names[0] if len(names) == 1 else list(names)) if names else "")
+
+
+def way_to_ignore(column: Column) -> str:
+    """Advise the user how to keep a column from being taken for the time."""
+    return f"give --drop {column.name}" if column.dialect.is_of_file else "leave the column out"
 
 
 def _may_be_a_key(column: Column, most_rows_at_once: int) -> bool:
