@@ -256,9 +256,9 @@ def test_a_gap_is_estimated_from_its_past_alone_and_is_not_scored():
 
 
 def test_a_slip_in_a_year_makes_no_endless_gap():
-    seconds = pd.date_range("2024-01-01", periods=500, freq="s").strftime("%Y-%m-%d %X").tolist()
-    seconds[0] = "1924-01-01 00:00:00"
-    assert len(series_of(pd.DataFrame({"at": seconds, "y": WAVE})).values) < 5000
+    minutes = pd.date_range("2024-01-01", periods=500, freq="min").strftime("%Y-%m-%d %X").tolist()
+    minutes[0] = "1924-01-01 00:00:00"
+    assert len(series_of(pd.DataFrame({"at": minutes, "y": WAVE})).values) < 2000
 
 
 SOME = np.isin(STEPS, [17, 18, 90, 211, 260, 430])

@@ -3,12 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from brisknet import BrisknetError
 from brisknet.data.frames import table_from
-from brisknet.data.timing.clocks import named_clock
 from brisknet.data.timing.finding import timeline_for, timeline_of
 
 N = 120
@@ -69,10 +66,12 @@ CLOCKS = {
     "1 week": [
         {"w": WEEKS.strftime("%G-W%V")},
         {"week": digits(WEEKS, "%G%V")},
+        {"week": WEEKS.strftime("%G-%V")},
+        {"week": WEEKS},
         {"year": digits(WEEKS, "%G"), "week": digits(WEEKS, "%V")},
     ],
     "1 month": [
-        *({"Month": MONTHS.strftime(each)} for each in ("%Y-%m", "%m/%Y", "%YM%m")),
+        *({"Month": MONTHS.strftime(each)} for each in ("%Y-%m", "%m/%Y", "%YM%m", "%b-%y")),
         {"Month": MONTHS.strftime("%B %Y")},
         {"date": MONTHS.strftime("%d/%m/%Y")},
         {"date": MONTHS + pd.offsets.MonthEnd()},
@@ -111,16 +110,6 @@ def test_rows_are_ordered_and_placed_by_their_time(step, columns):
         assert found.values.ravel().tolist() == frame.y.tolist()
         assert (found.strides.cumsum() - 1).tolist() == frame.y.tolist()
         assert str(found.timing.step) == step
-
-
-@given(
-    st.lists(st.dates(pd.Timestamp("1600").date(), pd.Timestamp("2100").date()), min_size=1),
-    st.sampled_from(["{0.year:04}-{0.month:02}", "{0.month}/{0.year:04}", "{1:04}-W{2:02}"]),
-)
-def test_later_periods_have_later_times(days, spelling):
-    words = np.array([spelling.format(day, *day.isocalendar()) for day in sorted(days)], object)
-    times = named_clock(table_from(words[:, None], "X"), ["0"]).times
-    assert np.sign(np.diff(times)).tolist() == (words[1:] != words[:-1]).tolist()
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,9 @@ import numpy as np
 
 from brisknet.config.requests import DateOrder
 from brisknet.data import dates
+from brisknet.data.codes import words_of
 from brisknet.data.column_source import Source
+from brisknet.data.date_spellings import full_year_of
 from brisknet.data.table import Column, Table
 from brisknet.data.timing.steps import DAY, HOUR, MINUTE, MONTH, WEEK, YEAR, Times
 from brisknet.errors import BrisknetError
@@ -40,7 +42,6 @@ _ONLY_AS_PARTS = {"min", "mon", "mo", "tag", "second"}
 """These are common names for other things too."""
 _FILLERS = {"of", "no", "nr", "num", "number", "id", "idx", "index", "count", "key", "stamp"}
 _FILLERS |= {"s", "ms", "us", "ns", "seconds", "days", "utc", "local", "iso", "fiscal", "calendar"}
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 
 _SECONDS = {"quarter": 3 * MONTH, "month": MONTH, "week": WEEK, "day": DAY, "weekday": DAY}
 _SECONDS |= {"hour": HOUR, "minute": MINUTE, "second": 1}
@@ -49,11 +50,10 @@ _RANGES |= {"week": (0, 53), "day": (1, 366), "weekday": (0, 7)}
 _RANGES |= {"hour": (0, 24), "minute": (0, 59), "second": (0, 60)}
 _MONTHS_IN = {"half": 6, "quarter": 3, "month": 1}
 _DIVISIONS = [("month", "day"), ("week", "weekday"), ("quarter",), ("day",)]
-_LAYOUTS = ["YYYYMM", "YYYYMMDD", "YYYYMMDDhh", "YYYYMMDDhhmm", "YYYYMMDDhhmmss", "YYYYQ"]
-_LAYOUTS += ["YYMMDD", "YYYYWW", "YYYYDDD", "DDMMYYYY", "MMDDYYYY"]
-_LETTERS = dict(
-    zip("YQMWDhms", ("year", "quarter", "month", "week", "day", "hour", "minute", "second"))
-)
+_LAYOUTS = {"YYYYWW": ("week",), "YYYYQ": ("quarter",), "YYMMDD": ("date", "day")}
+_LAYOUTS |= {"YYYYDDD": ("date", "day")}
+"""Numbers that are times only in a column named for one of these units."""
+_LETTERS = {"Y": "year", "Q": "quarter", "M": "month", "W": "week", "D": "day"}
 _SPREADSHEET_1970 = 25569
 _LONGEST_CYCLE = 366
 _LEAP_YEAR = 1972
@@ -69,7 +69,7 @@ _PERIODS = [
         r"(?P<year>\d\d)[-/ ]?(?P<unit>[hq])(?P<number>\d)",
     )
 ]
-_PERIOD_UNITS = {"h": "half", "q": "quarter", "m": "month", "": "month", "w": "week"}
+_PERIOD_UNITS = {"h": "half", "q": "quarter", "m": "month", "w": "week"}
 _TWO_YEARS = re.compile(r"(?:FY ?)?(\d{4})[-/](?:\d\d)?(\d\d)", re.ASCII)
 _NUMBERED = re.compile(r"([^\W\d_]+)[-_ .]*(\d+)")
 _TIME_OF_DAY = re.compile(
@@ -146,7 +146,7 @@ def possible_clocks(table: Table, free: Sequence[Column]) -> Iterator[Clock]:
 
 def unit_of(column: Column) -> str:
     """Give the unit of time that a column's name speaks of, or "" if there is none."""
-    units = [_UNIT_OF[word] for word in _words_in(column) if word in _UNIT_OF]
+    units = [_UNIT_OF[word] for word in words_of(column.name) if word in _UNIT_OF]
     if units[:2] == ["day", "week"]:
         return "weekday"
     if units[:2] == ["year", "month"] or units == ["date", "time"]:
@@ -161,16 +161,8 @@ def is_a_part_of_time(column: Column) -> bool:
 
 def is_named_for_time(column: Column) -> bool:
     """Tell whether a name speaks of nothing but time, as `day` does and `day_rate` does not."""
-    words = set(_words_in(column)) - _FILLERS
+    words = set(words_of(column.name)) - _FILLERS
     return bool(words - _ONLY_AS_PARTS) and words <= _UNIT_OF.keys()
-
-
-def _words_in(column: Column) -> list[str]:
-    return [each.lower() for each in _WORDS.findall(column.name)]
-
-
-def _is_text(column: Column) -> bool:
-    return column.cells.dtype.kind in "OSU"
 
 
 def _may_lead(column: Column) -> bool:
@@ -200,15 +192,19 @@ def _date_order(column: Column) -> DateOrder | None:
 
 def _leading(source: Source, column: Column) -> Clock:
     """Read a clock's first column by what it holds now, which may be another spelling."""
+    unit, is_plain = unit_of(column), is_named_for_time(column)
+    if unit == "week" and (starts := _weeks(column)) is not None:  # 2024-05 is then no month
+        return Clock((source,), starts, dated=True)
+    if source.holds == "date" or dates.holds_dates(column):
+        return Clock((source,), dates.seconds(column, source.date_order), dated=True)
     if (starts := _period_starts(column)) is not None:
         return Clock((source,), starts, dated=True)
-    if dates.holds_dates(column):
-        return Clock((source,), dates.seconds(column, source.date_order), dated=True)
-    unit, is_plain = unit_of(column), is_named_for_time(column)
     if (seconds := _times_of_day(column)) is not None:
         return Clock((source,), seconds, True, is_plain, may_cycle=True)
     numbers = _numbers(column)
-    is_plain &= _words_in(column) != ["t"] or not (numbers % 1 > 0).any()  # a temperature, maybe
+    is_plain &= (
+        words_of(column.name) != ["t"] or not (numbers % 1 > 0).any()
+    )  # a temperature, maybe
     if np.isnan(numbers).all():
         raise column.error(np.isnan(numbers), "the time is missing, as it is in every row")
     if (seconds := _on_calendar(numbers, unit)) is not None:
@@ -222,8 +218,8 @@ def _leading(source: Source, column: Column) -> Clock:
 
 def _on_calendar(numbers: Times, unit: str) -> Times | None:
     """Read numbers as compact dates, years, Unix time or a spreadsheet's days, if they are such."""
-    for layout in sorted(_LAYOUTS, key=lambda each: unit == "week" and "W" not in each):
-        if (seconds := _compact(numbers, layout, unit)) is not None:
+    for layout, units in _LAYOUTS.items():
+        if unit in units and (seconds := _compact(numbers, layout)) is not None:
             return seconds
     if unit == "year" or (unit in ("", "date", "time") and _lie_within(numbers, *_RANGES["year"])):
         years, rest = np.divmod(numbers, 1)
@@ -236,10 +232,16 @@ def _on_calendar(numbers: Times, unit: str) -> Times | None:
     return None
 
 
-def _compact(numbers: Times, layout: str, unit: str) -> Times | None:
-    """Read numbers whose digits are laid out as in YYYYMMDD, if all of them are."""
-    is_common = layout.startswith("YYYYMM") or unit in ("date", "day", "week", "quarter")
-    if not (is_common and _lie_within(numbers, 10 ** (len(layout) - 2), 10 ** len(layout) - 1)):
+def _weeks(column: Column) -> Times | None:
+    """Read weeks that are written as 202405 or 2024-05."""
+    if column.is_text and not column.holds_numbers():
+        return _period_starts(column, bare="week")
+    return None if column.cells.dtype.kind == "M" else _compact(column.numbers(), "YYYYWW")
+
+
+def _compact(numbers: Times, layout: str) -> Times | None:
+    """Read numbers whose digits are laid out as in YYMMDD, if all of them are."""
+    if not _lie_within(numbers, 10 ** (len(layout) - 2), 10 ** len(layout) - 1):
         return None
     parts = {
         name: numbers
@@ -248,15 +250,14 @@ def _compact(numbers: Times, layout: str, unit: str) -> Times | None:
         for letter, name in _LETTERS.items()
         if letter in layout
     }
-    if layout.count("Y") == 2:
-        parts["year"] = _in_century(parts["year"])
+    parts["year"] = _in_century(parts["year"])
     ranges = _RANGES | {"day": (1, 31)} if "M" in layout else _RANGES
     is_valid = all(_lie_within(each, *ranges[name]) for name, each in parts.items())
     return _assembled(parts) if is_valid and not (numbers % 1 > 0).any() else None
 
 
 def _in_century(years: Any) -> Any:
-    return np.where(years < 100, 1969 + (years - 69) % 100, years)
+    return np.where(years < 100, full_year_of(years), years)
 
 
 def _assembled(parts: Mapping[str, Times]) -> Times:
@@ -361,7 +362,7 @@ def _finer(column: Column, clock: Clock, parts: Mapping[str, Column]) -> list[Co
 
 def _numbers(column: Column) -> Times:
     """Read numbers, the names of months or weekdays, or a word with a number as in `Week 12`."""
-    if not _is_text(column) or column.holds_numbers():
+    if not column.is_text or column.holds_numbers():
         return column.numbers()
     words, codes = column.words
     for names in _CALENDAR_WORDS:
@@ -392,22 +393,21 @@ def _times_of_day(column: Column) -> Times | None:
     return np.array([seconds(each) if each else np.nan for each in found])[column.words[1]]
 
 
-def _period_starts(column: Column) -> Times | None:
-    """Read periods such as 2024Q1 or 2023/24, if the column holds nothing else."""
+def _period_starts(column: Column, bare: str = "month") -> Times | None:
+    """Read periods such as 2024H1, 1Q24 or 2023/24. `bare` is what the 5 in 2024-05 counts."""
     spans = _matches(column, [_TWO_YEARS])
     if spans and all((int(each[1]) + 1) % 100 == int(each[2]) for each in spans if each):
         years = np.array([float(each[1]) if each else np.nan for each in spans])
         return _assembled({"year": years})[column.words[1]]
     found = _matches(column, _PERIODS)
-    units = {_PERIOD_UNITS[each["unit"].lower()] for each in found if each}
+    units = {_PERIOD_UNITS.get(each["unit"].lower(), bare) for each in found if each}
     if len(units) != 1:
         return None
     years, numbers = (
         np.array([float(each[key]) if each else np.nan for each in found])
         for key in ("year", "number")
     )
-    unit = "week" if units == {"month"} and unit_of(column) == "week" else units.pop()
-    if not _lie_within(numbers, *_RANGES[unit]):
+    if not _lie_within(numbers, *_RANGES[unit := units.pop()]):
         return None
     return _assembled({"year": _in_century(years), unit: numbers})[column.words[1]]
 
@@ -415,7 +415,7 @@ def _period_starts(column: Column) -> Times | None:
 def _matches(column: Column, patterns: Sequence[re.Pattern[str]]) -> list[re.Match[str] | None]:
     """Match each of a column's distinct words, or give nothing if one fits none of the patterns."""
     found: list[re.Match[str] | None] = []
-    for word in column.words[0] if _is_text(column) else ():
+    for word in column.words[0] if column.is_text else ():
         found.append(next(filter(None, (each.fullmatch(word or "") for each in patterns)), None))
         if word and not found[-1]:
             return []
