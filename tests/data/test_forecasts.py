@@ -159,6 +159,8 @@ def test_the_other_commands_take_forecasts(cli, sales):
         ("--lags 4 --window 3", "does not go with windows"),
         ("--lags 4 --target sale", "Did you mean 'sales'"),
         ("--lags 4 --task classification", "use --window"),
+        ("--lags 4 --loss poisson", "not negative by itself"),
+        ("--target sales --time day", "for --lags or --window"),
     ],
 )
 def test_mistaken_commands(cli, sales, options, message):
@@ -217,6 +219,12 @@ def test_the_time_and_several_keys_are_options(cli):
     np.testing.assert_allclose(
         last["sold+1"], np.array([10, 30, 20, 60]) * (1 + WEEKLY[150] / 100), 0.05
     )
+
+
+def test_a_column_that_was_dropped_never_orders_the_rows(cli):
+    pd.DataFrame({"left": STEPS[:60][::-1], "sales": WAVE[:60]}).to_csv("past.csv", index=False)
+    cli("train past.csv --drop left --lags 8 --epochs 2 --seed 0")
+    assert predicted(cli, "past.csv").after_row.tolist() == list(range(8, 61))
 
 
 def test_an_index_may_hold_the_series_and_the_time():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from brisknet import BrisknetError
+from brisknet import BrisknetError, MLPClassifier, Windows
 from brisknet.data.frames import table_from
 from brisknet.data.timing.finding import timeline_for, timeline_of
 
@@ -229,7 +229,7 @@ def test_a_later_table_must_have_the_same_step(times, step):
     with pytest.raises(
         BrisknetError, match=f"is {step}, and the model was trained on a step of 1 day"
     ):
-        timeline_for(table, timing, ["y"]).on_calendar(np.zeros((N, 1)), timing)
+        timeline_for(table, timing, ["y"]).on_calendar(np.zeros((N, 1)))
 
 
 PANEL = frame_of({"day": DAYS[COUNT // 4], "shop": COUNT // 2 % 2, "item": ["a", "b"] * 60})
@@ -309,6 +309,22 @@ def test_a_recording_keeps_every_row_and_names_its_clocks(columns):
     frame = frame_of(columns | {"x": np.sin(COUNT)})
     for rows in frame, frame[::-1]:
         assert recorded(rows) == (COUNT.tolist(), list(columns))
+
+
+@pytest.mark.filterwarnings("ignore:Maximum iterations")
+def test_windows_of_data_frames_do_not_see_the_time():
+    slow, fast = (
+        pd.DataFrame({"timestamp": start + 20 * COUNT, "x": np.sin(COUNT * rate)})
+        for start, rate in ((0, 0.2), (10_000, 1.5))
+    )
+    model = MLPClassifier(16, learning_rate_init=0.03, max_iter=40, random_state=0)
+    model.fit(Windows([slow, fast]), ["slow", "fast"])
+    assert model.predict([slow.assign(x=fast.x), fast.assign(x=slow.x)]).tolist() == [
+        "fast",
+        "slow",
+    ]
+    with pytest.raises(BrisknetError, match="sequence 1 of X is not in the order of 'timestamp'"):
+        model.fit(Windows([slow, fast[::-1]]), ["slow", "fast"])
 
 
 def test_recordings_that_are_interleaved_stop():

@@ -18,7 +18,7 @@ from brisknet.data.sequences.defaults import schedule_for
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series import Series
 from brisknet.data.sequences.series_tables import ForecastSpec, learn_series
-from brisknet.data.sequences.source import table_source
+from brisknet.data.sequences.source import IS_A_CLOCK, table_source
 from brisknet.data.sequences.windows import Framed, learn_windows
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Table
@@ -87,7 +87,7 @@ class Windowing:
         )
         columns = understanding.columns_of(table, named=True)
         sources = (
-            replace(each, note="it tells the time") if each.name in clocks else each
+            replace(each, note=IS_A_CLOCK) if each.name in clocks else each
             for each in columns.sources
         )
         explain(table, columns := replace(columns, sources=tuple(sources)), decoding)
@@ -129,6 +129,11 @@ def forecast_problem(reader: TableReader, spec: ForecastSpec) -> TrainingProblem
         raise BrisknetError(
             "--lags forecasts numbers from their own past, so it takes no --categorical, --labels "
             "or --task classification. To classify a signal, use --window."
+        )
+    if reader.loss == "poisson":
+        raise BrisknetError(
+            "--lags learns scaled values or changes, so it takes no --loss poisson. A forecast of "
+            "counts is not negative by itself."
         )
     table = ordinary(reader.table(reader.group))
     series = learn_series(table, spec, reader.targets, reader.numeric, reader.group, reader.drop)

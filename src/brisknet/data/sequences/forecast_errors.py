@@ -10,7 +10,7 @@ import numpy as np
 from brisknet.data.sequences.lagged import Values
 from brisknet.data.sequences.series import Samples, Series
 
-_MOST_TRIED, _LONGEST_TRIED = 2000, 400
+_FEWEST_TRIED, _MOST_TRIED, _LONGEST_TRIED = 200, 10_000, 400
 _CLEARLY_BETTER = 0.95
 _ROUNDING = 1e-9
 _MOST_LISTED = 100
@@ -63,16 +63,23 @@ class ForecastErrors:
     def season(self) -> int:
         """The steps after which the series best repeats itself, or 1 if it has no season.
 
-        It is one that the calendar implies or, without a calendar, any that the lags cover.
+        It is one that the calendar implies, or without a calendar any. The lags have no say in it,
+        so that models of one series have one baseline.
         """
-        series, step = self.series, self.series.encoding.timing.step
-        seasons = step.seasons if step else ()
-        longest = 0 if step and step.dated else min(series.encoding.lags, _LONGEST_TRIED)
-        every = series.samples(with_targets=True)
-        some = ForecastErrors(series, every[:: len(every) // _MOST_TRIED + 1])
-        changes, best, least = self._changes(1), 1, np.inf
-        for season in (1, *(seasons or range(2, longest + 1))):
-            error = some._mean(some._rmse(series.naive(some.samples, season)), changes)
+        series, count = self.series, len(self.series.values)
+        step, horizon = series.encoding.timing.step, series.encoding.horizon
+        lengths = np.diff(series.starts, append=count)
+        seasons = range(2, min(int(lengths.max()) // 4, _LONGEST_TRIED) + 1)
+        tried = min(count, max(_MOST_TRIED // horizon, _FEWEST_TRIED))
+        latest = np.random.default_rng(0).choice(count, tried, replace=False)
+        latest = latest[latest + horizon < (series.starts + lengths)[series.spans.owners(latest)]]
+        values = series.values[:, : series.encoding.forecast]
+        actual = values[latest[:, None] + np.arange(1, horizon + 1)]
+        scales = self._changes(1)[series.spans.owners(latest), None]
+        best, least = 1, np.inf
+        for season in (1, *(step.seasons if step and step.dated else seasons)):
+            errors = np.abs(values[series.earlier(latest, season)] - actual)
+            error = (errors / np.where(scales > 0, scales, np.inf)).sum()
             if error < _CLEARLY_BETTER * least - _ROUNDING:
                 best, least = season, error
         return best
@@ -131,9 +138,9 @@ class ForecastErrors:
     def _rmse(self, forecasts: Values) -> Values:
         return np.sqrt(self._by_column((forecasts - self._actual) ** 2))
 
-    def _mean(self, errors: Values, scales: Values | None = None) -> float:
+    def _mean(self, errors: Values) -> float:
         """Average scaled errors over the series. One that never changes has no scale, nor a say."""
-        scales = self._scales if scales is None else scales
+        scales = self._scales
         counted = (scales > 0) & ~np.isnan(errors)
         return float((errors[counted] / scales[counted]).mean()) if counted.any() else 0.0
 

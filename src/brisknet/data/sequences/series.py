@@ -95,11 +95,14 @@ class Series:
 
     def naive(self, samples: Samples, season: int = 1) -> Values:
         """Forecast each step as it was a season earlier, or else as the latest step."""
-        latest = samples[:, None] + self.encoding.lags - 1
-        earlier = latest + 1 - season + np.arange(self.encoding.horizon) % season
-        firsts = self.starts[self.spans.owners(samples), None]
-        steps = np.where(earlier >= firsts, earlier, latest)
+        steps = self.earlier(samples + self.encoding.lags - 1, season)
         return self.values[steps, : self.encoding.forecast].reshape(len(samples), -1)
+
+    def earlier(self, latest: Samples, season: int) -> Samples:
+        """Find the steps that the seasonal naive forecasts after some steps repeat."""
+        steps = latest[:, None] + 1 - season + np.arange(self.encoding.horizon) % season
+        is_there = steps >= self.starts[self.spans.owners(latest), None]
+        return np.where(is_there, steps, latest[:, None])
 
     def forecasts(self, outputs: NDArray[Any], decoding: Decoding, samples: Samples) -> Values:
         """Turn the network's outputs for some samples into the series' own units."""

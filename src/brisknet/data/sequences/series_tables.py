@@ -67,7 +67,7 @@ def learn_series(
     calendar = timeline.on_calendar(_values(sources, [table[each.name] for each in sources]))
     neutral = np.zeros(len(sources)), np.ones(len(sources))
     shape = int(spec.lags), int(spec.horizon), sources, len(own)
-    encoding = Lagged(*shape, *neutral, timing=calendar.timing)
+    encoding = Lagged(*shape, *neutral, timing=replace(calendar.timing, dropped=tuple(unused)))
     series = _laid_out(table.source, calendar, encoding, with_targets=True, learns=True)
     difference = spec.difference
     if difference or (difference is None and spec.lags > 1 and series.drifts()):
@@ -80,7 +80,7 @@ def series_for(table: Table, encoding: Lagged, with_targets: bool) -> Series:
     columns = _found(table, encoding)
     timeline = timeline_for(table, encoding.timing, [each.name for each in columns])
     timeline = timeline if timeline.clock else with_best_clock(timeline)
-    calendar = timeline.on_calendar(_values(encoding.sources, columns), encoding.timing)
+    calendar = timeline.on_calendar(_values(encoding.sources, columns))
     return _laid_out(table.source, calendar, encoding, with_targets, learns=False)
 
 

@@ -15,16 +15,21 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from brisknet.data.arrays import mean_and_scale
+from brisknet.data.column_source import Source
+from brisknet.data.encoding import ByColumn
 from brisknet.data.messages import naming_failures
+from brisknet.data.primitives import Standardised
 from brisknet.data.sequences.framing import LogMel, Per
 from brisknet.data.table import Table
-from brisknet.data.timing.finding import timeline_for
+from brisknet.data.timing.finding import timeline_for, timeline_of
 from brisknet.data.timing.timeline import Timing
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 from brisknet.memory import require_room
 
 USUAL_PERIOD = 0.01
+IS_A_CLOCK = "it tells the time"
 FramesAndLabels: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int32] | None]
 """A sequence's frames, and their labels if the file has them."""
 
@@ -136,6 +141,34 @@ def table_source(
     if labels is None:
         return SequenceSource(table.source, read, frames.size)
     return SequenceSource(table.source, read, frames.size, "sequence" if is_steady else "frame")
+
+
+def without_clocks(tables: list[Table]) -> ByColumn | None:
+    """Encode tables of one sequence each without their clocks, or give None if they have none.
+
+    Their labels are given apart from them, so rows that are out of order are refused.
+    """
+    if len((longest := max(tables, key=len)).columns) < 2:
+        return None
+    timeline = timeline_of(longest)
+    clocks = timeline.clock_columns()
+    if not 0 < len(clocks) < len(longest.columns):
+        return None
+    for table in tables:
+        (rows,) = timeline_for(table, timeline.timing, ()).as_recorded()[0].values()
+        if (np.diff(rows) < 0).any():
+            raise BrisknetError(
+                f"{table.source} is not in the order of {timeline.clock}. Sort its rows, and any "
+                "labels of theirs, with the oldest first."
+            )
+    inputs = [name for name in longest.columns if name not in clocks]
+    numbers = (np.concatenate([each[name].numbers() for each in tables]) for name in inputs)
+    primitives = (Standardised(name, *mean_and_scale(each)) for name, each in zip(inputs, numbers))
+    sources = (
+        Source(name, "ignored", IS_A_CLOCK) if name in clocks else Source(name)
+        for name in longest.columns
+    )
+    return ByColumn(tuple(sources), tuple(primitives), named=True)
 
 
 def _is_constant(labels: Any, rows: NDArray[np.intp]) -> bool:

@@ -202,9 +202,8 @@ def _leading(source: Source, column: Column) -> Clock:
     if (seconds := _times_of_day(column)) is not None:
         return Clock((source,), seconds, True, is_plain, may_cycle=True)
     numbers = _numbers(column)
-    is_plain &= (
-        words_of(column.name) != ["t"] or not (numbers % 1 > 0).any()
-    )  # a temperature, maybe
+    if words_of(column.name) == ["t"] and (numbers % 1 > 0).any():
+        is_plain = False  # it may be a temperature
     if np.isnan(numbers).all():
         raise column.error(np.isnan(numbers), "the time is missing, as it is in every row")
     if (seconds := _on_calendar(numbers, unit)) is not None:

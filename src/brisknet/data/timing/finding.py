@@ -10,7 +10,7 @@ from brisknet.data.groups import groups_in
 from brisknet.data.table import Column, Table
 from brisknet.data.timing import clocks
 from brisknet.data.timing.clocks import Clock
-from brisknet.data.timing.timeline import FEWEST_TO_JUDGE, Timeline, Timing, way_to_ignore
+from brisknet.data.timing.timeline import FEWEST_TO_JUDGE, Timeline, Timing
 from brisknet.errors import BrisknetError
 
 _WITH_A_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
@@ -37,7 +37,8 @@ def timeline_of(
 
 def timeline_for(table: Table, timing: Timing, taken: Collection[str]) -> Timeline:
     """Lay out a table as in training, with no clock if it lacks the model's."""
-    timeline = _by_series(table, timing.group, taken)
+    taken = [*taken, *filter(table.has, timing.dropped)]
+    timeline = replace(_by_series(table, timing.group, taken), learnt=timing)
     if timing.clock and all(table.has(each.name) for each in timing.clock):
         return timeline.with_clock(clocks.read_clock(table, timing.clock))
     return timeline
@@ -109,7 +110,7 @@ def _refuse_doubtful_order(timeline: Timeline) -> None:
         if doubt := (_as_a_count if column.holds_numbers() else _as_text)(timeline, column):
             raise BrisknetError(
                 f"{column.source}: the order of the rows is unclear, since {column.name!r} "
-                f"{doubt}. If the first row is the oldest, {way_to_ignore(column)}."
+                f"{doubt}. If the first row is the oldest, {timeline.way_to_ignore(column.name)}."
             )
 
 

@@ -41,6 +41,8 @@ class Timing:
     """The columns that tell the series apart."""
     step: Step | None = None
     """The step of a forecast's calendar. With none, each row is the step after the one before."""
+    dropped: tuple[str, ...] = ()
+    """The columns that the user left out, which are no clock in a later table either."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +75,14 @@ class Timeline:
     """The columns that are neither a clock nor a key, whatever they hold."""
     clock: Clock | None = None
     remarks: tuple[str, ...] = ()
+    learnt: Timing | None = None
+    """A trained model's timing, if the table is for one."""
 
     @property
     def timing(self) -> Timing:
         return Timing(self.clock.sources if self.clock else (), self.group)
 
-    def on_calendar(self, values: NDArray[np.float64], learnt: Timing | None = None) -> Calendar:
+    def on_calendar(self, values: NDArray[np.float64]) -> Calendar:
         """Order each series, leave out repeats, and find the gaps. `values` are by table row."""
         if not self.clock:
             return self._row_by_row(values)
@@ -104,11 +108,11 @@ class Timeline:
         firsts = np.flatnonzero(~again)
         own = np.where(np.logical_or.reduceat(differs, firsts), np.nan, own[firsts])
         rows, owners, times = rows[firsts], owners[firsts], times[firsts]
-        step, strides = self._step(times, owners, learnt), np.ones(len(rows), np.int64)
+        step, strides = self._step(times, owners), np.ones(len(rows), np.int64)
         if step:
             intervals = step.intervals(times, owners).round().clip(1, 2**53)
             strides[1:][owners[1:] == owners[:-1]] = intervals
-        elif not learnt:
+        elif not self.learnt:
             remarks.append(f"{self.clock} keeps to no regular step, so each row is one step")
         timing = replace(self.timing, step=step)
         return Calendar(timing, self.names, rows, owners, strides, own, remarks)
@@ -264,11 +268,11 @@ class Timeline:
         own = values[self.rows]
         return Calendar(self.timing, self.names, self.rows, self.owners, strides, own, remarks)
 
-    def _step(self, times: Times, owners: Owners, learnt: Timing | None) -> Step | None:
+    def _step(self, times: Times, owners: Owners) -> Step | None:
         """Find the step, or hold the times to the one that was learnt."""
         assert self.clock
-        step = learnt.step if learnt else None
-        if learnt and learnt.clock and not step:
+        step = self.learnt.step if self.learnt else None
+        if self.learnt and self.learnt.clock and not step:
             return None
         if step is None or step.dated != self.clock.dated:
             return step_of(times, owners, self.clock.dated)
@@ -308,7 +312,7 @@ class Timeline:
             place,
             "No column tells those rows apart. Combine them into one row for each time, or name "
             f"the series with {self.option('group')} or the time with {self.option('time')}. If "
-            f"the first row is the oldest, {way_to_ignore(self.table[self.timing.clock[0].name])}.",
+            f"the first row is the oldest, {self.way_to_ignore(self.timing.clock[0].name)}.",
         )
 
     def _repeat_error(self, place: int, remedy: str) -> BrisknetError:
@@ -317,15 +321,22 @@ class Timeline:
         return column.error(where, f"the time occurs twice. {remedy}")
 
     def option(self, option: str, *names: str) -> str:
-        """Spell an option as the user would: a flag for a file, and a keyword for a frame."""
-        if any(each.dialect.is_of_file for each in self.table.columns.values()):
-            return " ".join(f"--{option} {name}" for name in names) or f"--{option}"
-        return f"{option}=" + (repr(names[0] if len(names) == 1 else list(names)) if names else "")
+        """Spell an option of training as the user would: a flag, or a keyword for a frame."""
+        if self._is_of_file:
+            spelt = " ".join(f"--{option} {name}" for name in names) or f"--{option}"
+        else:
+            value = names[0] if len(names) == 1 else list(names)
+            spelt = f"{option}={value!r}" if names else f"{option}="
+        return f"{spelt} in training" if self.learnt else spelt
 
+    def way_to_ignore(self, name: str) -> str:
+        """Advise the user how to keep a column from being taken for the time."""
+        can_drop = self._is_of_file and not self.learnt
+        return f"give --drop {name}" if can_drop else "leave the column out"
 
-def way_to_ignore(column: Column) -> str:
-    """Advise the user how to keep a column from being taken for the time."""
-    return f"give --drop {column.name}" if column.dialect.is_of_file else "leave the column out"
+    @property
+    def _is_of_file(self) -> bool:
+        return any(each.dialect.is_of_file for each in self.table.columns.values())
 
 
 def _may_be_a_key(column: Column, most_rows_at_once: int) -> bool:
