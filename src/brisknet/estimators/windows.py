@@ -16,13 +16,14 @@ from brisknet.allowed import one_of
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish, Predictor
 from brisknet.config.models import Normalisation
-from brisknet.data.encoding import Windowed
-from brisknet.data.frames import has_columns
+from brisknet.data.arrays import Norms
+from brisknet.data.encoding import ByColumn, Windowed
+from brisknet.data.frames import column_names, has_columns
 from brisknet.data.sequences.defaults import window_for
 from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sequences.listing import CLASS_FROM_NAME
 from brisknet.data.sequences.reading import open_sequences
-from brisknet.data.sequences.source import Sequence, SequenceSource, table_source
+from brisknet.data.sequences.source import Sequence, SequenceSource, table_source, without_clocks
 from brisknet.data.sequences.wav import common_rate
 from brisknet.data.sequences.windows import (
     Framed,
@@ -51,6 +52,7 @@ class Windows:
     ----------
     sequences : array, list of arrays, path or list of paths
         Arrays of (frames, features) or (frames,); or sound, HTK, pfile or .ts files or a folder.
+        A data frame's column of time is no input.
     window : int, default=9
         The frames in a window; for .ts files, 80% of a series. A fitted model has its own.
     label_offset : int, default=None
@@ -105,7 +107,19 @@ def framed(
     if window is None and _is_path(windows.sequences):
         window = window_for(Path(windows.sequences))
     framing = Framing.checked(window, windows.label_offset, windows.normalise, windows.pad)
+    if columns := _without_clocks(windows.sequences):
+        encoding = Windowed(framing, *Norms.neutral(columns.width), table=columns)
+        return windows_for(_source(windows, encoding, needs_labels, prefer_test), encoding)
     return learn_windows(_source(windows, None, needs_labels, prefer_test), framing)
+
+
+def _without_clocks(given: Any) -> ByColumn | None:
+    """Give the encoding of data frames that have a column of time, which is no input."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    if not (listed and all(has_columns(each) and column_names(each) for each in listed)):
+        return None
+    places = (f"sequence {number} of X" for number in range(len(listed)))
+    return without_clocks(list(map(inputs.table, listed, places)))
 
 
 def outputs(

@@ -95,7 +95,7 @@ KINDS = {
     "lagged": _Timed(
         Lagged, "lags horizon sources forecast mean scale differenced named timing traits"
     ),
-    "timing": StoredClass(Timing, "clock group step"),
+    "timing": StoredClass(Timing, "clock group step dropped"),
     "time_step": StoredClass(Step, "size dated weekdays slots"),
     "traits": StoredClass(Traits, "level spread usual floored marks fill"),
     "framing": StoredClass(Framing, "length label_offset normalisation pad"),
