@@ -9,15 +9,15 @@ from scipy.special import softmax
 from test_export_predictions import assert_close, exported, untrained  # noqa: F401
 
 import brisknet
-from benchmarks import libfann
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Windowed
+from brisknet.data.features import dense
 from brisknet.data.primitives import OneHot, Standardised, Words
 from brisknet.data.sequences.framing import Framing, LogMel
-from brisknet.data.sequences.lagged import Lagged
+from brisknet.data.sequences.lagged import Lagged, Traits
+from brisknet.data.sequences.series import Series
 from brisknet.formats import exporting, model_file
-from brisknet.model.embedding import Rescaling
 from brisknet.model.model import History, TrainingState
 from brisknet.model.network import INPUT, DenseLayer, Topology, perceptron
 
@@ -112,12 +112,32 @@ def test_forecasts_are_in_the_series_own_units(run, differenced, shapes):
         assert_close(result, forecasts(model, steps))
 
 
-@pytest.mark.parametrize("level", [1e3, 1e5])
-def test_a_high_level_costs_a_millionth_of_itself(run, level):
+def test_a_high_level_costs_no_digits(run):
     model = forecaster(True, cascade, chain)
-    steps = steps_for(model, level)
+    steps = steps_for(model, 5e8)
     for result in run(model, as_table(steps)):
-        np.testing.assert_allclose(result, forecasts(model, steps), rtol=1e-6)
+        assert_close(result, forecasts(model, steps))
+
+
+@pytest.mark.parametrize("differenced", [False, True])
+def test_each_window_is_rescaled_and_floored_as_in_predict(exported, differenced):  # noqa: F811
+    model, traits = forecaster(differenced, chain), Traits(floored=True, marks=(-999,))
+    traits = traits, Traits(5, 20, (-50, 50, 10, 60), floored=True), Traits(0, 1, (-9, 9, 0, 9))
+    model = replace(model, encoding=replace(model.encoding, traits=traits))
+    random = np.random.default_rng(0)
+    steps = random.normal(MEAN, SCALE, (60, 5, 3)) * random.choice([0, 0.01, 1, 1, 50], (60, 1, 3))
+    steps[::2] = np.abs(steps[::2])
+    steps += random.choice([0, 0, 900], (60, 1, 3))
+    values, starts = steps.reshape(-1, 3), np.arange(0, 300, 5)
+    series = Series(model.encoding, "", values, values == values, np.arange(300), starts, [], [])
+    outputs = outputs_of(model, dense(series.rows)[starts])
+    expected, exports = series.forecasts(outputs, model.decoding, starts), exported(model)
+    for export in exports:
+        np.testing.assert_allclose(export.run(as_table(steps))[0], expected, 1e-4, 1e-4)
+    for gap in (np.nan, -999):
+        steps[0, 1, 0] = gap
+        assert np.isnan(exports[0].run(as_table(steps[:1]))[0]).all()
+        assert exports[1].one(steps[0].ravel())[0] == -1
 
 
 def test_a_forecasts_columns_are_named(exported):  # noqa: F811
@@ -126,20 +146,9 @@ def test_a_forecasts_columns_are_named(exported):  # noqa: F811
     assert metadata["columns"].endswith('"price[t-1]", "sales[t]", "visits[t]", "price[t]"]')
 
 
-@pytest.mark.parametrize("differenced", [False, True])
-@pytest.mark.parametrize("shape", [chain, cascade])
-def test_fann(tmp_path, differenced, shape):
-    model, path = forecaster(differenced, shape), tmp_path / "a.net"
-    rows = (steps := steps_for(model, 10)).reshape(len(steps), -1)
-    exporting.write(path, model)
-    assert_close(brisknet.load(path).predict(rows), forecasts(model, steps))
-    if libfann.LIBRARY:
-        judged = libfann.run(libfann.call("create_from_file", path), rows)
-        assert_close(judged, forecasts(model, steps))
-
-
-def embedded(inputs):
-    return replace(chain(inputs), embedding=(Rescaling("rescaling", 0, inputs),))
+def test_fann_takes_no_forecast(tmp_path):
+    with pytest.raises(brisknet.BrisknetError, match=r"cannot rescale.*a\.h"):
+        exporting.write(tmp_path / "a.net", forecaster(False, chain))
 
 
 @pytest.mark.parametrize(
@@ -152,7 +161,6 @@ def embedded(inputs):
             ),
             r"drop=\['a'\]",
         ),
-        (forecaster(True, embedded), "embedding"),
     ],
 )
 def test_what_cannot_be_exported_is_named(tmp_path, model, message):
@@ -172,4 +180,4 @@ def test_the_command_says_what_is_left_to_the_caller(cli, tmp_path):
     said = remark(untrained(spoken))
     assert all(word in said for word in ("log-mel", "8,000 Hz", "utterance", "pad", "pool"))
     said = remark(forecaster(True, chain))
-    assert "5 steps of sales, visits, price" in said and "float32" in said
+    assert "5 steps of sales, visits, price" in said and "needs a reading" in said

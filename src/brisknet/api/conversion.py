@@ -44,8 +44,7 @@ def _of_lags(encoding: Lagged) -> Iterator[str]:
     series = ", ".join(encoding.names) if encoding.names else f"{encoding.columns:,} series"
     yield f"It takes the latest {encoding.lags:,} steps of {series} as a flat row, oldest first,"
     yield f"and forecasts the next {encoding.horizon:,}."
-    if encoding.differenced:
-        yield "It takes and gives float32, which holds about 7 digits of a series' level."
+    yield "Every step needs a reading."
 
 
 def import_weights(

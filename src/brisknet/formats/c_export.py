@@ -12,6 +12,7 @@ from typing import NamedTuple, assert_never
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import line_of
 from brisknet.data.primitives import Coded
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
 from brisknet.formats.c_categories import category_code, key_bytes
 from brisknet.formats.c_source import (
@@ -23,6 +24,7 @@ from brisknet.formats.c_source import (
     integer_literal,
     loop,
     offset,
+    reduced,
     statements,
     string_literal,
 )
@@ -32,6 +34,7 @@ from brisknet.formats.portable import (
     TRACING,
     CategoricalInput,
     ExportInputs,
+    Expression,
     FormulaBlock,
     Symbol,
     activated,
@@ -43,6 +46,7 @@ from brisknet.formats.portable import (
     shares_one_output,
     utf8,
 )
+from brisknet.formats.portable_series import Measures, SeriesFormulas, series_of
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
 from brisknet.model.formulas import Tensor
 from brisknet.model.model import Model
@@ -68,7 +72,10 @@ def to_bytes(model: Model, stem: str) -> bytes:
     """Write the header. Its public names start with `stem`, made into a C name."""
     _check_size(model)
     inputs, header = inputs_for(model.encoding), CHeader(stem)
-    results = _decode(header, model.decoding, _number_type(inputs))
+    if inputs.lagged and isinstance(model.decoding, Regression):
+        results = _forecasts(header, inputs.lagged, model.decoding)
+    else:
+        results = _decode(header, model.decoding, _number_type(inputs))
     parameters = _parameters(inputs, results)
     body, work = _outputs(header, model, inputs)
     _define_predict(header, parameters, body + results.body)
@@ -231,6 +238,7 @@ def _guarded(header: CHeader, manual: Lines, code: bytes) -> bytes:
 def _encode(header: CHeader, inputs: ExportInputs) -> Lines:
     """Give the statements that turn `numbers` and `texts` into the network's `inputs`."""
     numbers = [line for block in inputs.blocks for line in _numbers(header, block)]
+    numbers += [_of_series(header, it) for it in series_of(inputs.lagged)] if inputs.lagged else []
     return numbers + [line for each in inputs.categories for line in _categories(header, each)]
 
 
@@ -238,6 +246,43 @@ def _numbers(header: CHeader, block: FormulaBlock) -> Lines:
     value = Symbol(f"numbers[{header.index('columns', block.columns)}]")
     statement = f"inputs[{header.index('positions', block.positions)}] = (float){{}};"
     return elementwise(len(block.columns), statement, block.traced(value, header.stored), "double")
+
+
+def _step(series: SeriesFormulas, step: str | int) -> Symbol:
+    return Symbol(f"numbers[{offset(f'({step}) * {series.lagged.columns}', series.column)}]")
+
+
+def _measured(series: SeriesFormulas, roles: Sequence[str]) -> tuple[Lines, Measures]:
+    """Give the statements that find some measures of a series' window, and the measures' names."""
+    lags = series.lagged.lags
+    measures = series.measures(_step(series, "i"), _step(series, lags - 1))._asdict()
+    own = {role: measures[role] for role in roles if isinstance(measures[role], Expression)}
+    formulas = {f"const double {role} = {{}};": traced for role, traced in own.items()}
+    return reduced(lags, formulas, "double"), Measures(**measures | {it: Symbol(it) for it in own})
+
+
+def _of_series(header: CHeader, series: SeriesFormulas) -> str:
+    """Define the function that makes one series' inputs, and give its call."""
+    lagged, (lines, measures) = series.lagged, _measured(series, ["origin", "unit", "level"])
+    value = _step(series, offset("i", int(lagged.differenced)))
+    statement = f"inputs[{offset(f'i * {lagged.columns}', series.column)}] = (float){{}};"
+    traced = series.input(value, _step(series, "i"), measures)
+    lines += elementwise(lagged.lags - lagged.differenced, statement, traced, "double")
+    function = header.function("series", "void", "const double *numbers, float *inputs", lines)
+    return f"{function}(numbers, inputs);"
+
+
+def _forecasts(header: CHeader, lagged: Lagged, decoding: Regression) -> _Results:
+    parameters, calls = "const double *numbers, const float *outputs, double *prediction", []
+    for series in series_of(lagged)[: lagged.forecast]:
+        lines, measures = _measured(series, Measures._fields)
+        place = offset(f"i * {lagged.forecast}", series.column)
+        outputs, latest = Symbol(f"(double)outputs[{place}]"), _step(series, lagged.lags - 1)
+        traced = series.forecast(outputs, latest, measures, decoding, header.stored)
+        lines += elementwise(lagged.horizon, f"prediction[{place}] = {{}};", traced, "double")
+        function = header.function("forecast", "void", parameters, ["(void)numbers;", *lines])
+        calls.append(f"{function}(numbers, outputs, prediction);")
+    return _Results("double", "prediction", decoding.width, "0", [*calls, "return 0;"])
 
 
 def _categories(header: CHeader, categories: CategoricalInput) -> Lines:

@@ -6,7 +6,7 @@ This module knows nothing of models. Whatever it writes reads the same in C99 an
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, islice
 from typing import Any, Literal, TypeAlias
 from unicodedata import normalize
@@ -155,6 +155,13 @@ def elementwise(
     translation = _FormulaTranslator(kind, width)
     body = translation.of(statement, traced)
     return [*translation.reductions, *loop(width, body)]
+
+
+def reduced(width: int, formulas: Mapping[str, Traced], kind: RealType) -> Lines:
+    """Fill in some statements whose formulas only read element `i` within sums or maxima."""
+    translation = _FormulaTranslator(kind, width)
+    body = [line for each, traced in formulas.items() for line in translation.of(each, traced)]
+    return [*translation.reductions, *body]
 
 
 class _FormulaTranslator:

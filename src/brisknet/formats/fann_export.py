@@ -121,7 +121,7 @@ def _on_raw_columns(network: Net, model: Model) -> tuple[Net, Scaling]:
     elif isinstance(encoding, ByColumn):
         places = {each.name: place for place, each in enumerate(encoding.sources)}
         for row, each in _linear_inputs(encoding):
-            require_digits(f"the column {each.name!r}", each.mean, each.scale)
+            _require_digits(f"the column {each.name!r}", each.mean, each.scale)
             place = places[each.name]
             rows[place], scales[place], offsets[place] = (
                 row,
@@ -156,7 +156,7 @@ def _with_target_scaling(network: Net, model: Model) -> Net:
         return network
     names = [f"the target {each!r}" for each in decoding.names] or ["a target"] * decoding.width
     for name, mean, scale in np.broadcast(np.array(names, object), decoding.mean, decoding.scale):
-        require_digits(name, mean, scale)
+        _require_digits(name, mean, scale)
     if any(decoding.non_negative):
         return _with_floor(network, decoding)
     output, parameters = topology.output, dict(network.parameters)
@@ -234,7 +234,7 @@ class _FannTranslator:
         return np.vstack([blocks[0], bias, *blocks[1:]])
 
 
-def require_digits(what: str, centre: float, scale: float) -> None:
+def _require_digits(what: str, centre: float, scale: float) -> None:
     """Refuse numbers that vary so little beside their size that float32 would blur them."""
     if abs(centre) > _MOST_SCALES * abs(scale):
         raise _refusal(

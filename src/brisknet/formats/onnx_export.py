@@ -15,6 +15,7 @@ from onnx import helper
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import line_of
 from brisknet.data.primitives import Coded, OneHot
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
 from brisknet.formats.onnx_categories import category_codes
 from brisknet.formats.onnx_graph import OnnxGraph
@@ -33,6 +34,7 @@ from brisknet.formats.portable import (
     shares_one_output,
     utf8,
 )
+from brisknet.formats.portable_series import Measures, SeriesFormulas, series_of
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
 from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.model import Model
@@ -51,6 +53,7 @@ _MOST_BYTES = 2**31 - 1
 """Protocol Buffers hold no more."""
 _LABEL, _PROBABILITIES, _PREDICTION = "label", "probabilities", "prediction"
 _MATRIX = "X"
+_LATEST = slice(-1, None)
 _Piece: TypeAlias = tuple[str, NDArray[np.int64]]
 """A tensor, and the positions of its columns among the network's inputs."""
 _FUSIBLE = {"relu": "Relu", "logistic": "Sigmoid"}
@@ -64,7 +67,9 @@ def to_bytes(model: Model) -> bytes:
     names = _input_names(inputs, results)
     graph = OnnxGraph({*names, *results}, takes_text=bool(inputs.categories))
     mean = _mean(graph, model, _encoded(graph, inputs, names))
-    if isinstance(decoding, Regression):
+    if inputs.lagged and isinstance(decoding, Regression):
+        _predictions(graph, _forecasts(graph, inputs.lagged, decoding, mean), decoding, np.float64)
+    elif isinstance(decoding, Regression):
         _regression(graph, decoding, mean, _number_type(inputs))
     elif isinstance(decoding, MultiLabel):
         _multilabel(graph, decoding, mean)
@@ -101,6 +106,10 @@ def _regression(graph: OnnxGraph, decoding: Regression, mean: Symbol, dtype: typ
         widened = Symbol(graph.cast(values, np.float64))
         values = graph.formula(predictions(decoding, widened, graph.stored), np.float64)
         values = values if dtype is np.float64 else graph.cast(values, dtype)
+    _predictions(graph, values, decoding, dtype)
+
+
+def _predictions(graph: OnnxGraph, values: str, decoding: Regression, dtype: type) -> None:
     if decoding.width == 1:
         graph.output(_PREDICTION, graph.columns(values, 1, 0), dtype, [])
     else:
@@ -164,6 +173,7 @@ def _encoded(graph: OnnxGraph, inputs: ExportInputs, names: list[str]) -> str:
     if not inputs.are_encoded:
         return graph.side_by_side(numbers)
     pieces = list(_of_numbers(graph, inputs, numbers))
+    pieces += _of_series(graph, inputs.lagged) if inputs.lagged else []
     for kind, make in ((OneHot, _indicators), (Coded, _coded)):
         if chosen := [each for each in inputs.categories if isinstance(each.primitive, kind)]:
             codes = [category_codes(graph, texts[each.column], each) for each in chosen]
@@ -198,6 +208,39 @@ def _of_numbers(graph: OnnxGraph, inputs: ExportInputs, numbers: list[str]) -> I
         values = graph.columns(graph.side_by_side(numbers), inputs.number_count, block.columns)
         traced = block.traced(Symbol(values), graph.stored)
         yield graph.formula(traced, np.float64), block.positions
+
+
+def _steps(graph: OnnxGraph, series: SeriesFormulas, steps: slice = slice(None)) -> Symbol:
+    """Select some of one series' steps from the caller's row."""
+    count = series.lagged.lags * series.lagged.columns
+    own = np.arange(series.column, count, series.lagged.columns)
+    return Symbol(graph.columns(_MATRIX, count, own[steps]))
+
+
+def _measures(graph: OnnxGraph, series: SeriesFormulas) -> Measures:
+    return series.measures(_steps(graph, series), _steps(graph, series, _LATEST))
+
+
+def _of_series(graph: OnnxGraph, lagged: Lagged) -> Iterator[_Piece]:
+    for series in series_of(lagged):
+        values = _steps(graph, series, slice(int(lagged.differenced), None))
+        earlier = _steps(graph, series, slice(-1)) if lagged.differenced else None
+        traced = series.input(values, earlier, _measures(graph, series))
+        positions = np.arange(series.column, lagged.width, lagged.columns)
+        yield graph.formula(traced, np.float64), positions
+
+
+def _forecasts(graph: OnnxGraph, lagged: Lagged, decoding: Regression, mean: Symbol) -> str:
+    """Give the forecasts in the series' own units, or NaN where a window lacks a reading."""
+    every, outputs, parts = series_of(lagged), graph.cast(mean.name, np.float64), []
+    gaps = sum(TRACING.row_sum(each.reading(_steps(graph, each)) * 0) for each in every)
+    places = np.arange(decoding.width).reshape(lagged.horizon, -1).T
+    for series, own in zip(every, places):
+        ahead = Symbol(graph.columns(outputs, decoding.width, own))
+        latest = _steps(graph, series, _LATEST)
+        traced = series.forecast(ahead, latest, _measures(graph, series), decoding, graph.stored)
+        parts.append(graph.formula(traced + gaps, np.float64))
+    return graph.columns(graph.side_by_side(parts), decoding.width, places.ravel().argsort())
 
 
 def _indicators(graph: OnnxGraph, codes: str, chosen: list[CategoricalInput]) -> _Piece:

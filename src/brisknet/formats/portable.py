@@ -35,6 +35,7 @@ from brisknet.data.primitives import (
     caseless,
     category_key,
 )
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
 from brisknet.model.formulas import ACTIVATIONS, Tensor, clip
 from brisknet.model.network import DenseLayer
@@ -180,6 +181,8 @@ class ExportInputs:
     categories: tuple[CategoricalInput, ...] = ()
     image: tuple[int, int, int] | None = None
     """The shape that the numbers come in, if they are pixels."""
+    lagged: Lagged | None = None
+    """What makes the inputs, if the numbers are the latest steps of some series."""
 
     @property
     def numbers(self) -> list[Source]:
@@ -192,7 +195,7 @@ class ExportInputs:
     @property
     def are_encoded(self) -> bool:
         """Whether numbers are float64 to be encoded, or the network's own float32."""
-        return bool(self.blocks or self.categories)
+        return bool(self.blocks or self.categories or self.lagged)
 
 
 def inputs_for(encoding: Encoding) -> ExportInputs:
@@ -205,7 +208,13 @@ def inputs_for(encoding: Encoding) -> ExportInputs:
         return ExportInputs(encoding.width, encoding.width, image=encoding.shape)
     if isinstance(encoding, Selected):
         return ExportInputs(encoding.width, encoding.columns, blocks=(_selection(encoding),))
-    assert isinstance(encoding, ByColumn), "windows and lags are unrolled first"
+    if isinstance(encoding, Lagged):
+        steps = range(1 - encoding.lags, 1)
+        named = tuple(
+            Source(at_step(name, step)) for step in steps for name in encoding.names or ()
+        )
+        return ExportInputs(encoding.width, len(steps) * encoding.columns, named, lagged=encoding)
+    assert isinstance(encoding, ByColumn), "windows are unrolled first"
     refuse_free_text(encoding)
     used = tuple(each for each in encoding.sources if each.holds != "ignored")
     by_place = not encoding.named and all(each.holds == "numeric" for each in used)
@@ -213,6 +222,11 @@ def inputs_for(encoding: Encoding) -> ExportInputs:
     numbers, texts = passed.numbers, passed.texts
     blocks, categories = _steps(encoding, numbers, texts)
     return ExportInputs(encoding.width, len(numbers), () if by_place else used, blocks, categories)
+
+
+def at_step(name: str, step: int) -> str:
+    """Name a column at some step from the present, as in `x[t-1]`."""
+    return f"{name}[t{step:+}]" if step else f"{name}[t]"
 
 
 @cache
