@@ -370,6 +370,18 @@ def test_every_encoding_of_numbers_with_marks_and_infinities(exported):
         assert_like_model(exported(model), model, rows)
 
 
+def test_dates_that_were_written_in_digits(exported):
+    moments = pd.date_range("1999-12-25", periods=30, freq="9000123s")
+    forms = "%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%d%m%Y", "%m%d%Y"
+    rows = pd.DataFrame({f"date {each}": moments.strftime(each).astype(int) for each in forms})
+    rows["date"] = 36_000 + 100.25 * np.arange(len(rows))
+    sources = tuple(Source.of(each, "date") for each in table_from(rows, "X").columns.values())
+    scaled = tuple(Standardised(each.name, 1e9, 1e8) for each in sources)
+    model = untrained(ByColumn(sources, (*scaled, *(Cycle(name, 86_400 * 7) for name in rows))))
+    rows.loc[3], rows.loc[4, "date %Y%m%d"] = 0, 1_234_567_890
+    assert_like_model(exported(model), model, rows)
+
+
 SPELLINGS = {
     "-3": ["-3.0", "-3.000", "- 3."],
     "True": ["TRUE", "tRue"],

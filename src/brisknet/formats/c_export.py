@@ -11,6 +11,7 @@ from typing import NamedTuple, assert_never
 
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import line_of
+from brisknet.data.notation import PERCENT
 from brisknet.data.primitives import Coded
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
@@ -39,6 +40,7 @@ from brisknet.formats.portable import (
     Symbol,
     activated,
     between,
+    has_digits_for_dates,
     inputs_for,
     plain_labels,
     predictions,
@@ -217,6 +219,8 @@ def _column_notes(inputs: ExportInputs) -> Lines:
     lines = [
         f"{array}[{place}] is {string_literal(utf8(each.name))}"
         + (", in seconds since 1970" if each.holds == "date" else "")
+        + (" or in digits as in training" if has_digits_for_dates(each) else "")
+        + (", as a fraction: 0.08 for 8%" if each.unit == PERCENT else "")
         for array, sources in (("numbers", inputs.numbers), ("texts", inputs.texts))
         for place, each in enumerate(sources)
     ]

@@ -18,7 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from brisknet.data.cells import MISSING_MARKS, number_in, word_for
-from brisknet.data.column_source import Source
+from brisknet.data.column_source import NUMBERS, Source
+from brisknet.data.date_spellings import DAY, SERIALS
 from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
 from brisknet.data.primitives import (
@@ -43,6 +44,7 @@ from brisknet.model.network import DenseLayer
 Formula: TypeAlias = Callable[..., Tensor]
 _LAST_LETTER = 0x1F000
 """No character beyond this has a capital or an accent."""
+_DAYS_TO_1970, _SERIAL_OF_1970 = 719_469, 25_569
 THRESHOLD = 0.5
 """Above this a label is on, and an output that two classes share stands for the second."""
 
@@ -125,7 +127,7 @@ class FormulaBlock:
     """Many numeric inputs that one formula encodes.
 
     Input `positions[i]` is the formula of number `columns[i]`, with element `i` of each constant.
-    Numbers among `marks` count as missing.
+    Numbers among `marks` count as missing, and those with a `date_order` are dates in digits.
     """
 
     formula: Formula
@@ -133,10 +135,12 @@ class FormulaBlock:
     positions: NDArray[np.int64]
     constants: tuple[ArrayLike, ...]
     marks: tuple[float, ...] = ()
+    date_order: str | None = None
 
     def traced(self, values: Tensor, store: Store) -> Tensor:
         for mark in self.marks:
             values = TRACING.where(TRACING.equal(values, mark), math.nan, values)
+        values = _seconds(values, self.date_order) if self.date_order else values
         return self.formula(values, *(_constant(each, store) for each in self.constants))
 
 
@@ -259,7 +263,7 @@ def _steps(
     for primitive, position in zip(encoding.primitives, positions):
         column = columns[primitive.name]
         if isinstance(primitive, OfNumbers):
-            placed.append(_PlacedPrimitive(primitive, column, position, _marks(numbers[column])))
+            placed.append(_PlacedPrimitive(primitive, column, position, numbers[column]))
         else:
             assert not isinstance(primitive, Words)
             categories.append(CategoricalInput(primitive, column, position, texts[column].missing))
@@ -267,9 +271,15 @@ def _steps(
 
 
 def _marks(source: Source) -> tuple[float, ...]:
-    """List the numbers that mean a missing value. A date's marks are text, so it has none."""
-    numbers = map(number_in, source.missing if source.holds == "numeric" else ())
+    """List the numbers that mean a missing value. Most dates' marks are text."""
+    are_numbers = source.holds == "numeric" or source.unit == NUMBERS
+    numbers = map(number_in, source.missing if are_numbers else ())
     return tuple(each for each in numbers if each is not None)
+
+
+def has_digits_for_dates(source: Source) -> bool:
+    """Tell whether a column's dates were numbers in training, as 20240131 is."""
+    return source.holds == "date" and source.unit == NUMBERS
 
 
 def _other_spellings(category: str) -> list[str]:
@@ -293,8 +303,7 @@ class _PlacedPrimitive(NamedTuple):
     primitive: OfNumbers
     column: int
     position: int
-    marks: tuple[float, ...]
-    """The numbers that stand for a missing value."""
+    source: Source
 
 
 def _constant(values: ArrayLike, store: Store) -> Symbol | float:
@@ -306,13 +315,14 @@ def _constant(values: ArrayLike, store: Store) -> Symbol | float:
 def _blocks_of(primitives: Iterable[_PlacedPrimitive]) -> tuple[FormulaBlock, ...]:
     """Group the inputs that share a formula and marks, so that each group is one loop."""
     groups = defaultdict(list)
-    for primitive, column, first, marks in primitives:
+    for primitive, column, first, source in primitives:
+        order = (source.date_order or "ymd") if has_digits_for_dates(source) else None
         for position, (formula, constants) in enumerate(_terms(primitive), first):
-            groups[formula, marks].append((column, position, *constants))
+            groups[formula, _marks(source), order].append((column, position, *constants))
     blocks = []
-    for (formula, marks), rows in groups.items():
+    for (formula, marks, order), rows in groups.items():
         columns, positions, *arrays = map(np.array, zip(*rows))
-        blocks.append(FormulaBlock(formula, columns, positions, tuple(arrays), marks))
+        blocks.append(FormulaBlock(formula, columns, positions, tuple(arrays), marks, order))
     return tuple(blocks)
 
 
@@ -365,6 +375,35 @@ def _missing(value: Tensor) -> Tensor:
 def _cycle(value: Tensor, period: Tensor, phase: Tensor) -> Tensor:
     angle = TRACING.remainder(value, period) * (2 * math.pi / period)
     return _or_zero(TRACING.sin(angle + phase))
+
+
+def _seconds(value: Tensor, order: str) -> Tensor:
+    """Trace the reading of a date's digits, or of a spreadsheet's count of days.
+
+    Zero is no date, and any other number is seconds already.
+    """
+    where, remainder = TRACING.where, TRACING.remainder
+
+    def over(number: Tensor, divisor: float) -> Tensor:
+        return (number - remainder(number, divisor)) / divisor
+
+    padding = where(value < 1e8, 1e6, where(value < 1e10, 1e4, where(value < 1e12, 100, 1)))
+    digits = where(value < 1e6, value * 1e8 + 1e6, value * padding)
+    year = over(digits, 1e10)
+    month, day, hour, minute, second = (remainder(over(digits, 100**at), 100) for at in range(4, -1, -1))
+    if order != "ymd":
+        first, then = over(value, 1e6), remainder(over(value, 1e4), 100)
+        year, (day, month) = remainder(value, 1e4), (first, then)[:: 1 if order == "dmy" else -1]
+    years = where(month < 3, year - 1, year)  # from March on, so that a leap day comes last
+    days = 365 * years + over(years, 4) - over(years, 100) + over(years, 400) - _DAYS_TO_1970
+    days = days + over(153 * remainder(month + 9, 12) + 2, 5) + day
+    seconds = ((days * 24 + hour) * 60 + minute) * 60 + second
+    is_unix_time = where(value < 1e8, 0, 1.95e9) > value
+    for is_no_date in is_unix_time, abs(month - 6.5) > 6, abs(day - 16) > 15, hour > 23:
+        seconds = where(is_no_date, value, seconds)
+    is_serial = abs(value - sum(SERIALS) / 2) < (SERIALS[1] - SERIALS[0]) / 2
+    seconds = where(is_serial, TRACING.round((value - _SERIAL_OF_1970) * DAY), seconds)
+    return where(TRACING.equal(value, 0), math.nan, seconds)
 
 
 def _or_zero(value: Tensor) -> Tensor:
