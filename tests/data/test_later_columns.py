@@ -1,5 +1,7 @@
 """A later table's columns mean what they did in training, or the call says that they do not."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,8 +177,32 @@ def test_room_for_a_new_category_changes_no_prediction():
     assert np.isfinite(model.predict(later[:9])).all()
 
 
+def test_windows_of_a_table_are_checked_and_learn_a_new_category():
+    options = {"window": 3, "hidden": 8, "epochs": 5, "learning_rate": 0.02, "seed": 0}
+    model = brisknet.train(
+        SMALL[["city", "percent"]].assign(rent=RENT + FRAME.degrees), "rent", **options
+    )
+    with pytest.raises(BrisknetError, match="'city': the model knows none"):
+        model.predict(SMALL.assign(city="Rome"))
+    later = SMALL.assign(city=SMALL.city.where(FRAME.degrees > 15, "Rome").replace("Berlin", None))
+    rents = 200.0 * (later.city == "Rome").to_numpy()
+    model.set_params(warm_start=True, max_iter=150).fit(later, [rents])
+    assert model.score(later, [rents]) > 0.95
+
+
+def test_a_large_file_is_checked_as_a_whole(model, cli, monkeypatch):
+    monkeypatch.setenv("BRISKNET_HOLD_MB", "0.001")
+    model.save("a.model")
+    pd.concat([SMALL.assign(city="Rome"), SMALL]).to_csv("some.csv", index=False)
+    assert "'Rome' (300 rows)" in cli("predict a.model some.csv").err
+    pd.concat([SMALL, SMALL]).assign(city="Rome").to_csv("all.csv", index=False)
+    assert "knows none" in cli("predict a.model all.csv -o out.csv", status=2).err
+    assert not Path("out.csv").exists()
+
+
 def test_the_clone_of_an_mlp_that_read_a_table_reads_one():
     model = trained("MLP")
     twin = clone(clone(model)).fit(SMALL, 1e6 + RENT)
     assert twin.score(SMALL, 1e6 + RENT) > 0.9
+    assert twin.columns_["zip"] == "categorical"
     assert twin._fitted.model.encoding == model._fitted.model.encoding

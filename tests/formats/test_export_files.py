@@ -18,7 +18,7 @@ import brisknet
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Unchanged
-from brisknet.data.primitives import Missing, OneHot, Squashed, Words
+from brisknet.data.primitives import Missing, OneHot, Squashed, Standardised, Words
 from brisknet.errors import BrisknetError
 from brisknet.formats.exporting import write
 from brisknet.model.model import Model
@@ -64,7 +64,7 @@ def test_the_manuals_examples(capsys):
 
 def test_from_the_command_line_with_a_mark_for_missing(cli):
     sizes = np.resize([1.5, 2, 4, -999, 7], 60)
-    pd.DataFrame({"size": sizes, "y": np.abs(sizes) ** 0.5}).to_csv("data.csv", index=False)
+    pd.DataFrame({"size": sizes, "y": np.abs(sizes) ** 0.5 - 9}).to_csv("data.csv", index=False)
     cli("train data.csv --target y --missing -999 --model mlp --hidden 4 --epochs 5 -o a.model")
     assert "Wrote a.ONNX" in cli("export a.model a.ONNX").err
     rows = np.array([[-999], [np.nan], [2]])
@@ -158,6 +158,17 @@ def test_a_huge_model_is_refused_before_its_weights_are_read(suffix, message):
     hollow = Net(perceptron([20_000, 10_000, 1], "relu", "identity"), {})
     with pytest.raises(BrisknetError, match=message):
         write(Path(f"a{suffix}"), Model(Unchanged(20_000), (hollow,) * 3, Regression(1)))
+
+
+def test_fann_refuses_numbers_that_float32_would_blur():
+    def export(mean, decoding):
+        write(Path("a.net"), linear(ByColumn.scaling((Standardised("at", mean, 170),)), decoding))
+
+    export(2020, Regression(1, 1000, 2))
+    with pytest.raises(BrisknetError, match="column 'at' varies by about 170 around 1700000000"):
+        export(1.7e9, Regression(1))
+    with pytest.raises(BrisknetError, match="target 'meter' varies by about 20 around 500000000"):
+        export(0, Regression(1, 5e8, 20, ("meter",)))
 
 
 def test_c_refuses_a_label_that_it_would_cut_short():

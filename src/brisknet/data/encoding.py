@@ -267,6 +267,12 @@ class Windowed:
 Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels | Windowed | Lagged
 
 
+def columns_of(encoding: Encoding) -> ByColumn | None:
+    """Give the encoding of a table's columns, whether the model takes its rows or windows."""
+    columns = encoding.table if isinstance(encoding, Windowed) else encoding
+    return columns if isinstance(columns, ByColumn) else None
+
+
 def line_of(encoding: Encoding) -> Line | None:
     """Give what an encoding's trends add to the networks' outputs, if anything."""
     return encoding.line if isinstance(encoding, ByColumn) else None

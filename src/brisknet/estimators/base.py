@@ -13,14 +13,15 @@ from brisknet.config import settings
 from brisknet.config.settings import check
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, checked_weights
-from brisknet.data.encoding import ByColumn, Encoding, Pixels
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, columns_of
 from brisknet.data.features import Features
-from brisknet.data.frames import collected, column_names
+from brisknet.data.frames import collected, column_names, has_columns
 from brisknet.data.later_rows import extended
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs, large_arrays
 from brisknet.estimators.fitted import FittedEstimator
+from brisknet.estimators.windows import Windows
 from brisknet.model.model import Model
 from brisknet.parallel import fitting
 from brisknet.training import families
@@ -120,6 +121,12 @@ class Estimator(FittedEstimator):
             return None
         if families.family_of(self).takes_images:
             raise BrisknetError(f"{type(self).__name__} takes images, not {type(X).__name__}")
+        if earlier and isinstance(X, Windows) and columns_of(earlier.model.encoding):
+            parts = X.sequences if isinstance(X.sequences, list | tuple) else [X.sequences]
+            for part in filter(has_columns, parts):
+                table = inputs.table(part, "X")
+                earlier, _ = self._extended(earlier, part, table, np.zeros((len(table), 1)))
+            model = earlier.model
         return replace(arranged.job_for(X, rows, model, self._targets), earlier=earlier)
 
     @property
@@ -141,9 +148,10 @@ class Estimator(FittedEstimator):
         else:
             decoding = replace(self._decoding(y, rows.classes), names=inputs.target_names(rows.y))
         targets, weights = decoding.encode(y), self._sample_weights(y, decoding, rows.sample_weight)
+        features: Features
         if earlier and isinstance(given, Table):
-            earlier, features = self._extended(earlier, rows.X, given, targets)
-            encoding = earlier.model.encoding
+            earlier, matching = self._extended(earlier, rows.X, given, targets)
+            encoding, features = earlier.model.encoding, matching.encode(given)
         elif earlier:
             assert not isinstance(given, Table)
             encoding, features = earlier.model.encoding, given
@@ -162,13 +170,13 @@ class Estimator(FittedEstimator):
 
     def _extended(
         self, earlier: Trained, X: Any, given: Table, targets: NDArray[Any]
-    ) -> tuple[Trained, Features]:
-        """Give the model room for the table's new categories, and encode the table for it."""
-        own = earlier.model.encoding
-        assert isinstance(own, ByColumn)
+    ) -> tuple[Trained, ByColumn]:
+        """Give the model room for the table's new categories, and the encoding that reads X."""
+        own = columns_of(earlier.model.encoding)
+        assert own
         matching = replace(own, named=bool(own.named and column_names(X)))
         wider = extended(matching, given, targets, families.family_of(self).encoder_options.embeds)
-        return widened(earlier, replace(wider, named=own.named)), wider.encode(given)
+        return widened(earlier, replace(wider, named=own.named)), wider
 
     def _validation(self, job: TrainingJob, X_val: Any, y_val: Any) -> Dataset | None:
         if X_val is None and y_val is None:

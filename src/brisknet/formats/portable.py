@@ -390,7 +390,9 @@ def _seconds(value: Tensor, order: str) -> Tensor:
     padding = where(value < 1e8, 1e6, where(value < 1e10, 1e4, where(value < 1e12, 100, 1)))
     digits = where(value < 1e6, value * 1e8 + 1e6, value * padding)
     year = over(digits, 1e10)
-    month, day, hour, minute, second = (remainder(over(digits, 100**at), 100) for at in range(4, -1, -1))
+    month, day, hour, minute, second = (
+        remainder(over(digits, 100**at), 100) for at in range(4, -1, -1)
+    )
     if order != "ymd":
         first, then = over(value, 1e6), remainder(over(value, 1e4), 100)
         year, (day, month) = remainder(value, 1e4), (first, then)[:: 1 if order == "dmy" else -1]

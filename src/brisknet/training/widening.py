@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.encoding import ByColumn
+from brisknet.data.encoding import ByColumn, Encoding, Windowed, columns_of
 from brisknet.data.primitives import Coded
 from brisknet.model.embedding import Lookup, Part, Rescaling, parameter
 from brisknet.model.model import BagHistory
@@ -23,13 +23,20 @@ _NOT_PRUNED = 1e-6
 Places = NDArray[np.intp]
 
 
-def widened(trained: Trained, encoding: ByColumn) -> Trained:
-    """Give a copy of the model that has `encoding`, which must extend its own."""
-    model, state = trained.model, trained.whole_state()
-    assert isinstance(model.encoding, ByColumn)
-    if encoding == model.encoding:
+def widened(trained: Trained, columns: ByColumn) -> Trained:
+    """Give a copy of the model that reads its table by `columns`, which must extend its own."""
+    model, own = trained.model, columns_of(trained.model.encoding)
+    assert own
+    if columns == own:
         return trained
-    places, members, moments = _places(model.encoding, encoding), [], dict(state.moments)
+    state, places = trained.whole_state(), _places(own, columns)
+    encoding: Encoding = columns
+    if isinstance(windows := model.encoding, Windowed):
+        mean, scale = np.zeros(columns.width), np.ones(columns.width)
+        mean[places], scale[places] = windows.mean, windows.scale
+        encoding = replace(windows, mean=mean, scale=scale, table=columns)
+        places = np.add.outer(np.arange(0, encoding.width, columns.width), places).ravel()
+    members, moments = [], dict(state.moments)
     for number, member in enumerate(model.members):
         topology = _topology(member.topology, encoding, places)
         parameters, shapes = dict(member.parameters), topology.shapes()
@@ -52,7 +59,9 @@ def _places(old: ByColumn, new: ByColumn) -> Places:
     return np.array(places, np.intp)
 
 
-def _topology(old: Topology, encoding: ByColumn, places: Places) -> Topology:
+def _topology(old: Topology, encoding: Encoding, places: Places) -> Topology:
+    if not isinstance(encoding, ByColumn):
+        return replace(old, inputs=encoding.width)
     coded = [each for each in encoding.primitives if isinstance(each, Coded)]
     uncoded, parts = encoding.width - len(coded), list[Part]()
     for part in old.embedding:
