@@ -53,7 +53,7 @@ def train(
     -------
     estimator
         A fitted estimator, whose `report_` is what the command prints with `--json`. It predicts
-        from raw columns. To fit anew, call `train` again: an MLP's own `fit` takes only numbers.
+        from raw columns, and so it and its clones also `fit` to them.
 
     Warns
     -----

@@ -47,7 +47,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         Parameters
         ----------
         X, y, sample_weight
-            As for `fit`. The first call fixes how X is encoded.
+            As for `fit`. The first call fixes the columns and their scales.
         classes : array, default=None
             All the labels that will ever occur. The first call needs them.
         """
@@ -156,7 +156,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     @_if_possible  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Go on training, with one pass over these rows. The first call fixes how X is encoded."""
+        """Go on training, with one pass over these rows. The first call fixes the scaling of X."""
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Any:
