@@ -306,7 +306,7 @@ def recorded(frame):
     ids=["jitter", "a counter", "three clocks", "coarse", "restarts"],
 )
 def test_a_recording_keeps_every_row_and_names_its_clocks(columns):
-    frame = frame_of(columns | {"x": np.sin(COUNT)})
+    frame = frame_of(columns | {"x": np.sin(COUNT), "sawtooth": COUNT % 30 / 7})
     for rows in frame, frame[::-1]:
         assert recorded(rows) == (COUNT.tolist(), list(columns))
 

@@ -148,10 +148,13 @@ class Timeline:
             if not column.holds_numbers() or len(rows) < FEWEST_TO_JUDGE:
                 return False
             moves = np.diff(column.numbers(allow_infinite=True)[rows])[within]
+            if not len(moves):
+                return False
             usual = np.median(moves)
             if clocks.unit_of(column) and usual > 0:
                 return bool((moves > 0).mean() >= _MOSTLY)
-            return bool(usual and (np.abs(moves - usual) <= abs(usual) / 4).mean() >= _MOSTLY)
+            is_even = (np.abs(moves - usual) <= abs(usual) / 4).mean() >= _MOSTLY
+            return bool(is_even and (usual == 1 or (moves * usual > 0).all()))  # and no sawtooth
 
         with np.errstate(invalid="ignore"):
             others = [each.name for each in self.free if runs_along(each)]
