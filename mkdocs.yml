@@ -31,7 +31,7 @@ nav:
   - Guides:
       - Basics: [command-line.md, python.md, scores.md]
       - Tables: [tabular.md, tables.md, mlp.md, cascade.md]
-      - Images, sound and series: [images.md, sequences.md, forecasts.md]
+      - Images, sound and series: [images.md, sequences.md, forecasts.md, time.md]
       - Improving a model: [sweeps.md, pruning.md, tuning.md, network.md]
       - export.md
       - Larger work: [large-data.md, gpu.md, scaling-out.md, server.md]
