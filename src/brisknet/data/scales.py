@@ -24,6 +24,8 @@ _BYTE, _LEAST_BYTE_PEAK = 255, 8
 _TOO_BRIGHT, _TOO_DIM = 3, 4
 _MOST_BELOW_ZERO = 0.4
 """How far pixels may lie below zero on average, in training's spreads. Added noise stays within."""
+_MOST_NEGATIVE = 0.6
+"""Noise takes only half of a black background below zero."""
 _FAR_SIGNAL, _FAR_QUIET_SIGNAL, _LEAST_WHOLE_LEVEL = 50, 1000, 16
 _BEYOND_FULL_SCALE, _FAR_SOUND = 5, 12
 """Log-mel frames of samples within 1 average below the first. 16-bit integers add 20.8 to them."""
@@ -117,15 +119,20 @@ class PixelScale:
             divisor = "255" if _LEAST_BYTE_PEAK**2 < self.high <= _BYTE else "their greatest value"
             cause = f"They seem to have been divided by {divisor}: give them undivided."
             return cause if are_many or not are_whole else None
-        if low < 0 <= self.low and (self.is_measured or are_many or peak > 1.5):
+        if low < 0 <= self.low and (self.is_measured or are_many or max(peak, reach) > 1.5):
             is_tiny = peak < min(self.dimmest, reach / _LEAST_BYTE_PEAK)
-            if is_tiny or -np.minimum(sample, 0).mean() > _MOST_BELOW_ZERO * self.spread:
+            is_far = -np.minimum(sample, 0).mean() > _MOST_BELOW_ZERO * self.spread
+            if is_tiny or is_far or (are_many and (sample < 0).mean() > _MOST_NEGATIVE):
                 return "They seem to have been standardised or centred: give them as they were."
         if low >= 0 and self._is_centred:
             fills_shares = low < 0.02 and 0.9 < high <= 1 and not are_whole
-            fills_more = are_many and low < 0.1 * high and (are_shares or high > 1.5 * self.high)
+            fills_more = are_many and low < 0.1 * high and (are_shares or high > 1.1 * self.high)
             if fills_shares or fills_more:
                 return "Training's seem to have been standardised or centred: do just the same."
+        if are_many and self.is_measured and self._is_centred and low < 0:
+            differ = _is_from_minus_one(self.low, self.high) != _is_from_minus_one(low, high)
+            if differ and max(peak, reach) > 1.5:
+                return f"Only one of the two seems to be scaled from -1 to 1. {advice}"
         are_dark_bytes = are_whole and reach <= _BYTE
         is_a_byte = are_whole and high == _BYTE
         if _TOO_DIM * peak < self.dimmest and (are_many or is_a_byte) and not are_dark_bytes:
@@ -135,8 +142,12 @@ class PixelScale:
     @property
     def _is_centred(self) -> bool:
         """Whether training's pixels lay round zero, and were not just shares of one with noise."""
-        is_from_minus_one = -1.001 < self.low < -0.9 and self.high < 1.001
-        return is_from_minus_one or (self.low < 0 and not _fits_below(2, self.mean, self.spread))
+        is_wide = self.low < 0 and not _fits_below(2, self.mean, self.spread)
+        return is_wide or _is_from_minus_one(self.low, self.high)
+
+
+def _is_from_minus_one(low: float, high: float) -> bool:
+    return -1.001 < low < -0.95 and 0.95 < high < 1.001
 
 
 def _fits_below(top: float, mean: float, spread: float) -> bool:
