@@ -13,9 +13,12 @@ from brisknet.api.inputs.findings import Locate, point_out_respelt, point_out_un
 from brisknet.api.progress import into_scratch, with_progress
 from brisknet.data.cells import number_in
 from brisknet.data.decoding import Classes, Decoding
+from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.images import ImageSet
 from brisknet.data.images.pixels import PixelSource
 from brisknet.data.large_tables import PiecedTable
+from brisknet.data.primitives import Squashed, Standardised
+from brisknet.data.scales import PixelScale
 from brisknet.data.table import MOST_COLUMNS, Table, distinct
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
@@ -66,6 +69,24 @@ def as_pieced_table(images: ImageSet, path: Path, inputs: int | None) -> PiecedT
         return as_table(ImageSet(PixelSource.of(images.source.read(rows)), labels), path, inputs)
 
     return PiecedTable(str(path), len(images), read)
+
+
+def require_scale_of_columns(images: ImageSet, path: Path, encoding: Encoding) -> None:
+    """Refuse images on another scale than those that a model for tables had as its rows."""
+    if not isinstance(encoding, ByColumn) or prod(images.source.shape[1:]) != encoding.columns:
+        return
+    moments = [
+        (each.mean if isinstance(each, Standardised) else each.centre, each.scale)
+        for each in encoding.primitives
+        if isinstance(each, Standardised | Squashed) and each.scale != 1  # as a constant has
+    ]
+    if not moments:
+        return
+    scale = PixelScale.inferred(*np.transpose(moments))
+    ends = [end for each in encoding.sources for end in (each.low, each.high) if end is not None]
+    if ends:
+        scale = replace(scale, low=min(ends), high=max(ends), is_measured=True)
+    scale.require(next(images.source.batches()), str(path))
 
 
 def classes_among(images: ImageSet, source: str) -> tuple[NDArray[Any], NDArray[np.intp]]:

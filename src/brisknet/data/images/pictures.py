@@ -343,10 +343,13 @@ def _decode(path: Path, size: Size, channels: int, depth: Depth = _AS_BYTES) -> 
 
 def _opened(path: Path) -> Image.Image:
     try:
-        return Image.open(path, formats=_FORMATS)
+        picture = Image.open(path, formats=_FORMATS)
     except Image.DecompressionBombError:
         most = 2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6
         raise _TooLargeError(f"it has over {most} megapixels; {_LIMITS}") from None
+    if picture.format == "TIFF":  # Pillow would map a sideways one by name, at its upright size
+        picture.filename = ""
+    return picture
 
 
 def _drafted(picture: Image.Image, size: Size) -> tuple[Any, int]:
