@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 from PIL import Image
 from serving import ENDLESS, PATIENCE, posix_only, running, serving, until
-from sklearn.metrics import confusion_matrix
 
 import brisknet
 
@@ -124,13 +123,10 @@ def test_downloads_and_predictions_agree(finished, flowers, tmp_path):
         finished.predict(flowers, tmp_path / "predicted.parquet")
 
 
-def test_the_review_is_a_confusion_matrix_or_residuals(server, finished, flowers):
-    table, review = pd.read_csv(flowers), server.ask("GET", f"/jobs/{finished.id}/review").json()
-    predicted = finished.model().predict(table.drop(columns="kind"))
-    assert review["matrix"] == confusion_matrix(table["kind"], predicted).tolist()
-    assert (review["of"], review["classes"]) == ("test", sorted(set(table["kind"])))
-    job = server.client.train(flowers, **QUICK | {"target": "size"}).wait()
-    review = server.ask("GET", f"/jobs/{job.id}/review").json()
+def test_the_review_has_the_residuals_of_the_headline(server, flowers):
+    job = server.client.train(flowers, **QUICK | {"target": "size", "test": flowers}).wait()
+    table, review = pd.read_csv(flowers), server.ask("GET", f"/jobs/{job.id}/review").json()
+    assert review["of"] == "test"
     np.testing.assert_allclose(review["actual"], table["size"], atol=1e-4)
     np.testing.assert_allclose(review["predicted"], job.model().predict(table), atol=1e-4)
 

@@ -1,7 +1,10 @@
 """The page, in headless Chromium, against a real server."""
 
+import io
+import json
 import re
 import shutil
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -94,6 +97,8 @@ def downloaded(page, action):
 def assert_fits_a_phone(page):
     page.set_viewport_size(PHONE)
     until(lambda: page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], 60)
+    for menu in page.get_by_label(re.compile("^Read .* as$")).all():
+        assert (box := menu.bounding_box()) is None or box["x"] + box["width"] < PHONE["width"]
     page.set_viewport_size(DESKTOP)
 
 
@@ -117,8 +122,8 @@ def test_from_a_dropped_file_to_predictions(page, server, flowers):
     assert (options["drop"], options["categorical"]) == (["size"], ["breadth"])
     expect(page.locator(".tile").first).to_contain_text(f"{job.result['test']['accuracy']:.2%}")
     expect(page.locator(".cascade .unit")).to_have_count(job.result["units"])
-    expect(card(page, "Confusion matrix")).to_contain_text("150 test rows")
-    matrix = server.ask("GET", f"/jobs/{job.id}/review").json()["matrix"]
+    expect(card(page, "Confusion matrix")).to_contain_text("150 rows of flowers.csv")
+    matrix = job.result["test"]["confusion"]["matrix"]
     cells = page.locator(".confusion tbody td:not(.recall)")
     expect(cells).to_have_text([str(each) for row in matrix for each in row])
     assert_fits_a_phone(page)
@@ -185,6 +190,26 @@ def test_the_preview_is_what_the_job_then_does(page, server):
     assert ["note", "text", True] in shown["leaking note.csv"][1]
     assert ["step", "numeric", True] in shown["counter.csv"][1]
     assert shown["target with blanks.csv"][2] == "classification (detected)"
+
+
+def test_an_archive_is_looked_into(browser, server, tmp_path):
+    with zipfile.ZipFile(tmp_path / "pets.zip", "w") as archive:
+        for part, count in ("train", 3), ("test", 1):
+            for name in (f"{kind}/{n}" for kind in ("cat", "dog") for n in range(count)):
+                suffix, format = ("tif", "tiff") if "dog" in name else ("png", "png")
+                Image.new("L", (16, 16), 9).save(picture := io.BytesIO(), format)
+                archive.writestr(f"all/pets/{part}/{name}.{suffix}", picture.getvalue())
+    with zipfile.ZipFile(tmp_path / "tables.zip", "w") as archive:
+        for name in "train.csv", "test.csv":
+            archive.writestr(name, "a,b\n1,2\n")
+    with watched(browser, server, excused="status of 422") as page:
+        page.goto(server.link)
+        page.get_by_label("Drop a CSV").set_input_files(tmp_path / "pets.zip")
+        expect(page.locator(".classes li")).to_have_text(["cat 3", "dog 3", "cat 1", "dog 1"])
+        expect(page.locator(".verdict")).to_contain_text("into 2 classes, from 6 images")
+        page.get_by_label("Drop a CSV").set_input_files(tmp_path / "tables.zip")
+        expect(page.get_by_role("alert")).to_contain_text("holds 2 tables")
+        expect(button(page, "Train")).to_be_hidden()
 
 
 def test_every_column_of_a_wide_file_is_shown(page):
@@ -292,8 +317,9 @@ def test_names_stay_text(page, flowers):
     page.get_by_label("Networks", exact=True).fill("1")
     page.get_by_label("Epochs").fill("3")
     button(page, "Train").click()
-    expect(page.locator(".confusion tbody th")).to_have_text(sorted(set(table[MARKUP])))
-    expect(card(page, "Confusion matrix")).to_contain_text("150 training rows")
+    expect(names := page.locator(".confusion tbody bdi")).to_have_text(sorted(set(table[MARKUP])))
+    assert names.evaluate_all("names => names.every(it => it.scrollWidth <= it.clientWidth)")
+    expect(card(page, "Confusion matrix")).to_contain_text("held-out rows")
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
     expect(page.locator(".job-row").first).to_contain_text(f"tabular for {MARKUP}")
     expect(page.locator("pre")).to_contain_text(MARKUP)
@@ -332,7 +358,7 @@ def test_refusals_give_their_reasons(browser, server):
         button(page, "Remove").click()
         before = len(server.client.jobs())
         for label, value, reason in (
-            ("Share held out", "0.001", "too small"),  # which only the trainer finds
+            ("Share for early stopping", "0.001", "too small"),  # which only the trainer finds
             ("Class weights", "neither=2", "'neither'"),
         ):
             page.get_by_label(label).fill(value)
@@ -382,25 +408,77 @@ def test_weights_are_offered_and_remarks_stand_apart(page, server, flowers):
 
     expect(card(page, "Scores")).to_be_visible()
     status = server.client.jobs()[0].status()
-    options, (remark,) = status["options"], status["result"]["remarks"]
+    options, (remark, *others) = status["options"], status["result"]["remarks"]
     assert (options["sample_weight"], options["class_weight"]) == ("worth", ["balanced"])
-    expect(card(page, "Remarks").locator(".remark")).to_have_text([remark])
+    expect(card(page, "Remarks").locator(".remark")).to_have_text([remark, *others])
     expect(page.get_by_text(remark)).to_have_count(1)
     expect(page.locator("pre")).to_contain_text("Target 'kind'")
 
 
-def test_residuals_and_comparing(page, server, flowers):
-    jobs = [server.client.train(flowers, target="size", hidden=each, **QUICK) for each in (2, 50)]
+def test_the_headline_stands_beside_its_baseline(page, server, tmp_path):
+    random = np.random.default_rng(0)
+    noise = {"x": random.normal(size=200), "ill": np.where(np.arange(200) % 10, "no", "yes")}
+    pd.DataFrame(noise).to_csv(data := tmp_path / "noise.csv", index=False)
+    job = server.client.train(data, target="ill", learning_rate=0.05, **QUICK).wait()
+    page.goto(f"{server.url}/#/jobs/{job.id}")
+    headline = "Validation accuracy90.00%majority: 90.00%on 50 held-out rowsDoes not beat its"
+    expect(page.locator(".tile").first).to_contain_text(headline)
+    expect(page.locator(".tile").nth(1)).to_contain_text(f"{job.result['validation']['auc']:.4g}")
+    recall = card(page, "Scores").get_by_role("row", name="Recall").get_by_role("cell")
+    expect(recall).to_have_text(["0.00%", "–", "0.00%"])
+
+
+def test_a_forecast_is_shown_in_its_own_units(page, server, tmp_path):
+    sales = 500 + np.arange(120) + np.random.default_rng(0).normal(size=120)
+    pd.DataFrame({"sales": sales}).to_csv(data := tmp_path / "sales.csv", index=False)
+    job = server.client.train(data, target="sales", lags=4, epochs=2, seed=0).wait()
+    review = server.ask("GET", f"/jobs/{job.id}/review").json()
+    np.testing.assert_allclose(review["actual"], sales[-review["rows"] :], rtol=1e-5)
+    page.goto(f"{server.url}/#/jobs/{job.id}")
+    scores = job.result["validation"]
+    beside = f"RMSE{scores['rmse']:.4g}seasonal naive: {scores['baseline']['rmse']:.4g}"
+    expect(page.locator(".tile").first).to_contain_text(beside)
+    expect(page.locator(".tiles, .curves").get_by_text("R²")).to_have_count(0)
+
+
+def test_a_job_that_the_first_release_stored_is_shown(page):
+    stored = Path(__file__).parents[1] / "stored/1"
+    kept = json.loads((stored / "server.json").read_text())
+    job = {"id": 1, "name": "classes.csv", "state": "finished", "kind": "train", "options": {}}
+    answers = iter([kept["events"], []])
+    page.route(
+        "**/api/jobs/1/events*",
+        lambda route: route.fulfill(
+            json={"job": job | {"result": kept["result"]}, "events": next(answers)}
+        ),
+    )
+    page.route("**/api/jobs/1", lambda route: route.fulfill(json=job))
+    page.route("**/review", lambda route: route.fulfill(path=stored / "server/jobs/1/review.json"))
+    page.evaluate("location.hash = '#/jobs/1'")
+    expect(page.locator(".tile").first).to_contain_text("26.25%on 80 training rowsNothing was held")
+    expect(page.locator(".confusion tbody td").first).to_have_text("10")
+
+
+def test_only_scores_of_the_same_rows_compete(page, server, flowers):
+    jobs = [
+        server.client.train(flowers, target="size", hidden=hidden, **QUICK | {"seed": hidden})
+        for hidden in (2, 50)
+    ]
+    other = server.client.train(flowers, target="size", hold_out=0.5, **QUICK)
+    page.goto(f"{server.url}/#/compare/{jobs[0].id},{other.id}")
+    expect(card(page, "Side by side")).to_contain_text("none is marked as best")
+    expect(page.locator(".best")).to_have_count(0)
     page.goto(f"{server.url}/#/jobs/{jobs[0].id}")
-    expect(card(page, "Residuals")).to_contain_text("150 training rows")
+    expect(card(page, "Residuals")).to_contain_text("held-out rows")
     expect(page.get_by_role("img", name="residual against predicted size")).to_be_visible()
-    scores = [each.wait().result["validation_score"] for each in jobs]
+    scores = [each.wait().result["validation"]["rmse"] for each in jobs]
     for job in jobs:
         page.get_by_label(f"Compare job {job.id}", exact=True).check()
     button(page, "Compare 2 jobs").press("Enter")
-    row = page.get_by_role("row", name="Validation R²")
+    row = page.get_by_role("row", name="Validation RMSE")
     expect(row.get_by_role("cell")).to_have_text([f"{each:.4g}" for each in scores])
-    expect(row.locator(".best")).to_have_text(f"{max(scores):.4g}")
+    expect(row.locator(".best")).to_have_text(f"{min(scores):.4g}")
+    expect(page.get_by_role("row", name="Training RMSE").locator("td:not(.best)")).to_have_count(2)
     page.get_by_label("Curves against").select_option("seconds")
     page.get_by_role("img", name="loss against seconds").hover()
     expect(card(page, "Training loss").locator(".tooltip")).to_contain_text("mlp")
@@ -422,7 +500,7 @@ def test_a_sweep_and_images_from_elsewhere(page, server, flowers, digits, tmp_pa
     for number, (image, label) in enumerate(zip(digits[0][:20], digits[1][:20])):
         (folder := tmp_path / f"class {label % 2}").mkdir(exist_ok=True)
         Image.fromarray(np.uint8(255 * image.reshape(8, 8))).save(folder / f"{number}.png")
-    sweep = server.client.sweep(flowers, target="kind", vary="hidden=2/9", **QUICK)
+    sweep = server.client.sweep(flowers, target="kind", test=flowers, vary="hidden=2/9", **QUICK)
     diverging = {"solver": "sgd", "vary": "learning-rate=1e20/1e30"}
     wild = server.client.sweep(flowers, target="size", **diverging, **QUICK)
     images = server.client.train(tmp_path, image_size=16, epochs=1)
@@ -430,6 +508,9 @@ def test_a_sweep_and_images_from_elsewhere(page, server, flowers, digits, tmp_pa
     expect(card(page, "Trials").locator("tbody tr")).to_have_count(2)
     assert len(pd.read_csv(downloaded(page, button(page, "Trials as CSV").click)[1])) == 2
     assert_fits_a_phone(page)
+    page.goto(f"{server.url}/#/compare/{sweep.id},{images.id}")
+    expect(page.get_by_role("row", name="Scored on")).to_contain_text("150 rows of flowers.csv")
+    expect(page.get_by_role("row", name="Test accuracy")).to_be_visible()
     page.goto(f"{server.url}/#/jobs/{images.id}")
     expect(page.locator(".confusion tbody th")).to_have_text(["class 0", "class 1"])
     expect(page.locator(".tiles")).to_contain_text("images a second")

@@ -3,6 +3,7 @@
 A job's preview is the job itself, stopped at its first step. So the two cannot disagree.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,15 @@ from brisknet.config.requests import Request, TrainRequest
 from brisknet.config.settings import AnySettings
 from brisknet.data.cells import Dialect
 from brisknet.data.column_source import Source
+from brisknet.data.contents import contents_of
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Windowed
+from brisknet.data.images import holds_images
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.table import Column
 from brisknet.errors import BrisknetError
-from brisknet.events import Listener, listening
+from brisknet.events import Listener, listening, remark
 from brisknet.training.driver import Observer
 from brisknet.training.job import TrainingJob
 
@@ -54,7 +57,7 @@ def preview(request: TrainRequest, listener: Listener) -> dict[str, Any]:
 
 def _contents(file: DataFile) -> dict[str, Any]:
     if file.holds_images or file.holds_sequences():
-        return {"holds": "images" if file.holds_images else "sequences", "columns": []}
+        return _listing(file)
     large = file.if_large()
     table = file.read() if large is None else large.piece(slice(0, _MOST_ROWS))
     return {
@@ -64,6 +67,29 @@ def _contents(file: DataFile) -> dict[str, Any]:
         "targets": list(table.targets),
         "columns": [_counted(each) for each in table.columns.values()],
     }
+
+
+def _listing(file: DataFile) -> dict[str, Any]:
+    """List images or sequences. What is a problem here may be none with a file of labels."""
+    holds = "images" if file.holds_images else "sequences"
+    try:
+        found = contents_of(file.path, dialect=file.dialect)
+    except BrisknetError as error:
+        if holds == "images" and not holds_images(file.path):  # such as a folder of tables
+            raise
+        return {"holds": holds, "problems": [explanation(error)]}
+    for each in found.remarks:
+        remark(f"{file.path}: {each}")
+    parts = {"training": found.training, "test": found.test}
+    return {"holds": holds, "problems": list(found.problems)} | {
+        name: {"count": part.count, "classes": _class_counts(part.classes.items())}
+        for name, part in parts.items()
+        if part
+    }
+
+
+def _class_counts(counts: Iterable[tuple[object, int]]) -> list[dict[str, Any]]:
+    return [{"name": str(label), "count": count} for label, count in counts]
 
 
 def _counted(column: Column) -> dict[str, Any]:
@@ -128,10 +154,7 @@ def _classes_of(job: TrainingJob, classes: Classes) -> list[dict[str, Any]]:
     for piece in in_pieces(len(data)):
         numbers = data.targets[data.samples[piece]].ravel().astype(np.intp)
         counts += np.bincount(numbers, minlength=len(counts))
-    return [
-        {"name": str(label), "count": count}
-        for label, count in zip(classes.labels.tolist(), counts.tolist())
-    ]
+    return _class_counts(zip(classes.labels.tolist(), counts.tolist()))
 
 
 def _sources_of(encoding: Encoding) -> tuple[Source, ...]:

@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from brisknet.api.inputs.examples import Examples
 from brisknet.api.preview import contents, preview
@@ -31,7 +30,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
 from brisknet.config.settings import AnySettings
-from brisknet.data.decoding import Classes, Regression
+from brisknet.data.decoding import Regression
 from brisknet.data.folders import is_litter
 from brisknet.errors import BrisknetError
 from brisknet.events import Bar, Listener
@@ -56,8 +55,7 @@ from brisknet.training.job import TrainingJob
 _SECONDS_BETWEEN_BARS = 0.2
 _POINTS_TO_A_DOUBLING = 400
 """Every epoch is told at first, and then ever fewer, so that a long job's record stays small."""
-_MOST_ROWS, _MOST_POINTS, _MOST_CLASSES = 20_000, 1000, 40
-_OTHERS = "(others)"
+_MOST_POINTS = 1000
 
 
 def serve(parent: Parent) -> None:
@@ -103,7 +101,7 @@ class _EventRelay(Listener):
     def review(
         self, predictor: Predictor, examples: Examples, hardware: Hardware, part: str
     ) -> None:
-        review = {"of": part, **_review_of(predictor, examples, hardware)}
+        review = {"of": part, **_residuals(predictor, examples, hardware)}
         Path(beside_inputs(REVIEW)).write_text(json.dumps(review))
 
 
@@ -241,36 +239,16 @@ def _unpacked(path: Path) -> Path:
     return content if short.exists() else content.rename(short)
 
 
-def _review_of(predictor: Predictor, examples: Examples, hardware: Hardware) -> dict[str, Any]:
-    """Show where a model goes wrong: a confusion matrix, or the points of a residual plot."""
-    decoding = predictor.model.decoding
-    is_regression = isinstance(decoding, Regression)
-    data = examples.sample(_MOST_POINTS if is_regression else _MOST_ROWS).dataset(decoding)
-    decoded = predictor.outputs_at(data.features, data.samples, hardware, decoding.decode)
-    targets, review = data.targets[data.samples], {"rows": len(data), "targets": decoding.names}
-    if isinstance(decoding, Classes):
-        predicted = decoding.numbers(decoded)
-        return review | _confusion(decoding, targets.ravel().astype(int), predicted)
-    if is_regression:
-        points = np.column_stack(
-            [each.reshape(len(data), -1)[:, 0] for each in (decoding.decode(targets), decoded)]
-        )
-        actual, predicted = points[np.isfinite(points).all(axis=1)].T.tolist()
-        return review | {"actual": actual, "predicted": predicted}
-    return review
-
-
-def _confusion(classes: Classes, actual: NDArray[Any], predicted: NDArray[Any]) -> dict[str, Any]:
-    """Count a confusion matrix. Rare classes and those that the model lacks (-1) count as one."""
-    counts = np.bincount(actual[actual >= 0], minlength=len(classes.labels))
-    shown = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
-    places = np.full(len(counts) + 1, len(shown))
-    places[shown] = np.arange(len(shown))
-    matrix = np.zeros((len(shown) + 1,) * 2, int)
-    np.add.at(matrix, (places[actual], places[predicted]), 1)
-    names = [*map(str, classes.labels[shown].tolist()), _OTHERS]
-    size = len(shown) + bool(matrix[-1].any() or matrix[:, -1].any())
-    return {"classes": names[:size], "matrix": matrix[:size, :size].tolist()}
+def _residuals(predictor: Predictor, examples: Examples, hardware: Hardware) -> dict[str, Any]:
+    """Give the points of a regression's residual plot, which is of its first target."""
+    if not isinstance(decoding := predictor.model.decoding, Regression):
+        return {}
+    both = examples.sample(_MOST_POINTS).actual_and_predicted(predictor, hardware)
+    points = np.column_stack([each[:, 0] for each in both])
+    points = points[np.isfinite(points).all(axis=1)]
+    actual, predicted = points[:: max(1, math.ceil(len(points) / _MOST_POINTS))].T.tolist()
+    names = decoding.names
+    return {"rows": len(actual), "targets": names, "actual": actual, "predicted": predicted}
 
 
 def _extract(path: Path, folder: Path) -> None:

@@ -46,6 +46,7 @@ class JobSummary(BaseModel):
     id: int
     state: State
     name: str = Field(description="The name of its data.")
+    test_name: str | None = Field(None, description="The name of its test file.")
     kind: Literal["train", "sweep"]
     data: str
     options: dict[str, Any]
@@ -99,11 +100,11 @@ class Jobs:
         folders = [int(each.name) for each in self._folder.jobs.iterdir() if each.name.isdecimal()]
         return max([0, *(row["seq"] for row in recorded), *folders])
 
-    def add(self, request: JobRequest, name: str) -> JobStatus:
+    def add(self, request: JobRequest, name: str, test_name: str | None = None) -> JobStatus:
         """Put a job in the queue. `name` is that of its data."""
         require_room(self._folder.root)
         resumes = (options := given_in(request.options)).pop("resume", False)
-        stored = json.dumps(request.model_dump() | {"options": options})
+        stored = json.dumps(request.model_dump() | {"options": options, "test_name": test_name})
         with self._database.changing() as connection:
             if self.counts().get("queued", 0) >= (most := self._limits.queued_jobs):
                 raise RefusalError(429, f"the queue is full: it takes {most:,} jobs. Try later.")

@@ -3,10 +3,19 @@
 import { html, refiller } from "./dom.js";
 import { lossAxis, scoreAxis } from "./figures/axes.js";
 import { chart } from "./figures/chart.js";
-import { capitalised } from "./format.js";
-import { modelPhrase, scoresOf, settingsOf } from "./job/facts.js";
+import { capitalised, heading, measure } from "./format.js";
+import {
+  factsOf,
+  headlineOf,
+  measuresIn,
+  modelPhrase,
+  rowsOf,
+  scoresOf,
+  settingsOf,
+} from "./job/facts.js";
 import { notice } from "./parts/notice.js";
 import { badge, card, listing, swatch } from "./parts/pieces.js";
+import { whenDeleted } from "./server/overview.js";
 import { Story } from "./server/story.js";
 
 const { a, bdi, div, h1, header, label, option, p, select, td, th, tr } = html;
@@ -16,16 +25,19 @@ export const MOST_COMPARED = 6;
 const SECONDS_BETWEEN_LOOKS = 2;
 const BEST_OF = {
   accuracy: Math.max,
+  auc: Math.max,
+  average_precision: Math.max,
   r2: Math.max,
   error: Math.min,
   log_loss: Math.min,
   rmse: Math.min,
   mae: Math.min,
+  mase: Math.min,
 };
-const PARTS = ["test", "validation", "training", ""];
+const OF_TRAINING = ["accuracy", "log_loss", "rmse", "r2"];
 
 const CURVES = [
-  { name: "validation_score", title: "Validation score", axis: sharedScoreAxis },
+  { name: "validation_score", title: "Score during training", axis: sharedScoreAxis },
   {
     name: "loss",
     title: "Training loss",
@@ -44,23 +56,28 @@ export function compareView(ids, signal) {
     option({ value: "seconds" }, "seconds"),
   );
   const [table, caveat, troubles] = [div(), p({ class: "quiet" }), stories.map(() => notice())];
-  const refill = refiller(table);
+  const [refill, deleted] = [refiller(table), new Set()];
 
   function update() {
-    const known = stories.filter((each) => each.job);
+    const known = stories.filter((each) => each.job && !deleted.has(each));
     overlays.forEach((each) => each.update(known, across.value));
     caveat.textContent = areAlike(known)
       ? ""
-      : "These jobs differ in their data or target, so none is marked as best.";
+      : "These jobs were not all scored on the same rows and targets, so none is marked as best.";
     refill(
       known.map(({ job }) => [job.id, job.state]),
       () => sideBySide(known),
     );
   }
 
-  stories.forEach((story, place) =>
-    troubles[place].attempt(() => story.follow(SECONDS_BETWEEN_LOOKS, signal, update)),
-  );
+  stories.forEach((story, place) => {
+    troubles[place].attempt(() => story.follow(SECONDS_BETWEEN_LOOKS, signal, update));
+    whenDeleted(story.id, signal, () => {
+      troubles[place].show(`There is no job ${story.id}. It may have been deleted.`);
+      deleted.add(story);
+      update();
+    });
+  });
   return div(
     { class: "stack" },
     header(
@@ -113,11 +130,12 @@ function sharedScoreAxis(stories) {
   return names.length === 1 ? scoreAxis(names[0]) : { title: "accuracy or R²" };
 }
 
+/** Whether all that have scores were scored on the same rows, as far as their results tell. */
 function areAlike(stories) {
-  const problems = stories.map(({ job: { data, options } }) =>
-    JSON.stringify([data, options.target]),
-  );
-  return distinct(problems).length <= 1;
+  const rows = stories
+    .filter((each) => scoresOf(each).length)
+    .map(({ job }) => job.result.scored_on);
+  return rows.length < 2 || (rows.every(Boolean) && distinct(rows).length === 1);
 }
 
 function sideBySide(stories) {
@@ -127,29 +145,43 @@ function sideBySide(stories) {
       th({ scope: "row" }, title),
       stories.map((each) => td(cell(each))),
     );
+  const facts = new Map(stories.map((each) => [each, new Map(each.job.result && factsOf(each))]));
+  const names = distinct([...facts.values()].flatMap((each) => [...each.keys()]));
   const rows = [
     row("Data", ({ job }) => bdi(job.name)),
     row("Model", ({ job, outline }) => bdi(modelPhrase(job, outline))),
     row("Settings", ({ job }) => settingsOf(job).join(" · ") || "the defaults"),
     row("State", ({ job }) => badge(job.state)),
-    scoreRows(stories),
+    row("Scored on", (story) =>
+      headlineOf(story) ? bdi(rowsOf(headlineOf(story), story.job)) : "–",
+    ),
+    row("Beats its baseline", (story) => againstBaseline(headlineOf(story) ?? {})),
+    ["test", "validation", "training"].map((part) => scoreRows(stories, part)),
+    names.map((name) => row(name, (story) => facts.get(story).get(name) ?? "–")),
   ];
   return listing("Scores of each job", ["Job", ...stories.map(link)], rows, "compared");
 }
 
-function scoreRows(stories) {
-  const scores = stories.map((story) => new Map(scoresOf(story).map((each) => [each.name, each])));
-  const kinds = [...new Map(scores.flatMap((each) => [...each])).values()];
-  kinds.sort((one, other) => PARTS.indexOf(one.part) - PARTS.indexOf(other.part));
-  const sharesTest =
-    distinct(stories.map(({ job }) => job.options.test).filter(Boolean)).length <= 1;
-  return kinds.map(({ name, part, key }) => {
-    const found = scores.map((each) => each.get(name));
-    const values = found.filter(Boolean).map(({ value }) => value);
-    const isFair = values.length > 1 && areAlike(stories) && (part !== "test" || sharesTest);
-    const best = isFair ? BEST_OF[key]?.(...values) : null;
-    const cell = (score) =>
-      td({ class: score && score.value === best && "best" }, score?.text ?? "–");
-    return tr(th({ scope: "row" }, capitalised(name)), found.map(cell));
-  });
+function againstBaseline({ baseline, beats_baseline: beats }) {
+  if (!baseline) return "–";
+  const name = "accuracy" in baseline ? "accuracy" : "rmse";
+  return `${beats ? "yes" : "no"} (${baseline.name}: ${heading(name)} ${measure(name, baseline[name])})`;
+}
+
+/** The best on the training rows is only the closest fit, and is never marked. */
+function scoreRows(stories, part) {
+  const blocks = stories.map((story) => scoresOf(story).find((each) => each.part === part) ?? {});
+  const isShown = (name) => name !== "rows" && (part !== "training" || OF_TRAINING.includes(name));
+  return distinct(blocks.flatMap(measuresIn))
+    .filter(isShown)
+    .map((name) => {
+      const values = blocks.map((each) => each[name]);
+      const known = values.filter(Number.isFinite);
+      const isFair = part !== "training" && distinct(known).length > 1 && areAlike(stories);
+      const best = isFair ? BEST_OF[name]?.(...known) : undefined;
+      const cell = (value) =>
+        td({ class: best !== undefined && value === best && "best" }, measure(name, value));
+      const title = th({ scope: "row" }, capitalised(`${part} ${heading(name)}`));
+      return tr({ class: part === "training" && "quiet" }, title, values.map(cell));
+    });
 }

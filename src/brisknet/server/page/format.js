@@ -4,8 +4,19 @@ const notation = (options) => new Intl.NumberFormat("en", options).format;
 const fourFigures = notation({ maximumSignificantDigits: 4 });
 const whole = notation({ maximumFractionDigits: 0 });
 const NOTHING = "–";
-const SHARES = new Set(["accuracy", "error", "frame_accuracy"]);
-const HEADINGS = new Map(Object.entries({ r2: "R²", rmse: "RMSE", mae: "MAE", mcups: "MCUPS" }));
+const SHARES = new Set(["accuracy", "error", "frame_accuracy", "precision", "recall"]);
+const HEADINGS = new Map(
+  Object.entries({
+    r2: "R²",
+    rmse: "RMSE",
+    mae: "MAE",
+    mase: "MASE",
+    auc: "AUC",
+    naive_rmse: "RMSE of the latest value",
+    frame_rmse: "frame RMSE",
+    mcups: "MCUPS",
+  }),
+);
 
 export function number(value) {
   if (!Number.isFinite(value)) return NOTHING;

@@ -25,6 +25,20 @@ class ColumnContents(BaseModel):
     examples: list[str]
 
 
+class ClassCount(BaseModel):
+    """A class, and how many samples it has."""
+
+    name: str
+    count: int
+
+
+class PartContents(BaseModel):
+    """The images or sequences that are trained on, or those that are scored on."""
+
+    count: int
+    classes: list[ClassCount]
+
+
 class FileContents(BaseModel):
     """What a file holds, as far as that is known without a target."""
 
@@ -32,7 +46,10 @@ class FileContents(BaseModel):
     rows: int | None = None
     rows_counted: int | None = Field(None, description="Of a large table, only the first are.")
     targets: list[str] = Field([], description="Those that the file itself marks as such.")
-    columns: list[ColumnContents]
+    columns: list[ColumnContents] = []
+    training: PartContents | None = None
+    test: PartContents | None = Field(None, description="A folder's own test part.")
+    problems: list[str] = Field([], description="Why training on it alone would stop.")
     remarks: list[str]
 
 
@@ -70,9 +87,10 @@ async def delete_file(file: Upload, server: Server) -> None:
 async def read_columns(
     file: Upload, server: Server, options: ColumnOptions | None = None
 ) -> FileContents:
-    """List a table's columns. The body may say how the file is written.
+    """List a table's columns, or the classes of images or sequences.
 
-    What a column is taken for depends on the target and the model, so a job's preview tells that.
+    The body may say how the file is written. What a column is taken for depends on the target and
+    the model, so a job's preview tells that.
     """
     paths, sources = server.store.inputs({"data": file.id})
     spec = JobSpec("columns", paths, given_in(options))

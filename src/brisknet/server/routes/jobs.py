@@ -18,6 +18,7 @@ from brisknet.remote.connection import REMARKS_HEADER
 from brisknet.server.jobs import JobEvent, JobStatus, JobSummary, State
 from brisknet.server.limits import RefusalError
 from brisknet.server.options import JobRequest, PredictionRequest, files_in, given_in
+from brisknet.server.routes.files import ClassCount
 from brisknet.server.routes.services import Server, Services
 from brisknet.server.sandbox import MODEL, PLOT, REVIEW, TABLE, JobSpec, Sandbox, beside_inputs
 from brisknet.server.store import safe_name
@@ -34,13 +35,6 @@ class JobEvents(BaseModel):
 
     job: JobStatus
     events: list[JobEvent]
-
-
-class ClassCount(BaseModel):
-    """A class, and how many samples it has."""
-
-    name: str
-    count: int
 
 
 class ColumnMeaning(BaseModel):
@@ -75,9 +69,9 @@ KnownJob = Annotated[JobStatus, Depends(_job)]
 async def submit_job(request: JobRequest, server: Server) -> JobStatus:
     """Put a job in the queue."""
     request.check(server.store.limits.weights)
-    ids = files_in(request.data, given_in(request.options)).values()
-    data, *_ = map(server.store.uploads.get, ids)
-    job = server.store.jobs.add(request, data.name)
+    ids = files_in(request.data, given_in(request.options))
+    names = {argument: server.store.uploads.get(each).name for argument, each in ids.items()}
+    job = server.store.jobs.add(request, names["data"], names.get("test"))
     server.dispatcher.wake()
     return job
 
@@ -181,10 +175,10 @@ async def predict(job: KnownJob, request: PredictionRequest, server: Server) -> 
 
 @results_router.get("/review", responses=_gives("application/json"))
 async def get_review(job: KnownJob, server: Server) -> FileResponse:
-    """Show where the model goes wrong.
+    """Give a regression's `actual` and `predicted` values, of up to 1,000 rows.
 
-    This has `classes` and a confusion `matrix` with a row for each true class, or `actual` and
-    `predicted` values. They are `of` the test rows, or else of the training rows.
+    They are `of` the rows of the result's headline, or else of the training rows. A classifier's
+    confusion matrix is in its result.
     """
     return FileResponse(_result(server, job, REVIEW), media_type="application/json")
 

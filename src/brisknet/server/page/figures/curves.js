@@ -1,12 +1,13 @@
 // A job's live curves: its loss, its validation score and its speed.
 
 import { html } from "../dom.js";
-import { heading } from "../format.js";
+import { capitalised, heading } from "../format.js";
 import { card } from "../parts/pieces.js";
 import { lossAxis, scoreAxis, stepAxis } from "./axes.js";
 import { chart } from "./chart.js";
 
 const { div, p } = html;
+const OF_VALIDATION = "Validation here is on the rows for early stopping.";
 
 const LOSS = {
   title: () => "Loss",
@@ -17,7 +18,7 @@ const LOSS = {
   ],
 };
 const SCORE = {
-  title: (story) => `Validation ${heading(story.outline.score)}`,
+  title: (story) => capitalised(`${heading(story.outline.score)} during training`),
   axis: (story) => scoreAxis(story.outline.score),
   series: [{ name: "validation_score", label: "validation", colour: "series-2" }],
 };
@@ -42,7 +43,9 @@ export function curves(signal) {
     drawn = story.steps.at(-1);
     element.hidden = false;
     panels.forEach((each) => each.update(story));
-    caption.textContent = captionFor(story);
+    const isWatched =
+      story.values("validation_loss").length || story.values("validation_score").length;
+    caption.textContent = [captionFor(story), isWatched && OF_VALIDATION].filter(Boolean).join(" ");
   }
 
   return { element, update };
@@ -68,6 +71,7 @@ function panel({ title, axis, series }, signal) {
 function captionFor({ outline, hasRegrown }) {
   if (hasRegrown)
     return "It learnt little at first. These curves are of its second try; the better is kept.";
+  if (outline.step === "network") return "Each point is a whole network.";
   if (outline.model !== "tabular" || outline.step !== "epoch") return "";
   return "A tabular model trains its networks in turn, so the curves start afresh with each.";
 }

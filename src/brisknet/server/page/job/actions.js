@@ -5,7 +5,7 @@ import { download, post, remove } from "../server/api.js";
 import { refreshOverview } from "../server/overview.js";
 import { isOver } from "../server/story.js";
 
-const { button } = html;
+const { button, span } = html;
 
 export function actions({ job, outline }, trouble) {
   const route = `/jobs/${job.id}`;
@@ -25,12 +25,18 @@ export function actions({ job, outline }, trouble) {
     location.hash = "#/";
   }
 
+  function exports() {
+    if (outline?.free_text ?? job.result.inputs?.text)
+      return span({ class: "quiet" }, "No exports, as it reads free text");
+    const isOfImages = outline?.model === "convnet";
+    return [offer("ONNX", "model?format=onnx"), !isOfImages && offer("C header", "model?format=h")];
+  }
+
   if (!isOver(job)) return action("Cancel", cancel, "danger");
   return [
     job.state === "finished" && [
       offer("Download model", "model", "primary"),
-      !outline?.free_text && offer("ONNX", "model?format=onnx"),
-      !outline?.free_text && outline?.model !== "convnet" && offer("C header", "model?format=h"),
+      exports(),
       job.kind === "sweep" && offer("Trials as CSV", "table"),
     ],
     action("Delete", discard, "danger"),

@@ -1,11 +1,13 @@
 // What can be said of a job in a few words.
 
-import { heading, measure } from "../format.js";
+import { capitalised, count, duration, heading, measure } from "../format.js";
 import schemas from "../schemas.js";
 import { isOver } from "../server/story.js";
 
 const isFile = (name) => Boolean(schemas.JobOptions[name]?.anyOf[0].pattern);
 const SAID_ELSEWHERE = ["model", "target"];
+const PARTS = ["test", "validation", "training"];
+const NO_FACTS = ["headline", "scored_on", "validation_score"];
 const RECENT_STEPS = 9;
 
 export function modelPhrase({ kind, options }, outline) {
@@ -15,50 +17,61 @@ export function modelPhrase({ kind, options }, outline) {
 }
 
 /** The options that it was given, each as a phrase. A file's id would tell nobody anything. */
-export function settingsOf({ options }) {
+export function settingsOf({ options, test_name: testName }) {
   const given = Object.entries(options).filter(([name]) => !SAID_ELSEWHERE.includes(name));
   return given.map(([name, value]) => {
+    if (name === "test" && testName) return `tested on ${testName}`;
     if (isFile(name)) return `${heading(name)} file`;
     return value === true ? heading(name) : `${heading(name)} ${[value].flat().join(", ")}`;
   });
 }
 
-/** The result as a flat list, with names such as "test accuracy". */
-export function scoresOf(story) {
-  const { job, outline } = story;
-  const { inputs, trials, command, remarks, ...result } = job.result ?? {};
-  if (trials) return scoresOfSweep(job.result);
-  if (job.result) result.mcups = mcupsOf(story);
-  result.validation_score ??= scoreAtKeptSize(story);
-  if (outline && Number.isFinite(result.validation_score)) {
-    result.validation = { [outline.score]: result.validation_score, ...result.validation };
-  }
-  const { test, validation, training, validation_score, ...rest } = result;
-  return flattened({ test, validation, training, ...rest }, "");
+/** The job's blocks of scores, each with its `part`. The most telling comes first. */
+export function scoresOf({ job, outline }) {
+  if (!job.result) return [];
+  const blocks = "headline" in job.result ? job.result : withoutAHeadline(job, outline);
+  return PARTS.filter((part) => blocks[part]).map((part) => ({ ...blocks[part], part }));
+}
+
+/** The scores on rows that the model did not learn from, if there are any. */
+export const headlineOf = (story) => scoresOf(story).find(({ part }) => part !== "training");
+
+/** A job that the first release stored has only one figure for its held-out rows. */
+function withoutAHeadline({ options, result }, outline) {
+  const { trials, rows, measure: name, validation_score: score } = result;
+  const best = trials?.find((each) => each.best);
+  if (best) return { [options.test ? "test" : "validation"]: { rows, [name]: best[name] } };
+  if (!outline || !Number.isFinite(score)) return result;
+  return { ...result, validation: { [outline.score]: score } };
+}
+
+/** Says which rows a block of scores is of. */
+export function rowsOf({ part, rows }, { options, test_name: testName }) {
+  const some = (kind) => (rows ? count(rows, kind) : `${kind}s`);
+  if (part === "training") return some("training row");
+  if (part === "validation") return some("held-out row");
+  return `${some("row")} of ${testName ?? (options.test ? "the test file" : "its test part")}`;
+}
+
+/** The names of a block's numbers. */
+export const measuresIn = (scores) =>
+  Object.keys(scores).filter((it) => Number.isFinite(scores[it]) || scores[it] === null);
+
+/** What the result says besides its scores, as pairs of a name and a text. */
+export function factsOf(story) {
+  const { result } = story.job;
+  const own = result.trials
+    ? { trials: result.trials.length }
+    : { ...result, mcups: mcupsOf(story), seconds: null, time: duration(story.seconds) };
+  const isFact = ([key, value]) =>
+    ["number", "string"].includes(typeof value) && !NO_FACTS.includes(key);
+  return Object.entries(own)
+    .filter(isFact)
+    .map(([key, value]) => [capitalised(heading(key)), measure(key, value)]);
 }
 
 /** Unless the result has it, a median: the first step compiles, and short ones are timed roughly. */
 export function mcupsOf(story) {
   const speeds = story.values("mcups").slice(isOver(story.job) ? 0 : -RECENT_STEPS);
   return story.job.result?.mcups ?? speeds.sort((one, other) => one - other)[speeds.length >> 1];
-}
-
-/** A cascade's result lacks it. The curve may mislead after a second try, or for a forecast. */
-function scoreAtKeptSize({ job, steps, hasRegrown }) {
-  if (hasRegrown || job.options.lags) return null;
-  return steps.find((step) => step.epoch === job.result?.units)?.validation_score;
-}
-
-function scoresOfSweep({ measure, trials, rows }) {
-  const best = trials.find((each) => each.best);
-  return flattened({ validation: { rows, [measure]: best?.[measure] }, trials: trials.length }, "");
-}
-
-function flattened(result, part) {
-  return Object.entries(result).flatMap(([key, value]) => {
-    const name = `${part} ${heading(key)}`.trim();
-    if (value?.constructor === Object) return flattened(value, name);
-    if (value === null || value === undefined || typeof value === "boolean") return [];
-    return [{ name, part, key, value, text: measure(key, value) }];
-  });
 }

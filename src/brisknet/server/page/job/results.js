@@ -3,52 +3,91 @@
 import { html } from "../dom.js";
 import { confusionMatrix } from "../figures/confusion.js";
 import { residualPlot } from "../figures/residuals.js";
-import { capitalised, count, heading } from "../format.js";
+import { capitalised, count, heading, measure, number } from "../format.js";
 import { card, listing } from "../parts/pieces.js";
 import { get } from "../server/api.js";
 import { patiently } from "../server/patience.js";
-import { scoresOf } from "./facts.js";
+import { factsOf, measuresIn, rowsOf, scoresOf } from "./facts.js";
 
-const { dd, dl, dt, td, th, tr } = html;
+const { bdi, dd, dl, dt, p, td, th, tr } = html;
 
 /** Where the model goes wrong. There is no such picture for several labels at once. */
-export async function reviewCard(job, signal) {
+export async function reviewCard(story, signal) {
+  const [{ job }, [scores]] = [story, scoresOf(story)];
+  if (scores?.confusion) return matrixCard(scores.confusion, rowsOf(scores, job));
+  if (job.kind === "sweep") return null;
   const review = await patiently(() => get(`/jobs/${job.id}/review`, signal));
-  const rows = count(review.rows, `${review.of} row`);
-  const whose = review.of === "test" ? rows : `${rows}; new ones may fare worse`;
-  if (review.matrix)
-    return card({ title: "Confusion matrix", note: whose }, confusionMatrix(review));
-  if (!review.actual?.length) return null;
-  const note = `true minus predicted, on ${whose}`;
+  const rows = rowsOf({ part: review.of, rows: review.rows }, job);
+  if (review.matrix) return matrixCard(review, rows); // as the first release stored it
+  // That release also stored a forecast's changes in place of its values.
+  if (!review.actual?.length || (job.options.lags && !("headline" in job.result))) return null;
+  const note = `true minus predicted, on ${rows}`;
   return card({ title: "Residuals", note }, residualPlot(review, signal));
 }
 
+const matrixCard = (counts, note) =>
+  card({ title: "Confusion matrix", note }, confusionMatrix(counts));
+
 export function scoresCard(story) {
-  const scores = scoresOf(story);
-  const facts = scores.filter(({ part }) => !part);
-  const lines = facts.map(({ name, text }) => [dt(capitalised(name)), dd(text)]);
+  const blocks = scoresOf(story);
+  if (!blocks.length) return null;
+  const [{ positive, baseline }] = blocks;
+  const facts = story.job.kind === "sweep" ? [] : factsOf(story);
   return card(
-    { title: "Scores" },
-    scoresTable(scores.filter(({ part }) => part)),
-    dl({ class: "facts" }, lines),
+    { title: "Scores", note: story.job.kind === "sweep" && "of the best trial" },
+    scoresTable(blocks),
+    p(
+      { class: "quiet" },
+      baseline && `The baseline ${guessOf(baseline)}. `,
+      positive !== undefined && ["Precision and recall are of finding ", bdi(`“${positive}”`), "."],
+    ),
+    dl(
+      { class: "facts" },
+      facts.map(([name, text]) => [dt(name), dd(text)]),
+    ),
   );
 }
 
-/** A column for each set of rows that was scored. */
-function scoresTable(scores) {
-  const distinct = (field) => [...new Set(scores.map((each) => each[field]))];
-  const [parts, keys] = [distinct("part"), distinct("key")];
-  const cell = (part, key) =>
-    td(scores.find((each) => each.part === part && each.key === key)?.text ?? "–");
-  const row = (key) =>
+function guessOf({ name, season }) {
+  if (!season) return `always predicts the ${name}`;
+  return season > 1
+    ? `repeats the value of ${count(season, "step")} before`
+    : "repeats the latest value";
+}
+
+/** The headline, then its baseline, and last and least the scores on the training rows. */
+function scoresTable([first, ...others]) {
+  const baseline = first.baseline && { ...first.baseline, part: "baseline" };
+  const columns = [first, baseline, ...others].filter(Boolean);
+  const cell = (scores, name) =>
+    td({ class: scores.part === "training" && "quiet" }, measure(name, scores[name]));
+  const row = (name) =>
     tr(
-      th({ scope: "row" }, capitalised(heading(key))),
-      parts.map((part) => cell(part, key)),
+      th({ scope: "row" }, capitalised(heading(name))),
+      columns.map((each) => cell(each, name)),
     );
-  return listing(
-    "Scores by rows",
-    ["Measure", ...parts.map(capitalised)],
-    keys.map(row),
+  const names = new Set([first, ...others].flatMap(measuresIn));
+  const headings = ["Measure", ...columns.map(({ part }) => capitalised(part))];
+  return listing("Scores by rows", headings, [...names].map(row), "figures");
+}
+
+/** A large series would hide the errors of a small one. */
+export function seriesCard(story) {
+  const [{ by_series: listed, series } = {}] = scoresOf(story);
+  if (!listed) return null;
+  const row = ({ series: name, rmse, baseline_rmse: theirs }) =>
+    tr(
+      th({ scope: "row" }, bdi(String(name))),
+      td({ class: rmse >= theirs && "warning" }, number(rmse)),
+      td(number(theirs)),
+    );
+  const note =
+    listed.length < series ? `the worst ${listed.length} of ${number(series)}` : "the worst first";
+  const table = listing(
+    "Errors by series",
+    ["Series", "RMSE", "Baseline"],
+    listed.map(row),
     "figures",
   );
+  return card({ title: "By series", note }, table);
 }

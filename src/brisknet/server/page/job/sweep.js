@@ -3,7 +3,7 @@
 import { html } from "../dom.js";
 import { scoreAxis } from "../figures/axes.js";
 import { chart } from "../figures/chart.js";
-import { capitalised, duration, heading, measure } from "../format.js";
+import { capitalised, duration, heading, measure, number } from "../format.js";
 import { badge, card, listing } from "../parts/pieces.js";
 
 const { code, p, td, tr } = html;
@@ -15,22 +15,36 @@ export const sweepCards = (result, signal) => [
 
 function trialsCard({ trials, measure: name, command }) {
   const varied = [...new Set(trials.flatMap((each) => Object.keys(each.options)))];
-  const headings = ["trial", ...varied, name, "time", "note"].map(heading).map(capitalised);
+  const names = [...new Set([name, "accuracy", "rmse"])].filter((each) => each in trials[0]);
+  const headings = ["trial", ...varied, ...names, "time", "note"].map(heading).map(capitalised);
   const row = (trial) =>
     tr(
       { class: trial.best && "chosen" },
       td(trial.trial),
-      varied.map((option) => td(String(trial.options[option] ?? "–"))),
-      td(measure(name, trial[name])),
+      varied.map((option) => td(valueText(trial.options[option] ?? "–"))),
+      names.map((each) => td(measure(each, trial[each]))),
       td(duration(trial.seconds)),
       td(noteOn(trial)),
     );
+  const reasons = trials
+    .filter((each) => each.status !== "finished")
+    .map(({ trial, status, reason }) =>
+      p({ class: "quiet" }, `Trial ${trial} ${status}: ${reason}`),
+    );
   const again = command && p({ class: "quiet" }, "To train the best: ", code(command));
-  return card({ title: "Trials" }, listing("All trials", headings, trials.map(row)), again);
+  return card(
+    { title: "Trials" },
+    listing("All trials", headings, trials.map(row)),
+    reasons,
+    again,
+  );
 }
 
-function noteOn({ best, frontier, status, reason }) {
-  if (status !== "finished") return [badge(status), " ", reason];
+const valueText = (value) =>
+  Number.isSafeInteger(value) || typeof value !== "number" ? String(value) : number(value);
+
+function noteOn({ best, frontier, status }) {
+  if (status !== "finished") return badge(status);
   return best ? badge("finished", "best") : frontier && badge("frontier");
 }
 

@@ -2,38 +2,78 @@
 
 import { html } from "../dom.js";
 import { capitalised, count, duration, heading, measure, number } from "../format.js";
-import { mcupsOf, scoresOf } from "./facts.js";
+import { mcupsOf, rowsOf, scoresOf } from "./facts.js";
 
-const { dd, div, dt } = html;
+const { bdi, dd, div, dt } = html;
 const STEP_TITLES = { epoch: "Epochs", unit: "Hidden units", network: "Networks" };
 
 export function tiles(story) {
   const { job, steps } = story;
-  if (job.kind === "sweep") return job.result ? ofSweep(job.result) : [];
+  if (job.kind === "sweep") return job.result ? ofSweep(story) : [];
   if (!steps.length && !job.result) return [];
-  const time = tile("Time", duration(job.result?.seconds ?? steps.at(-1).seconds), "of training");
-  return [job.result ? finalScore(story) : latestScore(story), size(story), speed(story), time];
+  return [
+    job.result ? finalScores(story) : latestScore(story),
+    size(story),
+    speed(story),
+    time(story),
+  ];
 }
 
-function tile(title, value, remark) {
-  return div({ class: "card tile" }, dt(title), dd(value), dd({ class: "quiet" }, remark));
+function tile(title, value, ...remarks) {
+  const lines = remarks.filter(Boolean).map((each) => dd({ class: "quiet" }, each));
+  return div({ class: "card tile" }, dt(title), dd(value), lines);
 }
 
-/** The most honest that there is: on test rows, or else held-out ones, or else training rows. */
-function finalScore(story) {
-  const scores = scoresOf(story);
-  const score = scores.find(({ key }) => key === story.outline?.score);
-  if (!score) return null;
-  const rows = scores.find(({ part, key }) => part === score.part && key === "rows");
-  const remark = rows ? `on ${count(rows.value, "row")}` : "on rows held out";
-  return tile(capitalised(score.name), score.text, remark);
+/** The score that matters, beside its baseline's, and then another that the first can hide. */
+function finalScores(story) {
+  const [scores] = scoresOf(story);
+  if (!scores) return null;
+  const first = scoreTile(
+    scores,
+    "accuracy" in scores ? "accuracy" : "rmse" in scores ? "rmse" : "r2",
+  );
+  const warning = warningOn(scores);
+  first.append(dd({ class: "quiet" }, bdi(`on ${rowsOf(scores, story.job)}`)));
+  if (warning) first.append(dd({ class: "warning" }, warning));
+  // A series' level explains nearly all of its variance, so a forecast's R² is high however poor.
+  const other = story.job.options.lags
+    ? "mase"
+    : "auc" in scores
+      ? "auc"
+      : "rmse" in scores && "r2";
+  return [first, other in scores && scoreTile(scores, other)];
+}
+
+function scoreTile({ part, baseline, ...scores }, name) {
+  const beside = name in (baseline ?? {}) && `${baseline.name}: ${measure(name, baseline[name])}`;
+  return tile(capitalised(`${part} ${heading(name)}`), measure(name, scores[name]), beside);
+}
+
+function warningOn({ part, beats_baseline: beats, accuracy, rmse, naive_rmse: naive, baseline }) {
+  if (part === "training") return "Nothing was held out, so this may flatter";
+  if (beats === false || (beats === undefined && rmse >= naive))
+    return "Does not beat its baseline";
+  return accuracy <= baseline?.accuracy && "No higher than its baseline’s";
 }
 
 function latestScore(story) {
-  const [{ score }, latest] = [story.outline, story.values("validation_score").at(-1)];
+  const [{ score, step }, latest] = [story.outline, story.values("validation_score").at(-1)];
   if (latest === undefined)
     return tile("Loss", number(story.steps.at(-1).loss), "on training rows");
-  return tile(`Validation ${heading(score)}`, measure(score, latest), "on rows held out");
+  return tile(
+    capitalised(`${heading(score)} during training`),
+    measure(score, latest),
+    `of the latest ${step}`,
+  );
+}
+
+function time({ seconds, attempts, wasResumed }) {
+  const over = attempts.length > 1 ? `, in ${count(attempts.length, "attempt")}` : "";
+  return tile(
+    "Time",
+    duration(seconds),
+    `of training${wasResumed ? " since it was resumed" : ""}${over}`,
+  );
 }
 
 function size({ job: { result }, outline, steps }) {
@@ -49,12 +89,13 @@ function speed(story) {
   return typical ? tile("MCUPS", number(typical), "million connection updates/s") : null;
 }
 
-function ofSweep({ measure: name, trials, rows }) {
+function ofSweep(story) {
+  const { measure: name, trials } = story.job.result;
   const best = trials.find((each) => each.best);
   const finished = trials.filter((each) => each.status === "finished").length;
+  const ranking = `by ${heading(name)}, trained in ${duration(best?.seconds)}`;
   return [
-    tile(`Best ${heading(name)}`, measure(name, best?.[name]), `on ${count(rows, "row")} held out`),
-    tile("Best trial", number(best?.trial), `trained in ${duration(best?.seconds)}`),
+    best && [finalScores(story), tile("Best trial", number(best.trial), ranking)],
     tile("Trials", number(trials.length), `${number(finished)} finished`),
   ];
 }

@@ -11,7 +11,7 @@ import { isOver, Story } from "../server/story.js";
 import { actions } from "./actions.js";
 import { modelPhrase, settingsOf } from "./facts.js";
 import { predictCard } from "./predict.js";
-import { reviewCard, scoresCard } from "./results.js";
+import { reviewCard, scoresCard, seriesCard } from "./results.js";
 import { sweepCards } from "./sweep.js";
 import { tiles } from "./tiles.js";
 
@@ -24,7 +24,7 @@ export function jobView(id, signal) {
   const growth = cascade();
   const lines = log();
   const cards = div({ class: "pair" }, growth.element);
-  const upperParts = [heading(id), standing(), remarks(), headline(), curves(signal)];
+  const upperParts = [heading(id), standing(), headline(), remarks(), curves(signal)];
   const update = () => [...upperParts, growth, lines].forEach((each) => each.update(story));
 
   async function follow() {
@@ -48,11 +48,15 @@ export function jobView(id, signal) {
 
 async function resultCards(story, signal) {
   const { job } = story;
-  const cards =
-    job.kind === "sweep"
-      ? sweepCards(job.result, signal)
-      : [await reviewCard(job, signal), scoresCard(story)];
-  return [...cards, job.state === "finished" && predictCard(story)].filter(Boolean);
+  return [
+    job.kind === "sweep" && sweepCards(job.result, signal),
+    await reviewCard(story, signal),
+    scoresCard(story),
+    seriesCard(story),
+    job.state === "finished" && predictCard(story),
+  ]
+    .flat()
+    .filter(Boolean);
 }
 
 function heading(id) {

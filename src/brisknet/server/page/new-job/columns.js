@@ -18,7 +18,7 @@ const HEADINGS = [
   "Examples",
 ];
 const field = (name, title, empty) => described(name, schemas.JobOptions[name], { title, empty });
-const CLASS_WEIGHT = field("class_weight", "Class weights", "balanced, or yes=5");
+const CLASS_WEIGHT = field("class_weight", "Class weights", "balanced or yes=5");
 const OF_SEQUENCES = [
   field("target", "Target", "a column of the labels"),
   field("group", "Hold out together", "a column of the labels"),
@@ -33,14 +33,12 @@ export function labelChooser(holds) {
     CLASS_WEIGHT,
   ]);
   const log = div({ class: "stack tight" });
-  const show = () => fill(log, p(`This file holds ${holds}.`));
+  const show = () => fill(log);
   const explain = (preview) =>
-    preview?.log.length
-      ? fill(
-          log,
-          preview.log.map((it) => p(it)),
-        )
-      : show();
+    fill(
+      log,
+      preview?.log.map((line) => p(line)),
+    );
   return { element: div({ class: "stack" }, log, element), show, explain, values };
 }
 

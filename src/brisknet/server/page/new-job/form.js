@@ -11,19 +11,19 @@ import { patiently } from "../server/patience.js";
 import { columnChooser, labelChooser } from "./columns.js";
 import { modelChooser } from "./models.js";
 import { sideFiles } from "./side-files.js";
-import { classList, verdict } from "./verdict.js";
+import { classLists, verdict } from "./verdict.js";
 
 const { bdi, button, div, form, p } = html;
 
 export function jobForm(file) {
   const [dialect, unreadable, trouble] = [fileOptions(), notice(), notice()];
-  const [summary, classes, outcome] = [bdi(), classList(), verdict()];
+  const [summary, classes, outcome] = [bdi(), div({ class: "stack" }), verdict()];
   const [remarks, chooser] = [div({ class: "stack tight" }), div()];
   const model = form({ id: "model", onsubmit: submit });
   const waiting = p({ class: "quiet", "aria-busy": "true" }, "Reading the file");
   const again = button({ class: "button", onclick: readAgain }, "Read it again");
   const train = button({ class: "button primary large", form: "model" }, "Train");
-  const found = div({ class: "stack", hidden: true }, remarks, chooser, classes.element);
+  const found = div({ class: "stack", hidden: true }, remarks, chooser, classes);
   const launch = div(
     { class: "card launch", hidden: true },
     train,
@@ -76,11 +76,13 @@ export function jobForm(file) {
     settle();
   }
 
-  function show({ holds, ...contents }) {
+  function show(contents) {
+    const { holds } = contents;
     if (!steps) {
       const columns = holds === "table" ? columnChooser() : labelChooser(holds);
       steps = { columns, models: modelChooser(holds), files: sideFiles(holds, dialect) };
       fill(chooser, columns.element);
+      if (holds !== "table") first.ariaLabel = first.querySelector("h2").textContent = "Contents";
       fill(
         model,
         card({ title: "Model", kind: "numbered" }, steps.models.element, steps.files.element),
@@ -88,16 +90,23 @@ export function jobForm(file) {
       requestAnimationFrame(() => first.scrollIntoView({ block: "nearest" }));
     }
     steps.columns.show(contents);
+    fill(classes, classLists(null, contents, false));
     fill(remarks, contents.remarks.map(remark));
   }
 
   async function check() {
     checking = await answerTo("/jobs/preview", job());
     const { asked, answer: preview, error } = checking;
-    const said = new Set([...reading.answer.remarks, ...(preview?.remarks ?? [])]);
+    // A job that is refused has not come far enough to say all that is odd.
+    const { remarks: listed, problems } = reading.answer;
+    const isWhole = preview && !preview.refusal;
+    const said = new Set(
+      isWhole ? preview.remarks : [...problems, ...listed, ...(preview?.remarks ?? [])],
+    );
+    said.delete(preview?.refusal);
     fill(remarks, [...said].map(remark));
     steps.columns.explain(preview, asked.options);
-    classes.show(preview, reading.answer.holds);
+    fill(classes, classLists(preview, reading.answer, Boolean(asked.options.labels)));
     outcome.show(preview, error, reading.answer.holds);
     trouble.show(null);
     const refusal = preview?.refusal ?? "";

@@ -19,7 +19,7 @@ const MODELS = {
     title: "MLP",
     about: "One plain network, with the layers that you give it.",
     first: ["hidden", "epochs", "learning_rate", "validation", "activation", "solver"],
-    // The command line holds out nothing, but then there would be no validation to watch.
+    // The command line's has no early stopping, but then there would be no validation to watch.
     initial: { validation: 0.1 },
   },
   cascade: {
@@ -34,7 +34,7 @@ const MODELS = {
 const WORDING = {
   preset: { choices: { fast: "Fast", best: "Best, and slower" } },
   members: { title: "Networks" },
-  validation: { title: "Share held out" },
+  validation: { title: "Share for early stopping" },
   hidden: { title: "Hidden layers" },
   max_units: { title: "Most units" },
   pool_size: { title: "Candidates for each" },

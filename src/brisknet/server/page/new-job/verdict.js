@@ -15,7 +15,7 @@ const CONTROLS = {
   "--numeric": "Read as",
   "--task": "Predict … by",
   "--sample-weight": "Row weights",
-  "--validation": "Share held out",
+  "--validation": "Share for early stopping",
   "--image-size": "Resize to",
   "--test-format": "How the test file is written",
 };
@@ -43,10 +43,12 @@ export function verdict() {
 
 const inOtherWords = ([flag, control]) => `${flag} is “${control}”`;
 
-function summaryOf({ task, classes, samples, columns }, holds) {
+function summaryOf({ task, targets, classes, samples, columns }, holds) {
+  const named = targets.length > 3 ? count(targets.length, "target") : targets.join(", ");
   const used = columns.filter((each) => each.holds !== "ignored").length;
   return [
     strong(capitalised(task)),
+    targets.length > 0 && [" of ", strong(bdi(named))],
     classes.length > 0 && ` into ${number(classes.length)} classes`,
     `, from ${count(samples, SAMPLES[holds])}`,
     used > 0 && ` and ${count(used, "column")}`,
@@ -54,23 +56,28 @@ function summaryOf({ task, classes, samples, columns }, holds) {
   ];
 }
 
-export function classList() {
-  const [title, list] = [p({ class: "quiet" }), ul({ class: "classes", "aria-label": "Classes" })];
-  const element = div({ class: "stack tight", hidden: true }, title, list);
-
-  function show(preview, holds) {
-    const classes = preview?.classes ?? [];
-    const more = classes.length - MOST_CLASSES;
-    element.hidden = !classes.length;
-    fill(title, `Classes, and their ${SAMPLES[holds]}s`);
-    fill(
-      list,
-      classes.slice(0, MOST_CLASSES).map(chip),
-      more > 0 && li({ class: "quiet" }, `and ${number(more)} more`),
+/** The classes with their counts: those of each part of a folder, or else those of the job. */
+export function classLists(preview, { holds, training, test }, hasOwnLabels) {
+  if (hasOwnLabels || !training?.classes.length) {
+    return (
+      preview?.classes.length > 0 && classList(`Classes, with their ${SAMPLES[holds]}s`, preview)
     );
   }
+  const size = (part) => count(part.count, holds.slice(0, -1));
+  return [
+    classList(`${size(training)} to learn from`, training),
+    test && classList(`${size(test)} in its test part`, test),
+  ];
+}
 
-  return { element, show };
+function classList(title, { classes }) {
+  const more = classes.length - MOST_CLASSES;
+  const list = ul(
+    { class: "classes", "aria-label": title },
+    classes.slice(0, MOST_CLASSES).map(chip),
+    more > 0 && li({ class: "quiet" }, `and ${number(more)} more`),
+  );
+  return div({ class: "stack tight" }, p({ class: "quiet" }, title), list);
 }
 
 const chip = ({ name, count }) => li(bdi(name), " ", span({ class: "quiet" }, number(count)));

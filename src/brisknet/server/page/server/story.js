@@ -19,6 +19,8 @@ export class Story {
   hasRegrown = false;
   /** The seconds of training in each attempt, as far as its steps tell. */
   attempts = [];
+  /** It went on from the checkpoint of another job, whose time it does not know. */
+  wasResumed = false;
   #latest = 0;
   #resumes = false;
   #earlierSeconds = 0;
@@ -63,6 +65,7 @@ export class Story {
 
   #start({ workers, resumed }) {
     [this.workers, this.#resumes] = [workers, true];
+    if (!this.attempts.length) this.wasResumed = resumed;
     this.attempts.push(0);
     this.log.push(`${resumed ? "Resumed" : "Started"} on ${workers.join(", ")}.`);
   }
@@ -74,6 +77,8 @@ export class Story {
     if (this.#resumes) this.#earlierSeconds = this.steps.at(-1)?.seconds ?? 0;
     this.#resumes = false;
     this.attempts.splice(-1, 1, step.seconds);
+    // A forecast's score is here of scaled changes, which says little of its values.
+    if (this.job.options?.lags) step.validation_score = null;
     this.steps.push({ ...step, seconds: this.#earlierSeconds + step.seconds });
   }
 }
