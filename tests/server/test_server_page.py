@@ -186,7 +186,7 @@ def test_the_preview_is_what_the_job_then_does(page, server):
         assert kinds == used or name == "sparse.libsvm", name  # whose inputs have no columns
         assert all(is_ticked == (it not in ("target", "ignored")) for _, it, is_ticked in rows)
         assert task == f"{'classification' if is_classifier(model) else 'regression'} (detected)"
-        assert set(remarks) == set(result["remarks"]), name
+        assert remarks == [each for each in result["remarks"] if "baseline" not in each], name
     assert ["note", "text", True] in shown["leaking note.csv"][1]
     assert ["step", "numeric", True] in shown["counter.csv"][1]
     assert shown["target with blanks.csv"][2] == "classification (detected)"
@@ -425,7 +425,7 @@ def test_the_headline_stands_beside_its_baseline(page, server, tmp_path):
     expect(page.locator(".tile").first).to_contain_text(headline)
     expect(page.locator(".tile").nth(1)).to_contain_text(f"{job.result['validation']['auc']:.4g}")
     recall = card(page, "Scores").get_by_role("row", name="Recall").get_by_role("cell")
-    expect(recall).to_have_text(["0.00%", "–", "0.00%"])
+    expect(recall).to_have_text(["0.00%", "\N{EN DASH}", "0.00%"])
 
 
 def test_a_forecast_is_shown_in_its_own_units(page, server, tmp_path):
@@ -437,7 +437,7 @@ def test_a_forecast_is_shown_in_its_own_units(page, server, tmp_path):
     page.goto(f"{server.url}/#/jobs/{job.id}")
     scores = job.result["validation"]
     beside = f"RMSE{scores['rmse']:.4g}seasonal naive: {scores['baseline']['rmse']:.4g}"
-    expect(page.locator(".tile").first).to_contain_text(beside)
+    expect(page.locator(".tiles")).to_contain_text(beside)
     expect(page.locator(".tiles, .curves").get_by_text("R²")).to_have_count(0)
 
 

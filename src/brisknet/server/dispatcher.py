@@ -252,7 +252,7 @@ class _JobAttempt:
         if result.error and result.was_killed:
             self._retry_or_fail(result.error, was_killed=True)
         elif result.error:
-            self._fail(result.error, result.report)
+            self._fail(result.error, result.report, result.output or None)
         else:
             for name in sandbox.RESULTS[self.job.kind]:
                 agent.fetch(name, self._folder / name)
@@ -267,10 +267,10 @@ class _JobAttempt:
         else:
             self._fail(reason)
 
-    def _fail(self, reason: str, report: object = None) -> None:
+    def _fail(self, reason: str, report: object = None, output: str | None = None) -> None:
         if not self.is_stopped.is_set():
             self._checkpoint.unlink(missing_ok=True)  # which may make the room to say so
-        self._record(self.store.jobs.abandon, "failed", reason, report)
+        self._record(self.store.jobs.abandon, "failed", reason, report, output)
 
     def _record(self, change: Callable[..., object], *details: Any) -> None:
         """Change the job's record, waiting for room if the disk is full."""

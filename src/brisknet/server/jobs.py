@@ -177,14 +177,19 @@ class Jobs:
         self._move(job, changes, time.time(), json.dumps(result), output)
 
     def abandon(
-        self, job: int, state: State, error: str | None = None, result: object = None
+        self,
+        job: int,
+        state: State,
+        error: str | None = None,
+        result: object = None,
+        output: str | None = None,
     ) -> None:
         """Mark a job as failed or cancelled. If cancelled, it keeps its checkpoint for resuming.
 
         A sweep in which no trial has finished fails with a result, which lists the trials.
         """
-        changes = "state = ?, ended = ?, error = ?, result = ?"
-        has_moved = self._move(job, changes, state, time.time(), error, json.dumps(result))
+        changes = "state = ?, ended = ?, error = ?, result = ?, output = ?"
+        has_moved = self._move(job, changes, state, time.time(), error, json.dumps(result), output)
         if has_moved and state == "failed":
             shutil.rmtree(self.folder_of(job), ignore_errors=True)
 

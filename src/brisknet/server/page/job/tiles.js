@@ -28,20 +28,13 @@ function tile(title, value, ...remarks) {
 function finalScores(story) {
   const [scores] = scoresOf(story);
   if (!scores) return null;
-  const first = scoreTile(
-    scores,
-    "accuracy" in scores ? "accuracy" : "rmse" in scores ? "rmse" : "r2",
-  );
-  const warning = warningOn(scores);
-  first.append(dd({ class: "quiet" }, bdi(`on ${rowsOf(scores, story.job)}`)));
-  if (warning) first.append(dd({ class: "warning" }, warning));
   // A series' level explains nearly all of its variance, so a forecast's R² is high however poor.
-  const other = story.job.options.lags
-    ? "mase"
-    : "auc" in scores
-      ? "auc"
-      : "rmse" in scores && "r2";
-  return [first, other in scores && scoreTile(scores, other)];
+  const wanted = story.job.options.lags ? ["mase", "rmse"] : ["accuracy", "auc", "rmse", "r2"];
+  const [first, second] = wanted.filter((it) => it in scores).map((it) => scoreTile(scores, it));
+  const warning = warningOn(scores);
+  first?.append(dd({ class: "quiet" }, bdi(`on ${rowsOf(scores, story.job)}`)));
+  if (warning) first?.append(dd({ class: "warning" }, warning));
+  return [first, second];
 }
 
 function scoreTile({ part, baseline, ...scores }, name) {

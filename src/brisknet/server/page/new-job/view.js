@@ -14,7 +14,7 @@ export function newJobView() {
   const earlier = earlierUploads(choose);
   const data = uploader({
     title: "Drop a CSV here, or choose a file",
-    hint: "Also Parquet, xlsx, ARFF, NumPy, or a .zip of pictures in a folder for each class",
+    hint: "Also Parquet, xlsx, JSON, ARFF, NumPy, or a .zip of pictures in a folder for each class",
     onUploaded: choose,
     onBusy: (isBusy) => (rest.hidden = isBusy), // or Train would take the earlier file
   });
