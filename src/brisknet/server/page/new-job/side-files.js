@@ -6,8 +6,8 @@ import { uploader } from "../parts/uploader.js";
 import { hasUpload, overview } from "../server/overview.js";
 
 const { bdi, button, div, span, strong } = html;
-/** These say what the cells mean. How a file is laid out is found for each by itself. */
-const LIKE_THE_DATA = ["no_header", "missing", "decimal", "thousands", "date_order"];
+/** The rest is found for each file by itself, or the model remembers it, as of numbers and dates. */
+const LIKE_THE_DATA = ["no_header", "missing"];
 
 /** `dialect` says how the data is written. */
 export function sideFiles(holds, dialect) {
