@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from brisknet.api.destinations import ModelDestination, Target
-from brisknet.api.reports import Result, training_lines
+from brisknet.api.reports import Result, UnfinishedError, training_lines
 from brisknet.api.sweeps.running import SweepFiles
 from brisknet.api.training import destination_of
 from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
@@ -14,6 +14,7 @@ from brisknet.events import inform
 from brisknet.files import replacing
 from brisknet.formats import model_file
 from brisknet.remote.client import Client, Job, fetch
+from brisknet.remote.connection import UnreachableError
 
 
 def train(request: TrainRequest, server: str | None, workers: int | None) -> Result:
@@ -77,6 +78,11 @@ def _finished(
     job = submit(Client(server), request.data, workers=workers, **options)
     try:
         return job.wait(verbose=True)
+    except BrisknetError as error:
+        if isinstance(error, UnreachableError) or not (status := job.status())["result"]:
+            raise
+        result = Result(status["result"], status["output"].splitlines())
+        raise UnfinishedError(str(error), result) from None
     except KeyboardInterrupt:
         job.cancel()
         inform(
