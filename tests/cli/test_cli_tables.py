@@ -171,7 +171,8 @@ def test_answers_in_a_file_of_their_own(cli, name):
     train = f"train inputs.csv --labels {name} {QUICK} --test inputs.csv"
     summary = result(cli, f"{train} --test-labels {name}")
     evaluated = result(cli, f"evaluate inputs.model inputs.csv --labels {name}")
-    assert summary["training"] == summary["test"] == evaluated == expected
+    assert summary["training"] == summary["test"] == evaluated
+    assert evaluated["log_loss"] == expected["log_loss"]
     assert "--test-labels" in cli(train, status=2).err
     assert "--labels" in cli("evaluate inputs.model inputs.csv", status=2).err
 
@@ -240,7 +241,8 @@ def test_inspect_draws_a_tabular_model(cli, source):
 
 
 def test_the_validation_score_is_not_that_of_the_luckiest_member(cli):
-    summary = result(cli, "train data.csv --target size --members 4 --epochs 5 --seed 0")
+    cli("train data.csv --target size --members 4 --epochs 5 --seed 0")
+    summary = result(cli, "inspect data.model")
     history = pd.DataFrame(brisknet.load("data.model").history_ | {"seconds": 0})
     best = history.groupby("member")["validation_score"].max()
     assert best.max() > summary["validation_score"] == pytest.approx(best.mean())

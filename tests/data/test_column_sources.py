@@ -54,6 +54,7 @@ def days(seconds):
         ("950|1.2K|3M", [950, 1200, 3_000_000]),
         ("8.2%|-0.5 %|(3%)|0", [0.082, -0.005, -0.03, 0]),
         ("8,2%|12|10%", [0.082, 0.12, 0.1]),
+        ("8|12|10%", [8, 12, 10]),
         ("4,651.63|1,234", [4651.63, 1234]),
         ("1,5|1,234", [1.5, 1.234]),
         ("1,234,567|1,234", [1_234_567, 1234]),
@@ -111,7 +112,13 @@ def test_codes_that_mix_digits_and_letters_are_no_measurements():
     assert not column([*digits, *(f"C{each}" for each in digits[:5])]).holds_numbers()
     assert not column([*digits, "A/5 21171"], "Ticket").holds_numbers()
     assert not column(["4", "6", "8"] * 60 + ["rotary"] * 2).holds_numbers()
-    for strays in (["unknown"] * 9, ["1O5"], [f"about {it}" for it in range(9)], ["5 lb", "7 lb"]):
+    for strays in (
+        ["unknown"] * 9,
+        ["1O5"],
+        ["3 days"],
+        [f"about {it}" for it in range(9)],
+        ["5 lb", "7 lb"],
+    ):
         given = column([*digits, *strays])
         assert given.holds_numbers()
         with pytest.raises(BrisknetError, match=f"row 201: '{strays[0]}' is not a number"):

@@ -98,7 +98,11 @@ def changed(frame, column, row, value):
 
 def assert_streamed_as_in_memory(cli, in_memory, data, answers="", probabilities=True):
     streamed, held = (run(f"evaluate m.model {data} {answers} --json") for run in (cli, in_memory))
-    assert json.loads(streamed.out) == pytest.approx(json.loads(held.out), rel=1e-3, abs=1e-6)
+    scores, expected = json.loads(streamed.out), json.loads(held.out)
+    assert scores.pop("confusion", None) == expected.pop("confusion", None)
+    assert scores["baseline"].pop("name") == expected["baseline"].pop("name")
+    assert scores.pop("baseline") == pytest.approx(expected.pop("baseline"), rel=1e-3, abs=1e-6)
+    assert scores == pytest.approx(expected, rel=1e-3, abs=1e-6)
     remarks = [line for line in streamed.err.splitlines() if "scratch file" not in line]
     assert sorted(remarks) == sorted(held.err.splitlines())
     command = f"predict m.model {data}" + " --probabilities" * probabilities

@@ -108,7 +108,7 @@ def word_for(cell: Any, dialect: Dialect = PLAIN) -> str | None:
         return text.capitalize()
     if dialect.stated != "," and (whole := _WHOLE.fullmatch(text)):
         return whole[1]
-    return normalize("NFC", text if text.isascii() else text.replace("\u00a0", " "))
+    return normalize("NFC", text)
 
 
 def spelling_of(cell: Any) -> str:

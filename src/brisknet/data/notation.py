@@ -84,7 +84,11 @@ def numeral_in(word: str) -> Numeral | None:
 
 def is_word(unit: str) -> bool:
     """Tell whether a unit is such as kg, and not a currency or a sign that only numbers have."""
-    return unit not in ("", PERCENT, SECONDS) and not _IS_CURRENCY.fullmatch(unit)
+    return unit not in ("", SECONDS) and not _is_a_sign(unit)
+
+
+def _is_a_sign(unit: str) -> bool:
+    return unit == PERCENT or bool(_IS_CURRENCY.fullmatch(unit))
 
 
 def points_shown(cells: Iterable[str]) -> set[Point]:
@@ -106,12 +110,14 @@ class Numerals:
         read = _with_magnitudes([_numeral_of(each) for each in cells])
         units = Counter[str]()
         for each, count in zip(read, counts.tolist()):
-            units[each.unit] += count * (each is not _NO_NUMERAL)
+            if each is not _NO_NUMERAL and (each.unit or each.by_point):  # a zero needs no unit
+                units[each.unit] += count
         plain = units.pop("", 0)
-        usual = [unit for unit, count in units.most_common() if count > plain or not is_word(unit)]
-        self.unit = usual[0] if usual else ""
+        usual = (it for it, count in units.most_common() if count >= plain or _is_a_sign(it))
+        self._sign = next(usual, "")
+        self.unit = "" if self._sign == PERCENT and units[PERCENT] < plain else self._sign
         self.has_unit = np.array([bool(each.unit) for each in read], bool)
-        fits = np.array([each.unit in ("", self.unit) for each in read], bool)
+        fits = np.array([each.unit in ("", self._sign) for each in read], bool)
         self._values = np.array([each[:2] for each in read], float).reshape(-1, 2).T
         self._values[:, ~fits] = np.nan
         self.are_numbers = ~np.isnan(self._values).all(axis=0)
@@ -129,10 +135,13 @@ class Numerals:
         """Give the values under a decimal mark. One that needs the other has it, unless strict."""
         own, other = self._values[int(point == ",")], self._values[int(point == ".")]
         values: NDArray[np.float64] = np.where(np.isnan(own) & (not strictly), other, own)
-        if self.unit == PERCENT and (bare := self.are_numbers & ~self.has_unit).any():
-            signed = values[self.has_unit]
-            if fits_better(values[bare] / 100, values[bare], signed.min(), signed.max(), 2):
-                values[bare] /= 100
+        bare, signed = self.are_numbers & ~self.has_unit, self.are_numbers & self.has_unit
+        if self._sign == PERCENT and bare.any():  # the fewer take the scale of the rest
+            few, rest, factor = (bare, signed, 0.01) if self.unit else (signed, bare, 100)
+            if fits_better(
+                values[few] * factor, values[few], values[rest].min(), values[rest].max(), 2
+            ):
+                values[few] *= factor
         return values
 
     def groups_with_points(self, point: Point) -> bool:

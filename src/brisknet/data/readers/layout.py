@@ -57,7 +57,7 @@ class Layout:
     def __post_init__(self) -> None:
         self.width = 0
         if self.dialect.header and not self.is_tidy:
-            self.head = self._without_comment_mark()
+            self.head = self._aligned()
         start = 0 if self.is_tidy else self._start()
         self.above, self.head = self.head[:start], self.head[start:]
         self._measure()
@@ -151,9 +151,12 @@ class Layout:
                 return True
         return False
 
-    def _without_comment_mark(self) -> list[Row]:
-        """Drop the field # that NumPy puts before a header, where spaces part the fields."""
+    def _aligned(self) -> list[Row]:
+        """Drop the field # that NumPy puts before a header, or add the one that R leaves out."""
         head = self.head.copy()
+        width, numbered = len(head[0][1]), enumerate((cells for _, cells in head[1:]), 1)
+        if len(head) > 3 and all(extent(it) == width + 1 and it[0] == str(n) for n, it in numbered):
+            head[0] = head[0][0], ["", *head[0][1]] if width > 1 else head[0][1]
         last = sum(1 for _ in takewhile(lambda row: row[1][0] == "#", head)) - 1
         if 0 <= last < len(head) - 1 and len(head[last][1]) == len(head[last + 1][1]) + 1:
             head[last] = head[last][0], head[last][1][1:]
@@ -164,11 +167,7 @@ class Layout:
         rows = [cells for _, cells in self.head]
         if not self.dialect.header:
             usual = mode(map(len, rows[len(rows) // 2 :]))
-            is_note = [
-                len(_filled(it)) == 1 < usual - (len(it) > 1) or it[0][:1] == "#" for it in rows
-            ]
-            is_note = [each and not looks_numeric(it[0]) for each, it in zip(is_note, rows)]
-            return is_note.index(False) if not all(is_note) else 0
+            return next((row for row, it in enumerate(rows) if not _is_note(it, usual)), 0)
         sizes = [len(_filled(cells)) for cells in rows]
         for start in range(len(rows) - 2, 0, -1):
             is_less = (
@@ -263,6 +262,14 @@ def _values(cells: list[str], place: int) -> tuple[float, float]:
     numeral = numeral_in(cells[place].strip()) if place < len(cells) else None
     finite = [each for each in numeral[:2] if abs(each) < 1e200] if numeral else []
     return (finite[0], finite[-1]) if finite else (0.0, 0.0)
+
+
+def _is_note(cells: list[str], width: int) -> bool:
+    """Tell whether a line above a table without a header is a comment, or words on their own."""
+    if cells[0].partition(" ")[0] == "#":
+        return True
+    has_room = len(cells) < width or width > 2
+    return extent(cells) == 1 and has_room and not looks_numeric(cells[0].strip())
 
 
 def _are_names(cells: Sequence[str]) -> bool:
