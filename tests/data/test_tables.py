@@ -13,7 +13,7 @@ from sklearn.datasets import make_classification
 
 import brisknet
 from brisknet import BrisknetError, memory
-from brisknet.data import dates
+from brisknet.data import date_spellings, dates
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)
@@ -172,15 +172,15 @@ def test_advice_to_a_caller_names_no_option_of_the_command_line(cells, message):
 
 
 def test_timestamps_are_parsed_once_and_each_day_of_them_once(monkeypatch):
-    parse, parsed = dates._day_seconds, []
+    parse, parsed = date_spellings._day_seconds, []
 
-    def counting(order, day):
+    def counting(order, full_year, day):
         parsed.append(day)
-        return parse(order, day)
+        return parse(order, full_year, day)
 
     moments = pd.date_range("2020-01-13", periods=5000, freq="617s")
     table = pd.DataFrame({"iso": moments.astype(str), "dmy": moments.strftime("%d/%m/%Y %H:%M:%S")})
-    monkeypatch.setattr(dates, "_day_seconds", counting)
+    monkeypatch.setattr(date_spellings, "_day_seconds", counting)
     monkeypatch.setattr(dates, "holds_dates", lambda column: True)
     new("Cascade", max_units=0).fit(table, moments.hour > 11)
     assert sorted(parsed) == sorted({*moments.strftime("%d/%m/%Y"), *moments.strftime("%Y-%m-%d")})

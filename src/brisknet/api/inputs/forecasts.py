@@ -100,7 +100,8 @@ def _forecasts(
 
 
 def _table_for(file: DataFile, encoding: Lagged) -> Table:
-    return ordinary(file.read(encoding.timing.group))
+    spelt = [each.name for each in encoding.sources if each.needs_spelling]
+    return ordinary(file.read([*encoding.timing.group, *spelt]))
 
 
 def ordinary(table: Table) -> Table:

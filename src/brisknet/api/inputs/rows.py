@@ -63,7 +63,9 @@ def predictions(predictor: Predictor, data: DataFile, hardware: Hardware) -> Ite
     model = predictor.model
     if isinstance(model.encoding, Pixels):
         yield from _of_images(predictor, model.encoding, data, hardware)
-    elif (large := data.if_large_for(model.encoding, model.decoding)) is not None:
+        return
+    data = data.with_empty_rows()
+    if (large := data.if_large_for(model.encoding, model.decoding)) is not None:
         yield from _of_large_table(predictor, large, hardware)
     else:
         _check_by_place(model.encoding, table := data.read_for(model.encoding, model.decoding))

@@ -22,7 +22,6 @@ from brisknet.data.label_files import InputCount, add_targets, read_labels
 from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import read_table
 from brisknet.data.sequences.framing import LogMel
-from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.reading import (
     files_of_test,
     holds_sequences,
@@ -184,7 +183,7 @@ class DataFile:
             images = replace(images, labels=labels_like(images, decoding))
             return _announced(as_table(images, self.path, encoding.columns))
         texts = _texts_of(encoding, decoding)
-        table = self._for(encoding).read([*texts, *group])
+        table = self.read([*texts, *group])
         _compare_width(table, encoding)
         if encoding.names:  # unnamed inputs cannot be told from targets yet
             check_columns(encoding, table)
@@ -205,16 +204,16 @@ class DataFile:
 
     def if_large_for(self, encoding: Encoding, decoding: Decoding) -> PiecedTable | None:
         texts = _texts_of(encoding, decoding)
-        if (table := self._for(encoding).if_large(texts, encoding.columns)) is not None:
+        if (table := self.if_large(texts, encoding.columns)) is not None:
             _compare_width(table.piece(slice(0, 0)), encoding)
         return table
 
     def _table(self, as_text: Collection[str]) -> Table:
         return read_table(self.path, as_text, self.dialect)
 
-    def _for(self, encoding: Encoding) -> "DataFile":
-        """Keep the rows of empty cells if each row is to get a prediction."""
-        if self.purpose != "prediction" or isinstance(encoding, Windowed | Lagged):
+    def with_empty_rows(self) -> "DataFile":
+        """Keep a table's rows of empty cells, so that each row gets its prediction."""
+        if self.holds_images:
             return self
         return replace(self, dialect=replace(self.dialect, keeps_empty_rows=True))
 
