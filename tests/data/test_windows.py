@@ -234,6 +234,15 @@ def test_a_short_sequence_is_padded_with_its_last_frame():
     np.testing.assert_array_equal(given, model.predict_proba([short[0][[0, 1, 1, 1, 1]]])[0])
 
 
+def test_a_folder_is_fitted_on_its_training_part_and_scored_on_its_test_part(tmp_path):
+    for at, (tone, pitch) in enumerate(zip(TONES, PITCHES)):
+        write_htk(tmp_path / f"set/train/{pitch}/{at}.htk", tone[:, None])
+    for name, tone in zip(("ann_1", "ann_2", "bob_1", "bob_2"), [*TONES[:6:2], TONES[1]]):
+        write_htk(tmp_path / f"set/test/low/{name}.htk", tone[:, None])
+    model = quick().fit(Windows(tmp_path / "set/train", 5))
+    assert model.score(tmp_path) == 0.75
+
+
 def test_listed_sounds_are_brought_to_one_rate(tmp_path):
     def tones(rate):
         times = np.arange(rate // 4) / rate

@@ -108,7 +108,9 @@ def _labelled(
     X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None, prefer_test: bool
 ) -> tuple[Framed, Any]:
     """Cut the sequences into labelled windows, and give any weights, one for each label."""
-    framed = windows.framed(X, _of(Windowed, terms), rows.y is None, prefer_test)
+    known = terms.decoding.labels if terms and isinstance(terms.decoding, Classes) else ()
+    use = windows.Use(rows.y is None, prefer_test, tuple(map(str, known)))
+    framed = windows.framed(X, _of(Windowed, terms), use)
     if rows.y is not None:
         labels, per = windows.aligned(rows.y, framed, "y")
         framed = replace(framed, labels=labels, labelled=per)

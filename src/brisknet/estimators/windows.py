@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from numbers import Real
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,12 +96,18 @@ class Windows:
         one_of(None, *get_args(Per)).check("per", self.per)
 
 
-def framed(
-    windows: Windows, encoding: Windowed | None, needs_labels: bool, prefer_test: bool
-) -> Framed:
+class Use(NamedTuple):
+    """What sequences are wanted for, which settles how a folder of them is read."""
+
+    needs_labels: bool
+    prefer_test: bool
+    classes: tuple[str, ...] = ()
+
+
+def framed(windows: Windows, encoding: Windowed | None, use: Use) -> Framed:
     """Cut the sequences into windows, for a first fit or as a fitted model's encoding says."""
     if encoding:
-        source = _source(windows, encoding, needs_labels, prefer_test)
+        source = _source(windows, encoding, use)
         return windows_for(source, _checked(windows, encoding))
     window = windows.window
     if window is None and _is_path(windows.sequences):
@@ -109,8 +115,8 @@ def framed(
     framing = Framing.checked(window, windows.label_offset, windows.normalise, windows.pad)
     if columns := _without_clocks(windows.sequences):
         encoding = Windowed(framing, *Norms.neutral(columns.width), table=columns)
-        return windows_for(_source(windows, encoding, needs_labels, prefer_test), encoding)
-    return learn_windows(_source(windows, None, needs_labels, prefer_test), framing)
+        return windows_for(_source(windows, encoding, use), encoding)
+    return learn_windows(_source(windows, None, use), framing)
 
 
 def _without_clocks(given: Any) -> ByColumn | None:
@@ -128,7 +134,7 @@ def outputs(
     """Give what `finish` makes of each sequence's outputs, or of those of each one's frames."""
     decoding, results = predictor.model.decoding, list[NDArray[Any]]()
     by_frame = (windows.per or encoding.labelled) == "frame"
-    source = _source(windows, encoding, needs_labels=False, prefer_test=True)
+    source = _source(windows, encoding, Use(needs_labels=False, prefer_test=True))
     for batch in in_batches(source, _checked(windows, encoding)):
         parts, counts = predictor.parts_at(batch.rows, batch.samples, hardware), batch.spans.counts
         own = np.concatenate(
@@ -177,9 +183,7 @@ def _checked(windows: Windows, encoding: Windowed) -> Windowed:
     return encoding if windows.pad is None else encoding.padded(windows.pad)
 
 
-def _source(
-    windows: Windows, encoding: Windowed | None, needs_labels: bool, prefer_test: bool
-) -> SequenceSource:
+def _source(windows: Windows, encoding: Windowed | None, use: Use) -> SequenceSource:
     given = windows.sequences
     if encoding and encoding.table and has_columns(given):
         frames = inputs.encoded(given, encoding.table, "X", "the model")
@@ -187,7 +191,7 @@ def _source(
     listed = [given] if _is_path(given) else _listed(given)
     if listed and all(map(_is_path, listed)):
         sound = encoding.sound if encoding else None
-        source = _from_paths(listed, windows, sound, needs_labels, prefer_test)
+        source = _from_paths(listed, windows, sound, use)
         if encoding:
             require_same_kind(source, encoding)
         return source
@@ -239,13 +243,18 @@ def _frames(given: Any, number: int, encoding: Windowed | None) -> Sequence:
 
 
 def _from_paths(
-    paths: list[Any], windows: Windows, sound: LogMel | None, needs_labels: bool, prefer_test: bool
+    paths: list[Any], windows: Windows, sound: LogMel | None, use: Use
 ) -> SequenceSource:
     labels, bands = Path(windows.labels) if windows.labels else None, windows.bands
     if labels and len(paths) > 1:
         raise BrisknetError("a file of labels goes with one path; with a list of them, give y")
     opened = partial(
-        open_sequences, sound=sound, bands=bands, needs_labels=needs_labels, prefer_test=prefer_test
+        open_sequences,
+        sound=sound,
+        bands=bands,
+        needs_labels=use.needs_labels,
+        prefer_test=use.prefer_test,
+        classes=use.classes,
     )
     sources = [opened(Path(each), labels, target=windows.target) for each in paths]
     if all(sounds := [each.sound for each in sources]) and len(set(sounds)) > 1:
@@ -262,7 +271,7 @@ def _from_paths(
     def read() -> Iterator[Sequence]:
         return chain.from_iterable(each.read() for each in sources)
 
-    agree = needs_labels and all(each.labelled == first.labelled for each in others)
+    agree = use.needs_labels and all(each.labelled == first.labelled for each in others)
     floats = sum(each.floats for each in sources)
     return replace(first, read=read, floats=floats, labelled=first.labelled if agree else None)
 
