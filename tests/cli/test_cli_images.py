@@ -293,6 +293,8 @@ def test_models_for_tables_flatten_arrays(cli):
     assert (summary["network"], summary["training"]["accuracy"]) == ("120-8-3", 1)
     assert result(cli, "evaluate images.model parts.npz")["accuracy"] == 1
     assert predicted(cli, "images.model images.gz")[1:] == [[str(each)] for each in LABELS]
+    np.save("shares.npy", PIXELS / 255)
+    assert "divided by 255" in cli("predict images.model shares.npy", status=2).err
     np.save("large.npy", bands(LABELS, 12, 12))
     assert (
         "144 inputs, and this model for tables takes 120"

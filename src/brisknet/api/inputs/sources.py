@@ -6,7 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from brisknet.api.inputs.images import as_pieced_table, as_table, labels_like
+from brisknet.api.inputs.images import (
+    as_pieced_table,
+    as_table,
+    labels_like,
+    require_scale_of_columns,
+)
 from brisknet.config.declaring import dashed
 from brisknet.config.requests import DataSource
 from brisknet.data.cells import PLAIN, Dialect
@@ -179,7 +184,7 @@ class DataFile:
         What was text in training is text here, and its columns are held to training's.
         """
         if self.holds_images:
-            images = self._read_arrays()
+            require_scale_of_columns(images := self._read_arrays(), self.path, encoding)
             images = replace(images, labels=labels_like(images, decoding))
             return _announced(as_table(images, self.path, encoding.columns))
         texts = _texts_of(encoding, decoding)
@@ -206,14 +211,24 @@ class DataFile:
         texts = _texts_of(encoding, decoding)
         if (table := self.if_large(texts, encoding.columns)) is not None:
             _compare_width(table.piece(slice(0, 0)), encoding)
+            if self.holds_images:
+                images = open_images(self.path, None, None, None, True)
+                require_scale_of_columns(images, self.path, encoding)
         return table
 
     def _table(self, as_text: Collection[str]) -> Table:
         return read_table(self.path, as_text, self.dialect)
 
+<<<<<<< Updated upstream
     def with_empty_rows(self) -> "DataFile":
         """Keep a table's rows of empty cells, so that each row gets its prediction."""
         if self.holds_images:
+=======
+    def _for(self, encoding: Encoding) -> "DataFile":
+        """Keep the rows of empty cells if each row is to get a prediction."""
+        is_of_rows = not (isinstance(encoding, Windowed | Lagged) or self.holds_images)
+        if self.purpose != "prediction" or not is_of_rows:
+>>>>>>> Stashed changes
             return self
         return replace(self, dialect=replace(self.dialect, keeps_empty_rows=True))
 
