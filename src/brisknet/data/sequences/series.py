@@ -29,6 +29,9 @@ _UNLIKE_SPREADS, _UNLIKE_LEVELS = 3, 3
 """Series are unlike beyond this ratio of their spreads, or so many spreads between their levels."""
 _FLATTEST, _HEAVIEST = 1e-3, 25
 """Of its series' usual spread, what a window needs to be learnt from; and its greatest weight."""
+_ROOM_ALONE, _ROOM_AMONG_OTHERS = 8, 2
+"""How many times calmer or wilder than any in training a usual window may be. After one series,
+such a window is more likely of that same series than of a new one."""
 _SELDOM_NEGATIVE = 0.02
 _ANY = float(np.finfo(np.float32).max)
 
@@ -236,10 +239,16 @@ class Series:
         if self._are_unlike(levels, spreads, self.spans.owners(samples), column):
             return traits
         spread = float(spreads.mean())
-        margin = np.ptp(levels) / 4 + spread / 2
+        margin = np.ptp(levels) / 4 + spread / 2 + 2 * (spreads.max() - spread)
         if column >= encoding.forecast:  # an input's level may be the very thing that it tells
             margin *= 8
-        usual = levels.min() - margin, levels.max() + margin, spreads.min() / 2, spreads.max() * 2
+        room = _ROOM_ALONE if len(self.starts) == 1 else _ROOM_AMONG_OTHERS
+        usual = (
+            levels.min() - margin,
+            levels.max() + margin,
+            spreads.min() / room,
+            spreads.max() * room,
+        )
         if not spread:
             usual = -_ANY, _ANY, 0, _ANY
         low, high, least, most = map(float, usual)
