@@ -219,16 +219,9 @@ class DataFile:
     def _table(self, as_text: Collection[str]) -> Table:
         return read_table(self.path, as_text, self.dialect)
 
-<<<<<<< Updated upstream
     def with_empty_rows(self) -> "DataFile":
         """Keep a table's rows of empty cells, so that each row gets its prediction."""
         if self.holds_images:
-=======
-    def _for(self, encoding: Encoding) -> "DataFile":
-        """Keep the rows of empty cells if each row is to get a prediction."""
-        is_of_rows = not (isinstance(encoding, Windowed | Lagged) or self.holds_images)
-        if self.purpose != "prediction" or not is_of_rows:
->>>>>>> Stashed changes
             return self
         return replace(self, dialect=replace(self.dialect, keeps_empty_rows=True))
 
