@@ -264,7 +264,7 @@ def test_a_mark_for_missing_holds_in_a_frame_that_also_has_gaps(cli):
 @pytest.mark.parametrize(
     "target, remark",
     [
-        ([*np.linspace(1, 2, 199), -9999], "data row 200: the target -9999 lies far"),
+        ([*np.linspace(1, 2, 199), -9999], "taken for slips or marks"),
         (0.5, "the same in every row"),
         (TABLE["day"], "Most classes have a single row"),
     ],

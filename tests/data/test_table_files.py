@@ -109,6 +109,11 @@ def test_json(name, monkeypatch):
     assert contents(PiecedTable.if_large(Path(name), (), Dialect()).piece(slice(3))) == OF_RECORDS
 
 
+def test_jsons_text_may_have_decimal_commas_and_its_numbers_have_none():
+    table = read("a.jsonl", '{"x": 1.234, "y": "1.234", "z": "0,5"}')
+    assert contents(table) == {"x": [1.234], "y": [1234], "z": [0.5]}
+
+
 def test_records_and_lazy_frames_in_python():
     lazy = polars.LazyFrame(OF_RECORDS)
     for given in (RECORDS, lazy):

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from brisknet.data.cells import Dialect
 from brisknet.data.frames import flattened
+from brisknet.data.notation import points_shown
 from brisknet.data.readers.grid import Grid
 from brisknet.data.readers.layout import Row
 from brisknet.data.readers.opening import format_suffix, open_lines
@@ -17,10 +19,18 @@ from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
 
 _Records: TypeAlias = Callable[[], Iterable[tuple[int, Any]]]
+_MOST_TEXTS_JUDGED = 5_000
 _LONGEST_DOCUMENT = 256_000_000
 """In characters. A whole file may stand on one line."""
 _FLOATS_FOR_A_CHARACTER = 8
 """An array of short records takes about thirty times its text as Python's objects."""
+
+
+class _Fraction(str):
+    """A JSON number as it is written. Unlike text, it surely has a decimal point."""
+
+
+_decode = json.JSONDecoder(parse_float=_Fraction, parse_int=str, parse_constant=str).decode
 
 
 def open_json(path: Path, dialect: Dialect) -> Grid:
@@ -39,33 +49,31 @@ def open_json(path: Path, dialect: Dialect) -> Grid:
                 )
             yield number, flattened(record)
 
+    texts = set[str]()
     for _, record in flat():
         names |= record
+        if len(texts) < _MOST_TEXTS_JUDGED:
+            texts.update(each for each in record.values() if type(each) is str and len(each) < 40)
         check_width(str(path), len(names))
     if not names:
         raise BrisknetError(f"{path} has no data rows")
+    dialect = replace(dialect, shown="," if points_shown(texts) == {","} else None)
+    cell = partial(_cell, dialect.point)
 
     def rows() -> Generator[Row, None, None]:
-        yield 0, [_cell(name) for name in names]
+        yield 0, [cell(name) for name in names]
         for number, record in flat():
-            yield number, [_cell(record.get(name)) for name in names]
+            yield number, [cell(record.get(name)) for name in names]
 
     return Grid(str(path), lambda: closing(rows()), dialect, is_tidy=True)
 
 
-def _decoder(dialect: Dialect) -> json.JSONDecoder:
-    """Make a decoder that leaves numbers as they are written, but for their decimal mark."""
-    fraction = str if dialect.point == "." else lambda text: text.replace(".", ",")
-    return json.JSONDecoder(parse_float=fraction, parse_int=str, parse_constant=str)
-
-
 def _lines(path: Path, dialect: Dialect) -> Iterator[tuple[int, Any]]:
-    decode = _decoder(dialect).decode
     with open_lines(path, dialect.encoding) as file:
         for number, line in enumerate(file, 1):
             if number > dialect.skip_rows and (line := line.strip().lstrip("\ufeff")):
                 try:
-                    yield number, decode(line)
+                    yield number, _decode(line)
                 except (json.JSONDecodeError, RecursionError) as error:
                     raise _not_json(path, number, error) from None
 
@@ -78,7 +86,7 @@ def _listed(path: Path, dialect: Dialect) -> list[Any] | None:
             texts.append("".join(lines))
             require_room(_FLOATS_FOR_A_CHARACTER * (size := size + len(texts[-1])), str(path))
     try:
-        return _records_in(_decoder(dialect).decode("".join(texts).lstrip("\ufeff")))
+        return _records_in(_decode("".join(texts).lstrip("\ufeff")))
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" or not error.doc.strip():
             return None
@@ -108,7 +116,10 @@ def _records_in(value: Any) -> list[Any]:
     return [value]
 
 
-def _cell(value: Any) -> str:
+def _cell(point: str, value: Any) -> str:
+    """Spell a value as a CSV file with that decimal mark would have it."""
+    if isinstance(value, _Fraction):
+        return value.replace(".", point)
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     return "" if value is None else json.dumps(value)
