@@ -43,6 +43,7 @@ _DIGITS = (
 )
 """With a decimal point and with a decimal comma. Marks stand in threes, or as for lakhs."""
 _TO_PLAIN = str.maketrans("", "", ",' "), str.maketrans(",", ".", ".' ")
+_ACCOUNTANTS_ZERO = re.compile(rf"(?:{_CURRENCY}) *-|- *(?:{_CURRENCY})")
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _CLOCK = re.compile(
     r"(?:(-?\d+) days?,? \+?|(-))?(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?",
@@ -74,8 +75,12 @@ def numeral_in(word: str) -> Numeral | None:
     if _PLAIN.fullmatch(word):
         return Numeral(number := float(word), math.nan if "." in word else number)
     word = word if word.isascii() else word.translate(_TO_ASCII)
-    if found := _NUMERAL.fullmatch(word):
+    if found := _NUMERAL.fullmatch(
+        " ".join(word.split()) if "  " in word and word[0] in _SIGNS else word
+    ):
         return _numeral(*found.groups(""))
+    if _ACCOUNTANTS_ZERO.fullmatch(word):
+        return numeral_in(" ".join(word.replace("-", "0").split()))
     if _INFINITY.fullmatch(word):
         return Numeral(float(word), float(word))
     seconds = _seconds_in(word)

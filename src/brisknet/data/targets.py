@@ -113,7 +113,7 @@ def holds_classes(column: Column) -> bool:
     if not recur or len(values) > MOST_CLASSES or (named := _named_kind(column.name)) == "quantity":
         return False
     are_few = len(values) <= _MOST_NUMBERED_CLASSES
-    if named == "classes" and are_whole and (are_few or counts.mean() >= 4):
+    if named == "classes" and are_whole:
         return True
     if column.is_text and _are_spelt_as_codes(column, are_whole) and (are_whole or are_few):
         return True
