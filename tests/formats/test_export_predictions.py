@@ -419,6 +419,14 @@ def test_categories_in_any_spelling(exported):
     assert_like_model(exports, model, " \t" + rows + "\r\n")
 
 
+def test_na_as_a_category(exported):
+    source = Source("region", "categorical", keeps_na=True)
+    model = untrained(ByColumn((source,), (OneHot("region", ("EU", "NA")),)))
+    rows = pd.DataFrame({"region": ["EU", "NA", " na", "N/A"]})
+    assert model.encoding.encode(table_from(rows, "X"))[:, 1].tolist() == [0, 1, 1, 0]
+    assert_like_model(exported(model), model, rows)
+
+
 def test_the_users_text_stays_text(exported):
     names = [*AWKWARD, "label", "label_", "probabilities", "X", "_0", "_1", "_7", "int", "y" * 5000]
     rows = pd.DataFrame(

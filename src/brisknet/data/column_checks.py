@@ -37,7 +37,7 @@ _GENERATION = 30 * 365 * 86_400
 def check_columns(encoding: Encoding, table: Table) -> None:
     """Check a whole table that a model is to predict from."""
     checks = ColumnChecks(encoding)
-    checks.add(table)
+    checks.add(table, is_one_row=len(table) == 1)
     checks.conclude()
 
 
@@ -48,11 +48,14 @@ class ColumnChecks:
         self._encoding = encoding
         self._tallies: dict[str, _Tally] = {}
 
-    def add(self, piece: Table) -> None:
+    def add(self, piece: Table, is_one_row: bool = False) -> None:
+        """Count what is odd in some rows. Of a table that is one row, most needs no counting."""
         encoding = self._encoding
         if not isinstance(encoding, ByColumn) or isinstance(piece, SparseTable) or not len(piece):
             return
         for source, column in encoding.find(piece):
+            if is_one_row and _is_in_range(source, column):
+                continue
             if source.name not in self._tallies:
                 self._tallies[source.name] = _tally_for(source, encoding)
             self._tallies[source.name].add(column)
@@ -199,7 +202,7 @@ class _NumberTally(_Tally):
         is_apart = self.greatest < self.low - usual / 2 or (
             self.least > self.high + usual / 2 and not counts_on
         )
-        is_wider = self.greatest - self.least > 5 * usual and not counts_on
+        is_wider = self.greatest - self.least > 8 * usual and not counts_on
         is_off = self.source.holds != "date" and (
             (is_apart and present >= _MANY)
             or (is_wider and 4 * self.outside >= present and self.outside >= _MANY)
@@ -230,7 +233,8 @@ class _NumberTally(_Tally):
         distances = np.abs(outside - self.centre)
         if self.source.holds == "date":
             return distances > max(2 * (self.high - self.low), _GENERATION)
-        return np.asarray((distances > _WILD * self.scale) & ~self._runs_on(outside))
+        far = max(_WILD * self.scale, 2 * (self.high - self.low))
+        return np.asarray((distances > far) & ~self._runs_on(outside))
 
     def _runs_on(self, numbers: float | NDArray[np.float64]) -> NDArray[np.bool_]:
         """Mark numbers that pass the highest by a part of its size, as a year or a clock does."""
@@ -259,6 +263,15 @@ class _RangelessTally(_Tally):
 
     def add(self, column: Column) -> None:
         self._count(column, np.isnan(self.source.numbers(column)))
+
+
+def _is_in_range(source: Source, column: Column) -> bool:
+    """Tell whether a column's first cell is a plain number within training's range."""
+    if source.low is None or not (
+        source.takes_numbers_as_given and column.cells.dtype.kind in "iuf"
+    ):
+        return False
+    return bool(source.low <= column.cells[0] <= source.high)
 
 
 def _tally_for(source: Source, encoding: ByColumn) -> _Tally:

@@ -8,7 +8,10 @@ against each whole row and each whole column, which together give its code.
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
+from itertools import accumulate, groupby, zip_longest
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +22,11 @@ from brisknet.formats.portable import CategoricalInput, writings
 _SPACES = r"[\t-\r\x1c-\x1f\x85\pZ]*"
 _ZEROS = f"(?:0{_SPACES})*"
 _PART_OF_A_KEY = re.compile("s+|i\u0307|.", re.DOTALL)
+_MOST_LETTERS = 400
+"""In one expression. With about a thousand, RE2 falls back on a far slower way to match."""
+
+_Pattern: TypeAlias = tuple[str, ...]
+"""A regular expression, in a part for each letter."""
 
 
 def category_codes(graph: OnnxGraph, texts: str, categories: CategoricalInput) -> str:
@@ -27,31 +35,49 @@ def category_codes(graph: OnnxGraph, texts: str, categories: CategoricalInput) -
     for key, code in categories.by_key().items():
         patterns[code].append(_any_spelling(key))
     for spelling, code in categories.by_spelling().items():
-        patterns[code].append(_literal(spelling) + _SPACES)
+        patterns[code].append((_literal(spelling) + _SPACES,))
 
-    def matches(options: list[str]) -> str:
-        return graph.cast(graph.matches(texts, f"{_SPACES}(?:{'|'.join(options)})"), np.float32)
+    def matches(options: list[_Pattern]) -> str:
+        return graph.cast(graph.matches(texts, _SPACES + _any_of(options)), np.float32)
 
     marks, side = patterns.pop(0, []), math.isqrt(max(patterns)) + 1
-    lines: dict[int, list[str]] = defaultdict(list)
+    lines: dict[int, list[_Pattern]] = defaultdict(list)
     for code, options in patterns.items():
         for worth in filter(None, (code % side, code - code % side)):
             lines[worth] += options
-    found = graph.side_by_side([matches(options) for options in lines.values()])
-    codes = graph.node("MatMul", found, graph.constant([[each] for each in lines], np.float32))
+    tests = [(worth, part) for worth, options in lines.items() for part in _in_parts(options)]
+    found = graph.side_by_side([matches(part) for _, part in tests])
+    codes = graph.node("MatMul", found, graph.constant([[each] for each, _ in tests], np.float32))
     if marks:
         codes = graph.node("Sub", codes, graph.node("Mul", codes, matches(marks)))
     return graph.cast(codes, np.int64)
 
 
-def _any_spelling(key: str) -> str:
+def _in_parts(options: list[_Pattern]) -> Iterator[list[_Pattern]]:
+    """Divide some patterns so that no expression grows too large."""
+    ends = accumulate(map(len, ordered := sorted(options)))
+    for _, part in groupby(zip(ordered, ends), key=lambda pair: pair[1] // _MOST_LETTERS):
+        yield [pattern for pattern, _ in part]
+
+
+def _any_of(options: list[_Pattern]) -> str:
+    """Join patterns into one, with their common beginnings written once."""
+    first, last = min(options), max(options)
+    if first == last:
+        return "".join(first)
+    shared = next(at for at, (a, b) in enumerate(zip_longest(first, last)) if a != b)
+    branches = groupby(sorted(each[shared:] for each in options), key=lambda rest: rest[:1])
+    return f"{''.join(first[:shared])}(?:{'|'.join(_any_of(list(it)) for _, it in branches)})"
+
+
+def _any_spelling(key: str) -> _Pattern:
     """Make the pattern of the texts that have this `category_key`, but for leading spaces."""
-    pattern = "".join(map(_part, _PART_OF_A_KEY.findall(key)))
+    pattern = tuple(map(_part, _PART_OF_A_KEY.findall(key)))
     if DECIMAL.fullmatch(key):
-        pattern += _ZEROS
+        pattern += (_ZEROS,)
     elif DECIMAL.fullmatch(f"{key}."):
-        pattern += rf"(?:\.{_SPACES}{_ZEROS})?"
-    return _ZEROS + pattern if "0" <= key[0] <= "9" else pattern
+        pattern += (rf"(?:\.{_SPACES}{_ZEROS})?",)
+    return (_ZEROS, *pattern) if "0" <= key[0] <= "9" else pattern
 
 
 @cache

@@ -168,7 +168,7 @@ class CategoricalInput:
         keys, numbered = self.primitive.by_key, enumerate(self.primitive.categories, 1)
         twins = {each: code for code, each in numbered if category_key(each) not in keys}
         others = {other: code for each, code in twins.items() for other in _other_spellings(each)}
-        marks = (each for each in sorted({*MISSING_MARKS, *self.marks}) if each)
+        marks = sorted({*MISSING_MARKS, *self.marks} - {"", *self.primitive.categories})
         return others | twins | {each: 0 for each in marks if category_key(each) in keys}
 
 
