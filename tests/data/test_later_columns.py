@@ -204,5 +204,4 @@ def test_the_clone_of_an_mlp_that_read_a_table_reads_one():
     model = trained("MLP")
     twin = clone(clone(model)).fit(SMALL, 1e6 + RENT)
     assert twin.score(SMALL, 1e6 + RENT) > 0.9
-    assert twin.columns_["zip"] == "categorical"
     assert twin._fitted.model.encoding == model._fitted.model.encoding

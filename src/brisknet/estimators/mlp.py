@@ -30,7 +30,7 @@ from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.fitted import Assignable, FittedEstimator
-from brisknet.estimators.tables import TableEstimator, learn_encoding, standardising
+from brisknet.estimators.tables import learn_encoding, standardising
 from brisknet.estimators.tasks import Classifier, Regressor
 from brisknet.model.network import Arrays, Topology
 from brisknet.training.driver import StopReason
@@ -192,7 +192,6 @@ class _Perceptron(MLPSettings, Estimator, PerceptronAttributes):
 
     _holder = Trainer
     _cloned_roles: Roles | None = None
-    columns_ = TableEstimator.columns_
 
     def _few_rows(self) -> int:
         """Limit the rows that are sorted to one batch.
