@@ -205,7 +205,9 @@ def test_an_archive_is_looked_into(browser, server, tmp_path):
     with watched(browser, server, excused="status of 422") as page:
         page.goto(server.link)
         page.get_by_label("Drop a CSV").set_input_files(tmp_path / "pets.zip")
-        expect(page.locator(".classes li")).to_have_text(["cat 3", "dog 3", "cat 1", "dog 1"])
+        expect(page.locator(".classes li")).to_have_text(
+            ["cat (3)", "dog (3)", "cat (1)", "dog (1)"]
+        )
         expect(page.locator(".verdict")).to_contain_text("into 2 classes, from 6 images")
         page.get_by_label("Drop a CSV").set_input_files(tmp_path / "tables.zip")
         expect(page.get_by_role("alert")).to_contain_text("holds 2 tables")
@@ -438,6 +440,9 @@ def test_a_forecast_is_shown_in_its_own_units(page, server, tmp_path):
     scores = job.result["validation"]
     beside = f"RMSE{scores['rmse']:.4g}seasonal naive: {scores['baseline']['rmse']:.4g}"
     expect(page.locator(".tiles")).to_contain_text(beside)
+    expect(
+        page.get_by_role("img", name="residual against predicted sales", exact=True)
+    ).to_be_visible()
     expect(page.locator(".tiles, .curves").get_by_text("R²")).to_have_count(0)
 
 

@@ -32,6 +32,7 @@ from brisknet.config.requests import PredictRequest, Request, SweepRequest, Trai
 from brisknet.config.settings import AnySettings
 from brisknet.data.decoding import Regression
 from brisknet.data.folders import is_litter
+from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
 from brisknet.events import Bar, Listener
 from brisknet.loaded.arrays import opened_archive
@@ -247,8 +248,14 @@ def _residuals(predictor: Predictor, examples: Examples, hardware: Hardware) -> 
     points = np.column_stack([each[:, 0] for each in both])
     points = points[np.isfinite(points).all(axis=1)]
     actual, predicted = points[:: max(1, math.ceil(len(points) / _MOST_POINTS))].T.tolist()
-    names = decoding.names
-    return {"rows": len(actual), "targets": names, "actual": actual, "predicted": predicted}
+    encoding = predictor.model.encoding  # a forecast has an output for each step ahead
+    names = encoding.names if isinstance(encoding, Lagged) else decoding.names
+    return {
+        "rows": len(actual),
+        "targets": (names or ())[:1],
+        "actual": actual,
+        "predicted": predicted,
+    }
 
 
 def _extract(path: Path, folder: Path) -> None:

@@ -111,7 +111,12 @@ function overlay({ name, title, axis }, signal) {
       label: `#${id} ${job.options.model ?? outline.model}`,
       colour,
     }));
-    figure.draw(uPlot.join(tables), { x: axisAcross(told, across), y: axis(told), series });
+    figure.draw(uPlot.join(tables), {
+      x: axisAcross(told, across),
+      y: axis(told),
+      series,
+      isNamed: true,
+    });
   }
 
   return { element, update };

@@ -15,6 +15,7 @@ const WHOLE_STEPS = [...Array(12).keys()].flatMap((power) =>
 /**
  * `draw` takes the data as uPlot does, a list of x and then one for each series, and a design:
  * - series: each with a label and a colour, and perhaps isDots, isFilled or isGuide
+ * - isNamed: even a lone series has a legend
  * - x, y: each with a title, and perhaps a format, a tickFormat, isWhole, isLogarithmic, isFromZero
  */
 export function chart(signal) {
@@ -30,7 +31,11 @@ export function chart(signal) {
     plot = new uPlot({ ...size(), ...optionsFor(design) }, data, surface);
     surface.ariaLabel = `${design.y.title} against ${design.x.title}`;
     const named = design.series.filter((each) => !each.isGuide);
-    fill(legend, named.length > 1 && named.map((each) => li(swatch(each.colour), bdi(each.label))));
+    fill(
+      legend,
+      (named.length > 1 || design.isNamed) &&
+        named.map((each) => li(swatch(each.colour), bdi(each.label))),
+    );
   }
 
   resizing.observe(surface);

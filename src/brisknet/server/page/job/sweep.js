@@ -6,7 +6,7 @@ import { chart } from "../figures/chart.js";
 import { capitalised, duration, heading, measure, number } from "../format.js";
 import { badge, card, listing } from "../parts/pieces.js";
 
-const { code, p, td, tr } = html;
+const { code, p, span, td, tr } = html;
 
 export const sweepCards = (result, signal) => [
   trialsCard(result),
@@ -31,7 +31,16 @@ function trialsCard({ trials, measure: name, command }) {
     .map(({ trial, status, reason }) =>
       p({ class: "quiet" }, `Trial ${trial} ${status}: ${reason}`),
     );
-  const again = command && p({ class: "quiet" }, "To train the best: ", code(command));
+  const again =
+    command &&
+    p(
+      { class: "quiet" },
+      "To train the best: ",
+      code(
+        { class: "command" },
+        command.split(" ").map((word) => [span(word), " "]),
+      ),
+    );
   return card(
     { title: "Trials" },
     listing("All trials", headings, trials.map(row)),

@@ -56,7 +56,7 @@ function latestScore(story) {
   return tile(
     capitalised(`${heading(score)} during training`),
     measure(score, latest),
-    `of the latest ${step}`,
+    `after the latest ${step}`,
   );
 }
 

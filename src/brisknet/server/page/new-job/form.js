@@ -121,6 +121,7 @@ export function jobForm(file) {
 
   /** A preview that broke down, as for want of memory, is no refusal: a worker may have more. */
   async function queue() {
+    if (!(await steps.files.sent())) return;
     await settle();
     if (reading.error) return unreadable.element.scrollIntoView({ block: "center" });
     if (checking.answer?.refusal) return outcome.stress();

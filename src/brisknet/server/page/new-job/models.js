@@ -19,8 +19,6 @@ const MODELS = {
     title: "MLP",
     about: "One plain network, with the layers that you give it.",
     first: ["hidden", "epochs", "learning_rate", "validation", "activation", "solver"],
-    // The command line's has no early stopping, but then there would be no validation to watch.
-    initial: { validation: 0.1 },
   },
   cascade: {
     title: "Cascade",
@@ -62,12 +60,9 @@ const OF_ANY_MODEL = ["parallel", "workers", "seed", "threads"];
 const has = (model, name) => model in OPTIONS[name]["x-defaults"];
 const sectionOf = (name) => OPTIONS[name]["x-section"];
 
-function form(names, context, initial) {
+function form(names, context) {
   const schemaOf = (name) => OPTIONS[name] ?? schemas.JobRequest[name];
-  return fields(
-    names.map((name) => described(name, schemaOf(name), WORDING[name], context)),
-    initial,
-  );
+  return fields(names.map((name) => described(name, schemaOf(name), WORDING[name], context)));
 }
 
 /** The first is the one to start with. */
@@ -79,12 +74,12 @@ function modelsFor(holds) {
 
 /** The settings that people most often change stand first, and the others are folded away. */
 function settingsOf(model, holds) {
-  const { first = [], initial } = MODELS[model] ?? {};
+  const { first = [] } = MODELS[model] ?? {};
   const unsuitable = [sectionOf("lags"), holds === "table" && sectionOf("window")];
   const others = Object.keys(OPTIONS)
     .filter((name) => has(model, name) && !unsuitable.includes(sectionOf(name)))
     .filter((name) => !["model", ...first, ...OF_ANY_MODEL].includes(name));
-  const [main, rest] = [first, others].map((names) => form(names, { model, holds }, initial));
+  const [main, rest] = [first, others].map((names) => form(names, { model, holds }));
   return {
     element: [main.element, details(summary("More settings"), rest.element)],
     values: () => ({ ...main.values(), ...rest.values() }),

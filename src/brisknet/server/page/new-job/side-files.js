@@ -47,7 +47,7 @@ export function sideFiles(holds, dialect) {
     element: [boxes, ownDialect.element],
     values,
     openIfNamedIn,
-    sent: () => Promise.all(all.map((each) => each.sent())),
+    sent: async () => (await Promise.all(all.map((each) => each.sent()))).every(Boolean),
   };
 }
 

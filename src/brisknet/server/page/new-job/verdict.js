@@ -80,4 +80,5 @@ function classList(title, { classes }) {
   return div({ class: "stack tight" }, p({ class: "quiet" }, title), list);
 }
 
-const chip = ({ name, count }) => li(bdi(name), " ", span({ class: "quiet" }, number(count)));
+const chip = ({ name, count }) =>
+  li(bdi(name), " ", span({ class: "quiet" }, `(${number(count)})`));

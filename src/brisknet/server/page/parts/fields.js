@@ -36,11 +36,11 @@ export function described(name, schema, wording = {}, { model = "", holds } = {}
 }
 
 /** Lays out the controls. The help of the one that was last in focus stands beneath them. */
-export function fields(given, initial = {}) {
+export function fields(given) {
   const isSwitch = (each) => each.attributes.type === "checkbox";
   const descriptions = given.toSorted((one, other) => isSwitch(one) - isSwitch(other));
   const help = p({ class: "quiet help", hidden: true });
-  const controls = descriptions.map((each) => controlFor(each, initial[each.name]));
+  const controls = descriptions.map(controlFor);
   const labels = descriptions.map((each, place) => {
     const onfocusin = () => Object.assign(help, { textContent: each.help, hidden: false });
     const kind = isSwitch(each) ? "check" : "field";
@@ -62,17 +62,14 @@ export function fields(given, initial = {}) {
 }
 
 /** Gives the control, and then any list of suggestions for it. */
-function controlFor({ name, help, takesOthers, choices, attributes }, initial) {
+function controlFor({ name, help, takesOthers, choices, attributes }) {
   const common = { name, "aria-description": help };
-  const options = choices?.map(([value, words]) =>
-    option({ value, selected: value === initial }, words),
-  );
+  const options = choices?.map(([value, words]) => option({ value }, words));
   if (options && !takesOthers) {
     return [select(common, option({ value: "" }, attributes.placeholder ?? "default"), options)];
   }
   const list = options && datalist({ id: `list-${++lists}` }, options);
-  const state = { value: initial, checked: initial === true, list: list?.id };
-  return [input({ ...common, ...attributes, ...state }), list];
+  return [input({ ...common, ...attributes, list: list?.id }), list];
 }
 
 function valueOf(control) {

@@ -36,7 +36,10 @@ export function uploader({ title, hint, onUploaded, onBusy }) {
   function take(file) {
     sending.abort();
     const { signal } = (sending = new AbortController());
-    latest = trouble.attempt(async () => onUploaded(await send(file, signal)));
+    latest = trouble.attempt(async () => {
+      await onUploaded(await send(file, signal));
+      return true;
+    });
   }
 
   async function send(file, signal) {
@@ -54,9 +57,11 @@ export function uploader({ title, hint, onUploaded, onBusy }) {
     onBusy?.(isBusy);
   }
 
-  /** Waits until no file is on its way. */
+  /** Waits until no file is on its way. Gives false if one was, and did not arrive. */
   async function sent() {
-    for (let awaited = null; awaited !== latest;) await (awaited = latest);
+    let hasArrived = true;
+    while (!underWay.hidden) hasArrived = await latest;
+    return Boolean(hasArrived);
   }
 
   takers.set(zone, take);
