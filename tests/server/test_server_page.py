@@ -142,12 +142,12 @@ def unlike_files():
     random = np.random.default_rng(0)
     x, kind = random.normal(size=60).round(2), np.array(["spam", "ham"] * 30)
     notes = [f"message {n} of the day looks like {each} to me" for n, each in enumerate(kind)]
-    rooms = pd.array([None if n % 9 == 0 else n % 4 for n in range(60)])
+    grades = pd.array([None if n % 9 == 0 else n % 4 for n in range(60)])
     days = pd.date_range("2024-01-01", periods=60)
     tables = {
         "leaking note": {"x": x, "note": notes, "kind": kind},
         "counter": {"step": range(60), "same": 1, "x": x, "size": 2.5 * x},
-        "target with blanks": {"x": x, "day": days, "id": range(60), "rooms": rooms},
+        "target with blanks": {"x": x, "day": days, "id": range(60), "class": grades},
         "codes": {"x": x, "code": [f"A{n}" for n in range(60)], "town": kind, "n": range(60)},
     }
     files = {f"{name}.csv": pd.DataFrame(it).to_csv(index=False) for name, it in tables.items()}
