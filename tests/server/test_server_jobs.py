@@ -123,6 +123,17 @@ def test_downloads_and_predictions_agree(finished, flowers, tmp_path):
         finished.predict(flowers, tmp_path / "predicted.parquet")
 
 
+def test_a_test_file_is_written_in_its_own_way(cli, flowers):
+    table = pd.read_csv(flowers)
+    table.to_csv("bars.csv", sep="|", index=False)
+    Path("noted.csv").write_text("a,note,on,these,rows\n" + table[:20].to_csv(index=False))
+    command = "train bars.csv --target kind --model mlp --epochs 1 --sep | --test noted.csv --json"
+    assert "no column" in cli(command, 2).err
+    assert "takes NAME=VALUE" in cli(f"{command} --test-format skip=1", 2).err
+    run = cli(f"{command} --test-format skip-rows=1 --test-format sep=")
+    assert json.loads(run.out)["test"]["rows"] == 20
+
+
 def test_the_review_has_the_residuals_of_the_headline(server, flowers):
     job = server.client.train(flowers, **QUICK | {"target": "size", "test": flowers}).wait()
     table, review = pd.read_csv(flowers), server.ask("GET", f"/jobs/{job.id}/review").json()
