@@ -175,6 +175,12 @@ def test_a_setting_that_a_checkpoint_lacks_had_its_default(cli):
     assert_resumes(cli, expected)
 
 
+def test_a_run_keeps_the_defaults_that_it_began_with(cli):
+    """Version 1 gave a few windows as many epochs as many, whatever that count is now."""
+    expected = copied(STORED / "1/checkpoints/sound.json")
+    assert_resumes(cli, expected | {"command": expected["command"].replace(" --epochs 6", "")})
+
+
 def test_a_newer_checkpoint_is_refused_and_kept(cli, monkeypatch):
     command = copied(STORED / "1/checkpoints/adam.json")["command"] + " --resume"
     path = Path("checkpoints/adam.model.checkpoint")

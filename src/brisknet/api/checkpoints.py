@@ -3,6 +3,7 @@
 import glob
 import secrets
 import stat
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from itertools import chain, count
 from pathlib import Path
@@ -19,15 +20,22 @@ from brisknet.formats import stored_settings
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, CheckpointFile, Snapshot
 
 _RUN = "run"
+_CHANGED_DEFAULTS = {
+    "early_stopping": "validation",
+    "batch_size": "batch_size",
+    "max_iter": "epochs",
+}
+"""Settings, each with its option."""
 
 
 def checkpoint_for(
-    problem: TrainingProblem, output: Path | None, resume: bool
+    problem: TrainingProblem, output: Path | None, resume: bool, given: Collection[str]
 ) -> tuple[Checkpoint, TrainingProblem]:
     """Open the run's checkpoint, and return it with the problem as that run began it.
 
     An unfinished run with the same data and settings goes on, with or without `resume`. The
-    checkpoint of any other run stays as it is, and `resume` then refuses to start afresh.
+    checkpoint of any other run stays as it is, and `resume` then refuses to start afresh. `given`
+    names the model's options that the user gave.
     """
     if output is None or is_stream(output):
         return NO_CHECKPOINT, problem
@@ -40,9 +48,11 @@ def checkpoint_for(
             others[path] = str(error).rstrip(".")
             continue
         earlier = _run_in(checkpoint, SETTINGS[problem.settings.family]()) or run
-        if not (change := _change(earlier, run, resume)):
+        kept = _earlier_defaults(checkpoint, problem.settings, given) if resume else {}
+        if not (change := _change(earlier, run | kept, resume)):
             announce_resuming(path, resume)
-            return checkpoint, _as_in(earlier, problem)
+            settings = replace(problem.settings, **kept)
+            return checkpoint, _as_in(earlier, problem._replace(settings=settings))
         if resume or checkpoint.holds_weights():
             others[path] = f"{path} is of a run with {change}"
         else:
@@ -89,6 +99,17 @@ def _as_in(run: dict[str, Any], problem: TrainingProblem) -> TrainingProblem:
         settings=replace(problem.settings, random_state=run["random_state"]),
         job=problem.job if run["hold_out"] else replace(problem.job, held_out=None),
     )
+
+
+def _earlier_defaults(
+    checkpoint: CheckpointFile, settings: AnySettings, given: Collection[str]
+) -> dict[str, Any]:
+    """Give the settings that a run of version 1 began with, where later defaults differ."""
+    note = checkpoint.recall(_RUN)
+    if not note or "hold_out" in note.facts or note.facts["model"] != settings.family:
+        return {}
+    changed = (name for name, option in _CHANGED_DEFAULTS.items() if option not in given)
+    return {name: note.facts[name] for name in changed if hasattr(settings, name)}
 
 
 def _run_in(checkpoint: CheckpointFile, defaults: AnySettings) -> dict[str, Any] | None:

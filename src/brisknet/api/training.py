@@ -131,7 +131,7 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
     test = examples_for(test_file, job) if test_file else None
 
     output = destination.path if destination else None
-    checkpoint, problem = checkpoint_for(problem, output, request.resume)
+    checkpoint, problem = checkpoint_for(problem, output, request.resume, request.model_options)
     settings, job, started = problem.settings, problem.job, time.perf_counter()
     with checkpoint.until_refused(), training_progress(settings) as bar:
         observer = listener.observe(settings, job, bar)
