@@ -108,3 +108,15 @@ def test_a_broken_run_resumes_with_other_ranks_and_plans(cli, first, sent, ranks
     unbroken = brisknet.load("m.model")
     np.testing.assert_allclose(ours.loss_curve_, unbroken.loss_curve_, rtol=1e-4)
     np.testing.assert_allclose(ours.coefs_[0], unbroken.coefs_[0], atol=1e-4)
+
+
+def test_ranks_keep_rows_back_as_one_process_does(cli, monkeypatch):
+    as_long = "from brisknet.api import assessment; from brisknet.cli.app import main; "
+    as_long += "assessment._QUICK = 0; main()"
+    job = launching.run(2, "-c", as_long, *f"{TRAIN} {LONG} --model mlp --parallel split".split())
+    monkeypatch.setattr("brisknet.api.assessment._QUICK", 0)
+    ranks, alone = (
+        json.loads(each) for each in (job.stdout, cli(f"{TRAIN} {LONG} --model mlp").out)
+    )
+    for part in ("validation", "training"):
+        assert ranks[part]["log_loss"] == pytest.approx(alone[part]["log_loss"], rel=1e-4)

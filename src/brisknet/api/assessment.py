@@ -22,6 +22,7 @@ from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.scratch import in_pieces
 from brisknet.errors import BrisknetError
 from brisknet.events import inform, progress, remark
+from brisknet.parallel import fitting
 from brisknet.training import families
 from brisknet.training.driver import StopReason
 from brisknet.training.holdout import Split
@@ -71,11 +72,13 @@ class Assessment:
         """Give a model that has not learnt from the held-out rows, or None if none can be had."""
         if job.held_out:
             return Predictor(trained.interim) if trained.interim else trained.predictor
-        here = alone(settings, parallel=None, cluster=None, device=hardware.device)
+        if settings.parallel != "trials":  # other plans change the time, and hardly the score
+            settings = alone(settings, parallel=None, cluster=None, device=hardware.device)
         job = replace(job, data=copy_of(self.split.training))
         try:
             with progress("scoring", 1) as bar:
-                second, ending = families.train(here, job, step_progress(bar, 0, "scoring", here))
+                observer = step_progress(bar, 0, "scoring", settings)
+                second, ending = fitting.train(settings, job, observer)
         except BrisknetError as error:
             remark(f"There is no held-out score, since a fit without those rows failed: {error}")
             return None
