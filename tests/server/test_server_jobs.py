@@ -123,6 +123,12 @@ def test_downloads_and_predictions_agree(finished, flowers, tmp_path):
         finished.predict(flowers, tmp_path / "predicted.parquet")
 
 
+def test_a_sweep_in_which_all_diverge_prints_its_trials(cli, server, flowers):
+    command = f"sweep {flowers} --target size --solver sgd --vary learning-rate=1e20/1e30"
+    run = cli(f"{command} --seed 0 --server {server.link}", 2)
+    assert "Trial 2 diverged" in run.out and "no trial finished" in run.err
+
+
 def test_a_test_file_is_written_in_its_own_way(cli, flowers):
     table = pd.read_csv(flowers)
     table.to_csv("bars.csv", sep="|", index=False)

@@ -134,7 +134,8 @@ def sweep(
     if server or workers:
         from brisknet.cli import on_server
 
-        show(on_server.sweep(request, server, workers), as_json)
+        with showing_the_unfinished(as_json):
+            show(on_server.sweep(request, server, workers), as_json)
         return
     from brisknet.api.sweeps import running
 
