@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from table_contents import contents
 
+import brisknet
 from brisknet import BrisknetError
 from brisknet.data import dates, targets
 from brisknet.data.column_source import Source
@@ -67,12 +68,35 @@ def days(seconds):
         ("(1,200.50)|5-|\u22127", [-1200.5, -5, -7]),
         ("1,5E+03|2", [1500, 2]),
         ("12.5 kg|7kg|3 kg|NA", [12.5, 7, 3, np.nan]),
+        ("1 year|2 years|30 years", [1, 2, 30]),
+        ("1,200.50 CR|7.25 DR|3.00", [1200.5, -7.25, 3]),
+        ("59:30|1:02:03", [3570, 3723]),
+        ("08:30|08:30:15", [30_600, 30_615]),
     ],
 )
 def test_numbers_as_people_write_them(cells, numbers):
     for given in (column(cells), table_from(pd.DataFrame({"x": cells.split("|")}), "X")["x"]):
         assert given.holds_numbers()
         np.testing.assert_array_equal(given.numbers(), numbers)
+
+
+@pytest.mark.parametrize("mark", ["0", "-999", "100"])
+def test_one_whole_number_does_not_make_thousands_of_three_decimals(mark):
+    cells = [mark, *(f"{each / 4:.3f}" for each in range(5, 40))]
+    assert column(cells, sep=",").numbers().tolist() == list(map(float, cells))
+
+
+@pytest.mark.parametrize("mark", ["-", "None", "n.a.", "..", "\u2014", "(null)"])
+def test_a_placeholder_is_a_gap_among_measurements_and_a_category_among_levels(mark):
+    sizes = column([mark] * 30 + [str(each / 2) for each in range(20)])
+    assert sizes.holds_numbers()
+    np.testing.assert_array_equal(sizes.numbers(), [np.nan] * 30 + list(np.arange(20) / 2))
+    assert targets.to_learn(sizes, False).gaps().sum() == 30
+    born = column([mark, mark, "1970-01-02"])
+    assert dates.holds_dates(born)
+    np.testing.assert_array_equal(dates.seconds(born), [np.nan, np.nan, 86_400])
+    levels = column([mark, "1", "2"] * 9)
+    assert (levels.holds_numbers(), levels.words[0]) == (False, [mark, "1", "2"])
 
 
 def test_only_what_nothing_settles_asks_for_an_option():
@@ -113,6 +137,9 @@ def test_codes_that_mix_digits_and_letters_are_no_measurements():
     assert not column([*digits, *(f"C{each}" for each in digits[:5])]).holds_numbers()
     assert not column([*digits, "A/5 21171"], "Ticket").holds_numbers()
     assert not column(["4", "6", "8"] * 60 + ["rotary"] * 2).holds_numbers()
+    assert not column([*digits, "12a", "7b"], "house_number").holds_numbers()
+    assert not column([f"{it} min" for it in digits] + ["2 seasons"] * 60).holds_numbers()
+    assert not column([*(f"1.{it}" for it in range(40)), "1.2.1"], "version").holds_numbers()
     for strays in (
         ["unknown"] * 9,
         ["1O5"],
@@ -144,6 +171,11 @@ def test_training_settles_percentages():
     assert later(shares, "8.2%") == [0.082]
 
 
+def test_training_settles_minutes():
+    assert later(Source.of(column("45:00|1:10:00")), "50:10") == [3010]
+    assert later(Source.of(column("06:00|23:00")), "00:10") == [600]
+
+
 def test_a_later_column_in_another_unit_is_refused():
     source = Source.of(column("1 kg|2 kg|30 kg"))
     assert later(source, "5 kg") == later(source, "5") == [5]
@@ -163,6 +195,9 @@ def test_a_later_column_in_another_unit_is_refused():
         ("born", "1/31/40|1/31/99|1/31/15", ["1940-01-31", "1999-01-31", "2015-01-31"]),
         ("x", "1/31/60|1/31/75", ["1960-01-31", "1975-01-31"]),
         ("x", "1/31/24|1/31/39", ["2024-01-31", "2039-01-31"]),
+        ("x", "31JAN2024|01FEB2024:10:30:00", ["2024-01-31", "2024-02-01"]),
+        ("x", "31-JAN-24 11.30.45.000000 PM", ["2024-01-31"]),
+        ("price_at_date", "45322|45323", None),
         ("price", "45322|45323", None),
         ("price", "20240131|20240201", None),
         ("sales_to_date", "45322|45323", None),
@@ -179,6 +214,14 @@ def test_many_valid_compact_dates_need_no_name():
     numbers = pd.date_range("2024-01-20", periods=30).strftime("%Y%m%d").astype(int).to_numpy()
     assert dates.holds_dates(Column("t", "x", numbers))
     assert not dates.holds_dates(Column("t", "x", numbers[0] + np.arange(30)))
+
+
+@pytest.mark.parametrize("form", ["%y%m%d", "%d%m%y", "%m%d%y"])
+def test_dates_of_six_digits_are_not_taken_for_numbers(form):
+    cells = list(pd.date_range("2023-12-20", periods=30).strftime(form))
+    with pytest.raises(BrisknetError, match="may have the year first or last"):
+        dates.refuse_six_digits(column(cells, "date"))
+    dates.refuse_six_digits(column(cells, "price"))
 
 
 def test_training_settles_later_dates():
@@ -220,6 +263,14 @@ NUMBERED = RANDOM.integers(40, size=800)
         ("y", NUMBERED, False),
         ("label", BELL + 60 * (NUMBERED % 2), False),
         ("class_size", NUMBERED % 20, False),
+        ("group_score", BELL + 60, False),
+        ("kg_per_family", NUMBERED, False),
+        ("age_at_death", NUMBERED % 9 + 60, False),
+        ("price_usd", NUMBERED % 25, False),
+        ("sales_channel", NUMBERED % 3, True),
+        ("income", NUMBERED % 3 + 1, True),
+        ("delivery", np.array(["1 day", "2 days", "5 days"], object)[NUMBERED % 3], True),
+        ("class_no", NUMBERED, True),
         ("class", NUMBERED, True),
         ("label", NUMBERED, True),
         ("target", np.arange(800) % 40, True),
@@ -228,7 +279,7 @@ NUMBERED = RANDOM.integers(40, size=800)
         ("quality", BELL // 3, True),
         ("sold", NUMBERED % 2, True),
     ],
-    ids=range(13),
+    ids=range(21),
 )
 def test_whole_numbers_as_classes_or_a_quantity(name, values, are_classes):
     assert targets.holds_classes(Column("t", name, values)) == are_classes
@@ -253,6 +304,14 @@ def test_labels_come_back_as_given(cli, labels, options):
     cli(f"train a.csv --target y --model mlp --learning-rate 0.05 --epochs 60 --seed 0 {options}")
     assert cli("predict a.model a.csv").out.split()[1 : len(labels) + 1] == labels
     assert '"rows": 90' in cli("evaluate a.model a.csv --json").out
+
+
+def test_times_with_a_zone_are_labels_in_utc():
+    times = pd.to_datetime(["2024-01-01", "2024-06-01"] * 20).tz_localize("Europe/Paris")
+    frame = pd.DataFrame({"x": [0, 1] * 20, "y": times})
+    model = brisknet.train(frame, "y", model="mlp", learning_rate=0.05, epochs=60, seed=0)
+    assert model.predict(frame[:1]) == np.datetime64("2023-12-31T23:00")
+    assert model.score(frame, frame.y) == 1
 
 
 def test_a_frames_dates_stay_dates_as_labels():

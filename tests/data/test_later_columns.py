@@ -122,6 +122,13 @@ def test_dates_and_counters_may_run_on():
         check(rows)
 
 
+def test_the_lowest_of_trainings_own_rows_are_in_no_other_unit():
+    skewed = np.random.default_rng(0).lognormal(8, 1.5, ROWS)
+    training = pd.DataFrame({"income": skewed, "rooms": np.arange(ROWS) % 199 + 2})
+    for name in training:
+        check(training.nsmallest(10, name), training)
+
+
 def test_gaps_and_rare_values_that_training_had_stop_nothing():
     shops = [f"shop {each if each % 2 else each % 10}" for each in range(ROWS)]
     training = pd.DataFrame({"shop": shops, "size": np.where(FRAME.percent < 9, np.nan, RENT)})

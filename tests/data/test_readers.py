@@ -70,6 +70,8 @@ LEFT_OUT = {
     "empty rows": ("\n" + CLEAN.replace("3\n", "3\n , ,\n  \n"), "3 empty rows were left out"),
     "units": (f"{HEADER}\ncm,,pieces\n{ROWS}", "line 2 ('cm, pieces') was left out as units"),
     "total": (CLEAN + "3.25,Total,1414\n", "line 6 ('3.25, Total, 1414') was left out as a footer"),
+    "rule": (f"{HEADER}\n---+---\n{ROWS}", "line 2 ('---+---') was left out as units"),
+    "sums": (CLEAN + "3.25,All,1414\n", "line 6 ('3.25, All, 1414') was left out as a footer"),
     "note": (CLEAN + "Source: us\n", "line 6 ('Source: us') was left out as a footer"),
     "padded note": (CLEAN + "Made by us,,\n", "line 6 ('Made by us') was left out as a footer"),
     "joined files": (CLEAN.replace("3\n", f"3\n{HEADER}\n"), "1 extra header was left out"),
@@ -117,6 +119,20 @@ def test_what_stands_above_the_header_is_left_out_and_said(read, above):
     assert f"starts at line {above.count(chr(10)) + 1}, below" in table.remarks[0]
     assert contents(read(above + CLEAN, skip_rows=above.count("\n"))) == TABLE
     assert len(read(above + HEADER + "\n1,red,2\n")) == 1
+
+
+@pytest.mark.parametrize(
+    "below",
+    [
+        "Start,How old are you?,Rate us\n{start},{age},{rate}\n",
+        ",Open-Ended Response,\n",
+        "Ticker,AAPL,AAPL\nDate,,\n",
+    ],
+    ids=["Qualtrics", "SurveyMonkey", "pandas"],
+)
+def test_rows_of_a_header_below_its_names_are_left_out(read, below):
+    table = read("day,a,b\n" + below + "".join(f"1970-01-0{n},{n},{n}\n" for n in range(1, 7)))
+    assert table["a"].numbers().tolist() == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_header_of_two_rows_tells_twins_apart_and_lends_names(read):
@@ -168,7 +184,7 @@ def test_rows_of_empty_cells_stay_when_predicting(tmp_path, monkeypatch, is_larg
 MENDED = {
     "cp1252": (CLEAN.encode("cp1252"), "-2.25,gr.* --encoding cp1252", {"encoding": "cp1252"}),
     "UTF-16": (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
-    "a dash": (CLEAN.replace("\n,", "\n-,"), "data row 2: '-' .* --missing", {"missing": ("-",)}),
+    "a word": (CLEAN.replace("\n,", "\nx,"), "data row 2: 'x' .* --missing", {"missing": ("x",)}),
 }
 
 
@@ -208,6 +224,8 @@ def test_years_may_name_columns(read):
         ("x,X\n1,2\nNA,NA\n", {"x": [1, None], "X": [2, None]}),
         ("x\n1,5\n2,5\n", {"x": [1.5, 2.5]}),
         ("x,y\n1,5,6\n2,7,8\n3,9,9\n", {"column0": [1, 2, 3], "x": [5, 7, 9], "y": [6, 8, 9]}),
+        ("x y\nu 5 6\nv 7 8\nw 9 9\n", {"column0": list("uvw"), "x": [5, 7, 9], "y": [6, 8, 9]}),
+        ("x,y,z\nu,-,-\nv,1,2\nw,3,4\n", {"x": list("uvw"), "y": [None, 1, 3], "z": [None, 2, 4]}),
         ("# x y\n1 2\n3 4\n", {"x": [1, 3], "y": [2, 4]}),
         ("x\n1\nNA\n5\n", {"x": [1, None, 5]}),
         ("x,y\n1,a\n2,\n", {"x": [1, 2], "y": ["a", None]}),
@@ -264,9 +282,9 @@ def test_codes_stay_as_written(read):
 
 
 def test_measurements_with_many_stray_marks_do_not_become_categories(read):
-    table = read("x,z\n" + "".join(f"{row / 7 if row % 4 else '-'},1\n" for row in range(1, 200)))
+    table = read("x,z\n" + "".join(f"{row / 7 if row % 4 else 'x'},1\n" for row in range(1, 200)))
     assert table["x"].holds_numbers()
-    with pytest.raises(BrisknetError, match=r"row 4: '-' is not a number.*--missing.*--categ"):
+    with pytest.raises(BrisknetError, match=r"row 4: 'x' is not a number.*--missing.*--categ"):
         table["x"].numbers()
 
 

@@ -33,6 +33,11 @@ def test_a_mark_among_ratings_is_wild():
     assert wild_among(np.append(RANDOM.integers(1, 6, 300), [99] * 9)) == [99] * 9
 
 
+@pytest.mark.parametrize("prices", [[4.99, 9.99, 19.99, 99.99], [9, 19, 29, 999]])
+def test_a_price_of_nines_is_no_mark(prices):
+    assert not wild_among(np.repeat(prices, [400, 300, 200, 100]))
+
+
 TAILS = {
     "log-normal": lambda random, rows: random.lognormal(0, 2, rows),
     "Pareto": lambda random, rows: random.pareto(1.1, rows),

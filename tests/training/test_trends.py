@@ -49,6 +49,14 @@ def test_only_a_trend_that_holds_goes_on(columns, amounts, rise):
     assert rise_per_step(columns, amounts) == pytest.approx(rise, rel=0.12)
 
 
+@pytest.mark.parametrize("name", ["record", "S.No", "Sr No.", "...1", "shop_id"])
+def test_what_numbers_the_rows_has_no_trend(name):
+    frame = pd.DataFrame({name: STEPS // (1 + name.startswith("shop")), "x": NOISE})
+    inference = SchemaInference(np.c_[STEPS], False, EncoderOptions(embeds=True))
+    primitives = inference.columns_of(table_from(frame, "X"), True).primitives
+    assert not any(isinstance(each, Trend) for each in primitives)
+
+
 def test_a_model_keeps_its_trend_when_saved_and_trained_on(tmp_path):
     rows, sales = pd.DataFrame({"day": DAYS}), 100 + STEPS + NOISE
     model = brisknet.TabularRegressor(
@@ -58,5 +66,8 @@ def test_a_model_keeps_its_trend_when_saved_and_trained_on(tmp_path):
     assert model.history_["validation_score"][-1] > 0.99
     model = brisknet.load(tmp_path / "a.model")
     assert model.score(rows[PAST:], sales[PAST:]) > 0.99
+    with pytest.warns(brisknet.BrisknetWarning, match="row 9: .* trend is not carried"):
+        far = model.predict(pd.DataFrame({"day": [*DAYS[:8], pd.Timestamp("2199-12-31")]}))[-1]
+    assert far == pytest.approx(100 + 11 * PAST, rel=0.02)
     model.partial_fit(rows[PAST:1200], sales[PAST:1200])
     assert model.score(rows[1200:], sales[1200:]) > 0.98

@@ -20,6 +20,11 @@ _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?",
 MISSING_MARKS = frozenset(
     ("", "?", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N")
 ).union(_SPREADSHEET_ERRORS)
+_PLACEHOLDER = re.compile(
+    r"[-\u2010-\u2015\u2212._:*?…]{1,4}|[(<\[]?(none|null|undefined|nan|n[./]?a\.?|n/d)[)>\]]?"
+    r"|k\. ?a\.|#n/a .*|#nv",
+    re.IGNORECASE,
+)
 TRUTHS = {"False": 0.0, "True": 1.0}
 _WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
 
@@ -109,6 +114,14 @@ def word_for(cell: Any, dialect: Dialect = PLAIN) -> str | None:
     if dialect.stated != "," and (whole := _WHOLE.fullmatch(text)):
         return whole[1]
     return normalize("NFC", text)
+
+
+def is_placeholder(word: str | None) -> bool:
+    """Tell whether a word, such as - or None, is a gap among numbers or dates.
+
+    Among other words it is a category like any other.
+    """
+    return bool(word and not word[0].isdigit() and _PLACEHOLDER.fullmatch(word))
 
 
 def spelling_of(cell: Any) -> str:

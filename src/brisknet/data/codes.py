@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.data.cells import TRUTHS, looks_numeric
+from brisknet.data.cells import TRUTHS, is_placeholder, looks_numeric
 from brisknet.data.notation import is_word, numeral_in
 
 _MOST_LEVELS, _FEW_LEVELS = 30, 12
@@ -21,13 +21,16 @@ def words_of(name: str) -> list[str]:
 
 _OF_CODES = frozenset(
     words_of(
-        "id code no nr ref reference key sku zip zipcode postcode postal ticket serial invoice"
+        "id code no nr number ref reference key sku zip zipcode postcode postal ticket serial "
+        "invoice version"
     )
 )
 _OF_PLACES = frozenset(words_of("region country continent market territory geo iso zone"))
 _PROSE = re.compile(r"[A-Za-z][a-z]+\.? |[<>~=]")
-_MIXED = re.compile(r"[^\W\d_].*\d|\d.*[^\W\d_]|\d{3}[-/]\d{4}|\d{4}[-/]\d")
+_MIXED = re.compile(r"[^\W\d_].*\d|\d.*[^\W\d_]|\d{3}[-/]\d{4}|\d{4}[-/]\d|^\d+\.\d\d?\.\d+$")
 _ABBREVIATION = re.compile(r"[A-Z][A-Z&/]{1,4}")
+_SUFFIXES = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcef")
+"""Letters that end a code or a house number. The other small ones are more often units."""
 _ANSWERS = re.compile("YES|NO|OK|LOW|HIGH|PASS|FAIL|GOOD|BAD|POS|NEG|MALE|ON|OFF")
 
 
@@ -36,17 +39,18 @@ def are_codes(
 ) -> bool:
     """Tell whether a column that is mostly numbers holds codes, and not measurements.
 
-    `counts` say how often each number occurs, and `words` are the other cells. Codes are a few
-    levels, as 4, 6, 8 and rotary are, or mix digits with letters, as tickets do.
+    `counts` say how often each number occurs, `words` are the other cells, and `rows` have a value.
+    Codes are a few levels, as 4, 6, 8 and rotary are, or mix digits with letters, as tickets do.
     """
-    recur = 2 * len(counts) <= counts.sum()
-    if is_word(unit) and (len(counts) <= 2 or (recur and len(counts) <= _MOST_LEVELS)):
+    recur, has_many_words = 2 * len(counts) <= counts.sum(), counts.sum() < 0.9 * rows
+    are_levels = len(counts) <= 2 or (recur and len(counts) <= _MOST_LEVELS)
+    if are_levels and (is_word(unit) or has_many_words):
         return True
-    if not words:
-        return False
-    most = _MOST_LEVELS if counts.sum() < 0.9 * rows else _FEW_LEVELS
-    if (recur and len(counts) <= most) or (len(counts) <= 2 and most == _MOST_LEVELS):
+    if is_word(unit) and has_many_words:  # as 12A and 12B, or 90 min and 2 seasons
         return True
+    if words and recur and len(counts) <= _FEW_LEVELS:
+        return True
+    words = [word for word in words if not is_placeholder(word)]
     mixed = sum(map(_is_mixed_code, words))
     is_called_so = not _OF_CODES.isdisjoint(words_of(name)[-1:])
     fewest = 1 if is_called_so else min(_FEWEST_MIXED_CODES, max(2, rows // 10))
@@ -66,5 +70,5 @@ def has_code_na(name: str, others: Collection[str], is_categorical: bool) -> boo
 def _is_mixed_code(word: str) -> bool:
     """Recognise PC 17599 and 85123A, but not `about 12` or `12 kg`."""
     numeral = numeral_in(word)
-    is_measurement = numeral and not (len(numeral.unit) == 1 and word[-1].isupper())
+    is_measurement = numeral and not (numeral.unit in _SUFFIXES and " " not in word)
     return bool(not is_measurement and _MIXED.search(word[:60]) and not _PROSE.match(word))

@@ -156,13 +156,14 @@ class _NumberTally(_Tally):
     high: float
     centre: float
     scale: float
-    has_trend: bool
+    trend: Trend | None
     least: float = math.inf
     greatest: float = -math.inf
     outside: int = 0
     wild: int = 0
     rises: bool = True
     """Whether those that lie outside the range come in rising order, as a counter's do."""
+    first_far: BrisknetError | None = None
 
     def add(self, column: Column) -> None:
         if len(column.cells) > 2 * _SAMPLE and column.cells.dtype.kind in "biuf":
@@ -178,6 +179,9 @@ class _NumberTally(_Tally):
         self.greatest = max(self.greatest, float(finite.max(initial=-np.inf)))
         outside = finite[(finite < self.low) | (finite > self.high)]
         self.outside += len(outside)
+        if self.trend and not self.first_far and (far := self.trend.leaves_behind(numbers)).any():
+            problem = "the value is so far from training's that the trend is not carried up to it"
+            self.first_far = column.error(far, problem)
         self.wild += int(np.count_nonzero(self._are_wild(outside)))
         self.rises &= bool((outside[1:] >= outside[:-1]).all())
         return None
@@ -198,7 +202,7 @@ class _NumberTally(_Tally):
     def tell(self) -> None:
         super().tell()
         present, usual = self.rows - self.gaps, self.high - self.low
-        counts_on = self.has_trend or self.rises or self._runs_on(self.greatest)
+        counts_on = self.trend or self.rises or self._runs_on(self.greatest)
         is_apart = self.greatest < self.low - usual / 2 or (
             self.least > self.high + usual / 2 and not counts_on
         )
@@ -206,16 +210,24 @@ class _NumberTally(_Tally):
         is_off = self.source.holds != "date" and (
             (is_apart and present >= _MANY)
             or (is_wider and 4 * self.outside >= present and self.outside >= _MANY)
-            or (
-                self._has_shrunk(_OTHER_UNIT / 2)
-                and (self.outside == present or (present >= _MANY and self.least < self.greatest))
-            )
+            or (self.outside == present and self._has_shrunk(_OTHER_UNIT / 2))
+            or (present >= _MANY and self.least < self.greatest and self._is_no_low_end())
         )
         if self.least <= self.greatest and (is_off or 4 * self.wild >= present):
             question = (
                 "Are they misread?" if self.source.holds == "date" else "Is it in another unit?"
             )
             remark(f"{self._comparison()}. {question}")
+        elif self.first_far:
+            remark(str(self.first_far))
+
+    def _is_no_low_end(self) -> bool:
+        """Tell whether numbers are too small to be just the lowest of those that training had."""
+        are_whole = self.least.is_integer() and self.greatest.is_integer() and self.greatest > 1
+        if are_whole and not self.outside:
+            return False
+        skew = self.high / self.centre if self.centre > 0 and not self.outside else 0
+        return self._has_shrunk(max(_OTHER_UNIT / 2, min(skew, 100)))
 
     def _are_ordinary(self, numbers: NDArray[np.float64]) -> bool:
         """Tell whether all the numbers are there and in range, and if so note their extremes."""
@@ -281,14 +293,9 @@ def _tally_for(source: Source, encoding: ByColumn) -> _Tally:
             return _CategoryTally(source, known=each)
         if isinstance(each, Standardised | Squashed) and low is not None and low < (high or 0):
             centre = each.mean if isinstance(each, Standardised) else each.centre
-            has_trend = any(isinstance(other, Trend) for other in own)
+            trend = next((other for other in own if isinstance(other, Trend)), None)
             return _NumberTally(
-                source,
-                low=low,
-                high=high or 0,
-                centre=centre,
-                scale=each.scale,
-                has_trend=has_trend,
+                source, low=low, high=high or 0, centre=centre, scale=each.scale, trend=trend
             )
     return _Tally(source) if source.holds == "text" else _RangelessTally(source)
 

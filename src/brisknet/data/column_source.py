@@ -10,7 +10,7 @@ from brisknet.config.requests import DateOrder
 from brisknet.data import dates
 from brisknet.data.cells import spelling_of
 from brisknet.data.date_spellings import FIRST_SHORT_YEAR
-from brisknet.data.notation import PERCENT, Point, fits_better, is_word
+from brisknet.data.notation import PERCENT, SECONDS, Point, fits_better, is_word
 from brisknet.data.table import Column
 
 Kind: TypeAlias = Literal["numeric", "date", "categorical", "text", "ignored"]
@@ -73,9 +73,8 @@ class Source:
 
     def as_learnt(self, column: Column) -> Column:
         """Give a later column the missing marks that training had, and its meaning of NA."""
-        if not set(self.missing) <= set(column.dialect.missing):
-            missing = column.dialect.missing + self.missing
-            column = column.changed(dialect=replace(column.dialect, missing=missing))
+        if self.missing:
+            column = column.with_missing(self.missing)
         return column.with_na(self.keeps_na)
 
     def numbers(self, column: Column) -> NDArray[np.float64]:
@@ -127,13 +126,21 @@ class Source:
         return other if is_other else usual
 
     def _scale(self, column: Column, unit: str, point: Point | None) -> float:
-        """Tell from the range whether 8.2% goes with 0.082 or with 8.2, if one side lacks the %."""
-        if (unit == PERCENT) == (self.unit == PERCENT) or self.low is None or self.high is None:
+        """Choose by training's range between two scales that a column's cells allow.
+
+        If one side lacks the %, 8.2% may go with 0.082 or with 8.2. And 45:10 may be minutes.
+        """
+        if self.low is None or self.high is None:
             return 1.0
-        numbers = column.whole.numbers(allow_infinite=True, point=point)
-        usual, other = 1.0, 0.01
-        if unit == PERCENT:
+        if unit == SECONDS and column.whole.numerals.may_be_minutes:
+            usual, other = 1.0, 1 / 60
+        elif (unit == PERCENT) == (self.unit == PERCENT):
+            return 1.0
+        elif unit == PERCENT:
             are_fractions = max(abs(self.low), abs(self.high)) <= 2
             usual, other = (1.0, 100.0) if are_fractions else (100.0, 1.0)
+        else:
+            usual, other = 1.0, 0.01
+        numbers = column.whole.numbers(allow_infinite=True, point=point)
         is_other = fits_better(numbers * other, numbers * usual, self.low, self.high, 2)
         return other if is_other else usual

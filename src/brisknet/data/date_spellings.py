@@ -73,7 +73,9 @@ _YEAR_FIRST = re.compile(
 _YEAR_LAST = re.compile(r"([0-3]?\d)([0-3]\d)((?:19|20)\d\d)")
 _FROM_EAST_ASIAN = str.maketrans("年月日년월일", "-- -- ")
 _YEAR_AFTER_CLOCK = re.compile(r"(.*?) +(\d\d?:\d\d.*) (\d{4})")
-_CLOCK_AFTER_COLON = re.compile(r"(?<=/\d{4}):")
+_CLOCK_AFTER_COLON = re.compile(r"(?<=[/A-Za-z]\d{4}):|(?<=[A-Za-z]\d\d):")
+_CLOCK_WITH_POINTS = re.compile(r"(?<= )(\d\d?)\.(\d\d)\.(\d\d)\b")
+_BETWEEN_FIELDS = re.compile(r"[-/., ]+|(?<=\d)(?=[A-Z]{3})|(?<=[A-Z]{3})(?=\d)")
 _PLACE = re.compile(r"(.*?)[ \[]([A-Z][a-z]+(?:/[-A-Za-z_]+){1,2})\]?")
 _ZONES = {
     name: offset
@@ -163,7 +165,7 @@ def parse(
 
 
 def _unusual_moment(word: str, moment: Callable[[str], float]) -> float:
-    """Read a time with a place for its zone, or as `date` and web servers write it."""
+    """Read a time with a place for its zone, or as `date`, web servers, SAS and Oracle write it."""
     if found := _PLACE.fullmatch(word):
         if np.isnan(local := moment(found[1])) or re.search(r":\d\d[.\d]* ?[-+Z]", found[1]):
             return local
@@ -174,7 +176,8 @@ def _unusual_moment(word: str, moment: Callable[[str], float]) -> float:
             return np.nan
     if found := _YEAR_AFTER_CLOCK.fullmatch(word):
         return moment(found.expand(r"\1 \3 \2"))
-    return moment(_CLOCK_AFTER_COLON.sub(" ", word).translate(_FROM_EAST_ASIAN).strip())
+    word = _CLOCK_WITH_POINTS.sub(r"\1:\2:\3", _CLOCK_AFTER_COLON.sub(" ", word), 1)
+    return moment(word.translate(_FROM_EAST_ASIAN).strip())
 
 
 def period_seconds(text: str) -> float:
@@ -189,7 +192,7 @@ def period_seconds(text: str) -> float:
 
 
 def _day_seconds(order: DateOrder, full_year: Callable[[int], int], text: str) -> float:
-    tidied = re.sub("[-/., ]+", " ", _NO_PART_OF_A_DAY.sub("", " ".join(text.split()))).strip()
+    tidied = _BETWEEN_FIELDS.sub(" ", _NO_PART_OF_A_DAY.sub("", " ".join(text.split()))).strip()
     matches = (each.fullmatch(tidied) for each in _DAY_FORMATS[order])
     if not (found := next(filter(None, matches), None)):
         return period_seconds(text)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.config.requests import DateOrder
+from brisknet.data.cells import is_placeholder
 from brisknet.data.codes import words_of
 from brisknet.data.date_spellings import (
     DAY,
@@ -29,6 +30,7 @@ from brisknet.data.date_spellings import (
     year_first,
 )
 from brisknet.data.table import Column
+from brisknet.errors import BrisknetError
 
 _Result = TypeVar("_Result")
 
@@ -45,6 +47,7 @@ _MAYBE_DATE = re.compile(
 )
 _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 _NUMBER = re.compile(r"\d{1,14}(\.\d+)?", re.ASCII)
+_SIX_DIGITS = re.compile(r"(?!00)\d\d(0[1-9]|1[0-2])\d\d|(0[1-9]|1[0-2])([0-2]\d|3[01])\d\d")
 _OF_DATES = frozenset(words_of("date dates datum fecha dob dt datetime birthday birthdate"))
 _OF_PERIODS = frozenset(
     words_of("day month period time timestamp week ym yearmonth yyyymm yyyymmdd")
@@ -61,13 +64,29 @@ def holds_dates(column: Column) -> bool:
     if column.cells.dtype.kind in "iuf":
         return _are_dates(column.name, np.ma.compressed(_sample(column.cells)).astype(float))
     words, codes = column.words
-    codes = codes[codes != words.index(None)] if None in words else codes
+    gaps = [code for code, word in enumerate(words) if word is None or is_placeholder(word)]
+    codes = codes[~np.isin(codes, gaps)] if gaps else codes
     sample = [words[code] or "" for code in _sample(codes)]
     if all(word.isascii() and word.isdigit() and len(word) < 15 for word in sample):
         return _are_dates(column.name, np.array(sample, float))
     likely = [word for word in sample if _MAYBE_DATE.match(word)]
     parsed = np.isfinite(parse(likely, "dmy")) | np.isfinite(parse(likely, "mdy"))
     return bool(2 * parsed.sum() > len(sample)) or _are_periods(sample)
+
+
+def refuse_six_digits(column: Column) -> None:
+    """Refuse numbers such as 240131 under a date's name, which do not say where the year is."""
+    if not _is_called_a_date(column.name):
+        return
+    numbers = _sample(column.numbers(allow_infinite=True))
+    words = {f"{each:06g}" for each in numbers[~np.isnan(numbers)]}
+    are_long = len(words) >= _FEWEST_UNNAMED and max(words) > "1"
+    if are_long and all(map(_SIX_DIGITS.fullmatch, words)):
+        option = "--numeric" if column.dialect.is_of_file else "numeric="
+        raise BrisknetError(
+            f"{column.source}, column {column.name!r}: {max(words)} may have the year first or "
+            f"last. Write it with four digits. If these are no dates, name the column in {option}."
+        )
 
 
 def are_numbers(column: Column) -> bool:
@@ -195,8 +214,7 @@ def _are_dates(name: str, numbers: NDArray[np.float64]) -> bool:
     numbers = numbers[~np.isnan(numbers) & (numbers != 0)]
     if not len(numbers) or not USUAL_SERIALS[0] < numbers.max() < 1e14:
         return False
-    named = set(words_of(name))
-    is_a_date = bool(named & _OF_DATES) and not named & {"to", "since", "days"}
+    named, is_a_date = set(words_of(name)), _is_called_a_date(name)
     if USUAL_SERIALS[0] < np.median(numbers) < USUAL_SERIALS[1]:
         return is_a_date and bool(numbers.min() > SERIALS[0] and numbers.max() < SERIALS[1])
     if (numbers != numbers.round()).any() or numbers.min() < 1e5:
@@ -209,6 +227,12 @@ def _are_dates(name: str, numbers: NDArray[np.float64]) -> bool:
     spelt = [spell(each) or "" for each in words]
     valid = np.isfinite(parse(spelt, "dmy")) | np.isfinite(parse(spelt, "mdy"))
     return bool(valid.mean() > 0.9 if is_a_date else valid.all())
+
+
+def _is_called_a_date(name: str) -> bool:
+    """Recognise order_date, but not sales_to_date or price_at_date."""
+    named = set(words_of(name))
+    return bool(named & _OF_DATES) and named.isdisjoint(("to", "at", "per", "since", "days"))
 
 
 def _are_periods(sample: list[str]) -> bool:
@@ -228,7 +252,7 @@ def _spelt_out(column: Column) -> list[str]:
     """Give a column's words, with those that are numbers or bare months written as full dates."""
 
     def spell_out() -> list[str]:
-        words = [word or "" for word in column.words[0]]
+        words = ["" if is_placeholder(word) else word or "" for word in column.words[0]]
         if all(SHORT_MONTH.fullmatch(word.upper()) for word in words if word):
             return [word and f"1 {word[:3]} {word[-2:]}" for word in words]
         numbers = {word for word in words if _NUMBER.fullmatch(word)}
@@ -244,7 +268,8 @@ def _refuse_strays(column: Column, parsed: NDArray[np.float64]) -> None:
     words, codes = column.words
     remedy = "give it to --missing" if column.dialect.is_of_file else "replace it with None"
     for code in np.flatnonzero(~np.isfinite(parsed)):
-        if (word := words[code]) and (word.strip("0-/:. ") or "0" not in word):
+        word = words[code]
+        if word and not is_placeholder(word) and (word.strip("0-/:. ") or "0" not in word):
             raise column.error(
                 codes == code,
                 f"{word[:60]!r} is not a date. Write it as in 2024-01-31 or 2024-01-31 23:59:00, "

@@ -53,8 +53,15 @@ _ISO_DURATION = re.compile(
     r"(-?)P(?=\d+D|T\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?", re.ASCII
 )
 _MAGNITUDES = {"k": 1e3, "K": 1e3, "m": 1e6, "M": 1e6, "B": 1e9, "bn": 1e9}
+_SINGULARS = frozenset(
+    ("year", "yr", "month", "week", "hour", "hr", "minute", "min", "sec", "mile", "lb", "kg", "km")
+)
+_ENTRIES = dict.fromkeys(("CR", "Cr", "cr"), 1.0) | dict.fromkeys(("DR", "Dr", "dr"), -1.0)
+"""A statement's credits and debits."""
 _LONGEST = 400
 _THREE_DIGITS = 100
+_FEWEST_BESIDE_MARKS = 10
+_DAY = 86_400
 
 
 class Numeral(NamedTuple):
@@ -112,7 +119,7 @@ class Numerals:
 
     def __init__(self, cells: Sequence[str | float | None], counts: NDArray[np.intp]) -> None:
         self._cells = cells
-        read = _with_magnitudes([_numeral_of(each) for each in cells])
+        read = _with_factors([_numeral_of(each) for each in cells])
         units = Counter[str]()
         for each, count in zip(read, counts.tolist()):
             if each is not _NO_NUMERAL and (each.unit or each.by_point):  # a zero needs no unit
@@ -128,6 +135,15 @@ class Numerals:
         self.are_numbers = ~np.isnan(self._values).all(axis=0)
         self.are_ambiguous = np.abs(self._values[0]) != np.abs(self._values[1])
         self.are_ambiguous &= ~np.isnan(self._values).any(axis=0)
+        self.may_be_minutes = self.unit == SECONDS and self._settle_minutes()
+
+    def _settle_minutes(self) -> bool:
+        """Read 59:30 as minutes beside 1:02:03, and tell whether no such cell settles it."""
+        short = np.array([str(each).count(":") == 1 for each in self._cells]) & self.are_numbers
+        seconds, others = self._values[0, short], self._values[0, self.are_numbers & ~short]
+        if len(seconds) and len(others) and others.max() < _DAY <= seconds.max() < 60 * 3600:
+            self._values[:, short] /= 60
+        return not len(others)
 
     @cached_property
     def shown(self) -> set[Point]:
@@ -167,6 +183,8 @@ class Numerals:
         if has_commas == has_points:
             return None
         whole = by_point[self.are_numbers & ~ambiguous]
+        if has_points and len(whole) <= 2 and ambiguous.sum() >= _FEWEST_BESIDE_MARKS:
+            whole = whole[:0]  # such as 0, -999 or a limit of 100, which say nothing of the rest
         digits = np.maximum(by_point, by_comma)[ambiguous] * (100 if self.unit == PERCENT else 1)
         is_padded = len(whole) > 0 and (digits.round() % 10 == 0).any()
         has_hundreds = (whole >= _THREE_DIGITS).any()
@@ -213,7 +231,9 @@ def _numeral(
     if unit := _SAME_CURRENCY.get(before or currency, before or currency):
         scale = _MAGNITUDES.get(suffix, 1.0)
     elif suffix in ("day", "days"):
-        unit, scale = SECONDS, 86_400.0
+        unit, scale = SECONDS, float(_DAY)
+    elif suffix.endswith("s") and suffix[:-1] in _SINGULARS:
+        unit = suffix[:-1]
     elif (unit := suffix) == PERCENT and not power:
         power = "e-2"  # which rounds once, so that 8.2% is the 0.082 of a workbook
     elif unit == PERCENT:
@@ -233,12 +253,16 @@ def _numeral(
     )
 
 
-def _with_magnitudes(numerals: list[Numeral]) -> list[Numeral]:
-    """Multiply out a column such as 950, 1.2K and 3M. A column of nothing but K is in kelvins."""
+def _with_factors(numerals: list[Numeral]) -> list[Numeral]:
+    """Multiply out a column such as 950, 1.2K and 3M, or give 5 CR and 7 DR their signs.
+
+    A column of nothing but K is in kelvins.
+    """
     units = {each.unit for each in numerals if each is not _NO_NUMERAL}
-    if len(units) < 2 or not units & {"k", "K"} or not units <= {"", *_MAGNITUDES}:
+    factors = _MAGNITUDES if len(units) > 1 and units & {"k", "K"} else _ENTRIES
+    if not any(units) or not units <= {"", *factors}:
         return numerals
-    scales = (_MAGNITUDES.get(each.unit) for each in numerals)
+    scales = (factors.get(each.unit) for each in numerals)
     return [
         Numeral(each.by_point * scale, each.by_comma * scale) if scale else each
         for each, scale in zip(numerals, scales)
@@ -253,5 +277,5 @@ def _seconds_in(word: str) -> float | None:
         sign, days, hours, minutes, seconds = found.groups("")
     else:
         return None
-    parts = zip((days, hours, minutes, seconds), (86_400, 3600, 60, 1))
+    parts = zip((days, hours, minutes, seconds), (_DAY, 3600, 60, 1))
     return (-1 if sign else 1) * sum(float(part or 0) * unit for part, unit in parts)

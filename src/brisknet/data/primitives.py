@@ -28,6 +28,8 @@ _SAMPLE = 100_000
 _OUTLYING = 30
 """So many interquartile ranges of the distinct values from their median."""
 _LIMIT = 6.0
+_SPANS_BACK, _SPANS_ON = 2, 10
+"""How far a trend is carried, in training's ranges. Further out lie a year 0, or 9999 for never."""
 _DAY = 86_400.0
 _PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 
@@ -109,9 +111,16 @@ class Trend:
         half = self.high / 2 - self.low / 2
         return [
             (self.low + half, half, -1, 1),
-            (self.low, half, -FAR, 0),
-            (self.high, half, 0, FAR),
+            (self.low, half, -2 * _SPANS_BACK, 0),
+            (self.high, half, 0, 2 * _SPANS_ON),
         ]
+
+    def leaves_behind(self, numbers: Numbers) -> NDArray[np.bool_]:
+        """Mark the numbers that lie further out than a slope is carried."""
+        _, back, on = np.reshape(self.slopes or (0, 0, 0), (self.width, -1)).any(axis=1)
+        span = self.high - self.low
+        are_before = back & (numbers < self.low - _SPANS_BACK * span)
+        return np.asarray(are_before | (on & (numbers > self.high + _SPANS_ON * span)))
 
     def fill(self, numbers: Numbers, output: Inputs) -> None:
         for place, (origin, scale, least, most) in enumerate(self.stretches):

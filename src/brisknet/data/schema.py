@@ -59,8 +59,10 @@ _FEWEST_EMBEDDED = 9
 _FEWEST_IDENTIFIERS = 20
 _DENSE_ENOUGH = 0.25
 _IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?(id|key|uid)|idx|index|no\.?|nr\.?|row[\W_]?(id|no|num|number|names?)?|#"
-    r"|unnamed: 0|column0|_*index_level_0_*)|.*[a-z](Id|ID)"
+    r"(?i:(.*[\W_])?(id|key|uid)|idx|index|#|unnamed: 0(\.\d)?|column0|\.{3}1|_*index_level_0_*"
+    r"|(row|record|serial|case|entry|respondent|participant|patient|customer|employee|invoice)"
+    r"[\W_]?(id|no\.?|num|number)?|row[\W_]?names?|((s|sr|sl|lfd|roll)[\W_]*)?n[or]\.?)"
+    r"|.*[a-z](Id|ID)"
 )
 _TIME = re.compile(
     r"(?i)(?<![a-z])(t|ts|time|timestamp|date|day|week|month|quarter|year|yr|period|step|epoch)s?"
@@ -188,6 +190,8 @@ class SchemaInference:
             return self._text(column) if is_free_text(column) else self._categories(column)
         if has_choice and not told and self._numbers_the_rows(column):
             return _ignored(column, "it numbers the rows")
+        if not told:
+            dates.refuse_six_digits(column)
         return self._numbers(Source.of(column), column)
 
     def _numbers(self, source: Source, column: Column) -> _ColumnInputs:
@@ -317,7 +321,7 @@ def _runs_on(name: str, present: NDArray[np.float64]) -> bool:
     values, counts = np.unique(subsample(present), return_counts=True)
     are_whole = bool((values == values.round()).all())
     is_called_so = bool(_TIME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name)))
-    if len(values) < 3:
+    if len(values) < 3 or (_IDENTIFIER.fullmatch(name) and not is_called_so):
         return False
     if any(low <= values[0] and values[-1] < high for low, high in _CLOCKS):
         return are_whole or is_called_so

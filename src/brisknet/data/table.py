@@ -21,6 +21,7 @@ from brisknet.data.cells import (
     TRUTHS,
     Dialect,
     advice_on,
+    is_placeholder,
     number_in,
     spelling_of,
     word_for,
@@ -79,6 +80,17 @@ class Column:
         if not self.is_text or is_a_value == ("NA" in self.words[0]):
             return self
         return self.changed(keeps_na=is_a_value)
+
+    def without_placeholders(self) -> "Column":
+        """Make gaps of cells such as - and None, in a column that is known to be no text."""
+        marks = tuple(map(str, filter(is_placeholder, self.words[0]))) if self.is_text else ()
+        return self.with_missing(marks)
+
+    def with_missing(self, marks: tuple[str, ...]) -> "Column":
+        """Take some more marks for a missing value."""
+        if set(marks) <= set(self.dialect.missing):
+            return self
+        return self.changed(dialect=replace(self.dialect, missing=self.dialect.missing + marks))
 
     @property
     def is_text(self) -> bool:
@@ -158,10 +170,11 @@ class Column:
         (cells, codes), words = self.spellings, self._word_of_each_spelling
         counts = np.bincount(codes, minlength=len(cells)) * [word is not None for word in words]
         numeric = self.numerals.are_numbers & [word not in TRUTHS for word in words]
-        if 2 * counts[numeric].sum() < counts.sum():
+        rows = counts[~np.array([is_placeholder(word) for word in words], bool)].sum()
+        if 2 * counts[numeric].sum() < (rows or counts.sum()):
             return False
         others = {word for word, is_number in zip(words, numeric) if word and not is_number}
-        return not are_codes(self.name, counts[numeric], others, counts.sum(), self.numerals.unit)
+        return not are_codes(self.name, counts[numeric], others, rows, self.numerals.unit)
 
     def holds_booleans(self) -> bool:
         if self.cells.dtype.kind in "biufmM":
@@ -184,11 +197,11 @@ class Column:
     def _numbers_of_spellings(self, point: Point | None) -> NDArray[np.float64]:
         (cells, codes), numerals = self.spellings, self.numerals
         numbers = numerals.values(point or ".", strictly=bool(self.dialect.stated))
-        is_present = np.array([word is not None for word in self._word_of_each_spelling], bool)
-        if (strays := np.isnan(numbers) & is_present).any():
-            word = spelling_of(cells[code := int(strays.argmax())])
-            problem = f"{word[:60]!r} is not a number. {advice_on(word, self.dialect)}"
-            raise self.error(codes == code, problem)
+        for code in np.flatnonzero(np.isnan(numbers)):
+            word = spelling_of(cells[code])
+            if self._word_of_each_spelling[code] and not is_placeholder(word):
+                problem = f"{word[:60]!r} is not a number. {advice_on(word, self.dialect)}"
+                raise self.error(codes == code, problem)
         if point is None and numerals.are_ambiguous.any():
             raise self._ambiguity(int(numerals.are_ambiguous.argmax()))
         return np.ma.filled(_without_marks(numbers, self.dialect), np.nan)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -15,14 +15,14 @@ from brisknet.data import dates
 from brisknet.data.cells import bare, looks_numeric, number_in, spelling_of, word_for
 from brisknet.data.codes import words_of
 from brisknet.data.decoding import Classes, Decoding, Regression
-from brisknet.data.notation import is_word
+from brisknet.data.notation import SECONDS, is_word
 from brisknet.data.table import Column, Table, distinct
 from brisknet.errors import BrisknetError
 
 MOST_CLASSES = 10_000
 _MOST_NUMBERED_CLASSES = 30
 """More whole numbers than this are classes only if the name or their even shares say so."""
-_FEWEST_IN_A_CURVE = 13
+_FEWEST_IN_A_CURVE, _MOST_BRACKETS = 13, 7
 _OF_CLASSES = frozenset(
     words_of(
         "class classes klasse classe clase category type kind species cluster group segment code "
@@ -31,6 +31,10 @@ _OF_CLASSES = frozenset(
 )
 _OF_GRADES = frozenset(words_of("band bucket bin range tier level status label grade rating"))
 """After a quantity's name they make it none, as in price_range, and then the values decide."""
+_OF_BRACKETS = frozenset(words_of("age income salary rent price cost size"))
+"""These are often coded as a few brackets, numbered from 0 or 1."""
+_PREPOSITIONS = frozenset(words_of("of by in at for"))
+_OF_NUMBERING = frozenset(words_of("no nr num number idx index encoded"))
 _OF_QUANTITIES = frozenset(
     words_of(
         "age count counts cnt quantity qty amount total sum price cost revenue sales sold units "
@@ -88,12 +92,14 @@ def to_learn(column: Column, is_categorical: bool) -> Column:
     are_slips = 0 < counts.sum() <= min(len(codes) / 10, 2) and counts.max() == 1
     if column.holds_numbers() or (are_slips and any(map(looks_numeric, filter(None, words)))):
         column.numbers()
-        return column
+        return column.without_placeholders()
     return column if column.dialect.is_of_file or column.holds_booleans() else column.with_na(True)
 
 
 def to_score(column: Column, decoding: Decoding) -> Column:
     """Prepare a target of a model that exists. NA is a label if the model has that class."""
+    if not isinstance(decoding, Classes) or decoding.labels.dtype.kind in "iuf":
+        column = column.without_placeholders()
     if isinstance(decoding, Regression) and decoding.sources:
         return decoding.sources[0].as_learnt(column)  # all have the same marks
     return column.with_na(isinstance(decoding, Classes) and "NA" in decoding.labels.tolist())
@@ -108,9 +114,10 @@ def holds_classes(column: Column) -> bool:
     are_whole, recur = (values == values.round()).all(), len(values) <= counts.sum() // 2
     if len(values) <= 2 and are_whole:
         return True
-    if column.is_text and column.numerals.unit and not is_word(column.numerals.unit):
-        return False
-    if not recur or len(values) > MOST_CLASSES or (named := _named_kind(column.name)) == "quantity":
+    if column.is_text and (unit := column.numerals.unit) and not is_word(unit):
+        return unit == SECONDS and recur and len(values) < _FEWEST_IN_A_CURVE
+    named = _named_kind(column.name, values)
+    if not recur or len(values) > MOST_CLASSES or named == "quantity":
         return False
     are_few = len(values) <= _MOST_NUMBERED_CLASSES
     if named == "classes" and are_whole:
@@ -127,14 +134,23 @@ def holds_classes(column: Column) -> bool:
     return is_label or bool(counts.max() - counts.min() <= 1)
 
 
-def _named_kind(name: str) -> Literal["classes", "quantity"] | None:
-    """Judge a target by the last telling word of its name, as in age_group and class_size."""
+def _named_kind(name: str, values: NDArray[np.float64]) -> Literal["classes", "quantity"] | None:
+    """Judge a target by the word that its name is about, as in age_group and age_at_death.
+
+    An earlier word only tells of many different `values`: price_usd has them, sales_channel not.
+    """
     words = words_of(name)
-    if len(words) > 1 and words[0] in _COUNTING:
+    if (len(words) > 1 and words[0] in _COUNTING) or "per" in words:
         return "quantity"
-    for word in takewhile(lambda word: word not in _OF_GRADES, reversed(words)):
-        if word in _OF_CLASSES or word in _OF_QUANTITIES:
-            return "classes" if word in _OF_CLASSES else "quantity"
+    words = words[:1] + list(takewhile(lambda word: word not in _PREPOSITIONS, words[1:]))
+    *earlier, last = [word for word in words if word not in _OF_NUMBERING] or [""]
+    if last in _OF_CLASSES:
+        return "classes"
+    if last in _OF_BRACKETS and values[0] in (0, 1) and values[-1] <= _MOST_BRACKETS:
+        return None
+    is_measured = len(values) >= _FEWEST_IN_A_CURVE and last not in _OF_GRADES
+    if last in _OF_QUANTITIES or (is_measured and not _OF_QUANTITIES.isdisjoint(earlier)):
+        return "quantity"
     return None
 
 
@@ -188,11 +204,16 @@ def labels(column: Column, like: NDArray[Any] | None = None) -> NDArray[Any]:
 
 
 def plain_dates(given: NDArray[Any]) -> NDArray[Any]:
-    """Turn labels that are all Python's dates, or its times without a zone, into NumPy's."""
-    is_date = (isinstance(it, date) and not getattr(it, "tzinfo", None) for it in given.flat)
+    """Turn labels that are all Python's dates or times into NumPy's, which are in UTC."""
+    is_date = (isinstance(each, date) for each in given.flat)
     if given.dtype != object or not given.size or not all(is_date):
         return given
-    return given.astype("M8[us]" if isinstance(given.flat[0], datetime) else "M8[D]")
+    times = [
+        each.astimezone(UTC).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each
+        for each in given.flat
+    ]
+    unit = "M8[us]" if isinstance(times[0], datetime) else "M8[D]"
+    return np.array(times, object).astype(unit).reshape(given.shape)
 
 
 def _are_plain_numbers(column: Column) -> bool:

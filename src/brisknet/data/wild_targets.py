@@ -62,7 +62,13 @@ def _reach(logs: NDArray[np.float64], beyond: int) -> float:
 
 
 def _marks_atop(ascending: NDArray[np.float64]) -> int:
-    """Count the rows of the highest value, if it is a row of nines, which may mean "unknown"."""
+    """Count the rows of the highest value, if it is a row of nines, which may mean "unknown".
+
+    Among prices such as 49 and 4.99 it is one more price.
+    """
     top, count = ascending[-1], int(np.count_nonzero(ascending == ascending[-1]))
     is_mark = _MARK.fullmatch(f"{top:.6g}") and count <= _SHARE_OF_MARKS * len(ascending)
-    return count if is_mark else 0
+    if not is_mark:
+        return 0
+    others = np.unique(ascending[:-count][ascending[:-count] != 0])[-_TAIL:]
+    return 0 if 2 * sum(f"{each:.6g}".endswith("9") for each in others) > len(others) else count

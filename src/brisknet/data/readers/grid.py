@@ -159,7 +159,9 @@ class _Pass:
         if not (head := list(islice(filled, 1))):
             raise BrisknetError(f"{source} has no data rows")
         head += islice(filled, min(100, max(5, _HEAD_CELLS // len(head[0][1]))))
-        self.layout = Layout(source, self.unit, head, dialect, grid.is_tidy)
+        self.layout = Layout(
+            source, self.unit, head, replace(dialect, sep=grid.separator), grid.is_tidy
+        )
         head, has_header = self.layout.head, dialect.header or grid.is_tidy
         self.is_laid_out, self.widest = True, max(len(cells) for _, cells in head)
         self.names = self.layout.names(self.remarks)
@@ -171,9 +173,9 @@ class _Pass:
             )
         if not has_header:
             self.gaps.pop(head[0][0], None)
-        if has_units := self.layout.has_units():
-            self._leave_out(head[1], "units")
-        self.held, self.rest = head[has_header + has_units :], filled
+        for row in (subheadings := self.layout.subheadings()):
+            self._leave_out(row, "units" if len(subheadings) == 1 else "part of the header")
+        self.held, self.rest = head[has_header + len(subheadings) :], filled
         self._open_rows, self._first_line = grid.open_rows, self.held[0][0] if self.held else 0
 
     def gather(

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from brisknet.data.cells import Dialect, looks_numeric, number_in, word_for
+from brisknet.data.cells import Dialect, is_placeholder, looks_numeric, number_in, word_for
 from brisknet.data.notation import numeral_in
 from brisknet.data.table import check_names, check_width
 from brisknet.errors import BrisknetError
@@ -20,9 +20,12 @@ Row: TypeAlias = tuple[int, list[str]]
 
 _TOTAL = re.compile(
     r"(grand |sub-?|overall )?(totals?|totale|totaal|totalt|sum|summe|suma|somme|gesamt(summe)?"
-    r"|insgesamt|razem|итого|всего|合计|合計|总计|합계)(?P<more> .{1,30})?|average|mean|avg",
+    r"|insgesamt|razem|итого|всего|合计|合計|总计|합계|(?:closing|ending) balance|endsaldo)"
+    r"(?P<more> .{1,30})?|average|mean|avg",
     re.IGNORECASE,
 )
+_RULE = re.compile(r"[-=+:| ]*[-=]{3}[-=+:| ]*")
+_MOST_SUBHEADINGS = 3
 _FEWEST_SUMMED, _MOST_SUMS_TRIED = 3, 8
 _YEAR = re.compile(r"(19|20)\d\d")
 _FENCE = re.compile(r"```\w*")
@@ -91,21 +94,34 @@ class Layout:
         check_names(f"{self.source}: its header, {self.unit} {line},", [*filter(None, names)])
         return names
 
-    def has_units(self) -> bool:
-        """Tell whether the row below the header has words, found nowhere else, above numbers."""
-        if self.is_tidy or not self.dialect.header:
+    def subheadings(self) -> list[Row]:
+        """Give the rows between the header and the data: units, a survey's questions, or a rule."""
+        for count in range(_MOST_SUBHEADINGS, 0, -1):
+            if all(self._is_subheading(row, count) for row in range(1, count + 1)):
+                return self.head[1 : count + 1]
+        return []
+
+    def _is_subheading(self, row: int, count: int) -> bool:
+        """Tell whether one of `count` rows has words, found nowhere else, above numbers."""
+        if self.is_tidy or not self.dialect.header or len(self.head) < count + 2:
             return False
-        if len(self.head) < 3 or len(self.head[1][1]) < self.width:
+        cells = self.head[row][1]
+        if self.width > 1 and _RULE.fullmatch("".join(cells)):
+            return True
+        words = [word_for(cell, self.dialect) for cell in cells[: self.width]]
+        words = [None if is_placeholder(word) else word for word in words]
+        below = [column[count:] for column in self.columns]
+        if len(words) < self.width or any(
+            word and (looks_numeric(word) or word in column) for word, column in zip(words, below)
+        ):
             return False
-        words = [word_for(cell, self.dialect) for cell in self.head[1][1][: self.width]]
-        above_numbers = [word for word, numeric in zip(words, self.numeric) if numeric and word]
-        # One word is more likely a stray one, unless the row has little else that it could hold.
-        stands_alone = sum(self.numeric) <= 2 and sum(map(bool, words)) == 1
-        return (
-            len(above_numbers) >= (1 if stands_alone else 2)
-            and not any(word and looks_numeric(word) for word in words)
-            and not any(word in column[1:] for word, column in zip(words, self.columns) if word)
-        )
+        if row > 1 and words[0] and extent(cells) == 1:  # where pandas names its index
+            return self.width > 2
+        numeric = [self._are_numbers(column) for column in below] if count > 1 else self.numeric
+        above_numbers = sum(bool(word) for word, is_number in zip(words, numeric) if is_number)
+        # One word is more likely a stray one, unless the row has little else or lacks its key.
+        stands_alone = sum(map(bool, words)) == 1 or (not cells[0].strip() and all(below[0]))
+        return above_numbers >= (1 if stands_alone and sum(numeric) <= 2 else 2)
 
     def is_footer(self, row: Row, after_gap: bool) -> bool:
         """Tell whether a last row is a total, or a note that stands alone in its first cell."""
@@ -131,13 +147,12 @@ class Layout:
         return len(row[1]) < self.width or after_gap or (is_sentence and self.width > 2)
 
     def may_be_sums(self, last: list[Row]) -> bool:
-        """Tell whether the last row has only numbers, most of them far above those before it."""
+        """Tell whether the last row is a label at most, and numbers far above those before it."""
         if self.is_tidy or self.width == 1 or len(last) <= _FEWEST_SUMMED:
             return False
-        filled = {place: cell.strip() for place, cell in enumerate(last[-1][1]) if cell.strip()}
-        if not all(map(looks_numeric, filled.values())):
+        places = _places_of_numbers(last[-1][1])
+        if not places or sum(not looks_numeric(cell) for cell in _filled(last[-1][1])) > 1:
             return False
-        places = list(filled)[:_MOST_SUMS_TRIED]
         sizes = np.abs([[_values(cells, place)[0] for place in places] for _, cells in last])
         return bool((sizes[-1] > 1.5 * sizes[:-1].max(axis=0)).mean() >= 0.5)
 
@@ -154,13 +169,26 @@ class Layout:
     def _aligned(self) -> list[Row]:
         """Drop the field # that NumPy puts before a header, or add the one that R leaves out."""
         head = self.head.copy()
-        width, numbered = len(head[0][1]), enumerate((cells for _, cells in head[1:]), 1)
-        if len(head) > 3 and all(extent(it) == width + 1 and it[0] == str(n) for n, it in numbered):
-            head[0] = head[0][0], ["", *head[0][1]] if width > 1 else head[0][1]
+        if self._has_row_names():
+            head[0] = head[0][0], ["", *head[0][1]]
         last = sum(1 for _ in takewhile(lambda row: row[1][0] == "#", head)) - 1
         if 0 <= last < len(head) - 1 and len(head[last][1]) == len(head[last + 1][1]) + 1:
             head[last] = head[last][0], head[last][1][1:]
         return head
+
+    def _has_row_names(self) -> bool:
+        """Tell whether every row has one field more than the header, and starts with its name.
+
+        With commas between fields, the extra one may be part of a number, so rows must be counted.
+        """
+        width, rows = len(self.head[0][1]), [cells for _, cells in self.head[1:]]
+        if width < 2 or len(rows) < 3 or any(extent(cells) != width + 1 for cells in rows):
+            return False
+        names = [cells[0] for cells in rows]
+        if self.dialect.sep not in (" ", "\t") or not _are_names(self.head[0][1]):
+            return names == [str(number + 1) for number in range(len(rows))]
+        is_name = (name.isdigit() or not looks_numeric(name) for name in names)
+        return len(set(names)) == len(names) and all(is_name) and not _are_names(rows[0])
 
     def _start(self) -> int:
         """Count the titles and notes above the table. They fill fewer columns than it has."""
@@ -201,7 +229,7 @@ class Layout:
 
     def _has_second_header(self) -> bool:
         """Tell whether the first row only has groups, which repeat or span, above the names."""
-        if not self.has_units():
+        if not self._is_subheading(1, 1):
             return False
         upper, lower = ([cell.strip() for cell in row[1][: self.width]] for row in self.head[:2])
         spans = any(name and not group for group, name in zip(upper[1:], lower[1:]))
@@ -247,7 +275,7 @@ class Layout:
 
 def are_sums(last: Row, rows: Iterable[Row]) -> bool:
     """Tell whether each number in the last row is the sum of the several that stand above it."""
-    places = [place for place, cell in enumerate(last[1]) if cell.strip()][:_MOST_SUMS_TRIED]
+    places = _places_of_numbers(last[1])
     sums, terms = np.zeros((len(places), 2)), np.zeros((len(places), 2))
     for _, cells in takewhile(lambda row: row[0] < last[0], rows):
         sums += (values := np.array([_values(cells, place) for place in places]))
@@ -255,6 +283,10 @@ def are_sums(last: Row, rows: Iterable[Row]) -> bool:
     agree = np.isclose(sums, [_values(last[1], place) for place in places], rtol=1e-4, atol=0)
     is_enough = len(places) > 1 or terms.max() >= 10
     return bool(is_enough and (agree & (terms >= _FEWEST_SUMMED)).any(axis=1).all())
+
+
+def _places_of_numbers(cells: list[str]) -> list[int]:
+    return [at for at, cell in enumerate(cells) if looks_numeric(cell.strip())][:_MOST_SUMS_TRIED]
 
 
 def _values(cells: list[str], place: int) -> tuple[float, float]:
