@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 from sequence_files import write_wav
 
+from brisknet.api.problems.reading import RequestInputs
+from brisknet.config.requests import SweepRequest, TrainRequest
 from brisknet.data.contents import Part, contents_of, has_test_part
 from brisknet.data.images import open_images
 from brisknet.data.sequences.reading import open_sequences
@@ -156,3 +158,11 @@ def test_a_folder_of_tables_says_what_it_holds():
         (DATA / name).write_text("a,b\n1,2\n")
     with pytest.raises(BrisknetError, match=r"data holds 2 tables \(test.csv, train.csv\)"):
         contents_of(DATA)
+
+
+@BOTH
+@pytest.mark.parametrize(("part", "is_ranked_on"), [("test", False), ("val", True)])
+def test_a_sweep_leaves_the_test_part_unseen(suffix, part, is_ranked_on):
+    write(under("train") + under(part), suffix)
+    assert RequestInputs(TrainRequest.of({}, data=DATA)).test
+    assert bool(RequestInputs(SweepRequest.of({}, data=DATA)).test) == is_ranked_on

@@ -159,7 +159,6 @@ def test_the_other_commands_take_forecasts(cli, sales):
         ("--lags 4 --window 3", "does not go with windows"),
         ("--lags 4 --target sale", "Did you mean 'sales'"),
         ("--lags 4 --task classification", "use --window"),
-        ("--lags 4 --loss poisson", "not negative by itself"),
         ("--target sales --time day", "for --lags or --window"),
     ],
 )
@@ -371,3 +370,68 @@ def test_residuals_are_of_levels():
     actual, forecasts = examples.actual_and_predicted(model._fitted.predictor, Hardware.of(model))
     assert actual[:4, 0].tolist() == SALES[[8, 9, 9, 10]].tolist()
     np.testing.assert_allclose(forecasts.reshape(-1, 2), model.predict(SALES)[:-2], 1e-9)
+
+
+def test_a_measurement_is_no_clock_in_a_few_later_rows():
+    encoding = series_of(pd.DataFrame({"time": NOISE, "y": WAVE}), 6, target="y").encoding
+    later = pd.DataFrame({"time": [6, 5, 4, 3, 2, 1], "y": WAVE[:6]})
+    assert series_of(later, 6, encoding=encoding).values[:, 0].tolist() == WAVE[:6].tolist()
+
+
+def test_a_mark_among_few_values_and_a_true_99():
+    assert series_of(np.where(SOME, -999, STEPS % 3)).known[:, 0].tolist() == (~SOME).tolist()
+    assert series_of(np.where(SOME, 99, (50 + 3 * NOISE).round())).known.all()
+
+
+def test_a_walk_that_returns_is_learnt_by_its_changes():
+    walk = NOISE.cumsum()
+    assert series_of(np.append(walk, walk[::-1])).encoding.differenced
+    assert not series_of(WAVE + NOISE).encoding.differenced
+
+
+@pytest.mark.parametrize(("horizon", "count"), [(14, 1), (1, 8)])
+def test_a_lucky_drift_seldom_beats_the_baseline(horizon, count):
+    """Errors of one horizon move together, and so do those of shares in one market."""
+    wins = 0
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        walks = (random.normal(size=60) + random.normal(0, 0.1, (count, 60))).cumsum(axis=1)
+        table = pd.DataFrame({"of": np.repeat(range(count), 60), "y": walks.ravel()})
+        series = series_of(table, 2, horizon, group="of")
+        naive = series.naive(samples := series.samples(with_targets=True))
+        drift = (series.targets(samples) - naive).mean(axis=0)
+        wins += ForecastErrors(series, samples).figures(naive + drift)["beats_baseline"]
+    assert wins <= 3
+
+
+def test_a_clearly_better_forecast_of_a_short_series_beats_the_baseline():
+    series = series_of(pd.DataFrame({"day": DAYS, "y": STEPS + WEEKLY + NOISE})[:40], 7, 7)
+    samples = series.samples(with_targets=True)[-4:]
+    forecasts = (STEPS + WEEKLY)[samples[:, None] + 7 + np.arange(7)]
+    assert ForecastErrors(series, samples).figures(forecasts)["beats_baseline"]
+
+
+def test_one_lag_suits_series_of_unlike_sizes():
+    growth = 1.02 ** STEPS[:60]
+    table = pd.DataFrame({"of": np.repeat([*"abc"], 60), "y": np.kron([1, 1e3, 1e6], growth)})
+    forecasts = quick(max_iter=15).fit(Lags(table, 1, group="of")).predict(table)
+    np.testing.assert_allclose(forecasts, 1.02 * table.y, 0.002)
+
+
+def test_a_noisy_small_series_does_not_blur_a_large_one():
+    means = np.outer([10, 1e3, 1e5], 1 + WEEKLY[:151] / 100)
+    sold = np.random.default_rng(0).poisson(means[:, :150])
+    table = pd.DataFrame({"of": np.repeat([*"abc"], 150), "y": sold.ravel()})
+    forecasts = quick(max_iter=30).fit(Lags(table, 7, group="of")).predict(table)
+    assert np.sqrt(np.mean((forecasts[-144:] / means[2, 7:] - 1) ** 2)) < 0.006
+
+
+@pytest.mark.parametrize("difference", [False, True])
+def test_the_poisson_loss_forecasts_the_mean_count(difference):
+    means = 100 + WEEKLY
+    counts = np.random.default_rng(0).poisson(means)
+    model = quick(max_iter=15, loss="poisson").fit(Lags(counts, 14, difference=difference))
+    errors = model.predict(counts)[:-1] - means[14:]
+    assert (abs(errors.mean()) < 1, errors.std() < 7) == (True, True)
+    with pytest.raises(BrisknetError, match="values of at least 0"):
+        model.fit(Lags(WAVE, 14))

@@ -136,7 +136,7 @@ def test_a_clock_that_comes_round_tells_which_way_the_rows_run(columns):
     [
         ({"n": COUNT[::-1]}, "'n' counts them in another order. If it is the time, give time='n'"),
         ({"n": SHUFFLED}, "time='n'"),
-        ({"Monat": [f"Zeitraum {each}/b" for each in COUNT]}, "'Monat' looks like a time"),
+        ({"Monat": [f"Zeitraum {each}/b" for each in COUNT[::-1]]}, "'Monat' looks like a time"),
         ({"when": [f"{each % 12}. Mond {1990 + each // 12}" for each in COUNT]}, "looks like a"),
         ({"year": MONTHS.year[::-1]}, "the time occurs twice"),
         ({"date": DAYS[np.sort(SHUFFLED**2 % 37)]}, "Combine them into one row for each time"),
@@ -330,3 +330,46 @@ def test_windows_of_data_frames_do_not_see_the_time():
 def test_recordings_that_are_interleaved_stop():
     with pytest.raises(BrisknetError, match="group='device'"):
         recorded(frame_of({"t": COUNT // 2, "device": ["a", "b"] * 60}))
+
+
+MEASURED = np.random.default_rng(0).normal(40, 8, N)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"time": MEASURED},
+        {"elapsed": MEASURED.round(1)},
+        {"step_count": (MEASURED * 200).round()},
+        {"T": MEASURED.round()},
+        {"hr": MEASURED.round() + 30},
+    ],
+)
+def test_a_measurement_named_for_time_orders_nothing(columns):
+    found = calendar(frame := frame_of(columns))
+    assert found.rows.tolist() == COUNT.tolist()
+    assert "does not run as a clock does" in found.remarks[0]
+    assert recorded(frame) == (COUNT.tolist(), [])
+
+
+@pytest.mark.parametrize("columns", [{"t": COUNT}, {"timestamp": COUNT**2}])
+def test_a_shuffled_clock_is_no_measurement(columns):
+    assert calendar(frame_of(columns).iloc[SHUFFLED]).values.ravel().tolist() == COUNT.tolist()
+
+
+def test_an_unreadable_time_whose_numbers_rise_runs_forwards():
+    months = [f"{each // 12 + 1}-{each % 12 + 1:02}" for each in range(36)]
+    assert calendar(frame_of({"Month": months})).rows.tolist() == list(range(36))
+
+
+def test_a_market_s_hours_have_no_gaps_over_summer_time():
+    hours = pd.date_range("2023-01-02", "2023-05-31", freq="h", tz="America/New_York")
+    hours = hours[(hours.day_of_week < 5) & (hours.hour >= 9) & (hours.hour < 16)]
+    found = calendar(frame_of({"at": hours.astype(str)}))
+    assert (set(found.strides), found.timing.step.seasons) == ({1}, (7, 35))
+
+
+def test_a_short_table_may_run_through_the_end_of_summer_time():
+    times = pd.date_range("2023-10-29", periods=40, freq="15min", tz="Europe/Berlin")
+    values = calendar(frame_of({"at": times.tz_localize(None)})).values.ravel()
+    np.testing.assert_array_equal(values, [*range(8), *[np.nan] * 4, *range(16, 40)])

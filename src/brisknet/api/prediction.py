@@ -80,7 +80,7 @@ def _of_batch(
 ) -> Iterator[Predictions]:
     parts, counts = (
         predictor.parts_at(framed.rows, framed.samples, _hardware(request)),
-        framed.spans.counts,
+        framed.counts,
     )
     if request.per == "sequence":
         parts, counts = pooled(predictor.model.decoding, parts, counts), np.ones_like(counts)

@@ -248,7 +248,10 @@ def shortfall(scores: Figures, rows: str) -> str | None:
     baseline = scores["baseline"]
     if not scores["beats_baseline"]:
         guess = f"always predicting the {baseline['name']}"
-        guess = guess if baseline["name"] in ("majority", "mean") else f"the {baseline['name']} one"
+        if "season" in baseline:
+            guess = "repeating the latest value"
+            if baseline["season"] > 1:
+                guess = f"the better of seasonal naive and {guess}"
         return (
             f"The model does not beat its baseline: on {rows} it is no better than {guess}, "
             "beyond what chance explains."

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from brisknet.data.cells import PLAIN, Dialect
+from brisknet.data.folder_layout import Layout
 from brisknet.data.folders import Listing, is_pattern, natural_order
 from brisknet.data.images import holds_images, holds_pictures, open_images
 from brisknet.data.images.reading import is_picture, picture_layout
@@ -82,20 +83,27 @@ def has_test_part(
     A file of `labels` serves for the test part if it names each file of both, in a row of its own.
     With `has_own_labels`, the test part has been given another.
     """
-    if not (path.is_dir() or is_pattern(path)):
-        return False
-    by_folder = labels is None and not has_own_labels
     with naming_failures(path):
-        if holds_sequences(path):
-            layout = sequence_layout(path, labels, by_folder)[0]
-        elif holds_images(path) and holds_pictures(path):
-            layout = picture_layout(path, by_folder)
-        else:
-            return False
-        if (test := layout.test_part()) is None:
+        layout = _layout_of(path, labels, labels is None and not has_own_labels)
+        if not layout or (test := layout.test_part()) is None:
             return False
         training = layout.chosen(prefer_test=False)
     return labels is None or has_own_labels or _names_all(labels, dialect, training, test)
+
+
+def scores_on_validation(path: Path, labels: Path | None) -> bool:
+    """Tell whether what serves as a folder's test part is named for validation."""
+    with naming_failures(path):
+        layout = _layout_of(path, labels, labels is None)
+        return layout is not None and layout.scores_on_validation
+
+
+def _layout_of(path: Path, labels: Path | None, by_folder: bool) -> Layout | None:
+    if not (path.is_dir() or is_pattern(path)):
+        return None
+    if holds_sequences(path):
+        return sequence_layout(path, labels, by_folder)[0]
+    return picture_layout(path, by_folder) if holds_images(path) and holds_pictures(path) else None
 
 
 def _names_all(labels: Path, dialect: Dialect, *parts: Listing) -> bool:

@@ -75,6 +75,11 @@ class Layout:
         """List the part to score on, if there is one beside a training part."""
         return self._part(self._scored[:1]) if self._scored and self._named(_TRAINING) else None
 
+    @property
+    def scores_on_validation(self) -> bool:
+        """Whether the part to score on is one for validation, there being none for a test."""
+        return bool(self._scored) and self._scored[0] in self._named(_VALIDATION)
+
     @cached_property
     def _whole(self) -> _Paths:
         return _unwrapped({name: name for name in self.listing.files}, self.known)

@@ -31,6 +31,7 @@ class Targets(NamedTuple):
     are_numbers: bool
     decoding: Callable[[NDArray[Any], Any], Decoding]
     sample_weights: Callable[[NDArray[Any], Decoding, Any], NDArray[np.float32] | None]
+    are_rates: bool = False
 
 
 def arranged(X: Any, encoding: Encoding | None) -> Arranged | None:
@@ -52,7 +53,7 @@ def job_for(
         raise BrisknetError("Lags are for regressors. To classify a signal, use Windows.")
     series = lags.laid_out(X, _of(Lagged, terms), with_targets=True)
     _refuse_answers(rows)
-    decoding = terms.decoding if terms else series.decoding()
+    decoding = terms.decoding if terms else series.decoding(targets.are_rates)
     return TrainingJob(series.encoding, decoding, series.dataset(decoding))
 
 
@@ -73,7 +74,7 @@ def outcomes(
     framed, weights = _labelled(X, rows, model, prefer_test=True)
     parts = predictor.parts_at(framed.rows, framed.samples, hardware)
     if framed.labelled == "sequence":
-        parts = pooled(decoding, parts, framed.spans.counts)
+        parts = pooled(decoding, parts, framed.counts)
     predicted = np.concatenate(list(map(decoding.decode, parts)))
     assert framed.labels is not None
     if framed.labelled == "sequence":

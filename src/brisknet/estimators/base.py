@@ -131,7 +131,8 @@ class Estimator(FittedEstimator):
 
     @property
     def _targets(self) -> arranged.Targets:
-        return arranged.Targets(self._numeric_targets, self._decoding, self._sample_weights)
+        rates = getattr(self, "loss", None) == "poisson"
+        return arranged.Targets(self._numeric_targets, self._decoding, self._sample_weights, rates)
 
     def _job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob:
         if isinstance(rows.y, str):

@@ -23,7 +23,13 @@ from brisknet.data.sequences.defaults import window_for
 from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sequences.listing import CLASS_FROM_NAME
 from brisknet.data.sequences.reading import open_sequences
-from brisknet.data.sequences.source import Sequence, SequenceSource, table_source, without_clocks
+from brisknet.data.sequences.source import (
+    Sequence,
+    SequenceSource,
+    table_source,
+    times_in_order,
+    without_clocks,
+)
 from brisknet.data.sequences.wav import common_rate
 from brisknet.data.sequences.windows import (
     Framed,
@@ -33,6 +39,7 @@ from brisknet.data.sequences.windows import (
     require_same_kind,
     windows_for,
 )
+from brisknet.data.timing.timeline import Timing
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.events import remark
@@ -113,13 +120,14 @@ def framed(windows: Windows, encoding: Windowed | None, use: Use) -> Framed:
     if window is None and _is_path(windows.sequences):
         window = window_for(Path(windows.sequences))
     framing = Framing.checked(window, windows.label_offset, windows.normalise, windows.pad)
-    if columns := _without_clocks(windows.sequences):
-        encoding = Windowed(framing, *Norms.neutral(columns.width), table=columns)
+    if found := _without_clocks(windows.sequences):
+        columns, timing = found
+        encoding = Windowed(framing, *Norms.neutral(columns.width), table=columns, timing=timing)
         return windows_for(_source(windows, encoding, use), encoding)
     return learn_windows(_source(windows, None, use), framing)
 
 
-def _without_clocks(given: Any) -> ByColumn | None:
+def _without_clocks(given: Any) -> tuple[ByColumn, Timing] | None:
     """Give the encoding of data frames that have a column of time, which is no input."""
     listed = given if isinstance(given, list | tuple) else [given]
     if not (listed and all(has_columns(each) and column_names(each) for each in listed)):
@@ -136,7 +144,7 @@ def outputs(
     by_frame = (windows.per or encoding.labelled) == "frame"
     source = _source(windows, encoding, Use(needs_labels=False, prefer_test=True))
     for batch in in_batches(source, _checked(windows, encoding)):
-        parts, counts = predictor.parts_at(batch.rows, batch.samples, hardware), batch.spans.counts
+        parts, counts = predictor.parts_at(batch.rows, batch.samples, hardware), batch.counts
         own = np.concatenate(
             list(map(finish, parts if by_frame else pooled(decoding, parts, counts)))
         )
@@ -149,6 +157,9 @@ def aligned(values: Any, framed: Framed, name: str) -> tuple[NDArray[Any], Per]:
     lengths = framed.lengths.tolist()
     if not hasattr(values, "__len__"):
         raise BrisknetError(f"{name} must have an entry for each sequence, not be {values!r}")
+    rows = framed.table_rows
+    if rows is not None and len(values) > max(rows.max(), len(lengths)):  # one for each row
+        return np.asarray(values)[rows], "frame"
     if len(values) != len(lengths):
         if len(values) == sum(lengths):
             return np.asarray(values), "frame"
@@ -159,7 +170,8 @@ def aligned(values: Any, framed: Framed, name: str) -> tuple[NDArray[Any], Per]:
     own = list(np.asarray(values) if has_columns(values) else values)
     counts = [len(each) if np.ndim(each) else None for each in own]
     if counts == lengths:
-        return np.concatenate(own), "frame"
+        is_whole_table = rows is not None and len(own) == 1 and rows.max() < lengths[0]
+        return np.concatenate(own)[rows if is_whole_table else slice(None)], "frame"
     if len(set(counts)) == 1 and (counts[0] is None or counts[0] not in lengths):
         return np.asarray(values), "sequence"
     odd = next(place for place, count in enumerate(counts) if count != lengths[place])
@@ -227,8 +239,10 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _frames(given: Any, number: int, encoding: Windowed | None) -> Sequence:
-    place = f"sequence {number} of X"
+    place, times = f"sequence {number} of X", None
     if encoding and encoding.table:
+        if has_columns(given):
+            times = times_in_order(inputs.table(given, place), encoding.timing)
         given = inputs.encoded(given, encoding.table, place, "the model")
     try:
         frames = np.asarray(given)
@@ -239,7 +253,8 @@ def _frames(given: Any, number: int, encoding: Windowed | None) -> Sequence:
             f"{place} must be numbers of the shape (frames, features), "
             f"not {frames.dtype} of {frames.shape}"
         )
-    return Sequence(str(number), place, frames[:, None] if frames.ndim == 1 else frames)
+    frames = frames[:, None] if frames.ndim == 1 else frames
+    return Sequence(str(number), place, frames, times=times)
 
 
 def _from_paths(

@@ -227,6 +227,7 @@ _SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
         "label_offset": _whole(0),
         "normalisation": one_of(*get_args(Normalisation)),
         "pad": _a(bool),
+        "period": _NOTHING | POSITIVE,
     },
     LogMel: {
         "rate": _whole(1_000, 768_000),

@@ -48,6 +48,7 @@ class SeriesFormulas:
         offsets = window - latest
         middle = TRACING.row_sum(offsets) / self.lagged.lags
         level, spread = latest + middle, TRACING.row_sum(abs(offsets - middle)) / self.lagged.lags
+        spread = abs(level) if self.lagged.lags == 1 else spread
         own = [level, spread / traits.spread, traits.level]
         if traits.usual:
             lowest, highest, least, most = traits.usual

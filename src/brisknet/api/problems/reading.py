@@ -19,6 +19,7 @@ from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
 from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
 from brisknet.config.settings import AnySettings, alone, check
 from brisknet.data.cells import Dialect
+from brisknet.data.contents import scores_on_validation
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import Pixels
@@ -28,7 +29,7 @@ from brisknet.data.sequences.defaults import window_for
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series_tables import ForecastSpec
 from brisknet.errors import BrisknetError
-from brisknet.events import remark
+from brisknet.events import inform, remark
 from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
@@ -113,6 +114,11 @@ class RequestInputs:
                 raise BrisknetError(
                     "--test-labels gives the answers to the rows of --test, so it needs that"
                 )
+            # A sweep chooses by its scores, which would flatter its best on the test part.
+            chooses = isinstance(request, SweepRequest) and not request.test_labels
+            if own and chooses and not scores_on_validation(own.path, request.labels):
+                inform(f"{own.path}: its test part is not used, so that it can judge the best.")
+                return None
             return own
         dialect = Dialect.of(request.for_test_file())
         test = DataFile.of(request.test, dialect, request.test_labels, "test")

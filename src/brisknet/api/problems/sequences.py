@@ -25,7 +25,7 @@ from brisknet.data.table import Table
 from brisknet.data.timing.finding import timeline_of
 from brisknet.data.timing.timeline import Timing
 from brisknet.errors import BrisknetError
-from brisknet.events import inform
+from brisknet.events import inform, remark
 from brisknet.formats.quicknet import read_norms
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
@@ -107,6 +107,8 @@ class Windowing:
         keys, time = table.names_in(group), table.names_in(self.time)
         timeline = timeline_of(table, keys, time, taken + inputs * (len(inputs) == 1), told)
         clocks = [name for name in timeline.clock_columns() if name not in told]
+        for each in timeline.remarks if not timeline.clock else ():
+            remark(f"{table.source}: {each}")
         return timeline.timing, clocks if len(clocks) < len(inputs) else []
 
 
@@ -130,20 +132,14 @@ def forecast_problem(reader: TableReader, spec: ForecastSpec) -> TrainingProblem
             "--lags forecasts numbers from their own past, so it takes no --categorical, --labels "
             "or --task classification. To classify a signal, use --window."
         )
-    if reader.loss == "poisson":
-        raise BrisknetError(
-            "--lags learns scaled values or changes, so it takes no --loss poisson. A forecast of "
-            "counts is not negative by itself."
-        )
     table = ordinary(reader.table(reader.group))
     series = learn_series(table, spec, reader.targets, reader.numeric, reader.group, reader.drop)
     if not reader.targets and series.encoding.forecast > 1:
         raise BrisknetError(f"name the column to forecast with --target: {table.listing()}")
     _explain(announced(series))
-    settings = reader.completed(decoding := series.decoding(), Roles())
-    if isinstance(
-        settings, MLPSettings
-    ):  # a few late rows judge noisily, and the schedule gains last
+    decoding = series.decoding(are_rates=reader.loss == "poisson")
+    settings = reader.completed(decoding, Roles())
+    if isinstance(settings, MLPSettings):  # a few late rows judge noisily, and a cosine gains last
         settings = replace(settings, n_iter_no_change=max(10, settings.max_iter // 2), tol=0)
     job = TrainingJob(series.encoding, decoding, series.dataset(decoding))
     return TrainingProblem(settings, job, Forecasts(series, job.data.samples))

@@ -14,8 +14,8 @@ _FEWEST_TRIED, _MOST_TRIED, _LONGEST_TRIED = 200, 10_000, 400
 _CLEARLY_BETTER = 0.95
 _ROUNDING = 1e-9
 _MOST_LISTED = 100
-_BY_CHANCE = 2.0
-"""A lead in log-likelihood that is smaller than this may be chance."""
+_BY_CHANCE = 2.5**2 / 2
+"""A lead in log-likelihood that is smaller than this, as of 2.5 standard errors, may be chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,7 @@ class ForecastErrors:
         ours, theirs, plain = (
             self._mean(self._rmse(each)) for each in (forecasts, baseline, naive)
         )
+        margin = math.exp(-_BY_CHANCE / self._independent_errors(forecasts))
         figures = {
             "rows": len(self.samples),
             **self._measures(forecasts),
@@ -44,7 +45,7 @@ class ForecastErrors:
                 "season": self.season,
                 **self._measures(baseline),
             },
-            "beats_baseline": ours < min(theirs, plain) * math.exp(-_BY_CHANCE / len(self.samples)),
+            "beats_baseline": ours < min(theirs, plain) * margin,
         }
         return (
             figures | self._by_series(forecasts, baseline)
@@ -108,6 +109,22 @@ class ForecastErrors:
         """What a series' errors are divided by: its mean change over a season, or else a step."""
         seasonal, plain = self._changes(self.season), self._changes(1)
         return np.where(seasonal > _ROUNDING * plain, seasonal, plain)
+
+    def _independent_errors(self, forecasts: Values) -> float:
+        """Estimate how many independent errors the scored readings amount to.
+
+        Errors of one horizon, or of several series at one time, may move together. The variance of
+        their sum shows how many of them are as good as one.
+        """
+        series, encoding = self.series, self.series.encoding
+        errors = (forecasts - self._actual).reshape(len(self.samples), encoding.horizon, -1)
+        sizes = self._rmse(forecasts)[self._owners, None]
+        errors = np.nan_to_num(errors / np.where(sizes > 0, sizes, np.inf))
+        ages = np.append(series.starts[1:], len(series.values))[self._owners] - self.samples
+        together = np.square(np.bincount(ages, errors.sum(axis=(1, 2)))).sum()
+        steps = np.unique(self.samples[:, None] + encoding.lags + np.arange(encoding.horizon))
+        readings = series.known[steps, : encoding.forecast].sum()
+        return float(readings / max(together / max(np.square(errors).sum(), _ROUNDING), 1))
 
     def _changes(self, season: int) -> Values:
         """Give the mean size of each series' and column's changes over so many steps."""

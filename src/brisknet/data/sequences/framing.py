@@ -34,6 +34,8 @@ class Framing:
     normalisation: Normalisation = "file"
     pad: bool = False
     """A sequence's first and last frames are repeated, so that every frame has a window."""
+    period: float | None = None
+    """Seconds from one frame to the next, if training's files of features stated that."""
 
     @classmethod
     def checked(
@@ -56,6 +58,11 @@ class Framing:
     def first_frame(self) -> int:
         """The frame that a sequence's first window stands for."""
         return 0 if self.pad else self.label_offset
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        """The frames of a window before the one that it stands for, and after it."""
+        return self.label_offset, self.length - 1 - self.label_offset
 
 
 def require_between(least: int, most: int, name: str, value: int) -> None:

@@ -13,7 +13,9 @@ from brisknet.data.sequences.lagged import Values
 
 _USUAL_MARK = re.compile(r"-?(9{2,}(\.9+)?|8{4,}|3276[78]|65535|214748364[78]|.*e\+[2-9]\d+)")
 _FEWEST_READINGS = 5
-"""Among fewer distinct values, none stands out."""
+"""Among fewer distinct values, only a usual mark that is wildly far away stands out."""
+_PLAUSIBLE = 100
+"""Below this, a number such as 99 is often a true reading."""
 _WILD, _MOST_WILD = 50, 2
 """So many times the others' range away, one or two values are a fault whatever their digits."""
 _LONGEST_FILL, _STEPS_PER_WEIGHT, _MOST_FITTED = 200, 8, 4000
@@ -48,19 +50,32 @@ def _mark_of(
     """Give the lowest or the highest value of a series, if that is a mark."""
     distinct = np.setdiff1d(series[~np.isnan(series)], list(known))
     if len(distinct) <= _FEWEST_READINGS:
-        return None
+        return _mark_among_few(distinct)
     width = distinct[-2] - distinct[1]
     for value, nearest, fifth in (distinct[[0, 1, 5]], distinct[[-1, -2, -6]]):
         places, gap = np.flatnonzero(series == value), abs(value - nearest)
         if not value or (seen and _is_near(value, *seen)):
             continue
-        if _USUAL_MARK.fullmatch(f"{value:.10g}"):
-            is_mark = gap > width * (1 if len(places) > 1 else 3) or value < 0 <= nearest < 2 * gap
+        if 0 < value < _PLAUSIBLE and len(places) == 1:
+            is_mark = gap > _WILD * width
+        elif _USUAL_MARK.fullmatch(f"{value:.10g}"):
+            widths = 3 if len(places) == 1 or 0 < value < _PLAUSIBLE else 1
+            is_mark = gap > widths * width or value < 0 <= nearest < 2 * gap
         elif value < 0 and len(places) > 1 and not _recur_evenly(places):
             is_mark = gap > 2 * width or (nearest >= 0 and gap > 3 * abs(fifth - nearest))
         else:
             is_mark = gap > _WILD * width and len(places) <= _MOST_WILD
         if is_mark:
+            return float(value)
+    return None
+
+
+def _mark_among_few(distinct: Values) -> float | None:
+    if len(distinct) < 3:
+        return None
+    for value, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
+        is_wild = np.abs(others - value).min() > _WILD * np.ptp(others)
+        if is_wild and _USUAL_MARK.fullmatch(f"{value:.10g}"):
             return float(value)
     return None
 

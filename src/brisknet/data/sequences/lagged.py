@@ -57,9 +57,10 @@ class Lagged:
     A forecast is plain arithmetic on that window. Each column x has its own `traits`; a model
     with none skips 1 and 4.
 
-    1. The window's level m is the mean of x, and its spread s is the mean of |x - m|. If they lie
-       within `usual`, x stays as it is; a differenced model asks that of s alone. Otherwise, with
-       u = s / spread, x becomes (x - m) / u + level, or just level where u is 0.
+    1. The window's level m is the mean of x, and its spread s is the mean of |x - m|, or |m| if
+       there is one lag. If they lie within `usual`, x stays as it is; a differenced model asks that
+       of s alone. Otherwise, with u = s / spread, x becomes (x - m) / u + level, or just level
+       where u is 0.
     2. The network takes (x - mean) / scale, or if `differenced` that of x's changes.
     3. Its outputs are decoded to y, and if `differenced` the latest x is added. They are the next
        steps of the first few series: all those of one step, and then those of the next.
@@ -118,7 +119,12 @@ class Lagged:
 
 
 def levels_and_spreads(windows: Values) -> tuple[Values, Values]:
-    """Measure windows of (windows, steps, columns). A constant one's spread is exactly 0."""
+    """Measure windows of (windows, steps, columns). A constant one's spread is exactly 0.
+
+    A single step has only its own size to show its series' scale by.
+    """
+    if windows.shape[1] == 1:
+        return windows[:, 0], np.abs(windows[:, 0])
     offsets = windows - windows[:, -1:]
     middle = offsets.mean(axis=1)
     return windows[:, -1] + middle, np.abs(offsets - middle[:, None]).mean(axis=1)

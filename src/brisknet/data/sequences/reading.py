@@ -106,7 +106,7 @@ def open_sequences(
     files, sound = _open_files(listing, kind, sound, bands)
     data = _Unlabelled(name, files)
     labelling = _labelling(listing, data, labels, target, group, dialect)
-    return _source(path, listing, files, sound, labelling)
+    return replace(_source(path, listing, files, sound, labelling), states_period=kind == "HTK")
 
 
 def files_of_test(path: Path) -> tuple[Path, ...]:

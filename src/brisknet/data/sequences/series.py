@@ -6,7 +6,7 @@ forecast starts from. `series_tables` makes them from a table.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,20 @@ from brisknet.memory import require_room
 
 Samples = NDArray[np.int64]
 
-_FLOATS_AT_ONCE = 1 << 20
+_FLOATS_AT_ONCE, _MOST_COMPARED = 1 << 20, 1 << 24
 _UNLIKE_SPREADS, _UNLIKE_LEVELS = 3, 3
 """Series are unlike beyond this ratio of their spreads, or so many spreads between their levels."""
+_UNLIKE_LEVELS_OF_ONE_LAG = 30
+"""Rescaling leaves nothing of a single step, so the network should see it for as long as it can."""
 _FLATTEST, _HEAVIEST = 1e-3, 25
 """Of its series' usual spread, what a window needs to be learnt from; and its greatest weight."""
+_MOST_PRECISE = 10
+"""A series' weight is within this factor of the usual one's."""
 _ROOM_ALONE, _ROOM_AMONG_OTHERS = 8, 2
 """How many times calmer or wilder than any in training a usual window may be. After one series,
 such a window is more likely of that same series than of a new one."""
+_DICKEY_FULLER, _WEAK_PULL = 14, 0.25
+"""A random walk's steps times its pull to the mean are under the first, 19 times in 20."""
 _SELDOM_NEGATIVE = 0.02
 _ANY = float(np.finfo(np.float32).max)
 
@@ -119,12 +125,21 @@ class Series:
                 ahead[is_floored, :, column] = ahead[is_floored, :, column].clip(0)
         return ahead.reshape(len(samples), -1)
 
-    def decoding(self) -> Regression:
+    def decoding(self, are_rates: bool = False) -> Regression:
+        """Scale the outputs. The Poisson loss takes rates, which must not be negative.
+
+        Changes and rescaled steps can be, so their rates are what they have above the least.
+        """
         encoding, samples = self.encoding, self.samples(with_targets=True)
         own, steps = encoding.sources[: encoding.forecast], range(1, encoding.horizon + 1)
         names = tuple(f"{each.name}+{step}" for step in steps for each in own)
         wanted, weights = self._wanted(samples)
-        if weights is None:
+        if are_rates:
+            if self.values[:, : encoding.forecast].min() < 0:
+                raise BrisknetError(f"{self.source}: the Poisson loss needs values of at least 0")
+            means = tuple(wanted.min(axis=0).clip(max=0).tolist())
+            scales = tuple(it or 1.0 for it in np.average(wanted - means, 0, weights).tolist())
+        elif weights is None:
             means, scales = zip(*map(mean_and_scale, wanted.T))
         else:
             means = tuple(np.average(wanted, 0, weights).tolist())
@@ -158,7 +173,7 @@ class Series:
         return replace(self, encoding=replace(series.encoding, mean=mean, scale=scale))
 
     def drifts(self) -> bool:
-        """Tell whether most series have a trend, which leaves behind the levels seen so far."""
+        """Tell whether most series wander or have a trend, and so leave behind the levels seen so far."""
         readings = np.where(self.known, self.values, np.nan)[:, : self.encoding.forecast]
         parts = np.split(readings, self.starts[1:])
         return bool(np.mean([_drifts(column) for each in parts for column in each.T]) >= 0.5)
@@ -225,7 +240,30 @@ class Series:
         usual = np.column_stack([_means(each**2, owners)[owners] for each in units.T])
         shares = units**2 / np.where(usual > 0, usual, 1)
         wanted *= shares[:, None] > _FLATTEST**2
-        return wanted.reshape(len(samples), -1), shares.min(axis=1).clip(_FLATTEST**2, _HEAVIEST)
+        wanted = wanted.reshape(len(samples), -1)
+        weights = shares.min(axis=1).clip(_FLATTEST**2, _HEAVIEST)
+        if self.encoding.always_rescales:
+            weights *= self._precisions(samples, usual)[owners]
+        return wanted, weights / weights.mean()
+
+    def _precisions(self, samples: Samples, squared_units: Values) -> Values:
+        """Weight each series by how little noise it has on the network's scale.
+
+        Small series are often the noisiest, and would otherwise blur the pattern of the large.
+        The noise is the error of repeating whichever lag suits the series best.
+        """
+        lags, values = self.encoding.lags, self.values[:, : self.encoding.forecast]
+        some = slice(None, None, len(samples) * lags // _MOST_COMPARED + 1)
+        steps, owners = samples[some] + lags, self.spans.owners(samples[some])
+        scales = np.where(squared_units > 0, squared_units, np.inf)[some]
+        noise = np.zeros(len(self.starts))
+        errors = (np.square(values[steps] - values[steps - lag - 1]) for lag in range(lags))
+        least = reduce(np.minimum, (_means((it / scales).mean(axis=1), owners) for it in errors))
+        noise[: len(least)] = least
+        usual = np.median(noise[noise > 0]) if noise.any() else 1.0
+        ratios = usual / np.where(noise > 0, noise, usual)
+        # With one lag the unit is a series' size, beside which its noise may be anything.
+        return np.asarray(ratios if lags == 1 else ratios.clip(1 / _MOST_PRECISE, _MOST_PRECISE))
 
     def _negatives(self, column: int, samples: Samples, first: int, stop: int) -> Samples:
         """Count a column's negative values in some of the steps from each sample on."""
@@ -236,7 +274,7 @@ class Series:
         encoding, samples = self.encoding, self.spans.samples()
         levels, spreads = (each[samples, column] for each in self._measures)
         traits = replace(encoding.traits[column], floored=self._is_floored(column))
-        if self._are_unlike(levels, spreads, self.spans.owners(samples), column):
+        if self._are_unlike(levels, spreads, self.spans.owners(samples)):
             return traits
         spread = float(spreads.mean())
         margin = np.ptp(levels) / 4 + spread / 2 + 2 * (spreads.max() - spread)
@@ -255,23 +293,17 @@ class Series:
         level = float(np.median(levels))
         return replace(traits, level=level, spread=spread or 1.0, usual=(low, high, least, most))
 
-    def _are_unlike(self, levels: Values, spreads: Values, owners: Any, column: int) -> bool:
+    def _are_unlike(self, levels: Values, spreads: Values, owners: Any) -> bool:
         """Tell whether the series differ too much in size to share one scale."""
+        centres, most_apart = _means(levels, owners), _UNLIKE_LEVELS
         if self.encoding.lags == 1:
-            spreads = np.abs(levels - _means(levels, owners)[owners])
+            spreads, most_apart = np.abs(levels - centres[owners]), _UNLIKE_LEVELS_OF_ONE_LAG
         sizes = _means(spreads, owners)
         if len(self.starts) == 1 or not sizes.any():
             return False
-        sizes, apart = sizes[sizes > 0], np.ptp(_means(levels, owners))
-        if sizes.max() <= _UNLIKE_SPREADS * sizes.min():
-            is_near = apart <= _UNLIKE_LEVELS * sizes.mean()
-            return not (is_near or self.encoding.differenced or self.encoding.lags == 1)
-        if self.encoding.lags == 1:
-            raise BrisknetError(
-                f"{self.source}: the series of {self.encoding.sources[column].name!r} are of very "
-                "different sizes, and it takes at least 2 lags to tell a series' own"
-            )
-        return True
+        sizes = sizes[sizes > 0]
+        is_apart = np.ptp(centres) > most_apart * sizes.mean() and not self.encoding.differenced
+        return bool(is_apart or sizes.max() > _UNLIKE_SPREADS * sizes.min())
 
     def _is_floored(self, column: int) -> bool:
         """Tell whether some series is never negative, and the others seldom turn so unannounced."""
@@ -288,9 +320,15 @@ def _means(values: Values, owners: NDArray[np.intp]) -> Values:
 
 
 def _drifts(values: Values) -> bool:
-    """Tell whether the first third and the last lie further apart than either is wide."""
+    """Tell whether a series wanders as a random walk does, or has a trend.
+
+    A trend puts its first third and its last further apart than either is wide.
+    """
     known = values[~np.isnan(values)]
     if len(known) < 6:
         return False
+    pull = np.square(np.diff(known)).mean() / (2 * known.var() or 1)  # 1 - its autocorrelation
+    if 0 < pull < min(_WEAK_PULL, _DICKEY_FULLER / len(known)):
+        return True
     first, _, last = np.array_split(known, 3)
     return bool(abs(last.mean() - first.mean()) > (first.std() + last.std()) / 2)

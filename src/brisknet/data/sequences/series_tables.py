@@ -67,7 +67,8 @@ def learn_series(
     calendar = timeline.on_calendar(_values(sources, [table[each.name] for each in sources]))
     neutral = np.zeros(len(sources)), np.ones(len(sources))
     shape = int(spec.lags), int(spec.horizon), sources, len(own)
-    encoding = Lagged(*shape, *neutral, timing=replace(calendar.timing, dropped=tuple(unused)))
+    timing = replace(calendar.timing, dropped=(*unused, *calendar.timing.dropped))
+    encoding = Lagged(*shape, *neutral, timing=timing)
     series = _laid_out(table.source, calendar, encoding, with_targets=True, learns=True)
     difference = spec.difference
     if difference or (difference is None and spec.lags > 1 and series.drifts()):

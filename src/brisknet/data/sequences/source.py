@@ -7,7 +7,7 @@ a table, make a `SequenceSource`, which is what training and prediction read.
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -23,7 +23,8 @@ from brisknet.data.primitives import Standardised
 from brisknet.data.sequences.framing import LogMel, Per
 from brisknet.data.table import Table
 from brisknet.data.timing.finding import timeline_for, timeline_of
-from brisknet.data.timing.timeline import Timing
+from brisknet.data.timing.steps import Times
+from brisknet.data.timing.timeline import Rows, Timing
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 from brisknet.memory import require_room
@@ -48,6 +49,8 @@ class Sequence:
     """One label, or an array with one for each frame, as the source's `labelled` says."""
     group: str | None = None
     """Sequences that share one, such as a speaker's, are held out together."""
+    times: Times | None = None
+    """Those of its frames, if they are the rows of a table with a clock."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,10 @@ class SequenceSource:
     """Seconds from one frame to the next."""
     files: tuple[Path, ...] = ()
     remarks: tuple[str, ...] = ()
+    states_period: bool = False
+    """Whether files of features gave the period themselves, as HTK's do."""
+    table_rows: Rows | None = None
+    """The row that each frame in turn came from, if the source is a table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +132,8 @@ def table_source(
 
     Labels that never change within a sequence are taken to be the sequences' own.
     """
-    groups, remarks = timeline_for(table, timing, table.targets).as_recorded()
+    timeline = timeline_for(table, timing, table.targets)
+    groups, remarks = timeline.as_recorded()
     for each in remarks:
         remark(f"{table.source}: {each}")
     group = "/".join(timing.group)
@@ -136,31 +144,37 @@ def table_source(
         for name, rows in groups.items():
             place = f"{table.source}, {group} {name!r}," if group else table.source
             own = None if labels is None else labels[rows[0] if is_steady else rows]
-            yield Sequence(name, place, frames[rows], own)
+            times = timeline.clock.times[rows] if timeline.clock else None
+            yield Sequence(name, place, frames[rows], own, times=times)
 
-    if labels is None:
-        return SequenceSource(table.source, read, frames.size)
-    return SequenceSource(table.source, read, frames.size, "sequence" if is_steady else "frame")
+    labelled: Per | None = None if labels is None else "sequence" if is_steady else "frame"
+    table_rows = np.concatenate(list(groups.values()))
+    return SequenceSource(table.source, read, frames.size, labelled, table_rows=table_rows)
 
 
-def without_clocks(tables: list[Table]) -> ByColumn | None:
-    """Encode tables of one sequence each without their clocks, or give None if they have none.
+def times_in_order(table: Table, timing: Timing) -> Times | None:
+    """Give the times of a table that is one sequence, unless it has no clock.
 
-    Their labels are given apart from them, so rows that are out of order are refused.
+    Its labels are given apart from it, so rows that are out of order are refused.
     """
+    timeline = timeline_for(table, replace(timing, group=()), ())
+    (rows,) = timeline.as_recorded()[0].values()
+    if (np.diff(rows) < 0).any():
+        raise BrisknetError(
+            f"{table.source} is not in the order of {timeline.clock}. Sort its rows, and any "
+            "labels of theirs, with the oldest first."
+        )
+    return timeline.clock.times if timeline.clock and len(rows) == len(table) else None
+
+
+def without_clocks(tables: list[Table]) -> tuple[ByColumn, Timing] | None:
+    """Encode tables of one sequence each without their clocks, or give None if they have none."""
     if len((longest := max(tables, key=len)).columns) < 2:
         return None
     timeline = timeline_of(longest)
     clocks = timeline.clock_columns()
     if not 0 < len(clocks) < len(longest.columns):
         return None
-    for table in tables:
-        (rows,) = timeline_for(table, timeline.timing, ()).as_recorded()[0].values()
-        if (np.diff(rows) < 0).any():
-            raise BrisknetError(
-                f"{table.source} is not in the order of {timeline.clock}. Sort its rows, and any "
-                "labels of theirs, with the oldest first."
-            )
     inputs = [name for name in longest.columns if name not in clocks]
     numbers = (np.concatenate([each[name].numbers() for each in tables]) for name in inputs)
     primitives = (Standardised(name, *mean_and_scale(each)) for name, each in zip(inputs, numbers))
@@ -168,7 +182,7 @@ def without_clocks(tables: list[Table]) -> ByColumn | None:
         Source(name, "ignored", IS_A_CLOCK) if name in clocks else Source(name)
         for name in longest.columns
     )
-    return ByColumn(tuple(sources), tuple(primitives), named=True)
+    return ByColumn(tuple(sources), tuple(primitives), named=True), timeline.timing
 
 
 def _is_constant(labels: Any, rows: NDArray[np.intp]) -> bool:

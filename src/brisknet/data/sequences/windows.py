@@ -1,10 +1,11 @@
 """Cutting sequences into windows of frames, and pooling the windows' outputs for each sequence.
 
 The sequences are laid end to end in one array. A window is a view of it, and is never copied out.
+At a long gap in a table's time both sides are padded, so that no window joins what lay far apart.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,11 +24,14 @@ from brisknet.data.sequences.framing import Framing, Per
 from brisknet.data.sequences.source import Sequence, SequenceSource
 from brisknet.data.table import distinct
 from brisknet.data.targets import MOST_CLASSES
+from brisknet.data.timing.steps import long_gaps
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 
 _FRAMES_IN_A_BATCH = 1 << 15
 _LEAST_PROBABILITY = 1e-30
+_SAME_PERIOD = 0.02
+"""A period is a whole number of samples, so it differs a little between sample rates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +47,27 @@ class Framed:
     labelled: Per | None = None
     labels: NDArray[Any] | None = None
     """One for each sequence, or for each frame in turn."""
+    seams: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The rows that straddle a gap in time, and so are no samples."""
+    table_rows: NDArray[np.intp] | None = None
+    """The row that each frame in turn came from, if the source is a table."""
 
     @cached_property
     def samples(self) -> NDArray[np.int64]:
-        return self.spans.samples()
+        samples = self.spans.samples()
+        return np.setdiff1d(samples, self.seams, True) if len(self.seams) else samples
+
+    @property
+    def counts(self) -> NDArray[np.intp]:
+        """The samples in each sequence."""
+        return np.diff(self.spans.bounds(self.samples))
 
     def frames_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Find the frame that each row stands for, counted within its sequence."""
         owners = self.spans.owners(rows)
-        frames = rows - self.spans.starts[owners] + self.encoding.framing.first_frame
+        starts = self.spans.starts[owners]
+        skipped = self.seams.searchsorted(rows) - self.seams.searchsorted(starts)
+        frames = rows - starts - skipped + self.encoding.framing.first_frame
         return np.asarray(np.minimum(frames, self.lengths[owners] - 1))
 
     def spread(self, values: NDArray[Any], per: Per, rows: NDArray[np.int64]) -> NDArray[Any]:
@@ -119,16 +135,23 @@ def learn_windows(
             f"{framing.length:,} frames, by repeating the last: {first_few(store.short)}"
         )
     norms = norms or (moments.norms() if moments else Norms.neutral(store.width))
+    framing = replace(framing, period=source.period if source.states_period else None)
     encoding = Windowed(framing, *norms, source.labelled or "frame", source.sound)
-    return store.framed(encoding, source.labelled)
+    return replace(store.framed(encoding, source.labelled), table_rows=source.table_rows)
 
 
 def require_same_kind(source: SequenceSource, encoding: Windowed) -> None:
-    """Refuse sound for a model of features, and features for a model of sound."""
+    """Refuse sound for a model of features, the reverse, and features of another frame period."""
     if source.sound and not encoding.sound:
         raise BrisknetError(f"{source.name} holds sound, and the model was trained on features")
     if encoding.sound and not source.sound:
         raise BrisknetError(f"the model takes sound files, and {source.name} holds features")
+    period = encoding.framing.period
+    if period and source.states_period and abs(source.period / period - 1) > _SAME_PERIOD:
+        raise BrisknetError(
+            f"{source.name} has a frame every {source.period:.3g} s, and the model was trained on "
+            f"one every {period:.3g} s. Make the features as training's were made."
+        )
 
 
 def windows_for(source: SequenceSource, encoding: Windowed, checks_scale: bool = True) -> Framed:
@@ -197,6 +220,8 @@ class _FrameStore:
         self.short: list[str] = []
         """The sequences that were too short for a window."""
         self._stored: list[int] = []
+        self._total = 0
+        self._seams = [np.zeros(0, np.int64)]
         self._lengths: list[int] = []
         self._own_labels: list[Any] = []
         self._groups: list[str | None] = []
@@ -207,14 +232,16 @@ class _FrameStore:
         if framing.normalisation == "utterance":
             mean, scale = Moments.of(frames).norms()
             frames = as_float32((frames - mean) / scale)
+        if sequence.times is not None:
+            frames = self._parted(frames, long_gaps(sequence.times, framing.length))
         if framing.pad:
-            ends = framing.label_offset, framing.length - 1 - framing.label_offset
-            frames = np.pad(frames, (ends, (0, 0)), mode="edge")
+            frames = np.pad(frames, (framing.margins, (0, 0)), mode="edge")
         elif len(frames) < framing.length:
             self.short.append(sequence.name or sequence.place)
             frames = np.pad(frames, ((0, framing.length - len(frames)), (0, 0)), mode="edge")
         self._frames.add(frames)
         self._stored.append(len(frames))
+        self._total += len(frames)
         self.names.append(sequence.name)
         self._groups.append(sequence.group)
         if labelled == "frame":
@@ -229,9 +256,20 @@ class _FrameStore:
         rows = RawRows.windows(self._frames.array(), length, encoding.mean, encoding.scale)
         labels = self._labels.array() if labelled == "frame" else np.array(self._own_labels)
         lengths = np.array(self._lengths, np.int64)
-        return Framed(
-            encoding, rows, spans, self.names, lengths, labelled, labels if labelled else None
-        )
+        own, seams = labels if labelled else None, np.concatenate(self._seams)
+        return Framed(encoding, rows, spans, self.names, lengths, labelled, own, seams)
+
+    def _parted(self, frames: NDArray[np.float32], gaps: NDArray[np.intp]) -> NDArray[np.float32]:
+        """Repeat the frames beside each gap, so that a frame's window keeps to its own side."""
+        framing, (before, after) = self._framing, self._framing.margins
+        if not framing.pad:  # the frames at the ends have no windows of their own
+            gaps = gaps[(gaps > before) & (gaps < len(frames) - after)]
+        repeats = np.ones(len(frames), np.intp)
+        repeats[gaps - 1] += after
+        repeats[gaps] += before
+        firsts = self._total + gaps - framing.first_frame + (before + after) * np.arange(len(gaps))
+        self._seams.append(np.add.outer(firsts, np.arange(before + after)).ravel())
+        return np.repeat(frames, repeats, axis=0)
 
     def _checked(self, sequence: Sequence) -> NDArray[np.float32]:
         frames, place = as_float32(sequence.frames), sequence.place

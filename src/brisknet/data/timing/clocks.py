@@ -7,7 +7,7 @@ time, a year, a count), with any columns that divide it further: a month, a day,
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
@@ -34,12 +34,14 @@ _NAMES = {
     "minute": "minute min",
     "second": "second sec",
     "time": "time timestamp ts t zeit tiempo temps epoch unix unixtime clock elapsed uptime millis "
-    "micros period step timestep tick frame sample seq counter",
+    "micros period step timestep tick frame sample seq counter cycle iteration",
 }
 """The words in a column's name that speak of time, by what they mean, from the coarsest."""
 _UNIT_OF = {word: unit for unit, words in _NAMES.items() for word in words.split()}
 _ONLY_AS_PARTS = {"min", "mon", "mo", "tag", "second"}
 """These are common names for other things too."""
+_ONLY_OF_CLOCKS = {"timestamp", "stamp", "timestep", "unix", "unixtime"}
+"""Any other word for a bare time may name a measurement, as `time`, `T` or `step_count` can."""
 _FILLERS = {"of", "no", "nr", "num", "number", "id", "idx", "index", "count", "key", "stamp"}
 _FILLERS |= {"s", "ms", "us", "ns", "seconds", "days", "utc", "local", "iso", "fiscal", "calendar"}
 
@@ -94,6 +96,8 @@ class Clock:
     """Whether the column is plainly a clock. One such as `lead_time` must also behave like one."""
     may_cycle: bool = False
     """Whether it may come round, as months without their years do."""
+    may_be_measured: bool = False
+    """Whether its name and its numbers would suit a measurement too, such as a lap's time."""
 
     def __str__(self) -> str:
         return " and ".join(repr(each.name) for each in self.sources)
@@ -107,7 +111,7 @@ def read_clock(table: Table, sources: Sequence[Source]) -> Clock:
         times = _divided(times, source, table[source.name], clock.dated)
     numbered = (table[each.name] for each in sources[1:] if each.holds == "numeric")
     is_plain = clock.is_plain and all(map(is_named_for_time, numbered))
-    return Clock(tuple(sources), times, clock.dated, is_plain, clock.may_cycle)
+    return replace(clock, sources=tuple(sources), times=times, is_plain=is_plain)
 
 
 def named_clock(table: Table, names: Sequence[str]) -> Clock:
@@ -212,7 +216,8 @@ def _leading(source: Source, column: Column) -> Clock:
     times = numbers * _SECONDS.get(unit, 1)
     if unit == "month":
         times = _assembled({"year": np.full(len(numbers), _LEAP_YEAR), unit: numbers})
-    return Clock((source,), times, unit in _SECONDS, is_plain, may_cycle)
+    may_be_measured = column.holds_numbers() and _ONLY_OF_CLOCKS.isdisjoint(words_of(column.name))
+    return Clock((source,), times, unit in _SECONDS, is_plain, may_cycle, may_be_measured)
 
 
 def _on_calendar(numbers: Times, unit: str) -> Times | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def with_best_clock(timeline: Timeline) -> Timeline:
     ]
     if not (fitting := sorted(filter(_behaves_as_a_clock, possible), key=_rank)):
         _refuse_doubtful_order(timeline)
-        return timeline
+        return _without_clock(timeline, possible)
     unique = [each for each in fitting if not each.has_repeats]
     others = [each.timing.clock[0].name for each in unique]
     fitting = [replace(each, taken=[*each.taken, *others]) for each in fitting]
@@ -65,6 +66,20 @@ def with_best_clock(timeline: Timeline) -> Timeline:
                 f"different orders. Name the time with {timeline.option('time')}."
             )
     return replace(best, taken=timeline.taken) if not best.has_repeats else best
+
+
+def _without_clock(timeline: Timeline, possible: Sequence[Timeline]) -> Timeline:
+    """Leave the rows as they stand, with a remark if some column was named as a clock is."""
+    rejected = [each.clock for each in possible if each.clock and each.moves.any()]
+    measured = dict.fromkeys(each.sources[0].name for each in rejected)
+    timeline = replace(timeline, measured=tuple(measured))
+    if timeline.learnt or not (clock := next((it for it in rejected if it.is_plain), None)):
+        return timeline
+    remark = (
+        f"{clock} does not run as a clock does, so the first row is taken for the oldest. If it "
+        f"is the time, give {timeline.option('time', *(each.name for each in clock.sources))}."
+    )
+    return replace(timeline, remarks=(*timeline.remarks, remark))
 
 
 def _by_series(table: Table, group: Sequence[str], taken: Collection[str]) -> Timeline:
@@ -84,8 +99,12 @@ def _by_series(table: Table, group: Sequence[str], taken: Collection[str]) -> Ti
 def _behaves_as_a_clock(timeline: Timeline) -> bool:
     """Tell whether a column runs as time does, which one such as `lead_time` does not."""
     assert timeline.clock
-    if not timeline.moves.any() or timeline.clock.is_plain:
-        return bool(timeline.moves.any())
+    if not timeline.moves.any():
+        return False
+    if timeline.clock.is_plain:
+        if timeline.heading or not timeline.clock.may_be_measured:
+            return True
+        return timeline.is_regular and (timeline.repeats_evenly or bool(timeline.keys))
     if timeline.has_repeats:
         return timeline.is_regular and bool(timeline.heading and timeline.keys)
     is_named = bool(clocks.unit_of(timeline.table[timeline.clock.sources[0].name]))
@@ -131,6 +150,9 @@ def _as_text(timeline: Timeline, column: Column) -> str | None:
     words = [each for each in column.words[0] if each]
     is_time = clocks.is_named_for_time(column) or all(map(_WITH_A_YEAR.search, words))
     if not is_time or 2 * len(words) < np.bincount(timeline.owners).max():
+        return None
+    numbers = [list(map(int, re.findall(r"\d{1,18}", each))) for each in words]
+    if all(one < other for one, other in pairwise(numbers)):  # as 1-01, 1-02, ... 3-12 run forwards
         return None
     return (
         f"looks like a time, but {words[0]!r:.60} cannot be read as one. Write it as in "

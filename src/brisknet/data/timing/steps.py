@@ -4,7 +4,7 @@ The functions here take the times of several series end to end, each in order, w
 say which series each time is of.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -27,6 +27,8 @@ _ON_TIME, _UNBROKEN = 0.85, 0.5
 """The least share of intervals that are whole steps, and that are one step, in regular times."""
 _SELDOM = 0.2
 """A weekday or a time of day with under this share of the fullest one's rows counts as closed."""
+_LONG = 10
+"""A gap of up to so many usual intervals is short, however small the window."""
 _THURSDAY = 3
 """1 January 1970, where Monday is 0."""
 
@@ -69,11 +71,11 @@ class Step:
         if not (self.weekdays or self.slots):
             return np.asarray(np.diff(times)[within] / self.size)
         days, slots = _days_and_slots(times, self.size)
+        if self.slots:
+            slots = np.searchsorted(self.slots, slots - self._shifts(days, slots))
         if self.weekdays:
             weeks, weekdays = np.divmod(days + _THURSDAY, 7)
             days = weeks * len(self.weekdays) + np.searchsorted(self.weekdays, weekdays)
-        if self.slots:
-            slots = np.searchsorted(self.slots, slots)
         daily = len(self.slots) or round(DAY / self.size)
         return np.asarray(np.diff(days * daily + slots)[within], np.float64)
 
@@ -89,6 +91,13 @@ class Step:
         same_days = len(self.weekdays) == len(other.weekdays)
         return same_days and abs(self.size / other.size - 1) <= _JITTER
 
+    def _shifts(self, days: NDArray[np.int64], slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Give the steps by which each time's day opens late. In UTC, summer time moves a day."""
+        shifts = np.array([0, 1, -1]) * int(HOUR // self.size)
+        places = np.unique(days, return_inverse=True)[1]
+        fitting = [np.bincount(places, np.isin(slots - each, self.slots)) for each in shifts]
+        return np.asarray(shifts[np.argmax(fitting, axis=0)][places])
+
 
 def step_of(times: Times, owners: Owners, dated: bool) -> Step | None:
     """Find the step of some times, or None if they are irregular. No series may repeat a time."""
@@ -103,6 +112,17 @@ def step_of(times: Times, owners: Owners, dated: bool) -> Step | None:
         if lengths[0] < 0.95 * lengths[1] or closed.size < plain.size:
             steps.insert(0, closed)
     return next((each for each in steps if each.fits(times, owners)), None)
+
+
+def long_gaps(times: Times, window: int) -> NDArray[np.intp]:
+    """Find the rows of one recording before which its clock jumps by more than a window spans.
+
+    Where there are more such jumps than windows would fit, the times are merely irregular.
+    """
+    if not (moves := np.abs(np.diff(times))).any():
+        return np.zeros(0, np.intp)
+    rows = np.flatnonzero(moves > max(window, _LONG) * np.median(moves[moves > 0])) + 1
+    return rows if len(rows) * window <= len(times) else rows[:0]
 
 
 def _rounded(size: float, intervals: Times) -> float:
@@ -123,11 +143,11 @@ def _with_closures(step: Step, times: Times) -> Step:
     days, slots = _days_and_slots(times, size)
     weekdays = _open((days + _THURSDAY) % 7, 7) if span >= 2 * WEEK else ()
     hours = _open(slots, round(DAY / size)) if span >= 2 * DAY else ()
-    return (
-        replace(step, size=float(size), weekdays=weekdays, slots=hours)
-        if weekdays or hours
-        else step
-    )
+    if hours:
+        fullest = np.unique(np.unique(days * DAY + slots) // DAY, return_counts=True)[1].max()
+        is_shifted = len(hours) - fullest == HOUR / size  # for part of the year, by summer time
+        hours = hours[:fullest] if is_shifted else hours
+    return Step(float(size), True, weekdays, hours) if weekdays or hours else step
 
 
 def _open(places: NDArray[np.int64], count: int) -> tuple[int, ...]:

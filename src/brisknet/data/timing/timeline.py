@@ -19,14 +19,15 @@ from brisknet.data.messages import counted
 from brisknet.data.table import Column, Table
 from brisknet.data.timing import clocks
 from brisknet.data.timing.clocks import Clock
-from brisknet.data.timing.steps import Owners, Step, Times, step_of
+from brisknet.data.timing.steps import HOUR, Owners, Step, Times, step_of
 from brisknet.errors import BrisknetError
 
 Rows: TypeAlias = NDArray[np.intp]
 
 _RARE = 0.02
-"""Up to this share of the times may repeat by accident, as when summer time ends."""
+"""Up to this share of the times may repeat by accident."""
 _MOSTLY = 0.9
+_EVENLY = 0.8
 _MOST_KEYS = 4
 FEWEST_TO_JUDGE = 5
 
@@ -42,7 +43,7 @@ class Timing:
     step: Step | None = None
     """The step of a forecast's calendar. With none, each row is the step after the one before."""
     dropped: tuple[str, ...] = ()
-    """The columns that the user left out, which are no clock in a later table either."""
+    """The columns that were left out, or found to be no clock. They are none later either."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +78,12 @@ class Timeline:
     remarks: tuple[str, ...] = ()
     learnt: Timing | None = None
     """A trained model's timing, if the table is for one."""
+    measured: tuple[str, ...] = ()
+    """The columns that could have been the clock, and turned out to be measurements."""
 
     @property
     def timing(self) -> Timing:
-        return Timing(self.clock.sources if self.clock else (), self.group)
+        return Timing(self.clock.sources if self.clock else (), self.group, dropped=self.measured)
 
     def on_calendar(self, values: NDArray[np.float64]) -> Calendar:
         """Order each series, leave out repeats, and find the gaps. `values` are by table row."""
@@ -93,7 +96,8 @@ class Timeline:
         differs[1:] = (own[1:] != own[:-1]) & ~(np.isnan(own[1:]) & np.isnan(own[:-1]))
         differs &= again[:, None]
         clashes = differs.any(axis=1)
-        if clashes.sum() > max(1, _RARE * len(rows)):
+        is_rare = clashes.sum() <= max(1, _RARE * len(rows))
+        if not (is_rare or self._is_end_of_summer_time(times[clashes])):
             self._refuse_unnamed_series()
             if not self._is_coarse():
                 raise self._unclear_order(order[clashes][0])
@@ -211,6 +215,11 @@ class Timeline:
         """How many rows each time has in its series."""
         return np.diff(np.flatnonzero(np.append(~self._sorted[1], True)))
 
+    @property
+    def repeats_evenly(self) -> bool:
+        """Whether most times have the same number of rows, as a measurement's values do not."""
+        return bool(np.bincount(self._rows_at_once).max() >= _EVENLY * len(self._rows_at_once))
+
     @cached_property
     def is_regular(self) -> bool:
         assert self.clock
@@ -287,6 +296,12 @@ class Timeline:
                 f"trained on a step of {step}"
             )
         return own if own.is_like(step) else step
+
+    def _is_end_of_summer_time(self, repeated: Times) -> bool:
+        """Tell whether some times all lie in one hour, which the table runs through twice."""
+        assert self.clock
+        is_one_hour = np.ptp(repeated // HOUR) == 0 and np.ptp(self._times) > 2 * HOUR
+        return bool(self.clock.dated and is_one_hour and self._rows_at_once.max() == 2)
 
     def _is_coarse(self) -> bool:
         """Tell whether the table runs forwards with as many rows for each time, as a year has."""
