@@ -19,7 +19,7 @@ import brisknet
 from brisknet.config.settings import MLPSettings
 from brisknet.data.dataset import Dataset, are_alike, fingerprint_of
 from brisknet.data.sequences.framing import LogMel
-from brisknet.formats import model_file, version1
+from brisknet.formats import model_file, stored_keys
 from brisknet.model.model import History, TrainingState
 from brisknet.training import checkpoint
 
@@ -97,25 +97,33 @@ def test_every_kind_and_estimator_is_in_some_file():
     for path in STORED.glob("[0-9]*/models/*.model"):
         with safe_open(path, "numpy") as file:
             descriptions.append(json.loads(file.metadata()["description"]))
-    assert not {"array", *version1.KINDS} - kinds_in(descriptions)
+    assert not {"array", *stored_keys.KINDS} - kinds_in(descriptions)
     estimators = {each for each in brisknet.__all__ if each.endswith(("Classifier", "Regressor"))}
     assert not estimators - {each["estimator"] for each in descriptions}
 
 
 def test_the_schema_has_every_field_of_every_stored_class():
     """A new field needs a key in the schema, and a default for the files that lack it."""
-    for stored in [*version1.KINDS.values(), *version1.LAYERS.values(), *version1.RECORDS.values()]:
+    for stored in [
+        *stored_keys.KINDS.values(),
+        *stored_keys.LAYERS.values(),
+        *stored_keys.RECORDS.values(),
+    ]:
         own = sorted(each.name for each in fields(stored.owner))
         assert sorted(stored.attributes.values()) == own, stored.owner
-    assert sorted(version1.LAYERS) == sorted(brisknet.layers.__all__)
-    assert set(version1.RECORDS) == {TrainingState, History, *History.__subclasses__()}
+    assert sorted(stored_keys.LAYERS) == sorted(brisknet.layers.__all__)
+    assert set(stored_keys.RECORDS) == {TrainingState, History, *History.__subclasses__()}
 
 
 @each_of("models")
-def test_a_model_is_written_as_it_was_stored(record):
-    stored = record.with_suffix(".model")
-    model_file.write(again := Path("again.model"), model_file.read(stored))
-    assert again.read_bytes() == stored.read_bytes()
+def test_a_model_is_written_in_the_latest_version(record):
+    """One of that version keeps its bytes, and an earlier one changes only once."""
+    stored, again = record.with_suffix(".model"), Path("again.model")
+    model_file.write(again, model_file.read(stored))
+    written = again.read_bytes()
+    assert (written == stored.read_bytes()) == (record.parents[1] == VERSIONS[-1])
+    model_file.write(again, model_file.read(again))
+    assert again.read_bytes() == written
 
 
 def assert_resumes(cli, expected, options=""):

@@ -1,6 +1,6 @@
 """Writes a folder of files that every later brisknet must open. Their data is made up.
 
-    cd tests && python -m stored.write 2
+    cd tests && python -m stored.write 3
 
 Add a folder when a release stores something new. Never change one that has been released.
 """
@@ -52,6 +52,9 @@ IMAGES = "data/images.npy --labels data/image-labels.npy"
 MODEL_COMMANDS = {
     "trained-mlp": ("classes.csv", "--target answer --model mlp --hidden 4 --validation 0.2"),
     "windows-of-a-table": ("walks.csv", "--target answer --window 3 --group walk --hidden 4"),
+    "counts": ("shops.csv", "--target answer --loss poisson --members 1 --hidden 4"),
+    "trend": ("shops.csv", "--target answer --members 1 --hidden 4"),
+    "forecast-of-shops": ("shops.csv", "--target answer --lags 3 --group shop --hidden 4"),
     "windows-of-sound": ("sounds", "--window 3 --bands 4 --hidden 4"),
 }
 INTERRUPTED = {
@@ -96,6 +99,12 @@ def write_tables(random):
     level = (np.arange(ROWS) + 5 * np.sin(np.arange(ROWS)) + size).round(1)
     series = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=ROWS), "level": level})
     series.to_csv("series.csv", index=False)
+    days, sold = pd.bdate_range("2020-01-01", periods=ROWS), 10 + level.clip(0)
+    sizes = {"kiosk": 1, "store": 1.5, "mall": 300}
+    shops = [
+        pd.DataFrame({"day": days, "shop": name, "answer": it * sold}) for name, it in sizes.items()
+    ]
+    pd.concat(shops).round({"answer": 1}).to_csv("shops.csv", index=False)
 
 
 def write_arrays(random):

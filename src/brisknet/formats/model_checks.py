@@ -31,7 +31,7 @@ from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.timing.steps import DAY, Step
 from brisknet.data.timing.timeline import Timing
-from brisknet.formats import version1
+from brisknet.formats import stored_keys
 from brisknet.layers import Activation
 from brisknet.memory import require_room
 from brisknet.model.embedding import inputs_of
@@ -62,7 +62,7 @@ _MOMENTS = {moment for rule in RULES.values() for moment in rule.moments}
 
 def checked_topology(description: dict[str, Any]) -> Topology:
     """Rebuild a topology, and check its image stages before any shape is computed."""
-    topology: Topology = version1.from_json(description)
+    topology: Topology = stored_keys.from_json(description)
     for stage in topology.stages:
         _check_stage(stage)
     return topology
@@ -71,7 +71,7 @@ def checked_topology(description: dict[str, Any]) -> Topology:
 def check_model(model: Model) -> None:
     """Check that the encoding, the networks and the decoding are sound and fit each other."""
     encoding, members, decoding = model.encoding, model.members, model.decoding
-    version1.check_part(model)
+    stored_keys.check_part(model)
     _check_encoding(encoding, decoding)
     _check_sequence_encoding(encoding, decoding)
     if not members or not all(_fits(each, model) for each in members):

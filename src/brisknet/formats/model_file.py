@@ -1,6 +1,6 @@
 """Reading and writing brisknet's own model file: safetensors, described by JSON in its metadata.
 
-Nothing in the file is run. docs/model-file.md is the specification, and `version1` maps its keys
+Nothing in the file is run. docs/model-file.md is the specification, and `stored_keys` maps its keys
 to classes.
 """
 
@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from brisknet.data.encoding import Pixels
 from brisknet.data.scales import PixelScale
 from brisknet.errors import ModelFileError
-from brisknet.formats import stored_settings, version1
+from brisknet.formats import stored_keys, stored_settings
 from brisknet.formats.model_checks import check_model, check_training, checked_topology
 from brisknet.formats.sealed import SIGNS_OF_DAMAGE, Format, prefixed, under
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Arrays, Net, Topology
 
-_FORMAT = Format("brisknet", "model", version=1)
+_FORMAT = Format("brisknet", "model", version=2)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
     tensors = prefixed("moments/", content.state.moments)
     for number, member in enumerate(model.members):
         tensors |= prefixed(f"members/{number}/", packed(member))
-    state = version1.to_record(content.state)
+    state = stored_keys.to_record(content.state)
     del state["moments"]
     description = json.dumps(
         {
@@ -65,10 +65,10 @@ def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
             "members": [member.topology for member in model.members],
             "combination": model.combination,
             "decoding": model.decoding,
-            "history": version1.to_record(content.history),
+            "history": stored_keys.to_record(content.history),
             "state": state,
         },
-        default=version1.to_json,
+        default=stored_keys.to_json,
     )
     return description, tensors
 
@@ -87,17 +87,19 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
         _unpacked(checked_topology(topology), under(f"members/{number}/", tensors))
         for number, topology in enumerate(description["members"])
     )
-    encoding, decoding = (version1.from_json(description[key]) for key in ("encoding", "decoding"))
+    encoding, decoding = (
+        stored_keys.from_json(description[key]) for key in ("encoding", "decoding")
+    )
     model = Model(encoding, members, decoding, description["combination"])
     check_model(model)
     model = _with_pixel_scale(model)
     record = dict(**description["state"], moments=under("moments/", tensors))
-    state = version1.from_record(TrainingState, record)
+    state = stored_keys.from_record(TrainingState, record)
     record = description["history"]
-    history = version1.from_record(version1.history_class(record), record)
+    history = stored_keys.from_record(stored_keys.history_class(record), record)
     content = ModelFile(model, description["estimator"], description["settings"], history, state)
     for part in (content, history, state):
-        version1.check_record(part)
+        stored_keys.check_record(part)
     stored_settings.check(content.settings)
     check_training(content.estimator, model, history, state)
     return content

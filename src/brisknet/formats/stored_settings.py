@@ -6,7 +6,7 @@ from typing import Any
 from brisknet import layers
 from brisknet.allowed import Allowed
 from brisknet.config.settings import PLACES, check_one
-from brisknet.formats.version1 import LAYERS
+from brisknet.formats.stored_keys import LAYERS
 
 _CLASS_WEIGHTS = Allowed(
     "None, 'balanced' or a mapping",

@@ -8,7 +8,7 @@ from typing import Any
 
 from brisknet.errors import BrisknetError
 from brisknet.formats.sealed import Format, prefixed, under
-from brisknet.formats.version1 import from_record, to_record
+from brisknet.formats.stored_keys import from_record, to_record
 from brisknet.loaded import arrays
 from brisknet.loaded.arrays import require_few_bytes
 from brisknet.loaded.engine import Engine, EngineState, LoadedData

@@ -20,7 +20,7 @@ from brisknet.files import remove_drafts
 from brisknet.formats.sealed import Format, prefixed, under
 from brisknet.model.network import Arrays
 
-_FORMAT = Format("brisknet checkpoint", "checkpoint", version=1)
+_FORMAT = Format("brisknet checkpoint", "checkpoint", version=2)
 _LEAST_SECONDS_APART = 0.5
 _TRAINING_PER_SAVING = 20
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from brisknet.data.dataset import Dataset
 from brisknet.errors import DivergenceError
 from brisknet.formats.sealed import prefixed, under
-from brisknet.formats.version1 import from_record, to_record
+from brisknet.formats.stored_keys import from_record, to_record
 from brisknet.model.model import History, TrainingState
 from brisknet.model.network import Arrays
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot

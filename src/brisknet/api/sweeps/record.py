@@ -94,7 +94,7 @@ def score_text(measure: Metric, score: float) -> str:
     return f"{score:.2%}" if measure == "accuracy" else f"{score:.5g}"
 
 
-_FORMAT = Format("brisknet sweep", "sweep's checkpoint", version=1)
+_FORMAT = Format("brisknet sweep", "sweep's checkpoint", version=2)
 _CLOCK = "clock"
 _WORTH_SAVING = 0.5
 """Seconds of training."""
@@ -143,8 +143,8 @@ class SweepCheckpoint:
         def assemble(facts: dict[str, Any], tensors: dict[str, Any]) -> "SweepCheckpoint":
             outcomes = [TrialOutcome(*each) for each in facts["outcomes"]]
             model = tensors["best_model"].tobytes()
-            first_release = [int(facts["description"][_SEED]), ["accuracy", "rmse"]]
-            description = {"scoring": first_release} | facts["description"]
+            of_version_1 = [int(facts["description"][_SEED]), ["accuracy", "rmse"]]
+            description = {"scoring": of_version_1} | facts["description"]
             return cls(path, description, outcomes, model, facts["identity"])
 
         return _FORMAT.read(path, assemble)

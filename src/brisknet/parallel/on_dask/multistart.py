@@ -16,7 +16,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes
 from brisknet.errors import DivergenceError
 from brisknet.formats import model_file
-from brisknet.formats.version1 import to_record
+from brisknet.formats.stored_keys import to_record
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
 from brisknet.parallel.on_dask.workers import Cluster, WorkerContext, result_of
 from brisknet.parallel.sizes import start_count

@@ -1,4 +1,4 @@
-"""The schema of version 1 of the model file: the JSON keys under which each object is stored.
+"""The schema of the model file: the JSON keys under which each object is stored.
 
 docs/model-file.md is the specification. The kinds and keys below, and their order, are fixed by
 files that already exist. The classes are free to change: when an attribute is renamed, its entry
@@ -73,7 +73,7 @@ class StoredClass:
 
 
 class _Timed(StoredClass):
-    """An encoding of sequences. The first files have one `clock` and one `group` for its timing."""
+    """An encoding of sequences. Version 1 has one `clock` and one `group` for its timing."""
 
     def build(self, stored: Mapping[str, Any]) -> Any:
         rest = dict(stored)
