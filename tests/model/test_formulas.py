@@ -11,11 +11,13 @@ from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.config.settings import UnitActivation
 from brisknet.model import solvers
-from brisknet.model.formulas import ACTIVATIONS, LOSSES, NUMPY
+from brisknet.expressions import NUMPY
+from brisknet.model.formulas import ACTIVATIONS, LOSSES
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.randomness import dropout_threshold, is_kept, sample_key
-from brisknet.model.step import Batches, DropoutSpec, gradient_of
+from brisknet.model.randomness import DropoutSpec
+from brisknet.model.step import Batches, gradient_of
 
 SUMS = np.random.default_rng(0).normal(0, 3, (20, 5))
 PAIRS = [(loss, activation) for loss in LOSSES for activation in LOSSES[loss]]
@@ -35,7 +37,7 @@ TRUE_SLOPES = [pair for pair in PAIRS if pair[0] != "atanh_error" and "offset" n
     ],
 )
 def test_activations(name, oracle):
-    np.testing.assert_allclose(ACTIVATIONS[name].forward(NUMPY, SUMS), oracle(SUMS))
+    np.testing.assert_allclose(ACTIVATIONS[name](NUMPY, SUMS), oracle(SUMS))
 
 
 @pytest.mark.parametrize("name", get_args(UnitActivation))

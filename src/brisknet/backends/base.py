@@ -16,7 +16,7 @@ from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features, RawRows
 from brisknet.data.sparse import SparseRows
 from brisknet.model import step as steps
-from brisknet.model.network import Arrays, Topology
+from brisknet.model.network import Arrays, Structure
 from brisknet.model.propagation import prediction_step
 from brisknet.model.step import Batches, Step
 
@@ -32,10 +32,9 @@ class Backend(ABC):
     work_between_pauses: ClassVar[float] = 3e9
     """Multiply-adds times rows: about a tenth of a second, after which Python can see Ctrl-C."""
 
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, topology: Structure) -> None:
         self.topology, self.multiply_adds = topology, topology.multiply_adds()
         self._shapes = topology.shapes()
-        self._prediction = prediction_step(topology)
 
     @abstractmethod
     def read(self, name: str) -> NDArray[np.float32]:
@@ -93,6 +92,10 @@ class Backend(ABC):
         A back end that held a shard gives up its memory for them, and is then of no more use.
         """
         return self.parameters()
+
+    @cached_property
+    def _prediction(self) -> Step:
+        return prediction_step(self.topology)
 
     @cached_property
     def _sparse_prediction(self) -> Step:

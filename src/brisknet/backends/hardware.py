@@ -8,14 +8,14 @@ from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.config.settings import Device, check_one
 from brisknet.kernels.cpus import Cpu, host
-from brisknet.model.network import Topology
+from brisknet.model.network import Structure
 from brisknet.tuning.choice import schedule_for
 from brisknet.tuning.schedules import KernelSchedule
 
 if TYPE_CHECKING:
     from brisknet.backends.cuda.gpu import Gpu
 
-Chooser: TypeAlias = Callable[[Cpu, Topology, int, int], KernelSchedule]
+Chooser: TypeAlias = Callable[[Cpu, Structure, int, int], KernelSchedule]
 """Gives the schedule for a processor, a topology, a batch size and a number of threads."""
 
 
@@ -48,7 +48,7 @@ class Hardware(NamedTuple):
 
     def backend(
         self,
-        topology: Topology,
+        topology: Structure,
         batch: int | None = None,
         cpu: Cpu | None = None,
         choose: Chooser = schedule_for,

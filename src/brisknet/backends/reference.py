@@ -3,270 +3,293 @@
 It is an oracle for tests, never a fallback.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from brisknet.backends.base import Backend, DataArrays
 from brisknet.data.features import dense
+from brisknet.expressions import NUMPY, NumpyArithmetic, Tensor, evaluated
 from brisknet.model import solvers
 from brisknet.model import step as steps
 from brisknet.model.embedding import inputs_of, parameter
-from brisknet.model.formulas import (
-    ACTIVATIONS,
-    LOSSES,
-    NUMPY,
-    BatchNormBackward,
-    BatchNormForward,
-    Tensor,
-    batch_norm_gradients,
-    clip,
-    inverse_std_of,
-    running_average,
-)
-from brisknet.model.network import Topology
+from brisknet.model.formulas import activation_of
+from brisknet.model.network import Structure
 from brisknet.model.randomness import (
+    DropoutSpec,
     augmentation_moves,
-    dropout_backward,
     dropout_forward,
     dropout_threshold,
     is_kept,
     sample_key,
 )
-from brisknet.model.stages import Convolution, Normalisation, Pooling, Stage, Window
+from brisknet.model.stages import Convolution, Extent, Pooling, Window
 from brisknet.model.step import BATCH_SCALARS, Batches, Step, gradient_of, moment_of
+from brisknet.model.views import View
 from brisknet.model.winograd import transposed
-
-_PIXELS = (0, 1, 2)
 
 
 class ReferenceBackend(Backend):
     """Interprets a step's operations one by one, in float64."""
 
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, topology: Structure) -> None:
         super().__init__(topology)
         self._state: dict[str, NDArray[np.float64]] = {}
         self._kept: dict[str, NDArray[np.float64]] = {}
 
     def read(self, name: str) -> NDArray[np.float32]:
-        return self._get(name).astype(np.float32)
+        return self.exact(name).astype(np.float32)
 
     def write(self, name: str, values: NDArray[Any]) -> None:
-        self._state[name] = np.array(values, np.float64)
+        self._state[name] = np.array(values, np.float64, order="C")
 
-    def _get(self, name: str) -> NDArray[np.float64]:
+    def exact(self, name: str) -> NDArray[np.float64]:
+        """Give a parameter, gradient or moment itself, in float64."""
         if name not in self._state:
-            return np.zeros(self._shapes[steps.parameter_of(name, self._shapes)])
+            self._state[name] = np.zeros(self._shapes[steps.parameter_of(name, self._shapes)])
         return self._state[name]
 
     def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
         total_loss = 0.0
-        for number in range(len(batches)):
-            batch = batches[number]
-            rows = slice(number * batches.size, (number + 1) * batches.size)
-            with np.errstate(all="ignore"):
-                total_loss += batch.loss_weight * self._take(step, arrays, batch, rows)
-        return float(total_loss)
-
-    def _take(self, step: Step, arrays: DataArrays, batch: Batches, rows: slice) -> float:
-        """Take the step with one batch, and return its loss."""
         for name, count in step.kept.items():
             self._kept.setdefault(name, np.zeros((count, step.widths[name])))
-        buffers: dict[str, Tensor] = {name: self._kept[name][rows] for name in step.kept}
-        loss, images = 0.0, _ImageOperations(step, batch, buffers, self._get, self.write)
-        for each in step.operations:
-            match each:
-                case steps.Gather():
-                    buffers[each.output] = dense(arrays[each.array][batch.samples]).astype(float)
-                    loss += 0 * buffers[each.output].sum()
-                case steps.GatherOneHot():
-                    numbers = arrays[each.array][batch.samples, None]
-                    buffers[each.output] = 1.0 * (numbers == np.arange(step.widths[each.output]))
-                case steps.Concat():
-                    names = [each.output, *each.inputs] if each.first_column else each.inputs
-                    buffers[each.output] = np.hstack([buffers[name] for name in names])
-                case steps.Apply():
-                    inputs = (buffers.get(name, self._state.get(name)) for name in each.inputs)
-                    buffers.update(zip(each.outputs, each.formula(NUMPY, *inputs)))
-                case steps.Embed():
-                    shape = len(batch.samples), step.widths[each.units]
-                    units = buffers.setdefault(each.units, np.zeros(shape))
-                    units[:, _block(each)] = each.part.forward(*self._given(each, buffers))
-                case steps.EmbeddingGradient():
-                    values, given = self._given(each, buffers)
-                    grads = buffers[each.units][:, _block(each)]
-                    for role, total in each.part.gradients(values, grads, given).items():
-                        self._state[gradient_of(parameter(each.part, role))] = total.astype(float)
-                case steps.Forward():
-                    if isinstance(each, steps.SparseForward):
-                        buffers[each.input] = arrays[each.input][batch.samples].dense()
-                    buffers[each.output] = self._forward(each, buffers, batch)
-                case steps.ComputeLoss():
-                    loss += _compute_loss(each, buffers, batch)
-                case steps.Backward():
-                    buffers[each.output] = self._backward(each, buffers, batch)
-                case steps.Gradient():
-                    grad = buffers[each.grad]
-                    total = buffers[each.input].T @ grad if each.input else grad.sum(axis=0)
-                    self._state[gradient_of(each.parameter)] = total
-                case steps.Update():
-                    loss += self._update(each, batch)
-                case steps.WriteOutputs():
-                    outputs = ACTIVATIONS[each.activation].forward(NUMPY, buffers[each.logits])
-                    arrays[each.array][rows] = outputs
-                case _ if isinstance(each, steps.ImageOperation):
-                    images.take(each, arrays)
-                case _:
-                    raise NotImplementedError(f"the reference is one process, and has no {each}")
-        for name in step.kept:
-            self._kept[name][rows] = buffers[name]
-        return loss
-
-    def _given(
-        self, operation: steps.Embed | steps.EmbeddingGradient, buffers: dict[str, Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return the inputs and the parameters of an embedding's part."""
-        part = operation.part
-        parameters = {role: self._get(parameter(part, role)) for role in part.shapes()}
-        return buffers[operation.input][:, inputs_of(part)], parameters
-
-    def _forward(self, layer: steps.Forward, buffers: dict[str, Tensor], batch: Batches) -> Tensor:
-        bias = self._get(layer.bias) if layer.bias else 0
-        preactivation = buffers[layer.input] @ self._get(layer.weights) + bias
-        preactivation = (
-            preactivation if layer.limit is None else clip(NUMPY, preactivation, layer.limit)
-        )
-        values = ACTIVATIONS[layer.activation].forward(NUMPY, preactivation)
-        if not layer.dropout:
-            return values
-        kept = _kept_units(layer.dropout, batch, values.shape[1])
-        return dropout_forward(NUMPY, values, kept, layer.dropout.rate)
-
-    def _backward(
-        self, layer: steps.Backward, buffers: dict[str, Tensor], batch: Batches
-    ) -> Tensor:
-        activation, values = ACTIVATIONS[layer.activation], buffers[layer.values]
-        grad = buffers[layer.grad] @ self._get(layer.weights).T
-        if not layer.dropout:
-            return activation.backward(NUMPY, values, grad)
-        kept = _kept_units(layer.dropout, batch, values.shape[1])
-        return dropout_backward(NUMPY, activation, values, grad, kept, layer.dropout.rate)
-
-    def _update(self, update: steps.Update, batch: Batches) -> float:
-        """Update a parameter and its moments, and return its L2 penalty."""
-        rule = solvers.RULES[update.rule]
-        names = [update.parameter, *(moment_of(update.parameter, each) for each in rule.moments)]
-        weight, *moments = map(self._get, names)
-        gradient = self._get(gradient_of(update.parameter))
-        scalars = {name: getattr(batch, name) for name in BATCH_SCALARS}
-        new, after = solvers.update(NUMPY, rule, weight, gradient, moments, update.scalars, scalars)
-        self._state.update(zip(names, [new, *after]))
-        return 0.5 * update.loss_factor * update.constants["alpha"] * float((weight * weight).sum())
+        for number in range(len(batches)):
+            rows = slice(number * batches.size, (number + 1) * batches.size)
+            kept = {name: self._kept[name][rows] for name in step.kept}
+            batch = _Batch(self, step, arrays, batches[number], rows, kept)
+            for name in step.differentiated:
+                self.exact(gradient_of(name)).fill(0)
+            with np.errstate(all="ignore"):
+                total_loss += batch.own.loss_weight * sum(map(batch.take, step.operations))
+        return float(total_loss)
 
 
 @dataclass
-class _ImageOperations:
-    """Interprets the operations on images, for one batch."""
+class _Batch:
+    """The buffers of one batch, each a matrix, and the operations on them."""
 
+    backend: ReferenceBackend
     step: Step
-    batch: Batches
-    buffers: dict[str, Tensor]
-    read: Callable[[str], NDArray[np.float64]]
-    write: Callable[[str, NDArray[Any]], None]
+    arrays: DataArrays
+    own: Batches
+    rows: slice
+    buffers: dict[str, Tensor] = field(default_factory=dict)
+    time: int | None = None
+    """The step that a scan has come to."""
 
-    def take(self, each: steps.ImageOperation, arrays: Any) -> None:
-        buffers = self.buffers
+    def __getitem__(self, name: str) -> Tensor:
+        """Give a buffer, which starts as NaN, or else a parameter or a gradient."""
+        if name not in self.step.widths:
+            return self.backend.exact(name)
+        samples = 1 if name in self.step.unbatched else len(self.own.samples)
+        positions = self.step.positions.get(name, 1)
+        if name not in self.buffers:
+            self.buffers[name] = np.full((samples * positions, self.step.widths[name]), np.nan)
+        return (
+            self.buffers[name] if self.time is None else self.buffers[name][self.time :: positions]
+        )
+
+    def __setitem__(self, name: str, values: Tensor) -> None:
+        self[name][:] = np.reshape(values, (len(self[name]), -1)) if np.ndim(values) else values
+
+    def take(self, each: steps.Operation) -> float:
+        """Do an operation, and return what it adds to the loss."""
+        samples = self.own.samples
         match each:
+            case steps.Gather():
+                self[each.output] = dense(self.arrays[each.array][samples])
+                return float(0 * self[each.output].sum())
+            case steps.GatherOneHot():
+                classes = np.arange(self.step.widths[each.output])
+                self[each.output] = self.arrays[each.array][samples, None] == classes
             case steps.GatherImages():
-                buffers[each.stage.name] = self._gather(each, arrays[each.array])
-            case steps.StageForward():
-                buffers[each.stage.name] = self._stage_forward(each, buffers[each.input])
-            case steps.StageBackward():
-                values = buffers[each.input]
-                grad = self._stage_backward(each.stage, values, buffers[each.grad])
-                if each.output:
-                    buffers[each.output] = _activation_backward(each.activation, values, grad)
-            case steps.ImageDropout():
-                buffers[each.output] = self._drop(each)
-            case steps.Flatten():
-                buffers[each.rows] = buffers[each.images].reshape(len(self.batch.samples), -1)
-            case steps.Unflatten():
-                shape = self.step.extents[each.images].shape
-                buffers[each.images] = buffers[each.rows].reshape(-1, *shape)
+                self[each.stage.name] = self._gathered(each)
+            case steps.Apply():
+                for name, values in zip(
+                    each.outputs, each.formula(NUMPY, *map(self.__getitem__, each.inputs))
+                ):
+                    self[name] = values
+            case steps.Loop():
+                self._loop(each)
+            case steps.Total():
+                self[each.output] = self[each.input]
+            case steps.MatrixProducts():
+                products = self._view(each.left) @ self._view(each.right)
+                _combine(self._view(each.output), products, "sum", starts=True)
+            case steps.Scan():
+                for self.time, inner in each.unrolled():
+                    self.take(inner)
+                self.time = None
+            case steps.Forward():
+                self[each.output] = self._forward(each)
+            case steps.Backward():
+                keep = 1 - each.dropout.rate if each.dropout else 1
+                grad = self[each.grad] @ self[each.weights].T
+                grad = each.derivative(NUMPY, self[each.values], grad, keep=keep)
+                self[each.output] = self._dropped(grad, each.dropout)
+            case steps.Gradient():
+                total, grad = self[gradient_of(each.parameter)], self[each.grad]
+                total += self[each.input].T @ grad if each.input else grad.sum(axis=0)
+            case steps.Convolve() | steps.ConvolveBackward() | steps.Pool() | steps.PoolBackward():
+                self._slide(each, self._images(each.input, each.layer.source))
+            case steps.Embed():
+                self[each.units][:, _block(each)] = each.part.forward(*self._given(each))
+            case steps.EmbeddingGradient():
+                (values, given), grads = self._given(each), self[each.units][:, _block(each)]
+                for role, part in each.part.gradients(values, grads, given).items():
+                    self[gradient_of(parameter(each.part, role))][:] += part
+            case steps.ComputeLoss():
+                return self._loss(each)
+            case steps.ClipGradients():
+                gradients = [self[gradient_of(name)] for name in each.parameters]
+                norm = np.sqrt(sum((gradient * gradient).sum() for gradient in gradients))
+                for gradient in gradients:
+                    gradient *= solvers.clipping_factor(NUMPY, norm, each.limit)
+            case steps.Update():
+                return self._update(each)
+            case steps.WriteOutputs():
+                self.arrays[each.array][self.rows] = each.activation(NUMPY, self[each.logits])
+            case _:
+                raise NotImplementedError(f"the reference is one process, and has no {each}")
+        return 0.0
 
-    def _gather(self, each: steps.GatherImages, array: NDArray[Any]) -> Tensor:
+    def _view(self, view: View) -> Tensor:
+        """Give a view's values, with a first axis for the samples."""
+        time, self.time = self.time, None
+        whole, self.time = self[view.buffer], time
+        offset, strides = view.resolved(whole.shape[-1])
+        is_batched = view.buffer in self.step.widths and view.buffer not in self.step.unbatched
+        samples = len(self.own.samples) if is_batched else 1
+        start = whole.reshape(-1)[offset + (time or 0) * strides[0] :]
+        in_bytes = [8 * each for each in (whole.size // samples, *strides)]
+        return as_strided(start, (samples, *view.shape), in_bytes)
+
+    def _loop(self, loop: steps.Loop) -> None:
+        shape = (len(self.own.samples) if loop.batched else 1, *loop.shape)
+        inputs = [
+            self._view(each).copy()
+            if isinstance(each, View)
+            else 1.0 * _kept_units(each, self.own, int(np.prod(loop.shape))).reshape(shape)
+            for each in loop.inputs
+        ]
+        scalars = {
+            "size": np.float64(len(self.own.samples)),
+            "step": np.float64(self.own.first_step),
+        }
+        formulas = [each.formula for each in loop.results]
+        for result, values in zip(
+            loop.results, evaluated(formulas, _Rows(shape), *inputs, **scalars)
+        ):
+            values = np.broadcast_to(values, shape)[..., : result.view.shape[-1]]
+            starts = result.view.buffer in self.step.widths
+            _combine(self._view(result.view), values, result.combines, starts)
+
+    def _forward(self, layer: steps.Forward) -> Tensor:
+        if isinstance(layer, steps.SparseForward):
+            self[layer.input] = self.arrays[layer.input][self.own.samples].dense()
+        weights, bias = self[layer.weights], self[layer.bias] if layer.bias else 0
+        values = layer.activation(NUMPY, self[layer.input][:, : len(weights)] @ weights + bias)
+        return self._dropped(values, layer.dropout)
+
+    def _dropped(self, values: Tensor, dropout: DropoutSpec | None) -> Tensor:
+        if not dropout:
+            return values
+        kept = _kept_units(dropout, self.own, values.shape[1])
+        return dropout_forward(NUMPY, values, kept, dropout.rate)
+
+    def _images(self, name: str, extent: Extent) -> Tensor:
+        return self[name].reshape(-1, *extent.shape)
+
+    def _slide(
+        self,
+        each: steps.Convolve | steps.ConvolveBackward | steps.Pool | steps.PoolBackward,
+        images: Tensor,
+    ) -> None:
+        match each:
+            case steps.Convolve(layer):
+                sums = _convolve(layer, images, self[each.weights])
+                sums += self[each.bias] if each.bias else 0
+                self[each.output] = activation_of(layer.activation)(NUMPY, sums)
+            case steps.ConvolveBackward(layer):
+                grad = self._images(each.grad, layer.result)
+                gradient, below = _convolve_back(layer, images, self[each.weights], grad)
+                if each.learns:
+                    self[gradient_of(each.weights)][:] += gradient
+                if each.output:
+                    self[each.output] = each.derivative(NUMPY, images, below)
+            case steps.Pool(pooling):
+                windows = _windows(images, pooling.window, np.nan)
+                self[each.output] = (np.nanmax if pooling.takes == "max" else np.nanmean)(
+                    windows, (3, 4)
+                )
+            case steps.PoolBackward(pooling):
+                below = _unpool(pooling, images, self._images(each.grad, pooling.result))
+                self[each.output] = each.derivative(NUMPY, images, below)
+
+    def _gathered(self, each: steps.GatherImages) -> Tensor:
         flips, shift, seed = vars(each.augmentation).values()
         (height, width, _), images = each.stage.source.shape, []
-        keys = _sample_keys(seed, self.batch)
-        for sample, flip, top, left in zip(
-            self.batch.samples, *augmentation_moves(keys, flips, shift)
-        ):
-            image = array[sample].reshape(each.stage.source.shape)
+        moves = augmentation_moves(_sample_keys(seed, self.own), flips, shift)
+        for sample, flip, top, left in zip(self.own.samples, *moves):
+            image = self.arrays[each.array][sample].reshape(each.stage.source.shape)
             image = np.pad(image, [(shift, shift), (shift, shift), (0, 0)], "edge")
             image = image[top : top + height, left : left + width]
             images.append(image[:, ::-1] if flip else image)
-        mean, scale = self._parameters(each.stage, "mean", "scale")
+        mean, scale = (self[each.stage.parameter(role)] for role in ("mean", "scale"))
         return (np.array(images) - mean) / scale
 
-    def _stage_forward(self, each: steps.StageForward, values: Tensor) -> Tensor:
-        stage = each.stage
-        if isinstance(stage, Convolution):
-            weights, bias = self._parameters(stage, "weights", "bias")
-            return ACTIVATIONS[stage.activation].forward(
-                NUMPY, _convolve(stage, values, weights) + bias
-            )
-        if isinstance(stage, Pooling):
-            windows = _windows(values, stage.window, np.nan)
-            return (np.nanmax if stage.takes == "max" else np.nanmean)(windows, axis=(3, 4))
-        mean, variance = self._parameters(stage, "mean", "variance")
-        if each.training:
-            self._keep_running(stage, values)
-            mean, variance = values.mean(_PIXELS), values.var(_PIXELS)
-        inverse_std = inverse_std_of(NUMPY, variance, stage.epsilon)
-        learnt = self._parameters(stage, "scale", "shift")
-        return BatchNormForward(stage.activation)(NUMPY, values, mean, inverse_std, *learnt)[0]
+    def _given(
+        self, each: steps.Embed | steps.EmbeddingGradient
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the inputs and the parameters of an embedding's part."""
+        parameters = {role: self[parameter(each.part, role)] for role in each.part.shapes()}
+        return self[each.input][:, inputs_of(each.part)], parameters
 
-    def _keep_running(self, stage: Normalisation, values: Tensor) -> None:
-        if values[..., 0].size > 1:
-            figures = {"mean": values.mean(_PIXELS), "variance": values.var(_PIXELS, ddof=1)}
-            for role, new in figures.items():
-                name, step = stage.parameter(role), self.batch.first_step
-                self.write(
-                    name,
-                    running_average(self.read(name), new, stage.momentum, step, NUMPY),
-                )
+    def _loss(self, each: steps.ComputeLoss) -> float:
+        factor, floor = each.smoothing
+        losses, grads = each.formula(NUMPY, self[each.logits], self[each.targets] * factor + floor)
+        weights = self[each.sample_weights] if each.sample_weights else 1.0
+        self[each.grad] = grads * weights * self.own.scale
+        return float((losses * weights).sum()) * each.loss_factor
 
-    def _stage_backward(self, stage: Stage, values: Tensor, grad: Tensor) -> Tensor:
-        if isinstance(stage, Convolution):
-            gradient, grad_below = _convolve_back(stage, values, self.read(stage.weights), grad)
-            self.write(gradient_of(stage.weights), gradient)
-            self.write(gradient_of(stage.bias), grad.sum(_PIXELS))
-            return grad_below
-        if isinstance(stage, Pooling):
-            return _unpool(stage, values, grad)
-        assert isinstance(stage, Normalisation)
-        own = (
-            values.mean(_PIXELS),
-            inverse_std_of(NUMPY, values.var(_PIXELS), stage.epsilon),
+    def _update(self, update: steps.Update) -> float:
+        """Update a parameter and its moments, and return its L2 penalty."""
+        rule = solvers.RULES[update.rule]
+        names = [update.parameter, *(moment_of(update.parameter, each) for each in rule.moments)]
+        weight, *moments = map(self.backend.exact, names)
+        gradient = self[gradient_of(update.parameter)]
+        scalars = {name: getattr(self.own, name) for name in BATCH_SCALARS}
+        new, after = solvers.update(NUMPY, rule, weight, gradient, moments, update.scalars, scalars)
+        for name, values in zip(names, [new, *after]):
+            self.backend.write(name, values)
+        return 0.5 * update.loss_factor * update.constants["alpha"] * float((weight * weight).sum())
+
+
+class _Rows(NumpyArithmetic):
+    """The arithmetic of a loop, in which a value that is the same along a row counts each time."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape = shape
+
+    def row_max(self, value: Tensor) -> Tensor:
+        return super().row_max(np.broadcast_to(value, self._shape))
+
+    def row_sum(self, value: Tensor) -> Tensor:
+        return super().row_sum(np.broadcast_to(value, self._shape))
+
+
+def _combine(target: Tensor, values: Tensor, combines: str | None, starts: bool) -> None:
+    """Store values in a view, or combine those that meet in one place, with it unless it `starts`."""
+    if combines:
+        axes = tuple(
+            axis for axis, size in enumerate(target.shape) if size == 1 or not target.strides[axis]
         )
-        terms = batch_norm_gradients(NUMPY, values, grad, *own)
-        for role, term in zip(stage.learnt(), terms):
-            self.write(gradient_of(stage.parameter(role)), term.sum(_PIXELS))
-        channel = *own, *self._parameters(stage, "scale"), *(each.mean(_PIXELS) for each in terms)
-        return BatchNormBackward("identity")(NUMPY, values, grad, *channel)[0]
-
-    def _drop(self, each: steps.ImageDropout) -> Tensor:
-        values = self.buffers[each.input]
-        if isinstance(each, steps.ImageDropoutBackward):
-            values = _activation_backward(each.activation, self.buffers[each.values], values)
-        kept = _kept_units(each.dropout, self.batch, values[0].size).reshape(values.shape)
-        return dropout_forward(NUMPY, values, kept, each.dropout.rate)
-
-    def _parameters(self, stage: Stage, *roles: str) -> list[Tensor]:
-        return [self.read(stage.parameter(role)) for role in roles]
+        target = target[tuple(slice(1 if axis in axes else None) for axis in range(target.ndim))]
+        values = getattr(np, combines)(values, axes, keepdims=True) + (0 if starts else target)
+    target[...] = values
 
 
 def _sample_keys(seed: int, batch: Batches) -> Tensor:
@@ -274,13 +297,15 @@ def _sample_keys(seed: int, batch: Batches) -> Tensor:
     return sample_key(first, step, batch.samples.astype(np.uint32))
 
 
-def _kept_units(drop: steps.DropoutSpec, batch: Batches, units: int) -> Tensor:
+def _kept_units(drop: DropoutSpec, batch: Batches, units: int) -> Tensor:
     """Return dropout's mask, as (samples, units)."""
     keys, numbers = _sample_keys(drop.seed, batch), np.arange(units, dtype=np.uint32)
     return is_kept(keys[:, None], numbers, dropout_threshold(drop.rate))
 
 
 def _convolve(layer: Convolution, images: Tensor, weights: Tensor) -> Tensor:
+    if layer.depthwise:
+        return _sum("nyxijc,ijc->nyxc", _windows(images, layer.window), weights)
     if not layer.domain:
         return np.tensordot(_windows(images, layer.window), weights, 3)
     products = _sum("nyxijc,ijck->nyxijk", _transformed_patches(layer, images), weights)
@@ -295,22 +320,13 @@ def _block(operation: steps.Embed | steps.EmbeddingGradient) -> slice:
     return slice(operation.first_unit, operation.first_unit + operation.part.units)
 
 
-def _compute_loss(
-    operation: steps.ComputeLoss, buffers: dict[str, Tensor], batch: Batches
-) -> float:
-    formula = LOSSES[operation.loss][operation.activation]
-    factor, floor = operation.smoothing
-    targets = buffers[operation.targets] * factor + floor
-    losses, grads = formula(NUMPY, buffers[operation.logits], targets)
-    weights = buffers[operation.sample_weights] if operation.sample_weights else 1.0
-    buffers[operation.grad] = grads * weights * batch.scale
-    return float((losses * weights).sum()) * operation.loss_factor
-
-
 def _convolve_back(
     layer: Convolution, images: Tensor, weights: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return the gradient of the weights, and the gradient at the images."""
+    if layer.depthwise:
+        gradient = _sum("nyxijc,nyxc->ijc", _windows(images, layer.window), grad)
+        return gradient, _add_up(_sum("nyxc,ijc->nyxijc", grad, weights), layer.window, images)
     if not layer.domain:
         gradient = _sum("nyxijc,nyxk->ijck", _windows(images, layer.window), grad)
         return gradient, _add_up(_sum("nyxk,ijck->nyxijc", grad, weights), layer.window, images)
@@ -342,8 +358,9 @@ def _unpool(stage: Pooling, values: Tensor, grad: Tensor) -> Tensor:
 def _windows(images: Tensor, window: Window, beyond: float = 0) -> Tensor:
     """View the windows as (images, down, across, the window's rows, its columns, channels)."""
     views = np.lib.stride_tricks.sliding_window_view(
-        _padded(images, window, beyond), window.size, (1, 2)
+        _padded(images, window, beyond), window.span, (1, 2)
     )
+    views = views[..., :: window.dilation[0], :: window.dilation[1]]
     return np.moveaxis(views[:, :: window.stride[0], :: window.stride[1]], 3, 5)
 
 
@@ -351,7 +368,8 @@ def _add_up(windows: Tensor, window: Window, like: Tensor) -> Tensor:
     """Add overlapping windows back into images, which is the transpose of `_windows`."""
     total, (down, across) = _padded(np.zeros(like.shape), window, 0), windows.shape[1:3]
     for y, x in np.ndindex(window.size):
-        part = total[:, y :: window.stride[0], x :: window.stride[1]]
+        top, left = y * window.dilation[0], x * window.dilation[1]
+        part = total[:, top :: window.stride[0], left :: window.stride[1]]
         part[:, :down, :across] += windows[:, :, :, y, x]
     return total[:, window.before[0] :, window.before[1] :][:, : like.shape[1], : like.shape[2]]
 
@@ -369,7 +387,3 @@ def _transform_2d(matrix: Any, patches: Tensor) -> Tensor:
 
 def _sum(subscripts: str, *operands: Tensor) -> Tensor:
     return np.einsum(subscripts, *operands, optimize=True)
-
-
-def _activation_backward(activation: str, values: Tensor, grad: Tensor) -> Tensor:
-    return ACTIVATIONS[activation].backward(NUMPY, values, grad)

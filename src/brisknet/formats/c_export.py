@@ -15,6 +15,7 @@ from brisknet.data.notation import PERCENT
 from brisknet.data.primitives import Coded
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
+from brisknet.expressions import Tensor
 from brisknet.formats.c_categories import category_code, key_bytes
 from brisknet.formats.c_source import (
     CHeader,
@@ -50,7 +51,6 @@ from brisknet.formats.portable import (
 )
 from brisknet.formats.portable_series import Measures, SeriesFormulas, series_of
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
-from brisknet.model.formulas import Tensor
 from brisknet.model.model import Model
 from brisknet.model.network import INPUT, DenseLayer, Net, Topology
 

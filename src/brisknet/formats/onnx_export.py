@@ -360,7 +360,7 @@ def _pre_activations(
 def _activated(graph: OnnxGraph, activation: str, pre_activations: str) -> str:
     if activation in _FUSIBLE:
         return graph.node(_FUSIBLE[activation], pre_activations)
-    return graph.formula(ACTIVATIONS[activation].forward(TRACING, Symbol(pre_activations)))
+    return graph.formula(ACTIVATIONS[activation](TRACING, Symbol(pre_activations)))
 
 
 def _sliding(window: Window) -> dict[str, Any]:

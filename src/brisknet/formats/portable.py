@@ -38,7 +38,8 @@ from brisknet.data.primitives import (
 )
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
-from brisknet.model.formulas import ACTIVATIONS, Tensor, clip
+from brisknet.expressions import Tensor
+from brisknet.model.formulas import ACTIVATIONS, clip
 from brisknet.model.network import DenseLayer
 
 Formula: TypeAlias = Callable[..., Tensor]
@@ -114,7 +115,7 @@ def activated(layer: DenseLayer, pre_activations: Tensor) -> Tensor:
     limited = (
         pre_activations if layer.limit is None else clip(TRACING, pre_activations, layer.limit)
     )
-    return ACTIVATIONS[layer.activation].forward(TRACING, limited)
+    return ACTIVATIONS[layer.activation](TRACING, limited)
 
 
 def between(low: Tensor, value: Tensor, high: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ import numpy as np
 
 from brisknet.data.decoding import Regression
 from brisknet.data.sequences.lagged import Lagged, Traits
+from brisknet.expressions import Tensor
 from brisknet.formats.portable import TRACING, Store, predictions
-from brisknet.model.formulas import Tensor
 
 
 class Measures(NamedTuple):

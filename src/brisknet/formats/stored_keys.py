@@ -124,9 +124,11 @@ KINDS = {
     "curves": StoredClass(Curves, "name first_input inputs depth waves ramps height"),
     "lookup": StoredClass(Lookup, "name first_input rows units"),
     "extent": StoredClass(Extent, "height width channels"),
-    "window": StoredClass(Window, "size stride before after"),
+    "window": StoredClass(Window, "size stride before after dilation"),
     "intake": StoredClass(InputNormalisation, "name source"),
-    "convolution": StoredClass(Convolution, "name source window filters activation domain pruned"),
+    "convolution": StoredClass(
+        Convolution, "name source window filters activation domain pruned depthwise"
+    ),
     "winograd": StoredClass(Winograd, "outputs taps points"),
     "pooling": StoredClass(Pooling, "name source window takes"),
     "normalisation": StoredClass(Normalisation, "name source activation momentum epsilon"),

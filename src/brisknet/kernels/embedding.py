@@ -1,7 +1,7 @@
 """Kernels for the parts of an embedding, and for their gradients.
 
-A lane is an input, so nothing is summed across lanes. Parameters lie in panels one vector wide. A
-part's units need not start on a vector, and those beyond its own belong to the next part.
+A lane is an input, so nothing is summed across lanes. Parameters lie in panels one vector wide,
+except that a table lies row by row. A part's units need not start on a vector, and those beyond its own belong to the next part.
 """
 
 from collections.abc import Iterator
@@ -86,17 +86,19 @@ def look_up(code: Builder) -> None:
     """Compute the units of a `Lookup`."""
     for column, inside in _vectors(code, "width"):
         for row in _rows(code):
-            values = _parameter(code, "table", column, _table_row(code, row))[0]
+            values = _entry(code, "table", _table_row(code, row))[column]
             (row_of(code, "units", row) + column).store_where(inside, values)
 
 
 @kernel
 def look_up_gradient(code: Builder) -> None:
+    floats = code.integer("entries") * code.integer("table_row_stride")
+    with code.when(code.integer("adds").equals(0)):
+        for place in code.range(0, floats, code.lanes):
+            code.pointer("table.gradient")[place] = 0
     for column, inside in _vectors(code, "width"):
-        for entry in code.range(0, code.integer("entries")):
-            _store_gradient(code, "table", column, entry, code.constant(code.vector, 0))
         for row in _rows(code):
-            total = _parameter(code, "table", column, _table_row(code, row), ".gradient")
+            total = _entry(code, "table.gradient", _table_row(code, row)) + column
             total[0] += (row_of(code, "units", row) + column).load_where(inside)
 
 
@@ -146,6 +148,10 @@ def _table_row(code: Builder, row: Value) -> Value:
     number = row_of(code, "input", row).to(FLOAT)[0]
     number = (number > 0).choose(number, 0).at_most(2**30)
     return number.convert(BITS).convert(INDEX).at_most(code.integer("entries") - 1)
+
+
+def _entry(code: Builder, table: str, row: Value) -> Pointer:
+    return code.pointer(table) + row * code.integer("table_row_stride")
 
 
 def _rows(code: Builder) -> Iterator[Value]:

@@ -8,14 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from brisknet.expressions import IDENTITY, Expression
 from brisknet.kernels.builder import Builder, panel_of, panel_row
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import Tile
 from brisknet.kernels.elementary import VectorArithmetic
 from brisknet.kernels.values import BITS, DOUBLE, INDEX, Pointer, Value
 from brisknet.model import solvers
-from brisknet.model.formulas import ACTIVATIONS, clip
-from brisknet.model.randomness import dropout_backward, dropout_forward, is_kept, sample_key
+from brisknet.model.randomness import dropout_forward, is_kept, sample_key
 from brisknet.model.step import BATCH_SCALARS, moment_of
 
 _MATH = VectorArithmetic()
@@ -78,19 +78,14 @@ class Epilogue(ABC):
 class ActivationForward(Epilogue):
     """Stores output = dropout(activation(sum + addend)). By default it only adds and stores."""
 
-    activation: str = "identity"
+    activation: Expression = IDENTITY
     drops: bool = False
-    clips: bool = False
 
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
         output = position.rows_of("output")
         mask = _DropoutMask(position) if self.drops else None
         for row, column, total in position.with_addend(sums):
-            if self.clips:
-                total = clip(
-                    _MATH, total, position.code.lift(position.code.real("limit"), total.type)
-                )
-            value = ACTIVATIONS[self.activation].forward(_MATH, total)
+            value = self.activation(_MATH, total)
             if mask:
                 value = dropout_forward(_MATH, value, mask.at(row, column), mask.rate)
             output[row][column] = value
@@ -98,22 +93,19 @@ class ActivationForward(Epilogue):
 
 @dataclass(frozen=True)
 class ActivationBackward(Epilogue):
-    """Stores sum + addend, taken back through the dropout and activation that gave `values`."""
+    """Stores output = dropout(derivative(values, sum + addend))."""
 
-    activation: str
+    derivative: Expression
     drops: bool = False
 
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
-        activation = ACTIVATIONS[self.activation]
         output, values = position.rows_of("output"), position.rows_of("values")
         mask = _DropoutMask(position) if self.drops else None
+        keep = 1 - mask.rate if mask else 1
         for row, column, grad in position.with_addend(sums):
-            value = values[row][column]
+            grad = self.derivative(_MATH, values[row][column], grad, keep=keep)
             if mask:
-                kept = mask.at(row, column)
-                grad = dropout_backward(_MATH, activation, value, grad, kept, mask.rate)
-            else:
-                grad = activation.backward(_MATH, value, grad)
+                grad = dropout_forward(_MATH, grad, mask.at(row, column), mask.rate)
             output[row][column] = grad
 
 
@@ -192,6 +184,30 @@ def add_up(code: Builder, epilogue: Epilogue) -> None:
             for part in code.range(1, code.integer("parts")):
                 total.value += source[part * stride]
             epilogue.finish(position, [[total.value]])
+
+
+@kernel
+def add_squares(code: Builder) -> None:
+    """Add the squares of some floats to a vector of doubles, `total`."""
+    total = code.variable(
+        code.pointer("total", DOUBLE.times(code.lanes))[0], DOUBLE.times(code.lanes)
+    )
+    for place in code.range(0, code.integer("floats"), code.lanes):
+        value = code.pointer("source")[place].convert(DOUBLE)
+        total.value += value * value
+    code.pointer("total", DOUBLE.times(code.lanes))[0] = total.value
+
+
+@kernel
+def clip_gradient(code: Builder) -> None:
+    """Scale some floats down, if the root of the sum of so many `totals` is above the limit."""
+    squares = code.variable(0, DOUBLE)
+    for place in code.range(0, code.integer("doubles")):
+        squares.value += code.pointer("totals", DOUBLE)[place]
+    factor = solvers.clipping_factor(_MATH, _MATH.sqrt(squares.value), code.real("limit"))
+    with code.when(factor < 1):
+        for place in code.range(0, code.integer("floats"), code.lanes):
+            code.pointer("source")[place] *= factor
 
 
 class _DropoutMask:

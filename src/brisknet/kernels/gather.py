@@ -69,20 +69,6 @@ def one_hot(code: Builder) -> None:
     _queue_next_rows(code, numbers, 1, 1)
 
 
-@kernel
-def copy_columns(code: Builder) -> None:
-    """Copy a matrix into some of the columns of another."""
-    width = code.integer("width")
-    whole = width // code.lanes * code.lanes
-    for row in code.range(0, code.integer("rows")):
-        source = row_of(code, "source", row)
-        output = row_of(code, "output", row) + code.integer("first_column")
-        for column in code.range(0, whole, code.lanes):
-            output[column] = source[column]
-        for column in code.range(whole, width):  # a whole vector could run on into the next row
-            output.to(FLOAT)[column] = source.to(FLOAT)[column]
-
-
 def _queue_next_rows(code: Builder, array: Pointer, stride: Index, width: Index) -> None:
     """Queue the rows that this call will read in the next batch, as far as there is room."""
     queue, first_row = code.pointer("queue", INDEX), code.integer("first_row")

@@ -1,30 +1,21 @@
-"""Kernels for images, other than convolution: gathering, dropout, pooling and channel statistics.
+"""Kernels for images, other than convolution: gathering and pooling.
 
 Pooling reads the pixels and taps that two tables list, as `kernels.indirect` does. Its `taps` is
 their number, for a small window's loop to be unrolled; or None, if `depth` gives it.
-
-Biases and batch normalisation need sums over every pixel of a batch, channel by channel. Each
-thread's partition has its own *totals*: rows of doubles, `width` long, one for each of the sums.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from collections.abc import Iterable, Iterator
 from math import inf
-from operator import add
 
+from brisknet.expressions import Expression
 from brisknet.kernels.builder import Builder, row_of
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.cpus import LINE_FLOATS
 from brisknet.kernels.elementary import VectorArithmetic
 from brisknet.kernels.gather import ITEM_BYTES, array_argument, array_field
 from brisknet.kernels.indirect import ENTRY_WORDS
-from brisknet.kernels.values import BITS, BYTE, DOUBLE, FLOAT, INDEX, Index, Pointer, Type, Value
-from brisknet.model.formulas import ACTIVATIONS, inverse_std_of, running_average
-from brisknet.model.randomness import augmentation_moves, dropout_forward, is_kept, sample_key
-
-_ROWS_IN_FLOATS = 8
-"""So many rows are added as floats before their sum is widened to a double."""
-_MATH = VectorArithmetic()
+from brisknet.kernels.values import BITS, BYTE, FLOAT, INDEX, Index, Pointer, Type, Value
+from brisknet.model.randomness import augmentation_moves, sample_key
 
 
 @kernel
@@ -39,32 +30,10 @@ def gather_images(code: Builder) -> None:
 
 
 @kernel
-def drop_pixels(code: Builder, activation: str | None) -> None:
-    """Apply dropout.
-
-    With an activation, the input is a gradient, which also goes back through it.
-    """
-    math, pixels, channels = VectorArithmetic(), code.integer("pixels"), code.integer("channels")
-    limit = code.integer("dropout_threshold").convert(BITS)
-    for row in code.range(0, code.integer("rows")):
-        key = _sample_key(code, code.batch_samples()[row])
-        for pixel in code.range(0, pixels):
-            number = row * pixels + pixel
-            for channel in code.range(0, channels, code.lanes):
-                value = row_of(code, "input", number)[channel]
-                if activation:
-                    made = row_of(code, "values", number)[channel]
-                    value = ACTIVATIONS[activation].backward(math, made, value)
-                kept = is_kept(key, code.lane_numbers(pixel * channels + channel), limit)
-                value = dropout_forward(math, value, kept, code.real("dropout_rate"))
-                row_of(code, "output", number)[channel] = value
-
-
-@kernel
-def clear(code: Builder) -> None:
-    """Fill a run of floats with zeros."""
+def fill(code: Builder, value: float) -> None:
+    """Fill a run of floats with one value."""
     for place in code.range(0, code.integer("floats"), code.lanes):
-        code.pointer("output")[place] = 0
+        code.pointer("output")[place] = value
 
 
 @kernel
@@ -81,7 +50,7 @@ def pool(code: Builder, takes: str, taps: int | None) -> None:
 
 
 @kernel
-def unpool(code: Builder, takes: str, taps: int | None, activation: str, adds: bool) -> None:
+def unpool(code: Builder, takes: str, taps: int | None, derivative: Expression, adds: bool) -> None:
     """Take a gradient back through pooling, and through the activation below.
 
     Of equal maxima, the first takes the gradient. Windows that overlap must add theirs.
@@ -97,70 +66,9 @@ def unpool(code: Builder, takes: str, taps: int | None, activation: str, adds: b
                 left.value -= grad
             else:
                 grad = left.value * code.real("tap_weight")
-            grad = ACTIVATIONS[activation].backward(VectorArithmetic(), value, grad)
+            grad = derivative(VectorArithmetic(), value, grad)
             place = output + start + offset
             place[0] = place[0] + grad if adds else grad
-
-
-@kernel
-def sum_rows(
-    code: Builder, formula: Callable[..., tuple[Value, ...]], inputs: int, sums: int
-) -> None:
-    """Sum each of a formula's results over the rows, into the totals.
-
-    An input whose row stride is zero has one value for each channel.
-    """
-    rows = code.integer("rows")
-    for column in _columns(code):
-        for number in range(sums):
-            _total(code, number, column)[0] = 0
-    whole = rows & -_ROWS_IN_FLOATS
-    for start, stop, together in ((0, whole, _ROWS_IN_FLOATS), (whole, rows, 1)):
-        for first in code.range(start, stop, together):
-            for column in _columns(code):
-                terms = [
-                    formula(_MATH, *(each[column] for each in _inputs(code, inputs, first + row)))
-                    for row in range(together)
-                ]
-                for number, parts in enumerate(zip(*terms)):
-                    _total(code, number, column)[0] += reduce(add, parts).convert(DOUBLE)
-
-
-@kernel
-def add_totals(code: Builder, sums: int) -> None:
-    """Add each row of the totals to a parameter's gradient."""
-    for column in _columns(code):
-        for number in range(sums):
-            total = _total(code, number, column)[0].convert(FLOAT)
-            code.pointer(f"gradient{number}")[column] += total
-
-
-@kernel
-def mean_grads(code: Builder) -> None:
-    """Average the totals of `batch_norm_gradients` over the whole batch."""
-    for column in _columns(code):
-        for number, name in enumerate(("scale_grad", "shift_grad")):
-            code.pointer(name)[column] = _mean(code, number, column).convert(FLOAT)
-
-
-@kernel
-def batch_statistics(code: Builder, training: bool) -> None:
-    """Store the `centre` and `inverse_std` to normalise by: the batch's, or else the running ones.
-
-    A call whose `momentum` is above zero moves the running statistics towards the batch's.
-    """
-    means, variances = code.pointer("mean"), code.pointer("variance")
-    for column in _columns(code):
-        mean, variance = _moments(code, column) if training else (means[column], variances[column])
-        code.pointer("centre")[column] = mean
-        inverse_std = inverse_std_of(_MATH, variance, code.real("epsilon"))
-        code.pointer("inverse_std")[column] = inverse_std
-        if training:
-            momentum, count = code.real("momentum"), _count(code)
-            step = code.batch("step", INDEX).convert(DOUBLE)
-            with code.when((momentum > 0) & (count > 1)):
-                for place, new in ((means, mean), (variances, variance * (count / (count - 1)))):
-                    place[column] = running_average(place[column], new, momentum, step, _MATH)
 
 
 def _gather_as(code: Builder, kind: Type, in_a_cache_line: int) -> None:
@@ -249,36 +157,3 @@ class _Offsets(Iterable[Index]):
             return iter(self._known)
         taps = self._code.range(0, self._code.integer("depth"))
         return (self._table[tap * ENTRY_WORDS] for tap in taps)
-
-
-def _moments(code: Builder, column: Value) -> tuple[Value, Value]:
-    mean, square = _mean(code, 0, column), _mean(code, 1, column)
-    return mean.convert(FLOAT), (square - mean * mean).convert(FLOAT).at_least(0)
-
-
-def _mean(code: Builder, number: int, column: Value) -> Value:
-    """Average one sum over all the partitions, whose totals lie `partition_stride` apart."""
-    first = _total(code, number, column)
-    total = code.variable(0, first.type)
-    for partition in code.range(0, code.integer("partitions")):
-        total.value += first[partition * code.integer("partition_stride")]
-    mean: Value = total.value / _count(code)
-    return mean
-
-
-def _count(code: Builder) -> Value:
-    count: Value = code.batch("size") * code.real("pixels")
-    return count
-
-
-def _inputs(code: Builder, count: int, row: Value) -> list[Pointer]:
-    return [row_of(code, f"input{number}", row) for number in range(count)]
-
-
-def _columns(code: Builder) -> Iterator[Value]:
-    return code.range(0, code.integer("width"), code.lanes)
-
-
-def _total(code: Builder, number: int, column: Value) -> Pointer:
-    totals = code.pointer("totals", DOUBLE.times(code.lanes))
-    return totals + code.integer("width") * number + column

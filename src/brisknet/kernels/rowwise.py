@@ -10,13 +10,14 @@ from itertools import count
 from math import inf
 from typing import Generic, TypeVar
 
+from brisknet.expressions import Arithmetic, Expression
 from brisknet.kernels.builder import Builder, LocalVariable, batch_row, row_of
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import VectorArithmetic, across_lanes
 from brisknet.kernels.epilogues import accumulate_loss
 from brisknet.kernels.gather import array_argument
 from brisknet.kernels.values import BITS, FLOAT, INDEX, Pointer, Value
-from brisknet.model.formulas import ACTIVATIONS, LOSSES, Arithmetic, Loss
+from brisknet.model.formulas import Loss
 
 Result = TypeVar("Result")
 
@@ -41,9 +42,9 @@ def apply_formula(
 
 
 @kernel
-def compute_loss(code: Builder, loss: str, activation: str, weighted: bool) -> None:
+def compute_loss(code: Builder, formula: Loss, weighted: bool) -> None:
     """Accumulate the loss and store its gradient, which is zero in the padding."""
-    formula, total = LOSSES[loss][activation], code.variable(0, code.vector)
+    total = code.variable(0, code.vector)
     for row in code.range(0, code.integer("rows")):
         logits, targets, grad = (row_of(code, name, row) for name in ("logits", "targets", "grad"))
         weight = row_of(code, "sample_weights", row).to(FLOAT)[0] if weighted else 1.0
@@ -55,14 +56,14 @@ def compute_loss(code: Builder, loss: str, activation: str, weighted: bool) -> N
 
 
 @kernel
-def write_outputs(code: Builder, activation: str) -> None:
+def write_outputs(code: Builder, activation: Expression) -> None:
     """Apply the output activation to the logits, and write the result to the caller's array."""
-    function, width = ACTIVATIONS[activation].forward, code.integer("width")
+    width = code.integer("width")
     first = code.batch("position", INDEX) + code.integer("first_row")
     for row in code.range(0, code.integer("rows")):
         logits = row_of(code, "logits", row)
         output = array_argument(code, code.vector) + (first + row) * width
-        along = _RowFormula(code, lambda math, at: function(math, logits[at]))  # noqa: B023
+        along = _RowFormula(code, lambda math, at: activation(math, logits[at]))  # noqa: B023
         for column, inside, values in along.results():
             (output + column).store_where(inside, values)
 

@@ -34,7 +34,7 @@ from brisknet.kernels.elementary import VectorArithmetic
 from brisknet.kernels.epilogues import Epilogue, TilePosition
 from brisknet.kernels.multiply import transpose_square
 from brisknet.kernels.values import ADDRESS, BITS, FLOAT, INDEX, Index, Pointer, Value
-from brisknet.model.formulas import ACTIVATIONS
+from brisknet.model.formulas import Formula, activation_of
 from brisknet.model.winograd import Exact, transform_2d
 
 _PAIR_WORDS = 2
@@ -67,7 +67,7 @@ def sparse_gradient(code: Builder, vectors: int) -> None:
 
 
 @kernel
-def multiply_pruned(code: Builder, vectors: int, activation: str) -> None:
+def multiply_pruned(code: Builder, vectors: int, activation: Formula) -> None:
     """Multiply rows by pruned weights, a block of positions at a time.
 
     A block is a multiple of `vectors` long. The source's table has `halo` more positions.
@@ -85,7 +85,7 @@ def multiply_pruned(code: Builder, vectors: int, activation: str) -> None:
 
 @kernel
 def convolve_pruned(
-    code: Builder, vectors: int, of_inputs: Exact, from_products: Exact, activation: str
+    code: Builder, vectors: int, of_inputs: Exact, from_products: Exact, activation: Formula
 ) -> None:
     """Convolve with weights pruned in Winograd's domain.
 
@@ -112,7 +112,7 @@ def _transpose_in(code: Builder, first: Value, length: Index) -> None:
                 place[0], place = vector, (place + stride).opaque()
 
 
-def _transpose_out(code: Builder, first: Value, length: Index, activation: str) -> None:
+def _transpose_out(code: Builder, first: Value, length: Index, activation: Formula) -> None:
     """Transpose `sums`, which has a row for each unit, into the output, and activate them."""
     for position in code.range(0, length):
         rows = list(_rows_at(code, "output", first + position))
@@ -123,7 +123,7 @@ def _transpose_out(code: Builder, first: Value, length: Index, activation: str) 
                 place = (place + code.integer("sums_row_stride")).opaque()
             for row, vector in zip(rows, transpose_square(square)):
                 total = vector + code.pointer("bias")[unit]
-                row[unit] = ACTIVATIONS[activation].forward(VectorArithmetic(), total)
+                row[unit] = activation_of(activation)(VectorArithmetic(), total)
 
 
 def _tiles(code: Builder, vectors: int) -> Iterator[TilePosition]:

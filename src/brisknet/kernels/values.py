@@ -203,6 +203,9 @@ class Value:
     def lane(self, number: int) -> "Value":
         return self.listing.compute(self.type.times(1), f"extractelement {self}, i64 {number}")
 
+    def with_lane(self, number: int, value: "Value") -> "Value":
+        return self.listing.compute(self.type, f"insertelement {self}, {value}, i64 {number}")
+
     def intrinsic(self, name: str, *others: "Value") -> "Value":
         return self.listing.call(self.type, f"@llvm.{name}.{self.type.suffix}", self, *others)
 

@@ -12,7 +12,7 @@ from brisknet.kernels.builder import Builder, panel_row, row_of
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import VectorArithmetic
 from brisknet.kernels.values import Pointer, Value
-from brisknet.model.formulas import ACTIVATIONS
+from brisknet.model.formulas import Formula, activation_of
 from brisknet.model.winograd import Exact, transform_2d
 
 _Pixels = dict[tuple[int, int], Pointer]
@@ -37,7 +37,7 @@ def to_stack(code: Builder, matrix: Exact) -> None:
 
 
 @kernel
-def from_stack(code: Builder, matrix: Exact, activation: str | None) -> None:
+def from_stack(code: Builder, matrix: Exact, activation: Formula | None) -> None:
     """Transform a stack into patches of images.
 
     With an activation, pixel = activation(result + bias); without one, pixel += result. Pixels
@@ -50,7 +50,7 @@ def from_stack(code: Builder, matrix: Exact, activation: str | None) -> None:
             for value, (x, y) in zip(results, pixels):
                 if activation:
                     total = value + code.pointer("bias")[channel]
-                    total = ACTIVATIONS[activation].forward(VectorArithmetic(), total)
+                    total = activation_of(activation)(VectorArithmetic(), total)
                 else:
                     total = value + pixels[y, x][channel]
                 pixels[y, x][channel] = total

@@ -18,7 +18,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
-from brisknet.model.formulas import ACTIVATIONS, Arithmetic, Tensor
+from brisknet.expressions import Arithmetic, Tensor
+from brisknet.model.formulas import ACTIVATIONS, derivative_of
 from brisknet.model.network import INPUT, DenseLayer, Topology
 from brisknet.model.step import Apply, Forward, Gather, Gradient, Operation, Step, Update
 
@@ -78,13 +79,13 @@ def pool_steps(
     return PoolSteps(
         load=step(*(Gather(array, buffer) for buffer, array in arrays.items())),
         survey=step(
-            Forward(INPUT, WEIGHTS, None, "preactivation", "identity"),
+            Forward(INPUT, WEIGHTS, None, "preactivation"),
             Apply(_Response(activations), ("preactivation", "row_weights", KINDS), responses),
             Gradient(evidence, "weighted", PULL),
             Gradient(None, "squares", GAIN),
         ),
         climb=step(
-            Forward(evidence, PULL, None, "pulls", "identity"),
+            Forward(evidence, PULL, None, "pulls"),
             Apply(_preactivation_grad, ("values", "derivatives", "pulls", GAIN), ("grads",)),
             Gradient(INPUT, "grads", WEIGHTS),
             Update(WEIGHTS, rule, constants),
@@ -106,8 +107,8 @@ class _Response:
     ) -> tuple[Tensor, ...]:
         values = derivatives = None
         for kind, name in enumerate(self.activations):
-            value = ACTIVATIONS[name].forward(math, preactivation)
-            derivative = ACTIVATIONS[name].derivative(math, preactivation, value)
+            value = ACTIVATIONS[name](math, preactivation)
+            derivative = derivative_of(ACTIVATIONS[name])(math, preactivation, value)
             values = math.where(kinds < kind, values, value) if kind else value
             derivatives = math.where(kinds < kind, derivatives, derivative) if kind else derivative
         weighted = row_weights * values

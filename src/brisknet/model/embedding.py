@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.model.formulas import NUMPY, Arithmetic, Tensor
+from brisknet.expressions import NUMPY, Arithmetic, Tensor
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 Values: TypeAlias = NDArray[np.floating[Any]]

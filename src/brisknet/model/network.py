@@ -1,13 +1,15 @@
-"""Networks: an acyclic graph of layers, its parameters, and how one is built from a user's layers.
+"""Networks: their structure, their parameters, and how one is built from a user's layers.
 
-A `Topology` is the structure alone: optional image stages or an embedding, then dense layers. A
-`Net` adds the parameters, by name and in the canonical layout that `Topology.shapes` gives.
+A structure is a `Graph`, or a `Topology`, which is the short description of one that the built-in
+models have: optional image stages or an embedding, then dense layers. Back ends see only its graph.
+A `Net` adds the parameters, by name and in the canonical layout that `shapes` gives.
 """
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -18,7 +20,9 @@ from brisknet import layers
 from brisknet.allowed import listed
 from brisknet.errors import BrisknetError
 from brisknet.model.embedding import Part, parameter
-from brisknet.model.formulas import NUMPY, inverse_std_of
+from brisknet.model.formulas import Formula
+from brisknet.model.graph import Graph
+from brisknet.model.layered import graph_of
 from brisknet.model.stages import (
     Convolution,
     Extent,
@@ -46,7 +50,7 @@ class DenseLayer:
     name: str
     sources: tuple[str, ...]
     units: int
-    activation: str
+    activation: Formula
     limit: float | None = None
     """The pre-activations are clipped to within this of zero, as FANN's are."""
     pruned: bool = False
@@ -74,9 +78,29 @@ class Topology:
     stages: tuple[Stage, ...] = ()
     """If there are any, the inputs are an image, and the layers read what the last makes of it."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "graph"}
+
+    @cached_property
+    def graph(self) -> Graph:
+        return graph_of(self)
+
     @property
     def output(self) -> DenseLayer:
         return self.layers[-1]
+
+    @property
+    def outputs(self) -> int:
+        return self.output.units
+
+    @property
+    def output_activation(self) -> str:
+        assert isinstance(self.output.activation, str)
+        return self.output.activation
+
+    @property
+    def takes_pixels(self) -> bool:
+        return bool(self.stages)
 
     @property
     def is_chain(self) -> bool:
@@ -157,6 +181,9 @@ class Topology:
         return self.connections() + sum(stage.multiply_adds() for stage in self.stages)
 
 
+Structure: TypeAlias = Topology | Graph
+
+
 @dataclass(frozen=True)
 class Net:
     """A topology and the values of its parameters."""
@@ -176,7 +203,7 @@ class Net:
         return depths[self.topology.output.name] - 1
 
 
-def perceptron(sizes: list[int], activation: str, output_activation: str) -> Topology:
+def perceptron(sizes: list[int], activation: Formula, output_activation: str) -> Topology:
     """Build a chain of dense layers. `sizes` runs from the inputs to the outputs."""
     names = [INPUT, *(f"hidden{number}" for number in range(1, len(sizes) - 1)), "output"]
     activations = [activation] * (len(sizes) - 2) + [output_activation]
@@ -198,7 +225,7 @@ def folded(network: Net) -> Net:
         is_linear = layer.activation == "identity"
         if isinstance(layer, Convolution) and isinstance(above, Normalisation) and is_linear:
             own = {role: parameters.pop(above.parameter(role)) for role in above.shapes()}
-            factor = own["scale"] * inverse_std_of(NUMPY, own["variance"], above.epsilon)
+            factor = own["scale"] * (1 / np.sqrt(own["variance"] + above.epsilon))
             parameters[layer.weights] = parameters[layer.weights] * factor
             parameters[layer.bias] = (parameters[layer.bias] - own["mean"]) * factor + own["shift"]
             stages[layer.name] = replace(layer, activation=above.activation)

@@ -7,7 +7,7 @@ dropout's mask again without storing it. Integers here are unsigned and 32 bits 
 
 from dataclasses import dataclass
 
-from brisknet.model.formulas import Activation, Arithmetic, Tensor
+from brisknet.expressions import Arithmetic, Tensor
 
 _GOLDEN_RATIO = 0x9E3779B9
 
@@ -43,16 +43,14 @@ def dropout_forward(math: Arithmetic, output: Tensor, kept: Tensor, rate: Tensor
     return math.where(kept, output * (1 / (1 - rate)), 0)
 
 
-def dropout_backward(
-    math: Arithmetic,
-    activation: Activation,
-    output: Tensor,
-    grad: Tensor,
-    kept: Tensor,
-    rate: Tensor,
-) -> Tensor:
-    """Give the gradient at a unit's pre-activation, given its `output` as dropout left it."""
-    return dropout_forward(math, activation.backward(math, output * (1 - rate), grad), kept, rate)
+@dataclass(frozen=True)
+class DropoutSpec:
+    """The rate and the seed of one layer's dropout."""
+
+    rate: float
+    seed: int
+    first_unit: int = 0
+    """Where these units start in the layer, if they are only some of its units."""
 
 
 @dataclass(frozen=True)

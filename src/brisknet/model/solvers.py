@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
-from brisknet.model.formulas import Arithmetic, Tensor, clip, with_sign_of
+from brisknet.expressions import Arithmetic, Tensor
+from brisknet.model.formulas import clip, with_sign_of
 
 Constants: TypeAlias = Mapping[str, Tensor]
 Move: TypeAlias = tuple[Tensor, Sequence[Tensor]]
@@ -130,10 +131,18 @@ def update(
     gradient = gradient + constants["alpha"] * batch["scale"] * weight
     move = partial(_sparse_move, rule, weight) if rule.sparse else rule.move
     rate = batch["solver_rate"] * constants["rate_multiplier"]
+    if "epsilon" in rule.constants:
+        constants = {**constants, "epsilon": constants["epsilon"] * batch["epsilon_scale"]}
     change, moments = move(math, gradient, moments, rate, constants)
     if rule.keeps_zeros:
         change = math.where(abs(weight) <= 0, 0, change)
     return weight * (1 - batch["rate"] * constants["weight_decay"]) + change, moments
+
+
+def clipping_factor(math: Arithmetic, norm: Tensor, limit: Tensor) -> Tensor:
+    """Give what brings gradients of this norm within the limit, as PyTorch works it out."""
+    factor = limit / (norm + 1e-6)
+    return math.where(factor > 1, 1, factor)
 
 
 def _sparse_move(

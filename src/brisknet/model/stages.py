@@ -10,7 +10,7 @@ from operator import lt
 from typing import Literal, TypeAlias
 
 from brisknet.model.embedding import Shapes
-from brisknet.model.formulas import ACTIVATIONS
+from brisknet.model.formulas import Formula, is_activation
 from brisknet.model.winograd import Winograd
 
 Pair: TypeAlias = tuple[int, int]
@@ -50,6 +50,14 @@ class Window:
     before: Pair = (0, 0)
     """The padding at the top and left, as `after` is that at the bottom and right."""
     after: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    """The pixels from one tap to the next."""
+
+    @property
+    def span(self) -> Pair:
+        """The pixels from its first tap to its last, along each axis."""
+        down, across = ((size - 1) * apart + 1 for size, apart in zip(self.size, self.dilation))
+        return down, across
 
     @property
     def taps(self) -> int:
@@ -57,14 +65,15 @@ class Window:
         return math.prod(self.size)
 
     def is_sound(self) -> bool:
-        return min(self.size + self.stride) > 0 and min(self.before + self.after) >= 0
+        lengths = self.size + self.stride + self.dilation
+        return min(lengths) > 0 and min(self.before + self.after) >= 0
 
     def places(self, source: Extent) -> Pair:
         """Count the window's positions along each axis.
 
         Less than one means that it does not fit.
         """
-        axes = zip(source.shape, self.size, self.stride, self.before, self.after)
+        axes = zip(source.shape, self.span, self.stride, self.before, self.after)
         down, across = (
             (before + length + after - size) // stride + 1
             for length, size, stride, before, after in axes
@@ -117,12 +126,14 @@ class Convolution(_Stage):
 
     window: Window
     filters: int
-    activation: str = "identity"
+    activation: Formula = "identity"
     domain: Winograd | None = None
     """If set, the weights are Winograd-transformed filters, which need have no equivalent in
     space."""
     pruned: bool = False
     """Weights that are zero stay so."""
+    depthwise: bool = False
+    """Each channel has one filter, which sees no other channel."""
 
     @property
     def result(self) -> Extent:
@@ -139,7 +150,8 @@ class Convolution(_Stage):
     @property
     def suits_winograd(self) -> bool:
         height, width = self.window.size
-        return self.window.stride == (1, 1) and height == width > 1
+        is_plain = self.window.stride == self.window.dilation == (1, 1) and not self.depthwise
+        return is_plain and height == width > 1
 
     @property
     def patches(self) -> Window:
@@ -152,20 +164,22 @@ class Convolution(_Stage):
 
     def shapes(self) -> Shapes:
         size = (self.domain.side,) * 2 if self.domain else self.window.size
-        return {"weights": (*size, self.source.channels, self.filters), "bias": (self.filters,)}
+        channels = () if self.depthwise else (self.source.channels,)
+        return {"weights": (*size, *channels, self.filters), "bias": (self.filters,)}
 
     def learnt(self) -> tuple[str, ...]:
         return ("weights", "bias")
 
     def is_sound(self) -> bool:
-        domain, fits = self.domain, self.window.is_sound() and self.activation in ACTIVATIONS
+        domain, fits = self.domain, self.window.is_sound() and is_activation(self.activation)
+        fits &= not self.depthwise or self.filters == self.source.channels
         if fits and domain:
             fits = self.suits_winograd and domain.taps == self.window.size[0] and domain.is_sound()
         return fits and super().is_sound()
 
     def multiply_adds(self) -> int:
         """Count them for the direct method."""
-        return self.result.size * self.window.taps * self.source.channels
+        return self.result.size * self.window.taps * (1 if self.depthwise else self.source.channels)
 
 
 @dataclass(frozen=True)
@@ -183,7 +197,8 @@ class Pooling(_Stage):
     def is_sound(self) -> bool:
         window = self.window
         always_inside = all(map(lt, window.before + window.after, window.size * 2))
-        return window.is_sound() and always_inside and super().is_sound()
+        is_plain = window.dilation == (1, 1)
+        return window.is_sound() and always_inside and is_plain and super().is_sound()
 
 
 @dataclass(frozen=True)
@@ -194,7 +209,7 @@ class Normalisation(_Stage):
     takes the mean and variance of the batch, and keeps running ones for prediction.
     """
 
-    activation: str = "identity"
+    activation: Formula = "identity"
     momentum: float = 0.1
     epsilon: float = 1e-5
 

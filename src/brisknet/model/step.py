@@ -1,14 +1,14 @@
 """A step as data: the operations done with each batch, over named buffers, knowing no back end.
 
 There are three kinds of name. An *array* of the data set has a row for every sample. A *buffer*
-has a row for every sample of the batch, unless the step keeps it. A *parameter*, its gradient and
-its solver's moments last from step to step.
+has a row, or a row for each step or pixel, for every sample of the batch. A *parameter*, its
+gradient and its solver's moments last from step to step.
 
-A field `grad` names the buffer with the gradient of the loss at a layer's pre-activations. A back
+A field `grad` names the buffer with the gradient of the loss at an operation's result. A back
 end runs a `Step` on `Batches`, and returns the sum of the losses, its *loss accumulator*.
 """
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -16,16 +16,18 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.model.embedding import Part
-from brisknet.model.formulas import Tensor
-from brisknet.model.randomness import Augmentation
-from brisknet.model.stages import Convolution, Extent, InputNormalisation, Normalisation, Pooling
+from brisknet.expressions import IDENTITY, Expression, Tensor
+from brisknet.model.embedding import Part, parameter
+from brisknet.model.formulas import UNCHANGED_GRAD, Loss
+from brisknet.model.randomness import Augmentation, DropoutSpec
+from brisknet.model.stages import Convolution, InputNormalisation, Pooling
+from brisknet.model.views import Shape, View
 
 Exchange: TypeAlias = Callable[..., None]
 """Changes in place the flat arrays that it is given, whose layout is the back end's own."""
 Slices: TypeAlias = Literal["first", "each", "last"]
 
-BATCH_SCALARS = ("scale", "loss_weight", "rate", "solver_rate")
+BATCH_SCALARS = ("scale", "loss_weight", "rate", "solver_rate", "epsilon_scale")
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,6 @@ class GatherOneHot:
 
 
 @dataclass(frozen=True)
-class Concat:
-    """Concatenate buffers, after the columns that the output already has."""
-
-    inputs: tuple[str, ...]
-    output: str
-    first_column: int = 0
-
-
-@dataclass(frozen=True)
 class Apply:
     """Compute outputs = formula(math, *inputs), element by element.
 
@@ -66,27 +59,89 @@ class Apply:
     outputs: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class DropoutSpec:
-    """The rate and the seed of one layer's dropout."""
+class Result(NamedTuple):
+    """One formula of a `Loop`, and where its values go."""
 
-    rate: float
-    seed: int
-    first_unit: int = 0
-    """Where these units start in the layer, if they are only some of its units."""
+    formula: Expression
+    view: View
+    """It has the loop's shape, or 1 for the last axis if the formula has one value for a row."""
+    combines: Literal["sum", "max"] | None = None
+    """Values that meet in one place, where the view's strides are zero, are combined. So are the
+    samples, if the buffer is unbatched. A sum into a gradient joins those of other operations."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Compute some formulas in one pass over a shape, for each sample or else once.
+
+    They may reduce along the last axis. Their variables are the `inputs`: views of that shape, or
+    dropout's mask as 1 and 0. A loop that stores into a parameter has no other results.
+    """
+
+    shape: Shape
+    batched: bool
+    inputs: tuple[View | DropoutSpec, ...]
+    results: tuple[Result, ...]
+
+
+@dataclass(frozen=True)
+class Total:
+    """Add up the parts of a sum over the batch, which threads and processes made."""
+
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
+class MatrixProducts:
+    """Compute output = left @ right for stacks of matrices, whose leading axes are alike.
+
+    The last axis of `right` and `output` is contiguous. Products that meet in one place of the
+    output, because its stride is zero or it is unbatched, are added up.
+    """
+
+    left: View
+    right: View
+    output: View
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Repeat some operations for each step of time, which is the first axis of their tensors.
+
+    A buffer that a product names stands for its rows at that step. A loop's views are one step
+    long, and move on by their first stride.
+    """
+
+    steps: int
+    backwards: bool
+    start: tuple[Loop, ...]
+    """What the first step begins with."""
+    carry: tuple[Loop, ...]
+    """What each later step begins with."""
+    body: tuple["Operation", ...]
+
+    def unrolled(self) -> Iterator[tuple[int, "Operation"]]:
+        """Yield every step of time with each of its operations, in the order that they run."""
+        for count, time in enumerate(range(self.steps)[:: -1 if self.backwards else 1]):
+            yield from (
+                (time, each) for each in (*(self.carry if count else self.start), *self.body)
+            )
 
 
 @dataclass(frozen=True)
 class Forward:
-    """Compute output = dropout(activation(input @ weights + bias))."""
+    """Compute output = dropout(activation(input @ weights + bias)).
+
+    The input may have more columns than the weights have rows.
+    """
 
     input: str
     weights: str
     bias: str | None
     output: str
-    activation: str
+    activation: Expression = IDENTITY
     dropout: DropoutSpec | None = None
-    limit: float | None = None
 
 
 @dataclass(frozen=True)
@@ -131,60 +186,51 @@ class GatherImages:
 
 
 @dataclass(frozen=True)
-class StageForward:
-    """Take images through a stage, into the buffer named after it."""
+class Convolve:
+    """Compute output = the layer's activation(convolution of the input + bias)."""
 
-    stage: Convolution | Pooling | Normalisation
+    layer: Convolution
     input: str
-    training: bool
+    weights: str
+    bias: str | None
+    output: str
 
 
 @dataclass(frozen=True)
-class StageBackward:
-    """Compute a stage's backward pass, from the gradient at its pre-activations.
+class ConvolveBackward:
+    """Take a gradient back through a convolution: to its weights if it `learns`, and to `output`.
 
-    It leaves the gradients of the stage's parameters, and in `output` the gradient at its input,
-    taken back through the `activation` that made that.
+    The latter is then `derivative(input, that gradient)`.
     """
 
-    stage: Convolution | Pooling | Normalisation
+    layer: Convolution
     input: str
+    weights: str
     grad: str
+    learns: bool
     output: str | None
-    activation: str
+    derivative: Expression = UNCHANGED_GRAD
 
 
 @dataclass(frozen=True)
-class ImageDropout:
-    """Apply dropout to images."""
+class Pool:
+    """Take the maximum or the mean of each window."""
 
+    layer: Pooling
     input: str
     output: str
-    dropout: DropoutSpec
 
 
 @dataclass(frozen=True)
-class ImageDropoutBackward(ImageDropout):
-    """Take a gradient back through dropout, and through the activation that made `values`."""
+class PoolBackward:
+    """Compute output = derivative(input, the gradient taken back through a pooling)."""
 
-    values: str
-    activation: str
-
-
-@dataclass(frozen=True)
-class Flatten:
-    """Make a row of each image."""
-
-    images: str
-    rows: str
-
-
-@dataclass(frozen=True)
-class Unflatten:
-    """Make an image of each row."""
-
-    rows: str
-    images: str
+    layer: Pooling
+    input: str
+    pooled: str
+    grad: str
+    output: str
+    derivative: Expression = UNCHANGED_GRAD
 
 
 @dataclass(frozen=True)
@@ -195,8 +241,7 @@ class ComputeLoss:
     targets: str
     sample_weights: str | None
     grad: str
-    loss: str
-    activation: str
+    formula: Loss
     loss_factor: float = 1.0
     """Scales the loss that is reported, and not its gradient."""
     smoothing: tuple[float, float] = (1.0, 0.0)
@@ -205,13 +250,16 @@ class ComputeLoss:
 
 @dataclass(frozen=True)
 class Backward:
-    """Take `grad @ weights.T` back through the activation and dropout that made `values`."""
+    """Compute output = dropout(derivative(values, grad @ weights.T)).
+
+    With dropout, the formula may read the scalar "keep".
+    """
 
     grad: str
     weights: str
     values: str
     output: str
-    activation: str
+    derivative: Expression = UNCHANGED_GRAD
     dropout: DropoutSpec | None = None
     adds: bool = False
     """The product is added to what the output holds, before it goes through them."""
@@ -224,6 +272,8 @@ class Gradient:
     input: str | None
     grad: str
     parameter: str
+    is_partial: bool = False
+    """Other operations may add to the gradient, or read the parameter, after this one."""
 
 
 @dataclass(frozen=True)
@@ -252,12 +302,20 @@ class Update:
 
 
 @dataclass(frozen=True)
+class ClipGradients:
+    """Scale these parameters' gradients down together, if their joint norm is above the limit."""
+
+    parameters: tuple[str, ...]
+    limit: float
+
+
+@dataclass(frozen=True)
 class WriteOutputs:
     """Write activation(logits) to an array, in the order that the samples are presented."""
 
     logits: str
     array: str
-    activation: str
+    activation: Expression
 
 
 @dataclass(frozen=True)
@@ -274,29 +332,34 @@ class Collective:
     that slice's alone."""
 
 
-ImageOperation: TypeAlias = (
-    GatherImages | StageForward | StageBackward | ImageDropout | Flatten | Unflatten
-)
 Operation: TypeAlias = (
-    ImageOperation
-    | Gather
+    Gather
     | GatherOneHot
-    | Concat
+    | GatherImages
     | Apply
+    | Loop
+    | Total
+    | MatrixProducts
+    | Scan
     | Forward
     | Activate
-    | Embed
-    | ComputeLoss
     | Backward
     | Gradient
+    | Convolve
+    | ConvolveBackward
+    | Pool
+    | PoolBackward
+    | Embed
     | EmbeddingGradient
+    | ComputeLoss
+    | ClipGradients
     | Update
     | WriteOutputs
     | Collective
 )
 
 
-class View(NamedTuple):
+class Columns(NamedTuple):
     """Where a buffer lies within another."""
 
     buffer: str
@@ -314,12 +377,52 @@ class Step:
     """Buffers that last from step to step, and their rows: one for each sample, in the order that
     the samples are presented. `Gather` and `Apply` fill them; `Apply` reads them, and so do
     `Forward` and `Gradient` as their input."""
-    extents: Mapping[str, Extent] = field(default_factory=dict)
-    """The shapes of the buffers that hold an image for each sample, and so have no columns."""
-    views: Mapping[str, View] = field(default_factory=dict)
+    positions: Mapping[str, int] = field(default_factory=dict)
+    """The rows that a buffer has for each sample, if not one."""
+    unbatched: frozenset[str] = frozenset()
+    """Buffers that have their rows once, and not for each sample."""
+    reuses: Mapping[str, str] = field(default_factory=dict)
+    """Buffers that may take the memory of an earlier one, which is of no more use by then."""
+    columns: Mapping[str, Columns] = field(default_factory=dict)
     """Buffers that are some columns of another."""
     all_reduce: Exchange | None = None
-    """Adds up batch normalisation's sums, if other processes have some of the batch."""
+    """Completes each `Total`, if other processes have some of the batch."""
+
+    @cached_property
+    def differentiated(self) -> list[str]:
+        """The parameters whose gradients it computes."""
+        names = (name for each in self.operations for name in gradients_made_by(each, self))
+        return list(dict.fromkeys(names))
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.differentiated) or any(isinstance(it, Update) for it in self.operations)
+
+
+def gradients_made_by(operation: Operation, step: Step) -> list[str]:
+    """Name the parameters whose gradients an operation computes, or adds to."""
+    match operation:
+        case Gradient():
+            return [operation.parameter]
+        case ConvolveBackward(learns=True):
+            return [operation.weights]
+        case EmbeddingGradient(part):
+            return [parameter(part, role) for role in part.learnt()]
+        case Loop():
+            sums = (each.view.buffer for each in operation.results if each.combines)
+            return [name.rpartition(".")[0] for name in sums if name not in step.widths]
+    return []
+
+
+def names_in(operation: object) -> Iterator[str]:
+    """Yield every name in an operation, of which some are its buffers."""
+    if isinstance(operation, str):
+        yield operation
+    elif isinstance(operation, View):
+        yield operation.buffer
+    elif isinstance(operation, tuple | Operation):
+        for each in operation if isinstance(operation, tuple) else vars(operation).values():
+            yield from names_in(each)
 
 
 def gradient_of(name: str) -> str:
@@ -327,9 +430,9 @@ def gradient_of(name: str) -> str:
     return f"{name}.gradient"
 
 
-def moment_of(parameter: str, moment: str) -> str:
+def moment_of(name: str, moment: str) -> str:
     """Name one of the solver's moments for a parameter."""
-    return f"{parameter}.{moment}"
+    return f"{name}.{moment}"
 
 
 def parameter_of(name: str, parameters: Container[str]) -> str:
@@ -355,6 +458,8 @@ class Batches:
     rate: Tensor = 0.0
     solver_rate: Tensor = 0.0
     """The learning rate times the solver's own factor."""
+    epsilon_scale: Tensor = 1.0
+    """Multiplies Adam's epsilon."""
     owned: range | None = None
     """The samples that this process takes, if others take the rest."""
 

@@ -22,7 +22,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.model.formulas import Tensor
+from brisknet.expressions import Tensor
 
 Exact: TypeAlias = tuple[tuple[Fraction, ...], ...]
 

@@ -23,9 +23,8 @@ from brisknet.memory import require_room
 from brisknet.model.model import Model
 from brisknet.model.network import Arrays, Net, Topology, TopologyBuilder
 from brisknet.model.propagation import Objective
-from brisknet.model.randomness import Augmentation
+from brisknet.model.randomness import Augmentation, DropoutSpec
 from brisknet.model.stages import Extent, Normalisation
-from brisknet.model.step import DropoutSpec
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Observer, StopReason

@@ -11,7 +11,7 @@ from brisknet.backends.cpu.routines import shuffled
 from brisknet.config.settings import MLPSettings, batch_size_of
 from brisknet.data.dataset import Dataset
 from brisknet.data.features import CHUNKS_IN_A_BLOCK, MappedRows
-from brisknet.model.formulas import Tensor
+from brisknet.expressions import Tensor
 from brisknet.model.model import TrainingState
 from brisknet.model.step import Batches
 from brisknet.training.driver import Driver

@@ -19,8 +19,9 @@ from brisknet.formats.sealed import Deferred, prefixed, under
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Arrays, Net
 from brisknet.model.propagation import Objective, evaluation_step, training_step
+from brisknet.model.randomness import DropoutSpec
 from brisknet.model.solvers import RULES
-from brisknet.model.step import Batches, DropoutSpec, Step, moment_of, parameter_of
+from brisknet.model.step import Batches, Step, moment_of, parameter_of
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import Snapshot
 from brisknet.training.driver import Driver, Evaluation, Learner, StopReason

@@ -6,7 +6,7 @@ A *shape class* names the problems that are alike enough to share one result of 
 from dataclasses import replace
 
 from brisknet.kernels.cpus import Cpu
-from brisknet.model.network import Topology
+from brisknet.model.network import Structure, Topology
 from brisknet.model.stages import Convolution
 from brisknet.tuning import convolutions, store
 from brisknet.tuning.schedules import (
@@ -28,9 +28,9 @@ _ROWS_IN_A_PARTITION = 256
 _MANY_IMAGES = 8
 
 
-def schedule_for(cpu: Cpu, topology: Topology, batch: int | None, threads: int) -> KernelSchedule:
+def schedule_for(cpu: Cpu, topology: Structure, batch: int | None, threads: int) -> KernelSchedule:
     """Choose the schedule for training with this `batch` size, or without one for prediction."""
-    if topology.stages:
+    if not isinstance(topology, Topology) or topology.stages:
         return _for_images(cpu, topology, batch, threads)
     if batch is None:  # for prediction, which a network's own winner was never timed on
         return untuned_schedule(cpu, topology, 1, threads)
@@ -38,7 +38,7 @@ def schedule_for(cpu: Cpu, topology: Topology, batch: int | None, threads: int) 
     return own or untuned_schedule(cpu, topology, batch, threads)
 
 
-def untuned_schedule(cpu: Cpu, topology: Topology, batch: int, threads: int) -> KernelSchedule:
+def untuned_schedule(cpu: Cpu, topology: Structure, batch: int, threads: int) -> KernelSchedule:
     """Choose the schedule for a network that has had no search of its own."""
     base = _tiling(cpu, ANY_NETWORK, threads) or dense_tiling(cpu)
     return network_schedule(cpu, base, topology, batch, threads)
@@ -69,7 +69,7 @@ def tiling_for_convolution(cpu: Cpu, layer: Convolution, images: int, threads: i
     return winner or convolutions.default_tiling(cpu, layer, images)
 
 
-def images_in_a_partition(cpu: Cpu, topology: Topology, batch: int | None, threads: int) -> int:
+def images_in_a_partition(cpu: Cpu, topology: Structure, batch: int | None, threads: int) -> int:
     """Count the images that one thread takes at a time."""
     if batch is None:
         return prediction_rows(topology)
@@ -78,7 +78,8 @@ def images_in_a_partition(cpu: Cpu, topology: Topology, batch: int | None, threa
 
 
 def convolution_class(layer: Convolution, images: int) -> str:
-    window = "-".join("x".join(map(str, pair)) for pair in vars(layer.window).values())
+    pairs = list(vars(layer.window).values())[: 4 if layer.window.dilation == (1, 1) else 5]
+    window = "-".join("x".join(map(str, pair)) for pair in pairs)
     domain = f"-domain{layer.domain.outputs}" if layer.domain else ""
     few = "few" if images < _MANY_IMAGES else "many"
     return f"conv-{layer.source}-{window}-{layer.filters}{domain}-{few}"
@@ -101,10 +102,13 @@ def matmul_class(method: str, rows: int, depth: int, columns: int) -> str:
     return "matmul-small" if depth * columns <= 128 * 128 else "matmul-large"
 
 
-def _for_images(cpu: Cpu, topology: Topology, batch: int | None, threads: int) -> KernelSchedule:
+def _for_images(cpu: Cpu, topology: Structure, batch: int | None, threads: int) -> KernelSchedule:
     schedule = untuned_schedule(cpu, topology, batch or 1, threads)
     images = images_in_a_partition(cpu, topology, batch, threads)
-    own = (tiling_for_convolution(cpu, each, images, threads) for each in topology.convolutions)
+    own = (
+        tiling_for_convolution(cpu, each, images, threads)
+        for each in topology.graph.filters.values()
+    )
     return replace(schedule, convolutions=tuple(own))
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from brisknet.kernels.cpus import Cpu, Tile
-from brisknet.model.network import Topology
-from brisknet.model.stages import Normalisation
+from brisknet.model.network import Structure
 
 _WORK_PER_THREAD = 500_000
 """Multiply-adds between barriers, about 10 microseconds. A thread with less costs more in waiting,
@@ -71,20 +70,20 @@ def useful_threads(multiply_adds: int) -> int:
     return max(1, multiply_adds // _WORK_PER_THREAD)
 
 
-def prediction_rows(topology: Topology) -> int:
+def prediction_rows(topology: Structure) -> int:
     """Return how many rows a partition predicts at a time."""
-    if not topology.stages:
+    if not topology.image_floats():
         return _PREDICTION_ROWS
     fitting = max(1, _PREDICTION_FLOATS // topology.image_floats())
     return min(_PREDICTION_IMAGES, 1 << (fitting.bit_length() - 1))
 
 
-def slice_rows(topology: Topology, batch: int, partitions: int) -> int:
+def slice_rows(topology: Structure, batch: int, partitions: int) -> int:
     """Return how many rows of a batch are trained on at a time.
 
     Batch normalisation needs the whole batch at once.
     """
-    if any(isinstance(stage, Normalisation) for stage in topology.stages):
+    if topology.graph.couples_samples:
         return batch
     fitting = _TRAINING_FLOATS // max(1, topology.image_floats()) // partitions * partitions
     return min(KernelSchedule.slice_rows, max(partitions, fitting))
@@ -115,27 +114,29 @@ def convolve_tiling() -> Tiling:
 
 
 def network_schedule(
-    cpu: Cpu, base: Tiling, topology: Topology, batch: int, threads: int
+    cpu: Cpu, base: Tiling, topology: Structure, batch: int, threads: int
 ) -> KernelSchedule:
     """Choose the threads, and for each layer the split that moves least between cores."""
     rows = min(batch, KernelSchedule.slice_rows)
     partitions = min(threads, useful_threads(3 * topology.multiply_adds() * (rows + UPDATE_ROWS)))
     shapes = topology.shapes()
-    partitions = min(partitions, batch) if topology.stages else partitions
-    layers: list[Tiling] = []
-    for layer in topology.layers:
-        inputs, units = shapes[layer.weights]
-        owned_below = bool(layers) and layers[-1].groups == partitions > 1
+    partitions = min(partitions, batch) if topology.image_floats() else partitions
+    layers: dict[str, Tiling] = {}
+    for name, use in topology.graph.products.items():
+        inputs, units = shapes[name]
+        owned_below = use.follows in layers and layers[use.follows].groups == partitions > 1
         groups = _unit_groups(cpu, units, partitions)
         # What would cross between cores: splitting samples moves weights, splitting units, rows.
         weights, activations = inputs * units * partitions, batch * (inputs + units)
-        if owned_below and units <= inputs:
-            layers.append(replace(base, split=LayerSplit.INPUTS))
-        elif weights * (4 if groups == partitions else 1) <= activations:
-            layers.append(replace(base, split=LayerSplit.SAMPLES))
+        if use.is_plain and owned_below and units <= inputs:
+            layers[name] = replace(base, split=LayerSplit.INPUTS)
+        elif not use.is_plain or weights * (4 if groups == partitions else 1) <= activations:
+            layers[name] = replace(base, split=LayerSplit.SAMPLES)
         else:
-            layers.append(replace(base, groups=groups))
-    return KernelSchedule(partitions, tuple(layers), slice_rows(topology, batch, partitions))
+            layers[name] = replace(base, groups=groups)
+    return KernelSchedule(
+        partitions, tuple(layers.values()), slice_rows(topology, batch, partitions)
+    )
 
 
 def _unit_groups(cpu: Cpu, units: int, partitions: int) -> int:

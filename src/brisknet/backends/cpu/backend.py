@@ -27,7 +27,9 @@ from brisknet.data.sparse import SparseRows
 from brisknet.kernels.builder import BATCH_RECORD
 from brisknet.kernels.cpus import Cpu, Tile, host
 from brisknet.model import step as steps
-from brisknet.model.network import Topology
+from brisknet.model.embedding import Curves, parameter
+from brisknet.model.graph import Embed
+from brisknet.model.network import Structure
 from brisknet.model.step import BATCH_SCALARS, Batches, Step
 from brisknet.tuning.choice import schedule_for
 from brisknet.tuning.schedules import KernelSchedule, Tiling, prediction_rows, useful_threads
@@ -48,7 +50,7 @@ class CpuBackend(Backend):
 
     def __init__(
         self,
-        topology: Topology,
+        topology: Structure,
         batch: int | None = None,
         threads: int = 1,
         cpu: Cpu | None = None,
@@ -59,9 +61,11 @@ class CpuBackend(Backend):
         self.schedule = schedule or schedule_for(self._cpu, topology, batch, threads)
         self._memory = CpuMemory(self._cpu, self._lay_out())
         self._plans: WeakKeyDictionary[Step, _Plan] = WeakKeyDictionary()
-        self._prediction_plan = _Plan(self._memory, self._prediction)
-        self._outputs, self._prediction_rows = topology.output.units, prediction_rows(topology)
-        self._pruned = {each.weights for each in topology.weighted if each.pruned and not batch}
+        self._prediction_plan: _Plan | None = None
+        self._outputs, self._prediction_rows = topology.outputs, prediction_rows(topology)
+        self._inputs, self._takes_pixels = topology.inputs, topology.takes_pixels
+        parameters = topology.graph.parameters.items()
+        self._pruned = {name for name, each in parameters if each.pruned and not batch}
 
     def read(self, name: str) -> NDArray[np.float32]:
         return self._memory.state(name).read()
@@ -70,7 +74,7 @@ class CpuBackend(Backend):
         self._memory.state(name).write(values)
         if name in self._pruned:  # plans hold their own copy of such weights
             self._memory.pruned[name] = np.asarray(values, np.float32)
-            self._prediction_plan = _Plan(self._memory, self._prediction)
+            self._prediction_plan = None
             self._plans.clear()
 
     def flat(self, name: str) -> NDArray[np.float32]:
@@ -86,16 +90,19 @@ class CpuBackend(Backend):
     def clear(self) -> None:
         """Give back the memory. Every parameter is then zero."""
         self._memory = CpuMemory(self._cpu, self._memory.layouts)
-        self._prediction_plan = _Plan(self._memory, self._prediction)
+        self._prediction_plan = None
         self._plans.clear()
 
     def predict(self, features: Features, outputs: NDArray[np.float32]) -> bool:
         """Predict with a job kept for each count of rows, so that a repeated call does little."""
         if isinstance(features, SparseRows):
             return super().predict(features, outputs)
-        plan, rows = self._prediction_plan, len(features)
-        kind = pixel_type(features) if self.topology.stages else np.float32
-        require(features, kind, (rows, self.topology.inputs))
+        plan = self._prediction_plan = self._prediction_plan or _Plan(
+            self._memory, self._prediction
+        )
+        rows = len(features)
+        kind = pixel_type(features) if self._takes_pixels else np.float32
+        require(features, kind, (rows, self._inputs))
         require(outputs, np.float32, (rows, self._outputs))
         if rows not in plan.jobs:
             partitions, slice_rows = self._division(plan, rows)
@@ -148,18 +155,24 @@ class CpuBackend(Backend):
         if plan.learns or plan.waits:
             return self.schedule.partitions, self.schedule.slice_rows
         partitions = min(self._threads, useful_threads(self.multiply_adds * rows // 4))
-        partitions = partitions if self.topology.convolutions else min(partitions, rows)
+        partitions = partitions if self.topology.graph.filters else min(partitions, rows)
         return partitions, partitions * self._prediction_rows
 
     def _lay_out(self) -> dict[str, ParameterLayout]:
-        tiling = dict.fromkeys(self._shapes, _PLAIN_TILING)
-        for layer, own in zip(self.topology.layers, self.schedule.layers, strict=True):
-            tiling[layer.weights] = tiling[layer.bias] = own
-        convolutions = zip(self.topology.convolutions, self.schedule.convolutions, strict=True)
-        tiling |= {layer.weights: own for layer, own in convolutions}
-        lanes = self._cpu.family.lanes
+        """Cut into panels the parameters of products and of curves. The others lie row by row."""
+        graph, lanes = self.topology.graph, self._cpu.family.lanes
+        tiling = dict(zip(graph.filters, self.schedule.convolutions, strict=True))
+        for (weights, use), own in zip(graph.products.items(), self.schedule.layers, strict=True):
+            tiling |= dict.fromkeys((weights, *use.biases), own)
+        for primitive in (node.primitive for node in graph.nodes):
+            for part in primitive.parts if isinstance(primitive, Embed) else ():
+                roles = part.shapes() if isinstance(part, Curves) else ()
+                tiling |= {parameter(part, role): _PLAIN_TILING for role in roles}
         return {
-            name: ParameterLayout.of(self._shapes[name], lanes, tiling[name]) for name in tiling
+            name: ParameterLayout.of(shape, lanes, tiling[name])
+            if name in tiling
+            else ParameterLayout.row_major(shape, lanes, _PLAIN_TILING)
+            for name, shape in self._shapes.items()
         }
 
 
@@ -169,16 +182,14 @@ class _Plan:
     def __init__(self, memory: CpuMemory, step: Step) -> None:
         self._memory, self.host = memory, HostCalls()
         self._step = replace(step)  # a copy, since the plan is to be dropped with the original
-        self._workspace = Workspace(step.widths, step.extents, 0)
+        self._workspace = Workspace(step.widths, 0)
         self._kept = {
             name: memory.kept(name, rows, step.widths[name]) for name, rows in step.kept.items()
         }
         self._programs: dict[tuple[int, int, StepPart], tuple[int, NDArray[np.int64]]] = {}
         self.jobs: dict[int, tuple[NativeJob, Batches]] = {}
         """For the back end to keep jobs in. They are dropped with the programs that they use."""
-        self._updates = any(isinstance(each, steps.Update) for each in step.operations)
-        self._gradients = any(isinstance(each, steps.Gradient) for each in step.operations)
-        self.learns = self._updates or self._gradients
+        self._gradients, self.learns = bool(step.differentiated), step.learns
         self.waits = any(isinstance(each, steps.Collective) for each in step.operations)
         """Whether it waits for other processes, so that all must take a batch in as many slices."""
         self.requirements = ArrayRequirements(step)
@@ -207,7 +218,7 @@ class _Plan:
         outgrown = rows > self._workspace.rows
         if outgrown:
             rows += rows // 8 if self.waits else 0  # other parts will be a little larger
-            self._workspace = Workspace(self._workspace.widths, self._workspace.extents, rows)
+            self._workspace = Workspace(self._workspace.widths, rows)
         if outgrown or len(self._programs) + len(self.jobs) > most_programs:
             self.host = HostCalls()
             self._programs.clear()

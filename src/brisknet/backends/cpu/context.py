@@ -2,28 +2,50 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from brisknet.backends.cpu.images.base import Images, padded
-from brisknet.backends.cpu.layout import FLOAT_BYTES, Panels, ParameterLayout, RowMajor, divide
+from brisknet.backends.cpu.layout import (
+    FLOAT_BYTES,
+    Panels,
+    ParameterLayout,
+    RowMajor,
+    divide,
+    round_up,
+)
 from brisknet.backends.cpu.memory import CpuMemory, Workspace
 from brisknet.backends.cpu.products import Product
 from brisknet.backends.cpu.program import HostCalls
-from brisknet.model.stages import Convolution
-from brisknet.model.step import Step
+from brisknet.model.stages import Convolution, Extent
+from brisknet.model.step import Step, parameter_of
+from brisknet.model.views import View
 from brisknet.tuning import convolutions
 from brisknet.tuning.schedules import LayerSplit
 
 # Keys of `CpuTask`. A buffer's key is otherwise the number of groups that divide its columns.
 BY_ROWS, OWN_COPY = 1, "own copy"
 
+_APART = 32
+"""Floats, so that no two partitions' copies meet in a pair of cache lines."""
+
+
+class Strided(NamedTuple):
+    """A view as one partition sees it, from its own first sample on. Strides count floats."""
+
+    address: int
+    sample_stride: int
+    strides: list[int]
+    is_padded: bool
+    """Its rows are whole rows of a buffer that is padded to whole vectors."""
+
 
 @dataclass
 class CpuContext:
     """The state of lowering one step, for one count of rows and of thread partitions.
 
-    `lowering._analyse` fills in the last four fields before any task is made.
+    `lowering._analyse` fills in the fields that have a default, before any task is made.
     """
 
     memory: CpuMemory
@@ -43,13 +65,18 @@ class CpuContext:
     stored apart: side by side, each core's prefetcher would keep snatching the other's lines."""
     tight: set[str] = field(default_factory=set)
     """Images whose channels are not padded to whole vectors, as they are only read one by one."""
+    unsplit: set[str] = field(default_factory=set)
+    """Weights that cannot be split by inputs after all, as no partition owns those."""
+    time: int | None = None
+    """The step that a scan is being lowered for."""
 
-    def split(self, layout: ParameterLayout) -> LayerSplit:
+    def split(self, parameter: str) -> LayerSplit:
         """Say how threads divide a layer.
 
         Where no weight changes every core keeps a copy, and dividing rows needs no waiting.
         """
-        return layout.tiling.split if self.learns and self.partitions > 1 else LayerSplit.UNITS
+        is_shared = self.learns and self.partitions > 1 and parameter not in self.unsplit
+        return self.memory.layouts[parameter].tiling.split if is_shared else LayerSplit.UNITS
 
     def groups(self, layout: ParameterLayout) -> int:
         """Count the groups of threads that divide a layer's units."""
@@ -63,20 +90,72 @@ class CpuContext:
         """Return a buffer as one partition sees it."""
         if name in self.kept:
             return self.kept[name]
-        if view := self.step.views.get(name):
+        if view := self.step.columns.get(name):
             whole = self.workspace.buffer(view.buffer)
             return RowMajor(whole.at(0, view.first_column), whole.stride)
+        if name in self.step.positions or name in self.step.unbatched:
+            matrix = self._matrix(name, partition)
+            if self.time is None:
+                return matrix
+            return RowMajor(matrix.at(self.time), matrix.stride * self.step.positions.get(name, 1))
         if name in self.copied:
             return self.workspace.copies(name, self.partitions)[partition]
         if name in self.parted:
             return self.workspace.pieces(name, self.parted[name])[partition]
         return self.workspace.buffer(name)
 
-    def images(self, name: str) -> Images:
-        extent = self.workspace.extents[name]
-        stride = extent.channels if name in self.tight else padded(self.memory.cpu, extent.channels)
-        address = self.workspace.block(name, self.workspace.rows * extent.pixels * stride)
-        return Images(RowMajor(address, stride), extent)
+    def images(self, name: str, extent: Extent) -> Images:
+        return Images(self.buffer(name, 0), extent)
+
+    def is_batched(self, name: str) -> bool:
+        return name in self.step.widths and name not in self.step.unbatched
+
+    def rows_of(self, name: str, samples: range) -> range:
+        """Return the rows that some samples have in a buffer."""
+        each = self.step.positions.get(name, 1) if self.time is None else 1
+        return range(samples.start * each, samples.stop * each)
+
+    def placed(self, view: View, partition: int) -> Strided:
+        """Find a view of a buffer, a parameter or a partition's own gradient."""
+        name, positions = view.buffer, self.step.positions.get(view.buffer, 1)
+        if name in self.step.widths:
+            time, self.time = self.time, None
+            matrix, width, self.time = self.buffer(name, partition), self.step.widths[name], time
+        else:
+            layout = self.memory.layouts[parameter_of(name, self.memory.layouts)]
+            is_parameter, width = name in self.memory.layouts, layout.shape[-1]
+            address = (
+                self.bias(name).address if is_parameter else self.own_floats(name, partition)[0]
+            )
+            matrix = RowMajor(address, layout.panels[-1].stop)
+        offset, strides = view.resolved(matrix.stride)
+        sample_stride = matrix.stride * positions if self.is_batched(name) else 0
+        offset += self.own_rows()[partition].start * sample_stride + (self.time or 0) * strides[0]
+        is_whole = view.shape[-1] == width and (width == 1 or strides[-1] == 1)
+        is_padded = is_whole and name not in self.tight
+        return Strided(matrix.address + FLOAT_BYTES * offset, sample_stride, strides, is_padded)
+
+    def own_floats(self, name: str, partition: int) -> tuple[int, int]:
+        """Return the address and length of a partition's part of a buffer, or of its gradient."""
+        if name not in self.step.widths:
+            owner = parameter_of(name, self.memory.layouts)
+            return self.partial_gradient(owner, partition), self.memory.layouts[owner].size
+        matrix = self.buffer(name, partition)
+        rows = self.rows_of(name, self.own_rows()[partition] if self.is_batched(name) else range(1))
+        return matrix.at(rows.start), len(rows) * matrix.stride
+
+    def _matrix(self, name: str, partition: int) -> RowMajor:
+        """Return a buffer that has several rows for a sample, or a partition's unbatched one."""
+        width, rows = self.step.widths[name], self.step.positions.get(name, 1)
+        stride = width if name in self.tight else padded(self.memory.cpu, width)
+        if name not in self.step.unbatched:
+            owner = self.step.reuses.get(name, name)
+            return RowMajor(
+                self.workspace.block(owner, self.workspace.rows * rows * stride), stride
+            )
+        apart = round_up(rows * stride, _APART)
+        first = self.workspace.block(name, apart * self.partitions)
+        return RowMajor(first + FLOAT_BYTES * apart * partition, stride)
 
     def partial_gradient(self, parameter: str, partition: int) -> int:
         """Return the address of one partition's own gradient of a parameter."""
@@ -109,7 +188,7 @@ class CpuContext:
 
     def threads_own_units(self, buffer: str) -> bool:
         """Say whether each of several threads makes its own columns of a buffer."""
-        return self.groups(self.makers[buffer]) == self.partitions > 1
+        return buffer in self.makers and self.groups(self.makers[buffer]) == self.partitions > 1
 
     def own_units(self, buffer: str) -> list[range]:
         """Return the columns that each partition made, of a buffer whose every group is one."""

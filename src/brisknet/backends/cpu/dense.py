@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, partials_of
+from brisknet.backends.cpu.images.base import clearing
 from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, address_of, divide
 from brisknet.backends.cpu.memory import SPARSE_PIECES
 from brisknet.backends.cpu.products import (
@@ -28,15 +29,18 @@ from brisknet.kernels.epilogues import (
     ActivationForward,
     Epilogue,
     OptimiserUpdate,
+    add_squares,
     add_up,
+    clip_gradient,
 )
 from brisknet.kernels.sparse import sparse_forward, sparse_gradient
 from brisknet.model import step as steps
-from brisknet.model.randomness import dropout_threshold
+from brisknet.model.randomness import DropoutSpec, dropout_threshold
 from brisknet.model.solvers import RULES
 from brisknet.model.step import gradient_of, moment_of
 from brisknet.tuning.schedules import LayerSplit
 
+_NORM_FLOATS = 32
 _ONE = np.ones(1, np.float32)
 _BIAS_INPUT = RowMajor(address_of(_ONE), 0)
 
@@ -44,19 +48,19 @@ _BIAS_INPUT = RowMajor(address_of(_ONE), 0)
 def lower_forward(context: CpuContext, layer: steps.Forward) -> list[CpuTask]:
     """Lower a layer's forward product. Split by inputs, it is partial sums and then their total."""
     layout = context.memory.layouts[layer.weights]
-    if context.split(layout) is LayerSplit.INPUTS:
+    if context.split(layer.weights) is LayerSplit.INPUTS:
         return [_partial_sums(context, layer), _add_partial_sums(context, layer)]
     products = [
         Product(
             layout.tiling,
             left=context.buffer(layer.input, partition),
             right=context.memory.state(layer.weights).matrix,
-            rows=rows,
+            rows=context.rows_of(layer.output, rows),
             columns=columns,
             depth=range(layout.rows),
             epilogue=_forward_epilogue(layer),
             operands=_forward_operands(context, layer, partition),
-            scalars=_forward_scalars(layer),
+            scalars=dropout_arguments(layer.dropout),
         )
         for partition, (rows, columns) in enumerate(context.grid(context.rows, layout))
     ]
@@ -71,16 +75,16 @@ def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
 
     It is divided as that layer divides its units, so that each thread meets its own.
     """
-    layout, below = context.memory.layouts[layer.weights], context.makers[layer.values]
+    layout, below = context.memory.layouts[layer.weights], context.makers[layer.output]
     products = [
         Product(
             below.tiling,
             left=context.buffer(layer.grad, partition),
             right=transposing(context.memory.state(layer.weights).matrix, layout.panels),
-            rows=rows,
+            rows=context.rows_of(layer.output, rows),
             columns=columns,
             depth=range(layout.shape[1]),
-            epilogue=ActivationBackward(layer.activation, layer.dropout is not None),
+            epilogue=ActivationBackward(layer.derivative, layer.dropout is not None),
             operands={
                 "addend": context.buffer(layer.output, partition) if layer.adds else Zeros(),
                 "values": context.buffer(layer.values, partition),
@@ -93,8 +97,10 @@ def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
     groups = context.groups(below)
     reads = {
         layer.grad: _left_key(context, layer.grad, groups),
-        layer.values: groups,
-        layer.weights: LayerSplit.INPUTS if context.split(layout) is LayerSplit.INPUTS else None,
+        **({layer.values: groups} if layer.values != layer.output else {}),
+        layer.weights: LayerSplit.INPUTS
+        if context.split(layer.weights) is LayerSplit.INPUTS
+        else None,
     }
     return CpuTask(context.calls(products), reads, {layer.output: groups})
 
@@ -106,7 +112,7 @@ def lower_activate(context: CpuContext, layer: steps.Forward) -> CpuTask:
     )
 
 
-def dropout_arguments(drop: steps.DropoutSpec | None) -> dict[str, float]:
+def dropout_arguments(drop: DropoutSpec | None) -> dict[str, float]:
     """Return the arguments that a kernel needs for dropout, or none without it."""
     if not drop:
         return {}
@@ -127,7 +133,7 @@ def lower_gradient(
     pieces = context.grid(layout.rows, layout)
     owned = context.weights_key(layout)
     reads: dict[str, Hashable] = {gradient.grad: context.partitions if owned else None}
-    if gradient.input and context.split(layout) is LayerSplit.INPUTS:
+    if gradient.input and context.split(gradient.parameter) is LayerSplit.INPUTS:
         pieces = [(rows, layout.panels) for rows in context.own_units(gradient.input)]
         owned, reads[gradient.input] = LayerSplit.INPUTS, context.partitions
     elif gradient.input:
@@ -155,7 +161,7 @@ def lower_partial_gradient(context: CpuContext, gradient: steps.Gradient, adds: 
                 partition,
                 range(layout.rows),
                 layout.panels,
-                samples,
+                context.rows_of(gradient.grad, samples),
                 destination,
             )
         )
@@ -183,6 +189,33 @@ def lower_update(context: CpuContext, update: steps.Update) -> CpuTask:
     )
 
 
+def lower_clipping(context: CpuContext, operation: steps.ClipGradients) -> list[CpuTask]:
+    """Let each partition square and then scale its own part of every stored gradient."""
+    cpu, names = context.memory.cpu, list(map(gradient_of, operation.parameters))
+    lanes, totals = (
+        cpu.family.lanes,
+        context.workspace.block("norm", _NORM_FLOATS * context.partitions),
+    )
+    whole = {
+        "totals": totals,
+        "doubles": _NORM_FLOATS // 2 * context.partitions,
+        "limit": operation.limit,
+    }
+    squaring, scaling = [], []
+    for partition in range(context.partitions):
+        total, parts = totals + FLOAT_BYTES * _NORM_FLOATS * partition, []
+        for floats in (context.memory.state(name).floats for name in names):
+            own = divide(len(floats) // lanes, context.partitions)[partition]
+            source = address_of(floats) + FLOAT_BYTES * lanes * own.start
+            parts.append({"source": source, "floats": lanes * len(own), "total": total})
+        squaring.append([clearing(cpu, total, _NORM_FLOATS), *map(add_squares(cpu).bind, parts)])
+        scaling.append([clip_gradient(cpu).bind(whole | each) for each in parts])
+    return [
+        CpuTask(squaring, dict.fromkeys(names), {"norm": OWN_COPY}),
+        CpuTask(scaling, {"norm": None}, dict.fromkeys(names)),
+    ]
+
+
 def lower_sparse_forward(context: CpuContext, layer: steps.SparseForward) -> CpuTask:
     memory, layout, partitions = context.memory, context.memory.layouts[layer.weights], []
     for partition, (rows, columns) in enumerate(context.grid(context.rows, layout)):
@@ -192,7 +225,7 @@ def lower_sparse_forward(context: CpuContext, layer: steps.SparseForward) -> Cpu
             kernel = sparse_forward(memory.cpu, _vectors(context, panels), _forward_epilogue(layer))
             weights = memory.state(layer.weights).matrix.arguments("weights", 0, panels)
             arguments = _sparse_arguments(context, layer.input, rows, panels, operands)
-            calls.append(kernel.bind(_forward_scalars(layer) | weights | arguments))
+            calls.append(kernel.bind(dropout_arguments(layer.dropout) | weights | arguments))
         partitions.append(calls)
     reads: dict[str, Hashable] = dict.fromkeys(filter(None, [layer.weights, layer.bias]))
     return CpuTask(partitions, reads, {layer.output: context.groups(layout)})
@@ -227,11 +260,7 @@ def _forward_operands(
 
 
 def _forward_epilogue(layer: steps.Forward) -> ActivationForward:
-    return ActivationForward(layer.activation, layer.dropout is not None, layer.limit is not None)
-
-
-def _forward_scalars(layer: steps.Forward) -> dict[str, float]:
-    return dropout_arguments(layer.dropout) | {"limit": layer.limit or 0.0}
+    return ActivationForward(layer.activation, layer.dropout is not None)
 
 
 def _partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
@@ -279,7 +308,9 @@ def _finishing(
         "addend": _bias(context, layer),
         "output": context.buffer(layer.output, 0),
     }
-    scalars = _forward_scalars(layer) | {"panels": vectors.number, "first_column": 0} | parts
+    scalars = (
+        dropout_arguments(layer.dropout) | {"panels": vectors.number, "first_column": 0} | parts
+    )
     partitions = []
     for rows in context.own_rows():
         arguments = scalars | {"rows": len(rows), "first_row": rows.start}

@@ -141,6 +141,13 @@ class ParameterLayout:
         groups = cut_panels(shape[-1], lanes, tiling.tile.vectors, tiling.groups)
         return cls(shape, tiling, depth, groups)
 
+    @classmethod
+    def row_major(cls, shape: tuple[int, ...], lanes: int, tiling: Tiling) -> "ParameterLayout":
+        """Lay a parameter out as one wide panel, so that it is like a buffer."""
+        return cls(
+            shape, tiling, math.prod(shape[:-1]), [[Panels(0, round_up(shape[-1], lanes), 1)]]
+        )
+
     @property
     def rows(self) -> int:
         """The rows of each tap's matrix. Only filters have more than one tap."""

@@ -1,11 +1,11 @@
 """Lowering a step's operations to tasks: which kernels run, on what, and on which thread.
 
 The operations that take whole rows are lowered here, and so are embeddings, where each partition
-takes its own rows and makes a gradient of its own. Dense layers are in `dense`, and stages in
-`images`.
+takes its own rows and makes a gradient of its own. Products are in `dense`, fused loops in
+`loops`, and convolutions and poolings in `images`.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import asdict, replace
 from enum import Enum
 from typing import Any
@@ -18,6 +18,7 @@ from brisknet.backends.cpu.dense import (
     combine_partials,
     lower_activate,
     lower_backward,
+    lower_clipping,
     lower_forward,
     lower_gradient,
     lower_partial_gradient,
@@ -25,8 +26,9 @@ from brisknet.backends.cpu.dense import (
     lower_sparse_gradient,
     lower_update,
 )
-from brisknet.backends.cpu.images.lowering import lower_image_operation, lower_stage_backward
-from brisknet.backends.cpu.layout import ParameterLayout, array_at
+from brisknet.backends.cpu.images import lowering as images
+from brisknet.backends.cpu.layout import ParameterLayout, array_at, round_up
+from brisknet.backends.cpu.loops import lower_loop, lower_matrix_products, lower_total
 from brisknet.backends.cpu.program import CpuTask
 from brisknet.backends.cpu.pruned import lower_pruned_forward
 from brisknet.data.dataset import FEATURES
@@ -36,7 +38,6 @@ from brisknet.kernels.compiler import Kernel
 from brisknet.kernels.rowwise import apply_formula, compute_loss, write_outputs
 from brisknet.model import step as steps
 from brisknet.model.embedding import Curves, Lookup, Part, parameter
-from brisknet.model.stages import Convolution
 from brisknet.model.step import Operation, gradient_of
 from brisknet.tuning.schedules import LayerSplit
 
@@ -55,37 +56,90 @@ class StepPart(Enum):
 
 def lower(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
     """Yield the tasks for a part of the context's step, in order."""
-    views = context.step.views
-    for task in _tasks(context, part):
+    _analyse(context, context.step.operations)
+    columns, reuses = context.step.columns, context.step.reuses
+    for task in _Lowering(context, part).tasks():
         for uses in (task.reads, task.writes):
-            uses |= {views[name].buffer: None for name in uses if name in views}
+            uses |= {columns[name].buffer: None for name in uses if name in columns}
+            for name in uses.keys() & reuses.keys():
+                is_alike = uses.get(reuses[name], uses[name]) == uses[name]
+                uses[reuses[name]] = uses[name] if is_alike else None
         yield task
 
 
-def _tasks(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
-    """Yield each operation's tasks.
+class _Lowering:
+    """Lowers a step's operations, and fuses each update with the last part of its gradient.
 
-    An update moves up to its gradient, unless the host is to have that first. So a step must have
-    every `Backward` before both.
+    Most gradients are made in parts, one for each partition, and added up at the end. Where
+    partitions divide a product's weights instead, its update moves up to its gradient.
     """
-    _analyse(context, operations := context.step.operations)
-    collectives = [each for each in operations if isinstance(each, steps.Collective)]
-    handed = {name: each.when for each in collectives for name in each.names}
-    updates = {each.parameter: each for each in operations if isinstance(each, steps.Update)}
-    held = [updates.pop(name) for name in list(updates) if gradient_of(name) in handed]
-    for each in operations:
-        if isinstance(each, steps.Collective):
-            yield from [_exchange(context, each)] if part in _PARTS_OF[each.when] else []
-        elif isinstance(each, steps.EmbeddingGradient | steps.StageBackward):
-            yield from _learn_by_rows(context, each, updates, part)
-        elif isinstance(each, steps.Gradient):
-            by_slice = handed.get(gradient_of(each.parameter)) == "each"
-            if not (by_slice and part is StepPart.FINISH):
-                yield from _learn(context, each, updates, StepPart.WHOLE if by_slice else part)
-        elif not isinstance(each, steps.Update) and part is not StepPart.FINISH:
-            yield from _propagate(context, each)
-    if part in (StepPart.WHOLE, StepPart.FINISH):
-        yield from (lower_update(context, each) for each in [*updates.values(), *held])
+
+    def __init__(self, context: CpuContext, part: StepPart) -> None:
+        self._context, self._part, operations = context, part, context.step.operations
+        self._handed: dict[str, steps.Slices] = {
+            name: when for each in operations for name, when in _whole_gradients_for(each).items()
+        }
+        self._updates = {it.parameter: it for it in operations if isinstance(it, steps.Update)}
+        self._in_parts: dict[str, StepPart] = {}
+        """The parameters whose gradients have been begun, and are yet to be added up."""
+
+    def tasks(self) -> Iterator[CpuTask]:
+        context, part = self._context, self._part
+        for each in context.step.operations:
+            needed = _whole_gradients_for(each)
+            yield from self._add_up(
+                [name for name in self._in_parts if gradient_of(name) in needed]
+            )
+            if isinstance(each, steps.Collective):
+                yield from [_exchange(context, each)] if part in _PARTS_OF[each.when] else []
+            elif isinstance(each, steps.ClipGradients):
+                yield from lower_clipping(context, each) if part in _PARTS_OF["last"] else []
+            elif isinstance(each, steps.Gradient):
+                yield from self._gradient(each)
+            elif not isinstance(each, steps.Update):
+                names = steps.gradients_made_by(each, context.step)
+                begun = [it for it in names if it in self._in_parts or part is StepPart.LATER_SLICE]
+                yield from _propagate(context, each, begun) if part is not StepPart.FINISH else []
+                self._in_parts |= dict.fromkeys(names, part)
+        yield from self._add_up(list(self._in_parts))
+        if part in _PARTS_OF["last"]:
+            yield from (lower_update(context, each) for each in self._updates.values())
+
+    def _gradient(self, gradient: steps.Gradient) -> Iterator[CpuTask]:
+        context, name, part = self._context, gradient.parameter, self._part
+        if self._handed.get(gradient_of(name)) == "each":
+            if part is StepPart.FINISH:
+                return
+            part = StepPart.WHOLE
+        adds = part is StepPart.LATER_SLICE or name in self._in_parts
+        is_sparse = isinstance(gradient, steps.SparseGradient)
+        if not is_sparse and (gradient.is_partial or context.split(name) is LayerSplit.SAMPLES):
+            self._in_parts[name] = part
+        if part is StepPart.FINISH:
+            return
+        if isinstance(gradient, steps.SparseGradient):
+            yield lower_sparse_gradient(context, gradient, adds)
+        elif name in self._in_parts:
+            yield lower_partial_gradient(context, gradient, adds)
+        else:
+            update = self._take_update(name) if part is StepPart.WHOLE else None
+            yield lower_gradient(context, gradient, update, adds)
+
+    def _add_up(self, names: list[str]) -> Iterator[CpuTask]:
+        for name in names:
+            if self._in_parts.pop(name) in _PARTS_OF["last"]:
+                yield combine_partials(self._context, name, self._take_update(name))
+
+    def _take_update(self, name: str) -> steps.Update | None:
+        return None if gradient_of(name) in self._handed else self._updates.pop(name, None)
+
+
+def _whole_gradients_for(operation: Operation) -> dict[str, steps.Slices]:
+    """Name what an operation needs stored whole, and say in which slices."""
+    if isinstance(operation, steps.ClipGradients):
+        return dict.fromkeys(map(gradient_of, operation.parameters), "last")
+    is_collective = isinstance(operation, steps.Collective)
+    return dict.fromkeys(operation.names, operation.when) if is_collective else {}  # type: ignore[union-attr]
 
 
 def _exchange(context: CpuContext, collective: steps.Collective) -> CpuTask:
@@ -104,38 +158,60 @@ def _exchange(context: CpuContext, collective: steps.Collective) -> CpuTask:
 
 def _analyse(context: CpuContext, operations: tuple[Operation, ...]) -> None:
     """Find who makes each buffer, and which buffers need never cross between cores."""
+    step, layouts = context.step, context.memory.layouts
+    inner = [it for each in operations if isinstance(each, steps.Scan) for it in each.body]
+    forwards = [each for each in operations if isinstance(each, steps.Forward)]
+    backwards = [each for each in (*operations, *inner) if isinstance(each, steps.Backward)]
     gathered = {each.output for each in operations if isinstance(each, steps.Gather)}
-    embedded = {each.units for each in operations if isinstance(each, steps.Embed)}
-    embedded |= {each.rows for each in operations if isinstance(each, steps.Flatten)}
+    by_rows = {name for it in operations if not _is_of_a_chain(it) for name in steps.names_in(it)}
     context.tight.update(_read_one_by_one(context, operations))
-    for each in operations:
-        if isinstance(each, steps.Forward):
-            layout = context.makers[each.output] = context.memory.layouts[each.weights]
-            if view := context.step.views.get(each.output):
-                shape = layout.rows, context.workspace.widths[view.buffer]
-                lanes = context.memory.cpu.family.lanes
-                context.makers[view.buffer] = ParameterLayout.of(shape, lanes, layout.tiling)
-            if each.input in gathered and context.threads_own_units(each.output):
-                context.copied.add(each.input)
-            if context.split(layout) is LayerSplit.INPUTS:
+    for each in forwards:
+        layout = context.makers[each.output] = layouts[each.weights]
+        if view := step.columns.get(each.output):
+            shape = layout.rows, step.widths[view.buffer]
+            lanes = context.memory.cpu.family.lanes
+            context.makers[view.buffer] = ParameterLayout.of(shape, lanes, layout.tiling)
+        if each.input in gathered and context.threads_own_units(each.output):
+            context.copied.add(each.input)
+        if context.split(each.weights) is LayerSplit.INPUTS:
+            if each.input not in by_rows and context.threads_own_units(each.input):
                 context.parted[each.input] = context.own_units(each.input)
-            if each.input in embedded:
-                context.makers[each.input] = _by_rows(context, each.input, layout)
-    backwards = [each for each in operations if isinstance(each, steps.Backward)]
+            else:
+                context.unsplit.add(each.weights)
     passed_on = {each.grad for each in backwards}
-    for last in (each for each in backwards if each.output not in passed_on):
-        if context.threads_own_units(last.values):
-            context.parted[last.output] = context.own_units(last.values)
-    if context.step.views or any(isinstance(each, steps.Activate) for each in operations):
+    for back in backwards:
+        own = _by_rows(context, back.output, layouts[back.weights])
+        context.makers[back.output] = context.makers.get(back.values, own)
+        if back.output not in passed_on | by_rows and context.threads_own_units(back.values):
+            context.parted[back.output] = context.own_units(back.values)
+    if step.columns or any(isinstance(each, steps.Activate) for each in operations):
         context.parted.clear()  # such steps hand whole buffers about
 
 
-def _read_one_by_one(context: CpuContext, operations: tuple[Operation, ...]) -> Iterator[str]:
-    """Name the gathered images if a direct convolution is next, since they need no padding."""
-    match operations:
-        case [steps.GatherImages(), steps.StageForward(Convolution() as layer, source), *_]:
-            if not context.memory.layouts[layer.weights].tiling.winograd:
-                yield source
+def _is_of_a_chain(operation: Operation) -> bool:
+    """Tell whether an operation can divide its buffers by units, as a plain dense layer's do."""
+    if isinstance(operation, steps.Gradient):
+        return not operation.is_partial
+    return isinstance(operation, steps.Forward | steps.Backward | steps.Activate | steps.Collective)
+
+
+def _read_one_by_one(context: CpuContext, operations: tuple[Operation, ...]) -> set[str]:
+    """Name the images that only a first, direct convolution reads, since they need no padding."""
+    wanted: set[str] = set()
+    barred: set[str] = set()
+    for each in operations:
+        names = set(steps.names_in(each))
+        if isinstance(each, steps.Convolve | steps.ConvolveBackward):
+            is_direct = not (
+                each.layer.depthwise or context.memory.layouts[each.weights].tiling.winograd
+            )
+            if is_direct and (isinstance(each, steps.Convolve) or not each.output):
+                wanted.add(each.input)
+                names.remove(each.input)
+        elif isinstance(each, steps.Loop):
+            names = {result.view.buffer for result in each.results if result.combines}
+        barred |= set() if isinstance(each, steps.GatherImages) else names
+    return (wanted - barred) & context.step.positions.keys()
 
 
 def _by_rows(context: CpuContext, buffer: str, reader: ParameterLayout) -> ParameterLayout:
@@ -144,78 +220,72 @@ def _by_rows(context: CpuContext, buffer: str, reader: ParameterLayout) -> Param
     return ParameterLayout.of(shape, lanes, replace(reader.tiling, groups=1))
 
 
-def _propagate(context: CpuContext, each: Operation) -> list[CpuTask]:
-    """Lower an operation that makes no gradient of a parameter."""
-    if isinstance(each, steps.ImageOperation):
-        return list(lower_image_operation(context, each))
+def _propagate(context: CpuContext, each: Operation, begun: Collection[str] = ()) -> list[CpuTask]:
+    """Lower an operation. It adds to the partitions' gradients of the parameters that are `begun`."""
     match each:
         case steps.Gather() | steps.GatherOneHot():
             return [_gather(context, each)]
-        case steps.Concat():
-            return _concat(context, each)
+        case steps.GatherImages():
+            return [images.lower_gather_images(context, each)]
         case steps.Apply():
             return [_apply(context, each)]
+        case steps.Loop():
+            return [lower_loop(context, each, begun)]
+        case steps.Total():
+            return list(lower_total(context, each))
+        case steps.MatrixProducts():
+            return [lower_matrix_products(context, each)]
+        case steps.Scan():
+            return [_scan(context, each)]
         case steps.Embed():
             return [_embed(context, each)]
+        case steps.EmbeddingGradient():
+            return [_embedding_gradients(context, each, bool(begun))]
         case steps.SparseForward():
             return [lower_sparse_forward(context, each)]
-        case steps.Forward() if each.limit is None and context.skips_zeros(each.weights):
+        case steps.Forward() if context.skips_zeros(each.weights):
             return [lower_pruned_forward(context, each)]
         case steps.Forward():
             return lower_forward(context, each)
         case steps.Activate():
             return [lower_activate(context, each.layer)]
-        case steps.ComputeLoss():
-            return [_compute_loss(context, each)]
         case steps.Backward():
             return [lower_backward(context, each)]
+        case steps.Convolve():
+            return [images.lower_convolve(context, each)]
+        case steps.ConvolveBackward():
+            return [images.lower_convolve_backward(context, each, bool(begun))]
+        case steps.Pool():
+            return [images.lower_pool(context, each)]
+        case steps.PoolBackward():
+            return [images.lower_pool_backward(context, each)]
+        case steps.ComputeLoss():
+            return [_compute_loss(context, each)]
         case steps.WriteOutputs():
             return [_write_outputs(context, each)]
     raise NotImplementedError(f"the CPU back end has no kernel for {each}")
 
 
-def _learn(
-    context: CpuContext, gradient: steps.Gradient, updates: dict[str, steps.Update], part: StepPart
-) -> Iterator[CpuTask]:
-    """Lower a dense gradient, and take its update out of `updates` to fuse with it."""
-    adds, finishes = part is StepPart.LATER_SLICE, part in (StepPart.WHOLE, StepPart.FINISH)
-    if isinstance(gradient, steps.SparseGradient):  # its update is left to the end
-        yield from (
-            [lower_sparse_gradient(context, gradient, adds)] if part is not StepPart.FINISH else []
-        )
-        return
-    update = updates.pop(gradient.parameter, None)
-    if context.split(context.memory.layouts[gradient.parameter]) is LayerSplit.SAMPLES:
-        if part is not StepPart.FINISH:
-            yield lower_partial_gradient(context, gradient, adds)
-        if finishes:
-            yield combine_partials(context, gradient.parameter, update)
-    elif part is not StepPart.FINISH:
-        yield lower_gradient(context, gradient, update if finishes else None, adds)
-    elif update:
-        yield lower_update(context, update)
+def _scan(context: CpuContext, scan: steps.Scan) -> CpuTask:
+    """Lower a scan to one task, in which each partition takes its own samples through all of time.
 
-
-def _learn_by_rows(
-    context: CpuContext,
-    each: steps.EmbeddingGradient | steps.StageBackward,
-    updates: dict[str, steps.Update],
-    part: StepPart,
-) -> Iterator[CpuTask]:
-    """Lower a stage's or an embedding's gradients, which every partition makes for its own rows."""
-    adds = part is StepPart.LATER_SLICE
-    if isinstance(each, steps.StageBackward):
-        names = [each.stage.parameter(role) for role in each.stage.learnt()]
-        yield from (
-            lower_stage_backward(context, each, adds) if part is not StepPart.FINISH else []
-        )
-    else:
-        names = [parameter(each.part, role) for role in each.part.learnt()]
-        if part is not StepPart.FINISH:
-            yield _embedding_gradients(context, each, adds)
-    if part in (StepPart.WHOLE, StepPart.FINISH):
-        for name in names:
-            yield combine_partials(context, name, updates.pop(name, None))
+    From one step to the next only addresses change, and evenly. So three steps are lowered, and
+    the calls of the rest follow from those.
+    """
+    whole = CpuTask([[] for _ in range(context.partitions)])
+    for count, context.time in enumerate(range(scan.steps)[:: -1 if scan.backwards else 1][:3]):
+        operations = (*(scan.carry if count else scan.start), *scan.body)
+        tasks = [task for each in operations for task in _propagate(context, each)]
+        for partition, calls in enumerate(whole.partitions):
+            calls.append(b"".join(call for task in tasks for call in task.partitions[partition]))
+        for task in tasks:
+            whole.reads |= task.reads
+            whole.writes |= task.writes
+    context.time = None
+    for calls in whole.partitions if scan.steps > 3 else []:
+        second, third = (np.frombuffer(each, np.int64) for each in calls[1:])
+        calls.append((third + np.arange(1, scan.steps - 2)[:, None] * (third - second)).tobytes())
+    return whole
 
 
 def _gather(context: CpuContext, operation: steps.Gather | steps.GatherOneHot) -> CpuTask:
@@ -225,15 +295,6 @@ def _gather(context: CpuContext, operation: steps.Gather | steps.GatherOneHot) -
         "starts_queue": operation.array == FEATURES,
     }
     return _row_task(context, kernel(context.memory.cpu), {}, {"output": operation.output}, scalars)
-
-
-def _concat(context: CpuContext, operation: steps.Concat) -> list[CpuTask]:
-    kernel, first, tasks = gather.copy_columns(context.memory.cpu), operation.first_column, []
-    for name in operation.inputs:
-        writes = {"output": operation.output}
-        tasks.append(_row_task(context, kernel, {"source": name}, writes, {"first_column": first}))
-        first += context.workspace.widths[name]
-    return tasks
 
 
 def _apply(context: CpuContext, operation: steps.Apply) -> CpuTask:
@@ -252,7 +313,7 @@ def _compute_loss(context: CpuContext, operation: steps.ComputeLoss) -> CpuTask:
     if operation.sample_weights:
         reads["sample_weights"] = operation.sample_weights
     weighted = operation.sample_weights is not None
-    kernel = compute_loss(context.memory.cpu, operation.loss, operation.activation, weighted)
+    kernel = compute_loss(context.memory.cpu, operation.formula, weighted)
     scalars = dict(zip(("target_factor", "target_floor"), operation.smoothing))
     scalars["loss_factor"] = operation.loss_factor
     return _row_task(context, kernel, reads, {"grad": operation.grad}, scalars)
@@ -329,6 +390,7 @@ def _embedding_kernels(context: CpuContext, part: Part) -> tuple[Kernel, Kernel,
         return kernels.curves(cpu, part.depth), kernels.curves_gradient(cpu, part.depth), sizes
     if isinstance(part, Lookup):
         sizes = {"entries": part.rows, "width": part.units}
+        sizes["table_row_stride"] = round_up(part.units, cpu.family.lanes)
         return kernels.look_up(cpu), kernels.look_up_gradient(cpu), sizes
     return kernels.rescale(cpu), kernels.rescale_gradient(cpu), {"inputs": part.inputs}
 
@@ -345,7 +407,7 @@ def _embedding_arguments(
         shared
         | {"input": inputs.at(rows.start, part.first_input), "rows": len(rows)}
         | {"units": units.at(rows.start, operation.first_unit)}
-        for rows in context.own_rows()
+        for rows in (context.rows_of(operation.units, each) for each in context.own_rows())
     ]
 
 

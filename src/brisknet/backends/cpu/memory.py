@@ -25,7 +25,6 @@ from brisknet.data.sparse import SparseRows
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu
 from brisknet.kernels.gather import ARRAY_WORDS, CONSTANTS, QUEUE_WORDS
 from brisknet.model.network import Arrays
-from brisknet.model.stages import Extent
 from brisknet.model.step import parameter_of
 
 SPARSE_PIECES = ("starts", "columns", "values")
@@ -173,8 +172,8 @@ class CpuMemory:
 class Workspace:
     """One step's buffers, for up to `rows` samples at a time."""
 
-    def __init__(self, widths: Mapping[str, int], extents: Mapping[str, Extent], rows: int) -> None:
-        self.widths, self.extents, self.rows = widths, extents, rows
+    def __init__(self, widths: Mapping[str, int], rows: int) -> None:
+        self.widths, self.rows = widths, rows
         self._blocks: dict[tuple[str, int], NDArray[np.float32]] = {}
         self._buffers: dict[Hashable, tuple[list[RowMajor], NDArray[np.float32]]] = {}
 

@@ -22,6 +22,7 @@ from brisknet.backends.cpu.program import CpuTask
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.sparse import convolve_pruned, multiply_pruned
 from brisknet.model import step as steps
+from brisknet.model.formulas import Formula
 from brisknet.model.stages import Pair
 from brisknet.tuning.convolutions import PRUNED_VECTORS
 
@@ -126,7 +127,7 @@ class _PrunedProduct:
     """How many positions further on each tap reads."""
     block: int = PRUNED_VECTORS
 
-    def call(self, source: _Positions, activation: str, output: _Positions) -> bytes:
+    def call(self, source: _Positions, activation: Formula, output: _Positions) -> bytes:
         lengths = {"positions": len(output.rows), "block": self.block, "halo": max(self.shifts)}
         strides = self.stride, row_stride(self.cpu.family.lanes * self.block)
         inputs, sums = self.scratch.temporaries(list(map(operator.mul, self.padded_sizes, strides)))

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from brisknet.kernels.cuda.builder import Array, CudaTask, CudaValue
-from brisknet.model.randomness import dropout_threshold, is_kept, sample_key
-from brisknet.model.step import DropoutSpec, Gradient, Step, Update, parameter_of
+from brisknet.model.randomness import DropoutSpec, dropout_threshold, is_kept, sample_key
+from brisknet.model.step import Gradient, Step, Update, parameter_of
 
 
 def learns(step: Step) -> bool:

@@ -86,7 +86,7 @@ def lower_forward(context: CudaContext, layer: steps.Forward) -> Iterator[Work]:
             preactivation += code[context.state(layer.bias), unit]
         if layer.limit is not None:
             preactivation = clip(code.math, preactivation, code.real(layer.limit))
-        value = ACTIVATIONS[layer.activation].forward(code.math, preactivation)
+        value = ACTIVATIONS[layer.activation](code.math, preactivation)
         if drop:
             kept = keeps_unit(code, drop, row, unit)
             value = dropout_forward(code.math, value, kept, code.real(drop.rate))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from brisknet.backends.cuda.context import CudaContext
+from brisknet.expressions import Tensor
 from brisknet.kernels.cuda.builder import Array, CudaTask, CudaValue
 from brisknet.kernels.cuda.reductions import Term, storing, summed
 from brisknet.model.embedding import (
@@ -15,7 +16,6 @@ from brisknet.model.embedding import (
     wave,
     wave_derivative,
 )
-from brisknet.model.formulas import Tensor
 from brisknet.model.step import Embed, EmbeddingGradient, gradient_of
 
 

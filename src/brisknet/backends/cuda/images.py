@@ -16,6 +16,7 @@ from brisknet.backends.cuda.dense import (
     product,
     weight_gradient,
 )
+from brisknet.expressions import Tensor
 from brisknet.kernels.cuda.builder import Array, CudaTask, CudaValue
 from brisknet.kernels.cuda.reductions import CudaEpilogue, storing, summed
 from brisknet.kernels.cuda.windows import (
@@ -32,7 +33,6 @@ from brisknet.model.formulas import (
     ACTIVATIONS,
     BatchNormBackward,
     BatchNormForward,
-    Tensor,
     batch_norm_gradients,
     inverse_std_of,
     running_average,
@@ -256,7 +256,7 @@ class _ConvTasks:
 
     def _activated(self, code: CudaTask, sums: CudaValue, number: CudaValue) -> CudaValue:
         sums += code[self._context.state(self._layer.bias), number]
-        value: CudaValue = ACTIVATIONS[self._layer.activation].forward(code.math, sums)
+        value: CudaValue = ACTIVATIONS[self._layer.activation](code.math, sums)
         return value
 
     def _pixels(self, images: Array) -> Array:

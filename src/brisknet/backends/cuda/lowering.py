@@ -22,10 +22,11 @@ from brisknet.backends.cuda.images import (
     lower_gather_images,
     lower_image_dropout,
 )
+from brisknet.expressions import Arithmetic
 from brisknet.kernels.cuda.builder import Array, CudaTask, CudaValue
 from brisknet.kernels.cuda.reductions import along_row, summed, team_for_rows
 from brisknet.model import step as steps
-from brisknet.model.formulas import ACTIVATIONS, LOSSES, Arithmetic
+from brisknet.model.formulas import ACTIVATIONS, LOSSES
 from brisknet.model.stages import Convolution, Normalisation, Pooling
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from brisknet.errors import BrisknetError
-from brisknet.model.formulas import Tensor
+from brisknet.expressions import Tensor
 
 Operand: TypeAlias = "CudaValue | int | float"
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from math import inf
 from typing import TypeAlias
 
+from brisknet.expressions import Arithmetic, Tensor
 from brisknet.kernels.cuda.builder import Array, CudaArithmetic, CudaTask, CudaValue, lanes_for
-from brisknet.model.formulas import Arithmetic, Tensor
 
 Term: TypeAlias = Callable[..., Tensor]
 """Gives a term of a sum, from the task, the term's number and the sum's indices."""

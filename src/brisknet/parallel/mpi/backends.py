@@ -25,10 +25,10 @@ from brisknet.model.step import (
     Activate,
     Backward,
     Batches,
+    ClipGradients,
     Collective,
     ComputeLoss,
     Forward,
-    Gradient,
     Operation,
     Step,
     Update,
@@ -114,15 +114,19 @@ class ReplicasBackend(RewritingBackend):
 
     def _summing_gradients(self, step: Step, but: Container[str]) -> Step:
         """Put an all-reduce of the gradients before the updates, except for those in `but`."""
-        world, learning = self._world, (Gradient, Update)
-        names = [each.parameter for each in step.operations if isinstance(each, learning)]
+        world, last = self._world, ClipGradients | Update
+        names = step.differentiated + [
+            it.parameter for it in step.operations if isinstance(it, Update)
+        ]
         gradients = tuple(gradient_of(name) for name in dict.fromkeys(names) if name not in but)
-        operations = [each for each in step.operations if not isinstance(each, Update)]
+        operations = [each for each in step.operations if not isinstance(each, last)]
         operations += [Collective(gradients, world.all_reduce, "last")] if gradients else []
         updates = [
-            each if each.parameter in but else replace(each, loss_factor=1 / world.size)
+            replace(each, loss_factor=1 / world.size)
+            if isinstance(each, Update) and each.parameter not in but
+            else each
             for each in step.operations
-            if isinstance(each, Update)
+            if isinstance(each, last)
         ]
         return replace(step, operations=(*operations, *updates), all_reduce=world.all_reduce)
 
@@ -169,8 +173,10 @@ class SplitBackend(RewritingBackend):
 
     def _rewritten(self, step: Step) -> Step:
         widths = dict(step.widths)
-        for name, units in self._units.items():
-            widths[name] = widths[gradient_of(name)] = len(units)
+        widths |= {name: len(units) for name, units in self._units.items()}
+        widths |= {
+            it.output: widths[it.values] for it in step.operations if isinstance(it, Backward)
+        }
         operations = (new for each in step.operations for new in self._local_form(each))
         return replace(step, operations=tuple(operations), widths=widths)
 
@@ -181,7 +187,7 @@ class SplitBackend(RewritingBackend):
             case Forward() if each.output in self._units:
                 yield _with_dropout_offset(each, self._units[each.output])
             case Forward() if each.input in self._units:
-                yield Forward(each.input, each.weights, None, each.output, "identity")
+                yield Forward(each.input, each.weights, None, each.output)
                 yield Collective((each.output,), world.all_reduce)
                 yield Activate(each)
             case Backward() if each.values in self._units:

@@ -15,16 +15,17 @@ from numpy.typing import NDArray
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.layout import divide
+from brisknet.model.formulas import UNCHANGED_GRAD
 from brisknet.model.network import Arrays, Topology
 from brisknet.model.step import (
     Backward,
     Collective,
+    Columns,
     Forward,
     Gradient,
     Operation,
     Slices,
     Step,
-    View,
     gradient_of,
     parameter_of,
 )
@@ -133,7 +134,7 @@ class RingBackend(ReplicasBackend):
         step = self._summing_gradients(step, but=self._slabs)
         views = _Views(dict(step.widths))
         operations = [new for each in step.operations for new in self._by_slabs(each, views)]
-        return replace(step, operations=tuple(operations), widths=views.widths, views=views)
+        return replace(step, operations=tuple(operations), widths=views.widths, columns=views)
 
     def _by_slabs(self, each: Operation, views: "_Views") -> Iterator[Operation]:
         match each:
@@ -164,7 +165,11 @@ class RingBackend(ReplicasBackend):
                 yield self._arrival(slab, layer.weights)
             error, adds = views.of(layer.grad, slab.units), slab is not slabs[0]
             part = replace(layer, grad=error, weights=slab.room, adds=adds)
-            yield part if slab is slabs[-1] else replace(part, activation="identity", dropout=None)
+            yield (
+                part
+                if slab is slabs[-1]
+                else replace(part, derivative=UNCHANGED_GRAD, dropout=None)
+            )
 
     def _gradient(self, gradient: Gradient, views: "_Views") -> Iterator[Operation]:
         share = gradient_of(gradient.parameter)
@@ -184,7 +189,7 @@ class RingBackend(ReplicasBackend):
         return self._slabs_per_room[slab.room] > 1
 
 
-class _Views(dict[str, View]):
+class _Views(dict[str, Columns]):
     """Names for the columns of a step's buffers that belong to one slab."""
 
     def __init__(self, widths: dict[str, int]) -> None:
@@ -194,7 +199,7 @@ class _Views(dict[str, View]):
         if len(columns) == self.widths[buffer]:
             return buffer
         name = f"{buffer} from {columns.start}"
-        self[name], self.widths[name] = View(buffer, columns.start), len(columns)
+        self[name], self.widths[name] = Columns(buffer, columns.start), len(columns)
         return name
 
 

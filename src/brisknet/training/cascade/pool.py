@@ -16,9 +16,10 @@ from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import CascadeSettings, pool_activations
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
+from brisknet.expressions import NUMPY
 from brisknet.kernels.cpus import host
 from brisknet.model.candidates import GAIN, KINDS, PULL, WEIGHTS, pool_steps, pool_topology
-from brisknet.model.formulas import ACTIVATIONS, NUMPY
+from brisknet.model.formulas import ACTIVATIONS, derivative_of
 from brisknet.model.step import gradient_of, moment_of
 from brisknet.training.cascade.units import Doubles, Floats, FrozenUnits, whitening
 from brisknet.tuning.choice import schedule_by_samples
@@ -146,14 +147,14 @@ class CandidatePool:
         """Give the share of the error that a unit removes, and each sample's curvature."""
         frozen, activation = self._problem.units, ACTIVATIONS[kind]
         with np.errstate(over="ignore"):
-            values = activation.forward(
+            values = activation(
                 NUMPY, preactivations := frozen.preactivations(as_float32(unit[:, None]))
             )
         weighted = values * self._shares[:, None]
         with_frozen = self._basis.T @ frozen.sums_over_rows(weighted)
         products = np.vstack([with_frozen, self._errors.T @ weighted])
         removed, _, gain = self._error_removed(products, (weighted * values).sum(axis=0))
-        derivatives = activation.derivative(NUMPY, preactivations, values)[:, 0]
+        derivatives = (derivative_of(activation)(NUMPY, preactivations, values) + 0 * values)[:, 0]
         return float(removed[0]), gain * np.square(derivatives) * self._problem.sample_weights
 
     def _slimmed(self, unit: Doubles, kind: str, removed: float, curvature: Floats) -> Doubles:

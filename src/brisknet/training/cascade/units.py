@@ -12,7 +12,8 @@ from scipy.optimize import minimize
 from brisknet.backends.hardware import Hardware
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS, Dataset
-from brisknet.model.formulas import ACTIVATIONS, NUMPY, clip
+from brisknet.expressions import NUMPY
+from brisknet.model.formulas import ACTIVATIONS, clip
 from brisknet.model.network import INPUT, Arrays, DenseLayer, Net, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.step import Batches, gradient_of
@@ -116,7 +117,7 @@ class FrozenUnits:
         if layer.limit is not None:
             preactivations = clip(NUMPY, preactivations, layer.limit)
         with np.errstate(over="ignore"):
-            values = ACTIVATIONS[layer.activation].forward(NUMPY, preactivations)
+            values = ACTIVATIONS[layer.activation](NUMPY, preactivations)
         self.values = np.hstack([self.values, values], dtype=np.float32)
         self.parameters |= _unstacked(layer, weights)
         self.layers.append(layer)
@@ -133,7 +134,7 @@ class OutputLayer:
 
     def values(self, weights: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            outputs: Floats = ACTIVATIONS[self.activation].forward(
+            outputs: Floats = ACTIVATIONS[self.activation](
                 NUMPY, self.units.preactivations(weights)
             )
         return outputs

@@ -13,9 +13,9 @@ from brisknet.config.settings import MLPSettings, Schedule, TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Line, line_of
+from brisknet.expressions import Tensor
 from brisknet.formats.sealed import prefixed, under
 from brisknet.formats.stored_keys import from_record, to_record
-from brisknet.model.formulas import Tensor
 from brisknet.model.model import BagHistory, History, TrainingState
 from brisknet.model.network import Net
 from brisknet.model.propagation import Objective

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, divide, round_up
 from brisknet.backends.cpu.memory import ThreadScratch
 from brisknet.backends.cpu.products import transposing
+from brisknet.expressions import Expression
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.epilogues import Epilogue
-from brisknet.kernels.images import clear
+from brisknet.kernels.images import fill
 from brisknet.kernels.indirect import multiply_indirect
 from brisknet.model.stages import Convolution, Extent
 from brisknet.tuning.schedules import Tiling
@@ -104,7 +105,7 @@ def portions(images: int, partitions: int, of_filters: bool = False) -> list[Por
 
 def clearing(cpu: Cpu, address: int, floats: int) -> bytes:
     """Return the call that fills so many floats with zeros."""
-    return clear(cpu).bind({"output": address, "floats": floats})
+    return fill(cpu, 0).bind({"output": address, "floats": floats})
 
 
 def padded(cpu: Cpu, channels: int) -> int:
@@ -116,11 +117,11 @@ class ConvGradients(NamedTuple):
 
     at_output: Images
     """The gradient at the layer's pre-activations, which is given."""
-    gradient: Filters
+    gradient: Filters | None
     """The weights' gradient, which is added to."""
     at_input: Images | None
-    activation: str
-    """The activation that made the input, which `at_input` goes back through."""
+    derivative: Expression
+    """Makes `at_input` of the input and the gradient that reaches it."""
 
 
 @dataclass(frozen=True)

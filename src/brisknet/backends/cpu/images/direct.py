@@ -24,6 +24,7 @@ from brisknet.errors import BrisknetError
 from brisknet.kernels.epilogues import ActivationBackward, ActivationForward, Epilogue
 from brisknet.kernels.indirect import Slide, multiply_sliding
 from brisknet.memory import require_room
+from brisknet.model.formulas import activation_of
 from brisknet.model.stages import Extent, Window
 
 _Numbers: TypeAlias = NDArray[np.int64]
@@ -104,19 +105,23 @@ class DirectConv(ConvMethod):
 
     def forward(self, portion: Portion, bias: int, output: Images) -> Iterator[bytes]:
         groups = output_groups(self.layer.window, self.layer.source)
-        epilogue, addend = ActivationForward(self.layer.activation), RowMajor(bias, 0)
+        epilogue, addend = (
+            ActivationForward(activation_of(self.layer.activation)),
+            RowMajor(bias, 0),
+        )
         yield from self._sweep(
             portion, groups, self.source, self.weights, epilogue, addend, {"output": output}
         )
 
     def backward(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
-        yield from self._gradient(images, grads)
+        if grads.gradient:
+            yield from self._gradient(images, grads, grads.gradient)
         if not grads.at_input:
             return
         filters = self._scratch_for_transposed()
         yield from self.weights.transposing_into(self.cpu, filters, self.layer.window.taps)
         groups = _input_groups(self.layer.window, self.layer.source)
-        epilogue = ActivationBackward(grads.activation)
+        epilogue = ActivationBackward(grads.derivative)
         results = {"output": grads.at_input, "values": self.source}
         yield from self._sweep(
             Portion(images), groups, grads.at_output, filters, epilogue, Zeros(), results
@@ -152,9 +157,9 @@ class DirectConv(ConvMethod):
                     arguments |= rows.part(own).as_rows() | terms.as_terms()
                     yield self._call(pixels, taps, epilogue, panels, arguments)
 
-    def _gradient(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
+    def _gradient(self, images: range, grads: ConvGradients, total: Filters) -> Iterator[bytes]:
         """Yield the calls for the weights' gradient: the forward product, its tables swapped."""
-        groups, total = output_groups(self.layer.window, self.layer.source), grads.gradient
+        groups = output_groups(self.layer.window, self.layer.source)
         chunks, pieces = self._cut(
             images, groups, self.source, grads.at_output, total, _RUNS_AS_TERMS
         )
@@ -189,9 +194,8 @@ class DirectConv(ConvMethod):
         floats = sum(each.extent.pixels * each.matrix.stride for each in (read, written))
         most = round_up(max(1, self.tiling.block_floats // floats), _TALLEST_TILE)
         chunks = blocks(images, most, _TALLEST_TILE)
-        slides = (
-            filters.panels[-1].stop == self.cpu.family.lanes and self.layer.window.stride[1] == 1
-        )
+        is_dense = self.layer.window.stride[1] == self.layer.window.dilation[1] == 1
+        slides = is_dense and filters.panels[-1].stop == self.cpu.family.lanes
         pieces = _PieceCutter(read, written, len(chunks[0]), filters.tap_rows)
         return chunks, list(pieces.of(groups, lengths if slides else range(0)))
 
@@ -232,31 +236,37 @@ class _Axis(NamedTuple):
     size: int
     stride: int
     before: int
+    dilation: int
 
 
 def _axes(window: Window, source: Extent) -> Iterator[_Axis]:
     outputs = window.places(source)
-    return map(_Axis, source.shape, outputs, window.size, window.stride, window.before)
+    return map(
+        _Axis, source.shape, outputs, window.size, window.stride, window.before, window.dilation
+    )
 
 
 def _forwards(axis: _Axis) -> Iterator[PixelGroup]:
     for taps, places in _alike(axis.outputs, range(axis.size), partial(_feeds, axis)):
-        yield PixelGroup(places, places * axis.stride - axis.before, taps, taps)
+        yield PixelGroup(places, places * axis.stride - axis.before, taps, taps * axis.dilation)
 
 
 def _backwards(axis: _Axis) -> Iterator[PixelGroup]:
     for taps, places in _alike(axis.inputs, range(axis.size)[::-1], partial(_is_fed, axis)):
         yield PixelGroup(
-            places, (places + axis.before) // axis.stride, taps, -(taps // axis.stride)
+            places,
+            (places + axis.before) // axis.stride,
+            taps,
+            -(taps * axis.dilation // axis.stride),
         )
 
 
 def _feeds(axis: _Axis, output: int, tap: int) -> bool:
-    return 0 <= output * axis.stride - axis.before + tap < axis.inputs
+    return 0 <= output * axis.stride - axis.before + tap * axis.dilation < axis.inputs
 
 
 def _is_fed(axis: _Axis, place: int, tap: int) -> bool:
-    output, rest = divmod(place + axis.before - tap, axis.stride)
+    output, rest = divmod(place + axis.before - tap * axis.dilation, axis.stride)
     return not rest and 0 <= output < axis.outputs
 
 

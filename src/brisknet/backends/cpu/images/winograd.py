@@ -21,10 +21,11 @@ from brisknet.backends.cpu.images.base import (
 from brisknet.backends.cpu.layout import Panels, RowMajor, blocks, cut_panels, row_stride
 from brisknet.backends.cpu.memory import IndexTable
 from brisknet.backends.cpu.products import Zeros
+from brisknet.expressions import Expression
 from brisknet.kernels import winograd as kernels
 from brisknet.kernels.epilogues import ActivationForward
-from brisknet.kernels.rowwise import apply_formula
-from brisknet.model.formulas import ActivationGradient
+from brisknet.kernels.loops import Sink, Source, loop
+from brisknet.model.formulas import UNCHANGED_GRAD
 from brisknet.model.stages import Pair
 from brisknet.model.winograd import Exact, Winograd, transposed
 from brisknet.tuning.convolutions import patch_grid
@@ -205,36 +206,37 @@ class WinogradConv(WinogradCalls):
                 yield self.outputs_from(sums, patches, bias, output, panels)
 
     def backward(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
-        yield from self._gradient(images, grads)
+        if grads.gradient:
+            yield from self._gradient(images, grads.at_output, grads.gradient)
         if grads.at_input:
             yield grads.at_input.clearing(self.cpu, images)
             yield from self._input_grads(images, grads.at_output, grads.at_input)
-            if grads.activation != "identity":
-                yield self._through(grads.activation, images, grads.at_input)
+            if grads.derivative is not UNCHANGED_GRAD:
+                yield self._through(grads.derivative, images, grads.at_input)
 
     def patches_in(self, portion: Portion) -> range:
         each = self.grid[0] * self.grid[1]
         own, first = portion.of(len(portion.images) * each), portion.images.start * each
         return range(first + own.start, first + own.stop)
 
-    def _gradient(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
+    def _gradient(self, images: range, at_output: Images, gradient: Filters) -> Iterator[bytes]:
         patch_blocks, channels = self._patch_blocks(Portion(images)), self.layer.source.channels
-        filter_blocks, widest = self._in_blocks(grads.gradient.panels, channels)
+        filter_blocks, widest = self._in_blocks(gradient.panels, channels)
         (inputs, transformed_grads), (room,) = self.reserve(
             len(patch_blocks[0]), [channels, self.layer.filters], [self._floats(channels, widest)]
         )
         for patches in patch_blocks:
             yield self.inputs_to(inputs, patches)
-            yield self.grads_to(transformed_grads, patches, grads.at_output)
+            yield self.grads_to(transformed_grads, patches, at_output)
             for panels in filter_blocks:
                 if self.layer.domain:
                     yield self.outer_product(
-                        inputs, transformed_grads, len(patches), grads.gradient, panels
+                        inputs, transformed_grads, len(patches), gradient, panels
                     )
                 else:
                     total = self._filters_in(room, channels, panels)
                     yield self.outer_product(inputs, transformed_grads, len(patches), total, panels)
-                    yield self.gradient_from(total, grads.gradient)
+                    yield self.gradient_from(total, gradient)
 
     def _input_grads(self, images: range, at_output: Images, output: Images) -> Iterator[bytes]:
         """Yield the forward pass, transposed. Unlike flipped filters, that suits either domain."""
@@ -263,14 +265,16 @@ class WinogradConv(WinogradCalls):
         yield from self.weights.transposing_into(self.cpu, spatial, taps)
         yield self.filters_to(output, spatial, self.layer.filters)
 
-    def _through(self, activation: str, images: range, grads: Images) -> bytes:
+    def _through(self, derivative: Expression, images: range, grads: Images) -> bytes:
         """Return the call that takes a gradient back through the input's activation, in place."""
-        arguments = {"rows": len(images) * grads.extent.pixels, "width": grads.extent.channels}
-        for name, each in {"input0": self.source, "input1": grads, "output0": grads}.items():
-            arguments |= each.arguments(name, images.start) | {f"{name}_advance": 0}
-        return apply_formula(self.cpu, ActivationGradient(activation), (False, False)).bind(
-            arguments
-        )
+        arguments = {"count0": len(images) * grads.extent.pixels}
+        for name, each in {"x0": self.source, "x1": grads, "y0": grads}.items():
+            arguments |= {
+                name: each.starting_at(images.start).address,
+                f"{name}_0": each.matrix.stride,
+            }
+        sources, sink = (Source("padded", False),) * 2, Sink(derivative, True, False, None, False)
+        return loop(self.cpu, grads.extent.channels, 1, sources, (sink,)).bind(arguments)
 
     def _patch_blocks(self, portion: Portion) -> list[range]:
         return blocks(self.patches_in(portion), self.tiling.depth_block, self.tiling.tile.rows)
