@@ -36,9 +36,7 @@ def pruned_layers_alone(model):
 
 
 def _layer_of(operation):
-    if isinstance(operation, steps.StageForward):
-        return operation.stage.name
-    return operation.output if isinstance(operation, steps.Forward) else None
+    return operation.output if isinstance(operation, steps.Forward | steps.Convolve) else None
 
 
 def report(domain, pruning):

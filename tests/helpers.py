@@ -13,8 +13,8 @@ from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS
 from brisknet.kernels.cpus import FAMILIES, host
 from brisknet.model.network import TopologyBuilder
 from brisknet.model.propagation import Objective, training_step
-from brisknet.model.stages import Convolution, Extent
 from brisknet.model.randomness import DropoutSpec
+from brisknet.model.stages import Convolution, Extent
 from brisknet.model.step import Batches
 from brisknet.model.winograd import Winograd
 from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling

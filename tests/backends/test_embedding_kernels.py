@@ -21,9 +21,9 @@ from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.data.sparse import SparseRows
+from brisknet.expressions import NUMPY
 from brisknet.kernels.cpus import host
 from brisknet.model.embedding import Curves, Lookup, Rescaling, parameter, wave
-from brisknet.expressions import NUMPY
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.step import Batches, gradient_of

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from guard_pages import at_alternate_edges
 from random_graphs import SAMPLES, random_problem
 
 from brisknet.backends.cpu.backend import CpuBackend
@@ -22,8 +23,8 @@ def assert_close(actual, expected, size, name):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * size + 1e-7, err_msg=name)
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 40))))
-def test_a_random_graph_trains_as_the_reference_does(seed, monkeypatch):
+@at_alternate_edges(seed=range(40))
+def test_a_random_graph_trains_as_the_reference_does(seed, guarded, monkeypatch):
     monkeypatch.setattr(schedules, "_WORK_PER_THREAD", 1)
     problem, threads = random_problem(seed), 1 + seed % 3
     graph, family = problem.graph, FAMILIES[("avx512", "avx2", "avx512", "avx512", "sse")[seed % 5]]
@@ -37,11 +38,12 @@ def test_a_random_graph_trains_as_the_reference_does(seed, monkeypatch):
         problem.batches, samples=np.arange(2 * SAMPLES - 2), scale=0.1, solver_rate=1e-4
     )
     backends = CpuBackend(graph, SAMPLES, threads, cpu, schedule), ReferenceBackend(graph)
+    arrays = {name: guarded(each) for name, each in problem.arrays.items()}
     losses, outputs = [], np.zeros((2, 2 * SAMPLES, 3), np.float32)
     for backend, own in zip(backends, outputs):
         backend.load(problem.parameters)
-        losses.append(backend.run(step, problem.arrays, batches))
-        assert backend.predict(problem.arrays[FEATURES], own)
+        losses.append(backend.run(step, arrays, batches))
+        assert backend.predict(arrays[FEATURES], own)
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     assert_close(*outputs, abs(outputs[1]).max(), "outputs")
     moments = [moment_of(name, "velocity") for name in graph.learnt()]

@@ -28,10 +28,9 @@ from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.kernels.cpus import host
 from brisknet.layers import AvgPool2D, BatchNorm, Conv2D, Dense, Dropout, MaxPool2D
-from brisknet.model import step as steps
 from brisknet.model.network import TopologyBuilder, perceptron
 from brisknet.model.propagation import Objective, gradient_step, training_step
-from brisknet.model.randomness import Augmentation
+from brisknet.model.randomness import Augmentation, DropoutSpec
 from brisknet.model.stages import Extent
 from brisknet.model.step import Batches, gradient_of
 from brisknet.tuning import convolutions
@@ -92,7 +91,7 @@ def described(name, variant=DIRECT):
     """Its topology, and an objective with its dropout and with flips and shifts."""
     layers, shape = NETWORKS[name]
     rates = TopologyBuilder.of(layers, Extent(*shape)).dropout.items()
-    dropout = {stage: steps.DropoutSpec(rate, seed) for seed, (stage, rate) in enumerate(rates)}
+    dropout = {stage: DropoutSpec(rate, seed) for seed, (stage, rate) in enumerate(rates)}
     objective = Objective("log_loss", True, dropout=dropout, augmentation=Augmentation(True, 2, 5))
     return image_topology(layers, shape, domain=2 * (variant == DOMAIN)), objective
 

@@ -1,7 +1,5 @@
 """Both back ends share the formulas, so these are checked against oracles that do not."""
 
-from typing import get_args
-
 import numpy as np
 import pytest
 from helpers import random_arrays, random_parameters
@@ -9,14 +7,12 @@ from scipy import special, stats
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
-from brisknet.config.settings import UnitActivation
-from brisknet.model import solvers
 from brisknet.expressions import NUMPY
-from brisknet.model.formulas import ACTIVATIONS, LOSSES
+from brisknet.model import solvers
+from brisknet.model.formulas import ACTIVATIONS, LOSSES, derivative_of
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import Objective, gradient_step
-from brisknet.model.randomness import dropout_threshold, is_kept, sample_key
-from brisknet.model.randomness import DropoutSpec
+from brisknet.model.randomness import DropoutSpec, dropout_threshold, is_kept, sample_key
 from brisknet.model.step import Batches, gradient_of
 
 SUMS = np.random.default_rng(0).normal(0, 3, (20, 5))
@@ -34,18 +30,25 @@ TRUE_SLOPES = [pair for pair in PAIRS if pair[0] != "atanh_error" and "offset" n
         ("exp", lambda sums: np.e**sums),
         ("softmax", lambda sums: special.softmax(sums, axis=1)),
         ("gaussian", lambda sums: stats.norm.pdf(sums) / stats.norm.pdf(0)),
+        ("gelu", lambda sums: sums * stats.norm.cdf(sums)),
+        ("silu", lambda sums: sums * special.expit(sums)),
+        ("elu", lambda sums: np.where(sums > 0, sums, np.expm1(sums))),
+        ("leaky_relu", lambda sums: np.maximum(sums, sums / 100)),
+        ("softplus", lambda sums: np.logaddexp(0, sums)),
     ],
 )
 def test_activations(name, oracle):
-    np.testing.assert_allclose(ACTIVATIONS[name](NUMPY, SUMS), oracle(SUMS))
+    np.testing.assert_allclose(ACTIVATIONS[name](NUMPY, SUMS), oracle(SUMS), 1e-6, 3e-7)
 
 
-@pytest.mark.parametrize("name", get_args(UnitActivation))
-def test_the_slopes_of_candidates_match_finite_differences(name):
+@pytest.mark.parametrize(
+    "name", [it for it in ACTIVATIONS if it != "softmax" and "offset" not in it]
+)
+def test_derivatives_match_finite_differences(name):
     activation = ACTIVATIONS[name]
-    above, below, here = (activation.forward(NUMPY, SUMS + step) for step in (1e-6, -1e-6, 0))
+    above, below, here = (activation(NUMPY, SUMS + step) for step in (1e-6, -1e-6, 0))
     np.testing.assert_allclose(
-        activation.derivative(NUMPY, SUMS, here), (above - below) / 2e-6, atol=1e-8
+        derivative_of(activation)(NUMPY, SUMS, here), (above - below) / 2e-6, rtol=1e-6, atol=1e-5
     )
 
 

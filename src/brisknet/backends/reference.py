@@ -106,7 +106,7 @@ class _Batch:
                 classes = np.arange(self.step.widths[each.output])
                 self[each.output] = self.arrays[each.array][samples, None] == classes
             case steps.GatherImages():
-                self[each.stage.name] = self._gathered(each)
+                self[each.output] = self._gathered(each)
             case steps.Apply():
                 for name, values in zip(
                     each.outputs, each.formula(NUMPY, *map(self.__getitem__, each.inputs))

@@ -340,10 +340,9 @@ class _OneConvolution(TuningProblem):
             ):
                 raise RejectedError(f"it gave a wrong {name}")
         step = gradient_step(self._topology, _OBJECTIVE)
-        forward, backward = (
-            each for each in step.operations if getattr(each, "stage", None) == self.layer
-        )
-        assert isinstance(backward, steps.StageBackward)
+        own = steps.Convolve | steps.ConvolveBackward
+        forward, backward = (each for each in step.operations if isinstance(each, own))
+        assert isinstance(backward, steps.ConvolveBackward)
         backward = replace(backward, output=None) if self.is_lowest else backward
         parts = [replace(step, operations=each) for each in [(forward,), (forward, backward)]]
         return [backend.prepared(each, {}, self._batch) for each in parts]

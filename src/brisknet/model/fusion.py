@@ -316,7 +316,7 @@ class _Fusion:
             case g.Input(None):
                 yield from [] if self._purpose.sparse else [steps.Gather(FEATURES, name)]
             case g.Input(pixels) if pixels:
-                yield steps.GatherImages(pixels, FEATURES, self._purpose.augmentation)
+                yield steps.GatherImages(pixels, FEATURES, self._purpose.augmentation, name)
             case g.AllReduce():
                 yield steps.Total(source, name)
             case g.MatMul(False):

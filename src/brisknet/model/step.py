@@ -178,11 +178,12 @@ class EmbeddingGradient:
 
 @dataclass(frozen=True)
 class GatherImages:
-    """Fill the buffer named after the stage. The array's rows are images, of bytes or floats."""
+    """Copy the batch's images, of bytes or floats, and normalise them as the stage says."""
 
     stage: InputNormalisation
     array: str
     augmentation: Augmentation
+    output: str
 
 
 @dataclass(frozen=True)

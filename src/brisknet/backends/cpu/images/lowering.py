@@ -40,7 +40,7 @@ def lower_gather_images(context: CpuContext, operation: steps.GatherImages) -> C
     stage, memory, output = (
         operation.stage,
         context.memory,
-        context.images(operation.stage.name, operation.stage.source),
+        context.images(operation.output, operation.stage.source),
     )
     arguments = {
         **vars(stage.source),
@@ -53,7 +53,7 @@ def lower_gather_images(context: CpuContext, operation: steps.GatherImages) -> C
         arguments |= zip(("means", "factors"), memory.scratch(partition).temporaries([line, line]))
         arguments |= output.arguments("output", rows.start) | _samples(rows)
         partitions.append([gather_images(memory.cpu).bind(arguments)])
-    return CpuTask(partitions, {}, {stage.name: BY_ROWS})
+    return CpuTask(partitions, {}, {operation.output: BY_ROWS})
 
 
 def _samples(rows: range) -> dict[str, int]:
