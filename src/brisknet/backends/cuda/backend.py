@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.base import ArrayRequirements, Backend, DataArrays
-from brisknet.backends.cuda.context import CudaContext, learns, loss_accumulator_of
+from brisknet.backends.cuda.context import CudaContext, loss_accumulator_of
 from brisknet.backends.cuda.gpu import DeviceBlock, Gpu, the_gpu
 from brisknet.backends.cuda.images import working_floats
 from brisknet.backends.cuda.lowering import lowered
@@ -24,8 +24,8 @@ from brisknet.data.features import Features, dense
 from brisknet.data.scratch import in_pieces
 from brisknet.kernels.cuda.builder import Array
 from brisknet.kernels.cuda.launch import BATCH_RECORD
-from brisknet.model.network import Topology
-from brisknet.model.step import BATCH_SCALARS, Batches, Step, parameter_of
+from brisknet.model.network import Structure
+from brisknet.model.step import BATCH_SCALARS, Batches, Convolve, Step, Total, parameter_of
 
 MOST_FLOATS_TO_PREDICT = 1 << 28
 """The most floats in buffers. A step that learns nothing takes a larger batch in parts."""
@@ -42,7 +42,7 @@ class CudaBackend(Backend):
 
     work_between_pauses = 100 * Backend.work_between_pauses
 
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, topology: Structure) -> None:
         super().__init__(topology)
         self._gpu = the_gpu()
         self._memory, self._data = DeviceMemory(self._gpu), ResidentArrays(self._gpu)
@@ -65,7 +65,7 @@ class CudaBackend(Backend):
             return sum(take() for take in self._parts(step, arrays, batches))
 
     def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
-        if len(batches) > 1 or not learns(step):
+        if len(batches) > 1 or not step.learns:
             return super().prepared(step, arrays, batches)
         with self._gpu.turn():
             (take,) = self._parts(step, arrays, batches)
@@ -96,7 +96,8 @@ class CudaBackend(Backend):
 
         A gradient's partial sums are named after it, but with spaces.
         """
-        return " " in name or parameter_of(name, self._shapes) not in self._shapes
+        owner = parameter_of(name, self._shapes)
+        return owner not in self._shapes or " " in name.removeprefix(owner)
 
     def _parts(
         self, step: Step, arrays: DataArrays, batches: Batches
@@ -106,7 +107,7 @@ class CudaBackend(Backend):
         There is one if the device can hold the data. Otherwise each has uploaded just its own rows.
         """
         (requirements := ArrayRequirements(step)).check(arrays, batches)
-        self._is_training |= learns(step) or bool(step.kept)
+        self._is_training |= step.learns or bool(step.kept)
         batches, outputs = self._fitted(step, batches), None
         inputs = {name: arrays[name] for name in requirements.arrays}
         if OUTPUTS in inputs:
@@ -131,10 +132,14 @@ class CudaBackend(Backend):
             batches.size
         }:
             raise ValueError("on the GPU, a step that keeps buffers takes all its samples at once")
-        if step.kept or learns(step) or len(batches) > 1:
+        couples_samples = any(isinstance(each, Total) for each in step.operations)
+        if step.kept or step.learns or couples_samples or len(batches) > 1:
             return batches
-        floats = sum(step.widths.values()) + self.topology.image_floats()
-        floats += sum(map(working_floats, self.topology.convolutions))
+        batched = step.widths.keys() - step.unbatched
+        floats = sum(step.widths[name] * step.positions.get(name, 1) for name in batched)
+        floats += sum(
+            working_floats(it.layer) for it in step.operations if isinstance(it, Convolve)
+        )
         return replace(batches, size=min(batches.size, max(1, MOST_FLOATS_TO_PREDICT // floats)))
 
     def _taking(
@@ -148,7 +153,7 @@ class CudaBackend(Backend):
         ]
         programs = [(self._program(step, rows, kind), count) for rows, count in counts]
         loss_accumulator = loss_accumulator_of(step)
-        updates = learns(step) * self.multiply_adds * len(batches.samples)
+        updates = step.learns * self.multiply_adds * len(batches.samples)
 
         def take() -> float:
             with self._gpu.turn():

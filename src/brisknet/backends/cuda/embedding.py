@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from brisknet.backends.cuda.context import CudaContext
+from brisknet.backends.cuda.dense import Work, deposit
 from brisknet.expressions import Tensor
-from brisknet.kernels.cuda.builder import Array, CudaTask, CudaValue
-from brisknet.kernels.cuda.reductions import Term, storing, summed
+from brisknet.kernels.cuda.builder import CudaTask, CudaValue
+from brisknet.kernels.cuda.reductions import CudaEpilogue, Term, storing, summed
 from brisknet.model.embedding import (
     Curves,
     Lookup,
@@ -16,7 +17,7 @@ from brisknet.model.embedding import (
     wave,
     wave_derivative,
 )
-from brisknet.model.step import Embed, EmbeddingGradient, gradient_of
+from brisknet.model.step import Embed, EmbeddingGradient
 
 
 def tasks_for_part(
@@ -40,11 +41,10 @@ class _PartTasks:
         self.units = context.buffer(operation.units).columns(operation.first_unit, part.units)
         self.given = {role: context.state(parameter(part, role)) for role in part.shapes()}
 
-    def _gradient(self, role: str) -> Array:
-        return self._context.state(gradient_of(parameter(self._part, role)))
-
-    def _over_rows(self, gradient: Array, term: Term) -> Iterator[CudaTask]:
-        return summed(gradient, self._context.rows, term, storing(gradient))
+    def _over_rows(self, role: str, term: Term) -> Iterator[Work]:
+        name, shape = parameter(self._part, role), self.given[role].shape
+        sums, epilogue = yield from deposit(self._context, name, shape)
+        yield from summed(sums, self.inputs.shape[0], term, epilogue or storing(sums))
 
 
 class _RescalingTasks(_PartTasks):
@@ -56,11 +56,11 @@ class _RescalingTasks(_PartTasks):
         )
         return code
 
-    def gradients(self) -> Iterator[CudaTask]:
+    def gradients(self) -> Iterator[Work]:
         def term(code: CudaTask, row: CudaValue, unit: CudaValue) -> CudaValue:
             return code[self.inputs, row, unit] * code[self.units, row, unit]
 
-        return self._over_rows(self._gradient("factor"), term)
+        return self._over_rows("factor", term)
 
 
 class _LookupTasks(_PartTasks):
@@ -70,11 +70,11 @@ class _LookupTasks(_PartTasks):
         code[self.units, row, unit] = code[self.given["table"], self._entry(code, row), unit]
         return code
 
-    def gradients(self) -> Iterator[CudaTask]:
+    def gradients(self) -> Iterator[Work]:
         def term(code: CudaTask, row: CudaValue, entry: CudaValue, unit: CudaValue) -> Tensor:
             return code.if_inside(self._entry(code, row).equals(entry), self.units, row, unit)
 
-        return self._over_rows(self._gradient("table"), term)
+        return self._over_rows("table", term)
 
     def _entry(self, code: CudaTask, row: CudaValue) -> CudaValue:
         number = code.call("fmaxf", code[self.inputs, row, 0], 0.0)  # which makes 0 of NaN
@@ -92,7 +92,7 @@ class _CurvesTasks(_PartTasks):
         self._kinds = ((self._wave, 0, part.waves), (self._ramp, part.waves, part.ramps))
 
     def forward(self) -> CudaTask:
-        code = CudaTask((self._context.rows, *self._mix.shape[1:]))
+        code = CudaTask((self.inputs.shape[0], *self._mix.shape[1:]))
         (row, level, column), total = code.indices, code.variable(0.0)
         for function, first, count in self._kinds:
             with code.loop(0, code.whole(count)) as term:
@@ -101,12 +101,15 @@ class _CurvesTasks(_PartTasks):
         code[self.units, row, self._unit(code, level, column)] = total
         return code
 
-    def gradients(self) -> Iterator[CudaTask]:
-        mix = self._gradient("mix").reshaped(*self._by_term)
+    def gradients(self) -> Iterator[Work]:
+        mix = parameter(self._part, "mix")
+        sums, epilogue = yield from deposit(self._context, mix, self._mix.shape)
         for function, first, count in self._kinds:
-            yield from self._over_rows(mix.rows(first, count), partial(self._at_mix, function))
-        yield from self._over_rows(self._gradient("phase"), self._at_turns)
-        yield from self._over_rows(self._gradient("frequency"), self._at_frequency)
+            own, term = sums.rows(first, count), partial(self._at_mix, function)
+            finish = _from_row(first, epilogue) if epilogue else storing(own)
+            yield from summed(own, self.inputs.shape[0], term, finish)
+        yield from self._over_rows("phase", self._at_turns)
+        yield from self._over_rows("frequency", self._at_frequency)
 
     def _at_mix(
         self,
@@ -152,3 +155,8 @@ class _CurvesTasks(_PartTasks):
 
     def _unit(self, code: CudaTask, level: CudaValue, column: CudaValue) -> CudaValue:
         return level * code.whole(self._curves.inputs) + column
+
+
+def _from_row(first: int, epilogue: CudaEpilogue) -> CudaEpilogue:
+    """Adapt an epilogue to sums that are for its rows from `first` on."""
+    return lambda code, total, row, *rest: epilogue(code, total, row + code.whole(first), *rest)

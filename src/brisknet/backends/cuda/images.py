@@ -1,18 +1,20 @@
-"""Lowering the operations on images for the GPU: gathering, dropout and the stages.
+"""Lowering the operations on images for the GPU: gathering, pooling and convolution.
 
 Convolutions are matrix products: of windows laid out in rows (im2col), or of Winograd's stacks.
+A depthwise one is a loop over its taps.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
-from brisknet.backends.cuda.context import CudaContext, keeps_unit, key_of_row
+from brisknet.backends.cuda.context import CudaContext, key_of_row
 from brisknet.backends.cuda.dense import (
     LibraryProduct,
     Work,
-    bias_gradient,
+    deposit,
+    epilogue_task,
+    going_back,
     product,
     weight_gradient,
 )
@@ -23,23 +25,17 @@ from brisknet.kernels.cuda.windows import (
     col2im,
     im2col,
     taps_inside,
+    times_tap,
     to_images,
     to_stack,
     to_windows,
     transform_filters,
 )
 from brisknet.model import step as steps
-from brisknet.model.formulas import (
-    ACTIVATIONS,
-    BatchNormBackward,
-    BatchNormForward,
-    batch_norm_gradients,
-    inverse_std_of,
-    running_average,
-)
-from brisknet.model.randomness import augmentation_moves, dropout_forward
-from brisknet.model.stages import Convolution, Normalisation, Pooling, Window
-from brisknet.model.step import StageBackward, gradient_of
+from brisknet.model.formulas import activation_of
+from brisknet.model.randomness import augmentation_moves
+from brisknet.model.stages import Convolution, Window
+from brisknet.model.step import Convolve, ConvolveBackward
 from brisknet.model.winograd import Winograd, transposed
 from brisknet.tuning.convolutions import patch_count, positions, variants
 
@@ -51,7 +47,7 @@ def lower_gather_images(context: CudaContext, operation: steps.GatherImages) -> 
     """Return the task that copies the batch's images, normalised, flipped and shifted."""
     stage = operation.stage
     moves = operation.augmentation
-    output = context.buffer(operation.stage.name)
+    output = context.images(operation.output, stage.source)
     code = CudaTask(output.shape)
     (row, y, x, channel), (_, height, width, channels) = code.indices, code.sizes
     shift, key = code.whole(moves.shift), key_of_row(code, moves.seed, row)
@@ -73,154 +69,47 @@ def lower_gather_images(context: CudaContext, operation: steps.GatherImages) -> 
     return code
 
 
-def lower_image_dropout(context: CudaContext, operation: steps.ImageDropout) -> CudaTask:
-    def rows_of(name: str) -> Array:
-        return context.buffer(name).reshaped(context.rows, -1)
-
-    code = CudaTask(rows_of(operation.input).shape)
-    value = code[rows_of(operation.input), *code.indices]
-    if isinstance(operation, steps.ImageDropoutBackward):
-        output = code[rows_of(operation.values), *code.indices]
-        value = ACTIVATIONS[operation.activation].backward(code.math, output, value)
-    kept = keeps_unit(code, operation.dropout, *code.indices)
-    rate = code.real(operation.dropout.rate)
-    code[rows_of(operation.output), *code.indices] = dropout_forward(code.math, value, kept, rate)
-    return code
-
-
-class PoolingTasks:
-    """Makes a pooling stage's tasks.
+def lower_pool(context: CudaContext, operation: steps.Pool) -> CudaTask:
+    """Return a pooling's task.
 
     For the backward pass it saves which tap was greatest, or how many lay inside the image.
     """
-
-    def __init__(self, context: CudaContext, stage: Pooling, source: str) -> None:
-        self._context, self._stage, self._images = context, stage, context.buffer(source)
-        self._saved = Array.of(f"{stage.name} saved", context.buffer(stage.name).shape)
-
-    def forward(self, training: bool) -> Iterator[CudaTask]:
-        code, takes_max = CudaTask(self._saved.shape), self._stage.takes == "max"
-        result, saved = code.variable(-float("inf") if takes_max else 0.0), code.variable(0.0)
-        with taps_inside(code, self._images, self._stage.window) as (tap, value):
-            if takes_max:
-                code.assign(saved, code.math.where(value > result, tap, saved))
-                code.assign(result, code.call("fmaxf", result, value))
-            else:
-                code.assign(saved, saved + 1)
-                code.assign(result, result + value)
-        output = self._context.buffer(self._stage.name)
-        code[output, *code.indices] = result if takes_max else result / saved
-        if training:
-            code[self._saved, *code.indices] = saved
-        yield code
-
-    def backward(self, operation: steps.StageBackward) -> Iterator[CudaTask]:
-        grads = self._context.buffer(operation.grad)
-
-        def contribution(code: CudaTask, tap: CudaValue, *place: CudaValue) -> Tensor:
-            grad, saved = code[grads, *place], code[self._saved, *place]
-            if self._stage.takes == "max":
-                return code.math.where(saved.equals(tap), grad, 0)
-            return grad / saved
-
-        epilogue = _input_grad_epilogue(self._context, operation)
-        yield col2im(
-            self._stage.source, self._context.rows, self._stage.window, contribution, epilogue
-        )
+    layer = operation.layer
+    output, takes_max = context.images(operation.output, layer.result), layer.takes == "max"
+    code, images = CudaTask(output.shape), context.images(operation.input, layer.source)
+    result, saved = code.variable(-float("inf") if takes_max else 0.0), code.variable(0.0)
+    with taps_inside(code, images, layer.window) as (tap, value):
+        if takes_max:
+            code.assign(saved, code.math.where(value > result, tap, saved))
+            code.assign(result, code.call("fmaxf", result, value))
+        else:
+            code.assign(saved, saved + 1)
+            code.assign(result, result + value)
+    code[output, *code.indices] = result if takes_max else result / saved
+    if context.learns:
+        code[_saved_beside(output), *code.indices] = saved
+    return code
 
 
-class BatchNormTasks:
-    """Makes a batch normalisation stage's tasks."""
+def lower_pool_backward(context: CudaContext, operation: steps.PoolBackward) -> CudaTask:
+    layer = operation.layer
+    grads, pooled = (context.images(it, layer.result) for it in (operation.grad, operation.pooled))
 
-    def __init__(self, context: CudaContext, stage: Normalisation, source: str) -> None:
-        self._context, self._stage, channels = context, stage, (stage.source.channels,)
-        self._values = self._pixels(source)
-        self._count = self._values.shape[0]
-        self._given = {role: context.state(stage.parameter(role)) for role in stage.shapes()}
-        self._mean = Array.of(f"{stage.name} mean", channels)
-        self._inverse_std = Array.of(f"{stage.name} inverse_std", channels)
+    def contribution(code: CudaTask, tap: CudaValue, *place: CudaValue) -> Tensor:
+        grad, saved = code[grads, *place], code[_saved_beside(pooled), *place]
+        return code.math.where(saved.equals(tap), grad, 0) if layer.takes == "max" else grad / saved
 
-    def forward(self, training: bool) -> Iterator[CudaTask]:
-        if training:
-            yield from summed(self._mean, self._count, self._value, self._keep_mean)
-            yield from summed(self._inverse_std, self._count, self._square, self._keep_variance)
-        code = CudaTask(self._values.shape)
-        _, channel = code.indices
-        own = self._own(code, channel) if training else self._running(code, channel)
-        learnt = (code[self._given[role], channel] for role in self._stage.learnt())
-        formula = BatchNormForward(self._stage.activation)
-        (result,) = formula(code.math, self._value(code, *code.indices), *own, *learnt)
-        code[self._pixels(self._stage.name), *code.indices] = result
-        yield code
-
-    def backward(self, operation: steps.StageBackward) -> Iterator[CudaTask]:
-        grads, stage = self._pixels(operation.grad), self._stage
-        gradients = [
-            self._context.state(gradient_of(stage.parameter(each))) for each in stage.learnt()
-        ]
-
-        def at(code: CudaTask, pixel: CudaValue, channel: CudaValue) -> tuple[CudaValue, ...]:
-            here = self._value(code, pixel, channel), code[grads, pixel, channel]
-            return *here, *self._own(code, channel)
-
-        for number, gradient in enumerate(gradients):
-
-            def term(code: CudaTask, *place: CudaValue, number: int = number) -> Tensor:
-                return batch_norm_gradients(code.math, *at(code, *place))[number]
-
-            yield from summed(gradient, self._count, term, storing(gradient))
-        if operation.output:
-            code = CudaTask(grads.shape)
-            (_, channel) = code.indices
-            formula = BatchNormBackward(operation.activation)
-            means = (code[each, channel] / code.real(self._count) for each in gradients)
-            scale = code[self._given["scale"], channel]
-            (grad,) = formula(code.math, *at(code, *code.indices), scale, *means)
-            code[self._pixels(operation.output), *code.indices] = grad
-            yield code
-
-    def _pixels(self, name: str) -> Array:
-        return self._context.buffer(name).reshaped(-1, self._stage.source.channels)
-
-    def _value(self, code: CudaTask, pixel: CudaValue, channel: CudaValue) -> CudaValue:
-        return code[self._values, pixel, channel]
-
-    def _square(self, code: CudaTask, pixel: CudaValue, channel: CudaValue) -> CudaValue:
-        distance = self._value(code, pixel, channel) - code[self._mean, channel]
-        return distance * distance
-
-    def _own(self, code: CudaTask, channel: CudaValue) -> tuple[CudaValue, CudaValue]:
-        return code[self._mean, channel], code[self._inverse_std, channel]
-
-    def _running(self, code: CudaTask, channel: CudaValue) -> tuple[CudaValue, CudaValue]:
-        variance = code[self._given["variance"], channel]
-        return code[self._given["mean"], channel], self._inverse_std_of(code, variance)
-
-    def _inverse_std_of(self, code: CudaTask, variance: CudaValue) -> Tensor:
-        return inverse_std_of(code.math, variance, code.real(self._stage.epsilon))
-
-    def _keep_mean(self, code: CudaTask, total: CudaValue, channel: CudaValue) -> None:
-        code[self._mean, channel] = total / code.real(self._count)
-
-    def _keep_variance(self, code: CudaTask, squares: CudaValue, channel: CudaValue) -> None:
-        count = code.real(self._count)
-        code[self._inverse_std, channel] = self._inverse_std_of(code, squares / count)
-        step, momentum = code.call("float", code.of_batch("step")), code.real(self._stage.momentum)
-        figures = {"mean": code[self._mean, channel], "variance": squares / (count - 1)}
-        with code.when(count > 1):
-            for role, new in figures.items():
-                place = self._given[role], channel
-                code[place] = running_average(code[place], new, momentum, step, code.math)
+    epilogue = _input_grad_epilogue(context, operation)
+    return col2im(layer.source, grads.shape[0], layer.window, contribution, epilogue)
 
 
-def convolution_tasks(context: CudaContext, layer: Convolution, source: str) -> "ConvolutionTasks":
-    """Return the maker of a convolution's tasks, by im2col or by Winograd's method."""
-    variant = variant_for(layer)
-    return (
-        _WinogradTasks(context, layer, source, variant)
-        if variant
-        else _DirectTasks(context, layer, source)
-    )
+def convolution_tasks(
+    context: CudaContext, operation: Convolve | ConvolveBackward
+) -> "_DirectTasks | _DepthwiseTasks | _WinogradTasks":
+    """Return the maker of a convolution's tasks, by the method that suits it."""
+    if variant := variant_for(operation.layer):
+        return _WinogradTasks(context, operation, variant)
+    return (_DepthwiseTasks if operation.layer.depthwise else _DirectTasks)(context, operation)
 
 
 def variant_for(layer: Convolution) -> int:
@@ -231,38 +120,49 @@ def variant_for(layer: Convolution) -> int:
 
 def working_floats(layer: Convolution) -> int:
     """Count the floats that one image's forward pass needs: its windows, or its two stacks."""
+    if layer.depthwise:
+        return 0
     variant = variant_for(layer)
     return _products(layer, variant) * (layer.source.channels + (layer.filters if variant else 0))
 
 
 class _ConvTasks:
-    """What both methods of convolution have in common."""
+    """What all methods of convolution have in common."""
 
-    def __init__(self, context: CudaContext, layer: Convolution, source: str) -> None:
-        self._context, self._layer, self._images = context, layer, context.buffer(source)
-        self._weights, self._output = context.state(layer.weights), context.buffer(layer.name)
+    def __init__(self, context: CudaContext, operation: Convolve | ConvolveBackward) -> None:
+        self._context, self._layer = context, (layer := operation.layer)
+        self._images = context.images(operation.input, layer.source)
+        self._weights, self._count = context.state(operation.weights), self._images.shape[0]
+        self._name = f"{operation.input} as {layer.source} by {operation.weights} in {layer.window}"
+        """It is the same for the forward and the backward pass, and for no other convolution."""
 
     def _lasting(self, what: str, *shape: int) -> Array:
         """Name an array that the backward pass reads.
 
         Without one, all layers use the same memory.
         """
-        return Array.of(f"{self._layer.name if self._context.learns else 'spare'} {what}", shape)
+        return Array.of(f"{self._name if self._context.learns else 'spare'} {what}", shape)
 
     def _windows(self, window: Window, name: str | None = None) -> Array:
         places = window.places(self._layer.source)
-        shape = self._context.rows, *places, *window.size, self._layer.source.channels
+        shape = self._count, *places, *window.size, self._layer.source.channels
         return Array.of(name, shape) if name else self._lasting("windows", *shape)
 
-    def _activated(self, code: CudaTask, sums: CudaValue, number: CudaValue) -> CudaValue:
-        sums += code[self._context.state(self._layer.bias), number]
-        value: CudaValue = ACTIVATIONS[self._layer.activation](code.math, sums)
+    def _activated(
+        self, operation: Convolve, code: CudaTask, sums: CudaValue, number: CudaValue
+    ) -> CudaValue:
+        if operation.bias:
+            sums += code[self._context.state(operation.bias), number]
+        value: CudaValue = activation_of(self._layer.activation)(code.math, sums)
         return value
+
+    def _results(self, name: str) -> Array:
+        return self._context.images(name, self._layer.result)
 
     def _pixels(self, images: Array) -> Array:
         return images.reshaped(-1, self._layer.filters)
 
-    def _passed_back(self, operation: StageBackward, window: Window, windows: Array) -> CudaTask:
+    def _passed_back(self, operation: ConvolveBackward, window: Window, windows: Array) -> CudaTask:
         """Add the windows' gradients up into the gradient at the input."""
         by_tap = windows.reshaped(*windows.shape[:3], window.taps, -1)
 
@@ -277,34 +177,61 @@ class _ConvTasks:
             return code[by_tap, row, y, x, tap, channel]
 
         epilogue = _input_grad_epilogue(self._context, operation)
-        return col2im(self._layer.source, self._context.rows, window, contribution, epilogue)
+        return col2im(self._layer.source, self._count, window, contribution, epilogue)
 
 
 class _DirectTasks(_ConvTasks):
     """Convolves by im2col and one product."""
 
-    def forward(self, training: bool) -> Iterator[Work]:
-        windows, output = self._windows(self._layer.window), self._pixels(self._output)
+    def forward(self, operation: Convolve) -> Iterator[Work]:
+        windows, output = self._windows(self._layer.window), self._context.buffer(operation.output)
 
         def activate(code: CudaTask, sums: CudaValue, pixel: CudaValue, number: CudaValue) -> None:
-            code[output, pixel, number] = self._activated(code, sums, number)
+            code[output, pixel, number] = self._activated(operation, code, sums, number)
 
         yield im2col(self._images, self._layer.window, windows)
         yield from product(self._rows(windows), self._pixels(self._weights), output, activate)
 
-    def backward(self, operation: StageBackward) -> Iterator[Work]:
+    def backward(self, operation: ConvolveBackward) -> Iterator[Work]:
         context, layer = self._context, self._layer
-        grads = self._pixels(context.buffer(operation.grad))
+        grads = context.buffer(operation.grad)
         if operation.output:
-            below = self._windows(layer.window, "window grads")
+            below = self._windows(layer.window, "spare window grads")
             yield from product(grads, self._pixels(self._weights).transposed(), self._rows(below))
             yield self._passed_back(operation, layer.window, below)
-        inputs = self._rows(self._windows(layer.window))
-        yield from weight_gradient(context, layer.weights, inputs, grads)
-        yield from bias_gradient(context, layer.bias, grads)
+        if operation.learns:
+            inputs = self._rows(self._windows(layer.window))
+            yield from weight_gradient(context, operation.weights, inputs, grads)
 
     def _rows(self, windows: Array) -> Array:
-        return windows.reshaped(self._context.rows * self._layer.result.pixels, -1)
+        return windows.reshaped(self._count * self._layer.result.pixels, -1)
+
+
+class _DepthwiseTasks(_ConvTasks):
+    """Convolves each channel with its own filter, tap by tap."""
+
+    def forward(self, operation: Convolve) -> Iterator[Work]:
+        output = self._results(operation.output)
+        code = CudaTask(output.shape)
+        channel, total = code.indices[-1], code.variable(0.0)
+        with taps_inside(code, self._images, self._layer.window) as (tap, value):
+            code.assign(total, total + value * code[self._pixels(self._weights), tap, channel])
+        code[output, *code.indices] = self._activated(operation, code, total, channel)
+        yield code
+
+    def backward(self, operation: ConvolveBackward) -> Iterator[Work]:
+        context, layer, grads = self._context, self._layer, self._results(operation.grad)
+
+        def contribution(code: CudaTask, tap: CudaValue, *place: CudaValue) -> CudaValue:
+            return code[grads, *place] * code[self._pixels(self._weights), tap, place[-1]]
+
+        if operation.output:
+            store = _input_grad_epilogue(context, operation)
+            yield col2im(layer.source, self._count, layer.window, contribution, store)
+        if operation.learns:
+            sums, epilogue = yield from deposit(context, operation.weights, self._weights.shape)
+            count, term = grads.size // layer.filters, times_tap(self._images, layer.window, grads)
+            yield from summed(sums, count, term, epilogue or storing(sums))
 
 
 class _WinogradTasks(_ConvTasks):
@@ -313,38 +240,42 @@ class _WinogradTasks(_ConvTasks):
     A stack has a matrix for each position in a patch, so one batched product does them all.
     """
 
-    def __init__(self, context: CudaContext, layer: Convolution, source: str, variant: int) -> None:
-        super().__init__(context, layer, source)
+    def __init__(
+        self, context: CudaContext, operation: Convolve | ConvolveBackward, variant: int
+    ) -> None:
+        super().__init__(context, operation)
+        layer = operation.layer
         self._scheme = layer.domain or Winograd.of(variant, layer.window.size[0])
         self._patches = replace(layer, domain=self._scheme).patches
         count, channels = positions(layer, variant), layer.source.channels
-        rows = context.rows * patch_count(layer, variant)
+        rows = self._count * patch_count(layer, variant)
         self._inputs = self._lasting("inputs", count, rows, channels)
-        self._products = Array.of("products", (count, rows, layer.filters))
+        self._products = Array.of("spare products", (count, rows, layer.filters))
         self._filters = self._lasting("filters", count, channels, layer.filters)
         if layer.domain:
             self._filters = self._weights.reshaped(*self._filters.shape)
 
-    def forward(self, training: bool) -> Iterator[Work]:
+    def forward(self, operation: Convolve) -> Iterator[Work]:
         scheme = self._scheme
         if not self._layer.domain:
             yield transform_filters(scheme.of_filters, self._weights, self._square_filters)
         yield to_stack(scheme.of_inputs, self._images, self._patches, self._inputs)
         yield LibraryProduct(self._inputs, self._filters, self._products)
-        yield to_images(scheme.from_products, self._products, self._output, self._activated)
+        output, finish = self._results(operation.output), partial(self._activated, operation)
+        yield to_images(scheme.from_products, self._products, output, finish)
 
-    def backward(self, operation: StageBackward) -> Iterator[Work]:
-        grads, step = self._context.buffer(operation.grad), self._patches.stride
+    def backward(self, operation: ConvolveBackward) -> Iterator[Work]:
+        grads, step = self._results(operation.grad), self._patches.stride
         tiles = Window(step, step, after=(step[0] - 1, step[1] - 1))
         yield to_stack(transposed(self._scheme.from_products), grads, tiles, self._products)
         if operation.output:
-            stack = Array.of("input grads", self._inputs.shape)
-            below = self._windows(self._patches, "window grads")
+            stack = Array.of("spare input grads", self._inputs.shape)
+            below = self._windows(self._patches, "spare window grads")
             yield LibraryProduct(self._products, self._filters.transposed(), stack)
             yield to_windows(transposed(self._scheme.of_inputs), stack, below)
             yield self._passed_back(operation, self._patches, below)
-        yield from self._filter_gradient()
-        yield from bias_gradient(self._context, self._layer.bias, self._pixels(grads))
+        if operation.learns:
+            yield from self._filter_gradient(operation.weights)
 
     @property
     def _square_filters(self) -> Array:
@@ -352,31 +283,29 @@ class _WinogradTasks(_ConvTasks):
             self._scheme.side, self._scheme.side, *self._filters.shape[1:]
         )
 
-    def _filter_gradient(self) -> Iterator[Work]:
-        context, name = self._context, self._layer.weights
-        gradient = context.state(gradient_of(name))
-        sums = (
-            gradient if self._layer.domain else Array.of("filter sums", self._square_filters.shape)
-        )
-        output = sums.reshaped(*self._filters.shape)
+    def _filter_gradient(self, name: str) -> Iterator[Work]:
+        gradient, epilogue = yield from deposit(self._context, name, self._weights.shape)
+        in_domain = Array.of("spare filter sums", self._square_filters.shape)
+        output = (gradient if self._layer.domain else in_domain).reshaped(*self._filters.shape)
         yield LibraryProduct(self._inputs.transposed(), self._products, output)
         if not self._layer.domain:
-            yield transform_filters(transposed(self._scheme.of_filters), sums, gradient)
+            yield transform_filters(transposed(self._scheme.of_filters), in_domain, gradient)
+        if epilogue:
+            yield epilogue_task(gradient, epilogue)
 
 
-ConvolutionTasks: TypeAlias = _DirectTasks | _WinogradTasks
-
-
-def _input_grad_epilogue(context: CudaContext, operation: steps.StageBackward) -> CudaEpilogue:
-    """Return the epilogue that stores the gradient at a stage's input, through its activation."""
+def _input_grad_epilogue(
+    context: CudaContext, operation: ConvolveBackward | steps.PoolBackward
+) -> CudaEpilogue:
+    """Return the epilogue that stores the gradient at some images, through their activation."""
     assert operation.output
-    values, output = context.buffer(operation.input), context.buffer(operation.output)
-    activation = ACTIVATIONS[operation.activation]
+    names, extent = (operation.input, operation.output), operation.layer.source
+    values, output = (context.images(each, extent) for each in names)
+    return going_back(operation.derivative, values, output)
 
-    def store(code: CudaTask, grad: CudaValue, *place: CudaValue) -> None:
-        code[output, *place] = activation.backward(code.math, code[values, *place], grad)
 
-    return store
+def _saved_beside(pooled: Array) -> Array:
+    return replace(pooled, name=f"{pooled.name} saved")
 
 
 def _products(layer: Convolution, variant: int) -> int:

@@ -9,25 +9,23 @@ from brisknet.backends.cuda.dense import (
     Work,
     accumulating_loss,
     lower_backward,
+    lower_clipping,
     lower_forward,
     lower_gradient,
     lower_update,
 )
 from brisknet.backends.cuda.embedding import tasks_for_part
 from brisknet.backends.cuda.images import (
-    BatchNormTasks,
-    ConvolutionTasks,
-    PoolingTasks,
     convolution_tasks,
     lower_gather_images,
-    lower_image_dropout,
+    lower_pool,
+    lower_pool_backward,
 )
+from brisknet.backends.cuda.loops import LoopTasks, lower_matrix_products
 from brisknet.expressions import Arithmetic
 from brisknet.kernels.cuda.builder import Array, CudaTask, CudaValue
 from brisknet.kernels.cuda.reductions import along_row, summed, team_for_rows
 from brisknet.model import step as steps
-from brisknet.model.formulas import ACTIVATIONS, LOSSES
-from brisknet.model.stages import Convolution, Normalisation, Pooling
 
 
 def lowered(context: CudaContext) -> Iterator[Work]:
@@ -42,8 +40,16 @@ def _work_of(context: CudaContext, each: steps.Operation) -> Iterator[Work]:
             yield _gather(context, each.array, each.output, each)
         case steps.GatherOneHot():
             yield _one_hot(context, each)
-        case steps.Concat():
-            yield from _concat(context, each)
+        case steps.Loop():
+            yield from LoopTasks(context, each).work()
+        case steps.Total():  # a sum on the GPU is made over the whole batch
+            context.aliases[each.output] = context.aliases.get(each.input, each.input)
+        case steps.MatrixProducts():
+            yield from lower_matrix_products(context, each)
+        case steps.Scan():
+            for context.time, inner in each.unrolled():
+                yield from _work_of(context, inner)
+            context.time = None
         case steps.Apply():
             yield _apply(context, each)
         case steps.ComputeLoss():
@@ -59,6 +65,8 @@ def _work_of(context: CudaContext, each: steps.Operation) -> Iterator[Work]:
             yield from lower_backward(context, each)
         case steps.Gradient():
             yield from lower_gradient(context, each)
+        case steps.ClipGradients():
+            yield from lower_clipping(context, each)
         case steps.Update():
             yield from lower_update(context, each.parameter)
         case steps.Embed():
@@ -67,31 +75,16 @@ def _work_of(context: CudaContext, each: steps.Operation) -> Iterator[Work]:
             yield from tasks_for_part(context, each).gradients()
         case steps.GatherImages():
             yield lower_gather_images(context, each)
-        case steps.StageForward():
-            yield from _stage(context, each).forward(each.training)
-        case steps.StageBackward():
-            yield from _stage(context, each).backward(each)
-        case steps.ImageDropout():
-            yield lower_image_dropout(context, each)
-        case steps.Flatten():
-            context.aliases[each.rows] = context.buffer(each.images).reshaped(context.rows, -1)
-        case steps.Unflatten():
-            shape = context.buffer(each.images).shape
-            context.aliases[each.images] = context.buffer(each.rows).reshaped(*shape)
+        case steps.Convolve():
+            yield from convolution_tasks(context, each).forward(each)
+        case steps.ConvolveBackward():
+            yield from convolution_tasks(context, each).backward(each)
+        case steps.Pool():
+            yield lower_pool(context, each)
+        case steps.PoolBackward():
+            yield lower_pool_backward(context, each)
         case _:
             raise NotImplementedError(f"the GPU works for one process, and has no {each}")
-
-
-def _stage(
-    context: CudaContext, operation: steps.StageForward | steps.StageBackward
-) -> ConvolutionTasks | PoolingTasks | BatchNormTasks:
-    match stage := operation.stage:
-        case Convolution():
-            return convolution_tasks(context, stage, operation.input)
-        case Pooling():
-            return PoolingTasks(context, stage, operation.input)
-        case Normalisation():
-            return BatchNormTasks(context, stage, operation.input)
 
 
 def _gather(context: CudaContext, array: str, buffer: str, operation: steps.Operation) -> CudaTask:
@@ -112,15 +105,6 @@ def _one_hot(context: CudaContext, operation: steps.GatherOneHot) -> CudaTask:
     return code
 
 
-def _concat(context: CudaContext, operation: steps.Concat) -> Iterator[CudaTask]:
-    first = operation.first_column
-    for source in map(context.buffer, operation.inputs):
-        code, output = CudaTask(source.shape), context.buffer(operation.output)
-        code[output.columns(first, source.shape[1]), *code.indices] = code[source, *code.indices]
-        first += source.shape[1]
-        yield code
-
-
 def _apply(context: CudaContext, operation: steps.Apply) -> CudaTask:
     outputs = [context.buffer(each) for each in operation.outputs]
     code = CudaTask(outputs[0].shape)
@@ -138,12 +122,12 @@ def _apply(context: CudaContext, operation: steps.Apply) -> CudaTask:
 
 def _compute_loss(context: CudaContext, operation: steps.ComputeLoss) -> Iterator[CudaTask]:
     logits, targets = context.buffer(operation.logits), context.buffer(operation.targets)
-    formula, code = LOSSES[operation.loss][operation.activation], team_for_rows(*logits.shape)
+    formula, code = operation.formula, team_for_rows(*logits.shape)
     (row,), (factor, floor) = code.indices, map(code.real, operation.smoothing)
     weight = (
         code[context.buffer(operation.sample_weights), row, 0] if operation.sample_weights else 1.0
     )
-    loss, losses = code.variable(0.0), Array.of("losses", (context.rows,))
+    loss, losses = code.variable(0.0), Array.of("spare losses", (context.rows,))
 
     def unit_loss(math: Arithmetic, unit: CudaValue) -> None:
         own, grad = formula(
@@ -158,17 +142,17 @@ def _compute_loss(context: CudaContext, operation: steps.ComputeLoss) -> Iterato
         code[losses, row] = loss * weight
     yield code
     epilogue = accumulating_loss(context.loss_accumulator(operation), operation.loss_factor)
-    total = Array.of("loss", (1,))
+    total = Array.of("spare loss", (1,))
     yield from summed(total, context.rows, lambda code, row, _: code[losses, row], epilogue)
 
 
 def _write_outputs(context: CudaContext, operation: steps.WriteOutputs) -> CudaTask:
-    logits, activation = context.buffer(operation.logits), ACTIVATIONS[operation.activation]
+    logits, activation = context.buffer(operation.logits), operation.activation
     code = team_for_rows(*logits.shape)
     (row,) = code.indices
 
     def write_unit(math: Arithmetic, unit: CudaValue) -> None:
-        output = activation.forward(math, code[logits, row, unit])
+        output = activation(math, code[logits, row, unit])
         code.emit(operation.array, logits.shape[1], row, unit, output)
 
     along_row(code, logits.shape[1], write_unit)

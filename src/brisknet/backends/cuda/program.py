@@ -15,6 +15,8 @@ from brisknet.kernels.cuda.builder import Array, CudaTask
 from brisknet.kernels.cuda.launch import BATCH_RECORD, BLOCK_THREADS, KERNEL_NAME, Launch, launches
 
 BATCHES_IN_A_GRAPH = 16
+_MOST_CALLS_IN_A_GRAPH = 4096
+"""A step with more than its share of these, such as a long recurrence, has a graph to itself."""
 _RECORD = BATCH_RECORD.itemsize
 
 
@@ -71,8 +73,9 @@ class CudaProgram:
             # Outside a graph, since this is what compiles kernels and starts cuBLAS.
             self._launch(records, 1)
             self._addresses, self._graphs, done = addresses, {}, 1
+        is_short = len(self.calls) * BATCHES_IN_A_GRAPH <= _MOST_CALLS_IN_A_GRAPH
         while done < count:
-            several = BATCHES_IN_A_GRAPH if count - done >= BATCHES_IN_A_GRAPH else 1
+            several = BATCHES_IN_A_GRAPH if is_short and count - done >= BATCHES_IN_A_GRAPH else 1
             self._replay(records + done * _RECORD, several)
             done += several
 
@@ -123,21 +126,23 @@ def _levels(work: Iterable[Work]) -> list[list[Work]]:
 
 
 class _Uses:
-    """The levels at which each array is read, or at which it is written."""
+    """The last level at which each part of an array is read, or at which it is written."""
 
     def __init__(self) -> None:
-        self._by_name: dict[str, list[tuple[Array, int]]] = defaultdict(list)
+        self._by_name: dict[str, dict[object, tuple[Array, int]]] = defaultdict(dict)
 
     def add(self, arrays: set[Array], level: int) -> None:
         for array in arrays:
-            self._by_name[array.name].append((array, level))
+            parts = self._by_name[array.name]
+            _, before = parts.get(array.part, (array, level))
+            parts[array.part] = array, max(before, level)
 
     def after(self, arrays: set[Array]) -> int:
         return 1 + max(
             (
                 level
                 for array in arrays
-                for other, level in self._by_name[array.name]
+                for other, level in self._by_name[array.name].values()
                 if array.overlaps(other)
             ),
             default=-1,

@@ -9,7 +9,7 @@ and constants are arguments, so one kernel serves all layers that are worked the
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -64,13 +64,28 @@ class Array:
         """Swap the last two axes."""
         return replace(self, shape=_swapped(self.shape), strides=_swapped(self.strides))
 
+    def with_axes(self, axes: Sequence[int]) -> "Array":
+        """Keep only these axes, and the first place along each of the others."""
+        shape, strides = (tuple(each[it] for it in axes) for each in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def joined(self, axis: int) -> "Array":
+        """Make one axis of this and the next, along which its values must be evenly spaced."""
+        (outer, inner), rest = self.shape[axis : axis + 2], slice(axis + 2, None)
+        shape = *self.shape[:axis], outer * inner, *self.shape[rest]
+        strides = *self.strides[:axis], self.strides[axis + (inner > 1)], *self.strides[rest]
+        return replace(self, shape=shape, strides=strides)
+
+    def moved(self, distance: int) -> "Array":
+        return replace(self, offset=self.offset + distance)
+
     def rows(self, first: int, count: int) -> "Array":
         shape, part = (count, *self.shape[1:]), ("rows", range(first, first + count))
-        return replace(self, shape=shape, offset=first * self.strides[0], part=part)
+        return replace(self, shape=shape, offset=self.offset + first * self.strides[0], part=part)
 
     def columns(self, first: int, count: int) -> "Array":
         shape, part = (self.shape[0], count), ("columns", range(first, first + count))
-        return replace(self, shape=shape, offset=first, part=part)
+        return replace(self, shape=shape, offset=self.offset + first, part=part)
 
     def overlaps(self, other: "Array") -> bool:
         """Say whether two views of the same block may have elements in common."""
@@ -86,9 +101,11 @@ def text_of(operand: Operand) -> str:
         return operand.text
     if isinstance(operand, int):
         return f"{operand}u" if operand >= 2**31 else f"{operand:d}"
-    if math.isinf(operand):  # NVRTC has no math.h to name it
-        return f"{'-' * (operand < 0)}__int_as_float(0x7f800000)"
-    return f"{float(operand)!r}f"
+    with np.errstate(over="ignore"):
+        number = np.float32(operand)
+    if not np.isfinite(number):  # NVRTC has no math.h to name it
+        return f"__int_as_float({number.view(np.int32)})"
+    return f"{number!s}f"
 
 
 def _operator(sign: str, swapped: bool = False) -> Callable[["CudaValue", Operand], "CudaValue"]:
@@ -228,7 +245,8 @@ class CudaTask(CudaCode):
                 f"would make {self.threads:,}. Use a smaller batch size, or the device cpu."
             )
         self.sizes = [self.whole(each) for each in shape]
-        self.indices = self._unravelled(self._item_of_team(lanes) if lanes else self._item())
+        item = self._item_of_team(lanes) if lanes else self._item()
+        self.indices = self.unravelled(item, self.sizes[1:])
 
     def whole(self, number: int) -> CudaValue:
         """Pass an unsigned integer as an argument."""
@@ -280,6 +298,14 @@ class CudaTask(CudaCode):
             other = self.value(f"__shfl_xor_sync(0xffffffffu, {variable.text}, apart)")
             self.assign(variable, combine(variable, other))
 
+    def unravelled(self, item: CudaValue, sizes: Sequence[Operand]) -> tuple[CudaValue, ...]:
+        """Turn an element's number into indices, given the sizes of all axes but the first."""
+        indices = []
+        for size in reversed(sizes):
+            indices.append(item % size)
+            item //= size
+        return item, *reversed(indices)
+
     def _item(self) -> CudaValue:
         self.write(f"if (thread >= {self.whole(self.threads).text}) return;")
         return CudaValue(self, "thread")
@@ -294,13 +320,6 @@ class CudaTask(CudaCode):
         self.lane = self.choose(is_needed, thread & (self.lanes - 1), 2**32 - 1)
         return self.choose(is_needed, thread // self.lanes, 0)
 
-    def _unravelled(self, item: CudaValue) -> tuple[CudaValue, ...]:
-        indices = []
-        for size in reversed(self.sizes[1:]):
-            indices.append(item % size)
-            item //= size
-        return item, *reversed(indices)
-
     def _parameter(self, kind: str, argument: Argument) -> CudaValue:
         self.parameters.append((kind, argument))
         return CudaValue(self, f"p{len(self.parameters) - 1}")
@@ -308,7 +327,8 @@ class CudaTask(CudaCode):
     def _element(self, array: Array, *indices: Operand) -> str:
         if array not in self._pointers:
             *outer, last = array.strides
-            strides: list[Operand] = [*map(self.whole, outer), 1 if last == 1 else self.whole(last)]
+            strides: list[Operand] = [each and self.whole(each) for each in outer]
+            strides.append(last if last in (0, 1) else self.whole(last))
             self._pointers[array] = self._parameter(f"{_type_of(array.dtype)}*", array), strides
         pointer, strides = self._pointers[array]
         pairs = zip(indices, strides, strict=True)

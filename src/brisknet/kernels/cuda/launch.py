@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from brisknet.data.dataset import FEATURES, OUTPUTS, SAMPLE_WEIGHTS, TARGETS
+from brisknet.errors import BrisknetError
 from brisknet.kernels.cuda.builder import Argument, CudaTask
 from brisknet.model.step import BATCH_SCALARS
 
 KERNEL_NAME, BLOCK_THREADS = "brisknet", 128
-_MOST_ARGUMENTS = 400
+_MOST_ARGUMENTS = 500
 """Each takes up to 8 bytes, and a kernel's may take 4 kB."""
 
 _FIELDS = {
@@ -41,6 +42,11 @@ def launches(tasks: list[CudaTask]) -> Iterator[Launch]:
     """Fuse the tasks into as few launches as can take their arguments."""
     group: list[CudaTask] = []
     for task in (each for each in tasks if each.threads):
+        if len(task.parameters) >= _MOST_ARGUMENTS:
+            raise BrisknetError(
+                f"a formula reads {len(task.reads)} tensors, which is more than one of the GPU's "
+                "kernels can be given. Use the device cpu."
+            )
         if group and sum(1 + len(each.parameters) for each in (*group, task)) > _MOST_ARGUMENTS:
             yield _fused(group)
             group = []

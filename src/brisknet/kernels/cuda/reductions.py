@@ -7,7 +7,7 @@ atomic is used, so a run repeats to the bit.
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import inf
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from brisknet.expressions import Arithmetic, Tensor
 from brisknet.kernels.cuda.builder import Array, CudaArithmetic, CudaTask, CudaValue, lanes_for
@@ -16,15 +16,21 @@ Term: TypeAlias = Callable[..., Tensor]
 """Gives a term of a sum, from the task, the term's number and the sum's indices."""
 CudaEpilogue: TypeAlias = Callable[..., None]
 """Does something with a finished sum, given the task, the sum and its indices."""
+Takes: TypeAlias = Literal["sum", "max"]
 
 MOST_TERMS = 1024
-"""The most that one team adds. A longer sum is first made in parts."""
+"""A longer sum is first made in parts, unless there are enough sums to keep the GPU busy."""
 _TERMS_OF_A_PART = 16, 64
 _TERMS_OF_A_LANE, _UNROLLED = 4, 4
 _BUSY_THREADS = 1 << 17
 """About what a large GPU runs at once. Teams are only there to bring the count up to it."""
 
 _Combine = Callable[[CudaValue, CudaValue], CudaValue]
+_WAYS: dict[Takes, tuple[float, _Combine]] = {
+    "sum": (0.0, CudaValue.__add__),
+    "max": (-inf, lambda greatest, value: greatest.code.call("fmaxf", greatest, value)),
+}
+"""What each kind of reduction starts from, and how it takes in a value."""
 
 
 def storing(array: Array) -> CudaEpilogue:
@@ -36,20 +42,23 @@ def storing(array: Array) -> CudaEpilogue:
     return store
 
 
-def summed(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> Iterator[CudaTask]:
+def summed(
+    like: Array, count: int, term: Term, epilogue: CudaEpilogue, takes: Takes = "sum"
+) -> Iterator[CudaTask]:
     """Yield tasks that sum `count` terms for each element of an array, and run the epilogue.
 
-    The array lends only its shape, and its name for partial sums.
+    They may take the maximum instead. The array lends only its shape, and its name for partial
+    sums.
     """
-    if count > MOST_TERMS:
-        yield from _in_parts(like, count, term, epilogue)
+    if count > MOST_TERMS and like.size * _TERMS_OF_A_LANE < _BUSY_THREADS:
+        yield from _in_parts(like, count, term, epilogue, takes)
         return
     lanes = lanes_for(min(count / _TERMS_OF_A_LANE, _BUSY_THREADS / max(1, like.size)))
-    code = CudaTask(like.shape, lanes)
-    total = code.variable(0.0)
+    code, (first, combine) = CudaTask(like.shape, lanes), _WAYS[takes]
+    total = code.variable(first)
     with code.loop(code.lane, code.whole(count), code.lanes, _UNROLLED) as number:
-        code.assign(total, total + term(code, number, *code.indices))
-    code.across_team(total, CudaValue.__add__)
+        code.assign(total, combine(total, term(code, number, *code.indices)))
+    code.across_team(total, combine)
     with code.when(code.lane.equals(0)):
         epilogue(code, total, *code.indices)
     yield code
@@ -77,7 +86,9 @@ def along_row(code: CudaTask, width: int, body: Callable[[Arithmetic, CudaValue]
         known.append(math.reduction[0])
 
 
-def _in_parts(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> Iterator[CudaTask]:
+def _in_parts(
+    like: Array, count: int, term: Term, epilogue: CudaEpilogue, takes: Takes
+) -> Iterator[CudaTask]:
     """Sum in two levels.
 
     Parts are interleaved, so that neighbouring threads read neighbouring terms.
@@ -87,13 +98,15 @@ def _in_parts(like: Array, count: int, term: Term, epilogue: CudaEpilogue) -> It
     parts = Array.of(
         f"{like.name} {like.offset} parts of {count}", (-(-count // terms), *like.shape)
     )
-    code = CudaTask(parts.shape)
-    (part, *place), total = code.indices, code.variable(0.0)
+    code, (first, combine) = CudaTask(parts.shape), _WAYS[takes]
+    (part, *place), total = code.indices, code.variable(first)
     with code.loop(part, code.whole(count), code.sizes[0], _UNROLLED) as number:
-        code.assign(total, total + term(code, number, *place))
+        code.assign(total, combine(total, term(code, number, *place)))
     code[parts, *code.indices] = total
     yield code
-    yield from summed(like, parts.shape[0], lambda code, *place: code[parts, *place], epilogue)
+    yield from summed(
+        like, parts.shape[0], lambda code, *place: code[parts, *place], epilogue, takes
+    )
 
 
 class _Unknown(Exception):
@@ -106,18 +119,19 @@ class _RowPass(CudaArithmetic):
     def __init__(self, code: CudaTask, known: list[CudaValue]) -> None:
         super().__init__(code)
         self._known = list(known)
-        self._greatest, self._total = code.variable(-inf), code.variable(0.0)
+        self._variables = {takes: code.variable(first) for takes, (first, _) in _WAYS.items()}
         self.reduction: tuple[CudaValue, _Combine] | None = None
 
     def row_max(self, value: Tensor) -> Tensor:
-        return self._reduced(value, self._greatest, lambda a, b: self.code.call("fmaxf", a, b))
+        return self._reduced(value, "max")
 
     def row_sum(self, value: Tensor) -> Tensor:
-        return self._reduced(value, self._total, CudaValue.__add__)
+        return self._reduced(value, "sum")
 
-    def _reduced(self, value: CudaValue, variable: CudaValue, combine: _Combine) -> CudaValue:
+    def _reduced(self, value: CudaValue, takes: Takes) -> CudaValue:
         if self._known:
             return self._known.pop(0)
+        variable, (_, combine) = self._variables[takes], _WAYS[takes]
         self.code.assign(variable, combine(variable, value))
         self.reduction = variable, combine
         raise _Unknown

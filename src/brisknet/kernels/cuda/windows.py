@@ -28,14 +28,21 @@ class _WindowOrigin:
             for number, stride, before in zip((down, across), window.stride, window.before)
         )
         self._height, self._width = map(code.whole, images.shape[1:3])
+        self._dilation = None if window.dilation == (1, 1) else [*map(code.whole, window.dilation)]
 
     def is_inside(self, y: Operand, x: Operand) -> CudaValue:
-        return (self._top + y < self._height) & (self._left + x < self._width)
+        down, across = self._coordinates(y, x)
+        return (down < self._height) & (across < self._width)
 
     def place(
         self, y: Operand, x: Operand
     ) -> tuple[Array, CudaValue, CudaValue, CudaValue, CudaValue]:
-        return self._images, self._row, self._top + y, self._left + x, self._channel
+        return self._images, self._row, *self._coordinates(y, x), self._channel
+
+    def _coordinates(self, y: Operand, x: Operand) -> tuple[CudaValue, CudaValue]:
+        if self._dilation:
+            y, x = self._dilation[0] * y, self._dilation[1] * x
+        return self._top + y, self._left + x
 
     def pixel(self, y: Operand, x: Operand) -> CudaValue:
         """Read a tap, which is zero beyond the image's edges."""
@@ -49,6 +56,18 @@ def im2col(images: Array, window: Window, windows: Array) -> CudaTask:
     corner = _WindowOrigin(code, images, window, row, down, across, channel)
     code[windows, *code.indices] = corner.pixel(y, x)
     return code
+
+
+def times_tap(images: Array, window: Window, grads: Array) -> Term:
+    """Return the terms of a depthwise filter's gradient: a tap's pixel times its window's grad."""
+
+    def term(
+        code: CudaTask, number: CudaValue, y: CudaValue, x: CudaValue, channel: CudaValue
+    ) -> CudaValue:
+        place = *code.unravelled(number, [*map(code.whole, grads.shape[1:3])]), channel
+        return _WindowOrigin(code, images, window, *place).pixel(y, x) * code[grads, *place]
+
+    return term
 
 
 @contextmanager
@@ -76,7 +95,9 @@ def col2im(
     """
     code = CudaTask((rows, *source.shape))
     (row, y, x, channel), total = code.indices, code.variable(0.0)
-    axes = zip((y, x), window.size, window.stride, window.before, window.places(source))
+    axes = zip(
+        (y, x), window.size, window.stride, window.before, window.places(source), window.dilation
+    )
     downwards, sideways = (_covering(code, *each) for each in axes)
     with downwards as (tap_y, down), sideways as (tap_x, across):
         tap = tap_y * code.whole(window.size[1]) + tap_x
@@ -137,10 +158,17 @@ def to_windows(matrix: Exact, stack: Array, windows: Array) -> CudaTask:
 
 @contextmanager
 def _covering(
-    code: CudaTask, pixel: CudaValue, size: int, stride: int, before: int, places: int
+    code: CudaTask, pixel: CudaValue, size: int, stride: int, before: int, places: int, apart: int
 ) -> Iterator[tuple[CudaValue, CudaValue]]:
     """Loop along one axis over each tap that can fall on the pixel, and its window's position."""
     padded, step = pixel + code.whole(before), code.whole(stride)
+    if apart > 1:
+        with code.loop(0, code.whole(size)) as tap:
+            reach = tap * code.whole(apart)
+            place, is_met = (padded - reach) // step, ((padded - reach) % step).equals(0)
+            with code.when((reach <= padded) & is_met & (place < code.whole(places))):
+                yield tap, place
+        return
     with code.loop(padded % step, code.call("min", code.whole(size), padded + 1), step) as tap:
         place = (padded - tap) // step
         with code.when(place < code.whole(places)):
