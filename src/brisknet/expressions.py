@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from numbers import Real
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -69,7 +69,7 @@ class Expression:
     operands: tuple["Expression", ...]
     value: Any
     """A variable's number, a constant, or the name of one of the `SCALARS`."""
-    _made: "WeakValueDictionary[Any, Expression]" = WeakValueDictionary()
+    _made: ClassVar["WeakValueDictionary[Any, Expression]"] = WeakValueDictionary()
 
     def __new__(
         cls, operation: str, operands: tuple["Expression", ...] = (), value: Any = None
@@ -262,13 +262,14 @@ class Symbolic(ABC):
         return apply("where", self, 0, 1)
 
     def __pow__(self, power: Any) -> Any:
-        if isinstance(power, Real) and float(power).is_integer() and abs(power) <= 64:
-            whole = int(float(power))
+        number = float(power) if isinstance(power, Real) else scalar_math.nan
+        if number.is_integer() and abs(number) <= 64:
+            whole = int(number)
             if whole <= 1:
                 return self if whole == 1 else 1 / self**-whole if whole else 0 * self + 1
             return apply("square", self ** (whole // 2)) * (self if whole % 2 else 1)
-        if isinstance(power, Real) and abs(power) == 0.5:
-            return apply("sqrt", self) if float(power) > 0 else 1 / apply("sqrt", self)
+        if abs(number) == 0.5:
+            return apply("sqrt", self) if number > 0 else 1 / apply("sqrt", self)
         return apply("power", self, power)
 
     def __rpow__(self, base: Any) -> Any:

@@ -9,12 +9,15 @@ import pytest
 from emulator import ARM, TOOLS, Emulator
 from helpers import EVERYTHING, assert_trains_like_reference
 
+from brisknet import math as bm
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.routines import plan_matmul
+from brisknet.expressions import traced
 from brisknet.kernels import compiler, multiply
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.cpus import FAMILIES, Cpu
 from brisknet.kernels.epilogues import ActivationBackward, ActivationForward, OptimiserUpdate
+from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.network import perceptron
 from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling, dense_tiling
 
@@ -55,8 +58,8 @@ def innermost_loops(assembly):
 @pytest.mark.parametrize(
     ("epilogue", "transposed"),
     [
-        (ActivationForward("relu"), False),
-        (ActivationBackward("tanh"), False),
+        (ActivationForward(ACTIVATIONS["relu"]), False),
+        (ActivationBackward(traced(lambda values, grad: bm.where(values > 0, grad, 0), 2)), False),
         (OptimiserUpdate("adam"), True),
     ],
     ids=["forward", "backward", "gradient"],

@@ -282,7 +282,7 @@ class _Rows(NumpyArithmetic):
 
 
 def _combine(target: Tensor, values: Tensor, combines: str | None, starts: bool) -> None:
-    """Store values in a view, or combine those that meet in one place, with it unless it `starts`."""
+    """Store values in a view, or combine those that meet. Unless it `starts`, add them to it."""
     if combines:
         axes = tuple(
             axis for axis, size in enumerate(target.shape) if size == 1 or not target.strides[axis]

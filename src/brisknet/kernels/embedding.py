@@ -1,7 +1,8 @@
 """Kernels for the parts of an embedding, and for their gradients.
 
 A lane is an input, so nothing is summed across lanes. Parameters lie in panels one vector wide,
-except that a table lies row by row. A part's units need not start on a vector, and those beyond its own belong to the next part.
+except that a table lies row by row. A part's units need not start on a vector, and those beyond its
+own belong to the next part.
 """
 
 from collections.abc import Iterator

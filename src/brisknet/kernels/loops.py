@@ -52,7 +52,7 @@ class _Columns(NamedTuple):
     """One vector of a row: its first column, how many lanes are inside, and its values so far."""
 
     first: Index
-    count: int
+    inside: int
     known: dict[Expression, Value]
 
 
@@ -159,7 +159,7 @@ class _Line:
         for columns in self._columns() if takes else ():
             for term, total in totals.items():
                 value = self._inside(
-                    columns.count, self._value(term.operands[0], columns), NEUTRAL[takes[term]]
+                    columns.inside, self._value(term.operands[0], columns), NEUTRAL[takes[term]]
                 )
                 is_first = self._is_unrolled and columns.first == 0
                 total.value = value if is_first else _COMBINE[takes[term]](total.value, value)
@@ -167,7 +167,7 @@ class _Line:
             self._row.known[term] = across_lanes(total.value, _COMBINE[takes[term]])
 
     def _finish_row(self) -> None:
-        """Write the results. A vector's are all computed first, since one may overwrite an input."""
+        """Write the results. A vector's are computed first, as one may overwrite an input."""
         wide = [(number, it) for number, it in enumerate(self._sinks) if not it.is_narrow]
         for columns in self._columns() if wide else ():
             for number, value in [(n, self._value(sink.formula, columns)) for n, sink in wide]:
@@ -219,10 +219,10 @@ class _Line:
             return start.to(FLOAT)[0].splat(code.lanes)
         if layout == "strided":
             stride, vector = code.integer(f"{name}_column"), code.constant(code.vector, 0)
-            for lane in range(columns.count):
+            for lane in range(columns.inside):
                 vector = vector.with_lane(lane, start.to(FLOAT)[stride * (columns.first + lane)])
             return vector
-        return self._read(start + columns.first, columns.count, layout == "padded")
+        return self._read(start + columns.first, columns.inside, layout == "padded")
 
     def _mask(self, name: str, first: Index) -> Value:
         code, place = self._code, self._code.integer(name) + self._offsets[name]
@@ -242,7 +242,7 @@ class _Line:
             total = self._totals[number, columns.first]
             total.value = _COMBINE[combines](total.value, value)
         else:
-            self._store(number, columns.first, columns.count, value)
+            self._store(number, columns.first, columns.inside, value)
 
     def _store(self, number: int, first: Index, count: int, value: Value) -> None:
         code, sink, name = self._code, self._sinks[number], f"y{number}"

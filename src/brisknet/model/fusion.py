@@ -59,7 +59,7 @@ def fused(nodes: Mapping[str, Node], purpose: Purpose) -> Step:
 
 
 class _Epilogue(NamedTuple):
-    """A formula that ends an operation: of its result, or of (values, its result) on the way back."""
+    """A formula that ends an operation: of its result, or going back of (values, result)."""
 
     formula: Expression
     dropout: DropoutSpec | None = None
@@ -117,7 +117,7 @@ class _Fusion:
         )
 
     def _find_epilogues(self) -> None:
-        """Merge each formula that can be an epilogue with the node before it, under its own name."""
+        """Merge each formula that can be an epilogue with the node before it."""
         readers = g.readers_of(self._nodes.values())
         for node in list(self._nodes.values()):
             if not isinstance(node.primitive, g.Map) or node.name in self._targets:
@@ -192,7 +192,7 @@ class _Fusion:
         if is_cheap or len({each.name for each in self._readers[node.name]}) == 1:
             self._recomputed[node.name] = cost, reads
 
-    def _loop_of(self, node: Node) -> Hashable:
+    def _loop_of(self, node: Node) -> tuple[Shape, bool, bool]:
         """Give what nodes must have in common to share a loop."""
         reduces = isinstance(node.primitive, g.Reduce)
         batched = self._nodes[node.inputs[0]].batched if reduces else node.batched
@@ -299,8 +299,7 @@ class _Fusion:
             combines = None if _can_be_read_at_once(node, self._nodes) else node.primitive.takes  # type: ignore[union-attr]
             wide = view.broadcast_to((*shape[:-1], view.shape[-1]))
             results.append(Result(formula(node), wide, combines))
-        _, batched, _ = self._loop_of(group[0])  # type: ignore[misc]
-        yield Loop(shape, batched, tuple(inputs), tuple(results))
+        yield Loop(shape, self._loop_of(group[0])[1], tuple(inputs), tuple(results))
 
     def _own(self, node: Node) -> Iterator[Operation]:
         """Yield the operations of a node that is in no loop."""
@@ -330,8 +329,8 @@ class _Fusion:
             case OuterProduct(owner) if is_sparse:
                 yield steps.SparseGradient(FEATURES, second, owner)
             case OuterProduct(owner):
-                factors = (source, second) if second else (None, source)
-                yield steps.Gradient(*factors, owner, self._is_partial(owner, node))
+                values, grad = (source, second) if second else (None, source)
+                yield steps.Gradient(values, grad, owner, self._is_partial(owner, node))
             case g.BatchMatMul():
                 yield _matrix_products(*(self._views[each] for each in (*node.inputs, name)))
             case g.Convolve(layer):

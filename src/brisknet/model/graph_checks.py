@@ -46,7 +46,7 @@ def check_node(node: Node, inputs: Sequence[Node]) -> None:
     """Raise `BrisknetError` unless a node's shape is what its primitive makes of these inputs."""
     if not (0 < len(node.shape) <= MOST_AXES and min(node.shape) > 0 and node.size <= MOST_VALUES):
         raise BrisknetError(
-            f"a tensor may have 1 to {MOST_AXES} axes and 1 to {MOST_VALUES:,} values for a sample, "
+            f"a tensor may have 1 to {MOST_AXES} axes and 1 to {MOST_VALUES:,} values a sample, "
             f"not the shape {node.shape}"
         )
     try:

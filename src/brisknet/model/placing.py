@@ -7,6 +7,7 @@ whole buffer, or where values have to be moved, as in a `Concat`.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from brisknet.expressions import IDENTITY
 from brisknet.model import graph as g
@@ -123,7 +124,7 @@ def _hosts_of_prefixes(nodes: Mapping[str, Node]) -> dict[str, str]:
     ]
     readers = g.readers_of(nodes.values()) if len(joins) > 1 else {}
     hosts: dict[str, str] = {}
-    for node, later in reversed(list(zip(joins, joins[1:]))):
+    for node, later in reversed(list(pairwise(joins))):
         is_prefix = later.inputs[: len(node.inputs)] == node.inputs and len(node.shape) == 1
         if is_prefix and all(each.primitive == g.MatMul() for each in readers[node.name]):
             hosts[node.name] = hosts.get(later.name, later.name)

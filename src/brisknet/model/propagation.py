@@ -67,7 +67,7 @@ def evaluation_step(structure: Structure, objective: Objective) -> Step:
 
 
 def gradient_step(structure: Structure, objective: Objective) -> Step:
-    """Build the step that sums the loss and leaves the gradient of every parameter that is learnt."""
+    """Build the step that sums the loss and leaves the gradient of each learnt parameter."""
     graph = structure.graph
     builder = GraphBuilder(_in_training(graph, objective), trusting=True)
     assigned = {

@@ -162,8 +162,8 @@ class Tensor(Symbolic):
 
     def transpose(self, *order: int) -> "Tensor":
         """Put the axes in this order, or else swap the last two."""
-        *others, second, last = range(len(self.shape)) if not order else order
-        order = order or (*others, last, second)
+        last = len(self.shape) - 1
+        order = order or (*range(last - 1), last, last - 1)
         if list(order) == sorted(order):
             return self
         return self._made(g.Transpose(order), tuple(self.shape[axis] for axis in order))

@@ -4,7 +4,7 @@ Each partition takes its own samples. It also has its own copy of whatever is un
 that out for itself, which is quicker than waiting for another.
 """
 
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, Strided, partials_of
@@ -31,13 +31,13 @@ class _Axis(NamedTuple):
     strides: tuple[int, ...]
 
 
-def lower_loop(context: CpuContext, operation: Loop, begun: Container[str] = ()) -> CpuTask:
+def lower_loop(context: CpuContext, operation: Loop, begun: Collection[str] = ()) -> CpuTask:
     """Lower a loop. Its sums are added to the gradients of the parameters that are `begun`."""
     inputs = [each for each in operation.inputs if isinstance(each, View)]
     results = operation.results
     assigns = results[0].view.buffer in context.memory.layouts
     partitions: list[list[bytes]] = [[] for _ in range(context.partitions)]
-    started = set(map(gradient_of, context.memory.layouts.keys() & begun)) if begun else set()
+    started = set(map(gradient_of, begun))
     fresh = {
         it.view.buffer: it.combines
         for it in results

@@ -221,7 +221,7 @@ def _by_rows(context: CpuContext, buffer: str, reader: ParameterLayout) -> Param
 
 
 def _propagate(context: CpuContext, each: Operation, begun: Collection[str] = ()) -> list[CpuTask]:
-    """Lower an operation. It adds to the partitions' gradients of the parameters that are `begun`."""
+    """Lower an operation, which adds to the gradients of the parameters that are `begun`."""
     match each:
         case steps.Gather() | steps.GatherOneHot():
             return [_gather(context, each)]

@@ -114,7 +114,7 @@ class ReplicasBackend(RewritingBackend):
 
     def _summing_gradients(self, step: Step, but: Container[str]) -> Step:
         """Put an all-reduce of the gradients before the updates, except for those in `but`."""
-        world, last = self._world, ClipGradients | Update
+        world, last = self._world, (ClipGradients, Update)
         names = step.differentiated + [
             it.parameter for it in step.operations if isinstance(it, Update)
         ]
@@ -126,7 +126,7 @@ class ReplicasBackend(RewritingBackend):
             if isinstance(each, Update) and each.parameter not in but
             else each
             for each in step.operations
-            if isinstance(each, last)
+            if isinstance(each, ClipGradients | Update)
         ]
         return replace(step, operations=(*operations, *updates), all_reduce=world.all_reduce)
 
