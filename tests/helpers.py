@@ -91,7 +91,7 @@ def assert_same_parameters(actual, expected, tolerance=2e-5):
 
 
 def predictions(backend, features):
-    outputs = np.empty((len(features), backend.topology.output.units), np.float32)
+    outputs = np.empty((len(features), backend.topology.outputs), np.float32)
     assert backend.predict(features, outputs)
     return outputs
 

@@ -16,12 +16,14 @@ from helpers import predictions, random_parameters
 from scipy import sparse
 
 import brisknet
+from brisknet import math as bm
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Selected, Unchanged
 from brisknet.data.frames import table_from
 from brisknet.data.primitives import Coded, Cycle, Missing, OneHot, Squashed, Standardised
+from brisknet.expressions import OPERATIONS, terms_of, traced
 from brisknet.formats import exporting
 from brisknet.model.embedding import Curves, Lookup, Rescaling
 from brisknet.model.formulas import ACTIVATIONS
@@ -339,6 +341,27 @@ def test_every_activation_with_and_without_a_limit(exported):
     model = untrained(Unchanged(5), topology)
     model.members[0].parameters["output.weights"][:] = np.eye(3 * len(hidden))
     assert_like_model(exported(model), model, 3 * X)
+
+
+def test_activations_of_ones_own_with_every_operation(exported):
+    def deep(x):
+        for _ in range(600):
+            x = abs(x) - 0.01
+        return x
+
+    functions = [
+        lambda x: (x <= 0.5) * bm.erf(x) + (x == 0) + bm.round(x) * bm.stop_gradient(x),
+        lambda x: (1 + x**2) ** 0.3 + 2**x + (2 + bm.cos(x)) ** bm.sin(x),
+        lambda x: (x - bm.mean(x)) / bm.sqrt(bm.mean(x**2)) + bm.sum(bm.max(-x)),
+        lambda x: bm.log(bm.sigmoid(8 * x)),
+        bm.max,
+        deep,
+    ]
+    formulas = [traced(lambda x, own=each: own(x) + 0 * x) for each in functions]
+    assert {each.operation for each in terms_of(*formulas, *ACTIVATIONS.values())} >= {*OPERATIONS}
+    topologies = [perceptron([5, 3, 3], each, "identity") for each in formulas]
+    model = untrained(Unchanged(5), *topologies)
+    assert_like_model(exported(model), model, 2 * X)
 
 
 def test_members_of_different_shapes_and_every_embedding(exported):

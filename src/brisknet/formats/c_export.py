@@ -9,13 +9,14 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
+from brisknet import math as bm
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import line_of
 from brisknet.data.notation import PERCENT
 from brisknet.data.primitives import Coded
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
-from brisknet.expressions import Tensor
+from brisknet.expressions import SYMBOLIC, Tensor, Traced
 from brisknet.formats.c_categories import category_code, key_bytes
 from brisknet.formats.c_source import (
     CHeader,
@@ -33,14 +34,11 @@ from brisknet.formats.c_source import (
 from brisknet.formats.destinations import C_MARK
 from brisknet.formats.portable import (
     THRESHOLD,
-    TRACING,
     CategoricalInput,
     ExportInputs,
-    Expression,
     FormulaBlock,
     Symbol,
     activated,
-    between,
     has_digits_for_dates,
     inputs_for,
     plain_labels,
@@ -260,7 +258,7 @@ def _measured(series: SeriesFormulas, roles: Sequence[str]) -> tuple[Lines, Meas
     """Give the statements that find some measures of a series' window, and the measures' names."""
     lags = series.lagged.lags
     measures = series.measures(_step(series, "i"), _step(series, lags - 1))._asdict()
-    own = {role: measures[role] for role in roles if isinstance(measures[role], Expression)}
+    own = {role: measures[role] for role in roles if isinstance(measures[role], Traced)}
     formulas = {f"const double {role} = {{}};": traced for role, traced in own.items()}
     return reduced(lags, formulas, "double"), Measures(**measures | {it: Symbol(it) for it in own})
 
@@ -349,7 +347,7 @@ def _layer(header: CHeader, network: Net, layer: DenseLayer, layout: dict[str, _
         lines.append(f"{product}({source.start}, {source.width}, {own}, {sums}, {layer.units});")
         row += source.width
     value = Symbol("sums[i]")
-    if (output := activated(layer, value)) is not value:
+    if (output := activated(layer, value)).expression is not value.expression:
         body = elementwise("units", "sums[i] = {};", output)
         activate = header.function("activate", "void", "float *sums, size_t units", body)
         lines.append(f"{activate}({sums}, {layer.units});")
@@ -391,7 +389,7 @@ def _embedding_body(part: Part) -> Lines:
         case Curves():
             return _curves(part)
         case Lookup():
-            row = between(0, Symbol("values[0]"), part.rows - 1)
+            row = bm.clip(Symbol("values[0]"), 0, part.rows - 1)
             copy = loop(part.units, [f"units[i] = table[row * {part.units} + i];"])
             return [*statements("const size_t row = (size_t){};", row), *copy]
         case _:
@@ -405,10 +403,10 @@ def _curves(part: Curves) -> Lines:
     value = Symbol("values[i]")
     lines = loop(part.units, ["units[i] = 0;"])
     if part.waves:
-        waves = wave(TRACING, value * own("frequency") + own("phase"))
+        waves = wave(SYMBOLIC, value * own("frequency") + own("phase"))
         lines += _mixed_in(part, waves, 0, part.waves)
     if part.ramps:
-        ramps = ramp(TRACING, value, own("middle"), own("steepness"), part.height)
+        ramps = ramp(SYMBOLIC, value, own("middle"), own("steepness"), part.height)
         lines += _mixed_in(part, ramps, part.waves, part.ramps)
     return lines
 

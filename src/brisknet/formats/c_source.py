@@ -15,11 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.errors import BrisknetError
-from brisknet.formats.portable import Expression, Symbol, Traced
+from brisknet.expressions import Expression, Traced, terms_of
+from brisknet.formats.portable import Symbol, spelt_out
 
 Lines: TypeAlias = list[str]
 
 _ITEMS_IN_A_LINE = 6
+_LONGEST_PART = 200
+"""Compilers limit how deeply brackets may nest."""
 _TEMPLATES = {
     "add": "({} + {})",
     "subtract": "({} - {})",
@@ -27,21 +30,20 @@ _TEMPLATES = {
     "divide": "({} / {})",
     "negate": "(- {})",
     "less": "({} < {})",
-    "greater": "({} > {})",
-    "equal": "({} == {})",
+    "less_equal": "({} <= {})",
     "where": "({} ? {} : {})",
-    "is_nan": "isnan({})",
     "abs": "fabs{f}({})",
     "exp": "exp{f}({})",
     "log": "log{f}({})",
     "tanh": "tanh{f}({})",
+    "erf": "erf{f}({})",
     "sin": "sin{f}({})",
     "cos": "cos{f}({})",
     "sqrt": "sqrt{f}({})",
     "round": "rint{f}({})",
     "remainder": "fmod{f}({}, {})",
 }
-_CONDITIONS = ("less", "greater", "equal", "is_nan")
+_CONDITIONS = ("less", "less_equal")
 _REDUCTIONS = {
     "row_max": ("-INFINITY", "{total} = fmax{f}({total}, {});"),
     "row_sum": ("0", "{total} += {};"),
@@ -171,49 +173,37 @@ class _FormulaTranslator:
         self.reductions: Lines = []
         self._kind, self._width = kind, width
         self._suffix = "f" if kind == "float" else ""
-        self._totals: dict[Expression, str] = {}
+        self._totals: dict[Expression, Expression] = {}
         self._numbers = count(1)
 
     def of(self, statement: str, traced: Traced) -> Lines:
-        """Translate one statement. A part that is used more than once gets a name."""
-        lines, named, uses = Lines(), dict[Expression, str](), _uses(traced)
+        """Translate one statement, after a loop for each reduction that is new."""
+        formula = spelt_out(traced, _TEMPLATES.keys() | _REDUCTIONS.keys())
+        for term in terms_of(formula):
+            if term.operation in _REDUCTIONS and term not in self._totals:
+                name, (start, step) = f"total{next(self._numbers)}", _REDUCTIONS[term.operation]
+                body = self._lines(step.format("{}", total=name, f=self._suffix), *term.operands)
+                self.reductions += [f"{self._kind} {name} = {start};", *loop(self._width, body)]
+                self._totals[term] = Symbol(name).expression
+        return self._lines(statement, formula)
 
-        def code(part: Traced) -> str:
-            if not isinstance(part, Expression):
-                return part.name if isinstance(part, Symbol) else real_literal(part, self._kind)
-            if part.operation in _REDUCTIONS:
-                return self._total(part)
-            if part in named:
-                return named[part]
-            text = _TEMPLATES[part.operation].format(*map(code, part.operands), f=self._suffix)
-            if uses[part] == 1:
-                return text
-            named[part] = f"value{next(self._numbers)}"
-            kind = "int" if part.operation in _CONDITIONS else self._kind
-            lines.append(f"const {kind} {named[part]} = {text};")
-            return named[part]
-
-        result = code(traced)
-        return [*lines, statement.format(result)]
-
-    def _total(self, reduction: Expression) -> str:
-        if reduction not in self._totals:
-            self._totals[reduction] = name = f"total{next(self._numbers)}"
-            start, step = _REDUCTIONS[reduction.operation]
-            body = self.of(step.format("{}", total=name, f=self._suffix), *reduction.operands)
-            self.reductions += [f"{self._kind} {name} = {start};", *loop(self._width, body)]
-        return self._totals[reduction]
-
-
-def _uses(traced: Traced) -> Counter[Expression]:
-    """Count the uses of each part within one loop. A reduction has a loop of its own."""
-    uses, waiting = Counter[Expression](), [traced]
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, Expression) and part.operation not in _REDUCTIONS:
-            uses[part] += 1
-            waiting += part.operands if uses[part] == 1 else ()
-    return uses
+    def _lines(self, statement: str, formula: Expression) -> Lines:
+        """Fill in a statement. A part that is long, or used more than once, gets a name."""
+        terms = terms_of(formula.replacing(self._totals))
+        uses = Counter(operand for term in terms for operand in term.operands)
+        lines, code = Lines(), dict[Expression, str]()
+        for term in terms:
+            if not term.operands:
+                is_symbol = term.operation == "symbol"
+                code[term] = term.value if is_symbol else real_literal(term.value, self._kind)
+                continue
+            operands = (code[each] for each in term.operands)
+            code[term] = text = _TEMPLATES[term.operation].format(*operands, f=self._suffix)
+            if uses[term] > 1 or len(text) > _LONGEST_PART:
+                code[term] = f"value{next(self._numbers)}"
+                kind = "int" if term.operation in _CONDITIONS else self._kind
+                lines.append(f"const {kind} {code[term]} = {text};")
+        return [*lines, statement.format(code[terms[-1]])]
 
 
 # Two question marks may start a trigraph, and a star may open or close a comment. An octal escape

@@ -1,17 +1,18 @@
 """Exporting a model as an ONNX graph that predicts from raw columns or pixels.
 
-The graph encodes its inputs, runs each member's embedding or image stages and dense layers, and
-decodes the members' mean. This module needs the `onnx` package, so it is imported on demand.
+The graph encodes its inputs, runs each member's network, and decodes the members' mean. This
+module needs the `onnx` package, so it is imported on demand.
 """
 
 import json
 from collections.abc import Collection, Iterator
-from typing import Any, TypeAlias, assert_never
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import helper
 
+from brisknet import math as bm
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import line_of
 from brisknet.data.primitives import Coded, OneHot
@@ -19,14 +20,12 @@ from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
 from brisknet.formats.onnx_categories import category_codes
 from brisknet.formats.onnx_graph import OnnxGraph
+from brisknet.formats.onnx_network import outputs_of
 from brisknet.formats.portable import (
     THRESHOLD,
-    TRACING,
     CategoricalInput,
     ExportInputs,
     Symbol,
-    activated,
-    between,
     inputs_for,
     plain_labels,
     predictions,
@@ -35,19 +34,7 @@ from brisknet.formats.portable import (
     utf8,
 )
 from brisknet.formats.portable_series import Measures, SeriesFormulas, series_of
-from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
-from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.model import Model
-from brisknet.model.network import INPUT, Arrays, Net
-from brisknet.model.stages import (
-    Convolution,
-    InputNormalisation,
-    Normalisation,
-    Pooling,
-    Stage,
-    Window,
-)
-from brisknet.model.winograd import Exact
 
 _MOST_BYTES = 2**31 - 1
 """Protocol Buffers hold no more."""
@@ -56,8 +43,6 @@ _MATRIX = "X"
 _LATEST = slice(-1, None)
 _Piece: TypeAlias = tuple[str, NDArray[np.int64]]
 """A tensor, and the positions of its columns among the network's inputs."""
-_FUSIBLE = {"relu": "Relu", "logistic": "Sigmoid"}
-"""Runtimes merge these operators into a convolution, and would not recognise their formulas."""
 
 
 def to_bytes(model: Model) -> bytes:
@@ -92,7 +77,7 @@ def _check_size(size: int) -> None:
 
 
 def _mean(graph: OnnxGraph, model: Model, inputs: str) -> Symbol:
-    members = [_member_outputs(graph, member, inputs) for member in model.members]
+    members = [outputs_of(graph, member, inputs) for member in model.members]
     mean = members[0] if len(members) == 1 else graph.node("Mean", *members)
     if line := line_of(model.encoding):
         own = graph.columns(inputs, model.encoding.width, line.inputs)
@@ -233,7 +218,7 @@ def _of_series(graph: OnnxGraph, lagged: Lagged) -> Iterator[_Piece]:
 def _forecasts(graph: OnnxGraph, lagged: Lagged, decoding: Regression, mean: Symbol) -> str:
     """Give the forecasts in the series' own units, or NaN where a window lacks a reading."""
     every, outputs, parts = series_of(lagged), graph.cast(mean.name, np.float64), []
-    gaps = sum(TRACING.row_sum(each.reading(_steps(graph, each)) * 0) for each in every)
+    gaps = sum(bm.sum(each.reading(_steps(graph, each)) * 0) for each in every)
     places = np.arange(decoding.width).reshape(lagged.horizon, -1).T
     for series, own in zip(every, places):
         ahead = Symbol(graph.columns(outputs, decoding.width, own))
@@ -255,153 +240,3 @@ def _indicators(graph: OnnxGraph, codes: str, chosen: list[CategoricalInput]) ->
 
 def _coded(graph: OnnxGraph, codes: str, chosen: list[CategoricalInput]) -> _Piece:
     return codes, np.array([each.position for each in chosen])
-
-
-def _member_outputs(graph: OnnxGraph, network: Net, inputs: str) -> str:
-    topology, parameters = network.topology, network.parameters
-    inputs = _image_features(graph, network, inputs) if topology.stages else inputs
-    parts = [_embedded(graph, network, part, inputs) for part in topology.embedding]
-    tensors: dict[tuple[str, ...], str] = {(INPUT,): graph.side_by_side(parts or [inputs])}
-    for layer in topology.layers:
-        weights = graph.constant(parameters[layer.weights], np.float32)
-        bias = graph.constant(parameters[layer.bias], np.float32)
-        pre_activations = graph.node("Gemm", _joined(graph, layer.sources, tensors), weights, bias)
-        tensors[(layer.name,)] = graph.formula(activated(layer, Symbol(pre_activations)))
-    return tensors[(topology.output.name,)]
-
-
-def _joined(graph: OnnxGraph, sources: tuple[str, ...], tensors: dict[tuple[str, ...], str]) -> str:
-    """Concatenate a layer's sources. In a cascade, one is added to those of the layer before."""
-    if sources not in tensors:
-        earlier, last = sources[:-1], sources[-1:]
-        pieces = [earlier, last] if earlier in tensors else [(each,) for each in sources]
-        tensors[sources] = graph.side_by_side([tensors[each] for each in pieces])
-    return tensors[sources]
-
-
-def _embedded(graph: OnnxGraph, network: Net, part: Part, inputs: str) -> str:
-    given = {
-        role: np.asarray(network.parameters[parameter(part, role)], np.float32)
-        for role in part.shapes()
-    }
-    width = network.topology.inputs
-    if isinstance(part, Lookup):
-        codes = Symbol(graph.columns(inputs, width, part.first_input))
-        rows = graph.cast(graph.formula(between(0, codes, part.rows - 1)), np.int64)
-        return graph.node("Gather", graph.constant(given["table"]), rows)
-    values = graph.columns(inputs, width, part.first_input + np.arange(part.inputs))
-    if isinstance(part, Rescaling):
-        return graph.node("Mul", values, graph.constant(given["factor"]))
-    if isinstance(part, Curves):
-        return _curves(graph, part, given, values)
-    assert_never(part)
-
-
-def _curves(graph: OnnxGraph, part: Curves, given: Arrays, values: str) -> str:
-    """Add a `Curves` embedding. Its axes are (input, row, term), so mixing is one MatMul."""
-
-    def by_input(role: str) -> Symbol:
-        return graph.stored(given[role].T[:, None])
-
-    turned = graph.node("Transpose", values, perm=(1, 0))
-    value = Symbol(graph.node("Unsqueeze", turned, graph.constant([2], np.int64)))
-    terms = []
-    if part.waves:
-        terms.append(wave(TRACING, value * by_input("frequency") + by_input("phase")))
-    if part.ramps:
-        terms.append(ramp(TRACING, value, by_input("middle"), by_input("steepness"), part.height))
-    joined = graph.side_by_side([graph.formula(each) for each in terms], axis=2)
-    mix = given["mix"].reshape(-1, part.depth, part.inputs).transpose(2, 0, 1)
-    mixed = graph.node("MatMul", joined, graph.constant(mix))
-    return graph.node("Flatten", graph.node("Transpose", mixed, perm=(1, 2, 0)))
-
-
-def _image_features(graph: OnnxGraph, network: Net, pixels: str) -> str:
-    """Run the image stages, and flatten the result with its channels last.
-
-    Between the stages, tensors have their channels first.
-    """
-    images = pixels
-    for stage in network.topology.stages:
-        given = {role: network.parameters[stage.parameter(role)] for role in stage.shapes()}
-        images = _activated(graph, stage.activation, _pre_activations(graph, stage, given, images))
-    return graph.node("Flatten", graph.node("Transpose", images, perm=(0, 2, 3, 1)))
-
-
-def _pre_activations(
-    graph: OnnxGraph, stage: Stage, given: dict[str, NDArray[np.float32]], images: str
-) -> str:
-    def constants(*roles: str) -> list[str]:
-        return [graph.constant(given[role], np.float32) for role in roles]
-
-    match stage:
-        case InputNormalisation():
-            mean, scale = map(Symbol, constants("mean", "scale"))
-            standardised = graph.formula((Symbol(images) - mean) / scale)
-            return graph.node("Transpose", standardised, perm=(0, 3, 1, 2))
-        case Convolution(domain=None):
-            filters = graph.constant(given["weights"].transpose(3, 2, 0, 1), np.float32)
-            return graph.node("Conv", images, filters, *constants("bias"), **_sliding(stage.window))
-        case Convolution():
-            pre_activations = _in_domain(graph, stage, given["weights"], images)
-            return graph.node(
-                "Add", pre_activations, graph.constant(given["bias"][:, None, None], np.float32)
-            )
-        case Pooling(takes="max"):
-            return graph.node("MaxPool", images, **_sliding(stage.window))
-        case Pooling():
-            return graph.node("AveragePool", images, count_include_pad=0, **_sliding(stage.window))
-        case Normalisation():
-            figures = constants("scale", "shift", "mean", "variance")
-            return graph.node("BatchNormalization", images, *figures, epsilon=float(stage.epsilon))
-    assert_never(stage)
-
-
-def _activated(graph: OnnxGraph, activation: str, pre_activations: str) -> str:
-    if activation in _FUSIBLE:
-        return graph.node(_FUSIBLE[activation], pre_activations)
-    return graph.formula(ACTIVATIONS[activation](TRACING, Symbol(pre_activations)))
-
-
-def _sliding(window: Window) -> dict[str, Any]:
-    pads = window.before + window.after
-    return {"kernel_shape": window.size, "strides": window.stride, "pads": pads}
-
-
-def _in_domain(
-    graph: OnnxGraph, layer: Convolution, weights: NDArray[np.float32], images: str
-) -> str:
-    """Convolve by Winograd's method. Each transform is a filter bank that all channels share."""
-    assert layer.domain
-    positions, step = layer.domain.side**2, layer.domain.outputs
-    (height, width, channels), filters = layer.source.shape, layer.filters
-    down, across = layer.patches.places(layer.source)
-
-    bank = _both_ways(layer.domain.of_inputs).reshape(positions, 1, *layer.patches.size)
-    planes = graph.reshaped(images, 1, height, width)
-    inputs = graph.node("Conv", planes, graph.constant(bank), **_sliding(layer.patches))
-    inputs = graph.reshaped(inputs, channels, positions, down * across)
-    inputs = graph.node("Transpose", inputs, perm=(0, 2, 1, 3))
-    inputs = graph.reshaped(inputs, positions * channels, down, across)
-
-    by_position = weights.swapaxes(2, 3).reshape(positions * filters, channels)
-    products = _mixed(graph, inputs, by_position, groups=positions)
-
-    products = graph.reshaped(products, positions, filters * down, across)
-    patches = _mixed(graph, products, _both_ways(layer.domain.from_products))
-    patches = graph.reshaped(patches, step * step * filters, down, across)
-    whole = graph.node("DepthToSpace", patches, blocksize=step)
-    crop = [(0, 0), (layer.result.height, layer.result.width), (2, 3)]  # starts, ends and axes
-    return graph.node("Slice", whole, *(graph.constant(each, np.int64) for each in crop))
-
-
-def _mixed(graph: OnnxGraph, images: str, matrix: NDArray[np.float32], groups: int = 1) -> str:
-    """Mix channels by a 1x1 convolution: a row of the matrix times the channels of its group."""
-    filters = graph.constant(matrix[:, :, None, None], np.float32)
-    return graph.node("Conv", images, filters, group=groups)
-
-
-def _both_ways(matrix: Exact) -> NDArray[np.float32]:
-    """Make the matrix that takes a flattened patch x to M x M^T, flattened."""
-    values = np.array(matrix, float)
-    return np.kron(values, values).astype(np.float32)

@@ -1,15 +1,15 @@
 """What the ONNX and C exports share: a model's formulas, inputs and outputs in a neutral form.
 
-Formulas are written once, against an `Arithmetic`. Running one on `TRACING` computes nothing and
-records an `Expression`, which each exporter translates. `inputs_for` describes what the caller of
-an export passes, and the formulas that encode it. The last functions decode the outputs.
+A formula of `Symbol`s computes nothing and records an `Expression`, which each exporter translates.
+`inputs_for` describes what the caller of an export passes, and the formulas that encode it. The
+last functions decode the outputs.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias, assert_never
 from unicodedata import normalize
@@ -17,6 +17,7 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from brisknet import math as bm
 from brisknet.data.cells import MISSING_MARKS, number_in, word_for
 from brisknet.data.column_source import NUMBERS, Source
 from brisknet.data.date_spellings import DAY, SERIALS
@@ -38,8 +39,18 @@ from brisknet.data.primitives import (
 )
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
-from brisknet.expressions import Tensor
-from brisknet.model.formulas import ACTIVATIONS, clip
+from brisknet.expressions import (
+    OPERATIONS,
+    REDUCTIONS,
+    SYMBOLIC,
+    Expression,
+    Tensor,
+    Traced,
+    constant,
+    terms_of,
+    traced,
+)
+from brisknet.model.formulas import activation_of, clip
 from brisknet.model.network import DenseLayer
 
 Formula: TypeAlias = Callable[..., Tensor]
@@ -50,77 +61,56 @@ THRESHOLD = 0.5
 """Above this a label is on, and an output that two classes share stands for the second."""
 
 
-def _recording(operation: str) -> Callable[..., Any]:
-    return lambda *operands: Expression(operation, operands)
-
-
-def _reflected(operation: str) -> Callable[..., Any]:
-    return lambda right, left: Expression(operation, (left, right))
-
-
-class _Operators:
-    """Python's operators, each recording an `Expression`."""
-
-    __add__, __radd__ = _recording("add"), _reflected("add")
-    __sub__, __rsub__ = _recording("subtract"), _reflected("subtract")
-    __mul__, __rmul__ = _recording("multiply"), _reflected("multiply")
-    __truediv__, __rtruediv__ = _recording("divide"), _reflected("divide")
-    __lt__, __gt__ = _recording("less"), _recording("greater")
-    __neg__, __abs__ = _recording("negate"), _recording("abs")
-
-
-@dataclass(frozen=True, eq=False)
-class Symbol(_Operators):
+class Symbol(Traced):
     """A value that the export already has: the name of a tensor, or an element of a C array."""
 
-    name: str
+    def __init__(self, name: str) -> None:
+        super().__init__(Expression("symbol", (), name))
+        self.name = name
 
 
-@dataclass(frozen=True, eq=False)
-class Expression(_Operators):
-    """A recorded operation and its operands."""
-
-    operation: str
-    operands: tuple["Traced", ...]
-
-
-Traced: TypeAlias = Symbol | Expression | float
 Store: TypeAlias = Callable[[NDArray[np.float64]], Symbol]
 """Puts an array of constants into the exported file."""
 
 
-class _Tracing:
-    """An `Arithmetic` that records, with three more functions that encodings need."""
-
-    where = staticmethod(_recording("where"))
-    exp = staticmethod(_recording("exp"))
-    log = staticmethod(_recording("log"))
-    tanh = staticmethod(_recording("tanh"))
-    sin = staticmethod(_recording("sin"))
-    cos = staticmethod(_recording("cos"))
-    sqrt = staticmethod(_recording("sqrt"))
-    round = staticmethod(_recording("round"))
-    row_max = staticmethod(_recording("row_max"))
-    row_sum = staticmethod(_recording("row_sum"))
-    equal = staticmethod(_recording("equal"))
-    is_nan = staticmethod(_recording("is_nan"))
-    remainder = staticmethod(_recording("remainder"))
+def spelt_out(formula: Traced | float, known: Container[str]) -> Expression:
+    """Give a formula's expression, with each operation that a format lacks made of simpler ones."""
+    whole = formula.expression if isinstance(formula, Traced) else constant(formula)
+    made: dict[Expression, Expression] = {}
+    for term in terms_of(whole):
+        operands = tuple(made[each] for each in term.operands)
+        if not operands or term.operation in known:
+            made[term] = Expression(term.operation, operands, term.value)
+        else:
+            given = (it.value if it.operation == "constant" else Traced(it) for it in operands)
+            made[term] = traced(partial(OPERATIONS[term.operation].compute, SYMBOLIC, *given), 0)
+    return made[whole]
 
 
-TRACING = _Tracing()
+def activated(layer: DenseLayer, pre_activations: Traced) -> Traced:
+    """Trace a dense layer's activation, with the clipping that the layer may have.
+
+    As in a graph, the sum or the maximum of a value that a row has only once is that value.
+    """
+    if layer.limit is not None:
+        pre_activations = clip(SYMBOLIC, pre_activations, layer.limit)
+    formula = activation_of(layer.activation).of(pre_activations.expression)
+    made, by_unit = dict[Expression, Expression](), set[Expression]()
+    for term in terms_of(formula):
+        is_by_unit = term.operation == "symbol" or not by_unit.isdisjoint(term.operands)
+        made[term] = Expression(term.operation, tuple(made[it] for it in term.operands), term.value)
+        if term.operation in REDUCTIONS and not is_by_unit:
+            made[term] = made[term].operands[0]
+        elif term.operation not in REDUCTIONS and is_by_unit:
+            by_unit.add(term)
+    return Traced(made[formula])
 
 
-def activated(layer: DenseLayer, pre_activations: Tensor) -> Tensor:
-    """Trace a dense layer's activation, with the clipping that the layer may have."""
-    limited = (
-        pre_activations if layer.limit is None else clip(TRACING, pre_activations, layer.limit)
-    )
-    return ACTIVATIONS[layer.activation](TRACING, limited)
-
-
-def between(low: Tensor, value: Tensor, high: Tensor) -> Tensor:
-    """Trace the clipping of a value to a range."""
-    return TRACING.where(value < low, low, TRACING.where(value > high, high, value))
+def unless_marked(value: Tensor, marks: Iterable[float]) -> Tensor:
+    """Trace a number, with NaN for any of the marks that mean a missing one."""
+    for mark in marks:
+        value = bm.where(value <= mark, bm.where(value < mark, value, math.nan), value)
+    return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +129,7 @@ class FormulaBlock:
     date_order: str | None = None
 
     def traced(self, values: Tensor, store: Store) -> Tensor:
-        for mark in self.marks:
-            values = TRACING.where(TRACING.equal(values, mark), math.nan, values)
+        values = unless_marked(values, self.marks)
         values = _seconds(values, self.date_order) if self.date_order else values
         return self.formula(values, *(_constant(each, store) for each in self.constants))
 
@@ -356,26 +345,26 @@ def _scaled(value: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
 
 
 def _clipped(value: Tensor, centre: Tensor, scale: Tensor, limit: Tensor) -> Tensor:
-    return clip(TRACING, _scaled(value, centre, scale), limit)
+    return clip(SYMBOLIC, _scaled(value, centre, scale), limit)
 
 
 def _stretch(value: Tensor, origin: Tensor, scale: Tensor, least: Tensor, most: Tensor) -> Tensor:
-    return between(least, _scaled(value, origin, scale), most)
+    return bm.clip(_scaled(value, origin, scale), least, most)
 
 
 def _squashed(value: Tensor, centre: Tensor, scale: Tensor, limit: Tensor) -> Tensor:
     scaled = _clipped(value, centre, scale, limit)
     share = scaled / SQUASHED_RANGE
-    return scaled / TRACING.sqrt(1 + share * share)
+    return scaled / bm.sqrt(1 + share * share)
 
 
 def _missing(value: Tensor) -> Tensor:
-    return TRACING.where(TRACING.is_nan(value), 1, 0)
+    return bm.where(_is_number(value), 0, 1)
 
 
 def _cycle(value: Tensor, period: Tensor, phase: Tensor) -> Tensor:
-    angle = TRACING.remainder(value, period) * (2 * math.pi / period)
-    return _or_zero(TRACING.sin(angle + phase))
+    angle = _remainder(value, period) * (2 * math.pi / period)
+    return _or_zero(bm.sin(angle + phase))
 
 
 def _seconds(value: Tensor, order: str) -> Tensor:
@@ -383,7 +372,7 @@ def _seconds(value: Tensor, order: str) -> Tensor:
 
     Zero is no date, and any other number is seconds already.
     """
-    where, remainder = TRACING.where, TRACING.remainder
+    where, remainder = bm.where, _remainder
 
     def over(number: Tensor, divisor: float) -> Tensor:
         return (number - remainder(number, divisor)) / divisor
@@ -405,12 +394,23 @@ def _seconds(value: Tensor, order: str) -> Tensor:
     for is_no_date in is_unix_time, abs(month - 6.5) > 6, abs(day - 16) > 15, hour > 23:
         seconds = where(is_no_date, value, seconds)
     is_serial = abs(value - sum(SERIALS) / 2) < (SERIALS[1] - SERIALS[0]) / 2
-    seconds = where(is_serial, TRACING.round((value - _SERIAL_OF_1970) * DAY), seconds)
-    return where(TRACING.equal(value, 0), math.nan, seconds)
+    seconds = where(is_serial, bm.round((value - _SERIAL_OF_1970) * DAY), seconds)
+    return where(value == 0, math.nan, seconds)
 
 
 def _or_zero(value: Tensor) -> Tensor:
-    return TRACING.where(TRACING.is_nan(value), 0, value)
+    return bm.where(_is_number(value), value, 0)
+
+
+def _is_number(value: Tensor) -> Tensor:
+    """Trace the test that only NaN fails."""
+    return value <= math.inf
+
+
+def _remainder(value: Traced, divisor: Traced | float) -> Traced:
+    """Trace C's `fmod`, which encodings need and no network does."""
+    other = divisor.expression if isinstance(divisor, Traced) else constant(divisor)
+    return Traced(Expression("remainder", (value.expression, other)))
 
 
 def shares_one_output(decoding: Classes) -> bool:
@@ -419,11 +419,11 @@ def shares_one_output(decoding: Classes) -> bool:
 
 def probabilities_of(decoding: Classes | MultiLabel, outputs: Tensor) -> Tensor:
     """Trace the probability that each output stands for."""
-    clipped = between(0, outputs, 1)
+    clipped = bm.clip(outputs, 0, 1)
     if isinstance(decoding, MultiLabel) or shares_one_output(decoding):
         return clipped
-    clipped = TRACING.where(TRACING.equal(TRACING.row_sum(clipped), 0), 1, clipped)
-    return clipped / TRACING.row_sum(clipped)
+    clipped = bm.where(bm.sum(clipped) <= 0, 1, clipped)
+    return clipped / bm.sum(clipped)
 
 
 def predictions(decoding: Regression, outputs: Tensor, store: Store) -> Tensor:
@@ -432,7 +432,7 @@ def predictions(decoding: Regression, outputs: Tensor, store: Store) -> Tensor:
         outputs = outputs * _constant(decoding.scale, store) + _constant(decoding.mean, store)
     if not any(decoding.non_negative):
         return outputs
-    return TRACING.where(outputs * _constant(decoding.non_negative, store) < 0, 0, outputs)
+    return bm.where(outputs * _constant(decoding.non_negative, store) < 0, 0, outputs)
 
 
 def plain_labels(decoding: Classes) -> NDArray[Any]:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from brisknet import math as bm
 from brisknet.data.decoding import Regression
 from brisknet.data.sequences.lagged import Lagged, Traits
 from brisknet.expressions import Tensor
-from brisknet.formats.portable import TRACING, Store, predictions
+from brisknet.formats.portable import Store, predictions, unless_marked
 
 
 class Measures(NamedTuple):
@@ -38,27 +39,25 @@ class SeriesFormulas:
 
     def reading(self, value: Tensor) -> Tensor:
         """Trace a step's value, with NaN for a number that marks no reading."""
-        for mark in self.traits.marks if self.traits else ():
-            value = TRACING.where(TRACING.equal(value, mark), math.nan, value)
-        return value
+        return unless_marked(value, self.traits.marks if self.traits else ())
 
     def measures(self, window: Tensor, latest: Tensor) -> Measures:
         if not (traits := self.traits):
             return Measures()
         offsets = window - latest
-        middle = TRACING.row_sum(offsets) / self.lagged.lags
-        level, spread = latest + middle, TRACING.row_sum(abs(offsets - middle)) / self.lagged.lags
+        middle = bm.sum(offsets) / self.lagged.lags
+        level, spread = latest + middle, bm.sum(abs(offsets - middle)) / self.lagged.lags
         spread = abs(level) if self.lagged.lags == 1 else spread
         own = [level, spread / traits.spread, traits.level]
         if traits.usual:
             lowest, highest, least, most = traits.usual
             tests = [spread < least, spread > most]
             tests += [] if self.lagged.differenced else [level < lowest, level > highest]
-            is_odd = sum(TRACING.where(each, 1, 0) for each in tests) > 0
-            own = [TRACING.where(is_odd, odd, usual) for odd, usual in zip(own, Measures())]
+            is_odd = sum(bm.where(each, 1, 0) for each in tests) > 0
+            own = [bm.where(is_odd, odd, usual) for odd, usual in zip(own, Measures())]
         if traits.floored:
-            negatives = TRACING.row_sum(TRACING.where(window < 0, 1, 0))
-            own.append(TRACING.where(negatives > 0, -math.inf, 0))
+            negatives = bm.sum(bm.where(window < 0, 1, 0))
+            own.append(bm.where(negatives > 0, -math.inf, 0))
         return Measures(*own)
 
     def input(self, value: Tensor, earlier: Tensor, measures: Measures) -> Tensor:
@@ -84,12 +83,12 @@ class SeriesFormulas:
         if self.lagged.differenced:
             ahead = ahead + self._inward(latest, measures)
         ahead = (ahead - measures.level) * measures.unit + measures.origin
-        return TRACING.where(ahead < measures.floor, measures.floor, ahead)
+        return bm.where(ahead < measures.floor, measures.floor, ahead)
 
     def _inward(self, value: Tensor, measures: Measures) -> Tensor:
         if not self.traits:
             return value
-        unit = TRACING.where(TRACING.equal(measures.unit, 0), math.inf, measures.unit)
+        unit = bm.where(measures.unit == 0, math.inf, measures.unit)
         return (self.reading(value) - measures.origin) / unit + measures.level
 
 
