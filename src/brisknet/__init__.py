@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from brisknet.errors import BrisknetError, BrisknetWarning, DivergenceError, ModelFileError
 
 if TYPE_CHECKING:
-    from brisknet import layers, ops
+    from brisknet import layers, math, ops
     from brisknet.data.readers.fann import read_fann_data
     from brisknet.estimators.convnet import ConvNetClassifier
     from brisknet.estimators.functions import evaluate, prune, sweep, train
     from brisknet.estimators.lags import Lags
     from brisknet.estimators.loading import load
     from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
+    from brisknet.estimators.net import NetClassifier, NetRegressor
     from brisknet.estimators.tables import (
         CascadeClassifier,
         CascadeRegressor,
@@ -37,6 +38,8 @@ __all__ = [
     "MLPClassifier",
     "MLPRegressor",
     "ModelFileError",
+    "NetClassifier",
+    "NetRegressor",
     "Network",
     "TabularClassifier",
     "TabularRegressor",
@@ -44,6 +47,7 @@ __all__ = [
     "evaluate",
     "layers",
     "load",
+    "math",
     "ops",
     "prune",
     "read_fann_data",
@@ -60,6 +64,8 @@ _HOMES = {
     "Lags": "brisknet.estimators.lags",
     "MLPClassifier": "brisknet.estimators.mlp",
     "MLPRegressor": "brisknet.estimators.mlp",
+    "NetClassifier": "brisknet.estimators.net",
+    "NetRegressor": "brisknet.estimators.net",
     "Network": "brisknet.loaded.network",
     "TabularClassifier": "brisknet.estimators.tables",
     "TabularRegressor": "brisknet.estimators.tables",
@@ -71,7 +77,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("layers", "ops"):
+    if name in ("layers", "math", "ops"):
         return import_module(f"brisknet.{name}")
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)

@@ -15,8 +15,10 @@ from brisknet.data.encoding import line_of
 from brisknet.data.features import Features, require_finite_rows
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sparse import SparseRows
+from brisknet.model.graph import Graph
 from brisknet.model.model import Model
-from brisknet.model.network import Topology, folded
+from brisknet.model.network import Structure, folded
+from brisknet.model.tokens import Tokens
 
 Floats: TypeAlias = NDArray[np.float32]
 Finish: TypeAlias = Callable[[Floats], NDArray[Any]]
@@ -41,7 +43,8 @@ class Predictor:
         self._start_afresh()
         topology = model.members[0].topology
         self._part_rows = _rows_in_a_part(topology, Backend.work_between_pauses)
-        self._takes_pixels = bool(topology.stages)
+        self._takes_pixels = topology.takes_pixels
+        self._tokens = Tokens.of(topology) if isinstance(topology, Graph) else None
         self._takes_sparse = all(each.topology.takes_sparse for each in model.members)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -117,9 +120,12 @@ class Predictor:
     ) -> Floats:
         """Predict rows that are few enough to convert and run at once."""
         if isinstance(features, np.ndarray):
-            features = features if self._takes_pixels else as_float32(features)
+            are_bytes = self._takes_pixels and features.dtype == np.uint8
+            features = np.ascontiguousarray(features) if are_bytes else as_float32(features)
         elif isinstance(features, SparseRows) and not self._takes_sparse:
             features = features.dense()
+        if self._tokens:
+            self._tokens.require(features, "X", first_row)
         if outputs is None:
             outputs = np.empty((len(features), self.model.decoding.width), np.float32)
         if self._process != os.getpid():  # the fork may have caught another thread in here
@@ -151,11 +157,11 @@ class Predictor:
         return backends
 
 
-def _rows_in_a_part(topology: Topology, work_between_pauses: float) -> int:
+def _rows_in_a_part(topology: Structure, work_between_pauses: float) -> int:
     work = int(_PART_MULTIPLY_ADDS * work_between_pauses / Backend.work_between_pauses)
-    widest = max(topology.inputs, topology.output.units, 32)
+    widest = max(topology.inputs, topology.outputs, 32)
     rows = max(1, min(_PART_FLOATS // widest, work // topology.multiply_adds()))
-    if topology.stages:  # few enough that they should divide evenly
+    if topology.image_floats():  # few enough that they should divide evenly
         return max(_FEWEST_IMAGES, 1 << rows.bit_length() - 1)
     return rows
 

@@ -83,7 +83,7 @@ def declared_in(owner: type) -> dict[str, Declared]:
 @cache
 def _declared_in(owner: Any) -> dict[str, Declared]:
     found = {}
-    for each in fields(owner):
+    for each in sorted(fields(owner), key=lambda each: bool(each.kw_only)):
         if get_origin(each.type) is Annotated:
             kind, setting = get_args(each.type)
             default = each.default if each.default_factory is MISSING else each.default_factory()

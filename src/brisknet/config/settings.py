@@ -4,12 +4,14 @@
 """
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias, get_args
 
 from brisknet import layers
+from brisknet.activations import A_FUNCTION, ActivationName, Function
 from brisknet.allowed import (
     COUNT,
     FRACTION,
@@ -24,10 +26,15 @@ from brisknet.allowed import (
 )
 from brisknet.config.declaring import Setting, declared_in
 from brisknet.errors import BrisknetError
+from brisknet.expressions import users_formula
 
-HiddenActivation: TypeAlias = layers.Activation
 OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
-LossName = Literal["log_loss", "squared_error", "atanh_error", "poisson"]
+TabularLoss = Literal["log_loss", "squared_error", "atanh_error", "poisson"]
+LossName = Literal[TabularLoss, "absolute_error", "huber", "quantile", "tweedie", "focal"]
+FOR_COUNTS = ("poisson", "tweedie")
+"""The losses whose targets are at least 0, and whose predictions are exponentials."""
+FOR_REGRESSION = (*FOR_COUNTS, "absolute_error", "huber", "quantile")
+FOR_CLASSES = ("log_loss", "focal")
 BatchSolver = Literal["adam", "sgd"]
 CandidateSolver = Literal["quickprop", "rprop"]
 FullBatchSolver = Literal[CandidateSolver, "lbfgs"]
@@ -61,9 +68,10 @@ PLACES = (*SPREADING, "device")
 DENSITIES, TOLERANCE = (0.5, 0.3, 0.2, 0.1, 0.05), 0.01
 """Pruning's defaults: the shares of weights to keep in turn, and the fall in score to accept."""
 AUTO_BATCH = 200
-HIDDEN_ACTIVATIONS = get_args(HiddenActivation)
+HIDDEN_ACTIVATIONS = get_args(ActivationName)
 BY_BATCHES, FULL_BATCH = get_args(BatchSolver), get_args(FullBatchSolver)
 _EITHER_SOLVER = " or ".join(BY_BATCHES)
+_ARGUMENTS = {"activation": ["values"], "loss": ["predictions", "targets"]}
 
 # The sections of --help.
 DATA, MODEL, TRAINING = "What to learn", "The model", "Training"
@@ -113,6 +121,7 @@ _HIDDEN = Setting(
 _ACTIVATION = Setting(
     f"The activation of hidden units. An mlp takes one of {', '.join(HIDDEN_ACTIVATIONS)}, and a "
     f"cascade one or several of {', '.join(get_args(UnitActivation))}.",
+    A_FUNCTION,
     option="activation",
     section=MODEL,
     metavar="NAME",
@@ -124,7 +133,11 @@ _OUTPUT_ACTIVATION = Setting(
     section=MODEL,
 )
 LOSS = Setting(
-    "What training lowers.", option="loss", section=TRAINING, shown_default="follows the task"
+    "What training lowers.",
+    A_FUNCTION,
+    option="loss",
+    section=TRAINING,
+    shown_default="follows the task",
 )
 _SOLVER = Setting("The rule that updates the weights.", option="solver", section=TRAINING)
 _EPOCHS = Setting(
@@ -201,6 +214,11 @@ CLASS_WEIGHT = Setting(
 ClassWeight: TypeAlias = Annotated[Mapping[Any, float] | Literal["balanced"] | None, CLASS_WEIGHT]
 
 
+def _between(low: int, high: int) -> Allowed:
+    rule = number(f"above {low} and below {high}", lambda value: low < value < high)
+    return rule._replace(least=low, most=high)
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class ParallelSettings:
     """Where a fit runs, and how it is spread over processes. Every family has these."""
@@ -220,17 +238,47 @@ class ParallelSettings:
         """Refuse values that are each allowed, and do not go together."""
 
 
-@dataclass(eq=False, repr=False)
-class MLPSettings(ParallelSettings):
-    """A perceptron's settings. They follow scikit-learn's MLP, where it has them."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class DescentSettings(ParallelSettings):
+    """How one network descends on its loss. These follow scikit-learn's MLP, where it has them."""
 
-    family = "mlp"
-    plans = get_args(ParallelPlan)
-
-    loss: Annotated[LossName, LOSS] = field(default="log_loss", kw_only=True)
-    hidden_layer_sizes: Annotated[int | Sequence[int], _HIDDEN] = (100,)
-    activation: Annotated[HiddenActivation, _ACTIVATION] = "relu"
-    _: KW_ONLY
+    loss: Annotated[LossName | Function, LOSS] = "log_loss"
+    huber_delta: Annotated[
+        float,
+        Setting(
+            "The error at which the loss huber turns from squared to absolute.",
+            POSITIVE,
+            option="huber_delta",
+            section=TRAINING,
+        ),
+    ] = 1.0
+    quantile: Annotated[
+        float,
+        Setting(
+            "The quantile that the loss quantile predicts.",
+            _between(0, 1),
+            option="quantile",
+            section=TRAINING,
+        ),
+    ] = 0.5
+    tweedie_power: Annotated[
+        float,
+        Setting(
+            "The power of the loss tweedie: near 1 it is Poisson's, and near 2 the gamma's.",
+            _between(1, 2),
+            option="tweedie_power",
+            section=TRAINING,
+        ),
+    ] = 1.5
+    focal_gamma: Annotated[
+        float,
+        Setting(
+            "How strongly the loss focal discounts the rows that are easy.",
+            NOT_NEGATIVE,
+            option="focal_gamma",
+            section=TRAINING,
+        ),
+    ] = 2.0
     solver: Annotated[Solver, _SOLVER] = "adam"
     alpha: Annotated[float, _ALPHA] = 0.0001
     batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
@@ -253,10 +301,32 @@ class MLPSettings(ParallelSettings):
     beta_2: Annotated[float, Setting("The decay of Adam's mean square.", FRACTION)] = 0.999
     epsilon: Annotated[float, Setting("What Adam adds before it divides.", POSITIVE)] = 1e-8
     n_iter_no_change: Annotated[float, _PATIENCE] = 10
-    max_fun: Annotated[int, Setting("The most losses that lbfgs computes.", COUNT)] = 15000
     output_activation: Annotated[OutputActivation, _OUTPUT_ACTIVATION] = "auto"
-    dropout: Annotated[float | Sequence[float], _DROPOUT] = 0.0
     weight_decay: Annotated[float, _WEIGHT_DECAY] = 0.0
+    max_grad_norm: Annotated[
+        float | None,
+        Setting(
+            "Scale each step's gradient down to this norm, if it is greater.",
+            POSITIVE,
+            option="max_grad_norm",
+            section=TRAINING,
+        ),
+    ] = None
+    n_jobs: Annotated[int | None, THREADS] = None
+
+
+@dataclass(eq=False, repr=False)
+class MLPSettings(DescentSettings):
+    """A perceptron's settings."""
+
+    family = "mlp"
+    plans = get_args(ParallelPlan)
+
+    hidden_layer_sizes: Annotated[int | Sequence[int], _HIDDEN] = (100,)
+    activation: Annotated[ActivationName | Function, _ACTIVATION] = "relu"
+    _: KW_ONLY
+    dropout: Annotated[float | Sequence[float], _DROPOUT] = 0.0
+    max_fun: Annotated[int, Setting("The most losses that lbfgs computes.", COUNT)] = 15000
     max_growth: Annotated[
         float, Setting("Quickprop's step is at most this many times its last.", POSITIVE)
     ] = 1.75
@@ -279,7 +349,6 @@ class MLPSettings(ParallelSettings):
         ),
     ] = None
     success_error: Annotated[float | None, _SUCCESS_ERROR] = None
-    n_jobs: Annotated[int | None, THREADS] = None
 
     def _check_combination(self) -> None:
         rates, solver = dropout_rates(self), self.solver
@@ -292,6 +361,8 @@ class MLPSettings(ParallelSettings):
             )
         if solver == "lbfgs" and self.loss == "atanh_error":
             raise BrisknetError("lbfgs needs a loss's true gradient, and atanh_error gives another")
+        if solver in FULL_BATCH and self.max_grad_norm:
+            raise BrisknetError(f"max_grad_norm is for the solver {_EITHER_SOLVER}")
         if solver in FULL_BATCH and self.learning_rate == "newbob":
             raise BrisknetError("the newbob schedule is for the solvers sgd and adam")
         if self.restart_after and solver not in ("quickprop", "rprop"):
@@ -415,7 +486,7 @@ class TabularSettings(ParallelSettings, ColumnSettings):
             section=MODEL,
         ),
     ] = "fast"
-    loss: Annotated[LossName | None, LOSS] = None
+    loss: Annotated[TabularLoss | None, LOSS] = None
     hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
     max_iter: Annotated[int | Auto, _EPOCHS] = "auto"
     batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
@@ -518,7 +589,34 @@ class ConvNetSettings(ParallelSettings):
     n_jobs: Annotated[int | None, THREADS] = None
 
 
-AnySettings: TypeAlias = MLPSettings | CascadeSettings | TabularSettings | ConvNetSettings
+def is_torch_module(value: Any) -> bool:
+    """Tell whether something is a PyTorch module, without importing PyTorch."""
+    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+@dataclass(eq=False, repr=False)
+class NetSettings(DescentSettings):
+    """The settings of a network that the user lays out."""
+
+    family = "net"
+    plans = (*ParallelSettings.plans, "chips")
+
+    network: Annotated[
+        Any,
+        Setting(
+            "The hidden layers, or a whole module with its present weights, which `fit` does not "
+            "change. With None, only a model that is fitted can be trained on.",
+            _LAYERS | Allowed("a torch.nn.Module", is_torch_module) | one_of(None),
+        ),
+    ] = None
+    _: KW_ONLY
+    solver: Annotated[BatchSolver, _SOLVER] = "adam"
+    alpha: Annotated[float, _ALPHA] = 0.0
+
+
+AnySettings: TypeAlias = (
+    MLPSettings | CascadeSettings | TabularSettings | ConvNetSettings | NetSettings
+)
 SETTINGS: dict[str, type[AnySettings]] = {each.family: each for each in get_args(AnySettings)}
 """The class of each family's settings. An estimator inherits from one of them."""
 
@@ -564,12 +662,30 @@ def objection(settings: AnySettings, plan: str) -> str | None:
 
 
 def alone(settings: AnySettings, **changes: Any) -> AnySettings:
-    """Copy the settings out of an estimator, with any changes."""
+    """Copy the settings out of an estimator as data, with any changes."""
     family = SETTINGS[settings.family]
-    return family(**{each.name: getattr(settings, each.name) for each in fields(family)} | changes)
+    given = {each.name: getattr(settings, each.name) for each in fields(family)}
+    return family(**as_data(given | changes))
 
 
-def keeps_best_epoch(settings: MLPSettings) -> bool:
+def as_data(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Give settings that any process can read: functions as expressions, and no PyTorch module.
+
+    A module's graph travels with the job, or is in the model.
+    """
+    return {
+        name: None if is_torch_module(value) else with_function_traced(name, value)
+        for name, value in values.items()
+    }
+
+
+def with_function_traced(name: str, value: Any) -> Any:
+    """Give a setting's value, or its expression if it is a loss or an activation of the user's."""
+    is_function = name in _ARGUMENTS and callable(value)
+    return users_formula(value, _ARGUMENTS[name], name) if is_function else value
+
+
+def keeps_best_epoch(settings: DescentSettings) -> bool:
     """Tell whether a perceptron validates each epoch, and goes back to its best."""
     return bool(settings.early_stopping) or settings.learning_rate == "newbob"
 
@@ -592,7 +708,7 @@ def dropout_rates(settings: MLPSettings) -> list[float]:
     return [float(rate) for rate in listed(settings.dropout)] * repeats
 
 
-def batch_size_of(settings: MLPSettings, samples: int) -> int:
+def batch_size_of(settings: DescentSettings, samples: int) -> int:
     if settings.solver in FULL_BATCH:
         return samples
     return min(samples, AUTO_BATCH if settings.batch_size == "auto" else int(settings.batch_size))

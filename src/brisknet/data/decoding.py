@@ -131,6 +131,8 @@ class Regression:
     """For each output, if for any, whether a prediction below zero is raised to zero."""
     sources: tuple[Source, ...] = ()
     """How the targets were written, if they were a table's columns."""
+    shape: tuple[int, ...] = ()
+    """The shape of a sample's targets, if they were an array whose shape predictions keep."""
 
     @classmethod
     def standardising(cls, values: NDArray[Any], names: tuple[str, ...] = ()) -> "Regression":

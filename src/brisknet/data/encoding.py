@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -142,6 +142,24 @@ class Unchanged:
                 raise column.error(missing, "the value is missing, which this model cannot take")
         same = tuple(Standardised(each.name, 0, 1) for each in columns)
         return ByColumn.scaling(same, named=True).encode(table)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shaped(Unchanged):
+    """The encoding of arrays of one shape, each as a row of its values, which are not scaled."""
+
+    shape: tuple[int, ...]
+    holds: Literal["reals", "integers", "bytes"] = "reals"
+    """What they were in training. Any numbers will do later."""
+
+    def rows(self, array: NDArray[Any], name: str) -> NDArray[Any]:
+        """Flatten each sample to a row, or refuse samples of another shape."""
+        if array.shape[1:] != self.shape:
+            raise BrisknetError(
+                f"the model takes samples of the shape {self.shape}, "
+                f"and those of {name} are {array.shape[1:]}"
+            )
+        return array.reshape(len(array), self.width)
 
 
 @dataclass(frozen=True, eq=False)

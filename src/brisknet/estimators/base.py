@@ -131,7 +131,7 @@ class Estimator(FittedEstimator):
 
     @property
     def _targets(self) -> arranged.Targets:
-        rates = getattr(self, "loss", None) == "poisson"
+        rates = getattr(self, "loss", None) in settings.FOR_COUNTS
         return arranged.Targets(self._numeric_targets, self._decoding, self._sample_weights, rates)
 
     def _job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob:
@@ -143,7 +143,7 @@ class Estimator(FittedEstimator):
         earlier = self._fitted if continues and self.__sklearn_is_fitted__() else None
         given = self._read_more(rows.X) if earlier else self._read(rows.X)
         y = _as_learnt(rows.y, earlier.model) if earlier else rows.y
-        y = inputs.target_array(y, len(given), self._numeric_targets)
+        y = self._target_array(y, len(given), earlier.model.decoding if earlier else None)
         if earlier:
             decoding = earlier.model.decoding
         else:
@@ -188,12 +188,19 @@ class Estimator(FittedEstimator):
             ).data
         if X_val is None or y_val is None:
             raise BrisknetError("X_val and y_val must be given together")
-        features = inputs.validation_features(X_val, job.encoding)
-        y = inputs.target_array(_as_learnt(y_val, job), len(features), self._numeric_targets)
+        features = self._validation_features(X_val, job.encoding)
+        y = self._target_array(_as_learnt(y_val, job), len(features), job.decoding)
         targets, weights = job.decoding.encode(y), self._sample_weights(y, job.decoding, None)
         validation = Dataset.whole(features, targets, weights)
         validation.require_finite("X_val")
         return validation
+
+    def _validation_features(self, X_val: Any, encoding: Encoding) -> Features:
+        return inputs.validation_features(X_val, encoding)
+
+    def _target_array(self, y: Any, rows: int, decoding: Decoding | None) -> NDArray[Any]:
+        """Check y. `decoding` is that of the model, if there is one already."""
+        return inputs.target_array(y, rows, self._numeric_targets)
 
     def _reporter(
         self, callbacks: Iterable[Callback] | Callback | None, is_silent: bool = False

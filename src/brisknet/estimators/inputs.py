@@ -121,6 +121,17 @@ def images(X: Any, name: str) -> NDArray[Any]:
     return as_pixels(X, name)
 
 
+def samples(X: Any, name: str, keeps_frames: bool = False) -> Any:
+    """Give X as a dense array of numbers, with any axes after the first, and in its own type."""
+    if type(X) in (np.ndarray, np.memmap) and X.ndim > 1 and X.size and X.dtype.kind in "biuf":
+        return X
+    refuse_path(X, name)
+    if keeps_frames and has_columns(X):
+        return X
+    X = X.detach() if hasattr(X, "requires_grad") else X  # a tensor of PyTorch's
+    return check_array(X, input_name=name, allow_nd=True, ensure_all_finite=False)
+
+
 def refuse_path(X: Any, name: str) -> None:
     if isinstance(X, str | os.PathLike):
         raise BrisknetError(
@@ -175,8 +186,8 @@ def validation_features(X_val: Any, encoding: Encoding) -> Features:
     return features
 
 
-def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
-    """Check y, and give it with one dimension for one target or two for several."""
+def target_array(y: Any, rows: int, numeric: bool, any_shape: bool = False) -> NDArray[Any]:
+    """Check y, and give it with one dimension for one target or two for several, or as it is."""
     if y is None:
         raise BrisknetError("This estimator requires y to be passed, but the target y is None.")
     if issparse(y):
@@ -188,6 +199,7 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
     array: NDArray[Any] = check_array(
         y if numeric else _plain_labels(y),
         ensure_2d=False,
+        allow_nd=any_shape,
         dtype=REALS if numeric else None,
         ensure_all_finite=not numeric,
         input_name="y",
@@ -196,7 +208,7 @@ def target_array(y: Any, rows: int, numeric: bool) -> NDArray[Any]:
         raise BrisknetError(
             f"X and y have inconsistent numbers of samples: {rows} and {len(array)}"
         )
-    if array.ndim == 2 and array.shape[1] == 1:
+    if array.ndim == 2 and array.shape[1] == 1 and not any_shape:
         array = column_or_1d(array, warn=True)
     return array
 

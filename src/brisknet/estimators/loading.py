@@ -8,6 +8,7 @@ from brisknet.config.models import Normalisation
 from brisknet.errors import ModelFileError
 from brisknet.estimators.convnet import ConvNetClassifier
 from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
+from brisknet.estimators.net import NetClassifier, NetRegressor
 from brisknet.estimators.tables import (
     CascadeClassifier,
     CascadeRegressor,
@@ -27,6 +28,8 @@ AnyEstimator: TypeAlias = (
     | TabularClassifier
     | TabularRegressor
     | ConvNetClassifier
+    | NetClassifier
+    | NetRegressor
 )
 
 _ESTIMATORS: dict[str, type[AnyEstimator]] = {

@@ -1,18 +1,18 @@
 """Multi-layer perceptrons that take the place of scikit-learn's."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
-from sklearn.exceptions import ConvergenceWarning
 
+from brisknet.activations import Function
 from brisknet.allowed import listed
 from brisknet.config.declaring import documented
 from brisknet.config.settings import (
-    FULL_BATCH,
+    FOR_CLASSES,
+    FOR_COUNTS,
     LOSS,
     ClassWeight,
     LossName,
@@ -28,19 +28,18 @@ from brisknet.data.schema import Roles
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
-from brisknet.estimators.base import Estimator
-from brisknet.estimators.fitted import Assignable, FittedEstimator
+from brisknet.estimators.descending import DescendingEstimator
+from brisknet.estimators.fitted import Assignable
 from brisknet.estimators.tables import learn_encoding, standardising
 from brisknet.estimators.tasks import Classifier, Regressor
 from brisknet.model.network import Arrays, Topology
-from brisknet.training.driver import StopReason
-from brisknet.training.job import Trained, TrainingJob
+from brisknet.training.job import Trained
 from brisknet.training.trainer import Trainer
 
 _PARAMETERS = "coefs_", "intercepts_"
 
 
-class PerceptronAttributes(FittedEstimator):
+class PerceptronAttributes(DescendingEstimator):
     """The fitted attributes of scikit-learn's MLP, as views of a brisknet model.
 
     Weights that are assigned before any fit make a network when it is first needed.
@@ -60,36 +59,6 @@ class PerceptronAttributes(FittedEstimator):
         return self._parameters([layer.bias for layer in self._topology.layers])
 
     @Assignable
-    def loss_curve_(self) -> list[float]:
-        """The training loss of each epoch."""
-        return list(self._fitted.history.loss)
-
-    @Assignable
-    def loss_(self) -> float:
-        """The training loss of the latest epoch."""
-        return (self._fitted.history.loss or [np.nan])[-1]
-
-    @Assignable
-    def best_loss_(self) -> float | None:
-        """The lowest training loss, or None with early stopping."""
-        return None if self._stops_early else min(self._fitted.history.loss, default=np.nan)
-
-    @Assignable
-    def validation_scores_(self) -> list[float] | None:
-        """Each epoch's accuracy or R squared on the validation rows, or None without any."""
-        return list(self._fitted.history.validation_score) or None
-
-    @Assignable
-    def best_validation_score_(self) -> float | None:
-        """The highest validation score, or None."""
-        return max(self._fitted.history.validation_score, default=None)
-
-    @Assignable
-    def t_(self) -> int:
-        """The rows that the solver has seen, over all epochs."""
-        return self._fitted.state.samples_seen
-
-    @Assignable
     def n_layers_(self) -> int:
         """How many layers there are, with the input and the output."""
         return len(self._topology.layers) + 1
@@ -102,7 +71,7 @@ class PerceptronAttributes(FittedEstimator):
     @Assignable
     def out_activation_(self) -> str:
         """The name of the output layer's activation."""
-        return self._topology.output.activation
+        return self._topology.output_activation
 
     @property
     def _fitted(self) -> Trained:
@@ -142,7 +111,7 @@ class PerceptronAttributes(FittedEstimator):
         if not is_classifier(self):
             return Regression(outputs)
         is_logistic = self._assigned.get("out_activation_") == "logistic"
-        if outputs > 1 and is_logistic and settings.loss == "log_loss":
+        if outputs > 1 and is_logistic and settings.loss in FOR_CLASSES:
             return MultiLabel(outputs)
         binarizer = getattr(
             self, "_label_binarizer", None
@@ -151,11 +120,7 @@ class PerceptronAttributes(FittedEstimator):
 
     @property
     def _topology(self) -> Topology:
-        return self._fitted.model.members[0].topology
-
-    @property
-    def _stops_early(self) -> bool:
-        return bool(self._fitted.history.validation_score and self.early_stopping)
+        return self._fitted.model.members[0].layered
 
     def _parameters(self, names: list[str]) -> "_Parameters":
         assert isinstance(self._fitted, Trainer)
@@ -187,7 +152,7 @@ class _Parameters(list[NDArray[np.float32]]):
         return list, (list(self),)  # a copy belongs to no model
 
 
-class _Perceptron(MLPSettings, Estimator, PerceptronAttributes):
+class _Perceptron(MLPSettings, PerceptronAttributes):
     """What the two perceptrons share."""
 
     _holder = Trainer
@@ -224,17 +189,6 @@ class _Perceptron(MLPSettings, Estimator, PerceptronAttributes):
         if roles := self._roles:
             return learn_encoding(self, roles.among(given), rows, given, targets)
         return Unchanged(given.shape[1], column_names(rows.X)), given
-
-    def _warn_of(self, ending: StopReason, job: TrainingJob) -> None:
-        takes_batches = self.solver not in FULL_BATCH
-        if takes_batches and self.batch_size != "auto" and self.batch_size > len(job.data):
-            warnings.warn("batch_size is larger than the data, and is clipped to it.", stacklevel=3)
-        if ending is StopReason.EPOCH_LIMIT and self.learning_rate != "cosine":
-            message = (
-                f"Maximum iterations ({self.max_iter}) reached "
-                "and the optimization hasn't converged yet."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _can_fit_more(self) -> bool:
         if self.solver == "lbfgs":
@@ -281,10 +235,10 @@ class MLPRegressor(Regressor, _Perceptron):
     True
     """
 
-    loss: Annotated[LossName, LOSS] = "squared_error"
+    loss: Annotated[LossName | Function, LOSS] = "squared_error"
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         is_free = self.output_activation in ("auto", "identity") and self.loss != "atanh_error"
         if self._roles and is_free:
-            return standardising(y, are_rates=self.loss == "poisson")
+            return standardising(y, are_rates=self.loss in FOR_COUNTS)
         return super()._decoding(y, classes)

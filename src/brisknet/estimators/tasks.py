@@ -82,7 +82,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         dtype = self._result_type(matrix)
         if (
             dtype == np.float32
-            and predictor.model.members[0].topology.output.activation == "softmax"
+            and predictor.model.members[0].topology.output_activation == "softmax"
         ):
             return predictor.outputs(matrix, Hardware.of(self))
         return predictor.outputs(

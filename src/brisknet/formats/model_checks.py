@@ -4,6 +4,7 @@ Kernels take their sizes on trust, so whatever could make one read out of bounds
 call fail obscurely, is refused here. Each check raises `ValueError`, which is reported as damage.
 """
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
@@ -22,6 +23,7 @@ from brisknet.data.encoding import (
     Encoding,
     Pixels,
     Selected,
+    Shaped,
     Unchanged,
     Windowed,
 )
@@ -31,19 +33,29 @@ from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.timing.steps import DAY, Step
 from brisknet.data.timing.timeline import Timing
+from brisknet.errors import BrisknetError
+from brisknet.expressions import Expression, terms_of
 from brisknet.formats import stored_keys
-from brisknet.layers import Activation
 from brisknet.memory import require_room
+from brisknet.model import graph as g
 from brisknet.model.embedding import inputs_of
-from brisknet.model.formulas import ACTIVATIONS, LOSSES
+from brisknet.model.formulas import LOSSES, is_activation
+from brisknet.model.graph_checks import check_graph
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
-from brisknet.model.network import INPUT, Net, Topology
+from brisknet.model.network import INPUT, Net, Structure, Topology
 from brisknet.model.solvers import RULES
 from brisknet.model.stages import is_sound
 
+
+def _is_formula(activation: Any) -> bool:
+    return isinstance(activation, Expression) and is_activation(activation)
+
+
+_MOST_TERMS = 200_000
+"""In all the formulas of one graph, since each is compiled."""
 _FRACTION = re.compile(r"-?[0-9]{1,9}(/[0-9]{1,9})?")
 _STAGE_FIELDS = {
-    "activation": one_of(*get_args(Activation)),
+    "activation": one_of(*HIDDEN_ACTIVATIONS) | Allowed("a formula", _is_formula),
     "momentum": number("from 0 to 1", lambda value: 0 <= value <= 1),
     "epsilon": POSITIVE,
     "points": Allowed("plain fractions", lambda value: all(map(_FRACTION.fullmatch, value))),
@@ -60,12 +72,34 @@ _SERIES = Allowed(
 _MOMENTS = {moment for rule in RULES.values() for moment in rule.moments}
 
 
-def checked_topology(description: dict[str, Any]) -> Topology:
-    """Rebuild a topology, and check its image stages before any shape is computed."""
-    topology: Topology = stored_keys.from_json(description)
-    for stage in topology.stages:
-        _check_stage(stage)
+def checked_topology(description: dict[str, Any]) -> Structure:
+    """Rebuild a structure, and check its graph or its image stages before any shape is computed."""
+    topology: Structure = stored_keys.from_json(description)
+    if isinstance(topology, g.Graph):
+        _check_graph(topology)
+    else:
+        for stage in topology.stages:
+            _check_stage(stage)
     return topology
+
+
+def _check_graph(graph: g.Graph) -> None:
+    terms = 0
+    for primitive in (node.primitive for node in graph.nodes):
+        match primitive:
+            case g.Convolve(layer) | g.Pool(layer):
+                _check_stage(layer)
+                _require(not getattr(layer, "domain", None), "plain filters")
+            case g.Parameter(pruned=pruned):
+                _require(not pruned, "whole weights")
+            case g.Map(formula):
+                terms += len(terms_of(formula))
+    if terms > _MOST_TERMS:
+        raise ValueError(f"its formulas have {terms:,} terms, and the limit is {_MOST_TERMS:,}")
+    try:
+        check_graph(graph)
+    except BrisknetError as error:
+        raise ValueError(str(error)) from None
 
 
 def check_model(model: Model) -> None:
@@ -77,7 +111,7 @@ def check_model(model: Model) -> None:
     if not members or not all(_fits(each, model) for each in members):
         raise ValueError("its networks do not match their description")
     for each in members:
-        require_room(each.topology.image_floats(), "what its layers make of one image")
+        require_room(_floats_made(each.topology), "what its layers make of one image")
     if not all(is_finite(array) for each in members for array in each.parameters.values()):
         raise ValueError("a weight is NaN or infinite")
 
@@ -88,10 +122,11 @@ def check_training(estimator: str, model: Model, history: History, state: Traini
     An estimator of another name is left to whoever opens it, since it may be a newer one.
     """
     family = estimator.removesuffix("Classifier").removesuffix("Regressor")
-    if family in ("MLP", "Tabular", "Cascade", "ConvNet"):
+    if family in ("MLP", "Tabular", "Cascade", "ConvNet", "Net"):
         is_fitting = (
             estimator.endswith("Regressor") == isinstance(model.decoding, Regression)
             and (family == "ConvNet") == isinstance(model.encoding, Pixels)
+            and (family == "Net") == isinstance(model.encoding, Shaped)
             and (family == "Cascade") == isinstance(history, GrowthHistory)
         )
         if family == "Tabular":
@@ -106,28 +141,45 @@ def check_training(estimator: str, model: Model, history: History, state: Traini
     _check_moments(model, state, is_by_member=family == "Tabular")
 
 
+def _floats_made(structure: Structure) -> int:
+    if isinstance(structure, g.Graph):
+        return sum(node.size for node in structure.nodes)
+    return structure.image_floats()
+
+
 def _fits(network: Net, model: Model) -> bool:
     """Tell whether a network's layers, arrays and widths agree with each other and the model."""
-    topology, known = network.topology, {INPUT}
+    topology, arrays = network.topology, network.parameters
+    is_graph = isinstance(topology, g.Graph)
+    return (
+        is_graph == isinstance(model.encoding, Shaped)
+        and (is_graph or _is_sound(network.layered, model.encoding))
+        and (topology.inputs, topology.outputs) == (model.encoding.width, model.decoding.width)
+        and topology.takes_pixels == model.members[0].topology.takes_pixels
+        and {name: each.shape for name, each in arrays.items()} == topology.shapes()
+        and all(each.size and each.dtype == np.float32 for each in arrays.values())
+    )
+
+
+def _is_sound(topology: Topology, encoding: Encoding) -> bool:
+    known = {INPUT}
     for layer in topology.layers:
         if (
             layer.name in known
             or not known >= set(layer.sources)
-            or layer.activation not in ACTIVATIONS
+            or not is_activation(layer.activation)
             or (layer.activation == "softmax" and layer is not topology.output)
             or (layer.limit or 0) < 0
         ):
             return False
         known.add(layer.name)
-    arrays, parts = network.parameters, topology.embedding
+    parts = topology.embedding
     return (
-        (topology.inputs, topology.output.units) == (model.encoding.width, model.decoding.width)
+        isinstance(topology.output.activation, str)
         and all(0 <= each.first_input < inputs_of(each).stop <= topology.inputs for each in parts)
         and len({each.name for each in parts}) == len(parts)
         and not (parts and topology.stages)
-        and is_sound(topology.stages, getattr(model.encoding, "shape", None))
-        and {name: each.shape for name, each in arrays.items()} == topology.shapes()
-        and all(each.size and each.dtype == np.float32 for each in arrays.values())
+        and is_sound(topology.stages, getattr(encoding, "shape", None))
     )
 
 
@@ -141,6 +193,10 @@ def _check_stage(stage: object) -> None:
 
 
 def _check_encoding(encoding: Encoding, decoding: Decoding) -> None:
+    if isinstance(encoding, Shaped):
+        _require(
+            encoding.shape and math.prod(encoding.shape) == encoding.width, "its input's shape"
+        )
     match encoding:
         case ByColumn():
             _check_columns(encoding)
@@ -194,6 +250,7 @@ def _check_targets(decoding: Decoding) -> None:
         shapes = {np.shape(decoding.mean), np.shape(decoding.scale)}
         _require(shapes <= {(), (1,), (decoding.width,)}, "a mean and a scale for each output")
         _require(len(decoding.non_negative) in (0, decoding.width), "a floor for each output")
+        _require(not decoding.shape or math.prod(decoding.shape) == decoding.width, "y's shape")
 
 
 def _are_labels(labels: Sequence[Any]) -> bool:
@@ -318,9 +375,9 @@ def _has_tabular_activations(model: Model) -> bool:
     """Check what no setting names, and so what training on would not compare."""
     outputs = ["identity", "exp"] if isinstance(model.decoding, Regression) else LOSSES["log_loss"]
     return all(
-        layer.activation in (outputs if layer is each.topology.output else HIDDEN_ACTIVATIONS)
+        layer.activation in (outputs if layer is each.layered.output else HIDDEN_ACTIVATIONS)
         for each in model.members
-        for layer in each.topology.layers
+        for layer in each.layered.layers
     )
 
 

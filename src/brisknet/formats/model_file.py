@@ -19,8 +19,9 @@ from brisknet.errors import ModelFileError
 from brisknet.formats import stored_keys, stored_settings
 from brisknet.formats.model_checks import check_model, check_training, checked_topology
 from brisknet.formats.sealed import SIGNS_OF_DAMAGE, Format, prefixed, under
+from brisknet.model.graph import Graph
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import Arrays, Net, Topology
+from brisknet.model.network import Arrays, Net, Structure
 
 _FORMAT = Format("brisknet", "model", version=2)
 
@@ -108,9 +109,9 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
 def _with_pixel_scale(model: Model) -> Model:
     """Infer the scale of the pixels from the first stage, where the file records none."""
     encoding, network = model.encoding, model.members[0]
-    if not isinstance(encoding, Pixels) or encoding.scale or not network.topology.stages:
+    if not isinstance(encoding, Pixels) or encoding.scale or not network.layered.stages:
         return model
-    intake = network.topology.stages[0]
+    intake = network.layered.stages[0]
     moments = (network.parameters[intake.parameter(role)] for role in ("mean", "scale"))
     return replace(model, encoding=replace(encoding, scale=PixelScale.inferred(*moments)))
 
@@ -124,7 +125,7 @@ def packed(network: Net) -> dict[str, NDArray[Any]]:
     return tensors
 
 
-def _unpacked(topology: Topology, tensors: dict[str, NDArray[Any]]) -> Net:
+def _unpacked(topology: Structure, tensors: dict[str, NDArray[Any]]) -> Net:
     parameters, shapes = dict(tensors), topology.shapes()
     for name in _pruned(topology):
         bits = np.unpackbits(parameters.pop(_mask_of(name)))
@@ -134,7 +135,9 @@ def _unpacked(topology: Topology, tensors: dict[str, NDArray[Any]]) -> Net:
     return Net(topology, parameters)
 
 
-def _pruned(topology: Topology) -> list[str]:
+def _pruned(topology: Structure) -> list[str]:
+    if isinstance(topology, Graph):
+        return []
     return [layer.weights for layer in topology.weighted if layer.pruned]
 
 

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from brisknet import layers
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, MultiLabel, Regression
-from brisknet.data.encoding import ByColumn, Pixels, Selected, Unchanged, Windowed
+from brisknet.data.encoding import ByColumn, Pixels, Selected, Shaped, Unchanged, Windowed
 from brisknet.data.primitives import (
     Coded,
     Cycle,
@@ -36,6 +36,8 @@ from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.data.sequences.lagged import Lagged, Traits
 from brisknet.data.timing.steps import Step
 from brisknet.data.timing.timeline import Timing
+from brisknet.expressions import Expression
+from brisknet.model import graph as g
 from brisknet.model.embedding import Curves, Lookup, Rescaling
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
 from brisknet.model.network import DenseLayer, Topology
@@ -85,6 +87,7 @@ class _Timed(StoredClass):
 KINDS = {
     # Encodings, and their parts
     "unchanged": StoredClass(Unchanged, "width names"),
+    "shaped": StoredClass(Shaped, "width names shape holds"),
     "by_column": StoredClass(ByColumn, "sources primitives named"),
     "selected": StoredClass(Selected, "columns kept scales dense"),
     "pixels": StoredClass(Pixels, "height breadth channels scale", breadth="image_width"),
@@ -116,7 +119,7 @@ KINDS = {
     # Decodings
     "classes": StoredClass(Classes, "labels width names"),
     "flags": StoredClass(MultiLabel, "width names"),
-    "quantities": StoredClass(Regression, "width mean scale names non_negative sources"),
+    "quantities": StoredClass(Regression, "width mean scale names non_negative sources shape"),
     # Networks
     "topology": StoredClass(Topology, "inputs layers embedding stages"),
     "dense": StoredClass(DenseLayer, "name sources units activation limit pruned"),
@@ -132,18 +135,33 @@ KINDS = {
     "winograd": StoredClass(Winograd, "outputs taps points"),
     "pooling": StoredClass(Pooling, "name source window takes"),
     "normalisation": StoredClass(Normalisation, "name source activation momentum epsilon"),
+    # Graphs, and their primitives
+    "graph": StoredClass(g.Graph, "nodes logits output_activation dropout running labels"),
+    "node": StoredClass(g.Node, "name primitive inputs shape batched"),
+    "input": StoredClass(g.Input, "pixels"),
+    "parameter": StoredClass(g.Parameter, "learnt penalised pruned"),
+    "map": StoredClass(g.Map, "formula"),
+    "reduce": StoredClass(g.Reduce, "takes"),
+    "all_reduce": StoredClass(g.AllReduce, ""),
+    "matmul": StoredClass(g.MatMul, "transposed"),
+    "batch_matmul": StoredClass(g.BatchMatMul, ""),
+    "convolve": StoredClass(g.Convolve, "layer"),
+    "pool": StoredClass(g.Pool, "layer"),
+    "embed": StoredClass(g.Embed, "parts"),
+    "concat": StoredClass(g.Concat, "axis"),
+    "slice": StoredClass(g.Slice, "axis start"),
+    "reshape": StoredClass(g.Reshape, ""),
+    "transpose": StoredClass(g.Transpose, "order"),
+    "delay": StoredClass(g.Delay, "backwards"),
+    "switch": StoredClass(g.Switch, ""),
 }
 """The parts of a model, by the value of their key "kind"."""
 
-LAYERS = {
-    "Conv2D": StoredClass(layers.Conv2D, "filters size stride padding activation"),
-    "MaxPool2D": StoredClass(layers.MaxPool2D, "size stride padding"),
-    "AvgPool2D": StoredClass(layers.AvgPool2D, "size stride padding"),
-    "BatchNorm": StoredClass(layers.BatchNorm, "activation momentum epsilon"),
-    "Dropout": StoredClass(layers.Dropout, "rate"),
-    "Dense": StoredClass(layers.Dense, "units activation"),
-}
-"""The layers that a setting may list, by the value of their key "layer"."""
+LAYERS: dict[str, type[layers.Layer]] = {name: getattr(layers, name) for name in layers.__all__}
+"""The layers that a setting may list, by the value of their key "layer".
+
+Their other keys are their arguments, whose names are public and so as fixed as any here.
+"""
 
 _PER_EPOCH = "loss validation_loss validation_score seconds learning_rate"
 RECORDS = {
@@ -190,6 +208,8 @@ def to_json(value: Any) -> Any:
     """Convert a part of a model or a NumPy value. This is the `default` of `json.dumps`."""
     if kind := _KIND_OF.get(type(value)):
         return {"kind": kind, **KINDS[kind].values_of(value)}
+    if isinstance(value, Expression):
+        return {"kind": "expression", "terms": value.rows()}
     if isinstance(value, np.ndarray):
         plain = value.astype({"M": str, "m": np.int64}.get(value.dtype.kind, value.dtype))
         return {"kind": "array", "dtype": value.dtype.str, "values": plain.tolist()}
@@ -204,6 +224,8 @@ def from_json(value: Any) -> Any:
         return tuple(map(from_json, value))
     if not isinstance(value, dict):
         return value
+    if value["kind"] == "expression":
+        return Expression.from_rows(value["terms"])
     if value["kind"] == "array":
         return _array(value["values"], np.dtype(value["dtype"]))
     members = {key: from_json(each) for key, each in value.items() if key != "kind"}

@@ -5,7 +5,8 @@ from typing import Any
 
 from brisknet import layers
 from brisknet.allowed import Allowed
-from brisknet.config.settings import PLACES, check_one
+from brisknet.config.settings import PLACES, as_data, check_one
+from brisknet.expressions import Expression
 from brisknet.formats.stored_keys import LAYERS
 
 _CLASS_WEIGHTS = Allowed(
@@ -16,7 +17,7 @@ _CLASS_WEIGHTS = Allowed(
 
 def to_plain(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Convert settings to JSON values, leaving out those that say where work is sent."""
-    return {name: _plain(value) for name, value in settings.items() if name not in PLACES}
+    return {name: _plain(value) for name, value in as_data(settings).items() if name not in PLACES}
 
 
 def from_plain(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,8 +40,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {"pairs": list(value.items())}  # JSON's keys are all text, and labels need not be
     if isinstance(value, layers.Layer):
-        name = next(name for name, stored in LAYERS.items() if isinstance(value, stored.owner))
-        return {"layer": name, **to_plain(LAYERS[name].values_of(value))}
+        name = next(name for name, kind in LAYERS.items() if isinstance(value, kind))
+        return {"layer": name, **to_plain(layers.arguments_of(value))}
+    if isinstance(value, Expression):
+        return {"terms": value.rows()}
     is_list = isinstance(value, Iterable) and not isinstance(value, str)
     return list(map(_plain, value)) if is_list else value
 
@@ -48,7 +51,9 @@ def _plain(value: Any) -> Any:
 def _restored(value: Any) -> Any:
     if isinstance(value, dict) and "layer" in value:
         given = dict(value)
-        return LAYERS[given.pop("layer")].build(given)
+        return LAYERS[given.pop("layer")](**from_plain(given))
+    if isinstance(value, dict) and "terms" in value:
+        return Expression.from_rows(value["terms"])
     if isinstance(value, dict):
         return dict(value["pairs"])
     return tuple(map(_restored, value)) if isinstance(value, list) else value

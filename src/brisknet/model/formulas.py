@@ -12,6 +12,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+from brisknet import activations
 from brisknet import math as bm
 from brisknet.expressions import (
     IDENTITY,
@@ -64,15 +65,7 @@ def _stepwise_tanh(x: Any) -> Any:
 
 
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
-    "identity": lambda x: x,
-    "logistic": bm.sigmoid,
-    "tanh": bm.tanh,
-    "relu": bm.relu,
-    "leaky_relu": lambda x: bm.where(x > 0, x, 0.01 * x),
-    "elu": lambda x: bm.where(x > 0, x, bm.exp(bm.minimum(x, 0)) - 1),
-    "gelu": lambda x: x * (0.5 + 0.5 * bm.erf(x * 0.5**0.5)),
-    "silu": lambda x: x * bm.sigmoid(x),
-    "softplus": bm.softplus,
+    **activations.FUNCTIONS,
     "exp": bm.exp,
     "softmax": lambda x: apply("softmax", x),
     "gaussian": lambda x: bm.exp(-0.5 * x * x),
@@ -107,6 +100,23 @@ def derivative_of(activation: Expression) -> Expression:
     return gradient(activation, 0).replacing({activation: variable(1)})
 
 
+def _log_softmax(x: Any) -> Any:
+    shifted = x - bm.stop_gradient(bm.max(x))
+    return shifted - bm.log(bm.sum(bm.exp(shifted)))
+
+
+_LOGARITHMS = {
+    traced(plain): traced(safe)
+    for plain, safe in (
+        (lambda x: bm.log(apply("softmax", x)), _log_softmax),
+        (lambda x: bm.log(bm.sigmoid(x)), lambda x: -bm.softplus(-x)),
+        (lambda x: bm.log(1 - bm.sigmoid(x)), lambda x: -bm.softplus(x)),
+        (lambda x: bm.log(bm.exp(x)), lambda x: x),
+    )
+}
+"""The logarithms of outputs, each with a form that stays finite where the output rounds to 0."""
+
+
 @dataclass(frozen=True)
 class _Differentiated:
     """A loss of (outputs, targets), taken back through the output's activation.
@@ -119,7 +129,7 @@ class _Differentiated:
 
     @classmethod
     def of(cls, loss: Expression, activation: Expression) -> "_Differentiated":
-        terms = loss.of(activation, variable(1))
+        terms = loss.of(activation, variable(1)).replacing(_LOGARITHMS)
         if loss.looks_along_rows and _is_one_for_a_row(loss):
             ones = traced(lambda x: bm.sum(apply("spread", 1.0, x)))
             terms = applied("spread", applied("divide", terms, ones), IDENTITY)
@@ -182,6 +192,16 @@ LOSSES: dict[str, dict[str, Loss]] = {
     "poisson": {"exp": _poisson_deviance},
 }
 """The formulas by the name of the loss, then of the output activation."""
+
+
+def is_averaged(loss: Formula, activation: str) -> bool:
+    """Tell whether a loss is reported as a mean over the outputs. Training descends on their sum.
+
+    That is scikit-learn's way with squared error. A loss of probabilities is reported as it is.
+    """
+    if isinstance(loss, str):
+        return loss not in ("log_loss", "poisson")
+    return activation not in ("softmax", "logistic", "exp")
 
 
 def loss_of(loss: Formula, activation: str) -> Loss:

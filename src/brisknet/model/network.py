@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 from brisknet import layers
 from brisknet.allowed import listed
 from brisknet.errors import BrisknetError
+from brisknet.expressions import Expression
+from brisknet.layers import arguments_of
 from brisknet.model.embedding import Part, parameter
 from brisknet.model.formulas import Formula
 from brisknet.model.graph import Graph
@@ -41,6 +43,10 @@ INPUT = "input"
 
 _MOST_TAPS = 1 << 20
 _MOST_PIXELS = 1 << 30
+_STAGED = (
+    *(layers.Conv2D, layers.MaxPool2D, layers.AvgPool2D),
+    *(layers.BatchNorm, layers.Dropout, layers.Dense),
+)
 
 
 @dataclass(frozen=True)
@@ -184,23 +190,34 @@ class Topology:
 Structure: TypeAlias = Topology | Graph
 
 
+def layered(structure: Structure) -> Topology:
+    """Give a structure that is known to be a topology as one."""
+    assert isinstance(structure, Topology)
+    return structure
+
+
 @dataclass(frozen=True)
 class Net:
-    """A topology and the values of its parameters."""
+    """A structure and the values of its parameters."""
 
-    topology: Topology
+    topology: Structure
     parameters: Arrays
+
+    @property
+    def layered(self) -> Topology:
+        """Its topology, for the code that a network of any other structure never reaches."""
+        return layered(self.topology)
 
     def depth(self) -> int:
         """Count the hidden layers on the longest path whose weights are not zero."""
-        widths, depths = self.topology.widths(), {INPUT: 0}
-        for layer in self.topology.layers:
+        widths, depths = self.layered.widths(), {INPUT: 0}
+        for layer in self.layered.layers:
             by_row = np.repeat(
                 [depths[each] for each in layer.sources], [widths[each] for each in layer.sources]
             )
             used = self.parameters[layer.weights].any(axis=1)
             depths[layer.name] = 1 + int(by_row[used].max(initial=0))
-        return depths[self.topology.output.name] - 1
+        return depths[self.layered.output.name] - 1
 
 
 def perceptron(sizes: list[int], activation: Formula, output_activation: str) -> Topology:
@@ -220,6 +237,8 @@ def folded(network: Net) -> Net:
     There it is only a scale and a shift, so the function stays the same. Zero weights stay zero.
     """
     topology, parameters = network.topology, dict(network.parameters)
+    if not isinstance(topology, Topology):
+        return network
     stages = {stage.name: stage for stage in topology.stages}
     for layer, above in pairwise(topology.stages):
         is_linear = layer.activation == "identity"
@@ -248,6 +267,11 @@ class TopologyBuilder:
         """Take in the layers for such images. The error names a layer that does not fit."""
         blueprint = cls([InputNormalisation("pixels", image)])
         for place, layer in enumerate(wanted):
+            if not isinstance(layer, _STAGED) or {"dilation", "groups"} & {*arguments_of(layer)}:
+                raise BrisknetError(
+                    f"Layer {place + 1}, {layer!r}, is not one that a ConvNetClassifier takes. "
+                    "Give the list to a NetClassifier."
+                )
             ends = all(isinstance(each, layers.Dense | layers.Dropout) for each in wanted[place:])
             try:
                 blueprint._add(layer, ends)
@@ -269,7 +293,7 @@ class TopologyBuilder:
         elif isinstance(layer, layers.Dense) and in_the_head:
             source = (self._last_of_head,)
             self.head.append(
-                DenseLayer(self._name("dense"), source, int(layer.units), layer.activation)
+                DenseLayer(self._name("dense"), source, int(layer.units), formula_in(layer))
             )
         else:
             self.stages.append(self._stage(layer, self.stages[-1].result))
@@ -280,12 +304,14 @@ class TopologyBuilder:
                 return convolution_of(layer, self._name("conv"), source)
             case layers.Dense(units):  # other stages follow: it is a filter as large as the image
                 whole = Window((source.height, source.width))
-                return Convolution(self._name("dense"), source, whole, int(units), layer.activation)
+                return Convolution(
+                    self._name("dense"), source, whole, int(units), formula_in(layer)
+                )
             case layers.BatchNorm():
                 constants = float(layer.momentum), float(layer.epsilon)
-                return Normalisation(self._name("norm"), source, layer.activation, *constants)
+                return Normalisation(self._name("norm"), source, formula_in(layer), *constants)
         assert isinstance(layer, layers.MaxPool2D | layers.AvgPool2D)
-        window = _window(layer.size, layer.stride, layer.padding, source)
+        window = window_of(layer.size, layer.stride, layer.padding, source)
         if any(pad >= size for pad, size in zip(window.after, window.size)):
             raise BrisknetError("its padding must be less than its size")
         takes_max = isinstance(layer, layers.MaxPool2D)
@@ -302,24 +328,33 @@ class TopologyBuilder:
 
 def convolution_of(layer: layers.Conv2D, name: str, source: Extent) -> Convolution:
     """Build the stage for a `Conv2D` whose input has the extent `source`."""
-    window = _window(layer.size, layer.stride, layer.padding, source)
-    return Convolution(name, source, window, int(layer.filters), layer.activation)
+    window = window_of(layer.size, layer.stride, layer.padding, source)
+    return Convolution(name, source, window, int(layer.filters), formula_in(layer))
 
 
-def _window(size: Any, stride: Any, padding: Any, source: Extent) -> Window:
+def formula_in(layer: Any) -> Formula:
+    """Give a layer's activation, which was traced when the layer was made, if it was a function."""
+    assert isinstance(layer.activation, str | Expression)
+    return layer.activation
+
+
+def window_of(size: Any, stride: Any, padding: Any, source: Extent, dilation: Any = 1) -> Window:
     """Resolve a layer's size, stride and padding, and check that they fit its input."""
-    size, stride = _pair(size), _pair(stride)
-    if padding == "same":
-        axes = zip(source.shape, size, stride)
+    size, stride, dilation = _pair(size), _pair(stride), _pair(dilation)
+    span = Window(size, dilation=dilation).span
+    if padding == "causal":
+        before, after = (0, span[1] - 1), (0, 0)
+    elif padding == "same":
+        axes = zip(source.shape, span, stride)
         down, across = (max(0, taps - 1 - (length - 1) % step) for length, taps, step in axes)
         before, after = (down // 2, across // 2), (down - down // 2, across - across // 2)
     else:
         before = after = _pair(0 if padding == "valid" else padding)
-    window = Window(size, stride, before, after)
+    window = Window(size, stride, before, after, dilation)
     down, across = window.places(source)
     if min(down, across) < 1:
         raise BrisknetError(
-            f"a window of {size[0]}x{size[1]} is larger than its input of "
+            f"a window of {span[0]}x{span[1]} is larger than its input of "
             f"{source.height}x{source.width} with its padding"
         )
     if window.taps > _MOST_TAPS or down * across > _MOST_PIXELS:

@@ -12,7 +12,7 @@ from brisknet.data.dataset import FEATURES, OUTPUTS, SAMPLE_WEIGHTS, TARGETS
 from brisknet.expressions import IDENTITY
 from brisknet.model import graph as g
 from brisknet.model.autodiff import Backpropagation
-from brisknet.model.formulas import ACTIVATIONS, WITH_PRIME_OFFSET, Formula, loss_of
+from brisknet.model.formulas import ACTIVATIONS, WITH_PRIME_OFFSET, Formula, is_averaged, loss_of
 from brisknet.model.fusion import Ending, Purpose, fused
 from brisknet.model.graph import Graph, Node
 from brisknet.model.network import Structure
@@ -154,9 +154,8 @@ def _in_training(graph: Graph, objective: Objective) -> Iterator[Node]:
 def _loss_operations(graph: Graph, objective: Objective, logits: str, grad: str) -> list[Operation]:
     fetch = GatherOneHot if objective.class_numbers else Gather
     weights = SAMPLE_WEIGHTS if objective.weighted else None
-    # Scikit-learn reports squared error as a mean over the outputs, yet descends on their sum.
-    is_entropy = objective.loss in ("log_loss", "poisson")
-    factor, activation = 1.0 if is_entropy else 1 / graph.outputs, graph.output_activation
+    activation = graph.output_activation
+    factor = 1 / graph.outputs if is_averaged(objective.loss, activation) else 1.0
     if objective.loss in _SQUARED and objective.prime_offset:  # the others have no flat spot
         activation = WITH_PRIME_OFFSET.get(activation, activation)
     choices = graph.outputs if graph.output_activation == "softmax" else 2

@@ -98,9 +98,12 @@ class Descent(RuleSolver):
             self._state,
             (done + progress_per_sample * (starts + rows / 2)) / len(data),
         )
-        counts = self._state.solver_steps + 1.0 + np.arange(len(starts))
-        solver_rate = rate * self._rule.rate_factor(counts, self._constants)
+        solver_rate = rate * self._rule.rate_factor(self._counts(len(starts)), self._constants)
         return Batches(samples, size, self._state.steps, scale, rows * scale, rate, solver_rate)
+
+    def _counts(self, batches: int) -> Tensor:
+        """Number the solver's next updates, from 1 for its first."""
+        return self._state.solver_steps + 1.0 + np.arange(batches)
 
     def _total_weights(self, weights: Tensor, starts: Tensor, rows: Tensor) -> Tensor:
         """Give what each batch's gradient is divided by: its own weights, as in scikit-learn."""

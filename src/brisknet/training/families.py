@@ -12,6 +12,7 @@ from brisknet.config.settings import (
     CascadeSettings,
     ConvNetSettings,
     MLPSettings,
+    NetSettings,
     TabularSettings,
     alone,
     batch_size_of,
@@ -20,8 +21,8 @@ from brisknet.config.settings import (
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.schema import EncoderOptions
 from brisknet.errors import BrisknetError
-from brisknet.model.network import Arrays, Topology, perceptron
-from brisknet.training import convnet
+from brisknet.model.network import Arrays, Structure, perceptron
+from brisknet.training import convnet, net
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Observer, StopReason
 from brisknet.training.holdout import Split
@@ -43,7 +44,7 @@ _FEWEST_TO_CHOOSE_BY, _LARGEST_SHARE = 200, 0.15
 class FitSize(NamedTuple):
     """How large a fit will be, as far as that is known before it starts."""
 
-    topology: Topology
+    topology: Structure
     """One of the model's networks, or a stand-in that costs about as much to train."""
     batch: int
     epochs: int
@@ -52,7 +53,7 @@ class FitSize(NamedTuple):
     networks: int = 1
 
     @classmethod
-    def of(cls, topology: Topology, batch: int, epochs: int, networks: int = 1) -> Self:
+    def of(cls, topology: Structure, batch: int, epochs: int, networks: int = 1) -> Self:
         weights = sum(map(math.prod, topology.shapes().values()))
         return cls(topology, batch, epochs, weights, networks)
 
@@ -221,6 +222,11 @@ def _convnet_size(settings: ConvNetSettings, job: TrainingJob) -> FitSize:
     return FitSize.of(recipe.topology, batch_size_of(recipe, len(job.data)), recipe.max_iter)
 
 
+def _net_size(settings: NetSettings, job: TrainingJob) -> FitSize:
+    recipe = net.recipe_for(settings, job)
+    return FitSize.of(recipe.topology, batch_size_of(recipe, len(job.data)), recipe.max_iter)
+
+
 FAMILIES = {
     each.settings.family: each
     for each in (
@@ -273,6 +279,17 @@ FAMILIES = {
             for_retraining=_on_a_cosine_schedule,
             leaves_out_validation=lambda settings: bool(settings.early_stopping),
             takes_images=True,
+        ),
+        Family(
+            settings=NetSettings,
+            title="Net",
+            train=net.train,
+            train_briefly=net.one_pass,
+            holder=net.NetTrainer,
+            start=net.start,
+            size=_net_size,
+            for_retraining=_on_a_cosine_schedule,
+            leaves_out_validation=keeps_best_epoch,
         ),
     )
 }

@@ -16,7 +16,7 @@ from brisknet.data.decoding import Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import Topology
+from brisknet.model.network import Net, Structure
 from brisknet.training.holdout import Split
 from brisknet.tuning.choice import schedule_for
 
@@ -52,7 +52,7 @@ class ProcessGroup:
 
     def backend(
         self,
-        topology: Topology,
+        topology: Structure,
         batch: int,
         hardware: Hardware,
         learnt: Collection[str] | None = None,
@@ -95,6 +95,8 @@ class TrainingJob:
     processes: ProcessGroup = SINGLE_PROCESS
     held_out: Split | None = None
     """Rows of `data` to score on, which a fit may only learn from once it has an interim model."""
+    imported: Net | None = None
+    """The graph and the weights of the PyTorch module that is to be trained."""
 
 
 def generator(random_state: Any) -> np.random.RandomState:

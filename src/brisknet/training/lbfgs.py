@@ -9,10 +9,12 @@ from scipy.optimize import OptimizeResult, minimize
 
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import Dataset
+from brisknet.model.formulas import is_averaged
 from brisknet.model.propagation import gradient_step
 from brisknet.model.step import Batches, gradient_of
 from brisknet.training.blas import one_blas_thread
 from brisknet.training.driver import Driver, StopReason
+from brisknet.training.losses import formula_of
 from brisknet.training.solvers import Solver
 
 Vector = NDArray[np.float64]
@@ -61,7 +63,9 @@ class Lbfgs(Solver):
 
         Squared error is reported as a mean over the outputs, and its gradient is their sum's.
         """
-        return self._decoding.width if self._settings.loss == "squared_error" else 1
+        activation = self._backend.topology.output_activation
+        loss = formula_of(self._settings, activation)
+        return self._decoding.width if is_averaged(loss, activation) else 1
 
     def _loss_and_gradient(self, data: Dataset) -> Callable[[Vector], tuple[float, Vector]]:
         """Make SciPy's objective, with the L2 penalty. Pruned weights get no gradient."""
@@ -76,7 +80,7 @@ class Lbfgs(Solver):
             [np.full(math.prod(each), len(each) == 2) for each in shapes.values()]
         )
 
-        pruned = {layer.weights for layer in backend.topology.layers if layer.pruned}
+        pruned = {name for name, each in backend.topology.graph.parameters.items() if each.pruned}
         moves = np.concatenate(
             [(backend.read(name) != 0).ravel() | (name not in pruned) for name in shapes]
         )

@@ -1,7 +1,7 @@
 """A new multi-layer perceptron: its output layer, its size limit and its first weights."""
 
 import math
-from typing import Any, get_args
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,20 +9,20 @@ from numpy.typing import NDArray
 from brisknet.config.settings import (
     SHARDED,
     AnySettings,
-    LossName,
     MLPSettings,
-    OutputActivation,
     hidden_sizes,
+    with_function_traced,
 )
-from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
+from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError
 from brisknet.memory import require_room
-from brisknet.model.formulas import LOSSES
 from brisknet.model.model import Model
-from brisknet.model.network import Arrays, Net, Topology, perceptron
+from brisknet.model.network import Arrays, Net, Structure, Topology, perceptron
+from brisknet.training.losses import output_activation
 
+SomeStructure = TypeVar("SomeStructure", bound=Structure)
 MOST_CONNECTIONS = 1_000_000_000
 _COPIES_IN_TRAINING = 5
 """Copies of the weights: before, during and after training, and two moments."""
@@ -31,10 +31,15 @@ _COPIES_IN_TRAINING = 5
 def classes_for(
     settings: AnySettings, labels: NDArray[Any], names: tuple[str, ...] = ()
 ) -> Classes:
-    """Give each class an output. Two share one, as in scikit-learn, unless softmax is asked for."""
+    """Give each class an output. Two share one, as in scikit-learn, unless softmax is asked for.
+
+    A user's loss has an output for each, so that it need not be written for two classes apart.
+    """
     if len(labels) > MOST_CLASSES:
         raise BrisknetError(f"{len(labels):,} classes are more than the {MOST_CLASSES:,} allowed")
-    shared = len(labels) == 2 and getattr(settings, "output_activation", None) != "softmax"
+    activation = getattr(settings, "output_activation", None)
+    is_own = activation == "auto" and callable(getattr(settings, "loss", None))
+    shared = len(labels) == 2 and activation != "softmax" and not is_own
     return Classes(labels, 1 if shared else len(labels), names)
 
 
@@ -48,16 +53,20 @@ def topology_for(
     sizes = [encoding.width, *hidden_sizes(settings), decoding.width]
     topology = perceptron(
         sizes,
-        settings.activation,
+        with_function_traced("activation", settings.activation),
         output_activation(settings.loss, decoding, settings.output_activation),
     )
     return check_size(topology, copies=1 if settings.parallel in SHARDED else copies)
 
 
-def check_size(topology: Topology, members: int = 1, copies: int = _COPIES_IN_TRAINING) -> Topology:
+def check_size(
+    topology: SomeStructure, members: int = 1, copies: int = _COPIES_IN_TRAINING
+) -> SomeStructure:
     """Return the topology, or refuse it if it is beyond the limit or too large for memory."""
     connections = members * topology.connections()
-    network = f"a {'-'.join(map(str, topology.widths().values()))} network"
+    network = "the network"
+    if isinstance(topology, Topology):
+        network = f"a {'-'.join(map(str, topology.widths().values()))} network"
     if members > 1:
         network = f"a model of {members} members, each {network},"
     if connections > MOST_CONNECTIONS:
@@ -96,36 +105,3 @@ def _uniform(
     for part in np.array_split(values.reshape(-1), values.size // 2**16 + 1):
         part[:] = random.uniform(-bound, bound, len(part))
     return values
-
-
-def loss_for(loss: LossName | None, decoding: Decoding) -> LossName:
-    """Give the loss that was asked for, or else the task's usual one."""
-    return loss or ("squared_error" if isinstance(decoding, Regression) else "log_loss")
-
-
-def output_activation(loss: LossName, decoding: Decoding, chosen: str = "auto") -> str:
-    """Choose the output activation that suits the loss and the task, or check the user's."""
-    regression = isinstance(decoding, Regression)
-    if loss == ("log_loss" if regression else "poisson"):
-        task = "regression" if regression else "classification"
-        raise BrisknetError(f"the loss {loss!r} is not for {task}")
-    if chosen == "auto":
-        exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
-        chosen = {
-            "log_loss": "softmax" if exclusive else "logistic",
-            "squared_error": "identity" if regression else "logistic",
-            "atanh_error": "logistic",
-            "poisson": "exp",
-        }[loss]
-    if chosen not in LOSSES[loss]:
-        allowed = " or ".join(
-            repr(each) for each in get_args(OutputActivation) if each in LOSSES[loss]
-        )
-        raise BrisknetError(
-            f"the loss {loss!r} needs the output_activation {allowed}, not {chosen!r}"
-        )
-    if chosen == "softmax" and (
-        isinstance(decoding, MultiLabel) or (regression and decoding.width == 1)
-    ):
-        raise BrisknetError("softmax makes the outputs sum to one, which these targets do not")
-    return chosen

@@ -4,7 +4,8 @@ Mini-batch descent is in `descent`, and L-BFGS in `lbfgs`.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,8 +17,9 @@ from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import OUTPUTS, Dataset
 from brisknet.data.decoding import Decoding, worst_error
 from brisknet.formats.sealed import Deferred, prefixed, under
+from brisknet.model.graph import Graph
 from brisknet.model.model import TrainingState
-from brisknet.model.network import Arrays, Net
+from brisknet.model.network import Arrays, Net, layered
 from brisknet.model.propagation import Objective, evaluation_step, training_step
 from brisknet.model.randomness import DropoutSpec
 from brisknet.model.solvers import RULES
@@ -25,6 +27,7 @@ from brisknet.model.step import Batches, Step, moment_of, parameter_of
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import Snapshot
 from brisknet.training.driver import Driver, Evaluation, Learner, StopReason
+from brisknet.training.losses import formula_of
 
 _TRIAL_SAMPLES, _TRIAL_WORK = 8, 10**9
 _SMALLEST_EPSILON = 1e-37  # anything less would be flushed to zero, and then 0 / 0 can happen
@@ -106,18 +109,22 @@ class Solver(Learner):
         return total / data.total_weight(), outputs
 
     def _objective(self, data: Dataset) -> Objective:
-        settings = self._settings
-        layers = zip(self._backend.topology.layers, dropout_rates(settings))
+        settings, structure = self._settings, self._backend.topology
         dropout = {
-            layer.name: DropoutSpec(rate, (self._state.seed + number) % 2**32)
-            for number, (layer, rate) in enumerate(layers)
+            name: DropoutSpec(rate, (self._state.seed + number) % 2**32)
+            for number, (name, rate) in enumerate(self._dropout_rates())
             if rate
         }
         class_numbers, weighted = data.targets.dtype == np.int32, data.sample_weights is not None
         offset = settings.solver == "quickprop" and settings.sigmoid_prime_offset
-        return Objective(
-            settings.loss, class_numbers, weighted, dropout, offset, sparse=data.is_sparse
-        )
+        loss = formula_of(settings, structure.output_activation)
+        objective = Objective(loss, class_numbers, weighted, dropout, offset, sparse=data.is_sparse)
+        return replace(objective, clip_norm=settings.max_grad_norm)
+
+    def _dropout_rates(self) -> Iterable[tuple[str, float]]:
+        if isinstance(structure := self._backend.topology, Graph):
+            return structure.dropout
+        return zip((layer.name for layer in structure.layers), dropout_rates(self._settings))
 
 
 class RuleSolver(Solver):
@@ -230,7 +237,7 @@ class FullBatch(RuleSolver):
     def _restart(self) -> None:
         """Begin a new attempt from new random weights."""
         random = np.random.RandomState([self._state.seed, self._state.steps])
-        fresh = perceptron.first_weights(self._settings, self._backend.topology, random)
+        fresh = perceptron.first_weights(self._settings, layered(self._backend.topology), random)
         fresh = {name: self.share_of(name, each) for name, each in fresh.items()}
         self._start_from(fresh)
         self._attempt_lowest, self._state.solver_steps = (math.inf, fresh), 0

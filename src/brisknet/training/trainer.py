@@ -9,13 +9,22 @@ import numpy as np
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
-from brisknet.config.settings import FULL_BATCH, MLPSettings, batch_size_of, keeps_best_epoch
+from brisknet.config.settings import (
+    FOR_COUNTS,
+    FULL_BATCH,
+    MLPSettings,
+    as_data,
+    batch_size_of,
+    keeps_best_epoch,
+)
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.errors import BrisknetError, DivergenceError
+from brisknet.expressions import Expression
+from brisknet.model.graph import Graph
 from brisknet.model.model import History, Model, TrainingState
-from brisknet.model.network import Arrays, Net, Topology
+from brisknet.model.network import Arrays, Net, Structure, Topology
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 from brisknet.training.descent import Descent
@@ -205,7 +214,8 @@ class Trainer(Trained):
         self.predictor = Predictor(replace(self.model, members=(learner.checked_network(data),)))
 
     def _check_compatible(self, settings: MLPSettings, data: Dataset) -> None:
-        if any(layer.limit for layer in self.model.members[0].topology.layers):
+        own = self.model.members[0].topology
+        if isinstance(own, Topology) and any(layer.limit for layer in own.layers):
             raise BrisknetError("this FANN network clips its sums, so brisknet cannot train it on")
         if len(self.model.members) > 1:
             raise BrisknetError("an ensemble cannot be trained on. Call fit with warm_start=False.")
@@ -216,10 +226,12 @@ class Trainer(Trained):
                 "The layers or activations differ from those of the fitted network, so training "
                 "cannot continue from it. Call fit with warm_start=False to start again."
             )
-        if settings.loss == "poisson" and data.targets.min() < 0:
-            raise BrisknetError("the Poisson loss needs targets of at least 0")
+        if settings.loss in FOR_COUNTS and data.targets.min() < 0:
+            raise BrisknetError(
+                f"the {str(settings.loss).title()} loss needs targets of at least 0"
+            )
 
-    def _wanted_topology(self, settings: MLPSettings) -> Topology:
+    def _wanted_topology(self, settings: MLPSettings) -> Structure:
         return perceptron.topology_for(settings, self.model.encoding, self.model.decoding)
 
     def _solver_class(self, settings: MLPSettings) -> type[Solver]:
@@ -236,8 +248,10 @@ class Trainer(Trained):
     def _ready_solver(self, settings: MLPSettings, batch: int) -> Solver:
         """Give the last call's solver, or a new one with its moments if a setting has changed."""
         network, hardware = self.model.members[0], Hardware.of(settings)
-        values = {each.name: getattr(settings, each.name) for each in fields(self._settings_class)}
-        key = [hardware.threads, batch.bit_length(), *map(repr, values.values())]
+        names = (each.name for each in fields(self._settings_class))
+        values = as_data({name: getattr(settings, name) for name in names})
+        key: list[object] = [hardware.threads, batch.bit_length()]
+        key += [it if isinstance(it, Expression | Graph) else repr(it) for it in values.values()]
         if self._learner and key == self._learner_key:
             if self.predictor.weights_may_change:
                 self._learner.restore(network.parameters)

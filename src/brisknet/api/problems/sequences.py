@@ -9,7 +9,7 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.windows import WindowExamples, as_quantities, every_label
 from brisknet.api.problems.explaining import explain, explain_windows
 from brisknet.api.problems.tables import TableReader, TrainingProblem
-from brisknet.config.settings import MLPSettings
+from brisknet.config.settings import FOR_COUNTS, MLPSettings
 from brisknet.data.arrays import Norms
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.messages import counted
@@ -137,7 +137,7 @@ def forecast_problem(reader: TableReader, spec: ForecastSpec) -> TrainingProblem
     if not reader.targets and series.encoding.forecast > 1:
         raise BrisknetError(f"name the column to forecast with --target: {table.listing()}")
     _explain(announced(series))
-    decoding = series.decoding(are_rates=reader.loss == "poisson")
+    decoding = series.decoding(are_rates=reader.loss in FOR_COUNTS)
     settings = reader.completed(decoding, Roles())
     if isinstance(settings, MLPSettings):  # a few late rows judge noisily, and a cosine gains last
         settings = replace(settings, n_iter_no_change=max(10, settings.max_iter // 2), tol=0)

@@ -17,7 +17,14 @@ from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.problems.weighting import marking_weights, weights_in
 from brisknet.api.progress import with_progress
 from brisknet.config.declaring import dashed
-from brisknet.config.settings import AnySettings, ClassWeight, LossName, alone
+from brisknet.config.settings import (
+    FOR_COUNTS,
+    FOR_REGRESSION,
+    AnySettings,
+    ClassWeight,
+    LossName,
+    alone,
+)
 from brisknet.data import targets
 from brisknet.data.column_source import Source
 from brisknet.data.dataset import Dataset
@@ -36,7 +43,8 @@ from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
-from brisknet.training.perceptron import classes_for, loss_for
+from brisknet.training.losses import loss_for
+from brisknet.training.perceptron import classes_for
 
 
 class TrainingProblem(NamedTuple):
@@ -159,10 +167,10 @@ class TableReader:
         activation = getattr(self.settings, "output_activation", "auto")
         if activation not in ("auto", "identity") or self.loss == "atanh_error":
             return Regression(columns.shape[1], names=names)
-        return Regression.for_recipe(columns, names, are_rates=self.loss == "poisson")
+        return Regression.for_recipe(columns, names, are_rates=self.loss in FOR_COUNTS)
 
     def _are_classes(self, answers: list[Column], roles: Roles) -> bool:
-        if self.loss == "poisson":
+        if self.loss in FOR_REGRESSION:
             return False
         if any(_is_among(each, roles.numeric) for each in answers):
             return False

@@ -24,7 +24,7 @@ from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Evaluation, Observer, Stopping, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import SINGLE_PROCESS, ProcessGroup, TrainingJob
-from brisknet.training.perceptron import loss_for
+from brisknet.training.losses import loss_for
 from brisknet.training.tabular.recipe import MemberRecipe, new_network, topology_for
 from brisknet.training.tabular.trends import with_trends
 

@@ -20,7 +20,8 @@ from brisknet.data.sparse import SparseRows
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter
 from brisknet.model.network import Arrays, Net, Topology, perceptron
 from brisknet.training.job import TrainingJob
-from brisknet.training.perceptron import check_size, loss_for, output_activation
+from brisknet.training.losses import loss_for, output_activation
+from brisknet.training.perceptron import check_size
 
 _USUAL_ROWS = 10_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
