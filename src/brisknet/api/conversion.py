@@ -56,7 +56,7 @@ def import_weights(
     content = read(weights, recipe)
     destination.check_target(Target.of(content.model.encoding, content.model.decoding))
     model_file.write(output := destination.path, content)
-    sizes = "-".join(map(str, content.model.members[0].topology.widths().values()))
+    sizes = "-".join(map(str, content.model.members[0].layered.widths().values()))
     listener.inform(f"Wrote {output}: a {sizes} network with {recipe.output_activation} outputs.")
     listener.inform(_inputs(content.model.encoding, recipe.norms))
 

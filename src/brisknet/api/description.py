@@ -15,11 +15,13 @@ from brisknet.errors import BrisknetError
 from brisknet.events import Listener, listening
 from brisknet.experiments import model_figures
 from brisknet.experiments.figures import require_plotting
+from brisknet.formats import stored_settings
 from brisknet.formats.destinations import PLOT, check_destination
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
+from brisknet.model.graph import Graph, needed_for
 from brisknet.model.model import BagHistory, GrowthHistory, History, Model
-from brisknet.model.network import DenseLayer, Net, Topology
+from brisknet.model.network import DenseLayer, Net, Structure
 from brisknet.model.stages import Convolution, Normalisation, Pooling, Stage, Window
 
 _TASKS = {
@@ -49,7 +51,7 @@ def inspect(
     """Describe a saved model, and draw it if there is a `plot`, on which `data` is marked."""
     content = open_model(path)
     model = content.model
-    if data and model.members[0].topology.stages:
+    if data and model.members[0].topology.takes_pixels:
         raise BrisknetError(
             "--data marks rows on a plane of two inputs, and this model takes images"
         )
@@ -77,6 +79,8 @@ def _description(content: ModelFile) -> dict[str, Any]:
     }
     if isinstance(settings.get("architecture"), list):
         settings["architecture"] = "a list of layers"
+    if isinstance(loss := settings.get("loss"), dict):
+        settings["loss"] = repr(stored_settings.from_plain({"loss": loss})["loss"])
     return {
         "estimator": content.estimator,
         "task": _TASKS[type(decoding)],
@@ -86,13 +90,17 @@ def _description(content: ModelFile) -> dict[str, Any]:
         **describe_network(model, history),
         **_size_and_activations(model, history),
         "settings": settings,
-        **describe_training(history, model.members[0].topology.hidden_units()),
+        **describe_training(history, _grown_units(model, history)),
     }
+
+
+def _grown_units(model: Model, history: History) -> int:
+    return model.members[0].layered.hidden_units() if isinstance(history, GrowthHistory) else 0
 
 
 def _size_and_activations(model: Model, history: History) -> dict[str, Any]:
     network = model.members[0]
-    if network.topology.stages:
+    if isinstance(network.topology, Graph) or network.topology.stages:
         return {"parameters": parameter_count(network, network.topology.learnt())}
     return {
         "activations": _activations(network, history),
@@ -102,12 +110,12 @@ def _size_and_activations(model: Model, history: History) -> dict[str, Any]:
 
 def describe_network(model: Model, history: History) -> dict[str, Any]:
     """Describe a model's shape in a few values."""
-    network, topology = model.members[0], model.members[0].topology
     is_bag = isinstance(history, BagHistory) or len(model.members) > 1
     members = {"members": len(model.members)} if is_bag else {}
     if not isinstance(history, GrowthHistory):
         shapes = (_outline(each.topology) for each in model.members)
         return {"network": ", ".join(dict.fromkeys(shapes)), **members}
+    network, topology = model.members[0], model.members[0].layered
     units, used = topology.hidden_units(), sum(map(np.count_nonzero, network.parameters.values()))
     return {
         "network": f"{topology.inputs}-{units}-{topology.output.units} cascade",
@@ -118,8 +126,11 @@ def describe_network(model: Model, history: History) -> dict[str, Any]:
     }
 
 
-def _outline(topology: Topology) -> str:
+def _outline(topology: Structure) -> str:
     """Give the layers' widths, as in 4-100-3, after any image size and count of convolutions."""
+    if isinstance(topology, Graph):
+        operations = sum(node.batched for node in topology.nodes)
+        return f"{topology.inputs} inputs, {operations} operations, {topology.outputs} outputs"
     widths = "-".join(map(str, topology.widths().values()))
     if not topology.stages:
         return widths
@@ -133,7 +144,7 @@ def _activations(network: Net, history: History) -> list[str]:
     A cascade has many layers and a bagged ensemble's members differ, so for those each hidden
     activation is named once.
     """
-    *hidden, output = (layer.activation for layer in network.topology.layers)
+    *hidden, output = (str(layer.activation) for layer in network.layered.layers)
     return [*(hidden if type(history) is History else dict.fromkeys(hidden)), output]
 
 
@@ -174,21 +185,35 @@ def _class_names(classes: Classes) -> list[object]:
 
 
 def layer_rows(model: Model) -> list[dict[str, Any]]:
-    """Describe each layer of a convolutional or pruned model.
+    """Describe each layer of a convolutional or pruned model, or of one that a user laid out.
 
     Other models get no rows, since a line of widths says it all. A column that no row fills is left
     out.
     """
-    topologies = [each.topology for each in model.members]
+    if isinstance(graph := model.members[0].topology, Graph):
+        return _labelled_rows(graph)
+    topologies = [each.layered for each in model.members]
     if not any(each.stages or any(layer.pruned for layer in each.layers) for each in topologies):
         return []
     rows = [
         {"member": number if len(topologies) > 1 else None, **_row(layer, network)}
         for number, network in enumerate(model.members, 1)
-        for layer in (*network.topology.stages, *network.topology.layers)
+        for layer in (*network.layered.stages, *network.layered.layers)
     ]
     filled = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     return [{name: row[name] for name in filled} for row in rows]
+
+
+def _labelled_rows(graph: Graph) -> list[dict[str, Any]]:
+    """Describe the layers that have names. Each parameter counts for the first that needs it."""
+    rows, learnt = [], set(graph.learnt())
+    for label, name in graph.labels:
+        own = learnt & needed_for(graph.named, [name]).keys()
+        learnt -= own
+        output = "x".join(map(str, graph.named[name].shape))
+        count = sum(graph.named[each].size for each in own)
+        rows.append({"layer": label, "output": output, "parameters": count})
+    return rows
 
 
 def _row(layer: Stage | DenseLayer, network: Net) -> dict[str, Any]:
@@ -196,7 +221,7 @@ def _row(layer: Stage | DenseLayer, network: Net) -> dict[str, Any]:
     return {
         "layer": layer.name,
         "kind": _kind(layer),
-        "activation": None if layer.activation == "identity" else layer.activation,
+        "activation": None if layer.activation == "identity" else str(layer.activation),
         "output": str(layer.units if isinstance(layer, DenseLayer) else layer.result),
         "parameters": parameter_count(network, learnt),
         "density": _density(layer, network),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from brisknet.api.inputs import forecasts, rows, windows
+from brisknet.api.inputs import arrays, forecasts, rows, windows
 from brisknet.api.inputs.examples import Examples
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.reports import Result, score_lines
@@ -17,6 +17,7 @@ from brisknet.data.decoding import Classes
 from brisknet.data.encoding import Windowed
 from brisknet.data.messages import counted
 from brisknet.data.sequences.lagged import Lagged
+from brisknet.errors import BrisknetError
 from brisknet.events import Listener, listening, remark
 from brisknet.formats.opening import open_model
 from brisknet.model.model import Model
@@ -50,4 +51,8 @@ def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str
         return windows.examples_for(file, encoding, decoding, names)
     if isinstance(encoding, Lagged):
         return forecasts.examples_for(file, encoding, names)
+    if arrays.takes_arrays(encoding):
+        if names:
+            raise BrisknetError("--target is for tables, and the model takes arrays. Use --labels.")
+        return arrays.examples_for(file, encoding, decoding)
     return rows.examples_for(file, terms, names)

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from brisknet.api.evaluation import model_of
-from brisknet.api.inputs import forecasts, rows, windows
+from brisknet.api.inputs import arrays, forecasts, rows, windows
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.prediction_files import Predictions, PredictionWriter
 from brisknet.backends.hardware import Hardware
@@ -63,6 +63,8 @@ def _predictions(
         )
     if isinstance(encoding, Lagged):
         return forecasts.predictions(predictor, encoding, data, _hardware(request))
+    if arrays.takes_arrays(encoding):
+        return arrays.predictions(predictor, encoding, data, _hardware(request))
     return rows.predictions(predictor, data, _hardware(request))
 
 

@@ -16,6 +16,7 @@ from brisknet.api.reports import Result, UnfinishedError, table_lines
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import PruneRequest
 from brisknet.config.settings import AnySettings, ClassWeight, check
+from brisknet.config.support import require_support
 from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Regression, checked_weights
@@ -61,6 +62,7 @@ def prune(request: PruneRequest, listener: Listener) -> Result:
 
 
 def check_prunable(settings: AnySettings, model: Model) -> None:
+    require_support("prune", [settings.family])
     check(settings)
     if len(model.members) > 1 and not family_of(settings).has_members:
         raise BrisknetError("the model is an ensemble, which is only pruned if it is tabular")

@@ -247,7 +247,7 @@ def _training_scores(problem: TrainingProblem, trained: Trained, hardware: Hardw
 
 def _worth_scoring(problem: TrainingProblem, trained: Trained) -> Examples:
     """Sample a large training set, since after few epochs scoring it all would take long."""
-    if not (trained.model.members[0].topology.stages or problem.job.data.mapped):
+    if not (trained.model.members[0].topology.takes_pixels or problem.job.data.mapped):
         return problem.examples
     count = min(trained.state.samples_seen // _TRAINED_PER_SCORED, _MOST_SCORED)
     return problem.examples.sample(max(_FEWEST_SCORED, count))
@@ -264,6 +264,6 @@ def _figures(trained: Trained) -> dict[str, Any]:
         return figures
     seconds = float(np.median(history.seconds))  # the first epoch also compiles
     samples_a_second = trained.state.samples_seen / epochs / seconds
-    if topology.stages:  # a filter's weights serve many connections, so MCUPS would mislead
+    if topology.takes_pixels:  # a filter's weights serve many connections, so MCUPS would mislead
         return figures | {"images_per_second": samples_a_second}
     return figures | {"mcups": samples_a_second * topology.connections() / 1e6}

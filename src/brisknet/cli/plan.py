@@ -100,7 +100,7 @@ def _workload(given: PlanRequest) -> Workload:
     chosen = replace(settings_for(own | {"model": "mlp"}), **counts)
     assert isinstance(chosen, MLPSettings)
     check(chosen := replace(chosen, hidden_layer_sizes=sizes[1:-1]))
-    topology = perceptron(list(sizes), chosen.activation, "identity")
+    topology = perceptron(list(sizes), str(chosen.activation), "identity")
     return Workload.of_net(chosen, topology, given.rows)
 
 

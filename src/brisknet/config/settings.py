@@ -25,6 +25,7 @@ from brisknet.allowed import (
     whole,
 )
 from brisknet.config.declaring import Setting, declared_in
+from brisknet.config.support import reason_against, require_support
 from brisknet.errors import BrisknetError
 from brisknet.expressions import users_formula
 
@@ -225,8 +226,6 @@ class ParallelSettings:
 
     family: ClassVar[str]
     """The family's name in options, reports and checkpoints."""
-    plans: ClassVar[tuple[str, ...]] = ("replicas", "trials", "ensemble", "auto")
-    """The parallel plans that can train it."""
 
     device: Annotated[Device, DEVICE] = "cpu"
     parallel: Annotated[ParallelPlan | None, PARALLEL] = None
@@ -320,7 +319,6 @@ class MLPSettings(DescentSettings):
     """A perceptron's settings."""
 
     family = "mlp"
-    plans = get_args(ParallelPlan)
 
     hidden_layer_sizes: Annotated[int | Sequence[int], _HIDDEN] = (100,)
     activation: Annotated[ActivationName | Function, _ACTIVATION] = "relu"
@@ -383,7 +381,6 @@ class CascadeSettings(ParallelSettings, ColumnSettings):
     """A cascade's settings."""
 
     family = "cascade"
-    plans = (*ParallelSettings.plans, "ring")
 
     algorithm: Annotated[
         Algorithm,
@@ -516,7 +513,6 @@ class ConvNetSettings(ParallelSettings):
     """A convolutional network's settings. Those that are "auto" follow the architecture."""
 
     family = "convnet"
-    plans = (*ParallelSettings.plans, "chips")
 
     architecture: Annotated[
         Architecture | Sequence[layers.Layer],
@@ -599,7 +595,6 @@ class NetSettings(DescentSettings):
     """The settings of a network that the user lays out."""
 
     family = "net"
-    plans = (*ParallelSettings.plans, "chips")
 
     network: Annotated[
         Any,
@@ -631,8 +626,8 @@ def check(settings: AnySettings) -> None:
             "a cluster is for the parallel plans trials, ensemble and chips. "
             "Name one of those, or auto, with --parallel (in Python, parallel=)."
         )
-    if settings.parallel and (reason := objection(settings, settings.parallel)):
-        raise BrisknetError(f"the parallel plan {settings.parallel} {reason}")
+    if settings.parallel:
+        require_support(settings.parallel, features_of(settings))
 
 
 def check_one(name: str, value: Any) -> None:
@@ -642,23 +637,22 @@ def check_one(name: str, value: Any) -> None:
 
 def objection(settings: AnySettings, plan: str) -> str | None:
     """Say why the parallel plan cannot train such a model, or give None if it can."""
+    return reason_against(plan, features_of(settings))
+
+
+def features_of(settings: AnySettings) -> list[str]:
+    """Name what the settings have among `support.FEATURES`."""
     solver = getattr(settings, "solver", None)
-    if settings.device == "cuda" and plan not in ("trials", "ensemble"):
-        return (
-            "divides one network's training among CPUs, so it does not go with the device cuda. "
-            "The plans trials and ensemble do."
-        )
-    if plan == "ring" and plan not in settings.plans:
-        return "is for perceptrons and cascades"
-    if plan == "split" and not (plan in settings.plans and hidden_sizes(settings)):
-        return "is for perceptrons with hidden layers"
-    if plan in SHARDED and solver == "lbfgs":
-        return "cannot divide the state of the solver lbfgs"
-    if plan == "chips" and not (plan in settings.plans and solver in BY_BATCHES):
-        return f"is for perceptrons and convolutional networks, with the solver {_EITHER_SOLVER}"
-    if plan in ("trials", "ensemble") and settings.warm_start:
-        return "starts from new weights, so it does not go with warm_start"
-    return None
+    has = {
+        settings.family: True,
+        "linear": settings.family == "mlp" and not hidden_sizes(settings),
+        "lbfgs": solver == "lbfgs",
+        "full batch": solver in get_args(CandidateSolver),
+        "max_grad_norm": getattr(settings, "max_grad_norm", None),
+        "warm_start": settings.warm_start,
+        "cuda": settings.device == "cuda",
+    }
+    return [feature for feature, is_there in has.items() if is_there]
 
 
 def alone(settings: AnySettings, **changes: Any) -> AnySettings:

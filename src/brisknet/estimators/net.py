@@ -91,7 +91,7 @@ class _Net(NetSettings, DescendingEstimator):
 
     @property
     def layer_names_(self) -> list[str]:
-        """The layers whose values `transform` gives: "dense1" and so on, or a module's own names."""
+        """The layers whose values `transform` gives: "dense1" and so on, or a module's names."""
         graph = self._fitted.model.members[0].topology.graph
         return [label for label, name in graph.labels if graph.named[name].batched]
 
@@ -137,7 +137,7 @@ class _Net(NetSettings, DescendingEstimator):
             raise BrisknetError(f"{type(self).__name__} takes arrays, not {type(rows.X).__name__}")
 
     def _read(self, X: Any) -> NDArray[Any]:
-        return inputs.samples(X, "X")
+        return np.asarray(inputs.samples(X, "X"))
 
     def _read_more(self, X: Any) -> Features:
         return _as_read(self._matrix(X), self._encoding)

@@ -150,7 +150,7 @@ class _Cascade(CascadeSettings, TableEstimator):
     @property
     def n_units_(self) -> int:
         """The hidden units that were kept."""
-        return self._fitted.model.members[0].topology.hidden_units()
+        return self._fitted.model.members[0].layered.hidden_units()
 
 
 @documented

@@ -12,7 +12,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.data import targets
 from brisknet.data.decoding import Classes
-from brisknet.data.encoding import ByColumn, Selected
+from brisknet.data.encoding import ByColumn, Selected, Shaped
 from brisknet.data.primitives import Squashed, Standardised
 from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
@@ -33,12 +33,12 @@ def draw(model: Model, history: History, rows: Table | None, path: Path) -> None
     network, panels = model.members[0], list[Callable[["Axes"], None]]()
     if isinstance(history, GrowthHistory):
         if len(history.loss) > 1:
-            panels.append(partial(_growth, history, network.topology.hidden_units()))
-        if network.topology.is_cascade:
+            panels.append(partial(_growth, history, network.layered.hidden_units()))
+        if network.layered.is_cascade:
             panels.append(partial(_wiring, network))
     elif history.loss:
         panels.append(partial(_learning, history))
-    if not network.topology.stages and _has_plane(model):
+    if not network.topology.takes_pixels and _has_plane(model):
         panels.append(partial(_plane, model, rows))
     if not panels:
         raise BrisknetError("there is nothing to draw: this model has no record of its training")
@@ -92,7 +92,7 @@ def _label_curves(axes: "Axes", history: History, across: str, up: str) -> None:
 
 def _wiring(network: Net, axes: "Axes") -> None:
     """Draw Fahlman's diagram: a value runs along each row, and a unit sums its column."""
-    topology, parameters = network.topology, network.parameters
+    topology, parameters = network.layered, network.parameters
     inputs, hidden, column = topology.inputs, topology.hidden_units(), 0
     width, height = hidden + topology.output.units, 1 + inputs + hidden
     size = min(70.0, max(6.0, (200 / max(width, height)) ** 2))
@@ -136,6 +136,8 @@ def _label_wiring(axes: "Axes", inputs: int, hidden: int, width: int) -> None:
 
 def _has_plane(model: Model) -> bool:
     """Tell whether the model has just two inputs, both numeric."""
+    if isinstance(model.encoding, Shaped) and model.encoding.holds != "reals":
+        return False  # they may be tokens
     return len(_inputs(model)) == 2 and not isinstance(model.encoding, Selected)
 
 

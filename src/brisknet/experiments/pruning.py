@@ -156,7 +156,7 @@ class PruningStudy:
     def _densities_for(self, trained: Trained) -> list[float]:
         """List the densities below the model's own, from the highest, and check the domain."""
         network = trained.model.members[0]
-        layers = pruning.prunable(network.topology)
+        layers = pruning.prunable(network.layered)
         if self.domain == "winograd" and not any(map(pruning.can_be_transformed, layers)):
             raise BrisknetError(
                 "Winograd's domain is for convolutions with square filters from 2x2 to 5x5 at a "
@@ -245,7 +245,7 @@ def _going_on_from(trained: Trained, job: TrainingJob) -> TrainingJob:
 def _sizes(trained: Trained) -> tuple[float, int, int]:
     """Give a model's density, its count of weights, and their bytes in a file."""
     members = trained.model.members
-    is_pruned = any(layer.pruned for layer in members[0].topology.weighted)
+    is_pruned = any(layer.pruned for layer in members[0].layered.weighted)
     density = float(np.mean(list(map(pruning.density_of, members)))) if is_pruned else 1.0
     weights = sum(np.count_nonzero(array) for each in members for array in each.parameters.values())
     stored = (array for each in members for array in model_file.packed(each).values())

@@ -131,7 +131,7 @@ def _outputs(header: CHeader, model: Model, inputs: ExportInputs) -> tuple[Lines
     `work` holds one member's units, then the outputs, and then the encoded inputs. Before any
     member runs, the units' place holds a category's key.
     """
-    units = max(_work_needed(member.topology) for member in model.members)
+    units = max(_work_needed(member.layered) for member in model.members)
     units = max([units, *(key_bytes(each) // 4 + 1 for each in inputs.categories)])
     width, members = model.decoding.width, model.members
     lines, work = [f"float *const outputs = work + {units};"], units + width
@@ -316,7 +316,7 @@ def _work_needed(topology: Topology) -> int:
 
 def _define_member(header: CHeader, network: Net) -> str:
     """Define the function of one member, which adds its outputs to those so far."""
-    topology, body = network.topology, _embed(header, network)
+    topology, body = network.layered, _embed(header, network)
     layout = _work_layout(topology)
     for layer in topology.layers:
         body += _layer(header, network, layer, layout)
@@ -369,7 +369,7 @@ def _merged_regions(regions: list[_Region]) -> list[_Region]:
 def _embed(header: CHeader, network: Net) -> Lines:
     """Give the statements that fill the start of `work` with the embedding of `inputs`."""
     calls, first = [], 0
-    for part in network.topology.embedding:
+    for part in network.layered.embedding:
         given = {role: network.parameters[parameter(part, role)] for role in part.shapes()}
         arrays = {role: header.reals(role, each) for role, each in given.items() if each.size}
         parameters = ", ".join(f"const float *{name}" for name in ("values", *arrays))

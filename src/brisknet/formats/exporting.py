@@ -9,15 +9,18 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from brisknet.config.support import USES, reason_against
 from brisknet.data.column_source import Source
-from brisknet.data.encoding import ByColumn, Pixels, Windowed
+from brisknet.data.encoding import ByColumn, Windowed
 from brisknet.data.primitives import Standardised
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError, missing_extra
+from brisknet.expressions import Expression
 from brisknet.files import replacing
 from brisknet.formats import c_export, fann_export
 from brisknet.formats.portable import at_step, refuse_free_text
 from brisknet.model.model import Model
+from brisknet.model.network import Topology
 
 
 def _onnx(model: Model, path: Path) -> bytes:
@@ -42,11 +45,8 @@ def check_name(path: Path) -> None:
 
 def write(path: Path, model: Model) -> None:
     check_name(path)
-    if isinstance(model.encoding, Pixels) and path.suffix.lower() != ".onnx":
-        raise BrisknetError(
-            f"{path}: a model of images cannot be exported to C or FANN. "
-            f"Export it to {path.with_suffix('.onnx')}."
-        )
+    if reason := reason_against(suffix := path.suffix.lower(), _features_of(model)):
+        raise BrisknetError(f"{path}: {USES[suffix]} {reason}")
     if isinstance(model.encoding, Lagged) and path.suffix.lower() == ".net":
         raise BrisknetError(
             f"{path}: a forecast does not fit FANN's format, which cannot rescale a series or hold "
@@ -55,6 +55,14 @@ def write(path: Path, model: Model) -> None:
     content = _WRITERS[path.suffix.lower()](_unrolled(model), path)
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def _features_of(model: Model) -> list[str]:
+    """Name what the model has among `support.FEATURES`."""
+    if not isinstance(structure := model.members[0].topology, Topology):
+        return ["net"]
+    is_own = any(isinstance(layer.activation, Expression) for layer in structure.layers)
+    return ["convnet"] * structure.takes_pixels + ["own activation"] * is_own
 
 
 def _unrolled(model: Model) -> Model:

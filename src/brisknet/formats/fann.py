@@ -181,11 +181,9 @@ def read(path: Path) -> ModelFile:
     network = _NetAssembler(fields, layers, is_shortcut).network()
     model = Model(_encoding(fields, len(layers[0]) - 1), (network,), _decoding(fields, outputs))
     if is_shortcut:
-        settings = _cascade_settings(network.topology)
+        settings = _cascade_settings(network.layered)
         return ModelFile(model, "CascadeRegressor", settings, GrowthHistory(), TrainingState(0))
-    return ModelFile(
-        model, "MLPRegressor", _settings(network.topology), History(), TrainingState(0)
-    )
+    return ModelFile(model, "MLPRegressor", _settings(network.layered), History(), TrainingState(0))
 
 
 def _layers(fields: _NetFile) -> list[list[_Neuron]]:

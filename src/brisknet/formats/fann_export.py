@@ -68,7 +68,7 @@ class _FannLayer(NamedTuple):
 def to_bytes(model: Model) -> bytes:
     network, scaling = _on_raw_columns(_only_network(model), model)
     network = _with_target_scaling(network, model)
-    topology, layers = network.topology, _FannTranslator(network, scaling).layers()
+    topology, layers = network.layered, _FannTranslator(network, scaling).layers()
     biases = int(topology.is_chain)  # a shortcut network has only the inputs' one
     neurons, connections, first = [(0, 0, 0.0)] * (topology.inputs + 1), [], 0
     for weights, function, steepness in layers:
@@ -96,9 +96,9 @@ def _only_network(model: Model) -> Net:
             f"it averages {len(model.members)} networks, and a file holds one. "
             "Train a single cascade or mlp instead"
         )
-    if model.members[0].topology.embedding:
+    if model.members[0].layered.embedding:
         raise _refusal("FANN has no embeddings. Train a cascade or a plain perceptron instead")
-    for layer in model.members[0].topology.layers:
+    for layer in model.members[0].layered.layers:
         if layer.activation == "softmax":
             raise _refusal(
                 "FANN has no softmax. Train with logistic outputs instead: "
@@ -114,7 +114,7 @@ def _on_raw_columns(network: Net, model: Model) -> tuple[Net, Scaling]:
 
     Even an ignored column gets an input. No value is ever missing.
     """
-    encoding, topology = model.encoding, network.topology
+    encoding, topology = model.encoding, network.layered
     rows, scales, offsets = np.full(encoding.columns, -1), *np.zeros((2, encoding.columns))
     if isinstance(encoding, Selected):
         rows[encoding.kept], scales[encoding.kept] = range(encoding.width), 1 / encoding.scales
@@ -151,7 +151,7 @@ def _linear_inputs(encoding: ByColumn) -> list[tuple[int, Standardised]]:
 
 def _with_target_scaling(network: Net, model: Model) -> Net:
     """Fold the targets' scaling into a linear output layer, adding one if needed."""
-    decoding, topology = model.decoding, network.topology
+    decoding, topology = model.decoding, network.layered
     if not (isinstance(decoding, Regression) and decoding.rescales):
         return network
     names = [f"the target {each!r}" for each in decoding.names] or ["a target"] * decoding.width
@@ -173,7 +173,7 @@ def _with_target_scaling(network: Net, model: Model) -> Net:
 
 def _with_floor(network: Net, decoding: Regression) -> Net:
     """Split each output into its parts above and below zero, and scale those that are kept."""
-    topology, width = network.topology, decoding.width
+    topology, width = network.layered, decoding.width
     parts = DenseLayer("parts", (topology.output.name,), 2 * width, "relu")
     output = DenseLayer("scaled output", (parts.name,), width, "identity")
     signs, scale = np.hstack([np.eye(width), -np.eye(width)]), np.array(decoding.scale)
@@ -200,7 +200,7 @@ class _FannTranslator:
 
     def layers(self) -> list[_FannLayer]:
         self._scalings = {INPUT: self.input_scaling}
-        layers = [self._translated(layer) for layer in self.network.topology.layers]
+        layers = [self._translated(layer) for layer in self.network.layered.layers]
         if not all(is_finite(layer.weights) for layer in layers):
             raise _refusal("with the scaling folded in, its weights are too large for float32")
         return layers
@@ -213,16 +213,16 @@ class _FannTranslator:
 
     def _function(self, layer: DenseLayer) -> tuple[int, float, float]:
         """Give FANN's function and steepness, and how much smaller its values are."""
-        number = NUMBERS[layer.activation]
+        number = NUMBERS[str(layer.activation)]
         stretch = FUNCTIONS[number].stretch
         if layer.limit:
             return number, stretch * CLIP / layer.limit, 1.0
-        if layer.activation == "relu" and layer is not self.network.topology.output:
+        if layer.activation == "relu" and layer is not self.network.layered.output:
             return NUMBERS["ramp"], 1 / _RELU_RANGE, _RELU_RANGE
         return number, 1 / stretch if layer.activation in SATURATING else _NEVER_CLIPPED, 1.0
 
     def _incoming(self, layer: DenseLayer) -> NDArray[np.float64]:
-        topology, parameters = self.network.topology, self.network.parameters
+        topology, parameters = self.network.layered, self.network.parameters
         ends = np.cumsum([len(self._scalings[name][0]) for name in layer.sources])
         own = dict(zip(layer.sources, np.split(parameters[layer.weights], ends[:-1])))
         bias, blocks = parameters[layer.bias].astype(float), []

@@ -134,6 +134,8 @@ def check_training(estimator: str, model: Model, history: History, state: Traini
             is_fitting &= len(state.folds) >= len(model.members)
         if not is_fitting:
             raise ValueError(f"it is not a model that a {estimator} can hold")
+    if isinstance(history, GrowthHistory) and isinstance(model.encoding, Shaped):
+        raise ValueError("its history is a cascade's")
     if isinstance(history, GrowthHistory) and max(history.validated, default=-1) >= len(
         history.units
     ):

@@ -296,7 +296,7 @@ def _loss_and_outputs(
     spec: NetworkSpec, weights: Arrays, data: Dataset
 ) -> tuple[float, NDArray[np.float32]]:
     settings, topology = spec.settings, spec.topology
-    step = evaluation_step(topology, Objective(spec.loss(), data.targets.dtype == np.int32))
+    step = evaluation_step(topology, Objective(spec.formula(), data.targets.dtype == np.int32))
     backend = CpuBackend(topology, threads=allowed_threads(settings.n_jobs))
     backend.load(weights)
     require_room(len(data) * topology.output.units, "the outputs")

@@ -34,12 +34,14 @@ from brisknet.loaded.choices import (
     TaskName,
     plain,
 )
+from brisknet.model.formulas import Formula
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Arrays, DenseLayer, Net, Topology
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import Snapshot
 from brisknet.training.driver import Observer, StopReason
 from brisknet.training.job import Trained, TrainingJob, first_state, generator
+from brisknet.training.losses import formula_of
 from brisknet.training.trainer import Trainer
 
 _ALLOWED = {
@@ -171,6 +173,10 @@ class NetworkSpec(ABC):
     def loss(self) -> str:
         """Name the loss that reports give."""
 
+    def formula(self) -> Formula:
+        """Give that loss as a step takes it."""
+        return self.loss()
+
     def _defaults(self) -> Plain:
         """Give the defaults that depend on the task."""
         return {}
@@ -198,7 +204,10 @@ class _PerceptronSpec(NetworkSpec):
         return self.topology.connections()
 
     def loss(self) -> str:
-        return self.settings.loss
+        return str(self.settings.loss)
+
+    def formula(self) -> Formula:
+        return formula_of(self.settings, self.topology.output_activation)
 
     def _defaults(self) -> Plain:
         return {"loss": "squared_error"} if self.chosen["task"] == "regression" else {}
@@ -260,7 +269,7 @@ class _CascadeSpec(NetworkSpec):
         model, losses, stop_reason = _grown(settings, model, learnt.state, data, goal)
         (network,), epochs = model.members, learnt.state.epochs + len(losses)
         learnt = TrainedState(network.parameters, replace(learnt.state, epochs=epochs))
-        units = [each.activation for each in network.topology.layers[:-1]]
+        units = [each.activation for each in network.layered.layers[:-1]]
         spec = self.of(self.chosen | {"units": units})
         return ResumedRun(spec, learnt, losses, _STOP_NAMES.get(stop_reason))
 
@@ -307,7 +316,7 @@ def _grown(
     losses: list[float] = []
     job = TrainingJob(model.encoding, model.decoding, data)
     while True:
-        units = model.members[0].topology.hidden_units()
+        units = model.members[0].layered.hidden_units()
         one_unit = replace(settings, max_units=min(units + 1, settings.max_units))
         seed = TrainingState(state.seed + state.epochs + len(losses))
         try:
@@ -319,7 +328,7 @@ def _grown(
         if stop_reason is StopReason.INTERRUPTED:
             return model, losses, stop_reason
         model = grown.model
-        units = model.members[0].topology.hidden_units()
+        units = model.members[0].layered.hidden_units()
         assert isinstance(grown.history, GrowthHistory)
         losses.append(grown.history.loss[grown.history.units.index(units)])
         if stop_reason is not StopReason.UNIT_LIMIT or units >= settings.max_units:

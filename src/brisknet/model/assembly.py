@@ -126,7 +126,7 @@ class Own:
         return self.parameter(role, (width,), lambda random, shape: value, learnt)
 
     def weights(self, role: str, shape: Shape, gain: float = 1) -> Tensor:
-        """Make weights that multiply the signal's variance by `gain`. The last axis is the units."""
+        """Make weights that multiply a signal's variance by `gain`. The last axis is the units."""
         bound = math.sqrt(3 * gain / math.prod(shape[:-1]))
         return self.parameter(
             role, shape, lambda random, shape: random.uniform(-bound, bound, shape), penalised=True

@@ -333,7 +333,7 @@ def convolution_of(layer: layers.Conv2D, name: str, source: Extent) -> Convoluti
 
 
 def formula_in(layer: Any) -> Formula:
-    """Give a layer's activation, which was traced when the layer was made, if it was a function."""
+    """Give a layer's activation, which was traced as the layer was made if it was a function."""
     assert isinstance(layer.activation, str | Expression)
     return layer.activation
 

@@ -19,7 +19,7 @@ from brisknet.config.settings import (
 )
 from brisknet.data.features import Features
 from brisknet.memory import most_bytes_held
-from brisknet.model.network import Topology
+from brisknet.model.network import Structure, Topology, layered
 from brisknet.parallel.sizes import (
     JUDGING_ROWS,
     MOST_SLAB_FLOATS,
@@ -54,7 +54,7 @@ class Workload:
     """A fit as the planner sees it: a network, and how many rows pass through in what batches."""
 
     settings: AnySettings
-    topology: Topology
+    topology: Structure
     rows: int
     batch: int
     epochs: int
@@ -201,7 +201,7 @@ def _ring(work: Workload, machine: Machine, ranks: int) -> Cost:
     """
     throughput, shapes, exchange = machine.throughput, work.topology.shapes(), 0.0
     slices = math.ceil(work.batch / ranks / KernelSchedule.slice_rows)
-    for number, layer in enumerate(work.topology.layers):
+    for number, layer in enumerate(layered(work.topology).layers):
         (inputs, units), slabs = shapes[layer.weights], len(slab_units(*shapes[layer.weights]))
         hop = machine.mpi.sending(inputs * units / slabs / ranks)
         laps = slices * (3 if number else 2) * slabs if slabs > 1 else 2
@@ -222,7 +222,7 @@ def _split(work: Workload, machine: Machine, ranks: int) -> Cost | None:
         machine.throughput.seconds(work),
     )
     own, waste, exchange = topology.connections(), 0, 0.0
-    for number, (first, second) in enumerate(pairs_in(topology)):
+    for number, (first, second) in enumerate(pairs_in(layered(topology))):
         if first.units < ranks:
             return None
         inputs = shapes[first.weights][0]

@@ -22,7 +22,7 @@ from brisknet.backends.cpu.team import allowed_threads
 from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.memory import total_bytes
-from brisknet.model.network import Topology
+from brisknet.model.network import Structure, Topology
 from brisknet.model.propagation import Objective, training_step
 from brisknet.model.step import Batches
 from brisknet.parallel.costs import (
@@ -127,12 +127,14 @@ def measured_throughput(work: Workload, threads: int) -> Throughput:
     return Throughput(scale * (large - batch * row), scale * row)
 
 
-def _rows_in_a_run(topology: Topology) -> int:
+def _rows_in_a_run(topology: Structure) -> int:
     return int(_WORK_IN_A_RUN / (topology.multiply_adds() + _WORK_OF_ANY_ROW))
 
 
-def _affordable(topology: Topology) -> Topology:
-    """Narrow a network that is too large to time on one worker."""
+def _affordable(topology: Structure) -> Structure:
+    """Narrow a network that is too large to time on one worker, unless a user has laid it out."""
+    if not isinstance(topology, Topology):
+        return topology
     while topology.connections() > _MOST_CONNECTIONS and topology.hidden_units() > 64:
         hidden = (replace(each, units=-(-each.units // 2)) for each in topology.layers[:-1])
         topology = replace(topology, layers=(*hidden, topology.output))
@@ -140,14 +142,14 @@ def _affordable(topology: Topology) -> Topology:
 
 
 def _timers(
-    work: Workload, topology: Topology, rows: int, sizes: list[int], threads: int
+    work: Workload, topology: Structure, rows: int, sizes: list[int], threads: int
 ) -> list[Callable[[], float]]:
     """Make a function for each batch size that measures the seconds of a step."""
     random, backend = np.random.default_rng(0), CpuBackend(topology, sizes[0], threads)
-    widths = {FEATURES: topology.inputs, TARGETS: topology.output.units}
+    widths = {FEATURES: topology.inputs, TARGETS: topology.outputs}
     arrays = {name: random.random((rows, each), np.float32) for name, each in widths.items()}
-    loss = "log_loss" if topology.output.activation == "softmax" else "squared_error"
-    loss = "poisson" if topology.output.activation == "exp" else loss
+    loss = "log_loss" if topology.output_activation == "softmax" else "squared_error"
+    loss = "poisson" if topology.output_activation == "exp" else loss
     rule = "momentum" if getattr(work.settings, "solver", None) == "sgd" else "adam"
     step = training_step(topology, Objective(loss), rule, _CONSTANTS)
 

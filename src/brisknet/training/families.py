@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import (
@@ -20,7 +20,6 @@ from brisknet.config.settings import (
 )
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.schema import EncoderOptions
-from brisknet.errors import BrisknetError
 from brisknet.model.network import Arrays, Structure, perceptron
 from brisknet.training import convnet, net
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
@@ -71,8 +70,8 @@ class Family:
     """Does what `partial_fit` does: one pass over the rows, with the solver going on as it was."""
     size: Callable[[Any, TrainingJob], FitSize]
     """Sizes a fit, for the planner and for a server's limits."""
-    for_retraining: Callable[[Any], Any]
-    """Gives the settings with which a pruned model is retrained, or refuses."""
+    for_retraining: Callable[[Any], Any] = alone
+    """Gives the settings with which a pruned model is retrained."""
     leaves_out_validation: Callable[[Any], bool] = lambda settings: False
     """Tells whether a fit never learns from the rows that it validates on."""
     can_keep_back: Callable[[Any, TrainingJob, Split], bool] = lambda settings, job, split: True
@@ -210,13 +209,6 @@ def _cascade_size(settings: CascadeSettings, job: TrainingJob) -> FitSize:
     return FitSize(pool, len(job.data), epochs, max(grown, (inputs + 1) * settings.pool_size))
 
 
-def _refuse_retraining(settings: CascadeSettings) -> NoReturn:
-    raise BrisknetError(
-        "A cascade cannot be retrained once it has grown, so it cannot be pruned. It drops "
-        "connections as it grows: raise its alpha to have it drop more."
-    )
-
-
 def _convnet_size(settings: ConvNetSettings, job: TrainingJob) -> FitSize:
     recipe = convnet.recipe_for(settings, job)
     return FitSize.of(recipe.topology, batch_size_of(recipe, len(job.data)), recipe.max_iter)
@@ -247,7 +239,6 @@ FAMILIES = {
             train=_train_tabular,
             train_briefly=bagging.one_pass,
             size=_tabular_size,
-            for_retraining=alone,
             can_keep_back=_tabular_can_keep_back,
             encoder_options=EncoderOptions(embeds=True),
             takes_column_roles=True,
@@ -259,7 +250,6 @@ FAMILIES = {
             train=_grow_cascade,
             train_briefly=_grow_cascade,
             size=_cascade_size,
-            for_retraining=_refuse_retraining,
             can_keep_back=_can_validate_on,
             # It keeps every input of every row at hand, and may learn from other rows later.
             encoder_options=EncoderOptions(
@@ -288,7 +278,6 @@ FAMILIES = {
             holder=net.NetTrainer,
             start=net.start,
             size=_net_size,
-            for_retraining=_on_a_cosine_schedule,
             leaves_out_validation=keeps_best_epoch,
         ),
     )

@@ -67,17 +67,17 @@ def prunable(topology: Topology) -> list[Convolution | DenseLayer]:
 
 def density_of(network: Net) -> float:
     """Give the share of the prunable layers' weights that are not zero."""
-    weights = [network.parameters[layer.weights] for layer in prunable(network.topology)]
+    weights = [network.parameters[layer.weights] for layer in prunable(network.layered)]
     return sum(map(np.count_nonzero, weights)) / sum(each.size for each in weights)
 
 
 def pruned(network: Net, density: float) -> Net:
     """Keep only the largest weights of each prunable layer, as many as `density` says."""
-    parameters, layers = dict(network.parameters), prunable(network.topology)
+    parameters, layers = dict(network.parameters), prunable(network.layered)
     for layer in layers:
         weights = parameters[layer.weights]
         parameters[layer.weights] = _largest(weights, _importance(layer, weights), density)
-    return Net(_with(network.topology, [replace(each, pruned=True) for each in layers]), parameters)
+    return Net(_with(network.layered, [replace(each, pruned=True) for each in layers]), parameters)
 
 
 def in_winograd_domain(network: Net) -> Net:
@@ -87,14 +87,14 @@ def in_winograd_domain(network: Net) -> Net:
     that are trained and pruned.
     """
     parameters, layers = dict(network.parameters), []
-    for layer in filter(can_be_transformed, prunable(network.topology)):
+    for layer in filter(can_be_transformed, prunable(network.layered)):
         if isinstance(layer, Convolution) and not layer.domain:
             domain = Winograd.of(_OUTPUTS, layer.window.size[0])
             parameters[layer.weights] = domain.transformed(parameters[layer.weights]).astype(
                 np.float32
             )
             layers.append(replace(layer, domain=domain))
-    return Net(_with(network.topology, layers), parameters)
+    return Net(_with(network.layered, layers), parameters)
 
 
 def can_be_transformed(layer: Convolution | DenseLayer) -> bool:

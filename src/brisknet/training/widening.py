@@ -38,7 +38,7 @@ def widened(trained: Trained, columns: ByColumn) -> Trained:
         places = np.add.outer(np.arange(0, encoding.width, columns.width), places).ravel()
     members, moments = [], dict(state.moments)
     for number, member in enumerate(model.members):
-        topology = _topology(member.topology, encoding, places)
+        topology = _topology(member.layered, encoding, places)
         parameters, shapes = dict(member.parameters), topology.shapes()
         prefix = f"{number}/" if isinstance(trained.history, BagHistory) else ""
         for name, rows, start in _grown_parameters(member, topology, places):
@@ -77,7 +77,7 @@ def _grown_parameters(
     member: Net, new: Topology, places: Places
 ) -> Iterator[tuple[str, Places, float | NDArray[np.float32]]]:
     """Name each parameter that may gain rows, with its old rows' places and a new row's value."""
-    old, units = member.topology, places
+    old, units = member.layered, places
     for part in old.embedding:
         if isinstance(part, Lookup):
             name = parameter(part, "table")

@@ -8,7 +8,7 @@ import numpy as np
 from brisknet.api.inputs.images import shape_text
 from brisknet.data.cells import first_twins
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
-from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Windowed
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Shaped, Windowed
 from brisknet.data.images import ImageSet
 from brisknet.data.messages import counted
 from brisknet.data.primitives import Coded, OneHot
@@ -74,6 +74,8 @@ def describe_inputs(encoding: Encoding) -> dict[str, Any]:
         return {"series": series, **steps, "differences": encoding.differenced}
     if isinstance(encoding, Pixels):
         return dict(zip(("height", "width", "channels"), encoding.shape))
+    if isinstance(encoding, Shaped) and len(encoding.shape) > 1:
+        return {"shape": "x".join(map(str, encoding.shape))}
     return _by_kind(encoding)
 
 

@@ -20,7 +20,7 @@ from brisknet.data.dataset import FEATURES, OUTPUTS
 from brisknet.data.features import Features
 from brisknet.data.scratch import in_pieces
 from brisknet.errors import BrisknetError
-from brisknet.model.network import Arrays, Topology
+from brisknet.model.network import Arrays, Structure, Topology
 from brisknet.model.step import (
     Activate,
     Backward,
@@ -47,7 +47,7 @@ class RewritingBackend(Backend):
     Every rank must make the same calls. Each sums its own part of the loss.
     """
 
-    def __init__(self, topology: Topology, local: CpuBackend, world: World) -> None:
+    def __init__(self, topology: Structure, local: CpuBackend, world: World) -> None:
         super().__init__(topology)
         self._local, self._world = local, world
         self._steps: WeakKeyDictionary[Step, Step] = WeakKeyDictionary()

@@ -26,7 +26,7 @@ from brisknet.data.dataset import Dataset
 from brisknet.errors import BrisknetError
 from brisknet.formats import stored_settings
 from brisknet.kernels.cpus import Cpu, host
-from brisknet.model.network import Topology
+from brisknet.model.network import Structure, layered
 from brisknet.parallel.mpi.backends import ReplicasBackend, SplitBackend, local_topology
 from brisknet.parallel.mpi.ring import RingBackend
 from brisknet.parallel.mpi.world import World
@@ -55,6 +55,8 @@ def train(
         job = replace(job, held_out=None)
     seed = settings.random_state
     seed = world.broadcast(seed if isinstance(seed, Integral) else generator(seed))
+    if job.imported:  # each rank has drawn its module's weights for itself
+        job = replace(job, imported=world.broadcast(job.imported))
     threads = _threads_for(settings.n_jobs, world)
     settings = alone(settings, random_state=seed, n_jobs=threads)
     if settings.parallel == "auto":
@@ -76,7 +78,7 @@ class _RankGroup(ProcessGroup):
 
     def backend(
         self,
-        topology: Topology,
+        topology: Structure,
         batch: int,
         hardware: Hardware,
         learnt: Collection[str] | None = None,
@@ -85,14 +87,16 @@ class _RankGroup(ProcessGroup):
     ) -> Backend:
         """Make a back end with the first rank's schedule, in whose layout all exchange floats."""
         world, cpu, threads = self.world, cpu or host(), hardware.threads
-        own = local_topology(topology, world) if self.plan == "split" else topology
+        own = local_topology(layered(topology), world) if self.plan == "split" else topology
         sharers = 1 if self.plan == "split" else world.size
         schedule = world.broadcast(choose(cpu, own, -(-batch // sharers), threads))
         schedule = replace(schedule, slice_rows=schedule.slice_rows * sharers)
         local = CpuBackend(own, batch, threads, cpu, schedule)
         if self.plan == "ring":
-            return RingBackend(topology, local, world, learnt)
-        return (SplitBackend if self.plan == "split" else ReplicasBackend)(topology, local, world)
+            return RingBackend(layered(topology), local, world, learnt)
+        if self.plan == "split":
+            return SplitBackend(layered(topology), local, world)
+        return ReplicasBackend(topology, local, world)
 
     def own_rows(self, rows: int) -> range:
         return self.world.own(rows)
@@ -118,6 +122,7 @@ def _require_agreement(settings: AnySettings, job: TrainingJob, world: World) ->
     own: dict[str, Any] = stored_settings.to_plain(asdict(alone(settings)))
     own = {name: each for name, each in own.items() if name not in _FREE_TO_DIFFER}
     own |= {"plan": settings.parallel, "processor": host(), "data": _digest(job.data)}
+    own["module"] = job.imported and job.imported.topology
     own["validation data"] = job.validation and _digest(job.validation)
     own["model to go on from"] = job.earlier and job.earlier.state.without_solver()
     first, *others = world.all_gather(own)

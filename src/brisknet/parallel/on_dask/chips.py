@@ -24,7 +24,7 @@ from brisknet.config.settings import AnySettings, MLPSettings, alone, batch_size
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
 from brisknet.model.model import TrainingState
-from brisknet.model.network import Arrays, Topology
+from brisknet.model.network import Arrays, Structure
 from brisknet.parallel.on_dask.workers import Cluster, WorkerContext, result_of
 from brisknet.parallel.sizes import JUDGING_ROWS, rounds_in_an_epoch
 from brisknet.training import families
@@ -126,7 +126,7 @@ class _ChipJob:
     """What every worker holds for the whole fit."""
 
     kind: type[Descent]
-    topology: Topology
+    topology: Structure
     settings: MLPSettings
     decoding: Decoding
     data: Dataset

@@ -236,9 +236,9 @@ class _Growth(Learner):
         self._random = np.random.default_rng([seed, len(history.loss)])
         self._memoise = memoise
         self._hardware = Hardware.of(settings)
-        self.units, output = FrozenUnits(network, data, processes), network.topology.output
+        self.units, output = FrozenUnits(network, data, processes), network.layered.output
         targets = data.dense_targets(output.units)
-        self._outputs = OutputLayer(self.units, targets, output.activation, self._hardware)
+        self._outputs = OutputLayer(self.units, targets, str(output.activation), self._hardware)
         self._prior = stacked(output, network.parameters)
         self._set_weights(self._prior)
         auto = 1.0 if settings.early_stopping else 0.0
@@ -402,7 +402,7 @@ def _check_range(settings: CascadeSettings, decoding: Decoding, data: Dataset) -
 
 
 def _check_continuation(settings: CascadeSettings, model: Model) -> None:
-    topology = model.members[0].topology
+    topology = model.members[0].layered
     check_size(settings, topology.inputs)
     wanted = output_activation(settings, model.decoding)
     if len(model.members) > 1:

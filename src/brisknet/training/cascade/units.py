@@ -13,7 +13,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.data.arrays import as_float32
 from brisknet.data.dataset import FEATURES, SAMPLE_WEIGHTS, TARGETS, Dataset
 from brisknet.expressions import NUMPY
-from brisknet.model.formulas import ACTIVATIONS, clip
+from brisknet.model.formulas import ACTIVATIONS, activation_of, clip
 from brisknet.model.network import INPUT, Arrays, DenseLayer, Net, Topology, perceptron
 from brisknet.model.propagation import Objective, gradient_step
 from brisknet.model.step import Batches, gradient_of
@@ -48,7 +48,7 @@ class FrozenUnits:
         self.values = np.column_stack([np.ones(len(features), np.float32), features])
         self.layers: list[DenseLayer] = []
         self.parameters: Arrays = {}
-        for layer in network.topology.layers[:-1]:
+        for layer in network.layered.layers[:-1]:
             self._freeze(layer, stacked(layer, network.parameters))
 
     def __len__(self) -> int:
@@ -117,7 +117,7 @@ class FrozenUnits:
         if layer.limit is not None:
             preactivations = clip(NUMPY, preactivations, layer.limit)
         with np.errstate(over="ignore"):
-            values = ACTIVATIONS[layer.activation](NUMPY, preactivations)
+            values = activation_of(layer.activation)(NUMPY, preactivations)
         self.values = np.hstack([self.values, values], dtype=np.float32)
         self.parameters |= _unstacked(layer, weights)
         self.layers.append(layer)

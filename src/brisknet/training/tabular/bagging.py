@@ -154,7 +154,7 @@ def _resumed(
 
 def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[TrainingJob, list[Net]]:
     """Widen a scale that the first rows set far too narrow. No prediction changes by it."""
-    if members[0].topology.output.activation != "identity":
+    if members[0].topology.output_activation != "identity":
         return job, members
     assert isinstance(job.decoding, Regression)
     sizes = np.sqrt(np.square(job.data.targets, dtype=float).mean(axis=0))
@@ -184,7 +184,7 @@ def _untrained(settings: TabularSettings, job: TrainingJob) -> Trained:
 
 
 def _check_compatible(settings: TabularSettings, model: Model) -> None:
-    hidden = [layer.units for layer in model.members[0].topology.layers[:-1]]
+    hidden = [layer.units for layer in model.members[0].layered.layers[:-1]]
     if settings.n_members not in ("auto", len(model.members)) or not (
         isinstance(settings.hidden_layer_sizes, str) or hidden_sizes(settings) == hidden
     ):

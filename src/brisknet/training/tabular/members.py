@@ -73,7 +73,7 @@ class MemberSolver(Descent):
     ) -> None:
         """`line` is the trend that has been taken out of the targets, and that scores put back."""
         self._line = line
-        backend = processes.backend(network.topology, recipe.batch, hardware)
+        backend = processes.backend(network.layered, recipe.batch, hardware)
         backend.load(network.parameters | state.moments)
         settings = MLPSettings(
             recipe.hidden,
@@ -98,7 +98,7 @@ class MemberSolver(Descent):
         """Scale the logits of the present network to suit the held-out rows, and load it."""
         if isinstance(self._decoding, Regression):
             return network
-        exclusive = network.topology.output.activation == "softmax"
+        exclusive = network.topology.output_activation == "softmax"
         network = with_scaled_logits(
             network, sharpness(self.outputs(validation), validation, exclusive)
         )
@@ -313,6 +313,6 @@ def sharpness(outputs: NDArray[np.float32], data: Dataset, exclusive: bool) -> f
 
 def with_scaled_logits(network: Net, factor: float | NDArray[np.float32]) -> Net:
     """Multiply the output layer's weights and bias by the factor."""
-    output = network.topology.output
+    output = network.layered.output
     scaled = {name: network.parameters[name] * factor for name in (output.weights, output.bias)}
     return replace(network, parameters=network.parameters | scaled)
