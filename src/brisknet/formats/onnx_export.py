@@ -1,4 +1,4 @@
-"""Exporting a model as an ONNX graph that predicts from raw columns or pixels.
+"""Exporting a model as an ONNX graph that predicts from raw columns, or from arrays such as images.
 
 The graph encodes its inputs, runs each member's network, and decodes the members' mean. This
 module needs the `onnx` package, so it is imported on demand.
@@ -95,7 +95,9 @@ def _regression(graph: OnnxGraph, decoding: Regression, mean: Symbol, dtype: typ
 
 
 def _predictions(graph: OnnxGraph, values: str, decoding: Regression, dtype: type) -> None:
-    if decoding.width == 1:
+    if decoding.shape:
+        graph.output(_PREDICTION, graph.reshaped(values, *decoding.shape), dtype, decoding.shape)
+    elif decoding.width == 1:
         graph.output(_PREDICTION, graph.columns(values, 1, 0), dtype, [])
     else:
         graph.output(_PREDICTION, values, dtype, [decoding.width])
@@ -177,7 +179,7 @@ def _declare(
 ) -> tuple[list[str], list[str]]:
     """Declare the graph's inputs, and return the tensors of numbers and those of text."""
     if _is_matrix(inputs):
-        shape = inputs.image or (inputs.number_count,)
+        shape = inputs.shape or (inputs.number_count,)
         return [graph.input(_MATRIX, _number_type(inputs), *shape)], []
     numbers, texts = [], []
     for source, name in zip(inputs.columns, names):

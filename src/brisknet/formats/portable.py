@@ -22,7 +22,7 @@ from brisknet.data.cells import MISSING_MARKS, number_in, word_for
 from brisknet.data.column_source import NUMBERS, Source
 from brisknet.data.date_spellings import DAY, SERIALS
 from brisknet.data.decoding import Classes, MultiLabel, Regression
-from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Shaped, Unchanged
 from brisknet.data.primitives import (
     SQUASHED_RANGE,
     Coded,
@@ -173,8 +173,8 @@ class ExportInputs:
     """Empty if they are all numbers, and are found by their places."""
     blocks: tuple[FormulaBlock, ...] = ()
     categories: tuple[CategoricalInput, ...] = ()
-    image: tuple[int, int, int] | None = None
-    """The shape that the numbers come in, if they are pixels."""
+    shape: tuple[int, ...] | None = None
+    """The shape that a sample's numbers come in, if that need not be a row."""
     lagged: Lagged | None = None
     """What makes the inputs, if the numbers are the latest steps of some series."""
 
@@ -195,11 +195,11 @@ class ExportInputs:
 def inputs_for(encoding: Encoding) -> ExportInputs:
     """Describe the inputs of an export that has this encoding."""
     if isinstance(encoding, Unchanged):
-        return ExportInputs(
-            encoding.width, encoding.width, tuple(map(Source, encoding.names or ()))
-        )
+        columns = tuple(map(Source, encoding.names or ()))
+        shape = encoding.shape if isinstance(encoding, Shaped) else None
+        return ExportInputs(encoding.width, encoding.width, columns, shape=shape)
     if isinstance(encoding, Pixels):
-        return ExportInputs(encoding.width, encoding.width, image=encoding.shape)
+        return ExportInputs(encoding.width, encoding.width, shape=encoding.shape)
     if isinstance(encoding, Selected):
         return ExportInputs(encoding.width, encoding.columns, blocks=(_selection(encoding),))
     if isinstance(encoding, Lagged):
