@@ -92,7 +92,7 @@ def log(x: Any) -> Any:
 def log1p(x: Any) -> Any:
     """Take the logarithm of 1 + x, to full precision also where x is small."""
     small = clip(x, -0.01, 0.01)
-    return where(abs(x) < 0.01, small * (1 - small * (1 / 2 - small * (1 / 3))), log(1 + x))
+    return where(abs(x) < 0.01, small * (1 - small * (1 / 2 - small * (1 / 3 - small / 4))), log(1 + x))
 
 
 def sin(x: Any) -> Any:

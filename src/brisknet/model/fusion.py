@@ -104,7 +104,8 @@ class _Fusion:
         order = {name: place for place, name in enumerate(self._nodes)}
         last.sort(key=lambda each: order[each.parameter])
         operations = [each for each in operations if not any(each is it for it in last)] + last
-        owners = self._placement.buffers.items()
+        used = set(steps.names_in(tuple(operations)))
+        owners = ((name, it) for name, it in self._placement.buffers.items() if name in used)
         buffers = {name: it for name, it in owners if not isinstance(it.primitive, g.Parameter)}
         return Step(
             tuple(operations),
