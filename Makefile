@@ -48,7 +48,7 @@ benchmark: .venv/has-benchmark
 # In the environment that is active, since a machine with a GPU has its own PyTorch.
 gpu: export PYTHONPATH := $(CURDIR)/src:$(PYTHONPATH)
 gpu:
-	$(PYTHON) -m pytest -m gpu tests/backends/test_cuda_steps.py tests/backends/test_cuda_fits.py
+	$(PYTHON) -m pytest -m gpu tests/backends/test_cuda_*.py
 	$(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:

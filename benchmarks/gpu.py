@@ -29,12 +29,13 @@ from brisknet.backends.cuda.images import variant_for
 from brisknet.backends.cuda.program import BATCHES_IN_A_GRAPH
 from brisknet.config.settings import ConvNetSettings
 from brisknet.data.dataset import FEATURES, OUTPUTS
+from brisknet.expressions import IDENTITY
 from brisknet.model import step as steps
 from brisknet.model.network import INPUT, DenseLayer, Topology, TopologyBuilder
-from brisknet.model.propagation import extents
 from brisknet.model.randomness import Augmentation
 from brisknet.model.stages import Extent, InputNormalisation
 from brisknet.model.step import Batches
+from brisknet.model.views import View
 from brisknet.training.convnet import layers_for
 
 DEVICE, _WARMING_EPOCHS, _REPEATS = "cuda", 2, 16
@@ -150,10 +151,18 @@ def our_convolution(layer, x, w):
     head = DenseLayer("output", (INPUT,), 1, "identity")
     backend = CudaBackend(Topology(layer.source.size, (head,), stages=stages))
     backend.load({layer.weights: w, "pixels.scale": np.ones(layer.source.channels, np.float32)})
-    advance = steps.StageForward(layer, intake.name, training=False)
-    gather = steps.GatherImages(intake, FEATURES, Augmentation())
-    emit = steps.Flatten(layer.name, INPUT), steps.WriteOutputs(INPUT, OUTPUTS, "identity")
-    step = partial(steps.Step, widths={INPUT: size}, extents=extents(stages))
+    advance = steps.Convolve(layer, intake.name, layer.weights, layer.bias, layer.name)
+    gather = steps.GatherImages(intake, FEATURES, Augmentation(), intake.name)
+    images, rows = (
+        View.of(layer.name, (layer.result.pixels, layer.filters)),
+        View.of(INPUT, (size,)),
+    )
+    result = steps.Result(IDENTITY, rows.reshaped(images.shape))
+    flatten = steps.Loop(images.shape, True, (images,), (result,))
+    emit = flatten, steps.WriteOutputs(INPUT, OUTPUTS, IDENTITY)
+    widths = {INPUT: size} | {each.name: each.result.channels for each in stages}
+    positions = {each.name: each.result.pixels for each in stages}
+    step = partial(steps.Step, widths=widths, positions=positions)
     repeats = Batches(np.tile(np.arange(len(x)), _REPEATS), len(x))
     backend.run(step((gather,)), {FEATURES: x.reshape(len(x), -1)}, repeats)
 

@@ -143,10 +143,11 @@ class LoopTasks:
 
 
 def lower_matrix_products(context: CudaContext, operation: MatrixProducts) -> Iterator[Work]:
-    """Yield the work for stacks of products. cuBLAS takes large ones that are not added up."""
+    """Yield the work for stacks of products. cuBLAS takes large ones, unless they are added up."""
     views = operation.left, operation.right, operation.output
     samples = context.rows if any(context.is_batched(each.buffer) for each in views) else 1
-    left, right, output = arrays = _with_fewer_axes([context.view(it, samples) for it in views], 2)
+    stacks = _with_fewer_axes([context.view(each, samples) for each in views], 2)
+    left, right, output = arrays = _as_one_product(*stacks) or stacks
     axes, depth = _Meeting(output, 2), left.shape[-1]
     is_readable = all(map(LibraryProduct.can_read, arrays))
     if axes.count == 1 and is_readable and is_large(output.size * depth):
@@ -203,16 +204,29 @@ def _in_groups(stores: list[_Store]) -> Iterator[list[_Store]]:
 def _with_fewer_axes(arrays: list[Array], last: int) -> list[Array]:
     """Join the neighbouring axes that all the arrays run through evenly, except the last few."""
     for axis in reversed(range(len(arrays[0].shape) - last - 1)):
-        outer, inner = arrays[0].shape[axis : axis + 2]
-        is_even = all(it.strides[axis] == inner * it.strides[axis + 1] for it in arrays)
-        if is_even or 1 in (outer, inner):
+        if all(each.can_join(axis) for each in arrays):
             arrays = [each.joined(axis) for each in arrays]
     return arrays
+
+
+def _as_one_product(left: Array, right: Array, output: Array) -> list[Array] | None:
+    """See products with one right factor, or a sum of products, as one product if they lie so."""
+    if len(output.shape) > 3:
+        return None
+    if not output.strides[0]:
+        if (turned := left.transposed()).can_join(0) and right.can_join(0):
+            return [turned.joined(0).transposed(), right.joined(0), output.with_axes([1, 2])]
+    elif not right.strides[0] and left.can_join(0) and output.can_join(0):
+        return [left.joined(0), right.with_axes([1, 2]), output.joined(0)]
+    return None
 
 
 def _stacks(array: Array) -> Iterator[Array]:
     """Cut an array into stacks of matrices, each along its longest leading axis."""
     *leading, _, _ = array.shape
+    if not leading:
+        yield array
+        return
     longest = leading.index(max(leading))
     stack = array.with_axes([longest, -2, -1])
     leading[longest] = 1

@@ -69,8 +69,13 @@ class Array:
         shape, strides = (tuple(each[it] for it in axes) for each in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
+    def can_join(self, axis: int) -> bool:
+        """Say whether its values are evenly spaced through this axis and the next."""
+        outer, inner = self.shape[axis : axis + 2]
+        return 1 in (outer, inner) or self.strides[axis] == inner * self.strides[axis + 1]
+
     def joined(self, axis: int) -> "Array":
-        """Make one axis of this and the next, along which its values must be evenly spaced."""
+        """Make one axis of this and the next."""
         (outer, inner), rest = self.shape[axis : axis + 2], slice(axis + 2, None)
         shape = *self.shape[:axis], outer * inner, *self.shape[rest]
         strides = *self.strides[:axis], self.strides[axis + (inner > 1)], *self.strides[rest]
