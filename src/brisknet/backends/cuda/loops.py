@@ -76,13 +76,12 @@ class LoopTasks:
                 yield epilogue_task(source, storing(copy))
 
     def _setting_rows_aside(self, store: _Store, plain: list[_Store]) -> _Store:
-        """Leave what a formula takes from whole rows to a plain result, and read that instead."""
-        while found := [each for each in terms_of(store.formula) if _looks_along_a_row(each)]:
+        """Leave a formula's reductions along rows to plain results, and read those instead."""
+        while found := [each for each in terms_of(store.formula) if each.operation in REDUCTIONS]:
             term, number = found[-1], len(self._inputs)
-            width = 1 if term.operation in REDUCTIONS else self._shape[-1]
-            aside = Array.of(f"{store.target.name} aside {number}", (*self._shape[:-1], width))
+            aside = Array.of(f"{store.target.name} aside {number}", (*self._shape[:-1], 1))
             plain.append(_Store(term, aside))
-            self._inputs.append(replace(aside, strides=(*aside.strides[:-1], int(width > 1))))
+            self._inputs.append(replace(aside, strides=(*aside.strides[:-1], 0)))
             store = store._replace(formula=store.formula.replacing({term: variable(number)}))
         return store
 
@@ -181,10 +180,6 @@ class _Meeting:
         found = dict(zip(self._across, code.unravelled(number, sizes)))
         found |= zip(self._kept, place)
         return [found[axis] for axis in range(len(self._shape))]
-
-
-def _looks_along_a_row(term: Expression) -> bool:
-    return term.operation in (*REDUCTIONS, "softmax")
 
 
 def _in_groups(stores: list[_Store]) -> Iterator[list[_Store]]:
