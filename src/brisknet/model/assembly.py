@@ -52,7 +52,7 @@ class Assembled(NamedTuple):
 def assembled(
     hidden: tuple[layers.Layer, ...], inputs: Shape, outputs: int, targets: Shape, activation: str
 ) -> Assembled:
-    """Build the graph of some layers and of an output layer, for samples of the shape `inputs`.
+    """Build the graph of some layers and an output layer, for samples of the shape `inputs`.
 
     If the shape `targets` has the last layer's steps or pixels, each has its own outputs. Otherwise the
     output layer sees all of the last layer's values.

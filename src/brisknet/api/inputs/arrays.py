@@ -18,6 +18,7 @@ from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Pixels, Shaped
 from brisknet.data.images import ImageSet
 from brisknet.data.label_files import InputCount, read_labels
+from brisknet.data.messages import counted
 from brisknet.data.readers.numpy_files import NumpyFile, is_numpy, mapped_array
 from brisknet.data.table import Column
 from brisknet.errors import BrisknetError
@@ -88,9 +89,8 @@ def _answers(answers: NDArray[Any], source: str, decoding: Decoding) -> NDArray[
     """Check the answers, which have a row for each sample."""
     width = 1 if isinstance(decoding, Classes) else decoding.width
     if answers.shape[1] != width:
-        raise BrisknetError(
-            f"the model needs {width:,} answers for a sample, and {source} has {answers.shape[1]:,}"
-        )
+        needed, given = counted(width, "answer"), answers.shape[1]
+        raise BrisknetError(f"the model needs {needed} for a sample, and {source} has {given:,}")
     if isinstance(decoding, Classes):
         column = Column(source, "answer", answers[:, 0])
         return TargetColumns([column], slice(None)).values(decoding)
