@@ -286,7 +286,7 @@ def test_the_solvers_are_pytorchs(settings, optimiser, clip):
         ([Shared("a", Dense(6)), Shared("a", Dense(3))], ROW, "other layers are shared"),
         ([Shared("a", Dense(3))] * 2, ROW, r"shared, but as \(6, 3\) and as \(3, 3\)"),
         ([(it := Shared("a", Dense(6))), Frozen(it)], ROW, "frozen at only some"),
-        ([Embedding(2**24, 2**10)], ROW, "values for a sample"),
+        ([Embedding(2**24, 2**10)], ROW, "1,073,741,824 values"),
     ],
 )
 def test_a_layer_that_does_not_fit_is_named(network, shape, message):

@@ -121,7 +121,8 @@ def test_predictions_have_the_shape_of_y(targets, weights, tmp_path):
     model = NetRegressor([Dense(4)], **FEW).fit(SEQUENCES, y, X_val=SEQUENCES, y_val=y)
     model.save(tmp_path / "a.model")
     assert model.parameters_["output.weights"].shape == weights
-    assert (predicted := brisknet.load(tmp_path / "a.model").predict(SEQUENCES)).shape == y.shape
+    predicted = brisknet.load(tmp_path / "a.model").predict(SEQUENCES)
+    assert predicted.shape == y.shape
     expected = r2_score(y.reshape(48, -1), predicted.reshape(48, -1))
     assert model.score(SEQUENCES, y) == pytest.approx(expected)
     assert model.validation_scores_[-1] == pytest.approx(expected, abs=1e-5)
@@ -227,7 +228,7 @@ def test_the_commands_take_a_classifier_of_sequences(cli):
     np.save("x.npy", SEQUENCES)
     np.save("turned.npy", SEQUENCES.transpose(0, 2, 1))
     Path("y.txt").write_text("\n".join(KINDS))
-    report = json.loads(cli("info a.model --json --plot a.png").out)
+    report = json.loads(cli("inspect a.model --json --plot a.png").out)
     assert report["layers"][0] == {"layer": "conv1", "output": "4x4", "parameters": 40}
     assert sum(each["parameters"] for each in report["layers"]) == report["parameters"]
     assert cli("predict a.model x.npy").out.split()[1:] == model.predict(SEQUENCES).tolist()
@@ -277,7 +278,7 @@ def test_pictures_are_only_for_a_model_that_learnt_from_bytes(cli):
     scores = json.loads(cli("evaluate a.model pictures --json").out)
     assert scores["accuracy"] == pytest.approx(model.score(IMAGES, KINDS))
     assert (
-        f"pictures/{KINDS[0]}/0.png,{model.predict(IMAGES)[0]}"
+        f"{model.predict(IMAGES)[0]},{KINDS[0]}/0.png"
         in cli("predict a.model pictures").out
     )
     assert "scaled as in its training" in cli("predict scaled.model pictures", status=2).err

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from brisknet.backends.base import Backend
 from brisknet.backends.hardware import Hardware
 from brisknet.data.arrays import as_float32
-from brisknet.data.encoding import line_of
+from brisknet.data.encoding import Shaped, line_of
 from brisknet.data.features import Features, require_finite_rows
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sparse import SparseRows
@@ -124,6 +124,8 @@ class Predictor:
             features = np.ascontiguousarray(features) if are_bytes else as_float32(features)
         elif isinstance(features, SparseRows) and not self._takes_sparse:
             features = features.dense()
+        if self._takes_pixels and isinstance(self.model.encoding, Shaped):  # no kernel would notice
+            require_finite_rows(features, "X", first_row)
         if self._tokens:
             self._tokens.require(features, "X", first_row)
         if outputs is None:

@@ -54,8 +54,8 @@ def assembled(
 ) -> Assembled:
     """Build the graph of some layers and an output layer, for samples of the shape `inputs`.
 
-    If the shape `targets` has the last layer's steps or pixels, each has its own outputs. Otherwise the
-    output layer sees all of the last layer's values.
+    If the shape `targets` has the last layer's steps or pixels, each has its own outputs. Otherwise
+    the output layer sees all of the last layer's values.
     """
     x = (builder := GraphBuilder()).input(inputs)
     own = Own(_Whole(builder, x), OUTPUT)

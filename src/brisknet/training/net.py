@@ -107,7 +107,9 @@ class _TorchLikeDescent(Descent):
 
 def _prepared(settings: NetSettings, job: TrainingJob) -> tuple[NetRecipe, Trainer]:
     recipe = recipe_for(settings, job)
-    if tokens := Tokens.of(graph := recipe.topology):
+    if (graph := recipe.topology).takes_pixels:  # the kernel that reads them notices no NaN
+        job.data.require_finite()
+    if tokens := Tokens.of(graph):
         tokens.require(job.data.features, "X")
         if job.validation:
             tokens.require(job.validation.features, "X_val")
