@@ -20,6 +20,13 @@ CLASSES = (X[:, :5] + X[:, 5:10] ** 2).argmax(axis=1)
 WEIGHTS = {"sample_weight": RANDOM.integers(3, size=len(X))}
 MANY = RANDOM.standard_normal((3301, 11), np.float32)
 IMAGES = RANDOM.integers(256, size=(len(X), 9, 8, 3), dtype=np.uint8)
+OF_SEQUENCES = [
+    layers.Conv1D(4, activation="tanh"),
+    layers.BatchNorm(),
+    *[layers.Shared("twice", layers.Residual(layers.SelfAttention(2)))] * 2,
+    layers.Dropout(0.2),
+    layers.GRU(5),
+]
 ALL, BY_ROWS = ("replicas", "ring", "split"), ("replicas", "ring")
 # Adam's usual epsilon would turn the rounding of a gradient near zero into a whole step.
 STEADY = {
@@ -121,6 +128,14 @@ CASES = {
         CLASSES,
         {},
     ),
+    "a network of layers": (
+        ("replicas",),
+        brisknet.NetClassifier(OF_SEQUENCES, max_grad_norm=0.3, **STEADY),
+        IMAGES[..., 0] / 255,
+        CLASSES,
+        WEIGHTS,
+    ),
+    "a loss of one's own": (ALL, regressor((9,), loss=lambda p, t: (p - t) ** 4), X, AMOUNTS, {}),
     "tabular": (("replicas",), brisknet.TabularRegressor(n_members=1, max_iter=1), X, AMOUNTS, {}),
 }
 PAIRS = [f"{name} with {plan}" for name, (plans, *_) in CASES.items() for plan in plans]

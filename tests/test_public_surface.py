@@ -13,6 +13,7 @@ from brisknet.server.limits import Limits
 from brisknet.server.routes.application import application
 
 PARALLEL = "device parallel cluster n_trials n_members"
+OF_LOSSES = "huber_delta quantile tweedie_power focal_gamma max_grad_norm"
 SHARED_PARAMETERS = f"""
     {PARALLEL}
     hidden_layer_sizes activation solver alpha batch_size learning_rate learning_rate_init power_t
@@ -20,6 +21,19 @@ SHARED_PARAMETERS = f"""
     validation_fraction beta_1 beta_2 epsilon n_iter_no_change max_fun
     loss output_activation dropout weight_decay n_jobs
     max_growth sigmoid_prime_offset split_epsilon restart_after success_error
+    {OF_LOSSES}
+"""
+NET_PARAMETERS = f"""
+    {PARALLEL}
+    network solver alpha batch_size learning_rate learning_rate_init power_t max_iter shuffle
+    random_state tol verbose warm_start momentum nesterovs_momentum early_stopping
+    validation_fraction beta_1 beta_2 epsilon n_iter_no_change loss output_activation weight_decay
+    n_jobs {OF_LOSSES}
+"""
+NET_MEMBERS = """
+    fit partial_fit predict score save export get_params set_params history_ n_features_in_
+    feature_names_in_ n_iter_ loss_curve_ loss_ best_loss_ validation_scores_ best_validation_score_
+    t_ transform fit_transform to_torch layer_names_ parameters_
 """
 CASCADE_PARAMETERS = f"""
     {PARALLEL}
@@ -70,15 +84,40 @@ ESTIMATORS = {
     ),
     "TabularRegressor": (TABULAR_PARAMETERS, f"{TABLE_MEMBERS} n_members_"),
     "ConvNetClassifier": (CONVNET_PARAMETERS, CONVNET_MEMBERS),
+    "NetClassifier": (
+        f"{NET_PARAMETERS} class_weight",
+        f"{NET_MEMBERS} predict_proba predict_log_proba classes_",
+    ),
+    "NetRegressor": (NET_PARAMETERS, NET_MEMBERS),
 }
 LAYERS = {
-    "Conv2D": "(filters, size=3, stride=1, padding=0, *, activation='relu')",
-    "MaxPool2D": "(size=2, stride=None, padding=0)",
-    "AvgPool2D": "(size=2, stride=None, padding=0)",
+    **dict.fromkeys(
+        ("Conv1D", "Conv2D"),
+        "(filters, size=3, stride=1, padding=0, *, activation='relu', dilation=1, groups=1)",
+    ),
+    **dict.fromkeys(
+        ("MaxPool1D", "MaxPool2D", "AvgPool1D", "AvgPool2D"), "(size=2, stride=None, padding=0)"
+    ),
+    **dict.fromkeys(("GlobalAvgPool", "GlobalMaxPool", "Flatten", "Positions"), "()"),
+    **dict.fromkeys(("LayerNorm", "RMSNorm"), "(*, epsilon=1e-05)"),
+    **dict.fromkeys(("GRU", "LSTM"), "(units, *, sequences=False, bidirectional=False)"),
+    "Upsample": "(factor=2)",
+    "Reshape": "(shape)",
+    "Activation": "(activation)",
+    "Embedding": "(tokens, units)",
+    "SelfAttention": "(heads=1, *, causal=False, dropout=0.0)",
+    "Residual": "(layers, *, shortcut=())",
+    "Concat": "(branches)",
+    "Shared": "(name, layers)",
+    "Frozen": "(layers)",
     "BatchNorm": "(*, activation='identity', momentum=0.1, epsilon=1e-05)",
     "Dropout": "(rate=0.5)",
     "Dense": "(units, *, activation='relu')",
 }
+MATH = """
+    abs clip cos erf exp log log1p max maximum mean minimum relu round sigmoid sign sin softplus
+    sqrt square stop_gradient sum tanh where
+"""
 FIT = (
     "(self, X, y=None, sample_weight=None, *, X_val=None, y_val=None, groups=None, callbacks=None)"
 )
@@ -98,6 +137,8 @@ SIGNATURES = {
         "(model, X, y=None, sample_weight=None, *, densities=(0.5, 0.3, 0.2, 0.1, 0.05), "
         "domain='spatial', max_iter='auto', tolerance=0.01, X_val=None, y_val=None)"
     ),
+    "NetClassifier.transform": "(self, X, layer=None)",
+    "NetClassifier.to_torch": "(self, module=None)",
     "read_fann_data": "(path)",
     "Client": "(url, token=None)",
     "Network": "(inputs, outputs, **settings)",
@@ -119,6 +160,7 @@ TRAINING_OPTIONS = f"""
     data --target --output -o --model --task --drop --test --hidden --activation
     --output-activation --loss --solver --epochs --batch-size --learning-rate --schedule
     --dropout --weight-decay --validation --seed --threads --json --alpha --success-error
+    --huber-delta --quantile --tweedie-power --focal-gamma --max-grad-norm
     --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
     --flip --crop --image-size --window --label-offset --normalise --norms --pad --bands --lags
@@ -208,6 +250,7 @@ LOADED = {
         loss solver alpha batch_size learning_rate learning_rate_init power_t max_iter shuffle
         random_state tol momentum nesterovs_momentum beta_1 beta_2 epsilon n_iter_no_change dropout
         weight_decay max_growth sigmoid_prime_offset split_epsilon restart_after n_jobs
+        huber_delta quantile tweedie_power focal_gamma max_grad_norm
         """,
     ),
     "cascade": (
@@ -256,11 +299,12 @@ def bare_signature(function):
 def test_names():
     errors = {"BrisknetError", "BrisknetWarning", "DivergenceError", "ModelFileError"}
     others = {"Client", "Lags", "Windows", "layers", "load", "ops", "prune", "read_fann_data"}
-    others |= {"train", "evaluate", "sweep"}
+    others |= {"train", "evaluate", "sweep", "math"}
     assert set(brisknet.__all__) == {"Network", *others, *errors, *ESTIMATORS}
     assert all(getattr(brisknet, name) for name in brisknet.__all__)
     assert set(brisknet.ops.__all__) == {"conv2d", "convolve", "matmul"}
     assert set(brisknet.layers.__all__) == set(LAYERS)
+    assert set(brisknet.math.__all__) == set(MATH.split())
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -272,7 +316,7 @@ def test_estimators(name):
         for each in dir(estimator)
         if not each.startswith("_") and "request" not in each and "routing" not in each
     }
-    offered -= {"family", "plans"}  # of the settings, and not for users
+    offered -= {"family"}  # of the settings, and not for users
     assert offered - set(parameters.split()) == set(members.split())
 
 

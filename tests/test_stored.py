@@ -97,21 +97,18 @@ def test_every_kind_and_estimator_is_in_some_file():
     for path in STORED.glob("[0-9]*/models/*.model"):
         with safe_open(path, "numpy") as file:
             descriptions.append(json.loads(file.metadata()["description"]))
-    assert not {"array", *stored_keys.KINDS} - kinds_in(descriptions)
+    assert not {"array", "expression", *stored_keys.KINDS} - kinds_in(descriptions)
+    text = json.dumps(descriptions)
+    assert not [name for name in brisknet.layers.__all__ if f'"layer": "{name}"' not in text]
     estimators = {each for each in brisknet.__all__ if each.endswith(("Classifier", "Regressor"))}
     assert not estimators - {each["estimator"] for each in descriptions}
 
 
 def test_the_schema_has_every_field_of_every_stored_class():
     """A new field needs a key in the schema, and a default for the files that lack it."""
-    for stored in [
-        *stored_keys.KINDS.values(),
-        *stored_keys.LAYERS.values(),
-        *stored_keys.RECORDS.values(),
-    ]:
+    for stored in [*stored_keys.KINDS.values(), *stored_keys.RECORDS.values()]:
         own = sorted(each.name for each in fields(stored.owner))
         assert sorted(stored.attributes.values()) == own, stored.owner
-    assert sorted(stored_keys.LAYERS) == sorted(brisknet.layers.__all__)
     assert set(stored_keys.RECORDS) == {TrainingState, History, *History.__subclasses__()}
 
 

@@ -1,4 +1,4 @@
-"""Write the two reference pages from signatures, docstrings and help texts: `make docs`.
+"""Write the reference pages from signatures, docstrings and help texts: `make docs`.
 
 It reads the declarations and not what `--help` or `help()` would print, since that changes with
 the versions of Python and Typer and with the terminal.
@@ -19,6 +19,7 @@ from brisknet.config.declaring import dashed, declared_in
 from brisknet.config.models import MODEL_OPTIONS
 from brisknet.config.requests import LearningRequest, Request
 from brisknet.config.settings import SETTINGS
+from brisknet.config.support import FEATURES, USES, reason_against
 from brisknet.estimators.functions import Pruning
 from brisknet.remote.client import Job
 
@@ -37,7 +38,8 @@ PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "PATH", str: "TEXT"}
 
 
 def pages():
-    return {FOLDER / "python.md": python_page(), FOLDER / "commands.md": commands_page()}
+    made = {"python": python_page(), "commands": commands_page(), "support": support_page()}
+    return {FOLDER / f"{name}.md": text for name, text in made.items()}
 
 
 def page(title, *parts):
@@ -167,6 +169,23 @@ def section(title, body):
     )
 
 
+def support_page():
+    rows = [
+        [words, *("no" if reason_against(use, [feature]) else "yes" for use in USES)]
+        for feature, words in FEATURES.items()
+    ]
+    return page(
+        "What plans and exports take",
+        "The columns are the [parallel plans](../scaling-out.md), the [exports](../export.md) and "
+        "[pruning](../pruning.md). A model needs a yes in every row that describes it, and is "
+        "otherwise refused with the reason. Every layer runs on either device.",
+        table(["", *(f"`{use}`" for use in USES)], rows),
+        "[FANN's format](../fann.md#exporting) also takes only its own activations, and no ensemble "
+        "or embedding, which rules out most tabular models. [Combinations](../combinations.md) has "
+        "the other features.",
+    )
+
+
 def commands_page():
     commands = {
         each.name or each.callback.__name__: each.callback for each in app.registered_commands
@@ -254,7 +273,7 @@ def usage(parameter):
 
 def of_models(name):
     models = list(MODEL_OPTIONS[name].defaults) if name in MODEL_OPTIONS else []
-    is_of_some = len(models) < len(SETTINGS)
+    is_of_some = len(models) < len(MODEL_OPTIONS["model"].defaults)
     if name == "members":
         models.append("any with `--parallel ensemble`")
     in_python = IN_PYTHON.get(name, name)

@@ -21,6 +21,8 @@ from distributed.comm import connect
 from sklearn.base import clone
 
 import brisknet
+from brisknet import layers
+from brisknet import math as bm
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.data.features import RawRows
 from brisknet.parallel.on_dask import chips, workers
@@ -54,6 +56,38 @@ def deliveries(client):
 
 def alone(model, number, *data, **more):
     return clone(model).set_params(random_state=model.random_state + number).fit(*data, **more)
+
+
+def test_a_network_of_layers_with_lambdas_trains_under_every_plan(on, digits, tmp_path):
+    X, y = digits[0].reshape(-1, 8, 8), digits[1]
+    network = [layers.Conv1D(12, activation=lambda x: x * bm.sigmoid(x)), layers.BatchNorm()]
+    settings = {"max_iter": 4, "batch_size": 50, "learning_rate_init": 0.02, "random_state": 5}
+    model = brisknet.NetClassifier(network, loss=lambda p, t: -t * bm.log(p), n_jobs=1, **settings)
+    on(model, "ensemble", n_members=2).fit(X, y).save(tmp_path / "a.model")
+    members = [alone(model, number, X, y).predict_proba(X) for number in range(2)]
+    found = brisknet.load(tmp_path / "a.model").predict_proba(X)
+    np.testing.assert_allclose(found, np.mean(members, axis=0), atol=1e-5)
+    for plan in "trials", "chips", "auto":
+        assert on(model, plan, n_trials=2).fit(X, y).score(X, y) > 0.9
+
+
+def test_workers_need_no_pytorch_to_train_a_module(on, client, digits):
+    torch = pytest.importorskip("torch")
+    model = brisknet.NetClassifier(torch.nn.Linear(64, 10), max_iter=9, learning_rate_init=0.05)
+    for plan in "trials", "chips":
+        module = on(model, plan, n_trials=2).fit(*digits).to_torch()
+        assert (module(torch.tensor(digits[0])).argmax(1).numpy() == digits[1]).mean() > 0.9
+    assert not any(client.run(lambda: "torch" in sys.modules).values())
+
+
+def test_trials_of_a_quantile_are_ranked_by_their_loss(on):
+    X, y = np.ones((400, 1)), np.random.default_rng(0).normal(size=400)
+    model = brisknet.NetRegressor([], loss="quantile", quantile=0.99, max_iter=1, random_state=0)
+    rows = {"X_val": X, "y_val": y}
+    starts = [alone(model, number, X, y, **rows).predict(X[:1])[0] for number in range(6)]
+    best = on(model, "trials", n_trials=6).fit(X, y, **rows)
+    assert best.predict(X[:1])[0] == pytest.approx(max(starts))
+    assert max(starts) != min(starts, key=abs)
 
 
 def test_a_local_cluster_serves_only_those_who_hold_its_secret(client):

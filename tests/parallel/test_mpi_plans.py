@@ -58,6 +58,23 @@ def test_whole_fits_end_with_a_like_error():
     assert scores == pytest.approx([scores[0]] * 4 + [scores[4]] * 3, abs=0.015)
 
 
+def test_ranks_start_a_module_from_the_first_ranks_weights():
+    pytest.importorskip("torch")
+    job = script(
+        2,
+        """
+        import torch
+        def fit(seed, **more):
+            torch.manual_seed(seed)
+            module = torch.nn.Linear(64, 10)
+            model = brisknet.NetClassifier(module, solver="sgd", max_iter=2, random_state=0, **more)
+            return model.fit(X, y).predict_proba(X)
+        print(np.allclose(fit(rank, parallel="replicas"), fit(0), atol=1e-5))
+    """,
+    )
+    assert job.stdout.count("True") == 2, job.stderr
+
+
 FIT = "brisknet.MLPClassifier(20, max_iter=500, n_iter_no_change=500, parallel='{}').fit"
 FAILURES = {
     "X[5, 5] = np.nan if rank else 0; FIT(X[:9], y[:9])": "rank 1: Input X contains NaN",

@@ -28,10 +28,13 @@ from brisknet import (
     Lags,
     MLPClassifier,
     MLPRegressor,
+    NetClassifier,
+    NetRegressor,
     TabularClassifier,
     TabularRegressor,
     layers,
 )
+from brisknet import math as bm
 from brisknet.cli.app import app
 
 ROWS = 80
@@ -45,6 +48,32 @@ EVERY_STAGE = [
     layers.AvgPool2D(),
     layers.Dropout(0.1),
     layers.Dense(4),
+]
+OF_IMAGES = [
+    layers.BatchNorm(),
+    layers.Conv2D(4, padding="same", dilation=2, activation="gelu"),
+    layers.Concat([layers.Conv2D(4, 2, 2, groups=4), layers.MaxPool2D()]),
+    layers.Frozen(layers.Conv2D(2, 2, groups=2)),
+    layers.Upsample(),
+    layers.Dropout(0.1),
+    layers.GlobalAvgPool(),
+]
+OF_SEQUENCES = [
+    layers.Conv1D(4, 2, padding="causal"),
+    *[layers.Shared("twice", layers.Residual([layers.LayerNorm(), layers.Dense(4)]))] * 2,
+    layers.GRU(2, sequences=True, bidirectional=True),
+    layers.MaxPool1D(),
+    layers.AvgPool1D(2, 1),
+    layers.LSTM(3),
+]
+OF_TOKENS = [
+    layers.Embedding(5, 4),
+    layers.Positions(),
+    layers.SelfAttention(2, causal=True),
+    layers.RMSNorm(),
+    layers.Concat([layers.GlobalMaxPool(), layers.Flatten()]),
+    layers.Activation(lambda x: x * bm.tanh(x)),
+    layers.Reshape((2, -1)),
 ]
 ONE_CONVOLUTION = [layers.Conv2D(3, 3), layers.MaxPool2D()]
 TABLE = "data/classes.csv --target answer"
@@ -121,6 +150,8 @@ def write_arrays(random):
     np.savez("images.npz", X=images, y=labels)
     np.save("images.npy", images[..., :1])
     np.save("image-labels.npy", labels)
+    tokens = (X * 9).astype(np.int64) % 5
+    np.savez("tokens.npz", X=tokens, y=X.reshape(40, 2, 2))
 
 
 def write_sounds(random):
@@ -133,6 +164,7 @@ def fitted():
     """The name of each model, its data, and itself."""
     weighted = MLPClassifier(class_weight={"up": 2}, early_stopping=True, dropout=0.1, **SMALL)
     few = {"max_units": 2, "pool_size": 4, "early_stopping": False, **SEED}
+    brief, own_loss = {"max_iter": 2, **SEED}, {"loss": lambda p, t: bm.log1p((p - t) ** 2)}
     spread = {"parallel": "ensemble", "n_members": 2, "cluster": "local:1"}
     for name, data, model in [
         ("mlp-classifier", "classes.npz", weighted),
@@ -149,6 +181,10 @@ def fitted():
             CascadeRegressor(activation="sin", siblings=True, **few),
         ),
         ("convnet", "images.npz", ConvNetClassifier(EVERY_STAGE, max_iter=2, **SEED)),
+        ("net-of-images", "images.npz", NetClassifier(OF_IMAGES, loss="focal", **brief)),
+        ("net-of-sequences", "frames.npz", NetClassifier(OF_SEQUENCES, max_grad_norm=1, **brief)),
+        ("net-of-tokens", "tokens.npz", NetRegressor(OF_TOKENS, **own_loss, **brief)),
+        ("formulas", "quantities.npz", MLPRegressor(activation=bm.sin, **own_loss, **SMALL)),
         ("ensemble", "classes.npz", MLPClassifier(**spread, **SMALL)),
     ]:
         yield name, data, model.fit(*examples(Path("data", data)))

@@ -140,7 +140,7 @@ KINDS = {
     "node": StoredClass(g.Node, "name primitive inputs shape batched"),
     "input": StoredClass(g.Input, "pixels"),
     "parameter": StoredClass(g.Parameter, "learnt penalised pruned"),
-    "map": StoredClass(g.Map, "formula"),
+    "map": StoredClass(g.Map, "formula dropout"),
     "reduce": StoredClass(g.Reduce, "takes"),
     "all_reduce": StoredClass(g.AllReduce, ""),
     "matmul": StoredClass(g.MatMul, "transposed"),

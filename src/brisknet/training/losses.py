@@ -67,6 +67,12 @@ def formula_of(settings: DescentSettings, activation: str) -> Formula:
     return traced(lambda predicted, target: function(predicted, target, settings), 2)
 
 
+def is_judged_by_loss(settings: Any, decoding: Decoding) -> bool:
+    """Tell whether held-out rows rank a model by its loss, since R squared is for a mean."""
+    loss = getattr(settings, "loss", None)
+    return isinstance(decoding, Regression) and (callable(loss) or loss in _FORMULAS)
+
+
 def loss_for(loss: LossName | None, decoding: Decoding) -> LossName:
     """Give the loss that was asked for, or else the task's usual one."""
     return loss or ("squared_error" if isinstance(decoding, Regression) else "log_loss")

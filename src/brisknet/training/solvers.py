@@ -27,7 +27,7 @@ from brisknet.model.step import Batches, Step, moment_of, parameter_of
 from brisknet.training import perceptron
 from brisknet.training.checkpoint import Snapshot
 from brisknet.training.driver import Driver, Evaluation, Learner, StopReason
-from brisknet.training.losses import formula_of
+from brisknet.training.losses import formula_of, is_judged_by_loss
 
 _TRIAL_SAMPLES, _TRIAL_WORK = 8, 10**9
 _SMALLEST_EPSILON = 1e-37  # anything less would be flushed to zero, and then 0 / 0 can happen
@@ -54,7 +54,10 @@ class Solver(Learner):
         return Evaluation(loss, score)
 
     def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
-        return validation.score if validation and self._settings.early_stopping else -loss
+        if not (validation and self._settings.early_stopping):
+            return -loss
+        by_loss = is_judged_by_loss(self._settings, self._decoding)
+        return -validation.loss if by_loss else validation.score
 
     def succeeds(self, data: Dataset) -> bool:
         goal = self._settings.success_error

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from brisknet.api.inputs.examples import Examples, RowExamples
 from brisknet.api.inputs.images import classes_among, gathered
@@ -17,7 +17,7 @@ from brisknet.api.problems.weighting import class_weight_from, with_class_weight
 from brisknet.config import models
 from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
 from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
-from brisknet.config.settings import AnySettings, alone, check
+from brisknet.config.settings import AnySettings, TabularLoss, alone, check
 from brisknet.data.cells import Dialect
 from brisknet.data.contents import scores_on_validation
 from brisknet.data.dataset import Dataset
@@ -150,6 +150,7 @@ class RequestInputs:
             self.data.require()  # a slip in the path must not read as the wrong kind of model
         of_images = shape == "rows" and self.data.holds_images
         suits_mlp = suits_mlp or shape != "rows" or plan not in (None, "trials", "ensemble")
+        suits_mlp |= given.get("loss") not in (None, *get_args(TabularLoss))
         return {"model": models.implied_model(names, of_images, suits_mlp), **given}
 
     def reader(self, model_options: Mapping[str, Any]) -> ProblemReader:

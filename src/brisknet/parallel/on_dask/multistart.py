@@ -25,6 +25,7 @@ from brisknet.training.checkpoint import Checkpoint, Snapshot
 from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import Trained, TrainingJob, first_state, generator, seed_from
+from brisknet.training.losses import is_judged_by_loss
 from brisknet.training.tabular import bagging
 from brisknet.training.tabular.members import MemberRuns, TrainedMember, squared_errors
 from brisknet.training.tabular.recipe import MemberRecipe, member_count
@@ -136,7 +137,10 @@ def _start(context: WorkerContext[_SharedFit], number: int) -> Snapshot:
         "model": description,
         "ending": stop_reason.value,
     }
-    if settings.parallel == "trials":
+    if settings.parallel == "trials" and is_judged_by_loss(settings, job.decoding):
+        losses = trained.history.validation_loss or trained.history.loss
+        facts["merit"] = [-(min(losses) if settings.early_stopping else losses[-1])]
+    elif settings.parallel == "trials":
         facts["merit"] = _trial_score(trained, job.validation or job.data, Hardware.of(settings))
     return Snapshot(facts, tensors)
 
