@@ -31,6 +31,7 @@ nav:
   - Guides:
       - Basics: [command-line.md, python.md, scores.md]
       - Tables: [tabular.md, tables.md, mlp.md, cascade.md]
+      - networks.md
       - Images, sound and series: [images.md, sequences.md, forecasts.md, time.md]
       - Improving a model: [sweeps.md, pruning.md, tuning.md, network.md]
       - export.md
@@ -44,6 +45,7 @@ nav:
       - sequence-files.md
       - limits.md
       - combinations.md
+      - reference/support.md
       - platforms.md
       - performance.md
       - model-file.md

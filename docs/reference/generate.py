@@ -180,9 +180,9 @@ def support_page():
         "[pruning](../pruning.md). A model needs a yes in every row that describes it, and is "
         "otherwise refused with the reason. Every layer runs on either device.",
         table(["", *(f"`{use}`" for use in USES)], rows),
-        "[FANN's format](../fann.md#exporting) also takes only its own activations, and no ensemble "
-        "or embedding, which rules out most tabular models. [Combinations](../combinations.md) has "
-        "the other features.",
+        "[FANN's format](../fann.md#exporting) also takes only its own activations, and no "
+        "ensemble or embedding, which rules out most tabular models. "
+        "[Combinations](../combinations.md) has the other features.",
     )
 
 

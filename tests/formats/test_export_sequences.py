@@ -147,7 +147,7 @@ def test_a_forecasts_columns_are_named(exported):  # noqa: F811
 
 
 def test_fann_takes_no_forecast(tmp_path):
-    with pytest.raises(brisknet.BrisknetError, match=r"cannot rescale.*a\.h"):
+    with pytest.raises(brisknet.BrisknetError, match=r"cannot rescale.*to \.h"):
         exporting.write(tmp_path / "a.net", forecaster(False, chain))
 
 

@@ -28,6 +28,7 @@ FEATURES = {
     "convnet": "A `ConvNetClassifier`",
     "net": "A `NetClassifier` or `NetRegressor`",
     "linear": "A perceptron with no hidden layer",
+    "forecast": "A forecast",
     "lbfgs": "The solver `lbfgs`",
     "full batch": "The solvers `quickprop` and `rprop`",
     "max_grad_norm": "`max_grad_norm`",
@@ -82,6 +83,12 @@ LIMITS = (
         (".h", ".net"),
         ("net",),
         "cannot hold the network of a NetClassifier or a NetRegressor. Export it to .onnx.",
+    ),
+    Limit(
+        (".net",),
+        ("forecast",),
+        "cannot rescale a series or hold its level in full, as a forecast needs. "
+        "Export it to .h or .onnx.",
     ),
     Limit((".net",), ("own activation",), "cannot hold an activation of your own"),
     Limit(

@@ -47,11 +47,6 @@ def write(path: Path, model: Model) -> None:
     check_name(path)
     if reason := reason_against(suffix := path.suffix.lower(), _features_of(model)):
         raise BrisknetError(f"{path}: {USES[suffix]} {reason}")
-    if isinstance(model.encoding, Lagged) and path.suffix.lower() == ".net":
-        raise BrisknetError(
-            f"{path}: a forecast does not fit FANN's format, which cannot rescale a series or hold "
-            f"its level in full. Export it to {path.with_suffix('.h')} or to ONNX."
-        )
     content = _WRITERS[path.suffix.lower()](_unrolled(model), path)
     with replacing(path) as draft:
         draft.write_bytes(content)
@@ -62,7 +57,12 @@ def _features_of(model: Model) -> list[str]:
     if not isinstance(structure := model.members[0].topology, Topology):
         return ["net"]
     is_own = any(isinstance(layer.activation, Expression) for layer in structure.layers)
-    return ["convnet"] * structure.takes_pixels + ["own activation"] * is_own
+    has = {
+        "convnet": structure.takes_pixels,
+        "forecast": isinstance(model.encoding, Lagged),
+        "own activation": is_own,
+    }
+    return [feature for feature, is_there in has.items() if is_there]
 
 
 def _unrolled(model: Model) -> Model:
