@@ -185,10 +185,15 @@ def terms_of(*roots: Expression) -> list[Expression]:
 def evaluated(
     formulas: Sequence[Expression], math: Arithmetic, *inputs: Tensor, **scalars: Tensor
 ) -> list[Tensor]:
-    """Compute several formulas of the same inputs, and their common parts once."""
+    """Compute several formulas of the same inputs, and their common parts once.
+
+    On symbolic values an operation stays whole, so that it keeps its own derivative.
+    """
     known: dict[Expression, Tensor] = {}
     for term in terms_of(*formulas):
-        if term.operands:
+        if term.operands and math is SYMBOLIC and term.operation != "softmax":  # a graph has none
+            known[term] = apply(term.operation, *(known[each] for each in term.operands))
+        elif term.operands:
             compute = OPERATIONS[term.operation].compute
             known[term] = compute(math, *(known[each] for each in term.operands))
         elif term.operation == "constant":

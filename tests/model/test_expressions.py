@@ -10,7 +10,7 @@ from scipy import special
 from brisknet import math as bm
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.errors import BrisknetError
-from brisknet.expressions import NUMPY, Expression, gradient, traced, users_formula
+from brisknet.expressions import NUMPY, SYMBOLIC, Expression, gradient, traced, users_formula
 from brisknet.model.formulas import loss_of
 from brisknet.model.tensors import GraphBuilder, elementwise
 
@@ -135,3 +135,8 @@ def test_a_function_that_cannot_be_compiled_is_refused(function):
 def test_a_damaged_formula_is_refused(stored):
     with pytest.raises(ValueError, match="formula"):
         Expression.from_rows(stored)
+
+
+def test_a_formula_of_symbolic_values_keeps_its_operations_and_so_their_derivatives():
+    formula = traced(lambda x: bm.erf(bm.sigmoid(x)) - bm.stop_gradient(bm.sum(bm.relu(x))))
+    assert traced(lambda x: formula(SYMBOLIC, x)) is formula
