@@ -160,11 +160,11 @@ def test_the_file_describes_itself_and_lets_runtimes_merge_relu():
 @pytest.mark.parametrize("name", ["a.h", "a.NET"])
 def test_c_and_fann_point_to_onnx_and_write_nothing(name, cli):
     model = ConvNetClassifier([MaxPool2D()], max_iter=1).fit(IMAGES, THIRDS)
-    with pytest.raises(BrisknetError, match=r"images cannot be exported.* a\.onnx"):
+    with pytest.raises(BrisknetError, match=r"cannot hold a model of images.* \.onnx"):
         model.export(name)
     assert not list(Path().iterdir())
     model.save("a.model")
-    assert "a.onnx" in cli(f"export a.model {name}", status=2).err
+    assert ".onnx" in cli(f"export a.model {name}", status=2).err
     cli("export a.model a.onnx")
     assert sorted(each.name for each in Path().iterdir()) == ["a.model", "a.onnx"]
 

@@ -364,6 +364,13 @@ def test_activations_of_ones_own_with_every_operation(exported):
     assert_like_model(exported(model), model, 2 * X)
 
 
+def test_a_perceptron_fitted_with_an_activation_of_ones_own(exported):
+    estimator = brisknet.MLPClassifier(
+        (8,), activation=lambda x: x * bm.tanh(bm.softplus(x)), max_iter=20, random_state=0
+    ).fit(X, TARGETS["strings"])
+    assert_like_estimator(exported(estimator), estimator, X)
+
+
 def test_members_of_different_shapes_and_every_embedding(exported):
     embeddings = [
         (Curves("curves", 1, 3, 2, 3, 4, 0.5), Rescaling("rescaling", 2, 3)),
