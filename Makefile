@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/has-core
 	$(BIN)/python examples/digits.py
 
-test: .venv/has-test
+test: .venv/has-test .venv/has-test-torch
 	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8
 
 # Other platforms, which are built in .platforms/. TESTS="tests/ops/test_ops.py -k matmul" chooses tests.

@@ -12,7 +12,7 @@ CASES = {}
 
 
 class Forward(nn.Module):
-    """A module whose forward is a function of (module, x). A list of results is set side by side."""
+    """A module whose forward is a function of (module, x). It joins a list of results."""
 
     def __init__(self, function, **parts):
         super().__init__()
@@ -87,6 +87,11 @@ def arithmetic(m, x):
         *(x.floor(), x.ceil(), x.round(), x.long().float(), x % 0.7, x.fmod(0.7), x // 0.7),
         torch.where((a > 0) & ~(b <= 0.1) | (a >= b), a, 0.5),
         torch.where((a < 0) ^ (x[:, :4].round() == 0), a, b),
+        *(
+            a[..., None] ** torch.arange(4),
+            torch.cdist(a, m.shift[None]),
+            torch.cdist(a[:, None], b[:, None], 1),
+        ),
         a.masked_fill(x[:, :4].round() != 0, -1),
     ]
 
@@ -147,6 +152,7 @@ def in_place(m, x):
     z.transpose(1, 2)[:, 0].mul_(3)
     z[:, 2] = 0.5
     z += out
+    z[z < -1] = -0.5
     waves = torch.zeros(3, 4)
     waves[:, 0::2] = torch.sin(torch.arange(3.0)[:, None] * torch.tensor([1, 0.1]))
     with torch.no_grad():
@@ -159,7 +165,10 @@ def in_place(m, x):
     lambda: {
         "first": nn.Linear(4, 4, bias=False),
         "pairs": nn.Bilinear(4, 4, 2),
-        "right": learnt(4, 5), "left": learnt(2, 3), "stack": learnt(3, 4, 2), "row": learnt(4),
+        "right": learnt(4, 5),
+        "left": learnt(2, 3),
+        "stack": learnt(3, 4, 2),
+        "row": learnt(4),
     },
 )
 def products(m, x):
@@ -314,7 +323,7 @@ def _language_model():
 @case((5,), _language_model)
 def tokens(m, x):
     mask = nn.Transformer.generate_square_subsequent_mask(5)
-    states = m.encoder(m.words(x) + m.places(torch.arange(5)), mask, is_causal=True)
+    states = m.encoder(m.words(x) + m.places(torch.arange(5)), mask)
     last = ((x != 0).sum(1) - 1).clamp(min=0)
     return [
         m.head(states) / 4,

@@ -15,6 +15,8 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11", "3.13"]
+    env:
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # PyPI's PyTorch brings all of CUDA
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

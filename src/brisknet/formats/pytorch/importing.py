@@ -80,6 +80,12 @@ def with_parameters(
             f"This module is not like the one that was trained: for {name} it has {here}, "
             f"where the model has {there}."
         )
+    for name in own.keys() - conversion.store.pieces.keys():
+        if not np.allclose(parameters[name], conversion.imported.parameters[name]):
+            raise BrisknetError(
+                "This module is not like the one that was trained: it has other constants. "
+                "Only parameters and buffers of floats are written back."
+            )
     trained = copied(module)
     arrays = arrays_of(trained)
     with torch.no_grad():
@@ -121,14 +127,14 @@ class _Conversion:
         outputs = [lowering.value(trace.output) for trace, lowering in modes]
         logits = _either(outputs)
         output_shape = _sample_shape(outputs[-1])
-        endings = [_ending_of(trace.output, logits.node.size) for trace in traces]
+        endings = [_ending_of(trace, logits.node.size) for trace in traces]
         shorter = _either(
             [
                 lowering.value(ending.first).reshaped(output.shape) if ending else output
                 for (_, lowering), ending, output in zip(modes, endings, outputs)
             ]
         )
-        ending = next((each.name.removesuffix("_") for each in reversed(endings) if each), None)
+        ending = next((each.name for each in reversed(endings) if each), None)
         roots = [logits.name, shorter.name, *store.running, *store.running.values()]
         needed = g.needed_for(store.nodes, roots)
         labels = self._labels(*modes[-1], needed)
@@ -194,14 +200,13 @@ def _sample_shape(output: Value) -> Shape:
     return (length(output.whole(0)),) * (batch.step > 1) + output.shape[1:]
 
 
-def _ending_of(call: Call, outputs: int) -> Call | None:
+def _ending_of(trace: Trace, outputs: int) -> Call | None:
     """Find a last sigmoid, or a last softmax over all of a sample's outputs."""
+    call = trace.output
     while call.name in RESHAPES:
         call = call.first
-    if call.name not in _ENDINGS:
+    is_overwritten = any(each.is_in_place for each in trace.calls[trace.calls.index(call) :])
+    if call.name not in _ENDINGS or is_overwritten:
         return None
-    return (
-        call
-        if call.name == "sigmoid" or call.result.shape[call.arguments["dim"]] == outputs
-        else None
-    )
+    is_whole = call.name == "sigmoid" or call.result.shape[call.arguments["dim"]] == outputs
+    return call if is_whole else None

@@ -53,7 +53,7 @@ class Lowering:
         if _is_view(call):
             self._viewed[call] = self._read(call.first)
         self._values[call] = result = self._result(call)
-        if _is_in_place(call):
+        if call.is_in_place:
             self._write(call.first, result, call)
             self._values[call] = self._viewed[call] = self._read(call.first)
         if call.name == "batch_norm" and isinstance(result, BrisknetError):
@@ -62,24 +62,24 @@ class Lowering:
     def _read(self, call: Call) -> Any:
         if call in self._viewed and (base := self._read(call.first)) is not self._viewed[call]:
             self._viewed[call] = base
-            self._values[call] = base if _is_in_place(call) else self._result(call)
+            self._values[call] = base if call.is_in_place else self._result(call)
         return self._values[call]
 
     def _write(self, target: Call, new: Any, writer: Call) -> None:
         """Give a tensor new values, and with it the one that it is a view of."""
-        if target.name == "array" and not target.first.startswith("lifted_tensor"):
+        if target.name == "array" and not target.is_literal:
             raise refusal(writer, f"it changes {target.first} as it runs")
         if target not in self._viewed:
             self._values[target] = new
-            return None
-        if isinstance(new, torch.Tensor):  # PyTorch has written it through
-            return self._write(target.first, self._read(target.first), writer)
-        try:
-            if not _is_in_place(target):
-                base, part = self._as_values([self._read(target.first), new])
-                new = written_back(target, base, part)
-        except BrisknetError as error:
-            new = new if error is new else refusal(writer, error)
+            return
+        base = self._read(target.first)
+        if isinstance(new, torch.Tensor):
+            new = base  # PyTorch has written it through
+        elif not (target.is_in_place or isinstance(new, BrisknetError)):
+            try:
+                new = written_back(target, *self._as_values([base, new]))
+            except BrisknetError as error:
+                new = refusal(writer, error)
         self._write(target.first, new, writer)
 
     def _result(self, call: Call) -> Any:
@@ -97,7 +97,7 @@ class Lowering:
         is_known = not any(isinstance(it, Value) for it in leaves)
         if is_known and not is_random and hasattr(call.operator, "_schema"):
             return _folded(call, given)
-        if not (operation := OPERATIONS.get(_pure_name(call.name))):
+        if not (operation := OPERATIONS.get(call.pure_name)):
             return refusal(
                 call, "it draws random numbers" if is_random else "it has no such operation"
             )
@@ -132,21 +132,10 @@ class Lowering:
 
 def _folded(call: Call, given: dict[str, Any]) -> Any:
     wanted = call.operator._schema.arguments
-    by_name = {each.name: given[each.name] for each in wanted if each.kwarg_only}
+    named = (it for it in wanted if it.kwarg_only and given[it.name] is not it.default_value)
+    by_name = {each.name: given[each.name] for each in named}
     result = call.operator(*(given[it.name] for it in wanted if not it.kwarg_only), **by_name)
     return result.zero_() if call.name.startswith("empty") else result
-
-
-def _pure_name(name: str) -> str:
-    """Name the operation that does the same as one that works in place."""
-    if name.startswith("__"):
-        return name.replace("__i", "__") if name in ("__iand__", "__ior__", "__ixor__") else name
-    return name.removesuffix("_")
-
-
-def _is_in_place(call: Call) -> bool:
-    tags = getattr(call.operator, "tags", ())
-    return _pure_name(call.name) != call.name and torch.Tag.inplace_view not in tags
 
 
 def _is_view(call: Call) -> bool:
@@ -154,7 +143,7 @@ def _is_view(call: Call) -> bool:
     if call.name == "getitem":
         return _is_view(call.first)
     returns = getattr(getattr(call.operator, "_schema", None), "returns", None)
-    if not returns or returns[0].alias_info is None or _is_in_place(call):
+    if not returns or returns[0].alias_info is None or call.is_in_place:
         return False
     own, base = call.result, getattr(call.first, "result", None)
     if isinstance(own, list | tuple):

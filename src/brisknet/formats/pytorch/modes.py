@@ -23,6 +23,8 @@ def check_prediction(trace: Trace) -> None:
             given.get("train") and given.get("p", given.get("dropout"))
         ):
             problem = "it drops values out in prediction too. Tie that to self.training"
+        elif call.pure_name == "bernoulli":
+            problem = "it draws random numbers in prediction too"
         else:
             continue
         raise refusal(call, problem)
@@ -51,11 +53,10 @@ def _outline(trace: Trace) -> list[Any]:
     names: dict[Call, Any] = {}
     outline: list[Any] = []
     for call in (each for each in trace.calls if not counter_of(each)):
-        if call.name.removesuffix("_") in _DROPOUTS:
+        if call.pure_name in _DROPOUTS:
             names[call] = names[call.first]
         elif call.name == "array":
-            is_made_in_forward = call.first.startswith("lifted_tensor")
-            names[call] = call.result.tolist() if is_made_in_forward else call.first
+            names[call] = call.result.tolist() if call.is_literal else call.first
         else:
             given = [it for name, it in call.arguments.items() if name not in _OF_THE_MODE]
             names[call] = ("call", len(outline))

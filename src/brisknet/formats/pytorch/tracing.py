@@ -5,12 +5,14 @@ size that nothing else has, by which it is known in `view(batch * heads, ...)` o
 """
 
 import copy
+import inspect
 import operator
 import random
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +24,13 @@ from brisknet.errors import BrisknetError
 _PRIMES = (421, 431, 433, 439, 443, 457, 461, 463)
 _ROWS = 3
 _ROOT = "network"
+_HINTS = {
+    torch.nn.TransformerEncoder.forward: "is_causal",
+    torch.nn.TransformerDecoder.forward: "tgt_is_causal",
+}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Call:
     """One operation, whose arguments hold the earlier calls that it reads.
 
@@ -42,6 +48,24 @@ class Call:
     @property
     def first(self) -> Any:
         return next(iter(self.arguments.values()))
+
+    @property
+    def pure_name(self) -> str:
+        """The name of the operation that does the same without working in place."""
+        if self.name in ("__iand__", "__ior__", "__ixor__"):
+            return self.name.replace("__i", "__")
+        return self.name if self.name.startswith("__") else self.name.removesuffix("_")
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether it overwrites the values of its first argument."""
+        tags = getattr(self.operator, "tags", ())
+        return self.pure_name != self.name and torch.Tag.inplace_view not in tags
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether it is an array that `forward` writes out, as `torch.tensor([1, 2])`."""
+        return self.name == "array" and self.first.startswith("lifted_tensor")
 
 
 class Trace(NamedTuple):
@@ -92,27 +116,29 @@ class Tracer:
 
     def trace(self, training: bool) -> Trace:
         example = torch.empty(self.batch, *self.rows.shape[1:], dtype=self._types[0])
-        wrapper = _WithLabels(copied(self.module).train(training))
+        module = copied(self.module).train(training)
+        labelled = _labelled(module)
+        _without_guessing(module)
         try:
             with _undisturbed():
+                wrapper = _WithLabels(module, labelled.values)
                 program = torch.export.export(wrapper, (example,), strict=False)
         except Exception as error:
             raise BrisknetError(
                 "torch.export cannot trace the module, whose steps and shapes must not depend on "
                 f"the data: {_gist(error)}"
             ) from error
-        arrays, given = {**program.state_dict, **program.constants}, []
-        first_names: dict[int, str] = {}
+        arrays, names = {**program.state_dict, **program.constants}, _first_names(module)
+        given = []
         for spec in program.graph_signature.input_specs:
             if spec.target is None:
                 given.append(Call("input", {}, example))
             else:
-                array, name = arrays[spec.target], spec.target.removeprefix(f"{_ROOT}.")
-                name = wrapper.names.get(name) or first_names.setdefault(id(array), name)
-                given.append(Call("array", {"name": name}, array))
+                name = spec.target.removeprefix(f"{_ROOT}.")
+                given.append(Call("array", {"name": names.get(name, name)}, arrays[spec.target]))
         calls = list(given)
         output, *values = _inlined(program.graph_module, given, calls)
-        return Trace(calls, output, dict(zip(wrapper.labels, values)))
+        return Trace(calls, output, dict(zip(labelled, values, strict=True)))
 
 
 def copied(module: Any) -> Any:
@@ -135,38 +161,49 @@ def substituted(argument: Any, function: Any) -> Any:
 
 
 class _WithLabels(torch.nn.Module):  # type: ignore[misc]
-    """A module that also returns what each of its submodules gave at its last call."""
+    """A module that returns its output, and then the tensors that a function has collected."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, collected: Callable[[], Iterable[Any]]) -> None:
         super().__init__()
         self.add_module(_ROOT, network)
-        first = {id(array): name for name, array in arrays_of(network).items()}
-        every = [
-            *network.named_parameters(remove_duplicate=False),
-            *network.named_buffers(remove_duplicate=False),
-        ]
-        self.names = {name: first[id(array)] for name, array in every}
-        labels: list[str] = []
-        self._note = labels.extend  # export undoes changes to attributes, but not to a closure
-        self._noted = lambda: labels
-
-    @property
-    def labels(self) -> list[str]:
-        return self._noted()
+        self._collected = collected
 
     def forward(self, x: Any) -> tuple[Any, ...]:
-        network, values = getattr(self, _ROOT), {}
+        return getattr(self, _ROOT)(x), *self._collected()
 
-        def keep(name: str, output: Any) -> None:
-            output = output[0] if isinstance(output, tuple | list) and output else output
-            if name and isinstance(output, torch.Tensor):
-                values[name] = output.clone()  # a later layer may work in place
 
-        for name, each in network.named_modules():
-            each.register_forward_hook(lambda _, given, output, name=name: keep(name, output))
-        output = network(x)
-        self._note(values)
-        return output, *values.values()
+def _labelled(module: Any) -> dict[str, Any]:
+    """Give a dictionary in which each submodule will leave its latest output."""
+    values = {}
+
+    def keep(name: str, submodule: Any, given: Any, output: Any) -> None:
+        output = output[0] if isinstance(output, tuple | list) and output else output
+        if name and isinstance(output, torch.Tensor):
+            values[name] = output.clone()  # a later layer may work in place
+
+    for name, each in module.named_modules():
+        each.register_forward_hook(partial(keep, name))
+    return values
+
+
+def _first_names(module: Any) -> dict[str, str]:
+    """Give for every name of an array the one that it has in `arrays_of`."""
+    first = {id(array): name for name, array in arrays_of(module).items()}
+    kinds = module.named_parameters, module.named_buffers
+    return {name: first[id(it)] for kind in kinds for name, it in kind(remove_duplicate=False)}
+
+
+def _without_guessing(module: Any) -> None:
+    """Keep transformers from reading their mask to see if it is causal, which no trace can do."""
+
+    def hinted(hint: str, submodule: Any, args: Any, kwargs: Any) -> Any:
+        given = inspect.signature(submodule.forward).bind(*args, **kwargs)
+        given.arguments[hint] = bool(given.arguments.get(hint))
+        return given.args, given.kwargs
+
+    for each in module.modules():
+        if hint := _HINTS.get(type(each).forward):
+            each.register_forward_pre_hook(partial(hinted, hint), with_kwargs=True)
 
 
 def _inlined(graph_module: Any, given: list[Call], calls: list[Call]) -> list[Any]:
@@ -176,7 +213,8 @@ def _inlined(graph_module: Any, given: list[Call], calls: list[Call]) -> list[An
     for node in graph_module.graph.nodes:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), made.__getitem__)
         name = getattr(node.target, "__name__", "").partition(".")[0]
-        call = Call(name, dict(enumerate(args)), node.meta.get("val"), node.target, _user(node))  # type: ignore[arg-type]
+        numbered = {str(place): each for place, each in enumerate(args)}
+        call = Call(name, numbered, node.meta.get("val"), node.target, _user(node))
         if node.op == "output":
             break
         if node.op == "placeholder":
@@ -203,10 +241,8 @@ def _inlined(graph_module: Any, given: list[Call], calls: list[Call]) -> list[An
 
 def _user(node: Any) -> str:
     """Name the innermost submodule that makes a call."""
-    path, kind = ["", ""], ""
-    for name, kind in node.meta.get("nn_module_stack", {}).values():  # noqa: B007
-        path = name.partition(".")[::2]
-    return _described(path[1], str(kind).rpartition(".")[2])
+    *_, (path, kind) = [("", "Module"), *node.meta.get("nn_module_stack", {}).values()]
+    return _described(path.partition(".")[2], kind.rpartition(".")[2])
 
 
 def _described(name: str, kind: str) -> str:
@@ -222,7 +258,8 @@ def _check_submodules(module: Any) -> None:
             raise BrisknetError(f"There are no weights yet in {user}. Run the module once first.")
         if getattr(each, "track_running_stats", False) and each.momentum is None:
             raise BrisknetError(f"brisknet cannot take momentum=None, which {user} has.")
-        if each._backward_hooks or each._backward_pre_hooks:
+        owners = [each, *each.parameters(recurse=False)]
+        if each._backward_pre_hooks or any(it._backward_hooks for it in owners):
             raise BrisknetError(f"brisknet cannot take a backward hook, which {user} has.")
 
 

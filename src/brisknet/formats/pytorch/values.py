@@ -47,7 +47,7 @@ class MixingError(BrisknetError):
 
 @dataclass(frozen=True, eq=False)
 class Value(Symbolic):
-    """A tensor of PyTorch's. Operators and `brisknet.math` take it, and broadcast as PyTorch does."""
+    """A tensor of PyTorch's, which operators and `brisknet.math` take and broadcast."""
 
     source: Tensor | Stored
     shape: Shape
@@ -123,7 +123,7 @@ class Value(Symbolic):
         return [axis for axis in axes if axis]
 
     def arranged(self, axes: Sequence[Axis]) -> Tensor | Stored:
-        """View the source with these axes. Parts of dims that it is broadcast along are left out."""
+        """View the source with these axes. Dims that it is broadcast along are left out."""
         axes = [[part for part in axis if self.shape[part.dim] > 1] for axis in axes]
         shape, wanted = tuple(map(length, axes)) or (1,), list(chain(*axes))
         if merged(wanted) == merged(self.parts):

@@ -52,10 +52,11 @@ def index(x: Value, indices: Sequence[Value | None], call: Call) -> Value:
     given = {dim: each for dim, each in enumerate(indices) if each is not None}
     if len(given) == 1:
         return _indexed(x, *given.popitem())
-    if list(given) == [0, 1] and given[0].rank == given[1].rank == 1:
-        if np.array_equal(given[0].constant, range(x.shape[0])):  # type: ignore[arg-type]
-            places = given[1].reshaped((given[1].shape[0], *[1] * (x.rank - 1)))
-            return _chosen(x, 1, places).reshaped(call.result.shape)
+    first: Any = given[min(given)].constant
+    is_by_sample = list(given) == [0, 1] and given[1].rank == 1
+    if is_by_sample and np.array_equal(first, range(x.shape[0])):
+        places = given[1].reshaped((given[1].shape[0], *[1] * (x.rank - 1)))
+        return _chosen(x, 1, places).reshaped(call.result.shape)
     if list(given) in ([dim, dim + 1] for dim in range(x.rank)):
         dim, (rows, columns) = min(given), (each.constant for each in given.values())
         if rows is not None and columns is not None and not any(it.batch for it in given.values()):
@@ -63,6 +64,16 @@ def index(x: Value, indices: Sequence[Value | None], call: Call) -> Value:
             flat = x.reshaped((*x.shape[:dim], height * width, *x.shape[dim + 2 :]))
             return _indexed(flat, dim, x.known(rows % height * width + columns % width))
     raise BrisknetError("it indexes these dims together")
+
+
+@operation("index_put")
+def index_put(x: Value, indices: Sequence[Value], values: Value, call: Call) -> Value:
+    """Put one number wherever a mask holds, as `x[x < 0] = 0` does."""
+    mask, *others = call.arguments["indices"]
+    if others or str(mask.result.dtype) != "torch.bool" or values.rank:
+        raise BrisknetError("it takes only one mask and one number")
+    wide = indices[0].reshaped((*indices[0].shape, *[1] * (x.rank - indices[0].rank)))
+    return mapped(bm.where, wide, values, x)
 
 
 @operation("gather")
@@ -75,7 +86,7 @@ def gather(x: Value, dim: int, index: Value) -> Value:
 
 @operation("tril", "triu")
 def triangle(x: Value, diagonal: int, call: Call) -> Value:
-    kept = getattr(np, call.name.removesuffix("_"))(np.ones(x.shape[-2:]), diagonal)
+    kept = getattr(np, call.pure_name)(np.ones(x.shape[-2:]), diagonal)
     return mapped(lambda x, kept: bm.where(kept, x, 0), x, x.known(kept))
 
 

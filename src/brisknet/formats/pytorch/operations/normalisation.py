@@ -63,7 +63,7 @@ def layer_norm(
 def group_norm(
     x: Value, num_groups: int, weight: Value | None, bias: Value | None, eps: float
 ) -> Value:
-    """Standardise groups of channels. Each channel is averaged first, so the image does not move."""
+    """Standardise groups of channels. Each is first averaged alone, so the image does not move."""
     samples, channels, *rest = x.shape
     each_channel = (channels, *[1] * len(rest))
 

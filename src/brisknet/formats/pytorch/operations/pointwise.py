@@ -13,7 +13,7 @@ from brisknet.errors import BrisknetError
 from brisknet.expressions import SYMBOLIC
 from brisknet.formats.pytorch.operations.table import operation
 from brisknet.formats.pytorch.tracing import Call
-from brisknet.formats.pytorch.values import Value, mapped
+from brisknet.formats.pytorch.values import Value, length, mapped
 from brisknet.model import blocks
 from brisknet.model.formulas import ACTIVATIONS
 
@@ -40,6 +40,14 @@ def _elu(x: Any, alpha: Any, scale: Any, input_scale: Any) -> Any:
     return scale * bm.where(x > 0, x, alpha * (bm.exp(bm.minimum(x, 0) * input_scale) - 1))
 
 
+def _power(x: Any, exponent: Any) -> Any:
+    if isinstance(exponent, float):
+        return x**exponent
+    parity = abs(exponent - 2 * bm.round(exponent / 2))  # a whole power may be of a negative base
+    size = bm.where((parity == 0) | (parity == 1), abs(x), x) ** exponent
+    return bm.where(exponent == 0, 1, bm.where((parity == 1) & (x < 0), -size, size))
+
+
 def _either(first_if: Any, second_if: Any, first: Any, second: Any) -> Any:
     return bm.where(first_if, first, bm.where(second_if, second, 0.5 * (first + second)))
 
@@ -55,7 +63,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "addcmul": lambda x, tensor1, tensor2, value: x + value * tensor1 * tensor2,
     "addcdiv": lambda x, tensor1, tensor2, value: x + value * tensor1 / tensor2,
     "lerp": lambda x, end, weight: x + weight * (end - x),
-    "pow": lambda x, exponent: x**exponent,
+    "pow": _power,
     "neg negative": lambda x: -x,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / bm.sqrt(x),
@@ -134,7 +142,7 @@ for _names, _formula in FORMULAS.items():
 @operation("div", "divide", "true_divide")
 def divide(x: Any, other: Any, rounding_mode: str | None = None) -> Value:
     rounded = {None: lambda it: it, "floor": _floor, "trunc": _trunc}[rounding_mode]
-    return mapped(lambda x, other: rounded(x / other), x, other)  # type: ignore[no-untyped-call]
+    return mapped(lambda x, other: rounded(x / other), x, other)
 
 
 @operation("where")
@@ -148,7 +156,7 @@ def where(condition: Value, self: Any = None, other: Any = None) -> Value:
 def bitwise(x: Value, call: Call, other: Any = None) -> Value:
     if str(call.result.dtype) != "torch.bool":
         raise BrisknetError("it takes only truth values")
-    name = call.name.strip("_").removeprefix("bitwise_").removeprefix("i")
+    name = call.pure_name.strip("_").removeprefix("bitwise_")
     return mapped(FORMULAS[f"logical_{name}"], x, *([] if other is None else [other]))
 
 
@@ -193,6 +201,15 @@ def channel_dropout(x: Value, p: float, train: bool) -> Value:
         return x
     x.require_apart(*range(2, x.rank))
     axis = x.lying(0, 1)
-    ones = x.builder.full((math.prod(part.size for part in axis),), 1, batched=True)
+    ones = x.builder.full((length(axis),), 1, batched=True)
     kept = dropout(x.holding(ones, [axis], (*x.shape[:2], *[1] * (x.rank - 2))), p)
     return mapped(lambda x, factor: x * factor, x, kept)
+
+
+@operation("bernoulli")
+def bernoulli(x: Value, p: Any = None) -> Value:
+    """Draw ones and zeros, as stochastic depth does, by dropping out some ones."""
+    if not isinstance(p, float):
+        raise BrisknetError("it needs one fixed probability")
+    ones = x.builder.full(tuple(map(length, x.axes())), 1)
+    return mapped(lambda kept: kept > 0, dropout(x.holding(ones, x.axes()), 1 - p))

@@ -116,6 +116,11 @@ def cosine_similarity(x: Value, x2: Value, dim: int, eps: float) -> Value:
     return total(first * second, dim)
 
 
+@operation("cdist")
+def distances(x: Value, x2: Value, p: float, **_: Any) -> Value:
+    return norm(x.unsqueezed(-2) - x2.unsqueezed(-3), p, dim=-1)
+
+
 @operation("softmax", "_softmax")
 def softmax(x: Value, dim: int) -> Value:
     x.require_apart(dim)

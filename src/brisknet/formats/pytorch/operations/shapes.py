@@ -32,8 +32,10 @@ RESHAPES = (
     *("view", "_unsafe_view", "reshape", "view_as", "reshape_as", "flatten", "unflatten", "ravel"),
     *("squeeze", "unsqueeze", "contiguous", "clone", "alias"),
 )
-_PERMUTATIONS = ("permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis")
-_PERMUTATIONS += ("t", "numpy_T", "mT")  # type: ignore[assignment]
+_PERMUTATIONS = (
+    *("permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis"),
+    *("t", "numpy_T", "mT"),
+)
 _PADDING = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -138,9 +140,9 @@ def broadcast_tensors(tensors: Sequence[Value], call: Call) -> list[Value]:
 @operation("copy", "fill", "zero")
 def overwritten(x: Value, call: Call, src: Any = None, value: Any = 0) -> Value:
     new = value if src is None else src
-    if src is not None and call.arguments["src"].result.is_floating_point():
-        if not call.result.is_floating_point():
-            raise BrisknetError("it copies fractions into whole numbers")
+    has_fractions = src is not None and call.arguments["src"].result.is_floating_point()
+    if has_fractions and not call.result.is_floating_point():
+        raise BrisknetError("it copies fractions into whole numbers")
     return expanded(new if isinstance(new, Value) else x.known(number(new)), x.shape)
 
 
@@ -285,9 +287,9 @@ def for_each_item(x: Value, dim: int, function: Callable[..., Any], *more: Value
 def written_back(view: Call, base: Value, new: Value) -> Value:
     """Give what a value holds after new values are written into one of its views."""
     given = view.arguments
-    if view.name in (*RESHAPES, "to"):
+    if view.pure_name in (*RESHAPES, "to"):
         return new.reshaped(base.shape)
-    if view.name in _PERMUTATIONS:
+    if view.pure_name in _PERMUTATIONS:
         return new.permuted(np.argsort(_order_of(view)).tolist())
     if view.name not in ("select", "slice"):
         raise BrisknetError(f"it works in place on the result of {view.name}")

@@ -191,7 +191,7 @@ def _filters(weight: Value, shape: tuple[int, ...]) -> Any:
 def _convolved_by_products(
     x: Value, weight: Value, bias: Value | None, window: Window, groups: int
 ) -> Value:
-    """Convolve with filters that are computed, by setting the pixels of each window side by side."""
+    """Convolve with filters that are computed, by setting each window's pixels side by side."""
     if x.rank == 3:
         images, filters = x.unsqueezed(2), weight.unsqueezed(2)
         return _convolved_by_products(images, filters, bias, window, groups).with_dim(2)
