@@ -20,16 +20,18 @@ from brisknet.events import Listener
 from brisknet.formats import sealed
 
 STORED = Path(__file__).parents[1] / "stored" / "1"
-NAMES = sorted(each.stem for each in STORED.glob("models/*.model"))
+NEWER = ("net-of-images", "net-of-sequences", "net-of-tokens", "formulas")
+NAMES = [*sorted(each.stem for each in STORED.glob("models/*.model")), *NEWER]
 GONE = object()
 STRANGERS = [GONE, None, True, -1, 0, 1.5, 2**31 - 1, 2**70, float("nan"), 1e300, "x", [], [1], {}]
 
 
 def opened(name):
-    path = STORED / f"models/{name}.model"
+    folder = STORED.with_name("2") if name in NEWER else STORED
+    path = folder / f"models/{name}.model"
     with safetensors.safe_open(path, "numpy") as file:
         description = json.loads(file.metadata()["description"])
-    X, y = examples(STORED / "data" / json.loads(path.with_suffix(".json").read_text())["data"])
+    X, y = examples(folder / "data" / json.loads(path.with_suffix(".json").read_text())["data"])
     return description, safetensors.numpy.load_file(path), X, y
 
 
@@ -140,6 +142,13 @@ LAYER = ("members", 0, "layers", 0)
         ("sparse", ("encoding", "columns"), 1),
         ("sparse", ("encoding", "scales", "values"), [1]),
         ("pruned-winograd", ("members", 0, "stages", 1, "domain", "points", 0), "1e999999999"),
+        ("net-of-tokens", ("encoding", "shape"), [2, 3]),
+        ("net-of-tokens", ("decoding", "shape"), [3]),
+        ("net-of-tokens", ("estimator",), "MLPRegressor"),
+        ("net-of-tokens", ("members", 0, "logits"), "absent"),
+        ("net-of-tokens", ("members", 0, "nodes", 2, "shape"), [2**30, 2**30]),
+        ("net-of-tokens", ("settings", "loss", "terms"), [["add", 0, 0]]),
+        ("formulas", (*LAYER, "activation", "terms"), [["variable", 1]]),
     ],
 )
 def test_what_would_fail_later_is_refused_at_once(tmp_path, name, place, value):
