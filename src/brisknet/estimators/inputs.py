@@ -121,15 +121,13 @@ def images(X: Any, name: str) -> NDArray[Any]:
     return as_pixels(X, name)
 
 
-def samples(X: Any, name: str, keeps_frames: bool = False) -> Any:
+def samples(X: Any, name: str) -> NDArray[Any]:
     """Give X as a dense array of numbers, with any axes after the first, and in its own type."""
     if type(X) in (np.ndarray, np.memmap) and X.ndim > 1 and X.size and X.dtype.kind in "biuf":
-        return X
+        return np.asanyarray(X)
     refuse_path(X, name)
-    if keeps_frames and has_columns(X):
-        return X
     X = X.detach() if hasattr(X, "requires_grad") else X  # a tensor of PyTorch's
-    return check_array(X, input_name=name, allow_nd=True, ensure_all_finite=False)
+    return np.asarray(check_array(X, input_name=name, allow_nd=True, ensure_all_finite=False))
 
 
 def refuse_path(X: Any, name: str) -> None:

@@ -26,7 +26,7 @@ from brisknet.data.arrays import as_float32
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Encoding, Shaped
 from brisknet.data.features import Features
-from brisknet.data.frames import column_names
+from brisknet.data.frames import column_names, has_columns
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.estimators.descending import DescendingEstimator
@@ -137,21 +137,23 @@ class _Net(NetSettings, DescendingEstimator):
             raise BrisknetError(f"{type(self).__name__} takes arrays, not {type(rows.X).__name__}")
 
     def _read(self, X: Any) -> NDArray[Any]:
-        return np.asarray(inputs.samples(X, "X"))
+        return inputs.samples(X, "X")
 
     def _read_more(self, X: Any) -> Features:
         return _as_read(self._matrix(X), self._encoding)
 
     def _matrix(self, X: Any, checks: bool = True) -> NDArray[Any]:
-        if len(self._encoding.shape) == 1:
-            return np.asarray(super()._matrix(inputs.samples(X, "X", keeps_frames=True)))
-        return self._encoding.rows(inputs.samples(X, "X"), "X")
+        given = inputs.samples(X, "X")
+        if given.ndim == 2 and len(self._encoding.shape) == 1:  # a table, which may have names
+            return np.asarray(super()._matrix(X if has_columns(X) else given))
+        return self._encoding.rows(given, "X")
 
     def _validation_features(self, X_val: Any, encoding: Encoding) -> Features:
         assert isinstance(encoding, Shaped)
-        if len(encoding.shape) == 1:
-            return super()._validation_features(inputs.samples(X_val, "X_val", True), encoding)
-        return _as_read(encoding.rows(inputs.samples(X_val, "X_val"), "X_val"), encoding)
+        rows = encoding.rows(inputs.samples(X_val, "X_val"), "X_val")
+        if has_columns(X_val):
+            return super()._validation_features(X_val, encoding)
+        return _as_read(rows, encoding)
 
     def _learn_encoding(
         self, rows: inputs.FitArguments, given: NDArray[Any], targets: NDArray[Any]

@@ -1,0 +1,99 @@
+"""How the estimators fit a PyTorch module to the targets, and give it back."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import brisknet
+from brisknet import BrisknetError, NetClassifier, NetRegressor
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.standard_normal((40, 4), np.float32)
+TWO, THREE = np.where(X[:, 0] > 0, "up", "down"), X[:, :3].argmax(axis=1)
+FEW = {"max_iter": 2, "batch_size": 8, "random_state": 0, "learning_rate_init": 0.01}
+
+
+def stack(outputs, *ending):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, outputs), *ending)
+
+
+def outputs_of(module, X):
+    return module.eval()(torch.tensor(X)).detach()
+
+
+@pytest.mark.parametrize(
+    ("module", "probability"),
+    [
+        (stack(1), lambda outputs: outputs.sigmoid()[:, 0]),
+        (stack(1, nn.Sigmoid()), lambda outputs: outputs[:, 0]),
+        (stack(2, nn.LogSoftmax(1)), lambda outputs: outputs.exp()[:, 1]),
+    ],
+)
+def test_two_classes_have_one_output_or_two(module, probability):
+    model = NetClassifier(module, class_weight={"up": 2}, **FEW).fit(X, TWO, X_val=X, y_val=TWO)
+    expected = probability(outputs_of(model.to_torch(), X))
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], expected, atol=1e-5)
+    assert model.validation_scores_[-1] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "message"),
+    [
+        (NetClassifier(stack(2)), THREE, r"the shape \(2,\), but y has 3 classes"),
+        (NetClassifier(stack(3, nn.Sigmoid())), THREE, "ends in sigmoid.*need softmax"),
+        (NetRegressor(stack(6, nn.Unflatten(1, (2, 3)))), np.zeros((40, 3, 2)), r"shape \(3, 2\)"),
+    ],
+)
+def test_outputs_that_do_not_suit_the_targets_are_refused(model, y, message):
+    with pytest.raises(BrisknetError, match=message):
+        model.fit(X, y)
+
+
+def test_the_module_stays_as_it_is_and_copies_train_on(tmp_path):
+    module = stack(3)
+    model = NetClassifier(module, **FEW).fit(X, THREE)
+    assert torch.equal(outputs_of(module, X), outputs_of(stack(3), X))
+    np.testing.assert_allclose(model.transform(X), outputs_of(model.to_torch()[:2], X), atol=1e-5)
+    model.save(tmp_path / "a.model")
+    loaded = brisknet.load(tmp_path / "a.model")
+    copies = [loaded, pickle.loads(pickle.dumps(model)), clone(model).fit(X, THREE)]
+    expected = outputs_of(model.partial_fit(X, THREE).to_torch(), X)
+    for each in copies:
+        assert torch.equal(outputs_of(each.partial_fit(X, THREE).to_torch(module), X), expected)
+    with pytest.raises(BrisknetError, match=r"to_torch\(module\)"):
+        loaded.to_torch()
+    with pytest.raises(BrisknetError, match="loaded without its module"):
+        loaded.fit(X, THREE)
+    assert len(loaded.set_params(warm_start=True).fit(X, THREE).loss_curve_) == 5
+
+
+def test_a_warm_start_sees_what_has_been_frozen():
+    model = NetRegressor(module := stack(1), warm_start=True, **FEW).fit(X, X[:, 0])
+    before = model.to_torch()
+    module[0].requires_grad_(False)
+    after = model.fit(X, X[:, 0]).to_torch()
+    assert torch.equal(after[0].weight, before[0].weight)
+    assert not torch.equal(after[2].weight, before[2].weight)
+
+
+class Scaling(nn.Module):
+    def forward(self, pixels):
+        return pixels.float() / 255
+
+
+@pytest.mark.parametrize(
+    ("first", "dtype"), [(Scaling(), np.uint8), (nn.Identity(), np.uint8), (nn.Identity(), int)]
+)
+def test_whole_numbers_train_as_their_values_do(first, dtype):
+    images = RANDOM.integers(4, size=(40, 3, 4, 5)).astype(dtype)
+    module = nn.Sequential(first, nn.Conv2d(3, 2, 3), nn.Flatten(), nn.Linear(12, 3))
+    whole, real = (NetClassifier(module, **FEW).fit(it, THREE) for it in (images, images * 1.0))
+    np.testing.assert_allclose(whole.predict_proba(images), real.predict_proba(images), atol=1e-5)
+    expected = outputs_of(whole.to_torch(), images.astype(np.float32)).softmax(1)
+    np.testing.assert_allclose(whole.predict_proba(torch.tensor(images)), expected, atol=1e-5)
