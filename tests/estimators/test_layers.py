@@ -275,6 +275,7 @@ def test_the_solvers_are_pytorchs(settings, optimiser, clip):
     [
         ([Dense(3), Conv1D(2)], ROW, r"conv1, Conv1D.*\(3,\): it takes sequences"),
         ([GRU(3)], IMAGE, "it takes sequences"),
+        ([Upsample(10**6), GRU(3)], STEPS, "over all their steps"),
         ([Conv1D(2, 9)], STEPS, "larger than its input"),
         ([Conv2D(6, groups=3)], IMAGE, "3 groups must divide 4 channels"),
         ([MaxPool1D(2, padding=2)], STEPS, "padding must be less"),

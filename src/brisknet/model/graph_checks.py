@@ -14,6 +14,8 @@ from brisknet.model.stages import Extent
 from brisknet.model.views import Shape
 
 MOST_NODES, MOST_AXES, MOST_VALUES = 20_000, 6, 1 << 30
+MOST_UNROLLED = 2_000_000
+"""The steps of all recurrences times their operations, each of which a back end plans."""
 _IN_A_CYCLE = (g.Map, g.Reduce, g.MatMul, g.Slice, g.Concat, g.Delay)
 
 
@@ -38,8 +40,13 @@ def check_graph(graph: Graph) -> None:
     _require(graph.output_activation in ACTIVATIONS, "the output's activation is unknown")
     _check_notes(graph)
     _check_sharing(graph)
-    for cycle in g.cycles_of(named):
+    for cycle in (cycles := g.cycles_of(named)):
         _check_cycle(cycle, graph)
+    if (unrolled := sum(len(cycle) * cycle[0].shape[0] for cycle in cycles)) > MOST_UNROLLED:
+        raise BrisknetError(
+            f"the network's recurrences have {unrolled:,} operations over all their steps, and "
+            f"the limit is {MOST_UNROLLED:,}. Shorten the sequences, as by pooling."
+        )
 
 
 def check_node(node: Node, inputs: Sequence[Node]) -> None:
