@@ -139,7 +139,8 @@ def test_examples(page, files, tmp_path, monkeypatch):
 
 
 def percentages_in(text):
-    return {name: float(value) for name, value in re.findall(r"(?m)^(\w[\w ]*?) +([\d.]+)%$", text)}
+    found = re.findall(r"(?m)^(\w[\w ]*?)  +([\d.]+)%(?: +\(.*\))?$", text)
+    return {name: float(value) for name, value in found}
 
 
 @pytest.mark.parametrize("name", TUTORIAL_DATA)
