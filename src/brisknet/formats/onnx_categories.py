@@ -3,6 +3,8 @@
 ONNX cannot strip a text, and folds its case only by a locale that a machine may lack. So each
 category becomes a regular expression. They are laid out in a square, and the graph matches a text
 against each whole row and each whole column, which together give its code.
+
+The expressions keep to the syntax that RE2 shares with Python, which ONNX's reference runtime uses.
 """
 
 import math
@@ -19,7 +21,7 @@ from brisknet.data.primitives import DECIMAL
 from brisknet.formats.onnx_graph import OnnxGraph
 from brisknet.formats.portable import CategoricalInput, writings
 
-_SPACES = r"[\t-\r\x1c-\x1f\x85\pZ]*"
+_SPACES = r"[\t-\r\x1c- \x85\xa0" + "\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]*"
 _ZEROS = f"(?:0{_SPACES})*"
 _PART_OF_A_KEY = re.compile("s+|i\u0307|.", re.DOTALL)
 _MOST_LETTERS = 400
@@ -95,5 +97,5 @@ def _part(letters: str) -> str:
 
 def _literal(text: str) -> str:
     return "".join(
-        each if each.isascii() and each.isalnum() else f"\\x{{{ord(each):x}}}" for each in text
+        each if each.isalnum() or not each.isascii() else f"\\x{ord(each):02x}" for each in text
     )
