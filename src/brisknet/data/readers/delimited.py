@@ -135,7 +135,8 @@ def _are_spaced(lines: list[str], rival: str, dialect: Dialect) -> bool:
     width = mode(map(len, rows or [[]]))
     even = [(line, row) for line, row in zip(lines, rows) if len(row) == width]
     is_named = dialect.header and bool(rows) and len(rows[0]) == width
-    if width < 2 or len(even) < max(0.8 * len(rows), _agreement(lines, rival)):
+    lacks_row_names = dialect.header and bool(rows) and 1 < len(rows[0]) == width - 1  # as R's does
+    if width < 2 or len(even) < max(0.8 * (len(rows) - lacks_row_names), _agreement(lines, rival)):
         return False
     if 2 * _agreement(lines, rival) > len(lines):  # a stray tab, or decimal commas
         if len(even) < len(rows) or not _are_apart(even[-1][1], rival):

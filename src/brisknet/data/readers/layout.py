@@ -147,14 +147,15 @@ class Layout:
         return len(row[1]) < self.width or after_gap or (is_sentence and self.width > 2)
 
     def may_be_sums(self, last: list[Row]) -> bool:
-        """Tell whether the last row is a label at most, and numbers far above those before it."""
+        """Tell whether the last row is a label at most, and numbers large enough to be sums."""
         if self.is_tidy or self.width == 1 or len(last) <= _FEWEST_SUMMED:
             return False
         places = _places_of_numbers(last[-1][1])
         if not places or sum(not looks_numeric(cell) for cell in _filled(last[-1][1])) > 1:
             return False
         sizes = np.abs([[_values(cells, place)[0] for place in places] for _, cells in last])
-        return bool((sizes[-1] > 1.5 * sizes[:-1].max(axis=0)).mean() >= 0.5)
+        largest, total = sizes[:-1].max(axis=0), sizes[:-1].sum(axis=0)
+        return bool((sizes[-1] > np.minimum(1.5 * largest, (largest + total) / 2)).mean() >= 0.5)
 
     def _stands_out(self, row: Row, label: str) -> bool:
         """Tell whether a row has its label among numbers or dates, or lacks text that all have."""
