@@ -12,7 +12,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 import brisknet
 from brisknet.api import assessment
 from brisknet.api.problems.hold_out import HoldOut
-from brisknet.api.scores import Scores
+from brisknet.api.scores import Scores, shortfall
 from brisknet.data.dataset import Dataset, Spans
 from brisknet.data.decoding import Classes, MultiLabel, Regression
 from brisknet.errors import BrisknetWarning
@@ -106,6 +106,14 @@ def test_guesses_seldom_beat_a_baseline():
         for decoding in (classes, Regression(1)) * 100
     ]
     assert np.mean([each["beats_baseline"] for each in beaten]) < 0.06
+
+
+@pytest.mark.parametrize(
+    ("shares", "said"), [([0, 0, 1], "too few rows to tell"), ([0, 0, 0.4], "does not beat its")]
+)
+def test_a_clear_lead_on_a_few_rows_is_not_called_a_failure(shares, said):
+    figures = scored(Classes(np.arange(2), 1), np.c_[shares], np.array([0, 0, 1]))
+    assert not figures["beats_baseline"] and said in shortfall(figures, "3 rows")
 
 
 def test_a_model_that_finds_no_positive_says_so(cli):

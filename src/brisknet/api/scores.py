@@ -247,6 +247,11 @@ def shortfall(scores: Figures, rows: str) -> str | None:
     """Say so if a model is no better than its baseline. `rows` are those that were scored."""
     baseline = scores["baseline"]
     if not scores["beats_baseline"]:
+        if "error" in scores and 2 * scores["error"] < baseline["error"]:
+            return (
+                "There are too few rows to tell whether the model beats its baseline: it leads on "
+                f"{rows}, but chance could explain that."
+            )
         guess = f"always predicting the {baseline['name']}"
         if "season" in baseline:
             guess = "repeating the latest value"

@@ -57,10 +57,10 @@ def explain_images(images: ImageSet, source: str, classes: Classes) -> None:
 
 def explain_windows(source: str, framed: Framed, decoding: Decoding) -> None:
     encoding, sequences = framed.encoding, counted(len(framed.names), "sequence")
-    features = "log-mel bands" if encoding.sound else "features"
+    features = counted(len(encoding.mean), "log-mel band" if encoding.sound else "feature")
     inform(
-        f"{source}: {sequences} with {framed.lengths.sum():,} frames of {len(encoding.mean):,} "
-        f"{features}, in windows of {encoding.framing.length:,}. "
+        f"{source}: {sequences} with {framed.lengths.sum():,} frames of {features}, "
+        f"in windows of {encoding.framing.length:,}. "
         f"Each {framed.labelled} has a label, for {_goal(decoding)}."
     )
 

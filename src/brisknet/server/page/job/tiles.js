@@ -42,8 +42,10 @@ function scoreTile({ part, baseline, ...scores }, name) {
   return tile(capitalised(`${part} ${heading(name)}`), measure(name, scores[name]), beside);
 }
 
-function warningOn({ part, beats_baseline: beats, accuracy, rmse, naive_rmse: naive, baseline }) {
+function warningOn({ part, beats_baseline: beats, naive_rmse: naive, baseline, ...scores }) {
+  const { accuracy, error, rmse } = scores;
   if (part === "training") return "Nothing was held out, so this may flatter";
+  if (beats === false && 2 * error < baseline.error) return "Too few rows to rule out chance";
   if (beats === false || (beats === undefined && rmse >= naive))
     return "Does not beat its baseline";
   return accuracy <= baseline?.accuracy && "No higher than its baseline’s";
