@@ -128,7 +128,10 @@ def test_a_file_as_people_save_it_gives_the_same_model(cli, tmp_path, text):
     cli(train.replace("data.csv", "o[1].csv") + " -o other.model")
     expected = cli("predict data.model data.csv --probabilities").out.splitlines()[1:]
     for pair in ("data.model o[1].csv", "other.model data.csv"):
-        assert cli(f"predict {pair} --probabilities").out.splitlines()[1:] == expected
+        found = cli(f"predict {pair} --probabilities").out.splitlines()[1:]
+        if text == SAME_TABLE["empty rows"] and pair.endswith("o[1].csv"):
+            del found[8]  # empty cells with data below them are a row to predict
+        assert found == expected
 
 
 BAD_TABLES = {

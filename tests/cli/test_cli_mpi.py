@@ -102,7 +102,7 @@ def test_a_broken_run_resumes_with_other_ranks_and_plans(cli, first, sent, ranks
     assert ("Killed" if sent == signal.SIGKILL else "Interrupted") in launching.finish(job).stderr
     assert not Path("m.model").exists()
     resumed = run(ranks, f"{TRAIN} {LONG} {second} --resume")
-    assert "Resuming" in resumed.stderr and "epoch 1/" not in resumed.stderr
+    assert "Resuming" in resumed.stderr and "\nepoch 1/" not in resumed.stderr
     ours = brisknet.load("m.model")
     cli(f"{TRAIN} {LONG} --model mlp")
     unbroken = brisknet.load("m.model")

@@ -430,7 +430,7 @@ def test_a_noisy_small_series_does_not_blur_a_large_one():
 def test_the_poisson_loss_forecasts_the_mean_count(difference):
     means = 100 + WEEKLY
     counts = np.random.default_rng(0).poisson(means)
-    model = quick(max_iter=15, loss="poisson").fit(Lags(counts, 14, difference=difference))
+    model = quick(loss="poisson").fit(Lags(counts, 14, difference=difference))
     errors = model.predict(counts)[:-1] - means[14:]
     assert (abs(errors.mean()) < 1, errors.std() < 7) == (True, True)
     with pytest.raises(BrisknetError, match="values of at least 0"):

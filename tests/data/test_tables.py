@@ -247,7 +247,9 @@ def test_a_missing_target_is_refused_with_its_row(y):
 def test_classes_of_one_row_and_tables_of_three(family):
     labels = np.r_[["lone", "single"], COLOUR[2:]]
     assert len(new(family).fit(FRAME, labels).classes_) == 5
-    assert new(family).fit(FRAME[:3], ["a", "b", "a"]).predict_proba(FRAME).shape == (ROWS, 2)
+    model = new(family).fit(FRAME[:3], ["a", "b", "a"])
+    with pytest.warns(brisknet.BrisknetWarning):  # of all that three rows did not show
+        assert model.predict_proba(FRAME).shape == (ROWS, 2)
 
 
 @pytest.mark.parametrize("name", ["Tabular", "Cascade", "MLP"])

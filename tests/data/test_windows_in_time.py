@@ -21,7 +21,7 @@ def test_no_window_reaches_across_a_long_gap(pad):
     own = list(range(80) if pad else range(2, 77)) * 2
     assert cut.frames_of(cut.samples).tolist() == own
     assert cut.counts.tolist() == [len(own) // 2] * 2
-    windows = np.asarray(cut.rows[cut.samples]).reshape(-1, 6, 2)
+    windows = cut.rows.raw[cut.samples].reshape(-1, 6, 2)
     assert not np.ptp(windows[:, :, 0], axis=1).any()
     assert np.corrcoef(windows[:, 2, 1], log.y[own])[0, 1] == pytest.approx(1)
 

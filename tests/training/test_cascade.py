@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks import published, puzzles
-from brisknet import BrisknetError, CascadeClassifier, CascadeRegressor, load
+from brisknet import BrisknetError, BrisknetWarning, CascadeClassifier, CascadeRegressor, load
 from brisknet.kernels import compiler
 from brisknet.training.cascade.pool import CandidatePool
 
@@ -146,7 +146,8 @@ def test_logistic_outputs_keep_quantities_between_zero_and_one():
     x, y = make_moons(300, noise=0.2, random_state=0)
     model = CascadeRegressor(output_activation="logistic", random_state=0).fit(x, 0.05 + 0.9 * y)
     assert model.score(x, 0.05 + 0.9 * y) > 0.8
-    assert np.abs(model.predict(100 * x) - 0.5).max() <= 0.5
+    with pytest.warns(BrisknetWarning, match="another unit"):
+        assert np.abs(model.predict(np.r_[x, 100 * x]) - 0.5).max() <= 0.5
     with pytest.raises(BrisknetError, match="between 0 and 1"):
         model.fit(x, 2 * y)
 

@@ -261,8 +261,9 @@ def test_the_command_on_a_table(cli, digits, tmp_path):
     done = cli("prune d.model d.csv --densities 0.2 -o small.model")
     assert "20.00%" in done.out
     assert "give other rows with --test" in done.err
-    sizes = [(tmp_path / name).stat().st_size for name in ("small.model", "d.model")]
-    assert sizes[0] < 0.5 * sizes[1]
+    files = [(tmp_path / name).read_bytes() for name in ("small.model", "d.model")]
+    weights = [len(each) - int.from_bytes(each[:8], "little") for each in files]  # less the header
+    assert weights[0] < 0.3 * weights[1] and len(files[0]) < 0.6 * len(files[1])
     assert json.loads(cli("evaluate small.model d.csv --json").out)["accuracy"] > 0.95
 
 
