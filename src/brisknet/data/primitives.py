@@ -117,7 +117,7 @@ class Trend:
 
     def leaves_behind(self, numbers: Numbers) -> NDArray[np.bool_]:
         """Mark the numbers that lie further out than a slope is carried."""
-        _, back, on = np.reshape(self.slopes or (0, 0, 0), (self.width, -1)).any(axis=1)
+        _, back, on = map(np.any, np.reshape(self.slopes or (0, 0, 0), (self.width, -1)))
         span = self.high - self.low
         are_before = back & (numbers < self.low - _SPANS_BACK * span)
         return np.asarray(are_before | (on & (numbers > self.high + _SPANS_ON * span)))

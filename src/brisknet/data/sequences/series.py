@@ -173,7 +173,7 @@ class Series:
         return replace(self, encoding=replace(series.encoding, mean=mean, scale=scale))
 
     def drifts(self) -> bool:
-        """Tell whether most series wander or have a trend, and so leave behind the levels seen so far."""
+        """Tell whether most series wander or have a trend, and so leave their past levels."""
         readings = np.where(self.known, self.values, np.nan)[:, : self.encoding.forecast]
         parts = np.split(readings, self.starts[1:])
         return bool(np.mean([_drifts(column) for each in parts for column in each.T]) >= 0.5)
