@@ -373,3 +373,13 @@ def test_a_short_table_may_run_through_the_end_of_summer_time():
     times = pd.date_range("2023-10-29", periods=40, freq="15min", tz="Europe/Berlin")
     values = calendar(frame_of({"at": times.tz_localize(None)})).values.ravel()
     np.testing.assert_array_equal(values, [*range(8), *[np.nan] * 4, *range(16, 40)])
+
+
+@pytest.mark.parametrize("step", ["D", "B", "W", "MS"])
+def test_six_digits_are_a_time_only_with_the_year_first(step):
+    days = pd.date_range("2013-11-01", periods=N, freq=step)
+    frame = frame_of({"date": days.strftime("%y%m%d").astype(int)})
+    assert calendar(frame[::-1]).values.ravel().tolist() == COUNT.tolist()
+    for form in ("%d%m%y", "%m%d%y"):
+        with pytest.raises(BrisknetError, match="end in a year of two digits"):
+            calendar(frame_of({"date": days.strftime(form).astype(int)}))

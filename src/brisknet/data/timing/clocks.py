@@ -120,6 +120,8 @@ def named_clock(table: Table, names: Sequence[str]) -> Clock:
     columns.sort(key=lambda each: not dates.holds_dates(each))
     if all(map(unit_of, columns)):
         columns.sort(key=lambda each: units.index(unit_of(each)))
+    if mistake := _year_last(columns[0]):
+        raise mistake
     return read_clock(table, [_source_of(each) for each in columns])
 
 
@@ -131,6 +133,9 @@ def possible_clocks(table: Table, free: Sequence[Column]) -> Iterator[Clock]:
     parts, mistakes, has_dates = _parts_among(free), [], False
     for column in free:
         if not ((is_dates := dates.holds_dates(column)) or _may_lead(column)):
+            continue
+        if misread := _year_last(column):
+            mistakes.append(misread)
             continue
         try:
             clock = _leading(_source_of(column), column)
@@ -192,6 +197,27 @@ def _date_order(column: Column) -> DateOrder | None:
         if not unevenness or max(unevenness) < _FAR_MORE_UNEVEN * min(unevenness):
             raise
         return orders[int(np.argmin(unevenness))]
+
+
+def _year_last(column: Column) -> BrisknetError | None:
+    """Object to dates of six digits that step most evenly with the year last."""
+    if unit_of(column) not in _LAYOUTS["YYMMDD"] or not dates.are_numbers(column):
+        return None
+    try:
+        numbers = column.numbers()
+    except BrisknetError:  # reading it as a clock reports that
+        return None
+    year_first, *year_last = (_compact(numbers, each) for each in ("YYMMDD", "DDMMYY", "MMDDYY"))
+    if min(map(_unevenness, (numbers, year_first))) <= min(map(_unevenness, year_last)):
+        return None
+    problem = "the dates seem to end in a year of two digits. Write them as in 2024-01-31"
+    return column.error(~np.isnan(numbers), problem)
+
+
+def _unevenness(times: Times | None) -> float:
+    """Give the ratio of the longest interval to the shortest, if there are several."""
+    intervals = np.zeros(0) if times is None else np.diff(np.unique(times[~np.isnan(times)]))
+    return float(intervals.max() / intervals.min()) if len(intervals) > 1 else np.inf
 
 
 def _leading(source: Source, column: Column) -> Clock:
