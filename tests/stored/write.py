@@ -1,8 +1,9 @@
 """Writes a folder of files that every later brisknet must open. Their data is made up.
 
-    cd tests && python -m stored.write 3
+    cd tests && python -m stored.write NUMBER
 
-Add a folder when a release stores something new. Never change one that has been released.
+Add a folder, with the next free number, when a release stores something new. Never change one
+that has been released.
 """
 
 import json
@@ -54,7 +55,7 @@ MODEL_COMMANDS = {
     "windows-of-a-table": ("walks.csv", "--target answer --window 3 --group walk --hidden 4"),
     "counts": ("shops.csv", "--target answer --loss poisson --members 1 --hidden 4"),
     "trend": ("shops.csv", "--target answer --members 1 --hidden 4"),
-    "forecast-of-shops": ("shops.csv", "--target answer --lags 3 --group shop --hidden 4"),
+    "forecast-of-shops": ("shop-series.csv", "--target sold --lags 3 --group shop --hidden 4"),
     "windows-of-sound": ("sounds", "--window 3 --bands 4 --hidden 4"),
 }
 INTERRUPTED = {
@@ -104,7 +105,9 @@ def write_tables(random):
     shops = [
         pd.DataFrame({"day": days, "shop": name, "answer": it * sold}) for name, it in sizes.items()
     ]
-    pd.concat(shops).round({"answer": 1}).to_csv("shops.csv", index=False)
+    sales = pd.concat(shops).round({"answer": 1})
+    sales.to_csv("shops.csv", index=False)
+    sales.rename(columns={"answer": "sold"}).to_csv("shop-series.csv", index=False)
 
 
 def write_arrays(random):
