@@ -430,6 +430,14 @@ def test_the_headline_stands_beside_its_baseline(page, server, tmp_path):
     expect(recall).to_have_text(["0.00%", "\N{EN DASH}", "0.00%"])
 
 
+def test_a_lead_on_a_few_rows_is_not_called_a_failure(page, server, tmp_path):
+    few = {"x": [0, 1] * 4, "ill": ["no", "yes"] * 4}
+    pd.DataFrame(few).to_csv(data := tmp_path / "few.csv", index=False)
+    job = server.client.train(data, target="ill", model="mlp", learning_rate=0.05, seed=0).wait()
+    page.goto(f"{server.url}/#/jobs/{job.id}")
+    expect(page.locator(".tile").first).to_contain_text(re.compile("100.00%.*Too few rows"))
+
+
 def test_a_forecast_is_shown_in_its_own_units(page, server, tmp_path):
     sales = 500 + np.arange(120) + np.random.default_rng(0).normal(size=120)
     pd.DataFrame({"sales": sales}).to_csv(data := tmp_path / "sales.csv", index=False)
