@@ -59,11 +59,23 @@ def server(lasting_server):
     until(lambda: not lasting_server.job_processes())
 
 
-def under_way(server, flowers):
-    """A job whose checkpoint holds some training."""
+def under_way(server, flowers, tries=3):
+    """A job whose checkpoint holds some training.
+
+    One slow save puts off the next, so on a busy disk a job may finish with no such checkpoint.
+    """
     job = server.client.train(flowers, **LONG)
     checkpoint = server.folder / "jobs" / str(job.id) / "trained.model.checkpoint"
-    until(lambda: checkpoint.exists() and checkpoint.stat().st_size > 10_000)
+
+    def is_saved():
+        with suppress(FileNotFoundError):
+            return checkpoint.stat().st_size > 10_000
+
+    until(lambda: is_saved() or job.status()["state"] not in ("queued", "running"))
+    if job.status()["state"] == "finished" and tries > 1:
+        job.delete()
+        return under_way(server, flowers, tries - 1)
+    assert is_saved(), job.status()
     return job
 
 
