@@ -20,8 +20,11 @@ from brisknet import (
     DivergenceError,
     MLPClassifier,
     MLPRegressor,
+    NetClassifier,
     TabularRegressor,
+    layers,
 )
+from brisknet import math as bm
 from brisknet.backends.cuda import backend as cuda
 from brisknet.backends.cuda.gpu import library, the_gpu
 from brisknet.backends.hardware import Hardware
@@ -79,14 +82,30 @@ def test_a_cascade(gpu):
 
 def test_a_convolutional_network(gpu):
     images = np.random.default_rng(0).integers(0, 256, (12, 9, 11, 3), np.uint8)
-    layers = [Conv2D(7, padding=1), Conv2D(5), MaxPool2D()]
-    model = ConvNetClassifier(layers, solver="sgd", max_iter=3, batch_size=4, random_state=0)
+    stages = [Conv2D(7, padding=1), Conv2D(5), MaxPool2D()]
+    model = ConvNetClassifier(stages, solver="sgd", max_iter=3, batch_size=4, random_state=0)
     model.set_params(flip=True, crop=1)
     actual, expected = (
         on_gpu(model).fit(images, LABELS[:12]),
         on_reference(model, images, LABELS[:12]),
     )
     np.testing.assert_allclose(actual.predict_proba(images), expected.predict_proba(images), 1e-3)
+
+
+def test_a_network_with_an_activation_and_a_loss_of_the_users_own(gpu):
+    def distance(outputs, targets):
+        return bm.sqrt(bm.sum(bm.square(outputs - targets)) + 0.1)
+
+    tokens = np.random.default_rng(0).integers(0, 9, (12, 5))
+    own = [
+        layers.Embedding(9, 4),
+        layers.GRU(3),
+        layers.Dense(4, activation=lambda x: x * bm.cos(x)),
+    ]
+    model = NetClassifier(own, loss=distance, max_iter=3, batch_size=4, random_state=0)
+    actual, expected = on_gpu(model).fit(tokens, LABELS[:12]), model.fit(tokens, LABELS[:12])
+    np.testing.assert_allclose(actual.loss_curve_, expected.loss_curve_, 1e-4)
+    np.testing.assert_allclose(actual.predict_proba(tokens), expected.predict_proba(tokens), 1e-3)
 
 
 def test_a_raw_table(gpu):

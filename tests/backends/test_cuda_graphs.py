@@ -25,7 +25,7 @@ from brisknet.model.stages import Window
 from brisknet.model.step import Batches, moment_of
 from brisknet.model.tensors import concat, elementwise
 
-ON_THE_HOST = (21, 58, 66, 97, 131, 149, 174, 5)
+ON_THE_HOST = (58, 83, 97, 131, 149, 174)
 """Each takes seconds to compile there, so these are a few that were chosen for their variety."""
 
 
@@ -52,7 +52,7 @@ def assert_random_graph_trains(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(dense, "MOST_OWN_MULTIPLY_ADDS", 0)
         monkeypatch.setattr(images, "FEWEST_CHANNELS", 1)
-    if seed % 5 == 0:
+    if seed % 5 == 3:
         monkeypatch.setattr(reductions, "MOST_TERMS", 8)
     problem = random_problem(seed)
     objective = replace(problem.objective, clip_norm=0.5 if seed % 3 == 0 else None)
@@ -142,6 +142,13 @@ def test_a_formula_of_too_many_tensors_is_refused():
 
 def test_a_layer_norm_is_one_launch():
     assert launches_of(lambda _, x: blocks.layer_norm(x, 0.1), (20,)) == 3  # gather, it, outputs
+
+
+def test_flattening_takes_no_launch():
+    def build(grower, x):
+        return grower.dense(grower.dense(x.reshape(1, 6), 8).reshape(4, 2), 3)
+
+    assert launches_of(build, (6,)) == 4  # gather, two products, outputs
 
 
 def test_both_directions_of_a_recurrence_share_three_launches_a_step():

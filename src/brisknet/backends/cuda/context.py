@@ -42,7 +42,7 @@ class CudaContext:
         self.time: int | None = None
         """The step that a scan has come to."""
         self.aliases: dict[str, str] = {}
-        """Buffers that have the values of another."""
+        """Buffers that are the memory of another, perhaps in a new shape."""
         self.updates = {
             each.parameter: each for each in step.operations if isinstance(each, Update)
         }
@@ -75,16 +75,15 @@ class CudaContext:
             shape=(samples, *view.shape),
             strides=(whole.size // self.rows if self.is_batched(view.buffer) else 0, *strides),
             offset=offset,
-            part=("columns", range(first, last + 1)),
+            part=(whole.shape[1], range(first, last + 1)),
         )
 
     def _whole(self, name: str) -> Array:
-        name = self.aliases.get(name, name)
         if name not in self.step.widths:
             state = self.state(name)
             return state.reshaped(-1, state.shape[-1])
         rows = (self.rows if self.is_batched(name) else 1) * self.step.positions.get(name, 1)
-        return Array.of(name, (rows, self.step.widths[name]))
+        return Array.of(self.aliases.get(name, name), (rows, self.step.widths[name]))
 
     def state(self, name: str) -> Array:
         """Return a parameter, gradient or moment."""

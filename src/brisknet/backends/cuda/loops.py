@@ -56,7 +56,12 @@ class LoopTasks:
 
     def work(self) -> Iterator[Work]:
         yield from self._copies()
-        plain = [each for each in self._stores if not each.combines]
+        plain = []
+        for each in (each for each in self._stores if not each.combines):
+            if source := self._same_memory(each):
+                self._context.aliases[each.target.name] = source
+            else:
+                plain.append(each)
         combined = [self._setting_rows_aside(it, plain) for it in self._stores if it.combines]
         yield from map(self._task, _in_groups(plain))
         for each in combined:
@@ -74,6 +79,17 @@ class LoopTasks:
             ):
                 self._inputs[number] = copy = Array.of(f"spare input {number}", source.shape)
                 yield epilogue_task(source, storing(copy))
+
+    def _same_memory(self, store: _Store) -> str | None:
+        """Name the buffer that a result would copy whole and in order, as flattening does."""
+        formula, target, _ = store
+        source = self._inputs[formula.value] if formula.operation == "variable" else None
+        if not isinstance(source, Array) or self._context.time is not None:
+            return None
+        are_buffers = {source.name, target.name} <= self._context.step.widths.keys()
+        is_whole = target.size * target.dtype.itemsize == target.room
+        is_alike = replace(source, name=target.name, part=target.part) == target
+        return source.name if are_buffers and is_whole and is_alike else None
 
     def _setting_rows_aside(self, store: _Store, plain: list[_Store]) -> _Store:
         """Leave a formula's reductions along rows to plain results, and read those instead."""

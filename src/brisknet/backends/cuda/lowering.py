@@ -43,7 +43,7 @@ def _work_of(context: CudaContext, each: steps.Operation) -> Iterator[Work]:
         case steps.Loop():
             yield from LoopTasks(context, each).work()
         case steps.Total():  # a sum on the GPU is made over the whole batch
-            context.aliases[each.output] = context.aliases.get(each.input, each.input)
+            context.aliases[each.output] = context.buffer(each.input).name
         case steps.MatrixProducts():
             yield from lower_matrix_products(context, each)
         case steps.Scan():

@@ -42,8 +42,8 @@ class Array:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int = 0
-    part: tuple[str, range] | None = None
-    """The "rows" or "columns" of the block that the view covers, if not all."""
+    part: tuple[int | None, range] | None = None
+    """If not all of the block: the length of its rows and some columns, or None and some rows."""
 
     @classmethod
     def of(cls, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> "Array":
@@ -85,12 +85,13 @@ class Array:
         return replace(self, offset=self.offset + distance)
 
     def rows(self, first: int, count: int) -> "Array":
-        shape, part = (count, *self.shape[1:]), ("rows", range(first, first + count))
+        shape, part = (count, *self.shape[1:]), (None, range(first, first + count))
         return replace(self, shape=shape, offset=self.offset + first * self.strides[0], part=part)
 
     def columns(self, first: int, count: int) -> "Array":
-        shape, part = (self.shape[0], count), ("columns", range(first, first + count))
-        return replace(self, shape=shape, offset=self.offset + first, part=part)
+        start = self.offset + first
+        part = self.strides[0], range(start, start + count)
+        return replace(self, shape=(self.shape[0], count), offset=start, part=part)
 
     def overlaps(self, other: "Array") -> bool:
         """Say whether two views of the same block may have elements in common."""
