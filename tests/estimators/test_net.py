@@ -277,10 +277,7 @@ def test_pictures_are_only_for_a_model_that_learnt_from_bytes(cli):
     model.fit(IMAGES, KINDS).save("a.model")
     scores = json.loads(cli("evaluate a.model pictures --json").out)
     assert scores["accuracy"] == pytest.approx(model.score(IMAGES, KINDS))
-    assert (
-        f"{model.predict(IMAGES)[0]},{KINDS[0]}/0.png"
-        in cli("predict a.model pictures").out
-    )
+    assert f"{model.predict(IMAGES)[0]},{KINDS[0]}/0.png" in cli("predict a.model pictures").out
     assert "scaled as in its training" in cli("predict scaled.model pictures", status=2).err
 
 

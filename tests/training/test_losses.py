@@ -59,7 +59,9 @@ ORACLES = {
 def test_a_step_follows_the_gradient_of_the_closed_form(name):
     settings, y, oracle = ORACLES[name]
     kind = MLPRegressor if y is COUNTS else MLPClassifier
-    model = kind(hidden_layer_sizes=(), loss=name.split()[0], solver="sgd", momentum=0, alpha=0, **settings)
+    model = kind(
+        hidden_layer_sizes=(), loss=name.split()[0], solver="sgd", momentum=0, alpha=0, **settings
+    )
     model.set_params(max_iter=1, warm_start=True, random_state=0).fit(X, y)
     weights, bias = model.coefs_[0].astype(float), model.intercepts_[0].astype(float)
     model.set_params(learning_rate_init=1).fit(X, y)
@@ -75,14 +77,24 @@ def entropy(p, t):
 
 
 TWINS = {
-    "elements": (MLPRegressor(hidden_layer_sizes=5), "squared_error", lambda p, t: 0.5 * (p - t) ** 2, AMOUNTS),
+    "elements": (
+        MLPRegressor(hidden_layer_sizes=5),
+        "squared_error",
+        lambda p, t: 0.5 * (p - t) ** 2,
+        AMOUNTS,
+    ),
     "rows": (
         NetRegressor([Dense(5)]),
         "squared_error",
         lambda p, t: bm.sum((p - t) ** 2) / 2,
         AMOUNTS,
     ),
-    "lbfgs": (MLPRegressor(hidden_layer_sizes=5, solver="lbfgs"), "absolute_error", lambda p, t: abs(p - t), AMOUNTS),
+    "lbfgs": (
+        MLPRegressor(hidden_layer_sizes=5, solver="lbfgs"),
+        "absolute_error",
+        lambda p, t: abs(p - t),
+        AMOUNTS,
+    ),
     "classes": (NetClassifier([Dense(5)]), "log_loss", entropy, CLASSES),
     "flags": (
         MLPClassifier(5),
@@ -125,7 +137,11 @@ def test_an_activation_trains_as_the_one_that_it_spells_out():
 
 
 def test_lambdas_survive_saving_and_pickling(cli):
-    model = MLPRegressor(hidden_layer_sizes=5, activation=lambda x: bm.sin(2 * x), loss=lambda p, t: bm.log1p((p - t) ** 2), **FEW
+    model = MLPRegressor(
+        hidden_layer_sizes=5,
+        activation=lambda x: bm.sin(2 * x),
+        loss=lambda p, t: bm.log1p((p - t) ** 2),
+        **FEW,
     )
     model.fit(X, AMOUNTS).save("a.model")
     copies = [brisknet.load("a.model"), pickle.loads(pickle.dumps(model))]
@@ -135,15 +151,17 @@ def test_lambdas_survive_saving_and_pickling(cli):
         np.testing.assert_array_equal(
             clone(each).fit(X, AMOUNTS).loss_curve_, model.loss_curve_[:3]
         )
-    assert json.loads(cli("inspect a.model --json").out)["activations"][0] == "sin(multiply(2.0, x0))"
+    assert (
+        json.loads(cli("inspect a.model --json").out)["activations"][0] == "sin(multiply(2.0, x0))"
+    )
     assert "activation of your own" in cli("export a.model a.net", status=2).err
 
 
 def test_a_function_whose_constant_has_changed_is_traced_again():
     factor = 1
-    model = MLPRegressor(hidden_layer_sizes=5, loss=lambda p, t: factor * (p - t) ** 2, alpha=0).partial_fit(
-        X, AMOUNTS
-    )
+    model = MLPRegressor(
+        hidden_layer_sizes=5, loss=lambda p, t: factor * (p - t) ** 2, alpha=0
+    ).partial_fit(X, AMOUNTS)
     factor = 100
     assert model.partial_fit(X, AMOUNTS).loss_ > 90 * model.loss_curve_[0]
 

@@ -124,7 +124,8 @@ def images(X: Any, name: str) -> NDArray[Any]:
 def samples(X: Any, name: str) -> NDArray[Any]:
     """Give X as a dense array of numbers, with any axes after the first, and in its own type."""
     if type(X) in (np.ndarray, np.memmap) and X.ndim > 1 and X.size and X.dtype.kind in "biuf":
-        return np.asanyarray(X)
+        array: NDArray[Any] = X
+        return array
     refuse_path(X, name)
     X = X.detach() if hasattr(X, "requires_grad") else X  # a tensor of PyTorch's
     return np.asarray(check_array(X, input_name=name, allow_nd=True, ensure_all_finite=False))

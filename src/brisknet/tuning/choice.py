@@ -44,7 +44,7 @@ def untuned_schedule(cpu: Cpu, topology: Structure, batch: int, threads: int) ->
     return network_schedule(cpu, base, topology, batch, threads)
 
 
-def schedule_by_samples(cpu: Cpu, topology: Topology, batch: int, threads: int) -> KernelSchedule:
+def schedule_by_samples(cpu: Cpu, topology: Structure, batch: int, threads: int) -> KernelSchedule:
     """Choose a schedule for steps over kept buffers, where a thread's rows stay in its cache."""
     default = untuned_schedule(cpu, topology, batch, threads)
     partitions = min(threads, useful_threads(4 * topology.connections() * batch))
