@@ -42,10 +42,18 @@ def last_hidden(graph: Graph) -> str:
     used = g.needed_for(graph.named, [graph.logits])
     weighted = [node for node in used.values() if node.batched and _has_weights(graph, node)]
     below = g.needed_for(graph.named, weighted[-1].inputs if weighted else ())
-    labels = [each for each in graph.labels if each[1] in below and below[each[1]].batched]
+    sources = [(label, _viewed(graph, name)) for label, name in graph.labels]
+    labels = [(label, it.name) for label, it in sources if it.name in below and it.batched]
     if not labels:
         raise BrisknetError("the network has no hidden layer")
     return max(reversed(labels), key=lambda each: places[each[1]])[0]
+
+
+def _viewed(graph: Graph, name: str) -> Node:
+    """Find the node whose values another only rearranges, as a module's layout may."""
+    while isinstance(graph.named[name].primitive, g.Reshape | g.Transpose):
+        (name,) = graph.named[name].inputs
+    return graph.named[name]
 
 
 def _has_weights(graph: Graph, node: Node) -> bool:
