@@ -28,10 +28,11 @@ nav:
       - A table: tutorials/table.md
       - Images: tutorials/images.md
       - Sound: tutorials/sound.md
+      - From PyTorch and back: tutorials/pytorch.md
   - Guides:
       - Basics: [command-line.md, python.md, scores.md]
       - Tables: [tabular.md, tables.md, mlp.md, cascade.md]
-      - networks.md
+      - Your own networks: [networks.md, pytorch.md]
       - Images, sound and series: [images.md, sequences.md, forecasts.md, time.md]
       - Improving a model: [sweeps.md, pruning.md, tuning.md, network.md]
       - export.md

@@ -116,6 +116,8 @@ def own_dask_client(page):
 @pytest.mark.usefixtures("own_dask_client")
 @pytest.mark.parametrize("page", [each for each in PAGES if any(examples_in(each))], ids=name_of)
 def test_examples(page, files, tmp_path, monkeypatch):
+    if page.name == "pytorch.md":
+        pytest.importorskip("torch").set_num_threads(1)
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
     # Figures are built but not rendered, which takes a second each and has tests of its own.
     monkeypatch.setattr(Figure, "savefig", lambda _, path, **details: Path(path).touch())

@@ -50,6 +50,8 @@ class Lowering:
         return found
 
     def _take(self, call: Call) -> None:
+        if call.arguments.get("out") or call.name.startswith("_foreach"):
+            raise refusal(call, "it writes its result into another tensor")
         if _is_view(call):
             self._viewed[call] = self._read(call.first)
         self._values[call] = result = self._result(call)

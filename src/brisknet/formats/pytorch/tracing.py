@@ -241,7 +241,7 @@ def _inlined(graph_module: Any, given: list[Call], calls: list[Call]) -> list[An
 
 def _user(node: Any) -> str:
     """Name the innermost submodule that makes a call."""
-    *_, (path, kind) = [("", "Module"), *node.meta.get("nn_module_stack", {}).values()]
+    path, kind = [("", "Module"), *node.meta.get("nn_module_stack", {}).values()][-1]
     return _described(path.partition(".")[2], kind.rpartition(".")[2])
 
 
@@ -283,12 +283,16 @@ def _host_random_state() -> tuple[Any, ...]:
 
 @contextmanager
 def _undisturbed() -> Iterator[None]:
-    """Keep PyTorch's random state, and keep transformers from the fused path of prediction."""
+    """Keep PyTorch's random state, and run modules as written: neither compiled nor fused."""
     was_fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with (
+            warnings.catch_warnings(action="ignore"),
+            torch.random.fork_rng(devices=[]),
+            torch.enable_grad(),
+            torch.compiler.set_stance("force_eager"),
+        ):
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(was_fused)

@@ -22,6 +22,7 @@ def embedding(weight: Value, indices: Value, padding_idx: int) -> Value:
         found = _at_known_places(weight, 0, indices)
     elif (table := weight.laid([weight.whole(0), weight.whole(1)])).name.endswith(".table"):
         axes, shape = [axis for axis in indices.axes() if axis], (*indices.shape, weight.shape[1])
+        weight.builder.penalise(table)
         rows = blocks.embedding(indices.for_each_sample(axes), table)
         found = indices.holding(rows, [*axes, moved(weight.whole(1), indices.rank)], shape)
     else:
