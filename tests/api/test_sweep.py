@@ -259,7 +259,7 @@ def test_no_kernel_is_compiled_on_the_clock(tmp_path):
         from brisknet.api.sweeps import trials as trial
         from brisknet.kernels import compiler
 
-        load, train, loads, timed = compiler._load, trial._train, [], []
+        load, train, loads, timed = compiler.Kernel, trial._train, [], []
 
         def counting(*given):
             before, result = len(loads), train(*given)
@@ -267,7 +267,7 @@ def test_no_kernel_is_compiled_on_the_clock(tmp_path):
                 timed.append(len(loads) - before)
             return result
 
-        compiler._load = lambda *given: loads.append(1) or load(*given)
+        compiler.Kernel = lambda *given: loads.append(1) or load(*given)
         trial._train, figures.find_spec = counting, lambda name: None
         sys.argv[1:] = {command.split()!r}
         os.chdir({str(tmp_path)!r})

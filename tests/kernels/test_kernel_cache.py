@@ -1,8 +1,12 @@
 import os
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from helpers import python_command, run_python
+
+import brisknet
 
 COUNTING = """
 import numpy as np
@@ -27,6 +31,18 @@ def entries(cache):
 def test_a_second_process_compiles_nothing(empty_cache):
     assert int(run_python(MULTIPLY)) == len(entries(empty_cache)) > 0
     assert run_python(MULTIPLY) == "0"
+
+
+def test_only_the_same_source_is_spared_writing_ir(empty_cache, tmp_path):
+    package = shutil.copytree(Path(brisknet.__file__).parent, tmp_path / "copy" / "brisknet")
+    script = f"import sys; sys.path.insert(0, {str(package.parent)!r})" + MULTIPLY.replace(
+        "object_code", "Builder"
+    )
+    first = run_python(script)
+    assert (int(first) > 0, run_python(script)) == (True, "0")
+    with (package / "kernels" / "values.py").open("a") as file:
+        file.write("# changed\n")
+    assert run_python(script) == first
 
 
 def test_truncated_altered_and_foreign_entries_are_rebuilt(empty_cache):
@@ -87,8 +103,8 @@ def test_new_sizes_and_settings_compile_nothing():
 import numpy as np
 from brisknet import MLPClassifier
 from brisknet.kernels import compiler
-compiled, real = [], compiler._load
-compiler._load = lambda *arguments: compiled.append(1) or real(*arguments)
+compiled, real = [], compiler.Kernel
+compiler.Kernel = lambda *arguments: compiled.append(1) or real(*arguments)
 def fit(inputs, hidden, classes, **settings):
     X, y = np.ones((90, inputs)), np.arange(90) % classes
     MLPClassifier(hidden, max_iter=2, n_jobs=1, **settings).fit(X, y).predict(X)

@@ -119,7 +119,7 @@ def test_adding_a_unit_compiles_nothing(monkeypatch):
     x, y = FRIEDMAN[0], np.arange(600) % 3
     settings = {"early_stopping": False, "max_iter": 10, "random_state": 0}
     CascadeClassifier(max_units=1, **settings).fit(x, y)
-    monkeypatch.setattr(compiler, "_load", lambda name, code: pytest.fail(f"compiled {name}"))
+    monkeypatch.setattr(compiler, "Kernel", lambda _, arguments: pytest.fail(f"loaded {arguments}"))
     assert CascadeClassifier(max_units=30, **settings).fit(x, y).n_units_ > 20
 
 

@@ -17,9 +17,9 @@ from brisknet.files import cache_folder, replacing
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
-def read(key: str) -> bytes | None:
-    """Return the object code stored under a key, or None if it is missing or not to be trusted."""
-    path = _path(key)
+def read(key: str, folder: str = "kernels") -> bytes | None:
+    """Return what is stored under a key, or None if it is missing or not to be trusted."""
+    path = cache_folder() / folder / key
     try:
         if not _is_own_folder(path.parent):
             return None
@@ -33,8 +33,8 @@ def read(key: str) -> bytes | None:
     return code if entry[:_SEAL_BYTES] == _seal(key, code) else None
 
 
-def write(key: str, code: bytes) -> None:
-    path = _path(key)
+def write(key: str, code: bytes, folder: str = "kernels") -> None:
+    path = cache_folder() / folder / key
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if _is_own_folder(path.parent):
@@ -55,10 +55,6 @@ def _is_own(status: os.stat_result) -> bool:
     if sys.platform == "win32":
         return True
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
-def _path(key: str) -> Path:
-    return cache_folder() / "kernels" / key
 
 
 def _seal(key: str, code: bytes) -> bytes:

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec
 import llvmlite.binding as llvm
 
 from brisknet.kernels import cache as object_cache
+from brisknet.kernels import index
 from brisknet.kernels.builder import Builder
 from brisknet.kernels.cpus import Cpu, host
 from brisknet.kernels.values import DOUBLE
@@ -28,10 +29,9 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in mid-comp
 class Kernel:
     """A loaded kernel. It checks nothing: whoever binds arguments answers for their bounds."""
 
-    def __init__(self, address: int, code: Builder) -> None:
-        self.address = address
-        self._names = list(code.arguments)
-        kinds = "".join("d" if each.type == DOUBLE else "q" for each in code.arguments.values())
+    def __init__(self, address: int, arguments: Mapping[str, str]) -> None:
+        """`arguments` has the `struct` code of each word, by its name."""
+        self.address, self._names, kinds = address, list(arguments), "".join(arguments.values())
         self._words = struct.Struct(f"={kinds}")
         self._head = struct.pack("=qq", address, len(kinds))
 
@@ -52,9 +52,14 @@ def kernel(
     @cache
     @wraps(emit)
     def compiled(cpu: Cpu, /, *variant: Any, **named: Any) -> Kernel:
+        key = index.key_of(emit, cpu, variant, named)
+        if (entry := index.read(key)) and (address := _address_of(entry.symbol)):
+            return Kernel(address, entry.arguments)
         code = Builder(cpu)
         emit(code, *variant, **named)
-        return Kernel(_load(emit.__name__, code), code)
+        arguments = {name: "d" if it.type == DOUBLE else "q" for name, it in code.arguments.items()}
+        index.write(key, index.Entry(_symbol_of(emit.__name__, code), arguments))
+        return Kernel(_load(emit.__name__, code), arguments)
 
     return compiled  # type: ignore[return-value]
 
@@ -68,23 +73,37 @@ def assembly(cpu: Cpu, source: str) -> str:
 
 
 def _load(name: str, code: Builder) -> int:
-    """Compile a kernel or take it from the cache, and return its address.
+    """Compile a kernel or take it from the cache, and return its address."""
+    symbol = _symbol_of(name, code)
+    with _lock:
+        if address := _address_of(symbol):
+            return address
+        compiled = object_code(code.cpu, code.source(symbol))
+        object_cache.write(symbol, compiled)
+        return _linked(symbol, compiled)
 
-    The key is a hash of the IR itself, so no change to the generator can meet stale code.
-    """
+
+def _symbol_of(name: str, code: Builder) -> str:
+    """Name a kernel by a hash of its IR, so that no change to the generator can meet stale code."""
     source, cpu = code.source(_SYMBOL_MARK), code.cpu
     identity = f"{llvm.llvm_version_info} {cpu.triple} {cpu.name} {cpu.features} {source}"
-    symbol = f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+    return f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+
+
+def _address_of(symbol: str) -> int:
+    """Find a kernel that is loaded or in the cache, or else return zero."""
     with _lock:
-        engine = _engine()
-        if not engine.get_function_address(symbol):
-            compiled = object_cache.read(symbol)
-            if compiled is None:
-                compiled = object_code(cpu, source.replace(_SYMBOL_MARK, symbol))
-                object_cache.write(symbol, compiled)
-            engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
-            engine.finalize_object()
-        return int(engine.get_function_address(symbol))
+        if address := int(_engine().get_function_address(symbol)):
+            return address
+        compiled = object_cache.read(symbol)
+        return _linked(symbol, compiled) if compiled else 0
+
+
+def _linked(symbol: str, compiled: bytes) -> int:
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
+    engine.finalize_object()
+    return int(engine.get_function_address(symbol))
 
 
 def _optimised(cpu: Cpu, source: str) -> Any:

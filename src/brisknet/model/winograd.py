@@ -15,21 +15,29 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count, islice
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.expressions import Tensor
 
-Exact: TypeAlias = tuple[tuple[Fraction, ...], ...]
-
 _BEST_OF_FIVE = ("0", "5/8", "-5/8", "3/2", "-3/2")
 """In float32 these points leave about 40% less error than the usual 0, 1, -1, 2, -2."""
 
 _Term = tuple[Fraction, Tensor]
+
+
+class Exact(tuple[tuple[Fraction, ...], ...]):
+    """A matrix of fractions. It keeps its hash, which is slow and finds its kernel at every call."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Winograd:
     """Where the polynomials are evaluated, as fractions. One more lies at infinity."""
 
     @classmethod
+    @cache
     def of(cls, outputs: int, taps: int) -> "Winograd":
         """Build the scheme with the points that suit its size."""
         needed = outputs + taps - 2
@@ -67,13 +76,13 @@ class Winograd:
     def of_filters(self) -> Exact:
         divisors = [math.prod(point - each for each in rest) for point, rest in self._one_by_one]
         rows = zip(self._powers(self.taps), [*divisors, 1])
-        return tuple(tuple(each / divisor for each in row) for row, divisor in rows)
+        return Exact(tuple(each / divisor for each in row) for row, divisor in rows)
 
     @cached_property
     def of_inputs(self) -> Exact:
         """Lagrange's polynomials, undivided: each is zero at all points but its own."""
         rows = [(*_with_roots(rest), Fraction(0)) for _, rest in self._one_by_one]
-        return (*rows, _with_roots([point for point, _ in self._one_by_one]))
+        return Exact([*rows, _with_roots([point for point, _ in self._one_by_one])])
 
     def is_sound(self) -> bool:
         return self.outputs > 0 and len(set(map(Fraction, self.points))) == self.side - 1 == len(
@@ -103,11 +112,12 @@ class Winograd:
 
     def _powers(self, columns: int) -> Exact:
         finite = (tuple(point**power for power in range(columns)) for point, _ in self._one_by_one)
-        return (*finite, (*[Fraction(0)] * (columns - 1), Fraction(1)))
+        return Exact([*finite, (*[Fraction(0)] * (columns - 1), Fraction(1))])
 
 
+@cache
 def transposed(matrix: Exact) -> Exact:
-    return tuple(zip(*matrix))
+    return Exact(zip(*matrix))
 
 
 def transform_2d(matrix: Exact, values: Iterator[Tensor]) -> Iterator[Tensor]:
