@@ -20,9 +20,19 @@ FUNCTIONS: dict[str, Function] = {
     "silu": lambda x: x * bm.sigmoid(x),
     "softplus": bm.softplus,
 }
+_ARGUMENTS = {"activation": ["values"], "loss": ["predictions", "targets"]}
 A_FUNCTION = Allowed("a function written with brisknet.math", callable)
 
 if TYPE_CHECKING:
     ActivationName: TypeAlias = str
 else:
     ActivationName = Literal[tuple(FUNCTIONS)]
+
+
+def with_function_traced(name: str, value: Any) -> Any:
+    """Give an argument's value, or its expression if it is a user's loss or activation."""
+    if not (name in _ARGUMENTS and callable(value)):
+        return value
+    from brisknet.expressions import users_formula  # it needs NumPy, which is slow to import
+
+    return users_formula(value, _ARGUMENTS[name], name)

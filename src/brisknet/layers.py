@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from brisknet.activations import A_FUNCTION, FUNCTIONS, Function
+from brisknet.activations import A_FUNCTION, FUNCTIONS, Function, with_function_traced
 from brisknet.allowed import (
     COUNT,
     FRACTION,
@@ -22,7 +22,6 @@ from brisknet.allowed import (
     one_of,
     whole,
 )
-from brisknet.expressions import users_formula
 
 __all__ = [
     "GRU",
@@ -101,9 +100,7 @@ _ALONG_STEPS = {
 _NORMAL_FORMS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("layers", "shortcut", "shape"), lambda value: tuple(listed(value))),
     "branches": lambda value: tuple(tuple(listed(each)) for each in value),
-    "activation": lambda value: (
-        users_formula(value, ["values"], "activation") if callable(value) else value
-    ),
+    "activation": lambda value: with_function_traced("activation", value),
 }
 _UNSAID = {"dilation": 1, "groups": 1, "shortcut": ()}
 """The arguments that are neither shown nor stored while they have these values."""

@@ -6,8 +6,6 @@ Python's operators all work: `+ - * / **`, `abs`, comparisons, and `& | ~` on co
 
 from typing import Any
 
-from brisknet.expressions import apply
-
 __all__ = [
     "abs",
     "clip",
@@ -33,6 +31,12 @@ __all__ = [
     "tanh",
     "where",
 ]
+
+
+def apply(name: str, *operands: Any) -> Any:
+    from brisknet import expressions  # it needs NumPy, which the command's help does without
+
+    return expressions.apply(name, *operands)
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
@@ -92,7 +96,9 @@ def log(x: Any) -> Any:
 def log1p(x: Any) -> Any:
     """Take the logarithm of 1 + x, to full precision also where x is small."""
     small = clip(x, -0.01, 0.01)
-    return where(abs(x) < 0.01, small * (1 - small * (1 / 2 - small * (1 / 3 - small / 4))), log(1 + x))
+    return where(
+        abs(x) < 0.01, small * (1 - small * (1 / 2 - small * (1 / 3 - small / 4))), log(1 + x)
+    )
 
 
 def sin(x: Any) -> Any:

@@ -238,7 +238,7 @@ def test_models_that_cannot_be_pruned(digits):
         brisknet.prune(brisknet.MLPClassifier(), X, y)
     with pytest.raises(BrisknetError, match="has none to prune"):
         brisknet.prune(brisknet.MLPClassifier(max_iter=1).fit(X, y), X, y, domain="winograd")
-    with pytest.raises(BrisknetError, match="A cascade cannot"):
+    with pytest.raises(BrisknetError, match="a cascade cannot"):
         brisknet.prune(brisknet.CascadeClassifier(max_units=0).fit(X, y), X, y)
 
 

@@ -11,7 +11,7 @@ from numbers import Integral
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias, get_args
 
 from brisknet import layers
-from brisknet.activations import A_FUNCTION, ActivationName, Function
+from brisknet.activations import A_FUNCTION, ActivationName, Function, with_function_traced
 from brisknet.allowed import (
     COUNT,
     FRACTION,
@@ -27,7 +27,6 @@ from brisknet.allowed import (
 from brisknet.config.declaring import Setting, declared_in
 from brisknet.config.support import reason_against, require_support
 from brisknet.errors import BrisknetError
-from brisknet.expressions import users_formula
 
 OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
 TabularLoss = Literal["log_loss", "squared_error", "atanh_error", "poisson"]
@@ -72,7 +71,6 @@ AUTO_BATCH = 200
 HIDDEN_ACTIVATIONS = get_args(ActivationName)
 BY_BATCHES, FULL_BATCH = get_args(BatchSolver), get_args(FullBatchSolver)
 _EITHER_SOLVER = " or ".join(BY_BATCHES)
-_ARGUMENTS = {"activation": ["values"], "loss": ["predictions", "targets"]}
 
 # The sections of --help.
 DATA, MODEL, TRAINING = "What to learn", "The model", "Training"
@@ -671,12 +669,6 @@ def as_data(values: Mapping[str, Any]) -> dict[str, Any]:
         name: None if is_torch_module(value) else with_function_traced(name, value)
         for name, value in values.items()
     }
-
-
-def with_function_traced(name: str, value: Any) -> Any:
-    """Give a setting's value, or its expression if it is a loss or an activation of the user's."""
-    is_function = name in _ARGUMENTS and callable(value)
-    return users_formula(value, _ARGUMENTS[name], name) if is_function else value
 
 
 def keeps_best_epoch(settings: DescentSettings) -> bool:

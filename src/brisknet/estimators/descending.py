@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from brisknet.config.settings import FULL_BATCH, DescentSettings, with_function_traced
+from brisknet.activations import with_function_traced
+from brisknet.config.settings import FULL_BATCH, DescentSettings
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.fitted import Assignable
 from brisknet.training.driver import StopReason

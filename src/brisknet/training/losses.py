@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from brisknet import math as bm
-from brisknet.activations import Function
+from brisknet.activations import Function, with_function_traced
 from brisknet.config.settings import (
     FOR_CLASSES,
     FOR_COUNTS,
@@ -12,7 +12,6 @@ from brisknet.config.settings import (
     DescentSettings,
     LossName,
     OutputActivation,
-    with_function_traced,
 )
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.errors import BrisknetError

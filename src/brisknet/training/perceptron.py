@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.activations import with_function_traced
 from brisknet.config.settings import (
     SHARDED,
     AnySettings,
     MLPSettings,
     hidden_sizes,
-    with_function_traced,
 )
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
