@@ -2,8 +2,9 @@
 
     python -m benchmarks.pinned COMMIT
 
-Both trees train the eight standard networks, LeNet-5 and a tabular model through the public
-estimators, in processes that take turns. The predictions must have the same bits.
+Both trees train the eight standard networks, three convolutional ones, the tabular presets and a
+cascade through the public estimators, in processes that take turns. It fails if any predictions do
+not have the same bits.
 """
 
 import hashlib
@@ -23,7 +24,7 @@ import numpy as np
 from benchmarks.cases import STANDARD
 
 ROOT = Path(__file__).parents[1]
-ROUNDS = 7
+ROUNDS = 15
 
 
 def workloads():
@@ -36,19 +37,29 @@ def workloads():
         make = partial(brisknet.MLPRegressor, hidden_layer_sizes=sizes[1:-1], **settings)
         yield f"{case.name}, batch {batch_size}", make, case.data
     yield "LeNet-5", partial(brisknet.ConvNetClassifier, max_iter=2, random_state=0), images
-    yield "tabular", partial(brisknet.TabularClassifier, random_state=0), table
+    one_epoch = partial(brisknet.ConvNetClassifier, max_iter=1, random_state=0)
+    yield "small VGG", partial(one_epoch, "small_vgg"), partial(images, 2048)
+    vgg16 = partial(one_epoch, "vgg16", batch_size=8, hidden_layer_sizes=(1024, 1024))
+    yield "VGG-16", vgg16, partial(images, 64, (64, 64, 3))
+    yield "tabular, fast", partial(brisknet.TabularClassifier, random_state=0), table
+    yield (
+        "tabular, best",
+        partial(brisknet.TabularClassifier, "best", random_state=0),
+        partial(table, 1500),
+    )
+    yield "cascade", partial(brisknet.CascadeClassifier, max_units=10, random_state=0), table
 
 
-def images():
-    pixels = np.random.default_rng(0).integers(0, 256, (8192, 28, 28), np.uint8)
-    return pixels, pixels[:, :10, 0].argmax(axis=1)
+def images(count=8192, shape=(28, 28)):
+    pixels = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
+    return pixels, pixels.reshape(count, shape[0], -1)[:, :10, 0].argmax(axis=1)
 
 
-def table():
+def table(rows=5000):
     import pandas as pd
 
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.normal(size=(5000, 8)), columns=list("abcdefgh"))
+    frame = pd.DataFrame(random.normal(size=(rows, 8)), columns=list("abcdefgh"))
     frame["town"] = random.choice([f"town {each}" for each in range(20)], len(frame))
     return frame, (frame["a"] * frame["b"] + frame["town"].str.len() / 7 > 1).to_numpy()
 
