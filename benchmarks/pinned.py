@@ -44,7 +44,7 @@ def workloads():
     yield "tabular, fast", partial(brisknet.TabularClassifier, random_state=0), table
     yield (
         "tabular, best",
-        partial(brisknet.TabularClassifier, "best", random_state=0),
+        partial(brisknet.TabularClassifier, preset="best", random_state=0),
         partial(table, 1500),
     )
     yield "cascade", partial(brisknet.CascadeClassifier, max_units=10, random_state=0), table

@@ -20,7 +20,7 @@ from brisknet.model import step as steps
 from brisknet.model.autodiff import ConvolveBack, EmbedBack, OuterProduct, PoolBack
 from brisknet.model.formulas import UNCHANGED_GRAD
 from brisknet.model.graph import Node
-from brisknet.model.placing import Placement
+from brisknet.model.placing import Placed, Placement
 from brisknet.model.randomness import Augmentation, DropoutSpec
 from brisknet.model.step import Loop, Operation, Result, Step, gradient_of
 from brisknet.model.views import Shape, View
@@ -103,8 +103,9 @@ class _Fusion:
         ]
         order = {name: place for place, name in enumerate(self._nodes)}
         last.sort(key=lambda each: order[each.parameter])
-        operations = [each for each in operations if not any(each is it for it in last)] + last
-        used = set(steps.names_in(tuple(operations)))
+        moved = set(map(id, last))
+        operations = [each for each in operations if id(each) not in moved] + last
+        used = {name for each in operations for name in steps.names_in(each)}
         owners = ((name, it) for name, it in self._placement.buffers.items() if name in used)
         buffers = {name: it for name, it in owners if not isinstance(it.primitive, g.Parameter)}
         return Step(
@@ -211,7 +212,7 @@ class _Fusion:
             own = (unit_of[each] for each in node.inputs if each in nodes)
             sources[unit_of[name]] |= {each: None for each in own if each != unit_of[name]}
         stages: dict[str, int] = {}
-        for unit in TopologicalSorter(sources).static_order():
+        for unit in TopologicalSorter(sources).static_order() if cycles else sources:
             joins = unit not in inner and _is_in_a_loop(nodes[unit])
             stages[unit] = max(
                 (
@@ -224,7 +225,7 @@ class _Fusion:
         for unit in sorted(sources, key=stages.__getitem__):
             if unit in inner:
                 groups[unit] = inner[unit]
-            else:
+            elif not isinstance(nodes[unit].primitive, (g.Parameter, Placed)):
                 node = nodes[unit]
                 groups[(stages[unit], self._loop_of(node)) if _is_in_a_loop(node) else unit].append(
                     node
@@ -370,7 +371,7 @@ class _Fusion:
 
 
 def _is_in_a_loop(node: Node) -> bool:
-    return isinstance(node.primitive, g.Map | g.Reduce)
+    return isinstance(node.primitive, (g.Map, g.Reduce))
 
 
 def _can_be_read_at_once(node: Node, nodes: Mapping[str, Node]) -> bool:
@@ -420,6 +421,8 @@ def _reuses(operations: list[Operation], buffers: Mapping[str, Node]) -> dict[st
         for name, node in buffers.items()
         if node.batched and node.positions > 1 and node.shape[-1] % _WIDEST_VECTOR == 0
     }
+    if not large:
+        return {}
     touched = [
         [name for name in dict.fromkeys(steps.names_in(it)) if name in large] for it in operations
     ]

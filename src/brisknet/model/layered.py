@@ -1,6 +1,7 @@
 """The graph of a `Topology`: its image stages or its embedding, and then its dense layers."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from brisknet.expressions import SYMBOLIC, traced
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from brisknet.model.network import Topology
 
 
+@lru_cache(maxsize=16)  # the members of an ensemble are often alike
 def graph_of(topology: "Topology") -> g.Graph:
     """Build a graph in which the values of each stage and layer have its name."""
     builder, shapes, learnt = GraphBuilder(trusting=True), topology.shapes(), set(topology.learnt())

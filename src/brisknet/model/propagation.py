@@ -6,7 +6,7 @@ graph -> the loss and its gradient -> `autodiff` -> `fusion` -> the updates -> `
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 
 from brisknet.data.dataset import FEATURES, OUTPUTS, SAMPLE_WEIGHTS, TARGETS
 from brisknet.expressions import IDENTITY
@@ -58,12 +58,19 @@ class Objective:
 
 def prediction_step(structure: Structure, sparse: bool = False) -> Step:
     """Build the step that only writes the outputs."""
-    return _forward_step(structure.graph, None, sparse)
+    return replace(_forward_step(structure, sparse))  # a copy, which a back end's plan ends with
 
 
 def evaluation_step(structure: Structure, objective: Objective) -> Step:
     """Build the step that predicts and sums the loss, without dropout or smoothing."""
-    return _forward_step(structure.graph, replace(objective, smoothing=0), objective.sparse)
+    graph, step = structure.graph, _forward_step(structure, objective.sparse)
+    *forward, last = step.operations
+    assert isinstance(last, WriteOutputs)
+    grad = gradient_of(last.logits)
+    loss = _loss_operations(graph, replace(objective, smoothing=0), last.logits, grad)
+    return replace(
+        step, operations=(*forward, *loss, last), widths={**step.widths, grad: graph.outputs}
+    )
 
 
 def gradient_step(structure: Structure, objective: Objective) -> Step:
@@ -116,14 +123,14 @@ def training_step(
     return replace(step, operations=tuple(operations))
 
 
-def _forward_step(graph: Graph, objective: Objective | None, sparse: bool) -> Step:
-    def ending(logits: str, grad: str) -> Iterator[Operation]:
-        yield from _loss_operations(graph, objective, logits, grad) if objective else ()
-        yield WriteOutputs(logits, OUTPUTS, ACTIVATIONS[graph.output_activation])
-
+@lru_cache(maxsize=16)
+def _forward_step(structure: Structure, sparse: bool) -> Step:
+    """Build the forward pass, which a fit needs for every network both to score and to predict."""
+    graph = structure.graph
+    activation = ACTIVATIONS[graph.output_activation]
     builder = GraphBuilder(g.switched(graph, training=False).values(), trusting=True)
-    logits = builder[graph.logits]
-    last = builder.add(Ending(ending), [logits], logits.shape, name=gradient_of(logits.name))
+    ending = Ending(lambda logits, _: [WriteOutputs(logits, OUTPUTS, activation)])
+    last = builder.add(ending, [builder[graph.logits]], (graph.outputs,))
     purpose = Purpose([last.name], builder.nodes, {}, {}, sparse, Augmentation())
     return _finished(graph, builder, purpose)
 

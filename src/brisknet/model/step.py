@@ -8,7 +8,7 @@ A field `grad` names the buffer with the gradient of the loss at an operation's 
 end runs a `Step` on `Batches`, and returns the sum of the losses, its *loss accumulator*.
 """
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -415,15 +415,17 @@ def gradients_made_by(operation: Operation, step: Step) -> list[str]:
     return []
 
 
-def names_in(operation: object) -> Iterator[str]:
-    """Yield every name in an operation, of which some are its buffers."""
-    if isinstance(operation, str):
-        yield operation
-    elif isinstance(operation, View):
-        yield operation.buffer
-    elif isinstance(operation, tuple | Operation):
-        for each in operation if isinstance(operation, tuple) else vars(operation).values():
-            yield from names_in(each)
+def names_in(operation: Operation) -> list[str]:
+    """List every name in an operation, of which some are its buffers."""
+    if isinstance(operation, Scan):
+        inner = (*operation.start, *operation.carry, *operation.body)
+        return [name for each in inner for name in names_in(each)]
+    given: Iterable[object] = vars(operation).values()
+    if isinstance(operation, Loop):
+        given = (*operation.inputs, *(each.view for each in operation.results))
+    elif isinstance(operation, Apply):
+        given = (*operation.inputs, *operation.outputs)
+    return [it if isinstance(it, str) else it.buffer for it in given if isinstance(it, (str, View))]
 
 
 def gradient_of(name: str) -> str:

@@ -59,7 +59,7 @@ def lower(context: CpuContext, part: StepPart) -> Iterator[CpuTask]:
     _analyse(context, context.step.operations)
     columns, reuses = context.step.columns, context.step.reuses
     for task in _Lowering(context, part).tasks():
-        for uses in (task.reads, task.writes):
+        for uses in (task.reads, task.writes) if columns or reuses else ():
             uses |= {columns[name].buffer: None for name in uses if name in columns}
             for name in uses.keys() & reuses.keys():
                 is_alike = uses.get(reuses[name], uses[name]) == uses[name]
@@ -86,10 +86,8 @@ class _Lowering:
     def tasks(self) -> Iterator[CpuTask]:
         context, part = self._context, self._part
         for each in context.step.operations:
-            needed = _whole_gradients_for(each)
-            yield from self._add_up(
-                [name for name in self._in_parts if gradient_of(name) in needed]
-            )
+            if self._handed and (needed := _whole_gradients_for(each)):
+                yield from self._add_up([it for it in self._in_parts if gradient_of(it) in needed])
             if isinstance(each, steps.Collective):
                 yield from [_exchange(context, each)] if part in _PARTS_OF[each.when] else []
             elif isinstance(each, steps.ClipGradients):
@@ -163,8 +161,9 @@ def _analyse(context: CpuContext, operations: tuple[Operation, ...]) -> None:
     forwards = [each for each in operations if isinstance(each, steps.Forward)]
     backwards = [each for each in (*operations, *inner) if isinstance(each, steps.Backward)]
     gathered = {each.output for each in operations if isinstance(each, steps.Gather)}
-    by_rows = {name for it in operations if not _is_of_a_chain(it) for name in steps.names_in(it)}
-    context.tight.update(_read_one_by_one(context, operations))
+    others = (it for it in operations if context.partitions > 1 and not _is_of_a_chain(it))
+    by_rows = {name for each in others for name in steps.names_in(each)}
+    context.tight.update(_read_one_by_one(context, operations) if step.positions else ())
     for each in forwards:
         layout = context.makers[each.output] = layouts[each.weights]
         if view := step.columns.get(each.output):
@@ -192,7 +191,7 @@ def _is_of_a_chain(operation: Operation) -> bool:
     """Tell whether an operation can divide its buffers by units, as a plain dense layer's do."""
     if isinstance(operation, steps.Gradient):
         return not operation.is_partial
-    return isinstance(operation, steps.Forward | steps.Backward | steps.Activate | steps.Collective)
+    return isinstance(operation, (steps.Forward, steps.Backward, steps.Activate, steps.Collective))
 
 
 def _read_one_by_one(context: CpuContext, operations: tuple[Operation, ...]) -> set[str]:
