@@ -135,6 +135,7 @@ CASES = {
         CLASSES,
         WEIGHTS,
     ),
+    "gelu": (BY_ROWS, classifier((150, 9), activation="gelu", dropout=0.2), X, CLASSES, {}),
     "a loss of one's own": (ALL, regressor((9,), loss=lambda p, t: (p - t) ** 4), X, AMOUNTS, {}),
     "tabular": (("replicas",), brisknet.TabularRegressor(n_members=1, max_iter=1), X, AMOUNTS, {}),
 }

@@ -178,12 +178,19 @@ def test_a_function_whose_constant_has_changed_is_traced_again():
         (MLPRegressor(loss=lambda p: p), COUNTS, r"function of \(predictions, targets\)"),
         (MLPRegressor(solver="lbfgs", max_grad_norm=1), COUNTS, "is for the solver adam or sgd"),
         (MLPRegressor(parallel="ring", max_grad_norm=1), COUNTS, "never holds a whole gradient"),
+        (MLPRegressor(parallel="split", activation="gelu"), COUNTS, "takes only the activations"),
+        (MLPRegressor(parallel="split", activation=bm.sin), COUNTS, "takes only the activations"),
         (brisknet.TabularRegressor(loss="huber"), COUNTS, "loss must be"),
     ],
 )
 def test_refusals(model, y, message):
     with pytest.raises(BrisknetError, match=message):
         model.fit(X, y)
+
+
+def test_the_commands_options_take_no_function():
+    with pytest.raises(BrisknetError, match="--activation takes no function"):
+        brisknet.train(pd.DataFrame({"x": COUNTS, "y": COUNTS}), "y", activation=bm.sin)
 
 
 def test_the_command_learns_a_quantile(cli):

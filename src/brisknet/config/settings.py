@@ -71,6 +71,8 @@ AUTO_BATCH = 200
 HIDDEN_ACTIVATIONS = get_args(ActivationName)
 BY_BATCHES, FULL_BATCH = get_args(BatchSolver), get_args(FullBatchSolver)
 _EITHER_SOLVER = " or ".join(BY_BATCHES)
+_FUSED = ("relu", "tanh", "logistic", "identity")
+"""The activations that always run within a layer's products, which is all that `split` divides."""
 
 # The sections of --help.
 DATA, MODEL, TRAINING = "What to learn", "The model", "Training"
@@ -644,6 +646,7 @@ def features_of(settings: AnySettings) -> list[str]:
     has = {
         settings.family: True,
         "linear": settings.family == "mlp" and not hidden_sizes(settings),
+        "other activation": isinstance(settings, MLPSettings) and settings.activation not in _FUSED,
         "lbfgs": solver == "lbfgs",
         "full batch": solver in get_args(CandidateSolver),
         "max_grad_norm": getattr(settings, "max_grad_norm", None),

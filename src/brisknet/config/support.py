@@ -34,6 +34,7 @@ FEATURES = {
     "max_grad_norm": "`max_grad_norm`",
     "warm_start": "`warm_start`",
     "cuda": "The device `cuda`",
+    "other activation": "An activation other than `relu`, `tanh`, `logistic` and `identity`",
     "own activation": "An activation of your own",
 }
 """What a model or its settings may have, and what the manual calls it."""
@@ -60,6 +61,11 @@ LIMITS = (
         ("split",),
         ("tabular", "cascade", "convnet", "net", "linear"),
         "is for perceptrons with hidden layers",
+    ),
+    Limit(
+        ("split",),
+        ("other activation", "own activation"),
+        "takes only the activations relu, tanh, logistic and identity. The plan ring takes any.",
     ),
     Limit(("ring", "split"), ("lbfgs",), "cannot divide the state of the solver lbfgs"),
     Limit(
