@@ -5,7 +5,8 @@
 Each library trains the same module from the same weights with Adam, on two threads, in a process of
 its own. They take turns epoch by epoch, and the first two epochs, which compile, do not count.
 brisknet is given the PyTorch module, through `NetClassifier`. Each rival runs in every way below,
-and its fastest counts. All must end at about the same loss.
+and its fastest counts. All must end at about the same loss. The memory of training is the
+process's peak, less what it held once its libraries and data were loaded.
 """
 
 import argparse
@@ -69,15 +70,22 @@ class Task(NamedTuple):
         return module
 
 
+def _megabytes():
+    return psutil.Process().memory_info().rss / 1e6
+
+
 def brisknet_fit(task, after_epoch):
     from brisknet import NetClassifier
+    from brisknet.formats import pytorch
 
     warnings.simplefilter("ignore")
+    pytorch.imported(task.module(), task.X[:2])  # which loads the rest of PyTorch's exporter
+    before = _megabytes()
     settings = {"batch_size": task.batch, "max_iter": task.epochs, "n_iter_no_change": task.epochs}
     model = NetClassifier(
         task.module(), learning_rate_init=_RATE, alpha=0, n_jobs=_THREADS, **settings
     )
-    return model.fit(task.X, task.y, callbacks=after_epoch).history_["loss"][-1]
+    return model.fit(task.X, task.y, callbacks=after_epoch).history_["loss"][-1], before
 
 
 def pytorch_fit(task, compiles, is_channels_last, after_epoch):
@@ -88,6 +96,7 @@ def pytorch_fit(task, compiles, is_channels_last, after_epoch):
     module = task.module().to(memory_format=layout)
     X, y = torch.from_numpy(task.X).contiguous(memory_format=layout), torch.from_numpy(task.y)
     solver = torch.optim.Adam(module.parameters(), _RATE, fused=True)
+    before = _megabytes()
 
     def loss_of(rows, classes):
         return torch.nn.functional.cross_entropy(module(rows), classes)
@@ -102,7 +111,7 @@ def pytorch_fit(task, compiles, is_channels_last, after_epoch):
             solver.step()
             losses.append(loss.detach())
         after_epoch()
-    return float(torch.stack(losses).mean())
+    return float(torch.stack(losses).mean()), before
 
 
 def jax_fit(task, scans, after_epoch):
@@ -114,6 +123,7 @@ def jax_fit(task, scans, after_epoch):
     function, solver = jax_networks.FUNCTIONS[task.name], optax.adam(_RATE)
     X = np.moveaxis(task.X, 1, -1) if task.name in jax_networks.CHANNELS_FIRST else task.X
     X, y, (learnt, running) = jax.device_put((X, task.y, jax_networks.from_torch(task.state)))
+    before = _megabytes()
 
     def loss_of(learnt, running, rows, classes):
         logits = function(net := jax_networks.Weights(learnt, running), rows)
@@ -140,7 +150,7 @@ def jax_fit(task, scans, after_epoch):
             losses.append(loss)
         jax.block_until_ready(state)
         after_epoch()
-    return float(np.mean(losses))
+    return float(np.mean(losses)), before
 
 
 def fits_of(task):
@@ -180,7 +190,9 @@ def in_a_new_process(function, *arguments):
 
 
 def compare(tasks):
-    timing.print_header("network", "way", "step, ms", "last loss", "peak, MB", "over brisknet")
+    timing.print_header(
+        "network", "way", "step, ms", "last loss", "peak, MB", "of training", "over brisknet"
+    )
     ratios = {"PyTorch": {}, "JAX": {}}
     for task in tasks:
         runs = turns.take_turns(fits_of(task), task.epochs)
@@ -188,8 +200,14 @@ def compare(tasks):
             way: np.median(it.seconds[_WARM_UP:]) / _STEPS[task.name] for way, it in runs.items()
         }
         for way, run in runs.items():
-            assert abs(run.result - runs["brisknet"].result) < _MOST_APART, (way, runs)
-            figures = f"{1e3 * steps[way]:.3f}", f"{run.result:.3f}", f"{run.peak_megabytes:.0f}"
+            loss, before = run.result
+            assert abs(loss - runs["brisknet"].result[0]) < _MOST_APART, (way, runs)
+            figures = (
+                f"{1e3 * steps[way]:.3f}",
+                f"{loss:.3f}",
+                f"{run.peak_megabytes:.0f}",
+                f"{run.peak_megabytes - before:.0f}",
+            )
             timing.print_row(task.name, way, *figures, f"{steps[way] / steps['brisknet']:.2f}x")
         for rival, own in ratios.items():
             own[task.name] = (
@@ -211,7 +229,7 @@ def time_starts(tasks):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(_STEPS))
-    parser.add_argument("--epochs", type=int, default=9)
+    parser.add_argument("--epochs", type=int, default=7)
     parser.add_argument("--only", choices=["speed", "start"])
     options = parser.parse_args()
     if hasattr(process := psutil.Process(), "cpu_affinity"):  # JAX obeys no other limit

@@ -55,13 +55,13 @@ def test_layer_normalisation_and_its_neighbours_are_one_pass_each_way():
     assert len(passes(gradient_step(graph, SQUARED))) == 3  # the third joins the two branches
 
 
-def test_a_deep_network_keeps_two_images_a_layer_and_few_gradients():
+def test_a_deep_network_keeps_one_image_a_layer_and_few_gradients():
     x = GraphBuilder().input((6, 6, 16))
     for _ in range(10):
         window = Window((3, 3), before=(1, 1), after=(1, 1))
         x = bm.relu(normalised(blocks.convolution(x, new(x, 3, 3, 16, 16), None, window)))
     graph = x.builder.finish(x.mean(0, 1))
-    for step, most in ((gradient_step(graph, SQUARED), 22), (prediction_step(graph), 2)):
+    for step, most in ((gradient_step(graph, SQUARED), 14), (prediction_step(graph), 2)):
         assert len(step.positions.keys() - step.reuses.keys()) <= most
 
 

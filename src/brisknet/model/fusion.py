@@ -22,12 +22,12 @@ from brisknet.model.formulas import UNCHANGED_GRAD
 from brisknet.model.graph import Node
 from brisknet.model.placing import Placed, Placement
 from brisknet.model.randomness import Augmentation, DropoutSpec
+from brisknet.model.recomputing import AGAIN, MOST_RECOMPUTED, with_recomputing
 from brisknet.model.step import Loop, Operation, Result, Step, gradient_of
 from brisknet.model.views import Shape, View
 
 _MOST_IN_AN_EPILOGUE = 24
 """Instructions. An epilogue is repeated for every vector of a tile, which is slow to compile."""
-_MOST_RECOMPUTED = 6
 _WIDEST_VECTOR = 16
 
 
@@ -55,7 +55,8 @@ class Purpose:
 
 def fused(nodes: Mapping[str, Node], purpose: Purpose) -> Step:
     """Build the step that computes the purpose's roots."""
-    return _Fusion(g.needed_for(nodes, purpose.roots), purpose).step()
+    needed = with_recomputing(g.needed_for(nodes, purpose.roots), purpose.forward)
+    return _Fusion(needed, purpose).step()
 
 
 class _Epilogue(NamedTuple):
@@ -159,7 +160,10 @@ class _Fusion:
             )
             is_batched = self._placement.buffers[self._views[values].buffer].batched
             if not (
-                values in self._purpose.forward and is_own_buffer and is_at_hand and is_batched
+                values.removesuffix(AGAIN) in self._purpose.forward
+                and is_own_buffer
+                and is_at_hand
+                and is_batched
             ):
                 return None
         formula = formula.of(*(variable(each == source.name) for each in node.inputs))
@@ -190,7 +194,7 @@ class _Fusion:
             if (source.shape, source.batched) == (node.shape, node.batched):
                 more, theirs = self._recomputed.get(source.name, (0, frozenset([source.name])))
                 cost, reads = cost + more, reads | theirs
-        is_cheap = cost <= _MOST_RECOMPUTED and len(reads) <= 1
+        is_cheap = cost <= MOST_RECOMPUTED and len(reads) <= 1
         if is_cheap or len({each.name for each in self._readers[node.name]}) == 1:
             self._recomputed[node.name] = cost, reads
 
@@ -289,7 +293,8 @@ class _Fusion:
 
         def formula(node: Node) -> Expression:
             if node.name not in known:
-                operands = [operand(each, node) for each in node.inputs]
+                used = node.inputs[: -1 if node.name.endswith(AGAIN) else None]
+                operands = [operand(each, node) for each in used]
                 known[node.name] = _formula(node, operands, self._nodes, given)
             return known[node.name]
 

@@ -30,7 +30,7 @@ _Term = tuple[Fraction, Tensor]
 
 
 class Exact(tuple[tuple[Fraction, ...], ...]):
-    """A matrix of fractions. It keeps its hash, which is slow and finds its kernel at every call."""
+    """A matrix of fractions. It keeps its hash, which is slow and needed for every call."""
 
     @cached_property
     def _hash(self) -> int:
