@@ -190,6 +190,8 @@ def products(m, x):
             nn.Conv1d(3, 6, 3, groups=3),
             *(nn.Conv1d(3, 2, 3, padding=2, padding_mode=it) for it in ("reflect", "circular")),
             nn.ConvTranspose1d(3, 2, 4, stride=2, padding=1),
+            nn.ConvTranspose1d(3, 2, 2, stride=4, padding=3, output_padding=2),
+            nn.ConvTranspose1d(3, 2, 5, stride=4, padding=5, dilation=2),
             parametrizations.weight_norm(nn.Conv1d(3, 2, 3, stride=2, padding=2, dilation=2)),
             *(
                 nn.Sequential(nn.Conv1d(3, 2, 1), each)

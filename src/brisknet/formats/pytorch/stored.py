@@ -54,6 +54,7 @@ class Store(GraphBuilder):
         self.arrays: dict[str, NDArray[np.float32]] = {}
         self.pieces: dict[str, Piece] = {}
         self._sources, self._kept_whole = sources, kept_whole
+        self._taken: dict[str, NDArray[np.bool_]] = {}
         self._views: dict[tuple[Any, ...], Tensor] = {}
         self._constants: dict[tuple[Shape, bytes], str] = {}
 
@@ -92,8 +93,10 @@ class Store(GraphBuilder):
         for name, others in earlier.items():
             if np.array_equal(others.ravel(), places.ravel()):
                 return self[name].reshape(*places.shape)
-            if np.isin(places, others).any():
-                raise OverlapError(piece.source)
+        is_taken = self._taken.setdefault(piece.source, np.zeros(source.values.size, bool))
+        if is_taken[places].any():
+            raise OverlapError(piece.source)
+        is_taken[places] = True
         name = piece.source + (f":{len(earlier)}" if earlier else "") + ".table" * source.is_table
         self.pieces[name], self.arrays[name] = piece, source.values.ravel()[places].copy(order="C")
         return self.parameter(name, places.shape, source.learnt)

@@ -16,13 +16,13 @@ from brisknet.formats.pytorch.operations.products import along, linear
 from brisknet.formats.pytorch.operations.reductions import greatest, mean
 from brisknet.formats.pytorch.operations.shapes import (
     cat,
-    filled,
-    flip,
+    expanded,
     for_each_item,
     narrow,
     pad,
     repeat_interleave,
     sliced,
+    stack,
     taken,
 )
 from brisknet.formats.pytorch.operations.table import operation
@@ -66,26 +66,36 @@ def transposed_convolution(
     call: Call,
     output_padding: Sequence[int],
 ) -> Value:
-    """Put zeros between the pixels, and convolve them with the filters turned about."""
+    """Interleave the results of one convolution for each phase of the stride."""
     (channels, filters, *taps), rank = weight.shape, weight.rank - 2
-    size, apart = _pair(taps, rank, 1), _pair(dilation, rank, 1)
-    before, after = [0, 0], [0, 0]
-    for at in range(-rank, 0):
-        step, extra = _pair(stride, rank, 1)[at], _pair(output_padding, rank, 0)[at]
-        dim, edge = x.rank + at, (size[at] - 1) * apart[at] - _pair(padding, rank, 0)[at]
-        if step > 1:
-            spread = x.unsqueezed(dim + 1)
-            spread = cat([spread, filled(spread, dim + 1, step - 1, 0)], dim + 1)
-            x = spread.reshaped((*x.shape[:dim], x.shape[dim] * step, *x.shape[dim + 1 :]))
-        end = edge + extra - (step - 1)
-        x = sliced(x, dim, max(-edge, 0), x.shape[dim] + min(end, 0))
-        before[at], after[at] = max(edge, 0), max(end, 0)
-    turned = (
-        flip(weight, range(2, weight.rank)).with_dim(0, groups, channels // groups).swapped(1, 2)
-    )
+    turned = weight.with_dim(0, groups, channels // groups).swapped(1, 2)
     turned = turned.reshaped((groups * filters, channels // groups, *taps))
-    window = Window(size, (1, 1), _pair(before, 2, 0), _pair(after, 2, 0), apart)
-    return _convolved(x, turned, bias, window, groups)
+    steps, edges, gaps = _pair(stride, rank, 1), _pair(padding, rank, 0), _pair(dilation, rank, 1)
+    apart = _pair([gap // math.gcd(gap, step) for gap, step in zip(gaps, steps)], 2, 1)
+    sizes = call.result.shape
+    counts = {at: -(-sizes[at] // steps[at]) for at in range(-rank, 0)}
+
+    def phases(at: int, own: Value | None, firsts: tuple[int, ...]) -> Value:
+        """Go on from a dim, with the taps that are left and the first pixels that they read."""
+        if not at:
+            if own is not None:
+                return _convolved_from(x, own, bias, firsts, [*counts.values()], apart, groups)
+            level = x.known(0)
+            if bias is not None:  # as a row, since the other phases' convolutions want it so
+                level = bias.holding(bias.as_parameter([bias.whole(0)]), [bias.whole(0)])
+                level = level.reshaped((*bias.shape, *[1] * rank))
+            return expanded(level, (*sizes[:-rank], *counts.values()))
+        step, gap, results = steps[at], gaps[at], []
+        for phase in range(edges[at], edges[at] + step):
+            used = [it for it in reversed(range(taps[at])) if (phase - it * gap) % step == 0]
+            left = taken(own, at, used) if used and own is not None else None
+            first = (phase - max(used, default=0) * gap) // step
+            results.append(phases(at + 1, left, (*firsts, first)))
+        mixed, shape = stack(results, at), list(results[0].shape)
+        shape[at] *= step
+        return sliced(mixed.reshaped(shape), x.rank + at, 0, sizes[at])
+
+    return phases(-rank, turned, ())
 
 
 @operation("max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d")
@@ -181,6 +191,28 @@ def _convolved(x: Value, weight: Value, bias: Value | None, window: Window, grou
         return [x.holding(result, [whole(dim, sizes[dim]) for dim in (*spatial, 1)], sizes)]
 
     return for_each_item(x, 0, each_image)[0]
+
+
+def _convolved_from(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    firsts: Sequence[int],
+    counts: Sequence[int],
+    apart: Pair,
+    groups: int,
+) -> Value:
+    """Convolve at so many places along each dim. A window may start or end beyond the edges."""
+    rank, before, after = len(firsts), [0, 0], [0, 0]
+    for at in range(-rank, 0):
+        stop = firsts[at] + counts[at] + (weight.shape[at] - 1) * apart[at]
+        before[at], after[at] = max(-firsts[at], 0), max(stop - x.shape[at], 0)
+    size = _pair(weight.shape[2:], rank, 1)
+    window = Window(size, (1, 1), _pair(before, 2, 0), _pair(after, 2, 0), apart)
+    result = _convolved(x, weight, bias, window, groups)
+    for at in range(-rank, 0):
+        result = narrow(result, at, max(firsts[at], 0), counts[at])
+    return result
 
 
 def _filters(weight: Value, shape: tuple[int, ...]) -> Any:
