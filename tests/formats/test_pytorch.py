@@ -2,6 +2,7 @@
 
 import copy
 import random as pythons_random
+import time
 from itertools import pairwise
 
 import numpy as np
@@ -23,6 +24,7 @@ from torch_modules import CASES, Forward, shaken  # noqa: E402
 
 from benchmarks.torch_networks import NETWORKS  # noqa: E402
 from brisknet.formats.pytorch import imported, with_parameters  # noqa: E402
+from brisknet.formats.pytorch.tracing import Tracer  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional
 STEPS, BATCH = 10, 6
@@ -254,3 +256,19 @@ def test_what_the_output_does_not_need_is_not_refused():
 def test_a_compiled_module_is_traced_as_it_was_written():
     module = torch.compile(nn.Linear(2, 3), backend="aot_eager")
     assert imported(module, np.ones((1, 2))).output_shape == (3,)
+
+
+def test_a_strided_transposed_convolution_multiplies_no_zeros_between_its_pixels():
+    graph = imported(nn.ConvTranspose2d(3, 5, 4, 2, 1), np.ones((1, 3, 6, 6))).graph
+    layers = [it.primitive.layer for it in graph.nodes if hasattr(it.primitive, "layer")]
+    assert sum(each.multiply_adds() for each in layers) == 6 * 6 * 3 * 5 * 4 * 4
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_tracing_does_not_take_the_steps_of_a_recurrence(kind):
+    module = Forward(lambda m, x: m.rnn(x)[0], rnn=kind(1, 2, batch_first=True))
+    tracer = Tracer(module, np.ones((1, 3, 1)))
+    tracer.trace(training=True)
+    tracer.rows, start = np.ones((1, 5000, 1)), time.process_time()
+    assert tracer.trace(training=True).output.result.shape[1:] == (5000, 2)
+    assert time.process_time() - start < 2

@@ -20,6 +20,7 @@ import torch
 from numpy.typing import NDArray
 
 from brisknet.errors import BrisknetError
+from brisknet.formats.pytorch.recurrences import WholeRecurrences
 
 _PRIMES = (421, 431, 433, 439, 443, 457, 461, 463)
 _ROWS = 3
@@ -100,7 +101,7 @@ class Tracer:
                 output = module(torch.tensor(self.rows).to(self._types[0]))
                 is_random = before != _host_random_state()
         except Exception as error:
-            if self._types[1:]:
+            if self._types[1:] and not isinstance(error, IndexError):
                 del self._types[0]  # whole numbers that are no tokens
                 return self.outputs(training)
             shape = ", ".join(map(str, ("samples", *self.rows.shape[1:])))
@@ -169,7 +170,8 @@ class _WithLabels(torch.nn.Module):  # type: ignore[misc]
         self._collected = collected
 
     def forward(self, x: Any) -> tuple[Any, ...]:
-        return getattr(self, _ROOT)(x), *self._collected()
+        with WholeRecurrences():
+            return getattr(self, _ROOT)(x), *self._collected()
 
 
 def _labelled(module: Any) -> dict[str, Any]:
