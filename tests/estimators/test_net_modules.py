@@ -97,3 +97,36 @@ def test_whole_numbers_train_as_their_values_do(first, dtype):
     np.testing.assert_allclose(whole.predict_proba(images), real.predict_proba(images), atol=1e-5)
     expected = outputs_of(whole.to_torch(), images.astype(np.float32)).softmax(1)
     np.testing.assert_allclose(whole.predict_proba(torch.tensor(images)), expected, atol=1e-5)
+
+
+def test_a_loss_of_pytorchs_is_refused():
+    with pytest.raises(BrisknetError, match="The loss MSELoss cannot be compiled"):
+        NetRegressor(stack(1), loss=nn.MSELoss()).fit(X, X[:, 0])
+
+
+class Categories(nn.Module):
+    """Two columns of floats share one table, with three rows and then four."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(7, 1)
+        self.register_buffer("offsets", torch.tensor([0, 3]))
+
+    def forward(self, x):
+        return self.table(x[:, 1:3].long() + self.offsets).sum(1) * x[:, :1]
+
+
+def test_a_token_is_checked_after_the_module_has_computed_it():
+    good = np.column_stack([X[:, 0], THREE + 0.5, THREE + 1])
+    bad = good + 9 * (np.arange(40) == 30)[:, None] * [0, 0, 1]
+    model = NetRegressor(Categories(), **FEW).fit(good, X[:, 0])
+    message = rf"X gives {THREE[30] + 13} in row 30 .* from 0 to 6"
+    with pytest.raises(BrisknetError, match=message):
+        model.predict(bad)
+    with pytest.raises(BrisknetError, match=message):
+        model.fit(bad, X[:, 0])
+
+
+def test_a_token_that_is_too_great_in_the_first_row_is_not_blamed_on_its_type():
+    with pytest.raises(BrisknetError, match="index out of range"):
+        NetRegressor(nn.Embedding(3, 1)).fit(np.full((4, 1), 3), np.ones(4))

@@ -15,7 +15,6 @@ from brisknet.data.encoding import Shaped, line_of
 from brisknet.data.features import Features, require_finite_rows
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sparse import SparseRows
-from brisknet.model.graph import Graph
 from brisknet.model.model import Model
 from brisknet.model.network import Structure, folded
 from brisknet.model.tokens import Tokens
@@ -44,7 +43,7 @@ class Predictor:
         topology = model.members[0].topology
         self._part_rows = _rows_in_a_part(topology, Backend.work_between_pauses)
         self._takes_pixels = topology.takes_pixels
-        self._tokens = Tokens.of(topology) if isinstance(topology, Graph) else None
+        self._tokens = Tokens.of(model.members[0])
         self._takes_sparse = all(each.topology.takes_sparse for each in model.members)
 
     def __reduce__(self) -> tuple[Any, ...]:

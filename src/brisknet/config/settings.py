@@ -669,7 +669,9 @@ def as_data(values: Mapping[str, Any]) -> dict[str, Any]:
     A module's graph travels with the job, or is in the model.
     """
     return {
-        name: None if is_torch_module(value) else with_function_traced(name, value)
+        name: None
+        if name == "network" and is_torch_module(value)
+        else with_function_traced(name, value)
         for name, value in values.items()
     }
 

@@ -1,5 +1,6 @@
-"""Checking the inputs that a graph looks up in tables, since kernels would take the nearest row."""
+"""Checking the numbers that a graph looks up in tables, as kernels would take the nearest row."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,69 +10,81 @@ from numpy.typing import NDArray
 from brisknet.data.features import Features, dense
 from brisknet.data.scratch import in_pieces
 from brisknet.errors import BrisknetError
-from brisknet.expressions import IDENTITY
+from brisknet.expressions import NUMPY
 from brisknet.model import graph as g
 from brisknet.model.embedding import Lookup
+from brisknet.model.network import Net
 
 _VALUES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class Tokens:
-    """The columns of a network's input that are tokens, and the rows in the table of each."""
+    """The lookups whose numbers follow from a network's input alone, as `x.long() + 1` does."""
 
-    columns: NDArray[np.intp]
-    counts: NDArray[np.int64]
+    lookups: list[tuple[str, Lookup]]
+    """Each with the node of its numbers."""
+    nodes: list[g.Node]
+    """What those nodes are computed by, in order."""
+    parameters: Mapping[str, NDArray[np.float32]]
 
     @classmethod
-    def of(cls, graph: g.Graph) -> "Tokens | None":
-        """Find the inputs that reach a table as they are, if there are any."""
-        lookups = [
-            (node, part)
-            for node in graph.nodes
-            if isinstance(node.primitive, g.Embed)
-            for part in node.primitive.parts
-            if isinstance(part, Lookup)
-        ]
-        counts = np.full(graph.inputs if lookups else 0, none := np.iinfo(np.int64).max)
-        for node, part in lookups:
-            if (columns := _columns_in(graph, graph.named[node.inputs[0]])) is not None:
-                np.minimum.at(counts, columns[..., part.first_input].ravel(), part.rows)
-        (used,) = (counts < none).nonzero()
-        return cls(used, counts[used]) if len(used) else None
+    def of(cls, network: Net) -> "Tokens | None":
+        """Find such lookups, if there are any."""
+        graph = network.topology
+        if not isinstance(graph, g.Graph):
+            return None
+        fixed, lookups = {graph.input.name}, []
+        for node in graph.nodes:
+            if _is_fixed(node.primitive) and fixed.issuperset(node.inputs):
+                fixed.add(node.name)
+            elif isinstance(node.primitive, g.Embed) and (numbers := node.inputs[0]) in fixed:
+                lookups += [(numbers, it) for it in node.primitive.parts if isinstance(it, Lookup)]
+        nodes = g.needed_for(graph.named, [name for name, _ in lookups])
+        return cls(lookups, list(nodes.values()), network.parameters) if lookups else None
 
     def require(self, features: Features, name: str, first_row: int = 0) -> None:
         """Refuse a token that is no whole number, or that its table has no row for."""
         for rows in in_pieces(len(features), _VALUES_AT_ONCE // features.shape[1] + 1):
-            values = dense(features[rows])[:, self.columns]
-            known = (values >= 0) & (values < self.counts) & (values == np.rint(values))
-            if not known.all():
-                row, place = np.argwhere(~known)[0]
-                raise BrisknetError(
-                    f"{name} has {values[row, place]:.10g} in row {first_row + rows.start + row} "
-                    "(from 0), where the embedding takes a whole number from 0 to "
-                    f"{self.counts[place] - 1:,}"
-                )
+            values: dict[str, NDArray[Any]] = {}
+            with np.errstate(all="ignore"):
+                for node in self.nodes:
+                    values[node.name] = self._values(node, features[rows], values)
+            for numbers, part in self.lookups:
+                tokens = values[numbers][..., part.first_input]
+                known = (tokens >= 0) & (tokens < part.rows) & (tokens == np.rint(tokens))
+                if not known.all():
+                    place = tuple(np.argwhere(~known)[0])
+                    raise BrisknetError(
+                        f"{name} gives {tokens[place]:.10g} in row "
+                        f"{first_row + rows.start + place[0]} (from 0), where the embedding takes "
+                        f"a whole number from 0 to {part.rows - 1:,}"
+                    )
 
-
-def _columns_in(graph: g.Graph, node: g.Node) -> NDArray[Any] | None:
-    """Give the input's column for each of a node's values, or None if they are computed."""
-    path = [node]
-    while isinstance(primitive := path[-1].primitive, g.Reshape | g.Slice | g.Transpose) or (
-        primitive == g.Map(IDENTITY)
-    ):
-        path.append(graph.named[path[-1].inputs[0]])
-    if (source := path.pop()) is not graph.input:
-        return None
-    columns: NDArray[Any] = np.arange(source.size).reshape(source.shape)
-    for each in reversed(path):
-        match each.primitive:
-            case g.Reshape():
-                columns = columns.reshape(each.shape)
+    def _values(self, node: g.Node, rows: Features, values: Mapping[str, Any]) -> Any:
+        """Give a node's values, after an axis of the samples."""
+        given, shape = [values[each] for each in node.inputs], (len(rows), *node.shape)
+        match node.primitive:
+            case g.Input():
+                return np.asarray(dense(rows), np.float32).reshape(shape)
+            case g.Parameter():
+                return np.broadcast_to(self.parameters[node.name], shape)
             case g.Slice(axis, start):
-                columns = columns.take(range(start, start + each.shape[axis]), axis)
+                return given[0].take(range(start, start + node.shape[axis]), axis + 1)
             case g.Transpose(order):
-                columns = columns.transpose(order)
+                return given[0].transpose(0, *(axis + 1 for axis in order))
+            case g.Concat(axis):
+                return np.concatenate(given, axis + 1)
+            case g.Map(formula):
+                ranked = (np.expand_dims(it, [*range(1, len(shape) - it.ndim + 1)]) for it in given)
+                return np.broadcast_to(formula(NUMPY, *ranked), shape)
             case _:
-                columns = np.broadcast_to(columns, each.shape)
-    return columns
+                return given[0].reshape(shape)
+
+
+def _is_fixed(primitive: g.Primitive) -> bool:
+    """Tell whether a primitive gives the same for the same inputs all through training."""
+    if isinstance(primitive, g.Map):
+        return not (primitive.dropout or primitive.formula.leaves("scalar"))
+    is_constant = isinstance(primitive, g.Parameter) and not primitive.learnt
+    return is_constant or isinstance(primitive, g.Reshape | g.Slice | g.Transpose | g.Concat)

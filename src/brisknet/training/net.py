@@ -107,20 +107,25 @@ class _TorchLikeDescent(Descent):
 
 def _prepared(settings: NetSettings, job: TrainingJob) -> tuple[NetRecipe, Trainer]:
     recipe = recipe_for(settings, job)
-    if (graph := recipe.topology).takes_pixels:  # the kernel that reads them notices no NaN
+    trainer = _trainer_of(recipe.topology, settings, job)
+    if recipe.topology.takes_pixels:  # the kernel that reads them notices no NaN
         job.data.require_finite()
-    if tokens := Tokens.of(graph):
+    if tokens := Tokens.of(trainer.model.members[0]):
         tokens.require(job.data.features, "X")
         if job.validation:
             tokens.require(job.validation.features, "X_val")
+    return recipe, trainer
+
+
+def _trainer_of(graph: Graph, settings: NetSettings, job: TrainingJob) -> Trainer:
     if job.earlier:
         assert isinstance(job.earlier, NetTrainer)
-        return recipe, job.earlier.with_graph(graph)
+        return job.earlier.with_graph(graph)
     state = first_state(generator(settings.random_state))
     given = job.imported.parameters if job.imported else None
     weights = _assembled(settings, job).first_weights(state.seed) if given is None else given
     network = Net(graph, weights | unscaled_bytes(graph))
-    return recipe, NetTrainer.new(Model(job.encoding, (network,), job.decoding), state)
+    return NetTrainer.new(Model(job.encoding, (network,), job.decoding), state)
 
 
 def _graph_for(settings: NetSettings, job: TrainingJob) -> Graph:
