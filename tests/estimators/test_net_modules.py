@@ -130,3 +130,14 @@ def test_a_token_is_checked_after_the_module_has_computed_it():
 def test_a_token_that_is_too_great_in_the_first_row_is_not_blamed_on_its_type():
     with pytest.raises(BrisknetError, match="index out of range"):
         NetRegressor(nn.Embedding(3, 1)).fit(np.full((4, 1), 3), np.ones(4))
+
+
+def test_labels_that_number_the_outputs_need_not_all_occur():
+    y, module = np.array([1, 2, 5])[THREE], stack(7)
+    model = NetClassifier(module, solver="sgd", momentum=0, max_iter=1, class_weight="balanced")
+    model.fit(X, y, X_val=X[:2], y_val=[0, 6])
+    weights = torch.tensor(1 / np.bincount(y, minlength=7).clip(1), dtype=torch.float32)
+    expected = nn.functional.cross_entropy(outputs_of(module, X), torch.tensor(y), weights)
+    assert model.loss_ == pytest.approx(expected.item(), rel=1e-5)
+    assert (model.predict(X) == outputs_of(model.to_torch(), X).argmax(1).numpy()).all()
+    assert model.classes_.tolist() == [*range(7)]

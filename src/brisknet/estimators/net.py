@@ -201,11 +201,19 @@ def _as_read(rows: NDArray[Any], encoding: Shaped) -> Features:
 
 
 def _for_outputs(job: TrainingJob, outputs: int) -> TrainingJob:
-    """Encode two classes for a module that has one output for them, or two."""
+    """Encode the classes for a module's outputs.
+
+    Two may have one output or two. Labels that are the outputs' numbers need not all occur.
+    """
     classes = job.decoding
-    if not (isinstance(classes, Classes) and len(classes.labels) == 2 and outputs in (1, 2)):
+    if not isinstance(classes, Classes):
         return job
-    labels = classes.labels[job.data.targets.ravel().astype(np.intp)]
+    labels, numbers = classes.labels[job.data.targets.ravel().astype(np.intp)], np.arange(outputs)
+    if classes.labels.dtype.kind in "iu" and np.isin(classes.labels, numbers).all():
+        dtype = np.promote_types(classes.labels.dtype, np.min_scalar_type(outputs))
+        classes = replace(classes, labels=numbers.astype(dtype))
+    elif not (len(classes.labels) == 2 and outputs in (1, 2)):
+        return job
     classes = replace(classes, width=outputs)
     return replace(job, decoding=classes, data=replace(job.data, targets=classes.encode(labels)))
 
