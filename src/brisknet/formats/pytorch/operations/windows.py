@@ -73,6 +73,7 @@ def transposed_convolution(
     steps, edges, gaps = _pair(stride, rank, 1), _pair(padding, rank, 0), _pair(dilation, rank, 1)
     apart = _pair([gap // math.gcd(gap, step) for gap, step in zip(gaps, steps)], 2, 1)
     sizes = call.result.shape
+    order = [*range(x.rank - rank - 1), *range(x.rank - rank, x.rank), x.rank - rank - 1]
     counts = {at: -(-sizes[at] // steps[at]) for at in range(-rank, 0)}
 
     def phases(at: int, own: Value | None, firsts: tuple[int, ...]) -> Value:
@@ -90,10 +91,11 @@ def transposed_convolution(
             used = [it for it in reversed(range(taps[at])) if (phase - it * gap) % step == 0]
             left = taken(own, at, used) if used and own is not None else None
             first = (phase - max(used, default=0) * gap) // step
-            results.append(phases(at + 1, left, (*firsts, first)))
-        mixed, shape = stack(results, at), list(results[0].shape)
-        shape[at] *= step
-        return sliced(mixed.reshaped(shape), x.rank + at, 0, sizes[at])
+            results.append(phases(at + 1, left, (*firsts, first)).permuted(order))
+        mixed, shape = stack(results, at - 1), list(results[0].shape)  # the channels stay last
+        shape[at - 1] *= step
+        mixed = mixed.reshaped(shape).permuted(np.argsort(order).tolist())
+        return sliced(mixed, x.rank + at, 0, sizes[at])
 
     return phases(-rank, turned, ())
 
