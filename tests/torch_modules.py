@@ -208,6 +208,12 @@ def sequences(m, x):
     return [each(x) for each in m.each]
 
 
+@case((2, 4, 4), lambda: {"shared": nn.Conv2d(2, 2, 3), "other": nn.Conv2d(2, 2, 2)})
+def filters_and_biases_with_other_uses(m, x):
+    scaled = x * m.other.bias[:, None, None]
+    return [m.shared(x), F.conv2d(x, m.shared.weight, stride=2), m.other(scaled)]
+
+
 @case(
     (2, 6, 5),
     lambda: {

@@ -55,6 +55,8 @@ class Store(GraphBuilder):
         self.pieces: dict[str, Piece] = {}
         self._sources, self._kept_whole = sources, kept_whole
         self._taken: dict[str, NDArray[np.bool_]] = {}
+        self._suits_winograd: dict[str, bool] = {}
+        """By filters, whose convolutions must agree on it, since it decides their arrangement."""
         self._views: dict[tuple[Any, ...], Tensor] = {}
         self._constants: dict[tuple[Shape, bytes], str] = {}
 
@@ -66,6 +68,10 @@ class Store(GraphBuilder):
         batched: bool | None = None,
         name: str | None = None,
     ) -> Tensor:
+        if isinstance(primitive, g.Convolve) and (piece := self.pieces.get(inputs[1].name)):
+            suits = primitive.layer.suits_winograd
+            if self._suits_winograd.setdefault(inputs[1].name, suits) != suits:
+                raise OverlapError(piece.source)
         if not isinstance(primitive, g.Reshape | g.Transpose | g.Slice):
             return super().add(primitive, inputs, shape, batched, name)
         (source,) = inputs

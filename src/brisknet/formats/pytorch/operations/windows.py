@@ -81,10 +81,7 @@ def transposed_convolution(
         if not at:
             if own is not None:
                 return _convolved_from(x, own, bias, firsts, [*counts.values()], apart, groups)
-            level = x.known(0)
-            if bias is not None:  # as a row, since the other phases' convolutions want it so
-                level = bias.holding(bias.as_parameter([bias.whole(0)]), [bias.whole(0)])
-                level = level.reshaped((*bias.shape, *[1] * rank))
+            level = x.known(0) if bias is None else _by_channel(bias, rank)
             return expanded(level, (*sizes[:-rank], *counts.values()))
         step, gap, results = steps[at], gaps[at], []
         for phase in range(edges[at], edges[at] + step):
@@ -176,15 +173,18 @@ def _convolved(x: Value, weight: Value, bias: Value | None, window: Window, grou
         return _convolved(x.unsqueezed(0), weight, bias, window, groups).with_dim(0)
     if weight.batch or (bias is not None and bias.batch):
         raise BrisknetError("its filters differ from sample to sample")
-    if not all(it is None or isinstance(it.source, Stored) for it in (weight, bias)):
+    if not isinstance(weight.source, Stored):
         return _convolved_by_products(x, weight, bias, window, groups)
+    shift = None if bias is None else bias.as_parameter([bias.whole(0)])
+    if bias is not None and shift is not None and not shift.is_parameter:
+        plain = _convolved(x, weight, None, window, groups)
+        return mapped(lambda a, b: a + b, plain, _by_channel(bias, weight.rank - 2))
     filters, spatial = weight.shape[0], range(2, x.rank)
     shape = blocks.filter_shape(window, x.shape[1], filters, groups)
     count = filters if len(shape) == 3 else filters // groups
     weights = [
         _filters(narrow(weight, 0, start, count), shape) for start in range(0, filters, count)
     ]
-    shift = None if bias is None else bias.as_parameter([bias.whole(0)])
 
     def each_image(x: Value) -> list[Value]:
         images = x.for_each_sample([*map(x.whole, spatial), x.whole(1)])
@@ -215,6 +215,10 @@ def _convolved_from(
     for at in range(-rank, 0):
         result = narrow(result, at, max(firsts[at], 0), counts[at])
     return result
+
+
+def _by_channel(bias: Value, rank: int) -> Value:
+    return bias.reshaped((*bias.shape, *[1] * rank))
 
 
 def _filters(weight: Value, shape: tuple[int, ...]) -> Any:
