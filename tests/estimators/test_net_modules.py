@@ -141,3 +141,10 @@ def test_labels_that_number_the_outputs_need_not_all_occur():
     assert model.loss_ == pytest.approx(expected.item(), rel=1e-5)
     assert (model.predict(X) == outputs_of(model.to_torch(), X).argmax(1).numpy()).all()
     assert model.classes_.tolist() == [*range(7)]
+
+
+def test_tokens_in_images_of_bytes_are_checked():
+    images = RANDOM.integers(3, size=(40, 2, 2), dtype=np.uint8)
+    model = NetRegressor(nn.Embedding(3, 1), **FEW).fit(images, images)
+    with pytest.raises(BrisknetError, match="X gives 3 in row 0"):
+        model.predict(np.full_like(images, 3))

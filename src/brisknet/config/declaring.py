@@ -164,9 +164,7 @@ class Option:
         if self.type is Path and self.setting.takes_frame:
             return given
         if callable(given):
-            raise BrisknetError(
-                f"{self.flag} takes no function: give that to an estimator"
-            )
+            raise BrisknetError(f"{self.flag} takes no function: give that to an estimator")
         value = given.tolist() if hasattr(given, "tolist") else given
         if self.type is Path:
             raise BrisknetError(f"{self.flag} must be a path, not a {type(given).__name__}")

@@ -22,10 +22,11 @@ _VALUES_AT_ONCE = 1 << 20
 class Tokens:
     """The lookups whose numbers follow from a network's input alone, as `x.long() + 1` does."""
 
+    input: g.Node
     lookups: list[tuple[str, Lookup]]
     """Each with the node of its numbers."""
     nodes: list[g.Node]
-    """What those nodes are computed by, in order."""
+    """What computes those from the input, in order."""
     parameters: Mapping[str, NDArray[np.float32]]
 
     @classmethod
@@ -40,16 +41,20 @@ class Tokens:
                 fixed.add(node.name)
             elif isinstance(node.primitive, g.Embed) and (numbers := node.inputs[0]) in fixed:
                 lookups += [(numbers, it) for it in node.primitive.parts if isinstance(it, Lookup)]
-        nodes = g.needed_for(graph.named, [name for name, _ in lookups])
-        return cls(lookups, list(nodes.values()), network.parameters) if lookups else None
+        if not lookups:
+            return None
+        needed = g.needed_for(graph.named, [name for name, _ in lookups]).values()
+        nodes = [each for each in needed if each is not graph.input]
+        return cls(graph.input, lookups, nodes, network.parameters)
 
     def require(self, features: Features, name: str, first_row: int = 0) -> None:
         """Refuse a token that is no whole number, or that its table has no row for."""
         for rows in in_pieces(len(features), _VALUES_AT_ONCE // features.shape[1] + 1):
-            values: dict[str, NDArray[Any]] = {}
+            given = np.asarray(dense(features[rows]), np.float32)
+            values = {self.input.name: given.reshape(-1, *self.input.shape)}
             with np.errstate(all="ignore"):
                 for node in self.nodes:
-                    values[node.name] = self._values(node, features[rows], values)
+                    values[node.name] = self._values(node, len(given), values)
             for numbers, part in self.lookups:
                 tokens = values[numbers][..., part.first_input]
                 known = (tokens >= 0) & (tokens < part.rows) & (tokens == np.rint(tokens))
@@ -61,12 +66,10 @@ class Tokens:
                         f"a whole number from 0 to {part.rows - 1:,}"
                     )
 
-    def _values(self, node: g.Node, rows: Features, values: Mapping[str, Any]) -> Any:
+    def _values(self, node: g.Node, samples: int, values: Mapping[str, Any]) -> Any:
         """Give a node's values, after an axis of the samples."""
-        given, shape = [values[each] for each in node.inputs], (len(rows), *node.shape)
+        given, shape = [values[each] for each in node.inputs], (samples, *node.shape)
         match node.primitive:
-            case g.Input():
-                return np.asarray(dense(rows), np.float32).reshape(shape)
             case g.Parameter():
                 return np.broadcast_to(self.parameters[node.name], shape)
             case g.Slice(axis, start):
