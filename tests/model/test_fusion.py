@@ -82,11 +82,11 @@ def test_nothing_goes_back_to_frozen_layers():
     assert "Backward" not in kinds(step.operations)
 
 
-def test_batch_normalisation_is_exact_far_from_zero():
+def test_batch_normalisation_is_exact_far_from_zero_and_in_a_larger_batch_than_planned():
     builder = GraphBuilder()
     graph = builder.finish(normalised(builder.input((50, 2)), momentum=1).mean(0))
     X = np.random.default_rng(0).normal(101_325, 5, (64, 100)).astype(np.float32)
-    backend, arrays = CpuBackend(graph, 64), {FEATURES: X, TARGETS: np.zeros((64, 2), np.float32)}
+    backend, arrays = CpuBackend(graph, 40), {FEATURES: X, TARGETS: np.zeros((64, 2), np.float32)}
     backend.run(gradient_step(graph, SQUARED), arrays, Batches(np.arange(64), 64))
     variance = backend.read(graph.running[1][0])
     np.testing.assert_allclose(variance, X.reshape(-1, 2).var(0, float, ddof=1), rtol=1e-3)

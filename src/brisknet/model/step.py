@@ -425,6 +425,8 @@ def names_in(operation: Operation) -> list[str]:
         given = (*operation.inputs, *(each.view for each in operation.results))
     elif isinstance(operation, Apply):
         given = (*operation.inputs, *operation.outputs)
+    elif isinstance(operation, (ClipGradients, Collective)):
+        given = operation.names if isinstance(operation, Collective) else operation.parameters
     return [it if isinstance(it, str) else it.buffer for it in given if isinstance(it, (str, View))]
 
 

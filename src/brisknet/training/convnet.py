@@ -98,7 +98,7 @@ def recipe_for(settings: ConvNetSettings, job: TrainingJob) -> ConvNetRecipe:
         builder.topology(job.decoding.width, "softmax" if exclusive else "logistic")
     )
     _require_several_values(topology, batch)
-    at_once = min(batch, slice_rows(topology, batch, 1))
+    at_once = min(batch, slice_rows(topology, 1))
     require_room(3 * at_once * topology.image_floats(), f"a batch of {at_once} images of {image}")
     shared = {each.name for each in fields(ConvNetRecipe)} - {"hidden_layer_sizes", "dropout"}
     given = {each.name: getattr(settings, each.name) for each in fields(ConvNetSettings)}

@@ -62,7 +62,7 @@ def start(settings: NetSettings, job: TrainingJob) -> Trained:
 def recipe_for(settings: NetSettings, job: TrainingJob) -> NetRecipe:
     """Lay out the network for the job's samples, and check its size."""
     graph, batch = check_size(_graph_for(settings, job)), batch_size_of(settings, len(job.data))
-    at_once = min(batch, slice_rows(graph, batch, 1))
+    at_once = min(batch, slice_rows(graph, 1))
     require_room(3 * at_once * graph.image_floats(), f"a batch of {at_once} samples")
     _require_trainable(graph, batch)
     shared = {each.name: getattr(settings, each.name) for each in fields(DescentSettings)}

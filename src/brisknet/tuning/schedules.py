@@ -78,13 +78,13 @@ def prediction_rows(topology: Structure) -> int:
     return min(_PREDICTION_IMAGES, 1 << (fitting.bit_length() - 1))
 
 
-def slice_rows(topology: Structure, batch: int, partitions: int) -> int:
+def slice_rows(topology: Structure, partitions: int) -> int:
     """Return how many rows of a batch are trained on at a time.
 
-    Batch normalisation needs the whole batch at once.
+    Batch normalisation needs the whole batch at once, also one that is larger than was planned.
     """
     if topology.graph.couples_samples:
-        return batch
+        return 1 << 31
     fitting = _TRAINING_FLOATS // max(1, topology.image_floats()) // partitions * partitions
     return min(KernelSchedule.slice_rows, max(partitions, fitting))
 
@@ -134,9 +134,7 @@ def network_schedule(
             layers[name] = replace(base, split=LayerSplit.SAMPLES)
         else:
             layers[name] = replace(base, groups=groups)
-    return KernelSchedule(
-        partitions, tuple(layers.values()), slice_rows(topology, batch, partitions)
-    )
+    return KernelSchedule(partitions, tuple(layers.values()), slice_rows(topology, partitions))
 
 
 def _unit_groups(cpu: Cpu, units: int, partitions: int) -> int:

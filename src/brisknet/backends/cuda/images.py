@@ -34,6 +34,7 @@ from brisknet.kernels.cuda.windows import (
 from brisknet.model import step as steps
 from brisknet.model.formulas import activation_of
 from brisknet.model.randomness import augmentation_moves
+from brisknet.model.recomputing import AGAIN
 from brisknet.model.stages import Convolution, Window
 from brisknet.model.step import Convolve, ConvolveBackward
 from brisknet.model.winograd import Winograd, transposed
@@ -133,7 +134,7 @@ class _ConvTasks:
         self._context, self._layer = context, (layer := operation.layer)
         self._images = context.images(operation.input, layer.source)
         self._weights, self._count = context.state(operation.weights), self._images.shape[0]
-        self._name = f"{operation.input} as {layer.source} by {operation.weights} in {layer.window}"
+        self._name = f"{operation.input.removesuffix(AGAIN)} as {layer.source} by {operation.weights} in {layer.window}"
         """It is the same for the forward and the backward pass, and for no other convolution."""
 
     def _lasting(self, what: str, *shape: int) -> Array:
