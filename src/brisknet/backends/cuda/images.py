@@ -134,7 +134,8 @@ class _ConvTasks:
         self._context, self._layer = context, (layer := operation.layer)
         self._images = context.images(operation.input, layer.source)
         self._weights, self._count = context.state(operation.weights), self._images.shape[0]
-        self._name = f"{operation.input.removesuffix(AGAIN)} as {layer.source} by {operation.weights} in {layer.window}"
+        source = operation.input.removesuffix(AGAIN)
+        self._name = f"{source} as {layer.source} by {operation.weights} in {layer.window}"
         """It is the same for the forward and the backward pass, and for no other convolution."""
 
     def _lasting(self, what: str, *shape: int) -> Array:
