@@ -60,9 +60,9 @@ def server(lasting_server):
 
 
 def under_way(server, flowers, tries=3):
-    """A job whose checkpoint holds some training.
+    """A job whose checkpoint holds some training, and that will not end before it is struck.
 
-    One slow save puts off the next, so on a busy disk a job may finish with no such checkpoint.
+    One slow save puts off the next, so on a busy disk a job may be nearly over by then.
     """
     job = server.client.train(flowers, **LONG)
     checkpoint = server.folder / "jobs" / str(job.id) / "trained.model.checkpoint"
@@ -72,7 +72,9 @@ def under_way(server, flowers, tries=3):
             return checkpoint.stat().st_size > 10_000
 
     until(lambda: is_saved() or job.status()["state"] not in ("queued", "running"))
-    if job.status()["state"] == "finished" and tries > 1:
+    bar = (status := job.status())["progress"]
+    is_late = status["state"] == "finished" or (bar and bar["completed"] > 0.7 * bar["total"])
+    if is_late and tries > 1:
         job.delete()
         return under_way(server, flowers, tries - 1)
     assert is_saved(), job.status()
