@@ -17,6 +17,7 @@ from brisknet.model.stages import Convolution, Extent, Pooling, Window
 from brisknet.model.tensors import BATCH_SIZE, STEP, Tensor, concat, elementwise, linear, switch
 
 _POINTWISE = Window((1, 1))
+_MOST_REPEATED_BY_PRODUCT = 128
 
 
 def activated(x: Tensor, activation: Formula) -> Tensor:
@@ -42,8 +43,9 @@ def convolution(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window)
     if len(weights.shape) == 2:
         return linear(x, weights, bias)
     if len(weights.shape) == 3 and filters > source.channels:  # several filters for each channel
-        copies = x.reshape(*x.shape, 1).broadcast_to((*x.shape, filters // source.channels))
-        return convolution(copies.reshape(*x.shape[:-1], filters), weights, bias, window)
+        return convolution(
+            _with_channels_repeated(x, filters // source.channels), weights, bias, window
+        )
     layer = Convolution("", source, window, filters, depthwise=len(weights.shape) == 3)
     shape = _result_shape(x, window, source, filters)
     return x.builder.add(g.Convolve(layer), [x, weights, *([] if bias is None else [bias])], shape)
@@ -226,6 +228,18 @@ def lstm(
         return [bm.sigmoid(show) * bm.tanh(memory), memory]
 
     return recurrence(cell, driven, weights.shape[:1] * 2, starts, backwards)
+
+
+def _with_channels_repeated(x: Tensor, times: int) -> Tensor:
+    """Repeat each channel. Unless they are many, a product is quicker than copies of one value."""
+    channels = x.shape[-1]
+    if channels > _MOST_REPEATED_BY_PRODUCT:
+        return x.reshape(*x.shape, 1).broadcast_to((*x.shape, times)).reshape(*x.shape[:-1], -1)
+    # In rows that are one repeat shorter, each run of ones starts where the last one ended.
+    runs = concat(
+        [x.builder.full((channels, times), 1), x.builder.full((channels, channels * times), 0)]
+    )
+    return x @ runs.flatten().slice(0, 0, channels * channels * times).reshape(channels, -1)
 
 
 def _at_first(start: Tensor, steps: int, backwards: bool) -> Tensor:

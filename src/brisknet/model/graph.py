@@ -247,6 +247,10 @@ class Graph:
         """Whether training needs a whole batch at once, as batch normalisation does."""
         return any(isinstance(node.primitive, AllReduce) for node in self.nodes)
 
+    @property
+    def is_recurrent(self) -> bool:
+        return any(isinstance(node.primitive, Delay) for node in self.nodes)
+
     @cached_property
     def readers(self) -> Mapping[str, list[Node]]:
         return readers_of(self.nodes)

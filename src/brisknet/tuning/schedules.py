@@ -19,6 +19,8 @@ _MOST_IMBALANCE = 1.15
 _PREDICTION_ROWS, _PREDICTION_IMAGES = 192, 64
 _PREDICTION_FLOATS, _TRAINING_FLOATS = 1 << 23, 1 << 26
 """The most floats in the images of all stages: of one partition, and of all."""
+_CACHED_FLOATS = 1 << 20
+"""So many floats of a partition's sequences, not all of which are stored, stay in its cache."""
 
 
 class LayerSplit(StrEnum):
@@ -83,9 +85,13 @@ def slice_rows(topology: Structure, partitions: int) -> int:
 
     Batch normalisation needs the whole batch at once, also one that is larger than was planned.
     """
-    if topology.graph.couples_samples:
+    graph, floats = topology.graph, _TRAINING_FLOATS
+    if graph.couples_samples:
         return 1 << 31
-    fitting = _TRAINING_FLOATS // max(1, topology.image_floats()) // partitions * partitions
+    # Filters are laid out anew for each slice, and a recurrence needs many rows in each step.
+    if graph.image_floats() and not (graph.filters or graph.is_recurrent):
+        floats = min(floats, partitions * max(_CACHED_FLOATS, 8 * graph.connections()))
+    fitting = floats // max(1, topology.image_floats()) // partitions * partitions
     return min(KernelSchedule.slice_rows, max(partitions, fitting))
 
 

@@ -76,11 +76,12 @@ def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
     It is divided as that layer divides its units, so that each thread meets its own.
     """
     layout, below = context.memory.layouts[layer.weights], context.makers[layer.output]
+    packer = transposing(context.memory.state(layer.weights).matrix, layout.panels)
     products = [
         Product(
             below.tiling,
             left=context.buffer(layer.grad, partition),
-            right=transposing(context.memory.state(layer.weights).matrix, layout.panels),
+            right=packer if context.time is None else _transposed(context, layer, partition),
             rows=context.rows_of(layer.output, rows),
             columns=columns,
             depth=range(layout.shape[1]),
@@ -103,6 +104,29 @@ def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
         else None,
     }
     return CpuTask(context.calls(products), reads, {layer.output: groups})
+
+
+def lower_transposing(context: CpuContext, layer: steps.Backward) -> CpuTask:
+    """Let each partition transpose the weights once, for all the steps of a scan."""
+    layout, cpu = context.memory.layouts[layer.weights], context.memory.cpu
+    pack = transposing(context.memory.state(layer.weights).matrix, layout.panels)
+    partitions = [
+        [
+            call
+            for panels in context.makers[layer.output].panels
+            for call in pack(
+                cpu, range(layout.shape[1]), panels, _transposed(context, layer, partition)
+            )
+        ]
+        for partition in range(context.partitions)
+    ]
+    return CpuTask(partitions, {layer.weights: None})
+
+
+def _transposed(context: CpuContext, layer: steps.Backward, partition: int) -> Panelled:
+    depth = context.memory.layouts[layer.weights].panels[-1].stop
+    floats = depth * context.makers[layer.output].panels[-1].stop
+    return Panelled(context.workspace.block(f"{layer.output} by {partition}", floats), depth)
 
 
 def lower_activate(context: CpuContext, layer: steps.Forward) -> CpuTask:

@@ -24,6 +24,7 @@ from brisknet.backends.cpu.dense import (
     lower_partial_gradient,
     lower_sparse_forward,
     lower_sparse_gradient,
+    lower_transposing,
     lower_update,
 )
 from brisknet.backends.cpu.images import lowering as images
@@ -272,9 +273,11 @@ def _scan(context: CpuContext, scan: steps.Scan) -> CpuTask:
     the calls of the rest follow from those.
     """
     whole = CpuTask([[] for _ in range(context.partitions)])
+    backwards = [each for each in scan.body if isinstance(each, steps.Backward)]
     for count, context.time in enumerate(range(scan.steps)[:: -1 if scan.backwards else 1][:3]):
         operations = (*(scan.carry if count else scan.start), *scan.body)
-        tasks = [task for each in operations for task in _propagate(context, each)]
+        tasks = [lower_transposing(context, each) for each in backwards if not count]
+        tasks += [task for each in operations for task in _propagate(context, each)]
         for partition, calls in enumerate(whole.partitions):
             calls.append(b"".join(call for task in tasks for call in task.partitions[partition]))
         for task in tasks:
