@@ -148,3 +148,30 @@ def test_tokens_in_images_of_bytes_are_checked():
     model = NetRegressor(nn.Embedding(3, 1), **FEW).fit(images, images)
     with pytest.raises(BrisknetError, match="X gives 3 in row 0"):
         model.predict(np.full_like(images, 3))
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, places: torch.nn.functional.one_hot(places, 4).float() * x,
+        lambda x, places: x.gather(1, places[:, None]) * x,
+        lambda x, places: x[torch.arange(len(x)), places][:, None] * x,
+    ],
+    ids=["one_hot", "gather", "index"],
+)
+def test_a_place_out_of_range_is_refused(pick):
+    class Picker(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = torch.nn.Linear(4, 1)
+
+        def forward(self, x):
+            return self.head(pick(x[:, 1:], x[:, 0].long()))
+
+    X = np.random.default_rng(0).integers(0, 4, (20, 5)).astype(np.float32)
+    model = NetRegressor(Picker(), max_iter=1).fit(X, X[:, 1])
+    expected = model.to_torch()(torch.from_numpy(X)).detach().numpy()[:, 0]
+    np.testing.assert_allclose(model.predict(X), expected, atol=1e-5)
+    X[13, 0] = 4
+    with pytest.raises(BrisknetError, match=r"gives 4 in row 13.*from 0 to 3"):
+        model.predict(X)

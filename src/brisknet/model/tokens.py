@@ -62,7 +62,7 @@ class Tokens:
                     place = tuple(np.argwhere(~known)[0])
                     raise BrisknetError(
                         f"{name} gives {tokens[place]:.10g} in row "
-                        f"{first_row + rows.start + place[0]} (from 0), where the embedding takes "
+                        f"{first_row + rows.start + place[0]} (from 0), where the network looks up "
                         f"a whole number from 0 to {part.rows - 1:,}"
                     )
 

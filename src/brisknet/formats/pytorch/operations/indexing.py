@@ -37,6 +37,7 @@ def embedding(weight: Value, indices: Value, padding_idx: int) -> Value:
 def one_hot(x: Value, num_classes: int) -> Value:
     if num_classes < 1:
         raise BrisknetError("it needs num_classes")
+    x = _in_range(x, num_classes)
     return mapped(lambda x, each: x == each, x.unsqueezed(-1), x.known(np.arange(num_classes)))
 
 
@@ -112,8 +113,23 @@ def _at_known_places(x: Value, dim: int, places: Value) -> Value:
 def _chosen(x: Value, dim: int, places: Value) -> Value:
     """Keep along a dim only the value at each place, by a sum in which the others are zero."""
     size = x.shape[dim]
+    places = _in_range(mapped(lambda it: bm.where(it < 0, it + size, it), places), size)
+    kept = mapped(
+        lambda x, place, each: bm.where(place == each, x, 0), x, places, places_along(x, dim)
+    )
+    return total(kept, dim)
 
-    def kept(x: Any, place: Any, each: Any) -> Any:
-        return bm.where(bm.where(place < 0, place + size, place) == each, x, 0)
 
-    return total(mapped(kept, x, places, places_along(x, dim)), dim)
+def _in_range(places: Value, size: int) -> Value:
+    """Look places up in a table of themselves, so that they are checked as tokens are."""
+    if places.constant is not None or not places.batch:
+        return places
+    store, name, axes = (
+        places.builder,
+        f"places below {size}.table",
+        [it for it in places.axes() if it],
+    )
+    store.arrays[name] = np.arange(size, dtype=np.float32)[:, None]
+    numbers = places.for_each_sample(axes)
+    found = blocks.embedding(numbers, store.parameter(name, (size, 1), learnt=False))
+    return places.holding(found.reshape(*numbers.shape), axes)
