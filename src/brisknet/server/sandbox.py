@@ -60,7 +60,7 @@ def is_archive(name: str) -> bool:
 def for_users(text: str) -> str:
     """Replace the path of a job's checkpoint, which means nothing outside its folder."""
     for name in CHECKPOINTS.values():
-        text = text.replace(beside_inputs(name), "checkpoint on the server")
+        text = text.replace(str(Path(beside_inputs(name))), "checkpoint on the server")
     return text
 
 
