@@ -59,10 +59,11 @@ def server(lasting_server):
     until(lambda: not lasting_server.job_processes())
 
 
-def under_way(server, flowers, tries=3):
+def under_way(server, flowers, lender=None, tries=3):
     """A job whose checkpoint holds some training, and that will not end before it is struck.
 
-    One slow save puts off the next, so on a busy disk a job may be nearly over by then.
+    One slow save puts off the next by the clock, so the job is held back meanwhile. Without signals
+    it cannot be, and is tried again if it is nearly over by then.
     """
     job = server.client.train(flowers, **LONG)
     checkpoint = server.folder / "jobs" / str(job.id) / "trained.model.checkpoint"
@@ -71,12 +72,24 @@ def under_way(server, flowers, tries=3):
         with suppress(FileNotFoundError):
             return checkpoint.stat().st_size > 10_000
 
-    until(lambda: is_saved() or job.status()["state"] not in ("queued", "running"))
+    def has_got_that_far():
+        status = job.status()
+        if is_saved() or status["state"] not in ("queued", "running"):
+            return True
+        family = psutil.Process(lender.pid).children(recursive=True) if lender else server.family()
+        for process in jobs_among(family) if HAS_SIGNALS and status["progress"] else []:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+                time.sleep(0.4)
+                process.resume()
+        return False
+
+    until(has_got_that_far)
     bar = (status := job.status())["progress"]
     is_late = status["state"] == "finished" or (bar and bar["completed"] > 0.7 * bar["total"])
     if is_late and tries > 1:
         job.delete()
-        return under_way(server, flowers, tries - 1)
+        return under_way(server, flowers, lender, tries - 1)
     assert is_saved(), job.status()
     return job
 
@@ -160,7 +173,7 @@ def test_lent_machines_come_and_go_and_outlast_the_server(flowers, unbroken, tmp
     with serving(tmp_path / "store", "--workers", 0) as server:
         command = "worker", server.invitation, "--workers", 1
         with running(*command, env=elsewhere) as lender:
-            job = under_way(server, flowers)
+            job = under_way(server, flowers, lender)
             (process,) = jobs_among(psutil.Process(lender.pid).children(recursive=True))
             inputs = Path(process.cwd())
             lender.terminate()
