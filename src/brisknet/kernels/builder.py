@@ -94,11 +94,11 @@ class Builder(IrListing):
         variable.value = initial
         return variable
 
-    def lane_numbers(self, first: Index = 0) -> Value:
+    def lane_numbers(self, first: Index = 0, lanes: int | None = None) -> Value:
         """Return the vector first, first + 1, and so on."""
-        numbers = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
-        lanes = Value(self, BITS.times(self.lanes), f"<{numbers}>")
-        return lanes + self.lift(first, INDEX).convert(BITS)
+        kind = BITS.times(lanes or self.lanes)
+        numbers = ", ".join(f"i32 {lane}" for lane in range(kind.lanes))
+        return Value(self, kind, f"<{numbers}>") + self.lift(first, INDEX).convert(BITS)
 
     def first_lanes(self, count: Value) -> Value:
         """Mask the lanes below `count`, which may be negative or more than there are."""

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from brisknet.data.features import CENTRE, FACTOR, LIMIT, SOFTNESS, WIDEST_VECTOR
 from brisknet.kernels.builder import Builder, batch_row, row_of
 from brisknet.kernels.compiler import kernel
-from brisknet.kernels.cpus import LINE_FLOATS
 from brisknet.kernels.epilogues import accumulate_loss
 from brisknet.kernels.values import ADDRESS, BITS, DOUBLE, FLOAT, INDEX, Index, Pointer, Type, Value
 from brisknet.model.randomness import draw, key_of
@@ -28,6 +27,7 @@ _ROWS_AHEAD = 8  # for the rows that the look-ahead queue did not get to
 _TAKEN, _LISTED, _FIRST = range(3)
 _CAPACITY = 8000
 QUEUE_WORDS = 8192
+_LINE_BITS, _LINE_BYTES = 6, 64
 
 
 def array_argument(code: Builder, kind: Type) -> Pointer:
@@ -45,14 +45,15 @@ def gather(code: Builder) -> None:
     rows, stride = code.integer("rows"), array_field(code, ROW_BYTES) >> 2
     floats = code.integer("width") * (array_field(code, ITEM_BYTES) >> 2)
     poison = code.variable(0, BITS.times(code.lanes))
-    for row in code.range(0, rows):
-        ahead = array + samples[(row + _ROWS_AHEAD).at_most(rows - 1)] * stride
-        for column in code.range(0, floats, LINE_FLOATS):
-            (ahead + column).prefetch()
-        for values in _copy_row(
-            code, array + samples[row] * stride, batch_row(code, "output", row)
-        ):
-            poison.value |= (values - values).reinterpret(BITS)  # zero, or else the bits of NaN
+    for kind, is_raw in _kinds_of_row(code):
+        for row in code.range(0, rows):
+            ahead = array + samples[(row + _ROWS_AHEAD).at_most(rows - 1)] * stride
+            source = (array + samples[row] * stride).to(kind.times(code.lanes))
+            output = batch_row(code, "output", row)
+            for column, values in _vectors(code, source):
+                (ahead.to(kind) + column).prefetch()
+                value = output[column] = _scaled(code, values, column) if is_raw else values
+                poison.value |= (value - value).reinterpret(BITS)  # zero, or else the bits of NaN
     accumulate_loss(code, poison.value.reinterpret(FLOAT), 1.0)
     _queue_next_rows(code, array, stride, floats)
 
@@ -74,26 +75,28 @@ def _queue_next_rows(code: Builder, array: Pointer, stride: Index, width: Index)
     queue, first_row = code.pointer("queue", INDEX), code.integer("first_row")
     with code.when(code.integer("starts_queue") > 0):
         queue[_TAKEN] = queue[_LISTED] = 0
-    listed, addresses = code.variable(queue[_LISTED], INDEX), queue.to(ADDRESS) + _FIRST
+    listed, addresses = code.variable(queue[_LISTED], INDEX), queue + _FIRST
     samples = Pointer(code.batch("next_samples", ADDRESS), INDEX) + first_row
     rows = (code.batch("next_rows", INDEX) - first_row).at_most(code.integer("rows"))
-    last = code.lift(width, INDEX) - 1
+    last, lines = code.lift(width, INDEX) * 4 - 1, addresses.to(INDEX.times(code.lanes // 2))
+    steps = code.lane_numbers(lanes=lines.type.lanes).convert(INDEX) * _LINE_BYTES
     for row in code.range(0, rows):
-        start = array.to(FLOAT) + samples[row] * stride
-        # A row seldom starts on a line, so its last element gets an entry of its own.
-        for column in code.range(0, last + LINE_FLOATS, LINE_FLOATS):
-            addresses[listed.value] = (start + column.at_most(last)).address
-            listed.value = (listed.value + 1).at_most(_CAPACITY)
+        start = (array.to(FLOAT) + samples[row] * stride).address.convert(INDEX)
+        count = ((start & (_LINE_BYTES - 1)) + last + _LINE_BYTES) >> _LINE_BITS
+        for line in code.range(0, count, lines.type.lanes):
+            lines[(listed.value + line).at_most(_CAPACITY)] = steps + (start + line * _LINE_BYTES)
+        listed.value = (listed.value + count).at_most(_CAPACITY)
     queue[_LISTED] = listed.value
 
 
 def prefetch_queued(code: Builder, lines: int) -> None:
     """Prefetch the next few cache lines in the thread's queue."""
     queue = code.pointer("queue", INDEX)
-    stop = (queue[_TAKEN] + lines).at_most(queue[_LISTED])
-    for place in code.range(queue[_TAKEN], stop):
-        Pointer(queue.to(ADDRESS)[place + _FIRST], FLOAT).prefetch(into_level=2)
-    queue[_TAKEN] = stop
+    taken = queue[_TAKEN]
+    with code.when(taken < queue[_LISTED]):
+        for line in range(lines):  # any past the end are stale, which does no harm
+            Pointer((queue.to(ADDRESS) + taken)[_FIRST + line], FLOAT).prefetch(into_level=2)
+        queue[_TAKEN] = taken + lines
 
 
 @kernel
@@ -110,18 +113,14 @@ def shuffle(code: Builder) -> None:
         order[other] = samples[place]
 
 
-def _copy_row(code: Builder, source: Pointer, output: Pointer) -> Iterator[Value]:
-    """Copy one row, yielding each vector as it is stored. The array's type chooses the loop."""
+def _kinds_of_row(code: Builder) -> Iterator[tuple[Type, bool]]:
+    """Branch on what the array holds, giving the type of its items and whether they are raw."""
     is_raw = array_field(code, CONSTANTS).differs(0)
-    with code.when(array_field(code, CONSTANTS).equals(0)):
-        for column, values in _vectors(code, source.to(code.vector)):
-            output[column] = values
-            yield values
+    with code.when(is_raw.equals(0)):
+        yield FLOAT, False
     for kind, size in ((FLOAT, 4), (DOUBLE, 8)):
         with code.when(is_raw & array_field(code, ITEM_BYTES).equals(size)):
-            for column, values in _vectors(code, source.to(kind.times(code.lanes))):
-                scaled = output[column] = _scaled(code, values, column)
-                yield scaled
+            yield kind, True
 
 
 def _vectors(code: Builder, row: Pointer) -> Iterator[tuple[Value, Value]]:

@@ -12,7 +12,7 @@ Layouts, in 8-byte words:
     job       batch records, their count, partitions, progress words
     program   phases, then for each phase and partition the offset of its calls
     calls     (kernel, count, that many arguments) ..., then 0
-    progress  for each partition, on its own cache line: 2 * phases done, plus 1 while one runs
+    progress  for each partition, the phases that were claimed and those that are done
     board     the open job, the number of jobs posted, the number of helpers inside the job
 
 `relocate` points a planned program at other arrays, which is far quicker than planning it again.
@@ -32,7 +32,10 @@ from brisknet.kernels.builder import BATCH_RECORD, Builder
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.values import ADDRESS, BITS, BOOL, INDEX, Index, Pointer, Value
 
-PROGRESS_WORDS = 16  # two cache lines, since processors fetch them in pairs
+PROGRESS_WORDS = 32
+_CLAIMED, _DONE = 0, 16
+"""Two cache lines apart, since processors fetch them in pairs. Waiting threads read only the
+second, so a thread claims its own partition without a line having to come back to it."""
 BOARD_WORDS = 3
 _JOB, _POSTED, _INSIDE = range(BOARD_WORDS)
 _FREE, _CLOSING = 0, 1
@@ -57,7 +60,7 @@ def lead(code: Builder) -> None:
     """Post the job on the board, work on it, and return once no helper can touch it again."""
     board, job = code.pointer("board", INDEX), code.pointer("job", INDEX)
     for partition in code.range(0, job[2]):
-        _progress(job, partition)[0] = 0
+        _progress(job, partition)[_CLAIMED] = _progress(job, partition)[_DONE] = 0
     posted = code.variable(0, BOOL)
     with code.when(job[2] > 1):
         posted.value = (board + _JOB).to(ADDRESS).exchange_if(_address(code, _FREE), job.address)
@@ -134,7 +137,7 @@ def _work(code: Builder, job: Pointer, thread: Index) -> None:
             for phase in code.range(0, program[0]):
                 for partition in _claimed_partitions(code, job, thread, turn.value):
                     _make_calls(code, program + program[1 + phase * partitions + partition], batch)
-                turn.value += 2
+                turn.value += 1
 
 
 def _claimed_partitions(code: Builder, job: Pointer, thread: Index, turn: Value) -> Iterator[Value]:
@@ -146,13 +149,15 @@ def _claimed_partitions(code: Builder, job: Pointer, thread: Index, turn: Value)
             partition = (offset + thread >= partitions).choose(
                 offset + thread - partitions, offset + thread
             )
-            progress = _progress(job, partition)
-            may_take = offset.equals(0) | (waits.value >= _WAITS_BEFORE_TAKING_OVER)
-            is_free = progress.load_atomic().equals(turn)
-            with code.when(may_take & is_free), code.when(progress.exchange_if(turn, turn + 1)):
+            claimed, done = (_progress(job, partition) + word for word in (_CLAIMED, _DONE))
+            with (
+                code.when(offset.equals(0) | (waits.value >= _WAITS_BEFORE_TAKING_OVER)),
+                code.when(claimed.load_atomic().equals(turn)),
+                code.when(claimed.exchange_if(turn, turn + 1)),
+            ):
                 yield partition
-                progress.store_atomic(turn + 2, "release")
-            pending.value |= progress.load_atomic() < turn + 2
+                done.store_atomic(turn + 1, "release")
+            pending.value |= done.load_atomic() <= turn
         with code.when(pending.value):
             waits.value = _wait(code, waits.value)
 

@@ -109,10 +109,22 @@ def _binary(
         if swap:
             left, right = right, left
         opcode = real if kind.is_real else index if kind.element == "i64" else bits
+        if opcode == "fadd" and (left.factors or right.factors):
+            product, addend = (left, right) if left.factors else (right, left)
+            return multiply_add(product.factors[0], product.factors[1], addend)
+        if opcode == "fsub" and right.factors:
+            return multiply_add(-right.factors[0], right.factors[1], left)
         result = BOOL.times(kind.lanes) if "cmp" in opcode else kind
-        return self.listing.compute(result, f"{opcode} {left}, {right.text}")
+        value = self.listing.compute(result, f"{opcode} {left}, {right.text}")
+        value.factors = (left, right) if opcode == "fmul" else ()
+        return value
 
     return operator
+
+
+def multiply_add(left: "Value", right: "Value", addend: "Value") -> "Value":
+    """Compute left * right + addend, with one rounding if the processor can."""
+    return left.intrinsic("fmuladd", right, addend)
 
 
 @dataclass(eq=False, slots=True)  # not frozen, which makes each take three times as long
@@ -120,6 +132,8 @@ class Value:
     listing: IrListing
     type: Type
     text: str
+    factors: tuple["Value", ...] = ()
+    """What it is the product of, so that a sum can take it unrounded."""
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -127,11 +141,12 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a kernel value is not known until the kernel runs")
 
-    # `contract` lets LLVM fuse a multiply with an add. No other liberty is taken with floats.
-    __add__ = __radd__ = _binary("fadd contract", "add nsw", "add")
-    __mul__ = __rmul__ = _binary("fmul contract", "mul nsw", "mul")
-    __sub__ = _binary("fsub contract", "sub nsw", "sub")
-    __rsub__ = _binary("fsub contract", "sub nsw", "sub", swap=True)
+    # a * b + c and c - a * b are fused here, and LLVM may take no liberty of its own. So a formula
+    # has the same bits in every kernel. a * b - c is not: c may be a softmax's greatest a * b.
+    __add__ = __radd__ = _binary("fadd", "add nsw", "add")
+    __mul__ = __rmul__ = _binary("fmul", "mul nsw", "mul")
+    __sub__ = _binary("fsub", "sub nsw", "sub")
+    __rsub__ = _binary("fsub", "sub nsw", "sub", swap=True)
     __truediv__ = _binary("fdiv", "", "")
     __rtruediv__ = _binary("fdiv", "", "", swap=True)
     __floordiv__ = _binary("", "sdiv", "udiv")
@@ -213,6 +228,7 @@ class Value:
 _CONVERSIONS = {
     ("double", "float"): "fptrunc",
     ("float", "double"): "fpext",
+    ("ptr", "i64"): "ptrtoint",
     ("i64", "i32"): "trunc",
     ("i32", "i64"): "zext",
     ("i8", "float"): "uitofp",
