@@ -16,6 +16,7 @@ from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.values import (
     ADDRESS,
     BITS,
+    BOOL,
     DOUBLE,
     FLOAT,
     INDEX,
@@ -137,6 +138,14 @@ class Builder(IrListing):
             yield index
             counter.value = index + step
 
+    def set_bits(self, mask: Value) -> Iterator[Value]:
+        """Emit a loop over the places of the bits that are set, from the lowest."""
+        left = self.variable(mask, INDEX)
+        with self.repeat_while(lambda: left.value.differs(0)):
+            bits = left.value
+            left.value = bits & self.compute(INDEX, f"sub {bits}, 1")  # which may wrap
+            yield bits.intrinsic("cttz", self.constant(BOOL, 1))
+
     def source(self, symbol: str) -> str:
         """Return the finished function as LLVM IR."""
         # Without the width attribute, LLVM halves 512-bit vectors on Intel's processors.
@@ -160,6 +169,22 @@ class Builder(IrListing):
         body, self.lines = self.lines, self._entry
         yield
         self.lines = body
+
+
+def sweep(
+    code: Builder, length: Value, vectors: int, limit: Value | None = None
+) -> Iterator[tuple[int, Value, Value | None]]:
+    """Loop along a row, giving a vector's place in its group, its offset, and a mask at the end.
+
+    The mask ends at the `limit`, if that comes before the `length`.
+    """
+    step, limit = vectors * code.lanes, length if limit is None else limit
+    whole = limit // step * step
+    for first in code.range(0, whole, step):
+        for number in range(vectors):
+            yield number, first + number * code.lanes, None
+    for at in code.range(whole, length, code.lanes):
+        yield 0, at, code.first_lanes(limit - at)
 
 
 def row_of(code: Builder, matrix: str, row: Index) -> Pointer:

@@ -79,6 +79,9 @@ class Cpu:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def has(self, feature: str) -> bool:
+        return feature in _present(self.features)
+
     @property
     def instruction_set(self) -> str:
         """The processor whose instructions may be used, before `features` adds and removes some.
@@ -127,10 +130,13 @@ def _detected_features() -> list[str]:
 
 
 def _best_family(features: list[str]) -> CpuFamily:
-    """Choose the best family that the features allow.
-
-    Where a feature is named twice, the last sign holds, as it does in LLVM.
-    """
-    signs = {each[1:]: each[0] for each in features}
-    present = {name for name, sign in signs.items() if sign == "+"}
+    """Choose the best family that the features allow."""
+    present = _present(",".join(features))
     return next(each for each in FAMILIES.values() if each.features <= present)
+
+
+@cache
+def _present(features: str) -> frozenset[str]:
+    """Name the features that are on. If one is named twice the last sign holds, as in LLVM."""
+    signs = {each[1:]: each[:1] for each in features.split(",")}
+    return frozenset(name for name, sign in signs.items() if sign == "+")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from brisknet.kernels.values import BITS, FLOAT, Operand, Value
 
-_ROUNDER = 1.5 * 2**23  # adding it rounds a float to a whole number, left in the low bits
+ROUNDER = 1.5 * 2**23  # adding it rounds a float to a whole number, left in the low bits
 _LN2_HIGH = 355 / 512  # few enough bits that a product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _PI_PARTS = (201 / 64, 127 / 2**17, math.pi - 201 / 64 - 127 / 2**17)  # the same, for half turns
@@ -27,7 +27,7 @@ class VectorArithmetic:
 
     def round(self, value: Value) -> Value:
         """Round a value below 2**22. LLVM's own would call the C library on plain SSE."""
-        rounded: Value = value + _ROUNDER - _ROUNDER
+        rounded: Value = value + ROUNDER - ROUNDER
         return rounded
 
     def exp(self, value: Value) -> Value:
@@ -75,8 +75,8 @@ def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Val
 
 def _split_exponential(value: Value) -> tuple[Value, Value]:
     """Split exp(value) into power * (1 + excess), the power being one of two."""
-    rounded = value * (1 / math.log(2)) + _ROUNDER
-    exponent = rounded - _ROUNDER
+    rounded = value * (1 / math.log(2)) + ROUNDER
+    exponent = rounded - ROUNDER
     rest = value - exponent * _LN2_HIGH - exponent * _LN2_LOW
     power = ((rounded.reinterpret(BITS) + _EXPONENT_BIAS) << _MANTISSA_BITS).reinterpret(FLOAT)
     # |rest| <= ln(2)/2, where Taylor's series to the seventh power is good to 2e-8.
@@ -84,8 +84,8 @@ def _split_exponential(value: Value) -> tuple[Value, Value]:
 
 
 def _sine(value: Value, half_turns_ahead: float) -> Value:
-    rounded = value * (1 / math.pi) + half_turns_ahead + _ROUNDER
-    half_turns = rounded - _ROUNDER - half_turns_ahead
+    rounded = value * (1 / math.pi) + half_turns_ahead + ROUNDER
+    half_turns = rounded - ROUNDER - half_turns_ahead
     for part in _PI_PARTS:
         value = value - half_turns * part
     rest = value.at_least(-1.6).at_most(1.6)

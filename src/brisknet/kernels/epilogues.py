@@ -44,6 +44,11 @@ class TilePosition:
         stride = self.code.integer(f"{matrix}_row_stride")
         return [first + stride * offset for offset in range(self.tile.rows)]
 
+    def along(self, row: str) -> Pointer:
+        """Point at the tile's columns in a row that has a value for every column of the result."""
+        first = self.code.integer("first_column") + self.panel * self.width
+        return self.code.pointer(row) + first
+
     def packed(self, matrix: str) -> Pointer:
         """Point at the tile in a matrix that is stored panel by panel, where it is contiguous."""
         return panel_of(self.code, matrix, self.panel) + self.row * self.width
@@ -111,7 +116,11 @@ class ActivationBackward(Epilogue):
 
 @dataclass(frozen=True)
 class OptimiserUpdate(Epilogue):
-    """Takes the sums as a gradient and updates `parameter`, without storing the gradient."""
+    """Takes the sums as a gradient and updates `parameter`, without storing the gradient.
+
+    It adds the old weights' squares down each column of `squares`, for `add_penalty`. That sum is
+    the same whatever the tiles are, and in whatever order the panels come.
+    """
 
     rule: str
 
@@ -125,15 +134,17 @@ class OptimiserUpdate(Epilogue):
         constants = {name: code.real(name) for name in names}
         batch = {name: code.batch(name) for name in BATCH_SCALARS}
         states = [position.packed(name) for name in self.packed_matrices()]
-        squares = code.constant(code.vector, 0)
+        totals = position.along("squares")
+        squares = [totals[column] for column in position.columns]
         for number, gradient in enumerate(total for row in sums for total in row):
             places = [state + number * code.lanes for state in states]
             weight, *moments = (place[0] for place in places)
-            squares += weight * weight
+            squares[number % len(squares)] += weight * weight
             new, after = solvers.update(_MATH, rule, weight, gradient, moments, constants, batch)
             for place, value in zip(places, [new, *after]):
                 place[0] = value
-        accumulate_loss(code, squares, 0.5 * constants["alpha"] * code.real("loss_factor"))
+        for column, total in zip(position.columns, squares):
+            totals[column] = total
 
 
 @dataclass(frozen=True)
@@ -170,20 +181,30 @@ def accumulate_loss(code: Builder, amounts: Value, factor: Value | float) -> Non
 
 
 @kernel
-def add_up(code: Builder, epilogue: Epilogue) -> None:
-    """Add up matrices that several threads or slices made, and end as a product would.
+def add_penalty(code: Builder) -> None:
+    """Add to the loss the L2 penalty of the `squares` that updates have left, and clear those."""
+    for column in code.range(code.integer("first_column"), code.integer("columns"), code.lanes):
+        factor = 0.5 * code.real("alpha") * code.real("loss_factor")
+        accumulate_loss(code, code.pointer("squares")[column], factor)
+        code.pointer("squares")[column] = 0
 
-    `parts` matrices lie `part_stride` apart from `source` on. A panel is one vector wide.
+
+@kernel
+def add_up(code: Builder, epilogue: Epilogue, vectors: int = 1) -> None:
+    """Add up matrices of sums, such as several threads made, and end as a product would.
+
+    `parts` matrices lie `part_stride` apart from `source` on. A panel is so many `vectors` wide.
     """
     stride = code.integer("part_stride")
     for row in code.range(0, code.integer("rows")):
         for panel in code.range(0, code.integer("panels")):
-            position = TilePosition(code, row, panel, Tile(1, 1))
+            position = TilePosition(code, row, panel, Tile(1, vectors))
             (source,) = position.rows_of("source")
-            total = code.variable(source[0], code.vector)
+            totals = [code.variable(source[column], code.vector) for column in position.columns]
             for part in code.range(1, code.integer("parts")):
-                total.value += source[part * stride]
-            epilogue.finish(position, [[total.value]])
+                for column, total in zip(position.columns, totals):
+                    total.value += (source + part * stride)[column]
+            epilogue.finish(position, [[total.value for total in totals]])
 
 
 @kernel

@@ -18,12 +18,13 @@ from collections.abc import Iterator
 from functools import cache, reduce
 from operator import add
 
-from brisknet.kernels.builder import Builder, panel_of, panel_row, row_of, start_of
+from brisknet.kernels.builder import Builder, panel_of, panel_row, row_of, start_of, sweep
 from brisknet.kernels.compiler import Kernel, kernel
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu, Tile
 from brisknet.kernels.elementary import across_lanes
 from brisknet.kernels.epilogues import Epilogue, Scale, TilePosition
 from brisknet.kernels.gather import prefetch_queued
+from brisknet.kernels.microkernels import FLOAT32, Microkernel
 from brisknet.kernels.values import ADDRESS, FLOAT, INDEX, Pointer, Value
 
 _MOST_ROWS = 8  # each takes an address register, and x86-64 has few
@@ -35,16 +36,16 @@ _TERMS_AHEAD = 4
 
 
 @cache
-def multipliers(cpu: Cpu, tile: Tile, epilogue: Epilogue, transposed: bool) -> dict[int, Kernel]:
+def multipliers(cpu: Cpu, tile: Tile, epilogue: Epilogue, transposed: bool, micro: Microkernel) -> dict[int, Kernel]:
     """Compile the product for every panel width at once, so that no new shape has to wait."""
     return {
-        vectors * cpu.family.lanes: multiply(cpu, narrowed(tile, vectors), epilogue, transposed)
+        vectors * cpu.family.lanes: multiply(cpu, narrowed(tile, vectors), epilogue, transposed, micro)
         for vectors in range(1, tile.vectors + 1)
     }
 
 
 @kernel
-def multiply(code: Builder, tile: Tile, epilogue: Epilogue, transposed: bool) -> None:
+def multiply(code: Builder, tile: Tile, epilogue: Epilogue, transposed: bool, micro: Microkernel = FLOAT32) -> None:
     """Multiply two matrices tile by tile, the left one maybe `transposed`.
 
     A gradient walks down each panel in turn, the order that its result is stored in. The other
@@ -61,7 +62,7 @@ def multiply(code: Builder, tile: Tile, epilogue: Epilogue, transposed: bool) ->
         )
     for row, shape, panel in places:
         position = TilePosition(code, row, panel, shape)
-        epilogue.finish(position, _Sums(position, transposed).compute(epilogue))
+        epilogue.finish(position, _Sums(position, transposed, micro).compute(epilogue))
 
 
 def row_tiles(code: Builder, tile: Tile) -> Iterator[tuple[Value, Tile]]:
@@ -81,18 +82,17 @@ def narrowed(tile: Tile, vectors: int) -> Tile:
 
 @kernel
 def pack(code: Builder) -> None:
-    """Copy `rows` by `columns` of a row-major source. Lanes past its edge become zero."""
-    width, columns = code.integer("output_row_stride"), code.integer("columns")
+    """Copy `rows` by `columns`, a panel at a time. Lanes past its edge become zero."""
+    width, columns = code.integer("width"), code.integer("columns")
     for row in code.range(0, code.integer("rows")):
-        source = row_of(code, "source", row)
         for panel in code.range(0, code.integer("panels")):
-            output, first = panel_row(code, "output", panel, row), panel * width
-            whole = (columns - first).at_most(width) // code.lanes * code.lanes
+            source, output = (panel_row(code, each, panel, row) for each in ("source", "output"))
+            left = columns - panel * width
+            whole = left.at_most(width) & -code.lanes
             for column in code.range(0, whole, code.lanes):
-                output[column] = source[first + column]
+                output[column] = source[column]
             with code.when(whole < width):
-                edge = code.first_lanes(columns - first - whole)
-                output[whole] = (source + (first + whole)).load_where(edge)
+                output[whole] = (source + whole).load_where(code.first_lanes(left - whole))
 
 
 @kernel
@@ -113,21 +113,21 @@ def pack_transposed(code: Builder) -> None:
 
 @kernel
 def pack_columns(code: Builder) -> None:
-    """Pack a source that is stored column by column. Its last column fills the padding."""
+    """Pack a source that is stored column by column. Lanes past its edge become zero."""
     width, rows = code.integer("output_row_stride"), code.integer("rows")
     for panel in code.range(0, code.integer("panels")):
         for column in code.range(0, width, code.lanes):
-            numbers = (panel * width + column + lane for lane in range(code.lanes))
+            first, last = panel * width + column, code.integer("columns") - 1
             sources = [
-                row_of(code, "source", each.at_most(code.integer("columns") - 1))
-                for each in numbers
+                row_of(code, "source", (first + lane).at_most(last)) for lane in range(code.lanes)
             ]
+            exist = code.first_lanes(last + 1 - first)
             for row in code.range(0, rows, code.lanes):
                 inside = code.first_lanes(rows - row)
                 square = [(source + row).load_where(inside) for source in sources]
                 output = panel_row(code, "output", panel, row) + column
                 for lane, vector in enumerate(transpose_square(square)):
-                    output[width * lane] = vector
+                    output[width * lane] = exist.choose(vector, 0)
 
 
 def transpose_square(square: list[Value]) -> list[Value]:
@@ -153,8 +153,9 @@ def dot(code: Builder, vectors: int, accumulates: bool) -> None:
     for row in code.range(0, code.integer("rows")):
         left, output = row_of(code, "left", row), row_of(code, "output", row).to(FLOAT)
         totals = [code.variable(0, code.vector) for _ in range(vectors)]
-        for number, at, inside in _sweep(code, code.integer("depth"), vectors):
-            totals[number].value += _load(left + at, inside) * _load(right + at, inside)
+        for number, at, inside in sweep(code, code.integer("depth"), vectors):
+            lefts, rights = ((each + at).load_where(inside) for each in (left, right))
+            totals[number].value += lefts * rights
         total = across_lanes(reduce(add, (each.value for each in totals)), add).lane(0)
         output[0] = epilogue.scaled(code, total, output[0])
 
@@ -166,13 +167,10 @@ def axpy(code: Builder, vectors: int, accumulates: bool) -> None:
     It adds `vectors` terms at a time, so that the output is read and written less often.
     """
     output, length, depth = code.pointer("output"), code.integer("rows"), code.integer("depth")
-    for _, at, inside in _sweep(code, length, 1):
-        old = _load(output + at, inside)
-        _store(
-            output + at,
-            inside,
-            old * code.real("beta") if accumulates else code.constant(code.vector, 0),
-        )
+    for _, at, inside in sweep(code, length, 1):
+        old = (output + at).load_where(inside)
+        scaled = old * code.real("beta") if accumulates else code.constant(code.vector, 0)
+        (output + at).store_where(inside, scaled)
     whole = depth // vectors * vectors
     for start, stop, together in ((0, whole, vectors), (whole, depth, 1)):
         for first in code.range(start, stop, together):
@@ -181,23 +179,25 @@ def axpy(code: Builder, vectors: int, accumulates: bool) -> None:
                 row_of(code, "right", term).to(FLOAT)[0] * code.real("alpha") for term in numbers
             ]
             lefts = [row_of(code, "left", term) for term in numbers]
-            for _, at, inside in _sweep(code, length, 1):
-                terms = (_load(left + at, inside) * factor for left, factor in zip(lefts, factors))
-                _store(output + at, inside, reduce(add, terms, _load(output + at, inside)))
+            for _, at, inside in sweep(code, length, 1):
+                terms = ((left + at).load_where(inside) * factor for left, factor in zip(lefts, factors))
+                (output + at).store_where(inside, reduce(add, terms, (output + at).load_where(inside)))
 
 
 class _Sums:
     """One tile's sums, and the pointers that walk down both matrices to make them."""
 
-    def __init__(self, position: TilePosition, transposed: bool) -> None:
+    def __init__(self, position: TilePosition, transposed: bool, micro: Microkernel) -> None:
         code = self._code = position.code
-        self._position, self._transposed = position, transposed
+        self._position, self._transposed, self._micro = position, transposed, micro
+        self._words = micro.word.times(code.lanes)
         self._rows = range(position.tile.rows)
         self._totals = [
-            [code.variable(0, code.vector) for _ in position.columns] for _ in self._rows
+            [code.variable(0, self._words) for _ in position.columns] for _ in self._rows
         ]
         self._right = code.variable(panel_of(code, "right", position.panel).address, ADDRESS)
-        left, self._left_stride = start_of(code, "left").to(FLOAT), code.integer("left_row_stride")
+        left = start_of(code, "left").to(micro.word)
+        self._left_stride = code.integer("left_row_stride")
         if transposed:
             self._left = code.variable((left + position.row).address, ADDRESS)
         else:
@@ -211,7 +211,7 @@ class _Sums:
             with code.when(start + _STRETCH <= depth):
                 self._prefetch(epilogue, start)
             self._add_terms(start, (start + _STRETCH).at_most(depth))
-        return [[total.value for total in row] for row in self._totals]
+        return [[total.value.convert(FLOAT) for total in row] for row in self._totals]
 
     def _prefetch(self, epilogue: Epilogue, start: Value) -> None:
         """Prefetch a few lines. A burst would stall as soon as the miss buffers were full."""
@@ -237,13 +237,13 @@ class _Sums:
 
     def _add_outer_product(self, term: Value) -> None:
         code = self._code
-        right = Pointer(self._right.value, code.vector)
+        right = Pointer(self._right.value, self._words)
         *whole, last = (right + column for column in self._position.columns)
         vectors = [each[0] for each in whole]
-        vectors.append(last[0] if self._edge is None else last.load_where(self._edge))
+        vectors.append(last.load_where(self._edge))
         self._right.value = (right + code.integer("right_row_stride")).opaque().address
         if self._transposed:
-            left = Pointer(self._left.value, FLOAT)
+            left = Pointer(self._left.value, self._micro.word)
             places = [left + row for row in self._rows]
             (places[-1] + self._left_stride * _TERMS_AHEAD).prefetch()
             self._left.value = (left + self._left_stride).opaque().address
@@ -252,26 +252,4 @@ class _Sums:
         for place, totals in zip(places, self._totals):
             element = place[0].splat(code.lanes)
             for vector, total in zip(vectors, totals):
-                total.value = element.intrinsic("fmuladd", vector, total.value)
-
-
-def _sweep(code: Builder, length: Value, vectors: int) -> Iterator[tuple[int, Value, Value | None]]:
-    """Loop along a row, giving a vector's place in its group, its offset, and a mask at the end."""
-    step = vectors * code.lanes
-    whole = length // step * step
-    for first in code.range(0, whole, step):
-        for number in range(vectors):
-            yield number, first + number * code.lanes, None
-    for at in code.range(whole, length, code.lanes):
-        yield 0, at, code.first_lanes(length - at)
-
-
-def _load(place: Pointer, inside: Value | None) -> Value:
-    return place[0] if inside is None else place.load_where(inside)
-
-
-def _store(place: Pointer, inside: Value | None, value: Value) -> None:
-    if inside is None:
-        place[0] = value
-    else:
-        place.store_where(inside, value)
+                total.value = self._micro.multiply_add(element, vector, total.value)

@@ -30,7 +30,7 @@ class Type(NamedTuple):
 FLOAT, DOUBLE, BOOL, ADDRESS = Type("float"), Type("double"), Type("i1"), Type("ptr")
 INDEX = Type("i64")
 """Signed: sizes, offsets and counters."""
-BYTE = Type("i8")
+BYTE, SHORT = Type("i8"), Type("i16")
 BITS = Type("i32")
 """Unsigned and wrapping: hashes, lane numbers and the bits of a float."""
 
@@ -195,10 +195,15 @@ class Value:
         opcode = _CONVERSIONS[self.type.element, kind.element]
         return self.listing.compute(kind, f"{opcode} {self} to {kind}")
 
-    def reinterpret(self, element: Type) -> "Value":
+    def reinterpret(self, element: Type, lanes: int | None = None) -> "Value":
         """The same bits as another type."""
-        kind = element.times(self.type.lanes)
+        kind = element.times(lanes or self.type.lanes)
         return self.listing.compute(kind, f"bitcast {self} to {kind}")
+
+    def as_bits(self) -> "Value":
+        """A vector of conditions as an index, with a bit for each lane."""
+        bits = self.reinterpret(Type(f"i{self.type.lanes}"), 1)
+        return self.listing.compute(INDEX, f"zext {bits} to {INDEX}")
 
     def splat(self, lanes: int) -> "Value":
         if lanes == 1:
@@ -230,6 +235,7 @@ _CONVERSIONS = {
     ("float", "double"): "fpext",
     ("ptr", "i64"): "ptrtoint",
     ("i64", "i32"): "trunc",
+    ("i32", "i16"): "trunc",
     ("i32", "i64"): "zext",
     ("i8", "float"): "uitofp",
     ("i32", "float"): "sitofp",
@@ -273,13 +279,18 @@ class Pointer:
         instead of deriving it again in an inner loop."""
         return Pointer(self.address.listing.compute(ADDRESS, f"freeze {self.address}"), self.type)
 
-    def load_where(self, mask: Value) -> Value:
-        """Lanes outside the mask are zero, and their memory is not touched."""
+    def load_where(self, mask: Value | None) -> Value:
+        """Lanes outside the mask, if there is one, are zero, and their memory is not touched."""
+        if mask is None:
+            return self[0]
         listing = self.address.listing
         name = f"@llvm.masked.load.{self.type.suffix}.p0"
         return listing.call(self.type, name, *self._masked(mask), listing.constant(self.type, 0))
 
-    def store_where(self, mask: Value, value: Value) -> None:
+    def store_where(self, mask: Value | None, value: Value) -> None:
+        if mask is None:
+            self[0] = value
+            return
         name = f"@llvm.masked.store.{self.type.suffix}.p0"
         self.address.listing.call(None, name, value, *self._masked(mask))
 

@@ -54,6 +54,8 @@ class Objective:
     augmentation: Augmentation = field(default_factory=Augmentation)
     clip_norm: float | None = None
     """The greatest norm that all the gradients may have together."""
+    is_mixed: bool = False
+    """Training may multiply in 16 bits."""
 
 
 def prediction_step(structure: Structure, sparse: bool = False) -> Step:
@@ -89,7 +91,7 @@ def gradient_step(structure: Structure, objective: Objective) -> Step:
     purpose = Purpose(
         roots, forward, back.deposits, assigned, objective.sparse, objective.augmentation
     )
-    return _finished(graph, builder, purpose)
+    return replace(_finished(graph, builder, purpose), is_mixed=objective.is_mixed)
 
 
 def training_step(

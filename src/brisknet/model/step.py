@@ -388,6 +388,8 @@ class Step:
     """Buffers that are some columns of another."""
     all_reduce: Exchange | None = None
     """Completes each `Total`, if other processes have some of the batch."""
+    is_mixed: bool = False
+    """A back end may round the matrices of `Forward`, `Backward` and `Gradient` to 16 bits."""
 
     @cached_property
     def differentiated(self) -> list[str]:

@@ -6,7 +6,6 @@ names the program, the samples and the learning rate.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,6 +18,7 @@ from brisknet.backends.cpu.context import CpuContext
 from brisknet.backends.cpu.layout import ParameterLayout, address_of, divide
 from brisknet.backends.cpu.lowering import StepPart, lower
 from brisknet.backends.cpu.memory import CpuMemory, Workspace
+from brisknet.backends.cpu.methods import Methods
 from brisknet.backends.cpu.program import HostCalls, assemble
 from brisknet.backends.cpu.team import NativeJob
 from brisknet.data.dataset import FEATURES, OUTPUTS
@@ -40,6 +40,8 @@ _MOST_REMEMBERED = 64
 """The programs that a plan keeps. Each count of rows has one, and callers of predict vary it."""
 _MOST_REMEMBERED_OF_PARTS = 1024
 """The same for a process's part of a batch, which varies too, but soon repeats its sizes."""
+_FIRST_REVISION, _REVISION_GROWTH = 2e8, 1.4
+"""Multiply-adds times rows. A shorter fit would not win back the time of planning again."""
 
 
 class CpuBackend(Backend):
@@ -115,12 +117,20 @@ class CpuBackend(Backend):
 
     def prepared(self, step: Step, arrays: DataArrays, batches: Batches) -> Callable[[], float]:
         plan = _Plan(self._memory, step)  # its own, so that no other call can drop its programs
-        return partial(self._replay, plan, arrays, batches, self._jobs(plan, arrays, batches))
+        jobs = self._jobs(plan, arrays, batches)
+
+        def run() -> float:
+            if plan.revise():
+                jobs[:] = self._jobs(plan, arrays, batches)
+            return self._replay(plan, arrays, batches, jobs)
+
+        return run
 
     def run(self, step: Step, arrays: DataArrays, batches: Batches) -> float:
         if step not in self._plans:
             self._plans[step] = _Plan(self._memory, step)
         plan = self._plans[step]
+        plan.revise()
         return self._replay(plan, arrays, batches, self._jobs(plan, arrays, batches))
 
     def _jobs(self, plan: "_Plan", arrays: DataArrays, batches: Batches) -> list[NativeJob]:
@@ -148,6 +158,7 @@ class CpuBackend(Backend):
             plan.host.raise_failure()
         if plan.learns:
             Backend.updates_made += self.multiply_adds * len(batches.samples)
+            plan.has_done(self.multiply_adds * len(batches.own_samples))
         return total_loss
 
     def _division(self, plan: "_Plan", rows: int) -> tuple[int, int]:
@@ -183,6 +194,8 @@ class _Plan:
         self._memory, self.host = memory, HostCalls()
         self._step = replace(step)  # a copy, since the plan is to be dropped with the original
         self._workspace = Workspace(step.widths, 0)
+        self._methods = Methods(memory.cpu, step.is_mixed)
+        self._work, self._next_revision = 0, _FIRST_REVISION
         self._kept = {
             name: memory.kept(name, rows, step.widths[name]) for name, rows in step.kept.items()
         }
@@ -213,6 +226,21 @@ class _Plan:
         records["next_rows"][:-1] = len(batches.own_samples) - records["position"][1:]
         return records
 
+    def has_done(self, multiply_adds: int) -> None:
+        self._work += multiply_adds
+
+    def revise(self) -> bool:
+        """Drop the programs, and say so, if enough work has shown that other methods are quicker.
+
+        Revisions grow rarer, since the zeros change most at the start.
+        """
+        if self._work < self._next_revision:
+            return False
+        self._next_revision = _REVISION_GROWTH * self._work
+        if changes := self._methods.revise():
+            self._drop_programs()
+        return changes
+
     def _make_room(self, rows: int, most_programs: int) -> None:
         """Grow the buffers to so many rows. Drop the programs if those move, or are too many."""
         outgrown = rows > self._workspace.rows
@@ -220,9 +248,12 @@ class _Plan:
             rows += rows // 8 if self.waits else 0  # other parts will be a little larger
             self._workspace = Workspace(self._workspace.widths, rows)
         if outgrown or len(self._programs) + len(self.jobs) > most_programs:
-            self.host = HostCalls()
-            self._programs.clear()
-            self.jobs.clear()
+            self._drop_programs()
+
+    def _drop_programs(self) -> None:
+        self.host = HostCalls()
+        self._programs.clear()
+        self.jobs.clear()
 
     def _slices(self, lengths: list[int], partitions: int) -> list[tuple[int, int]]:
         """Return (program, first row) for each record of a batch."""
@@ -241,7 +272,7 @@ class _Plan:
         key = (rows, partitions, part)
         if key not in self._programs:
             place = self._memory, self._workspace, rows, partitions
-            context = CpuContext(*place, self.learns, self._kept, self._step, self.host)
+            context = CpuContext(*place, self.learns, self._kept, self._step, self.host, self._methods)
             words = assemble(lower(context, part), partitions)
             self._programs[key] = address_of(words), words
         return self._programs[key][0]

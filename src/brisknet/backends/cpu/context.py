@@ -16,6 +16,7 @@ from brisknet.backends.cpu.layout import (
     round_up,
 )
 from brisknet.backends.cpu.memory import CpuMemory, Workspace
+from brisknet.backends.cpu.methods import Methods
 from brisknet.backends.cpu.products import Product
 from brisknet.backends.cpu.program import HostCalls
 from brisknet.model.stages import Convolution, Extent
@@ -56,6 +57,7 @@ class CpuContext:
     kept: Mapping[str, RowMajor]
     step: Step
     host: HostCalls
+    methods: Methods
     makers: dict[str, ParameterLayout] = field(default_factory=dict)
     """For each buffer that a layer fills, the layout of that layer's weights."""
     copied: set[str] = field(default_factory=set)
@@ -195,12 +197,18 @@ class CpuContext:
         layout = self.makers[buffer]
         return [range(own[0].first, min(own[-1].stop, layout.shape[1])) for own in layout.groups]
 
-    def calls(self, products: Iterable[Product]) -> list[list[bytes]]:
-        """Return each partition's kernel calls, given a product for each."""
-        return [
-            list(product.calls(self.memory.cpu, self.memory.scratch(partition)))
-            for partition, product in enumerate(products)
-        ]
+    def calls(self, operation: Hashable, products: Iterable[Product]) -> list[list[bytes]]:
+        """Return each partition's kernel calls, given its product for an operation."""
+        memory, calls = self.memory, []
+        for partition, product in enumerate(products):
+            scratch = memory.scratch(partition)
+            own = (
+                self.methods.calls(operation, product, scratch, counts=not any(calls))
+                if self.learns
+                else product.calls(memory.cpu, scratch)
+            )
+            calls.append(list(own))
+        return calls
 
 
 def partials_of(name: str) -> str:

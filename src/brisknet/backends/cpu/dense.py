@@ -12,23 +12,17 @@ import numpy as np
 
 from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, partials_of
 from brisknet.backends.cpu.images.base import clearing
-from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, address_of, divide
+from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, address_of, blocks, divide
 from brisknet.backends.cpu.memory import SPARSE_PIECES
-from brisknet.backends.cpu.products import (
-    Matrix,
-    MatrixOperand,
-    Packer,
-    Product,
-    Zeros,
-    copying,
-    transposing,
-)
+from brisknet.backends.cpu.packing import Packer, copying, transposing
+from brisknet.backends.cpu.products import Matrix, MatrixOperand, Product, Zeros
 from brisknet.backends.cpu.program import CpuTask
 from brisknet.kernels.epilogues import (
     ActivationBackward,
     ActivationForward,
     Epilogue,
     OptimiserUpdate,
+    add_penalty,
     add_squares,
     add_up,
     clip_gradient,
@@ -41,6 +35,8 @@ from brisknet.model.step import gradient_of, moment_of
 from brisknet.tuning.schedules import LayerSplit
 
 _NORM_FLOATS = 32
+_LONGEST_PENALTY = 4096
+"""The squares that are summed in float32, before they join the loss in doubles."""
 _ONE = np.ones(1, np.float32)
 _BIAS_INPUT = RowMajor(address_of(_ONE), 0)
 
@@ -61,13 +57,14 @@ def lower_forward(context: CpuContext, layer: steps.Forward) -> list[CpuTask]:
             epilogue=_forward_epilogue(layer),
             operands=_forward_operands(context, layer, partition),
             scalars=dropout_arguments(layer.dropout),
+            units=layout.shape[1],
         )
         for partition, (rows, columns) in enumerate(context.grid(context.rows, layout))
     ]
     groups = context.groups(layout)
     reads = dict.fromkeys(filter(None, [layer.weights, layer.bias]), context.weights_key(layout))
     reads[layer.input] = _left_key(context, layer.input, groups)
-    return [CpuTask(context.calls(products), reads, {layer.output: groups})]
+    return [CpuTask(context.calls(layer.output, products), reads, {layer.output: groups})]
 
 
 def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
@@ -103,7 +100,7 @@ def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
         if context.split(layer.weights) is LayerSplit.INPUTS
         else None,
     }
-    return CpuTask(context.calls(products), reads, {layer.output: groups})
+    return CpuTask(context.calls((layer.grad, layer.output), products), reads, {layer.output: groups})
 
 
 def lower_transposing(context: CpuContext, layer: steps.Backward) -> CpuTask:
@@ -168,7 +165,11 @@ def lower_gradient(
         )
         for partition, (rows, columns) in enumerate(pieces)
     ]
-    return CpuTask(context.calls(products), reads, {destination.name: owned})
+    partitions = context.calls(gradient, products)
+    for partition, (calls, (_, columns)) in enumerate(zip(partitions, pieces)):
+        for panels in columns:
+            calls += _penalty(context, destination, gradient.parameter, partition, panels.columns)
+    return CpuTask(partitions, reads, {destination.name: owned})
 
 
 def lower_partial_gradient(context: CpuContext, gradient: steps.Gradient, adds: bool) -> CpuTask:
@@ -190,7 +191,7 @@ def lower_partial_gradient(context: CpuContext, gradient: steps.Gradient, adds: 
             )
         )
     reads: dict[str, Hashable] = {each: BY_ROWS for each in (gradient.input, gradient.grad) if each}
-    return CpuTask(context.calls(products), reads, {name: OWN_COPY})
+    return CpuTask(context.calls(gradient, products), reads, {name: OWN_COPY})
 
 
 def combine_partials(context: CpuContext, parameter: str, update: steps.Update | None) -> CpuTask:
@@ -301,11 +302,12 @@ def _partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
             depth=inputs,
             epilogue=ActivationForward(),
             operands={"addend": Zeros(), "output": sums[partition]},
+            units=layout.shape[1],
         )
         for partition, inputs in enumerate(context.own_units(layer.input))
     ]
     reads: dict[str, Hashable] = {layer.input: context.partitions, layer.weights: LayerSplit.INPUTS}
-    return CpuTask(context.calls(products), reads, {partials_of(layer.output): OWN_COPY})
+    return CpuTask(context.calls(layer.output, products), reads, {partials_of(layer.output): OWN_COPY})
 
 
 def _add_partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
@@ -377,6 +379,7 @@ def _gradient_product(
     packs = layout.tiling.packs and gradient.input and samples
     right: Matrix | Packer = copying(grads, layout.panels[-1].stop) if packs else grads
     _, epilogue, operands, scalars = destination
+    scalars = {**scalars, **_squares(context, destination, gradient.parameter, partition)}
     return Product(
         layout.tiling,
         left,
@@ -388,7 +391,30 @@ def _gradient_product(
         operands,
         scalars,
         transposed=True,
+        units=layout.shape[-1],
     )
+
+
+def _squares(
+    context: CpuContext, destination: _Destination, parameter: str, partition: int
+) -> dict[str, int]:
+    """Give the row in which an update sums the weights' squares. Only a penalty needs them."""
+    scratch, columns = context.memory.scratch(partition), context.memory.layouts[parameter].width
+    if destination.scalars.get("alpha"):
+        return {"squares": scratch.room(f"squares of {parameter}", columns)}
+    return {"squares": scratch.waste(columns)}
+
+
+def _penalty(
+    context: CpuContext, destination: _Destination, parameter: str, partition: int, columns: range
+) -> list[bytes]:
+    """Return the call, if one is needed, that adds the penalty of these columns to the loss."""
+    if not destination.scalars.get("alpha"):
+        return []
+    arguments = {**destination.scalars, **context.memory.scratch(partition).arguments}
+    arguments |= _squares(context, destination, parameter, partition)
+    arguments |= {"first_column": columns.start, "columns": columns.stop}
+    return [add_penalty(context.memory.cpu).bind(arguments)]
 
 
 def _flat_calls(
@@ -402,13 +428,17 @@ def _flat_calls(
     operands: dict[str, MatrixOperand] = {"source": RowMajor(source, lanes)}
     for role, each in destination.operands.items():
         operands[role] = each if isinstance(each, Zeros) else RowMajor(each.address, lanes)
-    partitions = []
-    for partition, rows in enumerate(divide(size // lanes, context.partitions)):
+    partitions: list[list[bytes]] = [[] for _ in range(context.partitions)]
+    for partition, own in enumerate(divide(size // lanes, context.partitions)):
         arguments = {**destination.scalars, **context.memory.scratch(partition).arguments}
-        arguments |= {"rows": len(rows), "panels": 1, "parts": parts, "part_stride": size}
-        for role, operand in operands.items():
-            arguments |= operand.arguments(role, rows.start, Panels(0, lanes, 1))
-        partitions.append([add_up(context.memory.cpu, destination.epilogue).bind(arguments)])
+        arguments |= _squares(context, destination, parameter, partition) | {"first_column": 0}
+        penalty = _penalty(context, destination, parameter, partition, range(lanes))
+        for rows in blocks(own, _LONGEST_PENALTY if penalty else len(own)):
+            arguments |= {"rows": len(rows), "panels": 1, "parts": parts, "part_stride": size}
+            for role, operand in operands.items():
+                arguments |= operand.arguments(role, rows.start, Panels(0, lanes, 1))
+            kernel = add_up(context.memory.cpu, destination.epilogue)
+            partitions[partition] += [kernel.bind(arguments), *penalty]
     return partitions
 
 

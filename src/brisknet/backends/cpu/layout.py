@@ -76,6 +76,10 @@ class Panels(NamedTuple):
     def stop(self) -> int:
         return self.first + self.width * self.number
 
+    @property
+    def columns(self) -> range:
+        return range(self.first, self.stop)
+
     def in_groups(self, most: int) -> Iterator["Panels"]:
         for group in blocks(range(self.number), max(1, most)):
             yield Panels(self.first + group.start * self.width, self.width, len(group))
@@ -162,8 +166,13 @@ class ParameterLayout:
         return [panels for group in self.groups for panels in group]
 
     @property
+    def width(self) -> int:
+        """The columns, with their padding."""
+        return self.panels[-1].stop
+
+    @property
     def size(self) -> int:
-        return self.panels[-1].stop * self.depth
+        return self.width * self.depth
 
 
 class PackedArray:

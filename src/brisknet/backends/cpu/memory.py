@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from brisknet.backends.cpu.layout import (
     FLOAT_BYTES,
     PackedArray,
+    Panelled,
     ParameterLayout,
     RowMajor,
     address_of,
@@ -68,7 +69,7 @@ class ThreadScratch:
 
     def temporary(self, floats: int) -> int:
         """Give room for one task, the same from task to task so that it stays in cache."""
-        return self._room("scratch", floats)
+        return self.room("scratch", floats)
 
     def temporaries(self, sizes: list[int]) -> list[int]:
         """Divide the temporary room into pieces of these sizes."""
@@ -77,11 +78,11 @@ class ThreadScratch:
 
     def zeros(self, floats: int) -> int:
         """Give zeros, which are only to be read."""
-        return self._room("zeros", floats)
+        return self.room("zeros", floats)
 
     def waste(self, floats: int) -> int:
         """Give room for results that nobody wants."""
-        return self._room("waste", floats)
+        return self.room("waste", floats)
 
     def constant(self, array: NDArray[Any]) -> int:
         """Give a lasting copy of an array. Equal arrays share one."""
@@ -97,12 +98,24 @@ class ThreadScratch:
         """Make the table for the rows or columns of an ordinary matrix."""
         return self.table(np.arange(entries) * stride, np.arange(entries))
 
-    def _room(self, purpose: str, floats: int) -> int:
+    def room(self, purpose: str, floats: int) -> int:
         """Give a purpose's room, grown if need be. The old is kept, since calls may point at it."""
         rooms = self._rooms[purpose]
         if floats > len(rooms[-1]):
             rooms.append(aligned_zeros(max(floats, 2 * len(rooms[-1]))))
         return address_of(rooms[-1])
+
+    def panels(self, purpose: str, rows: int, columns: range) -> Panelled:
+        """Give room for the panels that have these columns, under their usual numbers."""
+        depth = round_up(rows, LINE_FLOATS)
+        address = self.room(purpose, depth * len(columns))
+        return Panelled(address - FLOAT_BYTES * columns.start * depth, depth)
+
+    def matrix(self, purpose: str, rows: range, columns: range) -> RowMajor:
+        """Give room for these rows and columns of a row-major matrix, under their usual numbers."""
+        stride = row_stride(len(columns))
+        corner = RowMajor(self.room(purpose, len(rows) * stride + LINE_FLOATS), stride)
+        return RowMajor(corner.at(-rows.start, -columns.start), stride)
 
 
 class CpuMemory:
@@ -195,7 +208,7 @@ class Workspace:
         if key not in self._buffers:
             stride = row_stride(max(map(len, columns)))
             spacing = self.rows * stride + (_GAP_FLOATS if len(columns) > 1 else 0)
-            floats = aligned_zeros(len(columns) * spacing)
+            floats = aligned_zeros(len(columns) * spacing + LINE_FLOATS)  # for a vector at the last
             offsets = [number * spacing - own.start for number, own in enumerate(columns)]
             matrices = [
                 RowMajor(address_of(floats) + FLOAT_BYTES * each, stride) for each in offsets

@@ -4,7 +4,8 @@ The right-hand matrix is read where it lies, or a `Packer` first puts each block
 scratch, panel by panel.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
@@ -20,75 +21,17 @@ from brisknet.backends.cpu.layout import (
     round_up,
 )
 from brisknet.backends.cpu.memory import ThreadScratch
+from brisknet.backends.cpu.packing import Packer
 from brisknet.kernels.cpus import LINE_FLOATS, Cpu
 from brisknet.kernels.epilogues import ActivationForward, Epilogue
-from brisknet.kernels.multiply import multipliers, pack, pack_columns, pack_transposed
+from brisknet.kernels.microkernels import FLOAT32, Microkernel
+from brisknet.kernels.multiply import multipliers
 from brisknet.tuning.schedules import Tiling
-
-Packer: TypeAlias = Callable[[Cpu, range, Panels, Panelled], Iterator[bytes]]
-"""Yields the calls that pack a block, given its rows, its columns and the scratch."""
 
 Matrix: TypeAlias = RowMajor | Panelled
 
 _WHOLE_TILES = 48  # rows: a multiple of a cache line and of the usual tile heights
 _ZEROS = np.zeros(1024, np.float32)
-
-
-def copying(source: RowMajor, columns: int) -> Packer:
-    """Return the packer that copies `source`, so that its panels are contiguous."""
-
-    def calls(cpu: Cpu, depth: range, panels: Panels, scratch: Panelled) -> Iterator[bytes]:
-        yield pack(cpu).bind(
-            {
-                **source.arguments("source", depth.start, panels),
-                **scratch.arguments("output", 0, panels),
-                "rows": len(depth),
-                "columns": columns - panels.first,
-                "panels": panels.number,
-            }
-        )
-
-    return calls
-
-
-def copying_columns(source: RowMajor, columns: int) -> Packer:
-    """Return the packer that transposes a row-major `source`, which has `columns` rows."""
-
-    def calls(cpu: Cpu, depth: range, panels: Panels, scratch: Panelled) -> Iterator[bytes]:
-        yield pack_columns(cpu).bind(
-            {
-                "source": source.at(panels.first, depth.start),
-                "source_row_stride": source.stride,
-                **scratch.arguments("output", 0, panels),
-                "rows": len(depth),
-                "columns": columns - panels.first,
-                "panels": panels.number,
-            }
-        )
-
-    return calls
-
-
-def transposing(source: Panelled, source_columns: list[Panels]) -> Packer:
-    """Return the packer that transposes a `source` that is stored in panels."""
-
-    def calls(cpu: Cpu, depth: range, panels: Panels, scratch: Panelled) -> Iterator[bytes]:
-        stop = round_up(depth.stop, cpu.family.lanes)
-        for whole in source_columns:
-            for part, skip, width in _overlap(whole, depth.start, stop):
-                arguments = source.arguments("source", panels.first, part)
-                arguments["source"] += skip * FLOAT_BYTES
-                yield pack_transposed(cpu).bind(
-                    {
-                        **arguments,
-                        **scratch.arguments("output", part.first + skip - depth.start, panels),
-                        "source_width": width,
-                        "source_panels": part.number,
-                        "panels": panels.number,
-                    }
-                )
-
-    return calls
 
 
 class MatrixOperand(Protocol):
@@ -120,11 +63,17 @@ class Product:
     scalars: Mapping[str, float] = field(default_factory=dict)
     transposed: bool = False
     """The left matrix is stored as [depth, rows]."""
+    micro: Microkernel = FLOAT32
+    units: int = sys.maxsize
+    """The columns of the whole result. Those after them are padding, where the right is zero."""
+
+    @property
+    def real_columns(self) -> range:
+        return range(self.columns[0].first, min(self.units, self.columns[-1].stop))
 
     def calls(self, cpu: Cpu, scratch: ThreadScratch) -> Iterator[bytes]:
-        """Yield the bound kernel calls, block by block."""
-        longest = self.tiling.depth_block if "addend" in self.operands else len(self.depth)
-        depths = blocks(self.depth, longest, LINE_FLOATS)
+        """Yield the bound kernel calls that make it tile by tile, a block at a time."""
+        depths = self.depth_blocks()
         panel_rows = round_up(max(1, len(depths[0])), LINE_FLOATS)
         for rows in self._row_blocks(panel_rows):
             for panels in self.columns:
@@ -132,7 +81,53 @@ class Product:
                     self.tiling.block_floats // (panel_rows * panels.width)
                 ):
                     for depth in depths:
-                        yield from self._block_calls(cpu, scratch, rows, group, depth)
+                        yield from self.part(rows, [group], depth)._block_calls(cpu, scratch)
+
+    def depth_blocks(self) -> list[range]:
+        """Cut the sum into the blocks whose sums are made apart, and then added."""
+        longest = self.tiling.depth_block if "addend" in self.operands else len(self.depth)
+        return blocks(self.depth, longest, LINE_FLOATS)
+
+    def part(self, rows: range, columns: list[Panels], depth: range) -> "Product":
+        """Return a block of it. Each block of the sum adds to the last, and the last one ends it."""
+        operands, epilogue = self.operands, self.epilogue
+        if depth.start > self.depth.start:
+            operands = {**operands, "addend": operands["output"]}
+        if depth.stop < self.depth.stop:
+            epilogue = ActivationForward()
+        own = self.tiling, self.left, self.right, rows, columns, depth, epilogue, operands
+        return Product(*own, self.scalars, self.transposed, self.micro, self.units)
+
+    def left_arguments(self, name: str = "left") -> dict[str, int]:
+        corner = self.rows.start, self.depth.start
+        return {
+            name: self.left.at(*corner[:: -1 if self.transposed else 1]),
+            f"{name}_row_stride": self.left.stride,
+            f"{name}_advance": self.left.advance,
+        }
+
+    def right_arguments(
+        self, cpu: Cpu, scratch: ThreadScratch, panels: Panels, name: str = "right"
+    ) -> tuple[Iterable[bytes], dict[str, int]]:
+        """Return any calls that pack some panels of the right matrix, and where they then lie."""
+        if not callable(self.right):
+            return (), self.right.arguments(name, self.depth.start, panels)
+        packed = scratch.panels("scratch", len(self.depth), panels.columns)
+        return self.right(cpu, self.depth, panels, packed), packed.arguments(name, 0, panels)
+
+    def result_arguments(self, scratch: ThreadScratch, panels: Panels) -> dict[str, float]:
+        """Return the arguments that say where some panels lie, and what their epilogue needs."""
+        arguments = {
+            **self.scalars,
+            **scratch.arguments,
+            "rows": len(self.rows),
+            "first_row": self.rows.start,
+            "panels": panels.number,
+            "first_column": panels.first,
+        }
+        for name, operand in self.operands.items():
+            arguments |= operand.arguments(name, self.rows.start, panels)
+        return arguments
 
     def _row_blocks(self, depth: int) -> list[range]:
         """Block the rows.
@@ -143,52 +138,10 @@ class Product:
             return [self.rows] if self.rows else []
         return blocks(self.rows, max(1, 2 * self.tiling.block_floats // depth), _WHOLE_TILES)
 
-    def _block_calls(
-        self, cpu: Cpu, scratch: ThreadScratch, rows: range, panels: Panels, depth: range
-    ) -> Iterator[bytes]:
-        if callable(self.right):
-            packed = _scratch_matrix(scratch, depth, panels)
-            yield from self.right(cpu, depth, panels, packed)
-            right = packed.arguments("right", 0, panels)
-        else:
-            right = self.right.arguments("right", depth.start, panels)
-        first_row = rows.start
-        corner = (depth.start, first_row) if self.transposed else (first_row, depth.start)
-        arguments = {
-            **self.scalars,
-            **scratch.arguments,
-            **right,
-            "left": self.left.at(*corner),
-            "left_row_stride": self.left.stride,
-            "left_advance": self.left.advance,
-            "rows": len(rows),
-            "first_row": first_row,
-            "panels": panels.number,
-            "first_column": panels.first,
-            "depth": len(depth),
-        }
-        carried = depth.start > self.depth.start
-        for name, operand in self.operands.items():
-            source = self.operands["output"] if name == "addend" and carried else operand
-            arguments |= source.arguments(name, first_row, panels)
-        epilogue = self.epilogue if depth.stop == self.depth.stop else ActivationForward()
-        family = multipliers(cpu, self.tiling.tile, epilogue, self.transposed)
-        yield family[panels.width].bind(arguments)
-
-
-def _overlap(panels: Panels, start: int, stop: int) -> Iterator[tuple[Panels, int, int]]:
-    """Yield the columns from start to stop as (panels, columns skipped in each, columns taken)."""
-    start, stop = max(start, panels.first), min(stop, panels.stop)
-    while start < stop:
-        skip = (start - panels.first) % panels.width
-        taken = min(panels.width - skip, stop - start)
-        number = (stop - start) // taken if taken == panels.width else 1
-        yield Panels(start - skip, panels.width, number), skip, taken
-        start += taken * number
-
-
-def _scratch_matrix(scratch: ThreadScratch, depth: range, panels: Panels) -> Panelled:
-    """Place a matrix so that its `panels` start where the scratch does."""
-    rows = round_up(len(depth), LINE_FLOATS)
-    address = scratch.temporary(rows * panels.width * panels.number)
-    return Panelled(address - panels.first * rows * FLOAT_BYTES, rows)
+    def _block_calls(self, cpu: Cpu, scratch: ThreadScratch) -> Iterator[bytes]:
+        (panels,) = self.columns
+        packing, right = self.right_arguments(cpu, scratch, panels)
+        yield from packing
+        arguments = self.result_arguments(scratch, panels) | self.left_arguments() | right
+        family = multipliers(cpu, self.tiling.tile, self.epilogue, self.transposed, self.micro)
+        yield family[panels.width].bind(arguments | {"depth": len(self.depth)})

@@ -27,7 +27,8 @@ from brisknet.backends.cpu.layout import (
     divide,
 )
 from brisknet.backends.cpu.memory import ThreadScratch
-from brisknet.backends.cpu.products import Packer, Product, Zeros, copying, copying_columns
+from brisknet.backends.cpu.packing import Packer, copying, copying_columns
+from brisknet.backends.cpu.products import Product, Zeros
 from brisknet.backends.cpu.program import CpuTask, assemble
 from brisknet.backends.cpu.team import NativeJob, native_call
 from brisknet.errors import BrisknetError

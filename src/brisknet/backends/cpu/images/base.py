@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, divide, round_up
 from brisknet.backends.cpu.memory import ThreadScratch
-from brisknet.backends.cpu.products import transposing
+from brisknet.backends.cpu.packing import transposing
 from brisknet.expressions import Expression
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.epilogues import Epilogue

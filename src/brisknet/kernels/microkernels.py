@@ -1,0 +1,45 @@
+"""The microkernels: how a product multiplies two vectors of 32-bit words and adds to its sums.
+
+Each is one row of data. The products' kernels only move words about, so they serve every row.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from brisknet.kernels.cpus import Cpu
+from brisknet.kernels.values import BITS, FLOAT, SHORT, Type, Value, multiply_add
+
+_PAIRWISE = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+class Microkernel(NamedTuple):
+    """One type of operand, with the instruction that multiplies it."""
+
+    word: Type
+    """The type of a word of either matrix, and of a sum."""
+    terms: int
+    """The neighbouring terms of the sum that one word holds."""
+    multiply_add: Callable[[Value, Value, Value], Value]
+    cost: Callable[[Cpu], float | None]
+    """Gives the time of one `multiply_add` over float32's, or None if the processor has none."""
+
+
+def _multiply_add_pairs(left: Value, right: Value, sums: Value) -> Value:
+    """Multiply pairs of int16 and add both products. With VNNI, LLVM makes it one instruction."""
+    halves = (each.reinterpret(SHORT, 2 * sums.type.lanes) for each in (left, right))
+    return sums + sums.listing.call(sums.type, f"@llvm.x86.{_PAIRWISE[sums.type.lanes]}", *halves)
+
+
+def _cost_of_floats(cpu: Cpu) -> float:
+    return 1
+
+
+def _cost_of_pairs(cpu: Cpu) -> float | None:
+    is_widest = cpu.family.name == "avx512"
+    if not cpu.is_x86 or (is_widest and not cpu.has("avx512bw")):
+        return None
+    return 1 if cpu.has("avx512vnni") or (cpu.has("avxvnni") and not is_widest) else 1.3
+
+
+FLOAT32 = Microkernel(FLOAT, 1, multiply_add, _cost_of_floats)
+INT16 = Microkernel(BITS, 2, _multiply_add_pairs, _cost_of_pairs)
