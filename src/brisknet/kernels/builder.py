@@ -138,13 +138,11 @@ class Builder(IrListing):
             yield index
             counter.value = index + step
 
-    def set_bits(self, mask: Value) -> Iterator[Value]:
-        """Emit a loop over the places of the bits that are set, from the lowest."""
-        left = self.variable(mask, INDEX)
-        with self.repeat_while(lambda: left.value.differs(0)):
-            bits = left.value
-            left.value = bits & self.compute(INDEX, f"sub {bits}, 1")  # which may wrap
-            yield bits.intrinsic("cttz", self.constant(BOOL, 1))
+    def take_lowest_bit(self, mask: LocalVariable) -> Value:
+        """Clear the lowest bit of a mask that is not zero, and return its place."""
+        bits = mask.value
+        mask.value = bits & self.compute(INDEX, f"sub {bits}, 1")  # which may wrap
+        return bits.intrinsic("cttz", self.constant(BOOL, 1))
 
     def source(self, symbol: str) -> str:
         """Return the finished function as LLVM IR."""

@@ -131,16 +131,27 @@ def pack_columns(code: Builder) -> None:
 
 
 def transpose_square(square: list[Value]) -> list[Value]:
-    """Transpose vectors by swapping the off-diagonal blocks of size 1, then 2, 4 and so on."""
-    lanes = len(square)
-    for size in (1 << level for level in range(lanes.bit_length() - 1)):
-        upper = [lane - size + lanes if lane & size else lane for lane in range(lanes)]
-        lower = [lane + lanes if lane & size else lane + size for lane in range(lanes)]
-        square = [
-            square[row & ~size].shuffle(square[row | size], lower if row & size else upper)
-            for row in range(lanes)
-        ]
+    """Transpose vectors, by shuffles that are each one quick instruction.
+
+    Two rounds transpose every block of 4 by 4 in its place, and the others deal those blocks out.
+    """
+    lanes, blocks = len(square), range(0, len(square), 4)
+    for distance, picks in ((1, [0, lanes, 1, lanes + 1]), (2, [0, 1, lanes, lanes + 1])):
+        halves = [[block + pick + half for block in blocks for pick in picks] for half in (0, 2)]
+        square = _shuffled_pairs(square, distance, halves)
+    square = [square[row & ~3 | (0, 2, 1, 3)[row & 3]] for row in range(lanes)]
+    halves = [[lane for lane in range(2 * lanes) if lane & 4 == half] for half in (0, 4)]
+    for distance in (each for each in (4, 8) if each < lanes):
+        square = _shuffled_pairs(square, distance, halves)
     return square
+
+
+def _shuffled_pairs(square: list[Value], distance: int, picks: list[list[int]]) -> list[Value]:
+    """Shuffle each two rows that are so far apart, into a new first and a new second."""
+    return [
+        square[row & ~distance].shuffle(square[row | distance], picks[bool(row & distance)])
+        for row in range(len(square))
+    ]
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.microkernels import FLOAT32, INT16, Microkernel
-from brisknet.kernels.skipping import MOST_TERMS
+from brisknet.kernels.skipping import MOST_TERMS, rows_together
 
 _SUMS_IN_FLIGHT = 8
 """With fewer, a multiply-add waits for the one before."""
@@ -17,8 +17,9 @@ _CACHED_FLOATS_PER_LANE = 512
 """The block that skipping reads: 32 kB with 512-bit vectors, and else 16 kB or less."""
 _ONE_VECTOR = 1.2
 """A panel of one vector loads more than it multiplies."""
-_TERM, _BLOCK, _CARRYING = 1.5, 30, 3
-"""In skipping: the cost of finding a term, of ending a block, and of carrying a vector of sums."""
+_TERM, _BLOCK, _COLUMN_MASK, _CARRYING = 1.8, 40, 20, 3
+"""In skipping: the cost of finding a term, of a row's block, of its mask if the row is stored as a
+column, and of carrying a vector of sums to the next block."""
 _COPYING, _TRANSPOSING, _QUANTISING, _RESCALING = 3, 6, 6, 3
 """For each vector."""
 _CALLS = 300
@@ -99,16 +100,18 @@ def cost(shape: ProductShape, method: Method, densities: Densities) -> float:
         moving += _TRANSPOSING * (results + (0 if shape.transposed else depth * vectors))
     if not method.skips:
         return moving + rows * depth * max(vectors * each, _ONE_VECTOR)
-    strips = strip_count(cpu, vectors)
+    strips = strip_count(vectors)
     width, density = vectors / strips, 1 - (1 - density) ** shape.micro.terms
-    terms = depth * density * max(width * each + _TERM, _SUMS_IN_FLIGHT)
-    ends = -(-depth // block_depth(-(-vectors // strips))) * (_BLOCK + _CARRYING * width)
+    widest = -(-vectors // strips)
+    terms = depth * density * max(width * each + _TERM, _SUMS_IN_FLIGHT / rows_together(cpu, widest))
+    block = _BLOCK + _CARRYING * width + (_COLUMN_MASK if shape.transposed else 0)
+    ends = -(-depth // block_depth(widest)) * block
     return moving + rows * strips * (terms + ends) + _COPYING * depth * vectors
 
 
-def strip_count(cpu: Cpu, vectors: int) -> int:
+def strip_count(vectors: int) -> int:
     """Count the strips that skipping takes so many vectors in: a row of one fills its sums."""
-    return max(1, round(vectors / _SUMS_IN_FLIGHT - 0.1))
+    return -(-vectors // _SUMS_IN_FLIGHT)
 
 
 def block_depth(vectors: int) -> int:

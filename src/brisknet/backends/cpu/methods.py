@@ -122,13 +122,13 @@ def calls_by(method: Method, cpu: Cpu, scratch: ThreadScratch, product: Product)
     lanes = cpu.family.lanes
     if method.swaps:
         vectors = -(-len(product.rows) // lanes)
-        longest = lanes * -(-vectors // costs.strip_count(cpu, vectors))
+        longest = lanes * -(-vectors // costs.strip_count(vectors))
         row_blocks = blocks(product.rows, longest, lanes)
         strips = _strips(product.columns, -(-len(product.real_columns) // _ROWS_OF_SUMS))
     else:
         row_blocks = blocks(product.rows, _ROWS_OF_SUMS, lanes)
         vectors = -(-len(product.real_columns) // lanes)
-        strips = _strips(product.columns, costs.strip_count(cpu, vectors))
+        strips = _strips(product.columns, costs.strip_count(vectors))
     for rows in row_blocks:
         for columns in strips:
             for depth in product.depth_blocks():
