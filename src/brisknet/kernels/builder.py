@@ -101,9 +101,9 @@ class Builder(IrListing):
         numbers = ", ".join(f"i32 {lane}" for lane in range(kind.lanes))
         return Value(self, kind, f"<{numbers}>") + self.lift(first, INDEX).convert(BITS)
 
-    def first_lanes(self, count: Value) -> Value:
+    def first_lanes(self, count: Value, lanes: int | None = None) -> Value:
         """Mask the lanes below `count`, which may be negative or more than there are."""
-        return self.lane_numbers() < count.at_least(0).at_most(self.lanes).convert(BITS)
+        return self.lane_numbers(lanes=lanes) < count.at_least(0).at_most(self.lanes).convert(BITS)
 
     def settle(self, values: Iterable[Value]) -> None:
         """Force these values to be computed here.

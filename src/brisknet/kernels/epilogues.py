@@ -74,6 +74,10 @@ class Epilogue(ABC):
         """Name the matrices that it reads by `TilePosition.packed`, so that they are prefetched."""
         return []
 
+    def row_matrices(self) -> list[str]:
+        """Name the others, which are prefetched if the result is too large to be cached."""
+        return []
+
     def edge(self, code: Builder) -> Value | None:
         """Mask the lanes of the last vector that exist, if the matrices have no padding."""
         return None
@@ -85,6 +89,9 @@ class ActivationForward(Epilogue):
 
     activation: Expression = IDENTITY
     drops: bool = False
+
+    def row_matrices(self) -> list[str]:
+        return ["output"]
 
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
         output = position.rows_of("output")
@@ -102,6 +109,9 @@ class ActivationBackward(Epilogue):
 
     derivative: Expression
     drops: bool = False
+
+    def row_matrices(self) -> list[str]:
+        return ["output", "values"]
 
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
         output, values = position.rows_of("output"), position.rows_of("values")

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from brisknet.data.features import CENTRE, FACTOR, LIMIT, SOFTNESS, WIDEST_VECTOR
 from brisknet.kernels.builder import Builder, batch_row, row_of
 from brisknet.kernels.compiler import kernel
+from brisknet.kernels.cpus import LINE_FLOATS
 from brisknet.kernels.epilogues import accumulate_loss
 from brisknet.kernels.values import ADDRESS, BITS, DOUBLE, FLOAT, INDEX, Index, Pointer, Type, Value
 from brisknet.model.randomness import draw, key_of
@@ -24,10 +25,12 @@ _START, ITEM_BYTES, ROW_BYTES, CONSTANTS, SQUASHES = range(ARRAY_WORDS)
 
 _ROWS_AHEAD = 8  # for the rows that the look-ahead queue did not get to
 
-_TAKEN, _LISTED, _FIRST = range(3)
+_TAKEN, _LISTED, _FIRST = 0, 1, 8
 _CAPACITY = 8000
 QUEUE_WORDS = 8192
-_LINE_BITS, _LINE_BYTES = 6, 64
+_LINE_BYTES = 4 * LINE_FLOATS
+_TOGETHER = 4
+"""Lines are listed a vector at a time."""
 
 
 def array_argument(code: Builder, kind: Type) -> Pointer:
@@ -55,7 +58,8 @@ def gather(code: Builder) -> None:
                 value = output[column] = _scaled(code, values, column) if is_raw else values
                 poison.value |= (value - value).reinterpret(BITS)  # zero, or else the bits of NaN
     accumulate_loss(code, poison.value.reinterpret(FLOAT), 1.0)
-    _queue_next_rows(code, array, stride, floats)
+    # A masked load may wait for all the lines of its vector.
+    _queue_next_rows(code, array, stride, (floats + (code.lanes - 1)) & -code.lanes)
 
 
 @kernel
@@ -75,17 +79,16 @@ def _queue_next_rows(code: Builder, array: Pointer, stride: Index, width: Index)
     queue, first_row = code.pointer("queue", INDEX), code.integer("first_row")
     with code.when(code.integer("starts_queue") > 0):
         queue[_TAKEN] = queue[_LISTED] = 0
-    listed, addresses = code.variable(queue[_LISTED], INDEX), queue + _FIRST
-    samples = Pointer(code.batch("next_samples", ADDRESS), INDEX) + first_row
+    samples = Pointer(code.batch("next_samples", ADDRESS), INDEX.times(_TOGETHER)) + first_row
     rows = (code.batch("next_rows", INDEX) - first_row).at_most(code.integer("rows"))
-    last, lines = code.lift(width, INDEX) * 4 - 1, addresses.to(INDEX.times(code.lanes // 2))
-    steps = code.lane_numbers(lanes=lines.type.lanes).convert(INDEX) * _LINE_BYTES
-    for row in code.range(0, rows):
-        start = (array.to(FLOAT) + samples[row] * stride).address.convert(INDEX)
-        count = ((start & (_LINE_BYTES - 1)) + last + _LINE_BYTES) >> _LINE_BITS
-        for line in code.range(0, count, lines.type.lanes):
-            lines[(listed.value + line).at_most(_CAPACITY)] = steps + (start + line * _LINE_BYTES)
-        listed.value = (listed.value + count).at_most(_CAPACITY)
+    listed, last = code.variable(queue[_LISTED], INDEX), code.lift(width, INDEX) * 4 - 1
+    for row in code.range(0, rows, _TOGETHER):
+        numbers = (samples + row).load_where(code.first_lanes(rows - row, _TOGETHER))
+        starts = numbers * stride * 4 + array.address.convert(INDEX)
+        # A row seldom starts on a line, so its last element gets an entry of its own.
+        for offset in code.range(0, last + _LINE_BYTES, _LINE_BYTES):
+            (queue + _FIRST).to(starts.type)[listed.value] = starts + offset.at_most(last)
+            listed.value = (listed.value + _TOGETHER).at_most(_CAPACITY)
     queue[_LISTED] = listed.value
 
 

@@ -30,7 +30,7 @@ from brisknet.kernels.values import ADDRESS, FLOAT, INDEX, Pointer, Value
 _MOST_ROWS = 8  # each takes an address register, and x86-64 has few
 _STRETCH = 16
 """Terms of the sum between two rounds of prefetching."""
-_LINES_PER_STRETCH = 4
+_LINES_PER_STRETCH, _QUEUED_LINES_PER_STRETCH = 4, 8
 _TERMS_AHEAD = 4
 """Each term of a transposed left matrix is in a new cache line, which would be waited for."""
 
@@ -131,27 +131,16 @@ def pack_columns(code: Builder) -> None:
 
 
 def transpose_square(square: list[Value]) -> list[Value]:
-    """Transpose vectors, by shuffles that are each one quick instruction.
-
-    Two rounds transpose every block of 4 by 4 in its place, and the others deal those blocks out.
-    """
-    lanes, blocks = len(square), range(0, len(square), 4)
-    for distance, picks in ((1, [0, lanes, 1, lanes + 1]), (2, [0, 1, lanes, lanes + 1])):
-        halves = [[block + pick + half for block in blocks for pick in picks] for half in (0, 2)]
-        square = _shuffled_pairs(square, distance, halves)
-    square = [square[row & ~3 | (0, 2, 1, 3)[row & 3]] for row in range(lanes)]
-    halves = [[lane for lane in range(2 * lanes) if lane & 4 == half] for half in (0, 4)]
-    for distance in (each for each in (4, 8) if each < lanes):
-        square = _shuffled_pairs(square, distance, halves)
+    """Transpose vectors by swapping the off-diagonal blocks of size 1, then 2, 4 and so on."""
+    lanes = len(square)
+    for size in (1 << level for level in range(lanes.bit_length() - 1)):
+        upper = [lane - size + lanes if lane & size else lane for lane in range(lanes)]
+        lower = [lane + lanes if lane & size else lane + size for lane in range(lanes)]
+        square = [
+            square[row & ~size].shuffle(square[row | size], lower if row & size else upper)
+            for row in range(lanes)
+        ]
     return square
-
-
-def _shuffled_pairs(square: list[Value], distance: int, picks: list[list[int]]) -> list[Value]:
-    """Shuffle each two rows that are so far apart, into a new first and a new second."""
-    return [
-        square[row & ~distance].shuffle(square[row | distance], picks[bool(row & distance)])
-        for row in range(len(square))
-    ]
 
 
 @kernel
@@ -218,6 +207,11 @@ class _Sums:
     def compute(self, epilogue: Epilogue) -> list[list[Value]]:
         code, depth = self._code, self._code.integer("depth")
         self._edge = epilogue.edge(code) if code.cpu.family.masks_loads else None
+        if names := epilogue.row_matrices():
+            with code.when(code.integer("streams") > 0):
+                for row in (row for name in names for row in self._position.rows_of(name)):
+                    for column in range(0, self._position.width, LINE_FLOATS):
+                        (row + column).prefetch()
         for start in code.range(0, depth, _STRETCH):
             with code.when(start + _STRETCH <= depth):
                 self._prefetch(epilogue, start)
@@ -227,7 +221,7 @@ class _Sums:
     def _prefetch(self, epilogue: Epilogue, start: Value) -> None:
         """Prefetch a few lines. A burst would stall as soon as the miss buffers were full."""
         code, position = self._code, self._position
-        prefetch_queued(code, _LINES_PER_STRETCH)
+        prefetch_queued(code, _QUEUED_LINES_PER_STRETCH)
         if states := [position.packed(name) for name in epilogue.packed_matrices()]:
             floats = _LINES_PER_STRETCH * LINE_FLOATS
             first = start * (floats // _STRETCH)

@@ -72,6 +72,9 @@ class Rescaled(Epilogue):
     def packed_matrices(self) -> list[str]:
         return self.inner.packed_matrices()
 
+    def row_matrices(self) -> list[str]:
+        return self.inner.row_matrices()
+
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
         code = position.code
         rows = code.pointer("row_scales", FLOAT) + (code.integer("first_row") + position.row)

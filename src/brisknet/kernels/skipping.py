@@ -11,14 +11,14 @@ from operator import and_
 
 from brisknet.kernels.builder import Builder, row_of
 from brisknet.kernels.compiler import kernel
-from brisknet.kernels.cpus import Cpu
+from brisknet.kernels.cpus import LINE_FLOATS, Cpu
 from brisknet.kernels.gather import prefetch_queued
 from brisknet.kernels.microkernels import Microkernel
 from brisknet.kernels.values import BITS, FLOAT, INDEX, Index, Pointer, Value
 
 MOST_TERMS = 64
 """The terms of one call, each of which has a bit in a mask."""
-_LINES_PER_ROW = 4
+_LINES_PER_ROW = 8
 
 
 @kernel
@@ -37,6 +37,8 @@ def multiply_skipping(code: Builder, vectors: int, transposed: bool, micro: Micr
         )
         for lane in code.range(0, count, together):
             prefetch_queued(code, _LINES_PER_ROW * together)
+            if transposed:
+                _prefetch_columns(code, left, lane, together)
             lanes = [(lane + each).at_most(count - 1) for each in range(together)]
             sums = [
                 _RowSums(code, vectors, micro, first + each, left + each * between_rows, masks[each])
@@ -81,6 +83,14 @@ def column_masks(code: Builder, count: Value, vector_at: Callable[[Value], Value
     return code.variable(masks, masks.type).slot.to(INDEX)
 
 
+def _prefetch_columns(code: Builder, left: Pointer, share: Value, shares: int) -> None:
+    """Prefetch a share of the lines that a transposed matrix's next rows are in."""
+    stride, lines = code.integer("left_row_stride"), MOST_TERMS * shares // code.lanes
+    first = left + (share * (lines // shares) * stride + LINE_FLOATS)
+    for line in range(lines):
+        (first + stride * line).prefetch(into_level=2)
+
+
 def _row_masks(code: Builder, left: Pointer, count: Value) -> Pointer:
     """Give each of `count` rows a mask of its terms that are not zero."""
     depth, masks = code.integer("depth"), code.variable(0, INDEX.times(code.lanes)).slot.to(INDEX)
@@ -88,6 +98,7 @@ def _row_masks(code: Builder, left: Pointer, count: Value) -> Pointer:
     for row in code.range(0, count):
         start, mask = left + row * code.integer("left_row_stride"), code.variable(0, INDEX)
         for term in code.range(0, depth, code.lanes):
+            (start + term + MOST_TERMS).prefetch(into_level=2)  # for the next block
             mask.value |= start[term].differs(0).as_bits() << term
         masks[row] = mask.value & inside
     return masks
@@ -108,7 +119,7 @@ class _RowSums:
     def add_term(self, between_terms: Index) -> None:
         code, term = self._code, self._code.take_lowest_bit(self.terms)
         element = self._left[term * between_terms].splat(code.lanes)
-        right = (code.pointer("right", self._words) + term * self._columns.stop).opaque()
+        right = row_of(code, "right", term).to(self._words).opaque()
         for column, total in zip(self._columns, self._totals):
             total.value = self._micro.multiply_add(element, right[column], total.value)
 

@@ -20,9 +20,13 @@ _ONE_VECTOR = 1.2
 _TERM, _BLOCK, _COLUMN_MASK, _CARRYING = 1.8, 40, 20, 3
 """In skipping: the cost of finding a term, of a row's block, of its mask if the row is stored as a
 column, and of carrying a vector of sums to the next block."""
-_COPYING, _TRANSPOSING, _QUANTISING, _RESCALING = 3, 6, 6, 3
+_COPYING, _TRANSPOSING, _QUANTISING, _RESCALING = 3, 8, 6, 3
 """For each vector."""
-_CALLS = 300
+_CALLS, _ENDING = 300, 8
+"""For all the further calls of a method, and for each row that a pass of its own ends."""
+_CROWDED = 1.1
+"""Skipping is bound by its loads, and so loses more than tiles do if it must share a core."""
+_WORTH_COUNTING = 16_000
 _WORTH_ROUNDING = 0.85
 
 
@@ -69,7 +73,8 @@ def best_method(shape: ProductShape, densities: Densities) -> Method:
 
 def may_skip(shape: ProductShape) -> bool:
     """Say whether a product is large enough for its zeros to be worth counting."""
-    return best_method(shape, Densities(0.1, 0.1)).skips
+    is_large = cost(shape, TILES, Densities()) > _WORTH_COUNTING
+    return is_large and best_method(shape, Densities(0.1, 0.1)).skips
 
 
 def int16_pays(shape: ProductShape) -> bool:
@@ -95,7 +100,7 @@ def cost(shape: ProductShape, method: Method, densities: Densities) -> float:
         rows, columns, density = columns, rows, densities.right
     vectors, each = -(-columns // lanes), shape.micro.cost(cpu) or 1
     results = shape.rows * -(-shape.columns // lanes)
-    moving = 0 if method == TILES else _CALLS + _COPYING * results
+    moving = 0 if method == TILES else _CALLS + _COPYING * results + _ENDING * shape.rows
     if method.swaps:
         moving += _TRANSPOSING * (results + (0 if shape.transposed else depth * vectors))
     if not method.skips:
@@ -106,7 +111,8 @@ def cost(shape: ProductShape, method: Method, densities: Densities) -> float:
     terms = depth * density * max(width * each + _TERM, _SUMS_IN_FLIGHT / rows_together(cpu, widest))
     block = _BLOCK + _CARRYING * width + (_COLUMN_MASK if shape.transposed else 0)
     ends = -(-depth // block_depth(widest)) * block
-    return moving + rows * strips * (terms + ends) + _COPYING * depth * vectors
+    packing = 0 if shape.transposed else _COPYING * depth * vectors
+    return moving + packing + _CROWDED * rows * strips * (terms + ends)
 
 
 def strip_count(vectors: int) -> int:

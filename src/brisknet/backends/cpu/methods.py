@@ -129,16 +129,17 @@ def calls_by(method: Method, cpu: Cpu, scratch: ThreadScratch, product: Product)
         row_blocks = blocks(product.rows, _ROWS_OF_SUMS, lanes)
         vectors = -(-len(product.real_columns) // lanes)
         strips = _strips(product.columns, costs.strip_count(vectors))
-    for rows in row_blocks:
-        for columns in strips:
-            for depth in product.depth_blocks():
-                block = product.part(rows, columns, depth)
-                if method.swaps:
-                    yield from _swapped(cpu, scratch, block, method.skips)
-                else:
-                    sums = scratch.matrix("sums", rows, _span(columns))
-                    yield from _skipping(cpu, scratch, block, sums)
-                    yield from (_ending(cpu, scratch, block, sums, each) for each in columns)
+    # The matrix that is broadcast stays in the cache, while the other's strips pass by.
+    pairs = [(rows, columns) for rows in row_blocks for columns in strips]
+    for rows, columns in sorted(pairs, key=lambda pair: pair[1]) if method.swaps else pairs:
+        for depth in product.depth_blocks():
+            block = product.part(rows, columns, depth)
+            if method.swaps:
+                yield from _swapped(cpu, scratch, block, method.skips)
+            else:
+                sums = scratch.matrix("sums", rows, _span(columns))
+                yield from _skipping(cpu, scratch, block, sums)
+                yield from (_ending(cpu, scratch, block, sums, each) for each in columns)
 
 
 def _skipping(
@@ -151,14 +152,18 @@ def _skipping(
     kernel = multiply_skipping(cpu, vectors, product.transposed, product.micro)
     arguments = sums.arguments("output", product.rows.start, wide) | scratch.arguments
     for depth in blocks(product.depth, costs.block_depth(vectors), cpu.family.lanes):
-        right = scratch.panels("scratch", len(depth), columns)
-        yield from pack(cpu, depth, wide, right)
+        if isinstance(product.right, RowMajor):
+            arguments |= product.right.arguments("right", depth.start, wide)
+        else:
+            right = scratch.panels("scratch", len(depth), columns)
+            yield from pack(cpu, depth, wide, right)
+            arguments |= right.arguments("right", 0, wide)
         addend: MatrixOperand = sums if depth.start > product.depth.start else Zeros()
         arguments |= addend.arguments("addend", product.rows.start, wide)
-        arguments |= product.part(product.rows, product.columns, depth).left_arguments()
+        arguments |= replace(product, depth=depth).left_arguments()
         arguments |= {"rows": len(product.rows), "depth": len(depth)}
         arguments["last"] = depth.stop == product.depth.stop
-        yield kernel.bind(arguments | right.arguments("right", 0, wide))
+        yield kernel.bind(arguments)
 
 
 def _swapped(cpu: Cpu, scratch: ThreadScratch, product: Product, skips: bool) -> Iterator[bytes]:
@@ -185,7 +190,7 @@ def _swapped(cpu: Cpu, scratch: ThreadScratch, product: Product, skips: bool) ->
     )
     yield from _skipping(cpu, scratch, swapped, sums) if skips else swapped.calls(cpu, scratch)
     turn = copying_columns(sums._replace(address=sums.at(0, -first)), units.stop)
-    for each in (one for panels in product.columns for one in panels.in_groups(1)):
+    for each in _one_by_one(product.columns):
         turned = scratch.panels("scratch", len(rows), each.columns)
         yield from turn(cpu, rows, each, turned)
         back = turned._replace(address=turned.address - FLOAT_BYTES * first * each.width)
@@ -228,7 +233,7 @@ def _in_int16(
             else scratch.panels("right words", len(words), own)
         )
         scales = scratch.room("column scales", len(own)) - FLOAT_BYTES * own.start
-        for panels in (one for each in columns for one in each.in_groups(1)):
+        for panels in _one_by_one(columns):
             packing, source = product.right_arguments(cpu, scratch, panels, "source")
             source["scales"] = scales + FLOAT_BYTES * panels.first
             calls += [*packing, _rounding_columns(cpu, scratch, source, terms, panels, right)]
@@ -254,7 +259,7 @@ def _rounding_columns(
 
 def _strips(columns: list[Panels], count: int) -> list[list[Panels]]:
     """Divide panels into so many strips of like width, or as near as whole panels allow."""
-    span, singles = _span(columns), [one for each in columns for one in each.in_groups(1)]
+    span = _span(columns)
 
     def strip_of(panel: Panels) -> int:
         return (panel.first + panel.width // 2 - span.start) * count // len(span)
@@ -265,8 +270,12 @@ def _strips(columns: list[Panels], count: int) -> list[list[Panels]]:
             for width, group in groupby(strip, lambda panel: panel.width)
             if (alike := list(group))
         ]
-        for _, strip in groupby(singles, strip_of)
+        for _, strip in groupby(_one_by_one(columns), strip_of)
     ]
+
+
+def _one_by_one(columns: list[Panels]) -> Iterator[Panels]:
+    return (panel for panels in columns for panel in panels.in_groups(1))
 
 
 def _span(columns: list[Panels]) -> range:

@@ -31,6 +31,7 @@ from brisknet.tuning.schedules import Tiling
 Matrix: TypeAlias = RowMajor | Panelled
 
 _WHOLE_TILES = 48  # rows: a multiple of a cache line and of the usual tile heights
+_CACHED_FLOATS = 1 << 17
 _ZEROS = np.zeros(1024, np.float32)
 
 
@@ -71,6 +72,12 @@ class Product:
     def real_columns(self) -> range:
         return range(self.columns[0].first, min(self.units, self.columns[-1].stop))
 
+    @property
+    def streams(self) -> bool:
+        """Whether the result is too large for the second-level cache."""
+        floats = len(self.rows) * sum(each.width * each.number for each in self.columns)
+        return floats > _CACHED_FLOATS
+
     def calls(self, cpu: Cpu, scratch: ThreadScratch) -> Iterator[bytes]:
         """Yield the bound kernel calls that make it tile by tile, a block at a time."""
         depths = self.depth_blocks()
@@ -81,7 +88,8 @@ class Product:
                     self.tiling.block_floats // (panel_rows * panels.width)
                 ):
                     for depth in depths:
-                        yield from self.part(rows, [group], depth)._block_calls(cpu, scratch)
+                        block = self.part(rows, [group], depth)
+                        yield from block._block_calls(cpu, scratch, self.streams)
 
     def depth_blocks(self) -> list[range]:
         """Cut the sum into the blocks whose sums are made apart, and then added."""
@@ -138,10 +146,10 @@ class Product:
             return [self.rows] if self.rows else []
         return blocks(self.rows, max(1, 2 * self.tiling.block_floats // depth), _WHOLE_TILES)
 
-    def _block_calls(self, cpu: Cpu, scratch: ThreadScratch) -> Iterator[bytes]:
+    def _block_calls(self, cpu: Cpu, scratch: ThreadScratch, streams: bool) -> Iterator[bytes]:
         (panels,) = self.columns
         packing, right = self.right_arguments(cpu, scratch, panels)
         yield from packing
         arguments = self.result_arguments(scratch, panels) | self.left_arguments() | right
         family = multipliers(cpu, self.tiling.tile, self.epilogue, self.transposed, self.micro)
-        yield family[panels.width].bind(arguments | {"depth": len(self.depth)})
+        yield family[panels.width].bind(arguments | {"depth": len(self.depth), "streams": streams})
