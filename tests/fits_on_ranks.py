@@ -153,7 +153,7 @@ def main(threads):
     from mpi4py import MPI
 
     sizes.MOST_SLAB_FLOATS = 1  # so that small layers have several
-    schedules._WORK_PER_THREAD, team.joblib.cpu_count = 1, lambda: threads
+    schedules._WORK_PER_THREAD, team.usable_cpus = 1, lambda: threads
     team.cgroups.most_cpus = lambda: None
     found = {}
     for name, (plans, model, X, y, more) in CASES.items():

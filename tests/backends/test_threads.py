@@ -96,7 +96,7 @@ def test_joblibs_workers_divide_the_cores():
     ],
 )
 def test_thread_limits(monkeypatch, n_jobs, limit, threads):
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(team, "usable_cpus", lambda: 8)
     monkeypatch.setattr(team.cgroups, "most_cpus", lambda: None)
     monkeypatch.setattr(team, "performance_cores", lambda: 4)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
@@ -105,7 +105,7 @@ def test_thread_limits(monkeypatch, n_jobs, limit, threads):
 
 @pytest.mark.parametrize("n_jobs", [None, -1, 6])
 def test_the_quota_of_the_own_cgroup_is_obeyed(monkeypatch, n_jobs):
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(team, "usable_cpus", lambda: 8)
     monkeypatch.setattr(team.cgroups, "most_cpus", lambda: 3)
     monkeypatch.setattr(team, "performance_cores", lambda: 4)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)

@@ -619,7 +619,8 @@ SETTINGS: dict[str, type[AnySettings]] = {each.family: each for each in get_args
 def check(settings: AnySettings) -> None:
     """Refuse a value that is out of its range, or that does not go with the others."""
     for name, each in declared_in(SETTINGS[settings.family]).items():
-        each.rule.check(name, getattr(settings, name))
+        if (value := getattr(settings, name)) is not each.default:
+            each.rule.check(name, value)
     settings._check_combination()
     if settings.cluster and settings.parallel not in (*ON_DASK, "auto"):
         raise BrisknetError(

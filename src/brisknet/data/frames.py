@@ -96,6 +96,8 @@ def _fields(data: Any) -> tuple[str, ...]:
 
 
 def _frame(data: Any, source: str) -> "nw.DataFrame[Any] | nw.LazyFrame[Any] | None":
+    if isinstance(data, np.ndarray):  # Narwhals takes a fifth of a millisecond to say so
+        return None
     try:
         frame = nw.from_native(data, pass_through=True)
     except DuplicateError:

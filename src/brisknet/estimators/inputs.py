@@ -192,6 +192,21 @@ def target_array(y: Any, rows: int, numeric: bool, any_shape: bool = False) -> N
     if issparse(y):
         require_room(2 * math.prod(y.shape), f"y of the shape {y.shape}")
         y = y.toarray()
+    array = _checked_targets(y, numeric, any_shape)
+    if len(array) != rows:
+        raise BrisknetError(
+            f"X and y have inconsistent numbers of samples: {rows} and {len(array)}"
+        )
+    if array.ndim == 2 and array.shape[1] == 1 and not any_shape:
+        array = column_or_1d(array, warn=True)
+    return array
+
+
+def _checked_targets(y: Any, numeric: bool, any_shape: bool) -> NDArray[Any]:
+    """Give y as an array. A plain one is spared checks that take as long as a short epoch."""
+    is_plain = type(y) is np.ndarray and y.ndim in (1, 2) and y.size
+    if is_plain and (y.dtype in REALS if numeric else y.dtype.kind in "iu"):
+        return np.asarray(y)
     _refuse_hidden_gaps(y)
     if numeric and np.asanyarray(y).dtype.kind in "mM":
         raise BrisknetError("y holds dates or durations: give it as a number of days or seconds")
@@ -203,12 +218,6 @@ def target_array(y: Any, rows: int, numeric: bool, any_shape: bool = False) -> N
         ensure_all_finite=not numeric,
         input_name="y",
     )
-    if len(array) != rows:
-        raise BrisknetError(
-            f"X and y have inconsistent numbers of samples: {rows} and {len(array)}"
-        )
-    if array.ndim == 2 and array.shape[1] == 1 and not any_shape:
-        array = column_or_1d(array, warn=True)
     return array
 
 

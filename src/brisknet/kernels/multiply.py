@@ -36,16 +36,22 @@ _TERMS_AHEAD = 4
 
 
 @cache
-def multipliers(cpu: Cpu, tile: Tile, epilogue: Epilogue, transposed: bool, micro: Microkernel) -> dict[int, Kernel]:
+def multipliers(
+    cpu: Cpu, tile: Tile, epilogue: Epilogue, transposed: bool, micro: Microkernel
+) -> dict[int, Kernel]:
     """Compile the product for every panel width at once, so that no new shape has to wait."""
     return {
-        vectors * cpu.family.lanes: multiply(cpu, narrowed(tile, vectors), epilogue, transposed, micro)
+        vectors * cpu.family.lanes: multiply(
+            cpu, narrowed(tile, vectors), epilogue, transposed, micro
+        )
         for vectors in range(1, tile.vectors + 1)
     }
 
 
 @kernel
-def multiply(code: Builder, tile: Tile, epilogue: Epilogue, transposed: bool, micro: Microkernel = FLOAT32) -> None:
+def multiply(
+    code: Builder, tile: Tile, epilogue: Epilogue, transposed: bool, micro: Microkernel = FLOAT32
+) -> None:
     """Multiply two matrices tile by tile, the left one maybe `transposed`.
 
     A gradient walks down each panel in turn, the order that its result is stored in. The other
@@ -180,8 +186,12 @@ def axpy(code: Builder, vectors: int, accumulates: bool) -> None:
             ]
             lefts = [row_of(code, "left", term) for term in numbers]
             for _, at, inside in sweep(code, length, 1):
-                terms = ((left + at).load_where(inside) * factor for left, factor in zip(lefts, factors))
-                (output + at).store_where(inside, reduce(add, terms, (output + at).load_where(inside)))
+                terms = (
+                    (left + at).load_where(inside) * factor for left, factor in zip(lefts, factors)
+                )
+                (output + at).store_where(
+                    inside, reduce(add, terms, (output + at).load_where(inside))
+                )
 
 
 class _Sums:

@@ -1,8 +1,8 @@
 """The product that skips the zeros of its left matrix, such as ReLU leaves.
 
-It holds a row or two of sums in registers, and adds the terms that are not zero in their usual order.
-So the sums are those of `multiply`, to the bit. Each term reads a whole row of the right matrix,
-which must therefore be a block that fits in the first-level cache.
+It holds a row or two of sums in registers, and adds the terms that are not zero in their usual
+order. So the sums are those of `multiply`, to the bit. Each term reads a whole row of the right
+matrix, which must therefore be a block that fits in the first-level cache.
 """
 
 from collections.abc import Callable
@@ -41,7 +41,9 @@ def multiply_skipping(code: Builder, vectors: int, transposed: bool, micro: Micr
                 _prefetch_columns(code, left, lane, together)
             lanes = [(lane + each).at_most(count - 1) for each in range(together)]
             sums = [
-                _RowSums(code, vectors, micro, first + each, left + each * between_rows, masks[each])
+                _RowSums(
+                    code, vectors, micro, first + each, left + each * between_rows, masks[each]
+                )
                 for each in lanes
             ]
             for group in [sums, *([each] for each in sums)] if together > 1 else [sums]:
@@ -108,7 +110,13 @@ class _RowSums:
     """One row's sums, and the mask of the terms that it has yet to add."""
 
     def __init__(
-        self, code: Builder, vectors: int, micro: Microkernel, row: Value, left: Pointer, mask: Value
+        self,
+        code: Builder,
+        vectors: int,
+        micro: Microkernel,
+        row: Value,
+        left: Pointer,
+        mask: Value,
     ) -> None:
         self._code, self._micro, self._row, self._left = code, micro, row, left.to(micro.word)
         self._columns, self._words = range(0, vectors * code.lanes, code.lanes), left.type

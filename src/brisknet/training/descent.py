@@ -67,7 +67,8 @@ class Descent(RuleSolver):
         size, work = batch_size_of(self._settings, len(data)), self._backend.multiply_adds
         affordable = int(self._backend.work_between_pauses / (work * (size + 8)))
         stride = size * min(max(1, affordable), _MOST_BATCHES_BETWEEN_PAUSES)
-        shuffle = Shuffle(self._state.seed, self._state.epochs) if self._settings.shuffle else None
+        shuffles = self._settings.shuffle and size < len(data)
+        shuffle = Shuffle(self._state.seed, self._state.epochs) if shuffles else None
         done, total = 0, 0.0
         for samples in epoch_order(
             data, shuffle, size, stride, self._backend.own_rows(data.features)

@@ -7,7 +7,7 @@ Costs are in vector multiply-adds for one image. The constants are rough, from t
 import math
 
 from brisknet.kernels.cpus import Cpu
-from brisknet.model.stages import Convolution, Pair
+from brisknet.model.stages import Convolution, Pair, Pooling
 from brisknet.tuning.schedules import Tiling
 
 _PATCHES = {2: (4,), 3: (2, 4), 4: (3,), 5: (2,)}
@@ -24,6 +24,10 @@ _FILTER_FLOAT_OUT_OF_CACHE = 2
 _PRUNED_WEIGHT, _TRANSPOSING = 2.5, 4
 _STACKS_OUT_OF_CACHE = 1.4
 """How much longer than their estimate Winograd's methods take, beside the sparse kernel."""
+_ACTIVE = 0.75
+"""The share of pooled values that are taken to have a gradient."""
+_FINDING, _READING, _ADDING = 16, 2, 4
+"""For each of those: the cost of finding it, and of reading or adding to a vector of its window."""
 PRUNED_VECTORS = 8
 """The sums that the sparse kernel keeps in registers."""
 
@@ -99,6 +103,22 @@ def skipping_pays(cpu: Cpu, layer: Convolution, variant: int, density: float, im
     pixels = layer.result.height * (layer.result.width + layer.window.before[1])
     dense = images * cost(cpu, layer, variant, images) * (_STACKS_OUT_OF_CACHE if variant else 1)
     return -(-images // lanes) * pixels * per_pixel < dense
+
+
+def unpooling_pays(
+    cpu: Cpu, layer: Convolution, pooling: Pooling, stride: int, passes_back: bool
+) -> bool:
+    """Say whether the backward pass should skip the zeros that max pooling leaves in the gradient.
+
+    `stride` is the floats from one pixel of the input to the next.
+    """
+    (down, across), (channel_vectors, _) = layer.window.size, _vectors(cpu, layer)
+    vectors = down * -(-across * stride // cpu.family.lanes)
+    each, dense = _FINDING + _READING * vectors, cost(cpu, layer, 0, 1)
+    if passes_back:
+        each += _FINDING + _ADDING * vectors
+        dense += layer.result.pixels * layer.window.taps * layer.filters * channel_vectors
+    return _ACTIVE * pooling.result.pixels * layer.filters * each < dense
 
 
 def rows_pay(cpu: Cpu, inputs: int, units: int, density: float, rows: int) -> bool:

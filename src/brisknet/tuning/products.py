@@ -108,7 +108,9 @@ def cost(shape: ProductShape, method: Method, densities: Densities) -> float:
     strips = strip_count(vectors)
     width, density = vectors / strips, 1 - (1 - density) ** shape.micro.terms
     widest = -(-vectors // strips)
-    terms = depth * density * max(width * each + _TERM, _SUMS_IN_FLIGHT / rows_together(cpu, widest))
+    terms = (
+        depth * density * max(width * each + _TERM, _SUMS_IN_FLIGHT / rows_together(cpu, widest))
+    )
     block = _BLOCK + _CARRYING * width + (_COLUMN_MASK if shape.transposed else 0)
     ends = -(-depth // block_depth(widest)) * block
     packing = 0 if shape.transposed else _COPYING * depth * vectors

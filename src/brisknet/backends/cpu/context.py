@@ -19,7 +19,7 @@ from brisknet.backends.cpu.memory import CpuMemory, Workspace
 from brisknet.backends.cpu.methods import Methods
 from brisknet.backends.cpu.products import Product
 from brisknet.backends.cpu.program import HostCalls
-from brisknet.model.stages import Convolution, Extent
+from brisknet.model.stages import Convolution, Extent, Pooling
 from brisknet.model.step import Step, parameter_of
 from brisknet.model.views import View
 from brisknet.tuning import convolutions
@@ -69,6 +69,8 @@ class CpuContext:
     """Images whose channels are not padded to whole vectors, as they are only read one by one."""
     unsplit: set[str] = field(default_factory=set)
     """Weights that cannot be split by inputs after all, as no partition owns those."""
+    unpooled: dict[str, Pooling] = field(default_factory=dict)
+    """Gradients that come straight from a max pooling, and are therefore mostly zeros."""
     time: int | None = None
     """The step that a scan is being lowered for."""
 

@@ -12,7 +12,15 @@ import numpy as np
 
 from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, partials_of
 from brisknet.backends.cpu.images.base import clearing
-from brisknet.backends.cpu.layout import FLOAT_BYTES, Panelled, Panels, RowMajor, address_of, blocks, divide
+from brisknet.backends.cpu.layout import (
+    FLOAT_BYTES,
+    Panelled,
+    Panels,
+    RowMajor,
+    address_of,
+    blocks,
+    divide,
+)
 from brisknet.backends.cpu.memory import SPARSE_PIECES
 from brisknet.backends.cpu.packing import Packer, copying, transposing
 from brisknet.backends.cpu.products import Matrix, MatrixOperand, Product, Zeros
@@ -100,7 +108,9 @@ def lower_backward(context: CpuContext, layer: steps.Backward) -> CpuTask:
         if context.split(layer.weights) is LayerSplit.INPUTS
         else None,
     }
-    return CpuTask(context.calls((layer.grad, layer.output), products), reads, {layer.output: groups})
+    return CpuTask(
+        context.calls((layer.grad, layer.output), products), reads, {layer.output: groups}
+    )
 
 
 def lower_transposing(context: CpuContext, layer: steps.Backward) -> CpuTask:
@@ -307,7 +317,9 @@ def _partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:
         for partition, inputs in enumerate(context.own_units(layer.input))
     ]
     reads: dict[str, Hashable] = {layer.input: context.partitions, layer.weights: LayerSplit.INPUTS}
-    return CpuTask(context.calls(layer.output, products), reads, {partials_of(layer.output): OWN_COPY})
+    return CpuTask(
+        context.calls(layer.output, products), reads, {partials_of(layer.output): OWN_COPY}
+    )
 
 
 def _add_partial_sums(context: CpuContext, layer: steps.Forward) -> CpuTask:

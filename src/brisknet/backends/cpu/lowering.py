@@ -165,6 +165,9 @@ def _analyse(context: CpuContext, operations: tuple[Operation, ...]) -> None:
     others = (it for it in operations if context.partitions > 1 and not _is_of_a_chain(it))
     by_rows = {name for each in others for name in steps.names_in(each)}
     context.tight.update(_read_one_by_one(context, operations) if step.positions else ())
+    for each in operations:
+        if isinstance(each, steps.PoolBackward) and each.layer.takes == "max":
+            context.unpooled[each.output] = each.layer
     for each in forwards:
         layout = context.makers[each.output] = layouts[each.weights]
         if view := step.columns.get(each.output):

@@ -254,7 +254,9 @@ def _rounding_columns(
 ) -> bytes:
     sizes = {"rows": terms, "width": panel.width, "panels": panel.number}
     factors = {"factors": scratch.room("factors", panel.width)}
-    return quantise_columns(cpu).bind(source | sizes | factors | output.arguments("output", 0, panel))
+    return quantise_columns(cpu).bind(
+        source | sizes | factors | output.arguments("output", 0, panel)
+    )
 
 
 def _strips(columns: list[Panels], count: int) -> list[list[Panels]]:

@@ -38,7 +38,9 @@ def joining(source: RowMajor | Panelled, source_columns: list[Panels]) -> Packer
             yield pack(cpu).bind(
                 {
                     **source.arguments("source", depth.start, panels),
-                    **joined.arguments("output", 0, panels._replace(first=panels.first - wide.first)),
+                    **joined.arguments(
+                        "output", 0, panels._replace(first=panels.first - wide.first)
+                    ),
                     "rows": len(depth),
                     "columns": panels.width * panels.number,
                     "panels": panels.number,

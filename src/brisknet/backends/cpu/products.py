@@ -12,7 +12,6 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from brisknet.backends.cpu.layout import (
-    FLOAT_BYTES,
     Panelled,
     Panels,
     RowMajor,

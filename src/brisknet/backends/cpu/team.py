@@ -50,13 +50,17 @@ def allowed_threads(n_jobs: int | None) -> int:
 
     A number counts as in joblib, up to the CPUs allowed; None means the performance cores.
     """
-    cpus: int = joblib.cpu_count()  # obeys affinity, and the quota of the topmost cgroup
-    cpus = min(cpus, cgroups.most_cpus() or cpus)
+    cpus = min(usable_cpus(), cgroups.most_cpus() or sys.maxsize)
     if n_jobs is not None:
         return min(cpus, n_jobs) if n_jobs > 0 else max(1, cpus + 1 + n_jobs)
     cores = min(cpus, performance_cores() or cpus)
     limit = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask set it in their workers
     return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
+
+
+def usable_cpus() -> int:
+    """Count the CPUs that the affinity allows. On Linux, joblib would read files in every call."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else int(joblib.cpu_count())
 
 
 class NativeJob:

@@ -58,6 +58,12 @@ class Filters(NamedTuple):
         strides = dict.fromkeys([f"{name}_position_stride", f"{name}_batch_stride"], between_taps)
         return arguments | strides
 
+    def of_tap(self, tap: int, panels: Panels) -> RowMajor | Panelled:
+        """Return one tap's matrix, as far as these panels go."""
+        address = self.matrix.arguments("tap", tap * self.tap_rows, panels)["tap"]
+        skipped = address - self.matrix.arguments("tap", 0, panels)["tap"]
+        return self.matrix._replace(address=self.matrix.address + skipped)
+
     def in_blocks(self, columns: int) -> list[Panels]:
         """Group the panels in blocks of up to so many columns, and of at least one panel."""
         return [part for each in self.panels for part in each.in_groups(columns // each.width)]

@@ -18,6 +18,7 @@ from brisknet.backends.cpu.images.base import (
 )
 from brisknet.backends.cpu.images.depthwise import DepthwiseConv
 from brisknet.backends.cpu.images.direct import DirectConv, output_groups
+from brisknet.backends.cpu.images.unpooled import UnpooledConv
 from brisknet.backends.cpu.images.winograd import WinogradConv
 from brisknet.backends.cpu.layout import Panelled, ParameterLayout
 from brisknet.backends.cpu.program import CpuTask
@@ -31,7 +32,7 @@ from brisknet.kernels.images import (
 from brisknet.model import step as steps
 from brisknet.model.stages import Pooling
 from brisknet.model.winograd import Winograd
-from brisknet.tuning.convolutions import divides_filters
+from brisknet.tuning.convolutions import divides_filters, unpooling_pays
 
 _MOST_UNROLLED = 9
 
@@ -122,9 +123,14 @@ def _conv_method(
         if layer.domain:
             return PrunedWinogradConv(*given, layer.domain, values)
         return PrunedDirectConv(*given, values)
-    if not tiling.winograd:
-        return DirectConv(*given)
-    return WinogradConv(*given, layer.domain or Winograd.of(tiling.winograd, layer.window.size[0]))
+    if tiling.winograd:
+        scheme = layer.domain or Winograd.of(tiling.winograd, layer.window.size[0])
+        return WinogradConv(*given, scheme)
+    if isinstance(operation, steps.ConvolveBackward) and operation.grad in context.unpooled:
+        pooling, passes_back = context.unpooled[operation.grad], bool(operation.output)
+        if unpooling_pays(memory.cpu, layer, pooling, source.matrix.stride, passes_back):
+            return UnpooledConv(*given)
+    return DirectConv(*given)
 
 
 def _filters(layout: ParameterLayout, matrix: Panelled) -> Filters:
