@@ -51,6 +51,9 @@ class Backend(ABC):
         """Plan a `run` once, and return a function that repeats it."""
         return partial(self.run, step, arrays, batches)
 
+    def take_threads(self, threads: int) -> None:  # noqa: B027
+        """Go on with so many threads, if that changes no result."""
+
     def forget_data(self) -> None:  # noqa: B027
         """Drop any copies that it kept of the arrays that it was run on."""
 

@@ -61,6 +61,7 @@ ON_MPI, ON_DASK, SHARDED = (
     ("ring", "split"),
 )
 Device = Literal["cpu", "cuda"]
+Precision = Literal["float32", "mixed"]
 SPREADING = ("parallel", "cluster")
 PLACES = (*SPREADING, "device")
 """The settings that say where a model is trained, and so are no part of it."""
@@ -205,6 +206,12 @@ _COLUMN = Allowed("a column's name or number", lambda value: isinstance(value, s
 DROP = Setting("Columns to leave out.", _COLUMN, section=DATA, metavar="COLUMNS")
 CATEGORICAL = replace(DROP, help="Columns to read as categories.")
 NUMERIC = replace(DROP, help="Columns to read as numbers.")
+_PRECISION = Setting(
+    "mixed rounds the operands of training's larger dense products to 16 bits, which is quicker on "
+    "x86 processors. Weights, the solver and predictions stay float32.",
+    option="precision",
+    section=TRAINING,
+)
 CLASS_WEIGHT = Setting(
     "How much each class counts: balanced, or a weight for each label that is named.",
     Allowed("a mapping from labels to weights", lambda value: isinstance(value, Mapping)),
@@ -311,6 +318,7 @@ class DescentSettings(ParallelSettings):
             section=TRAINING,
         ),
     ] = None
+    precision: Annotated[Precision, _PRECISION] = "float32"
     n_jobs: Annotated[int | None, THREADS] = None
 
 
@@ -359,6 +367,11 @@ class MLPSettings(DescentSettings):
             )
         if solver == "lbfgs" and self.loss == "atanh_error":
             raise BrisknetError("lbfgs needs a loss's true gradient, and atanh_error gives another")
+        if solver in FULL_BATCH and self.precision == "mixed":
+            raise BrisknetError(
+                f"{solver} compares one gradient with the next, which rounding would upset. "
+                f"The precision mixed is for the solver {_EITHER_SOLVER}."
+            )
         if solver in FULL_BATCH and self.max_grad_norm:
             raise BrisknetError(f"max_grad_norm is for the solver {_EITHER_SOLVER}")
         if solver in FULL_BATCH and self.learning_rate == "newbob":
@@ -494,6 +507,7 @@ class TabularSettings(ParallelSettings, ColumnSettings):
         bool, replace(_EARLY_STOPPING, help="Hold out rows, to choose the epochs and to calibrate.")
     ] = True
     validation_fraction: Annotated[float, _VALIDATION] = 0.1
+    precision: Annotated[Precision, _PRECISION] = "mixed"
     warm_start: Annotated[bool, _WARM_START] = False
     random_state: Annotated[Any, _SEED] = None
     verbose: Annotated[bool | int, _VERBOSE] = False
@@ -579,6 +593,7 @@ class ConvNetSettings(ParallelSettings):
     early_stopping: Annotated[bool, _EARLY_STOPPING] = False
     validation_fraction: Annotated[float, _VALIDATION] = 0.1
     n_iter_no_change: Annotated[float, _PATIENCE] = 10
+    precision: Annotated[Precision, _PRECISION] = "float32"
     warm_start: Annotated[bool, _WARM_START] = False
     random_state: Annotated[Any, _SEED] = None
     verbose: Annotated[bool | int, _VERBOSE] = False

@@ -41,7 +41,6 @@ from brisknet.tuning.schedules import (
     convolve_tiling,
     dense_tiling,
     matmul_tiling,
-    network_schedule,
 )
 from brisknet.tuning.search import (
     BenchmarkProcess,
@@ -50,6 +49,7 @@ from brisknet.tuning.search import (
     ScheduleSearch,
     TuningProblem,
 )
+from brisknet.tuning.threads import network_schedule
 
 _CLIMBING_SHARE = 0.85  # of a search's time; its final race takes the rest
 _MOST_FLOATS = 50_000_000  # two candidates and the float64 reference are in memory together

@@ -58,8 +58,10 @@ def curves(code: Builder, depth: int) -> None:
 def curves_gradient(code: Builder, depth: int) -> None:
     """Compute the gradients of `Curves`.
 
-    Every term passes over all the rows, so those are first packed into `scratch`.
+    Every term passes over all the rows, so those are first packed into `scratch`. It takes the
+    terms from `first_term` on, `term_step` apart.
     """
+    first, step = code.integer("first_term"), code.integer("term_step")
     waves, scratch = code.integer("waves"), code.pointer("scratch")
 
     def packed(row: Value) -> list[Pointer]:
@@ -70,9 +72,9 @@ def curves_gradient(code: Builder, depth: int) -> None:
             grads = [_level(code, row, column, level) for level in range(depth)]
             for place, source in zip(packed(row), [row_of(code, "input", row) + column, *grads]):
                 place[0] = source.load_where(inside)
-        for term in code.range(0, waves):
+        for term in code.range(first, waves, step):
             _wave_gradients(code, column, term, depth, (packed(row) for row in _rows(code)))
-        for term in code.range(0, code.integer("ramps")):
+        for term in code.range(step - 1 - first, code.integer("ramps"), step):
             totals = [code.variable(0, code.vector) for _ in range(depth)]
             for values, *grads in map(packed, _rows(code)):
                 height = _ramp(code, column, term, values[0])

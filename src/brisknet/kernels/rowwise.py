@@ -16,7 +16,7 @@ from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import VectorArithmetic, across_lanes
 from brisknet.kernels.epilogues import accumulate_loss
 from brisknet.kernels.gather import array_argument
-from brisknet.kernels.values import BITS, FLOAT, INDEX, Pointer, Value
+from brisknet.kernels.values import BITS, DOUBLE, FLOAT, INDEX, Pointer, Value
 from brisknet.model.formulas import Loss
 
 Result = TypeVar("Result")
@@ -43,14 +43,17 @@ def apply_formula(
 
 @kernel
 def compute_loss(code: Builder, formula: Loss, weighted: bool) -> None:
-    """Accumulate the loss and store its gradient, which is zero in the padding."""
-    total = code.variable(0, code.vector)
+    """Accumulate the loss and store its gradient, which is zero in the padding.
+
+    The sum is in doubles, so that it hardly depends on how threads divide the rows.
+    """
+    total = code.variable(0, DOUBLE.times(code.lanes))
     for row in code.range(0, code.integer("rows")):
         logits, targets, grad = (row_of(code, name, row) for name in ("logits", "targets", "grad"))
         weight = row_of(code, "sample_weights", row).to(FLOAT)[0] if weighted else 1.0
         along = _RowFormula(code, partial(_smoothed_loss, code, formula, logits, targets))
         for column, inside, (losses, grads) in along.results():
-            total.value += inside.choose(losses * weight, 0)
+            total.value += inside.choose(losses * weight, 0).convert(DOUBLE)
             grad[column] = inside.choose(grads * (code.batch("scale") * weight), 0)
     accumulate_loss(code, total.value, code.real("loss_factor"))
 

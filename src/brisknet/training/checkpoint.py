@@ -6,6 +6,7 @@ latest epoch.
 """
 
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -99,6 +100,37 @@ class Checkpoint:
 
 
 NO_CHECKPOINT = Checkpoint()
+
+
+class SharedCheckpoint(Checkpoint):
+    """One fit's part of a checkpoint that others, on other threads, write too.
+
+    Its keys begin with its name. In version 1 the one unfinished fit had plain keys, so the `first`
+    that is unfinished also takes those.
+    """
+
+    def __init__(self, whole: Checkpoint, name: str, lock: threading.Lock, first: bool) -> None:
+        self._whole, self._name, self._lock = whole, name, lock
+        self._prefixes = [f"{name} ", *[""] * first]
+
+    def recall_share(self, key: str, share_of: ShareOf) -> Snapshot | None:
+        with self._lock:
+            found = (self._whole.recall_share(each + key, share_of) for each in self._prefixes)
+            return next(filter(None, found), None)
+
+    def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
+        with self._lock:
+            self._whole.offer(self._prefixes[0] + key, make)
+
+    def forget(self, key: str) -> None:
+        with self._lock:
+            for prefix in self._prefixes:
+                self._whole.forget(prefix + key)
+
+    def finish(self, result: Snapshot) -> None:
+        """Keep the fit's result under its name."""
+        with self._lock:
+            self._whole.keep(self._name, result)
 
 
 class CheckpointFile(Checkpoint):

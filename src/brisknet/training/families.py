@@ -29,7 +29,7 @@ from brisknet.training.job import Trained, TrainingJob
 from brisknet.training.perceptron import topology_for
 from brisknet.training.tabular import bagging
 from brisknet.training.tabular import recipe as tabular
-from brisknet.training.tabular.members import can_compare_styles
+from brisknet.training.tabular.runs import can_compare_styles
 from brisknet.training.targets import with_floor_lifted
 from brisknet.training.trainer import Trainer
 

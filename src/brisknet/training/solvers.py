@@ -122,7 +122,8 @@ class Solver(Learner):
         offset = settings.solver == "quickprop" and settings.sigmoid_prime_offset
         loss = formula_of(settings, structure.output_activation)
         objective = Objective(loss, class_numbers, weighted, dropout, offset, sparse=data.is_sparse)
-        return replace(objective, clip_norm=settings.max_grad_norm)
+        is_mixed = settings.precision == "mixed"
+        return replace(objective, clip_norm=settings.max_grad_norm, is_mixed=is_mixed)
 
     def _dropout_rates(self) -> Iterable[tuple[str, float]]:
         if isinstance(structure := self._backend.topology, Graph):

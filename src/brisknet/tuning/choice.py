@@ -16,10 +16,10 @@ from brisknet.tuning.schedules import (
     convolve_tiling,
     dense_tiling,
     matmul_tiling,
-    network_schedule,
     prediction_rows,
     useful_threads,
 )
+from brisknet.tuning.threads import network_schedule
 
 ANY_NETWORK = "dense"
 """The class of the tile and blocks that every layer starts from."""
@@ -42,6 +42,14 @@ def untuned_schedule(cpu: Cpu, topology: Structure, batch: int, threads: int) ->
     """Choose the schedule for a network that has had no search of its own."""
     base = _tiling(cpu, ANY_NETWORK, threads) or dense_tiling(cpu)
     return network_schedule(cpu, base, topology, batch, threads)
+
+
+def schedule_with_same_bits(
+    cpu: Cpu, topology: Structure, batch: int, threads: int
+) -> KernelSchedule:
+    """Choose a dense network's schedule, whose results do not depend on the threads."""
+    base = _tiling(cpu, ANY_NETWORK, 1) or dense_tiling(cpu)
+    return network_schedule(cpu, base, topology, batch, threads, same_bits=True)
 
 
 def schedule_by_samples(cpu: Cpu, topology: Structure, batch: int, threads: int) -> KernelSchedule:

@@ -1,10 +1,10 @@
 """How a network's products are tiled, blocked and divided among threads, and the defaults for that.
 
 A `Tiling` covers one product, and a `KernelSchedule` a whole network. A *partition* is one thread's
-part of the work. The defaults are rules of thumb, which run until `brisknet tune` finds better.
+part of the work, and `threads` chooses those. Defaults run until `brisknet tune` finds better.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from brisknet.kernels.cpus import Cpu, Tile
@@ -15,7 +15,8 @@ _WORK_PER_THREAD = 500_000
 and in cache lines that cross between cores, than it saves."""
 UPDATE_ROWS = 5
 """Updating a weight costs about as much as this many more rows in the batch."""
-_MOST_IMBALANCE = 1.15
+_ROWS_IN_A_SLICE = 96
+"""For each partition, so that more of them have no less to do between barriers."""
 _PREDICTION_ROWS, _PREDICTION_IMAGES = 192, 64
 _PREDICTION_FLOATS, _TRAINING_FLOATS = 1 << 23, 1 << 26
 """The most floats in the images of all stages: of one partition, and of all."""
@@ -65,6 +66,8 @@ class KernelSchedule:
     slice_rows: int = 512
     """A larger batch is taken in slices, whose gradients add up."""
     convolutions: tuple[Tiling, ...] = ()
+    whole_sums: bool = False
+    """Threads divide an embedding's gradient by its terms, so that none has a part of a sum."""
 
 
 def useful_threads(multiply_adds: int) -> int:
@@ -92,7 +95,8 @@ def slice_rows(topology: Structure, partitions: int) -> int:
     if graph.image_floats() and not (graph.filters or graph.is_recurrent):
         floats = min(floats, partitions * max(_CACHED_FLOATS, 8 * graph.connections()))
     fitting = floats // max(1, topology.image_floats()) // partitions * partitions
-    return min(KernelSchedule.slice_rows, max(partitions, fitting))
+    most = max(KernelSchedule.slice_rows, _ROWS_IN_A_SLICE * partitions)
+    return min(most, max(partitions, fitting))
 
 
 def dense_tiling(cpu: Cpu) -> Tiling:
@@ -117,41 +121,3 @@ def convolve_tiling() -> Tiling:
     The panels overlap in memory, so a block of them is far smaller than it seems.
     """
     return Tiling(Tile(1, 8, unroll=2), block_floats=1 << 26)
-
-
-def network_schedule(
-    cpu: Cpu, base: Tiling, topology: Structure, batch: int, threads: int
-) -> KernelSchedule:
-    """Choose the threads, and for each layer the split that moves least between cores."""
-    rows = min(batch, KernelSchedule.slice_rows)
-    partitions = min(threads, useful_threads(3 * topology.multiply_adds() * (rows + UPDATE_ROWS)))
-    shapes = topology.shapes()
-    partitions = min(partitions, batch) if topology.image_floats() else partitions
-    layers: dict[str, Tiling] = {}
-    for name, use in topology.graph.products.items():
-        inputs, units = shapes[name]
-        owned_below = use.follows in layers and layers[use.follows].groups == partitions > 1
-        groups = _unit_groups(cpu, units, partitions)
-        # What would cross between cores: splitting samples moves weights, splitting units, rows.
-        weights, activations = inputs * units * partitions, batch * (inputs + units)
-        if use.is_plain and owned_below and units <= inputs:
-            layers[name] = replace(base, split=LayerSplit.INPUTS)
-        elif not use.is_plain or weights * (4 if groups == partitions else 1) <= activations:
-            layers[name] = replace(base, split=LayerSplit.SAMPLES)
-        else:
-            layers[name] = replace(base, groups=groups)
-    return KernelSchedule(partitions, tuple(layers.values()), slice_rows(topology, partitions))
-
-
-def _unit_groups(cpu: Cpu, units: int, partitions: int) -> int:
-    """Return the most groups that get nearly equal parts, each wide enough for a good tile."""
-    vectors = -(-units // cpu.family.lanes)
-    return max(
-        (
-            groups
-            for groups in range(2, min(partitions, vectors // 2) + 1)
-            if partitions % groups == 0
-            and -(-vectors // groups) * groups <= _MOST_IMBALANCE * vectors
-        ),
-        default=1,
-    )

@@ -14,7 +14,7 @@ from brisknet.files import cache_folder, replacing
 from brisknet.kernels.cpus import Cpu, Tile
 from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling
 
-GENERATOR_VERSION = 1
+GENERATOR_VERSION = 2
 """Raise it when kernels or their planning change enough to make old winners doubtful."""
 
 
@@ -30,9 +30,9 @@ def read(cpu: Cpu, shape_class: str, threads: int) -> KernelSchedule | None:
     path = _path(cpu, shape_class, threads)
     try:
         entry = json.loads(path.read_bytes())
-        if entry["sha256"] != _checksum(path, entry["strategy"]):
+        if entry["sha256"] != _checksum(path, entry["schedule"]):
             raise ValueError("its checksum does not match")
-        return _schedule(**entry["strategy"])
+        return _schedule(**entry["schedule"])
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, LookupError, TypeError) as error:
@@ -45,12 +45,10 @@ def read(cpu: Cpu, shape_class: str, threads: int) -> KernelSchedule | None:
 
 def write(cpu: Cpu, shape_class: str, threads: int, schedule: KernelSchedule) -> None:
     path, plain = _path(cpu, shape_class, threads), asdict(schedule)
-    # On disk the partitions are "shares", and the schedule is the "strategy".
-    plain = {"shares": plain.pop("partitions"), **plain}
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
         draft.write_text(
-            json.dumps({"strategy": plain, "sha256": _checksum(path, plain)}, indent=1)
+            json.dumps({"schedule": plain, "sha256": _checksum(path, plain)}, indent=1)
         )
 
 
@@ -73,9 +71,10 @@ def _checksum(path: Path, plain: Any) -> str:
     return hashlib.sha256(json.dumps([path.parent.name, path.name, plain]).encode()).hexdigest()
 
 
-def _schedule(shares: int, slice_rows: int, **lists: list[dict[str, Any]]) -> KernelSchedule:
-    tilings = {name: tuple(_tiling(**each) for each in own) for name, own in lists.items()}
-    return KernelSchedule(shares, slice_rows=slice_rows, **tilings)
+def _schedule(**fields: Any) -> KernelSchedule:
+    for name in ("layers", "convolutions"):
+        fields[name] = tuple(_tiling(**each) for each in fields[name])
+    return KernelSchedule(**fields)
 
 
 def _tiling(tile: dict[str, int], split: str, **rest: Any) -> Tiling:

@@ -19,7 +19,7 @@ from brisknet.model.embedding import Curves, parameter
 from brisknet.model.graph import Embed
 from brisknet.model.network import Structure
 from brisknet.model.step import Batches, Step
-from brisknet.tuning.choice import schedule_for
+from brisknet.tuning.choice import schedule_for, schedule_with_same_bits
 from brisknet.tuning.schedules import KernelSchedule, Tiling, prediction_rows, useful_threads
 
 _PLAIN_TILING = Tiling(Tile(1, 1))
@@ -40,9 +40,9 @@ class CpuBackend(Backend):
         schedule: KernelSchedule | None = None,
     ) -> None:
         super().__init__(topology)
-        self._cpu, self._threads = cpu or host(), threads
+        self._cpu, self._threads, self._batch = cpu or host(), threads, batch
         self.schedule = schedule or schedule_for(self._cpu, topology, batch, threads)
-        self._memory = CpuMemory(self._cpu, self._lay_out())
+        self._memory = CpuMemory(self._cpu, self._lay_out(), self.schedule.whole_sums)
         self._plans: WeakKeyDictionary[Step, Plan] = WeakKeyDictionary()
         self._prediction_plan: Plan | None = None
         self._outputs, self._prediction_rows = topology.outputs, prediction_rows(topology)
@@ -60,6 +60,11 @@ class CpuBackend(Backend):
             self._prediction_plan = None
             self._plans.clear()
 
+    def take_threads(self, threads: int) -> None:
+        if self.schedule.whole_sums and self._batch and threads != self._threads:
+            self._threads = threads
+            self.schedule = schedule_with_same_bits(self._cpu, self.topology, self._batch, threads)
+
     def flat(self, name: str) -> NDArray[np.float32]:
         """Return a parameter's floats in the kernels' layout, as a `Collective` is handed them."""
         return self._memory.state(name).floats
@@ -72,7 +77,7 @@ class CpuBackend(Backend):
 
     def clear(self) -> None:
         """Give back the memory. Every parameter is then zero."""
-        self._memory = CpuMemory(self._cpu, self._memory.layouts)
+        self._memory = CpuMemory(self._cpu, self._memory.layouts, self.schedule.whole_sums)
         self._prediction_plan = None
         self._plans.clear()
 

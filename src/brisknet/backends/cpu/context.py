@@ -1,6 +1,6 @@
 """What every part of lowering needs to know: the memory, the rows, and which thread takes which."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -199,18 +199,12 @@ class CpuContext:
         layout = self.makers[buffer]
         return [range(own[0].first, min(own[-1].stop, layout.shape[1])) for own in layout.groups]
 
-    def calls(self, operation: Hashable, products: Iterable[Product]) -> list[list[bytes]]:
+    def calls(self, operation: Hashable, products: list[Product]) -> list[list[bytes]]:
         """Return each partition's kernel calls, given its product for an operation."""
-        memory, calls = self.memory, []
-        for partition, product in enumerate(products):
-            scratch = memory.scratch(partition)
-            own = (
-                self.methods.calls(operation, product, scratch, counts=not any(calls))
-                if self.learns
-                else product.calls(memory.cpu, scratch)
-            )
-            calls.append(list(own))
-        return calls
+        scratches = map(self.memory.scratch, range(self.partitions))
+        if self.learns:
+            return self.methods.calls(operation, products, scratches)
+        return [list(each.calls(self.memory.cpu, own)) for each, own in zip(products, scratches)]
 
 
 def partials_of(name: str) -> str:

@@ -1,19 +1,17 @@
 """Lowering a step's operations to tasks: which kernels run, on what, and on which thread.
 
-The operations that take whole rows are lowered here, and so are embeddings, where each partition
-takes its own rows and makes a gradient of its own. Products are in `dense`, fused loops in
-`loops`, and convolutions and poolings in `images`.
+The operations that take whole rows are lowered here. Products are in `dense`, fused loops in
+`loops`, convolutions and poolings in `images`, and embeddings in `embedding`.
 """
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from enum import Enum
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, partials_of
+from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext
 from brisknet.backends.cpu.dense import (
     combine_partials,
     lower_activate,
@@ -27,18 +25,17 @@ from brisknet.backends.cpu.dense import (
     lower_transposing,
     lower_update,
 )
+from brisknet.backends.cpu.embedding import lower_embed, lower_embedding_gradient
 from brisknet.backends.cpu.images import lowering as images
-from brisknet.backends.cpu.layout import ParameterLayout, array_at, round_up
+from brisknet.backends.cpu.layout import ParameterLayout, array_at
 from brisknet.backends.cpu.loops import lower_loop, lower_matrix_products, lower_total
 from brisknet.backends.cpu.program import CpuTask
 from brisknet.backends.cpu.pruned import lower_pruned_forward
 from brisknet.data.dataset import FEATURES
-from brisknet.kernels import embedding as kernels
 from brisknet.kernels import gather
 from brisknet.kernels.compiler import Kernel
 from brisknet.kernels.rowwise import apply_formula, compute_loss, write_outputs
 from brisknet.model import step as steps
-from brisknet.model.embedding import Curves, Lookup, Part, parameter
 from brisknet.model.step import Operation, gradient_of
 from brisknet.tuning.schedules import LayerSplit
 
@@ -241,9 +238,9 @@ def _propagate(context: CpuContext, each: Operation, begun: Collection[str] = ()
         case steps.Scan():
             return [_scan(context, each)]
         case steps.Embed():
-            return [_embed(context, each)]
+            return [lower_embed(context, each)]
         case steps.EmbeddingGradient():
-            return [_embedding_gradients(context, each, bool(begun))]
+            return [lower_embedding_gradient(context, each, bool(begun))]
         case steps.SparseForward():
             return [lower_sparse_forward(context, each)]
         case steps.Forward() if context.skips_zeros(each.weights):
@@ -363,62 +360,6 @@ def _row_task(
     return CpuTask(
         partitions, dict.fromkeys(reads.values(), key), dict.fromkeys(writes.values(), key)
     )
-
-
-def _embed(context: CpuContext, operation: steps.Embed) -> CpuTask:
-    kernel, _, sizes = _embedding_kernels(context, operation.part)
-    calls = [[kernel.bind(sizes | each)] for each in _embedding_arguments(context, operation)]
-    return CpuTask(calls, _embedding_reads(operation), {operation.units: BY_ROWS})
-
-
-def _embedding_gradients(
-    context: CpuContext, operation: steps.EmbeddingGradient, adds: bool
-) -> CpuTask:
-    part, memory, calls = operation.part, context.memory, []
-    _, kernel, sizes = _embedding_kernels(context, part)
-    names = {role: parameter(part, role) for role in part.learnt()}
-    floats = context.rows * (sizes.get("depth", -1) + 1) * memory.cpu.family.lanes
-    for partition, arguments in enumerate(_embedding_arguments(context, operation)):
-        arguments |= sizes | {"adds": adds, "scratch": memory.scratch(partition).temporary(floats)}
-        for role, name in names.items():
-            arguments[f"{role}.gradient"] = context.partial_gradient(name, partition)
-        calls.append([kernel.bind(arguments)])
-    writes: dict[str, Hashable] = {partials_of(name): OWN_COPY for name in names.values()}
-    return CpuTask(calls, _embedding_reads(operation) | {operation.units: BY_ROWS}, writes)
-
-
-def _embedding_kernels(context: CpuContext, part: Part) -> tuple[Kernel, Kernel, dict[str, Any]]:
-    """Return a part's kernels for its units and for its gradients, and the sizes that both take."""
-    cpu = context.memory.cpu
-    if isinstance(part, Curves):
-        sizes = asdict(part)
-        return kernels.curves(cpu, part.depth), kernels.curves_gradient(cpu, part.depth), sizes
-    if isinstance(part, Lookup):
-        sizes = {"entries": part.rows, "width": part.units}
-        sizes["table_row_stride"] = round_up(part.units, cpu.family.lanes)
-        return kernels.look_up(cpu), kernels.look_up_gradient(cpu), sizes
-    return kernels.rescale(cpu), kernels.rescale_gradient(cpu), {"inputs": part.inputs}
-
-
-def _embedding_arguments(
-    context: CpuContext, operation: steps.Embed | steps.EmbeddingGradient
-) -> list[dict[str, int]]:
-    part, shared = operation.part, {}
-    for role in part.shapes():
-        shared[role], shared[f"{role}_depth"] = context.memory.state(parameter(part, role)).matrix
-    inputs, units = context.buffer(operation.input, 0), context.buffer(operation.units, 0)
-    shared |= {"input_row_stride": inputs.stride, "units_row_stride": units.stride}
-    return [
-        shared
-        | {"input": inputs.at(rows.start, part.first_input), "rows": len(rows)}
-        | {"units": units.at(rows.start, operation.first_unit)}
-        for rows in (context.rows_of(operation.units, each) for each in context.own_rows())
-    ]
-
-
-def _embedding_reads(operation: steps.Embed | steps.EmbeddingGradient) -> dict[str, Hashable]:
-    part = operation.part
-    return {parameter(part, role): None for role in part.shapes()} | {operation.input: BY_ROWS}
 
 
 _PARTS_OF = {

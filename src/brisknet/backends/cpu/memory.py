@@ -121,12 +121,12 @@ class ThreadScratch:
 class CpuMemory:
     """The memory that lasts from step to step: parameters, kept buffers and threads' scratch."""
 
-    def __init__(self, cpu: Cpu, layouts: dict[str, ParameterLayout]) -> None:
-        self.cpu, self.layouts = cpu, layouts
+    def __init__(self, cpu: Cpu, layouts: dict[str, ParameterLayout], whole_sums: bool) -> None:
+        self.cpu, self.layouts, self.whole_sums = cpu, layouts, whole_sums
         self._scratches: list[ThreadScratch] = []
         self._array_words: defaultdict[str, Any] = defaultdict(ctypes.c_int64 * ARRAY_WORDS)
         self._states: dict[str, PackedArray] = {}
-        self._partial_gradients: dict[str, NDArray[np.float32]] = {}
+        self._partial_gradients: dict[tuple[str, int], NDArray[np.float32]] = {}
         self._kept: dict[tuple[str, int, int], NDArray[np.float32]] = {}
         self.pruned: Arrays = {}
         """Weights that no step changes, and whose zeros may therefore be planned away."""
@@ -139,10 +139,9 @@ class CpuMemory:
 
     def partial_gradients(self, parameter: str, partitions: int) -> int:
         """Return the address of a gradient for each partition, end to end."""
-        if parameter not in self._partial_gradients:
-            floats = partitions * self.layouts[parameter].size
-            self._partial_gradients[parameter] = aligned_zeros(floats)
-        return address_of(self._partial_gradients[parameter])
+        if (key := (parameter, partitions)) not in self._partial_gradients:
+            self._partial_gradients[key] = aligned_zeros(partitions * self.layouts[parameter].size)
+        return address_of(self._partial_gradients[key])
 
     def kept(self, name: str, rows: int, width: int) -> RowMajor:
         """Return a buffer that lasts from step to step.

@@ -5,7 +5,7 @@ They all add the same terms in the same order. So a step starts with tiles, whic
 already, and changes over once it has seen how many zeros its matrices have.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
@@ -48,21 +48,17 @@ class Methods:
         self._chosen: dict[tuple[Hashable, ProductShape], Method] = {}
 
     def calls(
-        self, name: Hashable, product: Product, scratch: ThreadScratch, counts: bool
-    ) -> Iterator[bytes]:
-        """Yield the calls for one partition's product. One partition `counts` for them all."""
-        if not (product.rows and product.depth and product.columns) or product.left.advance:
-            return (yield from product.calls(self._cpu, scratch))
-        shape = self._shape(product)
-        if counts and costs.may_skip(shape):
-            yield from self._counting(name, product)
-        if not (self._is_mixed and costs.int16_pays(shape)):
-            return (yield from self._by_method(name, product, scratch))
-        for depth in product.depth_blocks():
-            block = product.part(product.rows, product.columns, depth)
-            for rounding, narrow in _in_int16(self._cpu, scratch, block):
-                yield from rounding
-                yield from self._by_method(name, narrow, scratch)
+        self, name: Hashable, products: list[Product], scratches: Iterable[ThreadScratch]
+    ) -> list[list[bytes]]:
+        """Return each partition's calls, given its part of a product."""
+        parts = [each for each in products if _is_ordinary(each)]
+        rounds = self._is_mixed and bool(parts) and costs.int16_pays(self._whole_shape(parts))
+        return [
+            list(self._calls(name, each, scratch, rounds, counts=each is parts[0]))
+            if _is_ordinary(each)
+            else list(each.calls(self._cpu, scratch))
+            for each, scratch in zip(products, scratches)
+        ]
 
     def revise(self) -> bool:
         """Take in the latest counts, and say whether other methods would now be quicker."""
@@ -80,6 +76,15 @@ class Methods:
             self._densities, self._chosen = densities, {}
         return changes
 
+    def _calls(
+        self, name: Hashable, product: Product, scratch: ThreadScratch, rounds: bool, counts: bool
+    ) -> Iterator[bytes]:
+        if counts and costs.may_skip(self._shape(product)):
+            yield from self._counting(name, product)
+        for rounding, each in _in_int16(self._cpu, scratch, product) if rounds else [([], product)]:
+            yield from rounding
+            yield from self._by_method(name, each, scratch)
+
     def _by_method(
         self, name: Hashable, product: Product, scratch: ThreadScratch
     ) -> Iterator[bytes]:
@@ -95,6 +100,13 @@ class Methods:
         sizes = len(product.rows), len(product.depth), len(product.real_columns)
         can_swap &= not callable(product.right)
         return ProductShape(self._cpu, *sizes, product.transposed, can_swap, product.micro)
+
+    def _whole_shape(self, parts: list[Product]) -> ProductShape:
+        """Give the shape of the partitions' products together, which no division changes."""
+        first, last, depths = parts[0], parts[-1], {each.depth for each in parts}
+        rows = max(each.rows.stop for each in parts) - first.rows.start
+        columns = last.real_columns.stop - first.real_columns.start
+        return self._shape(first)._replace(rows=rows, depth=sum(map(len, depths)), columns=columns)
 
     def _counting(self, name: Hashable, product: Product) -> Iterator[bytes]:
         """Yield calls that count the zeros in the first few samples of each matrix."""
@@ -113,6 +125,11 @@ class Methods:
                     "counts": address_of(own),
                 }
             )
+
+
+def _is_ordinary(product: Product) -> bool:
+    """Say whether a product is not empty, and reads no kept buffer, which only tiles can."""
+    return bool(product.rows and product.depth and product.columns) and not product.left.advance
 
 
 def calls_by(method: Method, cpu: Cpu, scratch: ThreadScratch, product: Product) -> Iterator[bytes]:
@@ -209,7 +226,16 @@ def _ending(
 def _in_int16(
     cpu: Cpu, scratch: ThreadScratch, product: Product
 ) -> Iterator[tuple[list[bytes], Product]]:
-    """Cut a product into strips. Yield the calls that round each, and its product of words."""
+    """Cut a product into blocks. Yield the calls that round each, and its product of words."""
+    for depth in product.depth_blocks():
+        yield from _strips_in_int16(
+            cpu, scratch, product.part(product.rows, product.columns, depth)
+        )
+
+
+def _strips_in_int16(
+    cpu: Cpu, scratch: ThreadScratch, product: Product
+) -> Iterator[tuple[list[bytes], Product]]:
     lanes, rows, terms = cpu.family.lanes, product.rows, len(product.depth)
     words, whole_rows = range(-(-terms // INT16.terms)), round_up(len(rows), lanes)
     row_scales = scratch.room("row scales", whole_rows)

@@ -96,7 +96,7 @@ class Product:
         return blocks(self.depth, longest, LINE_FLOATS)
 
     def part(self, rows: range, columns: list[Panels], depth: range) -> "Product":
-        """Return a block of it. Each block of the sum adds to the last, and the last one ends it."""
+        """Return a block of it. A block of the sum adds to the one before, and the last ends it."""
         operands, epilogue = self.operands, self.epilogue
         if depth.start > self.depth.start:
             operands = {**operands, "addend": operands["output"]}

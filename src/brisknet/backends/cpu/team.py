@@ -10,7 +10,8 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -35,8 +36,6 @@ if sys.platform == "win32":
 else:
     _yield_core = ctypes.CDLL(None).sched_yield
 
-_board = aligned_zeros(replay.PROGRESS_WORDS, np.int64)[: replay.BOARD_WORDS]
-_board_address = address_of(_board)
 _yield_address = ctypes.cast(_yield_core, ctypes.c_void_p).value or 0
 
 _DEVICES = Path("/sys/devices")
@@ -72,17 +71,32 @@ class NativeJob:
         self._words = np.array(
             [address_of(records), len(records), partitions, address_of(self._progress)], np.int64
         )
-        self._lead = native_call(replay.lead(host()), job=address_of(self._words))
+        self._team: _Team = getattr(_own, "team", _team)
+        places = {"job": address_of(self._words), "board": address_of(self._team.board)}
+        self._lead = native_call(replay.lead(host()), **places)
 
     def run(self) -> None:
         if self.partitions > 1:
-            _team.wake(self.partitions - 1)
+            self._team.wake(self.partitions - 1)
         self._lead()
+
+
+@contextmanager
+def own_team() -> Iterator[None]:
+    """Give this thread's jobs helpers of their own within the block, beside other threads' jobs."""
+    try:
+        _own.team = _spare_teams.pop()
+    except IndexError:
+        _own.team = _Team()
+    try:
+        yield
+    finally:
+        _spare_teams.append(vars(_own).pop("team"))
 
 
 def native_call(kernel: Kernel, **arguments: int) -> Callable[[], None]:
     """Return a function that calls a kernel from Python with these arguments."""
-    words = kernel.words(arguments | {"board": _board_address, "yield": _yield_address})
+    words = kernel.words(arguments | {"yield": _yield_address})
     return partial(_KernelFunction(kernel.address), words, None)
 
 
@@ -158,13 +172,16 @@ class _Team:
     """
 
     def __init__(self) -> None:
+        self.board = aligned_zeros(replay.PROGRESS_WORDS, np.int64)[: replay.BOARD_WORDS]
         self.disband()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.disband)
 
     def disband(self) -> None:
         """Forget the helpers. Threads do not survive a fork, so the child starts afresh."""
         self._alarms: list[SimpleQueue[None]] = []
         self._hiring = threading.Lock()
-        _board[:] = 0
+        self.board[:] = 0
 
     def wake(self, helpers: int) -> None:
         with self._hiring:
@@ -176,8 +193,8 @@ class _Team:
 
     def _hire(self, thread: int) -> None:
         alarm: SimpleQueue[None] = SimpleQueue()
-        assist = native_call(replay.assist(host()), thread=thread)
-        arguments = (alarm, assist, _board)
+        assist = native_call(replay.assist(host()), thread=thread, board=address_of(self.board))
+        arguments = (alarm, assist, self.board)
         threading.Thread(
             target=_help, args=arguments, name=f"brisknet-{thread}", daemon=True
         ).start()
@@ -223,9 +240,8 @@ def _sysctl(name: str) -> bytes:
     return b"" if failed else value.raw[: size.value]
 
 
-_team = _Team()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_team.disband)
+_team, _own = _Team(), threading.local()
+_spare_teams: list[_Team] = []
 
 if sys.platform == "win32":
 

@@ -21,14 +21,16 @@ from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingSta
 from brisknet.parallel.on_dask.workers import Cluster, WorkerContext, result_of
 from brisknet.parallel.sizes import start_count
 from brisknet.training import families
-from brisknet.training.checkpoint import Checkpoint, Snapshot
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
 from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import Trained, TrainingJob, first_state, generator, seed_from
 from brisknet.training.losses import is_judged_by_loss
+from brisknet.training.side_by_side import Cores
 from brisknet.training.tabular import bagging
-from brisknet.training.tabular.members import MemberRuns, TrainedMember, squared_errors
-from brisknet.training.tabular.recipe import MemberRecipe, member_count
+from brisknet.training.tabular.members import squared_errors
+from brisknet.training.tabular.recipe import member_count
+from brisknet.training.tabular.runs import MemberRuns, MemberTask, Surroundings, TrainedMember
 
 _NetworkTask: TypeAlias = tuple[Callable[..., Snapshot], *tuple[Any, ...]]
 """A task and its arguments. Its snapshot's facts have the network's `history`."""
@@ -193,26 +195,24 @@ class _RemoteMemberRuns(MemberRuns):
 
     tasks: _NetworkTasks = field(kw_only=True)
 
-    def train_all(self, work: list[tuple[MemberRecipe, int]]) -> Iterator[TrainedMember]:
+    def train_all(self, tasks: list[MemberTask]) -> Iterator[TrainedMember]:
         if self.stop_reason.is_forced:
             return
-        self.tasks.observer.expects(max(member_count(self.settings), self.count + len(work)))
-        jobs = {f"member{place}": (place, *each) for place, each in enumerate(work, self.count)}
-        tasks: dict[str, _NetworkTask] = {key: (_member, *each) for key, each in jobs.items()}
-        for key, snapshot in self.tasks.run(tasks).items():
-            own = Snapshot(snapshot.facts["history"], snapshot.arrays)
-            yield self.trained_member(jobs[key][1], own, snapshot.facts["cases"])
+        self.tasks.observer.expects(max(member_count(self.settings), self.count + len(tasks)))
+        placed = {f"member{place}": (place, each) for place, each in enumerate(tasks, self.count)}
+        remote: dict[str, _NetworkTask] = {key: (_member, *each) for key, each in placed.items()}
+        for key, snapshot in self.tasks.run(remote).items():
+            self.record(snapshot.facts["history"], snapshot.facts["cases"])
+            yield self.member_of(placed[key][1], snapshot)
         self.stop_reason = self.tasks.stop_reason or self.stop_reason
 
 
 def _member(
-    context: WorkerContext[tuple[TabularSettings, TrainingJob, int]],
-    place: int,
-    recipe: MemberRecipe,
-    fold: int,
+    context: WorkerContext[tuple[TabularSettings, TrainingJob, int]], place: int, task: MemberTask
 ) -> Snapshot:
-    """Train one member on a worker. Its seed follows from its place, not from others' epochs."""
+    """Train one member on a worker, just as it would be trained in one process."""
     settings, job, seed = context.payload
-    runs = MemberRuns(settings, job, TrainingState(seed, epochs=place), BagHistory(), context)
-    snapshot = runs.run(recipe, split := runs.split(fold))
+    runs = MemberRuns(settings, job, TrainingState(seed), BagHistory(), context)
+    around = Surroundings(runs, NO_CHECKPOINT, Cores(Hardware.of(settings).threads), History())
+    snapshot, _ = runs.run(place, task, split := runs.split(task.fold), around)
     return Snapshot({"history": snapshot.facts, "cases": len(split.training)}, snapshot.arrays)

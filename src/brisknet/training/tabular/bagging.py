@@ -15,19 +15,14 @@ from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.errors import BrisknetError
 from brisknet.formats.sealed import prefixed, under
-from brisknet.model.model import BagHistory, Model, TrainingState
+from brisknet.formats.stored_keys import to_record
+from brisknet.model.model import BagHistory, History, Model, TrainingState
 from brisknet.model.network import Net
 from brisknet.training.checkpoint import Checkpoint
-from brisknet.training.driver import Observer, Stopping, StopReason
+from brisknet.training.driver import Driver, Observer, Stopping, StopReason
 from brisknet.training.job import Trained, TrainingJob, first_state, generator
-from brisknet.training.tabular.members import (
-    Fold,
-    MemberRuns,
-    MemberSolver,
-    TrainedMember,
-    can_compare_styles,
-    with_scaled_logits,
-)
+from brisknet.training.side_by_side import Cores
+from brisknet.training.tabular.members import MemberSolver, with_scaled_logits
 from brisknet.training.tabular.recipe import (
     MemberRecipe,
     checked_recipes,
@@ -35,6 +30,7 @@ from brisknet.training.tabular.recipe import (
     new_network,
     recipes_for,
 )
+from brisknet.training.tabular.runs import MemberRuns, MemberTask, TrainedMember, can_compare_styles
 from brisknet.training.tabular.trends import with_scaled_slopes
 
 _CLEARLY_WORSE = 1.5
@@ -73,9 +69,9 @@ def more_epochs(
     runs, members = _resumed(settings, job, observer)
     runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
     runs.expects(recipe.epochs * len(members))
-    for place, member in enumerate(members):
-        if not runs.stop_reason.is_forced:
-            members[place] = runs.train(recipe, runs.split(runs.state.folds[place]), member).network
+    tasks = [MemberTask(recipe, *each) for each in zip(runs.state.folds, members)]
+    for place, member in enumerate(runs.train_all(tasks)):
+        members[place] = member.network
     return _result(runs, members)
 
 
@@ -92,7 +88,7 @@ def one_pass(
         recipe = replace(recipe, batch=min(_PASS_BATCH, len(job.data)))
     for place, member in enumerate(members):
         if not runs.stop_reason.is_forced:
-            members[place] = _after_a_pass(runs, recipe, member, f"{place}/")
+            members[place] = _after_a_pass(runs, recipe, member, place)
     runs.state.solver_steps += -(-len(job.data) // recipe.batch)
     return _result(runs, members)
 
@@ -104,13 +100,13 @@ def _members(runs: MemberRuns) -> list[TrainedMember]:
     good = _good_trials(runs, recipes) if can_compare_styles(runs.settings, runs.job) else []
     more = list(islice(cycle([each.recipe for each in good] or recipes), count - len(good)))
     runs.expects(sum(each.epochs for each in more))
-    others = list(runs.train_all([(each, fold) for fold, each in enumerate(more, 1)]))
+    others = list(runs.train_all([MemberTask(each, fold) for fold, each in enumerate(more, 1)]))
     runs.state.folds = [0] * len(good) + list(range(1, len(others) + 1))
     return good + others
 
 
 def _good_trials(runs: MemberRuns, recipes: list[MemberRecipe]) -> list[TrainedMember]:
-    trials = list(runs.train_all([(recipe, 0) for recipe in recipes]))
+    trials = list(runs.train_all([MemberTask(recipe, 0) for recipe in recipes]))
     validation = runs.split(0).validation
     return _not_clearly_worse(trials, validation) if validation else trials
 
@@ -128,13 +124,17 @@ def _not_clearly_worse(trials: list[TrainedMember], validation: Dataset) -> list
     return [trials[place] for place in order if excess[place].mean() <= allowed[place]]
 
 
-def _after_a_pass(runs: MemberRuns, recipe: MemberRecipe, network: Net, prefix: str) -> Net:
-    data, hardware = runs.job.data, Hardware.of(runs.settings)
-    moments = under(prefix, runs.state.moments)
-    state = TrainingState(runs.next_seed(), solver_steps=runs.state.solver_steps, moments=moments)
-    member = MemberSolver(recipe, network, state, runs.job.decoding, hardware, "constant")
-    history = runs.drive(member, Stopping(1, np.inf, 0, False), state, Fold(data, None))
-    runs.record(history, len(data))
+def _after_a_pass(runs: MemberRuns, recipe: MemberRecipe, network: Net, place: int) -> Net:
+    data, hardware, prefix = runs.job.data, Hardware.of(runs.settings), f"{place}/"
+    moments, cores = under(prefix, runs.state.moments), Cores(hardware.threads)
+    state = TrainingState(
+        runs.seed_of(place), solver_steps=runs.state.solver_steps, moments=moments
+    )
+    member = MemberSolver(recipe, network, state, runs.job.decoding, hardware, cores, "constant")
+    driver = Driver(member, Stopping(1, np.inf, 0, False), state, History(), runs)
+    if (stop_reason := driver.run(data, None)).is_forced:
+        runs.stop_reason = stop_reason
+    runs.record(to_record(driver.history), len(data))
     runs.state.moments = runs.state.moments | prefixed(prefix, member.moments())
     return member.checked_network(data)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import LossName, Preset, TabularSettings, hidden_sizes
+from brisknet.config.settings import LossName, Precision, Preset, TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn
@@ -48,6 +48,7 @@ class MemberRecipe:
     dropout: float = 0.0
     weight_decay: float = 0.15
     loss: LossName | None = None
+    precision: Precision = "float32"
     smoothing: float = 0.0
     """Label smoothing lowers the error, but leaves a doubt that calibration cannot all undo."""
     spread: float = 1.5
@@ -193,7 +194,7 @@ def _choices(settings: TabularSettings) -> dict[str, Any]:
     chosen: dict[str, Any] = {
         name: each for name, each in given.items() if not isinstance(each, str)
     }
-    chosen["loss"] = settings.loss
+    chosen |= {"loss": settings.loss, "precision": settings.precision}
     if isinstance(settings.hidden_layer_sizes, str):
         return chosen
     return chosen | {"hidden": tuple(hidden_sizes(settings))}
