@@ -39,19 +39,23 @@ def rescale_gradient(code: Builder) -> None:
 @kernel
 def curves(code: Builder, depth: int) -> None:
     """Compute the units of `Curves`."""
-    waves, ramps = code.integer("waves"), code.integer("ramps")
+    waves, ramps, last = code.integer("waves"), code.integer("ramps"), code.integer("rows") - 1
+    together = _together(code, depth + 2, spare=4)
     for column, inside in _vectors(code, "inputs"):
-        for row in _rows(code):
-            values = (row_of(code, "input", row) + column).load_where(inside)
-            totals = [code.variable(0, code.vector) for _ in range(depth)]
+        for row in code.range(0, last + 1, together):
+            rows = [(row + each).at_most(last) for each in range(together)]
+            inputs = [(row_of(code, "input", each) + column).load_where(inside) for each in rows]
+            totals = [[code.variable(0, code.vector) for _ in range(depth)] for _ in rows]
             for count, first, response in ((waves, 0, _wave), (ramps, waves, _ramp)):
                 for term in code.range(0, count):
-                    height = response(code, column, term, values)
                     mix = _parameter(code, "mix", column, (term + first) * depth)
-                    for level, total in enumerate(totals):
-                        total.value += height * mix[level * code.lanes]
-            for level, total in enumerate(totals):
-                _level(code, row, column, level).store_where(inside, total.value)
+                    for values, own in zip(inputs, totals):
+                        height = response(code, column, term, values)
+                        for level, total in enumerate(own):
+                            total.value += height * mix[level * code.lanes]
+            for each, own in zip(rows, totals):
+                for level, total in enumerate(own):
+                    _level(code, each, column, level).store_where(inside, total.value)
 
 
 @kernel
@@ -62,7 +66,7 @@ def curves_gradient(code: Builder, depth: int) -> None:
     terms from `first_term` on, `term_step` apart.
     """
     first, step = code.integer("first_term"), code.integer("term_step")
-    waves, scratch = code.integer("waves"), code.pointer("scratch")
+    waves, ramps, scratch = code.integer("waves"), code.integer("ramps"), code.pointer("scratch")
 
     def packed(row: Value) -> list[Pointer]:
         return [scratch + (row * (depth + 1) + place) * code.lanes for place in range(depth + 1)]
@@ -74,14 +78,12 @@ def curves_gradient(code: Builder, depth: int) -> None:
                 place[0] = source.load_where(inside)
         for term in code.range(first, waves, step):
             _wave_gradients(code, column, term, depth, (packed(row) for row in _rows(code)))
-        for term in code.range(step - 1 - first, code.integer("ramps"), step):
-            totals = [code.variable(0, code.vector) for _ in range(depth)]
-            for values, *grads in map(packed, _rows(code)):
-                height = _ramp(code, column, term, values[0])
-                for total, grad in zip(totals, grads):
-                    total.value += height * grad[0]
-            for level, total in enumerate(totals):
-                _store_gradient(code, "mix", column, (waves + term) * depth + level, total.value)
+        term = code.variable(step - 1 - first, INDEX)
+        for count in sorted({_together(code, depth + 2, spare=depth + 3), 1}, reverse=True):
+            for start in code.range(term.value, ramps - step * (count - 1), step * count):
+                terms = [start + step * each for each in range(count)]
+                _ramp_gradients(code, column, terms, depth, map(packed, _rows(code)))
+                term.value = start + step * count
 
 
 @kernel
@@ -126,6 +128,29 @@ def _wave_gradients(
         _store_gradient(code, "mix", column, term * depth + level, total.value)
 
 
+def _ramp_gradients(
+    code: Builder, column: Value, terms: list[Value], depth: int, rows: Iterator[list[Pointer]]
+) -> None:
+    """Sum over the rows the gradients of some ramps' mixes."""
+    shapes = [_ramp_shape(code, column, term) for term in terms]
+    totals = [[code.variable(0, code.vector) for _ in range(depth)] for _ in terms]
+    for row in rows:
+        values, *grads = (each[0] for each in row)
+        for shape, own in zip(shapes, totals):
+            height = ramp(_MATH, values, *shape)
+            for total, grad in zip(own, grads):
+                total.value += height * grad
+    for term, own in zip(terms, totals):
+        first = (code.integer("waves") + term) * depth
+        for level, total in enumerate(own):
+            _store_gradient(code, "mix", column, first + level, total.value)
+
+
+def _together(code: Builder, registers: int, spare: int) -> int:
+    """Count the rows or terms that share their loads, if each needs so many registers."""
+    return min(4, max(1, (code.cpu.family.registers - spare) // registers))
+
+
 def _turns(code: Builder, column: Value, term: Value, values: Value) -> Value:
     frequency, phase = (_parameter(code, role, column, term)[0] for role in ("frequency", "phase"))
     return values * frequency + phase
@@ -137,13 +162,15 @@ def _wave(code: Builder, column: Value, term: Value, values: Value) -> Value:
 
 
 def _ramp(code: Builder, column: Value, term: Value, values: Value) -> Value:
+    height: Value = ramp(_MATH, values, *_ramp_shape(code, column, term))
+    return height
+
+
+def _ramp_shape(code: Builder, column: Value, term: Value) -> tuple[Value, Value, Value]:
     middle, steepness = (
         _parameter(code, role, column, term)[0] for role in ("middle", "steepness")
     )
-    height: Value = ramp(
-        _MATH, values, middle, steepness, code.lift(code.real("height"), code.vector)
-    )
-    return height
+    return middle, steepness, code.lift(code.real("height"), code.vector)
 
 
 def _table_row(code: Builder, row: Value) -> Value:

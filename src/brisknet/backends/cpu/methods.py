@@ -33,7 +33,8 @@ from brisknet.tuning import products as costs
 from brisknet.tuning.products import TILES, Densities, Method, ProductShape
 
 _SAMPLED_FLOATS = 512
-_WORTH_CHANGING = 0.96
+_PRODUCTS, _PLANNING = 3, 1e6
+"""The products of a layer, and the time to lower one, in vector multiply-adds."""
 _ROWS_OF_SUMS = 256
 """So many rows of a strip's sums stay in the second-level cache."""
 
@@ -60,8 +61,11 @@ class Methods:
             for each, scratch in zip(products, scratches)
         ]
 
-    def revise(self) -> bool:
-        """Take in the latest counts, and say whether other methods would now be quicker."""
+    def revise(self, multiply_adds: int) -> bool:
+        """Take in the latest counts, and say whether to plan again with other methods.
+
+        That is when they would have saved, in the work done so far, what planning costs.
+        """
         densities = dict(self._densities or {})
         for name, counts in self._counts.items():
             shares = (round(found / of, 2) if of else 1.0 for found, of in counts.tolist())
@@ -72,7 +76,8 @@ class Methods:
             own = densities.get(name, Densities())
             now += costs.cost(shape, method, own)
             best += costs.cost(shape, costs.best_method(shape, own), own)
-        if changes := best < _WORTH_CHANGING * now:
+        saving = (now - best) / max(now, 1) * _PRODUCTS * multiply_adds / self._cpu.family.lanes
+        if changes := saving > _PLANNING * len(self._chosen):
             self._densities, self._chosen = densities, {}
         return changes
 

@@ -28,7 +28,7 @@ _MOST_REMEMBERED = 64
 _MOST_REMEMBERED_OF_PARTS = 1024
 """The same for a process's part of a batch, which varies too, but soon repeats its sizes."""
 _FIRST_REVISION, _REVISION_GROWTH = 2e8, 1.4
-"""Multiply-adds times rows. A shorter fit would not win back the time of planning again."""
+"""In multiply-adds times rows."""
 
 
 class Plan:
@@ -101,7 +101,7 @@ class Plan:
         if self._work < self._next_revision:
             return False
         self._next_revision = _REVISION_GROWTH * self._work
-        if changes := self._methods.revise():
+        if changes := self._methods.revise(self._work):
             self._drop_programs()
         return changes
 
