@@ -5,13 +5,13 @@ import sys
 
 import numpy as np
 import scipy.sparse
+from helpers import use_every_thread
 from sklearn.base import clone
 
 import brisknet
 from brisknet import layers
 from brisknet.backends.cpu import team
 from brisknet.parallel import sizes
-from brisknet.tuning import schedules
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((203, 11), np.float32)
@@ -153,7 +153,8 @@ def main(threads):
     from mpi4py import MPI
 
     sizes.MOST_SLAB_FLOATS = 1  # so that small layers have several
-    schedules._WORK_PER_THREAD, team.usable_cpus = 1, lambda: threads
+    team.usable_cpus = lambda: threads
+    use_every_thread(setattr)
     team.cgroups.most_cpus = lambda: None
     found = {}
     for name, (plans, model, X, y, more) in CASES.items():

@@ -17,6 +17,7 @@ from brisknet.model.randomness import DropoutSpec
 from brisknet.model.stages import Convolution, Extent
 from brisknet.model.step import Batches
 from brisknet.model.winograd import Winograd
+from brisknet.tuning import schedules, threads
 from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling
 
 CONSTANTS = {
@@ -64,6 +65,12 @@ def shuffled_batches(rows, size):
     order = np.random.default_rng(2).permutation(rows)
     wobble = 1 + np.arange(-(-rows // size)) % 3 / 10
     return Batches(order, size, 7, wobble / size, 2 - wobble, 0.02 * wobble, 0.01 / wobble)
+
+
+def use_every_thread(set_attribute):
+    """Makes steps divide among all the threads that they are offered, however small they are."""
+    set_attribute(schedules, "_WORK_PER_THREAD", 1)
+    set_attribute(threads, "_THRIFT", -20)
 
 
 def schedules_for(cpu, partitions, **details):

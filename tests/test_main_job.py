@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import use_every_thread
 from onnx.reference import ReferenceEvaluator
 from serving import serving
 
@@ -19,7 +20,6 @@ import brisknet
 from brisknet import layers
 from brisknet.backends import hardware
 from brisknet.parallel.on_dask.hosting import security_from
-from brisknet.tuning import schedules
 
 IS_ELSEWHERE = "BRISKNET_TEST_PLATFORM" in os.environ
 elsewhere_only = pytest.mark.skipif(not IS_ELSEWHERE, reason="other modules cover it here")
@@ -66,7 +66,7 @@ def test_train_evaluate_predict_export_and_load(cli, orders):
 
 def test_two_threads_learn_what_one_does(digits, monkeypatch):
     monkeypatch.setattr(hardware, "allowed_threads", lambda n_jobs: n_jobs)
-    monkeypatch.setattr(schedules, "_WORK_PER_THREAD", 1)
+    use_every_thread(monkeypatch.setattr)
     one, two = (
         brisknet.MLPClassifier(48, "tanh", max_iter=4, random_state=0, n_jobs=threads)
         .set_params(learning_rate_init=0.02)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from guard_pages import at_alternate_edges
+from helpers import use_every_thread
 from random_graphs import SAMPLES, random_problem
 
 from brisknet.backends.cpu.backend import CpuBackend
@@ -13,7 +14,6 @@ from brisknet.data.dataset import FEATURES
 from brisknet.kernels.cpus import FAMILIES, host
 from brisknet.model.propagation import training_step
 from brisknet.model.step import moment_of
-from brisknet.tuning import schedules
 from brisknet.tuning.choice import schedule_for
 
 CONSTANTS = {"momentum": 0.9, "alpha": 0.01, "weight_decay": 0.0}
@@ -25,7 +25,7 @@ def assert_close(actual, expected, size, name):
 
 @at_alternate_edges(seed=range(40))
 def test_a_random_graph_trains_as_the_reference_does(seed, guarded, monkeypatch):
-    monkeypatch.setattr(schedules, "_WORK_PER_THREAD", 1)
+    use_every_thread(monkeypatch.setattr)
     problem, threads = random_problem(seed), 1 + seed % 3
     graph, family = problem.graph, FAMILIES[("avx512", "avx2", "avx512", "avx512", "sse")[seed % 5]]
     cpu = replace(host(), family=family)

@@ -22,8 +22,10 @@ from helpers import (
     shuffled_batches,
 )
 
+from brisknet.backends.cpu import lowering
 from brisknet.backends.cpu import pruned as pruned_images
 from brisknet.backends.cpu.backend import CpuBackend
+from brisknet.backends.cpu.images import lowering as image_lowering
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.kernels.cpus import host
@@ -188,6 +190,31 @@ def test_partitions_divide_filters_that_outnumber_the_patches(
     blocks = {"depth_block": 13, "block_floats": block_floats}
     backend = backend_for(topology, 6, partitions, LARGE_PATCHES, **blocks)
     assert_learns_like_reference(backend, Objective("log_loss", True), 13, 6)
+
+
+@at_alternate_edges(
+    name=["pools", "normalised", "awkward windows", "plain"],
+    cpu={each: CPUS[each] for each in ("avx512", "sse")},
+)
+def test_skipping_the_zeros_under_max_pooling(name, cpu, guarded, monkeypatch):
+    asked = []
+    monkeypatch.setattr(image_lowering, "unpooling_pays", lambda *given: asked.append(1) or True)
+    topology, objective = described(name)
+    backend = backend_for(topology, 13, 2, cpu=cpu, slice_rows=512 if name == "normalised" else 8)
+    assert_learns_like_reference(backend, objective, 27, 13, guarded)
+    assert asked
+
+
+@pytest.mark.parametrize("size", [6, 13], ids=["whole", "sliced"])
+@pytest.mark.parametrize("clip_norm", [None, 0.1])
+def test_large_filters_share_one_room_for_their_partial_gradients(size, clip_norm, monkeypatch):
+    monkeypatch.setattr(lowering, "_LASTING_FLOATS", 0)
+    topology = image_topology([Conv2D(20, padding=1), Conv2D(30), Conv2D(9)], (7, 8, 3))
+    backend = backend_for(topology, size, 3, slice_rows=6)
+    objective = Objective("log_loss", True, clip_norm=clip_norm)
+    assert_learns_like_reference(backend, objective, 2 * size + 1, size)
+    rooms = {name for name, _ in backend._memory._partial_gradients}
+    assert len(rooms & {each.weights for each in topology.convolutions}) == 1
 
 
 def test_few_filters_slide_through_several_blocks(guarded):

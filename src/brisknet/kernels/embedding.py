@@ -78,12 +78,12 @@ def curves_gradient(code: Builder, depth: int) -> None:
                 place[0] = source.load_where(inside)
         for term in code.range(first, waves, step):
             _wave_gradients(code, column, term, depth, (packed(row) for row in _rows(code)))
-        term = code.variable(step - 1 - first, INDEX)
+        next_term = code.variable(step - 1 - first, INDEX)
         for count in sorted({_together(code, depth + 2, spare=depth + 3), 1}, reverse=True):
-            for start in code.range(term.value, ramps - step * (count - 1), step * count):
+            for start in code.range(next_term.value, ramps - step * (count - 1), step * count):
                 terms = [start + step * each for each in range(count)]
                 _ramp_gradients(code, column, terms, depth, map(packed, _rows(code)))
-                term.value = start + step * count
+                next_term.value = start + step * count
 
 
 @kernel

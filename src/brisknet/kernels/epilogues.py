@@ -128,11 +128,12 @@ class ActivationBackward(Epilogue):
 class OptimiserUpdate(Epilogue):
     """Takes the sums as a gradient and updates `parameter`, without storing the gradient.
 
-    It adds the old weights' squares down each column of `squares`, for `add_penalty`. That sum is
-    the same whatever the tiles are, and in whatever order the panels come.
+    If it `penalises`, it adds the old weights' squares to their panel's vector in `squares`, for
+    `add_penalty`. That sum is the same whatever the tiles are, and in whatever order panels come.
     """
 
     rule: str
+    penalises: bool = True
 
     def packed_matrices(self) -> list[str]:
         moments = solvers.RULES[self.rule].moments
@@ -140,21 +141,20 @@ class OptimiserUpdate(Epilogue):
 
     def finish(self, position: TilePosition, sums: list[list[Value]]) -> None:
         code, rule = position.code, solvers.RULES[self.rule]
-        names = ("alpha", "weight_decay", "rate_multiplier", *rule.constants)
+        names = (*["alpha"] * self.penalises, "weight_decay", "rate_multiplier", *rule.constants)
         constants = {name: code.real(name) for name in names}
         batch = {name: code.batch(name) for name in BATCH_SCALARS}
         states = [position.packed(name) for name in self.packed_matrices()]
-        totals = position.along("squares")
-        squares = [totals[column] for column in position.columns]
+        squares = position.along("squares")[0] if self.penalises else 0
         for number, gradient in enumerate(total for row in sums for total in row):
             places = [state + number * code.lanes for state in states]
             weight, *moments = (place[0] for place in places)
-            squares[number % len(squares)] += weight * weight
+            squares = weight * weight + squares
             new, after = solvers.update(_MATH, rule, weight, gradient, moments, constants, batch)
             for place, value in zip(places, [new, *after]):
                 place[0] = value
-        for column, total in zip(position.columns, squares):
-            totals[column] = total
+        if self.penalises:
+            position.along("squares")[0] = squares
 
 
 @dataclass(frozen=True)

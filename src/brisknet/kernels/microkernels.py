@@ -9,7 +9,12 @@ from typing import NamedTuple
 from brisknet.kernels.cpus import Cpu
 from brisknet.kernels.values import BITS, FLOAT, SHORT, Type, Value, multiply_add
 
-_PAIRWISE = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_PAIRWISE = {
+    4: ("sse2", "sse2.pmadd.wd"),
+    8: ("avx2", "avx2.pmadd.wd"),
+    16: ("avx512bw", "avx512.pmaddw.d.512"),
+}
+"""By the lanes: the feature that multiplies pairs of int16, and LLVM's name for doing so."""
 
 
 class Microkernel(NamedTuple):
@@ -27,7 +32,8 @@ class Microkernel(NamedTuple):
 def _multiply_add_pairs(left: Value, right: Value, sums: Value) -> Value:
     """Multiply pairs of int16 and add both products. With VNNI, LLVM makes it one instruction."""
     halves = (each.reinterpret(SHORT, 2 * sums.type.lanes) for each in (left, right))
-    return sums + sums.listing.call(sums.type, f"@llvm.x86.{_PAIRWISE[sums.type.lanes]}", *halves)
+    _, name = _PAIRWISE[sums.type.lanes]
+    return sums + sums.listing.call(sums.type, f"@llvm.x86.{name}", *halves)
 
 
 def _cost_of_floats(cpu: Cpu) -> float:
@@ -35,10 +41,10 @@ def _cost_of_floats(cpu: Cpu) -> float:
 
 
 def _cost_of_pairs(cpu: Cpu) -> float | None:
-    is_widest = cpu.family.name == "avx512"
-    if not cpu.is_x86 or (is_widest and not cpu.has("avx512bw")):
+    feature, _ = _PAIRWISE[cpu.family.lanes]
+    if not cpu.has(feature):
         return None
-    return 1 if cpu.has("avx512vnni") or (cpu.has("avxvnni") and not is_widest) else 1.3
+    return 1 if cpu.has("avx512vnni") or cpu.has("avxvnni") else 1.3
 
 
 FLOAT32 = Microkernel(FLOAT, 1, multiply_add, _cost_of_floats)

@@ -173,6 +173,10 @@ class Topology:
 
     def connections(self) -> int:
         """Count the weights and biases together, as MCUPS does."""
+        return self._connections
+
+    @cached_property
+    def _connections(self) -> int:
         return sum(map(math.prod, self.shapes().values()))
 
     def image_floats(self) -> int:

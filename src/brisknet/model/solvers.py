@@ -126,9 +126,10 @@ def update(
 ) -> Move:
     """Return a weight and its moments after one update.
 
-    The L2 penalty joins the gradient; weight decay bypasses it.
+    The L2 penalty, if there is one, joins the gradient; weight decay bypasses it.
     """
-    gradient = gradient + constants["alpha"] * batch["scale"] * weight
+    if "alpha" in constants:
+        gradient = gradient + constants["alpha"] * batch["scale"] * weight
     move = partial(_sparse_move, rule, weight) if rule.sparse else rule.move
     rate = batch["solver_rate"] * constants["rate_multiplier"]
     if "epsilon" in rule.constants:

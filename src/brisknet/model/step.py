@@ -397,6 +397,11 @@ class Step:
         names = (name for each in self.operations for name in gradients_made_by(each, self))
         return list(dict.fromkeys(names))
 
+    @cached_property
+    def penalises(self) -> bool:
+        """Whether any update has an L2 penalty."""
+        return any(it.constants["alpha"] for it in self.operations if isinstance(it, Update))
+
     @property
     def learns(self) -> bool:
         return bool(self.differentiated) or any(isinstance(it, Update) for it in self.operations)

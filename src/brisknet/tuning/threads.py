@@ -7,13 +7,19 @@ says of more is a prediction.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.graph import AllReduce
 from brisknet.model.network import Structure
-from brisknet.tuning.schedules import KernelSchedule, LayerSplit, Tiling, slice_rows
+from brisknet.tuning.schedules import (
+    UPDATE_ROWS,
+    KernelSchedule,
+    LayerSplit,
+    Tiling,
+    slice_rows,
+    useful_threads,
+)
 
 _CROSSING = 2.5
 """The time for a float to come from another core's cache."""
@@ -25,6 +31,8 @@ _UPDATE, _TRANSPOSING, _ADDING = 20, 8, 2
 """The times for a vector of weights."""
 _FEWEST_ROWS, _ONE_VECTOR = 3, 1.2
 """A product with fewer rows or columns is no quicker, as it waits for its loads."""
+_GENEROUS = 16
+"""Times a forward pass's work, it bounds the threads that are worth estimating."""
 _THRIFT = 0.05
 """Twice the threads must be worth 2 to this power, or they are left to other work."""
 
@@ -55,7 +63,6 @@ class Division(NamedTuple):
 _BY_SAMPLES, _BY_ROWS = Division(LayerSplit.SAMPLES), Division(LayerSplit.UNITS)
 
 
-@lru_cache(maxsize=64)
 def network_schedule(
     cpu: Cpu, base: Tiling, topology: Structure, batch: int, threads: int, same_bits: bool = False
 ) -> KernelSchedule:
@@ -64,10 +71,9 @@ def network_schedule(
     With `same_bits` no sum is divided, and weights lie alike for any number of threads. So that
     number has no effect on the results, and may change between steps.
     """
-    plans = [
-        _Planner(cpu, topology, batch, partitions, same_bits).best()
-        for partitions in _counts(min(threads, batch) if topology.image_floats() else threads)
-    ]
+    most = useful_threads(_GENEROUS * topology.multiply_adds() * (batch + UPDATE_ROWS))
+    most = min(threads, most, batch if topology.image_floats() else most)
+    plans = [_Planner(cpu, topology, batch, each, same_bits).best() for each in _counts(most)]
     best = min(plans, key=lambda each: each.load.time(each.partitions) * each.partitions**_THRIFT)
     layers = tuple(replace(base, split=split, groups=groups) for split, groups in best.divisions)
     rows = slice_rows(topology, 1 if same_bits else best.partitions)

@@ -71,6 +71,9 @@ class CpuContext:
     """Weights that cannot be split by inputs after all, as no partition owns those."""
     unpooled: dict[str, Pooling] = field(default_factory=dict)
     """Gradients that come straight from a max pooling, and are therefore mostly zeros."""
+    transient: set[str] = field(default_factory=set)
+    """Filters whose partial gradients are so large that they are added up at once. They then all
+    use one room."""
     time: int | None = None
     """The step that a scan is being lowered for."""
 
@@ -163,8 +166,17 @@ class CpuContext:
 
     def partial_gradient(self, parameter: str, partition: int) -> int:
         """Return the address of one partition's own gradient of a parameter."""
-        first = self.memory.partial_gradients(parameter, self.partitions)
-        return first + partition * self.memory.layouts[parameter].size * FLOAT_BYTES
+        layouts, sharers = self.memory.layouts, self._sharers(parameter)
+        floats = self.partitions * max(layouts[each].size for each in sharers)
+        first = self.memory.partial_gradients(sharers[0], floats)
+        return first + partition * layouts[parameter].size * FLOAT_BYTES
+
+    def partials_of(self, parameter: str) -> str:
+        """Name the room of a parameter's partial gradients, for a task's reads and writes."""
+        return partials_of(self._sharers(parameter)[0])
+
+    def _sharers(self, parameter: str) -> list[str]:
+        return sorted(self.transient) if parameter in self.transient else [parameter]
 
     def skips_zeros(self, weights: str, layer: Convolution | None = None) -> bool:
         """Say whether these weights are pruned enough to go to the sparse kernel."""

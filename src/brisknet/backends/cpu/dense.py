@@ -204,12 +204,14 @@ def lower_partial_gradient(context: CpuContext, gradient: steps.Gradient, adds: 
     return CpuTask(context.calls(gradient, products), reads, {name: OWN_COPY})
 
 
-def combine_partials(context: CpuContext, parameter: str, update: steps.Update | None) -> CpuTask:
+def combine_partials(
+    context: CpuContext, parameter: str, update: steps.Update | None, adds: bool = False
+) -> CpuTask:
     """Add up the partitions' gradients, and store the total or make the `update` with it."""
-    source = context.memory.partial_gradients(parameter, context.partitions)
-    destination = _destination(context, parameter, update)
+    source = context.partial_gradient(parameter, 0)
+    destination = _destination(context, parameter, update, adds)
     calls = _flat_calls(context, parameter, source, context.partitions, destination)
-    return CpuTask(calls, {partials_of(parameter): None}, {destination.name: None})
+    return CpuTask(calls, {context.partials_of(parameter): None}, {destination.name: None})
 
 
 def lower_update(context: CpuContext, update: steps.Update) -> CpuTask:
@@ -460,7 +462,7 @@ def _destination(
     state = context.memory.state
     if not update:
         return _storing(gradient_of(parameter), state(gradient_of(parameter)).matrix, adds)
-    epilogue = OptimiserUpdate(update.rule)
+    epilogue = OptimiserUpdate(update.rule, context.step.penalises)
     names = [parameter, *(moment_of(parameter, each) for each in RULES[update.rule].moments)]
     operands = {role: state(name).matrix for role, name in zip(epilogue.packed_matrices(), names)}
     return _Destination(parameter, epilogue, operands, update.scalars)

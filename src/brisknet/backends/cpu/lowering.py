@@ -39,6 +39,9 @@ from brisknet.model import step as steps
 from brisknet.model.step import Operation, gradient_of
 from brisknet.tuning.schedules import LayerSplit
 
+_LASTING_FLOATS = 1 << 23
+"""The most floats of one filter's partial gradients that are kept until the end of a step."""
+
 
 class StepPart(Enum):
     """The part of a step that a program covers.
@@ -92,6 +95,8 @@ class _Lowering:
                 yield from lower_clipping(context, each) if part in _PARTS_OF["last"] else []
             elif isinstance(each, steps.Gradient):
                 yield from self._gradient(each)
+            elif isinstance(each, steps.ConvolveBackward) and each.weights in context.transient:
+                yield from self._with_its_total(each) if part is not StepPart.FINISH else []
             elif not isinstance(each, steps.Update):
                 names = steps.gradients_made_by(each, context.step)
                 begun = [it for it in names if it in self._in_parts or part is StepPart.LATER_SLICE]
@@ -120,6 +125,13 @@ class _Lowering:
         else:
             update = self._take_update(name) if part is StepPart.WHOLE else None
             yield lower_gradient(context, gradient, update, adds)
+
+    def _with_its_total(self, backward: steps.ConvolveBackward) -> Iterator[CpuTask]:
+        """Lower a convolution's backward pass, and add up its gradient before the next one's."""
+        yield from _propagate(self._context, backward)
+        update = self._take_update(backward.weights) if self._part is StepPart.WHOLE else None
+        adds = self._part is StepPart.LATER_SLICE
+        yield combine_partials(self._context, backward.weights, update, adds)
 
     def _add_up(self, names: list[str]) -> Iterator[CpuTask]:
         for name in names:
@@ -165,6 +177,7 @@ def _analyse(context: CpuContext, operations: tuple[Operation, ...]) -> None:
     for each in operations:
         if isinstance(each, steps.PoolBackward) and each.layer.takes == "max":
             context.unpooled[each.output] = each.layer
+    context.transient.update(_transient(context, operations))
     for each in forwards:
         layout = context.makers[each.output] = layouts[each.weights]
         if view := step.columns.get(each.output):
@@ -186,6 +199,17 @@ def _analyse(context: CpuContext, operations: tuple[Operation, ...]) -> None:
             context.parted[back.output] = context.own_units(back.values)
     if step.columns or any(isinstance(each, steps.Activate) for each in operations):
         context.parted.clear()  # such steps hand whole buffers about
+
+
+def _transient(context: CpuContext, operations: tuple[Operation, ...]) -> Iterator[str]:
+    """Name the large filters that are learnt, and that one convolution alone uses."""
+    passes = [it for it in operations if not isinstance(it, steps.Update | steps.ClipGradients)]
+    for name in (
+        it.weights for it in passes if isinstance(it, steps.ConvolveBackward) and it.learns
+    ):
+        is_large = context.partitions * context.memory.layouts[name].size > _LASTING_FLOATS
+        if is_large and sum(name in steps.names_in(each) for each in passes) == 2:
+            yield name
 
 
 def _is_of_a_chain(operation: Operation) -> bool:

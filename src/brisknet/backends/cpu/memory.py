@@ -137,10 +137,10 @@ class CpuMemory:
             self._states[name] = PackedArray(self.layouts[parameter_of(name, self.layouts)])
         return self._states[name]
 
-    def partial_gradients(self, parameter: str, partitions: int) -> int:
-        """Return the address of a gradient for each partition, end to end."""
-        if (key := (parameter, partitions)) not in self._partial_gradients:
-            self._partial_gradients[key] = aligned_zeros(partitions * self.layouts[parameter].size)
+    def partial_gradients(self, parameter: str, floats: int) -> int:
+        """Return the address of room for a gradient of each partition, end to end."""
+        if (key := (parameter, floats)) not in self._partial_gradients:
+            self._partial_gradients[key] = aligned_zeros(floats)
         return address_of(self._partial_gradients[key])
 
     def kept(self, name: str, rows: int, width: int) -> RowMajor:

@@ -6,7 +6,7 @@ In training each partition takes whole images, and has a gradient of its own.
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 
-from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext, partials_of
+from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext
 from brisknet.backends.cpu.images.base import (
     ConvGradients,
     ConvMethod,
@@ -99,7 +99,7 @@ def lower_convolve_backward(
             [*calls, *_conv_method(context, operation, partition).backward(images, grads)]
         )
     reads: dict[str, Hashable] = dict.fromkeys([operation.input, operation.grad], BY_ROWS)
-    writes: dict[str, Hashable] = {partials_of(operation.weights): OWN_COPY}
+    writes: dict[str, Hashable] = {context.partials_of(operation.weights): OWN_COPY}
     writes |= {operation.output: BY_ROWS} if operation.output else {}
     return CpuTask(partitions, reads | {operation.weights: None}, writes)
 
