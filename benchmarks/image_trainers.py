@@ -68,7 +68,7 @@ def in_true_float32(torch):
     torch.backends.cudnn.benchmark = True
 
 
-def pytorch_fit(task, memory_format, after_epoch):
+def pytorch_fit(task, memory_format, after_epoch, standardised=None):
     import torch
 
     in_true_float32(torch)
@@ -76,7 +76,7 @@ def pytorch_fit(task, memory_format, after_epoch):
     layout, y = getattr(torch, memory_format), torch.from_numpy(task.data.y).to(task.device)
     X, X_test = (
         torch.from_numpy(each).to(task.device).permute(0, 3, 1, 2).contiguous(memory_format=layout)
-        for each in task.standardised()
+        for each in standardised or task.standardised()
     )
     network = torch.nn.Sequential(*_pytorch_layers(task, torch.nn)).to(task.device)
     network(X[:1])  # lazy layers learn their sizes

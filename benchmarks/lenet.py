@@ -13,7 +13,7 @@ from benchmarks.image_trainers import PYTORCH_FORMATS, Task, brisknet_fit, keras
 from benchmarks.turns import take_turns
 from brisknet.backends.cpu.team import allowed_threads
 
-_TIMED_IMAGES, _TIMED_EPOCHS = 10_000, 8
+_TIMED_IMAGES, _TIMED_EPOCHS, _WHOLE_FITS = 10_000, 8, 3
 
 
 def speeds(tasks):
@@ -33,6 +33,16 @@ def speeds(tasks):
         best = max(rates[each] for each in PYTORCH_FORMATS)
         cells = (f"{rate:,.0f}" for rate in (rates["brisknet"], best, rates["jax"], rates["torch"]))
         timing.print_row(name, *cells, f"{rates['brisknet'] / best:.2f}x")
+
+
+def whole_fits(task):
+    """Time from the images to the test accuracy. PyTorch's images are made ready beforehand."""
+    ready = task.standardised()
+    fits = {each: partial(pytorch_fit, task, each, lambda: None, ready) for each in PYTORCH_FORMATS}
+    times = timing.interleaved(fits | {"brisknet": partial(brisknet_fit, task, None)}, _WHOLE_FITS)
+    ours, theirs = times.pop("brisknet"), min(times.values())
+    print(f"\nA whole fit of {task.epochs} epochs on 32x32x3, median of {_WHOLE_FITS}:")
+    print(f"{ours:.2f} s, and PyTorch {theirs:.2f} s: {theirs / ours:.2f}x")
 
 
 def accuracies(tasks, seeds):
@@ -74,6 +84,7 @@ def main():
     }
     print(f"{allowed_threads(None)} threads")
     speeds(tasks)
+    whole_fits(replace(tasks["CIFAR-10 subset"], epochs=_TIMED_EPOCHS))
     if options.seeds:
         fashion = recipe(image_sets.idx_set(options.fashion), 5)
         accuracies(tasks | {"Fashion-MNIST": fashion}, options.seeds)

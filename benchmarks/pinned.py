@@ -8,22 +8,15 @@ not have the same bits.
 """
 
 import hashlib
-import json
-import os
-import subprocess
 import sys
-import tarfile
-import tempfile
-import time
-import warnings
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
 
 import numpy as np
 
+from benchmarks import timing
 from benchmarks.cases import STANDARD
+from benchmarks.earlier import asking
 
-ROOT = Path(__file__).parents[1]
 ROUNDS = 15
 
 
@@ -64,60 +57,42 @@ def table(rows=5000):
     return frame, (frame["a"] * frame["b"] + frame["town"].str.len() / 7 > 1).to_numpy()
 
 
-def serve():
-    """Fit the workload that each line of input names, and answer with its digest and seconds."""
-    warnings.simplefilter("ignore")
-    known = {name: (make, data()) for name, make, data in workloads()}
-    print(json.dumps(list(known)), flush=True)
-    for line in sys.stdin:
-        make, (X, y) = known[line.strip()]
-        model, started = make(), time.perf_counter()
-        model.fit(X, y)
-        seconds = time.perf_counter() - started
-        outputs = getattr(model, "predict_proba", model.predict)(X[:512])
-        print(json.dumps([hashlib.sha256(outputs.tobytes()).hexdigest(), seconds]), flush=True)
+@cache
+def prepared(name):
+    make, data = next(each[1:] for each in workloads() if each[0] == name)
+    return make, data()
 
 
-def started(source):
-    command = [sys.executable, "-c", "from benchmarks.pinned import serve; serve()"]
-    path = {"PYTHONPATH": os.pathsep.join(map(str, (source, ROOT)))}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, env=os.environ | path, **pipes)
-
-
-def fitted(process, name):
-    print(name, file=process.stdin, flush=True)
-    return json.loads(process.stdout.readline())
+def fitted(name):
+    """Fit a workload, and give the digest of its predictions and its seconds."""
+    make, (X, y) = prepared(name)
+    model = make()
+    seconds = timing.seconds(partial(model.fit, X, y))
+    outputs = getattr(model, "predict_proba", model.predict)(X[:512])
+    return hashlib.sha256(outputs.tobytes()).hexdigest(), seconds
 
 
 def compare(earlier, now):
     """Print a row for each workload, and return whether all have the same bits."""
-    names, _ = (json.loads(each.stdout.readline()) for each in (earlier, now))
-    print("| Workload | Same bits | Earlier, s | Now, s | Speed, now over earlier |")
-    print("|---|---|--:|--:|--:|")
+    timing.print_header("Workload", "Same bits", "Earlier, s", "Now, s", "Speed, now over earlier")
     all_same = True
-    for name in names:
-        rounds = [[fitted(each, name) for each in (earlier, now)] for _ in range(1 + ROUNDS)]
+    for name, _, _ in workloads():
+        rounds = [[fit(name) for fit in (earlier, now)] for _ in range(1 + ROUNDS)]
         is_same = len({digest for pair in rounds for digest, _ in pair}) == 1
         seconds = np.array(
             [[each for _, each in pair] for pair in rounds[1:]]
         )  # the first compiles
         (before, after), ratio = np.median(seconds, 0), np.median(seconds[:, 0] / seconds[:, 1])
-        print(
-            f"| {name} | {'yes' if is_same else 'NO'} | {before:.3f} | {after:.3f} | {ratio:.2f} |"
-        )
+        cells = f"{before:.3f}", f"{after:.3f}", f"{ratio:.2f}"
+        timing.print_row(name, "yes" if is_same else "NO", *cells)
         all_same &= is_same
     return all_same
 
 
 def main(commit):
-    with tempfile.TemporaryDirectory() as folder:
-        archive = Path(folder, "src.tar")
-        subprocess.run(["git", "archive", "-o", archive, commit, "src"], cwd=ROOT, check=True)
-        with tarfile.open(archive) as content:
-            content.extractall(folder, filter="data")
-        with started(Path(folder, "src")) as earlier, started(ROOT / "src") as now:
-            sys.exit(0 if compare(earlier, now) else "Some results have changed.")
+    question = __spec__.name, fitted.__name__
+    with asking(commit, *question) as earlier, asking(None, *question) as now:
+        sys.exit(0 if compare(earlier, now) else "Some results have changed.")
 
 
 if __name__ == "__main__":

@@ -4,16 +4,21 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
 _SETTLING = 0.15  # seconds, for the previous library's threads to stop spinning
 
 
-def interleaved(jobs, rounds, settle=True):
-    """Median seconds by name. Each round runs every job once, and a first round warms up."""
-    times = [[seconds(job, settle) for job in jobs.values()] for _ in range(rounds + 1)]
-    return dict(zip(jobs, np.median(times[1:], axis=0)))
+def interleaved(jobs, rounds, settle=True, timed=()):
+    """Median seconds by name. Each round runs every job once, and a first round warms up.
+
+    The jobs that are `timed` give their own seconds.
+    """
+    timers = {name: partial(seconds, job, settle) for name, job in jobs.items()} | dict(timed)
+    times = [[timer() for timer in timers.values()] for _ in range(rounds + 1)]
+    return dict(zip(timers, np.median(times[1:], axis=0)))
 
 
 def seconds(job, settle=False):

@@ -2,58 +2,83 @@
 
 import argparse
 import os
+from contextlib import nullcontext
+from functools import lru_cache, partial
 
 import numpy as np
 
 from benchmarks import cases, timing
+from benchmarks.earlier import asking
 from benchmarks.peak import peak_job
 
 RIVALS = ("PyTorch", "JAX", "scikit-learn")
+NARROW_RIVALS = ("PyTorch, bf16", "JAX, bf16")
 
 
-def measure(case, threads, rounds):
+def measure(case, threads, rounds, earlier):
     """MCUPS by library, and brisknet's share of the multiply-add peak."""
-    from benchmarks.trainers import TRAINERS
+    from benchmarks.trainers import NARROW, TRAINERS
 
     x, y = case.data()
-    trainers = {name: make(case.sizes, case.batch, x, y) for name, make in TRAINERS.items()}
+    makers = TRAINERS | NARROW
+    trainers = {name: make(case.sizes, case.batch, x, y) for name, make in makers.items()}
     peak, peak_flops = peak_job(threads)
     jobs = {"peak": peak} | {name: epoch for name, (epoch, _) in trainers.items()}
-    times = timing.interleaved(jobs, rounds)
+    times = timing.interleaved(
+        jobs, rounds, timed={"earlier": partial(earlier, *case)} if earlier else {}
+    )
     check_learning({name: predict for name, (_, predict) in trainers.items()}, x[:2048], y[:2048])
-    rates = {name: case.connections * case.rows / times[name] / 1e6 for name in trainers}
-    return rates, case.useful_flops / times["brisknet"] / (peak_flops / times["peak"])
+    share = case.useful_flops / times["brisknet"] / (peak_flops / times.pop("peak"))
+    return {name: case.connections * case.rows / each / 1e6 for name, each in times.items()}, share
+
+
+def seconds_of_an_epoch(sizes, batch, rows):
+    """Time brisknet's next epoch of a case. It is what an earlier commit is asked for."""
+    return timing.seconds(_epoch_of(cases.Case(tuple(sizes), batch, rows)), settle=True)
+
+
+@lru_cache(1)
+def _epoch_of(case):
+    from benchmarks.trainers import with_brisknet
+
+    return with_brisknet(case.sizes, case.batch, *case.data())[0]
 
 
 def check_learning(predictors, x, y):
     errors = {
         name: np.mean((each(x).reshape(y.shape) - y) ** 2) for name, each in predictors.items()
     }
-    assert errors["brisknet"] < 1.5 * max(errors[rival] for rival in RIVALS), errors
+    assert max(errors["brisknet"], errors["mixed"]) < 1.5 * max(map(errors.get, RIVALS)), errors
 
 
-def report(title, chosen, threads, rounds):
+def report(title, chosen, threads, rounds, earlier):
     print(f"\n{title}, {threads} thread(s): MCUPS, median of {rounds}")
-    timing.print_header("net", "batch", "brisknet", *RIVALS, "over the fastest", "of peak")
-    results = {}
+    names, results = ("brisknet", *RIVALS, "mixed", *NARROW_RIVALS), {}
+    ratios = {"over the fastest": lead, "mixed over the fastest of all": narrow_lead}
+    ratios["over PyTorch"] = lambda rates: rates["brisknet"] / rates["PyTorch"]
+    if earlier:
+        ratios["over the earlier commit"] = lambda rates: rates["brisknet"] / rates["earlier"]
+    timing.print_header("net", "batch", *names, "of peak", *ratios)
     for case in chosen:
-        rates, share = measure(case, threads, rounds)
+        rates, share = measure(case, threads, rounds, earlier)
         results[case] = rates
-        cells = (f"{rate:,.0f}" for rate in rates.values())
-        timing.print_row(case.name, case.batch, *cells, f"{lead(rates):.2f}x", f"{share:.0%}")
-    leads = [lead(rates) for rates in results.values()]
-    over_pytorch = timing.geometric_mean(
-        each["brisknet"] / each["PyTorch"] for each in results.values()
-    )
-    print(
-        f"\nGeometric mean: {timing.geometric_mean(leads):.2f}x the fastest rival, "
-        f"{over_pytorch:.1f}x PyTorch. Least lead: {min(leads):.2f}x."
-    )
+        cells = [*(f"{rates[name]:,.0f}" for name in names), f"{share:.0%}"]
+        timing.print_row(
+            case.name, case.batch, *cells, *(f"{it(rates):.2f}x" for it in ratios.values())
+        )
+    for name, ratio in ratios.items():
+        own = list(map(ratio, results.values()))
+        spread = f"from {min(own):.2f}x to {max(own):.2f}x"
+        print(f"Geometric mean, {name}: {timing.geometric_mean(own):.2f}x, {spread}")
     return results
 
 
 def lead(rates):
     return rates["brisknet"] / max(rates[rival] for rival in RIVALS)
+
+
+def narrow_lead(rates):
+    return rates["mixed"] / max(rates[rival] for rival in (*RIVALS, *NARROW_RIVALS))
 
 
 def draw(results, threads, path):
@@ -86,6 +111,7 @@ def main():
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--random", type=int, metavar="SEED", help="eight random shapes instead")
+    parser.add_argument("--earlier", metavar="COMMIT", help="time that commit's brisknet too")
     parser.add_argument("--plot", help="an image file, for the last count of threads")
     options = parser.parse_args()
     if options.threads != [len(os.sched_getaffinity(0))]:
@@ -101,7 +127,9 @@ def main():
     title, chosen = "The standard cases", cases.STANDARD
     if options.random is not None:
         title, chosen = f"Shapes from seed {options.random}", cases.drawn_at_random(options.random)
-    results = report(title, chosen, threads, options.rounds)
+    question = options.earlier, __spec__.name, seconds_of_an_epoch.__name__
+    with asking(*question) if options.earlier else nullcontext() as earlier:
+        results = report(title, chosen, threads, options.rounds, earlier)
     if options.plot:
         draw(results, threads, options.plot)
 

@@ -19,7 +19,7 @@ SHARED_PARAMETERS = f"""
     hidden_layer_sizes activation solver alpha batch_size learning_rate learning_rate_init power_t
     max_iter shuffle random_state tol verbose warm_start momentum nesterovs_momentum early_stopping
     validation_fraction beta_1 beta_2 epsilon n_iter_no_change max_fun
-    loss output_activation dropout weight_decay n_jobs
+    loss output_activation dropout weight_decay precision n_jobs
     max_growth sigmoid_prime_offset split_epsilon restart_after success_error
     {OF_LOSSES}
 """
@@ -28,7 +28,7 @@ NET_PARAMETERS = f"""
     network solver alpha batch_size learning_rate learning_rate_init power_t max_iter shuffle
     random_state tol verbose warm_start momentum nesterovs_momentum early_stopping
     validation_fraction beta_1 beta_2 epsilon n_iter_no_change loss output_activation weight_decay
-    n_jobs {OF_LOSSES}
+    precision n_jobs {OF_LOSSES}
 """
 NET_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
@@ -42,7 +42,7 @@ CASCADE_PARAMETERS = f"""
     random_state verbose n_jobs drop categorical numeric
 """
 TABULAR_PARAMETERS = f"""
-    loss
+    loss precision
     {PARALLEL}
     preset hidden_layer_sizes max_iter batch_size learning_rate_init dropout weight_decay n_members
     early_stopping validation_fraction warm_start random_state verbose n_jobs drop categorical
@@ -53,6 +53,7 @@ CONVNET_PARAMETERS = f"""
     architecture filters filter_sizes hidden_layer_sizes dropout flip crop solver max_iter
     batch_size learning_rate learning_rate_init momentum weight_decay shuffle early_stopping
     validation_fraction n_iter_no_change warm_start random_state verbose n_jobs class_weight
+    precision
 """
 CONVNET_MEMBERS = """
     fit partial_fit predict predict_proba predict_log_proba score save export get_params set_params
@@ -160,7 +161,7 @@ TRAINING_OPTIONS = f"""
     data --target --output -o --model --task --drop --test --hidden --activation
     --output-activation --loss --solver --epochs --batch-size --learning-rate --schedule
     --dropout --weight-decay --validation --seed --threads --json --alpha --success-error
-    --huber-delta --quantile --tweedie-power --focal-gamma --max-grad-norm
+    --huber-delta --quantile --tweedie-power --focal-gamma --max-grad-norm --precision
     --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
     --flip --crop --image-size --window --label-offset --normalise --norms --pad --bands --lags
@@ -250,7 +251,7 @@ LOADED = {
         loss solver alpha batch_size learning_rate learning_rate_init power_t max_iter shuffle
         random_state tol momentum nesterovs_momentum beta_1 beta_2 epsilon n_iter_no_change dropout
         weight_decay max_growth sigmoid_prime_offset split_epsilon restart_after n_jobs
-        huber_delta quantile tweedie_power focal_gamma max_grad_norm
+        huber_delta quantile tweedie_power focal_gamma max_grad_norm precision
         """,
     ),
     "cascade": (

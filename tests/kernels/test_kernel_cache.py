@@ -108,7 +108,7 @@ compiler.Kernel = lambda *arguments: compiled.append(1) or real(*arguments)
 def fit(inputs, hidden, classes, **settings):
     X, y = np.ones((90, inputs)), np.arange(90) % classes
     MLPClassifier(hidden, max_iter=2, n_jobs=1, **settings).fit(X, y).predict(X)
-fit(4, (10,), 3)
+fit(100, (200,), 3, batch_size=60)
 compiled.clear()
 for size in range(1, 150, 7):
     fit(size, (size + 3, 300 - size), 3 + size % 40, batch_size=1 + size % 90, beta_1=size / 200)

@@ -15,8 +15,9 @@ import brisknet
 from brisknet import BrisknetError, TabularClassifier, TabularRegressor
 from brisknet.data.dataset import Dataset
 from brisknet.training.tabular import bagging
-from brisknet.training.tabular.members import MemberRuns, sharpness
+from brisknet.training.tabular.members import sharpness
 from brisknet.training.tabular.recipe import MemberRecipe
+from brisknet.training.tabular.runs import MemberRuns
 
 SMALL = {"hidden_layer_sizes": 32, "random_state": 0}
 BRIEF = {"n_members": 2, "hidden_layer_sizes": 32, "max_iter": 8, "learning_rate_init": 0.03}
@@ -195,18 +196,19 @@ def test_labels_in_another_spelling_are_pointed_out_and_scored():
 
 
 def test_a_warm_start_validates_on_rows_that_its_member_has_not_learnt(monkeypatch):
-    held_out, train = {}, MemberRuns.train
+    held_out, run = {}, MemberRuns.run
 
-    def watched(runs, recipe, split, start=None):
-        outcome = train(runs, recipe, split, start)
-        held_out[id(outcome.network)] = outcome, split.validation.samples.tolist()
-        assert not start or held_out[id(start)][1] == split.validation.samples.tolist()
-        return outcome
+    def watched(runs, place, task, split, around):
+        snapshot, stop_reason = run(runs, place, task, split, around)
+        rows = split.validation.samples.tolist()
+        held_out[snapshot.arrays["network/output.weights"].tobytes()] = rows
+        assert not task.start or held_out[task.start.parameters["output.weights"].tobytes()] == rows
+        return snapshot, stop_reason
 
-    monkeypatch.setattr(MemberRuns, "train", watched)
+    monkeypatch.setattr(MemberRuns, "run", watched)
     x, y, _ = noisy_labels(300, 0)
     TabularClassifier(warm_start=True, max_iter=2, **SMALL).fit(x, y).fit(x, y)
-    assert len({tuple(rows) for _, rows in held_out.values()}) > 2
+    assert len(set(map(tuple, held_out.values()))) > 2
 
 
 def test_sparse_rows_with_many_columns_are_learnt():
