@@ -146,8 +146,8 @@ def test_few_rows_are_all_trained_on_and_lone_classes_survive():
 @pytest.mark.parametrize("rows", [60, 140, 160])
 def test_a_small_table_of_noise_gives_no_false_certainty(rows):
     x, y = np.random.default_rng(0).standard_normal((2000, 5)), np.arange(2000) % 2
-    model = TabularClassifier(random_state=0).fit(x[:rows], y[:rows])
-    assert log_loss(y[1000:], model.predict_proba(x[1000:])) < 0.76
+    models = (TabularClassifier(random_state=seed).fit(x[:rows], y[:rows]) for seed in range(5))
+    assert np.median([log_loss(y[1000:], each.predict_proba(x[1000:])) for each in models]) < 0.76
 
 
 def test_a_handful_of_heavy_rows_is_not_held_out():

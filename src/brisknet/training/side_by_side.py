@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from brisknet.backends.cpu.team import own_team
-from brisknet.training.driver import Evaluation, Observer
+from brisknet.training.driver import Evaluation, Observer, StopReason
 
 Result = TypeVar("Result")
 
@@ -40,7 +40,7 @@ class Lane(Observer, Generic[Result]):
     result: Future[Result]
 
     def __init__(self, abandoned: threading.Event) -> None:
-        self._abandoned = abandoned
+        self._abandoned, self.epochs_heard = abandoned, 0
         self._told: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
 
     def advanced(self, epochs: float) -> None:
@@ -54,19 +54,26 @@ class Lane(Observer, Generic[Result]):
     def ended(self, _: object) -> None:
         self._told.put(None)
 
-    def relay(self, observer: Observer) -> int | None:
-        """Tell the observer all, until the fit ends. If it asks to stop, give the epoch."""
-        while True:
-            with suppress(Empty):
-                match self._told.get(timeout=_PATIENCE):
-                    case None:
-                        return None
+    def relay(self, observer: Observer) -> StopReason | None:
+        """Tell the observer all until the fit ends, or else say how the user ended that."""
+        try:
+            for told in iter(self._next, None):
+                match told:
                     case (epochs,):
                         observer.advanced(epochs)
                     case (epoch, loss, validation):
+                        self.epochs_heard = epoch
                         observer.finished_epoch(epoch, loss, validation)
                         if observer.wants_stop():
-                            return int(epoch)
+                            return StopReason.STOPPED
+        except KeyboardInterrupt:
+            return StopReason.INTERRUPTED
+        return None
+
+    def _next(self) -> tuple[Any, ...] | None:
+        while True:
+            with suppress(Empty):
+                return self._told.get(timeout=_PATIENCE)
 
 
 @contextmanager

@@ -208,10 +208,10 @@ class MemberRuns(Observer):
         self, lane: Lane[tuple[Snapshot, StopReason]], history: History
     ) -> tuple[Snapshot, StopReason]:
         """Hear of a member on another thread. If the user stops it, give its history till then."""
-        if (epochs := lane.relay(self)) is None:
+        if (stop_reason := lane.relay(self)) is None:
             return lane.result.result()
-        heard = {name: values[:epochs] for name, values in to_record(history).items()}
-        return Snapshot(heard, {}), StopReason.STOPPED
+        heard = {name: values[: lane.epochs_heard] for name, values in to_record(history).items()}
+        return Snapshot(heard, {}), stop_reason
 
     def _can_share_out(self) -> bool:
         """Tell whether members can have threads of their own.
