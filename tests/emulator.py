@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from brisknet.backends.cpu import layout, memory, team
-from brisknet.backends.cpu.dense import _ONE
+from brisknet.backends.cpu.updates import _ONE
 from brisknet.kernels import compiler, replay
 from brisknet.kernels.cpus import FAMILIES, Cpu
 

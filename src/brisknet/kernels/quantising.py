@@ -8,7 +8,7 @@ any part of one, can then overflow an int32. Two neighbouring terms of the sum s
 from dataclasses import dataclass
 from operator import add
 
-from brisknet.kernels.builder import Builder, panel_row, row_of, sweep
+from brisknet.kernels.builder import Builder, row_of, sweep
 from brisknet.kernels.compiler import kernel
 from brisknet.kernels.elementary import ROUNDER, across_lanes
 from brisknet.kernels.epilogues import Epilogue, TilePosition
@@ -27,7 +27,10 @@ def quantise_rows(code: Builder) -> None:
     lanes, columns = code.lanes, code.integer("columns")
     scales = code.pointer("scales", FLOAT)
     for row in code.range(0, code.integer("rows")):
-        source, totals = row_of(code, "source", row), [code.variable(0, code.vector) for _ in "ab"]
+        source, totals = (
+            row_of(code, "source", row),
+            [code.variable(0, code.vector) for _ in (0, 1)],
+        )
         for number, at, inside in sweep(code, columns, len(totals)):
             values = (source + at).load_where(inside)
             totals[number].value += values * values
@@ -43,24 +46,23 @@ def quantise_rows(code: Builder) -> None:
 
 @kernel
 def quantise_columns(code: Builder) -> None:
-    """Round each column of some panels to int16, so that two rows become one, and write its scale.
+    """Round each column of a panel to int16, so that two rows become one, and write its scale.
 
     `factors` is room for the scales' reciprocals.
     """
     rows, width = code.integer("rows"), code.integer("width")
-    for panel in code.range(0, code.integer("panels")):
-        scales, factors = code.pointer("scales") + panel * width, code.pointer("factors")
-        _add_squares(code, panel, scales)
-        for column in code.range(0, width, code.lanes):
-            scale = scales[column] = _scale(scales[column])
-            factors[column] = 1 / scale
-        for start, stop, count in ((0, rows & -2, 2), (rows & -2, rows, 1)):
-            for row in code.range(start, stop, 2):
-                sources = [panel_row(code, "source", panel, row + each) for each in range(count)]
-                output = panel_row(code, "output", panel, row >> 1).to(BITS.times(code.lanes))
-                for column in code.range(0, width, code.lanes):
-                    low, *high = (_rounded(each[column], factors[column]) for each in sources)
-                    output[column] = low & 0xFFFF | (high[0] << 16 if high else 0)
+    scales, factors = code.pointer("scales"), code.pointer("factors")
+    _add_squares(code, scales)
+    for column in code.range(0, width, code.lanes):
+        scale = scales[column] = _scale(scales[column])
+        factors[column] = 1 / scale
+    for start, stop, count in ((0, rows & -2, 2), (rows & -2, rows, 1)):
+        for row in code.range(start, stop, 2):
+            sources = [row_of(code, "source", row + each) for each in range(count)]
+            output = row_of(code, "output", row >> 1).to(BITS.times(code.lanes))
+            for column in code.range(0, width, code.lanes):
+                low, *high = (_rounded(each[column], factors[column]) for each in sources)
+                output[column] = low & 0xFFFF | (high[0] << 16 if high else 0)
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Rescaled(Epilogue):
         self.inner.finish(position, scaled)
 
 
-def _add_squares(code: Builder, panel: Value, totals: Pointer) -> None:
+def _add_squares(code: Builder, totals: Pointer) -> None:
     """Sum the squares down each column of a panel, reading it in the order that it is stored."""
     rows, width = code.integer("rows"), code.integer("width")
     for column in code.range(0, width, code.lanes):
@@ -94,7 +96,7 @@ def _add_squares(code: Builder, panel: Value, totals: Pointer) -> None:
     whole = rows & -_ROWS_TOGETHER
     for start, stop, count in ((0, whole, _ROWS_TOGETHER), (whole, rows, 1)):
         for row in code.range(start, stop, count):
-            sources = [panel_row(code, "source", panel, row + each) for each in range(count)]
+            sources = [row_of(code, "source", row + each) for each in range(count)]
             for column in code.range(0, width, code.lanes):
                 first, *others = (each[column] for each in sources)
                 totals[column] += sum((each * each for each in others), first * first)

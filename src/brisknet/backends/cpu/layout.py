@@ -9,6 +9,7 @@ import ctypes
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,6 +96,31 @@ def cut_panels(columns: int, lanes: int, widest: int, groups: int = 1) -> list[l
         rest = Panels(wide.stop, narrow * lanes, number - wide_number)
         cuts.append([panels for panels in (wide, rest) if panels.number])
     return cuts
+
+
+def in_strips(columns: list[Panels], count: int) -> list[list[Panels]]:
+    """Divide panels into so many strips of like width, or as near as whole panels allow."""
+    span = span_of(columns)
+
+    def strip_of(panel: Panels) -> int:
+        return (panel.first + panel.width // 2 - span.start) * count // len(span)
+
+    return [
+        [
+            Panels(alike[0].first, width, len(alike))
+            for width, group in groupby(strip, lambda panel: panel.width)
+            if (alike := list(group))
+        ]
+        for _, strip in groupby(one_by_one(columns), strip_of)
+    ]
+
+
+def one_by_one(columns: list[Panels]) -> Iterator[Panels]:
+    return (panel for panels in columns for panel in panels.in_groups(1))
+
+
+def span_of(columns: list[Panels]) -> range:
+    return range(columns[0].first, columns[-1].stop)
 
 
 class RowMajor(NamedTuple):

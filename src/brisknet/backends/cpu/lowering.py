@@ -1,7 +1,7 @@
 """Lowering a step's operations to tasks: which kernels run, on what, and on which thread.
 
-The operations that take whole rows are lowered here. Products are in `dense`, fused loops in
-`loops`, convolutions and poolings in `images`, and embeddings in `embedding`.
+The operations that take whole rows are lowered here. The others are in `dense`, `sparse_rows`,
+`updates`, `loops`, `images` and `embedding`.
 """
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
@@ -13,17 +13,10 @@ from numpy.typing import NDArray
 
 from brisknet.backends.cpu.context import BY_ROWS, OWN_COPY, CpuContext
 from brisknet.backends.cpu.dense import (
-    combine_partials,
     lower_activate,
     lower_backward,
-    lower_clipping,
     lower_forward,
-    lower_gradient,
-    lower_partial_gradient,
-    lower_sparse_forward,
-    lower_sparse_gradient,
     lower_transposing,
-    lower_update,
 )
 from brisknet.backends.cpu.embedding import lower_embed, lower_embedding_gradient
 from brisknet.backends.cpu.images import lowering as images
@@ -31,6 +24,14 @@ from brisknet.backends.cpu.layout import ParameterLayout, array_at
 from brisknet.backends.cpu.loops import lower_loop, lower_matrix_products, lower_total
 from brisknet.backends.cpu.program import CpuTask
 from brisknet.backends.cpu.pruned import lower_pruned_forward
+from brisknet.backends.cpu.sparse_rows import lower_sparse_forward, lower_sparse_gradient
+from brisknet.backends.cpu.updates import (
+    combine_partials,
+    lower_clipping,
+    lower_gradient,
+    lower_partial_gradient,
+    lower_update,
+)
 from brisknet.data.dataset import FEATURES
 from brisknet.kernels import gather
 from brisknet.kernels.compiler import Kernel

@@ -29,7 +29,7 @@ def copying(source: RowMajor, columns: int) -> Packer:
     return calls
 
 
-def joining(source: RowMajor | Panelled, source_columns: list[Panels]) -> Packer:
+def joining(source: Panelled, source_columns: list[Panels]) -> Packer:
     """Return the packer that copies these panels of `source` side by side, into one wide panel."""
 
     def calls(cpu: Cpu, depth: range, wide: Panels, scratch: Panelled) -> Iterator[bytes]:
