@@ -205,6 +205,16 @@ def test_skipping_the_zeros_under_max_pooling(name, cpu, guarded, monkeypatch):
     assert asked
 
 
+@pytest.mark.parametrize("cpu", [CPUS["avx512"], CPUS["avx2"]], ids=["avx512", "avx2"])
+def test_it_is_chosen_where_pooling_leaves_few_gradients(cpu):
+    def pays(pool):
+        layer, pooling = image_topology([Conv2D(6, 5), pool], (32, 32, 3)).stages[1:3]
+        return convolutions.unpooling_pays(cpu, layer, pooling, 3, passes_back=False)
+
+    assert pays(MaxPool2D())
+    assert not pays(MaxPool2D(2, 1))
+
+
 @pytest.mark.parametrize("size", [6, 13], ids=["whole", "sliced"])
 @pytest.mark.parametrize("clip_norm", [None, 0.1])
 def test_large_filters_share_one_room_for_their_partial_gradients(size, clip_norm, monkeypatch):

@@ -5,11 +5,12 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import use_every_thread
+from helpers import run_python, use_every_thread
 
 from brisknet import DivergenceError, TabularClassifier, TabularRegressor
 from brisknet.backends import hardware
 from brisknet.backends.cpu import plan
+from brisknet.training.checkpoint import CheckpointFile, SharedCheckpoint, Snapshot
 from brisknet.training.tabular import runs
 from brisknet.training.tabular.members import MemberSolver
 
@@ -81,17 +82,49 @@ def test_a_callback_stops_them_at_the_same_place(table, last):
     assert not [each for each in threading.enumerate() if each.name.startswith("brisknet-fit")]
 
 
-def test_ctrl_c_keeps_the_members_that_were_heard_of(table):
-    def interrupt(report):
-        if report["epoch"] == 6:
-            raise KeyboardInterrupt
+def test_ctrl_c_keeps_the_members_that_finished_out_of_turn(table, monkeypatch):
+    finished, finish = threading.Semaphore(0), SharedCheckpoint.finish
 
-    model = TabularRegressor(max_iter=4, early_stopping=False, random_state=0, n_jobs=3)
+    def interrupt(report):
+        assert finished.acquire(timeout=30) and finished.acquire(timeout=30)
+        raise KeyboardInterrupt
+
+    given = {"n_members": 3, "max_iter": 4, "early_stopping": False, "random_state": 0, "n_jobs": 3}
+    whole = TabularRegressor(**given).fit(*table)
+    monkeypatch.setattr(SharedCheckpoint, "finish", lambda *it: finish(*it) or finished.release())
     with pytest.warns(UserWarning, match="interrupted"):
-        model.fit(*table, callbacks=interrupt)
-    first = TabularRegressor(max_iter=4, early_stopping=False, random_state=0, n_jobs=1)
-    first.fit(*table, callbacks=lambda report: report["epoch"] == 6)
-    np.testing.assert_equal(model.predict(table[0]), first.predict(table[0]))
+        model = TabularRegressor(**given).fit(*table, callbacks=interrupt)
+    assert (model.n_members_, model.n_iter_) == (2, 9)
+    kept, expected = (
+        [it.parameters for it in each._fitted.model.members] for each in (model, whole)
+    )
+    np.testing.assert_equal(kept, expected[1:])
+
+
+def test_a_fit_may_outlast_the_main_thread():
+    script = """
+import threading, numpy as np, brisknet
+from brisknet.backends import hardware
+hardware.allowed_threads = lambda n_jobs: 2
+model, X = brisknet.TabularRegressor(max_iter=1), np.random.default_rng(0).random((200, 3))
+model.fit(X, X[:, 0])
+def fit():
+    threading.main_thread().join()
+    print(model.fit(X, X[:, 0]).n_members_)
+threading.Thread(target=fit).start()
+"""
+    assert run_python(script) == "6"
+
+
+def test_a_checkpoint_has_the_latest_epoch_of_every_member_in_training(tmp_path):
+    whole, lock = CheckpointFile(path := tmp_path / "checkpoint"), threading.Lock()
+    parts = [SharedCheckpoint(whole, name, lock, False, True) for name in "abc"]
+    for number, each in enumerate(parts):  # only the first finds a save due
+        each.offer("epoch", lambda number=number: Snapshot(number, {}))
+    whole._due = 0
+    parts[0].offer("epoch", lambda: Snapshot(7, {}))
+    saved = CheckpointFile.open(path)
+    assert [saved.recall(f"{name} epoch").facts for name in "abc"] == [7, 1, 2]
 
 
 def test_a_failure_on_another_thread_reaches_the_caller(table, monkeypatch):

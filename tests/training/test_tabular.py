@@ -230,7 +230,9 @@ def test_stopping_keeps_the_finished_networks(last_epoch, members, interrupts):
         return report["epoch"] == last_epoch
 
     x, y, _ = noisy_labels(300, 0)
-    model = TabularClassifier(max_iter=4, early_stopping=False, **SMALL).fit(x, y, callbacks=stop)
+    threads = 1 if interrupts else None  # Ctrl-C would also keep what other threads had finished
+    model = TabularClassifier(max_iter=4, early_stopping=False, n_jobs=threads, **SMALL)
+    model.fit(x, y, callbacks=stop)
     assert (model.n_iter_, model.n_members_) == (last_epoch, members)
     assert model.score(x, y) > 0.7
 

@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import CONSTANTS, CPUS, EVERYTHING, PLAIN, assert_trains_like_reference
+from helpers import CONSTANTS, CPUS, EVERYTHING, PLAIN, assert_trains_like_reference, image_topology
 
+from brisknet import layers
 from brisknet.backends.cpu import methods
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.plan import Plan
-from brisknet.kernels.cpus import host
+from brisknet.kernels.cpus import Tile, host
 from brisknet.model.network import perceptron
 from brisknet.model.propagation import training_step
 from brisknet.model.step import Batches
-from brisknet.tuning.choice import untuned_schedule
+from brisknet.tuning import store
+from brisknet.tuning.choice import ANY_NETWORK, schedule_with_same_bits, untuned_schedule
+from brisknet.tuning.schedules import KernelSchedule, Tiling
 
 THREADS = (4, 6, 16, 23, 64, 128)
 NETS = {
@@ -30,17 +33,21 @@ class Work(NamedTuple):
     """Of each partition in one slice, with the padding."""
     written: int
     """The floats that all its products write."""
+    touched: int
+    """The most floats that a partition's products read and write. No more can cross to it."""
     phases: int
 
 
 def lowered(topology, schedule, batch, monkeypatch):
     """Counts what the products of a first slice compute and write, without making their calls."""
-    done, written = Counter(), []
+    done, touched, written = Counter(), Counter(), []
 
     def counting(self, name, parts, scratches):
         for partition, each in enumerate(parts):
             floats = len(each.rows) * sum(len(panels.columns) for panels in each.columns)
             done[partition] += floats * len(each.depth)
+            columns = floats // max(1, len(each.rows))
+            touched[partition] += floats + len(each.depth) * (len(each.rows) + columns)
             written.append(floats)
         return [[] for _ in parts]
 
@@ -50,7 +57,7 @@ def lowered(topology, schedule, batch, monkeypatch):
     rows = min(batch, schedule.slice_rows)
     plan.records(Batches(np.arange(rows), rows), schedule.partitions, rows)
     ((_, words),) = plan._programs.values()
-    return Work(list(done.values()), sum(written), int(words[0]))
+    return Work(list(done.values()), sum(written), max(touched.values()), int(words[0]))
 
 
 @pytest.mark.parametrize(("sizes", "batch"), NETS.values(), ids=NETS)
@@ -66,6 +73,7 @@ def test_more_threads_divide_the_work_evenly_and_write_little_more(sizes, batch,
         assert max(work.multiply_adds) < 1.35 * np.mean(work.multiply_adds)
         assert work.phases <= 2 * len(sizes)
         assert max(work.multiply_adds) / work.phases > 30_000
+        assert max(work.multiply_adds) > 6 * work.touched
         assert work.written < sum(work.multiply_adds) / 24
         longest.append(max(work.multiply_adds) / rows)
     assert longest == sorted(longest, reverse=True)
@@ -96,3 +104,21 @@ def test_such_plans_learn_what_the_reference_does(threads):
     backend = CpuBackend(topology, 300, threads)
     assert backend.schedule.partitions >= min(threads, 12)
     assert_trains_like_reference(backend, 310, 300, EVERYTHING)
+
+
+def test_many_threads_hold_the_partial_gradients_of_one_large_filter_at_a_time():
+    topology = image_topology([layers.Conv2D(128, 3, padding="same")] * 7, (8, 8, 128))
+    backend = CpuBackend(topology, 256, 64, CPUS["avx2"])
+    assert backend.schedule.partitions == 64
+    plan = Plan(backend._memory, training_step(topology, PLAIN, "momentum", CONSTANTS))
+    plan.records(Batches(np.arange(64), 64), 64, 64)
+    held = sum(map(len, backend._memory._partial_gradients.values()))
+    assert held < 64 * topology.connections() / 4
+
+
+def test_a_tuned_tile_serves_members_on_any_threads(untuned):
+    tuned = Tiling(Tile(3, 2), depth_block=128)
+    store.write(host(), ANY_NETWORK, 6, KernelSchedule(6, (tuned,)))
+    topology = perceptron([20, 64, 3], "relu", "softmax")
+    for threads in (1, 2, 6):
+        assert set(schedule_with_same_bits(host(), topology, 64, threads).layers) == {tuned}

@@ -59,19 +59,22 @@ class _Rounds(Observer):
 
     def __init__(self, bar: Bar, name: str) -> None:
         self._bar, self._name, self._total = bar, name, 1
+        self._furthest = 0.0
+        """Networks that train side by side have advanced before their epochs are told of."""
 
     def expects(self, epochs: int) -> None:
         self._total = epochs
         self._bar.total = epochs
 
     def advanced(self, epochs: float) -> None:
-        self._show(epochs)
+        self._furthest = max(self._furthest, epochs)
+        self._show(self._furthest)
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
         status = f"{self._name.format(done=epoch, total=self._total)}  loss {loss:.4g}"
         if validation:
             status += f"  validation score {validation.score:.4f}"
-        self._show(epoch, status)
+        self._show(max(self._furthest, epoch), status)
 
     def _show(self, epochs: float, status: str | None = None) -> None:
         self._bar.update(epochs, status)

@@ -1,6 +1,7 @@
 """The microkernels: how a product multiplies two vectors of 32-bit words and adds to its sums.
 
-Each is one row of data. The products' kernels only move words about, so they serve every row.
+Each is one row of data, and the products' kernels only move its words about. A narrow type also
+needs kernels that convert matrices to it, as `quantising` has for int16.
 """
 
 from collections.abc import Callable

@@ -54,6 +54,8 @@ from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
 
 _SECONDS_BETWEEN_BARS = 0.2
+_LEAST_SECONDS_TIMED = 0.1
+"""The epochs of networks that train side by side are told of in bursts."""
 _POINTS_TO_A_DOUBLING = 400
 """Every epoch is told at first, and then ever fewer, so that a long job's record stays small."""
 _MOST_POINTS = 1000
@@ -141,7 +143,7 @@ class _CurveObserver(Observer):
     def __init__(self, own: Observer, tell: Callable[..., None]) -> None:
         self._own, self._tell = own, tell
         self._started = self._told = time.perf_counter()
-        self._updates = Backend.updates_made
+        self._updates, self._mcups = Backend.updates_made, 0.0
 
     def expects(self, epochs: int) -> None:
         self._own.expects(epochs)
@@ -154,6 +156,9 @@ class _CurveObserver(Observer):
         if epoch % (1 << (epoch // _POINTS_TO_A_DOUBLING).bit_length()):
             return
         now, updates = time.perf_counter(), Backend.updates_made
+        if not self._mcups or now - self._told >= _LEAST_SECONDS_TIMED:
+            self._mcups = (updates - self._updates) / (now - self._told) / 1e6
+            self._told, self._updates = now, updates
         self._tell(
             "epoch",
             epoch=epoch,
@@ -161,9 +166,8 @@ class _CurveObserver(Observer):
             loss=loss,
             validation_loss=validation and validation.loss,
             validation_score=validation and validation.score,
-            mcups=(updates - self._updates) / (now - self._told) / 1e6 or None,
+            mcups=self._mcups or None,
         )
-        self._told, self._updates = now, updates
 
 
 def _run_here(spec: JobSpec, folder: Path, parent: Parent) -> None:

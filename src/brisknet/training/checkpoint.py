@@ -103,14 +103,18 @@ NO_CHECKPOINT = Checkpoint()
 
 
 class SharedCheckpoint(Checkpoint):
-    """One fit's part of a checkpoint that others, on other threads, write too.
+    """One driver's part of a checkpoint that others, on other threads, write too.
 
     Its keys begin with its name. In version 1 the one unfinished fit had plain keys, so the `first`
-    that is unfinished also takes those.
+    that is unfinished also takes those. If it `has_company`, another fit may be the one to save, so
+    it leaves a recent snapshot for that.
     """
 
-    def __init__(self, whole: Checkpoint, name: str, lock: threading.Lock, first: bool) -> None:
+    def __init__(
+        self, whole: Checkpoint, name: str, lock: threading.Lock, first: bool, has_company: bool
+    ) -> None:
         self._whole, self._name, self._lock = whole, name, lock
+        self._has_company, self._stale = has_company and whole is not NO_CHECKPOINT, 0.0
         self._prefixes = [f"{name} ", *[""] * first]
 
     def recall_share(self, key: str, share_of: ShareOf) -> Snapshot | None:
@@ -120,7 +124,11 @@ class SharedCheckpoint(Checkpoint):
 
     def offer(self, key: str, make: Callable[[], Snapshot]) -> None:
         with self._lock:
-            self._whole.offer(self._prefixes[0] + key, make)
+            if self._has_company and time.monotonic() >= self._stale:
+                self._whole.keep(self._prefixes[0] + key, make())
+                self._stale = time.monotonic() + _LEAST_SECONDS_APART / 2
+            else:
+                self._whole.offer(self._prefixes[0] + key, make)
 
     def forget(self, key: str) -> None:
         with self._lock:

@@ -5,12 +5,14 @@ observer hears the same on any number of threads, and on the thread that it expe
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from brisknet.backends.cpu.team import own_team
 from brisknet.training.driver import Evaluation, Observer, StopReason
@@ -37,11 +39,11 @@ class Cores:
 class Lane(Observer, Generic[Result]):
     """One fit on another thread, with what it has told that its turn has yet to pass on."""
 
-    result: Future[Result]
-
     def __init__(self, abandoned: threading.Event) -> None:
         self._abandoned, self.epochs_heard = abandoned, 0
         self._told: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
+        self.result: Future[Result] = Future()
+        self.result.add_done_callback(lambda _: self._told.put(None))
 
     def advanced(self, epochs: float) -> None:
         if self._abandoned.is_set():
@@ -50,9 +52,6 @@ class Lane(Observer, Generic[Result]):
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
         self._told.put((epoch, loss, validation))
-
-    def ended(self, _: object) -> None:
-        self._told.put(None)
 
     def relay(self, observer: Observer) -> StopReason | None:
         """Tell the observer all until the fit ends, or else say how the user ended that."""
@@ -76,46 +75,47 @@ class Lane(Observer, Generic[Result]):
                 return self._told.get(timeout=_PATIENCE)
 
 
-@contextmanager
-def side_by_side(
-    others: Sequence[Callable[[Observer, Cores], Result]], threads: int
-) -> Iterator[tuple[Cores, Iterator[Lane[Result]]]]:
-    """Start some fits beside one that the caller runs, and abandon any that are left at the end.
+class SideBySide(Generic[Result]):
+    """Runs some fits beside the caller's own, and abandons any that are left at its exit."""
 
-    It gives the cores and the lanes. The caller's own thread is free once it asks for a lane.
-    """
-    cores, abandoned, is_free = (
-        Cores(threads, 1 + len(others)),
-        threading.Event(),
-        threading.Event(),
-    )
-    lanes = [Lane[Result](abandoned) for _ in others]
+    def __init__(self, others: Sequence[Callable[[Observer, Cores], Result]], threads: int) -> None:
+        self.cores, self._abandoned = Cores(threads, 1 + len(others)), threading.Event()
+        self.lanes = [Lane[Result](self._abandoned) for _ in others]
+        self._waiting, self._spare = deque(enumerate(others)), threads - 1
+        self._threads: list[threading.Thread] = []
 
-    def run(number: int) -> Result:
-        try:
-            with own_team():
-                return others[number](lanes[number], cores)
-        finally:
-            cores.finished(1 + number)
+    def __enter__(self) -> Self:
+        for _ in range(min(self._spare, len(self._waiting))):
+            self._hire()
+        return self
 
-    def in_turn() -> Iterator[Lane[Result]]:
-        cores.finished(0)
-        is_free.set()
-        yield from lanes
+    def __exit__(self, *_: object) -> None:
+        self._waiting.clear()
+        self._abandoned.set()
+        for each in self._threads:
+            each.join()
 
-    pool = ThreadPoolExecutor(threads, "brisknet-fit")
-    try:
-        if others:
-            pool.submit(is_free.wait)  # it holds a place for the caller's own fit
-        for number, lane in enumerate(lanes):
-            lane.result = pool.submit(copy_context().run, run, number)
-            lane.result.add_done_callback(lane.ended)
-        yield cores, in_turn()
-    finally:
-        abandoned.set()
-        pool.shutdown(wait=False, cancel_futures=True)
-        is_free.set()
-        pool.shutdown()
+    def take_callers_place(self) -> None:
+        """Hear that the caller's own fit is over, so that its core is free for another."""
+        self.cores.finished(0)
+        self._hire()
+
+    def _hire(self) -> None:
+        """Start a thread. One of a pool could not be started once the main thread has ended."""
+        if self._waiting:
+            work = partial(copy_context().run, self._work)
+            (thread := threading.Thread(target=work, name="brisknet-fit", daemon=True)).start()
+            self._threads.append(thread)
+
+    def _work(self) -> None:
+        with own_team(), suppress(IndexError):  # when none is waiting
+            while True:
+                number, fit = self._waiting.popleft()
+                try:
+                    self.lanes[number].result.set_result(fit(self.lanes[number], self.cores))
+                except BaseException as error:
+                    self.lanes[number].result.set_exception(error)
+                self.cores.finished(1 + number)
 
 
 class _AbandonedError(Exception):

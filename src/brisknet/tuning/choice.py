@@ -48,7 +48,7 @@ def schedule_with_same_bits(
     cpu: Cpu, topology: Structure, batch: int, threads: int
 ) -> KernelSchedule:
     """Choose a dense network's schedule, whose results do not depend on the threads."""
-    base = _tiling(cpu, ANY_NETWORK, 1) or dense_tiling(cpu)
+    base = _tiling(cpu, ANY_NETWORK, store.most_threads(cpu, ANY_NETWORK)) or dense_tiling(cpu)
     return network_schedule(cpu, base, topology, batch, threads, same_bits=True)
 
 

@@ -15,12 +15,12 @@ _SUMS_IN_FLIGHT = 8
 """With fewer, a multiply-add waits for the one before."""
 _CACHED_FLOATS_PER_LANE = 512
 """The block that skipping reads: 32 kB with 512-bit vectors, and else 16 kB or less."""
-_ONE_VECTOR = 1.2
+ONE_VECTOR = 1.2
 """A panel of one vector loads more than it multiplies."""
 _TERM, _BLOCK, _COLUMN_MASK, _CARRYING = 1.8, 40, 20, 3
 """In skipping: the cost of finding a term, of a row's block, of its mask if the row is stored as a
 column, and of carrying a vector of sums to the next block."""
-_COPYING, _TRANSPOSING, _QUANTISING, _RESCALING = 3, 8, 6, 3
+_COPYING, TRANSPOSING, _QUANTISING, _RESCALING = 3, 8, 6, 3
 """For each vector."""
 _CALLS, _ENDING = 300, 8
 """For all the further calls of a method, and for each row that a pass of its own ends."""
@@ -102,9 +102,9 @@ def cost(shape: ProductShape, method: Method, densities: Densities) -> float:
     results = shape.rows * -(-shape.columns // lanes)
     moving = 0 if method == TILES else _CALLS + _COPYING * results + _ENDING * shape.rows
     if method.swaps:
-        moving += _TRANSPOSING * (results + (0 if shape.transposed else depth * vectors))
+        moving += TRANSPOSING * (results + (0 if shape.transposed else depth * vectors))
     if not method.skips:
-        return moving + rows * depth * max(vectors * each, _ONE_VECTOR)
+        return moving + rows * depth * max(vectors * each, ONE_VECTOR)
     strips = strip_count(vectors)
     width, density = vectors / strips, 1 - (1 - density) ** shape.micro.terms
     widest = -(-vectors // strips)

@@ -43,6 +43,12 @@ def read(cpu: Cpu, shape_class: str, threads: int) -> KernelSchedule | None:
         return None
 
 
+def most_threads(cpu: Cpu, shape_class: str) -> int:
+    """Return the most threads that a class has a winner for, or 0."""
+    counts = (each.stem.rpartition("threads")[2] for each in folder(cpu).glob(f"{shape_class}-*"))
+    return max((int(each) for each in counts if each.isdecimal()), default=0)
+
+
 def write(cpu: Cpu, shape_class: str, threads: int, schedule: KernelSchedule) -> None:
     path, plain = _path(cpu, shape_class, threads), asdict(schedule)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.graph import AllReduce
 from brisknet.model.network import Structure
+from brisknet.tuning.products import ONE_VECTOR, TRANSPOSING
 from brisknet.tuning.schedules import (
     UPDATE_ROWS,
     KernelSchedule,
@@ -27,10 +28,10 @@ _LINKS = 16
 """With more threads than this, those that move floats slow each other."""
 _BARRIER = 2000
 """The time of a barrier, for each doubling of the threads."""
-_UPDATE, _TRANSPOSING, _ADDING = 20, 8, 2
+_UPDATE, _ADDING = 20, 2
 """The times for a vector of weights."""
-_FEWEST_ROWS, _ONE_VECTOR = 3, 1.2
-"""A product with fewer rows or columns is no quicker, as it waits for its loads."""
+_FEWEST_ROWS = 3
+"""A product with fewer is no quicker, as it waits for its loads."""
 _GENEROUS = 16
 """Times a forward pass's work, it bounds the threads that are worth estimating."""
 _THRIFT = 0.05
@@ -176,7 +177,7 @@ class _Planner:
         groups, parts = division.groups, count // division.groups
         own, lanes = self._vectors(units, groups), self.cpu.family.lanes
         back_rows, back_vectors = rows * below / count, self._vectors(inputs, below)
-        back = _product(back_rows, units, back_vectors) + _TRANSPOSING * units * back_vectors
+        back = _product(back_rows, units, back_vectors) + TRANSPOSING * units * back_vectors
         back *= passes_back
         if division.split is LayerSplit.INPUTS:
             share = lanes * back_vectors
@@ -203,7 +204,7 @@ class _Planner:
 
 
 def _product(rows: float, depth: float, vectors: int) -> float:
-    return max(math.ceil(rows), _FEWEST_ROWS) * math.ceil(depth) * max(vectors, _ONE_VECTOR)
+    return max(math.ceil(rows), _FEWEST_ROWS) * math.ceil(depth) * max(vectors, ONE_VECTOR)
 
 
 def _foreign(parts: int) -> float:

@@ -70,9 +70,8 @@ def more_epochs(
     runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
     runs.expects(recipe.epochs * len(members))
     tasks = [MemberTask(recipe, *each) for each in zip(runs.state.folds, members)]
-    for place, member in enumerate(runs.train_all(tasks)):
-        members[place] = member.network
-    return _result(runs, members)
+    trained = {id(each.task.start): each.network for each in runs.train_all(tasks)}
+    return _result(runs, [trained.get(id(each), each) for each in members])
 
 
 def one_pass(
@@ -98,10 +97,10 @@ def _members(runs: MemberRuns) -> list[TrainedMember]:
     recipes, count = checked_recipes(runs.settings, runs.job), member_count(runs.settings)
     runs.expects(sum(each.epochs for each in islice(cycle(recipes), count)))
     good = _good_trials(runs, recipes) if can_compare_styles(runs.settings, runs.job) else []
-    more = list(islice(cycle([each.recipe for each in good] or recipes), count - len(good)))
+    more = list(islice(cycle([each.task.recipe for each in good] or recipes), count - len(good)))
     runs.expects(sum(each.epochs for each in more))
     others = list(runs.train_all([MemberTask(each, fold) for fold, each in enumerate(more, 1)]))
-    runs.state.folds = [0] * len(good) + list(range(1, len(others) + 1))
+    runs.state.folds = [each.task.fold for each in good + others]
     return good + others
 
 

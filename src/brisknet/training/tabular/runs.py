@@ -22,7 +22,7 @@ from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, SharedCheckp
 from brisknet.training.driver import Driver, Evaluation, Observer, Stopping, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import SINGLE_PROCESS, TrainingJob
-from brisknet.training.side_by_side import Cores, Lane, side_by_side
+from brisknet.training.side_by_side import Cores, Lane, SideBySide
 from brisknet.training.tabular.members import MemberSolver, squared_errors
 from brisknet.training.tabular.recipe import MemberRecipe, new_network, topology_for
 from brisknet.training.tabular.trends import with_trends
@@ -45,7 +45,7 @@ class Fold(NamedTuple):
 class TrainedMember(NamedTuple):
     """A finished member, with what is needed to compare it with others."""
 
-    recipe: MemberRecipe
+    task: "MemberTask"
     network: Net
     errors: NDArray[np.float32]
     """The squared error on each row of the validation set."""
@@ -57,6 +57,13 @@ class MemberTask(NamedTuple):
     recipe: MemberRecipe
     fold: int
     start: Net | None = None
+
+
+class _Run(NamedTuple):
+    task: MemberTask
+    snapshot: Snapshot
+    samples: int
+    is_whole: bool
 
 
 class Surroundings(NamedTuple):
@@ -88,12 +95,15 @@ class MemberRuns(Observer):
     def __post_init__(self) -> None:
         self.job = with_trends(self.job, are_rates=self.settings.loss == "poisson")
         self._hardware, self._earlier_epochs = Hardware.of(self.settings), self.state.epochs
+        self._ahead: list[History] = []
+        """Of the members whose turn to be heard has not come. They count as progress."""
 
     def expects(self, epochs: int) -> None:
         self.observer.expects(self.state.latest_epochs + epochs)
 
     def advanced(self, epochs: float) -> None:
-        self.observer.advanced(self.state.latest_epochs + epochs)
+        ahead = sum(len(each.loss) for each in self._ahead)
+        self.observer.advanced(self.state.latest_epochs + epochs + ahead)
 
     def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
         self.observer.finished_epoch(self.state.latest_epochs + epoch, loss, validation)
@@ -115,15 +125,17 @@ class MemberRuns(Observer):
     def train_all(self, tasks: list[MemberTask]) -> Iterator[TrainedMember]:
         """Train or recall some members, until the user ends the fit.
 
-        One that is cut short would spoil the mean, so it only counts if it is the first.
+        One that is cut short would spoil the mean, so it only counts if there is no other.
         """
         if self.stop_reason.is_forced:
             return
         try:
-            for task, snapshot, samples in self._snapshots(dict(enumerate(tasks, self.count))):
-                self.record(snapshot.facts, samples)
-                if not self.stop_reason.is_forced or self.count == 1:
-                    yield self.member_of(task, snapshot)
+            stand_in = None
+            for run in self._runs(dict(enumerate(tasks, self.count))):
+                self.record(run.snapshot.facts, run.samples)
+                stand_in = run if not run.is_whole and self.count == 1 else None
+                yield from [self.member_of(run.task, run.snapshot)] if run.is_whole else []
+            yield from [self.member_of(stand_in.task, stand_in.snapshot)] if stand_in else []
         except KeyboardInterrupt:
             if not self.count:
                 raise
@@ -132,7 +144,7 @@ class MemberRuns(Observer):
     def member_of(self, task: MemberTask, snapshot: Snapshot) -> TrainedMember:
         topology = task.start.topology if task.start else topology_for(task.recipe, self.job)
         network = Net(topology, under("network/", snapshot.arrays))
-        return TrainedMember(task.recipe, network, snapshot.arrays["errors"])
+        return TrainedMember(task, network, snapshot.arrays["errors"])
 
     def record(self, history: dict[str, Any], samples: int) -> None:
         epochs = len(history["loss"])
@@ -173,36 +185,48 @@ class MemberRuns(Observer):
         arrays = prefixed("network/", network.parameters) | {"errors": errors}
         return Snapshot(to_record(around.history), arrays), stop_reason
 
-    def _snapshots(
-        self, tasks: dict[int, MemberTask]
-    ) -> Iterator[tuple[MemberTask, Snapshot, int]]:
-        """Yield each member in turn, with the number of rows that it learnt from."""
+    def _runs(self, tasks: dict[int, MemberTask]) -> Iterator[_Run]:
+        """Yield each member's run in turn, and after Ctrl-C those that had finished out of turn."""
         threads, lock = self._hardware.threads, threading.Lock()
         split, histories = lru_cache(2 * threads)(self.split), {each: History() for each in tasks}
-        recalled = {place: self.checkpoint.recall(f"member{place}") for place in tasks}
-        fresh = [place for place in tasks if recalled[place] is None]
+        done = {place: self.checkpoint.recall(f"member{place}") for place in tasks}
+        fresh = [place for place in tasks if done[place] is None]
         beside = fresh[1:] if threads > 1 and self._can_share_out() else []
 
         def train(place: int, observer: Observer, cores: Cores) -> tuple[Snapshot, StopReason]:
-            own = SharedCheckpoint(self.checkpoint, f"member{place}", lock, place == fresh[0])
-            around, task = Surroundings(observer, own, cores, histories[place]), tasks[place]
+            name, task = f"member{place}", tasks[place]
+            own = SharedCheckpoint(self.checkpoint, name, lock, place == fresh[0], bool(beside))
+            around = Surroundings(observer, own, cores, histories[place])
             snapshot, stop_reason = self.run(place, task, split(task.fold), around)
             if not stop_reason.is_forced:
                 own.finish(snapshot)
+                done[place] = snapshot
             return snapshot, stop_reason
 
-        with side_by_side([partial(train, each) for each in beside], threads) as (cores, lanes):
-            for place, task in tasks.items():
-                if (snapshot := recalled[place]) is None:
-                    snapshot, stop_reason = (
-                        self._awaited(next(lanes), histories[place])
-                        if place in beside
-                        else train(place, self, cores)
-                    )
-                    self.stop_reason = stop_reason if stop_reason.is_forced else self.stop_reason
-                yield task, snapshot, len(split(task.fold).training)
+        def run_of(place: int, snapshot: Snapshot, is_whole: bool) -> _Run:
+            return _Run(tasks[place], snapshot, len(split(tasks[place].fold).training), is_whole)
+
+        with SideBySide([partial(train, each) for each in beside], threads) as others:
+            lanes = dict(zip(beside, others.lanes))
+            for place in tasks:
+                self._ahead = [histories[each] for each in beside if each > place]
+                if place in lanes:
+                    snapshot, stop_reason = self._awaited(lanes[place], histories[place])
+                elif recalled := done[place]:
+                    snapshot, stop_reason = recalled, self.stop_reason
+                else:
+                    snapshot, stop_reason = train(place, self, others.cores)
+                    others.take_callers_place()
+                self.stop_reason = stop_reason if stop_reason.is_forced else self.stop_reason
+                if self.stop_reason is StopReason.INTERRUPTED and (whole := done[place]):
+                    yield run_of(place, whole, True)
+                else:
+                    yield run_of(place, snapshot, not stop_reason.is_forced)
                 if self.stop_reason.is_forced:
-                    return
+                    break
+        for later in (each for each in tasks if each > place):
+            if self.stop_reason is StopReason.INTERRUPTED and (whole := done[later]):
+                yield run_of(later, whole, True)
 
     def _awaited(
         self, lane: Lane[tuple[Snapshot, StopReason]], history: History
