@@ -51,6 +51,9 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Under PYTHONDONTWRITEBYTECODE, each process would compile the package again.
     compileall.compile_dir(Path(brisknet.__file__).parent, quiet=2)
+    if "sitecustomize" not in sys.modules:  # it would hide a platform's own, such as Wine's
+        paths = str(Path(__file__).with_name("children")), os.environ.get("PYTHONPATH")
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
