@@ -1,5 +1,8 @@
 """What the routes work with: the store, the dispatcher, and tasks that are answered at once."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +19,8 @@ from brisknet.server.sandbox import INPUTS, JobSpec, Sandbox, WarmProcess
 from brisknet.server.store import Store
 
 _AT_ONCE = 2
+_SECONDS_TO_START = 2
+"""About what a new process takes for its imports."""
 
 
 class Refused(BaseModel):
@@ -31,6 +36,7 @@ class InlineTasks:
         self._store, self._turns = store, anyio.CapacityLimiter(_AT_ONCE)
         self._warm = WarmProcess(store.folder.scratch)
         self._warm.prepare()
+        self._warm_is_taken = threading.Lock()
 
     async def run(self, spec: JobSpec, sources: dict[str, Path]) -> Sandbox:
         """Run a task on these files. The caller takes its results, and closes the sandbox."""
@@ -42,7 +48,21 @@ class InlineTasks:
         assert sandbox.result
         return sandbox.result.report
 
+    @contextmanager
+    def _after_a_quick_task(self) -> Iterator[None]:
+        """Wait for the warm process, unless starting another would be sooner."""
+        is_ours = self._warm_is_taken.acquire(timeout=_SECONDS_TO_START)
+        try:
+            yield
+        finally:
+            if is_ours:
+                self._warm_is_taken.release()
+
     def _run(self, spec: JobSpec, sources: dict[str, Path]) -> Sandbox:
+        with self._after_a_quick_task():
+            return self._run_now(spec, sources)
+
+    def _run_now(self, spec: JobSpec, sources: dict[str, Path]) -> Sandbox:
         sandbox = Sandbox(self._warm)
         try:
             for name, source in sources.items():
