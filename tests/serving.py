@@ -26,6 +26,14 @@ SCHEMATHESIS = (
     "from schemathesis.cli import schemathesis as s; s()",
 )
 
+AS_MODULE = "-m", "brisknet"
+WITHOUT_WARMING = (
+    "-c",
+    "from brisknet.server.sandbox import WarmProcess; WarmProcess.prepare = lambda self: None; "
+    "from brisknet.__main__ import main; main()",
+)
+"""The server then imports all that previews and predictions need only if it is asked for one."""
+
 
 def not_on_wine(reason):
     is_wine = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
@@ -55,8 +63,8 @@ def jobs_among(processes):
 
 
 @contextmanager
-def running(*arguments, **options):
-    command = [sys.executable, "-m", "brisknet", *map(str, arguments)]
+def running(*arguments, program=AS_MODULE, **options):
+    command = [sys.executable, *program, *map(str, arguments)]
     with subprocess.Popen(command, text=True, **options) as process:
         try:
             yield process
@@ -94,7 +102,8 @@ class Server:
 
 
 @contextmanager
-def serving(folder, *arguments, **options):
+def serving(folder, *arguments, is_warm=False, **options):
+    options["program"] = AS_MODULE if is_warm else WITHOUT_WARMING
     port = [] if "--port" in arguments else ["--port", 0]
     with (log := folder.with_name(f"{folder.name}.log")).open("w") as errors:
         command = "serve", "--folder", folder, *port, *arguments

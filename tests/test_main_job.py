@@ -129,7 +129,7 @@ def test_a_dask_plan(cli, orders):
 @elsewhere_only
 @pytest.mark.parametrize("plan", [{}, {"parallel": "ensemble", "members": 2}], ids=str)
 def test_a_server_job(orders, tmp_path, plan):
-    with serving(tmp_path / "server", "--workers", 1) as server:
+    with serving(tmp_path / "server", "--workers", 1, is_warm=True) as server:
         job = server.client.train(tmp_path / "seen.csv", target="speed", seed=0, **plan)
         job.wait()
         assert accuracy(job.model(), orders) > 0.9

@@ -105,7 +105,7 @@ def assert_resumed(job, unbroken, tmp_path):
 
 @pytest.mark.parametrize("blow", ["kill", pytest.param("terminate", marks=posix_only)])
 def test_the_server_dies(flowers, unbroken, tmp_path, blow):
-    with serving(tmp_path / "store", "--workers", 1) as server:
+    with serving(tmp_path / "store", "--workers", 1, is_warm=True) as server:
         job, waiting = under_way(server, flowers), server.client.train(flowers, **QUICK)
         family = server.family()
         getattr(server.process, blow)()

@@ -25,7 +25,9 @@ LIMITS = "--max-upload", 1, "--max-queue", 3, "--max-weights", 10_000
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server") / "store", "--workers", 1, *LIMITS) as server:
+    with serving(
+        tmp_path_factory.mktemp("server") / "store", "--workers", 1, *LIMITS, is_warm=True
+    ) as server:
         yield server
         assert "Traceback" not in server.log.read_text()
 

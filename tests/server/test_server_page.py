@@ -23,6 +23,8 @@ from brisknet.errors import BrisknetWarning
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 844}
 QUICK = {"model": "mlp", "epochs": 20, "validation": 0.2, "seed": 1}
+UNUSED_FEATURES = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"
+"""For each window, Chromium would load pages of its own, and start a process to spare."""
 MARKUP = "<img src=x onerror=alert(1)>"
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
@@ -32,22 +34,26 @@ expect.set_options(timeout=1000 * PATIENCE)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+        flags = ["--disable-gpu", f"--disable-features={UNUSED_FEATURES}"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page") / "store"
-    with serving(folder, "--workers", 2, "--max-upload", 1) as server:
+    with serving(folder, "--workers", 2, "--max-upload", 1, is_warm=True) as server:
         yield server
         assert "Traceback" not in server.log.read_text()
 
 
 @contextmanager
 def watched(browser, server, excused=None):
-    """A tab that must ask nobody else, and log no error but those that are excused."""
+    """A tab that must ask nobody else, and log no error but those that are excused.
+
+    Drawing the animations without a GPU would take the cores from the jobs that they wait for.
+    """
     errors, addresses = [], []
-    with browser.new_context(viewport=DESKTOP) as context:
+    with browser.new_context(viewport=DESKTOP, reduced_motion="reduce") as context:
         page = context.new_page()
         page.set_default_timeout(1000 * PATIENCE)
         page.on("console", lambda said: said.type == "error" and errors.append(said.text))
@@ -103,6 +109,7 @@ def assert_fits_a_phone(page):
 
 
 def test_from_a_dropped_file_to_predictions(page, server, flowers):
+    page.emulate_media(reduced_motion="no-preference")
     drop(page.locator("body"), "flowers.csv", flowers.read_text())
     expect(card(page, "Columns")).to_contain_text("150 rows · 5 columns")
     expect(page.get_by_role("row", name="Predict size")).to_contain_text("numeric")
