@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import ChainMap
 
 import numpy as np
 import scipy.sparse
@@ -156,15 +157,18 @@ def main(threads):
     team.usable_cpus = lambda: threads
     use_every_thread(setattr)
     team.cgroups.most_cpus = lambda: None
-    found = {}
-    for name, (plans, model, X, y, more) in CASES.items():
+    world, alone, found = MPI.COMM_WORLD, {}, {}
+    for place, (name, (_, model, X, y, more)) in enumerate(CASES.items()):
         model.set_params(random_state=3, n_jobs=threads)
-        expected = figures(clone(model).fit(X, y, **more), X)
+        if place % world.size == world.rank:  # the ranks share out the fits of one process
+            alone[name] = figures(clone(model).fit(X, y, **more), X)
+    expected = ChainMap(*world.allgather(alone))
+    for name, (plans, model, X, y, more) in CASES.items():
         for plan in plans:
             own = figures(clone(model).set_params(parallel=plan).fit(X, y, **more), X)
-            same = all(np.array_equal(own, each) for each in MPI.COMM_WORLD.allgather(own))
-            found[f"{name} with {plan}"] = float(np.abs(own - expected).max()), same
-    if not MPI.COMM_WORLD.rank:
+            same = all(np.array_equal(own, each) for each in world.allgather(own))
+            found[f"{name} with {plan}"] = float(np.abs(own - expected[name]).max()), same
+    if not world.rank:
         print(json.dumps(found))
 
 
