@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from brisknet.backends.cpu.team import allowed_threads
 from brisknet.errors import BrisknetError, missing_extra
 from brisknet.events import remark
 
@@ -91,6 +90,8 @@ def _address(where: str) -> str:
 
 
 def _local(count: str, stack: ExitStack) -> Any:
+    from brisknet.backends.cpu.team import allowed_threads  # a server's workers need no LLVM
+
     count = count or str(allowed_threads(None))
     if not (count.isdecimal() and 1 <= int(count) <= _MOST_LOCAL_WORKERS):
         raise BrisknetError(f"local:N takes from 1 to {_MOST_LOCAL_WORKERS} workers, not {count!r}")
