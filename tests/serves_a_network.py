@@ -63,7 +63,8 @@ def check_https(server, table):
 if __name__ == "__main__":
     make_network()
     notes = Path("connections").resolve()
-    Path("sitecustomize.py").write_text(NOTING_CONNECTIONS.format(path=str(notes)))
+    usual = (Path(__file__).parent / "children" / "sitecustomize.py").read_text()
+    Path("sitecustomize.py").write_text(usual + NOTING_CONNECTIONS.format(path=str(notes)))
     with serving(Path("store"), "--host", "::", "--workers", 0) as server:
         check_https(server, sys.argv[1])
     with serving(Path("store"), "--host", "0.0.0.0", "--plain-http", "--workers", 0) as server:

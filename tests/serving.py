@@ -1,6 +1,7 @@
 """Real servers and lent workers, as processes on loopback."""
 
 import ctypes
+import os
 import re
 import subprocess
 import sys
@@ -27,12 +28,12 @@ SCHEMATHESIS = (
 )
 
 AS_MODULE = "-m", "brisknet"
-WITHOUT_WARMING = (
-    "-c",
-    "from brisknet.server.sandbox import WarmProcess; WarmProcess.prepare = lambda self: None; "
-    "from brisknet.__main__ import main; main()",
-)
-"""The server then imports all that previews and predictions need only if it is asked for one."""
+
+
+def without_warming(change=""):
+    """The program, whose server starts a process for previews only when it is asked for one."""
+    cold = "from brisknet.server import sandbox; sandbox.WarmProcess.prepare = lambda self: None"
+    return "-c", f"{cold}\n{change}\nfrom brisknet.__main__ import main; main()"
 
 
 def not_on_wine(reason):
@@ -63,9 +64,10 @@ def jobs_among(processes):
 
 
 @contextmanager
-def running(*arguments, program=AS_MODULE, **options):
+def running(*arguments, program=AS_MODULE, env=os.environ, **options):
     command = [sys.executable, *program, *map(str, arguments)]
-    with subprocess.Popen(command, text=True, **options) as process:
+    env = env | {"TESTS_HIDE_PANDAS": "1"}
+    with subprocess.Popen(command, text=True, env=env, **options) as process:
         try:
             yield process
         finally:
@@ -103,7 +105,7 @@ class Server:
 
 @contextmanager
 def serving(folder, *arguments, is_warm=False, **options):
-    options["program"] = AS_MODULE if is_warm else WITHOUT_WARMING
+    options.setdefault("program", AS_MODULE if is_warm else without_warming())
     port = [] if "--port" in arguments else ["--port", 0]
     with (log := folder.with_name(f"{folder.name}.log")).open("w") as errors:
         command = "serve", "--folder", folder, *port, *arguments

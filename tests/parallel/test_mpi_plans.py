@@ -86,7 +86,8 @@ FAILURES = {
 
 @pytest.mark.parametrize("code", FAILURES)
 def test_a_failure_on_one_rank_ends_the_job(code):
-    job = script(2, code.replace("FIT", FIT.format("ring")))
+    sooner = "from brisknet.parallel.mpi import session; session._WAIT_FOR_OTHERS /= 10; "
+    job = script(2, sooner + code.replace("FIT", FIT.format("ring")))
     assert job.returncode != 0 and FAILURES[code] in job.stderr
 
 

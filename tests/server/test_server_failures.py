@@ -15,7 +15,17 @@ import dask.config
 import psutil
 import pytest
 from distributed import LocalCluster
-from serving import ENDLESS, PATIENCE, jobs_among, posix_only, running, serving, until, worker_of
+from serving import (
+    ENDLESS,
+    PATIENCE,
+    jobs_among,
+    posix_only,
+    running,
+    serving,
+    until,
+    without_warming,
+    worker_of,
+)
 
 import brisknet
 from brisknet.parallel.on_dask.hosting import OWN_WORKERS
@@ -205,13 +215,15 @@ def test_an_existing_cluster_that_is_away_for_a_while(flowers, tmp_path):
         place = {"host": "127.0.0.1", "scheduler_port": port, "scheduler_kwargs": quiet}
         return LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None, **place)
 
+    sooner = "from brisknet.parallel.on_dask import cluster; cluster._SECONDS_TO_CONNECT /= 2"
+    impatient = without_warming(sooner)
     with dask.config.set(OWN_WORKERS), cluster_at(0) as first:
         address = first.scheduler_address
-        with serving(tmp_path / "store", "--cluster", address) as server:
+        with serving(tmp_path / "store", "--cluster", address, program=impatient) as server:
             first.close()
             until(lambda: not server.client.status()["workers"])
             job = server.client.train(flowers, parallel="ensemble", workers=2, **QUICK)
-            time.sleep(12)  # Dask's client gives up after 10 seconds
+            time.sleep(7)  # Dask's client gives up after 5 seconds
             with cluster_at(int(address.rpartition(":")[2])):
                 assert job.wait(PATIENCE).result["members"] == 4
 
