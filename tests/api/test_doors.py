@@ -67,7 +67,8 @@ KINDS = {
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server") / "store", "--workers", 1) as server:
+    folder = tmp_path_factory.mktemp("server") / "store"
+    with serving(folder, "--workers", 1, is_warm=True) as server:
         yield server
 
 

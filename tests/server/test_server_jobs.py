@@ -21,7 +21,8 @@ QUICK = {"target": "kind", "model": "mlp", "epochs": 30, "learning_rate": 0.02, 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server") / "store", "--workers", 2) as server:
+    folder = tmp_path_factory.mktemp("server") / "store"
+    with serving(folder, "--workers", 2, is_warm=True) as server:
         yield server
         assert "Traceback" not in server.log.read_text()
 
