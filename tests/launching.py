@@ -19,8 +19,7 @@ def start(ranks, *arguments):
     python = sys.executable, "-W", "ignore", *map(str, arguments)
     command = [LAUNCHER, "-n", str(ranks), *KEEPING_PIPES_OPEN, *python]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-    env = os.environ | SHARED_MEMORY | {"TESTS_HIDE_PANDAS": "1"}
-    return subprocess.Popen(command, env=env, text=True, **pipes)
+    return subprocess.Popen(command, env=os.environ | SHARED_MEMORY, text=True, **pipes)
 
 
 def finish(job, seconds=300):

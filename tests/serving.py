@@ -1,7 +1,6 @@
 """Real servers and lent workers, as processes on loopback."""
 
 import ctypes
-import os
 import re
 import subprocess
 import sys
@@ -64,10 +63,9 @@ def jobs_among(processes):
 
 
 @contextmanager
-def running(*arguments, program=AS_MODULE, env=os.environ, **options):
+def running(*arguments, program=AS_MODULE, **options):
     command = [sys.executable, *program, *map(str, arguments)]
-    env = env | {"TESTS_HIDE_PANDAS": "1"}
-    with subprocess.Popen(command, text=True, env=env, **options) as process:
+    with subprocess.Popen(command, text=True, **options) as process:
         try:
             yield process
         finally:

@@ -6,11 +6,6 @@ libraries' objects for garbage: again and again while they import, and once more
 
 import atexit
 import gc
-import os
-import sys
 
 gc.set_threshold(20_000)
 atexit.register(gc.freeze)
-
-if "TESTS_HIDE_PANDAS" in os.environ:  # only tests need it, but scikit-learn imports it if it can
-    sys.modules["pandas"] = None
