@@ -24,6 +24,9 @@ _COPYING, TRANSPOSING, _QUANTISING, _RESCALING = 3, 8, 6, 3
 """For each vector."""
 _CALLS, _ENDING = 300, 8
 """For all the further calls of a method, and for each row that a pass of its own ends."""
+CACHED_FLOATS, _WAITING = 1 << 17, 12
+"""A larger matrix comes from beyond the second-level cache. Tiles hide that wait for each vector
+behind their arithmetic, and the other methods do not."""
 _CROWDED = 1.1
 """Skipping is bound by its loads, and so loses more than tiles do if it must share a core."""
 _WORTH_COUNTING = 16_000
@@ -100,7 +103,11 @@ def cost(shape: ProductShape, method: Method, densities: Densities) -> float:
         rows, columns, density = columns, rows, densities.right
     vectors, each = -(-columns // lanes), shape.micro.cost(cpu) or 1
     results = shape.rows * -(-shape.columns // lanes)
-    moving = 0 if method == TILES else _CALLS + _COPYING * results + _ENDING * shape.rows
+    moving = 0.0
+    if method != TILES:
+        sizes = shape.rows * depth, depth * shape.columns, shape.rows * shape.columns
+        moving += _WAITING * sum(each for each in sizes if each > CACHED_FLOATS) / lanes
+        moving += _CALLS + _COPYING * results + _ENDING * shape.rows
     if method.swaps:
         moving += TRANSPOSING * (results + (0 if shape.transposed else depth * vectors))
     if not method.skips:

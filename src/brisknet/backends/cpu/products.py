@@ -25,12 +25,12 @@ from brisknet.kernels.cpus import LINE_FLOATS, Cpu
 from brisknet.kernels.epilogues import ActivationForward, Epilogue
 from brisknet.kernels.microkernels import FLOAT32, Microkernel
 from brisknet.kernels.multiply import multipliers
+from brisknet.tuning.products import CACHED_FLOATS
 from brisknet.tuning.schedules import Tiling
 
 Matrix: TypeAlias = RowMajor | Panelled
 
 _WHOLE_TILES = 48  # rows: a multiple of a cache line and of the usual tile heights
-_CACHED_FLOATS = 1 << 17
 _ZEROS = np.zeros(1024, np.float32)
 
 
@@ -75,7 +75,7 @@ class Product:
     def streams(self) -> bool:
         """Whether the result is too large for the second-level cache."""
         floats = len(self.rows) * sum(each.width * each.number for each in self.columns)
-        return floats > _CACHED_FLOATS
+        return floats > CACHED_FLOATS
 
     def calls(self, cpu: Cpu, scratch: ThreadScratch) -> Iterator[bytes]:
         """Yield the bound kernel calls that make it tile by tile, a block at a time."""
