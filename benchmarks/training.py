@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import lru_cache, partial
 
 import numpy as np
@@ -15,7 +15,7 @@ RIVALS = ("PyTorch", "JAX", "scikit-learn")
 NARROW_RIVALS = ("PyTorch, bf16", "JAX, bf16")
 
 
-def measure(case, threads, rounds, earlier):
+def measure(case, threads, rounds, commits):
     """MCUPS by library, and brisknet's share of the multiply-add peak."""
     from benchmarks.trainers import NARROW, TRAINERS
 
@@ -24,16 +24,15 @@ def measure(case, threads, rounds, earlier):
     trainers = {name: make(case.sizes, case.batch, x, y) for name, make in makers.items()}
     peak, peak_flops = peak_job(threads)
     jobs = {"peak": peak} | {name: epoch for name, (epoch, _) in trainers.items()}
-    times = timing.interleaved(
-        jobs, rounds, timed={"earlier": partial(earlier, *case)} if earlier else {}
-    )
+    apart = {name: partial(ask, *case) for name, ask in commits.items()}
+    times = timing.interleaved(jobs, rounds, timed=apart)
     check_learning({name: predict for name, (_, predict) in trainers.items()}, x[:2048], y[:2048])
     share = case.useful_flops / times["brisknet"] / (peak_flops / times.pop("peak"))
     return {name: case.connections * case.rows / each / 1e6 for name, each in times.items()}, share
 
 
 def seconds_of_an_epoch(sizes, batch, rows):
-    """Time brisknet's next epoch of a case. It is what an earlier commit is asked for."""
+    """Time brisknet's next epoch of a case. It compares two commits, each in its own process."""
     return timing.seconds(_epoch_of(cases.Case(tuple(sizes), batch, rows)), settle=True)
 
 
@@ -51,16 +50,16 @@ def check_learning(predictors, x, y):
     assert max(errors["brisknet"], errors["mixed"]) < 1.5 * max(map(errors.get, RIVALS)), errors
 
 
-def report(title, chosen, threads, rounds, earlier):
+def report(title, chosen, threads, rounds, commits):
     print(f"\n{title}, {threads} thread(s): MCUPS, median of {rounds}")
     names, results = ("brisknet", *RIVALS, "mixed", *NARROW_RIVALS), {}
     ratios = {"over the fastest": lead, "mixed over the fastest of all": narrow_lead}
     ratios["over PyTorch"] = lambda rates: rates["brisknet"] / rates["PyTorch"]
-    if earlier:
-        ratios["over the earlier commit"] = lambda rates: rates["brisknet"] / rates["earlier"]
+    if commits:
+        ratios["over the earlier commit"] = lambda rates: rates["now"] / rates["earlier"]
     timing.print_header("net", "batch", *names, "of peak", *ratios)
     for case in chosen:
-        rates, share = measure(case, threads, rounds, earlier)
+        rates, share = measure(case, threads, rounds, commits)
         results[case] = rates
         cells = [*(f"{rates[name]:,.0f}" for name in names), f"{share:.0%}"]
         timing.print_row(
@@ -127,9 +126,13 @@ def main():
     title, chosen = "The standard cases", cases.STANDARD
     if options.random is not None:
         title, chosen = f"Shapes from seed {options.random}", cases.drawn_at_random(options.random)
-    question = options.earlier, __spec__.name, seconds_of_an_epoch.__name__
-    with asking(*question) if options.earlier else nullcontext() as earlier:
-        results = report(title, chosen, threads, options.rounds, earlier)
+    compared = {"earlier": options.earlier, "now": None} if options.earlier else {}
+    with ExitStack() as stack:
+        commits = {
+            name: stack.enter_context(asking(commit, __spec__.name, seconds_of_an_epoch.__name__))
+            for name, commit in compared.items()
+        }
+        results = report(title, chosen, threads, options.rounds, commits)
     if options.plot:
         draw(results, threads, options.plot)
 
