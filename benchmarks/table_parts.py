@@ -17,6 +17,8 @@ import pandas as pd
 from sklearn.model_selection import KFold, StratifiedKFold
 
 _MOST_ROWS, _FOLDS, _TEST_ROWS = 32_000, 4, 2000
+_FEWER_ROWS = {"fars": 8000, "kr-vs-k": 8000}
+"""With many classes and columns of categories, CatBoost needs over a quarter of an hour for all."""
 _FEWEST_IN_A_CLASS = 8
 
 
@@ -147,9 +149,13 @@ _READERS = _CLASSES | _QUANTITIES
 _TUNED_ON_BEFORE = (
     "adult california concrete covertype diabetes gene hypothyroid letter pendigits satimage "
     "shuttle soybean sylva thyroid"
-).split()
+)
 """Among them are two that have the same source as another."""
-_LOTS = np.random.RandomState(0).permutation(sorted(_READERS.keys() - _TUNED_ON_BEFORE)).tolist()
+_LOTS = (
+    np.random.RandomState(0)
+    .permutation(sorted(_READERS.keys() - _TUNED_ON_BEFORE.split()))
+    .tolist()
+)
 
 TEST = sorted(_LOTS[: len(_READERS) // 3])
 TUNING = sorted(_READERS.keys() - TEST)
@@ -164,7 +170,9 @@ def splits_of(name: str, folder: Path) -> Iterator[Split]:
     (X, y), classifies = _READERS[name](folder), name in _CLASSES
     X = X.set_axis([f"x{it}" if isinstance(it, int) else it for it in X.columns], axis=1)
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-    rows = np.sort(np.random.RandomState(0).permutation(len(X))[:_MOST_ROWS])
+    rows = np.sort(
+        np.random.RandomState(0).permutation(len(X))[: _FEWER_ROWS.get(name, _MOST_ROWS)]
+    )
     X, y = X.iloc[rows], y.iloc[rows].rename("target")
     if classifies:
         common = y.map(y.value_counts()) >= _FEWEST_IN_A_CLASS

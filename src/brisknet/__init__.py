@@ -9,17 +9,13 @@ if TYPE_CHECKING:
     from brisknet import layers, math, ops
     from brisknet.data.readers.fann import read_fann_data
     from brisknet.estimators.convnet import ConvNetClassifier
-    from brisknet.estimators.functions import evaluate, prune, sweep, train
+    from brisknet.estimators.functions import evaluate, explain, prune, sweep, train
     from brisknet.estimators.lags import Lags
     from brisknet.estimators.loading import load
     from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
     from brisknet.estimators.net import NetClassifier, NetRegressor
-    from brisknet.estimators.tables import (
-        CascadeClassifier,
-        CascadeRegressor,
-        TabularClassifier,
-        TabularRegressor,
-    )
+    from brisknet.estimators.tables import CascadeClassifier, CascadeRegressor
+    from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
     from brisknet.estimators.windows import Windows
     from brisknet.loaded.network import Network
     from brisknet.remote.client import Client
@@ -45,6 +41,7 @@ __all__ = [
     "TabularRegressor",
     "Windows",
     "evaluate",
+    "explain",
     "layers",
     "load",
     "math",
@@ -67,11 +64,13 @@ _HOMES = {
     "NetClassifier": "brisknet.estimators.net",
     "NetRegressor": "brisknet.estimators.net",
     "Network": "brisknet.loaded.network",
-    "TabularClassifier": "brisknet.estimators.tables",
-    "TabularRegressor": "brisknet.estimators.tables",
+    "TabularClassifier": "brisknet.estimators.tabular",
+    "TabularRegressor": "brisknet.estimators.tabular",
     "Windows": "brisknet.estimators.windows",
     "load": "brisknet.estimators.loading",
-    **dict.fromkeys(("evaluate", "prune", "sweep", "train"), "brisknet.estimators.functions"),
+    **dict.fromkeys(
+        ("evaluate", "explain", "prune", "sweep", "train"), "brisknet.estimators.functions"
+    ),
     "read_fann_data": "brisknet.data.readers.fann",
 }
 

@@ -6,7 +6,9 @@ scored. A quick fit is simply made twice, once without those rows.
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,19 +16,20 @@ from brisknet.api.inputs.examples import Examples
 from brisknet.api.problems.hold_out import HoldOut, copy_of
 from brisknet.api.problems.tables import TrainingProblem
 from brisknet.api.progress import step_progress
-from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
-from brisknet.config.settings import AnySettings, alone
+from brisknet.config.settings import AnySettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.scratch import in_pieces
 from brisknet.errors import BrisknetError
 from brisknet.events import inform, progress, remark
-from brisknet.parallel import fitting
 from brisknet.training import families
-from brisknet.training.driver import StopReason
+from brisknet.training.driver import Observer
 from brisknet.training.holdout import Split
 from brisknet.training.job import Trained, TrainingJob
+
+Refit: TypeAlias = Callable[[TrainingJob, Observer], Trained]
+"""Makes a further fit with the settings of the run."""
 
 _QUICK = 1e10
 """The multiply-adds in all the forward passes of a fit that takes about a second."""
@@ -52,7 +55,7 @@ class Assessment:
         size = family.size(settings, job)
         work = (size.topology.multiply_adds() + _COST_OF_A_SAMPLE) * size.epochs * size.networks
         is_forecast = bool(job.data.spans and job.data.spans.in_time)
-        is_long = work * len(job.data) > _QUICK
+        is_long = work * len(job.data) > _QUICK or bool(getattr(settings, "time_limit", None))
         validates = family.leaves_out_validation(settings) and (is_long or is_forecast)
         if validates and not hold_out.share:  # the rows that it leaves out anyway then serve
             hold_out = replace(hold_out, share=settings.validation_fraction)
@@ -67,24 +70,18 @@ class Assessment:
         return cls(split, examples.only(split.held.samples), is_within_fit)
 
     def predictor(
-        self, settings: AnySettings, job: TrainingJob, trained: Trained, hardware: Hardware
+        self, settings: AnySettings, job: TrainingJob, trained: Trained, refit: Refit
     ) -> Predictor | None:
         """Give a model that has not learnt from the held-out rows, or None if none can be had."""
         if job.held_out:
             return Predictor(trained.interim) if trained.interim else trained.predictor
-        if settings.parallel != "trials":  # other plans change the time, and hardly the score
-            settings = alone(settings, parallel=None, cluster=None, device=hardware.device)
         job = replace(job, data=copy_of(self.split.training))
         try:
             with progress("scoring", 1) as bar:
-                observer = step_progress(bar, 0, "scoring", settings)
-                second, ending = fitting.train(settings, job, observer)
+                return refit(job, step_progress(bar, 0, "scoring", settings)).predictor
         except BrisknetError as error:
             remark(f"There is no held-out score, since a fit without those rows failed: {error}")
             return None
-        if ending is StopReason.INTERRUPTED:
-            raise KeyboardInterrupt
-        return second.predictor
 
 
 def identity_of(data: Dataset, decoding: Decoding) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from brisknet.api.destinations import ModelDestination, Target
+from brisknet.config.requests import PERCENT
 from brisknet.data.encoding import Encoding, Windowed
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.events import Listener
@@ -11,13 +12,22 @@ from brisknet.formats import exporting, model_file
 from brisknet.formats.destinations import EXPORT, check_destination
 from brisknet.formats.opening import open_model
 from brisknet.formats.quicknet import QuickNetOptions, read
+from brisknet.model.intervals import ends_of
 
 
-def export(model_path: Path, output: Path, force: bool, listener: Listener) -> None:
-    """Write a saved model as ONNX, C or a FANN network, and say what its inputs must be."""
+def export(
+    model_path: Path, output: Path, force: bool, listener: Listener, interval: float | None = None
+) -> None:
+    """Write a saved model as ONNX, C or a FANN network, and say what its inputs must be.
+
+    It also gives the ends of any `interval`, which is in percent.
+    """
+    if interval is not None:
+        PERCENT.check("--interval", interval)
+    levels = ends_of(interval) if interval else ()
     exporting.check_name(output)
     check_destination(output, EXPORT, force, model_path)
-    exporting.write(output, model := open_model(model_path).model)
+    exporting.write(output, model := open_model(model_path).model, levels)
     listener.inform(f"Wrote {output}.")
     if isinstance(model.encoding, Windowed):
         listener.inform(" ".join(_of_windows(model.encoding)))

@@ -31,6 +31,7 @@ _TASKS = {
 }
 _SHOWN_SETTINGS = (
     "preset",
+    "time_limit",
     "architecture",
     "algorithm",
     "pool_size",
@@ -75,7 +76,7 @@ def _description(content: ModelFile) -> dict[str, Any]:
     settings = {
         option_for(name) or name: content.settings[name]
         for name in _SHOWN_SETTINGS
-        if name in content.settings
+        if name in content.settings and (name != "time_limit" or content.settings[name])
     }
     if isinstance(settings.get("architecture"), list):
         settings["architecture"] = "a list of layers"
@@ -86,12 +87,21 @@ def _description(content: ModelFile) -> dict[str, Any]:
         "task": _TASKS[type(decoding)],
         "target": ", ".join(decoding.names) or None,
         "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
+        **describe_decision(model),
         "inputs": describe_inputs(model.encoding),
         **describe_network(model, history),
         **_size_and_activations(model, history),
         "settings": settings,
         **describe_training(history, _grown_units(model, history)),
     }
+
+
+def describe_decision(model: Model) -> dict[str, Any]:
+    """Give a model's threshold and the class that it is for, if it has one."""
+    if not (isinstance(classes := model.decoding, Classes) and classes.decision):
+        return {}
+    positive = _class_names(classes)[classes.decision.positive]
+    return {"positive": positive, "threshold": classes.decision.threshold}
 
 
 def _grown_units(model: Model, history: History) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from brisknet.api.evaluation import model_of
 from brisknet.api.inputs import arrays, forecasts, rows, windows
 from brisknet.api.inputs.sources import DataFile
+from brisknet.api.prediction_columns import RowPredictor
 from brisknet.api.prediction_files import Predictions, PredictionWriter
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
@@ -52,7 +53,8 @@ def _hardware(request: PredictRequest) -> Hardware:
 def _predictions(
     predictor: Predictor, data: DataFile, request: PredictRequest, destination: PredictionWriter
 ) -> Iterator[Predictions]:
-    encoding = predictor.model.encoding
+    encoding, of_rows = predictor.model.encoding, RowPredictor(predictor, request)
+    of_rows.check(holds_columns=not destination.holds_outputs)
     if isinstance(encoding, Windowed):
         per = request.per or ("frame" if destination.holds_outputs else encoding.labelled)
         return _of_sequences(predictor, encoding, data, replace(request, per=per))
@@ -65,7 +67,7 @@ def _predictions(
         return forecasts.predictions(predictor, encoding, data, _hardware(request))
     if arrays.takes_arrays(encoding):
         return arrays.predictions(predictor, encoding, data, _hardware(request))
-    return rows.predictions(predictor, data, _hardware(request))
+    return rows.predictions(of_rows, data)
 
 
 def _of_sequences(

@@ -1,4 +1,4 @@
-"""Writing predictions a piece at a time: CSV for people, and .npy or HTK for programs."""
+"""Writing predictions a piece at a time: CSV or Parquet tables, and .npy or HTK arrays."""
 
 import csv
 import sys
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from brisknet.api.reports import inert
 from brisknet.data.decoding import Classes, Decoding, Regression
+from brisknet.data.readers.parquet import PARQUET_SUFFIXES
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sequences.htk import htk_bytes
 from brisknet.data.sequences.listing import kind_by_name
@@ -25,6 +26,7 @@ from brisknet.formats.destinations import (
     check_writable,
     replacing_predictions,
 )
+from brisknet.formats.parquet import Columns, as_text, write_parquet
 from brisknet.terminal import printable
 
 _EACH = "*"
@@ -41,6 +43,10 @@ class Predictions:
     """The name and the count of rows of each that begins here. The last may go on in the next."""
     period: float = USUAL_PERIOD
     sources: tuple[Path, ...] = ()
+    kept: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """A table's own columns, which stand first. A gap is masked, or None."""
+    further: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """Columns of numbers, which stand last."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class PredictionWriter:
             check_writable(path, *sources)
         elif path and not destination.holds_outputs:
             raise BrisknetError(f"{path}: a file for each sequence must end in .npy or .htk")
-        if path and not destination.holds_outputs:
+        if path and not (destination.holds_outputs or destination._suffix in PARQUET_SUFFIXES):
             check_csv_name(path)
         return destination
 
@@ -73,17 +79,18 @@ class PredictionWriter:
 
     def write(self, pieces: Iterable[Predictions], decoding: Decoding, probabilities: bool) -> int:
         """Write all the pieces, and give the number of rows."""
+        tables = _tables(pieces, decoding, probabilities)
         if self.path is None:
-            return _write_csv(sys.stdout, pieces, decoding, probabilities)
+            return _write_csv(sys.stdout, tables)
         if _EACH in self.path.name:
             return self._write_each(self.path, pieces, decoding)
         if self.holds_outputs:
             return self._write_outputs(self.path, pieces, decoding)
-        with (
-            replacing_predictions(self.path, self.force) as draft,
-            draft.open("w", newline="", encoding="utf-8") as file,
-        ):
-            return _write_csv(file, pieces, decoding, probabilities)
+        with replacing_predictions(self.path, self.force) as draft:
+            if self._suffix in PARQUET_SUFFIXES:
+                return write_parquet(draft, tables)
+            with draft.open("w", newline="", encoding="utf-8") as file:
+                return _write_csv(file, tables)
 
     @property
     def _suffix(self) -> str:
@@ -168,30 +175,45 @@ def _write_htk(file: BinaryIO, pieces: Iterable[Predictions], decoding: Decoding
     return count
 
 
-def _write_csv(
-    file: TextIO, pieces: Iterable[Predictions], decoding: Decoding, probabilities: bool
-) -> int:
+def _write_csv(file: TextIO, tables: Iterable[Columns]) -> int:
     writer, count = csv.writer(file, lineterminator="\n"), 0
     text = (lambda cell: printable(inert(cell))) if file.isatty() else inert
-    for piece, rows in ((each, rows) for each in pieces for rows in in_pieces(len(each.outputs))):
-        places = [(name, cells[rows]) for name, cells in piece.places.items()]
-        columns = _predictions(decoding, piece.outputs[rows]) + places
-        columns += _probabilities(decoding, piece.outputs[rows]) if probabilities else []
+
+    def cells_of(column: NDArray[Any]) -> Iterable[Any]:
+        if column.dtype.kind in "OU":
+            return ("" if cell is None else text(cell) for cell in as_text(column))
+        return as_text(column) if np.ma.isMaskedArray(column) else column
+
+    for columns in tables:
         if not count:
             writer.writerow(text(name) for name, _ in columns)
-        writer.writerows(
-            zip(*(map(text, cells) if cells.dtype.kind in "OU" else cells for _, cells in columns))
-        )
-        count += rows.stop - rows.start
+        writer.writerows(zip(*(cells_of(column) for _, column in columns)))
+        count += len(columns[0][1])
     return count
 
 
-def _predictions(decoding: Decoding, outputs: NDArray[Any]) -> list[tuple[str, NDArray[Any]]]:
-    predicted, names = decoding.decode(outputs).reshape(len(outputs), -1).T, decoding.names
-    if len(names) != len(predicted):
-        numbered = [f"prediction_{number}" for number in range(len(predicted))]
-        names = ("prediction",) if len(predicted) == 1 else tuple(numbered)
-    return list(zip(names, predicted))
+def _tables(
+    pieces: Iterable[Predictions], decoding: Decoding, probabilities: bool
+) -> Iterator[Columns]:
+    """Lay out the columns. One that has a kept column's name is called predicted_NAME."""
+    for piece, rows in ((each, rows) for each in pieces for rows in in_pieces(len(each.outputs))):
+        outputs = piece.outputs[rows]
+        predicted = decoding.decode(outputs).reshape(len(outputs), -1).T
+        own = list(zip(prediction_names(decoding), predicted))
+        own += [(name, cells[rows]) for name, cells in piece.places.items()]
+        own += _probabilities(decoding, outputs) if probabilities else []
+        own += [(name, cells[rows]) for name, cells in piece.further.items()]
+        columns = [(name, np.ma.asarray(cells[rows])) for name, cells in piece.kept.items()]
+        taken = set(map(str.casefold, piece.kept))
+        yield [*columns, *((f"{'predicted_' * (it.casefold() in taken)}{it}", x) for it, x in own)]
+
+
+def prediction_names(decoding: Decoding) -> Sequence[str]:
+    """Name the columns of predictions."""
+    count = 1 if isinstance(decoding, Classes) else decoding.width
+    if len(decoding.names) == count:
+        return decoding.names
+    return ["prediction"] if count == 1 else [f"prediction_{number}" for number in range(count)]
 
 
 def _probabilities(decoding: Decoding, outputs: NDArray[Any]) -> list[tuple[str, NDArray[Any]]]:

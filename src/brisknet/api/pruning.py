@@ -47,7 +47,9 @@ def prune(request: PruneRequest, listener: Listener) -> Result:
         check_prunable(settings, model)
         earlier = family_of(settings).holder(model, content.state, content.history)
         data, test = _datasets(request, model)
-        data = with_class_weight(data, model.decoding, class_weight)
+        data = with_class_weight(
+            TrainingJob(model.encoding, model.decoding, data), class_weight
+        ).data
         outcome = run_study(
             study, settings, TrainingJob(model.encoding, model.decoding, data, test, earlier)
         )

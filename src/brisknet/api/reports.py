@@ -23,7 +23,7 @@ _SETTING = re.compile(r"^\w+(?= must be )")
 _FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@])")
 """A spreadsheet that expects semicolons or tabs starts a cell within what is one field here."""
 _SHARES = ("accuracy", "error", "frame_accuracy", "precision", "recall")
-_NOT_PRINTED = ("inputs", "remarks", "headline", "scored_on", "training")
+_NOT_PRINTED = ("inputs", "remarks", "headline", "scored_on", "training", "cv")
 _NO_LINE = ("baseline", "confusion", "by_series")
 _OF_TRAINING = ("rows", "sampled", "accuracy", "error", "log_loss", "rmse", "mae", "r2")
 _WIDEST_MATRIX, _LONGEST_HEADINGS, _MOST_MISTAKES = 12, 60, 8
@@ -68,10 +68,24 @@ def training_lines(report: Mapping[str, Any]) -> list[str]:
     part, training = report.get("headline"), report["training"]
     rest = {name: each for name, each in report.items() if name not in _NOT_PRINTED}
     rest["training"] = {name: each for name, each in training.items() if name in _OF_TRAINING}
-    if not part:
-        return report_lines(rest)
-    rest.pop("validation_score", None)
-    return [*score_lines(report[part], f"{part} "), "", *report_lines(rest | {part: None})]
+    lines = [*_fold_lines(**report["cv"]), ""] if report.get("cv") else []
+    if part or lines:
+        rest.pop("validation_score", None)
+    if part:
+        lines += [*score_lines(rest.pop(part), f"{part} "), ""]
+    return lines + report_lines(rest)
+
+
+def _fold_lines(folds: int, order: str, rows: int, scores: Mapping[str, Any]) -> list[str]:
+    def shown(name: str, value: float | None) -> str | None:
+        return None if value is None else _flattened({name: value})[_heading(name)]
+
+    parts = "mean", "std", "baseline"
+    table = [
+        {"score": _heading(name)} | {part: shown(name, own[part]) for part in parts}
+        for name, own in scores.items()
+    ]
+    return [f"Cross-validation on {rows:,} rows, in {folds} folds {order}:", *table_lines(table)]
 
 
 def score_lines(scores: Mapping[str, Any], prefix: str = "") -> list[str]:
@@ -107,9 +121,13 @@ def _confusion_lines(classes: list[str], matrix: list[list[int]]) -> list[str]:
     return table_lines(commonest) if commonest else []
 
 
-def table_lines(rows: list[dict[str, Any]]) -> list[str]:
-    """Lay out a table whose headings are the keys. What is None is shown as a dash."""
+def table_lines(rows: list[dict[str, Any]], title: str | None = None) -> list[str]:
+    """Lay out a table whose headings are the keys, with any `title` in place of the first.
+
+    What is None is shown as a dash.
+    """
     cells = [[_heading(key) for key in rows[0]]]
+    cells[0][0] = title or cells[0][0]
     cells += [["-" if each is None else _text(each) for each in row.values()] for row in rows]
     return _aligned(cells)
 

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.arrays import Moments
-from brisknet.data.decoding import Classes, Decoding, MultiLabel
+from brisknet.data.decoding import Classes, Decoding, MultiLabel, OwnLoss
+from brisknet.expressions import NUMPY
 
 Figures: TypeAlias = dict[str, Any]
 
@@ -22,8 +23,6 @@ _STANDARD_ERRORS, _LOG_LIKELIHOOD = 2.5, 2.0
 """A lead over the baseline that is smaller than these may be chance."""
 _MOST_CLASSES_SHOWN, _OTHERS = 40, "(others)"
 _MOST_THRESHOLDS = 1 << 20
-_POSITIVE_WORDS = {"1", "1.0", "+1", "true", "t", "yes", "y", "positive", "pos"}
-_RARE = 0.4
 
 
 class Scores:
@@ -31,11 +30,13 @@ class Scores:
 
     def __init__(self, decoding: Decoding) -> None:
         self._decoding = decoding
-        self._own: ClassScores | MultiLabelScores | RegressionScores = RegressionScores()
+        self._own: ClassScores | MultiLabelScores | RegressionScores
         if isinstance(decoding, Classes):
             self._own = ClassScores(decoding)
         elif isinstance(decoding, MultiLabel):
             self._own = MultiLabelScores(decoding)
+        else:
+            self._own = RegressionScores(decoding.loss)
 
     def add(self, outputs: NDArray[np.float32], answers: NDArray[Any]) -> None:
         if isinstance(self._own, RegressionScores):
@@ -86,11 +87,15 @@ class ClassScores:
         baseline = _label_figures(rows, sizes.max(), guessing)
         beats = _beats_majority(own, baseline, rows)
         if self._ranking and sizes.all():
-            positive = _positive_class(self._classes, sizes)
+            positive = self._classes.positive(sizes)
             own |= self._detection(positive, self._ranking)
             baseline |= {"auc": 0.5, "average_precision": float(sizes[positive] / sizes.sum())}
             chance = math.sqrt((sizes.sum() + 1) / (12 * sizes.prod()))  # Mann and Whitney's
             beats |= own["auc"] - 0.5 > _STANDARD_ERRORS * chance
+        if (decision := self._classes.decision) and decision.costs:
+            wrong = [self._pairs[each, 1 - each] for each in range(2)]
+            own["cost"] = float(np.dot(wrong, decision.costs) / rows)
+            baseline["cost"] = float(min(sizes * decision.costs) / rows)
         confusion = _confusion(self._classes, sizes, actual, predicted, counts)
         return {"rows": rows, **own, **_beside("majority", baseline, beats), "confusion": confusion}
 
@@ -102,12 +107,17 @@ class ClassScores:
             for side in (1, 0)
         )
         label = self._classes.labels.tolist()[positive]
+        decision = self._classes.decision
         return {
             "positive": label if isinstance(label, str | int | float) else str(label),
             **ranking.figures(positive),
             "precision": found / claimed if claimed else None,
             "recall": found / present,
-        }
+        } | (
+            {"f1": 2 * found / (claimed + present), "threshold": decision.threshold}
+            if decision
+            else {}
+        )
 
 
 class MultiLabelScores:
@@ -138,10 +148,13 @@ class MultiLabelScores:
 class RegressionScores:
     """Sums the errors of a regression.
 
-    R squared is the mean over the outputs, with 0 for a constant one.
+    R squared is the mean over the outputs, with 0 for a constant one. A model that has a `loss`
+    of its own is judged by that, beside the constant that was best in training.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, loss: OwnLoss | None = None) -> None:
+        self._loss, self._losses = loss, np.zeros(3)
+        """The sums of the model's loss, of the constant's, and of their difference squared."""
         self._squares: Any = 0.0
         self._sizes: Any = 0.0
         self._answers: Moments | None = None
@@ -152,6 +165,11 @@ class RegressionScores:
         self._squares += np.square(errors).sum(axis=0)
         self._sizes += np.abs(errors).sum(axis=0)
         self._answers = self._answers.merged(own) if self._answers else own
+        if loss := self._loss:
+            guesses = predicted.reshape(answers.shape), np.broadcast_to(loss.guesses, answers.shape)
+            with np.errstate(all="ignore"):  # a target may lie outside the loss's range
+                ours, theirs = (loss.formula(NUMPY, it, answers).mean(axis=1) for it in guesses)
+                self._losses += ours.sum(), theirs.sum(), np.square(ours - theirs).sum()
 
     def figures(self) -> Figures:
         assert self._answers
@@ -159,13 +177,19 @@ class RegressionScores:
         explained = np.where(spread > 0, 1 - self._squares / np.where(spread > 0, spread, 1), 0)
         baseline = {"rmse": float(np.sqrt(np.mean(spread) / rows)), "r2": 0.0}
         by_chance = -math.expm1(-2 * _LOG_LIKELIHOOD / rows)
-        return {
+        own = {
             "rows": rows,
             "rmse": float(np.sqrt(self._squares.mean() / rows)),
             "mae": float(self._sizes.mean() / rows),
             "r2": float(explained.mean()),
-            **_beside("mean", baseline, explained.mean() > by_chance),
         }
+        if not (self._loss and np.isfinite(self._losses).all()):
+            return own | _beside("mean", baseline, explained.mean() > by_chance)
+        name, (ours, theirs, squares) = self._loss.name, self._losses.tolist()
+        chance = math.sqrt(max(0, squares - (ours - theirs) ** 2 / rows))
+        beats = theirs - ours > _LOG_LIKELIHOOD * chance
+        baseline[name] = theirs / rows
+        return own | {name: ours / rows} | _beside("best constant", baseline, beats)
 
 
 class _Ranking:
@@ -217,14 +241,6 @@ def _beats_majority(own: Figures, baseline: Figures, rows: int) -> bool:
     )
 
 
-def _positive_class(classes: Classes, sizes: NDArray[Any]) -> int:
-    """Choose the class to be found: one such as "yes" or 1, or a rare one, or else the second."""
-    words = [str(each).casefold() for each in classes.labels.tolist()]
-    if words[1] in _POSITIVE_WORDS:
-        return 1
-    return 0 if sizes[0] < _RARE * sizes.sum() else 1
-
-
 def _confusion(
     classes: Classes,
     sizes: NDArray[Any],
@@ -261,11 +277,11 @@ def shortfall(scores: Figures, rows: str) -> str | None:
             f"The model does not beat its baseline: on {rows} it is no better than {guess}, "
             "beyond what chance explains."
         )
-    if "accuracy" not in scores or scores["accuracy"] > baseline["accuracy"]:
+    if "threshold" in scores or scores.get("accuracy", 1) > baseline.get("accuracy", 0):
         return None
     finding = f", and it finds no {scores['positive']!r}" if scores.get("recall") == 0 else ""
     return (
         f"The model's accuracy does not beat its baseline: on {rows} it is no higher than the "
         f"majority's share{finding}. Its probabilities do tell the classes apart, so use those"
-        + (", or train with balanced class weights." if finding else ".")
+        + (", or train with a threshold or with balanced class weights." if finding else ".")
     )

@@ -1,7 +1,7 @@
 """From a request to a trained model, its file and its report."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from brisknet.api.assessment import Assessment, identity_of
 from brisknet.api.checkpoints import checkpoint_for
-from brisknet.api.description import describe_network, describe_training
+from brisknet.api.cross_validation import CrossValidation
+from brisknet.api.description import describe_decision, describe_network, describe_training
 from brisknet.api.destinations import ModelDestination, Target
 from brisknet.api.evaluation import examples_for
 from brisknet.api.inputs.examples import Examples, RowExamples
@@ -28,6 +29,7 @@ from brisknet.config.settings import (
     AnySettings,
     ClassWeight,
     MLPSettings,
+    alone,
     check,
     keeps_best_epoch,
 )
@@ -46,7 +48,7 @@ from brisknet.parallel.mpi.session import launched_ranks
 from brisknet.parallel.on_dask.cluster import is_address
 from brisknet.training.driver import Observer, StopReason
 from brisknet.training.families import family_of
-from brisknet.training.job import Trained
+from brisknet.training.job import Trained, TrainingJob
 
 if TYPE_CHECKING:
     from brisknet.parallel.mpi.world import World
@@ -87,7 +89,9 @@ def reader_for(request: TrainRequest, inputs: RequestInputs) -> ProblemReader:
     reader = inputs.reader(inputs.model_options())
     if inputs.test and request.hold_out:
         raise BrisknetError("the model is scored on --test, so leave out --hold-out")
-    if inputs.test or request.hold_out == 0:
+    if request.cv and request.hold_out:
+        raise BrisknetError("the model is scored by --cv, so leave out --hold-out")
+    if inputs.test or request.cv or request.hold_out == 0:
         return reader
     return replace(reader, hold_out=HoldOut(request.hold_out))
 
@@ -115,6 +119,9 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
             "Name a plan for MPI with --parallel: replicas, ring, split or auto. "
             "Or start it once, as with srun -n 1."
         )
+    if world and request.cv:
+        raise BrisknetError("--cv does not go with a plan for MPI. Use --hold-out or --test.")
+    began = time.monotonic()
     destination, inputs, listener = (
         destination_of(request),
         RequestInputs(request),
@@ -125,6 +132,11 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
     problem = _validating(_read(reader, world), request)
     problem, assessment = _assessed(problem, reader.hold_out)
     job = problem.job
+    folds = (
+        CrossValidation.of(reader, job.decoding, request.cv, request.time) if request.cv else None
+    )
+    further_fits = request.cv or int(bool(assessment and not assessment.is_within_fit))
+    clock = _SharedLimit(problem.settings, began, 1 + further_fits)
     if destination:
         destination.check_target(Target.of(job.encoding, job.decoding))
     listener.admit(problem.settings, job)
@@ -135,7 +147,7 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
     settings, job, started = problem.settings, problem.job, time.perf_counter()
     with checkpoint.until_refused(), training_progress(settings) as bar:
         observer = listener.observe(settings, job, bar)
-        trained, ending = fitting.train(settings, job, observer, checkpoint, inform)
+        trained, ending = fitting.train(settings, clock.next(job), observer, checkpoint, inform)
     seconds = time.perf_counter() - started
     if ending is StopReason.INTERRUPTED:
         if output:
@@ -153,12 +165,26 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
         "model": str(output) if output else None,
         "inputs": describe_inputs(job.encoding),
         **describe_network(trained.model, trained.history),
+        **describe_decision(trained.model),
         **_figures(trained),
         "ending": ending.value,
         "seconds": seconds,
         "training": _training_scores(problem, trained, hardware),
     }
-    predictor = assessment and assessment.predictor(settings, job, trained, hardware)
+
+    def refit(job: TrainingJob, observer: Observer) -> Trained:
+        """Make a further fit here. Other plans than trials change the time, and hardly a score."""
+        own = settings
+        if own.parallel != "trials":
+            own = alone(own, parallel=None, cluster=None, device=hardware.device)
+        again, ending = fitting.train(own, clock.next(job), observer)
+        if ending is StopReason.INTERRUPTED:
+            raise KeyboardInterrupt
+        return again
+
+    if folds:
+        report["cv"] = folds.scores(refit, hardware)
+    predictor = assessment and assessment.predictor(settings, job, trained, refit)
     if test:
         report |= _headline("test", test, trained.predictor, hardware)
     elif assessment and predictor:
@@ -166,6 +192,21 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
     else:
         listener.review(trained.predictor, problem.examples, hardware, "training")
     return {"headline": None, "scored_on": None, "test": None, "validation": None} | report, content
+
+
+@dataclass
+class _SharedLimit:
+    """Shares a time limit equally among a run's fits. It counts from when the run `began`."""
+
+    settings: AnySettings
+    began: float
+    fits_left: int
+
+    def next(self, job: TrainingJob) -> TrainingJob:
+        if not (limit := getattr(self.settings, "time_limit", None)):
+            return job
+        now, self.fits_left = time.monotonic(), self.fits_left - 1
+        return replace(job, deadline=now + (self.began + limit - now) / (1 + self.fits_left))
 
 
 def _validating(problem: TrainingProblem, request: TrainRequest) -> TrainingProblem:

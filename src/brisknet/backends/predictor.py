@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,12 +12,15 @@ from numpy.typing import NDArray
 from brisknet.backends.base import Backend
 from brisknet.backends.hardware import Hardware
 from brisknet.data.arrays import as_float32
-from brisknet.data.encoding import Shaped, line_of
+from brisknet.data.decoding import Regression
+from brisknet.data.encoding import Shaped, Unchanged, line_of
 from brisknet.data.features import Features, require_finite_rows
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sparse import SparseRows
+from brisknet.expressions import NUMPY
+from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.model import Model
-from brisknet.model.network import Structure, folded
+from brisknet.model.network import Net, Structure, folded
 from brisknet.model.tokens import Tokens
 
 Floats: TypeAlias = NDArray[np.float32]
@@ -29,7 +33,7 @@ _PART_MULTIPLY_ADDS = 1 << 32  # a CPU's tenth of a second, after which Python c
 
 
 class Predictor:
-    """Computes a model's outputs, as the mean of its members' plus any trend.
+    """Computes a model's outputs, from the mean of its members and any trend.
 
     It packs the weights on first use and keeps them, and is safe to call from several threads.
     """
@@ -51,6 +55,7 @@ class Predictor:
 
     def _start_afresh(self) -> None:
         self._backends: list[Backend] = []
+        self._terms, self._activation = self.model.terms()
         self._lock, self._process = threading.Lock(), os.getpid()
 
     def outputs(
@@ -73,6 +78,26 @@ class Predictor:
             else:
                 self._part(features[part], first, hardware, result[part])
         return result
+
+    def quantiles(
+        self, features: Features, hardware: Hardware, levels: Sequence[float]
+    ) -> NDArray[np.float64]:
+        """Give a regression's quantiles in its own units, by row, target and level."""
+        errors, decoding = self.model.known_intervals().errors, self.model.decoding
+        assert isinstance(decoding, Regression)
+        outputs = self.outputs(features, hardware).astype(float)
+        predicted = decoding.decode(outputs).reshape(outputs.shape)
+        spreads = self._spread.outputs(features, hardware) if self._spread else 1 + 0 * predicted
+        quantiles = np.empty((*predicted.shape, len(levels)))
+        for at, (own, has_floor) in enumerate(zip(errors, self.model.floors())):
+            around = own.around(predicted[:, at, None], spreads[:, at, None].astype(float), levels)
+            quantiles[:, at] = around.clip(0 if has_floor else -np.inf)
+        return quantiles
+
+    @cached_property
+    def _spread(self) -> "Predictor | None":
+        network = self.model.known_intervals().spread
+        return predictor_of(network) if network else None
 
     def outputs_at(
         self,
@@ -136,10 +161,22 @@ class Predictor:
             if not backends[0].predict(features, outputs):
                 require_finite_rows(features, "X", first_row)
             if len(backends) > 1:
-                _average_in(outputs, backends[1:], features)
+                self._average_in(outputs, backends, features)
         if line := line_of(self.model.encoding):
             outputs += line.at(features)
         return outputs
+
+    def _average_in(self, outputs: Floats, backends: list[Backend], features: Features) -> None:
+        """Turn the first member's outputs into the model's."""
+        theirs = np.empty_like(outputs)
+        outputs *= self._terms[0][1]
+        for backend, (_, share) in zip(backends[1:], self._terms[1:]):
+            backend.predict(features, theirs)
+            theirs *= share
+            outputs += theirs
+        if self._activation != "identity":
+            with np.errstate(over="ignore"):
+                outputs[:] = ACTIVATIONS[self._activation](NUMPY, outputs)
 
     def _ready(self, hardware: Hardware) -> list[Backend]:
         """Return a back end for each member, made or reloaded if need be."""
@@ -147,7 +184,7 @@ class Predictor:
         is_fit = backends and hardware == self._hardware
         if is_fit and not self.weights_may_change:
             return backends
-        members = [folded(each) if self._takes_pixels else each for each in self.model.members]
+        members = [folded(each) if self._takes_pixels else each for each, _ in self._terms]
         if not is_fit:
             backends = [hardware.backend(each.topology) for each in members]
             topology = self.model.members[0].topology
@@ -158,6 +195,12 @@ class Predictor:
         return backends
 
 
+def predictor_of(network: Net) -> Predictor:
+    """Give what computes one network's own outputs, from encoded rows."""
+    topology = network.topology
+    return Predictor(Model(Unchanged(topology.inputs), (network,), Regression(topology.outputs)))
+
+
 def _rows_in_a_part(topology: Structure, work_between_pauses: float) -> int:
     work = int(_PART_MULTIPLY_ADDS * work_between_pauses / Backend.work_between_pauses)
     widest = max(topology.inputs, topology.outputs, 32)
@@ -165,11 +208,3 @@ def _rows_in_a_part(topology: Structure, work_between_pauses: float) -> int:
     if topology.image_floats():  # few enough that they should divide evenly
         return max(_FEWEST_IMAGES, 1 << rows.bit_length() - 1)
     return rows
-
-
-def _average_in(outputs: Floats, others: list[Backend], features: Features) -> None:
-    theirs = np.empty_like(outputs)
-    for backend in others:
-        backend.predict(features, theirs)
-        outputs += theirs
-    outputs /= len(others) + 1

@@ -19,6 +19,7 @@ from brisknet.config.declaring import dashed
 from brisknet.config.models import Normalisation
 from brisknet.config.requests import (
     EvaluateRequest,
+    ExplainRequest,
     PlanRequest,
     PredictRequest,
     PruneRequest,
@@ -163,6 +164,16 @@ def evaluate(model: ModelPath, data: DataPath, options: Options, as_json: AsJson
 
 
 @app.command(cls=InSections)
+@takes(ExplainRequest)
+def explain(model: ModelPath, data: DataPath, options: Options, as_json: AsJson = False) -> None:
+    """Show each column's importance and effect, any leak, and where a model goes wrong."""
+    from brisknet.api.explanation import explain
+
+    request = ExplainRequest.of(options, model=model, data=data, names_outputs=True)
+    show(explain(request, Terminal()), as_json)
+
+
+@app.command(cls=InSections)
 @takes(Request)
 def inspect(
     model: ModelPath,
@@ -199,12 +210,16 @@ def export(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="Ending in .onnx, .h (C) or .net (FANN).")
     ],
+    interval: Annotated[
+        float | None,
+        flag("Also give the ends of an interval of so many percent.", metavar="PERCENT"),
+    ] = None,
     force: Force = False,
 ) -> None:
     """Write a model for another program."""
     from brisknet.api import conversion
 
-    conversion.export(model, file, force, Terminal())
+    conversion.export(model, file, force, Terminal(), interval)
 
 
 @app.command("import")

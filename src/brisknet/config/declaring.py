@@ -176,6 +176,8 @@ class Option:
             if isinstance(value, Mapping):
                 return [f"{key}={'/'.join(map(_text, listed(it)))}" for key, it in value.items()]
             return list(map(str, listed(value)))
+        if self.type is str and isinstance(value, Mapping):
+            return ",".join(f"{key}={each}" for key, each in value.items())
         if self.type is str:
             return _text(value)
         if self.choices and isinstance(value, str):

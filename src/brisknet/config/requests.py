@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from brisknet.allowed import COUNT, FRACTION, NOT_NEGATIVE, POSITIVE, WHOLE, whole
+from brisknet.allowed import COUNT, FRACTION, NOT_NEGATIVE, POSITIVE, WHOLE, number, whole
 from brisknet.config import settings
 from brisknet.config.declaring import Option, Setting, dashed, declared_in
 from brisknet.config.models import MODEL_OPTIONS, PAD, SIGNALS, option_for
@@ -27,6 +27,9 @@ DataSource: TypeAlias = Path | Any
 
 FILES, STAND_INS = "How a table's file is written", "In place of data or measurements"
 HOLD_OUT = 0.2
+PERCENT = number("from 1 to 99.9 percent", lambda value: 1 <= value <= 99.9)._replace(
+    least=1, most=99.9
+)
 
 _LABELS = Setting("A file of the targets, if DATA lacks them.", section=DATA)
 _TEST_LABELS = replace(_LABELS, help="A file of the targets, if --test lacks them.")
@@ -137,7 +140,7 @@ class LearningRequest(Request):
     time: Annotated[
         list[str],
         Setting(
-            "The column that puts the rows of --lags or --window in order; may be repeated.",
+            "The column that puts the rows of --lags, --window or --cv in order; may be repeated.",
             section=DATA,
             metavar="COLUMN",
             shown_default="found by itself",
@@ -222,6 +225,16 @@ class TrainRequest(LearningRequest):
             FRACTION,
             section=DATA,
             shown_default="a quarter to a tenth",
+        ),
+    ] = None
+    cv: Annotated[
+        int | None,
+        Setting(
+            "Score a table's model by so many folds of cross-validation, which keep any --group "
+            "together, or follow --time.",
+            whole(2, 100),
+            section=DATA,
+            metavar="K",
         ),
     ] = None
     resume: Annotated[bool, _RESUME] = False
@@ -342,12 +355,27 @@ class PredictRequest(ModelRequest):
     output: Annotated[
         Path | None,
         _output(
-            "A CSV file; or .npy or .htk for posteriors, with a * for a file for each sequence.",
+            "A CSV or Parquet file; or .npy or .htk for posteriors, with a * for a file for each "
+            "sequence.",
             "standard output",
         ),
     ] = None
     force: Annotated[bool, FORCE] = False
     probabilities: Annotated[bool, Setting("Add a column for each class.")] = False
+    interval: Annotated[
+        float | None,
+        Setting(
+            "Add the ends of an interval that holds so many percent of a quantity's values.",
+            PERCENT,
+            metavar="PERCENT",
+        ),
+    ] = None
+    contributions: Annotated[
+        bool, Setting("Add what each of a table's columns adds to a tabular model's prediction.")
+    ] = False
+    keep: Annotated[
+        list[str], Setting("Columns of a table to carry through.", metavar="COLUMNS")
+    ] = field(default_factory=list)
     per: Annotated[
         Literal["frame", "sequence"] | None,
         Setting(
@@ -365,6 +393,17 @@ class EvaluateRequest(ModelRequest):
 
     target: Annotated[list[str], _KNOWN_TARGET] = field(default_factory=list)
     labels: Annotated[Path | None, _LABELS] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainRequest(EvaluateRequest):
+    """Say what a model makes of each of a table's columns, and where it goes wrong."""
+
+    rows: Annotated[int, Setting("The most rows to explain.", COUNT)] = 1000
+    plot: Annotated[Path | None, _plot("Where to draw it.", "NAME-explained.png")] = None
+    force: Annotated[bool, FORCE] = False
+    names_outputs: bool = False
+    """A plot that the user does not name gets the model's name, as in a command."""
 
 
 @dataclass(frozen=True, kw_only=True)

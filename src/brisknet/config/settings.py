@@ -6,6 +6,7 @@
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias, get_args
@@ -29,9 +30,12 @@ from brisknet.config.support import reason_against, require_support
 from brisknet.errors import BrisknetError
 
 OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
-TabularLoss = Literal["log_loss", "squared_error", "atanh_error", "poisson"]
-LossName = Literal[TabularLoss, "absolute_error", "huber", "quantile", "tweedie", "focal"]
-FOR_COUNTS = ("poisson", "tweedie")
+RateLoss = Literal["poisson", "tweedie", "gamma"]
+TabularLoss = Literal[
+    "log_loss", "squared_error", "atanh_error", RateLoss, "absolute_error", "quantile"
+]
+LossName = Literal[TabularLoss, "huber", "focal"]
+FOR_COUNTS = get_args(RateLoss)
 """The losses whose targets are at least 0, and whose predictions are exponentials."""
 FOR_REGRESSION = (*FOR_COUNTS, "absolute_error", "huber", "quantile")
 FOR_CLASSES = ("log_loss", "focal")
@@ -45,6 +49,9 @@ Algorithm = Literal["cascade2", "cascor"]
 UnitActivation = Literal["tanh", "logistic", "gaussian", "sin", "relu"]
 
 Preset = Literal["fast", "best"]
+BEST_OF = ("f1", "accuracy", "balanced_accuracy", "mcc")
+AT_LEAST = ("precision", "recall")
+"""What a threshold is chosen for: the highest of a score, or a least value of one."""
 Columns: TypeAlias = str | int | Sequence[str | int] | None
 """Names or numbers."""
 
@@ -227,6 +234,32 @@ def _between(low: int, high: int) -> Allowed:
     return rule._replace(least=low, most=high)
 
 
+PROBABILITY = _between(0, 1)
+_QUANTILE = Setting(
+    "The quantile that the loss quantile predicts.",
+    PROBABILITY,
+    option="quantile",
+    section=TRAINING,
+)
+_TWEEDIE_POWER = Setting(
+    "The power of the loss tweedie: near 1 it is Poisson's, and near 2 the gamma's.",
+    _between(1, 2),
+    option="tweedie_power",
+    section=TRAINING,
+)
+
+
+def aim_of(threshold: Any) -> tuple[str, float | None] | None:
+    """Read a threshold as a score's name or none, and a value or none. None means it is unsound."""
+    name, _, value = str(threshold).lower().replace(" ", "").rpartition("=")
+    if not name and value.replace("-", "_") in BEST_OF:
+        return value.replace("-", "_"), None
+    with suppress(ValueError):
+        if name in ("", *AT_LEAST) and 0 < float(value) < 1:
+            return name, float(value)
+    return None
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class ParallelSettings:
     """Where a fit runs, and how it is spread over processes. Every family has these."""
@@ -258,24 +291,8 @@ class DescentSettings(ParallelSettings):
             section=TRAINING,
         ),
     ] = 1.0
-    quantile: Annotated[
-        float,
-        Setting(
-            "The quantile that the loss quantile predicts.",
-            _between(0, 1),
-            option="quantile",
-            section=TRAINING,
-        ),
-    ] = 0.5
-    tweedie_power: Annotated[
-        float,
-        Setting(
-            "The power of the loss tweedie: near 1 it is Poisson's, and near 2 the gamma's.",
-            _between(1, 2),
-            option="tweedie_power",
-            section=TRAINING,
-        ),
-    ] = 1.5
+    quantile: Annotated[float, _QUANTILE] = 0.5
+    tweedie_power: Annotated[float, _TWEEDIE_POWER] = 1.5
     focal_gamma: Annotated[
         float,
         Setting(
@@ -487,7 +504,15 @@ class TabularSettings(ParallelSettings, ColumnSettings):
 
     family = "tabular"
 
-    n_members: Annotated[int | Auto, replace(_MEMBERS, option="members", section=MODEL)] = "auto"
+    n_members: Annotated[
+        int | Auto,
+        replace(
+            _MEMBERS,
+            help=f"{_MEMBERS.help} A tabular model of 1 is distilled from several.",
+            option="members",
+            section=MODEL,
+        ),
+    ] = "auto"
     preset: Annotated[
         Preset,
         Setting(
@@ -496,7 +521,56 @@ class TabularSettings(ParallelSettings, ColumnSettings):
             section=MODEL,
         ),
     ] = "fast"
-    loss: Annotated[TabularLoss | None, LOSS] = None
+    time_limit: Annotated[
+        float | None,
+        Setting(
+            "Spend so many seconds on a tabular model, in place of a preset's effort.",
+            POSITIVE,
+            option="time_limit",
+            section=MODEL,
+            metavar="SECONDS",
+        ),
+    ] = None
+    max_size: Annotated[
+        float | None,
+        Setting(
+            "The kilobytes that a tabular model may take as compiled C. A larger one is distilled "
+            "into one network.",
+            POSITIVE,
+            option="max_size",
+            section=MODEL,
+            metavar="KB",
+        ),
+    ] = None
+    threshold: Annotated[
+        str | float | None,
+        Setting(
+            "Of two classes, the probability above which the positive one is predicted. Or what to "
+            f"choose it for, on held-out rows: {', '.join(BEST_OF)}, or such as recall=0.8 or "
+            "precision=0.5.",
+            Allowed(
+                f"a probability, {', '.join(BEST_OF)}, recall=SHARE or precision=SHARE",
+                lambda value: bool(aim_of(value)),
+            ),
+            option="threshold",
+            section=MODEL,
+            metavar="AIM",
+        ),
+    ] = None
+    costs: Annotated[
+        str | Mapping[Any, float] | None,
+        Setting(
+            "Choose the threshold by what it costs to get a row of each class wrong, such as "
+            "yes=10,no=1.",
+            Allowed("a mapping from labels to costs", lambda it: isinstance(it, Mapping | str)),
+            option="costs",
+            section=MODEL,
+            metavar="LABEL=COST",
+        ),
+    ] = None
+    loss: Annotated[TabularLoss | Function | None, LOSS] = None
+    quantile: Annotated[float, _QUANTILE] = 0.5
+    tweedie_power: Annotated[float, _TWEEDIE_POWER] = 1.5
     hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
     max_iter: Annotated[int | Auto, _EPOCHS] = "auto"
     batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
@@ -512,6 +586,12 @@ class TabularSettings(ParallelSettings, ColumnSettings):
     random_state: Annotated[Any, _SEED] = None
     verbose: Annotated[bool | int, _VERBOSE] = False
     n_jobs: Annotated[int | None, THREADS] = None
+
+    def _check_combination(self) -> None:
+        if self.threshold is not None and self.costs is not None:
+            raise BrisknetError("costs choose the threshold, so give only one of the two")
+        if self.max_size and self.n_members not in ("auto", 1):
+            raise BrisknetError("max_size chooses the number of members, so give only one of them")
 
 
 _LAYERS = Allowed(
@@ -668,6 +748,7 @@ def features_of(settings: AnySettings) -> list[str]:
         "max_grad_norm": getattr(settings, "max_grad_norm", None),
         "warm_start": settings.warm_start,
         "cuda": settings.device == "cuda",
+        "time_limit": getattr(settings, "time_limit", None),
     }
     return [feature for feature, is_there in has.items() if is_there]
 

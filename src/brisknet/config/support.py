@@ -33,6 +33,8 @@ FEATURES = {
     "full batch": "The solvers `quickprop` and `rprop`",
     "max_grad_norm": "`max_grad_norm`",
     "warm_start": "`warm_start`",
+    "time_limit": "`time_limit`",
+    "quantiles": "Quantiles and intervals",
     "cuda": "The device `cuda`",
     "other activation": "An activation other than `relu`, `tanh`, `logistic` and `identity`",
     "own activation": "An activation of your own",
@@ -84,6 +86,12 @@ LIMITS = (
         ("warm_start",),
         "starts from new weights, so it does not go with warm_start",
     ),
+    Limit(
+        ("replicas", "ring", "split", "trials", "ensemble", "chips", "auto"),
+        ("time_limit",),
+        "has no one clock, so it does not go with a time limit",
+    ),
+    Limit((".net",), ("quantiles",), "cannot hold quantiles. Export them to .h or .onnx."),
     Limit((".h", ".net"), ("convnet",), "cannot hold a model of images. Export it to .onnx."),
     Limit(
         (".h", ".net"),

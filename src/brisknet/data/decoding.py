@@ -18,10 +18,36 @@ from brisknet.data.column_source import Source
 from brisknet.data.dataset import Dataset
 from brisknet.data.wild_targets import plausible_range
 from brisknet.errors import BrisknetError
+from brisknet.expressions import Expression, Tensor
 
 Reals: TypeAlias = NDArray[np.floating[Any]]
 _OUT_OF_REACH = 100
 """Targets whose mean is so many standard deviations above zero need no floor."""
+_POSITIVE_WORDS = {"1", "1.0", "+1", "true", "t", "yes", "y", "positive", "pos"}
+_RARE = 0.4
+
+
+@dataclass(frozen=True)
+class Decision:
+    """When to predict one of two classes, if not whenever it is the likelier."""
+
+    positive: int
+    """The number of that class."""
+    threshold: float
+    """It is predicted where its probability is above this."""
+    costs: tuple[float, ...] = ()
+    """What it costs to get a row of each class wrong, if the threshold was chosen by that."""
+
+
+@dataclass(frozen=True)
+class OwnLoss:
+    """What a regression was trained to lower, if not squared error. Its scores include it."""
+
+    name: str
+    formula: Expression
+    """Of (predictions, targets) in their own units."""
+    guesses: tuple[float, ...]
+    """For each target, the constant that suited training's rows best."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +62,7 @@ class Classes:
     width: int
     names: tuple[str, ...] = ()
     """The names of the columns that held the targets, if any. Every decoding has them."""
+    decision: Decision | None = None
 
     def numbers(self, labels: NDArray[Any]) -> NDArray[np.int32]:
         """Give each label's place among the known ones, or -1."""
@@ -87,11 +114,28 @@ class Classes:
         return float(np.average(self.winners(outputs) == targets.ravel(), weights=weights))
 
     def winners(self, outputs: NDArray[np.float32]) -> NDArray[np.intp]:
-        """Give the number of each row's likeliest class."""
+        """Give the number of each row's predicted class."""
         if self.width < len(self.labels):
-            return (outputs[:, 0] > 0.5).astype(np.intp)
+            return self.is_second(outputs[:, 0]).astype(np.intp)  # type: ignore[no-any-return]
         winners: NDArray[np.intp] = outputs.argmax(axis=1)
         return winners
+
+    def is_second(self, shared_output: Tensor) -> Tensor:
+        """Compute or trace whether the second of two classes is predicted."""
+        decision = self.decision or Decision(1, 0.5)
+        if decision.positive:
+            return shared_output > decision.threshold
+        return 1 - shared_output <= decision.threshold
+
+    def positive(self, sizes: NDArray[Any]) -> int:
+        """Choose the class of two that is to be found: one such as yes, a rare one, or the second.
+
+        `sizes` count their rows.
+        """
+        if self.decision:
+            return self.decision.positive
+        is_named = str(self.labels.tolist()[1]).casefold() in _POSITIVE_WORDS
+        return int(is_named or sizes[0] >= _RARE * sizes.sum())
 
 
 @dataclass(frozen=True)
@@ -133,6 +177,7 @@ class Regression:
     """How the targets were written, if they were a table's columns."""
     shape: tuple[int, ...] = ()
     """The shape of a sample's targets, if they were an array whose shape predictions keep."""
+    loss: OwnLoss | None = None
 
     @classmethod
     def standardising(cls, values: NDArray[Any], names: tuple[str, ...] = ()) -> "Regression":
@@ -147,14 +192,14 @@ class Regression:
     ) -> "Regression":
         """Scale the targets, unswayed by wild ones, and predict none negative where none is.
 
-        Rates, which the Poisson loss takes, are only divided by their mean.
+        Rates, whose predictions are exponentials, are only divided by their mean.
         """
         values = values.reshape(len(values), -1).astype(float)
         low, high = np.transpose([plausible_range(each) for each in values.T])
         usual = values[((values >= low) & (values <= high)).all(axis=1)]
         if are_rates:
             if usual.min() < 0:
-                raise BrisknetError("the Poisson loss needs targets of at least 0")
+                raise BrisknetError(f"this loss needs targets of at least 0, not {usual.min():g}")
             return cls(values.shape[1], 0.0, (1.0,) * values.shape[1], names).rescaled_for(usual)
         own = cls.standardising(usual, names)
         is_near_zero = np.array(own.mean) < _OUT_OF_REACH * np.array(own.scale)

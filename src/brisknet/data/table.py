@@ -308,7 +308,7 @@ class Table:
         """Split what a user typed into names. Each is one name, or several with commas between."""
         return [each for name in typed for each in ([name] if self.has(name) else name.split(","))]
 
-    def part(self, rows: slice) -> "Table":
+    def part(self, rows: slice | NDArray[np.intp]) -> "Table":
         part = copy(self)
         part.columns = {name: each.part(rows) for name, each in self.columns.items()}
         return part

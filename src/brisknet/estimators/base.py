@@ -1,5 +1,6 @@
 """`fit` and `partial_fit` for every estimator: from the arguments to a job, and its training."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -80,10 +81,11 @@ class Estimator(FittedEstimator):
         with fitting.mpi_context(self.parallel, self.cluster) as world:
             reporter = self._reporter(callbacks, is_silent=bool(world and world.rank))
             check(self)
+            deadline = (limit := getattr(self, "time_limit", None)) and time.monotonic() + limit
             rows = inputs.FitArguments(collected(X), y, sample_weight, groups)
             job = self._arranged_job(rows, self.warm_start) or self._ordered_job(rows)
             job = without_wild_targets(job)
-            job = replace(job, validation=self._validation(job, X_val, y_val))
+            job = replace(job, validation=self._validation(job, X_val, y_val), deadline=deadline)
             trainer, ending = fitting.train(self, job, reporter, announce=reporter.say)
             self._take(trainer)
         if ending is StopReason.INTERRUPTED:
@@ -159,7 +161,8 @@ class Estimator(FittedEstimator):
         else:
             encoding, features = self._learn_encoding(rows, given, targets)
         data = replace(Dataset.whole(features, targets, weights), groups=rows.group_numbers(len(y)))
-        return TrainingJob(encoding, decoding, data, earlier=earlier)
+        of_classes = self._class_weights(y, decoding, rows.sample_weight)
+        return TrainingJob(encoding, decoding, data, earlier=earlier, class_weights=of_classes)
 
     def _read_more(self, X: Any) -> Features | Table:
         """Encode X for more training of the fitted model, or give a table that may extend it."""
@@ -213,6 +216,11 @@ class Estimator(FittedEstimator):
         self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
     ) -> NDArray[np.float32] | None:
         return None if sample_weight is None else checked_weights(sample_weight, len(y))
+
+    def _class_weights(
+        self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
+    ) -> NDArray[np.float64] | None:
+        return None
 
     def _few_rows(self) -> int:
         return _FEW_ROWS

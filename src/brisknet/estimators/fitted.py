@@ -21,8 +21,8 @@ from sklearn.utils.validation import validate_data
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish
-from brisknet.config.settings import Device
-from brisknet.data.decoding import Classes
+from brisknet.config.settings import PROBABILITY, Device
+from brisknet.data.decoding import Classes, Decision
 from brisknet.data.encoding import ByColumn, Pixels, Selected, Unchanged
 from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
@@ -30,6 +30,7 @@ from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.formats import exporting, model_file, stored_settings
 from brisknet.formats.destinations import EXPORT, check_saving
+from brisknet.model.intervals import checked_levels
 from brisknet.model.model import Model
 from brisknet.training.job import Trained
 
@@ -85,9 +86,20 @@ def with_classes(model: Model, given: Any) -> Model:
     return replace(model, decoding=replace(decoding, labels=labels))
 
 
+def with_threshold(model: Model, given: Any) -> Model:
+    """Give a model of two classes another threshold."""
+    classes = model.decoding
+    if not (isinstance(classes, Classes) and classes.width < len(classes.labels)):
+        raise BrisknetError("a threshold is for a model of two classes")
+    PROBABILITY.check("threshold_", given)
+    decision = replace(classes.decision or Decision(1, 0.5), threshold=float(given))
+    return replace(model, decoding=replace(classes, decision=decision))
+
+
 CHANGES: dict[str, Callable[[Model, Any], Model]] = {
     "feature_names_in_": with_feature_names,
     "classes_": with_classes,
+    "threshold_": with_threshold,
 }
 FIXED = ("n_features_in_", "n_layers_", "n_outputs_", "out_activation_")
 """These follow from the network, so they can only be assigned what they are."""
@@ -124,12 +136,16 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         content = (trainer.model, kind.__name__, settings, trainer.history, trainer.whole_state())
         model_file.write(Path(path), model_file.ModelFile(*content))
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the model for another program: `.onnx`, `.h` for C, or `.net` for FANN."""
+    def export(self, path: str | os.PathLike[str], quantiles: Any = None) -> None:
+        """Write the model for another program: `.onnx`, `.h` for C, or `.net` for FANN.
+
+        A `TabularRegressor`'s export also gives any `quantiles`, as `predict_quantiles` would.
+        """
+        levels = () if quantiles is None else checked_levels(quantiles)
         if not EXPORT.may_replace(path := Path(path)):
             exporting.check_name(path)
             raise EXPORT.refusal(path, None)
-        exporting.write(path, self._fitted.model)
+        exporting.write(path, self._fitted.model, levels)
 
     @property
     def history_(self) -> dict[str, list[float]]:

@@ -1,4 +1,4 @@
-"""The commands as functions: `train`, `evaluate`, `sweep` and `prune`."""
+"""The commands as functions: `train`, `evaluate`, `explain`, `sweep` and `prune`."""
 
 import os
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from sklearn.base import clone
 
-from brisknet.api import evaluation, pruning, training
+from brisknet.api import evaluation, explanation, pruning, training
 from brisknet.api.sweeps import running
-from brisknet.config.requests import EvaluateRequest, SweepRequest, TrainRequest
+from brisknet.config.requests import EvaluateRequest, ExplainRequest, SweepRequest, TrainRequest
 from brisknet.config.settings import DENSITIES, TOLERANCE, Domain
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
@@ -20,6 +20,7 @@ from brisknet.estimators.base import Estimator
 from brisknet.estimators.loading import AnyEstimator, estimator_of
 from brisknet.events import Bar, Warner
 from brisknet.experiments.pruning import PruningResult, PruningStudy, draw_pruning
+from brisknet.model.model import Model
 from brisknet.terminal import Terminal
 from brisknet.training.job import Trained
 
@@ -108,11 +109,40 @@ def evaluate(
     >>> brisknet.evaluate(model, flowers[1::2])["rows"]
     75
     """
-    if not isinstance(model, Estimator | str | os.PathLike):
-        raise BrisknetError(f"model must be a brisknet estimator or a path, not {model!r}")
-    own = model._fitted.model if isinstance(model, Estimator) else Path(model)
-    request = EvaluateRequest.of(options, model=own, data=_source(data))
+    request = EvaluateRequest.of(options, model=_model(model), data=_source(data))
     return evaluation.evaluate(request, _Caller(verbose)).report
+
+
+def explain(
+    model: Any, data: Any, *, verbose: bool | None = None, **options: Any
+) -> dict[str, Any]:
+    """Say what a model makes of each column of a table, as the command `brisknet explain` does.
+
+    Parameters
+    ----------
+    model, data, verbose
+        As for `evaluate`. The targets may be left out.
+    **options
+        Those of the command, with `_` for `-`. With `plot`, it is also drawn there.
+
+    Returns
+    -------
+    dict
+        `columns`, the most important first, each with its `importance`, its `effect` at some values
+        and whether it `may_leak`. With targets, also `roc`, `precision_recall` and `calibration`,
+        or `residuals` and `by_prediction`.
+
+    Examples
+    --------
+    >>> import brisknet
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True).frame
+    >>> model = brisknet.train(patients, target="target", seed=0)
+    >>> sorted(each["name"] for each in brisknet.explain(model, patients)["columns"][:2])
+    ['bmi', 's5']
+    """
+    request = ExplainRequest.of(options, model=_model(model), data=_source(data))
+    return explanation.explain(request, _Caller(verbose)).report
 
 
 def sweep(
@@ -152,6 +182,12 @@ def sweep(
     return running.sweep(
         SweepRequest.of(options | {"target": target}, data=_source(data)), _Caller(verbose)
     ).report
+
+
+def _model(model: Any) -> Model | Path:
+    if not isinstance(model, Estimator | str | os.PathLike):
+        raise BrisknetError(f"model must be a brisknet estimator or a path, not {model!r}")
+    return model._fitted.model if isinstance(model, Estimator) else Path(model)
 
 
 def _source(data: Any) -> Any:

@@ -12,9 +12,8 @@ from brisknet.estimators.net import NetClassifier, NetRegressor
 from brisknet.estimators.tables import (
     CascadeClassifier,
     CascadeRegressor,
-    TabularClassifier,
-    TabularRegressor,
 )
+from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
 from brisknet.formats import stored_settings
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model

@@ -1,4 +1,4 @@
-"""The estimators that take a raw table: tabular models, and cascades."""
+"""What the estimators that take a raw table share, and the cascades."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.utils import Tags
 
 from brisknet.config.declaring import documented
-from brisknet.config.settings import CascadeSettings, ClassWeight, TabularSettings
+from brisknet.config.settings import CascadeSettings, ClassWeight
 from brisknet.data.cells import first_twins
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import ByColumn, Encoding
@@ -92,56 +92,6 @@ def standardising(y: NDArray[Any], are_rates: bool = False) -> Regression:
         row = np.argwhere(~np.isfinite(y))[0, 0]
         raise BrisknetError(f"Input y contains NaN or infinity, first at row {row} (from 0)")
     return Regression.for_recipe(y, are_rates=are_rates)
-
-
-class _Tabular(TabularSettings, TableEstimator):
-    @property
-    def n_members_(self) -> int:
-        """The networks whose outputs are averaged."""
-        return len(self._fitted.model.members)
-
-
-@documented
-@dataclass(eq=False, repr=False, kw_only=True)
-class TabularClassifier(Classifier, _Tabular):
-    """A classifier for raw tables: a calibrated average of small networks, sized from the data.
-
-    X may be a data frame, an array or a sparse matrix, with numbers, text, categories, dates and
-    missing values. y is a label for each row, or a column of 0 and 1 for each of several labels.
-    The parameters that are "auto" follow the preset and the data.
-
-    Examples
-    --------
-    >>> from brisknet import TabularClassifier
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = TabularClassifier(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.85
-    True
-    """
-
-    class_weight: ClassWeight = None
-
-
-@documented
-@dataclass(eq=False, repr=False, kw_only=True)
-class TabularRegressor(Regressor, _Tabular):
-    """A regressor for raw tables: an average of small networks, sized from the data.
-
-    X is as for `TabularClassifier`. y is one or several numeric targets, of any scale.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from brisknet import TabularRegressor
-    >>> X = np.linspace(-3, 3, 400)[:, None]
-    >>> model = TabularRegressor(random_state=0).fit(X[::2], np.sin(X[::2, 0]))
-    >>> model.score(X[1::2], np.sin(X[1::2, 0])) > 0.9
-    True
-    """
-
-    def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
-        return standardising(y, are_rates=self.loss == "poisson")
 
 
 class _Cascade(CascadeSettings, TableEstimator):

@@ -141,12 +141,21 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
     ) -> NDArray[np.float32] | None:
         weights = super()._sample_weights(y, decoding, sample_weight)
-        if self.class_weight is None:
+        if (of_classes := self._class_weights(y, decoding, sample_weight)) is None:
             return weights
-        classes = require_classes(decoding)
-        numbers = classes.numbers(y)
-        by_class = weights_by_class(self.class_weight, classes, numbers, weights)[numbers]
+        by_class = of_classes[require_classes(decoding).numbers(y)]
         return checked_weights(by_class if weights is None else by_class * weights, len(y))
+
+    def _class_weights(
+        self, y: NDArray[Any], decoding: Decoding, sample_weight: Any
+    ) -> NDArray[np.float64] | None:
+        if self.class_weight is None:
+            return None
+        classes, weights = (
+            require_classes(decoding),
+            super()._sample_weights(y, decoding, sample_weight),
+        )
+        return weights_by_class(self.class_weight, classes, classes.numbers(y), weights)
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]

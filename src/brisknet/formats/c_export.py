@@ -44,11 +44,13 @@ from brisknet.formats.portable import (
     plain_labels,
     predictions,
     probabilities_of,
+    quantiles,
     shares_one_output,
     utf8,
 )
 from brisknet.formats.portable_series import Measures, SeriesFormulas, series_of
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter, ramp, wave
+from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.model import Model
 from brisknet.model.network import INPUT, DenseLayer, Net, Topology
 
@@ -68,8 +70,11 @@ _PRODUCT = loop(
 _OUTPUT = Symbol("outputs[i]")
 
 
-def to_bytes(model: Model, stem: str) -> bytes:
-    """Write the header. Its public names start with `stem`, made into a C name."""
+def to_bytes(model: Model, stem: str, levels: Sequence[float] = ()) -> bytes:
+    """Write the header. Its public names start with `stem`, made into a C name.
+
+    With any `levels`, a further function gives their quantiles.
+    """
     _check_size(model)
     inputs, header = inputs_for(model.encoding), CHeader(stem)
     if inputs.lagged and isinstance(model.decoding, Regression):
@@ -77,17 +82,19 @@ def to_bytes(model: Model, stem: str) -> bytes:
     else:
         results = _decode(header, model.decoding, _number_type(inputs))
     parameters = _parameters(inputs, results)
-    body, work = _outputs(header, model, inputs)
+    spread = model.known_intervals().spread if levels else None
+    body, work = _outputs(header, model, inputs, spread)
     _define_predict(header, parameters, body + results.body)
+    notes = _define_quantiles(header, model, inputs, levels, work) if levels else []
     _define_names(header, inputs, model.decoding)
     sizes = {
         "numbers": inputs.number_count,
         "texts": len(inputs.texts),
         "outputs": results.width,
-        "work": work,
-    }
+        "work": work.size,
+    } | ({"levels": len(levels)} if levels else {})
     macros = "\n".join(f"#define {header.macro(role)} {size}" for role, size in sizes.items())
-    manual = _manual(header, inputs, results, parameters, work)
+    manual = _manual(header, inputs, results, parameters, work.size) + notes
     return _guarded(header, manual, "\n\n".join([macros, *header.definitions]).encode())
 
 
@@ -125,26 +132,38 @@ def _listed(parameters: dict[str, str]) -> str:
     return ", ".join(declaration(kind, name) for name, kind in parameters.items())
 
 
-def _outputs(header: CHeader, model: Model, inputs: ExportInputs) -> tuple[Lines, int]:
-    """Give the statements that leave the members' mean in `outputs`, and the size of `work`.
+class _Work(NamedTuple):
+    """The size of `work`, and where the outputs and the encoded inputs lie."""
+
+    size: int
+    outputs: str
+    inputs: str
+
+
+def _outputs(
+    header: CHeader, model: Model, inputs: ExportInputs, spread: Net | None
+) -> tuple[Lines, _Work]:
+    """Give the statements that leave the members' mean in `outputs`, and the layout of `work`.
 
     `work` holds one member's units, then the outputs, and then the encoded inputs. Before any
     member runs, the units' place holds a category's key.
     """
-    units = max(_work_needed(member.layered) for member in model.members)
+    units = max(_work_needed(each.layered) for each in (*model.members, spread) if each)
     units = max([units, *(key_bytes(each) // 4 + 1 for each in inputs.categories)])
-    width, members = model.decoding.width, model.members
-    lines, work = [f"float *const outputs = work + {units};"], units + width
+    width, (terms, activation) = model.decoding.width, model.terms()
+    work = _Work(units + width, offset("work", units), "numbers")
+    lines = [f"float *const outputs = {work.outputs};"]
     if inputs.are_encoded:
-        lines += [f"float *const inputs = {offset('work', work)};", *_encode(header, inputs)]
-        work += inputs.width
+        work = work._replace(size=work.size + inputs.width, inputs=offset("work", work.size))
+        lines += [f"float *const inputs = {work.inputs};", *_encode(header, inputs)]
     else:
         lines.append("const float *const inputs = numbers;")
     lines += loop(inputs.width, ["if (!isfinite(inputs[i])) return -1;"])
     lines += loop(width, ["outputs[i] = 0;"])
-    lines += [f"{_define_member(header, member)}(inputs, work, outputs);" for member in members]
-    if len(members) > 1:
-        lines += loop(width, [f"outputs[i] /= {len(members)};"])
+    lines += [f"{_define_member(header, *each)}(inputs, work, outputs);" for each in terms]
+    if activation != "identity":
+        traced = Traced(ACTIVATIONS[activation].of(_OUTPUT.expression))
+        lines += elementwise(width, "outputs[i] = {};", traced)
     if line := line_of(model.encoding):
         value = f"inputs[{header.index('trends', line.inputs)}]"
         slope = f"{header.reals('slopes', line.slopes)}[i * {width} + output]"
@@ -159,6 +178,32 @@ def _define_predict(header: CHeader, parameters: dict[str, str], body: Lines) ->
     call = f"return {inner}({', '.join(parameters)}, work);"
     work = f"float work[{header.macro('work')}];"
     header.public("predict", "int", _listed(parameters), [work, call])
+
+
+def _define_quantiles(
+    header: CHeader, model: Model, inputs: ExportInputs, levels: Sequence[float], work: _Work
+) -> Lines:
+    """Define the function that gives quantiles, and return what the opening comment says of it."""
+    width, network = model.decoding.width, model.known_intervals().spread
+    parameters = _parameters(inputs, _Results("double", "quantiles", 0, "", []))
+    given = ", ".join(list(parameters)[:-1])
+    body = [
+        f"float work[{header.macro('work')}], *const spreads = {work.outputs};",
+        f"{_number_type(inputs)} prediction[{width}];",
+        f"if ({header.prefix}_predict_in({given}, prediction, work)) return -1;",
+        *loop(width, [f"spreads[i] = {int(not network)};"]),
+    ]
+    if network:
+        body.append(f"{_define_member(header, network, 1)}({work.inputs}, work, spreads);")
+    for at in range(width):
+        own = Symbol(f"(double)prediction[{at}]"), Symbol(f"(double)spreads[{at}]")
+        traced = quantiles(model, levels, at, own, header.stored)
+        statement = f"quantiles[{offset('i', at * len(levels))}] = {{}};"
+        body += elementwise(len(levels), statement, traced, "double")
+    name = header.public("quantiles", "int", _listed(parameters), [*body, "return 0;"])
+    shown = ", ".join(map(str, levels))
+    paragraph = f"It writes the quantiles at {shown} of each output in turn, and returns 0 or -1."
+    return ["", f"    int {name}({_listed(parameters)});", "", *textwrap.wrap(paragraph, 96)]
 
 
 def _define_names(header: CHeader, inputs: ExportInputs, decoding: Decoding) -> None:
@@ -314,14 +359,15 @@ def _work_needed(topology: Topology) -> int:
     return last.first + last.width
 
 
-def _define_member(header: CHeader, network: Net) -> str:
-    """Define the function of one member, which adds its outputs to those so far."""
+def _define_member(header: CHeader, network: Net, share: float) -> str:
+    """Define the function of one member, which adds its share of the outputs to those so far."""
     topology, body = network.layered, _embed(header, network)
     layout = _work_layout(topology)
     for layer in topology.layers:
         body += _layer(header, network, layer, layout)
     output = layout[topology.output.name]
-    body += loop(output.width, [f"outputs[i] += work[{offset('i', output.first)}];"])
+    own = Symbol(f"work[{offset('i', output.first)}]")
+    body += elementwise(output.width, "outputs[i] += {};", own if share == 1 else own * share)
     parameters = "const float *inputs, float *work, float *outputs"
     return header.function("member", "void", parameters, body)
 
@@ -445,7 +491,7 @@ def _one_of_two(decoding: Classes) -> Lines:
     return [
         *statements("probabilities[1] = {};", probabilities_of(decoding, output)),
         "probabilities[0] = 1 - probabilities[1];",
-        *statements("return {};", output > THRESHOLD),
+        *statements("return {};", decoding.is_second(output)),
     ]
 
 

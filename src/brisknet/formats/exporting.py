@@ -4,7 +4,7 @@ A model of windows is first unrolled into a plain one, whose input row is the fr
 A forecast takes such a row of steps too, through the formulas in `portable_series`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,18 +23,18 @@ from brisknet.model.model import Model
 from brisknet.model.network import Topology
 
 
-def _onnx(model: Model, path: Path) -> bytes:
+def _onnx(model: Model, path: Path, levels: Sequence[float]) -> bytes:
     if not find_spec("onnx"):
         raise missing_extra(f"writing {path}", "onnx")
     from brisknet.formats.onnx_export import to_bytes
 
-    return to_bytes(model)
+    return to_bytes(model, levels)
 
 
-_WRITERS: dict[str, Callable[[Model, Path], bytes]] = {
-    ".net": lambda model, path: fann_export.to_bytes(model),
+_WRITERS: dict[str, Callable[[Model, Path, Sequence[float]], bytes]] = {
+    ".net": lambda model, path, levels: fann_export.to_bytes(model),
     ".onnx": _onnx,
-    ".h": lambda model, path: c_export.to_bytes(model, path.stem),
+    ".h": lambda model, path, levels: c_export.to_bytes(model, path.stem, levels),
 }
 
 
@@ -43,11 +43,13 @@ def check_name(path: Path) -> None:
         raise BrisknetError(f"{path}: an export's name must end in {' or '.join(_WRITERS)}")
 
 
-def write(path: Path, model: Model) -> None:
+def write(path: Path, model: Model, levels: Sequence[float] = ()) -> None:
+    """Write an export, which also gives the quantiles at any `levels`."""
     check_name(path)
-    if reason := reason_against(suffix := path.suffix.lower(), _features_of(model)):
+    features = _features_of(model) + ["quantiles"] * bool(levels and model.known_intervals())
+    if reason := reason_against(suffix := path.suffix.lower(), features):
         raise BrisknetError(f"{path}: {USES[suffix]} {reason}")
-    content = _WRITERS[path.suffix.lower()](_unrolled(model), path)
+    content = _WRITERS[path.suffix.lower()](_unrolled(model), path, levels)
     with replacing(path) as draft:
         draft.write_bytes(content)
 

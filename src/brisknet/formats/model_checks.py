@@ -7,7 +7,7 @@ call fail obscurely, is refused here. Each check raises `ValueError`, which is r
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -33,6 +33,7 @@ from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.timing.steps import DAY, Step
 from brisknet.data.timing.timeline import Timing
+from brisknet.data.typical import TYPICAL_ROWS
 from brisknet.errors import BrisknetError
 from brisknet.expressions import Expression, terms_of
 from brisknet.formats import stored_keys
@@ -41,6 +42,7 @@ from brisknet.model import graph as g
 from brisknet.model.embedding import inputs_of
 from brisknet.model.formulas import LOSSES, is_activation
 from brisknet.model.graph_checks import check_graph
+from brisknet.model.intervals import SCORES, Intervals
 from brisknet.model.model import GrowthHistory, History, Model, TrainingState
 from brisknet.model.network import INPUT, Net, Structure, Topology
 from brisknet.model.solvers import RULES
@@ -105,7 +107,7 @@ def _check_graph(graph: g.Graph) -> None:
 def check_model(model: Model) -> None:
     """Check that the encoding, the networks and the decoding are sound and fit each other."""
     encoding, members, decoding = model.encoding, model.members, model.decoding
-    stored_keys.check_part(model)
+    stored_keys.check_part(replace(model, typical=None))
     _check_encoding(encoding, decoding)
     _check_sequence_encoding(encoding, decoding)
     if not members or not all(_fits(each, model) for each in members):
@@ -114,6 +116,36 @@ def check_model(model: Model) -> None:
         require_room(_floats_made(each.topology), "what its layers make of one image")
     if not all(is_finite(array) for each in members for array in each.parameters.values()):
         raise ValueError("a weight is NaN or infinite")
+    _check_mean(model)
+    if model.intervals:
+        _check_intervals(model.intervals, model)
+    if (typical := model.typical) is not None:
+        is_fitting = typical.shape == (TYPICAL_ROWS, encoding.width) and typical.dtype == np.float32
+        _require(is_fitting and is_finite(typical), "typical rows of its inputs")
+
+
+def _check_mean(model: Model) -> None:
+    if shares := model.shares:
+        is_mean = min(shares) >= 0 and math.isclose(sum(shares), 1, rel_tol=1e-6)
+        _require(is_mean and len(shares) == len(model.members), "a share for each member")
+    if model.combination == "logits":
+        _require(all(isinstance(each.topology, Topology) for each in model.members), "layers")
+
+
+def _check_intervals(intervals: Intervals, model: Model) -> None:
+    stored_keys.check_part(intervals)
+    decoding, spread = model.decoding, intervals.spread
+    is_fitting = isinstance(decoding, Regression) and len(intervals.errors) == decoding.width
+    _require(is_fitting, "errors for each target")
+    for each in intervals.errors:
+        has_rows = each.knots and np.shape(each.quantiles) == (len(each.knots), len(SCORES))
+        is_sorted = (
+            has_rows and (np.diff(each.knots) > 0).all() and np.diff(each.quantiles).min() >= 0
+        )
+        _require(is_sorted, "rising quantiles of its errors")
+    if spread:
+        is_sound = _fits(spread, model) and all(map(is_finite, spread.parameters.values()))
+        _require(is_sound and spread.topology.output_activation == "exp", "a network of spreads")
 
 
 def check_training(estimator: str, model: Model, history: History, state: TrainingState) -> None:
@@ -248,11 +280,18 @@ def _check_targets(decoding: Decoding) -> None:
             decoding.width == count or (decoding.width, count) == (1, 2), "a label for each output"
         )
         _require(_are_labels(decoding.labels.tolist()), "a label of its own for each class")
+        if decision := decoding.decision:
+            is_sound = decision.positive < 2 and len(decision.costs) in (0, 2)
+            _require(is_sound and (decoding.width, count) == (1, 2), "two classes to decide on")
     elif isinstance(decoding, Regression):
         shapes = {np.shape(decoding.mean), np.shape(decoding.scale)}
         _require(shapes <= {(), (1,), (decoding.width,)}, "a mean and a scale for each output")
         _require(len(decoding.non_negative) in (0, decoding.width), "a floor for each output")
         _require(not decoding.shape or math.prod(decoding.shape) == decoding.width, "y's shape")
+        if loss := decoding.loss:
+            is_loss = set(loss.formula.leaves("variable")) <= {0, 1}
+            is_loss &= not loss.formula.leaves("scalar")
+            _require(is_loss and len(loss.guesses) == decoding.width, "a sound loss")
 
 
 def _are_labels(labels: Sequence[Any]) -> bool:

@@ -20,10 +20,12 @@ from brisknet.formats import stored_keys, stored_settings
 from brisknet.formats.model_checks import check_model, check_training, checked_topology
 from brisknet.formats.sealed import SIGNS_OF_DAMAGE, Format, prefixed, under
 from brisknet.model.graph import Graph
+from brisknet.model.intervals import Intervals
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Arrays, Net, Structure
 
 _FORMAT = Format("brisknet", "model", version=2)
+_TYPICAL = "typical"
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
     tensors = prefixed("moments/", content.state.moments)
     for number, member in enumerate(model.members):
         tensors |= prefixed(f"members/{number}/", packed(member))
+    intervals = model.intervals
+    if spread := intervals and intervals.spread:
+        tensors |= prefixed("spread/", spread.parameters)
+    if model.typical is not None:
+        tensors[_TYPICAL] = model.typical
     state = stored_keys.to_record(content.state)
     del state["moments"]
     description = json.dumps(
@@ -65,6 +72,9 @@ def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
             "encoding": model.encoding,
             "members": [member.topology for member in model.members],
             "combination": model.combination,
+            "shares": model.shares,
+            "errors": intervals and intervals.errors,
+            "spread": spread and spread.topology,
             "decoding": model.decoding,
             "history": stored_keys.to_record(content.history),
             "state": state,
@@ -91,7 +101,9 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     encoding, decoding = (
         stored_keys.from_json(description[key]) for key in ("encoding", "decoding")
     )
-    model = Model(encoding, members, decoding, description["combination"])
+    mean = description["combination"], stored_keys.from_json(description.get("shares", []))
+    known = _intervals(description, tensors), tensors.get(_TYPICAL)
+    model = Model(encoding, members, decoding, *mean, *known)
     check_model(model)
     model = _with_pixel_scale(model)
     record = dict(**description["state"], moments=under("moments/", tensors))
@@ -104,6 +116,14 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     stored_settings.check(content.settings)
     check_training(content.estimator, model, history, state)
     return content
+
+
+def _intervals(description: dict[str, Any], tensors: Arrays) -> Intervals | None:
+    if not (errors := description.get("errors")):
+        return None
+    spread = description["spread"]
+    network = Net(checked_topology(spread), under("spread/", tensors)) if spread else None
+    return Intervals(stored_keys.from_json(errors), network)
 
 
 def _with_pixel_scale(model: Model) -> Model:

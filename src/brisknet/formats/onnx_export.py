@@ -5,7 +5,7 @@ module needs the `onnx` package, so it is imported on demand.
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from brisknet.data.encoding import line_of
 from brisknet.data.primitives import Coded, OneHot
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
+from brisknet.expressions import Traced
 from brisknet.formats.onnx_categories import category_codes
 from brisknet.formats.onnx_graph import OnnxGraph
 from brisknet.formats.onnx_network import outputs_of
@@ -30,28 +31,32 @@ from brisknet.formats.portable import (
     plain_labels,
     predictions,
     probabilities_of,
+    quantiles,
     shares_one_output,
     utf8,
 )
 from brisknet.formats.portable_series import Measures, SeriesFormulas, series_of
+from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.model import Model
 
 _MOST_BYTES = 2**31 - 1
 """Protocol Buffers hold no more."""
 _LABEL, _PROBABILITIES, _PREDICTION = "label", "probabilities", "prediction"
-_MATRIX = "X"
+_QUANTILES, _MATRIX = "quantiles", "X"
 _LATEST = slice(-1, None)
 _Piece: TypeAlias = tuple[str, NDArray[np.int64]]
 """A tensor, and the positions of its columns among the network's inputs."""
 
 
-def to_bytes(model: Model) -> bytes:
+def to_bytes(model: Model, levels: Sequence[float] = ()) -> bytes:
+    """Write the graph. With any `levels`, it has their quantiles as a further output."""
     _check_size(4 * sum(member.topology.connections() for member in model.members))
     inputs, decoding = inputs_for(model.encoding), model.decoding
     results = [_PREDICTION] if isinstance(decoding, Regression) else [_LABEL, _PROBABILITIES]
+    results += [_QUANTILES] if levels else []
     names = _input_names(inputs, results)
     graph = OnnxGraph({*names, *results}, takes_text=bool(inputs.categories))
-    mean = _mean(graph, model, _encoded(graph, inputs, names))
+    mean = _mean(graph, model, encoded := _encoded(graph, inputs, names))
     if inputs.lagged and isinstance(decoding, Regression):
         _predictions(graph, _forecasts(graph, inputs.lagged, decoding, mean), decoding, np.float64)
     elif isinstance(decoding, Regression):
@@ -60,9 +65,11 @@ def to_bytes(model: Model) -> bytes:
         _multilabel(graph, decoding, mean)
     else:
         _classes(graph, decoding, mean)
+    if levels:
+        _quantiles(graph, model, levels, encoded, mean)
     file = graph.model
     file.producer_name = file.graph.name = "brisknet"
-    helper.set_model_props(file, _metadata(inputs, decoding))
+    helper.set_model_props(file, _metadata(inputs, decoding, levels))
     _check_size(sum(each.ByteSize() for each in (*file.graph.initializer, *file.graph.node)))
     content: bytes = file.SerializeToString()
     return content
@@ -77,8 +84,12 @@ def _check_size(size: int) -> None:
 
 
 def _mean(graph: OnnxGraph, model: Model, inputs: str) -> Symbol:
-    members = [outputs_of(graph, member, inputs) for member in model.members]
-    mean = members[0] if len(members) == 1 else graph.node("Mean", *members)
+    terms, activation = model.terms()
+    members = [(outputs_of(graph, network, inputs), share) for network, share in terms]
+    mean = members[0][0]
+    if len(members) > 1:
+        total = Symbol(graph.node("Sum", *(graph.formula(Symbol(it) * by) for it, by in members)))
+        mean = graph.formula(Traced(ACTIVATIONS[activation].of(total.expression)))
     if line := line_of(model.encoding):
         own = graph.columns(inputs, model.encoding.width, line.inputs)
         mean = graph.node("Gemm", own, graph.constant(line.slopes), mean)
@@ -94,6 +105,27 @@ def _regression(graph: OnnxGraph, decoding: Regression, mean: Symbol, dtype: typ
     _predictions(graph, values, decoding, dtype)
 
 
+def _quantiles(
+    graph: OnnxGraph, model: Model, levels: Sequence[float], inputs: str, mean: Symbol
+) -> None:
+    decoding, network = model.decoding, model.known_intervals().spread
+    assert isinstance(decoding, Regression)
+    predicted = predictions(decoding, Symbol(graph.cast(mean.name, np.float64)), graph.stored)
+    spreads = Symbol(graph.cast(outputs_of(graph, network, inputs), float)) if network else None
+    width, parts = decoding.width, []
+    for target in range(width):
+        prediction, spread = (
+            Symbol(graph.columns(graph.formula(it, np.float64), width, [target]))
+            if it is not None
+            else 1.0
+            for it in (predicted, spreads)
+        )
+        traced = quantiles(model, levels, target, (prediction, spread), graph.stored)
+        parts.append(graph.formula(traced, np.float64))
+    shape = [width, len(levels)][width == 1 :]
+    graph.output(_QUANTILES, graph.reshaped(graph.side_by_side(parts), *shape), np.float64, shape)
+
+
 def _predictions(graph: OnnxGraph, values: str, decoding: Regression, dtype: type) -> None:
     if decoding.shape:
         graph.output(_PREDICTION, graph.reshaped(values, *decoding.shape), dtype, decoding.shape)
@@ -105,14 +137,16 @@ def _predictions(graph: OnnxGraph, values: str, decoding: Regression, dtype: typ
 
 def _multilabel(graph: OnnxGraph, decoding: MultiLabel, mean: Symbol) -> None:
     probabilities = graph.formula(probabilities_of(decoding, mean))
-    graph.output(_LABEL, _above_threshold(graph, mean), np.int64, [decoding.width])
+    graph.output(
+        _LABEL, graph.cast(graph.formula(mean > THRESHOLD), np.int64), np.int64, [decoding.width]
+    )
     graph.output(_PROBABILITIES, probabilities, np.float32, [decoding.width])
 
 
 def _classes(graph: OnnxGraph, decoding: Classes, mean: Symbol) -> None:
     shares, labels = probabilities_of(decoding, mean), plain_labels(decoding)
     if shares_one_output(decoding):
-        winners = graph.columns(_above_threshold(graph, mean), 1, 0)
+        winners = graph.columns(graph.cast(graph.formula(decoding.is_second(mean)), np.int64), 1, 0)
         probabilities = graph.side_by_side([graph.formula(1 - shares), graph.formula(shares)])
     else:
         winners = graph.node("ArgMax", mean.name, axis=1, keepdims=0)
@@ -123,16 +157,13 @@ def _classes(graph: OnnxGraph, decoding: Classes, mean: Symbol) -> None:
     graph.output(_PROBABILITIES, probabilities, np.float32, [len(labels)])
 
 
-def _above_threshold(graph: OnnxGraph, mean: Symbol) -> str:
-    return graph.cast(graph.formula(mean > THRESHOLD), np.int64)
-
-
-def _metadata(inputs: ExportInputs, decoding: Decoding) -> dict[str, str]:
+def _metadata(inputs: ExportInputs, decoding: Decoding, levels: Sequence[float]) -> dict[str, str]:
     """List the names of columns, classes and targets, which the tensors' shapes cannot say."""
     lists = {
         "columns": [each.name for each in inputs.columns],
         "classes": plain_labels(decoding).tolist() if isinstance(decoding, Classes) else [],
         "targets": list(decoding.names),
+        "quantiles": list(levels),
     }
     return {key: json.dumps(values) for key, values in lists.items() if values}
 

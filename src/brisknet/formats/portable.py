@@ -7,7 +7,7 @@ last functions decode the outputs.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import accumulate
@@ -51,6 +51,7 @@ from brisknet.expressions import (
     traced,
 )
 from brisknet.model.formulas import activation_of, clip
+from brisknet.model.model import Model
 from brisknet.model.network import DenseLayer
 
 Formula: TypeAlias = Callable[..., Tensor]
@@ -58,7 +59,7 @@ _LAST_LETTER = 0x1F000
 """No character beyond this has a capital or an accent."""
 _DAYS_TO_1970, _SERIAL_OF_1970 = 719_469, 25_569
 THRESHOLD = 0.5
-"""Above this a label is on, and an output that two classes share stands for the second."""
+"""Above this, one of several labels is on."""
 
 
 class Symbol(Traced):
@@ -433,6 +434,14 @@ def predictions(decoding: Regression, outputs: Tensor, store: Store) -> Tensor:
     if not any(decoding.non_negative):
         return outputs
     return bm.where(outputs * _constant(decoding.non_negative, store) < 0, 0, outputs)
+
+
+def quantiles(
+    model: Model, levels: Sequence[float], target: int, given: tuple[Tensor, Tensor], store: Store
+) -> Tensor:
+    """Trace one target's quantiles, from its prediction and its spread."""
+    traced = model.known_intervals().errors[target].around(given[0], given[1], levels, store)
+    return bm.maximum(traced, 0) if model.floors()[target] else traced
 
 
 def plain_labels(decoding: Classes) -> NDArray[Any]:

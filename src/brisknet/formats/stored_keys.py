@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from brisknet import layers
 from brisknet.data.column_source import Source
-from brisknet.data.decoding import Classes, MultiLabel, Regression
+from brisknet.data.decoding import Classes, Decision, MultiLabel, OwnLoss, Regression
 from brisknet.data.encoding import ByColumn, Pixels, Selected, Shaped, Unchanged, Windowed
 from brisknet.data.primitives import (
     Coded,
@@ -39,6 +39,7 @@ from brisknet.data.timing.timeline import Timing
 from brisknet.expressions import Expression
 from brisknet.model import graph as g
 from brisknet.model.embedding import Curves, Lookup, Rescaling
+from brisknet.model.intervals import Errors
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
 from brisknet.model.network import DenseLayer, Topology
 from brisknet.model.stages import (
@@ -117,9 +118,12 @@ KINDS = {
     "coded": StoredClass(Coded, "name categories rare"),
     "words": StoredClass(Words, "name words"),
     # Decodings
-    "classes": StoredClass(Classes, "labels width names"),
+    "classes": StoredClass(Classes, "labels width names decision"),
+    "decision": StoredClass(Decision, "positive threshold costs"),
     "flags": StoredClass(MultiLabel, "width names"),
-    "quantities": StoredClass(Regression, "width mean scale names non_negative sources shape"),
+    "quantities": StoredClass(Regression, "width mean scale names non_negative sources shape loss"),
+    "own_loss": StoredClass(OwnLoss, "name formula guesses"),
+    "errors": StoredClass(Errors, "knots quantiles"),
     # Networks
     "topology": StoredClass(Topology, "inputs layers embedding stages"),
     "dense": StoredClass(DenseLayer, "name sources units activation limit pruned"),

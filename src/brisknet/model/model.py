@@ -1,10 +1,15 @@
 """A trained model and the record of its training, which prediction, files and exports consume."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from brisknet.data.decoding import Decoding
+import numpy as np
+from numpy.typing import NDArray
+
+from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.encoding import Encoding
+from brisknet.errors import BrisknetError
+from brisknet.model.intervals import Intervals
 from brisknet.model.network import Arrays, Net
 
 
@@ -15,8 +20,49 @@ class Model:
     encoding: Encoding
     members: tuple[Net, ...]
     decoding: Decoding
-    combination: Literal["mean"] = "mean"
-    """How the members' outputs become one."""
+    combination: Literal["mean", "logits"] = "mean"
+    """What is averaged: the members' outputs, or their logits."""
+    shares: tuple[float, ...] = ()
+    """Each member's weight in that mean. Without any, all count alike."""
+    intervals: Intervals | None = None
+    typical: NDArray[np.float32] | None = field(default=None, compare=False)
+    """Encoded rows that stand for training's, from which explanations start."""
+
+    def weighted(self) -> list[tuple[Net, float]]:
+        """Give each member with its share."""
+        count = len(self.members)
+        return list(zip(self.members, self.shares or [1 / count] * count))
+
+    def terms(self) -> tuple[list[tuple[Net, float]], str]:
+        """Give the networks and weights of the mean, and the activation that follows it."""
+        if self.combination == "mean" or len(self.members) == 1:
+            return self.weighted(), "identity"
+        activation = self.members[0].topology.output_activation
+        return [(_up_to_logits(each), share) for each, share in self.weighted()], activation
+
+    def known_intervals(self) -> Intervals:
+        """Give the intervals, or say why the model has none."""
+        if not isinstance(self.decoding, Regression):
+            raise BrisknetError("the model predicts classes, so it has no quantiles or intervals")
+        if not self.intervals:
+            raise BrisknetError(
+                "The model has no record of its errors on held-out rows, which quantiles and "
+                "intervals need. A tabular model gets one from fit or train, on 10 rows or more "
+                "of a table. One from partial_fit alone, or from an earlier brisknet, has none."
+            )
+        return self.intervals
+
+    def floors(self) -> tuple[bool, ...]:
+        """Tell for each target of a regression whether no quantile may be negative."""
+        assert isinstance(self.decoding, Regression)
+        is_rate = self.members[0].topology.output_activation == "exp"
+        return self.decoding.non_negative or (is_rate,) * self.decoding.width
+
+
+def _up_to_logits(network: Net) -> Net:
+    *hidden, output = network.layered.layers
+    layers = (*hidden, replace(output, activation="identity"))
+    return replace(network, topology=replace(network.layered, layers=layers))
 
 
 @dataclass
@@ -79,7 +125,7 @@ class TrainingState:
     stalled_epochs: int = 0
     moments: Arrays = field(default_factory=dict)
     folds: list[int] = field(default_factory=list)
-    """For each member of a bag, what is added to the seed to key its hold-out."""
+    """For each member of a bag, the number that keys its hold-out."""
 
     def without_solver(self) -> "TrainingState":
         """Return the same position in the run, from which a fresh solver would start."""

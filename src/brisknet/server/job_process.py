@@ -20,7 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from brisknet.api.inputs.examples import Examples
+from brisknet.api.explanation import explained, leaks_in, residuals
+from brisknet.api.inputs.examples import Examples, RowExamples
 from brisknet.api.preview import contents, preview
 from brisknet.api.problems.explaining import describe_inputs
 from brisknet.api.reports import MISTAKES, Result, UnfinishedError, explanation
@@ -32,7 +33,7 @@ from brisknet.config.requests import PredictRequest, Request, SweepRequest, Trai
 from brisknet.config.settings import AnySettings
 from brisknet.data.decoding import Regression
 from brisknet.data.folders import is_litter
-from brisknet.data.sequences.lagged import Lagged
+from brisknet.data.typical import can_be_explained
 from brisknet.errors import BrisknetError
 from brisknet.events import Bar, Listener
 from brisknet.loaded.arrays import opened_archive
@@ -58,7 +59,8 @@ _LEAST_SECONDS_TIMED = 0.1
 """The epochs of networks that train side by side are told of in bursts."""
 _POINTS_TO_A_DOUBLING = 400
 """Every epoch is told at first, and then ever fewer, so that a long job's record stays small."""
-_MOST_POINTS = 1000
+_EXPLAINED = 500, 3e10
+"""The most rows and multiply-adds of a job's explanation, which then takes about half a second."""
 
 
 def serve(parent: Parent) -> None:
@@ -104,7 +106,11 @@ class _EventRelay(Listener):
     def review(
         self, predictor: Predictor, examples: Examples, hardware: Hardware, part: str
     ) -> None:
-        review = {"of": part, **_residuals(predictor, examples, hardware)}
+        review = {"of": part, **residuals(predictor, examples, hardware)}
+        if isinstance(examples, RowExamples) and can_be_explained(predictor.model.encoding):
+            review["explanation"] = own = explained(predictor, hardware, examples, *_EXPLAINED)
+            for each in leaks_in(own) if own else ():
+                self.remark(each)
         Path(beside_inputs(REVIEW)).write_text(json.dumps(review))
 
 
@@ -229,7 +235,7 @@ def _carry_out(spec: JobSpec, listener: _EventRelay) -> Result:
         case "export":
             from brisknet.api.conversion import export
 
-            export(arguments["model"], paths["file"], False, listener)
+            export(arguments["model"], paths["file"], False, listener, **spec.options)
     return Result({}, [])
 
 
@@ -242,24 +248,6 @@ def _unpacked(path: Path) -> Path:
     content = entries[0] if len(entries) == 1 else folder
     short = Path(path.stem if content.is_dir() else content.name)
     return content if short.exists() else content.rename(short)
-
-
-def _residuals(predictor: Predictor, examples: Examples, hardware: Hardware) -> dict[str, Any]:
-    """Give the points of a regression's residual plot, which is of its first target."""
-    if not isinstance(decoding := predictor.model.decoding, Regression):
-        return {}
-    both = examples.sample(_MOST_POINTS).actual_and_predicted(predictor, hardware)
-    points = np.column_stack([each[:, 0] for each in both])
-    points = points[np.isfinite(points).all(axis=1)]
-    actual, predicted = points[:: max(1, math.ceil(len(points) / _MOST_POINTS))].T.tolist()
-    encoding = predictor.model.encoding  # a forecast has an output for each step ahead
-    names = encoding.names if isinstance(encoding, Lagged) else decoding.names
-    return {
-        "rows": len(actual),
-        "targets": (names or ())[:1],
-        "actual": actual,
-        "predicted": predicted,
-    }
 
 
 def _extract(path: Path, folder: Path) -> None:

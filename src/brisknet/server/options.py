@@ -1,5 +1,6 @@
 """What clients may ask for: the options that `config` declares, with uploads in place of paths."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
@@ -26,6 +27,11 @@ _OF_ROWS, _OF_WINDOWS = (
     {model: models.declarations_for(model, shape) for model in get_args(models.ModelName)}
     for shape in get_args(models.Shape)[:2]
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AnyJob(SweepRequest, TrainRequest):
+    """The options of both kinds of job."""
 
 
 def _schema_of(request: type[Request], title: str) -> Any:
@@ -86,7 +92,7 @@ if TYPE_CHECKING:
     ColumnOptions = BaseModel
     PredictionOptions = BaseModel
 else:
-    JobOptions = _schema_of(SweepRequest, "JobOptions")
+    JobOptions = _schema_of(_AnyJob, "JobOptions")
     ColumnOptions = _schema_of(Request, "ColumnOptions")
     PredictionOptions = _schema_of(PredictRequest, "PredictionOptions")
 
@@ -114,6 +120,7 @@ class JobRequest(BaseModel):
         """Refuse a job that could not run, whatever its data."""
         options = given_in(self.options)
         if self.kind == "sweep":
+            SweepRequest.checked(options)
             axes_in(options.get("vary", []))
         else:
             _check_model(TrainRequest.of(options, data=self.data))

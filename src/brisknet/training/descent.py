@@ -76,7 +76,9 @@ class Descent(RuleSolver):
             total += self.train_on(data, samples, done)
             done += len(samples)
             driver.advance(done / len(data), total)
-        return total / len(data)
+            if driver.is_late:
+                break
+        return total / done
 
     def _batches(
         self,

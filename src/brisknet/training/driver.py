@@ -122,13 +122,14 @@ class StopReason(Enum):
     SUCCEEDED = "fitted every row"
     EPOCH_LIMIT = "reached the epoch limit"
     UNIT_LIMIT = "reached the limit of units"
+    TIME_LIMIT = "reached the time limit"
     STOPPED = "stopped by a callback"
     INTERRUPTED = "interrupted"
 
     @property
     def is_forced(self) -> bool:
-        """Whether the user ended it, so that no more training should follow."""
-        return self in (StopReason.STOPPED, StopReason.INTERRUPTED)
+        """Whether the user or their time limit ended it, so that no more training should follow."""
+        return self in (StopReason.TIME_LIMIT, StopReason.STOPPED, StopReason.INTERRUPTED)
 
 
 class Stopping(NamedTuple):
@@ -148,6 +149,8 @@ class Stopping(NamedTuple):
     It then counts its epochs on from the last part's, outlasts a stall, and leaves the learner just
     where it is.
     """
+    deadline: float = math.inf
+    """When to stop, by `time.monotonic`, even within an epoch."""
 
 
 @dataclass
@@ -197,6 +200,10 @@ class Driver:
         """Report a share of an epoch as done. A long one should do so about ten times a second."""
         self._require_finite(loss)
         self.observer.advanced(self.state.latest_epochs + share)
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.stopping.deadline
 
     def goes_on(self, loss: float) -> bool:
         """Record an epoch that has ended with this mean loss, and tell whether to train another."""
@@ -287,6 +294,8 @@ class Driver:
         must_stop = self.observer.wants_stop()
         if must_stop and not self.stopping.is_resumed_run:
             return StopReason.STOPPED
+        if self.is_late:
+            return StopReason.TIME_LIMIT
         if self.learner.succeeds(self._data):
             return StopReason.SUCCEEDED
         if is_stuck:

@@ -27,9 +27,8 @@ from brisknet.training.driver import Observer, StopReason
 from brisknet.training.holdout import Split
 from brisknet.training.job import Trained, TrainingJob
 from brisknet.training.perceptron import topology_for
-from brisknet.training.tabular import bagging
+from brisknet.training.tabular import bagging, portfolio
 from brisknet.training.tabular import recipe as tabular
-from brisknet.training.tabular.runs import can_compare_styles
 from brisknet.training.targets import with_floor_lifted
 from brisknet.training.trainer import Trainer
 
@@ -178,11 +177,13 @@ def _can_validate_on(settings: AnySettings, job: TrainingJob, split: Split) -> b
 
 
 def _tabular_can_keep_back(settings: TabularSettings, job: TrainingJob, split: Split) -> bool:
-    return _can_validate_on(settings, job, split) and can_compare_styles(settings, job)
+    return _can_validate_on(settings, job, split) and bagging.can_keep_back(settings, job)
 
 
 def _tabular_size(settings: TabularSettings, job: TrainingJob) -> FitSize:
-    recipe, members = tabular.recipes_for(settings, job.data)[0], tabular.member_count(settings)
+    effort = portfolio.PRESETS[settings.preset]
+    recipe = tabular.recipe_for(tabular.MemberRecipe(), settings, job, effort.epochs, effort.width)
+    members = portfolio.member_count(settings)
     return FitSize.of(tabular.topology_for(recipe, job), recipe.batch, recipe.epochs, members)
 
 

@@ -24,22 +24,26 @@ class Split(NamedTuple):
     held: Dataset
 
 
-def hold_out(data: Dataset, fraction: float, seed: int, stratify: bool) -> tuple[Dataset, Dataset]:
+def hold_out(
+    data: Dataset, fraction: float, seed: int, stratify: bool, turn: int = 0
+) -> tuple[Dataset, Dataset]:
     """Split the data into (training, validation).
 
-    Stratified, it leaves every class at least one sample to train on.
+    Stratified, it leaves every class at least one sample to train on. Each `turn` holds out other
+    rows or groups, as the folds of cross-validation do, until all have been.
     """
     if data.groups is not None:
-        return _by_groups(data, data.groups[data.samples], fraction, seed, stratify)
+        return _by_groups(data, data.groups[data.samples], fraction, seed, stratify, turn)
     if data.spans or data.mapped:
-        return _by_runs(data, _affordable(data, fraction), seed)
+        return _by_runs(data, _affordable(data, fraction), seed + turn)
     candidates, count = _candidates(data, fraction, seed, stratify)
     if count < 2:
         raise BrisknetError(
             f"The validation set is too small: {fraction:g} of {len(data)} rows gives {count}. "
             "Raise validation_fraction, or turn early stopping off."
         )
-    held = np.sort(candidates[(2 * np.arange(count) + 1) * len(candidates) // (2 * count)])
+    places = (2 * np.arange(count) + 1) * len(candidates) // (2 * count) + turn
+    held = np.sort(candidates[places % len(candidates)])
     return data.select(np.setdiff1d(data.samples, held, assume_unique=True)), data.select(held)
 
 
@@ -107,7 +111,7 @@ def _samples_in(data: Dataset, firsts: NDArray[Any], stops: NDArray[Any]) -> NDA
 
 
 def _by_groups(
-    data: Dataset, groups: NDArray[np.intp], fraction: float, seed: int, stratify: bool
+    data: Dataset, groups: NDArray[np.intp], fraction: float, seed: int, stratify: bool, turn: int
 ) -> tuple[Dataset, Dataset]:
     """Hold out whole groups at random, up to the nearest to the fraction, but not all or none."""
     weights = data.chosen_weights()
@@ -116,7 +120,10 @@ def _by_groups(
     if len(order) < 2:
         raise BrisknetError("validation by groups needs at least two of them, and there is one")
     order = _spare(order, groups, data.targets[data.samples].ravel()) if stratify else order[:-1]
-    last = np.abs(np.cumsum(sizes[order]) - fraction * sizes.sum()).argmin()
+    last = -1
+    for _ in range(turn + 1):
+        order = np.roll(order, -last - 1)
+        last = int(np.abs(np.cumsum(sizes[order]) - fraction * sizes.sum()).argmin())
     held = np.isin(groups, order[: last + 1])
     return data.select(data.samples[~held]), data.select(data.samples[held])
 

@@ -97,6 +97,10 @@ class TrainingJob:
     """Rows of `data` to score on, which a fit may only learn from once it has an interim model."""
     imported: Net | None = None
     """The graph and the weights of the PyTorch module that is to be trained."""
+    class_weights: NDArray[np.float64] | None = None
+    """The factor that each class has put into its rows' weights, which a threshold leaves out."""
+    deadline: float | None = None
+    """When a time limit ends, by `time.monotonic`, if it began before training."""
 
 
 def generator(random_state: Any) -> np.random.RandomState:

@@ -13,13 +13,16 @@ from brisknet.config.settings import (
     LossName,
     OutputActivation,
 )
+from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
+from brisknet.data.scratch import in_pieces
 from brisknet.errors import BrisknetError
 from brisknet.expressions import traced
 from brisknet.model.formulas import LOSSES, Formula
 
 _ALMOST_CERTAIN = 1e-7
 """Less than this is left to a wrong class only by rounding."""
+_LEAST_TARGET = 1e-30
 
 
 def _huber(predicted: Any, target: Any, settings: DescentSettings) -> Any:
@@ -38,6 +41,12 @@ def _tweedie(predicted: Any, target: Any, settings: DescentSettings) -> Any:
     return target**high / (low * high) + own
 
 
+def _gamma(predicted: Any, target: Any, settings: DescentSettings) -> Any:
+    """Give half of the deviance."""
+    logarithm = bm.log(bm.maximum(target, _LEAST_TARGET)) - bm.log(predicted)
+    return bm.exp(logarithm) - logarithm - 1
+
+
 def _focal(predicted: Any, target: Any, settings: DescentSettings) -> Any:
     doubt = bm.maximum(1 - predicted, _ALMOST_CERTAIN)
     return -target * doubt**settings.focal_gamma * bm.log(predicted)
@@ -52,12 +61,13 @@ _FORMULAS: dict[str, dict[str, Callable[[Any, Any, DescentSettings], Any]]] = {
     "huber": {"identity": _huber},
     "quantile": {"identity": _quantile},
     "tweedie": {"exp": _tweedie},
+    "gamma": {"exp": _gamma},
     "focal": {"softmax": _focal, "logistic": _binary_focal},
 }
 """The losses that are written as a user's would be, by name and then by output activation."""
 
 
-def formula_of(settings: DescentSettings, activation: str) -> Formula:
+def formula_of(settings: Any, activation: str) -> Formula:
     """Give the settings' loss, for outputs with this activation."""
     loss: Formula = with_function_traced("loss", settings.loss)
     if not (isinstance(loss, str) and loss in _FORMULAS):
@@ -70,6 +80,17 @@ def is_judged_by_loss(settings: Any, decoding: Decoding) -> bool:
     """Tell whether held-out rows rank a model by its loss, since R squared is for a mean."""
     loss = getattr(settings, "loss", None)
     return isinstance(decoding, Regression) and (callable(loss) or loss in _FORMULAS)
+
+
+def check_targets(loss: object, data: Dataset) -> None:
+    """Refuse targets that the loss has no value for."""
+    if loss not in FOR_COUNTS:
+        return
+    least = min(data.targets[data.samples[each]].min() for each in in_pieces(len(data)))
+    if loss == "gamma" and least <= 0:
+        raise BrisknetError("the gamma loss needs targets above 0. For some of 0, use tweedie.")
+    if least < 0:
+        raise BrisknetError(f"the {str(loss).title()} loss needs targets of at least 0")
 
 
 def loss_for(loss: LossName | None, decoding: Decoding) -> LossName:

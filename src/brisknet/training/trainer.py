@@ -10,7 +10,6 @@ import numpy as np
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.settings import (
-    FOR_COUNTS,
     FULL_BATCH,
     MLPSettings,
     as_data,
@@ -38,6 +37,7 @@ from brisknet.training.job import (
     first_state,
     generator,
 )
+from brisknet.training.losses import check_targets
 from brisknet.training.solvers import FullBatch, Solver
 
 
@@ -226,10 +226,7 @@ class Trainer(Trained):
                 "The layers or activations differ from those of the fitted network, so training "
                 "cannot continue from it. Call fit with warm_start=False to start again."
             )
-        if settings.loss in FOR_COUNTS and data.targets.min() < 0:
-            raise BrisknetError(
-                f"the {str(settings.loss).title()} loss needs targets of at least 0"
-            )
+        check_targets(settings.loss, data)
 
     def _wanted_topology(self, settings: MLPSettings) -> Structure:
         return perceptron.topology_for(settings, self.model.encoding, self.model.decoding)

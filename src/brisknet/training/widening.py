@@ -36,17 +36,24 @@ def widened(trained: Trained, columns: ByColumn) -> Trained:
         mean[places], scale[places] = windows.mean, windows.scale
         encoding = replace(windows, mean=mean, scale=scale, table=columns)
         places = np.add.outer(np.arange(0, encoding.width, columns.width), places).ravel()
-    members, moments = [], dict(state.moments)
-    for number, member in enumerate(model.members):
+    moments, are_numbered = dict(state.moments), isinstance(trained.history, BagHistory)
+
+    def wider(member: Net, prefix: str) -> Net:
         topology = _topology(member.layered, encoding, places)
         parameters, shapes = dict(member.parameters), topology.shapes()
-        prefix = f"{number}/" if isinstance(trained.history, BagHistory) else ""
         for name, rows, start in _grown_parameters(member, topology, places):
             parameters[name] = _spread(parameters[name], shapes[name], rows, start)
             for key in (each for each in state.moments if each.rpartition(".")[0] == prefix + name):
                 moments[key] = _spread(moments[key], shapes[name], rows, moments[key].mean(axis=0))
-        members.append(Net(topology, parameters))
-    model = replace(model, encoding=encoding, members=tuple(members))
+        return Net(topology, parameters)
+
+    members = tuple(wider(it, f"{at}/" * are_numbered) for at, it in enumerate(model.members))
+    intervals, typical = model.intervals, model.typical
+    if intervals and intervals.spread:
+        intervals = replace(intervals, spread=wider(intervals.spread, "spread/"))
+    if typical is not None:
+        typical = _spread(typical.T, (encoding.width, len(typical)), places, 0).T.copy()
+    model = replace(model, encoding=encoding, members=members, intervals=intervals, typical=typical)
     return type(trained)(model, replace(state, moments=moments), trained.history)
 
 

@@ -13,6 +13,7 @@ from brisknet.api.inputs.findings import Findings
 from brisknet.api.inputs.images import gathered, targets_for
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.targets import TargetColumns, mark_targets, targets_in
+from brisknet.api.prediction_columns import RowPredictor
 from brisknet.api.prediction_files import Predictions
 from brisknet.api.progress import into_scratch, with_progress
 from brisknet.backends.hardware import Hardware
@@ -33,7 +34,7 @@ from brisknet.memory import most_bytes_held
 from brisknet.model.model import Model
 from brisknet.training.job import TrainingJob
 
-_MOST_INPUTS_HELD = 1 << 24
+_MOST_INPUTS_HELD, _FIRST_ROWS = 1 << 24, 10_000
 
 
 def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str]) -> RowExamples:
@@ -47,32 +48,59 @@ def examples_for(file: DataFile, terms: Model | TrainingJob, names: Sequence[str
         pixels = gathered(images, file.path).pixels
         return RowExamples(encoding.rows(pixels, source), answers)
     if (large := file.if_large_for(encoding, decoding)) is not None:
-        head = large.piece(slice(0, 1))
-        targets = [each.name for each in mark_targets(file, head, decoding, names)]
-        layout = LargeTableEncoder(large, encoding, decoding, head.targets)
-        examples = layout.rows(targets, (checks := ColumnChecks(encoding)).add, is_known=False)
-        checks.conclude()
-        return examples
-    known = targets_in(file, table := file.read_for(encoding, decoding), decoding, names)
-    _check_by_place(encoding, table)
-    return known.of(encoding.encode(table), decoding)
+        return _large_examples(file, large, terms, names)
+    return _examples(file, file.read_for(encoding, decoding), terms, names)
 
 
-def predictions(predictor: Predictor, data: DataFile, hardware: Hardware) -> Iterator[Predictions]:
+def with_any_targets(
+    file: DataFile, model: Model, names: Sequence[str]
+) -> tuple[Features, RowExamples | None]:
+    """Read a table's rows, and their targets if it has any. Of a large one without, its start."""
+    encoding, decoding = model.encoding, model.decoding
+    large = file.if_large_for(encoding, decoding)
+    table = large.piece(slice(0, _FIRST_ROWS)) if large else file.read_for(encoding, decoding)
+    if not (names or table.targets or (decoding.names and all(map(table.has, decoding.names)))):
+        return encoding.encode(table), None
+    if large:
+        examples = _large_examples(file, large, model, names)
+    else:
+        examples = _examples(file, table, model, names)
+    return examples.features, examples
+
+
+def _examples(
+    file: DataFile, table: Table, terms: Model | TrainingJob, names: Sequence[str]
+) -> RowExamples:
+    known = targets_in(file, table, terms.decoding, names)
+    _check_by_place(terms.encoding, table)
+    return known.of(terms.encoding.encode(table), terms.decoding)
+
+
+def _large_examples(
+    file: DataFile, large: PiecedTable, terms: Model | TrainingJob, names: Sequence[str]
+) -> RowExamples:
+    head, checks = large.piece(slice(0, 1)), ColumnChecks(terms.encoding)
+    targets = [each.name for each in mark_targets(file, head, terms.decoding, names)]
+    layout = LargeTableEncoder(large, terms.encoding, terms.decoding, head.targets)
+    examples = layout.rows(targets, checks.add, is_known=False)
+    checks.conclude()
+    return examples
+
+
+def predictions(rows: RowPredictor, data: DataFile) -> Iterator[Predictions]:
     """Predict for rows or images, a piece at a time."""
-    model = predictor.model
-    if isinstance(model.encoding, Pixels):
-        yield from _of_images(predictor, model.encoding, data, hardware)
+    encoding, decoding = rows.predictor.model.encoding, rows.predictor.model.decoding
+    if isinstance(encoding, Pixels):
+        yield from _of_images(rows.predictor, encoding, data, rows.hardware)
         return
     data = data.with_empty_rows()
-    if (large := data.if_large_for(model.encoding, model.decoding)) is not None:
-        yield from _of_large_table(predictor, large, hardware)
-    else:
-        _check_by_place(model.encoding, table := data.read_for(model.encoding, model.decoding))
-        for features in _encoded_parts(model.encoding, table):
-            yield from map(
-                Predictions, predictor.parts_at(features, np.arange(len(features)), hardware)
-            )
+    if (large := data.if_large_for(encoding, decoding, rows.kept)) is not None:
+        yield from _of_large_table(rows, large)
+        return
+    _check_by_place(encoding, table := data.read_for(encoding, decoding, rows.kept))
+    for first, features in _encoded_parts(encoding, table):
+        for piece in in_pieces(len(features), rows.predictor.rows_held_at_once):
+            yield rows.of(table, slice(first + piece.start, first + piece.stop), features[piece])
 
 
 def _check_by_place(encoding: Encoding, table: Table) -> None:
@@ -81,16 +109,16 @@ def _check_by_place(encoding: Encoding, table: Table) -> None:
         check_columns(encoding, table)
 
 
-def _encoded_parts(encoding: Encoding, table: Table) -> Iterator[Features]:
-    """Encode a table.
+def _encoded_parts(encoding: Encoding, table: Table) -> Iterator[tuple[int, Features]]:
+    """Encode a table, and give each part with the number of its first row.
 
     A column of categories can become hundreds of inputs, so long tables go a part at a time.
     """
     if isinstance(table, SparseTable) or len(table) * encoding.width <= _MOST_INPUTS_HELD:
-        yield encoding.encode(table)
+        yield 0, encoding.encode(table)
         return
     for rows in in_pieces(len(table), max(1, _MOST_INPUTS_HELD // encoding.width)):
-        yield encoding.encode(table.part(rows))
+        yield rows.start, encoding.encode(table.part(rows))
 
 
 def _of_images(
@@ -104,17 +132,13 @@ def _of_images(
             yield Predictions(outputs, {"file": np.array(files, object)} if files else {})
 
 
-def _of_large_table(
-    predictor: Predictor, table: PiecedTable, hardware: Hardware
-) -> Iterator[Predictions]:
-    checks = ColumnChecks(encoding := predictor.model.encoding)
-    for piece in table.pieces(max(encoding.width, predictor.model.decoding.width)):
+def _of_large_table(rows: RowPredictor, table: PiecedTable) -> Iterator[Predictions]:
+    checks = ColumnChecks(encoding := rows.predictor.model.encoding)
+    for piece in table.pieces(max(encoding.width, rows.predictor.model.decoding.width)):
         checks.add(piece)
         if (raw := in_place(encoding, piece)) is not None:
             require_encodable(encoding, piece)
-        yield Predictions(
-            predictor.outputs(encoded(encoding, piece) if raw is None else raw, hardware)
-        )
+        yield rows.of(piece, slice(None), encoded(encoding, piece) if raw is None else raw)
     checks.conclude()
 
 

@@ -178,7 +178,9 @@ class DataFile:
             add_targets(table, _announced(read_labels(self.labels, count, as_text, self.dialect)))
         return table
 
-    def read_for(self, encoding: Encoding, decoding: Decoding, group: Sequence[str] = ()) -> Table:
+    def read_for(
+        self, encoding: Encoding, decoding: Decoding, as_text: Sequence[str] = ()
+    ) -> Table:
         """Read a table for a trained model.
 
         What was text in training is text here, and its columns are held to training's.
@@ -188,7 +190,7 @@ class DataFile:
             images = replace(images, labels=labels_like(images, decoding))
             return _announced(as_table(images, self.path, encoding.columns))
         texts = _texts_of(encoding, decoding)
-        table = self.read([*texts, *group])
+        table = self.read([*texts, *as_text])
         _compare_width(table, encoding)
         if encoding.names:  # unnamed inputs cannot be told from targets yet
             check_columns(encoding, table)
@@ -207,8 +209,10 @@ class DataFile:
         _announced(table.read(slice(0, 0)))
         return table.with_targets(self._labels_of(table, as_text)) if self.labels else table
 
-    def if_large_for(self, encoding: Encoding, decoding: Decoding) -> PiecedTable | None:
-        texts = _texts_of(encoding, decoding)
+    def if_large_for(
+        self, encoding: Encoding, decoding: Decoding, as_text: Sequence[str] = ()
+    ) -> PiecedTable | None:
+        texts = [*_texts_of(encoding, decoding), *as_text]
         if (table := self.if_large(texts, encoding.columns)) is not None:
             _compare_width(table.piece(slice(0, 0)), encoding)
             if self.holds_images:

@@ -28,6 +28,7 @@ from brisknet.data.images.pixels import Size
 from brisknet.data.sequences.defaults import window_for
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series_tables import ForecastSpec
+from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.events import inform, remark
 from brisknet.training.families import family_of
@@ -54,16 +55,17 @@ class ProblemReader(TableReader):
         same_family = self.settings.family == other.settings.family
         return same_family and len(outputs) == 1 and replace(self, settings=other.settings) == other
 
-    def read(self) -> TrainingProblem:
+    def read(self, part: Table | None = None) -> TrainingProblem:
+        """Read the data, or understand only a `part` of its table."""
         check(self.settings)
-        settings, job, examples, _ = self._unweighted()
+        settings, job, examples, _ = self.problem_of(lambda: part) if part else self._unweighted()
         if len((sound := without_wild_targets(job)).data) < len(job.data):
             examples = examples.only(sound.data.samples)
         job = sound
         if self.rate_is_for_classes and isinstance(job.decoding, Regression):
             settings = alone(settings, learning_rate_init=models.RATE_FOR_QUANTITIES)
         class_weight = class_weight_from(self.class_weight, job.decoding)
-        job = replace(job, data=with_class_weight(job.data, job.decoding, class_weight))
+        job = with_class_weight(job, class_weight)
         return TrainingProblem(settings, job, examples, class_weight)
 
     def _unweighted(self) -> TrainingProblem:
@@ -159,8 +161,10 @@ class RequestInputs:
         if shape != "rows" and not models.has_option(model := model_options["model"], "window"):
             models.require_owner(model_options, [model])
             raise BrisknetError(f"{self.data.path} is read as sequences, and {model} takes images")
-        if shape == "rows" and request.time:
-            raise BrisknetError("--time orders the rows for --lags or --window, so it needs one")
+        if shape == "rows" and request.time and not getattr(request, "cv", None):
+            raise BrisknetError(
+                "--time orders the rows for --lags, --window or --cv, so it needs one"
+            )
         settings = models.settings_for(models.with_defaults(model_options, shape))
         size = model_options.get("image_size")
         return ProblemReader(

@@ -1,6 +1,6 @@
 """From a table and the options that describe it to what a network is to learn."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -95,12 +95,13 @@ class TableReader:
 
     def table_problem(self) -> TrainingProblem:
         if (large := self.data.if_large(self._texts())) is None:
-            return self._problem_in_memory()
+            return self.problem_of(self.table)
         job, examples, roles = large_job(self, large)
         return TrainingProblem(self.completed(job.decoding, roles), job, examples)
 
-    def _problem_in_memory(self) -> TrainingProblem:
-        answers, roles, decoding = self.goal(table := self.table())
+    def problem_of(self, read: Callable[[], Table]) -> TrainingProblem:
+        """Understand a table in memory. It is read here, so that it can be let go of early."""
+        answers, roles, decoding = self.goal(table := read())
         encoded = decoding.encode(answers.values(decoding))
         keys = table.names_in(self.group)
         groups = group_numbers(table, keys)[answers.rows] if keys else None

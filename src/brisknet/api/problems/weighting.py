@@ -1,14 +1,12 @@
 """The options --sample-weight and --class-weight, as a weight for each row."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.config.settings import ClassWeight
-from brisknet.data.cells import bare, number_in
-from brisknet.data.dataset import Dataset
+from brisknet.data.by_label import numbers_by_label
 from brisknet.data.decoding import (
     Classes,
     Decoding,
@@ -19,6 +17,7 @@ from brisknet.data.decoding import (
 from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
+from brisknet.training.job import TrainingJob
 
 _WEIGHTS = "the rows' weights"
 
@@ -54,39 +53,20 @@ def class_weight_from(words: list[str], decoding: Decoding) -> ClassWeight:
         raise BrisknetError("--class-weight needs one class for each row: use --sample-weight")
     if [each.lower() for each in words] == ["balanced"]:
         return "balanced"
-    pairs = (it for word in words for it in _pairs_in(word))
-    return {_class_named(label, decoding): _weight(text) for label, _, text in pairs}
-
-
-def with_class_weight(data: Dataset, decoding: Decoding, class_weight: ClassWeight) -> Dataset:
-    """Multiply each row's weight by its class's."""
-    if class_weight is None:
-        return data
-    classes, numbers = require_classes(decoding), data.targets.ravel().astype(np.int32, copy=False)
-    of_class = weights_by_class(class_weight, classes, numbers[data.samples], data.chosen_weights())
-    weights = of_class[numbers] * (1 if data.sample_weights is None else data.sample_weights)
-    return replace(data, sample_weights=checked_weights(weights, len(numbers)))
-
-
-def _pairs_in(word: str) -> list[tuple[str, str, str]]:
-    parts = word.split(",")
-    if "=" not in word:
+    if word := next((each for each in words if "=" not in each), None):
         raise BrisknetError(
             f"--class-weight takes balanced alone, or pairs such as yes=5, not {word!r}"
         )
-    return [it.rpartition("=") for it in (parts if all("=" in it for it in parts) else [word])]
+    return numbers_by_label(words, decoding, "--class-weight")
 
 
-def _class_named(text: str, classes: Classes) -> object:
-    labels, number = classes.labels.tolist(), number_in(text.strip())
-    exact = [each for each in labels if str(each) == text.strip() or each == number]
-    alike = exact or [each for each in labels if bare(str(each)) == bare(text)]
-    if len(alike) != 1:
-        raise BrisknetError(f"--class-weight names {text!r}, and the classes are {labels[:10]}")
-    return alike[0]
-
-
-def _weight(text: str) -> float:
-    if (weight := number_in(text.strip())) is None or not 0 <= weight < math.inf:
-        raise BrisknetError(f"--class-weight takes weights of at least 0, not {text!r}")
-    return weight
+def with_class_weight(job: TrainingJob, class_weight: ClassWeight) -> TrainingJob:
+    """Multiply each row's weight by its class's."""
+    data, decoding = job.data, job.decoding
+    if class_weight is None:
+        return job
+    classes, numbers = require_classes(decoding), data.targets.ravel().astype(np.int32, copy=False)
+    of_class = weights_by_class(class_weight, classes, numbers[data.samples], data.chosen_weights())
+    weights = of_class[numbers] * (1 if data.sample_weights is None else data.sample_weights)
+    data = replace(data, sample_weights=checked_weights(weights, len(numbers)))
+    return replace(job, data=data, class_weights=of_class)

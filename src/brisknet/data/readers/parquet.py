@@ -74,7 +74,7 @@ class ParquetFile:
         with self._naming_failures():
             file = self._only(places)
             for first in range(0, len(self._names), step):
-                some = ", ".join(map(_identifier, self._names[first : first + step]))
+                some = ", ".join(map(identifier, self._names[first : first + step]))
                 for name, each in file.select(some).fetchnumpy().items():
                     own, column = self._own[name], _compact(np.asanyarray(each))
                     is_duration = own in self._durations and column.dtype == np.int64
@@ -118,7 +118,7 @@ class ParquetFile:
 
     def _text_bytes(self, file: Any) -> int:
         lengths = [
-            (name, f"{measure}({_identifier(name)})")
+            (name, f"{measure}({identifier(name)})")
             for name, kind in zip(file.columns, map(str, file.types))
             if (measure := {"VARCHAR": "strlen", "BLOB": "octet_length"}.get(kind))
         ]
@@ -196,7 +196,7 @@ def _durations(schema: bytes) -> dict[str, str]:
     return units
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -28,9 +28,15 @@ from brisknet.training.job import Trained, TrainingJob, first_state, generator, 
 from brisknet.training.losses import is_judged_by_loss
 from brisknet.training.side_by_side import Cores
 from brisknet.training.tabular import bagging
-from brisknet.training.tabular.members import squared_errors
-from brisknet.training.tabular.recipe import member_count
-from brisknet.training.tabular.runs import MemberRuns, MemberTask, Surroundings, TrainedMember
+from brisknet.training.tabular.objective import Objective, one_hot
+from brisknet.training.tabular.portfolio import member_count
+from brisknet.training.tabular.runs import (
+    MemberRuns,
+    MemberTask,
+    Surroundings,
+    TrainedMember,
+    prepared,
+)
 
 _NetworkTask: TypeAlias = tuple[Callable[..., Snapshot], *tuple[Any, ...]]
 """A task and its arguments. Its snapshot's facts have the network's `history`."""
@@ -152,7 +158,8 @@ def _trial_score(trained: Trained, data: Dataset, hardware: Hardware) -> list[fl
     outputs = trained.predictor.outputs_at(data.features, data.samples, hardware)
     weights = data.chosen_weights()
     score = trained.model.decoding.score(outputs, data.targets[data.samples], weights)
-    return [score, -float(np.average(squared_errors(outputs, data), weights=weights))]
+    errors = np.square(outputs - one_hot(data, outputs.shape[1])).sum(axis=1)
+    return [score, -float(np.average(errors, weights=weights))]
 
 
 def _best(snapshots: list[Snapshot]) -> tuple[model_file.ModelFile, StopReason]:
@@ -183,10 +190,10 @@ def _train_members(
 ) -> tuple[Trained, StopReason]:
     """Fit a tabular model whose members train on the workers."""
     state = first_state(generator(settings.random_state))
-    with tasks.cluster.broadcast((settings, job, state.seed)):
-        return bagging.bag(
-            _RemoteMemberRuns(settings, job, state, BagHistory(), Observer(), tasks=tasks)
-        )
+    given = settings, *prepared(settings, job)
+    with tasks.cluster.broadcast((*given, state.seed)):
+        records = BagHistory(), Observer(), tasks.checkpoint
+        return bagging.bag(_RemoteMemberRuns(*given, state, *records, tasks=tasks))
 
 
 @dataclass
@@ -195,7 +202,9 @@ class _RemoteMemberRuns(MemberRuns):
 
     tasks: _NetworkTasks = field(kw_only=True)
 
-    def train_all(self, tasks: list[MemberTask]) -> Iterator[TrainedMember]:
+    def train_all(
+        self, tasks: list[MemberTask], needs_one: bool = False
+    ) -> Iterator[TrainedMember]:
         if self.stop_reason.is_forced:
             return
         self.tasks.observer.expects(max(member_count(self.settings), self.count + len(tasks)))
@@ -208,11 +217,13 @@ class _RemoteMemberRuns(MemberRuns):
 
 
 def _member(
-    context: WorkerContext[tuple[TabularSettings, TrainingJob, int]], place: int, task: MemberTask
+    context: WorkerContext[tuple[TabularSettings, TrainingJob, Objective, int]],
+    place: int,
+    task: MemberTask,
 ) -> Snapshot:
     """Train one member on a worker, just as it would be trained in one process."""
-    settings, job, seed = context.payload
-    runs = MemberRuns(settings, job, TrainingState(seed), BagHistory(), context)
+    settings, job, objective, seed = context.payload
+    runs = MemberRuns(settings, job, objective, TrainingState(seed), BagHistory(), context)
     around = Surroundings(runs, NO_CHECKPOINT, Cores(Hardware.of(settings).threads), History())
-    snapshot, _ = runs.run(place, task, split := runs.split(task.fold), around)
-    return Snapshot({"history": snapshot.facts, "cases": len(split.training)}, snapshot.arrays)
+    (snapshot, _), cases = runs.run(place, task, around), len(runs.rows_of(task).training)
+    return Snapshot({"history": snapshot.facts, "cases": cases}, snapshot.arrays)

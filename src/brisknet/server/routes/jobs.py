@@ -13,6 +13,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope, Send
 
+from brisknet.config.requests import PERCENT
 from brisknet.data.messages import counted
 from brisknet.remote.connection import REMARKS_HEADER
 from brisknet.server.jobs import JobEvent, JobStatus, JobSummary, State
@@ -151,12 +152,16 @@ async def download_model(
     server: Server,
     format: Literal["model", "onnx", "h", "net"] = "model",
     name: Annotated[str, Query(max_length=255, description="C's prefix, too.")] = "",
+    interval: Annotated[
+        float | None,
+        Query(ge=PERCENT.least, le=PERCENT.most, description="For an export, in percent."),
+    ] = None,
 ) -> FileResponse:
     """Download the model, or an export of it. A sweep's model is its best."""
     model, name = _result(server, job, MODEL), safe_name(f"{name or _stem(job)}.{format}")
     if format == "model":
         return FileResponse(model, media_type=_BYTES, filename=name)
-    spec = JobSpec("export", {"model": MODEL, "file": beside_inputs(name)})
+    spec = JobSpec("export", {"model": MODEL, "file": beside_inputs(name)}, {"interval": interval})
     return await _made_by(server, spec, {MODEL: model}, name, _BYTES)
 
 
@@ -175,9 +180,10 @@ async def predict(job: KnownJob, request: PredictionRequest, server: Server) -> 
 
 @results_router.get("/review", responses=_gives("application/json"))
 async def get_review(job: KnownJob, server: Server) -> FileResponse:
-    """Give a regression's `actual` and `predicted` values, of up to 1,000 rows.
+    """Give a regression's `actual` and `predicted` values, and a table's `explanation`.
 
-    They are `of` the rows of the result's headline, or else of the training rows. A classifier's
+    The values are of up to 1,000 rows, and the explanation is as `brisknet explain` gives it. They
+    are `of` the rows of the result's headline, or else of the training rows. A classifier's
     confusion matrix is in its result.
     """
     return FileResponse(_result(server, job, REVIEW), media_type="application/json")

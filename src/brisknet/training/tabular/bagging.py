@@ -1,8 +1,10 @@
 """Training a tabular model, which is a bag of small networks: afresh, or on from an earlier one.
 
-A new fit tries each style once. More members follow, of the styles that did well.
+A new fit races styles for its members. What they predict for their held-out rows then gives the
+model its threshold or its intervals.
 """
 
+import time
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -13,6 +15,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
+from brisknet.data.typical import typical_rows
 from brisknet.errors import BrisknetError
 from brisknet.formats.sealed import prefixed, under
 from brisknet.formats.stored_keys import to_record
@@ -22,23 +25,31 @@ from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.driver import Driver, Observer, Stopping, StopReason
 from brisknet.training.job import Trained, TrainingJob, first_state, generator
 from brisknet.training.side_by_side import Cores
+from brisknet.training.tabular import distilling
+from brisknet.training.tabular.calibration import calibrated
 from brisknet.training.tabular.members import MemberSolver, with_scaled_logits
-from brisknet.training.tabular.recipe import (
-    MemberRecipe,
-    checked_recipes,
-    member_count,
-    new_network,
-    recipes_for,
+from brisknet.training.tabular.objective import Objective, activation_for
+from brisknet.training.tabular.pool import Weighted
+from brisknet.training.tabular.portfolio import PRESETS, member_count, recipes_for
+from brisknet.training.tabular.racing import race
+from brisknet.training.tabular.recipe import MemberRecipe, new_network, recipe_for
+from brisknet.training.tabular.runs import (
+    Fold,
+    MemberRuns,
+    MemberTask,
+    can_compare_styles,
+    prepared,
 )
-from brisknet.training.tabular.runs import MemberRuns, MemberTask, TrainedMember, can_compare_styles
+from brisknet.training.tabular.thresholds import needs_held_out_rows
 from brisknet.training.tabular.trends import with_scaled_slopes
 
-_CLEARLY_WORSE = 1.5
-"""A style is dropped if its error is above the best by so many standard errors."""
-_GENTLE_RATE = 0.002
+_GENTLE = MemberRecipe(rate=0.002)
+"""For training on, with a rate that does not undo what the members have learnt."""
 _PASS_BATCH = 32
 _FAR_TARGETS = 5
 """The targets' scale is widened if their root mean square is so many times as large."""
+_FOR_THE_STUDENT = 0.3
+"""Of a time limit."""
 
 
 def train(
@@ -46,17 +57,38 @@ def train(
 ) -> tuple[Trained, StopReason]:
     """Fit a new tabular model in this process."""
     state = first_state(generator(settings.random_state))
-    return bag(MemberRuns(settings, job, state, BagHistory(), observer, checkpoint))
+    return bag(
+        MemberRuns(settings, *prepared(settings, job), state, BagHistory(), observer, checkpoint)
+    )
 
 
 def bag(runs: MemberRuns) -> tuple[Trained, StopReason]:
     """Train all the members through `runs`, and put them together as one model."""
-    members = tuple(each.network for each in _members(runs))
-    model = Model(runs.job.encoding, members, runs.job.decoding)
-    trained = Trained(model, runs.state, runs.history)
-    if runs.job.held_out:
-        trained.interim = replace(model, members=members[: runs.state.folds.count(0)])
+    settings, job, deadline = runs.settings, runs.job, runs.deadline
+    student = distilling.student_for(settings, job) if _may_be_small(settings) else None
+    if student and not distilling.can_distil(job):
+        runs.expects(student.epochs)
+        members = [Weighted(each, 1.0) for each in runs.train_all([MemberTask(student, 0)])]
+    else:
+        if student and settings.time_limit:
+            runs.deadline -= _FOR_THE_STUDENT * (deadline - time.monotonic())
+        members = race(runs, None if settings.n_members in ("auto", 1) else int(settings.n_members))
+        runs.deadline = deadline
+        if student and distilling.is_wanted(settings, _model_of(runs, members)):
+            members = _distilled(runs, members)
+    runs.state.folds = [each.member.task.fold for each in members]
+    model = replace(_model_of(runs, members), typical=typical_rows(job.encoding, job.data))
+    trained = Trained(calibrated(model, members, runs), runs.state, runs.history)
+    if job.held_out:
+        unseen = [each for each in members if not each.member.task.fold] or members[:1]
+        trained.interim = _model_of(runs, unseen)
     return trained, runs.stop_reason
+
+
+def can_keep_back(settings: TabularSettings, job: TrainingJob) -> bool:
+    """Tell whether the members of the first fold can stand for the model, to score it."""
+    is_changed_later = _may_be_small(settings) or needs_held_out_rows(settings)
+    return can_compare_styles(settings, job) and not is_changed_later
 
 
 def more_epochs(
@@ -66,12 +98,16 @@ def more_epochs(
 
     Of the same table, each member holds out the rows that it did before.
     """
-    runs, members = _resumed(settings, job, observer)
-    runs.state, recipe = runs.state.without_solver(), _recipe(settings, job)
-    runs.expects(recipe.epochs * len(members))
-    tasks = [MemberTask(recipe, *each) for each in zip(runs.state.folds, members)]
-    trained = {id(each.task.start): each.network for each in runs.train_all(tasks)}
-    return _result(runs, [trained.get(id(each), each) for each in members])
+    runs, model = _resumed(settings, job, observer)
+    runs.state, recipe = runs.state.without_solver(), recipe_for(_GENTLE, settings, runs.job)
+    tasks = [MemberTask(recipe, *each) for each in zip(runs.state.folds, model.members)]
+    runs.expects(recipe.epochs * len(tasks))
+    trained = {id(each.task.start): each for each in runs.train_all(tasks)}
+    members = [Weighted(trained[id(it)], by) for it, by in model.weighted() if id(it) in trained]
+    networks = (trained[id(it)].network if id(it) in trained else it for it in model.members)
+    typical = typical_rows(model.encoding, runs.job.data)
+    model = calibrated(replace(model, members=tuple(networks), typical=typical), members, runs)
+    return Trained(model, runs.state, runs.history), runs.stop_reason
 
 
 def one_pass(
@@ -79,48 +115,48 @@ def one_pass(
 ) -> tuple[Trained, StopReason]:
     """Train each member for one epoch at a constant rate, as `partial_fit` does.
 
-    Labels are not smoothed, since no rows are held out to calibrate by.
+    No rows are held out, so a threshold that was chosen stays, and so do the intervals.
     """
-    runs, members = _resumed(settings, job, observer)
-    recipe = replace(_recipe(settings, job), smoothing=0)
+    runs, model = _resumed(settings, job, observer)
+    if needs_held_out_rows(settings) and not job.earlier:
+        raise BrisknetError(
+            "partial_fit holds out no rows to choose a threshold by: give it as a number, or fit"
+        )
+    recipe, members = recipe_for(_GENTLE, settings, runs.job), list(model.members)
     if settings.batch_size == "auto":
         recipe = replace(recipe, batch=min(_PASS_BATCH, len(job.data)))
     for place, member in enumerate(members):
         if not runs.stop_reason.is_forced:
             members[place] = _after_a_pass(runs, recipe, member, place)
     runs.state.solver_steps += -(-len(job.data) // recipe.batch)
-    return _result(runs, members)
+    typical = typical_rows(model.encoding, job.data) if model.typical is None else model.typical
+    model = replace(model, members=tuple(members), typical=typical)
+    return Trained(model, runs.state, runs.history), runs.stop_reason
 
 
-def _members(runs: MemberRuns) -> list[TrainedMember]:
-    """Try each style on the same held-out rows, then add members that each hold out their own."""
-    recipes, count = checked_recipes(runs.settings, runs.job), member_count(runs.settings)
-    runs.expects(sum(each.epochs for each in islice(cycle(recipes), count)))
-    good = _good_trials(runs, recipes) if can_compare_styles(runs.settings, runs.job) else []
-    more = list(islice(cycle([each.task.recipe for each in good] or recipes), count - len(good)))
-    runs.expects(sum(each.epochs for each in more))
-    others = list(runs.train_all([MemberTask(each, fold) for fold, each in enumerate(more, 1)]))
-    runs.state.folds = [each.task.fold for each in good + others]
-    return good + others
+def _may_be_small(settings: TabularSettings) -> bool:
+    return settings.n_members == 1 or bool(settings.max_size)
 
 
-def _good_trials(runs: MemberRuns, recipes: list[MemberRecipe]) -> list[TrainedMember]:
-    trials = list(runs.train_all([MemberTask(recipe, 0) for recipe in recipes]))
-    validation = runs.split(0).validation
-    return _not_clearly_worse(trials, validation) if validation else trials
+def _model_of(runs: MemberRuns, members: list[Weighted]) -> Model:
+    networks, total = (each.member.network for each in members), sum(it.share for it in members)
+    mean = runs.objective.combination, tuple(each.share / total for each in members)
+    return Model(runs.job.encoding, tuple(networks), runs.job.decoding, *mean)
 
 
-def _not_clearly_worse(trials: list[TrainedMember], validation: Dataset) -> list[TrainedMember]:
-    """Keep the trials that may be as good as the best, which comes first.
-
-    Comparing row by row cancels the luck of which rows were held out.
-    """
-    weights = validation.chosen_weights()
-    errors = np.array([each.errors for each in trials], float) * (1 if weights is None else weights)
-    order = np.argsort(errors.mean(axis=1), kind="stable")
-    excess = errors - errors[order[0]]
-    allowed = _CLEARLY_WORSE * excess.std(axis=1) / np.sqrt(len(validation))
-    return [trials[place] for place in order if excess[place].mean() <= allowed[place]]
+def _distilled(runs: MemberRuns, members: list[Weighted]) -> list[Weighted]:
+    """Train the student, unless the user has ended the fit. It holds out the first fold's rows."""
+    if runs.stop_reason in (StopReason.STOPPED, StopReason.INTERRUPTED):
+        return [members[0]._replace(share=1.0)]
+    training, validation = runs.split(0)
+    data = distilling.lessons(_model_of(runs, members), training, Hardware(runs.settings.n_jobs))
+    student = distilling.student_for(runs.settings, runs.job)
+    paced = recipe_for(distilling.STUDENT, runs.settings, replace(runs.job, data=data))
+    student = replace(student, epochs=paced.epochs, batch=paced.batch)
+    runs.stop_reason = StopReason.EPOCH_LIMIT
+    task = MemberTask(student, 0, taught=Fold(data, validation))
+    taught = [Weighted(each, 1.0) for each in runs.train_all([task], needs_one=True)]
+    return taught or [members[0]._replace(share=1.0)]
 
 
 def _after_a_pass(runs: MemberRuns, recipe: MemberRecipe, network: Net, place: int) -> Net:
@@ -129,7 +165,9 @@ def _after_a_pass(runs: MemberRuns, recipe: MemberRecipe, network: Net, place: i
     state = TrainingState(
         runs.seed_of(place), solver_steps=runs.state.solver_steps, moments=moments
     )
-    member = MemberSolver(recipe, network, state, runs.job.decoding, hardware, cores, "constant")
+    member = MemberSolver(
+        recipe, network, state, runs.job, runs.objective, hardware, cores, "constant"
+    )
     driver = Driver(member, Stopping(1, np.inf, 0, False), state, History(), runs)
     if (stop_reason := driver.run(data, None)).is_forced:
         runs.stop_reason = stop_reason
@@ -140,7 +178,7 @@ def _after_a_pass(runs: MemberRuns, recipe: MemberRecipe, network: Net, place: i
 
 def _resumed(
     settings: TabularSettings, job: TrainingJob, observer: Observer
-) -> tuple[MemberRuns, list[Net]]:
+) -> tuple[MemberRuns, Model]:
     """Prepare to train on, with copies, so that a call that fails leaves the model as it was."""
     earlier = job.earlier or _untrained(settings, job)
     _check_compatible(settings, earlier.model)
@@ -148,7 +186,9 @@ def _resumed(
     history = BagHistory(**{name: each.copy() for name, each in vars(earlier.history).items()})
     job = replace(job, encoding=earlier.model.encoding)  # which has the trends' slopes
     job, members = _with_room_for_targets(job, list(earlier.model.members))
-    return MemberRuns(settings, job, state, history, observer), members
+    runs = MemberRuns(settings, *prepared(settings, job), state, history, observer)
+    model = replace(earlier.model, encoding=runs.job.encoding, decoding=runs.job.decoding)
+    return runs, replace(model, members=tuple(members))
 
 
 def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[TrainingJob, list[Net]]:
@@ -174,12 +214,16 @@ def _times(data: Dataset, factors: NDArray[np.float32]) -> Dataset:
 
 def _untrained(settings: TabularSettings, job: TrainingJob) -> Trained:
     state = first_state(generator(settings.random_state))
-    recipes = islice(cycle(checked_recipes(settings, job)), member_count(settings))
+    recipes = recipes_for(settings, job, PRESETS[settings.preset])
+    recipes = list(islice(cycle(recipes), member_count(settings)))
+    if settings.max_size:
+        recipes = [distilling.student_for(settings, job)]
     members = tuple(
         new_network(each, job, job.data, seed) for seed, each in enumerate(recipes, state.seed)
     )
     state.folds = list(range(len(members)))
-    return Trained(Model(job.encoding, members, job.decoding), state, BagHistory())
+    model = Model(job.encoding, members, job.decoding, Objective.of(settings, job).combination)
+    return Trained(model, state, BagHistory())
 
 
 def _check_compatible(settings: TabularSettings, model: Model) -> None:
@@ -191,14 +235,8 @@ def _check_compatible(settings: TabularSettings, model: Model) -> None:
             "The layers or the number of networks differ from those of the fitted model, so "
             "training cannot continue from it. Call fit with warm_start=False to start again."
         )
-
-
-def _recipe(settings: TabularSettings, job: TrainingJob) -> MemberRecipe:
-    """Give one recipe for all the members, with a rate that does not undo what they have learnt."""
-    recipe = recipes_for(settings, job.data)[0]
-    return replace(recipe, rate=_GENTLE_RATE) if settings.learning_rate_init == "auto" else recipe
-
-
-def _result(runs: MemberRuns, members: list[Net]) -> tuple[Trained, StopReason]:
-    model = Model(runs.job.encoding, tuple(members), runs.job.decoding)
-    return Trained(model, runs.state, runs.history), runs.stop_reason
+    if activation_for(settings, model.decoding) != model.members[0].topology.output_activation:
+        raise BrisknetError(
+            "The loss needs other outputs than the fitted model's, so training cannot continue "
+            "from it. Call fit with warm_start=False to start again."
+        )

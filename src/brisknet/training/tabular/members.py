@@ -1,7 +1,9 @@
 """One member of a tabular model in training: its solver, and its calibration."""
 
+import math
+import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,23 +11,24 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import MLPSettings, Schedule
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Decoding, Regression
-from brisknet.data.encoding import Line
+from brisknet.data.decoding import Regression
+from brisknet.data.encoding import line_of
 from brisknet.expressions import Tensor
 from brisknet.model.model import TrainingState
 from brisknet.model.network import Net
 from brisknet.model.propagation import Objective
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Driver, Evaluation
-from brisknet.training.job import SINGLE_PROCESS, ProcessGroup
-from brisknet.training.losses import loss_for
+from brisknet.training.job import TrainingJob
 from brisknet.training.side_by_side import Cores
+from brisknet.training.tabular import objective as objectives
 from brisknet.training.tabular.recipe import MemberRecipe
 from brisknet.tuning.choice import schedule_with_same_bits
 
-_RATE_MULTIPLIERS = {"factor": 30, "frequency": 2, "phase": 0.5, "mix": 3, "table": 3}
-"""The learning-rate multiplier for each part of an embedding."""
-_BETA_2 = 0.95
+_PHASE_RATE, _TABLE_RATE = 0.5, 3
+"""They multiply the learning rate of those parts of an embedding."""
+_LAST_PART = 0.4
+"""Of the time until a deadline, in which a member that must be kept lets its rate fall to zero."""
 _MOST_VALUES = 1 << 20
 _RANGE = (0.2, 5.0)
 
@@ -38,38 +41,50 @@ class MemberSolver(Descent):
         recipe: MemberRecipe,
         network: Net,
         state: TrainingState,
-        decoding: Decoding,
+        job: TrainingJob,
+        objective: objectives.Objective,
         hardware: Hardware,
         cores: Cores,
         schedule: Schedule = "cosine",
-        processes: ProcessGroup = SINGLE_PROCESS,
-        line: Line | None = None,
+        deadline: float = math.inf,
     ) -> None:
-        """`line` is the trend that has been taken out of the targets, and that scores put back."""
-        self._line, self._cores = line, cores
-        backend = processes.backend(
+        """With a `deadline`, by `time.monotonic`, the rate falls in time for that too."""
+        self._line, self._cores = line_of(job.encoding), cores  # scores put the trend back
+        self._deadline, self._last_part = deadline, _LAST_PART * (deadline - time.monotonic())
+        self._judge = objective
+        backend = job.processes.backend(
             network.layered, recipe.batch, hardware, choose=schedule_with_same_bits
         )
         backend.load(network.parameters | state.moments)
         settings = MLPSettings(
             recipe.hidden,
-            loss=loss_for(recipe.loss, decoding),
+            loss=cast(Any, objective.loss),
             alpha=0,
             batch_size=recipe.batch,
             learning_rate=schedule,
             learning_rate_init=recipe.rate,
             max_iter=recipe.epochs,
-            beta_2=_BETA_2,
+            beta_2=recipe.beta_2,
             dropout=recipe.dropout,
             weight_decay=recipe.weight_decay,
             precision=recipe.precision,
         )
-        super().__init__(backend, settings, state, decoding)
-        self._recipe, self._rate_multipliers = recipe, _RATE_MULTIPLIERS
+        super().__init__(backend, settings, state, job.decoding)
+        self._recipe = recipe
+        self._rate_multipliers = {
+            "factor": recipe.factor_rate,
+            "frequency": recipe.frequency_rate,
+            "phase": _PHASE_RATE,
+            "mix": recipe.mix_rate,
+            "table": _TABLE_RATE,
+        }
         self.remedy = f"Lower the learning rate, which was {recipe.rate:g}."
 
     def train_on(self, *arguments: Any, **named: Any) -> float:
         self._backend.take_threads(self._cores.share())
+        if 0 < self._last_part < math.inf:
+            left = (self._deadline - time.monotonic()) / self._last_part
+            named["rate_multiplier"] = min(1.0, max(0.0, left))
         return super().train_on(*arguments, **named)
 
     def outputs(self, data: Dataset) -> NDArray[np.float32]:
@@ -80,24 +95,22 @@ class MemberSolver(Descent):
         if isinstance(self._decoding, Regression):
             return network
         exclusive = network.topology.output_activation == "softmax"
-        network = with_scaled_logits(
-            network, sharpness(self.outputs(validation), validation, exclusive)
-        )
-        self.restore(network.parameters)
+        factor = sharpness(self.outputs(validation), validation, exclusive)
+        self.restore((network := with_scaled_logits(network, factor)).parameters)
         return network
 
     def evaluate(self, data: Dataset) -> Evaluation:
         loss, outputs = self._loss_and_outputs(data)
         targets, weights = data.targets[data.samples], data.chosen_weights()
         with np.errstate(all="ignore"):  # the driver reports outputs that are not finite
-            self._error = float(np.average(squared_errors(outputs, data), weights=weights))
+            self._error = _mean(self._judge.row_losses(outputs, data), weights)
             if self._line:
                 trend = self._line.at(data.matrix(data.samples))
                 outputs, targets = outputs + trend, targets + trend
             return Evaluation(_rounded(loss), self._decoding.score(outputs, targets, weights))
 
     def monitored_metric(self, loss: float, validation: Evaluation | None) -> float:
-        """Monitor squared error: steadier than accuracy, and not ruled by a few mistakes."""
+        """Monitor squared error or a regression's own loss. For classes it is the steadiest."""
         return -self._error if validation else -loss
 
     def recover_from_stall(self) -> bool:
@@ -115,19 +128,16 @@ class MemberSolver(Descent):
         return replace(super()._objective(data), smoothing=smoothing)
 
 
+def _mean(values: NDArray[np.float64], weights: NDArray[np.float32] | None) -> float:
+    return float(
+        values.sum() / len(values) if weights is None else values @ weights / weights.sum()
+    )
+
+
 def _rounded(loss: float) -> float:
     """Round a loss to float32, below which it depends on how threads divided its sum."""
     with np.errstate(over="ignore"):
         return float(np.float32(loss))
-
-
-def squared_errors(outputs: NDArray[np.float32], data: Dataset) -> NDArray[np.float32]:
-    """Give each sample's squared error, summed over the outputs."""
-    targets = data.targets[data.samples]
-    if targets.ndim == 1:
-        targets = targets[:, None] == np.arange(outputs.shape[1])
-    errors: NDArray[np.float32] = np.square(outputs - targets).sum(axis=1)
-    return errors
 
 
 def sharpness(outputs: NDArray[np.float32], data: Dataset, exclusive: bool) -> float:
@@ -137,9 +147,8 @@ def sharpness(outputs: NDArray[np.float32], data: Dataset, exclusive: bool) -> f
     otherwise call for certainty.
     """
     rows = slice(None, None, outputs.size // _MOST_VALUES + 1)
-    given, targets = outputs[rows].astype(float), data.targets[data.samples[rows]]
-    if targets.ndim == 1:
-        targets = targets[:, None] == np.arange(given.shape[1])
+    given = outputs[rows].astype(float)
+    targets = objectives.one_hot(data.select(data.samples[rows]), given.shape[1])
     if not exclusive:
         given, targets = (np.stack([each, 1 - each], axis=-1) for each in (given, targets))
     logits, doubt = np.log(given.clip(1e-7)), 1 / (len(given) + 2)

@@ -1,29 +1,28 @@
-"""How a tabular model's members are shaped and started: a few styles, each scaled to the data.
-
-No one style is best on most tables, and their mistakes differ, so a mean of several beats any one
-of them trained for as long. The values come from random searches over 25 public tables.
-"""
+"""How one member of a tabular model is shaped and started: its style, scaled to the data."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import LossName, Precision, Preset, TabularSettings, hidden_sizes
+from brisknet.config.settings import Precision, TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn
 from brisknet.data.primitives import Coded, Cycle, Squashed, Trend, subsample
 from brisknet.data.sparse import SparseRows
 from brisknet.model.embedding import Curves, Lookup, Part, Rescaling, parameter
-from brisknet.model.network import Arrays, Net, Topology, perceptron
+from brisknet.model.network import INPUT, Arrays, Net, Topology, perceptron
 from brisknet.training.job import TrainingJob
-from brisknet.training.losses import loss_for, output_activation
-from brisknet.training.perceptron import check_size
+from brisknet.training.tabular.objective import activation_for
 
 _USUAL_ROWS = 10_000
+_FOR_MORE_ROWS = 0.125, 0.4
+"""The powers by which more rows than usual get wider layers and fewer epochs."""
+_ROWS_OF_AN_UPDATE, _WORK_OF_A_ROW, _WORK_OF_AN_EPOCH = 16, 5000, 5e6
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
 _LARGEST_BATCH = 512
 _MANY_INPUTS, _VERY_MANY_INPUTS = 64, 4096
@@ -38,17 +37,19 @@ _TABLE_SPREAD, _OUTPUT_SPREAD = 0.2, 0.3
 class MemberRecipe:
     """The shape and hyperparameters of one member. A style is a recipe for `_USUAL_ROWS` rows.
 
-    The fields from `depth` on describe the `Curves` that embed each numeric column.
+    Checkpoints hold its fields by their names.
     """
 
     hidden: tuple[int, ...] = (192, 96)
+    activation: str = "relu"
+    direct: bool = False
+    """Whether the outputs also read the embedding, as a linear model would."""
     epochs: int = 16
     batch: int = 96
     rate: float = 0.006
+    beta_2: float = 0.95
     dropout: float = 0.0
     weight_decay: float = 0.15
-    loss: LossName | None = None
-    precision: Precision = "float32"
     smoothing: float = 0.0
     """Label smoothing lowers the error, but leaves a doubt that calibration cannot all undo."""
     spread: float = 1.5
@@ -58,116 +59,57 @@ class MemberRecipe:
     frequency: float = 0.2
     ramps: int = 64
     ramp_height: float = 0.3
+    """The five up to here describe the `Curves` that embed each numeric column."""
+    factor_rate: float = 30
+    mix_rate: float = 3
+    frequency_rate: float = 2
+    """These three multiply the learning rate of those parts of the embedding."""
+    narrowing: float = 0.0
+    lengthening: float = 0.4
+    """The powers by which fewer rows than usual get narrower layers and more epochs."""
+    output: str = "identity"
+    precision: Precision = "float32"
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "MemberRecipe":
+        """Rebuild a recipe from its fields in JSON."""
+        return cls(**{**stored, "hidden": tuple(stored["hidden"])})
 
 
-_BALANCED = MemberRecipe()
+def recipe_for(
+    style: MemberRecipe,
+    settings: TabularSettings,
+    job: TrainingJob,
+    epochs: float = 1,
+    width: float = 1,
+    units: int = 16,
+) -> MemberRecipe:
+    """Scale a style to the table and by two more factors, and put in what the user has set.
 
-
-_STEPPED = MemberRecipe(
-    hidden=(192,),
-    epochs=13,
-    batch=64,
-    rate=0.012,
-    dropout=0.1,
-    smoothing=0.02,
-    spread=0.75,
-    waves=4,
-    ramp_height=0.6,
-)
-
-
-_SMOOTH = MemberRecipe(
-    hidden=(128, 96),
-    batch=64,
-    rate=0.008,
-    weight_decay=0.05,
-    smoothing=0.04,
-    spread=2.5,
-    depth=2,
-    ramps=24,
-    ramp_height=0.05,
-)
-
-
-_PLAIN = MemberRecipe(
-    hidden=(128,),
-    epochs=13,
-    rate=0.004,
-    dropout=0.1,
-    weight_decay=0.5,
-    spread=0.3,
-    depth=1,
-    waves=2,
-    frequency=0.05,
-    ramps=4,
-    ramp_height=0.02,
-)
-
-
-_CAUTIOUS = MemberRecipe(
-    hidden=(192,),
-    epochs=13,
-    rate=0.002,
-    dropout=0.25,
-    weight_decay=0.5,
-    spread=0.3,
-    frequency=0.05,
-    ramp_height=0.05,
-)
-
-
-_DEEP = MemberRecipe(
-    hidden=(128, 96, 64), batch=128, rate=0.004, weight_decay=0.4, smoothing=0.05, spread=0.7
-)
-
-
-_WIDE = MemberRecipe(
-    hidden=(384,), batch=128, rate=0.012, weight_decay=0.03, smoothing=0.04, depth=2, waves=4
-)
-
-
-class _Effort(NamedTuple):
-    """What a preset spends: its styles, its number of members, and their epochs and width."""
-
-    styles: tuple[MemberRecipe, ...]
-    members: int
-    epochs: float
-    width: float
-    """This and `epochs` multiply those of the styles."""
-
-
-_EFFORTS: dict[Preset, _Effort] = {
-    "fast": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN), 6, 1, 1),
-    "best": _Effort((_BALANCED, _STEPPED, _SMOOTH, _PLAIN, _CAUTIOUS, _DEEP, _WIDE), 18, 1.8, 1.4),
-}
-
-
-def member_count(settings: TabularSettings) -> int:
-    count = settings.n_members
-    return _EFFORTS[settings.preset].members if count == "auto" else int(count)
-
-
-def recipes_for(settings: TabularSettings, data: Dataset) -> list[MemberRecipe]:
-    """Give a recipe for each style that will be tried, scaled to the data."""
-    effort = _EFFORTS[settings.preset]
-    styles = effort.styles[: member_count(settings)]
-    recipes = [replace(_scaled(style, effort, data), **_choices(settings)) for style in styles]
-    return [replace(each, batch=min(each.batch, len(data))) for each in recipes]
-
-
-def _scaled(style: MemberRecipe, effort: _Effort, data: Dataset) -> MemberRecipe:
-    """Scale a style to the table: more rows get wider layers, larger batches and fewer epochs."""
-    size, inputs = len(data) / _USUAL_ROWS, data.features.shape[1]
-    width = effort.width * min(max(size, 1) ** 0.125, _VERY_MANY_INPUTS / inputs)
-    epochs = effort.epochs * min(max(style.epochs / size**0.4, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    batch = max(style.batch * math.sqrt(size), _least_batch(data))
-    return replace(
+    More rows get wider layers, larger batches and fewer epochs. Widths are multiples of `units`.
+    """
+    size, inputs = len(job.data) / _USUAL_ROWS, job.encoding.width
+    widening, shortening = (style.narrowing, style.lengthening) if size < 1 else _FOR_MORE_ROWS
+    width *= min(size**widening, _VERY_MANY_INPUTS / inputs)
+    epochs *= min(max(style.epochs / size**shortening, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    batch = max(style.batch * math.sqrt(size), _least_batch(job.data))
+    scaled = replace(
         style,
-        hidden=tuple(_multiple(32, units * width) for units in style.hidden),
+        hidden=tuple(_multiple(units, each * width) for each in style.hidden),
         epochs=round(epochs),
         batch=min(_multiple(8, batch), _LARGEST_BATCH),
         depth=style.depth if inputs <= _MANY_INPUTS else 2,
+        output=activation_for(settings, job.decoding),
     )
+    recipe = replace(scaled, **_choices(settings))
+    return replace(recipe, batch=min(recipe.batch, len(job.data)))
+
+
+def work_of(recipe: MemberRecipe, job: TrainingJob) -> float:
+    """Estimate the time of a member's training, in multiply-adds."""
+    weights = topology_for(recipe, job).connections()
+    of_a_row = weights * (1 + _ROWS_OF_AN_UPDATE / recipe.batch) + _WORK_OF_A_ROW
+    return recipe.epochs * (len(job.data) * of_a_row + _WORK_OF_AN_EPOCH)
 
 
 def _least_batch(data: Dataset) -> float:
@@ -194,26 +136,22 @@ def _choices(settings: TabularSettings) -> dict[str, Any]:
     chosen: dict[str, Any] = {
         name: each for name, each in given.items() if not isinstance(each, str)
     }
-    chosen |= {"loss": settings.loss, "precision": settings.precision}
+    chosen = {name: np.asarray(each).item() for name, each in chosen.items()}  # for JSON
+    chosen["precision"] = settings.precision
     if isinstance(settings.hidden_layer_sizes, str):
         return chosen
     return chosen | {"hidden": tuple(hidden_sizes(settings))}
 
 
-def checked_recipes(settings: TabularSettings, job: TrainingJob) -> list[MemberRecipe]:
-    """Give the recipes, after checking that a whole model of any one style would fit."""
-    recipes = recipes_for(settings, job.data)
-    for each in recipes:
-        check_size(topology_for(each, job), member_count(settings))
-    return recipes
-
-
 def topology_for(recipe: MemberRecipe, job: TrainingJob) -> Topology:
     encoding, decoding = job.encoding, job.decoding
     sizes = [encoding.width, *recipe.hidden, decoding.width]
-    chain = perceptron(sizes, "relu", output_activation(loss_for(recipe.loss, decoding), decoding))
+    chain = perceptron(sizes, recipe.activation, recipe.output)
     embedding = _embedding(recipe, encoding) if isinstance(encoding, ByColumn) else ()
-    return Topology(chain.inputs, chain.layers, embedding)
+    *hidden, output = chain.layers
+    if recipe.direct and embedding and hidden:
+        output = replace(output, sources=(INPUT, *output.sources))
+    return Topology(chain.inputs, (*hidden, output), embedding)
 
 
 def new_network(recipe: MemberRecipe, job: TrainingJob, data: Dataset, seed: int) -> Net:
@@ -234,7 +172,8 @@ def new_network(recipe: MemberRecipe, job: TrainingJob, data: Dataset, seed: int
             parameters[name] = evenly * (spread / math.sqrt(inputs))
     for each, place in job.encoding.places if isinstance(job.encoding, ByColumn) else ():
         if isinstance(each, Trend):  # what lies beyond the training rows is the trend's alone
-            parameters[topology.layers[0].weights][place] = 0
+            for layer in (it for it in topology.layers if it.sources[0] == INPUT):
+                parameters[layer.weights][place] = 0
     if isinstance(job.decoding, Regression):  # a constant target is then met exactly, for good
         for name in (topology.output.weights, topology.output.bias):
             parameters[name] *= job.data.targets.any(axis=0)

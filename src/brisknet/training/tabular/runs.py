@@ -1,19 +1,21 @@
 """Running a tabular model's members: each one's rows and seed, side by side, in one history."""
 
+import math
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
+from brisknet.backends.predictor import predictor_of
 from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes
-from brisknet.data.encoding import line_of
+from brisknet.data.decoding import Classes, Regression
 from brisknet.formats.sealed import prefixed, under
 from brisknet.formats.stored_keys import from_record, to_record
 from brisknet.model.model import BagHistory, History, TrainingState
@@ -23,14 +25,19 @@ from brisknet.training.driver import Driver, Evaluation, Observer, Stopping, Sto
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import SINGLE_PROCESS, TrainingJob
 from brisknet.training.side_by_side import Cores, Lane, SideBySide
-from brisknet.training.tabular.members import MemberSolver, squared_errors
+from brisknet.training.tabular.members import MemberSolver
+from brisknet.training.tabular.objective import Objective
 from brisknet.training.tabular.recipe import MemberRecipe, new_network, topology_for
+from brisknet.training.tabular.thresholds import with_decision
 from brisknet.training.tabular.trends import with_trends
 
 _LEAST_HELD_OUT = 15
 _LARGEST_SHARE = 1 / 3
 """A hold-out is enlarged up to this share, to have `_LEAST_HELD_OUT` rows."""
 _LEAST_PATIENCE = 10
+_DRAWS = 1 << 16
+_MOST_JUDGED, _FEWEST_JUDGED = 1 << 18, 1000
+"""The outputs for held-out rows that are kept of a member, and the rows that are kept anyway."""
 _UNCALIBRATED_SMOOTHING = 0.02
 """Without held-out rows, nothing else keeps a network that fits every row from being certain."""
 
@@ -42,27 +49,30 @@ class Fold(NamedTuple):
     validation: Dataset | None
 
 
-class TrainedMember(NamedTuple):
-    """A finished member, with what is needed to compare it with others."""
-
-    task: "MemberTask"
-    network: Net
-    errors: NDArray[np.float32]
-    """The squared error on each row of the validation set."""
-
-
 class MemberTask(NamedTuple):
     """A member that is to be trained: afresh, or on from the network that it `start`s with."""
 
     recipe: MemberRecipe
     fold: int
     start: Net | None = None
+    taught: Fold | None = None
+    """Rows in place of the fold's, whose targets another model has given."""
+
+
+class TrainedMember(NamedTuple):
+    """A finished member, with what is needed to compare it with others."""
+
+    task: MemberTask
+    network: Net
+    held: Dataset | None
+    """Its held-out rows, or an even sample of very many."""
+    outputs: NDArray[np.float32]
+    """What it gives for those."""
 
 
 class _Run(NamedTuple):
     task: MemberTask
     snapshot: Snapshot
-    samples: int
     is_whole: bool
 
 
@@ -85,6 +95,8 @@ class MemberRuns(Observer):
 
     settings: TabularSettings
     job: TrainingJob
+    """As `prepared` gives it, and the objective too."""
+    objective: Objective
     state: TrainingState
     history: BagHistory
     observer: Observer
@@ -93,13 +105,19 @@ class MemberRuns(Observer):
     count: int = 0
 
     def __post_init__(self) -> None:
-        self.job = with_trends(self.job, are_rates=self.settings.loss == "poisson")
-        self._hardware, self._earlier_epochs = Hardware.of(self.settings), self.state.epochs
+        settings, job = self.settings, self.job
+        self.deadline = job.deadline or time.monotonic() + (settings.time_limit or math.inf)
+        self.fraction = _fraction(settings, job)
+        self._hardware, self._earlier_epochs = Hardware.of(settings), self.state.epochs
         self._ahead: list[History] = []
         """Of the members whose turn to be heard has not come. They count as progress."""
+        self._expected, self._needs_one = 0, True
+        self._folds: dict[int, Fold] = {}
 
     def expects(self, epochs: int) -> None:
-        self.observer.expects(self.state.latest_epochs + epochs)
+        """Hear that at least so many more epochs will come."""
+        self._expected = max(self._expected, self.state.latest_epochs + epochs)
+        self.observer.expects(self._expected)
 
     def advanced(self, epochs: float) -> None:
         ahead = sum(len(each.loss) for each in self._ahead)
@@ -113,27 +131,42 @@ class MemberRuns(Observer):
 
     def split(self, fold: int) -> Fold:
         """Give a fold's rows. The first holds out those that the job is to be scored on."""
-        if self.job.held_out and not fold:
-            return Fold(*self.job.held_out)
-        return _fold_for(self.settings, self.job, self.state.seed + fold)
+        if (rows := self._folds.get(fold)) is None:
+            recent = list(self._folds.items())[-2 * self._hardware.threads :]
+            self._folds = dict([*recent, (fold, rows := self._split(fold))])
+        return rows
+
+    def _split(self, fold: int) -> Fold:
+        job, (turn, draw) = self.job, divmod(fold, _DRAWS)
+        if job.held_out and not fold:
+            return Fold(*job.held_out)
+        if job.validation or not self.fraction:
+            return Fold(job.data, job.validation)
+        stratify = isinstance(job.decoding, Classes)
+        return Fold(*hold_out(job.data, self.fraction, self.state.seed + draw, stratify, turn))
 
     def seed_of(self, place: int) -> int:
         """Give the seed of the member that has this place in the call."""
         random = np.random.default_rng([self.state.seed, self._earlier_epochs + place])
         return int(random.integers(2**32))
 
-    def train_all(self, tasks: list[MemberTask]) -> Iterator[TrainedMember]:
-        """Train or recall some members, until the user ends the fit.
+    def train_all(
+        self, tasks: list[MemberTask], needs_one: bool = False
+    ) -> Iterator[TrainedMember]:
+        """Train or recall some members, until the user or the time limit ends the fit.
 
-        One that is cut short would spoil the mean, so it only counts if there is no other.
+        One that is cut short would spoil the mean. So it only counts if there is no other, and if
+        this is the fit's first call or it `needs_one`.
         """
         if self.stop_reason.is_forced:
             return
+        self.expects(sum(each.recipe.epochs for each in tasks))
+        self._needs_one, first, stand_in = needs_one or not self.count, self.count, None
         try:
-            stand_in = None
-            for run in self._runs(dict(enumerate(tasks, self.count))):
-                self.record(run.snapshot.facts, run.samples)
-                stand_in = run if not run.is_whole and self.count == 1 else None
+            for run in self._runs(dict(enumerate(tasks, first))):
+                self.record(run.snapshot.facts, len(self.rows_of(run.task).training))
+                is_alone = self._needs_one and self.count == first + 1
+                stand_in = run if is_alone and not run.is_whole else None
                 yield from [self.member_of(run.task, run.snapshot)] if run.is_whole else []
             yield from [self.member_of(stand_in.task, stand_in.snapshot)] if stand_in else []
         except KeyboardInterrupt:
@@ -141,10 +174,17 @@ class MemberRuns(Observer):
                 raise
             self.stop_reason = StopReason.INTERRUPTED
 
+    def rows_of(self, task: MemberTask) -> Fold:
+        return task.taught or self.split(task.fold)
+
     def member_of(self, task: MemberTask, snapshot: Snapshot) -> TrainedMember:
         topology = task.start.topology if task.start else topology_for(task.recipe, self.job)
         network = Net(topology, under("network/", snapshot.arrays))
-        return TrainedMember(task, network, snapshot.arrays["errors"])
+        held, outputs = self._judged(self.rows_of(task).validation), snapshot.arrays.get("outputs")
+        if outputs is None:  # as in a checkpoint of version 1
+            rows = held or self.job.data.select(self.job.data.samples[:1])
+            outputs = predictor_of(network).outputs_at(rows.features, rows.samples, Hardware(1))
+        return TrainedMember(task, network, held, outputs)
 
     def record(self, history: dict[str, Any], samples: int) -> None:
         epochs = len(history["loss"])
@@ -155,56 +195,59 @@ class MemberRuns(Observer):
         self.state.samples_seen += epochs * samples
 
     def run(
-        self, place: int, task: MemberTask, split: Fold, around: Surroundings
+        self, place: int, task: MemberTask, around: Surroundings
     ) -> tuple[Snapshot, StopReason]:
         """Train and calibrate one member, on any thread, and give it as a snapshot."""
-        (data, validation), recipe, seed = split, task.recipe, self.seed_of(place)
+        (data, validation), recipe, seed = self.rows_of(task), task.recipe, self.seed_of(place)
         start = task.start or new_network(recipe, self.job, data, seed)
-        if not validation:
+        if not (validation or task.taught):
             recipe = replace(recipe, smoothing=_UNCALIBRATED_SMOOTHING)
-        state, line = TrainingState(seed), line_of(self.job.encoding)
-        member = MemberSolver(
-            recipe,
-            start,
-            state,
-            self.job.decoding,
-            self._hardware,
-            around.cores,
-            processes=self.job.processes,
-            line=line,
-        )
-        chooses = bool(validation and self.settings.early_stopping)
+        state, pace = TrainingState(seed), self.deadline if self._needs_one else math.inf
+        objective = self.objective.for_a_student() if task.taught else self.objective
+        given = recipe, start, state, self.job, objective, self._hardware, around.cores
+        member = MemberSolver(*given, deadline=pace)
+        chooses = bool(validation and self.settings.early_stopping and not task.taught)
         patience = max(recipe.epochs / 2, _LEAST_PATIENCE) if chooses else np.inf
-        stopping = Stopping(recipe.epochs, patience, 0, chooses)
+        stopping = Stopping(recipe.epochs, patience, 0, chooses, deadline=self.deadline)
         driver = Driver(member, stopping, state, around.history, around.observer, around.checkpoint)
-        stop_reason = driver.run(*split)
-        network, errors = member.checked_network(data), np.empty(0, np.float32)
-        if validation:
+        stop_reason = driver.run(data, validation)
+        network, outputs = member.checked_network(data), np.empty(0, np.float32)
+        if validation and (judged := self._judged(validation)):
             network = member.calibrated(network, validation)
-            errors = squared_errors(member.outputs(validation), validation)
-        arrays = prefixed("network/", network.parameters) | {"errors": errors}
+            outputs = member.outputs(judged)
+        arrays = prefixed("network/", network.parameters) | {"outputs": outputs}
         return Snapshot(to_record(around.history), arrays), stop_reason
 
+    def _judged(self, validation: Dataset | None) -> Dataset | None:
+        if not validation:
+            return None
+        most = max(_FEWEST_JUDGED, _MOST_JUDGED // self.job.decoding.width)
+        return validation.select(validation.samples[:: -(-len(validation) // most)].copy())
+
     def _runs(self, tasks: dict[int, MemberTask]) -> Iterator[_Run]:
-        """Yield each member's run in turn, and after Ctrl-C those that had finished out of turn."""
+        """Yield each member's run in turn.
+
+        After Ctrl-C or the time limit, those follow that had finished out of turn.
+        """
         threads, lock = self._hardware.threads, threading.Lock()
-        split, histories = lru_cache(2 * threads)(self.split), {each: History() for each in tasks}
+        histories = {each: History() for each in tasks}
         done = {place: self.checkpoint.recall(f"member{place}") for place in tasks}
         fresh = [place for place in tasks if done[place] is None]
         beside = fresh[1:] if threads > 1 and self._can_share_out() else []
 
         def train(place: int, observer: Observer, cores: Cores) -> tuple[Snapshot, StopReason]:
-            name, task = f"member{place}", tasks[place]
+            name = f"member{place}"
             own = SharedCheckpoint(self.checkpoint, name, lock, place == fresh[0], bool(beside))
             around = Surroundings(observer, own, cores, histories[place])
-            snapshot, stop_reason = self.run(place, task, split(task.fold), around)
+            snapshot, stop_reason = self.run(place, tasks[place], around)
             if not stop_reason.is_forced:
                 own.finish(snapshot)
                 done[place] = snapshot
             return snapshot, stop_reason
 
-        def run_of(place: int, snapshot: Snapshot, is_whole: bool) -> _Run:
-            return _Run(tasks[place], snapshot, len(split(tasks[place].fold).training), is_whole)
+        def finished(place: int) -> _Run | None:
+            whole = self.stop_reason is not StopReason.STOPPED and done[place]
+            return _Run(tasks[place], whole, True) if whole else None
 
         with SideBySide([partial(train, each) for each in beside], threads) as others:
             lanes = dict(zip(beside, others.lanes))
@@ -218,15 +261,10 @@ class MemberRuns(Observer):
                     snapshot, stop_reason = train(place, self, others.cores)
                     others.take_callers_place()
                 self.stop_reason = stop_reason if stop_reason.is_forced else self.stop_reason
-                if self.stop_reason is StopReason.INTERRUPTED and (whole := done[place]):
-                    yield run_of(place, whole, True)
-                else:
-                    yield run_of(place, snapshot, not stop_reason.is_forced)
+                yield finished(place) or _Run(tasks[place], snapshot, False)
                 if self.stop_reason.is_forced:
                     break
-        for later in (each for each in tasks if each > place):
-            if self.stop_reason is StopReason.INTERRUPTED and (whole := done[later]):
-                yield run_of(later, whole, True)
+        yield from filter(None, (finished(each) for each in tasks if each > place))
 
     def _awaited(
         self, lane: Lane[tuple[Snapshot, StopReason]], history: History
@@ -246,15 +284,33 @@ class MemberRuns(Observer):
         return is_here and not self.job.data.mapped
 
 
-def _fold_for(settings: TabularSettings, job: TrainingJob, seed: int) -> Fold:
-    """Hold rows out, unless the user gave rows for validation or too few can be spared."""
+def prepared(settings: TabularSettings, job: TrainingJob) -> tuple[TrainingJob, Objective]:
+    """Check the loss and the threshold, and give the job without its trends, and the objective."""
+    objective, decoding = Objective.of(settings, job), with_decision(settings, job)
+    if isinstance(decoding, Regression):
+        decoding = replace(decoding, loss=objective.own)
+    are_rates, needs_levels = objective.activation == "exp", callable(settings.loss)
+    return with_trends(replace(job, decoding=decoding), are_rates, needs_levels), objective
+
+
+def fold_number(count: int, fraction: float) -> int:
+    """Give the number of a fit's next fold, after so many. It stands for a draw and a turn.
+
+    The turns of one draw hold out different rows, and another draw follows when all have been.
+    """
+    draw, turn = divmod(count, max(1, round(1 / (fraction or 1))))
+    return draw + _DRAWS * turn
+
+
+def _fraction(settings: TabularSettings, job: TrainingJob) -> float:
+    """Give the share of rows that each member holds out, which is 0 if too few can be spared."""
     wanted, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
     if job.validation or not (settings.early_stopping and wanted):
-        return Fold(job.data, job.validation)
+        return 0
     fraction = max(wanted, _least_fraction(job.data))
     if fraction > max(wanted, _LARGEST_SHARE) or not can_hold_out(job.data, fraction, stratify, 2):
-        return Fold(job.data, None)
-    return Fold(*hold_out(job.data, fraction, seed, stratify))
+        return 0
+    return fraction
 
 
 def can_compare_styles(settings: TabularSettings, job: TrainingJob) -> bool:

@@ -29,10 +29,11 @@ _CLEAR, _DOUBTFUL = 4.0, 2.5
 """In standard errors: a slope that is no chance, and one that speaks against another."""
 
 
-def with_trends(job: TrainingJob, are_rates: bool) -> TrainingJob:
+def with_trends(job: TrainingJob, are_rates: bool, needs_levels: bool = False) -> TrainingJob:
     """Fit any slopes that the job's encoding lacks, and take its trends out of the targets.
 
-    Rates must stay positive, so their trend only begins where the training rows end.
+    Rates must stay positive, so their trend only begins where the training rows end. So does that
+    of a loss that `needs_levels`, and not only errors.
     """
     encoding = job.encoding
     if not isinstance(encoding, ByColumn):
@@ -42,7 +43,7 @@ def with_trends(job: TrainingJob, are_rates: bool) -> TrainingJob:
 
         with one_blas_thread():
             data = job.held_out.training if job.held_out else job.data
-            encoding = _with_slopes(encoding, data, are_rates)
+            encoding = _with_slopes(encoding, data, are_rates, are_rates or needs_levels)
     if (line := encoding.line) is None:
         return replace(job, encoding=encoding)
 
@@ -76,7 +77,7 @@ def _sloped(trend: Trend, slopes: Matrix) -> Trend:
     return replace(trend, slopes=tuple(slopes.ravel().tolist()))
 
 
-def _with_slopes(encoding: ByColumn, data: Dataset, are_rates: bool) -> ByColumn:
+def _with_slopes(encoding: ByColumn, data: Dataset, are_rates: bool, only_beyond: bool) -> ByColumn:
     """Fit the trends, the finest first. Of several columns that tell one time, one has a slope."""
     count = min(_MOST_ROWS, _MOST_ROWS * _MOST_CONTROLS // encoding.width + 1)
     rows = data.samples
@@ -92,8 +93,9 @@ def _with_slopes(encoding: ByColumn, data: Dataset, are_rates: bool) -> ByColumn
             clocks.append(time)
             controls, groups = _controls(encoding, trend, features, targets, time)
             slopes = _slopes(time, controls, groups, targets, np.sqrt(weights, dtype=float))
+        slopes[0] *= not only_beyond
         if are_rates:
-            slopes = np.array([0 * slopes[0], slopes[1].clip(max=0), slopes[2].clip(min=0)])
+            slopes[1:] = slopes[1].clip(max=0), slopes[2].clip(min=0)
         fitted[trend.name] = _sloped(trend, slopes)
     primitives = (fitted[it.name] if isinstance(it, Trend) else it for it in encoding.primitives)
     return replace(encoding, primitives=tuple(primitives))

@@ -6,7 +6,7 @@ import { isOver } from "../server/story.js";
 
 const isFile = (name) => Boolean(schemas.JobOptions[name]?.anyOf[0].pattern);
 const SAID_ELSEWHERE = ["model", "target"];
-const PARTS = ["test", "validation", "training"];
+const PARTS = ["test", "validation", "cross-validation", "training"];
 const NO_FACTS = ["headline", "scored_on", "validation_score"];
 const RECENT_STEPS = 9;
 
@@ -30,7 +30,12 @@ export function settingsOf({ options, test_name: testName }) {
 export function scoresOf({ job, outline }) {
   if (!job.result) return [];
   const blocks = "headline" in job.result ? job.result : withoutAHeadline(job, outline);
-  return PARTS.filter((part) => blocks[part]).map((part) => ({ ...blocks[part], part }));
+  const all = { ...blocks, "cross-validation": blocks.cv && meansOf(blocks.cv) };
+  return PARTS.filter((part) => all[part]).map((part) => ({ ...all[part], part }));
+}
+
+function meansOf({ rows, scores }) {
+  return { rows, ...Object.fromEntries(Object.entries(scores).map(([it, own]) => [it, own.mean])) };
 }
 
 /** The scores on rows that the model did not learn from, if there are any. */
@@ -49,7 +54,7 @@ function withoutAHeadline({ options, result }, outline) {
 export function rowsOf({ part, rows }, { options, test_name: testName }) {
   const some = (kind) => (rows ? count(rows, kind) : `${kind}s`);
   if (part === "training") return some("training row");
-  if (part === "validation") return some("held-out row");
+  if (part.endsWith("validation")) return some("held-out row");
   return `${some("row")} of ${testName ?? (options.test ? "the test file" : "its test part")}`;
 }
 

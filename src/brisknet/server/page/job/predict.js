@@ -10,17 +10,23 @@ import schemas from "../schemas.js";
 import { download } from "../server/api.js";
 
 const { button, div, p } = html;
-const PROBABILITIES = described("probabilities", schemas.PredictionOptions.probabilities, {
-  title: "Add each class’s probability",
-});
+const TITLES = {
+  probabilities: "Add each class’s probability",
+  interval: "Add an interval, in percent",
+  contributions: "Add what each column contributes",
+  keep: "Columns to keep",
+};
+const extra = (name) => described(name, schemas.PredictionOptions[name], { title: TITLES[name] });
 
 export function predictCard({ job, outline }) {
   const classifies = (outline?.score ?? job.result.measure) === "accuracy";
-  const [extras, dialect, trouble] = [
-    fields(classifies ? [PROBABILITIES] : []),
-    fileOptions(),
-    notice(),
+  const isTabular = outline?.model === "tabular" && !job.options.lags && !job.options.window;
+  const offered = [
+    classifies && "probabilities",
+    isTabular && ["keep", "contributions", !classifies && "interval"],
   ];
+  const extras = fields(offered.flat().filter(Boolean).map(extra));
+  const [dialect, trouble] = [fileOptions(), notice()];
   const [outcome, remarks] = [p({ class: "quiet", role: "status" }), div({ class: "stack tight" })];
   const again = button({ class: "button", hidden: true }, "Predict again");
   let latest = null;

@@ -7,16 +7,23 @@ import { capitalised, count, heading, measure, number } from "../format.js";
 import { card, listing } from "../parts/pieces.js";
 import { get } from "../server/api.js";
 import { patiently } from "../server/patience.js";
+import { explanationCards } from "./explanation.js";
 import { factsOf, measuresIn, rowsOf, scoresOf } from "./facts.js";
 
 const { bdi, dd, dl, dt, p, td, th, tr } = html;
 
-/** Where the model goes wrong. There is no such picture for several labels at once. */
-export async function reviewCard(story, signal) {
+/** Where the model goes wrong, and what it makes of a table's columns. */
+export async function reviewCards(story, signal) {
   const [{ job }, [scores]] = [story, scoresOf(story)];
-  if (scores?.confusion) return matrixCard(scores.confusion, rowsOf(scores, job));
-  if (job.kind === "sweep") return null;
+  const matrix = scores?.confusion && matrixCard(scores.confusion, rowsOf(scores, job));
+  if (job.kind === "sweep") return [matrix];
   const review = await patiently(() => get(`/jobs/${job.id}/review`, signal));
+  const errors = matrix ?? errorsCard(review, job, signal);
+  return [errors, ...(review.explanation ? explanationCards(review.explanation, signal) : [])];
+}
+
+/** There is no such picture for several labels at once. */
+function errorsCard(review, job, signal) {
   const rows = rowsOf({ part: review.of, rows: review.rows }, job);
   if (review.matrix) return matrixCard(review, rows); // as the first release stored it
   // That release also stored a forecast's changes in place of its values.
@@ -69,6 +76,22 @@ function scoresTable([first, ...others]) {
   const names = new Set([first, ...others].flatMap(measuresIn));
   const headings = ["Measure", ...columns.map(({ part }) => capitalised(part))];
   return listing("Scores by rows", headings, [...names].map(row), "figures");
+}
+
+/** Each score of a cross-validation, with its spread over the folds. */
+export function foldsCard({ job: { result } }) {
+  if (!result.cv) return null;
+  const { folds, order, rows, scores } = result.cv;
+  const row = ([name, { mean, std, baseline }]) =>
+    tr(
+      th({ scope: "row" }, capitalised(heading(name))),
+      [mean, std, baseline].map((each) => td(measure(name, each))),
+    );
+  const headings = ["Measure", "Mean", "Deviation", "Baseline"];
+  return card(
+    { title: "Cross-validation", note: `${folds} folds ${order}, on ${count(rows, "row")}` },
+    listing("Scores over the folds", headings, Object.entries(scores).map(row), "figures"),
+  );
 }
 
 /** A large series would hide the errors of a small one. */

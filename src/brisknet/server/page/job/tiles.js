@@ -48,7 +48,8 @@ function warningOn({ part, beats_baseline: beats, naive_rmse: naive, baseline, .
   if (beats === false && 2 * error < baseline.error) return "Too few rows to rule out chance";
   if (beats === false || (beats === undefined && rmse >= naive))
     return "Does not beat its baseline";
-  return accuracy <= baseline?.accuracy && "No higher than its baseline’s";
+  const isPlain = !("threshold" in scores); // a threshold gives up accuracy on purpose
+  return isPlain && accuracy <= baseline?.accuracy && "No higher than its baseline’s";
 }
 
 function latestScore(story) {

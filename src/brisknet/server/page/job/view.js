@@ -11,7 +11,7 @@ import { isOver, Story } from "../server/story.js";
 import { actions } from "./actions.js";
 import { modelPhrase, settingsOf } from "./facts.js";
 import { predictCard } from "./predict.js";
-import { reviewCard, scoresCard, seriesCard } from "./results.js";
+import { foldsCard, reviewCards, scoresCard, seriesCard } from "./results.js";
 import { sweepCards } from "./sweep.js";
 import { tiles } from "./tiles.js";
 
@@ -48,11 +48,14 @@ export function jobView(id, signal) {
 
 async function resultCards(story, signal) {
   const { job } = story;
+  const [errors, ...explanation] = await reviewCards(story, signal);
   return [
     job.kind === "sweep" && sweepCards(job.result, signal),
-    await reviewCard(story, signal),
+    errors,
+    foldsCard(story),
     scoresCard(story),
     seriesCard(story),
+    explanation,
     job.state === "finished" && predictCard(story),
   ]
     .flat()

@@ -13,7 +13,7 @@ const MODELS = {
   tabular: {
     title: "Tabular",
     about: "Averages a few networks that suit the table. Start here.",
-    first: ["preset", "members", "epochs", "validation"],
+    first: ["preset", "time_limit", "members", "epochs", "validation"],
   },
   mlp: {
     title: "MLP",
@@ -31,7 +31,10 @@ const MODELS = {
 };
 const WORDING = {
   preset: { choices: { fast: "Fast", best: "Best, and slower" } },
+  time_limit: { title: "Seconds to spend" },
   members: { title: "Networks" },
+  max_size: { title: "Largest size, in kB" },
+  cv: { title: "Folds of cross-validation" },
   validation: { title: "Share for early stopping" },
   hidden: { title: "Hidden layers" },
   max_units: { title: "Most units" },
@@ -79,6 +82,7 @@ function settingsOf(model, holds) {
   const others = Object.keys(OPTIONS)
     .filter((name) => has(model, name) && !unsuitable.includes(sectionOf(name)))
     .filter((name) => !["model", ...first, ...OF_ANY_MODEL].includes(name));
+  if (holds === "table") others.push("cv");
   const [main, rest] = [first, others].map((names) => form(names, { model, holds }));
   return {
     element: [main.element, details(summary("More settings"), rest.element)],
