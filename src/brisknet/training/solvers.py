@@ -93,14 +93,17 @@ class Solver(Learner):
 
         No loss has seen the last update, which can leave weights that are finite but absurd.
         """
+        trial, parameters = self._trial_outputs(data), self._backend.last_parameters()
+        if not all(map(is_finite, [trial, *parameters.values()])):
+            raise self.divergence(max(1, self._state.latest_epochs))
+        return Net(self._backend.topology, parameters)
+
+    def _trial_outputs(self, data: Dataset) -> NDArray[np.float32]:
         samples = min(_TRIAL_SAMPLES, max(1, _TRIAL_WORK // self._backend.multiply_adds))
         features = data.features[data.samples[:samples]]
         trial = np.empty((len(features), self._decoding.width), np.float32)
         self._backend.predict(features, trial)
-        parameters = self._backend.last_parameters()
-        if not all(map(is_finite, [trial, *parameters.values()])):
-            raise self.divergence(max(1, self._state.latest_epochs))
-        return Net(self._backend.topology, parameters)
+        return trial
 
     def _loss_and_outputs(self, data: Dataset) -> tuple[float, NDArray[np.float32]]:
         key = (False, data.sample_weights is not None, data.is_sparse)

@@ -225,5 +225,5 @@ def _member(
     settings, job, objective, seed = context.payload
     runs = MemberRuns(settings, job, objective, TrainingState(seed), BagHistory(), context)
     around = Surroundings(runs, NO_CHECKPOINT, Cores(Hardware.of(settings).threads), History())
-    (snapshot, _), cases = runs.run(place, task, around), len(runs.rows_of(task).training)
+    (snapshot, _), cases = runs.run(place, task, around), runs.samples_of(task)
     return Snapshot({"history": snapshot.facts, "cases": cases}, snapshot.arrays)

@@ -152,7 +152,7 @@ def _distilled(runs: MemberRuns, members: list[Weighted]) -> list[Weighted]:
     data = distilling.lessons(_model_of(runs, members), training, Hardware(runs.settings.n_jobs))
     student = distilling.student_for(runs.settings, runs.job)
     paced = recipe_for(distilling.STUDENT, runs.settings, replace(runs.job, data=data))
-    student = replace(student, epochs=paced.epochs, batch=paced.batch)
+    student = replace(student, epochs=paced.epochs, passes=paced.passes, batch=paced.batch)
     runs.stop_reason = StopReason.EPOCH_LIMIT
     task = MemberTask(student, 0, taught=Fold(data, validation))
     taught = [Weighted(each, 1.0) for each in runs.train_all([task], needs_one=True)]

@@ -20,6 +20,8 @@ Floats = NDArray[np.float64]
 _MOST_ROWS, _MOST_FLOATS = 20_000, 1 << 24
 _FEWEST_FOR_A_NETWORK = 100
 _ROWS_FOR_A_KNOT, _MOST_KNOTS = 150, 10
+_OPTIMISM = 15
+"""Errors are widened by this over the rows, since those also chose the epochs and the spreads."""
 _WILD = 0.995
 """Errors are cut to this quantile for the network, so that a few cannot rule it."""
 _LEVELS = np.array([NormalDist().cdf(each) for each in SCORES])
@@ -46,6 +48,7 @@ def intervals_from(
         relative = np.where(sizes.any(axis=0), sizes / sizes.mean(axis=0).clip(1e-300), 1)
         network = fit(Dataset.whole(features, relative.astype(np.float32), weights))
         errors = errors / predictor_of(network).outputs(features, Hardware(1)).clip(1e-30)
+    errors = errors * (1 + _OPTIMISM / max(len(held), _FEWEST_FOR_A_NETWORK))
     weights = np.ones(len(held), np.float32) if weights is None else weights
     own = (_errors(*each, weights.astype(float)) for each in zip(predicted.T, errors.T))
     return Intervals(tuple(own), network)

@@ -29,7 +29,7 @@ _PHASE_RATE, _TABLE_RATE = 0.5, 3
 """They multiply the learning rate of those parts of an embedding."""
 _LAST_PART = 0.4
 """Of the time until a deadline, in which a member that must be kept lets its rate fall to zero."""
-_MOST_VALUES = 1 << 20
+_MOST_VALUES, _MOST_TRIED = 1 << 20, 1000
 _RANGE = (0.2, 5.0)
 
 
@@ -52,6 +52,7 @@ class MemberSolver(Descent):
         self._line, self._cores = line_of(job.encoding), cores  # scores put the trend back
         self._deadline, self._last_part = deadline, _LAST_PART * (deadline - time.monotonic())
         self._judge = objective
+        self._evaluated: Dataset | None = None
         backend = job.processes.backend(
             network.layered, recipe.batch, hardware, choose=schedule_with_same_bits
         )
@@ -100,7 +101,7 @@ class MemberSolver(Descent):
         return network
 
     def evaluate(self, data: Dataset) -> Evaluation:
-        loss, outputs = self._loss_and_outputs(data)
+        self._evaluated, (loss, outputs) = data, self._loss_and_outputs(data)
         targets, weights = data.targets[data.samples], data.chosen_weights()
         with np.errstate(all="ignore"):  # the driver reports outputs that are not finite
             self._error = _mean(self._judge.row_losses(outputs, data), weights)
@@ -115,6 +116,11 @@ class MemberSolver(Descent):
 
     def recover_from_stall(self) -> bool:
         return False
+
+    def _trial_outputs(self, data: Dataset) -> NDArray[np.float32]:
+        """Take those of the held-out rows if that is cheaper, as their program is planned."""
+        is_cheap = data is self._evaluated and len(data) < _MOST_TRIED
+        return self.outputs(data) if is_cheap else super()._trial_outputs(data)
 
     def _epoch(self, data: Dataset, driver: Driver) -> float:
         return _rounded(super()._epoch(data, driver))

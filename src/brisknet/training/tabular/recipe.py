@@ -23,6 +23,8 @@ _USUAL_ROWS = 10_000
 _FOR_MORE_ROWS = 0.125, 0.4
 """The powers by which more rows than usual get wider layers and fewer epochs."""
 _ROWS_OF_AN_UPDATE, _WORK_OF_A_ROW, _WORK_OF_AN_EPOCH = 16, 5000, 5e6
+_EPOCHS_OF_PASSES, _ROWS_OF_PASSES = 13, 10_000
+"""Passes are joined into about so many epochs, of at most so many rows."""
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 400
 _LARGEST_BATCH = 512
 _MANY_INPUTS, _VERY_MANY_INPUTS = 64, 4096
@@ -67,6 +69,8 @@ class MemberRecipe:
     narrowing: float = 0.0
     lengthening: float = 0.4
     """The powers by which fewer rows than usual get narrower layers and more epochs."""
+    passes: int = 1
+    """Over the rows in each epoch. A small table's pass takes less time than Python's work after it."""
     output: str = "identity"
     precision: Precision = "float32"
 
@@ -83,6 +87,7 @@ def recipe_for(
     epochs: float = 1,
     width: float = 1,
     units: int = 16,
+    joins_passes: bool = True,
 ) -> MemberRecipe:
     """Scale a style to the table and by two more factors, and put in what the user has set.
 
@@ -93,10 +98,14 @@ def recipe_for(
     width *= min(size**widening, _VERY_MANY_INPUTS / inputs)
     epochs *= min(max(style.epochs / size**shortening, _FEWEST_EPOCHS), _MOST_EPOCHS)
     batch = max(style.batch * math.sqrt(size), _least_batch(job.data))
+    passes = 1
+    if joins_passes and settings.max_iter == "auto":
+        passes = max(1, min(round(epochs / _EPOCHS_OF_PASSES), _ROWS_OF_PASSES // len(job.data)))
     scaled = replace(
         style,
         hidden=tuple(_multiple(units, each * width) for each in style.hidden),
-        epochs=round(epochs),
+        epochs=round(epochs / passes),
+        passes=passes,
         batch=min(_multiple(8, batch), _LARGEST_BATCH),
         depth=style.depth if inputs <= _MANY_INPUTS else 2,
         output=activation_for(settings, job.decoding),
@@ -105,11 +114,19 @@ def recipe_for(
     return replace(recipe, batch=min(recipe.batch, len(job.data)))
 
 
+def rows_of_an_epoch(recipe: MemberRecipe, data: Dataset) -> Dataset:
+    """Repeat the samples for each pass, less a last short batch, which would need its own plan."""
+    if recipe.passes == 1:
+        return data
+    samples = np.tile(data.samples, recipe.passes)
+    return data.select(samples[: max(len(data), len(samples) - len(samples) % recipe.batch)])
+
+
 def work_of(recipe: MemberRecipe, job: TrainingJob) -> float:
     """Estimate the time of a member's training, in multiply-adds."""
     weights = topology_for(recipe, job).connections()
     of_a_row = weights * (1 + _ROWS_OF_AN_UPDATE / recipe.batch) + _WORK_OF_A_ROW
-    return recipe.epochs * (len(job.data) * of_a_row + _WORK_OF_AN_EPOCH)
+    return recipe.epochs * (recipe.passes * len(job.data) * of_a_row + _WORK_OF_AN_EPOCH)
 
 
 def _least_batch(data: Dataset) -> float:

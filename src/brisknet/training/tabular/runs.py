@@ -27,7 +27,7 @@ from brisknet.training.job import SINGLE_PROCESS, TrainingJob
 from brisknet.training.side_by_side import Cores, Lane, SideBySide
 from brisknet.training.tabular.members import MemberSolver
 from brisknet.training.tabular.objective import Objective
-from brisknet.training.tabular.recipe import MemberRecipe, new_network, topology_for
+from brisknet.training.tabular.recipe import MemberRecipe, new_network, rows_of_an_epoch, topology_for, work_of
 from brisknet.training.tabular.thresholds import with_decision
 from brisknet.training.tabular.trends import with_trends
 
@@ -35,6 +35,8 @@ _LEAST_HELD_OUT = 15
 _LARGEST_SHARE = 1 / 3
 """A hold-out is enlarged up to this share, to have `_LEAST_HELD_OUT` rows."""
 _LEAST_PATIENCE = 10
+_WORTH_THREADS = 2e9
+"""With less work than this, planning for more threads would take longer than they save."""
 _DRAWS = 1 << 16
 _MOST_JUDGED, _FEWEST_JUDGED = 1 << 18, 1000
 """The outputs for held-out rows that are kept of a member, and the rows that are kept anyway."""
@@ -164,7 +166,7 @@ class MemberRuns(Observer):
         self._needs_one, first, stand_in = needs_one or not self.count, self.count, None
         try:
             for run in self._runs(dict(enumerate(tasks, first))):
-                self.record(run.snapshot.facts, len(self.rows_of(run.task).training))
+                self.record(run.snapshot.facts, self.samples_of(run.task))
                 is_alone = self._needs_one and self.count == first + 1
                 stand_in = run if is_alone and not run.is_whole else None
                 yield from [self.member_of(run.task, run.snapshot)] if run.is_whole else []
@@ -176,6 +178,10 @@ class MemberRuns(Observer):
 
     def rows_of(self, task: MemberTask) -> Fold:
         return task.taught or self.split(task.fold)
+
+    def samples_of(self, task: MemberTask) -> int:
+        """Count the samples in each of a member's epochs."""
+        return len(rows_of_an_epoch(task.recipe, self.rows_of(task).training))
 
     def member_of(self, task: MemberTask, snapshot: Snapshot) -> TrainedMember:
         topology = task.start.topology if task.start else topology_for(task.recipe, self.job)
@@ -204,14 +210,15 @@ class MemberRuns(Observer):
             recipe = replace(recipe, smoothing=_UNCALIBRATED_SMOOTHING)
         state, pace = TrainingState(seed), self.deadline if self._needs_one else math.inf
         objective = self.objective.for_a_student() if task.taught else self.objective
-        given = recipe, start, state, self.job, objective, self._hardware, around.cores
+        cores = around.cores if work_of(recipe, self.job) > _WORTH_THREADS else Cores(1)
+        given = recipe, start, state, self.job, objective, self._hardware, cores
         member = MemberSolver(*given, deadline=pace)
         chooses = bool(validation and self.settings.early_stopping and not task.taught)
-        patience = max(recipe.epochs / 2, _LEAST_PATIENCE) if chooses else np.inf
+        patience = max(recipe.epochs / 2, _LEAST_PATIENCE / recipe.passes) if chooses else np.inf
         stopping = Stopping(recipe.epochs, patience, 0, chooses, deadline=self.deadline)
         driver = Driver(member, stopping, state, around.history, around.observer, around.checkpoint)
-        stop_reason = driver.run(data, validation)
-        network, outputs = member.checked_network(data), np.empty(0, np.float32)
+        stop_reason = driver.run(rows_of_an_epoch(recipe, data), validation)
+        network, outputs = member.checked_network(validation or data), np.empty(0, np.float32)
         if validation and (judged := self._judged(validation)):
             network = member.calibrated(network, validation)
             outputs = member.outputs(judged)
