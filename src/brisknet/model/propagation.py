@@ -100,10 +100,12 @@ def training_step(
     rule: str,
     constants: Mapping[str, float],
     rate_multipliers: Mapping[str, float] | None = None,
+    decays: Mapping[str, float] | None = None,
 ) -> Step:
     """Build the gradient step followed by an update of every parameter that has a gradient.
 
     `rate_multipliers` scale the learning rates of parameters, by the last part of their names.
+    `decays` give some their own weight decay, in the same way.
     """
     graph, step = structure.graph, gradient_step(structure, objective)
     fan_ins = {
@@ -118,7 +120,9 @@ def training_step(
     for name in (each for each in graph.learnt() if each in step.differentiated):
         kind, own = graph.parameters[name], {"fan_in": fan_ins.get(name, 1), **constants}
         own |= {} if kind.penalised else {"alpha": 0, "weight_decay": 0}
-        multiplier = (rate_multipliers or {}).get(name.rpartition(".")[2], 1)
+        role = name.rpartition(".")[2]
+        own |= {"weight_decay": decays[role]} if decays and role in decays else {}
+        multiplier = (rate_multipliers or {}).get(role, 1)
         operations.append(
             Update(name, keeping_zeros(rule) if kind.pruned else rule, own, multiplier)
         )

@@ -146,6 +146,7 @@ class RuleSolver(Solver):
         self._rule_name, self._constants = _rule_name(settings), _constants(settings)
         self._rule = RULES[self._rule_name]
         self._rate_multipliers: Mapping[str, float] = {}
+        self._decays: Mapping[str, float] = {}
         self.remedy = (
             f"Lower the learning rate (learning_rate_init is {settings.learning_rate_init:g}), "
             "or scale the inputs and targets to about unit size."
@@ -163,7 +164,7 @@ class RuleSolver(Solver):
         key = (True, data.sample_weights is not None, data.is_sparse)
         if key not in self._steps:
             topology, objective = self._backend.topology, self._objective(data)
-            rule = self._rule_name, self._constants, self._rate_multipliers
+            rule = self._rule_name, self._constants, self._rate_multipliers, self._decays
             self._steps[key] = training_step(topology, objective, *rule)
         return self._steps[key]
 

@@ -27,6 +27,8 @@ from brisknet.training.tabular.recipe import MemberRecipe, recipe_for, topology_
 STUDENT = MemberRecipe(
     (96, 64), "silu", True, 24, 96, 0.008, weight_decay=0.02, depth=2, waves=4, ramp_height=1.0
 )
+_UNTAUGHT = replace(STUDENT, epochs=16, weight_decay=0.15, smoothing=0.02)
+"""For rows of which no others can be made up, it learns the true targets alone."""
 _WIDTHS = (1, 0.75, 0.5, 0.35, 0.25, 0.17, 0.1)
 _CURVES = ((2, 4, 64), (2, 4, 32), (2, 2, 16), (1, 2, 8), (1, 1, 2))
 """Their depth, waves and ramps."""
@@ -92,7 +94,7 @@ def _students(settings: TabularSettings, job: TrainingJob) -> Iterator[MemberRec
     """Yield students from the largest down. Layers and curves shrink together."""
     sizes = sorted(product(enumerate(_WIDTHS), enumerate(_CURVES)), key=_rank)
     for (_, width), (_, (depth, waves, ramps)) in sizes:
-        style = replace(STUDENT, depth=depth, waves=waves, ramps=ramps)
+        style = replace(STUDENT if can_distil(job) else _UNTAUGHT, depth=depth, waves=waves, ramps=ramps)
         yield recipe_for(style, settings, job, width=width, units=8)
 
 

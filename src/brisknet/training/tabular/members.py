@@ -27,6 +27,7 @@ from brisknet.tuning.choice import schedule_with_same_bits
 
 _PHASE_RATE, _TABLE_RATE = 0.5, 3
 """They multiply the learning rate of those parts of an embedding."""
+_FEWEST_STEPS = 20
 _LAST_PART = 0.4
 """Of the time until a deadline, in which a member that must be kept lets its rate fall to zero."""
 _MOST_VALUES, _MOST_TRIED = 1 << 20, 1000
@@ -79,6 +80,8 @@ class MemberSolver(Descent):
             "mix": recipe.mix_rate,
             "table": _TABLE_RATE,
         }
+        steps = max(len(job.data) / recipe.batch, _FEWEST_STEPS)
+        self._decays = {"table": recipe.forgetting / (recipe.rate * steps)}
         self.remedy = f"Lower the learning rate, which was {recipe.rate:g}."
 
     def train_on(self, *arguments: Any, **named: Any) -> float:

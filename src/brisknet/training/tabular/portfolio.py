@@ -91,4 +91,4 @@ def _varied(style: MemberRecipe, random: np.random.Generator) -> MemberRecipe:
 @cache
 def _portfolio() -> dict[str, list[MemberRecipe]]:
     stored = json.loads(files(__package__).joinpath("portfolio.json").read_bytes())
-    return {task: list(map(MemberRecipe.of, styles)) for task, styles in stored.items()}
+    return {task: [MemberRecipe.of(each) for each in styles] for task, styles in stored.items()}

@@ -62,6 +62,8 @@ class MemberRecipe:
     ramps: int = 64
     ramp_height: float = 0.3
     """The five up to here describe the `Curves` that embed each numeric column."""
+    forgetting: float = 0.0
+    """The decay of a category's code in one pass, which only those with many rows make up for."""
     factor_rate: float = 30
     mix_rate: float = 3
     frequency_rate: float = 2
