@@ -1,102 +1,165 @@
-"""Measure test error, log-loss and fit time on public tables, with defaults on every side.
+"""Compare tabular models with default rivals on public tables: test error, and time to fit.
 
-The tabular recipe was tuned on these tables, so publish only the times. unseen_tables.py measures
-accuracy fairly.
+Each side fits each split in turn, on two threads. Only the test part's results may be published.
 """
 
 import argparse
+import logging
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from sklearn import metrics, neural_network
+from sklearn import metrics
 
 import brisknet
 from benchmarks import table_sets, timing
 
-
-class Result(NamedTuple):
-    error: float
-    """Percent of labels, or the root of the mean square."""
-    log_loss: float
-    seconds: float
+THREADS = 2
+LEAST_ROWS_FOR_COVERAGE = 1000
 
 
-def tabular(preset, classifies, seed):
-    kind = brisknet.TabularClassifier if classifies else brisknet.TabularRegressor
-    return kind(preset=preset, random_state=seed)
+def tabular(preset, split):
+    kind = brisknet.TabularClassifier if split.classifies else brisknet.TabularRegressor
+    return kind(preset=preset, random_state=0, n_jobs=THREADS), split
+
+
+def cat_boost(split):
+    """It takes columns of categories as such, but no gap in one."""
+    import catboost
+
+    kind = catboost.CatBoostClassifier if split.classifies else catboost.CatBoostRegressor
+    names = list(split.X.select_dtypes("category"))
+    X, X_test = (
+        each.astype(dict.fromkeys(names, object)).fillna(dict.fromkeys(names, "missing"))
+        for each in (split.X, split.X_test)
+    )
+    quiet = partial(kind, verbose=False, allow_writing_files=False)
+    model = quiet(random_seed=0, thread_count=THREADS, cat_features=names)
+    return model, split._replace(X=X, X_test=X_test)
+
+
+def light_gbm(split):
+    import lightgbm
+
+    kind = lightgbm.LGBMClassifier if split.classifies else lightgbm.LGBMRegressor
+    return kind(random_state=0, n_jobs=THREADS, verbose=-1), split
+
+
+def real_mlp(split):
+    """It takes no gap in a number. Its settings for classes are those that it advises for log-loss."""
+    import pytabkit
+
+    medians, common = split.X.median(numeric_only=True), {"random_state": 0, "n_threads": THREADS}
+    filled = split._replace(X=split.X.fillna(medians), X_test=split.X_test.fillna(medians))
+    if not split.classifies:
+        return pytabkit.RealMLP_TD_Regressor(**common), filled
+    for_log_loss = {"val_metric_name": "cross_entropy", "use_ls": False}
+    return pytabkit.RealMLP_TD_Classifier(**common, **for_log_loss), filled
 
 
 SIDES = {
-    "scikit-learn's MLP": partial(table_sets.perceptron, neural_network),
-    "Boosting": table_sets.boosting,
-    "brisknet's MLP": partial(table_sets.perceptron, brisknet),
     "fast": partial(tabular, "fast"),
     "best": partial(tabular, "best"),
+    "CatBoost": cat_boost,
+    "LightGBM": light_gbm,
+    "RealMLP": real_mlp,
 }
 
 
-def result_of(model, split):
-    seconds = timing.seconds(partial(model.fit, split.X, split.y), settle=True)
-    predicted = model.predict(split.X_test)
+def error_of(model, split):
+    """Give the log-loss or the RMSE. scikit-learn takes the classes in their sorted order."""
     if not split.classifies:
-        return Result(metrics.root_mean_squared_error(split.y_test, predicted), np.nan, seconds)
-    loss = metrics.log_loss(split.y_test, model.predict_proba(split.X_test), labels=model.classes_)
-    return Result(100 * np.mean(predicted != split.y_test), loss, seconds)
+        return metrics.root_mean_squared_error(split.y_test, model.predict(split.X_test))
+    labels = np.array(model.classes_, str)
+    probabilities = model.predict_proba(split.X_test)[:, labels.argsort()].astype(float)
+    return metrics.log_loss(split.y_test, probabilities.clip(1e-7, 1), labels=np.sort(labels))
 
 
-def measure(splits, seeds):
-    """For each side, a result whose fields are arrays of (tables, seeds)."""
-    for split in splits:  # so that nothing is loaded or compiled on the clock
-        for side in SIDES.values():
-            side(split.classifies, 0).fit(split.X[:300], split.y[:300])
-    results = np.array(
-        [
-            [result_of(side(split.classifies, seed), split) for side in SIDES.values()]
-            for split in splits
-            for seed in range(seeds)
-        ]
-    ).reshape(len(splits), seeds, len(SIDES), -1)
-    return {name: Result(*own) for name, own in zip(SIDES, results.transpose(2, 3, 0, 1))}
+def covered(model, split):
+    """Give for each test row whether its 90% interval holds it, and its fifth of the predictions."""
+    low, high = model.predict_quantiles(split.X_test, [0.05, 0.95]).T
+    fifths = model.predict(split.X_test).argsort().argsort() * 5 // len(low)
+    return np.column_stack([(low <= split.y_test) & (split.y_test <= high), fifths])
 
 
-def print_tables(names, results):
-    for field in Result._fields:
-        timing.print_header(field, *results)
-        for place, name in enumerate(names):
-            values = [getattr(result, field)[place] for result in results.values()]
-            if not np.isnan(values).any():
-                timing.print_row(name, *(f"{v.mean():.5g} ± {np.ptp(v) / 2:.2g}" for v in values))
+def measure(splits, sides):
+    """Give each side's mean error and seconds, and for our regressors their `covered` rows."""
+    results, rows = {name: [] for name in sides}, {}
+    for name in {"fast", "best"}.intersection(sides):  # so that nothing is compiled on the clock
+        SIDES[name](splits[0])[0].set_params(max_iter=2).fit(splits[0].X, splits[0].y)
+    for split, name in ((split, name) for split in splits for name in sides):
+        model, own = SIDES[name](split)
+        seconds = timing.seconds(partial(model.fit, own.X, own.y), settle=True)
+        results[name].append((error_of(model, own), seconds))
+        if isinstance(model, brisknet.TabularRegressor):
+            rows.setdefault(name, []).append(covered(model, own))
+    means = np.array([np.mean(each, axis=0) for each in results.values()])
+    return means, {name: np.vstack(each) for name, each in rows.items()}
 
 
-def print_ratios(results):
-    for rival in list(results)[:2]:
-        timing.print_header(f"over {rival}", "error", "worst error", "log-loss", "total time")
-        for name, own in results.items():
-            errors, losses = (own[at].mean(1) / results[rival][at].mean(1) for at in (0, 1))
-            ratios = (
-                timing.geometric_mean(errors),
-                errors.max(),
-                timing.geometric_mean(losses[~np.isnan(losses)]),
-                own.seconds.sum() / results[rival].seconds.sum(),
-            )
-            timing.print_row(name, *(f"{each:.3f}" for each in ratios))
+def print_ratios(sides, results):
+    """`results` are by table, side, and error or seconds."""
+    ratios = results / results[:, [sides.index("CatBoost")]]
+    timing.print_header("Over CatBoost", *sides)
+    for title, row in {
+        "Error, geometric mean": map(timing.geometric_mean, ratios[..., 0].T),
+        "Error, median": np.median(ratios[..., 0], axis=0),
+        "Error, worst": ratios[..., 0].max(axis=0),
+        "Time, geometric mean": map(timing.geometric_mean, ratios[..., 1].T),
+        "Time, in all": results[..., 1].sum(axis=0) / results[:, sides.index("CatBoost"), 1].sum(),
+    }.items():
+        timing.print_row(title, *(f"{each:.3f}" for each in row))
+    timing.print_row(f"Ahead, of {len(ratios)}", *(ratios[..., 0] < 1).sum(axis=0))
+    return ratios
+
+
+def print_coverage(coverage):
+    timing.print_header("90% intervals", "Side", "Rows", "All", "Lowest fifth", "Highest fifth")
+    for (table, side), rows in coverage.items():
+        if len(rows) >= LEAST_ROWS_FOR_COVERAGE:
+            parts = (rows[:, 0], *(rows[rows[:, 1] == each, 0] for each in (0, 4)))
+            timing.print_row(table, side, f"{len(rows):,}", *(f"{it.mean():.1%}" for it in parts))
+
+
+def plot(sides, ratios, path):
+    from brisknet.experiments.figures import figure_at, plain_logarithmic
+
+    with figure_at(path, 7.5, 4.8) as figure:
+        axes = figure.subplots()
+        for side, own in zip(sides, ratios.transpose(1, 2, 0)):
+            dots = axes.scatter(own[1], own[0].clip(0.6, 1.4), s=14, alpha=0.35, linewidths=0)
+            middle = timing.geometric_mean(own[1]), timing.geometric_mean(own[0])
+            axes.scatter(*middle, s=130, color=dots.get_facecolor()[0, :3], edgecolors="black")
+            axes.annotate(side, middle, (9, 7), textcoords="offset points", fontweight="bold")
+        axes.axhline(1, color="0.8", lw=1, zorder=0)
+        axes.set(xlabel="time to fit, over CatBoost's", ylabel="test error, over CatBoost's")
+        axes.set_title("Each table, held to 0.6 to 1.4, and the geometric means")
+        plain_logarithmic(axes, "x")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="with the files that table_sets.py names")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--proben", action="store_true", help="four other tables, in FANN's files")
+    parser.add_argument("--part", choices=["test", "tuning"], default="test")
+    parser.add_argument("--without", nargs="*", default=[], choices=SIDES.keys() - {"CatBoost"})
+    parser.add_argument("--plot", type=Path, help="where to draw error against time")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    read = table_sets.proben_tables if arguments.proben else table_sets.eight_tables
-    splits = read(arguments.folder)
-    results = measure(splits.values(), arguments.seeds)
-    print_tables(splits, results)
-    print_ratios(results)
+    logging.disable(logging.WARNING)
+    sides, results, coverage = [it for it in SIDES if it not in arguments.without], [], {}
+    timing.print_header("Table", "Rows", "Columns", *sides)
+    for table in table_sets.TEST if arguments.part == "test" else table_sets.TUNING:
+        splits = list(table_sets.splits_of(table, arguments.folder))
+        means, rows = measure(splits, sides)
+        results.append(means)
+        coverage |= {(table, side): each for side, each in rows.items()}
+        cells = (f"{error:.4g} in {seconds:.2g} s" for error, seconds in means)
+        timing.print_row(table, f"{len(splits[0].X):,}", splits[0].X.shape[1], *cells)
+    ratios = print_ratios(sides, np.array(results))
+    print_coverage(coverage)
+    if arguments.plot:
+        plot(sides, ratios, arguments.plot)
 
 
 if __name__ == "__main__":

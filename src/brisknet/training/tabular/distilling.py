@@ -94,7 +94,9 @@ def _students(settings: TabularSettings, job: TrainingJob) -> Iterator[MemberRec
     """Yield students from the largest down. Layers and curves shrink together."""
     sizes = sorted(product(enumerate(_WIDTHS), enumerate(_CURVES)), key=_rank)
     for (_, width), (_, (depth, waves, ramps)) in sizes:
-        style = replace(STUDENT if can_distil(job) else _UNTAUGHT, depth=depth, waves=waves, ramps=ramps)
+        style = replace(
+            STUDENT if can_distil(job) else _UNTAUGHT, depth=depth, waves=waves, ramps=ramps
+        )
         yield recipe_for(style, settings, job, width=width, units=8)
 
 

@@ -42,14 +42,14 @@ class Effort(NamedTuple):
 
 PRESETS: dict[Preset, Effort] = {
     "fast": Effort((Stage(4, 4), Stage(2, 2))),
-    "best": Effort((Stage(8, 8), Stage(4, 4), Stage(4, 8)), 1.6, 1.3),
+    "best": Effort((Stage(8, 8), Stage(4, 4), Stage(4, 8)), 1.25, 1.5),
 }
 LADDER = (
     PRESETS["fast"],
     Effort((Stage(8, 8), Stage(4, 8))),
     PRESETS["best"],
-    Effort((Stage(12, 12), Stage(6, 6), Stage(4, 12)), 2.2, 1.7),
-    Effort((Stage(12, 12), Stage(8, 8), Stage(4, 16)), 3.5, 2.5),
+    Effort((Stage(12, 12), Stage(6, 6), Stage(4, 12)), 1.7, 2),
+    Effort((Stage(12, 12), Stage(8, 8), Stage(4, 16)), 2.5, 2.7),
 )
 """The efforts among which a time limit chooses."""
 _VARIED = ("rate", "weight_decay", "spread", "frequency", "ramp_height", "factor_rate", "mix_rate")

@@ -27,7 +27,13 @@ from brisknet.training.job import SINGLE_PROCESS, TrainingJob
 from brisknet.training.side_by_side import Cores, Lane, SideBySide
 from brisknet.training.tabular.members import MemberSolver
 from brisknet.training.tabular.objective import Objective
-from brisknet.training.tabular.recipe import MemberRecipe, new_network, rows_of_an_epoch, topology_for, work_of
+from brisknet.training.tabular.recipe import (
+    MemberRecipe,
+    new_network,
+    rows_of_an_epoch,
+    topology_for,
+    work_of,
+)
 from brisknet.training.tabular.thresholds import with_decision
 from brisknet.training.tabular.trends import with_trends
 

@@ -41,7 +41,10 @@ def add_rounds(runs: MemberRuns) -> None:
         MemberRecipe.of(dict(zip(_FIELDS.split(), each)))
         for each in _STYLES[: min(styles, members)]
     )
-    recipes = [recipe_for(each, settings, runs.job, epochs, width, _UNITS, joins_passes=False) for each in described]
+    recipes = [
+        recipe_for(each, settings, runs.job, epochs, width, _UNITS, joins_passes=False)
+        for each in described
+    ]
     rounds = []
     if can_compare_styles(settings, runs.job):
         rounds.append([(each, 0) for each in recipes])
