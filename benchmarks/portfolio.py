@@ -87,6 +87,14 @@ def task_of(split):
     return Task(runs, test, split.classifies)
 
 
+def with_few_rows(split):
+    y = split.y.sample(portfolio.FEW_ROWS * 2 // 3, random_state=0)
+    known = split.y_test.isin(y) | (not split.classifies)
+    return split._replace(
+        X=split.X.loc[y.index], y=y, X_test=split.X_test[known], y_test=split.y_test[known]
+    )
+
+
 def trial_of(style, task):
     runs, started = task.runs, time.thread_time()
     (member,) = runs.train_all([MemberTask(recipe_for(style, runs.settings, runs.job), 0)])
@@ -150,10 +158,10 @@ def evolved(styles, tasks, count, random):
     return trials
 
 
-def ordered(trials, tasks):
+def ordered(trials, tasks, count):
     """Choose styles greedily. No one table counts for more than a tenth of its error."""
     chosen = []
-    for price in PRICES_OF_TIME:
+    for price in PRICES_OF_TIME[:count]:
         left = [each for each in trials if each not in chosen]
         merits = np.array(
             [
@@ -174,17 +182,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="with the files that table_sets.py names")
     parser.add_argument("output", type=Path, help="a file in the form of portfolio.json")
-    parser.add_argument("--styles", type=int, default=250, help="new ones, for each kind of target")
+    parser.add_argument("--styles", type=int, default=250, help="new ones, for each list")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    splits = (next(table_sets.splits_of(name, arguments.folder)) for name in table_sets.TUNING)
-    every, random, found = list(map(task_of, splits)), np.random.default_rng(0), {}
-    for name, classifies in ("classes", True), ("quantities", False):
-        tasks = [each for each in every if each.classifies == classifies]
-        styles = portfolio.styles_for(tasks[0].runs.job.decoding)
-        found[name] = list(
-            map(asdict, ordered(evolved(styles, tasks, arguments.styles, random), tasks))
-        )
+    splits = [next(table_sets.splits_of(name, arguments.folder)) for name in table_sets.TUNING]
+    random, found = np.random.default_rng(0), {}
+    for name, own, count in [
+        ("classes", [each for each in splits if each.classifies], len(PRICES_OF_TIME)),
+        ("quantities", [each for each in splits if not each.classifies], len(PRICES_OF_TIME)),
+        ("few_rows", list(map(with_few_rows, splits)), 4),
+    ]:
+        tasks = list(map(task_of, own))
+        trials = evolved(portfolio.styles_for(tasks[0].runs.job), tasks, arguments.styles, random)
+        found[name] = list(map(asdict, ordered(trials, tasks, count)))
     arguments.output.write_text(json.dumps(found, indent=2))
 
 

@@ -47,7 +47,7 @@ def light_gbm(split):
 
 
 def real_mlp(split):
-    """It takes no gap in a number. Its settings for classes are those that it advises for log-loss."""
+    """It takes no gap in a number. For classes it is set as it advises for log-loss."""
     import pytabkit
 
     medians, common = split.X.median(numeric_only=True), {"random_state": 0, "n_threads": THREADS}
@@ -77,7 +77,7 @@ def error_of(model, split):
 
 
 def covered(model, split):
-    """Give for each test row whether its 90% interval holds it, and its fifth of the predictions."""
+    """Give for each test row whether its 90% interval holds it, and its prediction's fifth."""
     low, high = model.predict_quantiles(split.X_test, [0.05, 0.95]).T
     fifths = model.predict(split.X_test).argsort().argsort() * 5 // len(low)
     return np.column_stack([(low <= split.y_test) & (split.y_test <= high), fifths])

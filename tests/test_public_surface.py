@@ -42,6 +42,7 @@ CASCADE_PARAMETERS = f"""
     random_state verbose n_jobs drop categorical numeric
 """
 TABULAR_PARAMETERS = f"""
+    time_limit max_size threshold costs quantile tweedie_power
     loss precision
     {PARALLEL}
     preset hidden_layer_sizes max_iter batch_size learning_rate_init dropout weight_decay n_members
@@ -63,6 +64,7 @@ TABLE_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
     feature_names_in_ n_iter_ columns_
 """
+TABULAR_MEMBERS = f"{TABLE_MEMBERS} n_members_ feature_importances_ explain transform fit_transform"
 SHARED_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
     feature_names_in_ n_iter_ coefs_ intercepts_ loss_curve_ loss_ best_loss_ validation_scores_
@@ -81,9 +83,9 @@ ESTIMATORS = {
     "CascadeRegressor": (CASCADE_PARAMETERS, f"{TABLE_MEMBERS} n_units_"),
     "TabularClassifier": (
         f"{TABULAR_PARAMETERS} class_weight",
-        f"{TABLE_MEMBERS} n_members_ predict_proba predict_log_proba classes_",
+        f"{TABULAR_MEMBERS} predict_proba predict_log_proba classes_ threshold_ positive_class_",
     ),
-    "TabularRegressor": (TABULAR_PARAMETERS, f"{TABLE_MEMBERS} n_members_"),
+    "TabularRegressor": (TABULAR_PARAMETERS, f"{TABULAR_MEMBERS} predict_quantiles"),
     "ConvNetClassifier": (CONVNET_PARAMETERS, CONVNET_MEMBERS),
     "NetClassifier": (
         f"{NET_PARAMETERS} class_weight",
@@ -143,7 +145,9 @@ SIGNATURES = {
     "read_fann_data": "(path)",
     "Client": "(url, token=None)",
     "Network": "(inputs, outputs, **settings)",
-    "CascadeClassifier.export": "(self, path)",
+    "CascadeClassifier.export": "(self, path, quantiles=None)",
+    "TabularRegressor.predict_quantiles": "(self, X, quantiles=(0.05, 0.95))",
+    "explain": "(model, data, *, verbose=None, **options)",
     "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
     "train": "(data, target=None, *, verbose=None, **options)",
     "evaluate": "(model, data, *, verbose=None, **options)",
@@ -166,11 +170,11 @@ TRAINING_OPTIONS = f"""
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
     --flip --crop --image-size --window --label-offset --normalise --norms --pad --bands --lags
     --horizon --difference --parallel --cluster --trials --device --sample-weight --class-weight
-    --test-format --time
+    --test-format --time --time-limit --max-size --threshold --costs
     {FILE_OPTIONS}
 """
 COMMANDS = {
-    "train": f"{TRAINING_OPTIONS} --server --workers --force --hold-out",
+    "train": f"{TRAINING_OPTIONS} --server --workers --force --hold-out --cv",
     "sweep": f"""
         {TRAINING_OPTIONS} --vary --random --hold-out --plot --best --metric
         --server --workers --force
@@ -181,8 +185,12 @@ COMMANDS = {
     """,
     "predict": f"""
         model data --output -o --probabilities --per --pad --threads --device --force {FILE_OPTIONS}
+        --interval --contributions --keep
     """,
     "evaluate": f"model data --target --labels --threads --device --json {FILE_OPTIONS}",
+    "explain": f"""
+        model data --target --labels --rows --plot --force --threads --device --json {FILE_OPTIONS}
+    """,
     "inspect": f"model --plot --data --json --force {FILE_OPTIONS}",
     "prune": f"""
         model data --target --labels --test --test-labels --densities --domain --epochs --tolerance
@@ -193,7 +201,7 @@ COMMANDS = {
         --max-upload --max-weights --max-queue --max-memory
     """,
     "worker": "address --workers",
-    "export": "model file --force",
+    "export": "model file --interval --force",
     "import": "weights --norms --window --normalise --output-activation --output -o --force",
     "tune": f"""
         data --budget --net --image --batch-size --target --batch-sizes --error --plot --task --drop
@@ -300,7 +308,7 @@ def bare_signature(function):
 def test_names():
     errors = {"BrisknetError", "BrisknetWarning", "DivergenceError", "ModelFileError"}
     others = {"Client", "Lags", "Windows", "layers", "load", "ops", "prune", "read_fann_data"}
-    others |= {"train", "evaluate", "sweep", "math"}
+    others |= {"train", "evaluate", "explain", "sweep", "math"}
     assert set(brisknet.__all__) == {"Network", *others, *errors, *ESTIMATORS}
     assert all(getattr(brisknet, name) for name in brisknet.__all__)
     assert set(brisknet.ops.__all__) == {"conv2d", "convolve", "matmul"}

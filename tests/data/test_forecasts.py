@@ -159,7 +159,7 @@ def test_the_other_commands_take_forecasts(cli, sales):
         ("--lags 4 --window 3", "does not go with windows"),
         ("--lags 4 --target sale", "Did you mean 'sales'"),
         ("--lags 4 --task classification", "use --window"),
-        ("--target sales --time day", "for --lags or --window"),
+        ("--target sales --time day", "for --lags, --window or --cv"),
     ],
 )
 def test_mistaken_commands(cli, sales, options, message):

@@ -30,7 +30,7 @@ def table(cli, flowers):
         ("import flowers.csv -o it.onnx", "own format"),
         ("sweep flowers.csv --target kind --vary hidden=2/3 --best it.onnx", "own format"),
         ("sweep flowers.csv --target kind --vary hidden=2/3 -o it.xlsx", "Name it it.csv"),
-        ("predict flowers.model flowers.csv -o it.parquet", "Name it it.csv"),
+        ("predict flowers.model flowers.csv -o it.xlsx", "Name it it.csv"),
         ("predict flowers.csv flowers.model", "the model comes before"),
         (f"{TRAIN} --validation 20", "--validation must be"),
         (f"{TRAIN} --cluster local:2", "with --parallel"),

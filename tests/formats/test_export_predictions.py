@@ -185,6 +185,14 @@ def exported(tmp_path):
     return export
 
 
+QUANTILES = """
+#include "net.h"
+int quantiles(double *numbers, const char **texts, double *results) {
+    return net_quantiles(numbers, texts, results);
+}
+"""
+
+
 def assert_close(actual, expected):
     """To within a share of each output's spread, which a large offset cannot inflate."""
     assert actual.shape == expected.shape
@@ -488,3 +496,53 @@ def test_c_refuses_the_numbers_that_predict_refuses(exported, encoding, refused)
         outputs_of(model, np.array([[refused]]))
     header = exported(model)[1]
     assert [header.one([number])[0] for number in (1, refused)] == [0, -1]
+
+
+@pytest.mark.parametrize(
+    "rows, targets, loss", [(1600, 1, "tweedie"), (1600, 2, None), (60, 1, None)]
+)
+def test_quantiles(tmp_path, rows, targets, loss):
+    random, levels = np.random.default_rng(0), [0.05, 0.5, 0.999]
+    table = pd.DataFrame(
+        {"size": random.normal(size=rows), "kind": random.choice(list("ab"), rows)}
+    )
+    y = np.exp(table[["size"]].to_numpy() + random.normal(0, 0.5, (rows, targets))).squeeze()
+    estimator = brisknet.TabularRegressor(loss=loss, n_members=2, max_iter=5, random_state=0)
+    estimator, table = estimator.fit(table, y), table[:50]
+    expected = estimator.predict_quantiles(table, levels)
+    for name in "net.onnx", "net.h":
+        estimator.export(tmp_path / name, quantiles=levels)
+    predicted, quantiles = Onnx(tmp_path / "net.onnx").run(table)
+    assert_close(predicted, estimator.predict(table))
+    assert_close(quantiles, expected)
+
+    header, results = C(tmp_path / "net.h"), np.empty_like(expected)
+    assert_close(header.run(table)[0], predicted)
+    (source := tmp_path / "quantiles.c").write_text(QUANTILES)
+    built = ["gcc", "-shared", "-fPIC", *STRICT, source, "-o", tmp_path / "quantiles.so", "-lm"]
+    subprocess.run(built, check=True)
+    function = ctypes.CDLL(str(tmp_path / "quantiles.so")).quantiles
+    for size, kind, own in zip(table["size"], table["kind"], results):
+        texts = (ctypes.c_char_p * 1)(kind.encode())
+        assert function(np.array([size]).ctypes, texts, own.ctypes) == 0
+    assert_close(results, expected)
+
+
+@pytest.mark.parametrize("rare", ["a", "z"])
+def test_a_threshold(exported, rare):
+    y = np.where(X[:, 0] + X[:, 1] > 1, rare, "m")
+    estimator = brisknet.TabularClassifier(threshold=0.1, max_iter=3, random_state=0).fit(X, y)
+    shares = estimator.predict_proba(X)[:, int(rare == "z")]
+    assert ((shares > 0.1) & (shares < 0.5)).any()
+    assert ((estimator.predict(X) == rare) == (shares > 0.1)).all()
+    assert_like_estimator(exported(estimator), estimator, X)
+
+
+@pytest.mark.parametrize("size", [12, 40])
+def test_a_size_budget_holds_for_the_compiled_header(exported, tmp_path, size):
+    table = pd.DataFrame(X).add_prefix("x").assign(town=[f"town {it % 30}" for it in range(len(X))])
+    estimator = brisknet.TabularClassifier(max_size=size, max_iter=2, random_state=0)
+    assert_like_estimator(exported(estimator.fit(table, THIRDS)), estimator, table)
+    subprocess.run(["gcc", "-Os", "-c", "bridge.c"], check=True, cwd=tmp_path)
+    listed = subprocess.run(["size", "bridge.o"], check=True, cwd=tmp_path, capture_output=True)
+    assert 500 * size < int(listed.stdout.split()[-3]) <= 1000 * size

@@ -437,6 +437,31 @@ def test_the_headline_stands_beside_its_baseline(page, server, tmp_path):
     expect(recall).to_have_text(["0.00%", "\N{EN DASH}", "0.00%"])
 
 
+def test_a_job_is_explained_and_cross_validated(page, server, tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"age": random.normal(size=300), MARKUP: random.choice([MARKUP, "b"], 300)}
+    )
+    table["left"] = np.where(table["age"] + random.normal(size=300) > 1, "yes", "no")
+    table.assign(refund=(table["left"] == "yes") * 5).to_csv(
+        path := tmp_path / "it.csv", index=False
+    )
+    job = server.client.train(path, "left", cv=2, threshold=0.3, members=2, epochs=9, seed=0).wait()
+    page.goto(f"{server.url}/#/jobs/{job.id}")
+    expect(card(page, "Importance").get_by_role("row").nth(1)).to_contain_text(
+        "refund possible leak"
+    )
+    expect(card(page, "Remarks")).to_contain_text("'refund' alone predicts the target")
+    accuracy = f"{job.result['cv']['scores']['accuracy']['mean']:.2%}"
+    expect(card(page, "Cross-validation")).to_contain_text(accuracy)
+    expect(page.locator(".tile").first).to_contain_text(accuracy)
+    for title in "Effect", "ROC curve", "Precision and recall", "Calibration":
+        expect(card(page, title).locator("canvas")).to_be_visible()
+    card(page, "Effect").get_by_label("Column").select_option(label=MARKUP)
+    expect(card(page, "Effect").get_by_role("rowheader", name=MARKUP)).to_be_visible()
+    assert_fits_a_phone(page)
+
+
 def test_a_lead_on_a_few_rows_is_not_called_a_failure(page, server, tmp_path):
     few = {"x": [0, 1] * 4, "ill": ["no", "yes"] * 4}
     pd.DataFrame(few).to_csv(data := tmp_path / "few.csv", index=False)

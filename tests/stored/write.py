@@ -153,6 +153,8 @@ def write_arrays(random):
     np.savez("images.npz", X=images, y=labels)
     np.save("images.npy", images[..., :1])
     np.save("image-labels.npy", labels)
+    long = np.random.default_rng(1).random((600, 2), np.float32)
+    np.savez("long.npz", X=long[:, :1], y=long.prod(axis=1))
     tokens = (X * 9).astype(np.int64) % 5
     np.savez("tokens.npz", X=tokens, y=X.reshape(40, 2, 2))
 
@@ -177,6 +179,8 @@ def fitted():
         ("sparse", "sparse.npz", TabularClassifier(n_members=1, **SMALL)),
         ("tabular-classifier", "classes.csv", TabularClassifier(n_members=2, **SMALL)),
         ("tabular-regressor", "quantities.csv", TabularRegressor(n_members=2, **SMALL)),
+        ("threshold", "classes.npz", TabularClassifier(costs={"up": 3}, n_members=2, **SMALL)),
+        ("intervals", "long.npz", TabularRegressor(loss="absolute_error", n_members=2, **SMALL)),
         ("cascade-classifier", "classes.csv", CascadeClassifier(drop=["size", "town"], **few)),
         (
             "cascade-regressor",

@@ -18,6 +18,7 @@ from brisknet.training.tabular.members import MemberSolver
 @pytest.fixture(autouse=True)
 def any_threads(monkeypatch):
     monkeypatch.setattr(hardware, "allowed_threads", lambda n_jobs: n_jobs)
+    monkeypatch.setattr(runs, "_WORTH_THREADS", 0)
     use_every_thread(monkeypatch.setattr)
 
 
@@ -66,7 +67,8 @@ def test_members_do_run_at_once(table, monkeypatch):
         train(*arguments)
 
     monkeypatch.setattr(MemberSolver, "train", after_meeting)
-    model = TabularRegressor(n_members=3, max_iter=1, early_stopping=False, n_jobs=3).fit(*table)
+    model = TabularClassifier(n_members=3, max_iter=1, early_stopping=False, n_jobs=3)
+    model.fit(table[0], table[1] > 7)
     assert model.n_iter_ == 3
 
 
@@ -110,7 +112,7 @@ model, X = brisknet.TabularRegressor(max_iter=1), np.random.default_rng(0).rando
 model.fit(X, X[:, 0])
 def fit():
     threading.main_thread().join()
-    print(model.fit(X, X[:, 0]).n_members_)
+    print(model.fit(X, X[:, 0]).n_iter_)
 threading.Thread(target=fit).start()
 """
     assert run_python(script) == "6"

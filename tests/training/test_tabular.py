@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import brisknet
 from brisknet import BrisknetError, TabularClassifier, TabularRegressor
 from brisknet.data.dataset import Dataset
-from brisknet.training.tabular import bagging
+from brisknet.training.tabular import portfolio
 from brisknet.training.tabular.members import sharpness
 from brisknet.training.tabular.recipe import MemberRecipe
 from brisknet.training.tabular.runs import MemberRuns
@@ -43,14 +43,14 @@ def test_scikit_learn_checks(estimator, check):
 def test_defaults_learn_digits():
     x, y = load_digits(return_X_y=True)
     model = TabularClassifier(random_state=0).fit(x[::2], y[::2])
-    assert model.n_members_ == 6
+    assert len(epochs_by_run(model)) == 6
     assert model.score(x[1::2], y[1::2]) > 0.965
 
 
 def test_best_has_more_members_and_learns_an_interaction():
     x, y = make_friedman1(1500, random_state=0)
     model = TabularRegressor(preset="best", random_state=0).fit(x[:500], y[:500])
-    assert model.n_members_ == 18
+    assert len(epochs_by_run(model)) == 20
     assert LinearRegression().fit(x[:500], y[:500]).score(x[500:], y[500:]) < 0.8
     assert model.score(x[500:], y[500:]) > 0.99
 
@@ -89,8 +89,8 @@ def test_calibration_finds_by_how_much_the_sums_are_off(exclusive, factor):
 
 
 def test_a_style_that_fails_is_replaced(monkeypatch):
-    styles = [MemberRecipe((8,), rate=1e-9), MemberRecipe((16,))]
-    monkeypatch.setattr(bagging, "checked_recipes", lambda settings, job: styles)
+    styles = [MemberRecipe((32,), rate=1e-9), MemberRecipe((16,))]
+    monkeypatch.setattr(portfolio, "styles_for", lambda job: styles)
     model = TabularClassifier(n_members=3, random_state=0).fit(*noisy_labels(1000, 0)[:2])
     assert [each.topology.hidden_units() for each in model._fitted.model.members] == [16] * 3
     assert len(epochs_by_run(model)) == 4
@@ -137,13 +137,13 @@ def test_few_rows_are_all_trained_on_and_lone_classes_survive():
     x = np.random.default_rng(0).standard_normal((400, 3))
     y = np.where(x[:, 0] > 0, "a", "b")
     x[:2], y[:2] = [[9, 9, 9], [-9, 9, -9]], ["lone", "only"]
-    few = TabularClassifier(n_members=2, **SMALL).fit(x[:40], y[:40])
-    assert few.history_["validation_loss"] == [] and few.score(x[:40], y[:40]) == 1
+    few = TabularClassifier(n_members=2, **SMALL).fit(x[:22], y[:22])
+    assert few.history_["validation_loss"] == [] and few.score(x[:22], y[:22]) == 1
     many = TabularClassifier(n_members=2, **SMALL).fit(x, y)
     assert many.history_["validation_loss"] and len(many.classes_) == 4
 
 
-@pytest.mark.parametrize("rows", [60, 140, 160])
+@pytest.mark.parametrize("rows", [30, 140, 160])
 def test_a_small_table_of_noise_gives_no_false_certainty(rows):
     x, y = np.random.default_rng(0).standard_normal((2000, 5)), np.arange(2000) % 2
     models = (TabularClassifier(random_state=seed).fit(x[:rows], y[:rows]) for seed in range(5))
@@ -198,9 +198,9 @@ def test_labels_in_another_spelling_are_pointed_out_and_scored():
 def test_a_warm_start_validates_on_rows_that_its_member_has_not_learnt(monkeypatch):
     held_out, run = {}, MemberRuns.run
 
-    def watched(runs, place, task, split, around):
-        snapshot, stop_reason = run(runs, place, task, split, around)
-        rows = split.validation.samples.tolist()
+    def watched(runs, place, task, around):
+        snapshot, stop_reason = run(runs, place, task, around)
+        rows = runs.rows_of(task).validation.samples.tolist()
         held_out[snapshot.arrays["network/output.weights"].tobytes()] = rows
         assert not task.start or held_out[task.start.parameters["output.weights"].tobytes()] == rows
         return snapshot, stop_reason
@@ -208,7 +208,7 @@ def test_a_warm_start_validates_on_rows_that_its_member_has_not_learnt(monkeypat
     monkeypatch.setattr(MemberRuns, "run", watched)
     x, y, _ = noisy_labels(300, 0)
     TabularClassifier(warm_start=True, max_iter=2, **SMALL).fit(x, y).fit(x, y)
-    assert len(set(map(tuple, held_out.values()))) > 2
+    assert len(set(map(tuple, held_out.values()))) == 2
 
 
 def test_sparse_rows_with_many_columns_are_learnt():

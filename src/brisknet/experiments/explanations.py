@@ -23,7 +23,7 @@ from brisknet.model.model import Model
 
 Floats = NDArray[np.float64]
 
-PATHS = 16
+_PATHS = 16
 _FLOATS_AT_ONCE = 1 << 21
 
 
@@ -78,10 +78,10 @@ class Explainer:
         random, owners = np.random.default_rng(0), np.empty(model.encoding.width, np.intp)
         for number, inputs in enumerate(self.columns.values()):
             owners[inputs] = number
-        turns = np.array([random.permutation(count) for _ in range(PATHS // 2)])
-        self._turns = np.vstack([turns, count - 1 - turns])  # each order, and its reverse
+        turns = np.array([random.permutation(count) for _ in range(_PATHS // 2)])
+        self._turns = np.vstack([turns, count - 1 - turns])  # each start, in both directions
         self._is_changed = self._turns[:, None, owners] < np.arange(1, count)[:, None]
-        self._starts = self._spread_evenly(random)
+        self._starts = np.tile(self._spread_evenly(random), (2, 1))
         self._at_starts = self.predictions(self._starts)
 
     @property
@@ -93,7 +93,7 @@ class Explainer:
     def multiply_adds(self) -> int:
         """The work of explaining one row."""
         members = self.predictor.model.members
-        return PATHS * len(self.columns) * sum(each.topology.multiply_adds() for each in members)
+        return _PATHS * len(self.columns) * sum(each.topology.multiply_adds() for each in members)
 
     def predictions(self, features: Features) -> Floats:
         """Give the numbers that are explained, by row and output."""
@@ -139,8 +139,8 @@ class Explainer:
 
     def _spread_evenly(self, random: np.random.Generator) -> NDArray[np.float32]:
         """Make the paths' first rows, in which each column has evenly spaced typical values."""
-        middles = (2 * np.arange(PATHS) + 1) * len(self._typical) // (2 * PATHS)
-        starts = np.empty((PATHS, self._typical.shape[1]), np.float32)
+        middles = (2 * np.arange(_PATHS // 2) + 1) * len(self._typical) // _PATHS
+        starts = np.empty((_PATHS // 2, self._typical.shape[1]), np.float32)
         for inputs in self.columns.values():
             own = self._typical[:, inputs]
             starts[:, inputs] = own[random.permutation(np.lexsort(own.T[::-1])[middles])]
@@ -149,15 +149,15 @@ class Explainer:
     def _along_paths(self, features: Features) -> Floats:
         count, outputs = len(self.columns), self._at_starts.shape[1]
         result = np.empty((len(features), count, outputs))
-        row_floats = PATHS * count * max(features.shape[1], outputs)
+        row_floats = _PATHS * count * max(features.shape[1], outputs)
         for piece in in_pieces(len(features), max(1, _FLOATS_AT_ONCE // row_floats)):
             rows = dense(features[piece])
-            values = np.empty((len(rows), PATHS, count + 1, outputs))
+            values = np.empty((len(rows), _PATHS, count + 1, outputs))
             values[:, :, 0], values[:, :, -1] = self._at_starts, self.predictions(rows)[:, None]
             if count > 1:
                 between = np.where(self._is_changed, rows[:, None, None], self._starts[:, None])
                 at_steps = self.predictions(between.reshape(-1, rows.shape[1]))
-                values[:, :, 1:-1] = at_steps.reshape(len(rows), PATHS, count - 1, outputs)
-            changes = np.diff(values, axis=2)[:, np.arange(PATHS)[:, None], self._turns]
+                values[:, :, 1:-1] = at_steps.reshape(len(rows), _PATHS, count - 1, outputs)
+            changes = np.diff(values, axis=2)[:, np.arange(_PATHS)[:, None], self._turns]
             result[piece] = changes.mean(axis=1)
         return result

@@ -163,7 +163,8 @@ def _outputs(
     lines += [f"{_define_member(header, *each)}(inputs, work, outputs);" for each in terms]
     if activation != "identity":
         traced = Traced(ACTIVATIONS[activation].of(_OUTPUT.expression))
-        lines += elementwise(width, "outputs[i] = {};", traced)
+        body = elementwise(width, "outputs[i] = {};", traced)
+        lines.append(f"{header.function('activate', 'void', 'float *outputs', body)}(outputs);")
     if line := line_of(model.encoding):
         value = f"inputs[{header.index('trends', line.inputs)}]"
         slope = f"{header.reals('slopes', line.slopes)}[i * {width} + output]"

@@ -66,5 +66,5 @@ def write_parquet(path: Path, parts: Iterable[Columns]) -> int:
 def _implied_type(table: Any, column: str) -> str:
     spellings = (f"TRY_CAST({column} AS {kind})::VARCHAR" for kind in _IMPLIED)
     tests = ", ".join(f"bool_and({each} IS NOT DISTINCT FROM {column})" for each in spellings)
-    fitting = (kind for kind, fits in zip(_IMPLIED, table.aggregate(tests).fetchone()) if fits)
+    fitting = (kind for kind, fits in zip(_IMPLIED, table.aggregate(tests).fetchall()[0]) if fits)
     return next(fitting, "VARCHAR")

@@ -24,15 +24,16 @@ from brisknet.model.network import Net
 from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.driver import Driver, Observer, Stopping, StopReason
 from brisknet.training.job import Trained, TrainingJob, first_state, generator
+from brisknet.training.perceptron import check_size
 from brisknet.training.side_by_side import Cores
 from brisknet.training.tabular import distilling
 from brisknet.training.tabular.calibration import calibrated
 from brisknet.training.tabular.members import MemberSolver, with_scaled_logits
 from brisknet.training.tabular.objective import Objective, activation_for
 from brisknet.training.tabular.pool import Weighted
-from brisknet.training.tabular.portfolio import PRESETS, member_count, recipes_for
+from brisknet.training.tabular.portfolio import PRESETS, member_count
 from brisknet.training.tabular.racing import race
-from brisknet.training.tabular.recipe import MemberRecipe, new_network, recipe_for
+from brisknet.training.tabular.recipe import MemberRecipe, new_network, recipe_for, topology_for
 from brisknet.training.tabular.runs import (
     Fold,
     MemberRuns,
@@ -45,6 +46,8 @@ from brisknet.training.tabular.trends import with_scaled_slopes
 
 _GENTLE = MemberRecipe(rate=0.002)
 """For training on, with a rate that does not undo what the members have learnt."""
+_STREAMED = _GENTLE, MemberRecipe((128,), spread=0.75, waves=4, ramp_height=0.6)
+"""The styles of a model that `partial_fit` begins. The portfolio's need their own rates."""
 _PASS_BATCH = 32
 _FAR_TARGETS = 5
 """The targets' scale is widened if their root mean square is so many times as large."""
@@ -214,10 +217,13 @@ def _times(data: Dataset, factors: NDArray[np.float32]) -> Dataset:
 
 def _untrained(settings: TabularSettings, job: TrainingJob) -> Trained:
     state = first_state(generator(settings.random_state))
-    recipes = recipes_for(settings, job, PRESETS[settings.preset])
-    recipes = list(islice(cycle(recipes), member_count(settings)))
+    width, count = PRESETS[settings.preset].width, member_count(settings)
+    recipes = [
+        recipe_for(each, settings, job, width=width) for each in islice(cycle(_STREAMED), count)
+    ]
     if settings.max_size:
         recipes = [distilling.student_for(settings, job)]
+    check_size(topology_for(recipes[0], job), len(recipes))
     members = tuple(
         new_network(each, job, job.data, seed) for seed, each in enumerate(recipes, state.seed)
     )

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import TabularSettings, alone
+from brisknet.config.settings import AnySettings, TabularSettings, alone
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.data.typical import inputs_by_column
@@ -61,7 +61,8 @@ def _further(
     can_spare = len(job.data) >= _FEWEST_ROWS and can_hold_out(job.data, _FRACTION, False, 2)
     if runs.stop_reason.is_forced or job.validation or not (members and can_spare):
         return out_of_fold(members, runs.objective)
-    aside = _aside(runs.settings, job, runs.objective, runs.state.seed)
+    as_members = alone(runs.settings, early_stopping=bool(runs.fraction))
+    aside = _aside(as_members, job, runs.objective, runs.state.seed)
     aside.fraction, aside.deadline = runs.fraction or _FRACTION, runs.deadline
     turns = math.ceil(min(1, rows / len(job.data)) / aside.fraction - 0.01)
     folds = {fold_number(each, aside.fraction): None for each in range(turns)}
@@ -84,9 +85,7 @@ def _spreads(runs: MemberRuns, data: Dataset) -> Net:
     return trained[0].network
 
 
-def _aside(
-    settings: TabularSettings, job: TrainingJob, objective: Objective, seed: int
-) -> MemberRuns:
+def _aside(settings: AnySettings, job: TrainingJob, objective: Objective, seed: int) -> MemberRuns:
     """Give runs in this process that no history or checkpoint hears of."""
     here = alone(settings, device="cpu" if settings.parallel else settings.device)
     assert isinstance(here, TabularSettings)

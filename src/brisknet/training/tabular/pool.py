@@ -16,6 +16,8 @@ _DOUBT = 2.0
 """A style that is so many standard errors behind the leader has 0.6 of its weight."""
 _HOPELESS = 3.0
 """One that is so many behind is dropped."""
+_MOST_ROWS = 3000
+"""Standard errors are as of so many at most. More would tell apart styles that are best averaged."""
 
 
 class Weighted(NamedTuple):
@@ -63,11 +65,12 @@ class Pool:
             yield from (MemberTask(each, fold) for each in lacking)
 
     def chosen(self, most: int) -> list[Weighted]:
-        """Give so many members at most, the best first, with their shares."""
+        """Give so many members at most, with their shares: the leaders' first, fold after fold."""
         behind = self._behind()
-        ranked = [(it, behind[style]) for style in behind for it in self._members[style].values()]
-        ranked.sort(key=lambda each: each[0].task.recipe not in self.leaders)
-        members, distances = zip(*ranked[:most])
+        ranked = [each for style in behind for each in enumerate(self._members[style].values())]
+        ranked.sort(key=lambda each: (each[1].task.recipe not in self.leaders, each[0]))
+        members = [member for _, member in ranked[:most]]
+        distances = [behind[each.task.recipe] for each in members]
         weights = np.exp(-np.square(np.divide(distances, _DOUBT)) / 2)
         return list(map(Weighted, members, (weights / weights.sum()).tolist()))
 
@@ -79,12 +82,7 @@ class Pool:
         for each in self.leaders[1:]:
             first = each if self._excess(each, first).sum() < 0 else first
         excesses = {each: self._excess(each, first) for each in self._members}
-        errors = {
-            each: float(own.sum() / max(own.std() * np.sqrt(len(own)), 1e-300))
-            if own.any()
-            else 0.0
-            for each, own in excesses.items()
-        }
+        errors = {each: _standard_errors(own) for each, own in excesses.items()}
         order = sorted(errors, key=lambda each: (each is not first, errors[each]))
         return {each: max(0.0, errors[each]) for each in order if errors[each] <= _HOPELESS}
 
@@ -96,6 +94,12 @@ class Pool:
         return np.concatenate(
             [[], *(self._losses[style, it] - self._losses[other, it] for it in folds)]
         )
+
+
+def _standard_errors(excess: NDArray[np.float64]) -> float:
+    if not excess.any():
+        return 0.0
+    return float(excess.mean() / max(excess.std(), 1e-300) * np.sqrt(min(len(excess), _MOST_ROWS)))
 
 
 def out_of_fold(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brisknet.config.settings import Preset, TabularSettings
-from brisknet.data.decoding import Decoding, Regression
+from brisknet.data.decoding import Regression
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import check_size
 from brisknet.training.tabular.recipe import MemberRecipe, recipe_for, topology_for
@@ -52,11 +52,15 @@ LADDER = (
     Effort((Stage(12, 12), Stage(8, 8), Stage(4, 16)), 2.5, 2.7),
 )
 """The efforts among which a time limit chooses."""
+FEW_ROWS = 300
 _VARIED = ("rate", "weight_decay", "spread", "frequency", "ramp_height", "factor_rate", "mix_rate")
 
 
-def styles_for(decoding: Decoding) -> list[MemberRecipe]:
-    return _portfolio()["quantities" if isinstance(decoding, Regression) else "classes"]
+def styles_for(job: TrainingJob) -> list[MemberRecipe]:
+    """Give the styles for a job's kind of target. For few rows, some cautious ones come first."""
+    own = _portfolio()["quantities" if isinstance(job.decoding, Regression) else "classes"]
+    first = _portfolio()["few_rows"] if len(job.data) < FEW_ROWS else []
+    return list(dict.fromkeys(first + own))
 
 
 def member_count(settings: TabularSettings) -> int:
@@ -75,7 +79,7 @@ def recipes_for(
 
     With `random`, they are variations on the styles, for a race that has been run before.
     """
-    styles = styles_for(job.decoding)[: effort.stages[0].styles]
+    styles = styles_for(job)[: effort.stages[0].styles]
     styles = [_varied(each, random) for each in styles] if random else styles
     recipes = [recipe_for(each, settings, job, effort.epochs, effort.width) for each in styles]
     for each in recipes:

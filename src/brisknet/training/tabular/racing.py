@@ -96,7 +96,7 @@ def _until_the_limit(runs: MemberRuns, pool: Pool) -> Iterator[Round]:
         for effort in LADDER
     }
     effort, greatest, work, started = LADDER[0], 0.0, 0.0, time.monotonic()
-    while runs.count < _MOST_TRAINED:
+    while runs.count < (_MOST_TRAINED if pool.compares else _MOST_KEPT):
         if works[effort] > greatest:
             rounds = _stages(runs, pool, effort, recipes_for(settings, job, effort))
         elif pool.compares and _of_leaders(pool) < _MOST_KEPT:

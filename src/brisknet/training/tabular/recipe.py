@@ -72,7 +72,7 @@ class MemberRecipe:
     lengthening: float = 0.4
     """The powers by which fewer rows than usual get narrower layers and more epochs."""
     passes: int = 1
-    """Over the rows in each epoch. A small table's pass takes less time than Python's work after it."""
+    """Over the rows in each epoch. A small table's pass is quicker than the Python after it."""
     output: str = "identity"
     precision: Precision = "float32"
 

@@ -40,6 +40,8 @@ from brisknet.training.tabular.trends import with_trends
 _LEAST_HELD_OUT = 15
 _LARGEST_SHARE = 1 / 3
 """A hold-out is enlarged up to this share, to have `_LEAST_HELD_OUT` rows."""
+_FEWEST_TO_SPARE = 24
+"""Of fewer rows than this, none is held out."""
 _LEAST_PATIENCE = 10
 _WORTH_THREADS = 2e9
 """With less work than this, planning for more threads would take longer than they save."""
@@ -320,10 +322,10 @@ def _fraction(settings: TabularSettings, job: TrainingJob) -> float:
     wanted, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
     if job.validation or not (settings.early_stopping and wanted):
         return 0
-    fraction = max(wanted, _least_fraction(job.data))
-    if fraction > max(wanted, _LARGEST_SHARE) or not can_hold_out(job.data, fraction, stratify, 2):
-        return 0
-    return fraction
+    least = _least_fraction(job.data)
+    fraction = max(wanted, min(least, _LARGEST_SHARE))
+    is_enough = least / _LEAST_HELD_OUT <= max(1 / _FEWEST_TO_SPARE, wanted / _LEAST_HELD_OUT)
+    return fraction if is_enough and can_hold_out(job.data, fraction, stratify, 2) else 0
 
 
 def can_compare_styles(settings: TabularSettings, job: TrainingJob) -> bool:
