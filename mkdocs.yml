@@ -26,12 +26,13 @@ nav:
   - Start: index.md
   - Tutorials:
       - A table: tutorials/table.md
+      - Rare cases: tutorials/rare.md
       - Images: tutorials/images.md
       - Sound: tutorials/sound.md
       - From PyTorch and back: tutorials/pytorch.md
   - Guides:
       - Basics: [command-line.md, python.md, scores.md]
-      - Tables: [tabular.md, tables.md, mlp.md, cascade.md]
+      - Tables: [tabular.md, decisions.md, explanations.md, tables.md, mlp.md, cascade.md]
       - Your own networks: [networks.md, pytorch.md]
       - Images, sound and series: [images.md, sequences.md, forecasts.md, time.md]
       - Improving a model: [sweeps.md, pruning.md, tuning.md, network.md]

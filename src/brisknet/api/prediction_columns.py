@@ -90,5 +90,5 @@ class RowPredictor:
         """What tells the columns of several outputs apart. A class is always named."""
         decoding = self.predictor.model.decoding
         if isinstance(decoding, Classes):
-            return [f"{each}_" for each in decoding.labels[-decoding.width :]]
+            return [f"probability_{each}_" for each in decoding.labels[-decoding.width :]]
         return [f"{each}_" for each in prediction_names(decoding)] if decoding.width > 1 else [""]

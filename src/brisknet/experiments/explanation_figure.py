@@ -61,6 +61,7 @@ def _effect(column: dict[str, Any], explains: str, axes: "Axes") -> None:
 def _bars(axes: "Axes", lengths: dict[str, float], colours: list[str]) -> None:
     axes.barh(range(len(lengths)), list(lengths.values()), color=colours)
     axes.set_yticks(range(len(lengths)), map(_short, lengths), fontsize=8)
+    axes.locator_params("x", nbins=4)
     axes.invert_yaxis()
 
 

@@ -17,7 +17,7 @@ _DOUBT = 2.0
 _HOPELESS = 3.0
 """One that is so many behind is dropped."""
 _MOST_ROWS = 3000
-"""Standard errors are as of so many at most. More would tell apart styles that are best averaged."""
+"""Standard errors are as of so many at most. More would part styles that are best averaged."""
 
 
 class Weighted(NamedTuple):
