@@ -33,7 +33,7 @@ NET_PARAMETERS = f"""
 NET_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
     feature_names_in_ n_iter_ loss_curve_ loss_ best_loss_ validation_scores_ best_validation_score_
-    t_ transform fit_transform to_torch layer_names_ parameters_
+    t_ transform fit_transform set_output get_feature_names_out to_torch layer_names_ parameters_
 """
 CASCADE_PARAMETERS = f"""
     {PARALLEL}
@@ -64,7 +64,10 @@ TABLE_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
     feature_names_in_ n_iter_ columns_
 """
-TABULAR_MEMBERS = f"{TABLE_MEMBERS} n_members_ feature_importances_ explain transform fit_transform"
+TABULAR_MEMBERS = f"""
+    {TABLE_MEMBERS} n_members_ feature_importances_ explain transform fit_transform set_output
+    get_feature_names_out
+"""
 SHARED_MEMBERS = """
     fit partial_fit predict score save export get_params set_params history_ n_features_in_
     feature_names_in_ n_iter_ coefs_ intercepts_ loss_curve_ loss_ best_loss_ validation_scores_

@@ -65,6 +65,25 @@ def test_a_threshold_is_stored_scored_and_can_be_assigned(tmp_path):
     assert ((model.predict(X) == "fraud") == (model.predict_proba(X)[:, 0] > 0.7)).all()
 
 
+def test_a_threshold_that_is_assigned_later_is_for_the_same_positive_class():
+    model = fitted()
+    assert (model.positive_class_, model.threshold_) == ("fraud", 0.5)
+    assert "threshold" not in brisknet.evaluate(model, X.assign(y=Y)[:500], target="y")
+    assert brisknet.explain(model, X[:50])["explains"] == "the probability of fraud"
+    model.threshold_ = 0.1
+    assert (model.predict(X) == fitted(threshold=0.1).predict(X)).all()
+
+
+def test_pruning_goes_by_the_costs():
+    model = fitted(costs={"fraud": 10, "sound": 0.5})
+    given = {"densities": 0.5, "max_iter": 2, "X_val": X[4000:], "y_val": Y[4000:], "tolerance": 1}
+    saved = brisknet.prune(model, X[:4000], Y[:4000], **given).table[0]["cost_saved"]
+    found, never = (
+        cost(IS_FRAUD, each) for each in (model.predict(X[4000:]) == "fraud", IS_FRAUD | True)
+    )
+    assert saved == pytest.approx(1 - found / never)
+
+
 @pytest.mark.parametrize(
     "settings, reason",
     [
@@ -88,10 +107,11 @@ def test_a_threshold_needs_two_classes():
 @pytest.fixture
 def visits(cli):
     """Each patient has a value that only their own rows give away. The file is in no order."""
-    patients, days = RANDOM.integers(40, size=400), RANDOM.integers(200, size=400)
+    random = np.random.default_rng(0)
+    patients, days = random.permutation(400) % 40, random.integers(200, size=400)
     table = X[:400].assign(patient=[f"p{each}" for each in patients], row=np.arange(400))
     table["day"] = (pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")).strftime("%d.%m.%Y")
-    table["y"] = table["a"] + RANDOM.normal(0, 0.3, 400)
+    table["y"] = table["a"] + random.normal(0, 0.3, 400)
     table.to_csv("visits.csv", index=False)
     return table.assign(days=days)
 
@@ -137,11 +157,12 @@ def test_folds_keep_a_rare_class_in_proportion_and_are_printed(cli):
     "options, reason",
     [
         ("--cv 50 --group patient", "too few groups for 50 folds"),
+        ("--quantile 0.9", "is for --loss quantile"),
         ("--cv 3 --hold-out 0.2", "leave out --hold-out"),
         ("--cv 3 --window 2 --drop day,patient", "--cv is for a table's rows"),
     ],
 )
-def test_mistaken_folds(cli, visits, options, reason):
+def test_mistaken_options(cli, visits, options, reason):
     assert reason in cli(f"train visits.csv --target y {options}", status=2).err
     assert not list(Path().glob("*.model*"))
 
@@ -168,6 +189,30 @@ def test_predict_keeps_columns_as_they_are_written(cli, visits, megabytes, monke
     model = brisknet.load("visits.model")
     np.testing.assert_allclose(typed[["lo_80", "hi_80"]], model.predict_quantiles(kept, [0.1, 0.9]))
     np.testing.assert_allclose(typed.loc[:, "base":].sum(axis=1), typed["predicted_y"], atol=1e-5)
+
+
+@pytest.mark.parametrize("megabytes", ["100", "0.01"])
+def test_the_columns_of_a_parquet_file_keep_their_types(cli, visits, megabytes, monkeypatch):
+    cli(f"train visits.csv --target y --drop row,day,patient --hold-out 0 {BRIEF}")
+    kept = {
+        "id": "(123456789012345678901 + row)::DECIMAL(38, 0)",
+        "code": "CASE WHEN row = 1 THEN '' WHEN row > 2 THEN row::VARCHAR END",
+        "born": "DATE '2020-01-01' + row::INTEGER",
+        "seen": "TIMESTAMPTZ '2020-01-01 10:00:00+02'",
+        "tags": "['a,b', row::VARCHAR]",
+    }
+    made = ", ".join(f"{value} AS {name}" for name, value in kept.items())
+    duckdb.sql(f"COPY (SELECT a, b, {made} FROM 'visits.csv') TO 'later.parquet'")
+    monkeypatch.setenv("BRISKNET_HOLD_MB", megabytes)
+    command = f"predict visits.model later.parquet --keep {','.join(kept)}"
+    assert cli(command).out.splitlines()[4].startswith("123456789012345678904,3,2020-01-04,")
+    cli(f"{command} -o it.parquet")
+    given, written = (duckdb.read_parquet(f"{it}.parquet").select(*kept) for it in ("later", "it"))
+    assert given.types == written.types
+    assert (
+        given.select("COLUMNS(*)::VARCHAR").fetchall()
+        == written.select("COLUMNS(*)::VARCHAR").fetchall()
+    )
 
 
 def test_mistaken_predictions(cli, flowers):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.pipeline import make_pipeline
 
 import brisknet
 from brisknet import BrisknetError, TabularClassifier, TabularRegressor
@@ -94,6 +95,12 @@ def test_transform_gives_features_from_which_the_target_follows(model):
     features = np.c_[model.transform(TABLE), np.ones(len(TABLE))]
     fitted = features @ np.linalg.lstsq(features[:2000], PRICE[:2000])[0]
     assert metrics.r2_score(PRICE[2000:], fitted[2000:]) > 0.9
+
+
+def test_a_pipeline_may_ask_for_data_frames():
+    steps = (TabularRegressor(n_members=2, max_iter=1, hidden_layer_sizes=8) for _ in range(2))
+    pipeline = make_pipeline(*steps).set_output(transform="pandas").fit(TABLE[:200], PRICE[:200])
+    assert list(pipeline[-1].feature_names_in_) == [f"tabularregressor{it}" for it in range(8)]
 
 
 def test_the_command_prints_and_plots_effects_in_the_columns_own_units(model, cli):

@@ -538,11 +538,14 @@ def test_a_threshold(exported, rare):
     assert_like_estimator(exported(estimator), estimator, X)
 
 
-@pytest.mark.parametrize("size", [12, 40])
+@pytest.mark.parametrize("size", [13, 40])
 def test_a_size_budget_holds_for_the_compiled_header(exported, tmp_path, size):
-    table = pd.DataFrame(X).add_prefix("x").assign(town=[f"town {it % 30}" for it in range(len(X))])
+    table = pd.DataFrame(X).add_prefix("x")
+    table = table.assign(
+        **{f"c{n}": [f"town {it % n}" for it in range(len(X))] for n in (2, 3, 4, 5, 12)}
+    )
     estimator = brisknet.TabularClassifier(max_size=size, max_iter=2, random_state=0)
     assert_like_estimator(exported(estimator.fit(table, THIRDS)), estimator, table)
-    subprocess.run(["gcc", "-Os", "-c", "bridge.c"], check=True, cwd=tmp_path)
+    subprocess.run(["gcc", "-O2", "-c", "bridge.c"], check=True, cwd=tmp_path)
     listed = subprocess.run(["size", "bridge.o"], check=True, cwd=tmp_path, capture_output=True)
     assert 500 * size < int(listed.stdout.split()[-3]) <= 1000 * size

@@ -451,7 +451,7 @@ def test_a_job_is_explained_and_cross_validated(page, server, tmp_path):
     expect(card(page, "Importance").get_by_role("row").nth(1)).to_contain_text(
         "refund possible leak"
     )
-    expect(card(page, "Remarks")).to_contain_text("'refund' alone predicts the target")
+    expect(card(page, "Importance")).to_contain_text("'refund' alone predicts the target")
     accuracy = f"{job.result['cv']['scores']['accuracy']['mean']:.2%}"
     expect(card(page, "Cross-validation")).to_contain_text(accuracy)
     expect(page.locator(".tile").first).to_contain_text(accuracy)

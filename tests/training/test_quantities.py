@@ -114,6 +114,26 @@ def test_any_fit_has_intervals(rows, settings):
     assert 0.8 < coverage(fitted(NOISY, slice(rows), **settings), NOISY).mean() < 0.99
 
 
+def test_a_few_rows_for_validation_do_not_set_the_intervals():
+    model = TabularRegressor(n_members=2, max_iter=5, random_state=0)
+    model.fit(X[:1000], NOISY[:1000], X_val=X[1000:1002], y_val=NOISY[1000:1002])
+    assert 0.84 < coverage(model, NOISY).mean() < 0.96
+
+
+def test_pruning_goes_by_the_loss():
+    model = fitted(GAMMAS, loss="quantile", quantile=0.9, max_iter=5)
+    given = {
+        "densities": 0.5,
+        "max_iter": 2,
+        "X_val": X[LATER],
+        "y_val": GAMMAS[LATER],
+        "tolerance": 1,
+    }
+    score = brisknet.prune(model, X[TRAINING], GAMMAS[TRAINING], **given).table[0]["d2"]
+    expected = metrics.d2_pinball_score(GAMMAS[LATER], model.predict(X[LATER]), alpha=0.9)
+    assert score == pytest.approx(expected, abs=0.01)
+
+
 def test_intervals_outlast_saving_and_new_categories_and_follow_a_warm_start(tmp_path):
     table = X.assign(kind=np.where(X["c"] > 0, "x", "y"))
     model = TabularRegressor(n_members=2, random_state=0).fit(table[TRAINING], NOISY[TRAINING])
@@ -139,5 +159,9 @@ def test_mistakes_with_quantiles():
     for levels in [5, 95], [], ["0.5"], [np.nan]:
         with pytest.raises(BrisknetError, match="above 0 and below 1"):
             model.predict_quantiles(X, levels)
+    with pytest.raises(BrisknetError, match="outgrow their scale"):
+        model.partial_fit(X[:50], 1000 * NOISY[:50]).predict_quantiles(X)
+    with pytest.raises(BrisknetError, match="name that loss too"):
+        fitted(NOISY, quantile=0.9)
     with pytest.raises(BrisknetError, match="partial_fit alone"):
         TabularRegressor(n_members=2).partial_fit(X[:50], NOISY[:50]).predict_quantiles(X)

@@ -105,7 +105,10 @@ class CrossValidation:
                         examples = known.of(model.encoding.encode(rest), model.decoding)
                 except BrisknetError as error:
                     rows = counted(len(training), "row")
-                    raise BrisknetError(f"{title} of --cv, with {rows}, failed: {error}") from None
+                    raise BrisknetError(
+                        f"{title} of --cv failed, with {rows} to learn from. A lower --cv gives it "
+                        f"more. The cause: {error}"
+                    ) from None
                 yield examples.scores(trained.predictor, hardware)
 
 

@@ -98,7 +98,9 @@ def _description(content: ModelFile) -> dict[str, Any]:
 
 def describe_decision(model: Model) -> dict[str, Any]:
     """Give a model's threshold and the class that it is for, if it has one."""
-    if not (isinstance(classes := model.decoding, Classes) and classes.decision):
+    if not (
+        isinstance(classes := model.decoding, Classes) and classes.decision and classes.threshold
+    ):
         return {}
     positive = _class_names(classes)[classes.decision.positive]
     return {"positive": positive, "threshold": classes.decision.threshold}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,16 @@ from brisknet.api.prediction_files import Predictions, prediction_names
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
 from brisknet.config.requests import PredictRequest
+from brisknet.data.cells import PLAIN
 from brisknet.data.decoding import Classes
 from brisknet.data.features import Features
+from brisknet.data.readers.parquet import PARQUET_SUFFIXES, ParquetFile
 from brisknet.data.sparse import SparseTable
-from brisknet.data.table import Table
+from brisknet.data.table import Column, Table
 from brisknet.data.typical import inputs_by_column
 from brisknet.errors import BrisknetError
 from brisknet.experiments.explanations import Explainer
+from brisknet.formats.parquet import Written
 from brisknet.model.intervals import ends_of
 
 Columns = dict[str, NDArray[Any]]
@@ -57,10 +61,22 @@ class RowPredictor:
         further |= self._contributions(features) if self.request.contributions else {}
         if self.request.keep and isinstance(table, SparseTable):
             raise BrisknetError(f"{table.source} is sparse, so it has no columns to keep")
-        columns = (table[name] for name in table.names_in(self.request.keep))
-        kept = {each.name: each.cells[rows] for each in columns}
+        columns = (table[name].part(rows) for name in table.names_in(self.request.keep))
+        kept = {each.name: self._as_written(each) for each in columns}
         outputs = self.predictor.outputs(features, self.hardware)
         return Predictions(outputs, kept=kept, further=further)
+
+    def _as_written(self, column: Column) -> Written:
+        """Give a column's cells. A Parquet file's are read again, as they may have been rounded."""
+        if not (self._parquet and self._parquet.has(column.name)):
+            return Written(column.cells)
+        return Written(*self._parquet.as_written(column.name, column.places_in_source()))
+
+    @cached_property
+    def _parquet(self) -> ParquetFile | None:
+        path = self.request.data
+        is_parquet = isinstance(path, Path) and path.suffix.lower() in PARQUET_SUFFIXES
+        return ParquetFile(path, PLAIN) if is_parquet else None
 
     def _intervals(self, features: Features) -> Columns:
         percent = self.request.interval
@@ -74,9 +90,15 @@ class RowPredictor:
 
     def _contributions(self, features: Features) -> Columns:
         explainer, columns = self._explainer, Columns()
-        contributions, names = explainer.contributions(features), explainer.names
+        contributions, base, names = (
+            explainer.contributions(features),
+            explainer.base,
+            explainer.names,
+        )
+        if self._finds_first:
+            contributions, base = -contributions, 1 - base
         for output, prefix in enumerate(self._prefixes):
-            columns[f"{prefix}base"] = np.full(len(features), explainer.base[output])
+            columns[f"{prefix}base"] = np.full(len(features), base[output])
             for own, place in zip(contributions[..., output].T, explainer.columns):
                 columns[f"{prefix}from_{names[place]}"] = own
         return columns
@@ -86,9 +108,20 @@ class RowPredictor:
         return Explainer(self.predictor, self.hardware)
 
     @property
+    def _finds_first(self) -> bool:
+        """Whether the positive class is the first of two, where the output is the second's."""
+        decoding = self.predictor.model.decoding
+        return isinstance(decoding, Classes) and bool(
+            decoding.decision and not decoding.decision.positive
+        )
+
+    @property
     def _prefixes(self) -> list[str]:
         """What tells the columns of several outputs apart. A class is always named."""
         decoding = self.predictor.model.decoding
         if isinstance(decoding, Classes):
-            return [f"probability_{each}_" for each in decoding.labels[-decoding.width :]]
+            labels = (
+                decoding.labels[:1] if self._finds_first else decoding.labels[-decoding.width :]
+            )
+            return [f"probability_{each}_" for each in labels]
         return [f"{each}_" for each in prediction_names(decoding)] if decoding.width > 1 else [""]

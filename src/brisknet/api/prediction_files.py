@@ -26,7 +26,7 @@ from brisknet.formats.destinations import (
     check_writable,
     replacing_predictions,
 )
-from brisknet.formats.parquet import Columns, as_text, write_parquet
+from brisknet.formats.parquet import Columns, Written, as_text, write_parquet
 from brisknet.terminal import printable
 
 _EACH = "*"
@@ -43,8 +43,8 @@ class Predictions:
     """The name and the count of rows of each that begins here. The last may go on in the next."""
     period: float = USUAL_PERIOD
     sources: tuple[Path, ...] = ()
-    kept: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    """A table's own columns, which stand first. A gap is masked, or None."""
+    kept: Mapping[str, Written] = field(default_factory=dict)
+    """A table's own columns, which stand first."""
     further: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Columns of numbers, which stand last."""
 
@@ -179,16 +179,16 @@ def _write_csv(file: TextIO, tables: Iterable[Columns]) -> int:
     writer, count = csv.writer(file, lineterminator="\n"), 0
     text = (lambda cell: printable(inert(cell))) if file.isatty() else inert
 
-    def cells_of(column: NDArray[Any]) -> Iterable[Any]:
-        if column.dtype.kind in "OU":
+    def cells_of(column: NDArray[Any] | Written) -> Iterable[Any]:
+        if isinstance(column, Written) or column.dtype.kind in "OU":
             return ("" if cell is None else text(cell) for cell in as_text(column))
-        return as_text(column) if np.ma.isMaskedArray(column) else column
+        return column
 
     for columns in tables:
         if not count:
             writer.writerow(text(name) for name, _ in columns)
         writer.writerows(zip(*(cells_of(column) for _, column in columns)))
-        count += len(columns[0][1])
+        count += len(columns[-1][1])
     return count
 
 
@@ -203,7 +203,7 @@ def _tables(
         own += [(name, cells[rows]) for name, cells in piece.places.items()]
         own += _probabilities(decoding, outputs) if probabilities else []
         own += [(name, cells[rows]) for name, cells in piece.further.items()]
-        columns = [(name, np.ma.asarray(cells[rows])) for name, cells in piece.kept.items()]
+        columns = [(name, it._replace(cells=it.cells[rows])) for name, it in piece.kept.items()]
         taken = set(map(str.casefold, piece.kept))
         yield [*columns, *((f"{'predicted_' * (it.casefold() in taken)}{it}", x) for it, x in own)]
 

@@ -20,7 +20,7 @@ MISTAKES = BrisknetError, OSError, MemoryError
 """What a user can cause, and so is told in one line with no traceback."""
 
 _SETTING = re.compile(r"^\w+(?= must be )")
-_FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*$)(?=\s*[-+=@])")
+_FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?![-+]\d*\.?\d*(?:[eE][-+]?\d+)?$)(?=\s*[-+=@])")
 """A spreadsheet that expects semicolons or tabs starts a cell within what is one field here."""
 _SHARES = ("accuracy", "error", "frame_accuracy", "precision", "recall")
 _NOT_PRINTED = ("inputs", "remarks", "headline", "scored_on", "training", "cv")
@@ -82,7 +82,13 @@ def _fold_lines(folds: int, order: str, rows: int, scores: Mapping[str, Any]) ->
 
     parts = "mean", "std", "baseline"
     table = [
-        {"score": _heading(name)} | {part: shown(name, own[part]) for part in parts}
+        {"score": _heading(name)}
+        | {part: shown(name, own[part]) for part in parts}
+        | {
+            "": f"of {known} folds only"
+            if (known := folds - own["by_fold"].count(None)) < folds
+            else ""
+        }
         for name, own in scores.items()
     ]
     return [f"Cross-validation on {rows:,} rows, in {folds} folds {order}:", *table_lines(table)]

@@ -107,17 +107,13 @@ class ClassScores:
             for side in (1, 0)
         )
         label = self._classes.labels.tolist()[positive]
-        decision = self._classes.decision
+        threshold = self._classes.threshold
         return {
             "positive": label if isinstance(label, str | int | float) else str(label),
             **ranking.figures(positive),
             "precision": found / claimed if claimed else None,
             "recall": found / present,
-        } | (
-            {"f1": 2 * found / (claimed + present), "threshold": decision.threshold}
-            if decision
-            else {}
-        )
+        } | ({"f1": 2 * found / (claimed + present), "threshold": threshold} if threshold else {})
 
 
 class MultiLabelScores:

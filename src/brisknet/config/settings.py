@@ -590,6 +590,11 @@ class TabularSettings(ParallelSettings, ColumnSettings):
     def _check_combination(self) -> None:
         if self.threshold is not None and self.costs is not None:
             raise BrisknetError("costs choose the threshold, so give only one of the two")
+        for name, loss in ("quantile", "quantile"), ("tweedie_power", "tweedie"):
+            if self.loss is None and getattr(self, name) != getattr(TabularSettings, name):
+                raise BrisknetError(
+                    f"{name} is a setting of the loss {loss}, so name that loss too"
+                )
         if self.max_size and self.n_members not in ("auto", 1):
             raise BrisknetError("max_size chooses the number of members, so give only one of them")
 

@@ -29,12 +29,12 @@ _RARE = 0.4
 
 @dataclass(frozen=True)
 class Decision:
-    """When to predict one of two classes, if not whenever it is the likelier."""
+    """The one of two classes that is to be found, and when to predict it."""
 
     positive: int
     """The number of that class."""
-    threshold: float
-    """It is predicted where its probability is above this."""
+    threshold: float | None = None
+    """It is predicted where its probability is above this. None stands for the likelier class."""
     costs: tuple[float, ...] = ()
     """What it costs to get a row of each class wrong, if the threshold was chosen by that."""
 
@@ -120,9 +120,14 @@ class Classes:
         winners: NDArray[np.intp] = outputs.argmax(axis=1)
         return winners
 
+    @property
+    def threshold(self) -> float | None:
+        return self.decision.threshold if self.decision else None
+
     def is_second(self, shared_output: Tensor) -> Tensor:
         """Compute or trace whether the second of two classes is predicted."""
-        decision = self.decision or Decision(1, 0.5)
+        if (decision := self.decision) is None or decision.threshold is None:
+            return shared_output > 0.5
         if decision.positive:
             return shared_output > decision.threshold
         return 1 - shared_output <= decision.threshold

@@ -92,7 +92,7 @@ def with_threshold(model: Model, given: Any) -> Model:
     if not (isinstance(classes, Classes) and classes.width < len(classes.labels)):
         raise BrisknetError("a threshold is for a model of two classes")
     PROBABILITY.check("threshold_", given)
-    decision = replace(classes.decision or Decision(1, 0.5), threshold=float(given))
+    decision = replace(classes.decision or Decision(1), threshold=float(given))
     return replace(model, decoding=replace(classes, decision=decision))
 
 

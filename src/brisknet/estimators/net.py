@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags, TransformerTags
+from sklearn.utils import Tags
 
 from brisknet.activations import Function
 from brisknet.backends.hardware import Hardware
@@ -30,7 +30,7 @@ from brisknet.data.frames import column_names, has_columns
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.estimators.descending import DescendingEstimator
-from brisknet.estimators.tasks import Classifier, Regressor
+from brisknet.estimators.tasks import Classifier, Regressor, Transformer
 from brisknet.model.model import Model
 from brisknet.model.network import Net
 from brisknet.model.surgery import last_hidden, up_to
@@ -41,7 +41,7 @@ _SAMPLE_ROWS = 2
 _DTYPES = {"reals": np.float32, "integers": np.int64, "bytes": np.uint8}
 
 
-class _Net(NetSettings, DescendingEstimator):
+class _Net(NetSettings, Transformer, DescendingEstimator):
     """What the two estimators share."""
 
     _holder = NetTrainer
@@ -64,9 +64,10 @@ class _Net(NetSettings, DescendingEstimator):
         model = Model(self._encoding, (part,), Regression(math.prod(shape)))
         return Predictor(model).outputs(features, Hardware.of(self)).reshape(-1, *shape)
 
-    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> NDArray[np.float32]:
-        """Fit, and give the values of the last hidden layer for the same samples."""
-        return self.fit(X, y, **options).transform(X)
+    @property
+    def _n_features_out(self) -> int:
+        network = self._only_network("hidden layers")
+        return math.prod(up_to(network, last_hidden(network.topology.graph))[1])
 
     def to_torch(self, module: Any = None) -> Any:
         """Give a copy of the PyTorch module, with the trained weights and running statistics.
@@ -106,7 +107,6 @@ class _Net(NetSettings, DescendingEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array, tags.input_tags.sparse = True, False
-        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
         return tags
 
     @staticmethod

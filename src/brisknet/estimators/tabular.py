@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import Tags, TransformerTags
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import predictor_of
@@ -16,7 +15,7 @@ from brisknet.data.decoding import Classes, Decision, Decoding
 from brisknet.errors import BrisknetError
 from brisknet.estimators.fitted import Assignable
 from brisknet.estimators.tables import TableEstimator, standardising
-from brisknet.estimators.tasks import Classifier, Regressor
+from brisknet.estimators.tasks import Classifier, Regressor, Transformer
 from brisknet.experiments.explanations import Explainer, Explanation
 from brisknet.expressions import NUMPY
 from brisknet.model.formulas import activation_of
@@ -29,7 +28,7 @@ _EXPLAINERS = WeakKeyDictionary[Trained, Explainer]()
 """They are kept apart from the estimators, which predicting must not change."""
 
 
-class _Tabular(TabularSettings, TableEstimator):
+class _Tabular(TabularSettings, Transformer, TableEstimator):
     @property
     def n_members_(self) -> int:
         """The networks whose outputs are averaged."""
@@ -62,14 +61,9 @@ class _Tabular(TabularSettings, TableEstimator):
         sums = predictor_of(part).outputs(self._matrix(X), Hardware.of(self))
         return np.asarray(activation_of(last.activation)(NUMPY, sums), np.float32)
 
-    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> NDArray[np.float32]:
-        """Fit, and give the learnt features of the same rows."""
-        return self.fit(X, y, **options).transform(X)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
-        return tags
+    @property
+    def _n_features_out(self) -> int:
+        return self._fitted.model.members[0].layered.layers[:-1][-1].units
 
     @property
     def _explainer(self) -> Explainer:
@@ -107,7 +101,7 @@ class TabularClassifier(Classifier, _Tabular):
     @Assignable
     def threshold_(self) -> float:
         """The probability above which `positive_class_` is predicted. It can be assigned."""
-        return self._decision.threshold
+        return self._decision.threshold or 0.5
 
     @property
     def positive_class_(self) -> Any:
@@ -119,7 +113,7 @@ class TabularClassifier(Classifier, _Tabular):
         classes = self._labelling
         if not (isinstance(classes, Classes) and len(classes.labels) == 2):
             raise AttributeError("a threshold is for a model of two classes")
-        return classes.decision or Decision(1, 0.5)
+        return classes.decision or Decision(1)
 
 
 @documented

@@ -1,13 +1,18 @@
-"""What classifiers and regressors do differently: their targets and their predictions."""
+"""What classifiers, regressors and transformers do differently: their targets and results."""
 
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import (
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Tags
+from sklearn.utils import Tags, TransformerTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
@@ -192,3 +197,12 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def _decoding(self, y: NDArray[Any], classes: Any) -> Decoding:
         return Regression(y.size // len(y))
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):  # type: ignore[misc]
+    """What a pipeline asks of an estimator that has `transform`, such as its outputs' names."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
+        return tags

@@ -8,17 +8,19 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from brisknet.allowed import COUNT, NOT_NEGATIVE, listed, number, one_of
 from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import DENSITIES, TOLERANCE, AnySettings, Domain
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes, Decoding, Regression, r_squared
+from brisknet.data.decoding import Classes, Decision, Decoding, Regression, r_squared
 from brisknet.errors import BrisknetError, DivergenceError
 from brisknet.experiments.figures import figure_at
+from brisknet.expressions import NUMPY
 from brisknet.formats import model_file
 from brisknet.training import pruning
 from brisknet.training.driver import Evaluation, Observer, StopReason
@@ -85,7 +87,7 @@ class PruningResult:
 
     @property
     def measure(self) -> str:
-        return "r2" if isinstance(self.steps[0].trained.model.decoding, Regression) else "accuracy"
+        return _measure_of(self.steps[0].trained.model.decoding)
 
     def table(self) -> list[dict[str, float]]:
         return [
@@ -255,9 +257,39 @@ def _sizes(trained: Trained) -> tuple[float, int, int]:
 def _score(trained: Trained, data: Dataset, decoding: Decoding, hardware: Hardware) -> float:
     outputs = trained.predictor.outputs(data.features[data.samples], hardware)
     targets, weights = data.targets[data.samples], data.chosen_weights()
+    if not isinstance(decoding, Regression):
+        if isinstance(decoding, Classes) and decoding.decision and decoding.threshold:
+            return _of_decisions(decoding.decision, decoding.winners(outputs), targets.ravel())
+        return decoding.score(outputs, targets, weights)
+    predicted, actual = trained.model.decoding.decode(outputs), decoding.decode(targets)
+    if not (loss := decoding.loss):
+        return r_squared(predicted, actual, weights)
+    actual = actual.reshape(outputs.shape)
+    guesses = predicted.reshape(outputs.shape), np.broadcast_to(loss.guesses, outputs.shape)
+    own, least = (loss.formula(NUMPY, it, actual).mean(axis=1) for it in guesses)
+    least = np.average(least, weights=weights)
+    return float((least - np.average(own, weights=weights)) / max(abs(least), 1e-300))
+
+
+def _of_decisions(decision: Decision, predicted: NDArray[Any], actual: NDArray[Any]) -> float:
+    """Give the share of a constant answer's cost that is saved, or without costs the F1."""
+    sizes, wrong = (
+        np.array([(rows & (actual == it)).sum() for it in (0, 1)])
+        for rows in (True, predicted != actual)
+    )
+    if decision.costs:
+        return float(1 - wrong @ decision.costs / max(min(sizes * decision.costs), 1e-300))
+    found = sizes[decision.positive] - wrong[decision.positive]
+    return float(2 * found / max(1, 2 * found + wrong.sum()))
+
+
+def _measure_of(decoding: Decoding) -> str:
+    """Name what `_score` gives."""
     if isinstance(decoding, Regression):
-        return r_squared(trained.model.decoding.decode(outputs), decoding.decode(targets), weights)
-    return decoding.score(outputs, targets, weights)
+        return "d2" if decoding.loss else "r2"
+    if isinstance(decoding, Classes) and decoding.decision and decoding.threshold:
+        return "cost_saved" if decoding.decision.costs else "f1"
+    return "accuracy"
 
 
 def _timed(

@@ -48,7 +48,8 @@ class Model:
             raise BrisknetError(
                 "The model has no record of its errors on held-out rows, which quantiles and "
                 "intervals need. A tabular model gets one from fit or train, on 10 rows or more "
-                "of a table. One from partial_fit alone, or from an earlier brisknet, has none."
+                "of a table. One from an earlier brisknet, or from partial_fit alone, has none, "
+                "and partial_fit drops it if the targets outgrow their scale."
             )
         return self.intervals
 

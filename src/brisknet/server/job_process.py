@@ -108,9 +108,8 @@ class _EventRelay(Listener):
     ) -> None:
         review = {"of": part, **residuals(predictor, examples, hardware)}
         if isinstance(examples, RowExamples) and can_be_explained(predictor.model.encoding):
-            review["explanation"] = own = explained(predictor, hardware, examples, *_EXPLAINED)
-            for each in leaks_in(own) if own else ():
-                self.remark(each)
+            own = explained(predictor, hardware, examples, *_EXPLAINED)
+            review["explanation"] = own and own | {"remarks": leaks_in(own)}
         Path(beside_inputs(REVIEW)).write_text(json.dumps(review))
 
 

@@ -15,6 +15,7 @@ from brisknet.api.problems.sequences import Windowing, forecast_problem
 from brisknet.api.problems.tables import TableReader, TrainingProblem
 from brisknet.api.problems.weighting import class_weight_from, with_class_weight
 from brisknet.config import models
+from brisknet.config.declaring import dashed
 from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
 from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
 from brisknet.config.settings import AnySettings, TabularLoss, alone, check
@@ -36,6 +37,12 @@ from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
 from brisknet.training.targets import without_wild_targets
 
+_OF_LOSSES = {
+    "quantile": "quantile",
+    "tweedie_power": "tweedie",
+    "huber_delta": "huber",
+    "focal_gamma": "focal",
+}
 _OF_THE_SCHEDULE = {"epochs", "batch_size", "solver", "schedule"}
 
 
@@ -146,6 +153,9 @@ class RequestInputs:
         solver = given.get("solver", "sgd" if given.get("schedule") == "newbob" else None)
         if "momentum" in {*given, *varied} and "solver" not in varied and solver != "sgd":
             remark("--momentum has no effect without --solver sgd.")
+        for name, loss in _OF_LOSSES.items():
+            if name in {*given, *varied} and "loss" not in {*given, *varied}:
+                raise BrisknetError(f"--{dashed(name)} is for --loss {loss}, so give that too")
         if "model" in (names := [*given, *varied]):
             return given
         if (shape := self._shape(names)) != "windows":

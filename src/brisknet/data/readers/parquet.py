@@ -87,6 +87,17 @@ class ParquetFile:
             )
         return Table(str(self._path), cells, dialect=self._dialect)
 
+    def has(self, name: str) -> bool:
+        return name in self._own.values()
+
+    def as_written(self, name: str, places: range) -> tuple[NDArray[Any], str]:
+        """Give some of a column's cells as text, which loses nothing, and its type in DuckDB."""
+        column = identifier(next(key for key, own in self._own.items() if own == name))
+        with self._naming_failures():
+            rows = self._only(places)
+            (cells,) = rows.select(f"{column}::VARCHAR").fetchnumpy().values()
+            return np.asanyarray(cells), str(rows.select(column).types[0])
+
     def _own_names(self, columns: list[str]) -> list[str]:
         """Recover the names that DuckDB changes: empty ones, and those that differ only in case."""
         names, nested = [], 0

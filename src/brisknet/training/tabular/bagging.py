@@ -188,10 +188,12 @@ def _resumed(
     state = replace(earlier.state, latest_epochs=0)
     history = BagHistory(**{name: each.copy() for name, each in vars(earlier.history).items()})
     job = replace(job, encoding=earlier.model.encoding)  # which has the trends' slopes
+    scales_before = getattr(job.decoding, "scale", None)  # errors on another scale say nothing
     job, members = _with_room_for_targets(job, list(earlier.model.members))
     runs = MemberRuns(settings, *prepared(settings, job), state, history, observer)
     model = replace(earlier.model, encoding=runs.job.encoding, decoding=runs.job.decoding)
-    return runs, replace(model, members=tuple(members))
+    intervals = model.intervals if scales_before == getattr(job.decoding, "scale", None) else None
+    return runs, replace(model, members=tuple(members), intervals=intervals)
 
 
 def _with_room_for_targets(job: TrainingJob, members: list[Net]) -> tuple[TrainingJob, list[Net]]:

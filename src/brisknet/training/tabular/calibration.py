@@ -31,6 +31,8 @@ _SPREADS = MemberRecipe(
     factor_rate=10, lengthening=0.25,
 )  # fmt: skip
 _ENOUGH_OF_A_CLASS, _ENOUGH_ERRORS = 400, 400
+_FEWEST_GIVEN = 100
+"""Fewer rows of the user's own for validation are too few to go by."""
 _FEWEST_ROWS, _FRACTION, _OF_SPREADS = 10, 0.25, 0.3
 """The rows from which some can be spared, and the shares that further networks hold out."""
 
@@ -38,15 +40,17 @@ _FEWEST_ROWS, _FRACTION, _OF_SPREADS = 10, 0.25, 0.3
 def calibrated(model: Model, members: list[Weighted], runs: MemberRuns) -> Model:
     """Give the model with what the held-out rows of its members say."""
     settings, job = runs.settings, runs.job
+    if job.validation and len(job.validation) < min(_FEWEST_GIVEN, len(job.data) // 2):
+        members = [each._replace(member=each.member._replace(held=None)) for each in members]
+        job = replace(job, validation=None)
     if isinstance(job.decoding, Regression) and inputs_by_column(job.encoding):
-        held = out_of_fold(members, runs.objective) or _further(members, runs, _ENOUGH_ERRORS)
+        held = out_of_fold(members, runs.objective) or _further(members, runs, job, _ENOUGH_ERRORS)
         intervals = held and intervals_from(job, *held, lambda data: _spreads(runs, data))
         return replace(model, intervals=intervals)
     if not thresholds.needs_held_out_rows(settings):
         return model
-    seconds = int(np.count_nonzero(job.data.targets[job.data.samples]))
-    rare = max(1, min(seconds, len(job.data) - seconds)) / len(job.data)
-    if held := _further(members, runs, _ENOUGH_OF_A_CLASS / rare):
+    rare = max(1, thresholds.class_sizes(job.data).min()) / len(job.data)
+    if held := _further(members, runs, job, _ENOUGH_OF_A_CLASS / rare):
         return replace(model, decoding=thresholds.chosen(settings, job, *held))
     if runs.stop_reason.is_forced:
         return model
@@ -54,14 +58,16 @@ def calibrated(model: Model, members: list[Weighted], runs: MemberRuns) -> Model
 
 
 def _further(
-    members: list[Weighted], runs: MemberRuns, rows: float
+    members: list[Weighted], runs: MemberRuns, job: TrainingJob, rows: float
 ) -> tuple[Dataset, NDArray[np.float32]] | None:
     """Train the leading style on more folds, until so many rows have been held out, or all."""
-    job = runs.job
     can_spare = len(job.data) >= _FEWEST_ROWS and can_hold_out(job.data, _FRACTION, False, 2)
     if runs.stop_reason.is_forced or job.validation or not (members and can_spare):
         return out_of_fold(members, runs.objective)
-    as_members = alone(runs.settings, early_stopping=bool(runs.fraction))
+    as_members = alone(
+        runs.settings,
+        early_stopping=runs.settings.early_stopping and bool(runs.fraction or runs.job.validation),
+    )
     aside = _aside(as_members, job, runs.objective, runs.state.seed)
     aside.fraction, aside.deadline = runs.fraction or _FRACTION, runs.deadline
     turns = math.ceil(min(1, rows / len(job.data)) / aside.fraction - 0.01)

@@ -35,8 +35,8 @@ _CURVES = ((2, 4, 64), (2, 4, 32), (2, 2, 16), (1, 2, 8), (1, 1, 2))
 _COPIES, _FEWEST_ROWS, _MOST_ROWS, _MOST_FLOATS = 3, 12_000, 100_000, 1 << 25
 _SWAPPED = 0.15
 """The share of a made-up row's columns that come from other rows."""
-_CODE, _MEMBER_CODE, _COLUMN_CODE, _CATEGORY = 3000, 1000, 100, 17
-"""Bytes beside the weights, as `gcc -Os` makes them of a C export for a 64-bit processor."""
+_CODE, _MEMBER_CODE, _COLUMN_CODE, _CATEGORIES_CODE, _CATEGORY = 4500, 1500, 100, 300, 17
+"""Bytes beside the weights, as `gcc -O2` makes them of a C export for a 64-bit processor."""
 
 
 def kilobytes(encoding: Encoding, topologies: list[Topology]) -> float:
@@ -46,7 +46,8 @@ def kilobytes(encoding: Encoding, topologies: list[Topology]) -> float:
         return (size + 16 * encoding.width) / 1000
     for each in encoding.primitives:
         names = each.categories if isinstance(each, Categories) else ()
-        size += _COLUMN_CODE + sum(len(it.encode(errors="replace")) + _CATEGORY for it in names)
+        size += _CATEGORIES_CODE if names else _COLUMN_CODE
+        size += sum(len(it.encode(errors="replace")) + _CATEGORY for it in names)
     return size / 1000
 
 

@@ -10,6 +10,7 @@ from brisknet.config.settings import TabularSettings, aim_of
 from brisknet.data.by_label import numbers_by_label
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decision, Decoding
+from brisknet.data.scratch import in_pieces
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 from brisknet.training.job import TrainingJob
@@ -32,22 +33,29 @@ def needs_held_out_rows(settings: TabularSettings) -> bool:
 
 
 def with_decision(settings: TabularSettings, job: TrainingJob) -> Decoding:
-    """Give the job's decoding with the decision that the settings ask for, after checking them.
+    """Give the job's decoding with its positive class and any threshold, after checking that.
 
     A threshold that is still to be chosen stays what it was.
     """
-    classes = job.decoding
-    if settings.threshold is None and settings.costs is None:
-        return classes
+    classes, is_asked = job.decoding, settings.threshold is not None or settings.costs is not None
     if not (isinstance(classes, Classes) and len(classes.labels) == 2):
-        raise BrisknetError("a threshold or costs are for a target of two classes")
-    seconds = np.count_nonzero(job.data.targets[job.data.samples])
-    positive = classes.positive(np.array([len(job.data) - seconds, seconds]))
-    threshold = classes.decision.threshold if classes.decision else 0.5
-    if not needs_held_out_rows(settings):
-        threshold = float(str(settings.threshold))
-    costs = () if settings.costs is None else _costs(settings.costs, classes)
-    return replace(classes, decision=Decision(positive, threshold, costs))
+        if is_asked:
+            raise BrisknetError("a threshold or costs are for a target of two classes")
+        return classes
+    decision = classes.decision or Decision(classes.positive(class_sizes(job.data)))
+    if settings.costs is not None:
+        decision = replace(decision, costs=_costs(settings.costs, classes))
+    elif is_asked:
+        given = None if needs_held_out_rows(settings) else float(str(settings.threshold))
+        decision = Decision(decision.positive, given or decision.threshold)
+    return replace(classes, decision=decision)
+
+
+def class_sizes(data: Dataset) -> NDArray[np.intp]:
+    """Count the samples of each of two classes."""
+    pieces = (data.targets[data.samples[each]] for each in in_pieces(len(data)))
+    seconds = sum(map(np.count_nonzero, pieces))
+    return np.array([len(data) - seconds, seconds])
 
 
 def chosen(

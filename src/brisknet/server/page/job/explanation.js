@@ -3,7 +3,7 @@
 import { html } from "../dom.js";
 import { chart } from "../figures/chart.js";
 import { count, number, percent } from "../format.js";
-import { badge, card, listing } from "../parts/pieces.js";
+import { badge, card, listing, remark } from "../parts/pieces.js";
 
 const { bdi, div, label, option, select, span, td, th, tr } = html;
 const MOST_COLUMNS = 15;
@@ -24,7 +24,7 @@ export function explanationCards(explanation, signal) {
   ].flat();
 }
 
-function importanceCard({ columns, rows }) {
+function importanceCard({ columns, rows, remarks }) {
   const shown = columns.slice(0, MOST_COLUMNS);
   shown.push(...columns.slice(MOST_COLUMNS).filter((each) => each.may_leak));
   const row = ({ name, importance, may_leak: mayLeak }) =>
@@ -37,6 +37,7 @@ function importanceCard({ columns, rows }) {
   return card(
     { title: "Importance", note: `${some}on ${count(rows, "row")}` },
     listing("Importance by column", ["Column", "Size", "Share"], shown.map(row), "figures"),
+    remarks.map(remark),
   );
 }
 
