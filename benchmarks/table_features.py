@@ -20,7 +20,7 @@ SETTINGS = {
     "fast": {},
     **{f"time_limit={each}": {"time_limit": each} for each in LIMITS},
     "n_members=1": {"n_members": 1},
-    "max_size=20": {"max_size": 20},
+    "max_size=50": {"max_size": 50},
 }
 
 

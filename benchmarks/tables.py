@@ -154,7 +154,7 @@ def main():
         means, rows = measure(splits, sides)
         results.append(means)
         coverage |= {(table, side): each for side, each in rows.items()}
-        cells = (f"{error:.4g} in {seconds:.2g} s" for error, seconds in means)
+        cells = (f"{error:.4g} in {seconds:.2f} s" for error, seconds in means)
         timing.print_row(table, f"{len(splits[0].X):,}", splits[0].X.shape[1], *cells)
     ratios = print_ratios(sides, np.array(results))
     print_coverage(coverage)
