@@ -2,7 +2,9 @@
 
 No one style is best on most tables, and their mistakes differ, so a mean of several beats any one
 of them trained for as long. `python -m benchmarks.portfolio` searches for such styles, and writes
-portfolio.json: each in its turn is the one that adds most, for its time, to those before it.
+portfolio.json: each in its turn is the one that adds most, for its time, to those before it. The
+search leaves `forgetting` alone. That, and the list for few rows, were set by hand from trials on
+the same tuning tables.
 """
 
 import json
