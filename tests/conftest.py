@@ -56,6 +56,11 @@ def pytest_configure():
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than the processors, since tests of servers and clusters mostly wait."""
+    return os.cpu_count() + 1
+
+
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(items):
     """A module stays on one worker, and the longest start first, so that all end together."""
