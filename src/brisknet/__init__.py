@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from brisknet import layers, math, ops
     from brisknet.data.readers.fann import read_fann_data
     from brisknet.estimators.convnet import ConvNetClassifier
+    from brisknet.estimators.forecaster import Forecaster
     from brisknet.estimators.functions import evaluate, explain, prune, sweep, train
     from brisknet.estimators.lags import Lags
     from brisknet.estimators.loading import load
@@ -30,6 +31,7 @@ __all__ = [
     "Client",
     "ConvNetClassifier",
     "DivergenceError",
+    "Forecaster",
     "Lags",
     "MLPClassifier",
     "MLPRegressor",
@@ -58,6 +60,7 @@ _HOMES = {
     "CascadeRegressor": "brisknet.estimators.tables",
     "Client": "brisknet.remote.client",
     "ConvNetClassifier": "brisknet.estimators.convnet",
+    "Forecaster": "brisknet.estimators.forecaster",
     "Lags": "brisknet.estimators.lags",
     "MLPClassifier": "brisknet.estimators.mlp",
     "MLPRegressor": "brisknet.estimators.mlp",

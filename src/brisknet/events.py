@@ -7,12 +7,12 @@ gave to `api`, so the command line prints them, Python warns, and the server has
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from brisknet.errors import BrisknetWarning
 
@@ -59,6 +59,9 @@ class Listener:
         self, predictor: "Predictor", examples: "Examples", hardware: "Hardware", part: str
     ) -> None:
         """See the model and the samples of the headline: test, validation, or else training."""
+
+    def review_forecasts(self, chart: Callable[[], dict[str, Any]]) -> None:
+        """See what gives a new forecaster's forecasts, ready to be drawn."""
 
 
 class Warner(Listener):

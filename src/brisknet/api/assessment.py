@@ -17,7 +17,7 @@ from brisknet.api.problems.hold_out import HoldOut, copy_of
 from brisknet.api.problems.tables import TrainingProblem
 from brisknet.api.progress import step_progress
 from brisknet.backends.predictor import Predictor
-from brisknet.config.settings import AnySettings
+from brisknet.config.settings import AnySettings, validation_share
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.scratch import in_pieces
@@ -58,7 +58,7 @@ class Assessment:
         is_long = work * len(job.data) > _QUICK or bool(getattr(settings, "time_limit", None))
         validates = family.leaves_out_validation(settings) and (is_long or is_forecast)
         if validates and not hold_out.share:  # the rows that it leaves out anyway then serve
-            hold_out = replace(hold_out, share=settings.validation_fraction)
+            hold_out = replace(hold_out, share=validation_share(settings))
         try:
             split = Split(*hold_out.split(job.data, job.decoding))
         except BrisknetError:

@@ -9,15 +9,15 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from brisknet.api.problems.tables import TrainingProblem
 from brisknet.config.settings import ON_DASK, SETTINGS, AnySettings
-from brisknet.data.dataset import are_alike, fingerprint_of
+from brisknet.data.dataset import are_alike, exact_fingerprint, fingerprint_of
 from brisknet.data.messages import counted
 from brisknet.errors import BrisknetError, ModelFileError
 from brisknet.events import inform, remark
 from brisknet.files import is_stream
 from brisknet.formats import stored_settings
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, CheckpointFile, Snapshot
+from brisknet.training.job import TrainingJob
 
 _RUN = "run"
 _CHANGED_DEFAULTS = {
@@ -29,17 +29,21 @@ _CHANGED_DEFAULTS = {
 
 
 def checkpoint_for(
-    problem: TrainingProblem, output: Path | None, resume: bool, given: Collection[str]
-) -> tuple[Checkpoint, TrainingProblem]:
-    """Open the run's checkpoint, and return it with the problem as that run began it.
+    settings: AnySettings,
+    job: TrainingJob,
+    output: Path | None,
+    resume: bool,
+    given: Collection[str],
+) -> tuple[Checkpoint, AnySettings, TrainingJob]:
+    """Open the run's checkpoint, and return it with the settings and job that it began with.
 
     An unfinished run with the same data and settings goes on, with or without `resume`. The
     checkpoint of any other run stays as it is, and `resume` then refuses to start afresh. `given`
     names the model's options that the user gave.
     """
     if output is None or is_stream(output):
-        return NO_CHECKPOINT, problem
-    first, run = output.with_name(f"{output.name}.checkpoint"), _description(problem)
+        return NO_CHECKPOINT, settings, job
+    first, run = output.with_name(f"{output.name}.checkpoint"), _description(settings, job)
     others: dict[Path, str] = {}
     for path in checkpoints_like(first):
         try:
@@ -47,12 +51,11 @@ def checkpoint_for(
         except ModelFileError as error:
             others[path] = str(error).rstrip(".")
             continue
-        earlier = _run_in(checkpoint, SETTINGS[problem.settings.family]()) or run
-        kept = _earlier_defaults(checkpoint, problem.settings, given) if resume else {}
+        earlier = _run_in(checkpoint, SETTINGS[settings.family]()) or run
+        kept = _earlier_defaults(checkpoint, settings, given) if resume else {}
         if not (change := _change(earlier, run | kept, resume)):
             announce_resuming(path, resume)
-            settings = replace(problem.settings, **kept)
-            return checkpoint, _as_in(earlier, problem._replace(settings=settings))
+            return checkpoint, *_as_in(earlier, replace(settings, **kept), job)
         if resume or checkpoint.holds_weights():
             others[path] = f"{path} is of a run with {change}"
         else:
@@ -63,7 +66,7 @@ def checkpoint_for(
     if run["random_state"] is None:
         run["random_state"] = secrets.randbits(32)
     checkpoint.keep(_RUN, Snapshot(run, {}))
-    return checkpoint, _as_in(run, problem)
+    return checkpoint, *_as_in(run, settings, job)
 
 
 def checkpoints_like(first: Path) -> list[Path]:
@@ -93,12 +96,12 @@ def path_for_a_new_run(first: Path, others: dict[Path, str], resume: bool) -> Pa
     return next(each for each in names if not each.exists())
 
 
-def _as_in(run: dict[str, Any], problem: TrainingProblem) -> TrainingProblem:
+def _as_in(
+    run: dict[str, Any], settings: AnySettings, job: TrainingJob
+) -> tuple[AnySettings, TrainingJob]:
     """Take up a run's seed. If it has learnt from every row, none can now be kept back."""
-    return problem._replace(
-        settings=replace(problem.settings, random_state=run["random_state"]),
-        job=problem.job if run["hold_out"] else replace(problem.job, held_out=None),
-    )
+    seeded = replace(settings, random_state=run["random_state"])
+    return seeded, job if run["hold_out"] else replace(job, held_out=None)
 
 
 def _earlier_defaults(
@@ -135,10 +138,10 @@ def _change(earlier: dict[str, Any], run: dict[str, Any], resume: bool) -> str |
     return None if are_alike(earlier["data"], run["data"]) else "other data"
 
 
-def _description(problem: TrainingProblem) -> dict[str, Any]:
-    settings = stored_settings.to_plain(asdict(problem.settings))
-    plan = problem.settings.parallel if problem.settings.parallel in ON_DASK else None
-    data = fingerprint_of([problem.job.data])
-    held = problem.job.held_out and counted(len(problem.job.held_out.held), "row")
-    facts = {"model": problem.settings.family, "parallel": plan, **settings}
+def _description(settings: AnySettings, job: TrainingJob) -> dict[str, Any]:
+    plain = stored_settings.to_plain(asdict(settings))
+    plan = settings.parallel if settings.parallel in ON_DASK else None
+    data = exact_fingerprint(job.panel.digest()) if job.panel else fingerprint_of([job.data])
+    held = job.held_out and counted(len(job.held_out.held), "row")
+    facts = {"model": settings.family, "parallel": plan, **plain}
     return facts | {"data": data, "hold_out": held}

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from brisknet.api.destinations import ModelDestination, Target
-from brisknet.config.requests import PERCENT
+from brisknet.config.settings import PERCENT
 from brisknet.data.encoding import Encoding, Windowed
+from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.events import Listener
 from brisknet.formats import exporting, model_file
@@ -33,6 +34,12 @@ def export(
         listener.inform(" ".join(_of_windows(model.encoding)))
     elif isinstance(model.encoding, Lagged):
         listener.inform(" ".join(_of_lags(model.encoding)))
+    elif isinstance(encoding := model.encoding, PanelEncoding):
+        listener.inform(
+            f"It takes each series' latest {encoding.lags:,} steps, oldest first and with NaN for "
+            f"a gap, and forecasts the next {encoding.horizon:,}. The manual's page on exports "
+            "lists its inputs."
+        )
 
 
 def _of_windows(encoding: Windowed) -> Iterator[str]:

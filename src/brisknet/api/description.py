@@ -52,6 +52,8 @@ def inspect(
     """Describe a saved model, and draw it if there is a `plot`, on which `data` is marked."""
     content = open_model(path)
     model = content.model
+    if data and model.histories:
+        raise BrisknetError("--data marks rows on a plane. To draw series, use forecast --plot.")
     if data and model.members[0].topology.takes_pixels:
         raise BrisknetError(
             "--data marks rows on a plane of two inputs, and this model takes images"
@@ -84,10 +86,11 @@ def _description(content: ModelFile) -> dict[str, Any]:
         settings["loss"] = repr(stored_settings.from_plain({"loss": loss})["loss"])
     return {
         "estimator": content.estimator,
-        "task": _TASKS[type(decoding)],
+        "task": "forecast" if model.histories else _TASKS[type(decoding)],
         "target": ", ".join(decoding.names) or None,
         "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
         **describe_decision(model),
+        **({"series": len(model.histories)} if model.histories else {}),
         "inputs": describe_inputs(model.encoding),
         **describe_network(model, history),
         **_size_and_activations(model, history),

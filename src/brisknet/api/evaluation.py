@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from brisknet.api.forecasts import forecasting
 from brisknet.api.inputs import arrays, forecasts, rows, windows
 from brisknet.api.inputs.examples import Examples
 from brisknet.api.inputs.sources import DataFile
@@ -15,6 +16,7 @@ from brisknet.config.requests import EvaluateRequest, ModelRequest
 from brisknet.data.cells import Dialect
 from brisknet.data.decoding import Classes
 from brisknet.data.encoding import Windowed
+from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.messages import counted
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
@@ -29,6 +31,9 @@ def evaluate(request: EvaluateRequest, listener: Listener) -> Result:
     hardware = Hardware(request.threads, request.device)
     hardware.require()
     model = model_of(request)
+    if isinstance(model.encoding, PanelEncoding):
+        with listening(listener):
+            return Result(scores := forecasting.evaluate(request, model), score_lines(scores))
     data = DataFile.of(request.data, Dialect.of(request), request.labels, "evaluation")
     with listening(listener):
         scores = examples_for(data, model, request.target).scores(Predictor(model), hardware)

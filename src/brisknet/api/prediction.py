@@ -7,16 +7,19 @@ from itertools import chain
 import numpy as np
 
 from brisknet.api.evaluation import model_of
+from brisknet.api.forecasts import forecasting
 from brisknet.api.inputs import arrays, forecasts, rows, windows
 from brisknet.api.inputs.sources import DataFile
 from brisknet.api.prediction_columns import RowPredictor
 from brisknet.api.prediction_files import Predictions, PredictionWriter
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
-from brisknet.config.requests import PredictRequest
+from brisknet.config.declaring import dashed
+from brisknet.config.requests import ForecastRequest, PredictRequest
 from brisknet.data.cells import Dialect
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import Windowed
+from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.sequences.windows import Framed, in_batches, pooled
 from brisknet.errors import BrisknetError
@@ -32,6 +35,10 @@ def predict(request: PredictRequest, listener: Listener) -> int:
     data = DataFile.of(request.data, Dialect.of(request), None, "prediction")
     destination = PredictionWriter.checked(request.output, request.force, request.model, data.path)
     model = model_of(request)
+    if isinstance(model.encoding, PanelEncoding):
+        return forecasting.forecast(_as_a_forecast(request), model, listener)
+    if request.future is not None:
+        raise BrisknetError(f"--future is for a forecaster, and {request.model} is none")
     if request.probabilities and isinstance(model.decoding, Regression):
         raise BrisknetError(f"{request.model} predicts a quantity, so it has no probabilities")
     with listening(listener):
@@ -44,6 +51,15 @@ def predict(request: PredictRequest, listener: Listener) -> int:
         if destination.path:
             inform(f"Wrote {count:,} predictions to {request.output}.")
     return count
+
+
+def _as_a_forecast(request: PredictRequest) -> ForecastRequest:
+    given = request.given()
+    if interval := given.pop("interval", None):
+        given["levels"] = interval
+    if other := next((each for each in given if each not in ForecastRequest.options()), None):
+        raise BrisknetError(f"--{dashed(other)} is not for a forecaster")
+    return ForecastRequest.of(given, model=request.model, data=request.data)
 
 
 def _hardware(request: PredictRequest) -> Hardware:

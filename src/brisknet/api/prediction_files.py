@@ -79,13 +79,27 @@ class PredictionWriter:
 
     def write(self, pieces: Iterable[Predictions], decoding: Decoding, probabilities: bool) -> int:
         """Write all the pieces, and give the number of rows."""
-        tables = _tables(pieces, decoding, probabilities)
+        if self.path and _EACH in self.path.name:
+            return self._write_each(self.path, pieces, decoding)
+        if self.path and self.holds_outputs:
+            return self._write_outputs(self.path, pieces, decoding)
+        return self._write_tables(_tables(pieces, decoding, probabilities))
+
+    def require_table(self) -> None:
+        if self.holds_outputs:
+            raise BrisknetError(f"{self.path}: this is a table, so name a CSV or Parquet file")
+
+    def write_table(self, columns: Mapping[str, NDArray[Any]]) -> int:
+        """Write columns as they are, and give the number of rows. The last must have no gap."""
+        *first, (name, last) = columns.items()
+        return self._write_tables(
+            [*((title, Written(cells[rows])) for title, cells in first), (name, last[rows])]
+            for rows in in_pieces(len(last))
+        )
+
+    def _write_tables(self, tables: Iterable[Columns]) -> int:
         if self.path is None:
             return _write_csv(sys.stdout, tables)
-        if _EACH in self.path.name:
-            return self._write_each(self.path, pieces, decoding)
-        if self.holds_outputs:
-            return self._write_outputs(self.path, pieces, decoding)
         with replacing_predictions(self.path, self.force) as draft:
             if self._suffix in PARQUET_SUFFIXES:
                 return write_parquet(draft, tables)

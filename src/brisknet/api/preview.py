@@ -20,6 +20,7 @@ from brisknet.data.column_source import Source
 from brisknet.data.contents import contents_of
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Windowed
+from brisknet.data.forecasts.panel import Panel
 from brisknet.data.images import holds_images
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sequences.lagged import Lagged
@@ -30,6 +31,7 @@ from brisknet.training.driver import Observer
 from brisknet.training.job import TrainingJob
 
 _MOST_ROWS = 100_000
+_ROLES = {"past": "past only", "known": "known ahead", "static": "fixed for a series"}
 _EXAMPLES, _LONGEST_EXAMPLE = 4, 60
 
 
@@ -137,6 +139,8 @@ class _DryRun(Listener, Observer):
 
 def _problem_of(job: TrainingJob) -> dict[str, Any]:
     decoding = job.decoding
+    if job.panel:
+        return _forecast_of(job.panel)
     return {
         "task": "regression" if isinstance(decoding, Regression) else "classification",
         "targets": list(decoding.names),
@@ -146,6 +150,20 @@ def _problem_of(job: TrainingJob) -> dict[str, Any]:
             {"name": each.name, "holds": each.holds, "note": each.note}
             for each in _sources_of(job.encoding)
         ],
+    }
+
+
+def _forecast_of(panel: Panel) -> dict[str, Any]:
+    target, *inputs = panel.variables
+    columns = [(each.name, "time", "") for each in panel.timing.clock]
+    columns += [(name, "series", "") for name in panel.timing.group]
+    columns += [(each.name, each.source.holds, _ROLES[each.role]) for each in inputs]
+    return {
+        "task": "forecast",
+        "targets": [target.name],
+        "classes": [],
+        "samples": int(panel.lengths.sum()),
+        "columns": [dict(zip(("name", "holds", "note"), each)) for each in columns],
     }
 
 

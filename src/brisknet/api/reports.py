@@ -65,7 +65,7 @@ def report_lines(report: Mapping[str, Any]) -> list[str]:
 
 def training_lines(report: Mapping[str, Any]) -> list[str]:
     """Give the headline's scores, and then the model with its scores on the training rows."""
-    part, training = report.get("headline"), report["training"]
+    part, training = report.get("headline"), report.get("training", {})
     rest = {name: each for name, each in report.items() if name not in _NOT_PRINTED}
     rest["training"] = {name: each for name, each in training.items() if name in _OF_TRAINING}
     lines = [*_fold_lines(**report["cv"]), ""] if report.get("cv") else []

@@ -1,7 +1,7 @@
 """From a request to a trained model, its file and its report."""
 
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +13,15 @@ from brisknet.api.cross_validation import CrossValidation
 from brisknet.api.description import describe_decision, describe_network, describe_training
 from brisknet.api.destinations import ModelDestination, Target
 from brisknet.api.evaluation import examples_for
+from brisknet.api.forecasts.training import train_as_asked
 from brisknet.api.inputs.examples import Examples, RowExamples
 from brisknet.api.problems.explaining import describe_inputs
 from brisknet.api.problems.hold_out import HoldOut
-from brisknet.api.problems.reading import ProblemReader, RequestInputs
-from brisknet.api.problems.tables import TrainingProblem
+from brisknet.api.problems.reading import ProblemReader, RequestInputs, asks_for_a_forecaster
+from brisknet.api.problems.tables import SeriesTableError, TrainingProblem
 from brisknet.api.progress import training_progress
 from brisknet.api.reports import Result, training_lines
+from brisknet.api.saving import content_of, resumable, save
 from brisknet.api.scores import Figures, shortfall
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
@@ -27,7 +29,6 @@ from brisknet.config.requests import TrainRequest
 from brisknet.config.settings import (
     FULL_BATCH,
     AnySettings,
-    ClassWeight,
     MLPSettings,
     alone,
     check,
@@ -39,15 +40,12 @@ from brisknet.data.scratch import Spool
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
 from brisknet.events import Listener, current_listener, inform, listening, remark
-from brisknet.files import remove_drafts
-from brisknet.formats import model_file, stored_settings
 from brisknet.formats.model_file import ModelFile
 from brisknet.model.model import BagHistory, GrowthHistory
 from brisknet.parallel import fitting
 from brisknet.parallel.mpi.session import launched_ranks
 from brisknet.parallel.on_dask.cluster import is_address
 from brisknet.training.driver import Observer, StopReason
-from brisknet.training.families import family_of
 from brisknet.training.job import Trained, TrainingJob
 
 if TYPE_CHECKING:
@@ -65,6 +63,23 @@ def train(request: TrainRequest, listener: Listener) -> Result:
 
     Of MPI's ranks, only the first reads the test file, writes anything or has a report.
     """
+    if asks_for_a_forecaster(request):
+        return _train_forecaster(request, listener)
+    try:
+        return _train_network(request, listener)
+    except SeriesTableError:
+        if "model" in request.model_options:
+            raise
+        return _train_forecaster(request, listener)
+
+
+def _train_forecaster(request: TrainRequest, listener: Listener) -> Result:
+    with listening(listener) as remarks:
+        report, content = train_as_asked(request, destination_of(request))
+    return Result(report | {"remarks": remarks}, training_lines(report), content)
+
+
+def _train_network(request: TrainRequest, listener: Listener) -> Result:
     with fitting.mpi_context(request.parallel, request.cluster) as world:
         if world and world.rank:
             with listening(Listener()):
@@ -94,22 +109,6 @@ def reader_for(request: TrainRequest, inputs: RequestInputs) -> ProblemReader:
     if inputs.test or request.cv or request.hold_out == 0:
         return reader
     return replace(reader, hold_out=HoldOut(request.hold_out))
-
-
-def content_of(trained: Trained, settings: AnySettings, class_weight: ClassWeight) -> ModelFile:
-    """Give what is saved of a run.
-
-    The solver's moments are left out, since they would triple a file that is meant for use. So are
-    the timings, so that the same run gives the same bytes.
-    """
-    weighting = {"class_weight": class_weight} if class_weight else {}
-    return ModelFile(
-        trained.model,
-        family_of(settings).estimator_for(trained.model.decoding),
-        stored_settings.to_plain(asdict(settings) | weighting),
-        replace(trained.history, seconds=[]),
-        trained.state.without_solver(),
-    )
 
 
 def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any], ModelFile]:
@@ -143,24 +142,17 @@ def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any]
     test = examples_for(test_file, job) if test_file else None
 
     output = destination.path if destination else None
-    checkpoint, problem = checkpoint_for(problem, output, request.resume, request.model_options)
-    settings, job, started = problem.settings, problem.job, time.perf_counter()
-    with checkpoint.until_refused(), training_progress(settings) as bar:
+    checkpoint, settings, job = checkpoint_for(
+        problem.settings, job, output, request.resume, request.model_options
+    )
+    problem, started = problem._replace(settings=settings, job=job), time.perf_counter()
+    with resumable(output), checkpoint.until_refused(), training_progress(settings) as bar:
         observer = listener.observe(settings, job, bar)
         trained, ending = fitting.train(settings, clock.next(job), observer, checkpoint, inform)
+        if ending is StopReason.INTERRUPTED:
+            raise KeyboardInterrupt
     seconds = time.perf_counter() - started
-    if ending is StopReason.INTERRUPTED:
-        if output:
-            inform(
-                f"Interrupted; {output} was not written. The same command with --resume goes on."
-            )
-        raise KeyboardInterrupt
-
-    content = content_of(trained, settings, problem.class_weight)
-    if output:
-        remove_drafts(output)
-        model_file.write(output, content)
-    checkpoint.remove()
+    save(content := content_of(trained, settings, problem.class_weight), output, checkpoint)
     report = {
         "model": str(output) if output else None,
         "inputs": describe_inputs(job.encoding),

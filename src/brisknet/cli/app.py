@@ -18,8 +18,10 @@ from brisknet.config import requests
 from brisknet.config.declaring import dashed
 from brisknet.config.models import Normalisation
 from brisknet.config.requests import (
+    BacktestRequest,
     EvaluateRequest,
     ExplainRequest,
+    ForecastRequest,
     PlanRequest,
     PredictRequest,
     PruneRequest,
@@ -91,7 +93,7 @@ def train(
     workers: Workers = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a model on a table, images or sequences, and save it."""
+    """Train a model on a table, series, images or sequences, and save it."""
     request = TrainRequest.of(options, data=data, names_outputs=True)
     if server or workers:
         from brisknet.cli import on_server
@@ -151,6 +153,36 @@ def predict(model: ModelPath, data: DataPath, options: Options) -> None:
     from brisknet.api import prediction
 
     prediction.predict(PredictRequest.of(options, model=model, data=data), Terminal())
+
+
+@app.command(cls=InSections)
+@takes(ForecastRequest)
+def forecast(
+    model: ModelPath,
+    options: Options,
+    data: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DATA]", help="The series to forecast; by default, training's."),
+    ] = None,
+) -> None:
+    """Write the dated future of each series, with intervals."""
+    from brisknet.api.evaluation import model_of
+    from brisknet.api.forecasts import forecasting
+
+    request = ForecastRequest.of(options, model=model, data=data)
+    forecasting.forecast(request, model_of(request), Terminal())
+
+
+@app.command(cls=InSections)
+@takes(BacktestRequest)
+def backtest(model: ModelPath, data: DataPath, options: Options, as_json: AsJson = False) -> None:
+    """Score a forecaster's settings over rolling origins, for each series."""
+    from brisknet.api.forecasts import backtesting
+
+    show(
+        backtesting.backtest(BacktestRequest.of(options, model=model, data=data), Terminal()),
+        as_json,
+    )
 
 
 @app.command(cls=InSections)

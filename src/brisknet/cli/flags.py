@@ -17,7 +17,7 @@ Command: TypeAlias = Callable[..., None]
 
 _SECTIONS = (
     *("Arguments", settings.DATA, settings.MODEL, settings.TRAINING, settings.CASCADES),
-    *(settings.IMAGES, models.SIGNALS, models.FORECASTS, settings.PLACE),
+    *(settings.IMAGES, models.SIGNALS, settings.FORECASTS, settings.PLACE),
     *(requests.STAND_INS, requests.FILES, "Options"),
 )
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "PATH"}

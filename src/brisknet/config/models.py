@@ -7,24 +7,30 @@ from typing import Annotated, Any, Literal, TypeAlias, get_args
 from brisknet.allowed import COUNT, WHOLE
 from brisknet.config.declaring import Declared, Option, Setting, dashed, declared_in
 from brisknet.config.settings import (
+    FORECASTS,
+    HORIZON,
     IMAGES,
+    LAGS,
+    LEVELS,
     MODEL,
+    PERCENT,
     AnySettings,
     Architecture,
     CascadeSettings,
     ConvNetSettings,
+    ForecastSettings,
     MLPSettings,
     TabularSettings,
 )
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 
-ModelName = Literal["tabular", "mlp", "cascade", Architecture]
+ModelName = Literal["tabular", "mlp", "cascade", "forecaster", Architecture]
 Normalisation: TypeAlias = Literal["file", "utterance", "none"]
 Shape: TypeAlias = Literal["rows", "windows", "forecast"]
 """What the network is given: a row or an image, a window of frames, or a series' latest steps."""
 
-SIGNALS, FORECASTS = "Speech and signals", "Forecasts"
+SIGNALS = "Speech and signals"
 PAD = Setting("Repeat the edge frames, so that every frame has a window.", section=SIGNALS)
 
 
@@ -34,7 +40,7 @@ class _ModelChoice:
         ModelName | None,
         Setting(
             "For tables: tabular (the default), a plain mlp, or a cascade, which finds its own "
-            "size. "
+            "size. For series: forecaster. "
             "For sequences: mlp by default. For images: lenet5 (the default), small_vgg or vgg16.",
             section=MODEL,
             metavar="NAME",
@@ -90,14 +96,11 @@ class _WindowOptions:
 
 @dataclass
 class _ForecastOptions:
-    lags: Annotated[
-        int | None,
-        Setting("Forecast the target from so many of its latest rows.", COUNT, section=FORECASTS),
-    ] = None
-    horizon: Annotated[int, Setting("The rows to forecast.", COUNT, section=FORECASTS)] = 1
+    lags: Annotated[int | None, LAGS] = None
+    horizon: Annotated[int, HORIZON] = 1
     difference: Annotated[
         Literal["auto", "yes", "no"],
-        Setting("Forecast changes and not levels, as suits a trend.", section=FORECASTS),
+        Setting("With --lags, learn changes and not levels, as suits a trend.", section=FORECASTS),
     ] = "auto"
 
 
@@ -106,6 +109,7 @@ _SETTINGS: dict[str, type[AnySettings]] = {
     "mlp": MLPSettings,
     "tabular": TabularSettings,
     "cascade": CascadeSettings,
+    "forecaster": ForecastSettings,
     **dict.fromkeys(get_args(Architecture), ConvNetSettings),
 }
 
@@ -113,10 +117,8 @@ _SETTINGS: dict[str, type[AnySettings]] = {
 def _declared_for(kind: type[AnySettings]) -> dict[str, Declared]:
     """Give a family's options by name: its own settings, and then how its inputs are cut."""
     own = {each.setting.option: each for each in declared_in(kind).values() if each.setting.option}
-    inputs = (
-        declared_in(_ImageOptions) if kind is ConvNetSettings else WINDOW_OPTIONS | FORECAST_OPTIONS
-    )
-    return declared_in(_ModelChoice) | own | inputs
+    cutting = {ConvNetSettings: declared_in(_ImageOptions), ForecastSettings: {}}
+    return declared_in(_ModelChoice) | own | cutting.get(kind, WINDOW_OPTIONS | FORECAST_OPTIONS)
 
 
 def _model_options() -> dict[str, Option]:
@@ -188,7 +190,7 @@ def declarations_for(model: str, shape: Shape) -> dict[str, Declared]:
     }
     if "loss" in found:  # it follows the task
         found["loss"] = found["loss"]._replace(default=None)
-    if not settings.early_stopping:
+    if "validation" in found and not getattr(settings, "early_stopping", True):
         found["validation"] = found["validation"]._replace(default=0)
     return found
 
@@ -239,9 +241,22 @@ def whole_numbers(text: str, flag: str) -> tuple[int, ...]:
     return tuple(map(int, words))
 
 
+def percentages(text: str) -> tuple[float, ...]:
+    """Read an option such as 80,95."""
+    try:
+        levels = tuple(float(each) for each in text.replace(",", " ").replace("%", " ").split())
+    except ValueError:
+        raise BrisknetError(f"--levels takes percentages, such as 80,95, not {text!r}") from None
+    for each in levels:
+        PERCENT.check("--levels", each)
+    return levels
+
+
 def _setting_from(option: Option, given: Any) -> Any:
     if not option.setting.is_list:
         return given
+    if option.setting is LEVELS:
+        return percentages(given)
     if option.setting.allowed is COUNT:
         return whole_numbers(given, option.flag)
     words = given.replace(",", " ").split()

@@ -11,11 +11,19 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from brisknet.allowed import COUNT, FRACTION, NOT_NEGATIVE, POSITIVE, WHOLE, number, whole
+from brisknet.allowed import COUNT, FRACTION, NOT_NEGATIVE, POSITIVE, WHOLE, whole
 from brisknet.config import settings
 from brisknet.config.declaring import Option, Setting, dashed, declared_in
 from brisknet.config.models import MODEL_OPTIONS, PAD, SIGNALS, option_for
-from brisknet.config.settings import DATA, DENSITIES, TOLERANCE, Device, Domain, ParallelPlan
+from brisknet.config.settings import (
+    DATA,
+    DENSITIES,
+    PERCENT,
+    TOLERANCE,
+    Device,
+    Domain,
+    ParallelPlan,
+)
 from brisknet.errors import BrisknetError
 
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
@@ -27,9 +35,6 @@ DataSource: TypeAlias = Path | Any
 
 FILES, STAND_INS = "How a table's file is written", "In place of data or measurements"
 HOLD_OUT = 0.2
-PERCENT = number("from 1 to 99.9 percent", lambda value: 1 <= value <= 99.9)._replace(
-    least=1, most=99.9
-)
 
 _LABELS = Setting("A file of the targets, if DATA lacks them.", section=DATA)
 _TEST_LABELS = replace(_LABELS, help="A file of the targets, if --test lacks them.")
@@ -42,6 +47,16 @@ _RESUME = Setting("Go on from an unfinished run.")
 
 def _output(help: str, shown_default: str | None = None) -> Setting:
     return Setting(help, shown_default=shown_default, short="-o", is_local=True)
+
+
+_TABLE = _output("A CSV or Parquet file.", "standard output")
+_FUTURE = Setting(
+    "For a forecaster, a table of what is known of the next steps.",
+    section=settings.FORECASTS,
+    takes_frame=True,
+)
+ORIGINS = Setting("The forecasts to make of each series.", whole(1, 1000))
+EVERY = Setting("The steps from one origin to the next.", COUNT, shown_default="the horizon")
 
 
 def _plot(help: str, shown_default: str) -> Setting:
@@ -140,12 +155,13 @@ class LearningRequest(Request):
     time: Annotated[
         list[str],
         Setting(
-            "The column that puts the rows of --lags, --window or --cv in order; may be repeated.",
+            "The column that orders the rows of a forecast, --window or --cv; may be repeated.",
             section=DATA,
             metavar="COLUMN",
             shown_default="found by itself",
         ),
     ] = field(default_factory=list)
+    known: Annotated[list[str], settings.KNOWN] = field(default_factory=list)
     sample_weight: Annotated[
         str | None,
         Setting(
@@ -385,6 +401,36 @@ class PredictRequest(ModelRequest):
         ),
     ] = None
     pad: Annotated[bool, PAD] = False
+    future: Annotated[DataSource | None, _FUTURE] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForecastRequest(ModelRequest):
+    """Write the next steps of each series. `data` may be None, for the series of training."""
+
+    future: Annotated[DataSource | None, _FUTURE] = None
+    levels: Annotated[
+        str | None, replace(settings.LEVELS, shown_default="as in training", option=None)
+    ] = None
+    output: Annotated[Path | None, _TABLE] = None
+    plot: Annotated[Path | None, Setting("Where to draw some of the series.", is_local=True)] = None
+    series: Annotated[
+        list[str],
+        Setting(
+            "A series to draw; may be repeated.", metavar="NAME", shown_default="the largest six"
+        ),
+    ] = field(default_factory=list)
+    force: Annotated[bool, FORCE] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class BacktestRequest(ModelRequest):
+    """Train a forecaster anew without the latest steps, and score it on those."""
+
+    origins: Annotated[int, ORIGINS] = 3
+    every: Annotated[int | None, EVERY] = None
+    output: Annotated[Path | None, _output("A CSV or Parquet file for each series' scores.")] = None
+    force: Annotated[bool, FORCE] = False
 
 
 @dataclass(frozen=True, kw_only=True)

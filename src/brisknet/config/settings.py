@@ -54,6 +54,7 @@ AT_LEAST = ("precision", "recall")
 """What a threshold is chosen for: the highest of a score, or a least value of one."""
 Columns: TypeAlias = str | int | Sequence[str | int] | None
 """Names or numbers."""
+Names: TypeAlias = str | Sequence[str] | None
 
 Architecture = Literal["lenet5", "small_vgg", "vgg16"]
 Auto: TypeAlias = Literal["auto"]
@@ -75,7 +76,7 @@ PLACES = (*SPREADING, "device")
 
 DENSITIES, TOLERANCE = (0.5, 0.3, 0.2, 0.1, 0.05), 0.01
 """Pruning's defaults: the shares of weights to keep in turn, and the fall in score to accept."""
-AUTO_BATCH = 200
+AUTO_BATCH, MOST_LAGS = 200, 5000
 HIDDEN_ACTIVATIONS = get_args(ActivationName)
 BY_BATCHES, FULL_BATCH = get_args(BatchSolver), get_args(FullBatchSolver)
 _EITHER_SOLVER = " or ".join(BY_BATCHES)
@@ -84,7 +85,7 @@ _FUSED = ("relu", "tanh", "logistic", "identity")
 
 # The sections of --help.
 DATA, MODEL, TRAINING = "What to learn", "The model", "Training"
-CASCADES, IMAGES, PLACE = "Cascades", "Images", "Where to compute"
+CASCADES, IMAGES, FORECASTS, PLACE = "Cascades", "Images", "Forecasts", "Where to compute"
 
 DEVICE = Setting("Where to compute: cuda is an NVIDIA GPU.", section=PLACE)
 PARALLEL = Setting(
@@ -102,7 +103,9 @@ TRIALS = Setting(
     section=PLACE,
     shown_default="one a worker, and 4 or more",
 )
-_MEMBERS = Setting("The networks that a tabular model or an ensemble averages.", whole(1, 1000))
+_MEMBERS = Setting(
+    "The networks that a tabular model, a forecaster or an ensemble averages.", whole(1, 1000)
+)
 THREADS = Setting(
     "The most threads to use.",
     number("a whole number other than 0", bool, Integral),
@@ -235,6 +238,36 @@ def _between(low: int, high: int) -> Allowed:
 
 
 PROBABILITY = _between(0, 1)
+PERCENT = number("from 1 to 99.9 percent", lambda value: 1 <= value <= 99.9)._replace(
+    least=1, most=99.9
+)
+HORIZON = Setting(
+    "The steps to forecast. Without --lags, this trains a forecaster.",
+    whole(1, 10_000),
+    option="horizon",
+    section=FORECASTS,
+    shown_default="a season; 1 with --lags",
+)
+LAGS = Setting(
+    "The latest steps to forecast from. Without --model forecaster, this trains a plain model.",
+    COUNT,
+    option="lags",
+    section=FORECASTS,
+    shown_default="for a forecaster, several seasons and horizons",
+)
+KNOWN = Setting(
+    "The columns whose future values are known, such as a price or a holiday.",
+    section=FORECASTS,
+    metavar="COLUMNS",
+)
+LEVELS = Setting(
+    "The percentage of outcomes that each interval is to hold.",
+    PERCENT,
+    option="levels",
+    section=FORECASTS,
+    metavar="PERCENTS",
+    is_list=True,
+)
 _QUANTILE = Setting(
     "The quantile that the loss quantile predicts.",
     PROBABILITY,
@@ -709,8 +742,49 @@ class NetSettings(DescentSettings):
     alpha: Annotated[float, _ALPHA] = 0.0
 
 
+@dataclass(eq=False, repr=False)
+class ForecastSettings(ParallelSettings, ColumnSettings):
+    """A forecaster's settings. What is not given follows from the series."""
+
+    family = "forecaster"
+
+    horizon: Annotated[int | None, HORIZON] = None
+    _: KW_ONLY
+    target: Annotated[
+        Names, Setting("The column to forecast; by default y, or the only one of numbers.")
+    ] = None
+    time: Annotated[
+        Names, Setting("The columns that tell the time; by default ds, or they are found.")
+    ] = None
+    group: Annotated[
+        Names, Setting("The columns that tell the series apart; by default unique_id, if any.")
+    ] = None
+    known: Annotated[Names, KNOWN] = None
+    levels: Annotated[float | Sequence[float], LEVELS] = (80, 95)
+    lags: Annotated[int | None, LAGS] = None
+    n_members: Annotated[int | Auto, replace(_MEMBERS, option="members", section=MODEL)] = "auto"
+    hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
+    max_iter: Annotated[
+        int | Auto, replace(_EPOCHS, help="The epochs of each network, of 12,800 windows each.")
+    ] = "auto"
+    random_state: Annotated[Any, _SEED] = None
+    verbose: Annotated[bool, Setting("Print how the table was understood, and show progress.")] = (
+        False
+    )
+    n_jobs: Annotated[int | None, THREADS] = None
+
+    def _check_combination(self) -> None:
+        if self.lags and self.lags > MOST_LAGS:
+            raise BrisknetError(f"a forecaster looks back over {MOST_LAGS:,} steps at most")
+
+
 AnySettings: TypeAlias = (
-    MLPSettings | CascadeSettings | TabularSettings | ConvNetSettings | NetSettings
+    MLPSettings
+    | CascadeSettings
+    | TabularSettings
+    | ConvNetSettings
+    | NetSettings
+    | ForecastSettings
 )
 SETTINGS: dict[str, type[AnySettings]] = {each.family: each for each in get_args(AnySettings)}
 """The class of each family's settings. An estimator inherits from one of them."""
@@ -751,7 +825,7 @@ def features_of(settings: AnySettings) -> list[str]:
         "lbfgs": solver == "lbfgs",
         "full batch": solver in get_args(CandidateSolver),
         "max_grad_norm": getattr(settings, "max_grad_norm", None),
-        "warm_start": settings.warm_start,
+        "warm_start": getattr(settings, "warm_start", False),
         "cuda": settings.device == "cuda",
         "time_limit": getattr(settings, "time_limit", None),
     }
@@ -781,6 +855,10 @@ def as_data(values: Mapping[str, Any]) -> dict[str, Any]:
 def keeps_best_epoch(settings: DescentSettings) -> bool:
     """Tell whether a perceptron validates each epoch, and goes back to its best."""
     return bool(settings.early_stopping) or settings.learning_rate == "newbob"
+
+
+def validation_share(settings: AnySettings) -> float:
+    return 0 if isinstance(settings, ForecastSettings) else settings.validation_fraction
 
 
 def pool_activations(settings: CascadeSettings) -> tuple[str, ...]:

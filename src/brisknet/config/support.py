@@ -28,7 +28,8 @@ FEATURES = {
     "convnet": "A `ConvNetClassifier`",
     "net": "A `NetClassifier` or `NetRegressor`",
     "linear": "A perceptron with no hidden layer",
-    "forecast": "A forecast",
+    "forecaster": "A `Forecaster`",
+    "forecast": "A model of `Lags`",
     "lbfgs": "The solver `lbfgs`",
     "full batch": "The solvers `quickprop` and `rprop`",
     "max_grad_norm": "`max_grad_norm`",
@@ -52,6 +53,13 @@ class Limit(NamedTuple):
 
 
 LIMITS = (
+    Limit(
+        ("replicas", "ring", "split", "trials", "ensemble", "chips", "auto"),
+        ("forecaster",),
+        "does not take a forecaster, whose networks train side by side on one machine's threads",
+    ),
+    Limit((".h", ".net"), ("forecaster",), "cannot hold a forecaster. Export it to .onnx."),
+    Limit(("prune",), ("forecaster",), "does not take a forecaster. Train it with fewer members."),
     Limit(
         ("replicas", "ring", "split", "chips", "auto"),
         ("cuda",),

@@ -192,6 +192,11 @@ def fingerprint_of(parts: Sequence[Dataset]) -> Fingerprint:
     return {"digest": digest.hexdigest(), "sums": sums, "tolerance": tolerance}
 
 
+def exact_fingerprint(digest: str) -> Fingerprint:
+    """Give the fingerprint of data that is only read and not computed, and so has no rounding."""
+    return {"digest": digest, "sums": [], "tolerance": 0.0}
+
+
 def are_alike(one: Fingerprint, other: Fingerprint) -> bool:
     """Tell whether two fingerprints are of the same data, but for rounding."""
     return one["digest"] == other["digest"] and np.allclose(

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from brisknet.data.arrays import is_finite
 from brisknet.data.column_source import Source
 from brisknet.data.features import Features, dense
+from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.primitives import OfNumbers, Primitive, Standardised, Trend
 from brisknet.data.scales import Depth, PixelScale
 from brisknet.data.sequences.framing import Framing, LogMel, Per
@@ -282,7 +283,7 @@ class Windowed:
         raise BrisknetError(f"the model takes windows of frames, not the rows of {table.source}")
 
 
-Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels | Windowed | Lagged
+Encoding: TypeAlias = Unchanged | ByColumn | Selected | Pixels | Windowed | Lagged | PanelEncoding
 
 
 def columns_of(encoding: Encoding) -> ByColumn | None:

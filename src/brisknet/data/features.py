@@ -89,6 +89,11 @@ class RawRows:
         return self.raw.size
 
     @property
+    def dtype(self) -> np.dtype[np.float32]:
+        """The type of the rows once they are scaled."""
+        return np.dtype(np.float32)
+
+    @property
     def squashes(self) -> bool:
         return bool(self.constants[SOFTNESS].any())
 

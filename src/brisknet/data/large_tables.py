@@ -6,12 +6,14 @@ a sample, from which the encoding is learnt. Then `encoded` turns each piece int
 `in_place` finds that kernels can read the file where it lies.
 """
 
+import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -21,13 +23,14 @@ from brisknet.data.arrays import is_finite
 from brisknet.data.cells import Dialect
 from brisknet.data.encoding import ByColumn, Encoding
 from brisknet.data.features import Features, RawRows
+from brisknet.data.groups import groups_in
 from brisknet.data.label_files import add_targets
 from brisknet.data.primitives import Squashed, Standardised
 from brisknet.data.readers import format_of, open_grid
 from brisknet.data.readers.numpy_files import columns_of, mapped_array
 from brisknet.data.readers.opening import unpacked_size
 from brisknet.data.readers.parquet import PARQUET_SUFFIXES, ParquetFile
-from brisknet.data.scratch import in_pieces
+from brisknet.data.scratch import SpooledColumns, in_pieces
 from brisknet.data.table import Column, Table
 from brisknet.data.targets import MOST_CLASSES
 from brisknet.errors import BrisknetError
@@ -180,6 +183,29 @@ def sample_of(table: PiecedTable, pieces: Iterable[Table]) -> Table:
     for piece in pieces:
         sample.add(piece)
     return sample.table(untouched=())
+
+
+def in_whole_groups(table: PiecedTable, group: Sequence[str], rows: int) -> Iterator[Table]:
+    """Yield a table in parts of about so many rows, none of which divides a group.
+
+    The rows are dealt by a hash of their group, through a scratch file. So each part is a fair
+    sample of the groups.
+    """
+    scratch, hands = SpooledColumns(), [list[tuple[int, int]]() for _ in range(0, len(table), rows)]
+    for piece in table.pieces():
+        keys, numbers = groups_in(piece, group)
+        places = np.array([crc32(ascii(key).encode()) % len(hands) for key in keys])[numbers]
+        for place in np.unique(places):
+            own = piece.part(np.flatnonzero(places == place)).columns.values()
+            content = pickle.dumps([(each.cells, each.places) for each in own])
+            hands[place].append((scratch.write(content), len(content)))
+    for hand in filter(None, hands):
+        part, chunks = table.piece(slice(0, 0)), [pickle.loads(scratch.read(*it)) for it in hand]
+        part.columns = {
+            name: _joined([replace(column, cells=cells, places=places) for cells, places in own])
+            for (name, column), own in zip(part.columns.items(), zip(*chunks))
+        }
+        yield part
 
 
 def in_place(encoding: Encoding, table: Table) -> RawRows | None:

@@ -105,8 +105,8 @@ FIXED = ("n_features_in_", "n_layers_", "n_outputs_", "out_activation_")
 """These follow from the network, so they can only be assigned what they are."""
 
 
-class FittedEstimator(BaseEstimator):  # type: ignore[misc]
-    """The members that every estimator has once it is fitted."""
+class SavedEstimator(BaseEstimator):  # type: ignore[misc]
+    """What every estimator has once it is fitted, a forecaster too."""
 
     n_jobs: int | None
     device: Device
@@ -114,16 +114,9 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
     """What the command would print with --json, if `brisknet.train` made the model."""
     _trainer: Trained
     _holder = Trained
-    _assigned: Mapping[str, Any] = {}
-    """The fitted attributes that the user has set, and that the model does not hold."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_trainer" in self.__dict__
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `brisknet.load` and the command line open. It holds no pickle."""
@@ -156,6 +149,26 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         """
         return asdict(self._fitted.history)
 
+    @property
+    def _fitted(self) -> Trained:
+        try:
+            return self._trainer
+        except AttributeError:
+            message = f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            raise NotFittedError(message) from None
+
+
+class FittedEstimator(SavedEstimator):
+    """The further members of an estimator that predicts for each row."""
+
+    _assigned: Mapping[str, Any] = {}
+    """The fitted attributes that the user has set, and that the model does not hold."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     @Assignable
     def n_features_in_(self) -> int:
         """The columns that the model takes."""
@@ -173,14 +186,6 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
     def n_iter_(self) -> int:
         """The epochs of the latest fit, over all of a model's networks or pools."""
         return self._fitted.state.latest_epochs
-
-    @property
-    def _fitted(self) -> Trained:
-        try:
-            return self._trainer
-        except AttributeError:
-            message = f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
-            raise NotFittedError(message) from None
 
     def _take(self, trainer: Trained) -> None:
         """Become fitted with a new model."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -17,11 +16,11 @@ from brisknet.config.settings import DENSITIES, TOLERANCE, Domain
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator
+from brisknet.estimators.fitted import SavedEstimator
+from brisknet.estimators.listening import Caller
 from brisknet.estimators.loading import AnyEstimator, estimator_of
-from brisknet.events import Bar, Warner
 from brisknet.experiments.pruning import PruningResult, PruningStudy, draw_pruning
 from brisknet.model.model import Model
-from brisknet.terminal import Terminal
 from brisknet.training.job import Trained
 
 Fitted = TypeVar("Fitted", bound=Estimator)
@@ -71,7 +70,7 @@ def train(
     True
     """
     request = TrainRequest.of(options | {"target": target}, data=_source(data))
-    result = training.train(request, _Caller(verbose))
+    result = training.train(request, Caller(verbose))
     assert result.model
     estimator = estimator_of(result.model, "the model")
     estimator.report_ = result.report
@@ -110,7 +109,7 @@ def evaluate(
     75
     """
     request = EvaluateRequest.of(options, model=_model(model), data=_source(data))
-    return evaluation.evaluate(request, _Caller(verbose)).report
+    return evaluation.evaluate(request, Caller(verbose)).report
 
 
 def explain(
@@ -142,7 +141,7 @@ def explain(
     ['bmi', 's5']
     """
     request = ExplainRequest.of(options, model=_model(model), data=_source(data))
-    return explanation.explain(request, _Caller(verbose)).report
+    return explanation.explain(request, Caller(verbose)).report
 
 
 def sweep(
@@ -180,33 +179,18 @@ def sweep(
     [{'hidden': '8'}, {'hidden': '16,16'}]
     """
     return running.sweep(
-        SweepRequest.of(options | {"target": target}, data=_source(data)), _Caller(verbose)
+        SweepRequest.of(options | {"target": target}, data=_source(data)), Caller(verbose)
     ).report
 
 
 def _model(model: Any) -> Model | Path:
-    if not isinstance(model, Estimator | str | os.PathLike):
+    if not isinstance(model, SavedEstimator | str | os.PathLike):
         raise BrisknetError(f"model must be a brisknet estimator or a path, not {model!r}")
-    return model._fitted.model if isinstance(model, Estimator) else Path(model)
+    return model._fitted.model if isinstance(model, SavedEstimator) else Path(model)
 
 
 def _source(data: Any) -> Any:
     return Path(data) if isinstance(data, str | os.PathLike) else data
-
-
-class _Caller(Warner, Terminal):
-    """Warns of remarks, and shows as much else as `verbose` asks for."""
-
-    def __init__(self, verbose: bool | None) -> None:
-        self._verbose = verbose
-
-    def inform(self, text: str) -> None:
-        if self._verbose:
-            super().inform(text)
-
-    def progress(self, title: str, total: float) -> AbstractContextManager[Bar]:
-        is_shown = self._verbose is None or self._verbose
-        return super().progress(title, total) if is_shown else nullcontext(Bar(title, total))
 
 
 class Pruning(Generic[Fitted]):

@@ -7,6 +7,7 @@ from typing import TypeAlias, get_args
 from brisknet.config.models import Normalisation
 from brisknet.errors import ModelFileError
 from brisknet.estimators.convnet import ConvNetClassifier
+from brisknet.estimators.forecaster import Forecaster
 from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
 from brisknet.estimators.net import NetClassifier, NetRegressor
 from brisknet.estimators.tables import (
@@ -29,6 +30,7 @@ AnyEstimator: TypeAlias = (
     | ConvNetClassifier
     | NetClassifier
     | NetRegressor
+    | Forecaster
 )
 
 _ESTIMATORS: dict[str, type[AnyEstimator]] = {

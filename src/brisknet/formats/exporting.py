@@ -26,9 +26,12 @@ from brisknet.model.network import Topology
 def _onnx(model: Model, path: Path, levels: Sequence[float]) -> bytes:
     if not find_spec("onnx"):
         raise missing_extra(f"writing {path}", "onnx")
-    from brisknet.formats.onnx_export import to_bytes
+    from brisknet.formats import onnx_export, onnx_forecaster
 
-    return to_bytes(model, levels)
+    if model.calibration:  # each quantile is an end of one of its intervals
+        percents = sorted({round(100 * abs(1 - 2 * each), 6) for each in levels} - {0})
+        return onnx_forecaster.to_bytes(model, percents or None)
+    return onnx_export.to_bytes(model, levels)
 
 
 _WRITERS: dict[str, Callable[[Model, Path, Sequence[float]], bytes]] = {
@@ -46,7 +49,8 @@ def check_name(path: Path) -> None:
 def write(path: Path, model: Model, levels: Sequence[float] = ()) -> None:
     """Write an export, which also gives the quantiles at any `levels`."""
     check_name(path)
-    features = _features_of(model) + ["quantiles"] * bool(levels and model.known_intervals())
+    features = _features_of(model)
+    features += ["quantiles"] * bool(levels and (model.calibration or model.known_intervals()))
     if reason := reason_against(suffix := path.suffix.lower(), features):
         raise BrisknetError(f"{path}: {USES[suffix]} {reason}")
     content = _WRITERS[path.suffix.lower()](_unrolled(model), path, levels)
@@ -57,7 +61,7 @@ def write(path: Path, model: Model, levels: Sequence[float] = ()) -> None:
 def _features_of(model: Model) -> list[str]:
     """Name what the model has among `support.FEATURES`."""
     if not isinstance(structure := model.members[0].topology, Topology):
-        return ["net"]
+        return ["forecaster" if model.calibration else "net"]
     is_own = any(isinstance(layer.activation, Expression) for layer in structure.layers)
     has = {
         "convnet": structure.takes_pixels,

@@ -27,6 +27,7 @@ from brisknet.data.encoding import (
     Unchanged,
     Windowed,
 )
+from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.primitives import FAR, Cycle, OfNumbers, Primitive, Squashed, Standardised, Trend
 from brisknet.data.scales import PixelScale
 from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
@@ -107,7 +108,7 @@ def _check_graph(graph: g.Graph) -> None:
 def check_model(model: Model) -> None:
     """Check that the encoding, the networks and the decoding are sound and fit each other."""
     encoding, members, decoding = model.encoding, model.members, model.decoding
-    stored_keys.check_part(replace(model, typical=None))
+    stored_keys.check_part(replace(model, typical=None, histories=None))
     _check_encoding(encoding, decoding)
     _check_sequence_encoding(encoding, decoding)
     if not members or not all(_fits(each, model) for each in members):
@@ -154,9 +155,10 @@ def check_training(estimator: str, model: Model, history: History, state: Traini
     An estimator of another name is left to whoever opens it, since it may be a newer one.
     """
     family = estimator.removesuffix("Classifier").removesuffix("Regressor")
-    if family in ("MLP", "Tabular", "Cascade", "ConvNet", "Net"):
+    if family in ("MLP", "Tabular", "Cascade", "ConvNet", "Net", "Forecaster"):
         is_fitting = (
-            estimator.endswith("Regressor") == isinstance(model.decoding, Regression)
+            estimator.endswith("Classifier") != isinstance(model.decoding, Regression)
+            and (estimator == "Forecaster") == isinstance(model.encoding, PanelEncoding)
             and (family == "ConvNet") == isinstance(model.encoding, Pixels)
             and (family == "Net") == isinstance(model.encoding, Shaped)
             and (family == "Cascade") == isinstance(history, GrowthHistory)
@@ -186,7 +188,7 @@ def _fits(network: Net, model: Model) -> bool:
     topology, arrays = network.topology, network.parameters
     is_graph = isinstance(topology, g.Graph)
     return (
-        is_graph == isinstance(model.encoding, Shaped)
+        is_graph == isinstance(model.encoding, Shaped | PanelEncoding)
         and (is_graph or _is_sound(network.layered, model.encoding))
         and (topology.inputs, topology.outputs) == (model.encoding.width, model.decoding.width)
         and topology.takes_pixels == model.members[0].topology.takes_pixels

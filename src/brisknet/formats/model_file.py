@@ -6,6 +6,7 @@ to classes.
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from brisknet.data.encoding import Pixels
 from brisknet.data.scales import PixelScale
 from brisknet.errors import ModelFileError
-from brisknet.formats import stored_keys, stored_settings
+from brisknet.formats import stored_keys, stored_series, stored_settings
 from brisknet.formats.model_checks import check_model, check_training, checked_topology
 from brisknet.formats.sealed import SIGNS_OF_DAMAGE, Format, prefixed, under
 from brisknet.model.graph import Graph
@@ -63,6 +64,7 @@ def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
         tensors |= prefixed("spread/", spread.parameters)
     if model.typical is not None:
         tensors[_TYPICAL] = model.typical
+    forecaster, own = stored_series.taken_apart(model)
     state = stored_keys.to_record(content.state)
     del state["moments"]
     description = json.dumps(
@@ -70,18 +72,25 @@ def taken_apart(content: ModelFile) -> tuple[str, Arrays]:
             "estimator": content.estimator,
             "settings": content.settings,
             "encoding": model.encoding,
-            "members": [member.topology for member in model.members],
+            "members": _structures(model.members),
             "combination": model.combination,
             "shares": model.shares,
             "errors": intervals and intervals.errors,
             "spread": spread and spread.topology,
+            **forecaster,
             "decoding": model.decoding,
             "history": stored_keys.to_record(content.history),
             "state": state,
         },
         default=stored_keys.to_json,
     )
-    return description, tensors
+    return description, tensors | own
+
+
+def _structures(members: Sequence[Net]) -> list[Structure | None]:
+    """List the members' structures, with None for a graph that is the first one's again."""
+    first, *others = (each.topology for each in members)
+    return [first, *(None if isinstance(it, Graph) and it == first else it for it in others)]
 
 
 def put_together(description: str, tensors: Arrays) -> ModelFile:
@@ -94,9 +103,12 @@ def read(path: Path) -> ModelFile:
 
 
 def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
+    structures: list[Structure] = []
+    for each in description["members"]:
+        structures.append(structures[0] if each is None else checked_topology(each))
     members = tuple(
-        _unpacked(checked_topology(topology), under(f"members/{number}/", tensors))
-        for number, topology in enumerate(description["members"])
+        _unpacked(structure, under(f"members/{number}/", tensors))
+        for number, structure in enumerate(structures)
     )
     encoding, decoding = (
         stored_keys.from_json(description[key]) for key in ("encoding", "decoding")
@@ -104,6 +116,7 @@ def _assemble(description: dict[str, Any], tensors: Arrays) -> ModelFile:
     mean = description["combination"], stored_keys.from_json(description.get("shares", []))
     known = _intervals(description, tensors), tensors.get(_TYPICAL)
     model = Model(encoding, members, decoding, *mean, *known)
+    model = stored_series.put_together(model, description, tensors)
     check_model(model)
     model = _with_pixel_scale(model)
     record = dict(**description["state"], moments=under("moments/", tensors))

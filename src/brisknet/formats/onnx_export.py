@@ -50,13 +50,13 @@ _Piece: TypeAlias = tuple[str, NDArray[np.int64]]
 
 def to_bytes(model: Model, levels: Sequence[float] = ()) -> bytes:
     """Write the graph. With any `levels`, it has their quantiles as a further output."""
-    _check_size(4 * sum(member.topology.connections() for member in model.members))
+    check_size(4 * sum(member.topology.connections() for member in model.members))
     inputs, decoding = inputs_for(model.encoding), model.decoding
     results = [_PREDICTION] if isinstance(decoding, Regression) else [_LABEL, _PROBABILITIES]
     results += [_QUANTILES] if levels else []
     names = _input_names(inputs, results)
     graph = OnnxGraph({*names, *results}, takes_text=bool(inputs.categories))
-    mean = _mean(graph, model, encoded := _encoded(graph, inputs, names))
+    mean = mean_of(graph, model, encoded := _encoded(graph, inputs, names))
     if inputs.lagged and isinstance(decoding, Regression):
         _predictions(graph, _forecasts(graph, inputs.lagged, decoding, mean), decoding, np.float64)
     elif isinstance(decoding, Regression):
@@ -70,12 +70,12 @@ def to_bytes(model: Model, levels: Sequence[float] = ()) -> bytes:
     file = graph.model
     file.producer_name = file.graph.name = "brisknet"
     helper.set_model_props(file, _metadata(inputs, decoding, levels))
-    _check_size(sum(each.ByteSize() for each in (*file.graph.initializer, *file.graph.node)))
+    check_size(sum(each.ByteSize() for each in (*file.graph.initializer, *file.graph.node)))
     content: bytes = file.SerializeToString()
     return content
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size > _MOST_BYTES:
         raise BrisknetError(
             f"the model takes {size / 2**30:.1f} GB, and an ONNX file holds 2 GB at most. "
@@ -83,7 +83,7 @@ def _check_size(size: int) -> None:
         )
 
 
-def _mean(graph: OnnxGraph, model: Model, inputs: str) -> Symbol:
+def mean_of(graph: OnnxGraph, model: Model, inputs: str) -> Symbol:
     terms, activation = model.terms()
     members = [(outputs_of(graph, network, inputs), share) for network, share in terms]
     mean = members[0][0]

@@ -261,7 +261,7 @@ def _steps(
     return _blocks_of(placed), tuple(categories)
 
 
-def _marks(source: Source) -> tuple[float, ...]:
+def missing_numbers(source: Source) -> tuple[float, ...]:
     """List the numbers that mean a missing value. Most dates' marks are text."""
     are_numbers = source.holds == "numeric" or source.unit == NUMBERS
     numbers = map(number_in, source.missing if are_numbers else ())
@@ -309,7 +309,7 @@ def _blocks_of(primitives: Iterable[_PlacedPrimitive]) -> tuple[FormulaBlock, ..
     for primitive, column, first, source in primitives:
         order = (source.date_order or "ymd") if has_digits_for_dates(source) else None
         for position, (formula, constants) in enumerate(_terms(primitive), first):
-            groups[formula, _marks(source), order].append((column, position, *constants))
+            groups[formula, missing_numbers(source), order].append((column, position, *constants))
     blocks = []
     for (formula, marks, order), rows in groups.items():
         columns, positions, *arrays = map(np.array, zip(*rows))

@@ -23,7 +23,7 @@ _LENGTH_BYTES = 8
 _MOST_HEADER_BYTES = 100_000_000
 """safetensors opens no file with more."""
 _DESCRIPTION = "description"
-_TYPES = {"float32": "F32", "uint8": "U8"}
+_TYPES = {"float32": "F32", "float64": "F64", "int64": "I64", "uint8": "U8"}
 SIGNS_OF_DAMAGE = (
     safetensors.SafetensorError,
     ArithmeticError,

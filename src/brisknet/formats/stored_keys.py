@@ -21,6 +21,9 @@ from brisknet import layers
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Decision, MultiLabel, OwnLoss, Regression
 from brisknet.data.encoding import ByColumn, Pixels, Selected, Shaped, Unchanged, Windowed
+from brisknet.data.forecasts import calendar
+from brisknet.data.forecasts.encoding import PanelEncoding
+from brisknet.data.forecasts.panel import Variable
 from brisknet.data.primitives import (
     Coded,
     Cycle,
@@ -36,8 +39,10 @@ from brisknet.data.sequences.framing import Framing, LogMel
 from brisknet.data.sequences.lagged import Lagged, Traits
 from brisknet.data.timing.steps import Step
 from brisknet.data.timing.timeline import Timing
+from brisknet.data.timing.timetable import Timetable
 from brisknet.expressions import Expression
 from brisknet.model import graph as g
+from brisknet.model.bands import Calibration
 from brisknet.model.embedding import Curves, Lookup, Rescaling
 from brisknet.model.intervals import Errors
 from brisknet.model.model import BagHistory, GrowthHistory, History, TrainingState
@@ -99,6 +104,14 @@ KINDS = {
     "lagged": _Timed(
         Lagged, "lags horizon sources forecast mean scale differenced named timing traits"
     ),
+    "panel": StoredClass(PanelEncoding, "timing variables horizon lags seasons cycles variation"),
+    "variable": StoredClass(
+        Variable, "source role categories marks is_asked_for centre scale is_logged"
+    ),
+    "calendar_cycle": StoredClass(calendar.Cycle, "period start effects"),
+    "timetable": StoredClass(
+        Timetable, "name step form anchor first rate is_whole offset zone is_local"
+    ),
     "timing": StoredClass(Timing, "clock group step dropped"),
     "time_step": StoredClass(Step, "size dated weekdays slots"),
     "traits": StoredClass(Traits, "level spread usual floored marks fill"),
@@ -124,6 +137,7 @@ KINDS = {
     "quantities": StoredClass(Regression, "width mean scale names non_negative sources shape loss"),
     "own_loss": StoredClass(OwnLoss, "name formula guesses"),
     "errors": StoredClass(Errors, "knots quantiles"),
+    "calibration": StoredClass(Calibration, "levels by_step by_level"),
     # Networks
     "topology": StoredClass(Topology, "inputs layers embedding stages"),
     "dense": StoredClass(DenseLayer, "name sources units activation limit pruned"),

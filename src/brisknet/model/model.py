@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.encoding import Encoding
+from brisknet.data.forecasts.panel import Panel
 from brisknet.errors import BrisknetError
+from brisknet.model.bands import Calibration
 from brisknet.model.intervals import Intervals
 from brisknet.model.network import Arrays, Net
 
@@ -27,6 +29,9 @@ class Model:
     intervals: Intervals | None = None
     typical: NDArray[np.float32] | None = field(default=None, compare=False)
     """Encoded rows that stand for training's, from which explanations start."""
+    calibration: Calibration | None = None
+    histories: Panel | None = None
+    """A forecaster's: the latest steps of the series that it was trained on."""
 
     def weighted(self) -> list[tuple[Net, float]]:
         """Give each member with its share."""

@@ -323,6 +323,8 @@ class Job:
         if Path(output).suffix.lower() not in (".csv", ""):
             raise BrisknetError(f"a server writes predictions as CSV, so {output} must end in .csv")
         check_writable(Path(output), None if isinstance(data, dict) else Path(data))
+        if options.get("future") is not None:
+            options["future"] = upload(self._connection, options["future"])["id"]
         request = {"data": upload(self._connection, data)["id"], "options": options}
         with replacing_predictions(Path(output), None) as draft:
             self._connection.download(draft, "POST", f"{self._route}/predictions", request)

@@ -112,6 +112,9 @@ class _EventRelay(Listener):
             review["explanation"] = own and own | {"remarks": leaks_in(own)}
         Path(beside_inputs(REVIEW)).write_text(json.dumps(review))
 
+    def review_forecasts(self, chart: Callable[[], dict[str, Any]]) -> None:
+        Path(beside_inputs(REVIEW)).write_text(json.dumps({"forecasts": chart()}))
+
 
 class _RelayedBar(Bar):
     """A progress bar that the server's clients draw."""
@@ -135,7 +138,7 @@ def _outline_of(settings: AnySettings, job: TrainingJob) -> dict[str, Any]:
         "model": settings.family,
         "step": "network" if settings.parallel in ("trials", "ensemble") else step,
         "score": "r2" if isinstance(job.decoding, Regression) else "accuracy",
-        "rows": len(job.data),
+        "rows": int(job.panel.lengths.sum()) if job.panel else len(job.data),
         "inputs": job.encoding.width,
         "outputs": job.decoding.width,
         "free_text": "text" in describe_inputs(job.encoding),

@@ -19,7 +19,7 @@ FileId = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The id of a
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 _FILES = [
     name
-    for name, it in SweepRequest.options().items()
+    for name, it in (SweepRequest.options() | PredictRequest.options()).items()
     if it.type is Path and not it.setting.is_local
 ]
 """The options that take an upload. No other path can be given."""

@@ -11,6 +11,7 @@ from brisknet.config.settings import (
     AnySettings,
     CascadeSettings,
     ConvNetSettings,
+    ForecastSettings,
     MLPSettings,
     NetSettings,
     TabularSettings,
@@ -24,6 +25,7 @@ from brisknet.model.network import Arrays, Structure, perceptron
 from brisknet.training import convnet, net
 from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from brisknet.training.driver import Observer, StopReason
+from brisknet.training.forecasts import ensemble as forecasting
 from brisknet.training.holdout import Split
 from brisknet.training.job import Trained, TrainingJob
 from brisknet.training.perceptron import topology_for
@@ -85,12 +87,14 @@ class Family:
     """Its settings include `ColumnSettings`, which say what each column of a table is."""
     takes_images: bool = False
     has_members: bool = False
-    """It is a bag of networks from `tabular.bagging`, even without the plan ensemble."""
+    """It is several networks, even without the plan ensemble."""
     grows: bool = False
     """It adds units, and reports each size in place of an epoch."""
 
     def estimator_for(self, decoding: Decoding) -> str:
         """Name the class that opens such a model."""
+        if self.settings is ForecastSettings:
+            return self.title
         return self.title + ("Regressor" if isinstance(decoding, Regression) else "Classifier")
 
 
@@ -167,7 +171,9 @@ def _train_tabular(
     return bagging.train(settings, job, observer, checkpoint)
 
 
-def _can_validate_on(settings: AnySettings, job: TrainingJob, split: Split) -> bool:
+def _can_validate_on(
+    settings: TabularSettings | CascadeSettings, job: TrainingJob, split: Split
+) -> bool:
     """Tell whether held-out rows can stand in for those that choose the epochs or the size.
 
     They must be so many that this choice does not flatter the score, and yet a small share.
@@ -220,6 +226,11 @@ def _net_size(settings: NetSettings, job: TrainingJob) -> FitSize:
     return FitSize.of(recipe.topology, batch_size_of(recipe, len(job.data)), recipe.max_iter)
 
 
+def _forecaster_size(settings: ForecastSettings, job: TrainingJob) -> FitSize:
+    recipe = forecasting.Recipe.of(settings, job)
+    return FitSize.of(recipe.design.training, forecasting.BATCH, recipe.epochs, len(recipe.styles))
+
+
 FAMILIES = {
     each.settings.family: each
     for each in (
@@ -270,6 +281,14 @@ FAMILIES = {
             for_retraining=_on_a_cosine_schedule,
             leaves_out_validation=lambda settings: bool(settings.early_stopping),
             takes_images=True,
+        ),
+        Family(
+            settings=ForecastSettings,
+            title="Forecaster",
+            train=forecasting.train,
+            train_briefly=forecasting.refuse_one_pass,
+            size=_forecaster_size,
+            has_members=True,
         ),
         Family(
             settings=NetSettings,

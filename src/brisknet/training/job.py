@@ -14,6 +14,7 @@ from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding
 from brisknet.data.encoding import Encoding
+from brisknet.data.forecasts.panel import Panel
 from brisknet.kernels.cpus import Cpu
 from brisknet.model.model import History, Model, TrainingState
 from brisknet.model.network import Net, Structure
@@ -101,6 +102,8 @@ class TrainingJob:
     """The factor that each class has put into its rows' weights, which a threshold leaves out."""
     deadline: float | None = None
     """When a time limit ends, by `time.monotonic`, if it began before training."""
+    panel: Panel | None = None
+    """A forecaster's series. Its `data` has their steps, with a sample for each series' latest."""
 
 
 def generator(random_state: Any) -> np.random.RandomState:

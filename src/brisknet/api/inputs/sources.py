@@ -71,7 +71,7 @@ class DataFile:
                 "For arrays, fit an estimator."
             )
         _refuse_dialect(replace(dialect, missing=(), date_order=None), "files, and this is a frame")
-        return _Frame(Path(name), dialect, labels, purpose, source)
+        return FrameSource(Path(name), dialect, labels, purpose, source)
 
     def require(self) -> None:
         """Raise an error if it is not there, or is a folder of neither images nor sequences."""
@@ -265,7 +265,7 @@ class DataFile:
 
 
 @dataclass(frozen=True)
-class _Frame(DataFile):
+class FrameSource(DataFile):
     """A data frame. Its `path` is only what messages call it."""
 
     frame: Any = field(default=None, compare=False)
@@ -292,9 +292,12 @@ class _Frame(DataFile):
     def if_large(self, as_text: Collection[str] = (), inputs: int | None = None) -> None:
         return None
 
+    def table_of(self, rows: Any) -> Table:
+        """Convert the frame, or some of its rows."""
+        return table_from(rows, str(self.path), replace(self.dialect, is_of_file=False))
+
     def _table(self, as_text: Collection[str]) -> Table:
-        table = table_from(self.frame, str(self.path), replace(self.dialect, is_of_file=False))
-        if not len(table):
+        if not len(table := self.table_of(self.frame)):
             raise BrisknetError(f"{self.path} has no rows")
         return table
 

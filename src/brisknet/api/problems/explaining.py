@@ -1,7 +1,7 @@
 """Telling how a table's columns, images or sequences, and the task, were understood."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from brisknet.api.inputs.images import shape_text
 from brisknet.data.cells import first_twins
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Shaped, Windowed
+from brisknet.data.forecasts.encoding import PanelEncoding
+from brisknet.data.forecasts.panel import Role
 from brisknet.data.images import ImageSet
 from brisknet.data.messages import counted
 from brisknet.data.primitives import Coded, OneHot
@@ -72,6 +74,14 @@ def describe_inputs(encoding: Encoding) -> dict[str, Any]:
         steps = {"lags": encoding.lags, "horizon": encoding.horizon}
         series = [each.name for each in encoding.sources]
         return {"series": series, **steps, "differences": encoding.differenced}
+    if isinstance(encoding, PanelEncoding):
+        roles = {role: encoding.named(role) for role in get_args(Role)[1:] if encoding.named(role)}
+        steps = {"lags": encoding.lags, "horizon": encoding.horizon}
+        return (
+            steps
+            | {"seasons": list(encoding.seasons) or None, "calendar": bool(encoding.cycles)}
+            | roles
+        )
     if isinstance(encoding, Pixels):
         return dict(zip(("height", "width", "channels"), encoding.shape))
     if isinstance(encoding, Shaped) and len(encoding.shape) > 1:

@@ -158,6 +158,8 @@ class RequestInputs:
                 raise BrisknetError(f"--{dashed(name)} is for --loss {loss}, so give that too")
         if "model" in (names := [*given, *varied]):
             return given
+        if asks_for_a_forecaster(self.request) and "lags" not in varied:
+            return {"model": "forecaster", **given}
         if (shape := self._shape(names)) != "windows":
             self.data.require()  # a slip in the path must not read as the wrong kind of model
         of_images = shape == "rows" and self.data.holds_images
@@ -168,12 +170,16 @@ class RequestInputs:
     def reader(self, model_options: Mapping[str, Any]) -> ProblemReader:
         """Give the reader for a model with these options."""
         request, shape = self.request, self._shape(model_options)
+        if model_options["model"] == "forecaster":
+            raise BrisknetError("Only train takes a forecaster. To compare settings, use backtest.")
+        if request.known:
+            raise BrisknetError(f"--known is for --model forecaster, not {model_options['model']}")
         if shape != "rows" and not models.has_option(model := model_options["model"], "window"):
             models.require_owner(model_options, [model])
             raise BrisknetError(f"{self.data.path} is read as sequences, and {model} takes images")
         if shape == "rows" and request.time and not getattr(request, "cv", None):
             raise BrisknetError(
-                "--time orders the rows for --lags, --window or --cv, so it needs one"
+                "--time orders the rows for --horizon, --lags, --window or --cv, so it needs one"
             )
         settings = models.settings_for(models.with_defaults(model_options, shape))
         size = model_options.get("image_size")
@@ -226,9 +232,19 @@ class RequestInputs:
         return window_for(self.data.path) if self.data.holds_sequences() else None
 
 
+def asks_for_a_forecaster(request: LearningRequest) -> bool:
+    given = request.model_options
+    if "model" in given:
+        return bool(given["model"] == "forecaster")
+    return bool(request.known) or "levels" in given or ("horizon" in given and "lags" not in given)
+
+
 def _forecast_spec(given: Mapping[str, Any], time: list[str]) -> ForecastSpec:
     if "lags" not in given:
-        raise BrisknetError("a forecast needs --lags: how many of the latest rows it starts from")
+        raise BrisknetError(
+            "Only a forecaster finds its own lags. For another model, say with --lags how many of "
+            "the latest rows a forecast starts from."
+        )
     difference = {"yes": True, "no": False}.get(given.get("difference", "auto"))
     return ForecastSpec(given["lags"], given.get("horizon", 1), difference, time)
 

@@ -30,6 +30,7 @@ from brisknet.data.column_source import Source
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, MultiLabel, Regression, checked_weights
 from brisknet.data.encoding import Encoding
+from brisknet.data.forecasts.reading import USUAL_GROUP, USUAL_TARGET, USUAL_TIME
 from brisknet.data.groups import group_numbers
 from brisknet.data.large_tables import PiecedTable, survey
 from brisknet.data.messages import counted
@@ -45,6 +46,10 @@ from brisknet.training.families import family_of
 from brisknet.training.job import TrainingJob
 from brisknet.training.losses import loss_for
 from brisknet.training.perceptron import classes_for
+
+
+class SeriesTableError(BrisknetError):
+    """No target was named, of a table whose columns say that it holds series to forecast."""
 
 
 class TrainingProblem(NamedTuple):
@@ -125,7 +130,9 @@ class TableReader:
         if len(table.columns) == 1 and not isinstance(table, SparseTable):
             raise BrisknetError(f"{table.source} has no inputs to learn from. {SINGLE_COLUMN_HINT}")
         if not (columns := targets.target_columns(table, table.names_in(self.targets))):
-            raise BrisknetError(f"name the column to predict with --target: {table.listing()}")
+            are_series = all(map(table.has, (USUAL_GROUP, USUAL_TIME, USUAL_TARGET)))
+            mistake = SeriesTableError if are_series else BrisknetError
+            raise mistake(f"name the column to predict with --target: {table.listing()}")
         if self.sample_weight and table[self.sample_weight].name in (it.name for it in columns):
             raise BrisknetError(
                 "--sample-weight names the target. To weight it, use --class-weight."

@@ -11,13 +11,13 @@ from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.problems.reading import RequestInputs
 from brisknet.api.progress import step_progress
 from brisknet.api.reports import Result, UnfinishedError
+from brisknet.api.saving import content_of
 from brisknet.api.scores import shortfall
 from brisknet.api.sweeps import record as resuming
 from brisknet.api.sweeps.record import Scoring, Standings, SweepCheckpoint, TrialOutcome
 from brisknet.api.sweeps.report import Report, outcome_text
 from brisknet.api.sweeps.search import Planned, SweepPlanner
 from brisknet.api.sweeps.trials import Finished, SweepData
-from brisknet.api.training import content_of
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import SweepRequest
 from brisknet.data.messages import counted

@@ -9,7 +9,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from brisknet.data.column_source import Source
+from brisknet.data.messages import counted
 from brisknet.data.sequences.lagged import Values
+from brisknet.data.timing.timeline import Calendar
 
 _USUAL_MARK = re.compile(r"-?(9{2,}(\.9+)?|8{4,}|3276[78]|65535|214748364[78]|.*e\+[2-9]\d+)")
 _FEWEST_READINGS = 5
@@ -20,6 +23,28 @@ _WILD, _MOST_WILD = 50, 2
 """So many times the others' range away, one or two values are a fault whatever their digits."""
 _LONGEST_FILL, _STEPS_PER_WEIGHT, _MOST_FITTED = 200, 8, 4000
 _RIDGE = 1e-4
+
+
+def without_marks(
+    calendar: Calendar, column: int, name: str, known: Collection[float], learnt: Source | None
+) -> tuple[tuple[float, ...], list[str]]:
+    """Make gaps of the marks in a column, in place, and give those numbers and any remark.
+
+    A trained model has `known` marks, and has `learnt` the range of the readings.
+    """
+    values, seen = calendar.values[:, column], None
+    if learnt and learnt.low is not None and learnt.high is not None:
+        seen = learnt.low, learnt.high
+    where, marks = marks_in(values, calendar.firsts, known, seen)
+    if not where.any():
+        return marks, []
+    found = " and ".join(f"{each:g}" for each in np.unique(values[where])[:3])
+    count, first = counted(int(where.sum()), "row"), calendar.rows[where].min() + 1
+    values[where] = np.nan
+    return marks, [
+        f"{found} in {name!r} lies far from every reading, so it counts as missing "
+        f"({count}, first at data row {first})"
+    ]
 
 
 def marks_in(

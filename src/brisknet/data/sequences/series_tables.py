@@ -10,14 +10,13 @@ from brisknet.allowed import SWITCH, one_of
 from brisknet.data.column_source import Source
 from brisknet.data.messages import counted
 from brisknet.data.sequences.framing import LONGEST, require_between
-from brisknet.data.sequences.gaps import fill_weights, filled, marks_in
+from brisknet.data.sequences.gaps import fill_weights, filled, without_marks
 from brisknet.data.sequences.lagged import Lagged, Traits, Values
 from brisknet.data.sequences.series import Series
 from brisknet.data.table import Column, Table
 from brisknet.data.timing.finding import timeline_for, timeline_of, with_best_clock
 from brisknet.data.timing.timeline import Calendar
 from brisknet.errors import BrisknetError
-from brisknet.memory import require_room
 
 _FARTHEST = 10_000
 
@@ -127,10 +126,8 @@ def _laid_out(
     """Give each step its place and value. If it `learns`, the encoding gains marks and fills."""
     calendar, marks = _without_marks(calendar, encoding, learns)
     calendar = _long_enough(source, _trimmed(calendar, encoding), encoding, with_targets)
-    places, firsts = _places(calendar, encoding)
-    require_room(4 * (length := places[-1] + 1) * encoding.columns, f"the steps of {source}")
-    values, table_rows = np.full((length, encoding.columns), np.nan), np.full(length, -1)
-    values[places], table_rows[places], starts = calendar.values, calendar.rows, places[firsts]
+    places = _places(calendar, encoding)
+    (values, table_rows), starts = calendar.on_steps(places, source), places[calendar.firsts]
     if learns:
         fills = (fill_weights(each, starts, encoding.lags) for each in values.T)
         traits = tuple(Traits(marks=own, fill=fill) for own, fill in zip(marks, fills))
@@ -144,46 +141,29 @@ def _laid_out(
     return Series(encoding, source, whole, known, table_rows, starts, calendar.names, remarks)
 
 
-def _firsts(calendar: Calendar) -> NDArray[np.int64]:
-    return np.flatnonzero(np.diff(calendar.owners, prepend=-1))
-
-
-def _places(calendar: Calendar, encoding: Lagged) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Give each row's step, and each series' first row. No gap is longer than a forecast spans."""
-    step, firsts = calendar.timing.step, _firsts(calendar)
-    longest = max([encoding.lags + encoding.horizon, *(step.seasons[:1] if step else ())])
-    strides = calendar.strides.clip(max=longest + 1)
-    strides[firsts] = 1
-    return strides.cumsum() - 1, firsts
+def _places(calendar: Calendar, encoding: Lagged) -> NDArray[np.int64]:
+    """Give each row's step. No gap is longer than a forecast spans."""
+    step = calendar.timing.step
+    return calendar.places(
+        max([encoding.lags + encoding.horizon, *(step.seasons[:1] if step else ())])
+    )
 
 
 def _without_marks(
     calendar: Calendar, encoding: Lagged, learns: bool
 ) -> tuple[Calendar, list[tuple[float, ...]]]:
-    values, remarks, marks = calendar.values.copy(), list(calendar.remarks), []
+    remarks, marks = list(calendar.remarks), []
     for place, source in enumerate(encoding.sources):
         known = encoding.traits[place].marks if encoding.traits else ()
-        seen = (
-            None
-            if learns or source.low is None or source.high is None
-            else (source.low, source.high)
-        )
-        where, own = marks_in(values[:, place], _firsts(calendar), known, seen)
-        if where.any():
-            found = " and ".join(f"{each:g}" for each in np.unique(values[where, place])[:3])
-            count, first = counted(int(where.sum()), "row"), calendar.rows[where].min() + 1
-            remarks.append(
-                f"{found} in {source.name!r} lies far from every reading, so it counts as missing "
-                f"({count}, first at data row {first})"
-            )
-        values[where, place] = np.nan
+        own, said = without_marks(calendar, place, source.name, known, None if learns else source)
         marks.append(own)
-    return replace(calendar, values=values, remarks=remarks), marks
+        remarks += said
+    return replace(calendar, remarks=remarks), marks
 
 
 def _trimmed(calendar: Calendar, encoding: Lagged) -> Calendar:
     """Cut off the rows before a series has begun, and a blank end too long to forecast across."""
-    known, firsts, owners = ~np.isnan(calendar.values), _firsts(calendar), calendar.owners
+    known, firsts, owners = ~np.isnan(calendar.values), calendar.firsts, calendar.owners
     rows = np.arange(len(owners))
     begins = np.minimum.reduceat(np.where(known, rows[:, None], len(rows)), firsts).max(axis=1)
     ends = np.maximum.reduceat(np.where(known[:, : encoding.forecast].any(axis=1), rows, 0), firsts)
@@ -197,11 +177,11 @@ def _trimmed(calendar: Calendar, encoding: Lagged) -> Calendar:
         )
         if where.any()
     ]
-    return _only(calendar, ~(early | late), remarks)
+    return calendar.only(~(early | late), remarks)
 
 
 def _long_enough(source: str, calendar: Calendar, encoding: Lagged, with_targets: bool) -> Calendar:
-    places, firsts = _places(calendar, encoding)
+    places, firsts = _places(calendar, encoding), calendar.firsts
     lengths = np.zeros(len(calendar.names), np.int64)
     lengths[calendar.owners[firsts]] = np.diff(places[firsts], append=places[-1:] + 1)
     least = encoding.lags + encoding.horizon * with_targets
@@ -212,16 +192,9 @@ def _long_enough(source: str, calendar: Calendar, encoding: Lagged, with_targets
         raise BrisknetError(f"{source} has {longest}, {too_few}")
     example = calendar.names[short.argmax()]
     remarks = [f"left out {short.sum():,} series, such as {example!r}, of {too_few}"]
-    calendar = _only(calendar, ~short[calendar.owners], remarks if short.any() else [])
+    calendar = calendar.only(~short[calendar.owners], remarks if short.any() else [])
     names = [name for name, is_short in zip(calendar.names, short) if not is_short]
     return replace(calendar, names=names, owners=np.cumsum(~short)[calendar.owners] - 1)
-
-
-def _only(calendar: Calendar, kept: NDArray[np.bool_], remarks: list[str]) -> Calendar:
-    parts = {
-        name: getattr(calendar, name)[kept] for name in ("rows", "owners", "strides", "values")
-    }
-    return replace(calendar, **parts, remarks=calendar.remarks + remarks)
 
 
 def _on_gaps(

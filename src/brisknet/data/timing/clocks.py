@@ -231,7 +231,7 @@ def _leading(source: Source, column: Column) -> Clock:
         return Clock((source,), starts, dated=True)
     if (seconds := _times_of_day(column)) is not None:
         return Clock((source,), seconds, True, is_plain, may_cycle=True)
-    numbers = _numbers(column)
+    numbers = numbers_in(column)
     if words_of(column.name) == ["t"] and (numbers % 1 > 0).any():
         is_plain = False  # it may be a temperature
     if np.isnan(numbers).all():
@@ -321,7 +321,7 @@ def _divided(times: Times, source: Source, column: Column, dated: bool) -> Times
         return times + dates.seconds(column, source.date_order) % DAY
     if dated and (seconds := _times_of_day(column)) is not None:
         return times + seconds
-    numbers, unit = _numbers(column), unit_of(column)
+    numbers, unit = numbers_in(column), unit_of(column)
     if dated and unit == "month":
         numbers = numbers + 12 * (numbers < _first_month(times, numbers))
     if dated and unit in _SECONDS:
@@ -359,7 +359,7 @@ def _parts_among(free: Sequence[Column]) -> dict[str, Column]:
             parts.setdefault(unit, column)
         elif unit in _SECONDS or (unit == "time" and is_named_for_time(column)):
             with suppress(BrisknetError):
-                if _may_divide(_numbers(column), unit):
+                if _may_divide(numbers_in(column), unit):
                     parts.setdefault(unit, column)
     return parts
 
@@ -390,7 +390,7 @@ def _finer(column: Column, clock: Clock, parts: Mapping[str, Column]) -> list[Co
     return [each for each in finer if each is not column]
 
 
-def _numbers(column: Column) -> Times:
+def numbers_in(column: Column) -> Times:
     """Read numbers, the names of months or weekdays, or a word with a number as in `Week 12`."""
     if not column.is_text or column.holds_numbers():
         return column.numbers()

@@ -4,6 +4,7 @@ The functions here take the times of several series end to end, each in order, w
 say which series each time is of.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -79,6 +80,28 @@ class Step:
         daily = len(self.slots) or round(DAY / self.size)
         return np.asarray(np.diff(days * daily + slots)[within], np.float64)
 
+    @property
+    def months(self) -> int:
+        """The whole months in a step, or 0 if it is not made of months."""
+        return int(self.size // MONTH) if self.dated and self.size % MONTH == 0 else 0
+
+    def after(self, times: Times, counts: NDArray[np.int64]) -> Times:
+        """Give the times so many steps later, or earlier. A short month ends on its last day."""
+        if self.months:
+            months, into = month_and_day(times)
+            later = months + counts * self.months
+            last = (later + 1).astype("M8[D]") - 1
+            dates = np.minimum(later.astype("M8[D]") + into, last).astype(np.int64)
+            return np.asarray(dates * DAY + times % DAY)
+        if not (self.weekdays or self.slots):
+            return np.asarray(times + counts * self.size)
+        days, slots = _days_and_slots(times, self.size)
+        hours = self.slots or range(round(DAY / self.size))
+        more_days, new_slots = _among_open(hours, slots, counts)
+        weeks, new_days = _among_open(self.weekdays or range(7), (days + _THURSDAY) % 7, more_days)
+        more_days = 7 * weeks + new_days - (days + _THURSDAY) % 7
+        return np.asarray(times + more_days * DAY + (new_slots - slots) * self.size)
+
     def fits(self, times: Times, owners: Owners) -> bool:
         """Tell whether the times keep to this step, but for gaps and a little jitter."""
         if not len(intervals := self.intervals(times, owners)):
@@ -123,6 +146,20 @@ def long_gaps(times: Times, window: int) -> NDArray[np.intp]:
         return np.zeros(0, np.intp)
     rows = np.flatnonzero(moves > max(window, _LONG) * np.median(moves[moves > 0])) + 1
     return rows if len(rows) * window <= len(times) else rows[:0]
+
+
+def month_and_day(times: Times) -> tuple[NDArray[np.datetime64], NDArray[np.timedelta64]]:
+    """Give each time's month, and the whole days since that began."""
+    dates = (times // DAY).astype(np.int64).astype("M8[D]")
+    return (months := dates.astype("M8[M]")), dates - months.astype("M8[D]")
+
+
+def _among_open(
+    open: Sequence[int], places: NDArray[np.int64], counts: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Move on by some of a cycle's open places. Give the cycles passed, and the new places."""
+    cycles, at = np.divmod(np.searchsorted(open, places, side="right") - 1 + counts, len(open))
+    return cycles, np.asarray(open)[at]
 
 
 def _rounded(size: float, intervals: Times) -> float:

@@ -4,7 +4,7 @@
 step, and windows take `as_recorded`, which keeps every row.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
@@ -21,6 +21,7 @@ from brisknet.data.timing import clocks
 from brisknet.data.timing.clocks import Clock
 from brisknet.data.timing.steps import HOUR, Owners, Step, Times, step_of
 from brisknet.errors import BrisknetError
+from brisknet.memory import require_room
 
 Rows: TypeAlias = NDArray[np.intp]
 
@@ -60,6 +61,30 @@ class Calendar:
     values: NDArray[np.float64]
     """Each row's values. They are NaN where a repeat of its time had others."""
     remarks: list[str]
+
+    @cached_property
+    def firsts(self) -> NDArray[np.int64]:
+        """Where each series begins among the rows."""
+        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+
+    def only(self, kept: NDArray[np.bool_], remarks: Sequence[str] = ()) -> "Calendar":
+        parts = {it: getattr(self, it)[kept] for it in ("rows", "owners", "strides", "values")}
+        return replace(self, **parts, remarks=[*self.remarks, *remarks])
+
+    def places(self, longest_gap: int, cycle: int = 1) -> NDArray[np.int64]:
+        """Give each row's step, with the series end to end. A long gap loses whole cycles."""
+        beyond = self.strides - 1 - longest_gap
+        strides = np.where(beyond > 0, longest_gap + 1 + beyond % cycle, self.strides)
+        strides[self.firsts] = 1
+        return np.asarray(strides.cumsum() - 1)
+
+    def on_steps(self, places: NDArray[np.int64], source: str) -> tuple[NDArray[np.float64], Rows]:
+        """Give the values of every step, and its row. One that is skipped has NaN and -1."""
+        shape = int(places[-1]) + 1, self.values.shape[1]
+        require_room(4 * shape[0] * shape[1], f"the steps of {source}")
+        values, rows = np.full(shape, np.nan), np.full(shape[0], -1)
+        values[places], rows[places] = self.values, self.rows
+        return values, rows
 
 
 @dataclass(frozen=True, eq=False)

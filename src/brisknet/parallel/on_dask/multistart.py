@@ -5,13 +5,13 @@ network comes back as a snapshot and goes into the checkpoint, so its keys are a
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from brisknet.backends.hardware import Hardware
-from brisknet.config.settings import AnySettings, TabularSettings, alone
+from brisknet.config.settings import AnySettings, TabularSettings, alone, validation_share
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes
 from brisknet.errors import DivergenceError
@@ -26,6 +26,7 @@ from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
 from brisknet.training.job import Trained, TrainingJob, first_state, generator, seed_from
 from brisknet.training.losses import is_judged_by_loss
+from brisknet.training.member_runs import Surroundings
 from brisknet.training.side_by_side import Cores
 from brisknet.training.tabular import bagging
 from brisknet.training.tabular.objective import Objective, one_hot
@@ -33,7 +34,6 @@ from brisknet.training.tabular.portfolio import member_count
 from brisknet.training.tabular.runs import (
     MemberRuns,
     MemberTask,
-    Surroundings,
     TrainedMember,
     prepared,
 )
@@ -120,7 +120,7 @@ class _SharedFit(NamedTuple):
 
 def _with_validation(settings: AnySettings, job: TrainingJob) -> TrainingJob:
     """Hold out the same rows for all trials. With too few, the training rows judge them."""
-    fraction, stratify = settings.validation_fraction, isinstance(job.decoding, Classes)
+    fraction, stratify = validation_share(settings), isinstance(job.decoding, Classes)
     if job.validation or not can_hold_out(job.data, fraction, stratify, _LEAST_HELD_OUT):
         return job
     data, validation = hold_out(job.data, fraction, settings.random_state, stratify)
@@ -147,7 +147,9 @@ def _start(context: WorkerContext[_SharedFit], number: int) -> Snapshot:
     }
     if settings.parallel == "trials" and is_judged_by_loss(settings, job.decoding):
         losses = trained.history.validation_loss or trained.history.loss
-        facts["merit"] = [-(min(losses) if settings.early_stopping else losses[-1])]
+        facts["merit"] = [
+            -(min(losses) if getattr(settings, "early_stopping", False) else losses[-1])
+        ]
     elif settings.parallel == "trials":
         facts["merit"] = _trial_score(trained, job.validation or job.data, Hardware.of(settings))
     return Snapshot(facts, tensors)
@@ -192,15 +194,15 @@ def _train_members(
     state = first_state(generator(settings.random_state))
     given = settings, *prepared(settings, job)
     with tasks.cluster.broadcast((*given, state.seed)):
-        records = BagHistory(), Observer(), tasks.checkpoint
-        return bagging.bag(_RemoteMemberRuns(*given, state, *records, tasks=tasks))
+        runs = _RemoteMemberRuns(*given, state, BagHistory(), Observer(), tasks.checkpoint)
+        runs.tasks = tasks
+        return bagging.bag(runs)
 
 
-@dataclass
 class _RemoteMemberRuns(MemberRuns):
     """Trains each group of a tabular model's members at once, on the workers."""
 
-    tasks: _NetworkTasks = field(kw_only=True)
+    tasks: _NetworkTasks
 
     def train_all(
         self, tasks: list[MemberTask], needs_one: bool = False

@@ -11,6 +11,7 @@ const HEADINGS = new Map(
     rmse: "RMSE",
     mae: "MAE",
     mase: "MASE",
+    smape: "sMAPE",
     auc: "AUC",
     naive_rmse: "RMSE of the latest value",
     frame_rmse: "frame RMSE",

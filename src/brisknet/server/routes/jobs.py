@@ -13,7 +13,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope, Send
 
-from brisknet.config.requests import PERCENT
+from brisknet.config.settings import PERCENT
 from brisknet.data.messages import counted
 from brisknet.remote.connection import REMARKS_HEADER
 from brisknet.server.jobs import JobEvent, JobStatus, JobSummary, State
@@ -171,10 +171,12 @@ async def predict(job: KnownJob, request: PredictionRequest, server: Server) -> 
 
     The header `Brisknet-Remarks` has a JSON list of what was odd in the file.
     """
-    paths, sources = server.store.inputs({"data": request.data})
+    paths, sources = server.store.inputs(
+        files_in(request.data, options := given_in(request.options))
+    )
     sources[model := beside_inputs(MODEL)] = _result(server, job, MODEL)
     paths |= {"model": model, "output": beside_inputs(_PREDICTIONS)}
-    spec = JobSpec("predict", paths, given_in(request.options))
+    spec = JobSpec("predict", paths, options)
     return await _made_by(server, spec, sources, _PREDICTIONS, _CSV)
 
 
@@ -184,7 +186,7 @@ async def get_review(job: KnownJob, server: Server) -> FileResponse:
 
     The values are of up to 1,000 rows, and the explanation is as `brisknet explain` gives it. They
     are `of` the rows of the result's headline, or else of the training rows. A classifier's
-    confusion matrix is in its result.
+    confusion matrix is in its result. A forecaster has `forecasts` of its largest series instead.
     """
     return FileResponse(_result(server, job, REVIEW), media_type="application/json")
 

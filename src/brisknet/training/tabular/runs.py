@@ -1,12 +1,10 @@
 """Running a tabular model's members: each one's rows and seed, side by side, in one history."""
 
 import math
-import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +15,15 @@ from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Regression
 from brisknet.formats.sealed import prefixed, under
-from brisknet.formats.stored_keys import from_record, to_record
-from brisknet.model.model import BagHistory, History, TrainingState
+from brisknet.formats.stored_keys import to_record
+from brisknet.model.model import BagHistory, TrainingState
 from brisknet.model.network import Net
-from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, SharedCheckpoint, Snapshot
-from brisknet.training.driver import Driver, Evaluation, Observer, Stopping, StopReason
+from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Snapshot
+from brisknet.training.driver import Driver, Observer, Stopping, StopReason
 from brisknet.training.holdout import can_hold_out, hold_out
-from brisknet.training.job import SINGLE_PROCESS, TrainingJob
-from brisknet.training.side_by_side import Cores, Lane, SideBySide
+from brisknet.training.job import TrainingJob
+from brisknet.training.member_runs import Runs, Surroundings
+from brisknet.training.side_by_side import Cores
 from brisknet.training.tabular.members import MemberSolver
 from brisknet.training.tabular.objective import Objective
 from brisknet.training.tabular.recipe import (
@@ -80,64 +79,25 @@ class TrainedMember(NamedTuple):
     """What it gives for those."""
 
 
-class _Run(NamedTuple):
-    task: MemberTask
-    snapshot: Snapshot
-    is_whole: bool
+class MemberRuns(Runs[MemberTask]):
+    """Trains a tabular model's members, each on its fold of the rows."""
 
-
-class Surroundings(NamedTuple):
-    """What a member's run reports to, saves in and runs on."""
-
-    observer: Observer
-    checkpoint: Checkpoint
-    cores: Cores
-    history: History
-
-
-@dataclass
-class MemberRuns(Observer):
-    """Trains members under one history, progress bar and checkpoint.
-
-    It passes on what it observes of each run, with the epochs counted through all of them. The
-    members are the same, and are heard of in the same order, on any number of threads.
-    """
-
-    settings: TabularSettings
-    job: TrainingJob
-    """As `prepared` gives it, and the objective too."""
-    objective: Objective
-    state: TrainingState
-    history: BagHistory
-    observer: Observer
-    checkpoint: Checkpoint = NO_CHECKPOINT
-    stop_reason: StopReason = StopReason.EPOCH_LIMIT
-    count: int = 0
-
-    def __post_init__(self) -> None:
-        settings, job = self.settings, self.job
+    def __init__(
+        self,
+        settings: TabularSettings,
+        job: TrainingJob,
+        objective: Objective,
+        state: TrainingState,
+        history: BagHistory,
+        observer: Observer,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+    ) -> None:
+        """The job and the objective are as `prepared` gives them."""
+        super().__init__(Hardware.of(settings), job, state, history, observer, checkpoint)
+        self.settings, self.objective = settings, objective
         self.deadline = job.deadline or time.monotonic() + (settings.time_limit or math.inf)
-        self.fraction = _fraction(settings, job)
-        self._hardware, self._earlier_epochs = Hardware.of(settings), self.state.epochs
-        self._ahead: list[History] = []
-        """Of the members whose turn to be heard has not come. They count as progress."""
-        self._expected, self._needs_one = 0, True
+        self.fraction, self._needs_one = _fraction(settings, job), True
         self._folds: dict[int, Fold] = {}
-
-    def expects(self, epochs: int) -> None:
-        """Hear that at least so many more epochs will come."""
-        self._expected = max(self._expected, self.state.latest_epochs + epochs)
-        self.observer.expects(self._expected)
-
-    def advanced(self, epochs: float) -> None:
-        ahead = sum(len(each.loss) for each in self._ahead)
-        self.observer.advanced(self.state.latest_epochs + epochs + ahead)
-
-    def finished_epoch(self, epoch: int, loss: float, validation: Evaluation | None) -> None:
-        self.observer.finished_epoch(self.state.latest_epochs + epoch, loss, validation)
-
-    def wants_stop(self) -> bool:
-        return self.observer.wants_stop()
 
     def split(self, fold: int) -> Fold:
         """Give a fold's rows. The first holds out those that the job is to be scored on."""
@@ -155,11 +115,6 @@ class MemberRuns(Observer):
         stratify = isinstance(job.decoding, Classes)
         return Fold(*hold_out(job.data, self.fraction, self.state.seed + draw, stratify, turn))
 
-    def seed_of(self, place: int) -> int:
-        """Give the seed of the member that has this place in the call."""
-        random = np.random.default_rng([self.state.seed, self._earlier_epochs + place])
-        return int(random.integers(2**32))
-
     def train_all(
         self, tasks: list[MemberTask], needs_one: bool = False
     ) -> Iterator[TrainedMember]:
@@ -173,7 +128,7 @@ class MemberRuns(Observer):
         self.expects(sum(each.recipe.epochs for each in tasks))
         self._needs_one, first, stand_in = needs_one or not self.count, self.count, None
         try:
-            for run in self._runs(dict(enumerate(tasks, first))):
+            for run in self.runs(dict(enumerate(tasks, first))):
                 self.record(run.snapshot.facts, self.samples_of(run.task))
                 is_alone = self._needs_one and self.count == first + 1
                 stand_in = run if is_alone and not run.is_whole else None
@@ -199,14 +154,6 @@ class MemberRuns(Observer):
             rows = held or self.job.data.select(self.job.data.samples[:1])
             outputs = predictor_of(network).outputs_at(rows.features, rows.samples, Hardware(1))
         return TrainedMember(task, network, held, outputs)
-
-    def record(self, history: dict[str, Any], samples: int) -> None:
-        epochs = len(history["loss"])
-        self.history.add(self.count, from_record(History, history))
-        self.count += 1
-        self.state.epochs += epochs
-        self.state.latest_epochs += epochs
-        self.state.samples_seen += epochs * samples
 
     def run(
         self, place: int, task: MemberTask, around: Surroundings
@@ -238,65 +185,6 @@ class MemberRuns(Observer):
             return None
         most = max(_FEWEST_JUDGED, _MOST_JUDGED // self.job.decoding.width)
         return validation.select(validation.samples[:: -(-len(validation) // most)].copy())
-
-    def _runs(self, tasks: dict[int, MemberTask]) -> Iterator[_Run]:
-        """Yield each member's run in turn.
-
-        After Ctrl-C or the time limit, those follow that had finished out of turn.
-        """
-        threads, lock = self._hardware.threads, threading.Lock()
-        histories = {each: History() for each in tasks}
-        done = {place: self.checkpoint.recall(f"member{place}") for place in tasks}
-        fresh = [place for place in tasks if done[place] is None]
-        beside = fresh[1:] if threads > 1 and self._can_share_out() else []
-
-        def train(place: int, observer: Observer, cores: Cores) -> tuple[Snapshot, StopReason]:
-            name = f"member{place}"
-            own = SharedCheckpoint(self.checkpoint, name, lock, place == fresh[0], bool(beside))
-            around = Surroundings(observer, own, cores, histories[place])
-            snapshot, stop_reason = self.run(place, tasks[place], around)
-            if not stop_reason.is_forced:
-                own.finish(snapshot)
-                done[place] = snapshot
-            return snapshot, stop_reason
-
-        def finished(place: int) -> _Run | None:
-            whole = self.stop_reason is not StopReason.STOPPED and done[place]
-            return _Run(tasks[place], whole, True) if whole else None
-
-        with SideBySide([partial(train, each) for each in beside], threads) as others:
-            lanes = dict(zip(beside, others.lanes))
-            for place in tasks:
-                self._ahead = [histories[each] for each in beside if each > place]
-                if place in lanes:
-                    snapshot, stop_reason = self._awaited(lanes[place], histories[place])
-                elif recalled := done[place]:
-                    snapshot, stop_reason = recalled, self.stop_reason
-                else:
-                    snapshot, stop_reason = train(place, self, others.cores)
-                    others.take_callers_place()
-                self.stop_reason = stop_reason if stop_reason.is_forced else self.stop_reason
-                yield finished(place) or _Run(tasks[place], snapshot, False)
-                if self.stop_reason.is_forced:
-                    break
-        yield from filter(None, (finished(each) for each in tasks if each > place))
-
-    def _awaited(
-        self, lane: Lane[tuple[Snapshot, StopReason]], history: History
-    ) -> tuple[Snapshot, StopReason]:
-        """Hear of a member on another thread. If the user stops it, give its history till then."""
-        if (stop_reason := lane.relay(self)) is None:
-            return lane.result.result()
-        heard = {name: values[: lane.epochs_heard] for name, values in to_record(history).items()}
-        return Snapshot(heard, {}), stop_reason
-
-    def _can_share_out(self) -> bool:
-        """Tell whether members can have threads of their own.
-
-        Not where other processes or a GPU take part, nor where each would hold blocks of a file.
-        """
-        is_here = self.job.processes is SINGLE_PROCESS and self._hardware.device == "cpu"
-        return is_here and not self.job.data.mapped
 
 
 def prepared(settings: TabularSettings, job: TrainingJob) -> tuple[TrainingJob, Objective]:

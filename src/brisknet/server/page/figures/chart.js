@@ -14,9 +14,11 @@ const WHOLE_STEPS = [...Array(12).keys()].flatMap((power) =>
 
 /**
  * `draw` takes the data as uPlot does, a list of x and then one for each series, and a design:
- * - series: each with a label and a colour, and perhaps isDots, isFilled or isGuide
+ * - series: each with a label and a colour, and perhaps isDots, isMarked, isFilled or isGuide, and a
+ *   brief label for the tooltip. Two in turn with isEdge are the top and the bottom of a band.
  * - isNamed: even a lone series has a legend
  * - x, y: each with a title, and perhaps a format, a tickFormat, isWhole, isLogarithmic, isFromZero
+ * - x.labels: the words for 0, 1, 2 and so on
  */
 export function chart(signal) {
   const [surface, legend] = [div({ class: "surface", role: "img" }), ul({ class: "legend" })];
@@ -30,7 +32,7 @@ export function chart(signal) {
     plot?.destroy();
     plot = new uPlot({ ...size(), ...optionsFor(design) }, data, surface);
     surface.ariaLabel = `${design.y.title} against ${design.x.title}`;
-    const named = design.series.filter((each) => !each.isGuide);
+    const named = design.series.filter((each) => !each.isGuide && !each.isEdge);
     fill(
       legend,
       (named.length > 1 || design.isNamed) &&
@@ -49,6 +51,9 @@ export function chart(signal) {
 
 function optionsFor(design) {
   const { x, y, series } = design;
+  const edges = series.flatMap((each, place) => (each.isEdge ? [place + 1] : []));
+  const band = (top) => ({ series: [top, top + 1], fill: () => colour(series[top].colour, 0.16) });
+  const space = x.labels ? 24 + 7 * x.labels[0].length : x.isWhole ? 44 : 64;
   const title = { label: x.title, labelFont: FONT, labelSize: 14 };
   return {
     padding: [8, 12, 0, 0],
@@ -56,10 +61,11 @@ function optionsFor(design) {
     cursor: { y: false, drag: { x: false }, points: { size: 7 }, dataIdx: nearestFor(series) },
     scales: { x: { time: false, range: rangeAcross(design) }, y: scaleFor(y) },
     axes: [
-      { ...axisFor(x), ...title, size: 22, space: x.isWhole ? 44 : 64, grid: { show: false } },
+      { ...axisFor(x), ...title, size: 22, space, grid: { show: false } },
       { ...axisFor(y), size: widthOfLabels, space: 28 },
     ],
     series: [{}, ...series.map(seriesFor)],
+    bands: edges.filter((_, place) => place % 2 === 0).map(band),
     plugins: [tooltip(design)],
   };
 }
@@ -83,7 +89,10 @@ function scaleFor({ isLogarithmic, isFromZero, ceiling = Infinity }) {
   };
 }
 
-function axisFor({ tickFormat = number, isWhole, isLogarithmic }) {
+const formatOf = ({ labels }) => (labels ? (place) => labels[place] ?? "" : number);
+
+function axisFor(axis) {
+  const { tickFormat = formatOf(axis), isWhole, isLogarithmic } = axis;
   return {
     font: FONT,
     gap: 5,
@@ -110,11 +119,12 @@ function logarithmicTicks(plot, axis, least, most) {
 const widthOfLabels = (_, labels) =>
   12 + 6.5 * Math.max(2, ...(labels ?? []).map((each) => each.length));
 
-function seriesFor({ colour: name, isDots, isFilled, isGuide }) {
+function seriesFor({ colour: name, isDots, isMarked, isFilled, isGuide, isEdge }) {
   const stroke = () => colour(name);
+  if (isEdge) return { stroke: () => colour(name, 0.2), width: 1, points: { show: false } };
   if (isGuide) return { stroke, width: 1, dash: [4, 4], points: { show: false } };
   if (isDots) return { stroke, paths: () => null, points: dotsIn(name) };
-  const show = (plot) => plot.data[0].length <= MOST_MARKED_POINTS;
+  const show = (plot) => isMarked || plot.data[0].length <= MOST_MARKED_POINTS;
   const fill = isFilled ? () => colour(name, 0.12) : undefined;
   return { stroke, fill, width: 1.75, spanGaps: true, points: { show, size: 5, fill: stroke } };
 }
@@ -140,17 +150,17 @@ function nearestFor(series) {
 function tooltip({ x, y, series }) {
   const element = div({ class: "tooltip", hidden: true });
 
-  function line(plot, { label, colour, isGuide }, place) {
+  function line(plot, { label, brief = label, colour, isGuide }, place) {
     const value = plot.data[place + 1][plot.cursor.idxs[place + 1]];
     if (isGuide || !Number.isFinite(value)) return null;
-    return div(swatch(colour), bdi(label), strong((y.format ?? number)(value)));
+    return div(swatch(colour), bdi(brief), strong((y.format ?? number)(value)));
   }
 
   function setCursor(plot) {
     const { idx: index, left } = plot.cursor;
     element.hidden = !Number.isInteger(index);
     if (element.hidden) return;
-    const where = div({ class: "quiet" }, `${x.title} ${number(plot.data[0][index])}`);
+    const where = div({ class: "quiet" }, `${x.title} ${formatOf(x)(plot.data[0][index])}`);
     fill(
       element,
       where,

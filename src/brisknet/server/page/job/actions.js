@@ -28,8 +28,8 @@ export function actions({ job, outline }, trouble) {
   function exports() {
     if (outline?.free_text ?? job.result.inputs?.text)
       return span({ class: "quiet" }, "No exports, as it reads free text");
-    const isOfImages = outline?.model === "convnet";
-    return [offer("ONNX", "model?format=onnx"), !isOfImages && offer("C header", "model?format=h")];
+    const hasC = !["convnet", "forecaster"].includes(outline?.model);
+    return [offer("ONNX", "model?format=onnx"), hasC && offer("C header", "model?format=h")];
   }
 
   if (!isOver(job)) return action("Cancel", cancel, "danger");

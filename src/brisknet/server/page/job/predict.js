@@ -5,6 +5,7 @@ import { described, fields } from "../parts/fields.js";
 import { fileOptions } from "../parts/file-options.js";
 import { notice } from "../parts/notice.js";
 import { card, remark } from "../parts/pieces.js";
+import { sideFile } from "../parts/side-file.js";
 import { uploader } from "../parts/uploader.js";
 import schemas from "../schemas.js";
 import { download } from "../server/api.js";
@@ -16,11 +17,16 @@ const TITLES = {
   contributions: "Add what each column contributes",
   keep: "Columns to keep",
 };
+const FORECASTS = "the next steps of each series";
 const extra = (name) => described(name, schemas.PredictionOptions[name], { title: TITLES[name] });
 
 export function predictCard({ job, outline }) {
   const classifies = (outline?.score ?? job.result.measure) === "accuracy";
   const isTabular = outline?.model === "tabular" && !job.options.lags && !job.options.window;
+  const isForecaster = outline?.model === "forecaster";
+  const future =
+    job.result.inputs?.known &&
+    sideFile("future", "Future", "What is known of the next steps, unless the data has it");
   const offered = [
     classifies && "probabilities",
     isTabular && ["keep", "contributions", !classifies && "interval"],
@@ -32,7 +38,8 @@ export function predictCard({ job, outline }) {
   let latest = null;
 
   async function predict(file) {
-    const options = { ...dialect.values(), ...extras.values() };
+    await future?.sent();
+    const options = { ...dialect.values(), ...extras.values(), future: future?.file()?.id };
     [latest, again.hidden] = [file, false];
     fill(outcome, `Predicting for ${file.name}…`);
     fill(remarks);
@@ -50,12 +57,16 @@ export function predictCard({ job, outline }) {
 
   const { element } = uploader({
     title: "Drop new data here, or choose a file",
-    hint: "You get a CSV file with a prediction for each row",
+    hint: `You get a CSV file with ${isForecaster ? FORECASTS : "a prediction for each row"}`,
     onUploaded: (file) => trouble.attempt(() => predict(file)),
   });
   // A model that was trained with no header knows its columns only by their places.
   dialect.set("no_header", job.options.no_header);
   again.addEventListener("click", () => trouble.attemptOnce(again, () => predict(latest)));
   const told = [trouble.element, outcome, remarks];
-  return card({ title: "Predict" }, element, told, extras.element, dialect.element, again);
+  const training = { id: job.data, name: job.name };
+  const same = button({ class: "button" }, `Forecast the series in ${job.name}`);
+  same.addEventListener("click", () => trouble.attemptOnce(same, () => predict(training)));
+  const ways = [future?.element, isForecaster && same, element];
+  return card({ title: "Predict" }, ways, told, extras.element, dialect.element, again);
 }

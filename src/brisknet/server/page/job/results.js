@@ -2,6 +2,7 @@
 
 import { html } from "../dom.js";
 import { confusionMatrix } from "../figures/confusion.js";
+import { forecastPlot } from "../figures/forecast.js";
 import { residualPlot } from "../figures/residuals.js";
 import { capitalised, count, heading, measure, number } from "../format.js";
 import { card, listing } from "../parts/pieces.js";
@@ -18,8 +19,19 @@ export async function reviewCards(story, signal) {
   const matrix = scores?.confusion && matrixCard(scores.confusion, rowsOf(scores, job));
   if (job.kind === "sweep") return [matrix];
   const review = await patiently(() => get(`/jobs/${job.id}/review`, signal));
+  if (review.forecasts) return [forecastCard(review.forecasts, signal)];
   const errors = matrix ?? errorsCard(review, job, signal);
   return [errors, ...(review.explanation ? explanationCards(review.explanation, signal) : [])];
+}
+
+function forecastCard(forecasts, signal) {
+  const { held_out: isHeldOut, count: all, series } = forecasts;
+  const notes = [
+    isHeldOut && "of held-out steps, since the future’s inputs are not in the file",
+    series.length < all && `the largest ${series.length} of ${number(all)} series`,
+  ];
+  const note = notes.filter(Boolean).join("; ");
+  return card({ title: "Forecast", note, kind: "wide" }, forecastPlot(forecasts, signal));
 }
 
 /** There is no such picture for several labels at once. */
@@ -97,18 +109,19 @@ export function foldsCard({ job: { result } }) {
 /** A large series would hide the errors of a small one. */
 export function seriesCard(story) {
   const [{ by_series: listed, series } = {}] = scoresOf(story);
-  if (!listed) return null;
-  const row = ({ series: name, rmse, baseline_rmse: theirs }) =>
+  if (!listed?.length) return null;
+  const [score, naive] = "mase" in listed[0] ? ["mase", "naive_mase"] : ["rmse", "baseline_rmse"];
+  const row = ({ series: name, [score]: ours, [naive]: theirs }) =>
     tr(
       th({ scope: "row" }, bdi(String(name))),
-      td({ class: rmse >= theirs && "warning" }, number(rmse)),
+      td({ class: ours >= theirs && "warning" }, number(ours)),
       td(number(theirs)),
     );
   const note =
     listed.length < series ? `the worst ${listed.length} of ${number(series)}` : "the worst first";
   const table = listing(
     "Errors by series",
-    ["Series", "RMSE", "Baseline"],
+    ["Series", heading(score), "Baseline"],
     listed.map(row),
     "figures",
   );

@@ -29,7 +29,8 @@ function finalScores(story) {
   const [scores] = scoresOf(story);
   if (!scores) return null;
   // A series' level explains nearly all of its variance, so a forecast's R² is high however poor.
-  const wanted = story.job.options.lags ? ["mase", "rmse"] : ["accuracy", "auc", "rmse", "r2"];
+  const wanted = ["mase", "smape", "accuracy", "auc", "rmse", "r2"];
+  if (story.job.options.lags) wanted.pop();
   const [first, second] = wanted.filter((it) => it in scores).map((it) => scoreTile(scores, it));
   const warning = warningOn(scores);
   first?.append(dd({ class: "quiet" }, bdi(`on ${rowsOf(scores, story.job)}`)));

@@ -24,6 +24,10 @@ const OF_SEQUENCES = [
   field("group", "Hold out together", "a column of the labels"),
   field("task", "Task"),
 ];
+
+/** Tells whether a table's columns have the usual names of a long table of series. */
+export const areSeries = (names) => ["unique_id", "ds", "y"].every((it) => names.includes(it));
+
 const READINGS = { "": "understood", numeric: "numbers", categorical: "categories" };
 
 /** For images and sequences, which have no columns. It is used like a `columnChooser`. */
@@ -54,6 +58,7 @@ export function columnChooser() {
   /** Unless the file marks its own targets, the last column is the likeliest. */
   function targets() {
     if (names.includes(choices.target)) return [choices.target];
+    if (areSeries(names)) return ["y"];
     return marked.length ? marked : names.slice(-1);
   }
 

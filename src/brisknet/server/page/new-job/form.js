@@ -80,7 +80,7 @@ export function jobForm(file) {
     const { holds } = contents;
     if (!steps) {
       const columns = holds === "table" ? columnChooser() : labelChooser(holds);
-      steps = { columns, models: modelChooser(holds), files: sideFiles(holds, dialect) };
+      steps = { columns, models: modelChooser(contents), files: sideFiles(holds, dialect) };
       fill(chooser, columns.element);
       if (holds !== "table") first.ariaLabel = first.querySelector("h2").textContent = "Contents";
       fill(

@@ -4,6 +4,7 @@
 import { fill, html } from "../dom.js";
 import { described, fields } from "../parts/fields.js";
 import schemas from "../schemas.js";
+import { areSeries } from "./columns.js";
 
 const { details, div, input, label, span, strong, summary } = html;
 const OPTIONS = schemas.JobOptions;
@@ -25,6 +26,11 @@ const MODELS = {
     about: "Finds its own size, by adding one unit at a time.",
     first: ["max_units", "pool_size", "algorithm", "validation", "siblings"],
   },
+  forecaster: {
+    title: "Forecaster",
+    about: "Gives the next steps of each series, with intervals.",
+    first: ["horizon", "group", "time", "known", "levels"],
+  },
   lenet5: { title: "LeNet-5", about: "Small and quick. Start here.", first: FOR_IMAGES },
   small_vgg: { title: "Small VGG", about: "Deeper, for photographs.", first: FOR_IMAGES },
   vgg16: { title: "VGG-16", about: "The largest, and by far the slowest.", first: FOR_IMAGES },
@@ -44,6 +50,12 @@ const WORDING = {
   image_size: { title: "Resize to" },
   flip: { title: "Mirror half of the images" },
   pad: { title: "Repeat the edge frames" },
+  horizon: { title: "Steps to forecast", empty: "a season" },
+  group: { title: "Columns that name the series", empty: "unique_id, if any" },
+  time: { title: "Column of the time" },
+  known: { title: "Columns known ahead", empty: "none" },
+  levels: { title: "Intervals, in percent" },
+  lags: { title: "Steps to look back", empty: "automatic" },
   seed: { empty: "random" },
   threads: { empty: "the worker’s" },
   workers: { empty: "all, with a plan" },
@@ -72,17 +84,19 @@ function form(names, context) {
 function modelsFor(holds) {
   const all = OPTIONS.model.anyOf[0].enum;
   const fitting = all.filter((model) => has(model, holds === "images" ? "image_size" : "window"));
+  if (holds === "table") return [...fitting, "forecaster"];
   return holds === "sequences" ? fitting.filter((model) => model !== "tabular") : fitting;
 }
 
 /** The settings that people most often change stand first, and the others are folded away. */
 function settingsOf(model, holds) {
   const { first = [] } = MODELS[model] ?? {};
-  const unsuitable = [sectionOf("lags"), holds === "table" && sectionOf("window")];
+  const forecasts = model === "forecaster";
+  const unsuitable = [!forecasts && sectionOf("lags"), holds === "table" && sectionOf("window")];
   const others = Object.keys(OPTIONS)
     .filter((name) => has(model, name) && !unsuitable.includes(sectionOf(name)))
     .filter((name) => !["model", ...first, ...OF_ANY_MODEL].includes(name));
-  if (holds === "table") others.push("cv");
+  if (holds === "table" && !forecasts) others.push("cv");
   const [main, rest] = [first, others].map((names) => form(names, { model, holds }));
   return {
     element: [main.element, details(summary("More settings"), rest.element)],
@@ -90,7 +104,7 @@ function settingsOf(model, holds) {
   };
 }
 
-export function modelChooser(holds) {
+export function modelChooser({ holds, columns = [] }) {
   const models = modelsFor(holds).map((name) => ({
     name,
     title: name,
@@ -116,7 +130,7 @@ export function modelChooser(holds) {
     );
   }
 
-  choose(models[0]);
+  choose(areSeries(columns.map(({ name }) => name)) ? models.at(-1) : models[0]);
   const tiles = div(
     { class: "models", role: "radiogroup", "aria-label": "Model" },
     models.map(tile),

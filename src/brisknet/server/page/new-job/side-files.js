@@ -2,10 +2,9 @@
 
 import { fill, html } from "../dom.js";
 import { fileOptions } from "../parts/file-options.js";
-import { uploader } from "../parts/uploader.js";
-import { hasUpload, overview } from "../server/overview.js";
+import { sideFile } from "../parts/side-file.js";
 
-const { bdi, button, div, span, strong } = html;
+const { div } = html;
 /** The rest is found for each file by itself, or the model remembers it, as of numbers and dates. */
 const LIKE_THE_DATA = ["no_header", "missing"];
 
@@ -56,22 +55,4 @@ function differences(ofData, ofTest) {
   return Object.keys({ ...ofData, ...ofTest })
     .filter((name) => JSON.stringify(ofData[name]) !== JSON.stringify(ofTest[name]))
     .flatMap((name) => [ofTest[name] ?? ""].flat().map((value) => `${name}=${value}`));
-}
-
-/** Like any control of the form, it tells of a "change". */
-function sideFile(name, title, hint) {
-  const { element: chooser, sent } = uploader({ title, hint, onUploaded: show });
-  const clear = button({ type: "button", class: "button", onclick: () => show(null) }, "Remove");
-  const shown = div({ class: "row" });
-  const element = div({ class: "slim stack tight" }, chooser, shown);
-  let chosen = null;
-
-  function show(file) {
-    chosen = file;
-    fill(shown, file && [span(strong(title), ": ", bdi(file.name)), clear]);
-    element.dispatchEvent(new Event("change", { bubbles: true }));
-  }
-
-  overview.addEventListener("change", () => chosen && !hasUpload(chosen.id) && show(null));
-  return { name, element, sent, file: () => chosen };
 }

@@ -15,6 +15,8 @@ const CONTROLS = {
   "--numeric": "Read as",
   "--task": "Predict … by",
   "--sample-weight": "Row weights",
+  "--group": "Columns that name the series",
+  "--known": "Columns known ahead",
   "--validation": "Share for early stopping",
   "--image-size": "Resize to",
   "--test-format": "How the test file is written",

@@ -1,0 +1,1 @@
+"""Training a forecaster, and forecasting, scoring and backtesting with one."""

@@ -1,0 +1,1 @@
+"""Tables of many series, and how a forecaster sees them."""
