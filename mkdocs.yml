@@ -27,6 +27,7 @@ nav:
   - Tutorials:
       - A table: tutorials/table.md
       - Rare cases: tutorials/rare.md
+      - Forecasts: tutorials/forecasts.md
       - Images: tutorials/images.md
       - Sound: tutorials/sound.md
       - From PyTorch and back: tutorials/pytorch.md
@@ -34,7 +35,7 @@ nav:
       - Basics: [command-line.md, python.md, scores.md]
       - Tables: [tabular.md, decisions.md, explanations.md, tables.md, mlp.md, cascade.md]
       - Your own networks: [networks.md, pytorch.md]
-      - Images, sound and series: [images.md, sequences.md, forecasts.md, time.md]
+      - Images, sound and series: [images.md, sequences.md, forecasts.md, lags.md, time.md]
       - Improving a model: [sweeps.md, pruning.md, tuning.md, network.md]
       - export.md
       - Larger work: [large-data.md, gpu.md, scaling-out.md, server.md]

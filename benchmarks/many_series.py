@@ -1,4 +1,4 @@
-"""The time and peak memory of a forecaster on ever more daily series, and its error with promotions."""
+"""A forecaster's time and peak memory on ever more daily series, and its error with promotions."""
 
 import json
 import os
@@ -42,7 +42,7 @@ def train(path):
 
 
 def with_promotions(count, multiplies, days=730, horizon=14, origins=6):
-    """The RMSE of rolling forecasts as a multiple of the noise, with and without the known inputs."""
+    """The RMSE of rolling forecasts as a multiple of the noise, with the known inputs and not."""
     random, steps = np.random.default_rng(7), np.arange(days + origins * horizon)
     shape, level = (count, len(steps)), np.exp(random.uniform(3, 8, (count, 1)))
     promotion, price = random.random(shape) < 0.12, 1 + 0.08 * random.standard_normal(shape)

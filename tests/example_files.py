@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 from sequence_files import write_bytes, write_pfile, write_wav
+from series_tables import last_steps, shops
 from sklearn.datasets import load_iris
 
 from brisknet import ConvNetClassifier, MLPClassifier
@@ -68,7 +69,14 @@ def _tables(folder, random):
     (folder / "preise.csv").write_text(f"Preisliste\n{prices}", newline="")
     walks = table.assign(activity=labels, walk=np.arange(ROWS) // 10)
     walks.loc[walks.index.repeat(3)].to_csv(folder / "sensors.csv", index=False)
-    pd.DataFrame({"sales": np.sin(np.arange(ROWS))}).to_csv(folder / "sales.csv", index=False)
+    pd.DataFrame({"sales": np.sin(np.arange(200))}).to_csv(folder / "sales.csv", index=False)
+    stores = shops(2, 63)[0][["unique_id", "ds", "y", "promotion"]]
+    past, following = (
+        it.set_axis(["store", "day", "sales", "promotion"], axis=1) for it in last_steps(stores, 7)
+    )
+    past.to_csv(folder / "stores.csv", index=False)
+    following.to_csv(folder / "following.csv", index=False)
+    following.drop(columns="sales").to_csv(folder / "planned.csv", index=False)
     np.save(folder / "measurements.npy", numbers)
     np.save(folder / "classes.npy", classes)
 

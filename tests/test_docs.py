@@ -24,6 +24,7 @@ from matplotlib.figure import Figure
 
 import brisknet
 from brisknet.__main__ import app, main
+from brisknet.training.forecasts import ensemble
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -122,6 +123,7 @@ def test_examples(page, files, tmp_path, monkeypatch):
     # Figures are built but not rendered, which takes a second each and has tests of its own.
     monkeypatch.setattr(Figure, "savefig", lambda _, path, **details: Path(path).touch())
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(ensemble, "EPOCHS", {0: 2})  # a forecaster's results have their own tests
     variables = example_files.variables() | ({"brisknet": brisknet} if page == PAPERS else {})
     for language, code in examples_in(page):
         print(code)

@@ -159,6 +159,10 @@ SIGNATURES = {
     "ops.convolve": "(a, v, mode='full', *, n_jobs=None)",
     "MLPClassifier.partial_fit": "(self, X, y=None, sample_weight=None, classes=None)",
     "MLPRegressor.partial_fit": "(self, X, y=None, sample_weight=None)",
+    "Forecaster.fit": "(self, frame, y=None)",
+    "Forecaster.predict": "(self, frame=None, future=None, *, levels=None)",
+    "Forecaster.backtest": "(self, frame, origins=3, every=None)",
+    "Forecaster.plot": "(self, path, frame=None, future=None, *, series=())",
     "MLPRegressor.save": "(self, path)",
 }
 FILE_OPTIONS = """
@@ -172,7 +176,8 @@ TRAINING_OPTIONS = f"""
     --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
     --flip --crop --image-size --window --label-offset --normalise --norms --pad --bands --lags
-    --horizon --difference --parallel --cluster --trials --device --sample-weight --class-weight
+    --horizon --known --levels
+    --difference --parallel --cluster --trials --device --sample-weight --class-weight
     --test-format --time --time-limit --max-size --threshold --costs
     {FILE_OPTIONS}
 """
@@ -188,7 +193,14 @@ COMMANDS = {
     """,
     "predict": f"""
         model data --output -o --probabilities --per --pad --threads --device --force {FILE_OPTIONS}
-        --interval --contributions --keep
+        --interval --contributions --keep --future
+    """,
+    "forecast": f"""
+        model data --future --levels --output -o --plot --series --threads --device --force
+        {FILE_OPTIONS}
+    """,
+    "backtest": f"""
+        model data --origins --every --output -o --threads --device --json --force {FILE_OPTIONS}
     """,
     "evaluate": f"model data --target --labels --threads --device --json {FILE_OPTIONS}",
     "explain": f"""
@@ -311,7 +323,7 @@ def bare_signature(function):
 def test_names():
     errors = {"BrisknetError", "BrisknetWarning", "DivergenceError", "ModelFileError"}
     others = {"Client", "Lags", "Windows", "layers", "load", "ops", "prune", "read_fann_data"}
-    others |= {"train", "evaluate", "explain", "sweep", "math"}
+    others |= {"Forecaster", "train", "evaluate", "explain", "sweep", "math"}
     assert set(brisknet.__all__) == {"Network", *others, *errors, *ESTIMATORS}
     assert all(getattr(brisknet, name) for name in brisknet.__all__)
     assert set(brisknet.ops.__all__) == {"conv2d", "convolve", "matmul"}

@@ -25,7 +25,7 @@ from brisknet.training import checkpoint
 
 STORED = Path(__file__).with_name("stored")
 VERSIONS = sorted(STORED.glob("[0-9]*"))
-NOT_TRAINED_ON = ("ensemble", "fann-clipped")
+NOT_TRAINED_ON = ("ensemble", "fann-clipped", "forecaster")
 pytestmark = pytest.mark.usefixtures("cli", "no_plots")  # the first for its empty folder
 
 
@@ -101,7 +101,7 @@ def test_every_kind_and_estimator_is_in_some_file():
     text = json.dumps(descriptions)
     assert not [name for name in brisknet.layers.__all__ if f'"layer": "{name}"' not in text]
     estimators = {each for each in brisknet.__all__ if each.endswith(("Classifier", "Regressor"))}
-    assert not estimators - {each["estimator"] for each in descriptions}
+    assert not {*estimators, "Forecaster"} - {each["estimator"] for each in descriptions}
 
 
 def test_the_schema_has_every_field_of_every_stored_class():

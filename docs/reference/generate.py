@@ -206,7 +206,7 @@ def commands_page():
         "The *models* are those that take the option, where not all do. *In Python* is the "
         "parameter's name, where that differs by more than `_` for `-`. A setting with no default "
         "here has that of [the model's class](python.md#estimators), or the one for "
-        "[windows](../sequences.md#windows) or [forecasts](../forecasts.md#options).",
+        "[windows](../sequences.md#windows) or [lags](../lags.md#options).",
         table(
             ["Option", "Default", "Meaning", "Models", "In Python"],
             [[*row(each), *of_models(name)] for name, each in groups["training"].items()],

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from series_tables import last_steps, shops
 from serving import ENDLESS, PATIENCE, serving, until
 from sklearn.base import is_classifier
 
@@ -484,6 +485,34 @@ def test_a_forecast_is_shown_in_its_own_units(page, server, tmp_path):
         page.get_by_role("img", name="residual against predicted sales", exact=True)
     ).to_be_visible()
     expect(page.locator(".tiles, .curves").get_by_text("R²")).to_have_count(0)
+
+
+def test_a_forecaster_is_started_drawn_and_given_its_future(page, server, tmp_path):
+    table = shops(2, 63)[0][["unique_id", "ds", "y", "promotion"]].replace("s1", MARKUP)
+    past, following = last_steps(table, 7)
+    past.to_csv(data := tmp_path / "shops.csv", index=False)
+    following.drop(columns="y").to_csv(future := tmp_path / "planned.csv", index=False)
+    page.locator("input[type=file]").first.set_input_files(data)
+    expect(page.get_by_role("radio", name="Forecaster")).to_be_checked()
+    page.get_by_text("More settings").click()
+    for name, value in {"members": "1", "epochs": "2", "known": "promotion"}.items():
+        page.locator(f"input[name={name}]").fill(value)
+    page.get_by_label("Columns known ahead").blur()
+    expect(page.get_by_role("row", name="promotion")).to_contain_text("known ahead")
+    expect(page.locator(".verdict")).to_contain_text("Forecast of y, from 112 rows")
+    page.get_by_role("button", name="Train", exact=True).click()
+    card = page.get_by_role("region", name="Forecast")
+    expect(card.get_by_role("img", name="y against ds")).to_be_visible()
+    expect(card).to_contain_text(re.compile("of held-out steps.*with 80% and 95% intervals"))
+    card.get_by_label("Series").select_option(MARKUP)
+    expect(page.locator(".tile").first).to_contain_text(re.compile("MASE.*seasonal naive"))
+    page.get_by_role("region", name="Predict").locator("input[type=file]").first.set_input_files(
+        future
+    )
+    with page.expect_download() as made:
+        page.get_by_role("button", name="Forecast the series in shops.csv").click()
+    ahead = pd.read_csv(made.value.path(), parse_dates=["ds"])
+    assert len(ahead.merge(following)) == len(ahead) == 14
 
 
 def test_a_job_that_the_first_release_stored_is_shown(page):

@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from sequence_files import write_wav
+from series_tables import shops as shops_of
 from serving import serving
 from stored.common import behaviour, counting_work, examples
 
@@ -79,12 +80,14 @@ OF_TOKENS = [
 ONE_CONVOLUTION = [layers.Conv2D(3, 3), layers.MaxPool2D()]
 TABLE = "data/classes.csv --target answer"
 IMAGES = "data/images.npy --labels data/image-labels.npy"
+FORECASTER = "--known promotion,price,feast --numeric visits --lags 14 --members 2 --hidden 4"
 MODEL_COMMANDS = {
     "trained-mlp": ("classes.csv", "--target answer --model mlp --hidden 4 --validation 0.2"),
     "windows-of-a-table": ("walks.csv", "--target answer --window 3 --group walk --hidden 4"),
     "counts": ("shops.csv", "--target answer --loss poisson --members 1 --hidden 4"),
     "trend": ("shops.csv", "--target answer --members 1 --hidden 4"),
     "forecast-of-shops": ("shop-series.csv", "--target sold --lags 3 --group shop --hidden 4"),
+    "forecaster": ("panel.csv", FORECASTER),
     "windows-of-sound": ("sounds", "--window 3 --bands 4 --hidden 4"),
 }
 INTERRUPTED = {
@@ -95,6 +98,7 @@ INTERRUPTED = {
     "convnet": f"train {IMAGES} --filters 2 --filter-sizes 3 --hidden 4 --epochs 6 --flip",
     "sound": "train data/sounds --window 3 --bands 4 --hidden 4 --epochs 6",
     "forecast": "train data/series.csv --target level --lags 4 --hidden 4 --epochs 6",
+    "forecaster": f"train data/panel.csv {FORECASTER} --epochs 4",
     "sweep": f"sweep {TABLE} --model mlp --epochs 4 --vary hidden=2/3/4",
 }
 JOB = {"target": "answer", "model": "mlp", "hidden": 4, "epochs": 6, "seed": 1}
@@ -129,6 +133,8 @@ def write_tables(random):
     level = (np.arange(ROWS) + 5 * np.sin(np.arange(ROWS)) + size).round(1)
     series = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=ROWS), "level": level})
     series.to_csv("series.csv", index=False)
+    panel = shops_of(6, 63)[0].round(2)
+    panel.assign(y=panel["y"].mask(panel["ds"] > "2024-02-25")).to_csv("panel.csv", index=False)
     days, sold = pd.bdate_range("2020-01-01", periods=ROWS), 10 + level.clip(0)
     sizes = {"kiosk": 1, "store": 1.5, "mall": 300}
     shops = [

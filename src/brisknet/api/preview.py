@@ -155,8 +155,8 @@ def _problem_of(job: TrainingJob) -> dict[str, Any]:
 
 def _forecast_of(panel: Panel) -> dict[str, Any]:
     target, *inputs = panel.variables
-    columns = [(each.name, "time", "") for each in panel.timing.clock]
-    columns += [(name, "series", "") for name in panel.timing.group]
+    columns = [(each.name, each.holds, "the time") for each in panel.timing.clock]
+    columns += [(name, "categorical", "names the series") for name in panel.timing.group]
     columns += [(each.name, each.source.holds, _ROLES[each.role]) for each in inputs]
     return {
         "task": "forecast",

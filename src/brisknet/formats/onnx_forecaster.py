@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from brisknet.data.forecasts.encoding import PanelEncoding, Units
+from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.forecasts.panel import Variable
+from brisknet.data.forecasts.units import Units
 from brisknet.formats.onnx_categories import category_codes
 from brisknet.formats.onnx_export import check_size, mean_of
 from brisknet.formats.onnx_graph import OnnxGraph

@@ -22,8 +22,9 @@ _TYPES = {"lengths": np.int64, "extents": np.int64, "origins": np.float64, "chan
 
 def taken_apart(model: Model) -> tuple[dict[str, Any], Arrays]:
     """Give a forecaster's further keys and tensors. Any other model has none."""
-    if not (panel := model.histories):
+    if not model.histories:
         return {}, {}
+    panel = model.histories.without_identifiers()
     series = {"timetable": panel.timetable, "keys": panel.keys.tolist(), "labels": panel.labels}
     tensors = {_PREFIX + name: getattr(panel, name) for name in (*_TYPES, "values")}
     return {"calibration": model.calibration, "histories": series}, tensors
@@ -95,7 +96,7 @@ def _is_sound_panel(panel: Panel) -> bool:
         and isinstance(panel.timetable, Timetable)
         and _is_sound_step(panel.timetable.step)
         and all(isinstance(each, str) for each in panel.keys)
-        and [each.shape for each in panel.labels] == [(count,)] * len(panel.timing.group)
+        and [each.shape for each in panel.labels] in ([], [(count,)] * len(panel.timing.group))
         and all((each.shape, each.dtype) == ((count,), _TYPES[name]) for name, each in own.items())
         and ((panel.lengths > 0) & (panel.lengths <= panel.extents)).all()
         and panel.extents.max() <= len(panel.values)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet import math as bm
-from brisknet.data.forecasts.encoding import Units
+from brisknet.data.forecasts.units import Units
 
 LEVELS = np.array([0, 10, 20, 30, 40, 50, 60, 70, 75, 80, 85, 90, 93, 95, 97, 98, 99, 99.5, 99.9])
 """The percentages at which the widths are kept. Others lie between these."""

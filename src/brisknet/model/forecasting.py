@@ -17,9 +17,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from brisknet import math as bm
-from brisknet.data.forecasts.encoding import ABSENT, PanelEncoding, excess
+from brisknet.data.forecasts.encoding import ABSENT, PanelEncoding
 from brisknet.data.forecasts.learning import lead_of
 from brisknet.data.forecasts.panel import Role, Variable
+from brisknet.data.forecasts.units import FARTHEST_LEVEL, excess
 from brisknet.model.graph import Graph
 from brisknet.model.network import Arrays
 from brisknet.model.tensors import GraphBuilder, Tensor, concat, elementwise, linear
@@ -31,7 +32,6 @@ QUICK = "gain"
 
 _DETAIL, _POOLS = 96, 56
 """The perceptron sees so many steps one by one, and a longer window as so many means."""
-_FARTHEST_LEVEL = 100
 _LOG_OFFSET = 0.05
 _WIDTH_WEIGHT = 0.5
 
@@ -148,7 +148,7 @@ class _Network:
         middle = bm.where(count > 0, low / 2 + high / 2, 0)
         self.doubt = bm.where(count < 2.5, 0.1, 0)  # so few readings show no spread of their own
         width = bm.where(count > 0, high - low, 0) + self.doubt * abs(middle)
-        self.shift = excess(middle, _FARTHEST_LEVEL * width)
+        self.shift = excess(middle, FARTHEST_LEVEL * width)
         readings = bm.where(seen > 0, readings - self.shift, 0)
         zeros = _mean(bm.where(abs(readings) > 0, 0, 1), seen)
         self.sparseness = bm.where(low < 0, 0, bm.clip(5 * zeros - 0.5, 0, 1))
@@ -246,7 +246,10 @@ class _Network:
         """Average a season's cycles, and give what that explains of each step of the window."""
         cycles, weights = self.lags // season, self.seen.reshape(-1, season)
         turns = straight.reshape(cycles, season)
-        turns = turns - _mean(turns, weights)
+        # The mean of a part of a cycle is no level, until the whole ones have shown the profile.
+        wholeness = bm.square(bm.square(weights.mean(-1)))
+        rough = _mean(turns - _mean(turns, weights), weights * wholeness, axis=0)
+        turns = turns - _mean(turns - rough, weights)
         profile = _mean(turns, weights, axis=0)
         fading = self._constant(f"fading{season}", 0.5 ** np.arange(cycles)[::-1, None] + 1e-6)
         lately, flat = _mean(turns, weights * fading, axis=0), profile.flatten()

@@ -29,6 +29,7 @@ from brisknet.experiments import forecast_figure
 from brisknet.model.model import Model
 from brisknet.training.job import Trained
 
+_STALE_STEPS = 8
 _MOST_CHARTED, _MOST_DRAWN, _MOST_STEPS_FOLLOWED = 24, 6, 100_000
 
 
@@ -110,6 +111,11 @@ def forecast_of(
     encoding, panel = terms_of(model)
     if data is not None:
         panel = SeriesTable.of(data, dialect).histories(encoding)
+    elif panel.is_anonymous:
+        raise BrisknetError(
+            "The names of these series identify people, so the model's file does not hold them. "
+            "Give the table of the series to forecast."
+        )
     if future is not None:
         if not encoding.named("known"):
             raise BrisknetError(
@@ -121,10 +127,10 @@ def forecast_of(
         _require_known(panel, encoding, later.source)
     else:
         _require_known(panel, encoding, None)
-    if (
-        stale := np.isnan(panel.windows(min(encoding.lags, encoding.horizon))[..., 0]).all(axis=1)
-    ).any():
-        remark(f"{panel.source}: {_some(panel, stale)} had no value in the latest steps")
+    if (stale := np.isnan(panel.windows(_STALE_STEPS)[..., 0]).all(axis=1)).any():
+        remark(
+            f"{panel.source}: {_some(panel, stale)} had no value in the latest {_STALE_STEPS} steps"
+        )
     return Forecast(panel, series_predictor.forecast(model, panel, hardware, levels))
 
 
@@ -163,6 +169,7 @@ def origins_in(table: SeriesTable, encoding: PanelEncoding, histories: Panel) ->
     The first is a history's end, and another comes after each horizon.
     """
     later, horizon = table.later_steps(encoding, histories, "target", "known"), encoding.horizon
+    histories = histories.named_after(later)
     if (are_new := ~np.isin(later.keys, histories.keys)).any():
         if are_new.all():
             raise BrisknetError(
@@ -186,9 +193,9 @@ def origins_in(table: SeriesTable, encoding: PanelEncoding, histories: Panel) ->
 
 def scorable(origins: Panel, encoding: PanelEncoding) -> Panel:
     """Keep the origins that have a reading in the horizon, and one in the horizon before."""
-    has_history = ~np.isnan(
-        origins.windows(max(encoding.horizon, min(encoding.lags, 8)))[..., 0]
-    ).all(axis=1)
+    has_history = ~np.isnan(origins.windows(max(encoding.horizon, _STALE_STEPS))[..., 0]).all(
+        axis=1
+    )
     return origins.select(has_history & ~np.isnan(origins.outcomes(encoding.horizon)).all(axis=1))
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from brisknet import math as bm
 from brisknet.data.forecasts.panel import Counts, Panel
+from brisknet.data.forecasts.units import shares_of
 from brisknet.data.sequences.lagged import Values
 from brisknet.data.timing.steps import DAY, WEEK, YEAR, Step, Times, month_and_day
 
@@ -110,7 +111,7 @@ def _relative(targets: Values) -> Values:
     def mean(values: Values) -> Values:
         return np.asarray(np.nansum(values, 1) / is_there.sum(1).clip(1))[:, None]
 
-    shares = targets / np.maximum(mean(np.abs(targets)), 1e-300)
+    shares = shares_of(targets)
     is_positive = ~(targets <= 0).any(axis=1, keepdims=True)
     shares = np.where(is_positive, np.log(np.abs(shares) + 0.05), shares)
     places = np.where(is_there, np.arange(targets.shape[1]), np.nan)

@@ -1,10 +1,8 @@
 """The encoding of a panel: its steps as float32 frames, of which a network's row is a window.
 
-The network scales each window for itself. What is done here only keeps float32 from losing a small
-change in a large level, so it moves no forecast. The formulas also serve the export to ONNX.
+The network scales each window for itself, so the frames' own units move no forecast.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +13,7 @@ from brisknet import math as bm
 from brisknet.data.features import Features, RawRows
 from brisknet.data.forecasts.calendar import Cycle, effect_at
 from brisknet.data.forecasts.panel import STEPS_AT_ONCE, Counts, Panel, Role, Variable
+from brisknet.data.forecasts.units import Units, or_else
 from brisknet.data.scratch import in_pieces
 from brisknet.data.sequences.lagged import Values
 from brisknet.data.table import Table
@@ -24,39 +23,7 @@ from brisknet.memory import require_room
 
 ABSENT = 1e30
 """What a frame has in place of a missing value, since kernels refuse NaN."""
-_FARTHEST_LEVEL = 1000
 _FARTHEST_INPUT = 1e4
-
-
-class Units(NamedTuple):
-    """What is taken from some readings, and what they are then divided by."""
-
-    shift: Any
-    unit: Any
-
-    @classmethod
-    def between(cls, low: Any, high: Any) -> "Units":
-        """Choose them for readings with these extremes, which are NaN if there are none."""
-        middle, width = low / 2 + high / 2, high - low
-        shift = bm.where(width > 0, excess(middle, _FARTHEST_LEVEL * width), 0.0)
-        unit = abs(middle - shift) + width / 2
-        return cls(shift, bm.where(unit > 0, unit, 1.0))
-
-    @classmethod
-    def of(cls, windows: Any) -> "Units":
-        """Choose them for each row of some readings, in which a missing one is NaN."""
-        low, high = (by * bm.max(or_else(by * windows, -math.inf)) for by in (-1, 1))
-        return cls.between(low, high)
-
-
-def excess(level: Any, limit: Any) -> Any:
-    """Give the part of a level that lies further than the limit from zero."""
-    return level - bm.clip(level, -limit, limit)
-
-
-def or_else(values: Any, other: float) -> Any:
-    """Put another number in place of NaN."""
-    return bm.where(abs(values) < math.inf, values, other)
 
 
 def standardised(variable: Variable, values: Any) -> Any:
@@ -149,7 +116,7 @@ class Windows(NamedTuple):
     def of(cls, encoding: PanelEncoding, panel: Panel, further: NDArray[Any]) -> "Windows":
         """Lay out a panel, and then `further` series of a target alone, with NaN for a gap."""
         gap = max(encoding.lags, encoding.horizon)
-        ends = np.cumsum(np.append(panel.lengths, [further.shape[1]] * len(further)) + gap)
+        ends = np.cumsum(np.append(panel.lengths, np.full(len(further), further.shape[1])) + gap)
         require_room((ends[-1] + gap) * encoding.channels, f"the steps of {panel.source}")
         frames = np.full((ends[-1] + gap, encoding.channels), ABSENT, np.float32)
         own, (low, high) = ends[: len(panel)], panel.ranges()

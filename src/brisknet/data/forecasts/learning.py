@@ -9,6 +9,7 @@ from brisknet.config.settings import MOST_LAGS
 from brisknet.data.forecasts.calendar import find_cycles
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.forecasts.panel import Counts, Panel, Variable
+from brisknet.data.forecasts.units import shares_of
 from brisknet.data.sequences.lagged import Values
 from brisknet.data.timing.steps import DAY, YEAR
 
@@ -35,12 +36,10 @@ def encoding_for(panel: Panel, horizon: int | None, lags: int | None) -> PanelEn
     cycle = seasons[-1] if seasons else 1
     lags = -(-max(lags or _lags(panel, horizon, seasons), 2) // cycle) * cycle
     inputs = _inputs(panel, windows, lead_of(horizon, lags, seasons), seasons)
-    sizes = _mean(np.abs(windows[..., 0]))
-    shares = _deviation(windows[..., 0]) / np.where(sizes > 0, sizes, 1)
     return PanelEncoding(
         *(panel.timing, (panel.variables[0], *inputs), horizon, lags, seasons),
         find_cycles(panel, seasons),
-        float(np.clip(np.median(shares), 0.003, 1)),
+        float(np.clip(np.median(_deviation(shares_of(windows[..., 0]))), 0.01, 1)),
     )
 
 

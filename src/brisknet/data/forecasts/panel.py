@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.data.column_source import Source
+from brisknet.data.personal import identifiers_in
 from brisknet.data.primitives import Coded
 from brisknet.data.sequences.lagged import Values
+from brisknet.data.table import Column
 from brisknet.data.timing.steps import Times
 from brisknet.data.timing.timeline import Timing
 from brisknet.data.timing.timetable import Timetable
@@ -83,6 +85,23 @@ class Panel:
 
     def key_of(self, series: int) -> list[str]:
         return str(self.keys[series]).split(BETWEEN_KEYS)
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it has no labels, and only digests for keys."""
+        return len(self.labels) < len(self.timing.group)
+
+    def without_identifiers(self) -> "Panel":
+        """Give an anonymous panel, if a group column identifies people."""
+        columns = (Column(self.source, *each) for each in zip(self.timing.group, self.labels))
+        if not any(map(identifiers_in, columns)):
+            return self
+        return replace(self, keys=np.array(list(map(_digest, self.keys)), object), labels=())
+
+    def named_after(self, other: "Panel") -> "Panel":
+        """Give an anonymous panel back the keys that another has."""
+        known = {_digest(key): key for key in other.keys} if self.is_anonymous else {}
+        return replace(self, keys=np.array([known.get(it, it) for it in self.keys], object))
 
     def at(self, series: Counts, steps: Counts) -> Values:
         """Read series at steps from their origins, where 0 is the latest and 1 the next.
@@ -212,6 +231,10 @@ class Panel:
 
 STEPS_AT_ONCE = 1 << 19
 _OF_EACH_SERIES = ("keys", "starts", "lengths", "extents", "origins")
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(ascii(key).encode()).hexdigest()[:24]
 
 
 def _counting(counts: Counts) -> Counts:

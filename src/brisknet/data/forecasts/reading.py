@@ -5,6 +5,7 @@ A large table comes in parts of whole series. The first part decides what the co
 
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,9 @@ from brisknet.data import dates
 from brisknet.data.column_source import Source
 from brisknet.data.forecasts.panel import BETWEEN_KEYS, Counts, Panel, Role, Variable
 from brisknet.data.messages import counted, first_few
+from brisknet.data.personal import identifiers_in
 from brisknet.data.primitives import Coded, category_key
+from brisknet.data.scratch import Spool
 from brisknet.data.sequences.gaps import without_marks
 from brisknet.data.sequences.lagged import Values
 from brisknet.data.table import Column, Table
@@ -86,7 +89,7 @@ def learn_panel(tables: Iterable[Table], named: NamedColumns, horizon: int | Non
     timing = replace(first.timing, dropped=(*named.drop, *first.timing.dropped))
     del table, timeline
     later = (reader.part(_timeline(each, timing, variables), first.variables) for each in rest)
-    return _with_static_inputs(reader.whole([replace(first, timing=timing), *later]))
+    return _with_static_inputs(reader.whole(chain([replace(first, timing=timing)], later)))
 
 
 def panel_for(
@@ -94,9 +97,7 @@ def panel_for(
 ) -> Panel:
     """Read series for a trained model, whose origins are their latest steps."""
     reader = _Reader(horizon)
-    panel = reader.whole(
-        [reader.part(_timeline(it, timing, variables), variables) for it in tables]
-    )
+    panel = reader.whole(reader.part(_timeline(it, timing, variables), variables) for it in tables)
     return _with_statics_filled(panel)
 
 
@@ -138,6 +139,8 @@ def _inputs(table: Table, named: NamedColumns) -> Iterator[Variable]:
     for column in (each for name, each in table.columns.items() if name not in others):
         role: Role = "known" if column.name in named.known else "past"
         is_named = column.name in (*named.known, *named.numeric, *named.categorical)
+        if not is_named and identifiers_in(column):
+            continue
         try:
             if column.name in named.numeric or (
                 column.name not in named.categorical and _holds_quantities(column, role)
@@ -163,7 +166,8 @@ def _holds_quantities(column: Column, role: Role) -> bool:
 
 
 def _has_few_words(column: Column) -> bool:
-    return not dates.holds_dates(column) and len(column.words[0]) <= 10 * _MOST_CATEGORIES
+    is_few = len(column.words[0]) <= 10 * _MOST_CATEGORIES
+    return is_few and not dates.holds_dates(column)
 
 
 def _categories(column: Column) -> Coded:
@@ -214,14 +218,18 @@ class _Reader:
             *(starts, extents, extents, ends),
         )
 
-    def whole(self, parts: list[Panel]) -> Panel:
+    def whole(self, parts: Iterable[Panel]) -> Panel:
         """Join the parts, put the series in the order of their names, and find their origins."""
-        panel = _joined(parts)
+        values, shells = Spool(sys.maxsize), []
+        for part in parts:  # each one's steps are let go of before the next is read
+            values.add(part.values)
+            shells.append(replace(part, values=np.empty(0)))
+        panel = replace(_joined(shells), values=values.array())
         panel = self._with_origins(panel) if self._needed is None else panel.moved(-panel.lengths)
         alike = Counter(map(_without_particulars, self._remarks))
         for text in self._remarks:
             if count := alike.pop(_without_particulars(text), 0):
-                more = " (and so in other parts of the table)" * (count > 1 < len(parts))
+                more = " (and so in other parts of the table)" * (count > 1 < len(shells))
                 remark(f"{panel.source}: {text}{more}")
         return panel
 
@@ -313,7 +321,6 @@ def _joined(parts: list[Panel]) -> Panel:
     first, extents = parts[0], each_of(lambda it: it.extents)
     panel = replace(
         first,
-        values=each_of(lambda it: it.values) if len(parts) > 1 else first.values,
         keys=each_of(lambda it: it.keys),
         labels=tuple(map(np.concatenate, zip(*(each.labels for each in parts)))),
         starts=extents.cumsum() - extents,

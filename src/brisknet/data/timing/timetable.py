@@ -134,9 +134,9 @@ class Timetable:
         steps, gain = (times[last] - times[first]) / self.step.size, numbers[last] - numbers[first]
         known = (float(times[first]), float(numbers[first]))
         table = replace(self, first=known, is_whole=not (numbers % 1).any())
-        for form, span in (("linear", steps), ("count", round(steps))) if steps >= 0.5 else ():
+        for form, span in (("count", round(steps)), ("linear", steps)) if steps >= 0.5 else ():
             table = replace(table, form=form, rate=float(gain / span))
-            if np.abs(table.cells(times) - numbers).max() <= abs(table.rate) / 100:
+            if np.abs(table.cells(times) - numbers).max() <= abs(table.rate) / 1000:
                 yield table
 
 

@@ -50,7 +50,7 @@ class JobPreview(BaseModel):
     """How a job understands its data, as far as it has come before any refusal."""
 
     refusal: str | None = Field(description="The error with which the job would fail.")
-    task: Literal["classification", "regression"] | None = None
+    task: Literal["classification", "regression", "forecast"] | None = None
     targets: list[str] = []
     classes: list[ClassCount] = Field([], description="Each with its count among the samples.")
     samples: int | None = Field(None, description="The rows, images or windows to learn from.")

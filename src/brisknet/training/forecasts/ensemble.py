@@ -42,7 +42,9 @@ from brisknet.training.job import Trained, TrainingJob, first_state, generator
 from brisknet.training.member_runs import Runs, Surroundings
 
 BATCH, _BATCHES_AN_EPOCH = 128, 100
-_SYNTHETIC_STEPS, _FEWEST_SYNTHETIC = 1_000_000, 500
+_SYNTHETIC_STEPS, _STEPS_AN_EPOCH, _FEWEST_SYNTHETIC = 1_000_000, 40_000, 500
+EPOCHS = {2: 16, 3: 28, 5: 50, 6: 80}
+"""By the power of ten of the count of readings."""
 _FIRST_STAGE = 0.4
 _MOST_REAL, _PLENTY = 0.7, 5000
 """The greatest share of windows that are the user's, and the readings that get half of that."""
@@ -65,7 +67,7 @@ class Recipe:
         members = (6 if is_small else 12) if settings.n_members == "auto" else settings.n_members
         hidden = [64 if is_small else 128] * 3
         hidden = hidden if settings.hidden_layer_sizes == "auto" else hidden_sizes(settings)
-        usual = round(float(np.interp(size, [2, 3, 5, 6], [16, 28, 50, 80])))
+        usual = round(float(np.interp(size, list(EPOCHS), list(EPOCHS.values()))))
         epochs = usual if settings.max_iter == "auto" else settings.max_iter
         longest = min(encoding.lags, settings.lags or encoding.lags)
         shortest = min(max(1.5 * encoding.horizon, 2 * encoding.season + 1, 8), longest)
@@ -87,7 +89,7 @@ def train(
     first_epochs = max(1, round(_FIRST_STAGE * recipe.epochs))
     last_epochs = max(1, recipe.epochs - first_epochs)
     runs.expects((first_epochs + last_epochs) * len(recipe.styles))
-    synthetic = _synthetic(encoding, panel, state.seed)
+    synthetic = _synthetic(encoding, panel, recipe.epochs, state.seed)
     weights = [
         recipe.design.first_weights(style, encoding.lags, runs.seed_of(place))
         for place, style in enumerate(recipe.styles)
@@ -137,10 +139,10 @@ def _with_calendar_of(panel: Panel, encoding: PanelEncoding) -> PanelEncoding:
     return replace(encoding, cycles=find_cycles(panel, encoding.seasons) or (nothing,))
 
 
-def _synthetic(encoding: PanelEncoding, panel: Panel, seed: int) -> Any:
+def _synthetic(encoding: PanelEncoding, panel: Panel, epochs: int, seed: int) -> Any:
     steps, step = encoding.lags + 2 * encoding.horizon + 32, panel.timetable.step
     year = step.seasons[-1] if step.seasons and step.size == DAY else 0
-    count = max(_SYNTHETIC_STEPS // steps, _FEWEST_SYNTHETIC)
+    count = max(min(_SYNTHETIC_STEPS, _STEPS_AN_EPOCH * epochs) // steps, _FEWEST_SYNTHETIC)
     return synthetic_series(count, steps, encoding.seasons, year, seed)
 
 

@@ -71,7 +71,7 @@ class _Maker:
     def readings(self, values: Values) -> Values:
         """Make each series one that multiplies, that adds, that changes sign, or that counts."""
         values = (values - values.mean(axis=0)) / values.std(axis=0)
-        variation = self.between(0.04, 0.8)
+        variation = np.where(self._some(0.15), self.between(0.005, 0.04), self.between(0.04, 0.8))
         lift = np.maximum(1, 0.5 * variation - values.min(axis=0) * variation)
         lift = np.where(self._some(0.15), self._random.normal(0, variation), lift)
         readings = np.where(self._some(0.6), np.exp(values * variation), lift + values * variation)

@@ -39,7 +39,7 @@ export function predictCard({ job, outline }) {
 
   async function predict(file) {
     await future?.sent();
-    const options = { ...dialect.values(), ...extras.values(), future: future?.file()?.id };
+    const options = { ...(file.format ?? dialect.values()), ...extras.values(), future: future?.file()?.id };
     [latest, again.hidden] = [file, false];
     fill(outcome, `Predicting for ${file.name}…`);
     fill(remarks);
@@ -64,7 +64,8 @@ export function predictCard({ job, outline }) {
   dialect.set("no_header", job.options.no_header);
   again.addEventListener("click", () => trouble.attemptOnce(again, () => predict(latest)));
   const told = [trouble.element, outcome, remarks];
-  const training = { id: job.data, name: job.name };
+  const format = Object.entries(job.options).filter(([name]) => name in schemas.ColumnOptions);
+  const training = { id: job.data, name: job.name, format: Object.fromEntries(format) };
   const same = button({ class: "button" }, `Forecast the series in ${job.name}`);
   same.addEventListener("click", () => trouble.attemptOnce(same, () => predict(training)));
   const ways = [future?.element, isForecaster && same, element];
