@@ -100,6 +100,23 @@ def test_a_frame_comes_back_in_its_own_library_types_and_zone(monthly):
     np.testing.assert_array_equal(own["forecast"], monthly.predict()["forecast"])
 
 
+@pytest.mark.parametrize(
+    ("freq", "start", "zone"),
+    [
+        ("B", "2024-01-01", None),
+        ("D", "2024-01-20 02:30", "Europe/Berlin"),
+        ("h", "2024-10-24", "+05:00"),
+    ],
+)
+def test_several_series_go_on_over_weekends_and_changes_of_the_clocks(freq, start, zone):
+    times = pd.date_range(start, periods=75, freq=freq).tz_localize(
+        zone, nonexistent=pd.Timedelta("1h")
+    )
+    table = months(2, 75).assign(ds=times.append(times))
+    past, following = last_steps(table, 7)
+    assert Forecaster(7, **BRIEF).fit(past).predict()["ds"].tolist() == following["ds"].tolist()
+
+
 def test_the_future_may_be_a_table_or_blank_rows_and_its_targets_are_never_read(sales):
     model, past, following = sales
     ahead = model.predict(future=following[["unique_id", "ds", *KNOWN]])
@@ -160,10 +177,19 @@ def test_evaluate_takes_only_the_steps_that_followed(sales, tmp_path):
     inside = joined["y"].between(joined["lo_80"], joined["hi_80"])
     assert scores["coverage_80"] == pytest.approx(100 * inside.mean())
     assert brisknet.evaluate(model, pd.concat([past, following])) == scores
-    with pytest.raises(BrisknetError, match="training, which ended at ds 2024-05-19"):
+    with pytest.raises(BrisknetError, match="training, which ended at .* ds 2024-05-19"):
         brisknet.evaluate(model, past)
     with pytest.raises(BrisknetError, match="none of the series"):
         brisknet.evaluate(model, following.assign(unique_id="x" + following["unique_id"]))
+
+
+def test_later_steps_count_by_their_months_and_those_after_a_long_gap_get_a_remark(monthly):
+    following = last_steps(months(3, 100), 52)[1]
+    scores = brisknet.evaluate(monthly, following)
+    at_ends = following.assign(ds=following["ds"] + pd.offsets.MonthEnd())
+    assert brisknet.evaluate(monthly, at_ends) == scores
+    with pytest.warns(BrisknetWarning, match="steps went unscored, since they come long after"):
+        brisknet.evaluate(monthly, following[~following["ds"].between("2024-03", "2027-06")])
 
 
 def test_a_backtest_is_a_fit_that_never_saw_what_followed_its_first_origin(cli):

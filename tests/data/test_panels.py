@@ -10,6 +10,7 @@ from brisknet.api.forecasts.tables import SeriesTable
 from brisknet.data.forecasts.calendar import effect_at
 from brisknet.data.forecasts.encoding import ABSENT, Windows
 from brisknet.data.forecasts.learning import encoding_for
+from brisknet.data.forecasts.marks import without_marks
 from brisknet.data.forecasts.reading import NamedColumns
 from brisknet.errors import BrisknetError, BrisknetWarning
 
@@ -150,11 +151,49 @@ def test_a_mark_is_a_gap_and_an_empty_series_is_left_out():
     table = months(3, 30)
     table.loc[7, "y"], table.loc[60:, "y"] = -9999, np.nan
     with pytest.warns(BrisknetWarning) as said:
-        panel = read(table)
+        panel = without_marks(read(table), learns=True)
     assert np.isnan(panel.windows(30)[0, 7, 0]) and panel.keys.tolist() == ["s0", "s1"]
-    assert "-9999 in 'y'" in str(said[0].message) and "no value at all: 's2'" in str(
-        said[1].message
-    )
+    assert "no value at all: 's2'" in str(said[0].message)
+    assert "-9999 in 'y'" in str(said[1].message) and "'s0', ds 2020-08-01" in str(said[1].message)
+
+
+def test_what_lies_beyond_the_origin_makes_no_mark_of_an_earlier_value():
+    table = months(1, 60)
+    table.loc[[50, 52, 55], "y"] = -9999
+    assert without_marks(read(table).moved(-12), learns=True).variables[0].marks == ()
+
+
+def test_a_series_that_ended_long_ago_is_not_forecast_from_its_blank_rows():
+    table = months(3, 60)
+    table.loc[20:59, "y"] = np.nan
+    with pytest.warns(BrisknetWarning, match="40 steps after a series' last value"):
+        assert read(table, horizon=None).lengths.tolist() == [20, 60, 60]
+
+
+def test_a_known_number_that_is_mostly_blank_is_zero_there():
+    table = shops(2, 60)[0]
+    table["discount"] = table["promotion"].replace(0, np.nan) * 0.2
+    panel = read(table, known=["discount"])
+    column = [each.name for each in panel.variables].index("discount")
+    np.testing.assert_array_equal(panel.values[:, column], table["promotion"] * 0.2)
+    with pytest.raises(BrisknetError, match="missing, as it is in every row"):
+        read(table.assign(discount=np.nan), known=["discount"])
+
+
+def test_a_series_of_another_step_and_a_table_without_its_zeros_are_pointed_out():
+    table = long_table(RANDOM(0).poisson(1, (4, 140)), freq="D")
+    with pytest.raises(BrisknetError, match="'s3' has a row every 7 of those"):
+        read(table[(table["unique_id"] != "s3") | (table.index % 7 == 0)])
+    with pytest.warns(BrisknetWarning, match="many steps have no row, and no value is 0"):
+        read(table[table["y"] > 0])
+
+
+@pytest.mark.parametrize("day", [1, 15, 30])
+def test_months_keep_their_day_though_the_latest_is_a_weekday(day):
+    times = [each + pd.DateOffset(day=day) for each in PERIODS.to_timestamp()]
+    for count in range(3, 24, 4):
+        table = pd.DataFrame({"ds": times[:count], "y": RANDOM(0).random(count)})
+        assert next_times(table) == [f"{each:%Y-%m-%d}" for each in times[count : count + 3]]
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,14 @@ def test_gaps_and_short_histories_are_masked(monthly):
         assert (ahead["hi_80"] > ahead["lo_80"]).all()
 
 
+@pytest.mark.parametrize(("back", "factor"), [(1, 8), (2, 8), (1, 0), (12, 8)])
+def test_an_outlier_near_the_end_moves_the_forecast_little(monthly, back, factor):
+    model, past, _ = monthly
+    is_odd = past.groupby("unique_id").cumcount(ascending=False) == back - 1
+    odd = model.predict(past.assign(y=past["y"].mask(is_odd, factor * past["y"])))
+    assert (odd["forecast"] / model.predict()["forecast"] - 1).abs().median() < 0.1
+
+
 def test_flat_series_stay_and_none_turns_negative_unless_it_has_been(monthly):
     falling = np.linspace(100, 1, 40) + np.random.default_rng(0).random(40)
     ahead = monthly[0].predict(long_table([0 * falling, 0 * falling + 7.25, falling, falling - 30]))

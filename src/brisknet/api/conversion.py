@@ -37,8 +37,8 @@ def export(
     elif isinstance(encoding := model.encoding, PanelEncoding):
         listener.inform(
             f"It takes each series' latest {encoding.lags:,} steps, oldest first and with NaN for "
-            f"a gap, and forecasts the next {encoding.horizon:,}. The manual's page on exports "
-            "lists its inputs."
+            f"a gap, and forecasts the next {encoding.horizon:,}. Its inputs are "
+            f"{', '.join([*encoding.names, *['time'] * bool(encoding.cycles)])}."
         )
 
 

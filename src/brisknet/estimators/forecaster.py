@@ -6,8 +6,10 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
+from zoneinfo import ZoneInfo
 
 import narwhals as nw
+import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.allowed import listed
@@ -18,6 +20,7 @@ from brisknet.config.declaring import documented
 from brisknet.config.requests import BacktestRequest
 from brisknet.config.settings import PERCENT, ForecastSettings, alone
 from brisknet.data.cells import PLAIN
+from brisknet.data.timing.steps import HOUR
 from brisknet.data.timing.timetable import Timetable
 from brisknet.errors import BrisknetError
 from brisknet.estimators.fitted import SavedEstimator
@@ -159,13 +162,28 @@ def _library_of(source: Any) -> str | None:
 
 def _framed(columns: dict[str, NDArray[Any]], library: str | None, timetable: Timetable) -> Any:
     """Make a data frame, with the time in the zone that the user's had."""
+    zone, time = timetable.zone, nw.col(timetable.name)
+    if not zone and timetable.offset is not None:
+        hours, rest = divmod(-round(timetable.offset), HOUR)
+        zone = "UTC" if rest or not hours else f"Etc/GMT{hours:+}"
+    if zone and timetable.is_local:
+        columns = columns | {timetable.name: _in_utc(columns[timetable.name], zone)}
     cells = {name: it.tolist() if it.dtype == object else it for name, it in columns.items()}
     for name in filter(None, (library, "pandas", "polars")):
         with suppress(ImportError):
             frame = nw.from_dict(cells, backend=import_module(name))
-            if timetable.zone or timetable.offset is not None:
-                zone, times = timetable.zone or "UTC", nw.col(timetable.name)
-                times = times.dt.replace_time_zone(zone if timetable.is_local else "UTC")
-                frame = frame.with_columns(times.dt.convert_time_zone(zone))
+            if zone:
+                frame = frame.with_columns(
+                    time.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+                )
+            elif timetable.is_local and name != "pandas":
+                frame = frame.with_columns(time.cast(nw.Date))
             return frame.to_native()
     return columns
+
+
+def _in_utc(times: NDArray[Any], zone: str) -> NDArray[Any]:
+    """Convert local times. One that the clocks skip or repeat is taken as before their change."""
+    distinct, places = np.unique(times, return_inverse=True)
+    offsets = np.array([ZoneInfo(zone).utcoffset(each) for each in distinct.tolist()], "m8[us]")
+    return np.asarray(times - offsets[places])

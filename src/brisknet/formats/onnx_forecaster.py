@@ -12,7 +12,7 @@ from onnx import helper
 
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.forecasts.panel import Variable
-from brisknet.data.forecasts.units import Units
+from brisknet.data.forecasts.units import Units, or_else
 from brisknet.formats.onnx_categories import category_codes
 from brisknet.formats.onnx_export import check_size, mean_of
 from brisknet.formats.onnx_graph import OnnxGraph
@@ -88,4 +88,5 @@ def _declared(graph: OnnxGraph, encoding: PanelEncoding, variable: Variable, nam
     elif length < steps:
         pads = graph.constant([0, 0, 0, encoding.horizon], np.int64)
         given = graph.node("Pad", given, pads, graph.constant(np.nan, np.float64))
-    return unless_marked(Symbol(given), (*variable.marks, *missing_numbers(variable.source)))
+    values = unless_marked(Symbol(given), (*variable.marks, *missing_numbers(variable.source)))
+    return or_else(values, 0.0) if variable.blank_is_zero else values

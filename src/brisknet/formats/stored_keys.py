@@ -106,11 +106,11 @@ KINDS = {
     ),
     "panel": StoredClass(PanelEncoding, "timing variables horizon lags seasons cycles variation"),
     "variable": StoredClass(
-        Variable, "source role categories marks is_asked_for centre scale is_logged"
+        Variable, "source role categories marks blank_is_zero is_asked_for centre scale is_logged"
     ),
     "calendar_cycle": StoredClass(calendar.Cycle, "period start effects"),
     "timetable": StoredClass(
-        Timetable, "name step form anchor first rate is_whole offset zone is_local"
+        Timetable, "name step form anchor first rate is_whole offset zone is_local span"
     ),
     "timing": StoredClass(Timing, "clock group step dropped"),
     "time_step": StoredClass(Step, "size dated weekdays slots"),

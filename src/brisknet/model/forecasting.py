@@ -1,7 +1,7 @@
 """A forecaster's network, from a window of frames to the next steps and how far off they may be.
 
 1. The window is put on a scale of its own, by logarithms if the member uses them.
-2. The effects of the inputs that are known ahead are taken out.
+2. The effects of the inputs that are known ahead are taken out, and outliers are masked.
 3. Plain means give a level, a trend and each season's profile.
 4. A perceptron sees what is left. It says how much of each part to carry on, and adds the rest.
 
@@ -33,6 +33,8 @@ QUICK = "gain"
 _DETAIL, _POOLS = 96, 56
 """The perceptron sees so many steps one by one, and a longer window as so many means."""
 _LOG_OFFSET = 0.05
+_OUTLYING, _FEWEST_CHANGES = 8, 12
+"""An outlier is so many usual changes away, of which there must be over so many to judge by."""
 _WIDTH_WEIGHT = 0.5
 
 
@@ -107,6 +109,7 @@ class _Network:
         scaled = self._scaled(self._past(self.channels[0]))
         effect = self._effect(scaled)
         scaled = scaled if effect is None else scaled - self._past(effect)
+        self._mask_outliers(scaled)
         self._decompose(scaled)
         self._other_inputs()
         self._forecast(hidden, effect)
@@ -150,11 +153,14 @@ class _Network:
         width = bm.where(count > 0, high - low, 0) + self.doubt * abs(middle)
         self.shift = excess(middle, FARTHEST_LEVEL * width)
         readings = bm.where(seen > 0, readings - self.shift, 0)
-        zeros = _mean(bm.where(abs(readings) > 0, 0, 1), seen)
+        is_zero = bm.where(abs(readings) > 0, 0, 1)
+        # Zeros only before a launch or after an end do not make a series intermittent.
+        switches = (abs(_change(is_zero, 1)) * _pairs(seen, 1)).sum(-1)
+        zeros = _mean(is_zero, seen)
         self.sparseness = bm.where(low < 0, 0, bm.clip(5 * zeros - 0.5, 0, 1))
         self.is_positive = bm.where((low < 0) | (zeros > 0.1), 0, 1)
         reach = self._constant("reach", np.ones(self.lags))
-        is_thin = ((seen * reach).sum(-1) < 2.5) | (zeros > 0.25)
+        is_thin = ((seen * reach).sum(-1) < 2.5) | (zeros > 0.25) & (switches > 1.5)
         self.near = bm.where(is_thin, seen, seen * reach)
         size = _mean(abs(readings), self.near)
         size = bm.where(size > 1e-9, size, _mean(abs(readings), seen))
@@ -162,6 +168,7 @@ class _Network:
         self.shares = readings / _nonzero(self.size)
         self.is_logged = self._constant("logarithms", [0]) * self.is_positive
         self.clues += [count / self.lags, self.near.sum(-1) / self.lags, zeros, self.is_logged]
+        self.clues.append(bm.minimum(switches, 4) / 4)
         logarithms = bm.log(abs(self.shares) + _LOG_OFFSET)
         scaled: Tensor = bm.where(self.is_logged > 0, logarithms, self.shares)
         return scaled
@@ -208,6 +215,28 @@ class _Network:
         own = own * self._weights(f"trust.{QUICK}", np.full((count, 1), 0.5))
         effect: Tensor = shared + (inputs * own).sum(0).flatten()
         return effect
+
+    def _mask_outliers(self, scaled: Tensor) -> None:
+        """Make a gap of a reading that is far from those beside it, a step and a season away.
+
+        The perceptron still hears of it, since the latest may be the start of a new level.
+        """
+        scaled, nearest, usual = bm.stop_gradient(scaled), ABSENT, ABSENT
+        for steps in sorted({1, *self.encoding.seasons[:1]}):
+            pairs, distances = _pairs(self.seen, steps), abs(_change(scaled, steps))
+            mean = _mean(bm.minimum(distances, 3 * _mean(distances, pairs)), pairs)
+            usual = bm.minimum(usual, bm.where(pairs.sum(-1) > _FEWEST_CHANGES, mean, ABSENT))
+            distances = bm.where(pairs > 0, distances, ABSENT)
+            none = self.builder.full((steps,), ABSENT, batched=True)
+            for each in concat([distances, none]), concat([none, distances]):
+                nearest = bm.minimum(nearest, each)
+        is_far = (nearest > _OUTLYING * usual + 0.02) & (nearest < ABSENT / 2)
+        is_odd = bm.where(is_far & (self.sparseness <= 0), self.seen, 0)
+        self.seen, self.near = (each * (1 - is_odd) for each in (self.seen, self.near))
+        self.clues += [
+            _latest(is_odd * bm.sign(scaled - _mean(scaled, self.near)), 2),
+            is_odd.sum(-1) / 4,
+        ]
 
     def _decompose(self, scaled: Tensor) -> None:
         """Standardise the window, and take its trend and seasons out."""

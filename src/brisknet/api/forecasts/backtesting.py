@@ -75,8 +75,9 @@ def scores_of(
             f"and keep a third of its own: the longest has {panel.lengths.max():,}"
         )
     if short := int((counts < origins).sum()):
-        fewer = f"too few steps for {counted(origins, 'origin')}"
-        remark(f"{panel.source}: {short:,} series had {fewer}, and {(counts == 0).sum():,} for any")
+        none = f", and {(counts == 0).sum():,} of them for any" * (not counts.all())
+        wanted = counted(origins, "origin")
+        remark(f"{panel.source}: {short:,} series had too few steps for {wanted}{none}")
     held = np.where(counts > 0, horizon + (counts - 1) * every, room.clip(0))
     settings = replace(settings, horizon=horizon)
     job = training.job_for(settings, panel.moved(-held))

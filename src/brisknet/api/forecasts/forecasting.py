@@ -182,17 +182,31 @@ def origins_in(table: SeriesTable, encoding: PanelEncoding, histories: Panel) ->
         later, _MOST_STEPS_FOLLOWED
     )
     counts = -(-(whole.extents - whole.lengths) // horizon)
-    if not (origins := scorable(whole.rolling(counts, horizon), encoding)):
-        last = histories.timetable.texts(histories.origins[:1])[0]
+    origins = scorable(whole.rolling(counts, horizon), encoding)
+    readings = int((~np.isnan(whole.values[whole.rows_beyond(), 0])).sum())
+    end = f"training, which ended at {whole.place_of(0, 0)}"
+    if not readings:
         raise BrisknetError(
-            f"{later.source} has no value for the steps that followed training, which ended at "
-            f"{histories.timetable.name} {last}. To score on earlier steps, use backtest."
+            f"{later.source} has no value for the steps that followed {end}. To score on earlier "
+            "steps, use backtest."
         )
+    gap = "come long after the last value before them"
+    if not origins:
+        raise BrisknetError(f"{later.source}: its steps {gap}. Add those that followed {end}.")
+    is_scored = ~np.isnan(origins.outcomes(horizon))
+    if unscored := readings - int(is_scored.sum()):
+        remark(f"{later.source}: {counted(unscored, 'step')} went unscored, since they {gap}")
+    if (
+        encoding.named("known")
+        and (blind := _unknown(origins, encoding).any(axis=2) & is_scored).any()
+    ):
+        steps = counted(int(blind.sum()), "scored step")
+        remark(f"{later.source}: an input that is known ahead is blank in {steps}")
     return origins
 
 
 def scorable(origins: Panel, encoding: PanelEncoding) -> Panel:
-    """Keep the origins that have a reading in the horizon, and one in the horizon before."""
+    """Keep the origins that have a reading in the horizon, and a recent one before it."""
     has_history = ~np.isnan(origins.windows(max(encoding.horizon, _STALE_STEPS))[..., 0]).all(
         axis=1
     )
@@ -244,17 +258,11 @@ def _require_known(panel: Panel, encoding: PanelEncoding, future: str | None) ->
     if not (blanks := _unknown(panel, encoding)).any():
         return
     series, step, column = (int(each) for each in np.argwhere(blanks)[0])
-    one, names = panel.select([series]), encoding.named("known")
-    place = [f"{name} {word!r}" for name, word in zip(panel.timing.group, one.key_of(0))]
-    place.append(
-        f"{panel.timetable.name} {panel.timetable.texts(one.times(np.array([step + 1]))[0])[0]}"
-    )
+    names, place = encoding.named("known"), panel.place_of(series, step + 1)
     lacking = "row" if blanks[series, step].all() else f"value of {names[column]!r}"
+    lacking = f"row with {names[0]!r}" if len(names) == 1 else lacking
     others = int(blanks.any(axis=2).sum()) - 1
-    where = (
-        f"{lacking} for {', '.join(place)}"
-        + f", nor for {counted(others, 'other step')}" * bool(others)
-    )
+    where = f"{lacking} for {place}" + f", nor for {counted(others, 'other step')}" * bool(others)
     if future:
         raise BrisknetError(f"{future} has no {where}")
     raise BrisknetError(

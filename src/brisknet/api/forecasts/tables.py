@@ -1,8 +1,10 @@
 """Long tables of series, in and out: files and data frames as panels, and results as columns."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from zoneinfo import available_timezones
 
 import narwhals as nw
 import numpy as np
@@ -10,7 +12,7 @@ from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 
 from brisknet.api.inputs.forecasts import ordinary
-from brisknet.api.inputs.sources import DataFile, FrameSource, Purpose
+from brisknet.api.inputs.sources import DataFile, FrameSource
 from brisknet.config.requests import DataSource
 from brisknet.data.cells import PLAIN, Dialect
 from brisknet.data.forecasts import reading
@@ -31,14 +33,17 @@ class SeriesTable:
 
     file: DataFile
     zones: Mapping[str, tuple[str, bool]]
-    """Each of a frame's columns that has a time zone: that, and whether it is now in local time."""
+    """Each of a frame's columns that has dates or a time zone, with that and `is_local`."""
 
     @classmethod
     def of(cls, source: DataSource, dialect: Dialect = PLAIN, name: str = "data") -> "SeriesTable":
         """Take a path, a data frame, or the values of a lone series."""
         source, zones = _with_local_dates(_as_a_frame(source))
-        purpose: Purpose = "training" if name == "data" else "test"
-        file = DataFile.of(source, dialect, None, purpose)
+        if not (isinstance(source, str | os.PathLike) or has_columns(source)):
+            raise BrisknetError(
+                f"{name} must be a data frame, a path or one series' values, not {source!r:.40}"
+            )
+        file = DataFile.of(source, dialect, None, "training")
         if isinstance(file, FrameSource):
             file = replace(file, path=file.path.with_name(name))
         elif file.holds_images or file.holds_sequences():
@@ -60,7 +65,7 @@ class SeriesTable:
         )
 
     def later_steps(self, encoding: PanelEncoding, like: Panel, *needed: Role) -> Panel:
-        return reading.later_steps(self._parts_for(encoding), like, needed)
+        return self._zoned(reading.later_steps(self._parts_for(encoding), like, needed))
 
     def _parts_for(self, encoding: PanelEncoding) -> Iterable[Table]:
         group = encoding.timing.group
@@ -137,7 +142,11 @@ def _as_a_frame(source: Any) -> Any:
         return _with_index_as_columns(source)
     if isinstance(column := nw.from_native(source, series_only=True, pass_through=True), nw.Series):
         return column.alias(column.name or USUAL_TARGET).to_frame().to_native()
-    if isinstance(source, list | np.ndarray) and not has_columns(source) and np.ndim(source) == 1:
+    if (
+        isinstance(source, list | tuple | np.ndarray)
+        and not has_columns(source)
+        and np.ndim(source) == 1
+    ):
         return [{USUAL_TARGET: each} for each in np.asarray(source).tolist()]
     return collected(source)
 
@@ -161,8 +170,11 @@ def _with_local_dates(source: Any) -> tuple[Any, dict[str, tuple[str, bool]]]:
     """Take the zone off dates that all have one time of day in it, which in UTC they would not."""
     frame, zones = nw.from_native(source, eager_only=True, pass_through=True), {}
     for name, kind in frame.schema.items() if isinstance(frame, nw.DataFrame) else ():
-        if isinstance(kind, nw.Datetime) and kind.time_zone:
+        if kind == nw.Date:
+            zones[name] = "", True
+        elif isinstance(kind, nw.Datetime) and (zone := kind.time_zone):
             local = frame[name].dt.replace_time_zone(None)
-            zones[name] = kind.time_zone, (is_local := local.drop_nulls().dt.hour().n_unique() == 1)
+            is_daily = local.drop_nulls().dt.hour().n_unique() == 1
+            zones[name] = zone, (is_local := is_daily and zone in available_timezones())
             frame = frame.with_columns(local) if is_local else frame
     return (frame.to_native() if zones else source), zones

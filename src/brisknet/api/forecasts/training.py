@@ -25,6 +25,7 @@ from brisknet.data.decoding import Regression
 from brisknet.data.features import RawRows
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.forecasts.learning import encoding_for
+from brisknet.data.forecasts.marks import without_marks
 from brisknet.data.forecasts.panel import Panel
 from brisknet.data.forecasts.reading import NamedColumns
 from brisknet.data.messages import counted
@@ -129,6 +130,7 @@ def job_for(settings: ForecastSettings, panel: Panel) -> TrainingJob:
             f"{panel.source} has one step in each series, and a forecast needs several. "
             "Are the columns of the series and of the time the right ones?"
         )
+    panel = without_marks(panel, learns=True)
     encoding = encoding_for(panel, settings.horizon, settings.lags)
     _explain(panel, encoding)
     panel = panel.with_variables(encoding.variables)
@@ -150,6 +152,7 @@ def _explain(panel: Panel, encoding: PanelEncoding) -> None:
         + f", with a season of {seasons}" * bool(seasons)
         + "."
     )
+    unused = [each for each in panel.variables if each.name not in encoding.names]
     kinds = {
         "Known ahead": [
             *map(repr, encoding.named("known")),
@@ -158,7 +161,10 @@ def _explain(panel: Panel, encoding: PanelEncoding) -> None:
         "Past only": list(map(repr, encoding.named("past"))),
         "Fixed for a series": list(map(repr, encoding.named("static"))),
         "Of no help, unless known ahead (--known)": [
-            repr(each.name) for each in panel.variables if each.name not in encoding.names
+            repr(each.name) for each in unused if each.role == "past"
+        ],
+        "Left out, unless named in --categorical or --numeric": [
+            repr(each.name) for each in unused if each.role == "static"
         ],
     }
     for title, names in kinds.items():

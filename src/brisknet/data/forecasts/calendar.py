@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from brisknet import math as bm
 from brisknet.data.forecasts.panel import Counts, Panel
-from brisknet.data.forecasts.units import shares_of
+from brisknet.data.forecasts.units import row_means, shares_of
 from brisknet.data.sequences.lagged import Values
 from brisknet.data.timing.steps import DAY, WEEK, YEAR, Step, Times, month_and_day
 
@@ -109,7 +109,7 @@ def _relative(targets: Values) -> Values:
     is_there = ~np.isnan(targets)
 
     def mean(values: Values) -> Values:
-        return np.asarray(np.nansum(values, 1) / is_there.sum(1).clip(1))[:, None]
+        return row_means(values)[:, None]
 
     shares = shares_of(targets)
     is_positive = ~(targets <= 0).any(axis=1, keepdims=True)

@@ -9,7 +9,7 @@ from brisknet.config.settings import MOST_LAGS
 from brisknet.data.forecasts.calendar import find_cycles
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.forecasts.panel import Counts, Panel, Variable
-from brisknet.data.forecasts.units import shares_of
+from brisknet.data.forecasts.units import row_means, shares_of
 from brisknet.data.sequences.lagged import Values
 from brisknet.data.timing.steps import DAY, YEAR
 
@@ -91,7 +91,7 @@ def _strongest_period(targets: Values) -> int | None:
     if longest < 2:
         return None
     steps, count = np.arange(2, longest + 1), max((~np.isnan(changes)).sum(), 1)
-    straight = targets - _mean(changes)[:, None] * np.arange(targets.shape[1])
+    straight = targets - row_means(changes)[:, None] * np.arange(targets.shape[1])
     for values, least in (changes, 0.06), (straight, 0.3):
         alike = _autocorrelation(values, longest + 2)
         dips = np.minimum.accumulate(alike)[steps - 1]
@@ -137,7 +137,7 @@ def _scaled(variable: Variable, values: Values, is_positive: bool) -> Variable:
     """Standardise a number by how it varies within a row, after a logarithm if levels differ."""
     if variable.categories or not len(values := values[~np.isnan(values).all(axis=1)]):
         return variable
-    levels = _mean(values) if variable.role == "known" else values
+    levels = row_means(values) if variable.role == "known" else values
     is_logged = bool(is_positive and np.nanmax(levels) > _UNLIKE_LEVELS * np.nanmin(levels))
     values = np.log(values) if is_logged else values
     scale = float(np.sqrt(np.mean(_deviation(values) ** 2)) or np.nanstd(values) or 1)
@@ -176,18 +176,13 @@ def _leads(windows: Values, lead: int, seasons: tuple[int, ...]) -> list[float]:
     return [float(each * np.sqrt(freedom / (1 - each**2))) for each in best]
 
 
-def _mean(values: Values) -> Values:
-    """Average each row's readings, or give 0 if it has none."""
-    return np.asarray(np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1).clip(1))
-
-
 def _deviation(values: Values) -> Values:
-    centred = values - _mean(values)[:, None]
-    size = np.maximum(_mean(np.abs(centred)), 1e-300)
-    return np.asarray(size * np.sqrt(_mean((centred / size[:, None]) ** 2)))
+    centred = values - row_means(values)[:, None]
+    size = np.maximum(row_means(np.abs(centred)), 1e-300)
+    return np.asarray(size * np.sqrt(row_means((centred / size[:, None]) ** 2)))
 
 
 def _standardised(values: Values) -> Values:
     deviations = _deviation(values)[:, None]
-    is_flat = deviations <= 1e-9 * _mean(np.abs(values))[:, None]
-    return np.asarray((values - _mean(values)[:, None]) / np.where(is_flat, np.inf, deviations))
+    is_flat = deviations <= 1e-9 * row_means(np.abs(values))[:, None]
+    return np.asarray((values - row_means(values)[:, None]) / np.where(is_flat, np.inf, deviations))

@@ -19,6 +19,7 @@ from brisknet.data.table import Column
 from brisknet.data.timing.steps import Times
 from brisknet.data.timing.timeline import Timing
 from brisknet.data.timing.timetable import Timetable
+from brisknet.errors import BrisknetError
 
 Role: TypeAlias = Literal["target", "past", "known", "static"]
 Counts: TypeAlias = NDArray[np.int64]
@@ -36,6 +37,8 @@ class Variable:
     """If it has them, its values are their codes from 1. Any other word, or a blank, is 0."""
     marks: tuple[float, ...] = ()
     """The numbers that stood for no reading, such as -999."""
+    blank_is_zero: bool = False
+    """It is a known number that is only written where there is any, as a discount is."""
     is_asked_for: bool = False
     """The user has named it, so it is an input whether or not it seems to help."""
     centre: float = 0.0
@@ -82,6 +85,12 @@ class Panel:
 
     def name_of(self, series: int) -> str:
         return "/".join(self.key_of(series))
+
+    def place_of(self, series: int, step: int) -> str:
+        """Say which row a series has at a step from its origin, for a message."""
+        time = self.timetable.texts(self.timetable.after(self.origins[[series]], step))[0]
+        keys = [f"{name} {word!r}" for name, word in zip(self.timing.group, self.key_of(series))]
+        return ", ".join([*keys, f"{self.timetable.name} {time}"])
 
     def key_of(self, series: int) -> list[str]:
         return str(self.keys[series]).split(BETWEEN_KEYS)
@@ -167,19 +176,34 @@ class Panel:
         series = np.array([places[key] for key in later.keys], np.int64)
         leads = np.zeros(len(later), np.int64)
         if self.timetable.form != "rows":
-            leads = self.timetable.steps_between(self.origins[series], later.origins)
+            firsts = later.times(np.ones(1, np.int64))[:, 0]
+            leads = self.timetable.steps_between(self.origins[series], firsts) - 1
+        elif (
+            (ours := self.timetable.span)
+            and (theirs := later.timetable.span)
+            and theirs[0] <= ours[1]
+        ):
+            raise BrisknetError(
+                f"{later.source} begins before the series have ended. Their times keep to no step, "
+                "so give only the rows that follow."
+            )
         extents = self.extents.copy()
         reach = (leads + later.extents - later.lengths).clip(0, most)
         extents[series] = np.maximum(extents[series], self.lengths[series] + reach)
         whole = self._with_room(self.lengths, extents)
         owners, steps = whole._steps_of(np.arange(len(self)))
         whole.values[:] = self._at(owners, steps)
-        theirs, steps = later._steps_of(np.arange(len(later)))
-        kept = (steps + leads[theirs] > 0) & (steps + leads[theirs] <= most)
-        theirs, steps = theirs[kept], steps[kept]
-        rows, new = whole._rows(series[theirs], steps + leads[theirs]), later._at(theirs, steps)
+        own, steps = later._steps_of(np.arange(len(later)))
+        kept = (steps + leads[own] > 0) & (steps + leads[own] <= most)
+        own, steps = own[kept], steps[kept]
+        rows, new = whole._rows(series[own], steps + leads[own]), later._at(own, steps)
         whole.values[rows] = np.where(np.isnan(new), whole.values[rows], new)
         return whole
+
+    def rows_beyond(self) -> Counts:
+        """List the rows of `values` that lie beyond their series' origins."""
+        counts = self.extents - self.lengths
+        return np.asarray((self.starts + self.lengths).repeat(counts) + _counting(counts))
 
     def history_of(self, series: int) -> Values:
         """View one series' steps up to its origin."""

@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 
 from brisknet.data import dates
 from brisknet.data.column_source import Source
+from brisknet.data.forecasts.learning import usual_horizon
+from brisknet.data.forecasts.marks import without_known_marks, without_marks
 from brisknet.data.forecasts.panel import BETWEEN_KEYS, Counts, Panel, Role, Variable
 from brisknet.data.messages import counted, first_few
 from brisknet.data.personal import identifiers_in
 from brisknet.data.primitives import Coded, category_key
 from brisknet.data.scratch import Spool
-from brisknet.data.sequences.gaps import without_marks
 from brisknet.data.sequences.lagged import Values
 from brisknet.data.table import Column, Table
 from brisknet.data.timing.finding import timeline_for, timeline_of, with_best_clock
@@ -34,7 +35,7 @@ from brisknet.events import remark
 USUAL_GROUP, USUAL_TIME, USUAL_TARGET = "unique_id", "ds", "y"
 """The names that a long table has by convention."""
 
-_MOST_CATEGORIES = 100
+_MOST_CATEGORIES, _FEW_BLANKS = 100, 3
 _LONGEST_GAP = 5000
 """A longer gap loses whole cycles of the calendar, since no window can see across it."""
 
@@ -74,7 +75,7 @@ class NamedColumns:
 
 
 def learn_panel(tables: Iterable[Table], named: NamedColumns, horizon: int | None) -> Panel:
-    """Read the series to train on, with every column that could be an input."""
+    """Read the series to train on, with every column that could be an input, and any marks."""
     table = next(rest := iter(tables))
     named = named.found_in(table)
     target = named.target or _lone_numbers(table, named)
@@ -98,7 +99,7 @@ def panel_for(
     """Read series for a trained model, whose origins are their latest steps."""
     reader = _Reader(horizon)
     panel = reader.whole(reader.part(_timeline(it, timing, variables), variables) for it in tables)
-    return _with_statics_filled(panel)
+    return without_marks(_with_statics_filled(panel), learns=False)
 
 
 def later_steps(tables: Iterable[Table], like: Panel, needed: Sequence[Role]) -> Panel:
@@ -110,7 +111,7 @@ def later_steps(tables: Iterable[Table], like: Panel, needed: Sequence[Role]) ->
             raise BrisknetError(table.lack_of(lacking[0]))
         timeline = _timeline(table, like.timing, like.variables)
         parts.append(reader.part(timeline, like.variables))
-    return reader.whole(parts)
+    return without_known_marks(reader.whole(parts))
 
 
 def _timeline(table: Table, timing: Timing, variables: Sequence[Variable]) -> Timeline:
@@ -139,14 +140,18 @@ def _inputs(table: Table, named: NamedColumns) -> Iterator[Variable]:
     for column in (each for name, each in table.columns.items() if name not in others):
         role: Role = "known" if column.name in named.known else "past"
         is_named = column.name in (*named.known, *named.numeric, *named.categorical)
+        if is_named and column.gaps().all():
+            raise column.error(column.gaps(), "the value is missing, as it is in every row")
         if not is_named and identifiers_in(column):
             continue
         try:
             if column.name in named.numeric or (
-                column.name not in named.categorical and _holds_quantities(column, role)
+                column.name not in named.categorical and _holds_quantities(column)
             ):
-                column.numbers()
-                yield Variable(Source.of(column), role, is_asked_for=is_named)
+                is_sparse = _is_written_where_it_applies(column.numbers()) and role == "known"
+                yield Variable(
+                    Source.of(column), role, blank_is_zero=is_sparse, is_asked_for=is_named
+                )
             elif is_named or _has_few_words(column):
                 source = Source.of(column, "categorical")
                 yield Variable(source, role, _categories(column), is_asked_for=is_named)
@@ -156,13 +161,14 @@ def _inputs(table: Table, named: NamedColumns) -> Iterator[Variable]:
             remark(f"{str(error).rstrip('.')}. So that column is no input.")
 
 
-def _holds_quantities(column: Column, role: Role) -> bool:
-    """Tell numbers from categories. A 1 on some days and a blank on the others is a category."""
-    if column.declared_categorical or not (column.holds_numbers() or column.holds_booleans()):
-        return False
-    numbers = column.numbers(allow_infinite=True)
-    is_flag = np.isnan(numbers).any() and not np.fmin.reduce(numbers) < np.fmax.reduce(numbers)
-    return not (role == "known" and is_flag)
+def _holds_quantities(column: Column) -> bool:
+    return not column.declared_categorical and (column.holds_numbers() or column.holds_booleans())
+
+
+def _is_written_where_it_applies(numbers: Values) -> bool:
+    """Tell whether blanks mean that there was none, and not that nobody knows."""
+    blanks = np.isnan(numbers).mean()
+    return bool(blanks > 0.5 or (blanks and np.nanmin(numbers) == np.nanmax(numbers) != 0))
 
 
 def _has_few_words(column: Column) -> bool:
@@ -197,7 +203,7 @@ class _Reader:
             np.column_stack([self._read(table, it) for it in variables])
         )
         self._remarks += calendar.remarks
-        variables = tuple(self._unmarked(calendar, *each) for each in enumerate(variables))
+        self._check_steps(calendar, table.source)
         timetable = Timetable.of(timeline, calendar)
         if self._needed is None:
             calendar = self._from_first_readings(calendar, table[variables[0].name])
@@ -242,7 +248,7 @@ class _Reader:
             numbers = variable.source.numbers(column)
             if np.isinf(numbers).any():
                 raise column.error(np.isinf(numbers), "the value is infinite")
-            return numbers
+            return np.nan_to_num(numbers) if variable.blank_is_zero else numbers
         codes: Values = variable.categories.places(column).astype(np.float64) + 1
         if (new := (codes == 0) & ~column.gaps()).any() and not self._learns:
             word = column.words[0][column.words[1][new.argmax()]]
@@ -252,17 +258,26 @@ class _Reader:
             )
         return codes if variable.role == "known" else np.where(codes > 0, codes, np.nan)
 
-    def _unmarked(self, calendar: Calendar, column: int, variable: Variable) -> Variable:
-        """Make gaps of the numbers in a column that only mark one, and remember them."""
-        if variable.categories or not variable.ends_at_the_origin:
-            return variable
-        if self._needed is not None:  # so few steps cannot show what is far from the others
-            calendar.values[np.isin(calendar.values[:, column], variable.marks), column] = np.nan
-            return variable
-        source = None if self._learns else variable.source
-        marks, said = without_marks(calendar, column, variable.name, variable.marks, source)
-        self._remarks += said if variable.role == "target" or not self._learns else []
-        return replace(variable, marks=marks) if self._learns else variable
+    def _check_steps(self, calendar: Calendar, source: str) -> None:
+        """Refuse a series of another step, and point out a table that may leave its zeros out."""
+        strides, firsts = calendar.strides.astype(float), calendar.firsts
+        strides[firsts] = np.nan
+        least, most = (each.reduceat(strides, firsts) for each in (np.fmin, np.fmax))
+        is_other = (least > 1) & (most <= 1.15 * least) & (np.bincount(calendar.owners) > 5)
+        if is_other.any():
+            at = int(is_other.argmax())
+            raise BrisknetError(
+                f"{source}: the step is {calendar.timing.step}, and the series "
+                f"{calendar.names[at]!r} has a row every {least[at]:g} of those. Forecast it from "
+                "a table of its own."
+            )
+        target = calendar.values[:, 0]
+        are_counts = np.fmin.reduce(target) == 1 and not (target % 1 > 0).any()
+        if self._learns and are_counts and np.nansum(strides.clip(max=30) - 1) > 0.1 * len(strides):
+            self._remarks.append(
+                "many steps have no row, and no value is 0. Those steps count as unknown. If "
+                "nothing happened in them, add their rows with a 0, or the forecast is too high."
+            )
 
     def _from_first_readings(self, calendar: Calendar, target: Column) -> Calendar:
         readings = np.cumsum(~np.isnan(calendar.values[:, 0]))
@@ -288,7 +303,7 @@ class _Reader:
         read = panel.moved(-blanks)
         behind = panel.timetable.steps_between(read.origins, np.full(len(read), read.origins.max()))
         gaps = np.minimum(blanks, behind)
-        gaps[gaps >= (self._horizon or math.inf)] = 0
+        gaps[gaps >= max(self._horizon or usual_horizon(read), _FEW_BLANKS)] = 0
         has_known = any(each.role == "known" for each in panel.variables)
         if (future := int((blanks - gaps).sum())) and not has_known:
             self._remarks.append(

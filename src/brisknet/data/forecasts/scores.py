@@ -99,7 +99,11 @@ class PanelScores:
 
     def _absolute(self, forecasts: Values) -> dict[str, float | None]:
         errors = np.abs(forecasts - self._actual)
-        return {"rmse": float(np.sqrt(np.nanmean(errors**2))), "mae": _mean(errors)}
+        unit = float(np.nanmax(errors)) or 1.0
+        return {
+            "rmse": unit * float(np.sqrt(np.nanmean((errors / unit) ** 2))),
+            "mae": _mean(errors),
+        }
 
     def _listing(self, own: Mapping[str, Values]) -> dict[str, Any]:
         ours, theirs = own["mase"], own["naive_mase"]

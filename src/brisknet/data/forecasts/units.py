@@ -48,9 +48,14 @@ def or_else(values: Any, other: float) -> Any:
     return bm.where(abs(values) < math.inf, values, other)
 
 
+def row_means(values: Values) -> Values:
+    """Average each row's readings, or give 0 if it has none."""
+    return np.asarray(np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1).clip(1))
+
+
 def shares_of(targets: Values) -> Values:
     """Give each row of readings as a network would see it: as shares of its size."""
     low, high = (each.reduce(targets, axis=1, keepdims=True) for each in (np.fmin, np.fmax))
     moved = targets - np.nan_to_num(excess(low / 2 + high / 2, FARTHEST_LEVEL * (high - low)))
-    sizes = np.nansum(np.abs(moved), axis=1) / (~np.isnan(moved)).sum(axis=1).clip(1)
+    sizes = row_means(np.abs(moved))
     return np.asarray(moved / np.where(sizes > 0, sizes, 1)[:, None])

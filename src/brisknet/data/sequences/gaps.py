@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from brisknet.data.column_source import Source
 from brisknet.data.messages import counted
 from brisknet.data.sequences.lagged import Values
-from brisknet.data.timing.timeline import Calendar
 
 _USUAL_MARK = re.compile(r"-?(9{2,}(\.9+)?|8{4,}|3276[78]|65535|214748364[78]|.*e\+[2-9]\d+)")
 _FEWEST_READINGS = 5
@@ -25,39 +24,30 @@ _LONGEST_FILL, _STEPS_PER_WEIGHT, _MOST_FITTED = 200, 8, 4000
 _RIDGE = 1e-4
 
 
-def without_marks(
-    calendar: Calendar, column: int, name: str, known: Collection[float], learnt: Source | None
-) -> tuple[tuple[float, ...], list[str]]:
-    """Make gaps of the marks in a column, in place, and give those numbers and any remark.
-
-    A trained model has `known` marks, and has `learnt` the range of the readings.
-    """
-    values, seen = calendar.values[:, column], None
-    if learnt and learnt.low is not None and learnt.high is not None:
-        seen = learnt.low, learnt.high
-    where, marks = marks_in(values, calendar.firsts, known, seen)
-    if not where.any():
-        return marks, []
-    found = " and ".join(f"{each:g}" for each in np.unique(values[where])[:3])
-    count, first = counted(int(where.sum()), "row"), calendar.rows[where].min() + 1
-    values[where] = np.nan
-    return marks, [
-        f"{found} in {name!r} lies far from every reading, so it counts as missing "
-        f"({count}, first at data row {first})"
-    ]
+def remark_on_marks(found: Values, name: str, first: str) -> str:
+    """Say that some of a column's values were marks, and where the first of them is."""
+    distinct = np.unique(found)[:3]
+    verbs = ("lie", "they count") if len(distinct) > 1 else ("lies", "it counts")
+    return (
+        f"{' and '.join(f'{each:g}' for each in distinct)} in {name!r} {verbs[0]} far from every "
+        f"reading, so {verbs[1]} as missing ({counted(len(found), 'row')}, first at {first})"
+    )
 
 
 def marks_in(
     values: Values,
     starts: NDArray[np.int64],
     known: Collection[float] = (),
-    seen: tuple[float, float] | None = None,
+    learnt: Source | None = None,
 ) -> tuple[NDArray[np.bool_], tuple[float, ...]]:
     """Find the values that are no readings: where they are, and which numbers they are.
 
     A mark lies beyond all the readings of its series. Spikes differ in size, and so are none.
-    `known` has training's marks, and `seen` the range of its readings.
+    `known` has training's marks, and `learnt` the range of its readings.
     """
+    seen = None
+    if learnt and learnt.low is not None and learnt.high is not None:
+        seen = learnt.low, learnt.high
     parts, marks = np.split(values, starts[1:]), dict.fromkeys(known)
     for part in parts:
         while (mark := _mark_of(part, marks, seen)) is not None:

@@ -10,7 +10,7 @@ from brisknet.allowed import SWITCH, one_of
 from brisknet.data.column_source import Source
 from brisknet.data.messages import counted
 from brisknet.data.sequences.framing import LONGEST, require_between
-from brisknet.data.sequences.gaps import fill_weights, filled, without_marks
+from brisknet.data.sequences.gaps import fill_weights, filled, marks_in, remark_on_marks
 from brisknet.data.sequences.lagged import Lagged, Traits, Values
 from brisknet.data.sequences.series import Series
 from brisknet.data.table import Column, Table
@@ -155,9 +155,13 @@ def _without_marks(
     remarks, marks = list(calendar.remarks), []
     for place, source in enumerate(encoding.sources):
         known = encoding.traits[place].marks if encoding.traits else ()
-        own, said = without_marks(calendar, place, source.name, known, None if learns else source)
+        values = calendar.values[:, place]
+        where, own = marks_in(values, calendar.firsts, known, None if learns else source)
+        if where.any():
+            first = f"data row {calendar.rows[where].min() + 1}"
+            remarks.append(remark_on_marks(values[where], source.name, first))
+        values[where] = np.nan
         marks.append(own)
-        remarks += said
     return replace(calendar, remarks=remarks), marks
 
 

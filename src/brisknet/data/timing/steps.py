@@ -200,4 +200,4 @@ def _days_and_slots(times: Times, size: float) -> tuple[NDArray[np.int64], NDArr
         return np.divmod(steps, round(DAY / size))
     crosses_midnight = np.ptp(times % DAY) > DAY / 2  # as local midnight can, in summer time
     days = (times + crosses_midnight * 2 * HOUR) // DAY
-    return days.astype(np.int64), np.zeros(len(times), np.int64)
+    return days.astype(np.int64), np.zeros(times.shape, np.int64)

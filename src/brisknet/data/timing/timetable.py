@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from brisknet.data.timing.steps import DAY, HOUR, MINUTE, Step, Times, month_and
 from brisknet.data.timing.timeline import Calendar, Timeline
 from brisknet.errors import BrisknetError
 
-Anchor: TypeAlias = Literal["", "last day", "last weekday", "first weekday"]
+Anchor: TypeAlias = Literal["last weekday", "first weekday"] | int
 Form: TypeAlias = Literal[
     "rows", "dates", "linear", "count", "%Y%m%d", "%Y%m", "%Y%q", "%Y-%m", "%YQ%q", "%Y-Q%q"
 ]
@@ -36,8 +36,8 @@ class Timetable:
     name: str = "step"
     step: Step = _ROW
     form: Form = "rows"
-    anchor: Anchor = ""
-    """The day of each month that has the row, if its number varies."""
+    anchor: Anchor = 0
+    """The day of each month that has the rows, where 31 is the last. 0 is each series' own."""
     first: tuple[float, float] = (0.0, 0.0)
     """For a column of plain numbers: one time, and the number that stands for it."""
     rate: float = 1.0
@@ -49,18 +49,27 @@ class Timetable:
     zone: str = ""
     """The time zone of a data frame's column."""
     is_local: bool = False
-    """Whether the times are that zone's own, and not UTC's."""
+    """Whether the times are that zone's own, and not UTC's. With no zone, they are bare dates."""
+    span: tuple[float, float] | None = None
+    """Of a clock that keeps to no step: its first time, and the earliest that ends a series."""
 
     @classmethod
     def of(cls, timeline: Timeline, calendar: Calendar) -> "Timetable":
         """Find the form that gives back the cells of a table's clock."""
-        if not (timeline.clock and (step := calendar.timing.step)):
+        if not timeline.clock:
             return cls()
+        if not (step := calendar.timing.step):
+            times, firsts = timeline.clock.times[calendar.rows], calendar.firsts
+            span = float(times.min()), float(np.maximum.reduceat(times, firsts).min())
+            is_exact = not (timeline.clock.may_cycle or timeline.has_repeats)
+            return cls(span=span if is_exact else None)
         rows = calendar.rows[:: len(calendar.rows) // _MOST_TRIED + 1]
         times, sources = timeline.clock.times[rows], timeline.clock.sources
         plain = cls(sources[0].name if len(sources) == 1 else "time", step, "dates")
         if step.months:
-            anchored = (replace(plain, anchor=each) for each in get_args(Anchor)[1:])
+            usual = int(month_and_day(times)[1].max().astype(int)) + 1
+            anchors: list[Anchor] = [31, usual, "last weekday", "first weekday"]
+            anchored = (replace(plain, anchor=each) for each in anchors)
             plain = next((it for it in anchored if (it._anchored(times) == times).all()), plain)
         column = timeline.table[sources[0].name].part(rows)
         if len(sources) == 1 and column.cells.dtype.kind != "M":
@@ -73,8 +82,17 @@ class Timetable:
         return self._anchored(self.step.after(times, np.asarray(counts)))
 
     def steps_between(self, earlier: Times, later: Times) -> NDArray[np.int64]:
+        """Count the steps. Times at other places in their days or months count by those."""
         pairs, owners = np.column_stack([earlier, later]).ravel(), np.arange(len(later)).repeat(2)
-        return self.step.intervals(pairs, owners).round().astype(np.int64)
+        counts = self.step.intervals(pairs, owners).round().astype(np.int64)
+        if self.step.months:
+            periods = month_and_day(pairs)[0].astype(np.int64) // self.step.months
+        elif self.step == Step(DAY):
+            periods = (pairs // DAY).astype(np.int64)
+        else:
+            return counts
+        is_on_time = np.abs(self.after(earlier, counts) - later) <= 2 * HOUR  # as in summer time
+        return np.where(is_on_time, counts, np.diff(periods)[::2])
 
     def cells(self, times: Times) -> NDArray[Any]:
         """Give some times as numbers, as dates, or as text such as 2024Q1."""
@@ -83,7 +101,7 @@ class Timetable:
         if self.form in ("rows", "linear", "count"):
             steps = (times - self.first[0]) / self.step.size
             numbers = self.first[1] + self.rate * (steps.round() if self.form == "count" else steps)
-            return numbers.round().astype(np.int64) if self.is_whole else numbers.round(9)
+            return numbers.round().astype(np.int64) if self.is_whole else numbers.round(6)
         distinct, places = np.unique(times // DAY, return_inverse=True)
         words = [
             date.strftime(self.form.replace("%q", str((date.month + 2) // 3)))
@@ -112,9 +130,11 @@ class Timetable:
             return times
         months = month_and_day(times)[0]
         first, last = months.astype("M8[D]"), (months + 1).astype("M8[D]") - 1
-        if self.anchor == "first weekday":
+        if isinstance(self.anchor, int):
+            last = np.minimum(first + self.anchor - 1, last)
+        elif self.anchor == "first weekday":
             last = np.busday_offset(first, 0, "forward")
-        elif self.anchor == "last weekday":
+        else:
             last = np.busday_offset(last, 0, "backward")
         return np.asarray(last.astype(np.int64) * DAY + times % DAY)
 
@@ -136,7 +156,9 @@ class Timetable:
         table = replace(self, first=known, is_whole=not (numbers % 1).any())
         for form, span in (("count", round(steps)), ("linear", steps)) if steps >= 0.5 else ():
             table = replace(table, form=form, rate=float(gain / span))
-            if np.abs(table.cells(times) - numbers).max() <= abs(table.rate) / 1000:
+            if np.abs(table.cells(times) - numbers).max() <= abs(table.rate) / (
+                1000 if table.is_whole else 50
+            ):
                 yield table
 
 

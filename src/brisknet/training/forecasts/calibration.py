@@ -14,31 +14,10 @@ from brisknet.model.forecasting import TAIL
 from brisknet.model.model import Model
 
 _MOST_ORIGINS, _MOST_OUTCOMES = 10_000, 1_000_000
-_MOST_COMPARED, _SHARPEST = 2000, 30
+_MOST_COMPARED, _BY_CHANCE, _SHARPNESS, _SHARPEST = 2000, 0.3, 6, 30
 _OWN = 100 * (1 - 2 * TAIL)
-_USUAL = np.array(
-    [
-        0,
-        0.09,
-        0.18,
-        0.28,
-        0.38,
-        0.49,
-        0.62,
-        0.78,
-        0.88,
-        1,
-        1.15,
-        1.37,
-        1.56,
-        1.74,
-        2.03,
-        2.28,
-        2.73,
-        3.23,
-        4.65,
-    ]
-)
+_USUAL = np.array([0, 0.09, 0.18, 0.28, 0.38, 0.49, 0.62, 0.78, 0.88, 1])
+_USUAL = np.append(_USUAL, [1.15, 1.37, 1.56, 1.74, 2.03, 2.28, 2.73, 3.23, 4.65])
 """The widths at each of the `LEVELS` by Student's t with 5 degrees of freedom, where 80% has 1."""
 _WIDEST, _UNTRIED = 30, 1.15
 """The most that an error counts, in widths; and the stretch to expect, since the networks have
@@ -67,7 +46,7 @@ def held_out_origins(panel: Panel, horizon: int) -> Panel:
 def weighted(model: Model, origins: Panel, hardware: Hardware) -> Model:
     """Give each member a share by how far its held-out error is behind the least.
 
-    The fewer the errors, the more alike are the shares.
+    A lead that chance could explain counts for nothing.
     """
     encoding = _encoding_of(model)
     origins = origins.select(slice(None, None, len(origins) // _MOST_COMPARED + 1))
@@ -80,8 +59,9 @@ def weighted(model: Model, origins: Panel, hardware: Hardware) -> Model:
     series = np.unique(origins.starts, return_inverse=True)[1]
     errors = np.array([np.bincount(series, each) for each in errors])
     errors = (errors / np.maximum(errors.mean(axis=0), 1e-300)).mean(axis=1)
-    sharpness = min(4 * _independent(origins, encoding.horizon) ** 0.5, _SHARPEST)
-    shares = np.exp(-sharpness * (errors - errors.min()))
+    evidence = _independent(origins, encoding.horizon) ** 0.5
+    behind = (errors - errors.min() - _BY_CHANCE / evidence).clip(0)
+    shares = np.exp(-min(_SHARPNESS * evidence, _SHARPEST) * behind)
     return replace(model, shares=tuple((shares / shares.sum()).tolist()))
 
 

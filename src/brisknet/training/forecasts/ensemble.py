@@ -5,6 +5,7 @@ and give the scores. The second stage goes on from there with every step.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, NoReturn, cast
 
@@ -15,11 +16,9 @@ from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import ForecastSettings, MLPSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
-from brisknet.data.features import RawRows
 from brisknet.data.forecasts.calendar import find_cycles
-from brisknet.data.forecasts.encoding import PanelEncoding, Windows
-from brisknet.data.forecasts.panel import Counts, Panel
-from brisknet.data.timing.steps import DAY
+from brisknet.data.forecasts.encoding import PanelEncoding
+from brisknet.data.forecasts.panel import Panel
 from brisknet.errors import BrisknetError
 from brisknet.expressions import traced
 from brisknet.formats.sealed import prefixed, under
@@ -37,17 +36,14 @@ from brisknet.training.forecasts.calibration import (
     held_out_steps,
     weighted,
 )
-from brisknet.training.forecasts.synthetic import synthetic_series
+from brisknet.training.forecasts.sampling import Sampler, real_share, synthetic_for
 from brisknet.training.job import Trained, TrainingJob, first_state, generator
 from brisknet.training.member_runs import Runs, Surroundings
 
-BATCH, _BATCHES_AN_EPOCH = 128, 100
-_SYNTHETIC_STEPS, _STEPS_AN_EPOCH, _FEWEST_SYNTHETIC = 1_000_000, 40_000, 500
-EPOCHS = {2: 16, 3: 28, 5: 50, 6: 80}
+BATCH = 128
+EPOCHS = {2: 24, 3: 36, 5: 50, 6: 80}
 """By the power of ten of the count of readings."""
 _FIRST_STAGE = 0.4
-_MOST_REAL, _PLENTY = 0.7, 5000
-"""The greatest share of windows that are the user's, and the readings that get half of that."""
 _OWN_LOSS = traced(lambda losses, _: losses, 2)
 
 
@@ -57,6 +53,8 @@ class Recipe:
 
     design: Design
     styles: list[Style]
+    shares: list[float]
+    """Of each member's windows, those that are the user's."""
     epochs: int
 
     @classmethod
@@ -76,7 +74,10 @@ class Recipe:
             Style(reach, "smape" if place % 2 else "mase", takes_logarithms=place % 3 != 1)
             for place, reach in enumerate(reaches)
         ]
-        return cls(Design.of(encoding, hidden), styles, epochs)
+        has_inputs = len(encoding.variables) > 1  # of which made-up series teach nothing
+        wary = (place % 4 == 3 if has_inputs else place % 4 != 1 for place in range(members))
+        shares = [real_share(panel, epochs, each) for each in wary]
+        return cls(Design.of(encoding, hidden), styles, shares, epochs)
 
 
 def train(
@@ -85,11 +86,11 @@ def train(
     """Train a forecaster. Its `interim` model has not learnt from the `held_out_origins`."""
     (encoding, panel), recipe = _terms(job), Recipe.of(settings, job)
     state, hardware = first_state(generator(settings.random_state)), Hardware.of(settings)
-    runs = _Runs(recipe.design.training, hardware, job, state, BagHistory(), observer, checkpoint)
+    runs = _Runs(recipe, hardware, job, state, BagHistory(), observer, checkpoint)
     first_epochs = max(1, round(_FIRST_STAGE * recipe.epochs))
     last_epochs = max(1, recipe.epochs - first_epochs)
     runs.expects((first_epochs + last_epochs) * len(recipe.styles))
-    synthetic = _synthetic(encoding, panel, recipe.epochs, state.seed)
+    synthetic = synthetic_for(encoding, panel, recipe.epochs, state.seed)
     weights = [
         recipe.design.first_weights(style, encoding.lags, runs.seed_of(place))
         for place, style in enumerate(recipe.styles)
@@ -102,14 +103,12 @@ def train(
 
     earlier = panel.moved(-held_out_steps(panel, encoding.horizon))
     unseeing = _with_calendar_of(earlier, encoding)
-    weights = runs.stage(_Sampler(unseeing, earlier, synthetic), weights, first_epochs)
-    origins, levels = (
-        held_out_origins(panel, encoding.horizon),
-        tuple(map(float, listed(settings.levels))),
-    )
+    weights = runs.stage(Sampler(unseeing, earlier, synthetic), weights, first_epochs)
+    origins = held_out_origins(panel, encoding.horizon)
+    levels = tuple(map(float, listed(settings.levels)))
     interim = weighted(model_of(unseeing, weights), origins, hardware)
     calibration = calibrated(interim, origins, hardware, levels)
-    weights = runs.stage(_Sampler(encoding, panel, synthetic), weights, last_epochs)
+    weights = runs.stage(Sampler(encoding, panel, synthetic), weights, last_epochs)
     histories = panel.ends(encoding.lags, encoding.horizon, encoding.season)
     model = replace(
         model_of(encoding, weights),
@@ -139,48 +138,11 @@ def _with_calendar_of(panel: Panel, encoding: PanelEncoding) -> PanelEncoding:
     return replace(encoding, cycles=find_cycles(panel, encoding.seasons) or (nothing,))
 
 
-def _synthetic(encoding: PanelEncoding, panel: Panel, epochs: int, seed: int) -> Any:
-    steps, step = encoding.lags + 2 * encoding.horizon + 32, panel.timetable.step
-    year = step.seasons[-1] if step.seasons and step.size == DAY else 0
-    count = max(min(_SYNTHETIC_STEPS, _STEPS_AN_EPOCH * epochs) // steps, _FEWEST_SYNTHETIC)
-    return synthetic_series(count, steps, encoding.seasons, year, seed)
-
-
-class _Sampler:
-    """The windows of one stage, and the odds by which they are drawn.
-
-    Each series counts alike unless it is very short, and later origins count more. The fewer the
-    readings, the more of the windows are of made-up series.
-    """
-
-    def __init__(self, encoding: PanelEncoding, panel: Panel, synthetic: Any) -> None:
-        rows, self._latest = Windows.of(encoding, panel, synthetic)
-        lengths = np.append(panel.lengths, synthetic.shape[1] - np.isnan(synthetic).argmin(axis=1))
-        self._origins = np.maximum(lengths - np.minimum(3, lengths - 1), 1)
-        is_real = np.arange(len(lengths)) < len(panel)
-        plenty = float(panel.lengths.sum() / _PLENTY) ** 0.45
-        odds = (lengths - 1).clip(1e-9, 5 * encoding.horizon + 32)
-        share = _MOST_REAL * plenty / (1 + plenty)
-        odds *= np.where(is_real, share / odds[is_real].sum(), (1 - share) / odds[~is_real].sum())
-        self._bounds = odds.cumsum()[:-1]
-        memory = np.maximum(lengths / 4, max(2 * encoding.horizon, 20_000 / len(panel)))
-        self._memory = np.where(is_real, memory, 1e6)
-        # The network reads its targets from the row. The loss ignores those of the data set.
-        unread = RawRows.of(rows.raw[:, : encoding.horizon], np.zeros((4, encoding.horizon)))
-        self.data = Dataset(rows, cast(Any, unread), None, self.draw(0, 0))
-
-    def draw(self, seed: int, epoch: int) -> Counts:
-        which, when = np.random.default_rng([seed, epoch]).random((2, BATCH * _BATCHES_AN_EPOCH))
-        series = self._bounds.searchsorted(which)
-        memory = self._memory[series]
-        back = -memory * np.log1p(when * np.expm1(-self._origins[series] / memory))
-        return np.asarray(self._latest[series] - 1 - back.astype(np.int64))
-
-
 class _Task(NamedTuple):
     """One member's part in a stage."""
 
-    sampler: _Sampler
+    sampler: Sampler
+    share: float
     weights: Arrays
     epochs: int
 
@@ -188,13 +150,14 @@ class _Task(NamedTuple):
 class _Runs(Runs[_Task]):
     """Trains the members. A solver whose member is done takes the next, with its step planned."""
 
-    def __init__(self, graph: Graph, *given: Any) -> None:
+    def __init__(self, recipe: Recipe, *given: Any) -> None:
         super().__init__(*given)
-        self._graph, self._idle = graph, SimpleQueue[_Solver]()
+        self._recipe, self._idle = recipe, SimpleQueue[_Solver]()
 
-    def stage(self, sampler: _Sampler, weights: list[Arrays], epochs: int) -> list[Arrays]:
+    def stage(self, sampler: Sampler, weights: list[Arrays], epochs: int) -> list[Arrays]:
         """Train each member on from its weights, or recall it from the checkpoint."""
-        tasks, trained = (_Task(sampler, each, epochs) for each in weights), []
+        tasks = (_Task(sampler, *each, epochs) for each in zip(self._recipe.shares, weights))
+        trained = []
         for run in self.runs(dict(enumerate(tasks, self.count))):
             if self.stop_reason.is_forced:  # a part of the members is no model
                 raise KeyboardInterrupt
@@ -206,7 +169,7 @@ class _Runs(Runs[_Task]):
         try:
             solver = self._idle.get_nowait()
         except Empty:
-            solver = _Solver(self._graph, self._hardware._replace(n_jobs=1))
+            solver = _Solver(self._recipe.design.training, self._hardware._replace(n_jobs=1))
         solver.begin(task, state := TrainingState(self.seed_of(place)))
         stopping = Stopping(task.epochs, np.inf, 0, keeps_best=False)
         driver = Driver(solver, stopping, state, around.history, around.observer, around.checkpoint)
@@ -238,7 +201,7 @@ class _Solver(Descent):
 
     def begin(self, task: _Task, state: TrainingState) -> None:
         """Take up a member, with nothing left of the last."""
-        self._state, self._draw = state, task.sampler.draw
+        self._state, self._draw = state, partial(task.sampler.draw, task.share)
         self._settings = replace(self._settings, max_iter=task.epochs)
         self.restore(
             task.weights | {name: np.zeros_like(it) for name, it in self.moments().items()}

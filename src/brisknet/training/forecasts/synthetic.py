@@ -25,7 +25,7 @@ def synthetic_series(
     values += maker.cycle(maker.between(5, max(steps / 3, 6)), 0.15)
     if year:
         values += maker.cycle(year, 0.5, drift=0) + maker.cycle(year / 2, 0.15, drift=0)
-    return maker.with_gaps(maker.readings(values)).T.astype(np.float32)
+    return maker.with_gaps(maker.with_mishaps(maker.readings(values))).T.astype(np.float32)
 
 
 class _Maker:
@@ -80,6 +80,14 @@ class _Maker:
         )
         lumps = np.exp(self._normal() * self._random.uniform(0, 0.7, self._count) * self._some(0.5))
         return np.asarray(np.where(self._some(0.12), counts * lumps, readings))
+
+    def with_mishaps(self, values: Values) -> Values:
+        """Give some series outliers, and let a few be zero before a launch or after an end."""
+        is_odd = self._seldom(self.between(0.005, 0.04) * self._some(0.15))
+        factors = np.exp(self._normal()) * (self._random.random(values.shape) < 0.8)
+        is_early = np.arange(self._steps)[:, None] < self._random.random(self._count) * self._steps
+        is_off = (is_early ^ self._some(0.5)) & self._some(0.04)
+        return np.asarray(np.where(is_odd, factors, 1) * ~is_off * values)
 
     def with_gaps(self, values: Values) -> Values:
         """Let each series begin at some step, and take single steps or a run out of some."""
