@@ -177,7 +177,7 @@ def test_evaluate_takes_only_the_steps_that_followed(sales, tmp_path):
     inside = joined["y"].between(joined["lo_80"], joined["hi_80"])
     assert scores["coverage_80"] == pytest.approx(100 * inside.mean())
     assert brisknet.evaluate(model, pd.concat([past, following])) == scores
-    with pytest.raises(BrisknetError, match="training, which ended at .* ds 2024-05-19"):
+    with pytest.raises(BrisknetError, match=r"training, which ended at .* ds 2024-05-19"):
         brisknet.evaluate(model, past)
     with pytest.raises(BrisknetError, match="none of the series"):
         brisknet.evaluate(model, following.assign(unique_id="x" + following["unique_id"]))

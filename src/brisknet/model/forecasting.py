@@ -268,7 +268,7 @@ class _Network:
             self.shortcuts.append(_squashed(sums / _nonzero(counts)))
             detail += [self.shortcuts[-1], counts / size]
         self.clues += [*detail, bm.log(self.spread + 0.003) / 2 + 1, bm.tanh(slope * (lags / 4))]
-        self.clues += [bm.log(self.rest) + 0.5, bm.log(noise) + 0.5]
+        self.clues += [bm.log(self.rest) + 0.5, bm.log(noise) + 0.5, _mean(changes, pairs) / noise]
         self.clues.append(bm.tanh(self.level - 1 + self.is_logged))
 
     def _profile(self, straight: Tensor, season: int, is_first: bool) -> Tensor:

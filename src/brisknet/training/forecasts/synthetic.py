@@ -25,7 +25,8 @@ def synthetic_series(
     values += maker.cycle(maker.between(5, max(steps / 3, 6)), 0.15)
     if year:
         values += maker.cycle(year, 0.5, drift=0) + maker.cycle(year / 2, 0.15, drift=0)
-    return maker.with_gaps(maker.with_mishaps(maker.readings(values))).T.astype(np.float32)
+    values = maker.with_mishaps(maker.with_starts(maker.readings(values)))
+    return maker.with_gaps(values).T.astype(np.float32)
 
 
 class _Maker:
@@ -89,13 +90,23 @@ class _Maker:
         is_off = (is_early ^ self._some(0.5)) & self._some(0.04)
         return np.asarray(np.where(is_odd, factors, 1) * ~is_off * values)
 
+    def with_starts(self, values: Values) -> Values:
+        """Let each series begin at some step, from which a few grow as totals do, or run down."""
+        begins, power = self._random.uniform([-0.5, 0.7], [0.9, 1.3], (self._count, 2)).T
+        ages = np.arange(self._steps)[:, None] - begins * self._steps
+        growing = ages.clip(0) + self.between(0.5, 10)
+        falling = (self.between(8, 2 * self._steps) - ages).clip(0)
+        course = np.where(self._some(0.7), growing, falling) ** power
+        calmed = np.abs(values) ** self.between(0.01, 1)
+        return np.where(ages < 0, np.nan, np.where(self._some(0.05), course * calmed, values))
+
     def with_gaps(self, values: Values) -> Values:
-        """Let each series begin at some step, and take single steps or a run out of some."""
-        steps = np.arange(self._steps)[:, None]
-        begins, run = self._random.uniform(-0.5, 0.9, (2, self._count)) * self._steps
+        """Take single steps or a run out of some series."""
+        steps, run = np.arange(self._steps)[:, None], self._random.uniform(-0.5, 0.9, self._count)
+        run *= self._steps
         is_in_run = (steps >= run) & (steps < run + self.between(1, self._steps / 6 + 1))
         is_missing = self._seldom(self.between(0.01, 0.3) * self._some(0.1))
-        return np.where((steps < begins) | is_missing | is_in_run & self._some(0.1), np.nan, values)
+        return np.where(is_missing | is_in_run & self._some(0.1), np.nan, values)
 
     def _some(self, share: float) -> NDArray[np.bool_]:
         return self._random.random(self._count) < share
