@@ -41,7 +41,7 @@ from brisknet.training.job import Trained, TrainingJob, first_state, generator
 from brisknet.training.member_runs import Runs, Surroundings
 
 BATCH = 128
-EPOCHS = {2: 24, 3: 36, 5: 50, 6: 80}
+EPOCHS = {2: 24, 3: 36, 5: 44, 6: 72}
 """By the power of ten of the count of readings."""
 _FIRST_STAGE = 0.4
 _OWN_LOSS = traced(lambda losses, _: losses, 2)
@@ -62,7 +62,7 @@ class Recipe:
         encoding, panel = _terms(job)
         size = float(np.log10(panel.lengths.sum()))
         is_small = size < 4
-        members = (6 if is_small else 12) if settings.n_members == "auto" else settings.n_members
+        members = (6 if is_small else 8) if settings.n_members == "auto" else settings.n_members
         hidden = [64 if is_small else 128] * 3
         hidden = hidden if settings.hidden_layer_sizes == "auto" else hidden_sizes(settings)
         usual = round(float(np.interp(size, list(EPOCHS), list(EPOCHS.values()))))
