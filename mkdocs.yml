@@ -30,6 +30,7 @@ nav:
       - Forecasts: tutorials/forecasts.md
       - Images: tutorials/images.md
       - Sound: tutorials/sound.md
+      - A microcontroller: tutorials/microcontroller.md
       - From PyTorch and back: tutorials/pytorch.md
   - Guides:
       - Basics: [command-line.md, python.md, scores.md]
@@ -37,7 +38,7 @@ nav:
       - Your own networks: [networks.md, pytorch.md]
       - Images, sound and series: [images.md, sequences.md, forecasts.md, lags.md, time.md]
       - Improving a model: [sweeps.md, pruning.md, tuning.md, network.md]
-      - export.md
+      - Deploying: [export.md, microcontrollers.md]
       - Larger work: [large-data.md, gpu.md, scaling-out.md, server.md]
   - Reference:
       - reference/commands.md

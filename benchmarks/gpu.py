@@ -36,7 +36,7 @@ from brisknet.model.randomness import Augmentation
 from brisknet.model.stages import Extent, InputNormalisation
 from brisknet.model.step import Batches
 from brisknet.model.views import View
-from brisknet.training.convnet import layers_for
+from brisknet.training.architectures import layers_for
 
 DEVICE, _WARMING_EPOCHS, _REPEATS = "cuda", 2, 16
 

@@ -14,7 +14,7 @@ from benchmarks.image_sets import Split
 from brisknet import layers
 from brisknet.config.settings import ConvNetSettings
 from brisknet.model.stages import Extent
-from brisknet.training.convnet import layers_for
+from brisknet.training.architectures import layers_for
 
 PYTORCH_FORMATS = ("channels_last", "contiguous_format")
 _MOMENTUM = 0.9

@@ -1,11 +1,14 @@
-"""Graphs of every primitive in ONNX Runtime, against the reference back end."""
+"""Graphs of every primitive in ONNX Runtime and in C, against the reference back end."""
 
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from c_programs import HAS_GCC, ROWS, Program
 from helpers import predictions
 from random_graphs import Grower, random_problem
 
@@ -14,6 +17,7 @@ from brisknet import math as bm
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import Unchanged
+from brisknet.formats import exporting
 from brisknet.formats.onnx_export import to_bytes
 from brisknet.model import blocks
 from brisknet.model.model import Model
@@ -24,7 +28,7 @@ from brisknet.model.tensors import concat
 LEVELS = onnxruntime.GraphOptimizationLevel
 
 
-def checked_export(graph, parameters):
+def checked_export(graph, parameters, in_c=True):
     """Export a graph, and run it with and without the runtime's rewriting."""
     model = Model(Unchanged(graph.inputs), (Net(graph, parameters),), Regression(graph.outputs))
     content, reference = to_bytes(model), ReferenceBackend(graph)
@@ -40,6 +44,11 @@ def checked_export(graph, parameters):
         for count in (5, 1):
             (actual,) = runtime.run(None, {"X": rows[:count]})
             np.testing.assert_allclose(actual, expected[:count], atol=3e-5 * abs(expected).max())
+    if in_c and HAS_GCC:
+        with tempfile.TemporaryDirectory() as folder:
+            exporting.write(Path(folder) / "net.h", model)
+            actual = Program(Path(folder), ROWS, "sanitised")(rows).reshape(expected.shape)
+        np.testing.assert_allclose(actual, expected, atol=3e-5 * abs(expected).max())
     return onnx.load_from_string(content)
 
 
@@ -61,7 +70,7 @@ def operators(file):
 @pytest.mark.parametrize("seed", range(120))
 def test_a_random_graph_predicts_as_the_reference_does(seed):
     problem = random_problem(seed)
-    checked_export(problem.graph, problem.parameters)
+    checked_export(problem.graph, problem.parameters, in_c=seed < 400)
 
 
 @pytest.mark.parametrize("shape", [(2, 6, 8), (2, 8)], ids=["images", "sequences"])

@@ -21,7 +21,7 @@ from brisknet.formats import model_file
 from brisknet.layers import AvgPool2D, BatchNorm, Conv2D, Dense, Dropout, MaxPool2D
 from brisknet.model.network import Net
 from brisknet.model.stages import Extent
-from brisknet.training.convnet import layers_for
+from brisknet.training.architectures import layers_for
 
 SMALL = [Conv2D(8, 4), MaxPool2D(9)]
 EVERY_KIND = [

@@ -1,36 +1,52 @@
 """Writing a model for other programs, and taking in QuickNet's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from brisknet.api.destinations import ModelDestination, Target
+from brisknet.api.inputs.sources import DataFile
+from brisknet.api.int8 import Cases, cases_in, rounded
+from brisknet.api.reports import Result
+from brisknet.backends.hardware import Hardware
 from brisknet.config.settings import PERCENT
 from brisknet.data.encoding import Encoding, Windowed
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.sequences.lagged import Lagged
-from brisknet.events import Listener
+from brisknet.events import Listener, listening
 from brisknet.formats import exporting, model_file
 from brisknet.formats.destinations import EXPORT, check_destination
 from brisknet.formats.opening import open_model
 from brisknet.formats.quicknet import QuickNetOptions, read
 from brisknet.model.intervals import ends_of
+from brisknet.model.model import Model
 
 
 def export(
-    model_path: Path, output: Path, force: bool, listener: Listener, interval: float | None = None
-) -> None:
+    model_path: Path,
+    output: Path,
+    force: bool,
+    listener: Listener,
+    interval: float | None = None,
+    int8: DataFile | None = None,
+) -> Result:
     """Write a saved model as ONNX, C or a FANN network, and say what its inputs must be.
 
-    It also gives the ends of any `interval`, which is in percent.
+    It also gives the ends of any `interval`, which is in percent. Any data for `int8` calibrates
+    the rounding, and checks the result.
     """
     if interval is not None:
         PERCENT.check("--interval", interval)
     levels = ends_of(interval) if interval else ()
     exporting.check_name(output)
-    check_destination(output, EXPORT, force, model_path)
-    exporting.write(output, model := open_model(model_path).model, levels)
+    check_destination(output, EXPORT, force, model_path, int8.path if int8 else None)
+    model = open_model(model_path).model
+    with listening(listener):
+        cases = partial(cases_in, int8, model) if int8 else None
+        report = write(output, model, levels, cases, Hardware())
     listener.inform(f"Wrote {output}.")
-    if isinstance(model.encoding, Windowed):
+    if isinstance(model.encoding, Windowed) and "function" not in report:
         listener.inform(" ".join(_of_windows(model.encoding)))
     elif isinstance(model.encoding, Lagged):
         listener.inform(" ".join(_of_lags(model.encoding)))
@@ -40,6 +56,32 @@ def export(
             f"a gap, and forecasts the next {encoding.horizon:,}. Its inputs are "
             f"{', '.join([*encoding.names, *['time'] * bool(encoding.cycles)])}."
         )
+    return Result(report, _size_lines(report) if "function" in report else [])
+
+
+def write(
+    path: Path,
+    model: Model,
+    levels: Sequence[float],
+    cases: Callable[[], Cases] | None,
+    hardware: Hardware,
+) -> dict[str, Any]:
+    """Write an export, in int8 if there is a way to get `cases`, and give its sizes and figures."""
+    exporting.check(path, model, levels, int8=bool(cases))
+    rounding = rounded(model, cases(), hardware) if cases else None
+    footprint = exporting.write(path, model, levels, rounding.networks if rounding else ())
+    return (footprint._asdict() if footprint else {}) | (
+        {"int8": rounding.figures} if rounding else {}
+    )
+
+
+def _size_lines(report: dict[str, Any]) -> list[str]:
+    return [
+        f"function       {report['function']}",
+        f"flash          {report['flash'] / 1000:,.1f} kB",
+        f"RAM            {report['ram'] / 1000:,.1f} kB, and under 1 kB of stack",
+        f"multiply-adds  {report['multiply_adds']:,} for each run of the network",
+    ]
 
 
 def _of_windows(encoding: Windowed) -> Iterator[str]:

@@ -46,7 +46,7 @@ class CrossValidation:
         cls, reader: ProblemReader, decoding: Decoding, count: int, time: list[str]
     ) -> "CrossValidation":
         """Plan so many folds, for the task that the whole table has."""
-        if reader.forecast or reader.windowing or family_of(reader.settings).takes_images:
+        if reader.forecast or reader.windowing or family_of(reader.settings).is_convolutional:
             raise BrisknetError("--cv is for a table's rows. Use --hold-out or --test.")
         task = "regression" if isinstance(decoding, Regression) else "classification"
         with listening(Listener()):  # what is odd has been said

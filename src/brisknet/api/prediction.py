@@ -90,6 +90,7 @@ def _of_sequences(
     predictor: Predictor, encoding: Windowed, data: DataFile, request: PredictRequest
 ) -> Iterator[Predictions]:
     source = windows.source_for(data, encoding, predictor.model.decoding)
+    encoding = encoding.at_every_frame() if request.per == "frame" else encoding
     for framed in in_batches(source, encoding.padded() if request.pad else encoding):
         for piece in _of_batch(predictor, framed, request):
             yield replace(piece, period=source.period, sources=source.files)

@@ -26,6 +26,7 @@ from brisknet.experiments.pruning import PruningResult, PruningStudy, draw_pruni
 from brisknet.files import remove_drafts
 from brisknet.formats import model_file, stored_settings
 from brisknet.formats.opening import open_model
+from brisknet.model.graph import Graph
 from brisknet.model.model import Model
 from brisknet.training.families import FAMILIES, family_of
 from brisknet.training.job import TrainingJob
@@ -64,7 +65,8 @@ def prune(request: PruneRequest, listener: Listener) -> Result:
 
 
 def check_prunable(settings: AnySettings, model: Model) -> None:
-    require_support("prune", [settings.family])
+    is_graph = settings.family == "convnet" and isinstance(model.members[0].topology, Graph)
+    require_support("prune", ["graph convnet" if is_graph else settings.family])
     check(settings)
     if len(model.members) > 1 and not family_of(settings).has_members:
         raise BrisknetError("the model is an ensemble, which is only pruned if it is tabular")

@@ -18,8 +18,8 @@ from brisknet.config.requests import TrainRequest
 from brisknet.config.settings import (
     AUTO_BATCH,
     FULL_BATCH,
-    Architecture,
     ConvNetSettings,
+    ImageArchitecture,
     MLPSettings,
 )
 from brisknet.errors import BrisknetError
@@ -87,9 +87,10 @@ def _of_convolutions(
 ) -> dict[TuningProblem, float]:
     name: Any = (net or "").lower().replace("-", "_")
     sides = re.fullmatch(r"([1-9]\d*)[xX,]([1-9]\d*)[xX,]([1-9]\d*)", image or "")
-    if name not in get_args(Architecture) or not sides:
+    if name not in get_args(ImageArchitecture) or not sides:
         raise BrisknetError(
-            f"--net takes sizes such as 153,200,61, or one of {', '.join(get_args(Architecture))} "
+            "--net takes sizes such as 153,200,61, or one of "
+            f"{', '.join(get_args(ImageArchitecture))} "
             "with the height, width and channels of its images, as in --image 28x28x1"
         )
     settings = ConvNetSettings(name, batch_size=batch or ConvNetSettings.batch_size)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 from brisknet.allowed import COUNT, WHOLE
@@ -14,12 +15,15 @@ from brisknet.config.settings import (
     LEVELS,
     MODEL,
     PERCENT,
+    SIGNALS,
     AnySettings,
     Architecture,
     CascadeSettings,
     ConvNetSettings,
     ForecastSettings,
+    ImageArchitecture,
     MLPSettings,
+    SignalArchitecture,
     TabularSettings,
 )
 from brisknet.errors import BrisknetError
@@ -30,7 +34,6 @@ Normalisation: TypeAlias = Literal["file", "utterance", "none"]
 Shape: TypeAlias = Literal["rows", "windows", "forecast"]
 """What the network is given: a row or an image, a window of frames, or a series' latest steps."""
 
-SIGNALS = "Speech and signals"
 PAD = Setting("Repeat the edge frames, so that every frame has a window.", section=SIGNALS)
 
 
@@ -41,7 +44,8 @@ class _ModelChoice:
         Setting(
             "For tables: tabular (the default), a plain mlp, or a cascade, which finds its own "
             "size. For series: forecaster. "
-            "For sequences: mlp by default. For images: lenet5 (the default), small_vgg or vgg16.",
+            "For sequences: mlp (the default), conv1d, or for sound dscnn. "
+            "For images: lenet5 (the default), small_vgg, vgg16 or resnet8.",
             section=MODEL,
             metavar="NAME",
         ),
@@ -66,7 +70,7 @@ class _WindowOptions:
             "The frames that the network sees at once.",
             COUNT,
             section=SIGNALS,
-            shown_default="9; 80% of a series in .ts files",
+            shown_default="9; 80% of a series in .ts files; for conv1d and dscnn, a whole one",
         ),
     ] = None
     label_offset: Annotated[
@@ -114,17 +118,28 @@ _SETTINGS: dict[str, type[AnySettings]] = {
 }
 
 
-def _declared_for(kind: type[AnySettings]) -> dict[str, Declared]:
-    """Give a family's options by name: its own settings, and then how its inputs are cut."""
-    own = {each.setting.option: each for each in declared_in(kind).values() if each.setting.option}
-    cutting = {ConvNetSettings: declared_in(_ImageOptions), ForecastSettings: {}}
-    return declared_in(_ModelChoice) | own | cutting.get(kind, WINDOW_OPTIONS | FORECAST_OPTIONS)
+@cache
+def _declared_for(model: str) -> dict[str, Declared]:
+    """Give a model's options by name: its own settings, and then how its inputs are cut."""
+    settings = declared_in(_SETTINGS[model]).values()
+    own = declared_in(_ModelChoice) | {
+        it.setting.option: it for it in settings if it.setting.option
+    }
+    if model in get_args(ImageArchitecture):
+        return _without(own, "shift", "noise") | declared_in(_ImageOptions)
+    if model in get_args(SignalArchitecture):
+        return _without(own, "flip", "crop") | WINDOW_OPTIONS
+    return own if model == "forecaster" else own | WINDOW_OPTIONS | FORECAST_OPTIONS
+
+
+def _without(options: dict[str, Declared], *names: str) -> dict[str, Declared]:
+    return {name: each for name, each in options.items() if name not in names}
 
 
 def _model_options() -> dict[str, Option]:
     declarations: dict[str, dict[str, Declared]] = {}
-    for kind in _SETTINGS.values():
-        for name, each in _declared_for(kind).items():
+    for model, kind in _SETTINGS.items():
+        for name, each in _declared_for(model).items():
             declarations.setdefault(name, {})[kind.family] = each
     return {name: Option.of(name, each) for name, each in declarations.items()}
 
@@ -186,7 +201,7 @@ def declarations_for(model: str, shape: Shape) -> dict[str, Declared]:
     settings = settings_for(with_defaults({"model": model}, shape))
     found = {
         option: each._replace(default=getattr(settings, each.name, each.default))
-        for option, each in _declared_for(_SETTINGS[model]).items()
+        for option, each in _declared_for(model).items()
     }
     if "loss" in found:  # it follows the task
         found["loss"] = found["loss"]._replace(default=None)
@@ -213,7 +228,7 @@ def implied_model(names: Collection[str], of_images: bool, suits_mlp: bool) -> s
 
 
 def has_option(model: str, name: str) -> bool:
-    return name in MODEL_OPTIONS and _SETTINGS[model].family in MODEL_OPTIONS[name].defaults
+    return name in _declared_for(model)
 
 
 def require_owner(names: Collection[str], models: Collection[str]) -> None:

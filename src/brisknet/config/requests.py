@@ -14,11 +14,12 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from brisknet.allowed import COUNT, FRACTION, NOT_NEGATIVE, POSITIVE, WHOLE, whole
 from brisknet.config import settings
 from brisknet.config.declaring import Option, Setting, dashed, declared_in
-from brisknet.config.models import MODEL_OPTIONS, PAD, SIGNALS, option_for
+from brisknet.config.models import MODEL_OPTIONS, PAD, option_for
 from brisknet.config.settings import (
     DATA,
     DENSITIES,
     PERCENT,
+    SIGNALS,
     TOLERANCE,
     Device,
     Domain,

@@ -56,7 +56,9 @@ Columns: TypeAlias = str | int | Sequence[str | int] | None
 """Names or numbers."""
 Names: TypeAlias = str | Sequence[str] | None
 
-Architecture = Literal["lenet5", "small_vgg", "vgg16"]
+ImageArchitecture = Literal["lenet5", "small_vgg", "vgg16", "resnet8"]
+SignalArchitecture = Literal["conv1d", "dscnn"]
+Architecture = Literal[ImageArchitecture, SignalArchitecture]
 Auto: TypeAlias = Literal["auto"]
 Counts: TypeAlias = int | Sequence[int] | Auto
 
@@ -87,6 +89,7 @@ _FUSED = ("relu", "tanh", "logistic", "identity")
 DATA, MODEL, TRAINING = "What to learn", "The model", "Training"
 CASCADES, IMAGES, FORECASTS, PLACE = "Cascades", "Images", "Forecasts", "Where to compute"
 
+SIGNALS = "Speech and signals"
 DEVICE = Setting("Where to compute: cuda is an NVIDIA GPU.", section=PLACE)
 PARALLEL = Setting(
     "A plan for several processes. Under mpiexec: replicas, ring or split. On a Dask cluster: "
@@ -632,6 +635,7 @@ class TabularSettings(ParallelSettings, ColumnSettings):
             raise BrisknetError("max_size chooses the number of members, so give only one of them")
 
 
+_SHARE = number("from 0 to 1", lambda value: 0 <= value <= 1)
 _LAYERS = Allowed(
     "a list of brisknet.layers",
     lambda value: (
@@ -690,14 +694,34 @@ class ConvNetSettings(ParallelSettings):
             section=IMAGES,
         ),
     ] = 0
+    shift: Annotated[
+        float | Auto,
+        Setting(
+            "Move and stretch each training signal by up to this share of a window. auto is 0.1, "
+            "or 0.25 for sound.",
+            _SHARE,
+            option="shift",
+            section=SIGNALS,
+        ),
+    ] = "auto"
+    noise: Annotated[
+        float | Auto,
+        Setting(
+            "How much noise, and change of level, each training signal gets. auto is 0.02, "
+            "or 0.1 for sound.",
+            _SHARE,
+            option="noise",
+            section=SIGNALS,
+        ),
+    ] = "auto"
     solver: Annotated[BatchSolver, _SOLVER] = "adam"
     max_iter: Annotated[
         int | Auto,
         replace(
-            _EPOCHS, help="The epochs. auto is 15, or up to 100 for a few thousand images or less."
+            _EPOCHS, help="The epochs. auto is 15 for images and 30 for signals, or more for few."
         ),
     ] = "auto"
-    batch_size: Annotated[int, _BATCH_SIZE] = 64
+    batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
     learning_rate: Annotated[
         Literal["cosine", "constant"],
         replace(
@@ -716,6 +740,20 @@ class ConvNetSettings(ParallelSettings):
     random_state: Annotated[Any, _SEED] = None
     verbose: Annotated[bool | int, _VERBOSE] = False
     n_jobs: Annotated[int | None, THREADS] = None
+
+    def _check_combination(self) -> None:
+        super()._check_combination()
+        if takes_signals(self) and (self.flip or self.crop):
+            raise BrisknetError("flip and crop are for images. A signal has shift and noise.")
+        if self.architecture in get_args(ImageArchitecture) and {self.shift, self.noise} != {
+            "auto"
+        }:
+            raise BrisknetError("shift and noise are for signals. An image has flip and crop.")
+
+
+def takes_signals(settings: "AnySettings") -> bool:
+    """Tell whether the settings name a convolutional network of signals."""
+    return getattr(settings, "architecture", None) in get_args(SignalArchitecture)
 
 
 def is_torch_module(value: Any) -> bool:

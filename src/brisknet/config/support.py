@@ -17,6 +17,7 @@ USES = {
     ".onnx": "an export to ONNX",
     ".h": "an export to C",
     ".net": "an export to FANN",
+    "int8": "an export in int8",
     "prune": "pruning",
 }
 """What can be done with a model, and the words with which its refusal begins."""
@@ -26,6 +27,8 @@ FEATURES = {
     "tabular": "A tabular model",
     "cascade": "A cascade",
     "convnet": "A `ConvNetClassifier`",
+    "graph convnet": "`resnet8`, `conv1d` and `dscnn`",
+    "winograd": "Pruning in Winograd's domain",
     "net": "A `NetClassifier` or `NetRegressor`",
     "linear": "A perceptron with no hidden layer",
     "forecaster": "A `Forecaster`",
@@ -36,6 +39,7 @@ FEATURES = {
     "warm_start": "`warm_start`",
     "time_limit": "`time_limit`",
     "quantiles": "Quantiles and intervals",
+    "int8": "`--int8`",
     "cuda": "The device `cuda`",
     "other activation": "An activation other than `relu`, `tanh`, `logistic` and `identity`",
     "own activation": "An activation of your own",
@@ -100,11 +104,19 @@ LIMITS = (
         "has no one clock, so it does not go with a time limit",
     ),
     Limit((".net",), ("quantiles",), "cannot hold quantiles. Export them to .h or .onnx."),
-    Limit((".h", ".net"), ("convnet",), "cannot hold a model of images. Export it to .onnx."),
+    Limit((".net",), ("int8",), "holds no int8. Export it to .h or .onnx."),
+    Limit(("int8",), ("forecaster",), "cannot hold a forecaster, which scales each window itself"),
     Limit(
-        (".h", ".net"),
+        (".h", "int8"),
+        ("winograd",),
+        "cannot hold filters that were pruned in Winograd's domain. Prune them in space, or export "
+        "them to .onnx as they are.",
+    ),
+    Limit((".net",), ("convnet",), "cannot hold convolutions. Export it to .h or .onnx."),
+    Limit(
+        (".net",),
         ("net",),
-        "cannot hold the network of a NetClassifier or a NetRegressor. Export it to .onnx.",
+        "cannot hold the network of a NetClassifier or a NetRegressor. Export it to .h or .onnx.",
     ),
     Limit(
         (".net",),
@@ -118,6 +130,12 @@ LIMITS = (
         ("cascade",),
         "retrains a model, and a cascade cannot be retrained once it has grown. It drops "
         "connections as it grows: raise its alpha to have it drop more.",
+    ),
+    Limit(
+        ("prune",),
+        ("graph convnet",),
+        "takes plain chains of convolutions, such as lenet5 and small_vgg. To make this model "
+        "smaller, give it fewer filters, or export it in int8.",
     ),
     Limit(
         ("prune",),

@@ -279,6 +279,9 @@ class Windowed:
     def padded(self, pad: bool = True) -> "Windowed":
         return replace(self, framing=replace(self.framing, pad=pad))
 
+    def at_every_frame(self) -> "Windowed":
+        return replace(self, framing=replace(self.framing, hop=1))
+
     def encode(self, table: Table) -> Features:
         raise BrisknetError(f"the model takes windows of frames, not the rows of {table.source}")
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish, Predictor
+from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding, Windowed
 from brisknet.data.primitives import subsample
@@ -32,6 +33,8 @@ class Targets(NamedTuple):
     decoding: Callable[[NDArray[Any], Any], Decoding]
     sample_weights: Callable[[NDArray[Any], Decoding, Any], NDArray[np.float32] | None]
     are_rates: bool = False
+    are_of_clips: bool = False
+    """Its network is convolutional."""
 
 
 def arranged(X: Any, encoding: Encoding | None) -> Arranged | None:
@@ -55,6 +58,11 @@ def job_for(
     _refuse_answers(rows)
     decoding = terms.decoding if terms else series.decoding(targets.are_rates)
     return TrainingJob(series.encoding, decoding, series.dataset(decoding))
+
+
+def unlabelled(X: Windows, model: Model) -> Dataset:
+    use = windows.Use(needs_labels=False, prefer_test=True)
+    return windows.framed(X, _of(Windowed, model), use).unlabelled()
 
 
 def outputs(X: Arranged, predictor: Predictor, hardware: Hardware, finish: Finish) -> Outputs:
@@ -86,7 +94,9 @@ def outcomes(
 def _job_of_windows(
     X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None, targets: Targets
 ) -> TrainingJob:
-    framed, weights = _labelled(X, rows, terms, isinstance(terms, TrainingJob))  # for X_val
+    as_clips = targets.are_of_clips and not terms
+    framed, weights = _labelled(X, rows, terms, isinstance(terms, TrainingJob), as_clips)  # X_val
+    framed = framed.as_clips(X.window is not None) if as_clips else framed
     per = framed.labelled
     assert framed.labels is not None and per
     labels = inputs.target_array(framed.labels, len(framed.labels), targets.are_numbers)
@@ -106,11 +116,15 @@ def _job_of_windows(
 
 
 def _labelled(
-    X: Windows, rows: inputs.FitArguments, terms: Model | TrainingJob | None, prefer_test: bool
+    X: Windows,
+    rows: inputs.FitArguments,
+    terms: Model | TrainingJob | None,
+    prefer_test: bool,
+    as_clips: bool = False,
 ) -> tuple[Framed, Any]:
     """Cut the sequences into labelled windows, and give any weights, one for each label."""
     known = terms.decoding.labels if terms and isinstance(terms.decoding, Classes) else ()
-    use = windows.Use(rows.y is None, prefer_test, tuple(map(str, known)))
+    use = windows.Use(rows.y is None, prefer_test, tuple(map(str, known)), as_clips)
     framed = windows.framed(X, _of(Windowed, terms), use)
     if rows.y is not None:
         labels, per = windows.aligned(rows.y, framed, "y")

@@ -1,10 +1,12 @@
 """`fit` and `partial_fit` for every estimator: from the arguments to a job, and its training."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,7 @@ from scipy.sparse import issparse
 
 from brisknet.config import settings
 from brisknet.config.settings import check
+from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, checked_weights
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, columns_of
@@ -22,6 +25,7 @@ from brisknet.data.table import Table
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs, large_arrays
 from brisknet.estimators.fitted import FittedEstimator
+from brisknet.estimators.lags import Lags
 from brisknet.estimators.windows import Windows
 from brisknet.model.model import Model
 from brisknet.parallel import fitting
@@ -30,6 +34,9 @@ from brisknet.training.driver import Evaluation, Observer, StopReason
 from brisknet.training.job import Trained, TrainingJob
 from brisknet.training.targets import without_wild_targets
 from brisknet.training.widening import widened
+
+if TYPE_CHECKING:
+    from brisknet.api.int8 import Cases
 
 Callback: TypeAlias = Callable[[dict[str, Any]], object]
 
@@ -119,10 +126,8 @@ class Estimator(FittedEstimator):
     def _arranged_job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob | None:
         earlier = self._fitted if continues and self.__sklearn_is_fitted__() else None
         model = earlier.model if earlier else None
-        if (X := arranged.arranged(rows.X, model.encoding if model else None)) is None:
+        if (X := self._arrangement(rows.X, model.encoding if model else None)) is None:
             return None
-        if families.family_of(self).takes_images:
-            raise BrisknetError(f"{type(self).__name__} takes images, not {type(X).__name__}")
         if earlier and isinstance(X, Windows) and columns_of(earlier.model.encoding):
             parts = X.sequences if isinstance(X.sequences, list | tuple) else [X.sequences]
             for part in filter(has_columns, parts):
@@ -182,10 +187,10 @@ class Estimator(FittedEstimator):
         wider = extended(matching, given, targets, families.family_of(self).encoder_options.embeds)
         return widened(earlier, replace(wider, named=own.named)), wider
 
-    def _validation(self, job: TrainingJob, X_val: Any, y_val: Any) -> Dataset | None:
+    def _validation(self, job: Model | TrainingJob, X_val: Any, y_val: Any) -> Dataset | None:
         if X_val is None and y_val is None:
             return None
-        if X_val is not None and (X := arranged.arranged(X_val, job.encoding)):
+        if X_val is not None and (X := self._arrangement(X_val, job.encoding)):
             return arranged.job_for(
                 X, inputs.FitArguments(X, y_val, None, None), job, self._targets
             ).data
@@ -197,6 +202,24 @@ class Estimator(FittedEstimator):
         validation = Dataset.whole(features, targets, weights)
         validation.require_finite("X_val")
         return validation
+
+    def _cases(self, X: Any, y: Any) -> "Cases":
+        from brisknet.api import int8
+        from brisknet.api.inputs.sources import DataFile
+
+        model = self._fitted.model
+        if isinstance(X, str | os.PathLike) and y is None:
+            return int8.cases_in(DataFile.of(Path(X), Dialect(), None, "evaluation"), model)
+        given = self._arranged(X)
+        if y is not None or isinstance(given, Lags):
+            data = self._validation(model, X, y)
+        elif given:
+            data = arranged.unlabelled(given, model)
+        else:
+            data = int8.unlabelled(self._matrix(X))
+        assert data is not None
+        data.require_finite("int8")
+        return int8.Cases.of(data, model, has_targets=bool(len(data.targets)))
 
     def _validation_features(self, X_val: Any, encoding: Encoding) -> Features:
         return inputs.validation_features(X_val, encoding)

@@ -1,27 +1,36 @@
-"""The classifier of images."""
+"""The classifier of images and signals."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import Tags
 
 from brisknet.config.declaring import documented
-from brisknet.config.settings import ClassWeight, ConvNetSettings
-from brisknet.data.encoding import Encoding, Pixels
+from brisknet.config.settings import ClassWeight, ConvNetSettings, takes_signals
+from brisknet.data.encoding import Encoding, Pixels, Windowed
 from brisknet.data.features import Features
-from brisknet.estimators import inputs
+from brisknet.errors import BrisknetError
+from brisknet.estimators import arranged, inputs
+from brisknet.estimators.lags import Lags
 from brisknet.estimators.tasks import Classifier
+from brisknet.estimators.windows import Windows
 from brisknet.training.convnet import ConvNetTrainer
 
 
 @documented
 @dataclass(eq=False, repr=False)
 class ConvNetClassifier(Classifier, ConvNetSettings):
-    """A convolutional network, for images of (N, height, width) or (N, height, width, channels).
+    """A convolutional network, for images or for signals.
 
-    It standardises the pixels itself. Bytes stay bytes, and are not copied. The parameters that are
-    "auto" follow the architecture and the data.
+    Images are (N, height, width) or (N, height, width, channels). It standardises the pixels
+    itself. Bytes stay bytes, and are not copied.
+
+    "conv1d" and "dscnn" take signals: (N, steps) or (N, steps, channels), a list of arrays of any
+    lengths, paths of sound or of series, or `Windows`. Layers of your own take those as `Windows`.
+
+    The parameters that are "auto" follow the architecture and the data.
 
     Examples
     --------
@@ -40,8 +49,28 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
-        tags.input_tags.two_d_array = tags.input_tags.sparse = False
+        tags.input_tags.two_d_array, tags.input_tags.sparse = takes_signals(self), False
         return tags
+
+    @property
+    def _targets(self) -> arranged.Targets:
+        return super()._targets._replace(are_of_clips=True)
+
+    def _arrangement(self, X: Any, encoding: Encoding | None) -> arranged.Arranged | None:
+        is_named = isinstance(self.architecture, str) and not takes_signals(self)
+        if isinstance(X, Lags) or (isinstance(X, Windows) and is_named):
+            raise BrisknetError(
+                f"{type(self).__name__} takes no Lags, and Windows only as conv1d or dscnn"
+            )
+        is_of_signals = isinstance(encoding, Windowed) if encoding else takes_signals(self)
+        if is_of_signals and not isinstance(X, Windows):
+            is_of_clips = not isinstance(encoding, Windowed) or (
+                encoding.labelled == "sequence" and not encoding.table
+            )
+            X = Windows(
+                np.asarray(X)[..., None] if is_of_clips and getattr(X, "ndim", 0) == 2 else X
+            )
+        return super()._arrangement(X, encoding)
 
     def _few_rows(self) -> int:
         return 0

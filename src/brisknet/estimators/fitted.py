@@ -8,8 +8,9 @@ any other is remembered until the next fit.
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish
 from brisknet.config.settings import PROBABILITY, Device
 from brisknet.data.decoding import Classes, Decision
-from brisknet.data.encoding import ByColumn, Pixels, Selected, Unchanged
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
 from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
 from brisknet.errors import BrisknetError
@@ -33,6 +34,9 @@ from brisknet.formats.destinations import EXPORT, check_saving
 from brisknet.model.intervals import checked_levels
 from brisknet.model.model import Model
 from brisknet.training.job import Trained
+
+if TYPE_CHECKING:
+    from brisknet.api.int8 import Cases
 
 
 class Assignable(property):
@@ -129,16 +133,41 @@ class SavedEstimator(BaseEstimator):  # type: ignore[misc]
         content = (trainer.model, kind.__name__, settings, trainer.history, trainer.whole_state())
         model_file.write(Path(path), model_file.ModelFile(*content))
 
-    def export(self, path: str | os.PathLike[str], quantiles: Any = None) -> None:
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        quantiles: Any = None,
+        *,
+        int8: Any = None,
+        y: Any = None,
+    ) -> dict[str, Any]:
         """Write the model for another program: `.onnx`, `.h` for C, or `.net` for FANN.
 
-        A `TabularRegressor`'s export also gives any `quantiles`, as `predict_quantiles` would.
+        For C it returns the `flash` and `ram` in bytes that a `function` needs, and the
+        `multiply_adds`. Under `int8` it returns how the rounded model compares with this one.
+
+        Parameters
+        ----------
+        path : path
+            The file to write.
+        quantiles : list of floats, default=None
+            A `TabularRegressor`'s export also gives these, as `predict_quantiles` would.
+        int8 : X, or the path of a data file, default=None
+            Export the networks in int8. These inputs calibrate that, and check the result.
+        y : array, default=None
+            Their answers, with which the accuracy is measured too.
         """
         levels = () if quantiles is None else checked_levels(quantiles)
         if not EXPORT.may_replace(path := Path(path)):
             exporting.check_name(path)
             raise EXPORT.refusal(path, None)
-        exporting.write(path, self._fitted.model, levels)
+        from brisknet.api import conversion  # it brings every reader of files
+
+        cases = None if int8 is None else partial(self._cases, int8, y)
+        return conversion.write(path, self._fitted.model, levels, cases, Hardware.of(self))
+
+    def _cases(self, X: Any, y: Any) -> "Cases":
+        raise NotImplementedError
 
     @property
     def history_(self) -> dict[str, list[float]]:
@@ -221,7 +250,11 @@ class FittedEstimator(SavedEstimator):
         return matrix
 
     def _arranged(self, X: Any) -> arranged.Arranged | None:
-        return arranged.arranged(X, self._fitted.model.encoding)
+        return self._arrangement(X, self._fitted.model.encoding)
+
+    def _arrangement(self, X: Any, encoding: Encoding | None) -> arranged.Arranged | None:
+        """Give X as windows or lags, if it is to be taken so. A first fit has no encoding."""
+        return arranged.arranged(X, encoding)
 
     def _finished(self, X: arranged.Arranged, finish: Finish) -> Any:
         """Predict for windows or lags: an array, or a list with one for each sequence."""

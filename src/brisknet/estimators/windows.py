@@ -19,7 +19,7 @@ from brisknet.config.models import Normalisation
 from brisknet.data.arrays import Norms
 from brisknet.data.encoding import ByColumn, Windowed
 from brisknet.data.frames import column_names, has_columns
-from brisknet.data.sequences.defaults import window_for
+from brisknet.data.sequences.defaults import framing_of_clips, window_for
 from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sequences.listing import CLASS_FROM_NAME
 from brisknet.data.sequences.reading import open_sequences
@@ -61,7 +61,8 @@ class Windows:
         Arrays of (frames, features) or (frames,); or sound, HTK, pfile or .ts files or a folder.
         A data frame's column of time is no input.
     window : int, default=9
-        The frames in a window; for .ts files, 80% of a series. A fitted model has its own.
+        The frames in a window; for .ts files, 80% of a series; for a convolutional network, enough
+        for nearly every sequence. A fitted model has its own.
     label_offset : int, default=None
         Which frame, from 0, gives a window its label; by default the middle one.
     normalise : "file", "utterance" or "none", default="file"
@@ -109,6 +110,8 @@ class Use(NamedTuple):
     needs_labels: bool
     prefer_test: bool
     classes: tuple[str, ...] = ()
+    as_clips: bool = False
+    """A convolutional network is to see them."""
 
 
 def framed(windows: Windows, encoding: Windowed | None, use: Use) -> Framed:
@@ -124,7 +127,10 @@ def framed(windows: Windows, encoding: Windowed | None, use: Use) -> Framed:
         columns, timing = found
         encoding = Windowed(framing, *Norms.neutral(columns.width), table=columns, timing=timing)
         return windows_for(_source(windows, encoding, use), encoding)
-    return learn_windows(_source(windows, None, use), framing)
+    source = _source(windows, None, use)
+    if use.as_clips and windows.window is None:
+        return learn_windows(source, framing_of_clips(framing, source), expects_short=True)
+    return learn_windows(source, framing, expects_short=use.as_clips)
 
 
 def _without_clocks(given: Any) -> tuple[ByColumn, Timing] | None:
@@ -143,7 +149,8 @@ def outputs(
     decoding, results = predictor.model.decoding, list[NDArray[Any]]()
     by_frame = (windows.per or encoding.labelled) == "frame"
     source = _source(windows, encoding, Use(needs_labels=False, prefer_test=True))
-    for batch in in_batches(source, _checked(windows, encoding)):
+    encoding = _checked(windows, encoding)
+    for batch in in_batches(source, encoding.at_every_frame() if by_frame else encoding):
         parts, counts = predictor.parts_at(batch.rows, batch.samples, hardware), batch.counts
         own = np.concatenate(
             list(map(finish, parts if by_frame else pooled(decoding, parts, counts)))
@@ -288,7 +295,9 @@ def _from_paths(
 
     agree = use.needs_labels and all(each.labelled == first.labelled for each in others)
     floats = sum(each.floats for each in sources)
-    return replace(first, read=read, floats=floats, labelled=first.labelled if agree else None)
+    lengths = np.concatenate([each.lengths for each in sources if each.lengths is not None])
+    labelled = first.labelled if agree else None
+    return replace(first, read=read, floats=floats, labelled=labelled, lengths=lengths)
 
 
 def _require_alike(first: SequenceSource, other: SequenceSource) -> None:

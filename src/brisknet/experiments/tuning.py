@@ -22,7 +22,17 @@ from brisknet.errors import BrisknetError
 from brisknet.kernels.cpus import Cpu
 from brisknet.memory import require_room
 from brisknet.model import step as steps
-from brisknet.model.network import INPUT, Arrays, DenseLayer, Topology, TopologyBuilder, perceptron
+from brisknet.model.assembly import assembled
+from brisknet.model.network import (
+    INPUT,
+    Arrays,
+    DenseLayer,
+    Structure,
+    Topology,
+    TopologyBuilder,
+    is_chain,
+    perceptron,
+)
 from brisknet.model.propagation import Objective, gradient_step, training_step
 from brisknet.model.stages import (
     Convolution,
@@ -33,7 +43,8 @@ from brisknet.model.stages import (
     Window,
 )
 from brisknet.model.step import Batches, moment_of
-from brisknet.training.convnet import layers_for
+from brisknet.training.architectures import layers_for
+from brisknet.training.convnet import IMAGE_BATCH
 from brisknet.tuning import candidates, choice, convolutions
 from brisknet.tuning.schedules import (
     KernelSchedule,
@@ -113,13 +124,18 @@ def problems_in(
     cpu: Cpu, threads: int, settings: ConvNetSettings, image: Extent
 ) -> dict[TuningProblem, float]:
     """List a problem for each kind of convolution in a network. Its claim follows its work."""
-    topology = TopologyBuilder.of(layers_for(settings, image), image).topology(1, "logistic")
-    images = choice.images_in_a_partition(cpu, topology, settings.batch_size, threads)
+    topology: Structure
+    if is_chain(wanted := layers_for(settings, image)):
+        topology = TopologyBuilder.of(wanted, image).topology(1, "logistic")
+    else:
+        topology = assembled(tuple(wanted), image.shape, 1, (), "logistic").graph
+    batch = IMAGE_BATCH if settings.batch_size == "auto" else settings.batch_size
+    images = choice.images_in_a_partition(cpu, topology, batch, threads)
     require_room(8 * images * threads * topology.image_floats(), f"tuning for images of {image}")
     claims: dict[TuningProblem, float] = {}
-    for layer in topology.convolutions:
+    for place, layer in enumerate(topology.graph.filters.values()):
         plain = replace(layer, name="layer", activation="relu")
-        problem = _OneConvolution(cpu, threads, plain, images, layer is topology.convolutions[0])
+        problem = _OneConvolution(cpu, threads, plain, images, not place)
         claims[problem] = claims.get(problem, 0) + layer.multiply_adds() ** 0.5
     return claims
 

@@ -4,67 +4,90 @@ A model of windows is first unrolled into a plain one, whose input row is the fr
 A forecast takes such a row of steps too, through the formulas in `portable_series`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from brisknet.config.support import USES, reason_against
-from brisknet.data.column_source import Source
-from brisknet.data.encoding import ByColumn, Windowed
-from brisknet.data.primitives import Standardised
+from brisknet.data.encoding import ByColumn, Pixels, Windowed, columns_of
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError, missing_extra
 from brisknet.expressions import Expression
 from brisknet.files import replacing
-from brisknet.formats import c_export, fann_export
-from brisknet.formats.portable import at_step, refuse_free_text
+from brisknet.formats import fann_export
+from brisknet.formats.c import export as c_export
+from brisknet.formats.c.footprint import Footprint
+from brisknet.formats.portable import at_step, frame_of, refuse_free_text
+from brisknet.model.integers import Rounded
 from brisknet.model.model import Model
 from brisknet.model.network import Topology
 
+_SUFFIXES = ".net", ".onnx", ".h"
 
-def _onnx(model: Model, path: Path, levels: Sequence[float]) -> bytes:
-    if not find_spec("onnx"):
+
+def check_name(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise BrisknetError(f"{path}: an export's name must end in {' or '.join(_SUFFIXES)}")
+
+
+def check(path: Path, model: Model, levels: Sequence[float] = (), int8: bool = False) -> None:
+    """Refuse an export that cannot be made, before any work is spent on it."""
+    check_name(path)
+    features = _features_of(model)
+    features += ["quantiles"] * bool(levels and (model.calibration or model.known_intervals()))
+    suffix = path.suffix.lower()
+    for use in [suffix, *["int8"] * int8]:
+        if reason := reason_against(use, features + ["int8"] * int8):
+            raise BrisknetError(f"{path}: {USES[use]} {reason}")
+    if suffix == ".onnx" and not find_spec("onnx"):
         raise missing_extra(f"writing {path}", "onnx")
+    if columns := columns_of(model.encoding):
+        refuse_free_text(columns)
+
+
+def write(
+    path: Path, model: Model, levels: Sequence[float] = (), rounded: Sequence[Rounded] = ()
+) -> Footprint | None:
+    """Write an export, and give what it takes of a microcontroller if it is C.
+
+    It also gives the quantiles at any `levels`. Any networks that are `rounded` to int8 take the
+    members' places.
+    """
+    check(path, model, levels, bool(rounded))
+    plain, footprint = _unrolled(model), None
+    match path.suffix.lower():
+        case ".h":
+            windows = model.encoding if isinstance(model.encoding, Windowed) else None
+            content, footprint = c_export.to_bytes(plain, path.stem, levels, rounded, windows)
+        case ".onnx":
+            content = _onnx(plain, levels, rounded)
+        case _:
+            content = fann_export.to_bytes(plain)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+    return footprint
+
+
+def _onnx(model: Model, levels: Sequence[float], rounded: Sequence[Rounded]) -> bytes:
     from brisknet.formats import onnx_export, onnx_forecaster
 
     if model.calibration:  # each quantile is an end of one of its intervals
         percents = sorted({round(100 * abs(1 - 2 * each), 6) for each in levels} - {0})
         return onnx_forecaster.to_bytes(model, percents or None)
-    return onnx_export.to_bytes(model, levels)
-
-
-_WRITERS: dict[str, Callable[[Model, Path, Sequence[float]], bytes]] = {
-    ".net": lambda model, path, levels: fann_export.to_bytes(model),
-    ".onnx": _onnx,
-    ".h": lambda model, path, levels: c_export.to_bytes(model, path.stem, levels),
-}
-
-
-def check_name(path: Path) -> None:
-    if path.suffix.lower() not in _WRITERS:
-        raise BrisknetError(f"{path}: an export's name must end in {' or '.join(_WRITERS)}")
-
-
-def write(path: Path, model: Model, levels: Sequence[float] = ()) -> None:
-    """Write an export, which also gives the quantiles at any `levels`."""
-    check_name(path)
-    features = _features_of(model)
-    features += ["quantiles"] * bool(levels and (model.calibration or model.known_intervals()))
-    if reason := reason_against(suffix := path.suffix.lower(), features):
-        raise BrisknetError(f"{path}: {USES[suffix]} {reason}")
-    content = _WRITERS[path.suffix.lower()](_unrolled(model), path, levels)
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    return onnx_export.to_bytes(model, levels, rounded)
 
 
 def _features_of(model: Model) -> list[str]:
     """Name what the model has among `support.FEATURES`."""
+    if model.calibration:
+        return ["forecaster"]
     if not isinstance(structure := model.members[0].topology, Topology):
-        return ["forecaster" if model.calibration else "net"]
+        return ["convnet" if isinstance(model.encoding, Pixels | Windowed) else "net"]
     is_own = any(isinstance(layer.activation, Expression) for layer in structure.layers)
     has = {
         "convnet": structure.takes_pixels,
+        "winograd": any(each.domain for each in structure.convolutions),
         "forecast": isinstance(model.encoding, Lagged),
         "own activation": is_own,
     }
@@ -81,24 +104,7 @@ def _unrolled(model: Model) -> Model:
 
 def _window(encoding: Windowed) -> ByColumn:
     first = -encoding.framing.label_offset
-    return _repeated(_frame(encoding), range(first, first + encoding.framing.length))
-
-
-def _frame(encoding: Windowed) -> ByColumn:
-    """Give the encoding of one frame of a window."""
-    if not encoding.table:
-        sources = tuple(Source(str(place)) for place in range(encoding.columns))
-        names = (each.name for each in sources)
-        primitives = map(Standardised, names, encoding.mean.tolist(), encoding.scale.tolist())
-        return ByColumn(sources, tuple(primitives), named=False)
-    is_neutral = not encoding.mean.any() and (encoding.scale == 1).all()
-    if encoding.framing.normalisation == "utterance" or not is_neutral:
-        raise BrisknetError(
-            "this model normalises each sequence after it has encoded the table's columns, and "
-            "an export sees only one window. Train it without --normalise utterance."
-        )
-    refuse_free_text(encoding.table)  # while the columns have the names that the user knows
-    return encoding.table
+    return _repeated(frame_of(encoding), range(first, first + encoding.framing.length))
 
 
 def _repeated(row: ByColumn, steps: range) -> ByColumn:

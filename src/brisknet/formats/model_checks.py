@@ -159,7 +159,7 @@ def check_training(estimator: str, model: Model, history: History, state: Traini
         is_fitting = (
             estimator.endswith("Classifier") != isinstance(model.decoding, Regression)
             and (estimator == "Forecaster") == isinstance(model.encoding, PanelEncoding)
-            and (family == "ConvNet") == isinstance(model.encoding, Pixels)
+            and (family == "ConvNet") == _is_convolutional(model)
             and (family == "Net") == isinstance(model.encoding, Shaped)
             and (family == "Cascade") == isinstance(history, GrowthHistory)
         )
@@ -177,6 +177,11 @@ def check_training(estimator: str, model: Model, history: History, state: Traini
     _check_moments(model, state, is_by_member=family == "Tabular")
 
 
+def _is_convolutional(model: Model) -> bool:
+    is_graph = isinstance(model.members[0].topology, g.Graph)
+    return isinstance(model.encoding, Pixels | Windowed if is_graph else Pixels)
+
+
 def _floats_made(structure: Structure) -> int:
     if isinstance(structure, g.Graph):
         return sum(node.size for node in structure.nodes)
@@ -188,7 +193,15 @@ def _fits(network: Net, model: Model) -> bool:
     topology, arrays = network.topology, network.parameters
     is_graph = isinstance(topology, g.Graph)
     return (
-        is_graph == isinstance(model.encoding, Shaped | PanelEncoding)
+        is_graph == isinstance(model.members[0].topology, g.Graph)
+        and (
+            isinstance(model.encoding, Pixels | Windowed)
+            or is_graph == isinstance(model.encoding, Shaped | PanelEncoding)
+        )
+        and (
+            isinstance(model.encoding, Shaped)
+            or topology.takes_pixels == isinstance(model.encoding, Pixels)
+        )
         and (is_graph or _is_sound(network.layered, model.encoding))
         and (topology.inputs, topology.outputs) == (model.encoding.width, model.decoding.width)
         and topology.takes_pixels == model.members[0].topology.takes_pixels
@@ -328,6 +341,7 @@ _SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
         "normalisation": one_of(*get_args(Normalisation)),
         "pad": _a(bool),
         "period": _NOTHING | POSITIVE,
+        "hop": _whole(1, LONGEST),
     },
     LogMel: {
         "rate": _whole(1_000, 768_000),

@@ -142,10 +142,9 @@ def _intervals(description: dict[str, Any], tensors: Arrays) -> Intervals | None
 def _with_pixel_scale(model: Model) -> Model:
     """Infer the scale of the pixels from the first stage, where the file records none."""
     encoding, network = model.encoding, model.members[0]
-    if not isinstance(encoding, Pixels) or encoding.scale or not network.layered.stages:
+    if not isinstance(encoding, Pixels) or encoding.scale:
         return model
-    intake = network.layered.stages[0]
-    moments = (network.parameters[intake.parameter(role)] for role in ("mean", "scale"))
+    moments = (network.parameters[name] for name in network.topology.graph.input.inputs)
     return replace(model, encoding=replace(encoding, scale=PixelScale.inferred(*moments)))
 
 

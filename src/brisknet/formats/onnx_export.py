@@ -6,6 +6,7 @@ module needs the `onnx` package, so it is imported on demand.
 
 import json
 from collections.abc import Collection, Iterator, Sequence
+from itertools import zip_longest
 from typing import TypeAlias
 
 import numpy as np
@@ -37,6 +38,7 @@ from brisknet.formats.portable import (
 )
 from brisknet.formats.portable_series import Measures, SeriesFormulas, series_of
 from brisknet.model.formulas import ACTIVATIONS
+from brisknet.model.integers import Rounded
 from brisknet.model.model import Model
 
 _MOST_BYTES = 2**31 - 1
@@ -48,15 +50,18 @@ _Piece: TypeAlias = tuple[str, NDArray[np.int64]]
 """A tensor, and the positions of its columns among the network's inputs."""
 
 
-def to_bytes(model: Model, levels: Sequence[float] = ()) -> bytes:
-    """Write the graph. With any `levels`, it has their quantiles as a further output."""
+def to_bytes(model: Model, levels: Sequence[float] = (), rounded: Sequence[Rounded] = ()) -> bytes:
+    """Write the graph. With any `levels`, it has their quantiles as a further output.
+
+    Any networks that are `rounded` to int8 take the members' places.
+    """
     check_size(4 * sum(member.topology.connections() for member in model.members))
     inputs, decoding = inputs_for(model.encoding), model.decoding
     results = [_PREDICTION] if isinstance(decoding, Regression) else [_LABEL, _PROBABILITIES]
     results += [_QUANTILES] if levels else []
     names = _input_names(inputs, results)
     graph = OnnxGraph({*names, *results}, takes_text=bool(inputs.categories))
-    mean = mean_of(graph, model, encoded := _encoded(graph, inputs, names))
+    mean = mean_of(graph, model, encoded := _encoded(graph, inputs, names), rounded)
     if inputs.lagged and isinstance(decoding, Regression):
         _predictions(graph, _forecasts(graph, inputs.lagged, decoding, mean), decoding, np.float64)
     elif isinstance(decoding, Regression):
@@ -83,9 +88,12 @@ def check_size(size: int) -> None:
         )
 
 
-def mean_of(graph: OnnxGraph, model: Model, inputs: str) -> Symbol:
+def mean_of(graph: OnnxGraph, model: Model, inputs: str, rounded: Sequence[Rounded] = ()) -> Symbol:
     terms, activation = model.terms()
-    members = [(outputs_of(graph, network, inputs), share) for network, share in terms]
+    members = [
+        (outputs_of(graph, network, inputs, own), share)
+        for (network, share), own in zip_longest(terms, rounded)
+    ]
     mean = members[0][0]
     if len(members) > 1:
         total = Symbol(graph.node("Sum", *(graph.formula(Symbol(it) * by) for it, by in members)))

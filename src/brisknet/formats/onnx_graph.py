@@ -96,6 +96,17 @@ class OnnxGraph:
                 made[term] = term.value if is_symbol else self.constant(term.value, dtype)
         return made[formula]
 
+    def dequantised(self, codes: NDArray[Any], scales: NDArray[Any], axis: int) -> str:
+        """Store integers, with a scale for each place along an axis, and give their values."""
+        zeros = self.constant(np.zeros(len(scales), codes.dtype))
+        given = self.constant(codes), self.constant(scales, np.float32), zeros
+        return self.node("DequantizeLinear", *given, axis=axis)
+
+    def requantised(self, tensor: str, scale: float, zero: int) -> str:
+        """Round values to int8 and back. A runtime computes in integers between such pairs."""
+        grid = self.constant(scale, np.float32), self.constant(zero, np.int8)
+        return self.node("DequantizeLinear", self.node("QuantizeLinear", tensor, *grid), *grid)
+
     def cast(self, tensor: str, dtype: DTypeLike) -> str:
         return self.node("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 

@@ -1,6 +1,6 @@
 """Convolutions, pooling and embeddings in ONNX's operators. Images have their channels first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, assert_never
 
 import numpy as np
@@ -30,30 +30,37 @@ def pooled(graph: OnnxGraph, layer: Pooling, images: str, axes: int) -> str:
     return graph.node("AveragePool", images, count_include_pad=0, **_sliding(layer.window, axes))
 
 
-def convolved(
-    graph: OnnxGraph,
-    layer: Convolution,
-    images: str,
-    axes: int,
-    weights: NDArray[Any],
-    bias: NDArray[Any] | None = None,
-) -> str:
-    """Convolve along the last one or two `axes`."""
-    if layer.domain:
-        sums = _in_domain(graph, layer, weights, images)
-        if bias is None:
-            return sums
-        return graph.node("Add", sums, graph.constant(bias[:, None, None], np.float32))
+def as_filters(layer: Convolution, axes: int, weights: NDArray[Any]) -> NDArray[Any]:
+    """Arrange weights as ONNX has them: by filter, by channel, and then along one or two `axes`."""
     filters = (weights[:, :, None] if layer.depthwise else weights).transpose(3, 2, 0, 1)
-    given = [filters if axes == 2 else filters[:, :, 0], *([] if bias is None else [bias])]
+    return filters if axes == 2 else filters[:, :, 0]
+
+
+def convolved(
+    graph: OnnxGraph, layer: Convolution, images: str, axes: int, parameters: Sequence[str]
+) -> str:
+    """Convolve along the last one or two `axes`, with the filters and any bias."""
     return graph.node(
         "Conv",
         images,
-        *(graph.constant(each, np.float32) for each in given),
+        *parameters,
         group=layer.filters if layer.depthwise else 1,
         dilations=layer.window.dilation[-axes:],
         **_sliding(layer.window, axes),
     )
+
+
+def convolved_in_domain(
+    graph: OnnxGraph,
+    layer: Convolution,
+    images: str,
+    weights: NDArray[Any],
+    bias: NDArray[Any] | None = None,
+) -> str:
+    sums = _in_domain(graph, layer, weights, images)
+    if bias is None:
+        return sums
+    return graph.node("Add", sums, graph.constant(bias[:, None, None], np.float32))
 
 
 def embedded(

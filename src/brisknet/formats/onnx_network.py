@@ -6,27 +6,36 @@ whatever order they came, and is transposed only where a reader needs another.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from graphlib import TopologicalSorter
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from brisknet.expressions import SYMBOLIC, Expression, Traced
-from brisknet.formats.frozen import Frozen
 from brisknet.formats.onnx_graph import OnnxGraph
-from brisknet.formats.onnx_layers import convolved, embedded, is_flat, pooled
+from brisknet.formats.onnx_layers import (
+    as_filters,
+    convolved,
+    convolved_in_domain,
+    embedded,
+    is_flat,
+    pooled,
+)
 from brisknet.formats.portable import Symbol
 from brisknet.model import graph as g
 from brisknet.model.formulas import ACTIVATIONS
+from brisknet.model.frozen import Frozen, at_a_step, data_of, is_cycle, row_of
 from brisknet.model.graph import Node
+from brisknet.model.integers import Rounded
 from brisknet.model.network import Net
 from brisknet.model.stages import Convolution, Pooling
 from brisknet.model.views import Shape
 
 _Order: TypeAlias = tuple[int, ...]
 """Which of a node's axes each of a tensor's is. The samples are 0, so the node's count from 1."""
+Arrange: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 _STEPS_FIRST = (1, 0, 2)
 
 
@@ -47,28 +56,21 @@ _QUICKER: dict[Expression, Callable[[OnnxGraph, str], str]] = {
 """
 
 
-def outputs_of(graph: OnnxGraph, network: Net, inputs: str) -> str:
-    """Add a network whose samples lie along the first axis of `inputs`, and give its outputs."""
-    structure, translator = network.topology.graph, _Translator(graph, Frozen.of(network), inputs)
-    for group in _in_order(translator.nodes):
-        if any(isinstance(node.primitive, g.Delay) for node in group):
+def outputs_of(graph: OnnxGraph, network: Net, inputs: str, rounded: Rounded | None = None) -> str:
+    """Add a network whose samples lie along the first axis of `inputs`, and give its outputs.
+
+    If it has been `rounded` to int8, that takes its place.
+    """
+    frozen = rounded.frozen if rounded else Frozen.of(network)
+    translator = _Translator(graph, frozen, inputs, rounded)
+    for group in frozen.in_order():
+        if is_cycle(group):
             translator.add_cycle(group)
         else:
             translator.add(*group)
-    logits = Symbol(translator.tensor(structure.logits))
-    return graph.formula(Traced(ACTIVATIONS[structure.output_activation].of(logits.expression)))
-
-
-def _in_order(nodes: dict[str, Node]) -> list[list[Node]]:
-    """Group the nodes of each cycle, and put every node or group after all that it reads."""
-    groups = {cycle[0].name: cycle for cycle in g.cycles_of(nodes)}
-    firsts = {node.name: first for first, cycle in groups.items() for node in cycle}
-    groups |= {name: [node] for name, node in nodes.items() if name not in firsts}
-    sorter = TopologicalSorter[str]()
-    for first, group in groups.items():
-        read = (firsts.get(name, name) for node in group for name in node.inputs)
-        sorter.add(first, *(each for each in read if each != first))
-    return [groups[first] for first in sorter.static_order()]
+    activation = ACTIVATIONS[network.topology.output_activation]
+    logits = Symbol(translator.tensor(frozen.logits))
+    return graph.formula(Traced(activation.of(logits.expression)))
 
 
 class _Value(NamedTuple):
@@ -93,14 +95,18 @@ def _padded(shape: Shape, rank: int) -> Shape:
 class _Translator:
     """Adds the operators of nodes, and remembers where their values are."""
 
-    def __init__(self, graph: OnnxGraph, frozen: Frozen, inputs: str) -> None:
-        self.nodes = dict(frozen.nodes)
+    def __init__(
+        self, graph: OnnxGraph, frozen: Frozen, inputs: str, rounded: Rounded | None
+    ) -> None:
+        self.nodes, self._rounded = dict(frozen.nodes), rounded
         self._graph, self._constants, self._inputs = graph, frozen.constants, inputs
         self._values: dict[str, _Value] = {}
 
     def add(self, node: Node) -> None:
         if not isinstance(node.primitive, g.Parameter):
-            self.nodes[node.name], self._values[node.name] = node, self._translated(node)
+            tensor, order = self._translated(node)
+            value = _Value(self._on_its_grid(tensor, node.name), order)
+            self.nodes[node.name], self._values[node.name] = node, value
 
     def tensor(self, name: str, order: _Order | None = None, shape: Shape | None = None) -> str:
         """Give a node's values in some order of the axes, after any reshaping."""
@@ -110,13 +116,14 @@ class _Translator:
         if name in self._constants:
             values = self._constants[name].reshape(1, *shape).transpose(order)
             return self._graph.constant(values, np.float32)
-        return self._arranged(self._reshaped(self._values[name], own, shape), shape, order)
+        tensor = self._arranged(self._reshaped(self._values[name], own, shape), shape, order)
+        return tensor if tensor == self._values[name].tensor else self._on_its_grid(tensor, name)
 
     def add_cycle(self, cycle: list[Node]) -> None:
         """Add a `Scan`, whose body is the cycle's nodes without their axis of steps."""
         graph, steps, names = self._graph, cycle[0].shape[0], {node.name for node in cycle}
         delays = [node for node in cycle if isinstance(node.primitive, g.Delay)]
-        outside = {name: 0 for node in cycle for name in _data_of(node) if name not in names}
+        outside = {name: 0 for node in cycle for name in data_of(node) if name not in names}
         varying = [name for name in outside if self.nodes[name].shape[:-1] == (steps,)]
         read = {
             name for node in self.nodes.values() if node.name not in names for name in node.inputs
@@ -131,12 +138,12 @@ class _Translator:
         def step(states: list[str], elements: list[str]) -> tuple[list[str], list[str]]:
             given = fixed | dict(zip(varying, elements))
             for name, tensor in (given | {it.name: at for it, at in zip(delays, states)}).items():
-                row = _at_a_step(self.nodes[name])
+                row = at_a_step(self.nodes[name])
                 self.nodes[row.name], self._values[row.name] = row, _Value(tensor, (0, 1))
             for node in (each for each in cycle if each not in delays):
-                self.add(_at_a_step(node))
+                self.add(at_a_step(node))
             wanted = [node.inputs[0] for node in delays], results
-            after, made = ([self.tensor(_row_of(name)) for name in each] for each in wanted)
+            after, made = ([self.tensor(row_of(name)) for name in each] for each in wanted)
             return after, made
 
         zero = graph.constant(0, np.float32)
@@ -147,17 +154,28 @@ class _Translator:
         for name, tensor in zip(results, graph.scan(step, starts, sequences, backwards)):
             self._values[name] = _Value(tensor, _STEPS_FIRST)
 
+    def _on_its_grid(self, tensor: str, name: str) -> str:
+        grid = self._rounded and self._rounded.grids.get(name)
+        return self._graph.requantised(tensor, *grid) if grid else tensor
+
+    def _parameters(self, node: Node, arranged: Arrange, axis: int) -> list[str]:
+        """Store a product's weights, `arranged` with their outputs along an axis, and any bias."""
+        graph = self._graph
+        if not self._rounded:
+            weights, *bias = (self._constants[name] for name in node.inputs[1:])
+            weights = weights.T if node.primitive == g.MatMul(transposed=True) else weights
+            return [graph.constant(each, np.float32) for each in (arranged(weights), *bias)]
+        own, unit = self._rounded.weights_of(node), self._rounded.grids[node.inputs[0]].scale
+        return [
+            graph.dequantised(arranged(own.codes), own.scales, axis),
+            graph.dequantised(own.bias, own.scales * unit, 0),
+        ]
+
     def _translated(self, node: Node) -> _Value:
         graph, rank = self._graph, len(node.shape)
         match node.primitive:
-            case g.Input(pixels):
-                tensor = graph.reshaped(self._inputs, *node.shape)
-                if pixels:
-                    mean, scale = (
-                        Symbol(self.tensor(pixels.parameter(role))) for role in ("mean", "scale")
-                    )
-                    tensor = graph.formula((Symbol(tensor) - mean) / scale)
-                return _Value(tensor, _plain(rank))
+            case g.Input():
+                return _Value(graph.reshaped(self._inputs, *node.shape), _plain(rank))
             case g.Map(formula):
                 return self._map(node, formula)
             case g.Reduce(takes):
@@ -167,8 +185,8 @@ class _Translator:
                 tensor = self.tensor(node.inputs[0], order)
                 tensor = graph.reduced(takes, tensor, axes) if axes else tensor
                 return self._reshaped(_Value(tensor, order), kept, node.shape)
-            case g.MatMul(transposed):
-                return self._product(node, transposed)
+            case g.MatMul():
+                return self._product(node)
             case g.BatchMatMul():
                 factors = (self._aligned(name, _plain(rank)) for name in node.inputs)
                 return _Value(graph.node("MatMul", *factors), _plain(rank))
@@ -213,21 +231,19 @@ class _Translator:
             tensor = self._expanded(tensor, node.shape, order, lacks_samples)
         return _Value(tensor, order)
 
-    def _product(self, node: Node, transposed: bool) -> _Value:
+    def _product(self, node: Node) -> _Value:
         """Multiply by weights. Between convolutions that is one more, and needs no transposes."""
         graph, source, rank = self._graph, node.inputs[0], len(node.shape)
-        weights, *bias = (self._constants[name] for name in node.inputs[1:])
-        weights, order = weights.T if transposed else weights, self._order(source)
-        biases = [graph.constant(each, np.float32) for each in bias]
+        order = self._order(source)
         if rank in (2, 3) and order == _channels_first(rank):
-            filters = graph.constant(weights.T.reshape(*weights.T.shape, *[1] * (rank - 1)), "f")
-            return _Value(graph.node("Conv", self.tensor(source, order), filters, *biases), order)
+            filters = self._parameters(node, lambda it: it.T[..., *[None] * (rank - 1)], 0)
+            return _Value(graph.node("Conv", self.tensor(source, order), *filters), order)
         order = order if rank > 1 and order[-1] == rank else _plain(rank)
-        factors = self.tensor(source, order), graph.constant(weights, np.float32)
+        weights, *bias = self._parameters(node, np.asarray, 1)
         if rank == 1:
-            return _Value(graph.node("Gemm", *factors, *biases), order)
-        product = graph.node("MatMul", *factors)
-        return _Value(graph.node("Add", product, *biases) if bias else product, order)
+            return _Value(graph.node("Gemm", self.tensor(source, order), weights, *bias), order)
+        product = graph.node("MatMul", self.tensor(source, order), weights)
+        return _Value(graph.node("Add", product, *bias) if bias else product, order)
 
     def _slide(self, node: Node, layer: Convolution | Pooling) -> _Value:
         axes = 1 if len(node.shape) < 3 and is_flat(layer) else 2
@@ -236,9 +252,15 @@ class _Translator:
         if isinstance(layer, Pooling):
             result = pooled(self._graph, layer, images, axes)
         else:
-            given = (self._constants[name] for name in node.inputs[1:])
-            result = convolved(self._graph, layer, images, axes, *given)
+            result = self._convolved(node, layer, images, axes)
         return self._reshaped(_Value(result, order), layer.result.shape[2 - axes :], node.shape)
+
+    def _convolved(self, node: Node, layer: Convolution, images: str, axes: int) -> str:
+        if layer.domain:
+            given = (self._constants[name] for name in node.inputs[1:])
+            return convolved_in_domain(self._graph, layer, images, *given)
+        parameters = self._parameters(node, partial(as_filters, layer, axes), 0)
+        return convolved(self._graph, layer, images, axes, parameters)
 
     def _piece(self, name: str, order: _Order, batched: bool) -> str:
         """Give a node's values for a concatenation, which does not broadcast."""
@@ -299,21 +321,3 @@ class _Translator:
 def _long_axes(order: _Order, shape: Shape) -> list[int]:
     """List the axes whose places matter: the samples, and those longer than 1."""
     return [axis for axis in order if not axis or shape[axis - 1] > 1]
-
-
-def _data_of(node: Node) -> Sequence[str]:
-    """Name the inputs of a cycle's node, without the parameters of a product."""
-    return node.inputs[:1] if isinstance(node.primitive, g.MatMul) else node.inputs
-
-
-def _row_of(name: str) -> str:
-    return f"{name} at a step"
-
-
-def _at_a_step(node: Node) -> Node:
-    """Give the node that computes one row of a sequence."""
-    primitive, data = node.primitive, _data_of(node)
-    if isinstance(primitive, g.Slice | g.Concat):
-        primitive = replace(primitive, axis=0)
-    inputs = (*map(_row_of, data), *node.inputs[len(data) :])
-    return Node(_row_of(node.name), primitive, inputs, node.shape[-1:], node.batched)

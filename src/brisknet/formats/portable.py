@@ -22,7 +22,7 @@ from brisknet.data.cells import MISSING_MARKS, number_in, word_for
 from brisknet.data.column_source import NUMBERS, Source
 from brisknet.data.date_spellings import DAY, SERIALS
 from brisknet.data.decoding import Classes, MultiLabel, Regression
-from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Shaped, Unchanged
+from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Shaped, Unchanged, Windowed
 from brisknet.data.primitives import (
     SQUASHED_RANGE,
     Coded,
@@ -41,7 +41,6 @@ from brisknet.data.sequences.lagged import Lagged
 from brisknet.errors import BrisknetError
 from brisknet.expressions import (
     OPERATIONS,
-    REDUCTIONS,
     SYMBOLIC,
     Expression,
     Tensor,
@@ -50,9 +49,8 @@ from brisknet.expressions import (
     terms_of,
     traced,
 )
-from brisknet.model.formulas import activation_of, clip
+from brisknet.model.formulas import clip
 from brisknet.model.model import Model
-from brisknet.model.network import DenseLayer
 
 Formula: TypeAlias = Callable[..., Tensor]
 _LAST_LETTER = 0x1F000
@@ -88,30 +86,17 @@ def spelt_out(formula: Traced | float, known: Container[str]) -> Expression:
     return made[whole]
 
 
-def activated(layer: DenseLayer, pre_activations: Traced) -> Traced:
-    """Trace a dense layer's activation, with the clipping that the layer may have.
-
-    As in a graph, the sum or the maximum of a value that a row has only once is that value.
-    """
-    if layer.limit is not None:
-        pre_activations = clip(SYMBOLIC, pre_activations, layer.limit)
-    formula = activation_of(layer.activation).of(pre_activations.expression)
-    made, by_unit = dict[Expression, Expression](), set[Expression]()
-    for term in terms_of(formula):
-        is_by_unit = term.operation == "symbol" or not by_unit.isdisjoint(term.operands)
-        made[term] = Expression(term.operation, tuple(made[it] for it in term.operands), term.value)
-        if term.operation in REDUCTIONS and not is_by_unit:
-            made[term] = made[term].operands[0]
-        elif term.operation not in REDUCTIONS and is_by_unit:
-            by_unit.add(term)
-    return Traced(made[formula])
-
-
 def unless_marked(value: Tensor, marks: Iterable[float]) -> Tensor:
     """Trace a number, with NaN for any of the marks that mean a missing one."""
     for mark in marks:
         value = bm.where(value <= mark, bm.where(value < mark, value, math.nan), value)
     return value
+
+
+def fits_float32(centres: ArrayLike, scales: ArrayLike) -> bool:
+    """Tell whether float32 gives numbers to within 1e-4 of their spread."""
+    sizes = np.abs(scales)
+    return bool(np.all((np.abs(centres) <= 1000 * sizes) & (sizes > 1e-30) & (sizes < 1e30)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +113,13 @@ class FormulaBlock:
     constants: tuple[ArrayLike, ...]
     marks: tuple[float, ...] = ()
     date_order: str | None = None
+
+    @property
+    def fits_float32(self) -> bool:
+        """Whether float32 holds its columns and its marks well enough."""
+        is_scaled = self.formula in (_scaled, _clipped, _stretch, _squashed)
+        fits = fits_float32(*self.constants[:2]) if is_scaled else self.formula is _missing
+        return fits and all(abs(each) < 2**24 for each in self.marks)
 
     def traced(self, values: Tensor, store: Store) -> Tensor:
         values = unless_marked(values, self.marks)
@@ -217,6 +209,22 @@ def inputs_for(encoding: Encoding) -> ExportInputs:
     numbers, texts = passed.numbers, passed.texts
     blocks, categories = _steps(encoding, numbers, texts)
     return ExportInputs(encoding.width, len(numbers), () if by_place else used, blocks, categories)
+
+
+def frame_of(encoding: Windowed) -> ByColumn:
+    """Give the encoding of one frame of a window."""
+    if not encoding.table:
+        sources = tuple(Source(str(place)) for place in range(encoding.columns))
+        names = (each.name for each in sources)
+        primitives = map(Standardised, names, encoding.mean.tolist(), encoding.scale.tolist())
+        return ByColumn(sources, tuple(primitives), named=False)
+    is_neutral = not encoding.mean.any() and (encoding.scale == 1).all()
+    if encoding.framing.normalisation == "utterance" or not is_neutral:
+        raise BrisknetError(
+            "this model normalises each sequence after it has encoded the table's columns, and "
+            "an export sees only one window. Train it without --normalise utterance."
+        )
+    return encoding.table
 
 
 def at_step(name: str, step: int) -> str:

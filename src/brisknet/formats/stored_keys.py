@@ -115,7 +115,7 @@ KINDS = {
     "timing": StoredClass(Timing, "clock group step dropped"),
     "time_step": StoredClass(Step, "size dated weekdays slots"),
     "traits": StoredClass(Traits, "level spread usual floored marks fill"),
-    "framing": StoredClass(Framing, "length label_offset normalisation pad period"),
+    "framing": StoredClass(Framing, "length label_offset normalisation pad period hop"),
     "log_mel": StoredClass(LogMel, "rate bands frame_seconds hop_seconds pre_emphasis"),
     "source": StoredClass(
         Source,

@@ -294,12 +294,13 @@ class Graph:
 
     def multiply_adds(self) -> int:
         """Count the multiply-adds of one sample's forward pass, and one for each other value."""
-        return sum(self._work(node) for node in self.nodes if node.batched)
+        return sum(self.work(node) for node in self.nodes if node.batched)
 
     def unpruned(self) -> "Graph":
         return self
 
-    def _work(self, node: Node) -> int:
+    def work(self, node: Node) -> int:
+        """Count the multiply-adds that make a node, or else its values."""
         match node.primitive:
             case MatMul() | BatchMatMul():
                 return node.size * self.named[node.inputs[0]].shape[-1]

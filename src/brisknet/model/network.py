@@ -256,9 +256,17 @@ def folded(network: Net) -> Net:
     return Net(replace(topology, stages=tuple(stages.values())), parameters)
 
 
+def is_chain(wanted: Sequence[layers.Layer]) -> bool:
+    """Tell whether some layers are all of the kinds that a `Topology` has."""
+    return all(
+        isinstance(each, _STAGED) and {"dilation", "groups"}.isdisjoint(arguments_of(each))
+        for each in wanted
+    )
+
+
 @dataclass
 class TopologyBuilder:
-    """Turns a list of `brisknet.layers` into image stages and a head of dense layers."""
+    """Turns a chain of `brisknet.layers` into image stages and a head of dense layers."""
 
     stages: list[Stage]
     head: list[DenseLayer] = field(default_factory=list)
@@ -271,11 +279,6 @@ class TopologyBuilder:
         """Take in the layers for such images. The error names a layer that does not fit."""
         blueprint = cls([InputNormalisation("pixels", image)])
         for place, layer in enumerate(wanted):
-            if not isinstance(layer, _STAGED) or {"dilation", "groups"} & {*arguments_of(layer)}:
-                raise BrisknetError(
-                    f"Layer {place + 1}, {layer!r}, is not one that a ConvNetClassifier takes. "
-                    "Give the list to a NetClassifier."
-                )
             ends = all(isinstance(each, layers.Dense | layers.Dropout) for each in wanted[place:])
             try:
                 blueprint._add(layer, ends)

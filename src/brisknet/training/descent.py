@@ -50,7 +50,7 @@ class Descent(RuleSolver):
         batches = self._batches(data, samples, done, progress_per_sample, rate_multiplier)
         self._state.steps += len(batches)
         self._state.solver_steps += len(batches)
-        return self._backend.run(self._training_step(data), data.arrays(), batches)
+        return self._run(data, batches)
 
     def follow(self, state: TrainingState) -> None:
         """Take up another learner's place in the schedule, and keep this solver's own state."""
@@ -61,6 +61,9 @@ class Descent(RuleSolver):
 
     def recover_from_stall(self) -> bool:
         return recover_from_stall(self._settings, self._state)
+
+    def _run(self, data: Dataset, batches: Batches) -> float:
+        return self._backend.run(self._training_step(data), data.arrays(), batches)
 
     def _epoch(self, data: Dataset, driver: Driver) -> float:
         """Train one epoch, pausing now and then to report progress, and give its mean loss."""

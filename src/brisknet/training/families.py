@@ -85,7 +85,7 @@ class Family:
     """How the columns of a table are encoded for it."""
     takes_column_roles: bool = False
     """Its settings include `ColumnSettings`, which say what each column of a table is."""
-    takes_images: bool = False
+    is_convolutional: bool = False
     has_members: bool = False
     """It is several networks, even without the plan ensemble."""
     grows: bool = False
@@ -280,7 +280,7 @@ FAMILIES = {
             size=_convnet_size,
             for_retraining=_on_a_cosine_schedule,
             leaves_out_validation=lambda settings: bool(settings.early_stopping),
-            takes_images=True,
+            is_convolutional=True,
         ),
         Family(
             settings=ForecastSettings,

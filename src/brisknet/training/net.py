@@ -64,7 +64,7 @@ def recipe_for(settings: NetSettings, job: TrainingJob) -> NetRecipe:
     graph, batch = check_size(_graph_for(settings, job)), batch_size_of(settings, len(job.data))
     at_once = min(batch, slice_rows(graph, 1))
     require_room(3 * at_once * graph.image_floats(), f"a batch of {at_once} samples")
-    _require_trainable(graph, batch)
+    require_trainable(graph, batch)
     shared = {each.name: getattr(settings, each.name) for each in fields(DescentSettings)}
     return NetRecipe(topology=graph, **shared)
 
@@ -159,7 +159,7 @@ def _output_activation(settings: NetSettings, job: TrainingJob) -> str:
     return output_activation(settings.loss, job.decoding, settings.output_activation)
 
 
-def _require_trainable(graph: Graph, batch: int) -> None:
+def require_trainable(graph: Graph, batch: int) -> None:
     """Refuse a network with nothing to learn, or whose batch normalisation would see one value."""
     if not graph.learnt():
         raise BrisknetError("the network has no weights that are not frozen, and so cannot learn")

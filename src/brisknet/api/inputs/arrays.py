@@ -61,6 +61,12 @@ def predictions(
             yield Predictions(outputs, {"file": np.array(own, object)} if own else {})
 
 
+def samples_in(file: DataFile, encoding: Shaped) -> NDArray[Any]:
+    if is_numpy(file.path):
+        return _rows(file, encoding)[0]
+    return _pictures(file, encoding).pixels.reshape(-1, encoding.width)
+
+
 def _rows(file: DataFile, encoding: Shaped) -> tuple[NDArray[Any], str]:
     """Give the samples of a NumPy file as rows, and the key of their answers if it has those."""
     arrays = NumpyFile(file.path)

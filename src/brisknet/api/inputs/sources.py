@@ -259,7 +259,7 @@ class DataFile:
         if holds_pictures(self.path):
             raise BrisknetError(
                 f"{self.path} is a folder or a picture, and a model for tables reads neither. "
-                "For pictures, train --model lenet5, small_vgg or vgg16."
+                "For pictures, train --model lenet5, small_vgg, vgg16 or resnet8."
             )
         return self.open_images()
 

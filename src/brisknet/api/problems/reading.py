@@ -18,7 +18,7 @@ from brisknet.config import models
 from brisknet.config.declaring import dashed
 from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
 from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
-from brisknet.config.settings import AnySettings, TabularLoss, alone, check
+from brisknet.config.settings import AnySettings, SignalArchitecture, TabularLoss, alone, check
 from brisknet.data.cells import Dialect
 from brisknet.data.contents import scores_on_validation
 from brisknet.data.dataset import Dataset
@@ -82,7 +82,7 @@ class ProblemReader(TableReader):
             return forecast_problem(self, self.forecast)
         if self.windowing:
             return self.windowing.problem(self)
-        if not family_of(self.settings).takes_images:
+        if not family_of(self.settings).is_convolutional:
             return self.table_problem()
         self.refuse(
             (
@@ -170,6 +170,8 @@ class RequestInputs:
     def reader(self, model_options: Mapping[str, Any]) -> ProblemReader:
         """Give the reader for a model with these options."""
         request, shape = self.request, self._shape(model_options)
+        if shape == "rows" and model_options["model"] in get_args(SignalArchitecture):
+            shape = "windows"
         if model_options["model"] == "forecaster":
             raise BrisknetError("Only train takes a forecaster. To compare settings, use backtest.")
         if request.known:
@@ -223,8 +225,9 @@ class RequestInputs:
         window = given.get("window") or self._usual_window
         framing = Framing.checked(window, *map(given.get, ("label_offset", "normalise", "pad")))
         is_paced = given["model"] == "mlp" and not given.keys() & _OF_THE_SCHEDULE
+        request, bands = self.request, given.get("bands")
         return Windowing(
-            framing, given.get("bands"), self.request.norms, self.test, is_paced, self.request.time
+            framing, bands, request.norms, self.test, is_paced, request.time, "window" in given
         )
 
     @cached_property

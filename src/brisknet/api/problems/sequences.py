@@ -9,16 +9,16 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.windows import WindowExamples, as_quantities, every_label
 from brisknet.api.problems.explaining import explain, explain_windows
 from brisknet.api.problems.tables import TableReader, TrainingProblem
-from brisknet.config.settings import FOR_COUNTS, MLPSettings
+from brisknet.config.settings import FOR_COUNTS, MLPSettings, takes_signals
 from brisknet.data.arrays import Norms
 from brisknet.data.decoding import Decoding, Regression
 from brisknet.data.messages import counted
 from brisknet.data.schema import EncoderOptions, Roles, SchemaInference
-from brisknet.data.sequences.defaults import schedule_for
+from brisknet.data.sequences.defaults import framing_of_clips, schedule_for
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series import Series
 from brisknet.data.sequences.series_tables import ForecastSpec, learn_series
-from brisknet.data.sequences.source import IS_A_CLOCK, table_source
+from brisknet.data.sequences.source import IS_A_CLOCK, SequenceSource, table_source
 from brisknet.data.sequences.windows import Framed, learn_windows
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Table
@@ -43,12 +43,21 @@ class Windowing:
     is_paced: bool = False
     """The batch size and the epochs follow from the number of windows."""
     time: Sequence[str] = ()
+    has_own_window: bool = True
+    """The user has chosen its length."""
 
     def problem(self, reader: TableReader) -> TrainingProblem:
         if self.norms and self.framing.normalisation != "file":
             raise BrisknetError("--norms takes the place of --normalise, so give only one")
         holds_sequences = reader.data.holds_sequences(stacked=True)
         framed, decoding, roles = (self._of_files if holds_sequences else self._of_table)(reader)
+        if takes_signals(reader.settings):
+            framed = framed.as_clips(self.has_own_window)
+            if isinstance(decoding, Regression):
+                raise BrisknetError(
+                    "A convolutional network sorts signals into classes, and these labels are "
+                    "quantities. Give --task classification, or use --model mlp."
+                )
         explain_windows(str(reader.data.path), framed, decoding)
         job = TrainingJob(framed.encoding, decoding, framed.dataset(decoding))
         settings = reader.completed(decoding, roles)
@@ -66,7 +75,7 @@ class Windowing:
         group = next(iter(reader.group), None)
         tested = self.test.sequence_files() if self.test else ()
         source = reader.data.read_sequences(reader.targets, group, self.bands, tested)
-        framed = learn_windows(source, self.framing, read_norms(self.norms) if self.norms else None)
+        framed = self._framed(source, reader, read_norms(self.norms) if self.norms else None)
         framed, decoding = _decoded(framed, reader)
         return framed, replace(decoding, names=tuple(reader.targets)), Roles()
 
@@ -92,9 +101,15 @@ class Windowing:
         )
         explain(table, columns := replace(columns, sources=tuple(sources)), decoding)
         source = table_source(table, columns.encode(table), timing, labels)
-        framed = learn_windows(source, self.framing, Norms.neutral(columns.width))
+        framed = self._framed(source, reader, Norms.neutral(columns.width))
         encoding = replace(framed.encoding, table=columns, timing=timing)
         return replace(framed, encoding=encoding), decoding, roles
+
+    def _framed(self, source: SequenceSource, reader: TableReader, norms: Norms | None) -> Framed:
+        framing, as_clips = self.framing, takes_signals(reader.settings)
+        if as_clips and not self.has_own_window:
+            framing = framing_of_clips(framing, source)
+        return learn_windows(source, framing, norms, expects_short=as_clips)
 
     def _timing(self, table: Table, group: list[str], roles: Roles) -> tuple[Timing, list[str]]:
         """Find what orders a table's rows, and the clocks that are to be no inputs.

@@ -198,6 +198,8 @@ class TableReader:
         if family_of(self.settings).takes_column_roles:
             told: dict[str, Any] = {name: each or None for name, each in vars(roles).items()}
             return replace(self.settings, **told)
+        if family_of(self.settings).is_convolutional:
+            return self.settings
         return alone(self.settings, loss=loss_for(self.loss, decoding))
 
 

@@ -19,7 +19,7 @@ Per: TypeAlias = Literal["frame", "sequence"]
 """What has a label, or gets a prediction."""
 
 USUAL_LENGTH, LONGEST = 9, 100_000
-_FLOOR = 1e-10
+FLOOR = 1e-10
 """Added to a band's power, so that digital silence has a logarithm."""
 _FRAMES_AT_ONCE = 2048
 
@@ -36,6 +36,8 @@ class Framing:
     """A sequence's first and last frames are repeated, so that every frame has a window."""
     period: float | None = None
     """Seconds from one frame to the next, if training's files of features stated that."""
+    hop: int = 1
+    """The frames from one window to the next. A sequence's last window always counts."""
 
     @classmethod
     def checked(
@@ -96,7 +98,7 @@ class LogMel:
 
     def bands_below(self, hertz: float) -> int:
         """Count the bands whose peaks lie below a frequency, or give one if none does."""
-        return max(1, int((self._edges[1:-1] < hertz).sum()))
+        return max(1, int((self.edges[1:-1] < hertz).sum()))
 
     def frames(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:
         frames = np.empty((self.frame_count(len(samples)), self.bands), np.float32)
@@ -106,26 +108,26 @@ class LogMel:
         pieces = sliding_window_view(emphasised, self.frame_samples)[:: self.hop_samples]
         for first in range(0, len(frames), _FRAMES_AT_ONCE):
             some = slice(first, first + _FRAMES_AT_ONCE)
-            spectra = np.fft.rfft(pieces[some] * self._taper, self._points)
-            frames[some] = np.log((spectra.real**2 + spectra.imag**2) @ self._filters + _FLOOR)
+            spectra = np.fft.rfft(pieces[some] * self.taper, self.points)
+            frames[some] = np.log((spectra.real**2 + spectra.imag**2) @ self._filters + FLOOR)
         return frames
 
     @property
-    def _points(self) -> int:
+    def points(self) -> int:
         return 1 << (self.frame_samples - 1).bit_length()
 
     @cached_property
-    def _taper(self) -> NDArray[np.float32]:
+    def taper(self) -> NDArray[np.float32]:
         return np.hamming(self.frame_samples).astype(np.float32)
 
     @property
-    def _edges(self) -> NDArray[np.float64]:
+    def edges(self) -> NDArray[np.float64]:
         """The bands' corners in hertz, evenly spaced in HTK's mels up to half the rate."""
         return 700 * np.expm1(np.linspace(0, np.log1p(self.rate / 2 / 700), self.bands + 2))
 
     @cached_property
     def _filters(self) -> NDArray[np.float32]:
         """Triangles of height one."""
-        edges, hertz = self._edges, np.fft.rfftfreq(self._points, 1 / self.rate)
+        edges, hertz = self.edges, np.fft.rfftfreq(self.points, 1 / self.rate)
         triangles = [np.interp(hertz, edges[at : at + 3], [0, 1, 0]) for at in range(self.bands)]
         return np.array(triangles, np.float32).T

@@ -319,6 +319,7 @@ def _source(
         first.period,
         tuple(each.path.resolve() for each in files),
         listing.remarks + remarks,
+        lengths=np.concatenate([each.lengths for each in files]),
     )
 
 

@@ -72,6 +72,8 @@ class SequenceSource:
     """Whether files of features gave the period themselves, as HTK's do."""
     table_rows: Rows | None = None
     """The row that each frame in turn came from, if the source is a table."""
+    lengths: NDArray[np.int64] | None = None
+    """The frames of each sequence, if that is known without reading them."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,7 +29,8 @@ from brisknet.errors import BrisknetError
 from brisknet.events import remark
 
 _FRAMES_IN_A_BATCH = 1 << 15
-_LEAST_PROBABILITY = 1e-30
+_HOPS_IN_A_WINDOW = 4
+LEAST_PROBABILITY = 1e-30
 _SAME_PERIOD = 0.02
 """A period is a whole number of samples, so it differs a little between sample rates."""
 
@@ -54,7 +55,11 @@ class Framed:
 
     @cached_property
     def samples(self) -> NDArray[np.int64]:
-        samples = self.spans.samples()
+        samples, hop = self.spans.samples(), self.encoding.framing.hop
+        if hop > 1:
+            owners = self.spans.owners(samples)
+            places = samples - self.spans.starts[owners]
+            samples = samples[(places % hop == 0) | (places == self.spans.counts[owners] - 1)]
         return np.setdiff1d(samples, self.seams, True) if len(self.seams) else samples
 
     @property
@@ -86,9 +91,25 @@ class Framed:
         targets = self.for_every_row(encoded, self.labelled)
         return Dataset(self.rows, targets, None, self.samples, spans=spans)
 
+    def unlabelled(self) -> Dataset:
+        return Dataset(self.rows, np.zeros(0), None, self.samples, spans=self.spans)
+
     def for_every_row(self, values: NDArray[Any], per: Per) -> NDArray[Any]:
         pieces = (np.arange(each.start, each.stop) for each in in_pieces(len(self.rows)))
         return joined(self.spread(values, per, each) for each in pieces)
+
+    def as_clips(self, has_own_window: bool) -> "Framed":
+        """Space the windows as suits a convolutional network, which pools within each itself."""
+        framing = self.encoding.framing
+        if self.labelled == "sequence":
+            spaced = replace(framing, hop=-(-framing.length // _HOPS_IN_A_WINDOW))
+            return replace(self, encoding=replace(self.encoding, framing=spaced))
+        if not has_own_window:
+            raise BrisknetError(
+                "Each frame has a label, so say how many frames the network is to see at once: "
+                "--window 64, or Windows(X, 64) in Python."
+            )
+        return self
 
     def distinct_labels(self) -> NDArray[Any]:
         assert self.labels is not None
@@ -116,6 +137,7 @@ def learn_windows(
     framing: Framing,
     norms: Norms | None = None,
     levels: SignalLevels | None = None,
+    expects_short: bool = False,
 ) -> Framed:
     """Cut a source into windows in one pass, which also finds the norms unless given."""
     store = _FrameStore(framing, 4 * source.floats, None if norms is None else len(norms.mean))
@@ -129,7 +151,7 @@ def learn_windows(
             moments = moments.merged(own) if moments else own
     if store.width is None or not store.names:
         raise BrisknetError(f"{source.name} holds no sequences")
-    if store.short:
+    if store.short and not (expects_short or framing.hop > 1):
         remark(
             f"{source.name}: padded {counted(len(store.short), 'sequence')} to the window's "
             f"{framing.length:,} frames, by repeating the last: {first_few(store.short)}"
@@ -292,7 +314,7 @@ class _FrameStore:
 def _terms(decoding: Decoding, outputs: NDArray[np.float32]) -> NDArray[Any]:
     if not isinstance(decoding, Classes):
         return outputs
-    return np.asarray(np.log(decoding.probabilities(outputs).clip(_LEAST_PROBABILITY)))
+    return np.asarray(np.log(decoding.probabilities(outputs).clip(LEAST_PROBABILITY)))
 
 
 def _from_means(decoding: Decoding, means: NDArray[np.float64]) -> NDArray[np.float32]:

@@ -28,7 +28,7 @@ export function actions({ job, outline }, trouble) {
   function exports() {
     if (outline?.free_text ?? job.result.inputs?.text)
       return span({ class: "quiet" }, "No exports, as it reads free text");
-    const hasC = !["convnet", "forecaster"].includes(outline?.model);
+    const hasC = outline?.model !== "forecaster";
     return [offer("ONNX", "model?format=onnx"), hasC && offer("C header", "model?format=h")];
   }
 

@@ -10,6 +10,7 @@ const { details, div, input, label, span, strong, summary } = html;
 const OPTIONS = schemas.JobOptions;
 
 const FOR_IMAGES = ["epochs", "image_size", "learning_rate", "validation", "flip"];
+const FOR_SIGNALS = ["epochs", "window", "learning_rate", "validation", "shift", "noise"];
 const MODELS = {
   tabular: {
     title: "Tabular",
@@ -34,6 +35,9 @@ const MODELS = {
   lenet5: { title: "LeNet-5", about: "Small and quick. Start here.", first: FOR_IMAGES },
   small_vgg: { title: "Small VGG", about: "Deeper, for photographs.", first: FOR_IMAGES },
   vgg16: { title: "VGG-16", about: "The largest, and by far the slowest.", first: FOR_IMAGES },
+  resnet8: { title: "ResNet-8", about: "Deep, yet fits a microcontroller.", first: FOR_IMAGES },
+  conv1d: { title: "Conv1D", about: "For whole series and sensors.", first: FOR_SIGNALS },
+  dscnn: { title: "DS-CNN", about: "For sound. It fits a microcontroller.", first: FOR_SIGNALS },
 };
 const WORDING = {
   preset: { choices: { fast: "Fast", best: "Best, and slower" } },
@@ -49,6 +53,8 @@ const WORDING = {
   siblings: { title: "Grow a shallower cascade" },
   image_size: { title: "Resize to" },
   flip: { title: "Mirror half of the images" },
+  shift: { title: "Random shifts" },
+  noise: { title: "Random noise" },
   pad: { title: "Repeat the edge frames" },
   horizon: { title: "Steps to forecast", empty: "a season" },
   group: { title: "Columns that name the series", empty: "unique_id, if any" },
@@ -84,7 +90,7 @@ function form(names, context) {
 function modelsFor(holds) {
   const all = OPTIONS.model.anyOf[0].enum;
   const fitting = all.filter((model) => has(model, holds === "images" ? "image_size" : "window"));
-  if (holds === "table") return [...fitting, "forecaster"];
+  if (holds === "table") return [...fitting.filter((model) => has(model, "lags")), "forecaster"];
   return holds === "sequences" ? fitting.filter((model) => model !== "tabular") : fitting;
 }
 

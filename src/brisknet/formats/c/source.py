@@ -5,10 +5,11 @@ This module knows nothing of models. Whatever it writes reads the same in C99 an
 
 import math
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count, islice
-from typing import Any, Literal, TypeAlias
+from itertools import count
+from typing import Any, Literal, NamedTuple, TypeAlias
 from unicodedata import normalize
 
 import numpy as np
@@ -20,7 +21,17 @@ from brisknet.formats.portable import Symbol, spelt_out
 
 Lines: TypeAlias = list[str]
 
-_ITEMS_IN_A_LINE = 6
+BYTES = {
+    "char": 1,
+    "int8_t": 1,
+    "int16_t": 2,
+    "uint16_t": 2,
+    "double": 8,
+    "int64_t": 8,
+    "long long": 8,
+}
+"""The sizes of the types that do not take four."""
+_ITEMS_IN_A_LINE = {"int8_t": 20, "uint16_t": 12}
 _LONGEST_PART = 200
 """Compilers limit how deeply brackets may nest."""
 _TEMPLATES = {
@@ -55,42 +66,68 @@ _ESCAPES = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256), ord
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
+class Definition(NamedTuple):
+    """An array, a function or a type."""
+
+    text: str
+    data_bytes: int | None = None
+    """What it takes on a 32-bit processor, if it is no function."""
+
+
+class Field(NamedTuple):
+    """A member of a struct, with about the bytes that it takes."""
+
+    declaration: str
+    size: int
+
+    @classmethod
+    def of(cls, kind: str, name: str, count: int | None = None) -> "Field":
+        length = "" if count is None else f"[{count}]"
+        return cls(f"{kind} {name}{length};", BYTES.get(kind, 4) * (count or 1))
+
+
 class CHeader:
     """Gathers the definitions of one header, and gives each a name of its own."""
 
     def __init__(self, stem: str) -> None:
         self.prefix = _identifier(stem)
-        self.definitions: list[str] = []
+        self.definitions: dict[str, Definition] = {}
+        self.macros: dict[str, int | str] = {}
+        """Their values, by role."""
         self._uses: Counter[str] = Counter()
         self._functions: dict[tuple[str, ...], str] = {}
 
     def macro(self, role: str) -> str:
         return f"{self.prefix}_{role}".upper()
 
-    def array(self, role: str, kind: str, items: Iterable[str]) -> str:
-        """Define a static array, and return its name."""
-        name, remaining = self._name(role), iter(items)
-        rows = iter(lambda: ", ".join(islice(remaining, _ITEMS_IN_A_LINE)), "")
-        body = ",\n    ".join(rows)
-        self.definitions.append(f"static {kind} {name}[] = {{\n    {body}\n}};")
+    def array(self, role: str, kind: str, items: Iterable[str], text_bytes: int = 0) -> str:
+        """Define a constant array, and return its name."""
+        name, every, step = self._name(role), list(items), _ITEMS_IN_A_LINE.get(kind, 6)
+        body = ",\n    ".join(", ".join(every[at : at + step]) for at in range(0, len(every), step))
+        text = f"static const {kind} {name}[] = {{\n    {body}\n}};"
+        self.definitions[name] = Definition(text, BYTES.get(kind, 4) * len(every) + text_bytes)
         return name
+
+    def integers(self, role: str, values: NDArray[Any], kind: str = "int32_t") -> str:
+        return self.array(role, kind, map(str, values.ravel().tolist()))
 
     def reals(self, role: str, values: NDArray[Any], kind: RealType = "float") -> str:
         items = (real_literal(each, kind) for each in map(float, values.flat))
-        return self.array(role, f"const {kind}", items)
+        return self.array(role, kind, items)
 
     def strings(self, role: str, texts: Sequence[bytes]) -> str:
-        return self.array(role, "const char *const", [self._string(each) for each in texts])
+        items = [self._string(each) for each in texts]
+        return self.array(role, "char *const", items, sum(len(each) + 1 for each in texts))
 
-    def stored(self, values: NDArray[np.float64]) -> Symbol:
+    def stored(self, values: NDArray[np.float64], kind: RealType = "double") -> Symbol:
         """Define an array of constants, and return a symbol for its element `i`."""
-        return Symbol(f"{self.reals('constants', values, 'double')}[i]")
+        return Symbol(f"{self.reals('constants', values, kind)}[i]")
 
     def index(self, role: str, places: NDArray[np.int64]) -> str:
         """Spell `places[i]`, which needs no array if the places are consecutive."""
         if (np.diff(places) == 1).all():
             return offset("i", int(places[0]))
-        return f"{self.array(role, 'const size_t', map(str, places))}[i]"
+        return f"{self.integers(role, places, 'size_t')}[i]"
 
     def function(self, role: str, result: str, parameters: str, body: Lines) -> str:
         """Define a private function, unless the same exists, and return its name."""
@@ -105,10 +142,17 @@ class CHeader:
         self._define(f"{self.prefix}_{role}", result, parameters, body)
         return f"{self.prefix}_{role}"
 
+    def structure(self, role: str, fields: Sequence[Field], storage: str = "typedef") -> Field:
+        """Define a struct as a type or as a variable, and give it as a field of another."""
+        name, size = f"{self.prefix}_{role}", sum(each.size for each in fields)
+        *lines, end = braced(f"{storage} struct", [each.declaration for each in fields])
+        self.definitions[name] = Definition("\n".join([*lines, f"{end} {name};"]), 0)
+        return Field(f"{name} {role};", size)
+
     def _define(self, name: str, result: str, parameters: str, body: Lines) -> None:
         """Add a function. It is inline, so that it draws no warning where it is not used."""
         opening = f"static inline {declaration(result, name)}({parameters})"
-        self.definitions.append("\n".join(_braced(opening, body)))
+        self.definitions[name] = Definition("\n".join(braced(opening, body)))
 
     def _name(self, role: str) -> str:
         """Make a name of one word and a number, which no other prefix can lead to."""
@@ -118,20 +162,33 @@ class CHeader:
     def _string(self, text: bytes) -> str:
         _require_no_nul(text)
         if len(text) > _LONGEST_STRING:
-            return self.array("text", "const char", _characters(text))
+            return self.array("text", "char", _characters(text))
         return string_literal(text)
 
 
-def _braced(opening: str, body: Lines) -> Lines:
+def braced(opening: str, body: Lines) -> Lines:
     return [f"{opening} {{", *(f"    {line}" for line in body), "}"]
 
 
+def block(body: Lines) -> Lines:
+    """Give some statements a scope of their own."""
+    return ["{", *braced("", body)[1:]]
+
+
 def loop(count: int | str, body: Lines, index: str = "i") -> Lines:
-    return _braced(f"for (size_t {index} = 0; {index} < {count}; {index}++)", body)
+    return braced(f"for (size_t {index} = 0; {index} < {count}; {index}++)", body)
+
+
+def lines_of(text: str) -> Lines:
+    return textwrap.dedent(text).strip().splitlines()
 
 
 def offset(start: str, distance: int) -> str:
     return f"{start} + {distance}" if distance else start
+
+
+def listed(parameters: Mapping[str, str]) -> str:
+    return ", ".join(declaration(kind, name) for name, kind in parameters.items())
 
 
 def declaration(kind: str, name: str) -> str:

@@ -4,7 +4,7 @@ The header reduces the text to its `category_key`, with a table for the characte
 the column's categories have, and looks that up by bisection.
 """
 
-from brisknet.formats.c_source import CHeader
+from brisknet.formats.c.source import CHeader
 from brisknet.formats.portable import CategoricalInput, utf8, writings
 
 _SEARCH_PARAMETERS = (
@@ -82,7 +82,7 @@ def _looked_up(header: CHeader, text: str, known: dict[str, int], otherwise: str
     texts, codes = zip(*sorted((utf8(each), code) for each, code in known.items()))
     tables = (
         header.strings("categories", texts),
-        header.array("codes", "const size_t", map(str, codes)),
+        header.array("codes", "size_t", map(str, codes)),
     )
     search = header.function("search", "size_t", _SEARCH_PARAMETERS, _SEARCH)
     return f"{search}({text}, {', '.join(tables)}, {len(codes)}, {otherwise})"
