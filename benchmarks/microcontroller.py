@@ -85,12 +85,13 @@ def measure(title, model, calibration, X, y, scratch):
         scores.append(np.mean(runtime.run(None, {"X": given.astype(dtype)})[0] == y))
     sizes = (
         f"{it / 1000:.1f}"
-        for pair in zip((report["flash"], report["ram"]), program.sizes())
+        for pair in zip((report["flash"], report["ram"]), program.sizes_beyond_the_board())
         for it in pair
     )
+    whole = " and ".join(f"{each / 1000:.1f}" for each in program.sizes())
     shown = [*(f"{each:.2%}" for each in scores), *[""] * is_sound]
     timing.print_row(
-        title, *shown, report["int8"]["fine_tuned"], *sizes, f"{report['multiply_adds']:,}"
+        title, *shown, report["int8"]["fine_tuned"], *sizes, whole, f"{report['multiply_adds']:,}"
     )
 
 
@@ -116,6 +117,7 @@ def main(folder, *names):
         "linked",
         "RAM",
         "linked",
+        "all told",
         "multiply-adds",
     )
     with tempfile.TemporaryDirectory() as scratch:

@@ -97,3 +97,9 @@ class Program:
         """The linker's bytes of flash and of RAM, with the board's code and its stack."""
         text, data, bss = map(int, run(["arm-none-eabi-size", self.path]).split()[6:9])
         return text + data, data + bss
+
+    def sizes_beyond_the_board(self):
+        (folder := self.path.with_name("idle")).mkdir(exist_ok=True)
+        (folder / "net.h").touch()
+        idle = Program(folder, "board_write(OUTSIDE, board_read(OUTSIDE, 1));", self.target)
+        return np.subtract(self.sizes(), idle.sizes())

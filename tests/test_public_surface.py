@@ -54,7 +54,7 @@ CONVNET_PARAMETERS = f"""
     architecture filters filter_sizes hidden_layer_sizes dropout flip crop solver max_iter
     batch_size learning_rate learning_rate_init momentum weight_decay shuffle early_stopping
     validation_fraction n_iter_no_change warm_start random_state verbose n_jobs class_weight
-    precision
+    precision shift noise
 """
 CONVNET_MEMBERS = """
     fit partial_fit predict predict_proba predict_log_proba score save export get_params set_params
@@ -148,7 +148,7 @@ SIGNATURES = {
     "read_fann_data": "(path)",
     "Client": "(url, token=None)",
     "Network": "(inputs, outputs, **settings)",
-    "CascadeClassifier.export": "(self, path, quantiles=None)",
+    "CascadeClassifier.export": "(self, path, quantiles=None, *, int8=None, y=None)",
     "TabularRegressor.predict_quantiles": "(self, X, quantiles=(0.05, 0.95))",
     "explain": "(model, data, *, verbose=None, **options)",
     "ops.matmul": "(a, b, out=None, *, alpha=1.0, beta=0.0, n_jobs=None)",
@@ -175,7 +175,7 @@ TRAINING_OPTIONS = f"""
     --huber-delta --quantile --tweedie-power --focal-gamma --max-grad-norm --precision
     --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
-    --flip --crop --image-size --window --label-offset --normalise --norms --pad --bands --lags
+    --flip --crop --shift --noise --image-size --window --label-offset --normalise --norms --pad --bands --lags
     --horizon --known --levels
     --difference --parallel --cluster --trials --device --sample-weight --class-weight
     --test-format --time --time-limit --max-size --threshold --costs
@@ -216,7 +216,7 @@ COMMANDS = {
         --max-upload --max-weights --max-queue --max-memory
     """,
     "worker": "address --workers",
-    "export": "model file --interval --force",
+    "export": f"model file --int8 --labels --interval --json --force {FILE_OPTIONS}",
     "import": "weights --norms --window --normalise --output-activation --output -o --force",
     "tune": f"""
         data --budget --net --image --batch-size --target --batch-sizes --error --plot --task --drop

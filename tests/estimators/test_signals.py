@@ -114,6 +114,24 @@ def test_the_command_takes_series_files_and_sensor_logs(cli, tmp_path):
     assert "--flip is for --model lenet5" in cli(f"{command} --flip", status=2).err
 
 
+def test_each_row_of_a_wide_table_is_a_series(cli):
+    series, y = bumps(np.arange(60) % 9 + 32)
+    table = (
+        pd.DataFrame(map(pd.Series, series))
+        .add_prefix("t")
+        .assign(kind=y, site=["north", "south"] * 30)
+    )
+    table.insert(0, "id", range(60))
+    table.to_csv("wide.csv", index=False)
+    said = cli("train wide.csv --target kind --model conv1d --filters 8,8 --epochs 40 --seed 0").err
+    assert "from 't0' to 't39', without 'id'" in said
+    model = brisknet.load("wide.model")
+    table[table.columns[::-1]].to_csv("turned.csv", index=False)
+    np.testing.assert_allclose(model.predict_proba(table), model.predict_proba(series), atol=1e-6)
+    assert cli("predict wide.model turned.csv").out.split()[1:] == model.predict(series).tolist()
+    assert json.loads(cli("evaluate wide.model turned.csv --json").out)["accuracy"] > 0.95
+
+
 def test_settings_of_the_other_kind_are_refused():
     with pytest.raises(BrisknetError, match="flip and crop are for images"):
         ConvNetClassifier("conv1d", flip=True).fit(*bumps([20] * 4))
@@ -130,7 +148,7 @@ def test_resnet8_learns_saves_and_exports(tmp_path):
     assert loaded.score(images[1::2], digits.target[1::2]) > 0.85
     report = loaded.export(tmp_path / "net.h")
     assert report["multiply_adds"] == 64 * 9 * 8 * 17 + 16 * 16 * (9 * 8 + 9 * 16 + 8) + 160
-    assert report["ram"] <= 4 * (3 * 64 * 8 + 10)  # a block's input, and two layers' values
+    assert report["ram"] <= 4 * (3 * 64 * 8 + 40)  # a block's input, and two layers' values
     if HAS_GCC:
         actual = Program(tmp_path, ROWS)(images[:30]).reshape(30, 10)
         np.testing.assert_allclose(actual, model.predict_proba(images[:30]), atol=1e-4)

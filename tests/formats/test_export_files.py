@@ -133,14 +133,63 @@ def test_two_models_of_one_prefix_do_not_pass_for_one():
     assert "redefinition" in compile_files("c", "-fsyntax-only", "main.c").stderr
 
 
-def test_the_header_allocates_nothing_and_has_no_static_variables():
+def test_the_header_allocates_nothing_and_has_one_static_variable():
     sources = (Source("size"), Source("colour", "categorical"))
     encoding = ByColumn(sources, (Squashed("size", 1, 2), OneHot("colour", ("blue", "red"))))
     write(Path("a.h"), linear(encoding, Classes(np.array(["no", "yes"]), 1)))
     text = Path("a.h").read_text()
-    assert set(re.findall(r"\bstatic (\w+)", text)) == {"const", "inline"}
+    assert re.findall(r"(?m)^(?:static (?!const|inline)|A_STATIC ).*", text) == [
+        "A_STATIC struct {"
+    ]
     assert "alloc" not in text and not re.search(r"static const char \*(?!const)", text)
     assert "A_WORK 6\n" in text and "24 bytes" in text
+
+
+def test_threads_predict_at_once():
+    topology = perceptron([1, 300, 300, 1], "tanh", "identity")
+    write(
+        Path("a.h"),
+        Model(Unchanged(1), (Net(topology, random_parameters(topology, 0)),), Regression(1)),
+    )
+    Path("main.cpp").write_text("""
+        #include <cstdio>
+        #include <thread>
+        #include "a.h"
+        static int changes(float x) {
+            float first, again, work[A_WORK];
+            int count = a_predict_in(&x, &first, work);
+            for (int i = 0; i < 300; i++) count += a_predict(&x, &again) || again != first;
+            return count;
+        }
+        int main() {
+            int theirs = 0;
+            std::thread other([&] { theirs = changes(1); });
+            const int ours = changes(-1);
+            other.join();
+            std::printf("%d", ours + theirs);
+        }
+    """)
+    assert output_of("c++", "-pthread", "main.cpp") == "0"
+
+
+@pytest.mark.parametrize(
+    ("source", "mean", "decoding", "fits"),
+    [
+        (Source("at"), 2020, Regression(1, 1000, 2), True),
+        (Source("at"), 1.7e9, Regression(1), False),
+        (Source("at", "date"), 0, Regression(1), False),
+        (Source("at", missing=("99999999",)), 0, Regression(1), False),
+        (Source("at"), 0, Regression(1, 5e8, 20), False),
+    ],
+)
+def test_floats_are_taken_unless_a_column_needs_doubles(source, mean, decoding, fits):
+    write(Path("a.h"), linear(ByColumn((source,), (Standardised("at", mean, 170),)), decoding))
+    assert ("a_predictf" in Path("a.h").read_text()) == fits
+    main = 'const double x = 1900; double y; a_predict(&x, &y); printf("%f ", y);'
+    main += 'const float u = 1900; float v; a_predictf(&u, &v); printf("%f", v);' * fits
+    Path("main.c").write_text(f'#include <stdio.h>\n#include "a.h"\nint main(void) {{ {main} }}\n')
+    results = np.array(output_of("c", "main.c").split(), float)
+    np.testing.assert_allclose(results, [results[0]] * (1 + fits), 1e-6)
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

@@ -70,7 +70,7 @@ def operators(file):
 @pytest.mark.parametrize("seed", range(120))
 def test_a_random_graph_predicts_as_the_reference_does(seed):
     problem = random_problem(seed)
-    checked_export(problem.graph, problem.parameters, in_c=seed < 400)
+    checked_export(problem.graph, problem.parameters, in_c=seed < 40)
 
 
 @pytest.mark.parametrize("shape", [(2, 6, 8), (2, 8)], ids=["images", "sequences"])

@@ -157,10 +157,9 @@ def test_the_file_describes_itself_and_lets_runtimes_merge_relu():
     assert [each.op_type for each in file.graph.node].count("Relu") == 2
 
 
-@pytest.mark.parametrize("name", ["a.h", "a.NET"])
-def test_c_and_fann_point_to_onnx_and_write_nothing(name, cli):
-    model = ConvNetClassifier([MaxPool2D()], max_iter=1).fit(IMAGES, THIRDS)
-    with pytest.raises(BrisknetError, match=r"cannot hold a model of images.* \.onnx"):
+def test_fann_points_to_the_others_and_writes_nothing(cli):
+    name, model = "a.NET", ConvNetClassifier([MaxPool2D()], max_iter=1).fit(IMAGES, THIRDS)
+    with pytest.raises(BrisknetError, match=r"cannot hold convolutions.* \.h or \.onnx"):
         model.export(name)
     assert not list(Path().iterdir())
     model.save("a.model")

@@ -132,10 +132,10 @@ def test_the_figures_are_those_of_the_header(cli, tmp_path, monkeypatch):
 
 
 def test_fine_tuning_wins_back_what_rounding_lost(tmp_path):
-    """One column is so wide that the others are left with a few codes each."""
-    X = np.c_[DIGITS.data / 4, np.resize([-300.5, 300.5], len(Y))].astype(np.float32)
-    estimator = MLPClassifier((32,), max_iter=30, random_state=0).fit(X * (np.arange(65) < 64), Y)
-    estimator.coefs_[0][64] = 0
+    """A pixel that is always dark has such large weights that the others get few codes."""
+    X = (DIGITS.data / 16).astype(np.float32)
+    estimator = MLPClassifier((32,), max_iter=30, random_state=0).fit(X, Y)
+    estimator.coefs_[0][0] = 30
     model = estimator._fitted.model
     plain = calibrated(model.members[0], X, Hardware())
     tuned = fine_tuned(plain, "softmax", X[::2], Hardware())
@@ -144,7 +144,7 @@ def test_fine_tuning_wins_back_what_rounding_lost(tmp_path):
         np.square(int8.outputs_of(model, [it], X[1::2], Hardware()) - exact).mean()
         for it in (plain, tuned)
     )
-    assert after < 0.8 * before
+    assert after < 0.3 * before
     figures = estimator.export(tmp_path / "a.h", int8=X, y=Y)["int8"]
     assert figures["fine_tuned"] and figures["rows"] == 450
 
@@ -181,7 +181,7 @@ def test_raw_samples_on_a_cortex_m4(keywords):
     answers = there(given, np.int32)
     np.testing.assert_array_equal(answers, here(given, np.int32))
     assert answers.reshape(11, -1)[:10, 0].tolist() == [*classes[:9], 1]
-    flash, ram = there.sizes()
+    flash, ram = there.sizes_beyond_the_board()
     assert report["flash"] == pytest.approx(flash, rel=0.1) and report["ram"] == pytest.approx(
         ram, rel=0.1
     )

@@ -172,7 +172,7 @@ def test_the_command_says_what_is_left_to_the_caller(cli, tmp_path):
     def remark(model):
         content = model_file.ModelFile(model, "MLPRegressor", {}, History(), TrainingState(0))
         model_file.write(tmp_path / "a.model", content)
-        return cli("export a.model a.h").err
+        return cli("export a.model a.onnx").err
 
     said = remark(untrained(WINDOWS))
     assert "4 frames of 3 features, oldest first" in said and "must" not in said

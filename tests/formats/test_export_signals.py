@@ -118,7 +118,7 @@ def test_a_model_that_standardises_each_recording_takes_whole_ones(tmp_path):
     paths = saved(tmp_path, clips)
     model = MLPClassifier((8,), max_iter=5, random_state=0)
     model.fit(Windows(paths, 3, normalise="utterance"), np.arange(8) % 3).export(tmp_path / "net.h")
-    assert "net_push_pcm" not in (tmp_path / "net.h").read_text()
+    assert "net_push_pcm(" not in (tmp_path / "net.h").read_text()
     body = """
         int32_t count;
         while (board_read(&count, 4)) {

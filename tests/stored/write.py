@@ -88,6 +88,7 @@ MODEL_COMMANDS = {
     "trend": ("shops.csv", "--target answer --members 1 --hidden 4"),
     "forecast-of-shops": ("shop-series.csv", "--target sold --lags 3 --group shop --hidden 4"),
     "forecaster": ("panel.csv", FORECASTER),
+    "dscnn": ("sounds", "--model dscnn --filters 2,2 --bands 4"),
     "windows-of-sound": ("sounds", "--window 3 --bands 4 --hidden 4"),
 }
 INTERRUPTED = {
@@ -194,6 +195,8 @@ def fitted():
             CascadeRegressor(activation="sin", siblings=True, **few),
         ),
         ("convnet", "images.npz", ConvNetClassifier(EVERY_STAGE, max_iter=2, **SEED)),
+        ("resnet8", "images.npz", ConvNetClassifier("resnet8", filters=(2, 2), **brief)),
+        ("conv1d", "frames.npz", ConvNetClassifier("conv1d", filters=(2, 2), **brief)),
         ("net-of-images", "images.npz", NetClassifier(OF_IMAGES, loss="focal", **brief)),
         ("net-of-sequences", "frames.npz", NetClassifier(OF_SEQUENCES, max_grad_norm=1, **brief)),
         ("net-of-tokens", "tokens.npz", NetRegressor(OF_TOKENS, **own_loss, **brief)),

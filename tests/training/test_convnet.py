@@ -398,7 +398,7 @@ def test_divergence_is_reported_and_leaves_the_model_as_it_was(architecture):
 @pytest.mark.parametrize(
     ("layers", "message"),
     [
-        ([Dense(4), BatchNorm()], "norm1 would see one value"),
+        ([Dense(4), BatchNorm()], "normalisation would see one value"),
         ([Conv2D(1, 101, padding="same")], "in too many ways"),
     ],
 )

@@ -263,6 +263,8 @@ class Windowed:
     """What makes the frames, if they are a table's rows."""
     timing: Timing = field(default_factory=Timing)
     """The columns that tell that table's sequences apart, and put their rows in order."""
+    steps: ByColumn | None = None
+    """The columns that are a series' steps, if each row of a table is a whole sequence."""
 
     @property
     def width(self) -> int:

@@ -11,6 +11,7 @@ from brisknet.config.declaring import documented
 from brisknet.config.settings import ClassWeight, ConvNetSettings, takes_signals
 from brisknet.data.encoding import Encoding, Pixels, Windowed
 from brisknet.data.features import Features
+from brisknet.data.frames import has_columns
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.estimators.lags import Lags
@@ -64,12 +65,7 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
             )
         is_of_signals = isinstance(encoding, Windowed) if encoding else takes_signals(self)
         if is_of_signals and not isinstance(X, Windows):
-            is_of_clips = not isinstance(encoding, Windowed) or (
-                encoding.labelled == "sequence" and not encoding.table
-            )
-            X = Windows(
-                np.asarray(X)[..., None] if is_of_clips and getattr(X, "ndim", 0) == 2 else X
-            )
+            X = Windows(np.asarray(X)[..., None] if _has_a_series_in_each_row(X, encoding) else X)
         return super()._arrangement(X, encoding)
 
     def _few_rows(self) -> int:
@@ -83,3 +79,12 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
     ) -> tuple[Encoding, Features]:
         encoding = Pixels.of(given)
         return encoding, encoding.rows(given, "X")
+
+
+def _has_a_series_in_each_row(X: Any, encoding: Encoding | None) -> bool:
+    """Tell whether X is a matrix of (N, steps), which `Windows` would take for one sequence."""
+    if isinstance(encoding, Windowed):
+        is_found_by_name = encoding.table or (encoding.steps and has_columns(X))
+        if is_found_by_name or encoding.labelled == "frame" or len(encoding.mean) > 1:
+            return False
+    return len(getattr(X, "shape", ())) == 2

@@ -26,6 +26,7 @@ from brisknet.data.sequences.reading import open_sequences
 from brisknet.data.sequences.source import (
     Sequence,
     SequenceSource,
+    rows_source,
     table_source,
     times_in_order,
     without_clocks,
@@ -207,6 +208,8 @@ def _source(windows: Windows, encoding: Windowed | None, use: Use) -> SequenceSo
     if encoding and encoding.table and has_columns(given):
         frames = inputs.encoded(given, encoding.table, "X", "the model")
         return table_source(inputs.table(given, "X"), np.asarray(frames), encoding.timing, None)
+    if encoding and encoding.steps and has_columns(given):
+        return rows_source(*inputs.matched(given, encoding.steps, "X", "the model"), None)
     listed = [given] if _is_path(given) else _listed(given)
     if listed and all(map(_is_path, listed)):
         sound = encoding.sound if encoding else None

@@ -252,7 +252,7 @@ def _check_encoding(encoding: Encoding, decoding: Decoding) -> None:
             for trend in (each for each in encoding.primitives if isinstance(each, Trend)):
                 _require(len(trend.slopes) == trend.width * decoding.width, "a trend's slopes")
                 _require(is_finite(as_float32(np.array(trend.slopes))), "finite slopes")
-        case Windowed(table=ByColumn() as table):
+        case Windowed(table=ByColumn() as table) | Windowed(steps=ByColumn() as table):
             _check_columns(table)
         case Pixels(scale=PixelScale(white=white, spread=spread)):
             _require(spread >= 0 and (white is None or white >= 1), "a sound scale for its pixels")
@@ -334,6 +334,7 @@ _SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
         "sound": _NOTHING | _a(LogMel),
         "table": _NOTHING | _a(ByColumn),
         "timing": _a(Timing),
+        "steps": _NOTHING | _a(ByColumn),
     },
     Framing: {
         "length": _whole(1, LONGEST),

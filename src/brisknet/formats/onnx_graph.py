@@ -98,13 +98,14 @@ class OnnxGraph:
 
     def dequantised(self, codes: NDArray[Any], scales: NDArray[Any], axis: int) -> str:
         """Store integers, with a scale for each place along an axis, and give their values."""
-        zeros = self.constant(np.zeros(len(scales), codes.dtype))
-        given = self.constant(codes), self.constant(scales, np.float32), zeros
+        zeros = np.zeros(len(scales), codes.dtype)
+        codes, zeros = (_unsigned(it) if it.dtype == np.int8 else it for it in (codes, zeros))
+        given = self.constant(codes), self.constant(scales, np.float32), self.constant(zeros)
         return self.node("DequantizeLinear", *given, axis=axis)
 
     def requantised(self, tensor: str, scale: float, zero: int) -> str:
-        """Round values to int8 and back. A runtime computes in integers between such pairs."""
-        grid = self.constant(scale, np.float32), self.constant(zero, np.int8)
+        """Round values to 8 bits and back. A runtime computes in integers between such pairs."""
+        grid = self.constant(scale, np.float32), self.constant(_unsigned(zero))
         return self.node("DequantizeLinear", self.node("QuantizeLinear", tensor, *grid), *grid)
 
     def cast(self, tensor: str, dtype: DTypeLike) -> str:
@@ -179,6 +180,11 @@ class OnnxGraph:
             case "remainder":
                 return self.node("Mod", *operands, fmod=1)
         return self.node(_OPERATORS[operation], *operands)
+
+
+def _unsigned(codes: ArrayLike) -> NDArray[np.uint8]:
+    """Move int8 up by 128. With signed weights, ONNX Runtime's sums saturate under AVX2."""
+    return np.asarray(np.add(codes, 128, dtype=int), np.uint8)
 
 
 def _declaration(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:

@@ -100,7 +100,7 @@ KINDS = {
     "pixel_scale": StoredClass(
         PixelScale, "mean spread low high dimmest white keeps_depth is_measured"
     ),
-    "windowed": _Timed(Windowed, "framing mean scale labelled sound table timing"),
+    "windowed": _Timed(Windowed, "framing mean scale labelled sound table timing steps"),
     "lagged": _Timed(
         Lagged, "lags horizon sources forecast mean scale differenced named timing traits"
     ),

@@ -31,7 +31,7 @@ _SHRINKINGS = 0.85 ** np.arange(24)
 """The shares of a tensor's range that are tried for its grid."""
 _LOGIT_STEPS = 2**16
 _BATCH, _BATCHES_A_ROUNDING, _MOST_STEPS, _FEWEST_STEPS, _WORK = 64, 4, 2000, 300, 5e10
-_RATE = 0.05
+_RATE = 0.005
 """As a share of the usual distance between two weights' codes."""
 
 

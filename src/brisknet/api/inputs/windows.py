@@ -20,7 +20,7 @@ from brisknet.backends.predictor import Predictor
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Windowed
-from brisknet.data.sequences.source import SequenceSource, table_source
+from brisknet.data.sequences.source import SequenceSource, rows_source, table_source
 from brisknet.data.sequences.windows import Framed, pooled, windows_for
 from brisknet.errors import BrisknetError
 
@@ -82,6 +82,8 @@ class WindowExamples(Examples):
 
 def source_for(file: DataFile, encoding: Windowed, decoding: Decoding) -> SequenceSource:
     """Open the sequences that a model is to predict from."""
+    if encoding.steps and not file.holds_sequences(stacked=True):
+        return rows_source(file.read_for(encoding.steps, decoding), encoding.steps, None)
     if not encoding.table:
         return file.sequences_for(encoding)
     table = file.read_for(encoding.table, decoding, encoding.timing.group)
@@ -96,6 +98,10 @@ def examples_for(
         labels = every_label(targets_in(file, table, decoding, names), decoding)
         source = table_source(table, encoding.table.encode(table), encoding.timing, labels)
         framed = windows_for(source, encoding)
+    elif encoding.steps and not file.holds_sequences(stacked=True):
+        table = file.read_for(encoding.steps, decoding)
+        labels = every_label(targets_in(file, table, decoding, names), decoding)
+        framed = windows_for(rows_source(table, encoding.steps, labels), encoding)
     else:
         framed = windows_for(file.sequences_for(encoding, names or decoding.names), encoding)
         framed = replace(framed, labels=_labels_like(framed, decoding, file))

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from brisknet.api.inputs.forecasts import Forecasts, announced, ordinary
 from brisknet.api.inputs.sources import DataFile
@@ -11,14 +14,17 @@ from brisknet.api.problems.explaining import explain, explain_windows
 from brisknet.api.problems.tables import TableReader, TrainingProblem
 from brisknet.config.settings import FOR_COUNTS, MLPSettings, takes_signals
 from brisknet.data.arrays import Norms
+from brisknet.data.column_source import Source
 from brisknet.data.decoding import Decoding, Regression
-from brisknet.data.messages import counted
+from brisknet.data.encoding import ByColumn
+from brisknet.data.messages import counted, first_few
+from brisknet.data.primitives import Standardised
 from brisknet.data.schema import EncoderOptions, Roles, SchemaInference
 from brisknet.data.sequences.defaults import framing_of_clips, schedule_for
 from brisknet.data.sequences.framing import Framing
 from brisknet.data.sequences.series import Series
 from brisknet.data.sequences.series_tables import ForecastSpec, learn_series
-from brisknet.data.sequences.source import IS_A_CLOCK, SequenceSource, table_source
+from brisknet.data.sequences.source import IS_A_CLOCK, SequenceSource, rows_source, table_source
 from brisknet.data.sequences.windows import Framed, learn_windows
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Table
@@ -29,6 +35,8 @@ from brisknet.events import inform, remark
 from brisknet.formats.quicknet import read_norms
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import classes_for
+
+_FEWEST_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,10 @@ class Windowing:
             raise BrisknetError(f"{table.source} is sparse, and windows take ordinary columns")
         answers, roles, decoding = reader.goal(table)
         labels = every_label(answers, decoding)
+        if takes_signals(reader.settings) and not (
+            self.has_own_window or reader.group or self.time
+        ):
+            return self._of_rows(table, labels, decoding, roles, reader), decoding, roles
         classifies = not isinstance(decoding, Regression)
         timing, clocks = self._timing(table, reader.group, roles)
         without_clocks = replace(roles, drop=[*roles.drop, *clocks])
@@ -104,6 +116,38 @@ class Windowing:
         framed = self._framed(source, reader, Norms.neutral(columns.width))
         encoding = replace(framed.encoding, table=columns, timing=timing)
         return replace(framed, encoding=encoding), decoding, roles
+
+    def _of_rows(
+        self,
+        table: Table,
+        labels: NDArray[Any],
+        decoding: Decoding,
+        roles: Roles,
+        reader: TableReader,
+    ) -> Framed:
+        """Take each row for a whole series, whose steps are its columns of numbers."""
+        inference = SchemaInference(
+            decoding.encode(labels), True, EncoderOptions(keeps_constants=True), roles
+        )
+        sources = tuple(
+            each if each.holds == "numeric" else Source(each.name, "ignored", each.note)
+            for each in inference.columns_of(table, named=True).sources
+        )
+        names = [each.name for each in sources if each.holds == "numeric"]
+        if len(names) < _FEWEST_STEPS:
+            raise BrisknetError(
+                f"{table.source} has too few columns of numbers for each row to be a series. If "
+                "its rows are the steps, give --window 64, or name each series with --group."
+            )
+        others = [repr(each.name) for each in sources if each.holds == "ignored"]
+        inform(
+            f"{table.source}: each row is taken for a series, from {names[0]!r} to {names[-1]!r}"
+            + f", without {first_few(others)}" * bool(others)
+            + ". If the rows are the steps, give --window or --group."
+        )
+        steps = ByColumn(sources, tuple(Standardised(name, 0, 1) for name in names))
+        framed = self._framed(rows_source(table, steps, labels), reader, None)
+        return replace(framed, encoding=replace(framed.encoding, steps=steps))
 
     def _framed(self, source: SequenceSource, reader: TableReader, norms: Norms | None) -> Framed:
         framing, as_clips = self.framing, takes_signals(reader.settings)

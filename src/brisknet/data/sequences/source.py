@@ -154,6 +154,23 @@ def table_source(
     return SequenceSource(table.source, read, frames.size, labelled, table_rows=table_rows)
 
 
+def rows_source(table: Table, steps: ByColumn, labels: NDArray[Any] | None) -> SequenceSource:
+    """Make a sequence of each row of a table. A short one is left blank at its end."""
+    rows = np.column_stack([source.numbers(column) for source, column in steps.find(table)])
+    lengths = (~np.isnan(rows) * np.arange(1, rows.shape[1] + 1)).max(axis=1, initial=0)
+
+    def read() -> Iterator[Sequence]:
+        for number, (row, length) in enumerate(zip(rows, lengths)):
+            place, own = (
+                f"{table.source}, series {number + 1}",
+                None if labels is None else labels[number],
+            )
+            yield Sequence("", place, row[:length, None], own)
+
+    labelled: Per | None = None if labels is None else "sequence"
+    return SequenceSource(table.source, read, rows.size, labelled, lengths=lengths)
+
+
 def times_in_order(table: Table, timing: Timing) -> Times | None:
     """Give the times of a table that is one sequence, unless it has no clock.
 

@@ -16,7 +16,7 @@ from brisknet.data.notation import PERCENT
 from brisknet.errors import BrisknetError
 from brisknet.formats.c import columns
 from brisknet.formats.c.categories import key_bytes
-from brisknet.formats.c.footprint import Footprint, flash_bytes
+from brisknet.formats.c.footprint import Footprint, footprint_of
 from brisknet.formats.c.members import Members, define_members, define_term
 from brisknet.formats.c.source import (
     CHeader,
@@ -101,8 +101,7 @@ class _Export:
         signatures += [self._define_quantiles()] if self.levels else []
         signatures += self._define_integer_steps() if self.rounded else []
         _define_names(header, self._inputs, self.model.decoding)
-        main = signatures[0].name
-        flash = flash_bytes(header, main, f"{header.prefix}_label")
+        footprint = footprint_of(header, signatures[0].name, memory.size, members.multiply_adds)
         manual = [f"{C_MARK}, for C99 or C++. Link with -lm, and avoid -ffast-math."]
         for each in signatures:
             manual += ["", f"    {each.declaration};", "", *textwrap.wrap(each.explanation, 96)]
@@ -111,7 +110,7 @@ class _Export:
             *textwrap.wrap(self._on_memory(memory.size), 96),
             *_column_notes(self._inputs),
         ]
-        return _guarded(header, manual), Footprint(main, flash, memory.size, members.multiply_adds)
+        return _guarded(header, manual), footprint
 
     @cached_property
     def _inputs(self) -> ExportInputs:

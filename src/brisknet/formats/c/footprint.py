@@ -12,29 +12,29 @@ from brisknet.model.graph import reached
 _OPERATOR = re.compile(r"[-+*/<>=?&|\[,]+")
 _BYTES_FOR_AN_OPERATOR = 3.0
 _LIBRARY = {
-    "expf": 900,
-    "logf": 900,
-    "tanhf": 900,
-    "erff": 2900,
-    "sinf": 4400,
-    "cosf": 4400,
-    "sqrtf": 200,
-    "rintf": 150,
-    "fmaxf": 130,
-    "fmodf": 350,
-    "memset": 20,
-    "memmove": 60,
-    "exp": 1200,
-    "log": 1200,
-    "sin": 4800,
-    "sqrt": 550,
-    "rint": 300,
-    "fmod": 650,
-    "fmax": 150,
+    "expf(": 650,
+    "logf(": 650,
+    "tanhf(": 900,
+    "erff(": 1500,
+    "sinf(": 4000,
+    "cosf(": 4000,
+    "sqrtf(": 100,
+    "rintf(": 190,
+    "fmaxf(": 130,
+    "fmodf(": 350,
+    "memmove(": 250,
+    "exp(": 1200,
+    "log(": 1200,
+    "sin(": 4800,
+    "sqrt(": 550,
+    "rint(": 300,
+    "fmod(": 650,
     "double": 2300,
-    "strncmp": 200,
+    "strncmp(": 400,
+    "/ (int64_t)": 850,
 }
-"""The bytes that a word brings in from newlib, or from the compiler's own library."""
+"""The bytes that a piece of code brings in from newlib, or from the compiler's own library."""
+_ERRNO_BYTES = 104
 
 
 class Footprint(NamedTuple):
@@ -47,11 +47,14 @@ class Footprint(NamedTuple):
     multiply_adds: int
 
 
-def flash_bytes(header: CHeader, *functions: str) -> int:
-    """Count the bytes of some functions, and of all that they use."""
+def footprint_of(header: CHeader, function: str, memory: int, multiply_adds: int) -> Footprint:
+    """Count the bytes of a function and of all that it uses, given those of the static memory."""
     code = {name: it.text for name, it in header.definitions.items() if it.data_bytes is None}
-    used = reached(functions, {name: re.findall(r"[a-z]\w+", text) for name, text in code.items()})
-    operators = sum(len(_OPERATOR.findall(code[name])) for name in used & code.keys())
-    data = sum(it.data_bytes or 0 for name, it in header.definitions.items() if name in used)
-    library = sum(size for word, size in _LIBRARY.items() if word in used)
-    return round(_BYTES_FOR_AN_OPERATOR * operators) + data + library
+    words = {name: re.findall(r"[a-z]\w+", text) for name, text in code.items()}
+    used = reached([function, f"{header.prefix}_label"], words)
+    text = "".join(code[name] for name in used & code.keys())
+    flash = sum(it.data_bytes or 0 for name, it in header.definitions.items() if name in used)
+    flash += round(_BYTES_FOR_AN_OPERATOR * len(_OPERATOR.findall(text)))
+    flash += sum(size for piece, size in _LIBRARY.items() if piece in text)
+    sets_errno = not used.isdisjoint(["expf", "logf", "tanhf", "sqrtf", "exp", "log", "sqrt"])
+    return Footprint(function, flash, memory + _ERRNO_BYTES * sets_errno, multiply_adds)

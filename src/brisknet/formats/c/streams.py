@@ -244,6 +244,8 @@ class Streams:
     def _define_push_frame(self) -> tuple[str, dict[str, str]]:
         given, width = columns.parameters_of(self._frame, self._kind), self._features
         body = [f"float inputs[{width}], *const work = {self._memory}.work;", "(void)work;"]
+        if not self.windows.table:  # only a table's columns may have gaps
+            body += loop(width, ["if (!isfinite(numbers[i])) return -1;"])
         body += columns.encode(self.header, self._frame, self._kind) + self._taking_inputs()
         return self._public("push_frame", "int", self._stream | given, body), given
 

@@ -90,7 +90,7 @@ function form(names, context) {
 function modelsFor(holds) {
   const all = OPTIONS.model.anyOf[0].enum;
   const fitting = all.filter((model) => has(model, holds === "images" ? "image_size" : "window"));
-  if (holds === "table") return [...fitting.filter((model) => has(model, "lags")), "forecaster"];
+  if (holds === "table") return [...fitting.filter((model) => model !== "dscnn"), "forecaster"];
   return holds === "sequences" ? fitting.filter((model) => model !== "tabular") : fitting;
 }
 
