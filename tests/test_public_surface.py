@@ -175,7 +175,8 @@ TRAINING_OPTIONS = f"""
     --huber-delta --quantile --tweedie-power --focal-gamma --max-grad-norm --precision
     --restart-after --algorithm --max-units --pool-size --siblings --preset --members --labels
     --test-labels --categorical --numeric --group --resume --momentum --filters --filter-sizes
-    --flip --crop --shift --noise --image-size --window --label-offset --normalise --norms --pad --bands --lags
+    --flip --crop
+    --shift --noise --image-size --window --label-offset --normalise --norms --pad --bands --lags
     --horizon --known --levels
     --difference --parallel --cluster --trials --device --sample-weight --class-weight
     --test-format --time --time-limit --max-size --threshold --costs

@@ -707,8 +707,8 @@ class ConvNetSettings(ParallelSettings):
     noise: Annotated[
         float | Auto,
         Setting(
-            "How much noise, and change of level, each training signal gets. auto is 0.02, "
-            "or 0.1 for sound.",
+            "The noise that each training signal gets, as a share of its usual change. auto is "
+            "0.5, or 0.1 for sound.",
             _SHARE,
             option="noise",
             section=SIGNALS,

@@ -14,7 +14,7 @@ from brisknet.errors import BrisknetError
 from brisknet.model.stages import Extent
 
 _LENET_SIDE = 32
-_FEWEST_STEPS = 7
+_FEWEST_STEPS = 8
 _ADJUSTMENTS = ("filters", "filter_sizes", "hidden_layer_sizes", "dropout")
 
 
@@ -83,9 +83,8 @@ def _conv1d(filters: list[int], sizes: list[int], signal: Extent) -> Iterator[la
     A block ends by halving the steps, unless they are few. The last is repeated until they are.
     """
     steps, blocks, before = signal.width, list(zip(filters, sizes)), 0
-    for count, size in blocks + blocks[-1:] * (
-        (steps // _FEWEST_STEPS).bit_length() - 1 - len(blocks)
-    ):
+    repeats = (steps // (2 * _FEWEST_STEPS)).bit_length() - 1 - len(blocks)
+    for count, size in blocks + blocks[-1:] * repeats:
         if before:
             yield layers.Conv1D(before, size, padding="same", groups=before, activation="identity")
         yield from _normalised(layers.Conv1D(count, 1 if before else size, padding="same"))
@@ -93,7 +92,7 @@ def _conv1d(filters: list[int], sizes: list[int], signal: Extent) -> Iterator[la
             yield layers.MaxPool1D()
             steps //= 2
         before = count
-    yield layers.Concat([layers.GlobalAvgPool(), layers.GlobalMaxPool()])
+    yield layers.GlobalAvgPool()
 
 
 _ARCHITECTURES = {
@@ -102,7 +101,7 @@ _ARCHITECTURES = {
     "vgg16": _Architecture(_vgg16, (64, 128, 256, 512, 512), 3, (4096, 4096), 0.5),
     "resnet8": _Architecture(_resnet8, (16, 32, 64), 3, (), 0.0),
     "dscnn": _Architecture(_dscnn, (32, 64, 64, 64, 64), 3, (), 0.1),
-    "conv1d": _Architecture(_conv1d, (48, 48, 48, 48), 9, (), 0.2),
+    "conv1d": _Architecture(_conv1d, (48, 48, 48, 48), 9, (), 0.0),
 }
 
 

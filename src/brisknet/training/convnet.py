@@ -233,7 +233,7 @@ def _automatic(
         "learning_rate_init": rate if is_adam else 0.01,
         "weight_decay": is_adam * (0.5 if signals and not is_sound else 0.1),
         "shift": 0.25 if is_sound else 0.1,
-        "noise": 0.1 if is_sound else 0.02,
+        "noise": 0.1 if is_sound else 0.5,
     }
 
 

@@ -14,6 +14,7 @@ from brisknet.data.features import RawRows
 
 _ROUGH_FRAMES = 64
 """A rough signal is moved as if its window were no longer, since it has no likely continuation."""
+_CHANGES_MEASURED = 32
 _WARP, _LEVEL, _COLOUR = 0.6, 10.0, 4.0
 """For a noise of 1, the spreads of the bands' places and of the logarithm of the power."""
 _HISS = 4, 20
@@ -37,9 +38,10 @@ class Variation:
             frames = self._as_recorded_otherwise(frames, random)
         frames = (frames - self.encoding.mean.astype("f")) / self.encoding.scale.astype("f")
         if self.noise:
-            each = len(samples), 1, 1
-            frames *= np.exp(self.noise * random.standard_normal(each, np.float32))
-            spread = self.noise * random.random(each, np.float32)
+            each, unit = (len(samples), 1, 1), 1 if self.encoding.sound else _usual_change(frames)
+            if self.encoding.sound:
+                frames *= np.exp(self.noise * random.standard_normal(each, np.float32))
+            spread = self.noise * unit * random.random(each, np.float32)
             frames += spread * random.standard_normal(frames.shape, np.float32)
         weights = None if data.sample_weights is None else data.sample_weights[samples]
         return Dataset.whole(frames.reshape(len(samples), -1), data.targets[samples], weights)
@@ -94,3 +96,16 @@ def _is_smooth(windows: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Tell which windows change slowly enough to be read between their frames."""
     changes = np.square(np.diff(windows, axis=1)).sum(axis=(1, 2))
     return np.asarray(changes < windows.var(axis=1).sum(axis=1) * windows.shape[1])
+
+
+def _usual_change(windows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Give the median change of each window's features, over a few frames or one if that is less.
+
+    Noise on this scale spares the fine detail of a signal that has spikes, or a short period.
+    """
+    every, length = max(1, windows.shape[1] // _CHANGES_MEASURED), windows.shape[1]
+    pairs = ((windows[:, by::every], windows[:, :-by:every]) for by in range(1, min(5, length)))
+    medians = [
+        np.median(np.abs(later - earlier), axis=1, keepdims=True) for later, earlier in pairs
+    ]
+    return np.asarray(np.min(medians or [0], axis=0), np.float32)
