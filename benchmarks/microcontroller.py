@@ -66,11 +66,9 @@ def measure(title, model, calibration, X, y, scratch):
         given = clips_as_bytes(soundfile.read(each, dtype="int16")[0] for each in X)
         main = integers = CLIPS
     else:
-        given, main, integers = (
-            np.asarray(X),
-            CLASSES.replace("PREDICT", report["function"]),
-            LOGITS,
-        )
+        given = np.asarray(X)
+        main = CLASSES.replace("PREDICT", report["function"])
+        integers = LOGITS
     on_host, on_chip = (
         Program(scratch, integers, it)(given, np.int32) for it in ("sanitised", "cortex-m4")
     )

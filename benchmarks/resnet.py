@@ -98,10 +98,8 @@ def main():
     with_brisknet(few, 1, 0)
     timing.print_header("seed", "accuracy", "seconds", "PyTorch's", "its seconds", "sooner")
     for seed in range(given.seeds):
-        ours, theirs = (
-            with_brisknet(data, given.epochs, seed),
-            with_pytorch(data, given.epochs, seed, layout),
-        )
+        ours = with_brisknet(data, given.epochs, seed)
+        theirs = with_pytorch(data, given.epochs, seed, layout)
         cells = (
             it for score, seconds in (ours, theirs) for it in (f"{score:.1%}", f"{seconds:.0f}")
         )

@@ -40,6 +40,7 @@ ONLY_PARSED = {
     "needs a server": r"^brisknet (serve|worker)|--server |^api\b|Client\(|client\.network\(",
     "starts or needs a cluster": r"--cluster |^(dask |tls=|export DASK_)",
     "starts MPI and Dask, to time them": r"^brisknet plan (?!.*--latency)",
+    "is run by the tests of int8": r"^(arm-none-eabi-|qemu-system-arm |cp .*cortex-m4|sudo apt)",
     "needs a GPU": r"--device cuda",
     "takes a minute or more": r"--model vgg16|^brisknet tune( --net|$)",
 }

@@ -57,10 +57,8 @@ def saved(folder, clips, rate=8000):
 @pytest.mark.parametrize(("rate", "bands"), [(1000, 3), (8000, 17), (44100, 64)])
 def test_integer_frames_are_those_of_training(rate, bands, tmp_path):
     mel = LogMel(rate, bands)
-    count, windows = (
-        mel.frame_samples,
-        Windowed(Framing(1, 0), np.zeros(bands), np.ones(bands), sound=mel),
-    )
+    count = mel.frame_samples
+    windows = Windowed(Framing(1, 0), np.zeros(bands), np.ones(bands), sound=mel)
     exporting.write(tmp_path / "net.h", untrained(windows))
     extremes = np.resize(np.array([32767, -32768], np.int16), count)
     clips = [tone(1, count, level) for level in (3, 300, 25000)]

@@ -222,6 +222,20 @@ def test_an_archive_is_looked_into(browser, server, tmp_path):
         expect(button(page, "Train")).to_be_hidden()
 
 
+def test_a_convolutional_network_of_series_is_started(page):
+    lines = (
+        f"{','.join(str(step * kind % 7) for step in range(20))}:{kind}" for kind in [1, 3] * 10
+    )
+    drop(page.locator("body"), "waves.ts", "@classLabel true 1 3\n@data\n" + "\n".join(lines))
+    expect(page.get_by_role("radio", name="DS-CNN")).to_be_visible()
+    page.get_by_role("radio", name="Conv1D").check()
+    page.get_by_label("Epochs").fill("3")
+    page.get_by_label("Random shifts").fill("0.2")
+    button(page, "Train").click()
+    header = downloaded(page, button(page, "C header").click)[1].read_text()
+    assert "waves_classify_frames" in header
+
+
 def test_every_column_of_a_wide_file_is_shown(page):
     names = [f"c{place}" for place in range(2500)]
     rows = [f"{f'{n % 5},' * len(names)}{'ab'[n % 2]}" for n in range(12)]
@@ -589,7 +603,7 @@ def test_a_sweep_and_images_from_elsewhere(page, server, flowers, digits, tmp_pa
     expect(page.locator(".confusion tbody th")).to_have_text(["class 0", "class 1"])
     expect(page.locator(".tiles")).to_contain_text("images a second")
     expect(button(page, "ONNX")).to_be_visible()
-    expect(button(page, "C header")).to_have_count(0)
+    assert "_predict(" in downloaded(page, button(page, "C header").click)[1].read_text()
     page.goto(f"{server.url}/#/jobs/{wild.id}")
     expect(page.get_by_role("alert")).to_contain_text("no trial finished")
     expect(card(page, "Trials").locator(".badge")).to_have_text(["diverged"] * 2)

@@ -79,7 +79,7 @@ def _size_lines(report: dict[str, Any]) -> list[str]:
     return [
         f"function       {report['function']}",
         f"flash          {report['flash'] / 1000:,.1f} kB",
-        f"RAM            {report['ram'] / 1000:,.1f} kB, and under 1 kB of stack",
+        f"RAM            {report['ram'] / 1000:,.1f} kB, without the stack",
         f"multiply-adds  {report['multiply_adds']:,} for each run of the network",
     ]
 

@@ -120,10 +120,8 @@ def rounded(model: Model, cases: Cases, hardware: Hardware) -> Rounding:
     if not len(cases):
         raise BrisknetError("int8 needs some data to find the range of each layer's values")
     networks = [calibrated(each, cases.features, hardware) for each, _ in model.terms()[0]]
-    tolerated, figures = (
-        _TOLERATED[type(model.decoding)],
-        _compared(model, networks, cases, hardware),
-    )
+    tolerated = _TOLERATED[type(model.decoding)]
+    figures = _compared(model, networks, cases, hardware)
     if figures["difference"] > tolerated and len(cases) >= _FEWEST_TO_TUNE:
         inform(f"{_summary(model, figures)} Fine-tuning with the rounding simulated.")
         is_held = np.random.default_rng(0).permutation(len(cases))[cases.owners] % _HELD_EVERY == 0
@@ -187,10 +185,8 @@ def _compared(
         "fine_tuned": False,
     }
     if cases.targets is not None:
-        targets, score = (
-            cases.targets[cases.firsts],
-            "r2" if isinstance(decoding, Regression) else "accuracy",
-        )
+        targets = cases.targets[cases.firsts]
+        score = "r2" if isinstance(decoding, Regression) else "accuracy"
         for name, outputs in (score, own), (f"float_{score}", exact):
             figures[name] = decoding.score(outputs, targets, None)
     return figures

@@ -297,6 +297,7 @@ def _figures(trained: Trained) -> dict[str, Any]:
         return figures
     seconds = float(np.median(history.seconds))  # the first epoch also compiles
     samples_a_second = trained.state.samples_seen / epochs / seconds
-    if topology.takes_pixels:  # a filter's weights serve many connections, so MCUPS would mislead
-        return figures | {"images_per_second": samples_a_second}
+    if topology.image_floats():  # shared weights serve many connections, so MCUPS would mislead
+        samples = "images" if topology.takes_pixels else "windows"
+        return figures | {f"{samples}_per_second": samples_a_second}
     return figures | {"mcups": samples_a_second * topology.connections() / 1e6}

@@ -151,6 +151,10 @@ class Layout:
             chain.append(self.frozen.nodes[chain[-1].inputs[0]])
         return {each.name for each in chain} if self.is_sum(chain[-1]) else set()
 
+    @cached_property
+    def products(self) -> list[Node]:
+        return [each for each in self.nodes if isinstance(each.primitive, g.MatMul | g.Convolve)]
+
     def measured(self) -> list[Node]:
         """List the nodes whose grids follow from their own values."""
         skipped = self.wide | self.merged.keys()

@@ -116,9 +116,7 @@ def fine_tuned(
     frozen, (graph, fixed) = rounded.frozen, _simulation(rounded, activation)
     (logits,) = values_of(frozen, [frozen.nodes[frozen.logits]], features, hardware)
     targets = np.asarray(ACTIVATIONS[graph.output_activation](NUMPY, logits), np.float32)
-    products = [
-        each for each in rounded.layout.nodes if isinstance(each.primitive, g.MatMul | g.Convolve)
-    ]
+    products = rounded.layout.products
     spacing = np.median(np.concatenate([rounded.weights_of(each).scales for each in products]))
     steps = int(np.clip(_WORK / (_BATCH * frozen.multiply_adds()), _FEWEST_STEPS, _MOST_STEPS))
     order = np.random.default_rng(0).integers(len(targets), size=steps * _BATCH)
@@ -159,11 +157,8 @@ def _on_their_grids(rounded: Rounded, products: list[Node]) -> Iterator[tuple[st
 def _simulation(rounded: Rounded, activation: str) -> tuple[Graph, dict[str, NDArray[np.float32]]]:
     """Give the graph that rounds each tensor to its grid, and the parameters that those are."""
     frozen, layout, rounding = rounded.frozen, rounded.layout, g.Map(traced(_simulated, 4))
-    products = (it for it in layout.nodes if isinstance(it.primitive, g.MatMul | g.Convolve))
-    learnt, measured = (
-        {name for it in products for name in it.inputs[1:]},
-        {it.name for it in layout.measured()},
-    )
+    learnt = {name for it in layout.products for name in it.inputs[1:]}
+    measured = {it.name for it in layout.measured()}
     nodes, fixed = list[Node](), dict[str, NDArray[np.float32]]()
     for node in _input_first(frozen.nodes):
         if isinstance(node.primitive, g.Parameter):

@@ -18,11 +18,13 @@ from brisknet.formats.c import columns
 from brisknet.formats.c.categories import key_bytes
 from brisknet.formats.c.footprint import Footprint, footprint_of
 from brisknet.formats.c.members import Members, define_members, define_term
+from brisknet.formats.c.sliding import SlidingWindow
 from brisknet.formats.c.source import (
     CHeader,
     Field,
     Lines,
     RealType,
+    Signature,
     elementwise,
     integer_literal,
     lines_of,
@@ -32,7 +34,7 @@ from brisknet.formats.c.source import (
     real_literal,
     string_literal,
 )
-from brisknet.formats.c.streams import Signature, Streams
+from brisknet.formats.c.streams import Streams
 from brisknet.formats.destinations import C_MARK
 from brisknet.formats.portable import (
     ExportInputs,
@@ -93,24 +95,27 @@ class _Export:
     windows: Windowed | None
 
     def written(self) -> tuple[bytes, Footprint]:
-        header, windows, members = self.header, self.windows, self._members
-        streams = windows and Streams(header, self.model, windows, members, self.rounded)
+        header, members, streams = self.header, self._members, None
+        if self.windows:
+            window = SlidingWindow(header, self.model, self.windows, members, self.rounded)
+            streams = Streams(header, self.windows, window)
         fields = [Field.of("float", "work", self._work), *(streams.fields() if streams else [])]
         memory = header.structure("memory", fields, header.macro("static"))
         signatures = (streams.define() if streams else []) + self._define_predictions()
         signatures += [self._define_quantiles()] if self.levels else []
-        signatures += self._define_integer_steps() if self.rounded else []
+        signatures += [self._define_quantise(), self._define_logits()] if self.rounded else []
         _define_names(header, self._inputs, self.model.decoding)
-        footprint = footprint_of(header, signatures[0].name, memory.size, members.multiply_adds)
         manual = [f"{C_MARK}, for C99 or C++. Link with -lm, and avoid -ffast-math."]
-        for each in signatures:
-            manual += ["", f"    {each.declaration};", "", *textwrap.wrap(each.explanation, 96)]
-        manual += [
-            "",
-            *textwrap.wrap(self._on_memory(memory.size), 96),
-            *_column_notes(self._inputs),
-        ]
-        return _guarded(header, manual), footprint
+        for result, name, parameters, explanation in signatures:
+            manual += [
+                "",
+                f"    {result} {name}({parameters});",
+                "",
+                *textwrap.wrap(explanation, 96),
+            ]
+        manual += ["", *textwrap.wrap(self._on_memory(memory.size), 96)]
+        footprint = footprint_of(header, signatures[0].name, memory.size, members.multiply_adds)
+        return _guarded(header, manual + _column_notes(self._inputs)), footprint
 
     @cached_property
     def _inputs(self) -> ExportInputs:
@@ -155,14 +160,12 @@ class _Export:
 
     def _define_predictions(self) -> list[Signature]:
         """Define `predict`. One of a table takes doubles, so it has a twin if floats will do."""
-        takes_doubles = self._inputs.are_encoded and isinstance(
-            self.model.members[0].topology, Topology
-        )
-        if self._kind == "double" or not takes_doubles:
+        is_layered = isinstance(self.model.members[0].topology, Topology)
+        if self._kind == "double" or not (is_layered and self._inputs.are_encoded):
             return [self._define_predict("predict", self._kind)]
         twin = self._define_predict("predict", "double")
         explanation = "It does the same with doubles, which cost nothing unless you call it."
-        return [self._define_predict("predictf", "float"), twin._replace(explanation=explanation)]
+        return [self._define_predict("predictf", "float"), twin.explained(explanation)]
 
     def _define_predict(self, role: str, kind: RealType) -> Signature:
         header, inputs = self.header, self._inputs
@@ -174,11 +177,10 @@ class _Export:
         ]
         body += [f"{self._members.outputs}(inputs, work, outputs);", *results.body]
         inner = header.public(f"{role}_in", "int", listed(given | {"work": "float *"}), body)
-        call = f"return {inner}({', '.join(given)}, {self._own_work});"
+        call = f"return {inner.name}({', '.join(given)}, {self._own_work});"
         sizes = inputs.number_count, len(inputs.texts), results.width, self._work
         header.macros |= dict(zip(("numbers", "texts", "outputs", "work"), sizes))
-        return Signature(
-            f"int {header.public(role, 'int', listed(given), [call])}({listed(given)})",
+        return header.public(role, "int", listed(given), [call]).explained(
             f"It takes one {'window' if self.windows else 'row'}, writes {header.macro('outputs')} "
             f"values to `{results.name}`, and returns {results.explanation}. "
             "It returns -1 for a number that the model cannot take."
@@ -207,40 +209,33 @@ class _Export:
             body += elementwise(len(levels), statement, traced, "double")
         parameters, shown = listed(given | {"quantiles": "double *"}), ", ".join(map(str, levels))
         header.macros["levels"] = len(levels)
-        name = header.public("quantiles", "int", parameters, [*body, "return 0;"])
-        return Signature(
-            f"int {name}({parameters})",
+        return header.public("quantiles", "int", parameters, [*body, "return 0;"]).explained(
             f"It writes the quantiles at {shown} of each output in turn, and returns 0 or -1.",
         )
 
-    def _define_integer_steps(self) -> list[Signature]:
-        """Define the two halves of a prediction in int8, of which the second needs no floats."""
-        header, members, first = self.header, self._members, self.rounded[0]
+    def _define_quantise(self) -> Signature:
+        header, first = self.header, self.rounded[0]
         given = listed(columns.parameters_of(self._inputs, self._kind) | {"codes": "int8_t *"})
         body = [f"float *const work = {self._own_work};", *self._encoding(self._kind)]
-        body += [f"{members.codes}(inputs, work, codes);", "return 0;"]
-        rounding = f"It writes the network's {header.macro('codes')} inputs in int8, or returns -1."
+        body += [f"{self._members.codes}(inputs, work, codes);", "return 0;"]
+        text = f"It writes the network's {header.macro('codes')} inputs in int8, or returns -1."
         if len(self.rounded) == 1 and not (self._inputs.are_encoded or first.is_embedded):
             scale, zero = first.grids[first.entry.name]
             header.macros |= {"scale": real_literal(scale, "float"), "zero": f"({zero})"}
-            rounding += f" Each is its number over {header.macro('scale')}, rounded,"
-            rounding += f" plus {header.macro('zero')}."
-        taken, call = (
-            "const int8_t *codes, int32_t *logits",
-            f"{members.logits}(codes, logits, {self._own_work});",
+            text += f" Each is round(x / {header.macro('scale')}) + {header.macro('zero')}."
+        return header.public("quantise", "int", given, body).explained(text)
+
+    def _define_logits(self) -> Signature:
+        (first, *others), call = (
+            self.rounded,
+            f"{self._members.logits}(codes, logits, {self._own_work});",
         )
-        return [
-            Signature(f"int {header.public('quantise', 'int', given, body)}({given})", rounding),
-            Signature(
-                f"void {header.public('logits', 'void', taken, [call])}({taken})",
-                f"It runs the network in integers alone, and writes {header.macro('logits')} logits"
-                + (
-                    ", those of each member in turn."
-                    if len(self.rounded) > 1
-                    else f", in units of {first.unit:.9g}."
-                ),
-            ),
-        ]
+        logits = self.header.public(
+            "logits", "void", "const int8_t *codes, int32_t *logits", [call]
+        )
+        text = f"It runs in integers alone, and writes {self.header.macro('logits')} logits, "
+        text += "those of each member in turn." if others else f"in units of {first.unit:.9g}."
+        return logits.explained(text)
 
     def _on_memory(self, size: int) -> str:
         return (

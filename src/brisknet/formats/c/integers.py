@@ -70,10 +70,8 @@ def _calls(
         role, body = "pool", _pooling(node.primitive.layer)
     elif isinstance(node.primitive, g.Reduce):
         each = "if (x[{0}] > top) top = x[{0}];"
-        role, body = (
-            "reduce",
-            over_groups(node, shapes[0], "int8_t top = -128;", each, "y[{}] = top;"),
-        )
+        role = "reduce"
+        body = over_groups(node, shapes[0], "int8_t top = -128;", each, "y[{}] = top;")
     else:
         role, body = "map", loop(node.size, ["y[i] = table[x[i] + 128];"])
     return [
@@ -120,10 +118,8 @@ def _rescaled(step: Step, shapes: dict[str, Shape], narrow: str) -> tuple[str, L
 
         every = node.shape, (channels,), *shapes.values()
         return "blend", nest(node.shape, [strides_of(it, len(node.shape)) for it in every], blend)
-    first, last = (
-        "int32_t sum = bias[i];",
-        f"y[i] = {narrow}((int64_t)sum * factors[i], shift, zero);",
-    )
+    first = "int32_t sum = bias[i];"
+    last = f"y[i] = {narrow}((int64_t)sum * factors[i], shift, zero);"
     if isinstance(node.primitive, g.Convolve):
         layer = node.primitive.layer
         return "convolve", over_places(layer, loop(channels, [first, *_filtered(layer), last]))

@@ -86,6 +86,18 @@ class Field(NamedTuple):
         return cls(f"{kind} {name}{length};", BYTES.get(kind, 4) * (count or 1))
 
 
+class Signature(NamedTuple):
+    """A function that users call, and what the header's opening comment says of it."""
+
+    result: str
+    name: str
+    parameters: str
+    explanation: str = ""
+
+    def explained(self, text: str) -> "Signature":
+        return self._replace(explanation=text)
+
+
 class CHeader:
     """Gathers the definitions of one header, and gives each a name of its own."""
 
@@ -137,10 +149,10 @@ class CHeader:
             self._define(self._functions[key], result, parameters, body)
         return self._functions[key]
 
-    def public(self, role: str, result: str, parameters: str, body: Lines) -> str:
-        """Define a function that the user calls, and return its name."""
-        self._define(f"{self.prefix}_{role}", result, parameters, body)
-        return f"{self.prefix}_{role}"
+    def public(self, role: str, result: str, parameters: str, body: Lines) -> Signature:
+        """Define a function that the user calls."""
+        self._define(name := f"{self.prefix}_{role}", result, parameters, body)
+        return Signature(result, name, parameters)
 
     def structure(self, role: str, fields: Sequence[Field], storage: str = "typedef") -> Field:
         """Define a struct as a type or as a variable, and give it as a field of another."""

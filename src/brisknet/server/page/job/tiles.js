@@ -81,8 +81,11 @@ function size({ job: { result }, outline, steps }) {
 }
 
 function speed(story) {
-  const [images, typical] = [story.job.result?.images_per_second, mcupsOf(story)];
-  if (images) return tile("Speed", number(images), "images a second");
+  for (const samples of ["images", "windows"]) {
+    const speed = story.job.result?.[`${samples}_per_second`];
+    if (speed) return tile("Speed", number(speed), `${samples} a second`);
+  }
+  const typical = mcupsOf(story);
   return typical ? tile("MCUPS", number(typical), "million connection updates/s") : null;
 }
 
