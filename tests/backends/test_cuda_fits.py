@@ -308,3 +308,22 @@ def test_the_real_cupy_has_all_that_its_stand_in_has(host_compiler):
                 assert callable(getattr(real, name))
 
     check(HostCupy(host_compiler).cuda, pytest.importorskip("cupy").cuda)
+
+
+def test_varied_signals_train_as_on_the_cpu_and_do_not_stay_on_the_device(gpu, monkeypatch):
+    held, copy_of = [], cuda.ResidentArrays.copy_of
+    monkeypatch.setattr(
+        cuda.ResidentArrays,
+        "copy_of",
+        lambda it, array: held.append(len(it._copies)) or copy_of(it, array),
+    )
+    signals, labels = np.random.default_rng(0).normal(size=(6, 12)), [0, 1, 2] * 2
+    model = ConvNetClassifier(
+        "conv1d", filters=2, filter_sizes=3, solver="sgd", max_iter=5, random_state=0
+    )
+    here, there = (
+        it.fit(signals, labels).predict_proba(signals)
+        for it in (model, clone(model).set_params(device="cuda"))
+    )
+    np.testing.assert_allclose(there, here, atol=1e-4)
+    assert len(held) >= 10 and max(held) <= 2

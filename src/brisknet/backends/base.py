@@ -54,6 +54,9 @@ class Backend(ABC):
     def take_threads(self, threads: int) -> None:  # noqa: B027
         """Go on with so many threads, if that changes no result."""
 
+    def forget_arrays(self, arrays: DataArrays) -> None:  # noqa: B027
+        """Drop any copies of some arrays that will not be run on again."""
+
     def forget_data(self) -> None:  # noqa: B027
         """Drop any copies that it kept of the arrays that it was run on."""
 

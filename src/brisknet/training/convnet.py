@@ -201,6 +201,7 @@ class _VaryingDescent(Descent):
         for some in (batches.some(first, count) for first in range(0, len(batches), count)):
             varied = variation.of(data, some.samples, self._state.seed, some.first_step)
             total += super()._run(varied, replace(some, samples=varied.samples))
+            self._backend.forget_arrays(varied.arrays())
         return total
 
     def _objective(self, data: Dataset) -> Objective:

@@ -5,7 +5,7 @@ raw rows become plain ones on their way.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -87,6 +87,9 @@ class CudaBackend(Backend):
     def forget_data(self) -> None:
         self._data, self._is_training = ResidentArrays(self._gpu), False
         self._drop_buffers()
+
+    def forget_arrays(self, arrays: DataArrays) -> None:
+        self._data.forget(arrays.values())
 
     def _drop_buffers(self) -> None:
         self._memory.drop(self._is_buffer, MOST_IDLE_BYTES)
@@ -199,6 +202,10 @@ class ResidentArrays:
         if (key := _identity(array)) not in self._copies:
             self._copies[key] = array, _uploaded(self._gpu, array)  # so no other takes its identity
         return self._copies[key][1]
+
+    def forget(self, arrays: Iterable[Any]) -> None:
+        for each in arrays:
+            self._copies.pop(_identity(each), None)
 
 
 class _DeviceJob:
