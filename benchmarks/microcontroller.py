@@ -8,7 +8,6 @@ on its training data. Its accuracy is that of the compiled header, on test data 
 
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -94,12 +93,11 @@ def measure(title, model, calibration, X, y, scratch):
 
 
 def speakers(folder):
-    timing.print_header("speaker left out", "dscnn", "seconds")
+    timing.print_header("speaker left out", "dscnn")
     for name in sorted({each.name.split("_")[1] for each in (folder / "recordings").glob("*.wav")}):
-        (training, test), started = recordings(folder, f"*_{name}_*.wav"), time.perf_counter()
+        training, test = recordings(folder, f"*_{name}_*.wav")
         model = brisknet.ConvNetClassifier("dscnn", random_state=0).fit(*training)
-        seconds = time.perf_counter() - started
-        timing.print_row(name, f"{model.score(*test):.1%}", f"{seconds:.0f}")
+        timing.print_row(name, f"{model.score(*test):.1%}")
 
 
 def main(folder, *names):

@@ -42,6 +42,16 @@ def test_whole_series_in_each_of_their_forms(fitted):
         np.testing.assert_array_equal(fitted.predict_proba(form), expected)
 
 
+def test_a_data_frames_steps_are_found_by_name_and_may_end_in_blanks():
+    series, y = bumps(np.arange(20) % 3 + 20)
+    frame = pd.DataFrame(map(pd.Series, series)).add_prefix("t")
+    model = ConvNetClassifier("conv1d", **SMALL | {"max_iter": 3}).fit(frame, y)
+    for form in frame, frame.iloc[:, ::-1].assign(id=7), frame.to_numpy():
+        np.testing.assert_array_equal(model.predict_proba(form), model.predict_proba(series))
+    with pytest.raises(BrisknetError, match="t2"):
+        model.predict(frame[["t0", "t1"]])
+
+
 def test_clips_of_unequal_length_are_trained_saved_and_trained_on(tmp_path):
     lengths = np.random.default_rng(0).integers(15, 42, 60)
     model = ConvNetClassifier("conv1d", **SMALL).fit(*bumps(lengths))

@@ -97,6 +97,28 @@ def test_every_kind_of_layer_gives_the_same_integers_everywhere(name, tmp_path):
     )
 
 
+def test_a_modules_padding_and_several_filters_for_each_channel(tmp_path):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    own = torch.nn
+    convolutions = own.Conv2d(1, 2, 1), own.ConstantPad2d(1, 0.5), own.Conv2d(2, 4, 3, groups=2)
+    module = own.Sequential(
+        *convolutions, own.AvgPool2d(3, 2, 1), own.Flatten(), own.Linear(64, 10)
+    )
+    X, rows = IMAGES[:, None] / 16, IMAGES.reshape(-1, 64) / 16
+    estimator = NetClassifier(module, **BRIEFLY).fit(X, Y)
+    model, exact = estimator._fitted.model, estimator.predict_proba(X)
+    rounded = fine_tuned(
+        calibrated(model.members[0], rows, Hardware()), "softmax", rows, Hardware()
+    )
+    for suffix in "h", "onnx":
+        exporting.write(tmp_path / f"net.{suffix}", model, (), [rounded])
+    logits = Program(tmp_path, LOGITS, "sanitised")(rows, np.int32).reshape(-1, 10)
+    np.testing.assert_array_equal(logits, rounded.logits(rows))
+    for labels in logits.argmax(1), by_onnx(tmp_path / "net.onnx", X).argmax(1):
+        assert np.mean(labels == exact.argmax(1)) > 0.97
+
+
 def test_a_default_tabular_model_with_its_members_and_embeddings(tmp_path):
     table = messy_table(0)
     model = brisknet.TabularRegressor(n_members=2, random_state=0).fit(
@@ -154,6 +176,8 @@ def test_what_int8_cannot_take_is_refused_and_nothing_is_written(tmp_path):
     for name, data, message in [
         ("a.h", IMAGES, "recurrence"),
         ("a.net", IMAGES, "FANN"),
+        ("a.h", IMAGES * 0, "10 different"),
+        ("a.h", True, "int8=X"),
         ("a.h", IMAGES[:, :5], "shape"),
         ("a.h", IMAGES * np.nan, "NaN"),
     ]:

@@ -47,7 +47,9 @@ class CrossValidation:
     ) -> "CrossValidation":
         """Plan so many folds, for the task that the whole table has."""
         if reader.forecast or reader.windowing or family_of(reader.settings).is_convolutional:
-            raise BrisknetError("--cv is for a table's rows. Use --hold-out or --test.")
+            raise BrisknetError(
+                "--cv is for a table's rows, not images or signals. Use --hold-out or --test."
+            )
         task = "regression" if isinstance(decoding, Regression) else "classification"
         with listening(Listener()):  # what is odd has been said
             table = None if reader.data.if_large() else reader.table()

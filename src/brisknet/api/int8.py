@@ -33,7 +33,7 @@ from brisknet.training.rounding import calibrated, fine_tuned, values_of
 _MOST_SAMPLES, _MOST_FLOATS, _FLOATS_AT_ONCE = 20_000, 1 << 26, 1 << 21
 _TOLERATED = {Classes: 0.005, MultiLabel: 0.005, Regression: 0.02}
 """The most that predictions may differ before there is any fine-tuning."""
-_HELD_EVERY, _FEWEST_TO_TUNE = 4, 40
+_HELD_EVERY, _FEWEST, _FEWEST_TO_TUNE = 4, 10, 40
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,11 @@ def cases_in(file: DataFile, model: Model) -> Cases:
     """Read a file as `evaluate` does, or if it has no answers as `predict` does."""
     try:
         return Cases.of(examples_for(file, model).dataset(model.decoding), model)
-    except BrisknetError as error:
+    except BrisknetError:
         if file.labels or isinstance(model.encoding, Lagged):
             raise
         data = _without_answers(replace(file, purpose="prediction"), model)
-        inform(f"No accuracy is measured, for lack of answers: {error}")
+        inform(f"{file.path} has no answers that fit the model, so no accuracy is measured.")
         return Cases.of(data, model, has_targets=False)
 
 
@@ -117,8 +117,12 @@ def rounded(model: Model, cases: Cases, hardware: Hardware) -> Rounding:
 
     Every fourth case then takes no part in the fine-tuning, and those alone give the figures.
     """
-    if not len(cases):
-        raise BrisknetError("int8 needs some data to find the range of each layer's values")
+    varied = len({each.tobytes() for each in cases.features[:: len(cases.features) // 1000 + 1]})
+    if min(len(cases), varied) < _FEWEST:
+        raise BrisknetError(
+            f"int8 finds the range of each layer's values from data like training's, and needs "
+            f"{_FEWEST} different rows, images or signals at the least. A few hundred are better."
+        )
     networks = [calibrated(each, cases.features, hardware) for each, _ in model.terms()[0]]
     tolerated = _TOLERATED[type(model.decoding)]
     figures = _compared(model, networks, cases, hardware)

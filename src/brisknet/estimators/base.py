@@ -208,7 +208,7 @@ class Estimator(FittedEstimator):
         from brisknet.api.inputs.sources import DataFile
 
         model = self._fitted.model
-        if isinstance(X, str | os.PathLike) and y is None:
+        if isinstance(X, str | os.PathLike) and y is None:  # any answers are in the file
             return int8.cases_in(DataFile.of(Path(X), Dialect(), None, "evaluation"), model)
         given = self._arranged(X)
         if y is not None or isinstance(given, Lags):

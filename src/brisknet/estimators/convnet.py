@@ -1,9 +1,10 @@
 """The classifier of images and signals."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import Tags
 
@@ -11,12 +12,12 @@ from brisknet.config.declaring import documented
 from brisknet.config.settings import ClassWeight, ConvNetSettings, takes_signals
 from brisknet.data.encoding import Encoding, Pixels, Windowed
 from brisknet.data.features import Features
-from brisknet.data.frames import has_columns
+from brisknet.data.sequences.reading import holds_sequences, holds_stacked_sequences
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
 from brisknet.estimators.lags import Lags
 from brisknet.estimators.tasks import Classifier
-from brisknet.estimators.windows import Windows
+from brisknet.estimators.windows import SeriesInRows, Windows
 from brisknet.training.convnet import ConvNetTrainer
 
 
@@ -65,7 +66,7 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
             )
         is_of_signals = isinstance(encoding, Windowed) if encoding else takes_signals(self)
         if is_of_signals and not isinstance(X, Windows):
-            X = Windows(np.asarray(X)[..., None] if _has_a_series_in_each_row(X, encoding) else X)
+            X = Windows(SeriesInRows(X) if _has_a_series_in_each_row(X, encoding) else X)
         return super()._arrangement(X, encoding)
 
     def _few_rows(self) -> int:
@@ -84,7 +85,9 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
 def _has_a_series_in_each_row(X: Any, encoding: Encoding | None) -> bool:
     """Tell whether X is a matrix of (N, steps), which `Windows` would take for one sequence."""
     if isinstance(encoding, Windowed):
-        is_found_by_name = encoding.table or (encoding.steps and has_columns(X))
-        if is_found_by_name or encoding.labelled == "frame" or len(encoding.mean) > 1:
+        is_plain = len(encoding.mean) == 1 and not (encoding.table or encoding.sound)
+        if not is_plain or encoding.labelled == "frame":
             return False
+    if isinstance(X, str | os.PathLike) and Path(X).is_file():  # so that it is refused as a path
+        return not (holds_sequences(Path(X)) or holds_stacked_sequences(Path(X)))
     return len(getattr(X, "shape", ())) == 2

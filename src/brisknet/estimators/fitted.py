@@ -161,6 +161,8 @@ class SavedEstimator(BaseEstimator):  # type: ignore[misc]
         if not EXPORT.may_replace(path := Path(path)):
             exporting.check_name(path)
             raise EXPORT.refusal(path, None)
+        if isinstance(int8, bool) or (int8 is None and y is not None):
+            raise BrisknetError("int8 takes data to calibrate on, and y its answers: int8=X, y=y")
         from brisknet.api import conversion  # it brings every reader of files
 
         cases = None if int8 is None else partial(self._cases, int8, y)

@@ -19,6 +19,7 @@ from brisknet.config.models import Normalisation
 from brisknet.data.arrays import Norms
 from brisknet.data.encoding import ByColumn, Windowed
 from brisknet.data.frames import column_names, has_columns
+from brisknet.data.primitives import Standardised
 from brisknet.data.sequences.defaults import framing_of_clips, window_for
 from brisknet.data.sequences.framing import Framing, LogMel, Per
 from brisknet.data.sequences.listing import CLASS_FROM_NAME
@@ -105,6 +106,24 @@ class Windows:
         one_of(None, *get_args(Per)).check("per", self.per)
 
 
+@dataclass(frozen=True, eq=False)
+class SeriesInRows:
+    """A matrix or a data frame, given as `Windows.sequences`, with a whole series in each row."""
+
+    rows: Any
+
+    @property
+    def steps(self) -> ByColumn:
+        """The encoding that takes all of its columns, by their names if they have any."""
+        columns = inputs.table(self.rows, "X").columns
+        same = tuple(Standardised(name, 0, 1) for name in columns)
+        return ByColumn.scaling(same, named=bool(column_names(self.rows)))
+
+    def source(self, learnt: ByColumn | None) -> SequenceSource:
+        steps = learnt if learnt and column_names(self.rows) else self.steps
+        return rows_source(*inputs.matched(self.rows, steps, "X", "the model"), None)
+
+
 class Use(NamedTuple):
     """What sequences are wanted for, which settles how a folder of them is read."""
 
@@ -130,8 +149,11 @@ def framed(windows: Windows, encoding: Windowed | None, use: Use) -> Framed:
         return windows_for(_source(windows, encoding, use), encoding)
     source = _source(windows, None, use)
     if use.as_clips and windows.window is None:
-        return learn_windows(source, framing_of_clips(framing, source), expects_short=True)
-    return learn_windows(source, framing, expects_short=use.as_clips)
+        framing = framing_of_clips(framing, source)
+    cut = learn_windows(source, framing, expects_short=use.as_clips)
+    if isinstance(windows.sequences, SeriesInRows) and (steps := windows.sequences.steps).named:
+        return replace(cut, encoding=replace(cut.encoding, steps=steps))
+    return cut
 
 
 def _without_clocks(given: Any) -> tuple[ByColumn, Timing] | None:
@@ -208,8 +230,8 @@ def _source(windows: Windows, encoding: Windowed | None, use: Use) -> SequenceSo
     if encoding and encoding.table and has_columns(given):
         frames = inputs.encoded(given, encoding.table, "X", "the model")
         return table_source(inputs.table(given, "X"), np.asarray(frames), encoding.timing, None)
-    if encoding and encoding.steps and has_columns(given):
-        return rows_source(*inputs.matched(given, encoding.steps, "X", "the model"), None)
+    if isinstance(given, SeriesInRows):
+        return given.source(encoding.steps if encoding else None)
     listed = [given] if _is_path(given) else _listed(given)
     if listed and all(map(_is_path, listed)):
         sound = encoding.sound if encoding else None

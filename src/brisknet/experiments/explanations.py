@@ -51,7 +51,7 @@ def explained_columns(model: Model) -> dict[int, NDArray[np.intp]]:
     """Give the inputs of each column that a model uses, or say why it cannot be explained."""
     if (columns := inputs_by_column(model.encoding)) is None:
         raise BrisknetError(
-            "explanations are by column, and the model does not take a table's rows"
+            "explanations are by column, and the model does not take a table's rows as columns"
         )
     if model.encoding.width > MOST_EXPLAINED:
         raise BrisknetError(

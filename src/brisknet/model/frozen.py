@@ -18,6 +18,7 @@ from brisknet.model import graph as g
 from brisknet.model.graph import Node
 from brisknet.model.network import Net
 
+MOVES = g.Reshape | g.Slice | g.Transpose
 _NORMALISE = g.Map(traced(lambda pixel, mean, scale: (pixel - mean) / scale, 3))
 
 
@@ -49,6 +50,27 @@ class Frozen:
     def up_to(self, name: str) -> "Frozen":
         """Give the part of the network that makes one node."""
         return Frozen(g.needed_for(self.nodes, [name]), self.constants, name)
+
+    def with_constants_worked_out(self) -> "Frozen":
+        """Store all that constants alone make, however large, and multiply by it as weights."""
+        frozen = Frozen(dict(self.nodes), dict(self.constants), self.logits)
+        for node in self.nodes.values():
+            given = [frozen.constants.get(name) for name in node.inputs]
+            arrays = [each for each in given if each is not None]
+            if (
+                node.primitive == g.BatchMatMul()
+                and given[0] is None
+                and [it.ndim for it in arrays] == [2]
+            ):
+                frozen.nodes[node.name] = replace(node, primitive=g.MatMul())
+            elif node.batched or len(arrays) < len(given):
+                continue
+            elif isinstance(node.primitive, g.Map):
+                values = frozen._value(node, node.primitive.formula, 0)
+                frozen._store(node.name, np.broadcast_to(values, node.shape))
+            elif isinstance(node.primitive, MOVES | g.Concat):
+                frozen._store(node.name, rearranged(node, [each[None] for each in arrays])[0])
+        return frozen.up_to(self.logits)
 
     def in_order(self) -> list[list[Node]]:
         """Group the nodes of each cycle, and put every node or group after all that it reads."""
@@ -100,6 +122,19 @@ class Frozen:
     def _store(self, name: str, values: NDArray[Any]) -> None:
         self.constants[name] = values
         self.nodes[name] = Node(name, g.Parameter(), (), values.shape, batched=False)
+
+
+def rearranged(node: Node, inputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Compute a node that only moves values. The arrays' first axis is the samples."""
+    first = inputs[0]
+    match node.primitive:
+        case g.Concat(axis):
+            return np.concatenate(inputs, axis + 1)
+        case g.Slice(axis, start):
+            return first.take(range(start, start + node.shape[axis]), axis + 1)
+        case g.Transpose(order):
+            return first.transpose(0, *(each + 1 for each in order))
+    return first.reshape(len(first), *node.shape)
 
 
 def is_cycle(group: Sequence[Node]) -> bool:

@@ -21,7 +21,7 @@ from brisknet.errors import BrisknetError
 from brisknet.expressions import IDENTITY, NUMPY
 from brisknet.model import graph as g
 from brisknet.model.formulas import ACTIVATIONS
-from brisknet.model.frozen import Frozen, is_affine
+from brisknet.model.frozen import MOVES, Frozen, is_affine, rearranged
 from brisknet.model.graph import Node
 from brisknet.model.stages import Convolution, Pooling
 
@@ -30,7 +30,6 @@ Integers: TypeAlias = NDArray[np.int64]
 LOWEST, HIGHEST = -128, 127
 _LARGEST_SUM = 2**30
 _RELU = g.Map(ACTIVATIONS["relu"])
-_MOVES = g.Reshape | g.Slice | g.Transpose
 
 
 class Grid(NamedTuple):
@@ -77,13 +76,13 @@ class Rescaling(NamedTuple):
     """What takes the sum of some integers, each times a real factor, to a grid's codes."""
 
     multipliers: Integers
-    """A row for each term, with one for each channel or for all. They fit in int32."""
+    """An array for each term, which is broadcast to the result. They fit in int32."""
     shift: int
     zero: int
 
     @classmethod
     def of(cls, factors: Sequence[Any], grid: Grid) -> "Rescaling":
-        rows = np.array(np.broadcast_arrays(*map(np.ravel, factors)), float) / grid.scale
+        rows = np.array(np.broadcast_arrays(*map(np.atleast_1d, factors)), float) / grid.scale
         shift = int(np.clip(30 - math.frexp(np.abs(rows).max())[1], 1, 61))
         return cls(np.rint(rows * 2.0**shift).clip(-(2**30), 2**30).astype(int), shift, grid.zero)
 
@@ -102,7 +101,7 @@ class Step(NamedTuple):
     """Of a product's sums, of a `Reduce`'s, or of a formula's inputs and then the number 1."""
     weights: Weights | None = None
     table: Integers | None = None
-    """The code that a formula makes of each code, from the lowest."""
+    """The code that a formula makes of each code, from the lowest, or a constant's own codes."""
 
 
 @dataclass(frozen=True)
@@ -126,9 +125,8 @@ class Layout:
             inputs = self.varying(node)
             if not (inputs and coded.issuperset(inputs) and self._has_a_form(node)):
                 raise BrisknetError(
-                    "int8 takes dense, convolutional and residual layers, pooling, batch "
-                    "normalisation and activations. This network has others, such as recurrence, "
-                    "attention or layer normalisation, so export it without int8."
+                    f"int8 has no form for {_what_it_is(node)}, which makes this network's values "
+                    f"of the shape {node.shape}. Do without that, or export the model in float."
                 )
         return nodes
 
@@ -165,24 +163,21 @@ class Layout:
         return tuple(name for name in node.inputs if name not in self.frozen.constants)
 
     def is_sum(self, node: Node) -> bool:
-        """Tell whether a node adds up its inputs, with factors that differ at most by channel."""
+        """Tell whether a node adds up its inputs, each times some constants."""
         if not isinstance(node.primitive, g.Map):
             is_product = isinstance(node.primitive, g.MatMul | g.Convolve)
             return is_product or node.primitive == g.Reduce("sum")
-        constants = [self.frozen.constants.get(name) for name in node.inputs]
-        places = [place for place, each in enumerate(constants) if each is None]
-        by_channel = all(each is None or each.size == each.shape[-1] for each in constants)
-        return by_channel and is_affine(node.primitive.formula, places)
+        constants = self.frozen.constants
+        places = [place for place, name in enumerate(node.inputs) if name not in constants]
+        return is_affine(node.primitive.formula, places)
 
     @np.errstate(all="ignore")
     def formula(self, node: Node, given: dict[str, Any]) -> Any:
         """Compute a formula for the values of its varying inputs."""
         assert isinstance(node.primitive, g.Map)
         constants = self.frozen.constants
-        inputs = (
-            np.ravel(given[name] if name in given else constants[name]) for name in node.inputs
-        )
-        return node.primitive.formula(NUMPY, *(each.astype(float) for each in inputs))
+        inputs = (given[name] if name in given else constants[name] for name in node.inputs)
+        return node.primitive.formula(NUMPY, *(np.asarray(each, float) for each in inputs))
 
     def _has_a_form(self, node: Node) -> bool:
         inputs, constants = self.varying(node), self.frozen.constants
@@ -192,12 +187,23 @@ class Layout:
                 is_whole = self.frozen.nodes[inputs[0]].shape == node.shape
                 return self.is_sum(node) or (len({*inputs}) == 1 and is_single and is_whole)
             case g.Concat():
-                return inputs == node.inputs
+                return True
         return self.is_sum(node) or keeps_its_grid(node)
 
 
+def _what_it_is(node: Node) -> str:
+    match node.primitive:
+        case g.Delay():
+            return "a recurrence"
+        case g.Map() if len({*node.inputs}) > 1:
+            return "a formula of several tensors (as in a gate, layer normalisation or PReLU)"
+        case g.BatchMatMul():
+            return "a product of two computed tensors (as in attention)"
+    return f"the operation {type(node.primitive).__name__} in this place"
+
+
 def keeps_its_grid(node: Node) -> bool:
-    return isinstance(node.primitive, _MOVES | g.Pool) or node.primitive == g.Reduce("max")
+    return isinstance(node.primitive, MOVES | g.Pool) or node.primitive == g.Reduce("max")
 
 
 @dataclass(frozen=True)
@@ -242,6 +248,11 @@ class Rounded:
         shape = len(entering), *self.entry.shape
         codes = {self.entry.name: self.grids[self.entry.name].codes(entering).reshape(shape)}
         for step in self.steps:
+            if not step.node.inputs:
+                codes[step.node.name] = np.broadcast_to(
+                    np.asarray(step.table), (len(entering), *step.node.shape)
+                )
+                continue
             made = _computed(step, [codes[name] for name in step.node.inputs])
             made = made.reshape(len(entering), *step.node.shape)
             codes[step.node.name] = made.clip(LOWEST, HIGHEST)
@@ -254,7 +265,7 @@ class Rounded:
         grid = self.grids.get(name, Grid(self.unit, 0))
         step = Step(replace(node, name=name, inputs=names), tuple(each.zero for each in given))
         if isinstance(node.primitive, g.Concat):
-            pieces = {it: self._regridded(self.frozen.nodes[it], grid, name) for it in names}
+            pieces = {it: self._regridded(self.frozen.nodes[it], grid, name) for it in node.inputs}
             yield from pieces.values()
             yield Step(replace(node, inputs=tuple(pieces[it].node.name for it in node.inputs)))
         elif keeps_its_grid(node):
@@ -272,10 +283,14 @@ class Rounded:
             yield step._replace(rescaling=Rescaling.of([*factors, offset], grid))
         else:
             every = given[0].values(np.arange(LOWEST, HIGHEST + 1))
-            values = np.nan_to_num(layout.formula(node, {names[0]: every}))
+            values = np.nan_to_num(layout.formula(node, {names[0]: every})).ravel()
             yield step._replace(table=grid.codes(values))
 
     def _regridded(self, source: Node, grid: Grid, reader: str) -> Step:
+        if (values := self.frozen.constants.get(source.name)) is not None:
+            return Step(
+                replace(source, name=f"{source.name} for {reader}"), table=grid.codes(values)
+            )
         own = self.grids[source.name]
         node = Node(
             f"{source.name} for {reader}", g.Map(IDENTITY), (source.name,), source.shape, True
@@ -298,13 +313,7 @@ def _computed(step: Step, codes: list[Integers]) -> Integers:
             return np.asarray((totals + counts // 2) // counts + LOWEST)
         case g.Reduce():
             return np.asarray(first.max(_reduced_axes(node, first)))
-        case g.Concat(axis):
-            return np.concatenate(codes, axis + 1)
-        case g.Slice(axis, start):
-            return first.take(range(start, start + node.shape[axis]), axis + 1)
-        case g.Transpose(order):
-            return first.transpose(0, *(each + 1 for each in order))
-    return first
+    return rearranged(node, codes)
 
 
 def _terms(step: Step, values: list[Integers]) -> list[Any]:

@@ -43,7 +43,7 @@ def _simulated(x: Any, scale: Any, low: Any, high: Any) -> Any:
 
 def calibrated(network: Net, features: Features, hardware: Hardware) -> Rounded:
     """Choose the grids that suit what a network makes of some samples."""
-    layout = Layout(frozen := Frozen.of(network))
+    layout = Layout(frozen := Frozen.of(network).with_constants_worked_out())
     nodes = [*layout.measured(), frozen.nodes[frozen.logits]]
     count = max(_FEWEST_MEASURED, _VALUES_MEASURED // sum(each.size for each in nodes))
     some = features[np.unique(np.linspace(0, len(features) - 1, count).astype(int))]

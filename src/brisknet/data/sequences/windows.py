@@ -301,7 +301,7 @@ class _FrameStore:
         if frames.shape[1] != self.width or not self.width:
             raise BrisknetError(
                 f"{place} has {frames.shape[1]:,} features in a frame, "
-                f"where {self.width or 'some'} are needed"
+                f"where {self.width or 'some'} {'is' if self.width == 1 else 'are'} needed"
             )
         if not is_finite(frames):
             frame, feature = np.argwhere(~np.isfinite(frames))[0]

@@ -235,6 +235,8 @@ class _Export:
         )
         text = f"It runs in integers alone, and writes {self.header.macro('logits')} logits, "
         text += "those of each member in turn." if others else f"in units of {first.unit:.9g}."
+        if isinstance(self.model.decoding, Classes) and self.model.decoding.width == 1:
+            text += " Two classes share one logit, which is above 0 where the second is likelier."
         return logits.explained(text)
 
     def _on_memory(self, size: int) -> str:

@@ -3,6 +3,8 @@
 It calls a small function for each of the network's steps. A filter's weights lie together.
 """
 
+import math
+
 import numpy as np
 
 from brisknet.formats.c.floats import Network
@@ -29,14 +31,18 @@ def define_rounding(header: CHeader, grid: Grid) -> str:
 
 def define_network(header: CHeader, rounded: Rounded) -> Network:
     """Define a function of (the entry's codes, the logits, work)."""
-    *hidden, last = steps = rounded.steps
+    steps, last = rounded.steps, rounded.steps[-1]
     nodes = {each.name: each for each in (rounded.entry, *(step.node for step in steps))}
-    sizes = {it.node.name: it.node.size for it in hidden if it.node.primitive != g.Reshape()}
+    made = [it for it in steps if not isinstance(it.node.primitive, g.Reshape | g.Parameter)]
+    sizes = {it.node.name: it.node.size for it in made if it is not last}
     plan = planned([[step.node] for step in steps], sizes)
     starts = {name: offset("(int8_t *)work", 4 * start) for name, start in plan.starts.items()}
     starts |= {last.node.name: "logits"}
+    for node, *_, codes in steps:
+        if codes is not None and not node.inputs:
+            starts[node.name] = header.integers("values", codes, "int8_t")
     body = ["(void)work;"]
-    for step in (each for each in steps if each.node.primitive != g.Reshape()):
+    for step in made:
         inputs = [(nodes[name].shape, starts.get(name, "codes")) for name in step.node.inputs]
         kind = "int32_t" if step is last else "int8_t"
         body += _calls(header, step, inputs, starts[step.node.name], kind)
@@ -98,7 +104,8 @@ def _constants(header: CHeader, step: Step) -> dict[str, str]:
 def _rescaled(step: Step, shapes: dict[str, Shape], narrow: str) -> tuple[str, Lines]:
     """Give the role and the body of a function that sums, and rescales its sums."""
     assert step.rescaling
-    node, channels = step.node, step.rescaling.multipliers.shape[1]
+    node, of_factors = step.node, step.rescaling.multipliers.shape[1:]
+    count = math.prod(of_factors)
     if isinstance(node.primitive, g.Reduce):
         result = f"y[{{}}] = {narrow}((int64_t)sum * factors[0], shift, zero);"
         return "reduce", over_groups(
@@ -107,25 +114,23 @@ def _rescaled(step: Step, shapes: dict[str, Shape], narrow: str) -> tuple[str, L
     if isinstance(node.primitive, g.Map):
 
         def blend(place: str, channel: str, *places: str) -> Lines:
-            factors = [
-                f"factors[{offset(channel, at * channels)}]" for at in range(len(places) + 1)
-            ]
+            factors = [f"factors[{offset(channel, at * count)}]" for at in range(len(places) + 1)]
             terms = (
                 f"(int64_t)({x}[{at}] - {x}_zero) * {by}"
                 for x, at, by in zip(shapes, places, factors)
             )
             return [f"y[{place}] = {narrow}({' + '.join([*terms, factors[-1]])}, shift, zero);"]
 
-        every = node.shape, (channels,), *shapes.values()
+        every = node.shape, of_factors, *shapes.values()
         return "blend", nest(node.shape, [strides_of(it, len(node.shape)) for it in every], blend)
     first = "int32_t sum = bias[i];"
     last = f"y[i] = {narrow}((int64_t)sum * factors[i], shift, zero);"
     if isinstance(node.primitive, g.Convolve):
         layer = node.primitive.layer
-        return "convolve", over_places(layer, loop(channels, [first, *_filtered(layer), last]))
+        return "convolve", over_places(layer, loop(count, [first, *_filtered(layer), last]))
     depth = shapes["x"][-1]
     terms = loop(depth, [f"sum += (x[j] - x_zero) * weights[i * {depth} + j];"], "j")
-    row = [*loop(channels, [first, *terms, last]), f"x += {depth};", f"y += {channels};"]
+    row = [*loop(count, [first, *terms, last]), f"x += {depth};", f"y += {count};"]
     return "dense", loop(node.positions, row, "row")
 
 
