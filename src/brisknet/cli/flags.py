@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias
 import typer
 from typer.core import TyperCommand
 
-from brisknet.config import models, requests, settings
+from brisknet.config import requests, settings
 from brisknet.config.declaring import Option
 from brisknet.config.requests import Request
 
@@ -17,7 +17,7 @@ Command: TypeAlias = Callable[..., None]
 
 _SECTIONS = (
     *("Arguments", settings.DATA, settings.MODEL, settings.TRAINING, settings.CASCADES),
-    *(settings.IMAGES, models.SIGNALS, settings.FORECASTS, settings.PLACE),
+    *(settings.IMAGES, settings.SIGNALS, settings.FORECASTS, settings.PLACE),
     *(requests.STAND_INS, requests.FILES, "Options"),
 )
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "PATH"}
