@@ -2,6 +2,7 @@
 
 import gzip
 import struct
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -117,7 +118,7 @@ def _images(folder, random):
 
 
 def _sound(folder, random):
-    takes = [(w, speaker, take) for w in (3, 7) for speaker in ("ann", "theo") for take in (3, 13)]
+    takes = [*product((3, 7), ("ann", "theo"), (3, 13, 14))]
     for word, speaker, take in takes:
         samples = np.sin(word / 4 * np.arange(1200)) / 2 + random.normal(0, 0.02, 1200)
         write_wav(folder / "recordings" / f"{word}_{speaker}_{take}.wav", samples, 8000)

@@ -27,7 +27,7 @@ RUNS = {
     "cascade": (TABLE, "--model cascade --max-units 2 --pool-size 4 --epochs 3 --validation 0"),
     "convnet": ("images.npy --labels labels.npy", f"--filters 2 --filter-sizes 3 {LAYERS}"),
     "windows": (TABLE, f"--window 3 {LAYERS}"),
-    "forecast": ("series.csv", f"--lags 4 {LAYERS}"),
+    "lags": ("series.csv", f"--lags 4 {LAYERS}"),
     "large files": ("large.npy --labels many.npy", f"--model mlp {LAYERS}"),
 }
 ENSEMBLE = TESTS / "stored/1/models/ensemble.model"
@@ -67,7 +67,7 @@ def examples_for(model):
         return np.load("images.npy"), np.load("labels.npy")
     if model == "large files":
         return np.load("large.npy", mmap_mode="r"), np.load("many.npy")
-    if model == "forecast":
+    if model == "lags":
         return pd.read_csv("series.csv"), None
     return (table := pd.read_csv("table.csv")), table.pop("kind")
 
@@ -97,6 +97,7 @@ def test_a_column(cli, model):
         "sweep": (f"sweep {data} {options} --vary seed=1/2 --best best.model", "best.model"),
         "prune": (f"prune a.model {data} --densities 0.5 --epochs 1", "a-pruned.model"),
         **{each: (f"export a.model a{each}", f"a{each}") for each in (".onnx", ".h", ".net")},
+        "--int8": (f"export a.model b.h --int8 {data.replace(' --target kind', '')}", "b.h"),
     }
     for feature, (command, result) in commands.items():
         said = cli(command).err if WORKS[feature][model] else refusal(cli, command)

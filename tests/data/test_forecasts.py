@@ -154,12 +154,12 @@ def test_the_other_commands_take_forecasts(cli, sales):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--horizon 2", "needs --lags"),
+        ("--horizon 2 --model mlp", "say with --lags"),
         ("--lags 400", "past.csv has 400 rows, fewer than the 401"),
         ("--lags 4 --window 3", "does not go with windows"),
         ("--lags 4 --target sale", "Did you mean 'sales'"),
         ("--lags 4 --task classification", "use --window"),
-        ("--target sales --time day", "for --lags, --window or --cv"),
+        ("--target sales --time day", "for --horizon, --lags, --window or --cv"),
     ],
 )
 def test_mistaken_commands(cli, sales, options, message):

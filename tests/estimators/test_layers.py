@@ -314,6 +314,7 @@ def test_arguments_are_checked_at_once(make, message):
 
 
 @pytest.mark.parametrize("layer", [LayerNorm(), Conv2D(2, dilation=2), Conv2D(4, groups=2)])
-def test_a_convnet_points_to_the_estimator_that_takes_a_layer(layer):
-    with pytest.raises(BrisknetError, match=f"Layer 1, {type(layer).__name__}.*NetClassifier"):
-        ConvNetClassifier([layer]).fit(np.zeros((4, *IMAGE)), [0, 1, 0, 1])
+def test_a_convnet_takes_any_layer(layer):
+    images = np.random.default_rng(0).random((4, *IMAGE))
+    model = ConvNetClassifier([layer], max_iter=60, random_state=0).fit(images, [0, 1, 0, 1])
+    assert model.predict(images).tolist() == [0, 1, 0, 1]

@@ -210,7 +210,6 @@ def test_a_checkpoint_resumes_to_the_bits_of_an_unbroken_fit(tmp_path):
             lambda model: model.fit(brisknet.Windows(SEQUENCES, 3), KINDS),
             "takes arrays, not Windows",
         ),
-        (lambda model: model.export("a.h"), "export to C cannot hold the network"),
         (lambda model: model.export("a.net"), "export to FANN cannot hold the network"),
         (lambda model: brisknet.prune(model, SEQUENCES, KINDS), "not for a NetClassifier"),
         (lambda model: model.to_torch(), "trained from a torch.nn.Module"),
