@@ -327,3 +327,11 @@ def test_varied_signals_train_as_on_the_cpu_and_do_not_stay_on_the_device(gpu, m
     )
     np.testing.assert_allclose(there, here, atol=1e-4)
     assert len(held) >= 10 and max(held) <= 2
+
+
+def test_a_forecaster_predicts_as_on_the_cpu(gpu, monkeypatch):
+    monkeypatch.setattr("brisknet.training.forecasts.sampling.WINDOWS_AN_EPOCH", 128)
+    table = pd.DataFrame({"y": 10 + np.resize([0, 3, 1, 2], 40) + X[:40, 0] / 5})
+    model = brisknet.Forecaster(2, hidden_layer_sizes=4, n_members=1, max_iter=2, random_state=0)
+    here, there = (each.fit(table).predict()["forecast"] for each in (model, on_gpu(model)))
+    np.testing.assert_allclose(there, here, rtol=0.01)
