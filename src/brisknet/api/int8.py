@@ -115,7 +115,7 @@ class Rounding(NamedTuple):
 def rounded(model: Model, cases: Cases, hardware: Hardware) -> Rounding:
     """Round the networks. If too many predictions change, fine-tune them, and keep what is better.
 
-    Every fourth case then takes no part in the fine-tuning, and those alone give the figures.
+    A quarter of the cases then take no part in that, and those alone give the figures.
     """
     varied = len({each.tobytes() for each in cases.features[:: len(cases.features) // 1000 + 1]})
     if min(len(cases), varied) < _FEWEST:

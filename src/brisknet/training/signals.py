@@ -38,13 +38,20 @@ class Variation:
             frames = self._as_recorded_otherwise(frames, random)
         frames = (frames - self.encoding.mean.astype("f")) / self.encoding.scale.astype("f")
         if self.noise:
-            each, unit = (len(samples), 1, 1), 1 if self.encoding.sound else _usual_change(frames)
-            if self.encoding.sound:
-                frames *= np.exp(self.noise * random.standard_normal(each, np.float32))
-            spread = self.noise * unit * random.random(each, np.float32)
-            frames += spread * random.standard_normal(frames.shape, np.float32)
+            frames = self._with_white_noise(frames, random)
         weights = None if data.sample_weights is None else data.sample_weights[samples]
         return Dataset.whole(frames.reshape(len(samples), -1), data.targets[samples], weights)
+
+    def _with_white_noise(
+        self, frames: NDArray[np.float32], random: np.random.Generator
+    ) -> NDArray[np.float32]:
+        """Add noise to standardised windows. Those of sound are first scaled a little."""
+        for_each = len(frames), 1, 1
+        if self.encoding.sound:
+            frames = frames * np.exp(self.noise * random.standard_normal(for_each, np.float32))
+        unit = 1 if self.encoding.sound else _usual_change(frames)
+        spread = self.noise * unit * random.random(for_each, np.float32)
+        return np.asarray(frames + spread * random.standard_normal(frames.shape, np.float32))
 
     def _shifted(
         self, data: Dataset, samples: NDArray[np.int64], random: np.random.Generator
