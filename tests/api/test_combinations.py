@@ -15,7 +15,7 @@ from stored.common import counting_work
 
 import brisknet
 from brisknet import BrisknetError
-from brisknet.config import settings
+from brisknet.config import choices
 from brisknet.config.models import settings_for
 from brisknet.config.settings import objection
 
@@ -82,7 +82,7 @@ def refusal(cli, command):
 
 def test_the_table_has_every_model_and_plan():
     assert all(list(row) == list(RUNS) for row in WORKS.values())
-    assert {*settings.ON_MPI, *settings.ON_DASK, "auto"} <= WORKS.keys()
+    assert {*choices.ON_MPI, *choices.ON_DASK, "auto"} <= WORKS.keys()
 
 
 @pytest.mark.parametrize("model", RUNS)
@@ -110,7 +110,7 @@ def test_a_column(cli, model):
     assert trained.score(*examples_for(model)) != 0
 
 
-@pytest.mark.parametrize("plan", [*settings.ON_MPI, *settings.ON_DASK, "auto"])
+@pytest.mark.parametrize("plan", [*choices.ON_MPI, *choices.ON_DASK, "auto"])
 @pytest.mark.parametrize("model", RUNS)
 def test_a_plan_is_let_through_or_not(plan, model):
     name = {"tabular": "tabular", "cascade": "cascade", "convnet": "lenet5"}.get(model, "mlp")

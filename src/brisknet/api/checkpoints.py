@@ -9,7 +9,8 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from brisknet.config.settings import ON_DASK, SETTINGS, AnySettings
+from brisknet.config.choices import ON_DASK
+from brisknet.config.settings import SETTINGS, AnySettings
 from brisknet.data.dataset import are_alike, exact_fingerprint, fingerprint_of
 from brisknet.data.messages import counted
 from brisknet.errors import BrisknetError, ModelFileError

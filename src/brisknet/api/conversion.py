@@ -10,7 +10,7 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.int8 import Cases, cases_in, rounded
 from brisknet.api.reports import Result
 from brisknet.backends.hardware import Hardware
-from brisknet.config.settings import PERCENT
+from brisknet.config.shared import PERCENT
 from brisknet.data.encoding import Encoding, Windowed
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.sequences.lagged import Lagged

@@ -15,7 +15,8 @@ from brisknet.api.progress import steps_progress
 from brisknet.api.reports import Result, UnfinishedError, table_lines
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import PruneRequest
-from brisknet.config.settings import AnySettings, ClassWeight, check
+from brisknet.config.settings import AnySettings, check
+from brisknet.config.shared import ClassWeight
 from brisknet.config.support import require_support
 from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from brisknet.config.settings import AnySettings, ClassWeight
+from brisknet.config.settings import AnySettings
+from brisknet.config.shared import ClassWeight
 from brisknet.events import inform
 from brisknet.files import remove_drafts
 from brisknet.formats import model_file, stored_settings

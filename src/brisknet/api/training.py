@@ -25,15 +25,9 @@ from brisknet.api.saving import content_of, resumable, save
 from brisknet.api.scores import Figures, shortfall
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
+from brisknet.config.choices import FULL_BATCH
 from brisknet.config.requests import TrainRequest
-from brisknet.config.settings import (
-    FULL_BATCH,
-    AnySettings,
-    MLPSettings,
-    alone,
-    check,
-    keeps_best_epoch,
-)
+from brisknet.config.settings import AnySettings, MLPSettings, alone, check, keeps_best_epoch
 from brisknet.data.features import is_mapped
 from brisknet.data.messages import counted
 from brisknet.data.scratch import Spool

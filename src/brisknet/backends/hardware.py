@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 from brisknet.backends.base import Backend
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.config.settings import Device, check_one
+from brisknet.config.choices import Device
+from brisknet.config.settings import check_one
 from brisknet.kernels.cpus import Cpu, host
 from brisknet.model.network import Structure
 from brisknet.tuning.choice import schedule_for

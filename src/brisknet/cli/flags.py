@@ -9,15 +9,15 @@ from typing import Annotated, Any, TypeAlias
 import typer
 from typer.core import TyperCommand
 
-from brisknet.config import requests, settings
+from brisknet.config import requests, shared
 from brisknet.config.declaring import Option
 from brisknet.config.requests import Request
 
 Command: TypeAlias = Callable[..., None]
 
 _SECTIONS = (
-    *("Arguments", settings.DATA, settings.MODEL, settings.TRAINING, settings.CASCADES),
-    *(settings.IMAGES, settings.SIGNALS, settings.FORECASTS, settings.PLACE),
+    *("Arguments", shared.DATA, shared.MODEL, shared.TRAINING, shared.CASCADES),
+    *(shared.IMAGES, shared.SIGNALS, shared.FORECASTS, shared.PLACE),
     *(requests.STAND_INS, requests.FILES, "Options"),
 )
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "PATH"}

@@ -7,8 +7,8 @@ from brisknet.api.destinations import ModelDestination, Target
 from brisknet.api.reports import Result, UnfinishedError, training_lines
 from brisknet.api.sweeps.running import SweepFiles
 from brisknet.api.training import destination_of
+from brisknet.config.choices import ON_MPI
 from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
-from brisknet.config.settings import ON_MPI
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.files import replacing

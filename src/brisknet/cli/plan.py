@@ -12,9 +12,10 @@ from brisknet.api.problems.reading import RequestInputs
 from brisknet.api.reports import Result, table_lines
 from brisknet.backends.cpu.team import allowed_threads
 from brisknet.cli.printing import first_rank_speaks
+from brisknet.config.choices import ON_MPI
 from brisknet.config.models import settings_for, whole_numbers
 from brisknet.config.requests import PlanRequest
-from brisknet.config.settings import ON_MPI, MLPSettings, check
+from brisknet.config.settings import MLPSettings, check
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.experiments import scaling_figure

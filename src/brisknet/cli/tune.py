@@ -13,15 +13,10 @@ from brisknet.api.destinations import plot_file
 from brisknet.api.problems.reading import RequestInputs
 from brisknet.api.reports import Result, table_lines
 from brisknet.backends.cpu.team import allowed_threads
+from brisknet.config.choices import AUTO_BATCH, FULL_BATCH, ImageArchitecture
 from brisknet.config.models import settings_for, whole_numbers
 from brisknet.config.requests import TrainRequest
-from brisknet.config.settings import (
-    AUTO_BATCH,
-    FULL_BATCH,
-    ConvNetSettings,
-    ImageArchitecture,
-    MLPSettings,
-)
+from brisknet.config.settings import ConvNetSettings, MLPSettings
 from brisknet.errors import BrisknetError
 from brisknet.events import inform, progress
 from brisknet.experiments import batch_study

@@ -6,26 +6,17 @@ from functools import cache
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 from brisknet.allowed import COUNT, WHOLE
+from brisknet.config.choices import Architecture, ImageArchitecture, SignalArchitecture
 from brisknet.config.declaring import Declared, Option, Setting, dashed, declared_in
 from brisknet.config.settings import (
-    FORECASTS,
-    HORIZON,
-    IMAGES,
-    LAGS,
-    LEVELS,
-    MODEL,
-    PERCENT,
-    SIGNALS,
     AnySettings,
-    Architecture,
     CascadeSettings,
     ConvNetSettings,
     ForecastSettings,
-    ImageArchitecture,
     MLPSettings,
-    SignalArchitecture,
     TabularSettings,
 )
+from brisknet.config.shared import FORECASTS, HORIZON, IMAGES, LAGS, LEVELS, MODEL, PERCENT, SIGNALS
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 

@@ -12,19 +12,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from brisknet.allowed import COUNT, FRACTION, NOT_NEGATIVE, POSITIVE, WHOLE, whole
-from brisknet.config import settings
+from brisknet.config import shared
+from brisknet.config.choices import DENSITIES, TOLERANCE, Device, Domain, ParallelPlan
 from brisknet.config.declaring import Option, Setting, dashed, declared_in
 from brisknet.config.models import MODEL_OPTIONS, PAD, option_for
-from brisknet.config.settings import (
-    DATA,
-    DENSITIES,
-    PERCENT,
-    SIGNALS,
-    TOLERANCE,
-    Device,
-    Domain,
-    ParallelPlan,
-)
+from brisknet.config.shared import DATA, PERCENT, SIGNALS
 from brisknet.errors import BrisknetError
 
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
@@ -53,7 +45,7 @@ def _output(help: str, shown_default: str | None = None) -> Setting:
 _TABLE = _output("A CSV or Parquet file.", "standard output")
 _FUTURE = Setting(
     "For a forecaster, a table of what is known of the next steps.",
-    section=settings.FORECASTS,
+    section=shared.FORECASTS,
     takes_frame=True,
 )
 ORIGINS = Setting("The forecasts to make of each series.", whole(1, 1000))
@@ -142,9 +134,9 @@ class LearningRequest(Request):
         Literal["auto", "classification", "regression"],
         Setting("What the target holds.", section=DATA),
     ] = "auto"
-    drop: Annotated[list[str], settings.DROP] = field(default_factory=list)
-    categorical: Annotated[list[str], settings.CATEGORICAL] = field(default_factory=list)
-    numeric: Annotated[list[str], settings.NUMERIC] = field(default_factory=list)
+    drop: Annotated[list[str], shared.DROP] = field(default_factory=list)
+    categorical: Annotated[list[str], shared.CATEGORICAL] = field(default_factory=list)
+    numeric: Annotated[list[str], shared.NUMERIC] = field(default_factory=list)
     group: Annotated[
         list[str],
         Setting(
@@ -162,7 +154,7 @@ class LearningRequest(Request):
             shown_default="found by itself",
         ),
     ] = field(default_factory=list)
-    known: Annotated[list[str], settings.KNOWN] = field(default_factory=list)
+    known: Annotated[list[str], shared.KNOWN] = field(default_factory=list)
     sample_weight: Annotated[
         str | None,
         Setting(
@@ -171,7 +163,7 @@ class LearningRequest(Request):
             metavar="COLUMN",
         ),
     ] = None
-    class_weight: Annotated[list[str], settings.CLASS_WEIGHT] = field(default_factory=list)
+    class_weight: Annotated[list[str], shared.CLASS_WEIGHT] = field(default_factory=list)
     test: Annotated[
         DataSource | None,
         Setting("Unseen rows or images to score on.", section=DATA, takes_frame=True),
@@ -189,10 +181,10 @@ class LearningRequest(Request):
     norms: Annotated[
         Path | None, Setting("QuickNet's norm file, to standardise by.", section=SIGNALS)
     ] = None
-    device: Annotated[Device, settings.DEVICE] = "cpu"
-    parallel: Annotated[ParallelPlan | None, settings.PARALLEL] = None
-    cluster: Annotated[str | None, settings.CLUSTER] = None
-    trials: Annotated[int | None, settings.TRIALS] = None
+    device: Annotated[Device, shared.DEVICE] = "cpu"
+    parallel: Annotated[ParallelPlan | None, shared.PARALLEL] = None
+    cluster: Annotated[str | None, shared.CLUSTER] = None
+    trials: Annotated[int | None, shared.TRIALS] = None
     force: Annotated[bool, FORCE] = False
     model_options: Mapping[str, Any] = field(default_factory=dict)
     """Those of `MODEL_OPTIONS` that were given. Their defaults depend on the model."""
@@ -361,8 +353,8 @@ class ModelRequest(Request):
     model: Any
     """A path, or a `Model` in memory."""
     data: DataSource
-    threads: Annotated[int | None, settings.THREADS] = None
-    device: Annotated[Device, settings.DEVICE] = "cpu"
+    threads: Annotated[int | None, shared.THREADS] = None
+    device: Annotated[Device, shared.DEVICE] = "cpu"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -411,7 +403,7 @@ class ForecastRequest(ModelRequest):
 
     future: Annotated[DataSource | None, _FUTURE] = None
     levels: Annotated[
-        str | None, replace(settings.LEVELS, shown_default="as in training", option=None)
+        str | None, replace(shared.LEVELS, shown_default="as in training", option=None)
     ] = None
     output: Annotated[Path | None, _TABLE] = None
     plot: Annotated[Path | None, Setting("Where to draw some of the series.", is_local=True)] = None

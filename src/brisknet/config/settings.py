@@ -1,18 +1,16 @@
 """The settings of each family of models, which are also the estimators' parameters.
 
-`declaring` says how to read a declaration. Those that several families share stand first.
+`declaring` says how to read a declaration. `shared` has those that several families use.
 """
 
-import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from numbers import Integral
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias, get_args
 
 from brisknet import layers
-from brisknet.activations import A_FUNCTION, ActivationName, Function, with_function_traced
+from brisknet.activations import ActivationName, Function, with_function_traced
 from brisknet.allowed import (
     COUNT,
     FRACTION,
@@ -25,264 +23,86 @@ from brisknet.allowed import (
     one_of,
     whole,
 )
+from brisknet.config.choices import (
+    AT_LEAST,
+    AUTO_BATCH,
+    BEST_OF,
+    BY_BATCHES,
+    FULL_BATCH,
+    MOST_LAGS,
+    ON_DASK,
+    Algorithm,
+    Architecture,
+    Auto,
+    BatchSolver,
+    CandidateSolver,
+    Columns,
+    Counts,
+    Device,
+    ImageArchitecture,
+    LossName,
+    Names,
+    OutputActivation,
+    ParallelPlan,
+    Precision,
+    Preset,
+    Schedule,
+    SignalArchitecture,
+    Solver,
+    TabularLoss,
+    UnitActivation,
+)
 from brisknet.config.declaring import Setting, declared_in
+from brisknet.config.shared import (
+    ACTIVATION,
+    ALPHA,
+    BATCH_SIZE,
+    CASCADES,
+    CATEGORICAL,
+    CLUSTER,
+    DEVICE,
+    DROP,
+    DROPOUT,
+    EARLY_STOPPING,
+    EPOCHS,
+    HIDDEN,
+    HORIZON,
+    IMAGES,
+    KNOWN,
+    LAGS,
+    LEVELS,
+    LOSS,
+    MEMBERS,
+    MODEL,
+    MOMENTUM,
+    NUMERIC,
+    OUTPUT_ACTIVATION,
+    PARALLEL,
+    PATIENCE,
+    PRECISION,
+    QUANTILE,
+    RATE,
+    SCHEDULE,
+    SEED,
+    SHUFFLE,
+    SIGNALS,
+    SOLVER,
+    SUCCESS_ERROR,
+    THREADS,
+    TRAINING,
+    TRIALS,
+    TWEEDIE_POWER,
+    VALIDATION,
+    VERBOSE,
+    WARM_START,
+    WEIGHT_DECAY,
+)
 from brisknet.config.support import reason_against, require_support
 from brisknet.errors import BrisknetError
 
-OutputActivation = Literal["auto", "identity", "logistic", "tanh", "softmax", "exp"]
-RateLoss = Literal["poisson", "tweedie", "gamma"]
-TabularLoss = Literal[
-    "log_loss", "squared_error", "atanh_error", RateLoss, "absolute_error", "quantile"
-]
-LossName = Literal[TabularLoss, "huber", "focal"]
-FOR_COUNTS = get_args(RateLoss)
-"""The losses whose targets are at least 0, and whose predictions are exponentials."""
-FOR_REGRESSION = (*FOR_COUNTS, "absolute_error", "huber", "quantile")
-FOR_CLASSES = ("log_loss", "focal")
-BatchSolver = Literal["adam", "sgd"]
-CandidateSolver = Literal["quickprop", "rprop"]
-FullBatchSolver = Literal[CandidateSolver, "lbfgs"]
-Solver = Literal[BatchSolver, FullBatchSolver]
-Schedule = Literal["constant", "invscaling", "adaptive", "cosine", "newbob"]
-
-Algorithm = Literal["cascade2", "cascor"]
-UnitActivation = Literal["tanh", "logistic", "gaussian", "sin", "relu"]
-
-Preset = Literal["fast", "best"]
-BEST_OF = ("f1", "accuracy", "balanced_accuracy", "mcc")
-AT_LEAST = ("precision", "recall")
-"""What a threshold is chosen for: the highest of a score, or a least value of one."""
-Columns: TypeAlias = str | int | Sequence[str | int] | None
-"""Names or numbers."""
-Names: TypeAlias = str | Sequence[str] | None
-
-ImageArchitecture = Literal["lenet5", "small_vgg", "vgg16", "resnet8"]
-SignalArchitecture = Literal["conv1d", "dscnn"]
-Architecture = Literal[ImageArchitecture, SignalArchitecture]
-Auto: TypeAlias = Literal["auto"]
-Counts: TypeAlias = int | Sequence[int] | Auto
-
-Domain = Literal["spatial", "winograd"]
-
-ParallelPlan = Literal["replicas", "ring", "split", "trials", "ensemble", "chips", "auto"]
-ON_MPI, ON_DASK, SHARDED = (
-    ("replicas", "ring", "split"),
-    ("trials", "ensemble", "chips"),
-    ("ring", "split"),
-)
-Device = Literal["cpu", "cuda"]
-Precision = Literal["float32", "mixed"]
-SPREADING = ("parallel", "cluster")
-PLACES = (*SPREADING, "device")
-"""The settings that say where a model is trained, and so are no part of it."""
-
-DENSITIES, TOLERANCE = (0.5, 0.3, 0.2, 0.1, 0.05), 0.01
-"""Pruning's defaults: the shares of weights to keep in turn, and the fall in score to accept."""
-AUTO_BATCH, MOST_LAGS = 200, 5000
-HIDDEN_ACTIVATIONS = get_args(ActivationName)
-BY_BATCHES, FULL_BATCH = get_args(BatchSolver), get_args(FullBatchSolver)
 _EITHER_SOLVER = " or ".join(BY_BATCHES)
 _FUSED = ("relu", "tanh", "logistic", "identity")
 """The activations that always run within a layer's products, which is all that `split` divides."""
-
-# The sections of --help.
-DATA, MODEL, TRAINING = "What to learn", "The model", "Training"
-CASCADES, IMAGES, FORECASTS, PLACE = "Cascades", "Images", "Forecasts", "Where to compute"
-
-SIGNALS = "Speech and signals"
-DEVICE = Setting("Where to compute: cuda is an NVIDIA GPU.", section=PLACE)
-PARALLEL = Setting(
-    "A plan for several processes. Under mpiexec: replicas, ring or split. On a Dask cluster: "
-    "trials, ensemble or chips. With auto, the planner picks.",
-    section=PLACE,
-    metavar="PLAN",
-)
-CLUSTER = Setting(
-    "local:N, or a Dask scheduler's address.", section=PLACE, metavar="ADDRESS", is_local=True
-)
-TRIALS = Setting(
-    "The starts that the plan trials makes.",
-    whole(1, 1000),
-    section=PLACE,
-    shown_default="one a worker, and 4 or more",
-)
-_MEMBERS = Setting(
-    "The networks that a tabular model, a forecaster or an ensemble averages.", whole(1, 1000)
-)
-THREADS = Setting(
-    "The most threads to use.",
-    number("a whole number other than 0", bool, Integral),
-    option="threads",
-    section=PLACE,
-    shown_default="one a performance core",
-    option_allowed=COUNT,
-)
-_SEEDS = whole(0, 2**32 - 1)
-_SEED = Setting(
-    "The seed, which makes a run repeatable.",
-    one_of(None) | _SEEDS | Allowed("a RandomState", lambda value: hasattr(value, "randint")),
-    option="seed",
-    section=TRAINING,
-    option_allowed=_SEEDS,
-)
-_HIDDEN = Setting(
-    "The units in each hidden layer, such as 256,256.",
-    COUNT,
-    option="hidden",
-    section=MODEL,
-    metavar="SIZES",
-    is_list=True,
-)
-_ACTIVATION = Setting(
-    f"The activation of hidden units. An mlp takes one of {', '.join(HIDDEN_ACTIVATIONS)}, and a "
-    f"cascade one or several of {', '.join(get_args(UnitActivation))}.",
-    A_FUNCTION,
-    option="activation",
-    section=MODEL,
-    metavar="NAME",
-    is_list=True,
-)
-_OUTPUT_ACTIVATION = Setting(
-    "The outputs' activation; auto follows the loss and the task.",
-    option="output_activation",
-    section=MODEL,
-)
-LOSS = Setting(
-    "What training lowers.",
-    A_FUNCTION,
-    option="loss",
-    section=TRAINING,
-    shown_default="follows the task",
-)
-_SOLVER = Setting("The rule that updates the weights.", option="solver", section=TRAINING)
-_EPOCHS = Setting(
-    "The most passes over the data, for each network or each unit of a cascade.",
-    COUNT,
-    option="epochs",
-    section=TRAINING,
-)
-_BATCH_SIZE = Setting(
-    "The rows or images in each update.", COUNT, option="batch_size", section=TRAINING
-)
-_RATE = Setting(
-    "The learning rate at the start.", POSITIVE, option="learning_rate", section=TRAINING
-)
-_SCHEDULE = Setting(
-    "How the learning rate changes. cosine warms up and then falls to zero, and newbob halves it "
-    "as held-out rows stop gaining.",
-    option="schedule",
-    section=TRAINING,
-    shown_default="constant for an mlp on rows, and otherwise cosine",
-)
-_MOMENTUM = Setting(
-    "The share of its last step that the solver sgd repeats.",
-    number("from 0 to 1", lambda value: 0 <= value <= 1)._replace(least=0, most=1),
-    option="momentum",
-    section=TRAINING,
-)
-_ALPHA = Setting("The penalty on weights.", NOT_NEGATIVE, option="alpha", section=TRAINING)
-_WEIGHT_DECAY = Setting(
-    "Each step shrinks the weights by this times the learning rate, as in AdamW.",
-    NOT_NEGATIVE,
-    option="weight_decay",
-    section=TRAINING,
-)
-_DROPOUT = Setting(
-    "The share of hidden units that is dropped in training.",
-    FRACTION,
-    option="dropout",
-    section=TRAINING,
-)
-_VALIDATION = Setting(
-    "The share of rows to hold out, on which the best epoch or size is chosen.",
-    FRACTION,
-    option="validation",
-    section=TRAINING,
-    shown_default="0.1 for tabular; 0.15 for cascade; otherwise 0",
-)
-_SUCCESS_ERROR = Setting(
-    "Stop once every output is within this of its target.",
-    POSITIVE,
-    option="success_error",
-    section=TRAINING,
-)
-_EARLY_STOPPING = Setting(
-    "Hold out `validation_fraction` of the rows, and keep what suits them best."
-)
-_PATIENCE = Setting(
-    "The epochs without a gain after which training stops.", COUNT | one_of(math.inf)
-)
-_SHUFFLE = Setting("Take the rows in a new order in each epoch.")
-_WARM_START = Setting("Let `fit` go on from the present weights.")
-_VERBOSE = Setting("Print a line for each epoch.", COUNT)
-_COLUMN = Allowed("a column's name or number", lambda value: isinstance(value, str | Integral))
-DROP = Setting("Columns to leave out.", _COLUMN, section=DATA, metavar="COLUMNS")
-CATEGORICAL = replace(DROP, help="Columns to read as categories.")
-NUMERIC = replace(DROP, help="Columns to read as numbers.")
-_PRECISION = Setting(
-    "mixed rounds the operands of training's larger dense products to 16 bits, which is quicker on "
-    "x86 processors. Weights, the solver and predictions stay float32.",
-    option="precision",
-    section=TRAINING,
-)
-CLASS_WEIGHT = Setting(
-    "How much each class counts: balanced, or a weight for each label that is named.",
-    Allowed("a mapping from labels to weights", lambda value: isinstance(value, Mapping)),
-    section=DATA,
-    metavar="LABEL=WEIGHT",
-    menu=("balanced",),
-)
-ClassWeight: TypeAlias = Annotated[Mapping[Any, float] | Literal["balanced"] | None, CLASS_WEIGHT]
-
-
-def _between(low: int, high: int) -> Allowed:
-    rule = number(f"above {low} and below {high}", lambda value: low < value < high)
-    return rule._replace(least=low, most=high)
-
-
-PROBABILITY = _between(0, 1)
-PERCENT = number("from 1 to 99.9 percent", lambda value: 1 <= value <= 99.9)._replace(
-    least=1, most=99.9
-)
-HORIZON = Setting(
-    "The steps to forecast. Without --lags, this trains a forecaster.",
-    whole(1, 10_000),
-    option="horizon",
-    section=FORECASTS,
-    shown_default="a season; 1 with --lags",
-)
-LAGS = Setting(
-    "The latest steps to forecast from. Without --model forecaster, this trains a plain model.",
-    COUNT,
-    option="lags",
-    section=FORECASTS,
-    shown_default="for a forecaster, several seasons and horizons",
-)
-KNOWN = Setting(
-    "The columns whose future values are known, such as a price or a holiday.",
-    section=FORECASTS,
-    metavar="COLUMNS",
-)
-LEVELS = Setting(
-    "The percentage of outcomes that each interval is to hold.",
-    PERCENT,
-    option="levels",
-    section=FORECASTS,
-    metavar="PERCENTS",
-    is_list=True,
-)
-_QUANTILE = Setting(
-    "The quantile that the loss quantile predicts.",
-    PROBABILITY,
-    option="quantile",
-    section=TRAINING,
-)
-_TWEEDIE_POWER = Setting(
-    "The power of the loss tweedie: near 1 it is Poisson's, and near 2 the gamma's.",
-    _between(1, 2),
-    option="tweedie_power",
-    section=TRAINING,
-)
 
 
 def aim_of(threshold: Any) -> tuple[str, float | None] | None:
@@ -307,7 +127,7 @@ class ParallelSettings:
     parallel: Annotated[ParallelPlan | None, PARALLEL] = None
     cluster: Annotated[str | None, CLUSTER] = None
     n_trials: Annotated[int | Auto, TRIALS] = "auto"
-    n_members: Annotated[int | Auto, _MEMBERS] = "auto"
+    n_members: Annotated[int | Auto, MEMBERS] = "auto"
 
     def _check_combination(self) -> None:
         """Refuse values that are each allowed, and do not go together."""
@@ -327,8 +147,8 @@ class DescentSettings(ParallelSettings):
             section=TRAINING,
         ),
     ] = 1.0
-    quantile: Annotated[float, _QUANTILE] = 0.5
-    tweedie_power: Annotated[float, _TWEEDIE_POWER] = 1.5
+    quantile: Annotated[float, QUANTILE] = 0.5
+    tweedie_power: Annotated[float, TWEEDIE_POWER] = 1.5
     focal_gamma: Annotated[
         float,
         Setting(
@@ -338,30 +158,30 @@ class DescentSettings(ParallelSettings):
             section=TRAINING,
         ),
     ] = 2.0
-    solver: Annotated[Solver, _SOLVER] = "adam"
-    alpha: Annotated[float, _ALPHA] = 0.0001
-    batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
-    learning_rate: Annotated[Schedule, _SCHEDULE] = "constant"
-    learning_rate_init: Annotated[float, _RATE] = 0.001
+    solver: Annotated[Solver, SOLVER] = "adam"
+    alpha: Annotated[float, ALPHA] = 0.0001
+    batch_size: Annotated[int | Auto, BATCH_SIZE] = "auto"
+    learning_rate: Annotated[Schedule, SCHEDULE] = "constant"
+    learning_rate_init: Annotated[float, RATE] = 0.001
     power_t: Annotated[float, Setting("The exponent of the schedule invscaling.", NOT_NEGATIVE)] = (
         0.5
     )
-    max_iter: Annotated[int, _EPOCHS] = 200
-    shuffle: Annotated[bool, _SHUFFLE] = True
-    random_state: Annotated[Any, _SEED] = None
+    max_iter: Annotated[int, EPOCHS] = 200
+    shuffle: Annotated[bool, SHUFFLE] = True
+    random_state: Annotated[Any, SEED] = None
     tol: Annotated[float, Setting("The least gain that counts as one.", NOT_NEGATIVE)] = 0.0001
-    verbose: Annotated[bool | int, _VERBOSE] = False
-    warm_start: Annotated[bool, _WARM_START] = False
-    momentum: Annotated[float, _MOMENTUM] = 0.9
+    verbose: Annotated[bool | int, VERBOSE] = False
+    warm_start: Annotated[bool, WARM_START] = False
+    momentum: Annotated[float, MOMENTUM] = 0.9
     nesterovs_momentum: Annotated[bool, Setting("Use Nesterov's form of momentum.")] = True
-    early_stopping: Annotated[bool, _EARLY_STOPPING] = False
-    validation_fraction: Annotated[float, _VALIDATION] = 0.1
+    early_stopping: Annotated[bool, EARLY_STOPPING] = False
+    validation_fraction: Annotated[float, VALIDATION] = 0.1
     beta_1: Annotated[float, Setting("The decay of Adam's mean gradient.", FRACTION)] = 0.9
     beta_2: Annotated[float, Setting("The decay of Adam's mean square.", FRACTION)] = 0.999
     epsilon: Annotated[float, Setting("What Adam adds before it divides.", POSITIVE)] = 1e-8
-    n_iter_no_change: Annotated[float, _PATIENCE] = 10
-    output_activation: Annotated[OutputActivation, _OUTPUT_ACTIVATION] = "auto"
-    weight_decay: Annotated[float, _WEIGHT_DECAY] = 0.0
+    n_iter_no_change: Annotated[float, PATIENCE] = 10
+    output_activation: Annotated[OutputActivation, OUTPUT_ACTIVATION] = "auto"
+    weight_decay: Annotated[float, WEIGHT_DECAY] = 0.0
     max_grad_norm: Annotated[
         float | None,
         Setting(
@@ -371,7 +191,7 @@ class DescentSettings(ParallelSettings):
             section=TRAINING,
         ),
     ] = None
-    precision: Annotated[Precision, _PRECISION] = "float32"
+    precision: Annotated[Precision, PRECISION] = "float32"
     n_jobs: Annotated[int | None, THREADS] = None
 
 
@@ -381,10 +201,10 @@ class MLPSettings(DescentSettings):
 
     family = "mlp"
 
-    hidden_layer_sizes: Annotated[int | Sequence[int], _HIDDEN] = (100,)
-    activation: Annotated[ActivationName | Function, _ACTIVATION] = "relu"
+    hidden_layer_sizes: Annotated[int | Sequence[int], HIDDEN] = (100,)
+    activation: Annotated[ActivationName | Function, ACTIVATION] = "relu"
     _: KW_ONLY
-    dropout: Annotated[float | Sequence[float], _DROPOUT] = 0.0
+    dropout: Annotated[float | Sequence[float], DROPOUT] = 0.0
     max_fun: Annotated[int, Setting("The most losses that lbfgs computes.", COUNT)] = 15000
     max_growth: Annotated[
         float, Setting("Quickprop's step is at most this many times its last.", POSITIVE)
@@ -407,7 +227,7 @@ class MLPSettings(DescentSettings):
             section=TRAINING,
         ),
     ] = None
-    success_error: Annotated[float | None, _SUCCESS_ERROR] = None
+    success_error: Annotated[float | None, SUCCESS_ERROR] = None
 
     def _check_combination(self) -> None:
         rates, solver = dropout_rates(self), self.solver
@@ -472,12 +292,12 @@ class CascadeSettings(ParallelSettings, ColumnSettings):
     ] = 16
     activation: Annotated[
         UnitActivation | Sequence[UnitActivation],
-        replace(_ACTIVATION, help="The candidates' activation. Several share the pool."),
+        replace(ACTIVATION, help="The candidates' activation. Several share the pool."),
     ] = "tanh"
     solver: Annotated[
-        CandidateSolver, replace(_SOLVER, help="The rule that trains the candidates.")
+        CandidateSolver, replace(SOLVER, help="The rule that trains the candidates.")
     ] = "rprop"
-    max_iter: Annotated[int, replace(_EPOCHS, help="The most epochs for each pool.")] = 150
+    max_iter: Annotated[int, replace(EPOCHS, help="The most epochs for each pool.")] = 150
     patience: Annotated[
         int,
         Setting(
@@ -492,7 +312,7 @@ class CascadeSettings(ParallelSettings, ColumnSettings):
     alpha: Annotated[
         float | Auto,
         replace(
-            _ALPHA,
+            ALPHA,
             help="The penalty on weights, which drops the connections that do not matter. It is "
             "relaxed when no candidate can pay it. auto is 1 with early stopping, and otherwise 0.",
         ),
@@ -505,28 +325,28 @@ class CascadeSettings(ParallelSettings, ColumnSettings):
             section=CASCADES,
         ),
     ] = False
-    early_stopping: Annotated[bool, _EARLY_STOPPING] = True
-    validation_fraction: Annotated[float, _VALIDATION] = 0.15
+    early_stopping: Annotated[bool, EARLY_STOPPING] = True
+    validation_fraction: Annotated[float, VALIDATION] = 0.15
     n_iter_no_change: Annotated[
-        float, replace(_PATIENCE, help="The units to add without a gain before giving up.")
+        float, replace(PATIENCE, help="The units to add without a gain before giving up.")
     ] = 12
     success_error: Annotated[
         float | Auto | None,
-        replace(_SUCCESS_ERROR, help=f"{_SUCCESS_ERROR.help} auto is 0.4 for classes."),
+        replace(SUCCESS_ERROR, help=f"{SUCCESS_ERROR.help} auto is 0.4 for classes."),
     ] = "auto"
     output_activation: Annotated[
         Literal["auto", "logistic"],
         replace(
-            _OUTPUT_ACTIVATION,
+            OUTPUT_ACTIVATION,
             help="logistic gives each class an output of its own, as FANN's files need. A "
             "regressor's targets must then lie between 0 and 1.",
         ),
     ] = "auto"
     warm_start: Annotated[
-        bool, replace(_WARM_START, help="Let `fit` keep the units, and grow more on the new rows.")
+        bool, replace(WARM_START, help="Let `fit` keep the units, and grow more on the new rows.")
     ] = False
-    random_state: Annotated[Any, _SEED] = None
-    verbose: Annotated[bool | int, replace(_VERBOSE, help="Print a line for each unit.")] = False
+    random_state: Annotated[Any, SEED] = None
+    verbose: Annotated[bool | int, replace(VERBOSE, help="Print a line for each unit.")] = False
     n_jobs: Annotated[int | None, THREADS] = None
 
     def _check_combination(self) -> None:
@@ -543,8 +363,8 @@ class TabularSettings(ParallelSettings, ColumnSettings):
     n_members: Annotated[
         int | Auto,
         replace(
-            _MEMBERS,
-            help=f"{_MEMBERS.help} A tabular model of 1 is distilled from several.",
+            MEMBERS,
+            help=f"{MEMBERS.help} A tabular model of 1 is distilled from several.",
             option="members",
             section=MODEL,
         ),
@@ -605,22 +425,22 @@ class TabularSettings(ParallelSettings, ColumnSettings):
         ),
     ] = None
     loss: Annotated[TabularLoss | Function | None, LOSS] = None
-    quantile: Annotated[float, _QUANTILE] = 0.5
-    tweedie_power: Annotated[float, _TWEEDIE_POWER] = 1.5
-    hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
-    max_iter: Annotated[int | Auto, _EPOCHS] = "auto"
-    batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
-    learning_rate_init: Annotated[float | Auto, _RATE] = "auto"
-    dropout: Annotated[float | Auto, _DROPOUT] = "auto"
-    weight_decay: Annotated[float | Auto, _WEIGHT_DECAY] = "auto"
+    quantile: Annotated[float, QUANTILE] = 0.5
+    tweedie_power: Annotated[float, TWEEDIE_POWER] = 1.5
+    hidden_layer_sizes: Annotated[Counts, HIDDEN] = "auto"
+    max_iter: Annotated[int | Auto, EPOCHS] = "auto"
+    batch_size: Annotated[int | Auto, BATCH_SIZE] = "auto"
+    learning_rate_init: Annotated[float | Auto, RATE] = "auto"
+    dropout: Annotated[float | Auto, DROPOUT] = "auto"
+    weight_decay: Annotated[float | Auto, WEIGHT_DECAY] = "auto"
     early_stopping: Annotated[
-        bool, replace(_EARLY_STOPPING, help="Hold out rows, to choose the epochs and to calibrate.")
+        bool, replace(EARLY_STOPPING, help="Hold out rows, to choose the epochs and to calibrate.")
     ] = True
-    validation_fraction: Annotated[float, _VALIDATION] = 0.1
-    precision: Annotated[Precision, _PRECISION] = "mixed"
-    warm_start: Annotated[bool, _WARM_START] = False
-    random_state: Annotated[Any, _SEED] = None
-    verbose: Annotated[bool | int, _VERBOSE] = False
+    validation_fraction: Annotated[float, VALIDATION] = 0.1
+    precision: Annotated[Precision, PRECISION] = "mixed"
+    warm_start: Annotated[bool, WARM_START] = False
+    random_state: Annotated[Any, SEED] = None
+    verbose: Annotated[bool | int, VERBOSE] = False
     n_jobs: Annotated[int | None, THREADS] = None
 
     def _check_combination(self) -> None:
@@ -677,8 +497,8 @@ class ConvNetSettings(ParallelSettings):
             is_list=True,
         ),
     ] = "auto"
-    hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
-    dropout: Annotated[float | Auto, _DROPOUT] = "auto"
+    hidden_layer_sizes: Annotated[Counts, HIDDEN] = "auto"
+    dropout: Annotated[float | Auto, DROPOUT] = "auto"
     flip: Annotated[
         bool,
         Setting(
@@ -714,31 +534,31 @@ class ConvNetSettings(ParallelSettings):
             section=SIGNALS,
         ),
     ] = "auto"
-    solver: Annotated[BatchSolver, _SOLVER] = "adam"
+    solver: Annotated[BatchSolver, SOLVER] = "adam"
     max_iter: Annotated[
         int | Auto,
         replace(
-            _EPOCHS, help="The epochs. auto is 15 for images and 30 for signals, or more for few."
+            EPOCHS, help="The epochs. auto is 15 for images and 30 for signals, or more for few."
         ),
     ] = "auto"
-    batch_size: Annotated[int | Auto, _BATCH_SIZE] = "auto"
+    batch_size: Annotated[int | Auto, BATCH_SIZE] = "auto"
     learning_rate: Annotated[
         Literal["cosine", "constant"],
         replace(
-            _SCHEDULE, help="How the learning rate changes. cosine warms up and then falls to zero."
+            SCHEDULE, help="How the learning rate changes. cosine warms up and then falls to zero."
         ),
     ] = "cosine"
-    learning_rate_init: Annotated[float | Auto, _RATE] = "auto"
-    momentum: Annotated[float, _MOMENTUM] = 0.9
-    weight_decay: Annotated[float | Auto, _WEIGHT_DECAY] = "auto"
-    shuffle: Annotated[bool, _SHUFFLE] = True
-    early_stopping: Annotated[bool, _EARLY_STOPPING] = False
-    validation_fraction: Annotated[float, _VALIDATION] = 0.1
-    n_iter_no_change: Annotated[float, _PATIENCE] = 10
-    precision: Annotated[Precision, _PRECISION] = "float32"
-    warm_start: Annotated[bool, _WARM_START] = False
-    random_state: Annotated[Any, _SEED] = None
-    verbose: Annotated[bool | int, _VERBOSE] = False
+    learning_rate_init: Annotated[float | Auto, RATE] = "auto"
+    momentum: Annotated[float, MOMENTUM] = 0.9
+    weight_decay: Annotated[float | Auto, WEIGHT_DECAY] = "auto"
+    shuffle: Annotated[bool, SHUFFLE] = True
+    early_stopping: Annotated[bool, EARLY_STOPPING] = False
+    validation_fraction: Annotated[float, VALIDATION] = 0.1
+    n_iter_no_change: Annotated[float, PATIENCE] = 10
+    precision: Annotated[Precision, PRECISION] = "float32"
+    warm_start: Annotated[bool, WARM_START] = False
+    random_state: Annotated[Any, SEED] = None
+    verbose: Annotated[bool | int, VERBOSE] = False
     n_jobs: Annotated[int | None, THREADS] = None
 
     def _check_combination(self) -> None:
@@ -776,8 +596,8 @@ class NetSettings(DescentSettings):
         ),
     ] = None
     _: KW_ONLY
-    solver: Annotated[BatchSolver, _SOLVER] = "adam"
-    alpha: Annotated[float, _ALPHA] = 0.0
+    solver: Annotated[BatchSolver, SOLVER] = "adam"
+    alpha: Annotated[float, ALPHA] = 0.0
 
 
 @dataclass(eq=False, repr=False)
@@ -800,12 +620,12 @@ class ForecastSettings(ParallelSettings, ColumnSettings):
     known: Annotated[Names, KNOWN] = None
     levels: Annotated[float | Sequence[float], LEVELS] = (80, 95)
     lags: Annotated[int | None, LAGS] = None
-    n_members: Annotated[int | Auto, replace(_MEMBERS, option="members", section=MODEL)] = "auto"
-    hidden_layer_sizes: Annotated[Counts, _HIDDEN] = "auto"
+    n_members: Annotated[int | Auto, replace(MEMBERS, option="members", section=MODEL)] = "auto"
+    hidden_layer_sizes: Annotated[Counts, HIDDEN] = "auto"
     max_iter: Annotated[
-        int | Auto, replace(_EPOCHS, help="The epochs of each network, of 12,800 windows each.")
+        int | Auto, replace(EPOCHS, help="The epochs of each network, of 12,800 windows each.")
     ] = "auto"
-    random_state: Annotated[Any, _SEED] = None
+    random_state: Annotated[Any, SEED] = None
     verbose: Annotated[bool, Setting("Print how the table was understood, and show progress.")] = (
         False
     )

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import ClassWeight
+from brisknet.config.shared import ClassWeight
 from brisknet.data.arrays import as_float32, mean_and_scale, require_finite
 from brisknet.data.cells import bare
 from brisknet.data.column_source import Source

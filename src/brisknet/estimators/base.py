@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from brisknet.config import settings
+from brisknet.config import choices
 from brisknet.config.settings import check
 from brisknet.data.cells import Dialect
 from brisknet.data.dataset import Dataset
@@ -46,7 +46,7 @@ _FEW_ROWS = 100
 class Estimator(FittedEstimator):
     """The base of all estimators. Subclasses say how X and y are encoded."""
 
-    parallel: settings.ParallelPlan | None
+    parallel: choices.ParallelPlan | None
     cluster: str | None
     warm_start: bool
     verbose: bool | int
@@ -138,7 +138,7 @@ class Estimator(FittedEstimator):
 
     @property
     def _targets(self) -> arranged.Targets:
-        rates = getattr(self, "loss", None) in settings.FOR_COUNTS
+        rates = getattr(self, "loss", None) in choices.FOR_COUNTS
         return arranged.Targets(self._numeric_targets, self._decoding, self._sample_weights, rates)
 
     def _job(self, rows: inputs.FitArguments, continues: bool) -> TrainingJob:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from sklearn.utils import Tags
 
 from brisknet.config.declaring import documented
-from brisknet.config.settings import ClassWeight, ConvNetSettings, takes_signals
+from brisknet.config.settings import ConvNetSettings, takes_signals
+from brisknet.config.shared import ClassWeight
 from brisknet.data.encoding import Encoding, Pixels, Windowed
 from brisknet.data.features import Features
 from brisknet.data.sequences.reading import holds_sequences, holds_stacked_sequences

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from brisknet.activations import with_function_traced
-from brisknet.config.settings import FULL_BATCH, DescentSettings
+from brisknet.config.choices import FULL_BATCH
+from brisknet.config.settings import DescentSettings
 from brisknet.estimators.base import Estimator
 from brisknet.estimators.fitted import Assignable
 from brisknet.training.driver import StopReason

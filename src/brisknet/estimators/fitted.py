@@ -22,7 +22,8 @@ from sklearn.utils.validation import validate_data
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Finish
-from brisknet.config.settings import PROBABILITY, Device
+from brisknet.config.choices import Device
+from brisknet.config.shared import PROBABILITY
 from brisknet.data.decoding import Classes, Decision
 from brisknet.data.encoding import ByColumn, Encoding, Pixels, Selected, Unchanged
 from brisknet.data.features import Features

@@ -18,7 +18,8 @@ from brisknet.api.forecasts.tables import SeriesTable
 from brisknet.backends.hardware import Hardware
 from brisknet.config.declaring import documented
 from brisknet.config.requests import BacktestRequest
-from brisknet.config.settings import PERCENT, ForecastSettings, alone
+from brisknet.config.settings import ForecastSettings, alone
+from brisknet.config.shared import PERCENT
 from brisknet.data.cells import PLAIN
 from brisknet.data.timing.steps import HOUR
 from brisknet.data.timing.timetable import Timetable

@@ -11,8 +11,8 @@ from sklearn.base import clone
 
 from brisknet.api import evaluation, explanation, pruning, training
 from brisknet.api.sweeps import running
+from brisknet.config.choices import DENSITIES, TOLERANCE, Domain
 from brisknet.config.requests import EvaluateRequest, ExplainRequest, SweepRequest, TrainRequest
-from brisknet.config.settings import DENSITIES, TOLERANCE, Domain
 from brisknet.errors import BrisknetError
 from brisknet.estimators import inputs
 from brisknet.estimators.base import Estimator

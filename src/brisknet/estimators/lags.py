@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
-from brisknet.config.settings import Columns, columns_in
+from brisknet.config.choices import Columns
+from brisknet.config.settings import columns_in
 from brisknet.data.frames import column_names, has_columns, table_from
 from brisknet.data.sequences.forecast_errors import ForecastErrors
 from brisknet.data.sequences.lagged import Lagged

@@ -9,17 +9,10 @@ from sklearn.base import is_classifier
 
 from brisknet.activations import Function
 from brisknet.allowed import listed
+from brisknet.config.choices import FOR_CLASSES, FOR_COUNTS, LossName
 from brisknet.config.declaring import documented
-from brisknet.config.settings import (
-    FOR_CLASSES,
-    FOR_COUNTS,
-    LOSS,
-    ClassWeight,
-    LossName,
-    MLPSettings,
-    alone,
-    batch_size_of,
-)
+from brisknet.config.settings import MLPSettings, alone, batch_size_of
+from brisknet.config.shared import LOSS, ClassWeight
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import ByColumn, Encoding, Selected, Unchanged
 from brisknet.data.features import Features

@@ -14,14 +14,10 @@ from sklearn.utils import Tags
 from brisknet.activations import Function
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
+from brisknet.config.choices import LossName
 from brisknet.config.declaring import documented
-from brisknet.config.settings import (
-    LOSS,
-    ClassWeight,
-    LossName,
-    NetSettings,
-    is_torch_module,
-)
+from brisknet.config.settings import NetSettings, is_torch_module
+from brisknet.config.shared import LOSS, ClassWeight
 from brisknet.data.arrays import as_float32
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import Encoding, Shaped

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from sklearn.utils import Tags
 
 from brisknet.config.declaring import documented
-from brisknet.config.settings import CascadeSettings, ClassWeight
+from brisknet.config.settings import CascadeSettings
+from brisknet.config.shared import ClassWeight
 from brisknet.data.cells import first_twins
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import ByColumn, Encoding

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import predictor_of
 from brisknet.config.declaring import documented
-from brisknet.config.settings import ClassWeight, TabularSettings
+from brisknet.config.settings import TabularSettings
+from brisknet.config.shared import ClassWeight
 from brisknet.data.decoding import Classes, Decision, Decoding
 from brisknet.errors import BrisknetError
 from brisknet.estimators.fitted import Assignable

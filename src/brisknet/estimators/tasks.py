@@ -17,7 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from brisknet.backends.hardware import Hardware
-from brisknet.config.settings import ClassWeight
+from brisknet.config.shared import ClassWeight
 from brisknet.data.decoding import (
     Classes,
     Decoding,

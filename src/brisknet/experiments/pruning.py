@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from brisknet.allowed import COUNT, NOT_NEGATIVE, listed, number, one_of
 from brisknet.backends.hardware import Hardware
-from brisknet.config.settings import DENSITIES, TOLERANCE, AnySettings, Domain
+from brisknet.config.choices import DENSITIES, TOLERANCE, Domain
+from brisknet.config.settings import AnySettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decision, Decoding, Regression, r_squared
 from brisknet.errors import BrisknetError, DivergenceError

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import HIDDEN_ACTIVATIONS
+from brisknet.config.choices import HIDDEN_ACTIVATIONS
 from brisknet.data.arrays import as_float32
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn, Encoding, Unchanged

@@ -13,8 +13,8 @@ from typing import Any, get_args
 import numpy as np
 
 from brisknet.allowed import POSITIVE, Allowed, number, one_of
+from brisknet.config.choices import HIDDEN_ACTIVATIONS
 from brisknet.config.models import Normalisation
-from brisknet.config.settings import HIDDEN_ACTIVATIONS
 from brisknet.data.arrays import as_float32, is_finite
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Decoding, Regression

@@ -5,7 +5,8 @@ from typing import Any
 
 from brisknet import layers
 from brisknet.allowed import Allowed
-from brisknet.config.settings import PLACES, as_data, check_one
+from brisknet.config.choices import PLACES
+from brisknet.config.settings import as_data, check_one
 from brisknet.expressions import Expression
 from brisknet.formats.stored_keys import LAYERS
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from brisknet.allowed import COUNT
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.config.settings import FULL_BATCH, check_one
+from brisknet.config.choices import FULL_BATCH
+from brisknet.config.settings import check_one
 from brisknet.data.arrays import is_finite
 from brisknet.data.dataset import OUTPUTS, Dataset
 from brisknet.data.decoding import Classes, Decoding, Regression, worst_error

@@ -12,13 +12,8 @@ from typing import ClassVar, NamedTuple, get_args
 import numpy as np
 
 from brisknet.allowed import COUNT, one_of
-from brisknet.config.settings import (
-    CascadeSettings,
-    MLPSettings,
-    UnitActivation,
-    check,
-    hidden_sizes,
-)
+from brisknet.config.choices import UnitActivation
+from brisknet.config.settings import CascadeSettings, MLPSettings, check, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.encoding import Unchanged

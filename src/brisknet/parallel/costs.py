@@ -8,15 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from brisknet.config.settings import (
-    ON_DASK,
-    ON_MPI,
-    AnySettings,
-    MLPSettings,
-    alone,
-    batch_size_of,
-    objection,
-)
+from brisknet.config.choices import ON_DASK, ON_MPI
+from brisknet.config.settings import AnySettings, MLPSettings, alone, batch_size_of, objection
 from brisknet.data.features import Features
 from brisknet.memory import most_bytes_held
 from brisknet.model.network import Structure, Topology, layered

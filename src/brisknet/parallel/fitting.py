@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings, alone
+from brisknet.config.choices import ON_DASK, ON_MPI
+from brisknet.config.settings import AnySettings, alone
 from brisknet.parallel.mpi.session import is_launched, launched_ranks, mpi_session
 from brisknet.parallel.on_dask.cluster import connected
 from brisknet.training import families

@@ -19,7 +19,8 @@ import numpy as np
 
 from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.cpu.team import allowed_threads
-from brisknet.config.settings import ON_DASK, ON_MPI, AnySettings
+from brisknet.config.choices import ON_DASK, ON_MPI
+from brisknet.config.settings import AnySettings
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.memory import total_bytes
 from brisknet.model.network import Structure, Topology

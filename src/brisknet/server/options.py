@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from brisknet.api.sweeps.space import axes_in
 from brisknet.config import models, settings
+from brisknet.config.choices import ON_DASK
 from brisknet.config.declaring import Option, declared_in
 from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
-from brisknet.config.settings import ON_DASK
 from brisknet.errors import BrisknetError
 from brisknet.server.limits import require_few_weights
 

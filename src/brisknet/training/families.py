@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from brisknet.backends.hardware import Hardware
+from brisknet.config.choices import FULL_BATCH
 from brisknet.config.settings import (
-    FULL_BATCH,
     AnySettings,
     CascadeSettings,
     ConvNetSettings,

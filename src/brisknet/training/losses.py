@@ -5,14 +5,14 @@ from typing import Any, get_args
 
 from brisknet import math as bm
 from brisknet.activations import Function, with_function_traced
-from brisknet.config.settings import (
+from brisknet.config.choices import (
     FOR_CLASSES,
     FOR_COUNTS,
     FOR_REGRESSION,
-    DescentSettings,
     LossName,
     OutputActivation,
 )
+from brisknet.config.settings import DescentSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding, MultiLabel, Regression
 from brisknet.data.scratch import in_pieces

@@ -7,12 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.activations import with_function_traced
-from brisknet.config.settings import (
-    SHARDED,
-    AnySettings,
-    MLPSettings,
-    hidden_sizes,
-)
+from brisknet.config.choices import SHARDED
+from brisknet.config.settings import AnySettings, MLPSettings, hidden_sizes
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding
 from brisknet.data.targets import MOST_CLASSES

@@ -7,12 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import (
-    AUTO_BATCH,
-    AnySettings,
-    Domain,
-    alone,
-)
+from brisknet.config.choices import AUTO_BATCH, Domain
+from brisknet.config.settings import AnySettings, alone
 from brisknet.model.network import DenseLayer, Net, Topology
 from brisknet.model.stages import Convolution
 from brisknet.model.winograd import Winograd

@@ -9,13 +9,8 @@ import numpy as np
 
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
-from brisknet.config.settings import (
-    FULL_BATCH,
-    MLPSettings,
-    as_data,
-    batch_size_of,
-    keeps_best_epoch,
-)
+from brisknet.config.choices import FULL_BATCH
+from brisknet.config.settings import MLPSettings, as_data, batch_size_of, keeps_best_epoch
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Classes, Decoding
 from brisknet.data.encoding import Encoding

@@ -15,10 +15,11 @@ from brisknet.api.problems.sequences import Windowing, forecast_problem
 from brisknet.api.problems.tables import TableReader, TrainingProblem
 from brisknet.api.problems.weighting import class_weight_from, with_class_weight
 from brisknet.config import models
+from brisknet.config.choices import SignalArchitecture, TabularLoss
 from brisknet.config.declaring import dashed
 from brisknet.config.models import FORECAST_OPTIONS, WINDOW_OPTIONS, Shape
 from brisknet.config.requests import LearningRequest, SweepRequest, TrainRequest
-from brisknet.config.settings import AnySettings, SignalArchitecture, TabularLoss, alone, check
+from brisknet.config.settings import AnySettings, alone, check
 from brisknet.data.cells import Dialect
 from brisknet.data.contents import scores_on_validation
 from brisknet.data.dataset import Dataset

@@ -12,7 +12,8 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.inputs.windows import WindowExamples, as_quantities, every_label
 from brisknet.api.problems.explaining import explain, explain_windows
 from brisknet.api.problems.tables import TableReader, TrainingProblem
-from brisknet.config.settings import FOR_COUNTS, MLPSettings, takes_signals
+from brisknet.config.choices import FOR_COUNTS
+from brisknet.config.settings import MLPSettings, takes_signals
 from brisknet.data.arrays import Norms
 from brisknet.data.column_source import Source
 from brisknet.data.decoding import Decoding, Regression

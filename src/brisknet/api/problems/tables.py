@@ -16,15 +16,10 @@ from brisknet.api.problems.explaining import explain
 from brisknet.api.problems.hold_out import HoldOut
 from brisknet.api.problems.weighting import marking_weights, weights_in
 from brisknet.api.progress import with_progress
+from brisknet.config.choices import FOR_COUNTS, FOR_REGRESSION, LossName
 from brisknet.config.declaring import dashed
-from brisknet.config.settings import (
-    FOR_COUNTS,
-    FOR_REGRESSION,
-    AnySettings,
-    ClassWeight,
-    LossName,
-    alone,
-)
+from brisknet.config.settings import AnySettings, alone
+from brisknet.config.shared import ClassWeight
 from brisknet.data import targets
 from brisknet.data.column_source import Source
 from brisknet.data.dataset import Dataset

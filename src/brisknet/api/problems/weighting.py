@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import ClassWeight
+from brisknet.config.shared import ClassWeight
 from brisknet.data.by_label import numbers_by_label
 from brisknet.data.decoding import (
     Classes,

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from brisknet.api.problems.reading import ProblemReader, RequestInputs
 from brisknet.api.sweeps.space import DEFAULT, Axis, Point, Space, axes_in, value_text
 from brisknet.config import models
+from brisknet.config.choices import SPREADING
 from brisknet.config.declaring import dashed
 from brisknet.config.requests import HOLD_OUT, Metric, SweepRequest, TrainRequest
-from brisknet.config.settings import SPREADING, check
+from brisknet.config.settings import check
 from brisknet.errors import BrisknetError
 from brisknet.events import remark
 

@@ -19,7 +19,8 @@ from brisknet.api.scores import Figures
 from brisknet.api.sweeps.record import Scoring, SweepCheckpoint, TrialOutcome
 from brisknet.backends.hardware import Hardware
 from brisknet.config.requests import Metric
-from brisknet.config.settings import AnySettings, ClassWeight
+from brisknet.config.settings import AnySettings
+from brisknet.config.shared import ClassWeight
 from brisknet.data.dataset import Fingerprint, fingerprint_of
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.encoding import Pixels

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from brisknet.config.settings import MOST_LAGS
+from brisknet.config.choices import MOST_LAGS
 from brisknet.data.forecasts.calendar import find_cycles
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.forecasts.panel import Counts, Panel, Variable

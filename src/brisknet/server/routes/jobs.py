@@ -13,7 +13,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope, Send
 
-from brisknet.config.settings import PERCENT
+from brisknet.config.shared import PERCENT
 from brisknet.data.messages import counted
 from brisknet.remote.connection import REMARKS_HEADER
 from brisknet.server.jobs import JobEvent, JobStatus, JobSummary, State

@@ -13,8 +13,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from starlette.concurrency import run_in_threadpool
 
+from brisknet.config.choices import UnitActivation
 from brisknet.config.declaring import declared_in
-from brisknet.config.settings import UnitActivation
 from brisknet.loaded.choices import PARAMETERS, SETTINGS, TOPOLOGY, ModelName, StopName, TaskName
 from brisknet.server.limits import MOST_TRAINING_SECONDS
 from brisknet.server.networks import NetworkCall

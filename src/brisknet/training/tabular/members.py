@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brisknet.backends.hardware import Hardware
-from brisknet.config.settings import MLPSettings, Schedule
+from brisknet.config.choices import Schedule
+from brisknet.config.settings import MLPSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import line_of

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from brisknet import math as bm
 from brisknet.activations import with_function_traced
-from brisknet.config.settings import FOR_COUNTS, TabularSettings
+from brisknet.config.choices import FOR_COUNTS
+from brisknet.config.settings import TabularSettings
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Decoding, OwnLoss, Regression
 from brisknet.data.primitives import subsample

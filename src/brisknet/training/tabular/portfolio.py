@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brisknet.config.settings import Preset, TabularSettings
+from brisknet.config.choices import Preset
+from brisknet.config.settings import TabularSettings
 from brisknet.data.decoding import Regression
 from brisknet.training.job import TrainingJob
 from brisknet.training.perceptron import check_size

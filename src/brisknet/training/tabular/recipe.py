@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brisknet.config.settings import Precision, TabularSettings, hidden_sizes
+from brisknet.config.choices import Precision
+from brisknet.config.settings import TabularSettings, hidden_sizes
 from brisknet.data.dataset import Dataset
 from brisknet.data.decoding import Regression
 from brisknet.data.encoding import ByColumn
