@@ -246,6 +246,7 @@ MEMBERS = {  # None stands for a property
         "cancel": "(self)",
         "delete": "(self)",
         "download": "(self, path)",
+        "export": "(self, path, **options)",
         "model": "(self)",
         "predict": "(self, data, output, **options)",
     },

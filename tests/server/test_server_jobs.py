@@ -105,6 +105,19 @@ def test_events_give_the_curves(finished):
     assert all(each["mcups"] > 0 for each in epochs)
 
 
+def test_an_export_in_int8_is_the_commands_own(finished, flowers, tmp_path, cli):
+    finished.download(tmp_path / "f.model")
+    pd.read_csv(flowers).to_csv(rows := tmp_path / "rows.csv", sep="|", index=False)
+    (tmp_path / "here").mkdir()
+    printed = json.loads(cli("export f.model here/small.h --int8 rows.csv --sep | --json").out)
+    assert finished.export(tmp_path / "small.h", int8=rows, sep="|") == printed
+    assert printed["int8"]["accuracy"] > 0.9
+    assert (tmp_path / "small.h").read_text() == (tmp_path / "here/small.h").read_text()
+    with pytest.raises(brisknet.BrisknetError, match="so it needs that"):
+        finished.export(tmp_path / "other.h", labels=rows)
+    assert not (tmp_path / "other.h").exists()
+
+
 def test_downloads_and_predictions_agree(finished, flowers, tmp_path):
     table = pd.read_csv(flowers)
     expected = finished.model().predict(inputs := table.drop(columns="kind"))

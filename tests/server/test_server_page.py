@@ -140,6 +140,9 @@ def test_from_a_dropped_file_to_predictions(page, server, flowers):
     assert name == "flowers.model"
     assert path.read_bytes() == server.ask("GET", f"/jobs/{job.id}/model").content
     assert "flowers_predict" in downloaded(page, button(page, "C header").click)[1].read_text()
+    expect(page.get_by_text("flowers.h takes")).to_contain_text("kB of flash")
+    assert "flowers_logits" in downloaded(page, button(page, "C in int8").click)[1].read_text()
+    expect(page.get_by_text("flowers.h takes")).to_contain_text("int8 agrees with float for")
     page.get_by_label("probability").check()
     _, path = downloaded(page, lambda: page.get_by_label("Drop new data").set_input_files(flowers))
     assert pd.read_csv(path).shape == (150, 4)

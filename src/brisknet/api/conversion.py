@@ -10,40 +10,30 @@ from brisknet.api.inputs.sources import DataFile
 from brisknet.api.int8 import Cases, cases_in, rounded
 from brisknet.api.reports import Result
 from brisknet.backends.hardware import Hardware
-from brisknet.config.shared import PERCENT
+from brisknet.config.requests import ExportRequest
+from brisknet.data.cells import Dialect
 from brisknet.data.encoding import Encoding, Windowed
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.events import Listener, listening
 from brisknet.formats import exporting, model_file
-from brisknet.formats.destinations import EXPORT, check_destination
+from brisknet.formats.destinations import EXPORT, check_destination, check_export_name
 from brisknet.formats.opening import open_model
 from brisknet.formats.quicknet import QuickNetOptions, read
 from brisknet.model.intervals import ends_of
 from brisknet.model.model import Model
 
 
-def export(
-    model_path: Path,
-    output: Path,
-    force: bool,
-    listener: Listener,
-    interval: float | None = None,
-    int8: DataFile | None = None,
-) -> Result:
-    """Write a saved model as ONNX, C or a FANN network, and say what its inputs must be.
-
-    It also gives the ends of any `interval`, which is in percent. Any data for `int8` calibrates
-    the rounding, and checks the result.
-    """
-    if interval is not None:
-        PERCENT.check("--interval", interval)
-    levels = ends_of(interval) if interval else ()
-    exporting.check_name(output)
-    check_destination(output, EXPORT, force, model_path, int8.path if int8 else None)
-    model = open_model(model_path).model
+def export(request: ExportRequest, listener: Listener) -> Result:
+    """Write a saved model as ONNX, C or a FANN network, and say what its inputs must be."""
+    output, levels = request.file, ends_of(request.interval) if request.interval else ()
+    check_export_name(output)
+    check_destination(output, EXPORT, request.force, request.model, request.int8, request.labels)
+    model, cases = open_model(request.model).model, None
+    if request.int8:
+        data = DataFile.of(request.int8, Dialect.of(request), request.labels, "evaluation")
+        cases = partial(cases_in, data, model)
     with listening(listener):
-        cases = partial(cases_in, int8, model) if int8 else None
         report = write(output, model, levels, cases, Hardware())
     listener.inform(f"Wrote {output}.")
     if isinstance(model.encoding, Windowed) and "function" not in report:

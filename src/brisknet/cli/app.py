@@ -21,6 +21,7 @@ from brisknet.config.requests import (
     BacktestRequest,
     EvaluateRequest,
     ExplainRequest,
+    ExportRequest,
     ForecastRequest,
     PlanRequest,
     PredictRequest,
@@ -237,36 +238,19 @@ def prune(model: ModelPath, data: DataPath, options: Options, as_json: AsJson = 
 
 
 @app.command(cls=InSections)
-@takes(Request)
+@takes(ExportRequest)
 def export(
     model: ModelPath,
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="Ending in .onnx, .h (C) or .net (FANN).")
     ],
     options: Options,
-    int8: Annotated[
-        Path | None,
-        flag("Round the networks to int8. DATA calibrates and checks that.", metavar="DATA"),
-    ] = None,
-    labels: Annotated[Path | None, flag("The answers for DATA, if it has none of its own.")] = None,
-    interval: Annotated[
-        float | None,
-        flag("Also give the ends of an interval of so many percent.", metavar="PERCENT"),
-    ] = None,
-    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a model for another program. For C, print the flash and RAM that it will take."""
     from brisknet.api import conversion
-    from brisknet.api.inputs.sources import DataFile
-    from brisknet.data.cells import Dialect
 
-    if labels and not int8:
-        raise BrisknetError("--labels gives the answers for the data of --int8, so it needs that")
-    data = (
-        DataFile.of(int8, Dialect.of(Request.of(options)), labels, "evaluation") if int8 else None
-    )
-    show(conversion.export(model, file, force, Terminal(), interval, data), as_json)
+    show(conversion.export(ExportRequest.of(options, model=model, file=file), Terminal()), as_json)
 
 
 @app.command("import")

@@ -347,6 +347,34 @@ class PlanRequest(LearningRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExportRequest(Request):
+    """Write a saved model for another program."""
+
+    model: Path
+    file: Path
+    int8: Annotated[
+        Path | None,
+        Setting("Round the networks to int8. DATA calibrates and checks that.", metavar="DATA"),
+    ] = None
+    labels: Annotated[Path | None, Setting("The answers for DATA, if it has none of its own.")] = (
+        None
+    )
+    interval: Annotated[
+        float | None,
+        Setting(
+            "Also give the ends of an interval of so many percent.", PERCENT, metavar="PERCENT"
+        ),
+    ] = None
+    force: Annotated[bool, FORCE] = False
+
+    def __post_init__(self) -> None:
+        if self.labels and not self.int8:
+            raise BrisknetError(
+                "--labels gives the answers for the data of --int8, so it needs that"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelRequest(Request):
     """The options of a command that runs a trained model on some data."""
 

@@ -30,8 +30,8 @@ from brisknet.data.features import Features
 from brisknet.data.sparse import SparseRows
 from brisknet.errors import BrisknetError
 from brisknet.estimators import arranged, inputs
-from brisknet.formats import exporting, model_file, stored_settings
-from brisknet.formats.destinations import EXPORT, check_saving
+from brisknet.formats import model_file, stored_settings
+from brisknet.formats.destinations import EXPORT, check_export_name, check_saving
 from brisknet.model.intervals import checked_levels
 from brisknet.model.model import Model
 from brisknet.training.job import Trained
@@ -160,7 +160,7 @@ class SavedEstimator(BaseEstimator):  # type: ignore[misc]
         """
         levels = () if quantiles is None else checked_levels(quantiles)
         if not EXPORT.may_replace(path := Path(path)):
-            exporting.check_name(path)
+            check_export_name(path)
             raise EXPORT.refusal(path, None)
         if isinstance(int8, bool) or (int8 is None and y is not None):
             raise BrisknetError("int8 takes data to calibrate on, and y its answers: int8=X, y=y")

@@ -24,7 +24,7 @@ PLOT_MARK = "Drawn by brisknet"
 C_MARK = "A model trained by brisknet"
 """The text that opens every C header."""
 
-_EXPORTS = (".net", ".onnx", ".h")
+EXPORT_SUFFIXES = (".net", ".onnx", ".h")
 _OTHER_TABLES = {".arff", ".feather", ".gz", ".json", ".jsonl", ".npy", ".npz", ".ods", ".parquet"}
 _OTHER_TABLES |= {".pfile", ".tsv", ".xls", ".xlsm", ".xlsx", ".zip"}
 _HEAD_BYTES = 4096
@@ -62,6 +62,11 @@ def check_destination(
         raise kind.refusal(path, force)
 
 
+def check_export_name(path: Path) -> None:
+    if path.suffix.lower() not in EXPORT_SUFFIXES:
+        raise BrisknetError(f"{path}: an export's name must end in {' or '.join(EXPORT_SUFFIXES)}")
+
+
 def check_writable(path: Path, *sources: Path | None) -> None:
     """Refuse a path that not even --force may write."""
     if path.is_dir():
@@ -76,7 +81,7 @@ def check_writable(path: Path, *sources: Path | None) -> None:
 
 def check_model_name(path: Path) -> None:
     """Refuse to save brisknet's own format under the suffix of an export."""
-    if path.suffix.lower() in _EXPORTS:
+    if path.suffix.lower() in EXPORT_SUFFIXES:
         raise BrisknetError(
             f"{path} would hold brisknet's own format. Save the model as "
             f"{path.with_suffix('.model')}, and then export it to {path}."

@@ -18,22 +18,16 @@ from brisknet.files import replacing
 from brisknet.formats import fann_export
 from brisknet.formats.c import export as c_export
 from brisknet.formats.c.footprint import Footprint
+from brisknet.formats.destinations import check_export_name
 from brisknet.formats.portable import at_step, frame_of, refuse_free_text
 from brisknet.model.integers import Rounded
 from brisknet.model.model import Model
 from brisknet.model.network import Topology
 
-_SUFFIXES = ".net", ".onnx", ".h"
-
-
-def check_name(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise BrisknetError(f"{path}: an export's name must end in {' or '.join(_SUFFIXES)}")
-
 
 def check(path: Path, model: Model, levels: Sequence[float] = (), int8: bool = False) -> None:
     """Refuse an export that cannot be made, before any work is spent on it."""
-    check_name(path)
+    check_export_name(path)
     features = _features_of(model)
     features += ["quantiles"] * bool(levels and (model.calibration or model.known_intervals()))
     suffix = path.suffix.lower()

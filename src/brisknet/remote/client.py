@@ -9,14 +9,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from brisknet.config.requests import SweepRequest, TrainRequest
+from brisknet.config.requests import ExportRequest, Request, SweepRequest, TrainRequest
 from brisknet.errors import BrisknetError
 from brisknet.events import Bar
 from brisknet.formats.destinations import (
     EXPORT,
+    EXPORT_SUFFIXES,
     PLOT,
     SWEEP_TABLE,
     check_destination,
+    check_export_name,
     check_saving,
     check_writable,
     replacing_predictions,
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
     from brisknet.loaded.network import Network
 
 _JOBS_AT_ONCE = 1000
-_EXPORTS = (".onnx", ".h", ".net")
 _OF_SWEEPS = {".csv": ("table", SWEEP_TABLE), ".png": ("plot", PLOT)}
 _SECONDS_FOR_A_RESTART = 120
 
@@ -182,12 +183,8 @@ class Client:
 
     def _submit(self, kind: str, data: Any, workers: int | None, options: dict[str, Any]) -> "Job":
         request = SweepRequest if kind == "sweep" else TrainRequest
-        options = request.checked(options)  # before a large file is sent
+        options = _with_uploads(self._connection, request, options)
         body = {"kind": kind, "data": upload(self._connection, data)["id"], "workers": workers}
-        for name, value in options.items():
-            if (option := request.options()[name]).type is Path:
-                is_sent = not option.setting.is_local  # the server explains why it takes no other
-                options[name] = upload(self._connection, value)["id"] if is_sent else str(value)
         job = self._connection.ask("POST", "/jobs", body | {"options": options})
         return Job(self._connection, job["id"])
 
@@ -289,9 +286,8 @@ class Job:
             and its plot for .png, and otherwise the model.
         """
         path = Path(path)
-        if (suffix := path.suffix.lower()) in _EXPORTS:
-            check_destination(path, EXPORT, None)
-            fetch(self, "model", path, format=suffix[1:], name=path.stem)
+        if (suffix := path.suffix.lower()) in EXPORT_SUFFIXES:
+            self.export(path)
         elif suffix in _OF_SWEEPS:
             result, kind = _OF_SWEEPS[suffix]
             check_destination(path, kind, None)
@@ -299,6 +295,22 @@ class Job:
         else:
             check_saving(path)
             fetch(self, "model", path)
+
+    def export(self, path: str | PathLike[str], **options: Any) -> dict[str, Any]:
+        """Export the job's model on the server, save that here, and give what `--json` would print.
+
+        Parameters
+        ----------
+        path : path
+            The file to write, ending in .onnx, .h or .net.
+        **options
+            Those of the command `brisknet export`, such as `int8="rows.csv"`.
+        """
+        check_export_name(path := Path(path))
+        check_destination(path, EXPORT, None)
+        options = _with_uploads(self._connection, ExportRequest, options)
+        order = {"format": path.suffix.lower()[1:], "name": path.stem, "options": options}
+        return dict(self._connection.download(path, "POST", f"{self._route}/export", order))
 
     def model(self) -> Any:
         """Fetch the fitted estimator, as `brisknet.load` would give it."""
@@ -355,9 +367,21 @@ class Job:
                 time.sleep(0.5)
 
 
-def fetch(job: Job, result: str, path: Path, **query: str) -> None:
+def _with_uploads(
+    connection: Connection, request: type[Request], options: dict[str, Any]
+) -> dict[str, Any]:
+    """Check options before any large file is sent, and put uploads in the place of their paths."""
+    options = request.checked(options)
+    for name, value in options.items():
+        if (option := request.options()[name]).type is Path:
+            is_sent = not option.setting.is_local  # the server explains why it takes no other
+            options[name] = upload(connection, value)["id"] if is_sent else str(value)
+    return options
+
+
+def fetch(job: Job, result: str, path: Path) -> None:
     """Download a job's model, table or plot, whatever the path's suffix."""
-    job._connection.download(path, "GET", f"{job._route}/{result}", **query)
+    job._connection.download(path, "GET", f"{job._route}/{result}")
 
 
 class _Display(ExitStack):

@@ -26,7 +26,7 @@ from brisknet.files import replacing
 from brisknet.hosts import is_loopback, is_wildcard
 from brisknet.terminal import printable
 
-REMARKS_HEADER = "Brisknet-Remarks"
+REMARKS_HEADER, REPORT_HEADER = "Brisknet-Remarks", "Brisknet-Report"
 """An answer that is a file has a JSON list there, of what was odd in making it."""
 _SECONDS_OF_SILENCE = 660
 """More than the server allows for a prediction."""
@@ -52,8 +52,8 @@ class Connection:
 
     def download(
         self, path: Path, method: str, route: str, body: object = None, **query: object
-    ) -> None:
-        """Save the answer at `path`, whole or not at all, and pass on its remarks."""
+    ) -> Any:
+        """Save the answer whole or not at all, pass on its remarks, and give its report."""
         asking = self.answer(method, route, body, **query)
         with asking as answer, replacing(path) as draft, draft.open("wb") as file:
             shutil.copyfileobj(answer, file)
@@ -61,6 +61,7 @@ class Connection:
                 raise UnreachableError(f"{self.url} broke off while it sent {path}")
         for each in json.loads(answer.headers.get(REMARKS_HEADER, "[]")):
             remark(printable(each))
+        return json.loads(answer.headers.get(REPORT_HEADER, "{}"))
 
     @contextmanager
     def answer(

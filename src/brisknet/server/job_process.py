@@ -29,7 +29,13 @@ from brisknet.api.training import train
 from brisknet.backends.base import Backend
 from brisknet.backends.hardware import Hardware
 from brisknet.backends.predictor import Predictor
-from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
+from brisknet.config.requests import (
+    ExportRequest,
+    PredictRequest,
+    Request,
+    SweepRequest,
+    TrainRequest,
+)
 from brisknet.config.settings import AnySettings
 from brisknet.data.decoding import Regression
 from brisknet.data.folders import is_litter
@@ -217,7 +223,7 @@ def _carry_out(spec: JobSpec, listener: _EventRelay) -> Result:
         dask.config.set(spec.dask_config)
     if not find_spec("matplotlib"):
         paths.pop("plot", None)
-    arguments = {name: paths.pop(name) for name in ("model", "data") if name in paths}
+    arguments = {name: paths.pop(name) for name in ("model", "data", "file") if name in paths}
     options = spec.options | paths
     match spec.command:
         case "train":
@@ -237,7 +243,7 @@ def _carry_out(spec: JobSpec, listener: _EventRelay) -> Result:
         case "export":
             from brisknet.api.conversion import export
 
-            export(arguments["model"], paths["file"], False, listener, **spec.options)
+            return export(ExportRequest.of(options, **arguments), listener)
     return Result({}, [])
 
 

@@ -11,17 +11,24 @@ from brisknet.api.sweeps.space import axes_in
 from brisknet.config import models, settings
 from brisknet.config.choices import ON_DASK
 from brisknet.config.declaring import Option, declared_in
-from brisknet.config.requests import PredictRequest, Request, SweepRequest, TrainRequest
+from brisknet.config.requests import (
+    ExportRequest,
+    PredictRequest,
+    Request,
+    SweepRequest,
+    TrainRequest,
+)
 from brisknet.errors import BrisknetError
 from brisknet.server.limits import require_few_weights
 
 FileId = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The id of an uploaded file.")]
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
-_FILES = [
+_FILES = {
     name
-    for name, it in (SweepRequest.options() | PredictRequest.options()).items()
+    for request in (SweepRequest, PredictRequest, ExportRequest)
+    for name, it in request.options().items()
     if it.type is Path and not it.setting.is_local
-]
+}
 """The options that take an upload. No other path can be given."""
 _OF_ROWS, _OF_WINDOWS = (
     {model: models.declarations_for(model, shape) for model in get_args(models.ModelName)}
@@ -91,10 +98,12 @@ if TYPE_CHECKING:
     JobOptions = BaseModel
     ColumnOptions = BaseModel
     PredictionOptions = BaseModel
+    ExportOptions = BaseModel
 else:
     JobOptions = _schema_of(_AnyJob, "JobOptions")
     ColumnOptions = _schema_of(Request, "ColumnOptions")
     PredictionOptions = _schema_of(PredictRequest, "PredictionOptions")
+    ExportOptions = _schema_of(ExportRequest, "ExportOptions")
 
 
 def given_in(options: BaseModel | None) -> dict[str, Any]:
@@ -150,6 +159,18 @@ class PredictionRequest(BaseModel):
     options: PredictionOptions | None = None
 
 
-def files_in(data: str, options: dict[str, Any]) -> dict[str, str]:
+class ExportOrder(BaseModel):
+    """An export to make."""
+
+    model_config = _STRICT
+
+    format: Literal["onnx", "h", "net"]
+    name: str = Field("", max_length=255, description="The file's stem, and C's prefix.")
+    options: ExportOptions | None = None
+
+
+def files_in(data: str | None, options: dict[str, Any]) -> dict[str, str]:
     """Give the upload's id for each argument that is a file."""
-    return {"data": data} | {name: options[name] for name in _FILES if name in options}
+    return ({"data": data} if data else {}) | {
+        name: each for name, each in options.items() if name in _FILES
+    }

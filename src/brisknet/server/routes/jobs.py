@@ -15,10 +15,17 @@ from starlette.types import Receive, Scope, Send
 
 from brisknet.config.shared import PERCENT
 from brisknet.data.messages import counted
-from brisknet.remote.connection import REMARKS_HEADER
+from brisknet.remote.connection import REMARKS_HEADER, REPORT_HEADER
 from brisknet.server.jobs import JobEvent, JobStatus, JobSummary, State
 from brisknet.server.limits import RefusalError
-from brisknet.server.options import JobRequest, PredictionRequest, files_in, given_in
+from brisknet.server.options import (
+    ExportOptions,
+    ExportOrder,
+    JobRequest,
+    PredictionRequest,
+    files_in,
+    given_in,
+)
 from brisknet.server.routes.files import ClassCount
 from brisknet.server.routes.services import Server, Services
 from brisknet.server.sandbox import MODEL, PLOT, REVIEW, TABLE, JobSpec, Sandbox, beside_inputs
@@ -158,11 +165,24 @@ async def download_model(
     ] = None,
 ) -> FileResponse:
     """Download the model, or an export of it. A sweep's model is its best."""
-    model, name = _result(server, job, MODEL), safe_name(f"{name or _stem(job)}.{format}")
-    if format == "model":
-        return FileResponse(model, media_type=_BYTES, filename=name)
-    spec = JobSpec("export", {"model": MODEL, "file": beside_inputs(name)}, {"interval": interval})
-    return await _made_by(server, spec, {MODEL: model}, name, _BYTES)
+    if format != "model":
+        order = ExportOrder(format=format, name=name, options=ExportOptions(interval=interval))
+        return await export(job, order, server)
+    model, name = _result(server, job, MODEL), safe_name(f"{name or _stem(job)}.model")
+    return FileResponse(model, media_type=_BYTES, filename=name)
+
+
+@results_router.post("/export", responses=_gives(_BYTES))
+async def export(job: KnownJob, order: ExportOrder, server: Server) -> FileResponse:
+    """Export the model as `brisknet export` does, in int8 if that names an upload.
+
+    The header `Brisknet-Report` has the command's JSON: C's sizes, and what int8 has cost.
+    """
+    paths, sources = server.store.inputs(files_in(None, options := given_in(order.options)))
+    sources[model := beside_inputs(MODEL)] = _result(server, job, MODEL)
+    name = safe_name(f"{order.name or _stem(job)}.{order.format}")
+    spec = JobSpec("export", paths | {"model": model, "file": beside_inputs(name)}, options)
+    return await _made_by(server, spec, sources, name, _BYTES)
 
 
 @results_router.post("/predictions", responses=_gives(_CSV))
@@ -241,6 +261,8 @@ class _FileOfSandbox(FileResponse):
     def __init__(self, sandbox: Sandbox, name: str, media_type: str) -> None:
         remarks = [each["text"] for each in sandbox.take_events() if each.get("odd")]
         headers = {REMARKS_HEADER: _in_a_header(remarks)}
+        if sandbox.result and sandbox.result.report:
+            headers[REPORT_HEADER] = json.dumps(sandbox.result.report)
         super().__init__(sandbox.folder / name, 200, headers, media_type, filename=name)
         self._sandbox = sandbox
 

@@ -1,13 +1,17 @@
 // What can be done with a job.
 
-import { html } from "../dom.js";
+import { fill, html } from "../dom.js";
+import { bytes, count, percent } from "../format.js";
+import { remark } from "../parts/pieces.js";
 import { download, post, remove } from "../server/api.js";
 import { refreshOverview } from "../server/overview.js";
 import { isOver } from "../server/story.js";
+import { formatOf } from "./facts.js";
 
-const { button, span } = html;
+const { button, p, span } = html;
 
-export function actions({ job, outline }, trouble) {
+/** What an export has to say goes into `outcome`. */
+export function actions({ job, outline }, trouble, outcome) {
   const route = `/jobs/${job.id}`;
 
   function action(title, work, kind = "") {
@@ -28,8 +32,17 @@ export function actions({ job, outline }, trouble) {
   function exports() {
     if (outline?.free_text ?? job.result.inputs?.text)
       return span({ class: "quiet" }, "No exports, as it reads free text");
-    const hasC = outline?.model !== "forecaster";
-    return [offer("ONNX", "model?format=onnx"), hasC && offer("C header", "model?format=h")];
+    const onnx = action("ONNX", () => exported("onnx"));
+    if (outline?.model === "forecaster") return onnx;
+    const int8 = { ...formatOf(job), int8: job.data, labels: job.options.labels };
+    return [onnx, action("C header", () => exported("h")), action("C in int8", () => exported("h", int8))];
+  }
+
+  async function exported(format, options) {
+    fill(outcome);
+    const made = await download(`${route}/export`, { format, options });
+    const told = made.report.flash && p({ class: "quiet" }, footprintOf(made, job));
+    fill(outcome, told, made.remarks.map(remark));
   }
 
   if (!isOver(job)) return action("Cancel", cancel, "danger");
@@ -41,4 +54,15 @@ export function actions({ job, outline }, trouble) {
     ],
     action("Delete", discard, "danger"),
   ];
+}
+
+function footprintOf({ name, report: { flash, ram, multiply_adds: work, int8 } }, job) {
+  const memory = `${bytes(flash)} of flash and ${bytes(ram)} of RAM`;
+  const sizes = `${name} takes ${memory}, and ${count(work, "multiply-add")} for each run.`;
+  if (!int8) return sizes;
+  const cost =
+    "accuracy" in int8
+      ? `agrees with float for ${percent(1 - int8.difference)}`
+      : `differs from float by ${percent(int8.difference)}`;
+  return `${sizes} On ${count(int8.rows, "case")} of ${job.name}, int8 ${cost}.`;
 }

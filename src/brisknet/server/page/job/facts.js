@@ -80,3 +80,7 @@ export function mcupsOf(story) {
   const speeds = story.values("mcups").slice(isOver(story.job) ? 0 : -RECENT_STEPS);
   return story.job.result?.mcups ?? speeds.sort((one, other) => one - other)[speeds.length >> 1];
 }
+
+/** The options that say how the job's own file is written. */
+export const formatOf = ({ options }) =>
+  Object.fromEntries(Object.entries(options).filter(([name]) => name in schemas.ColumnOptions));

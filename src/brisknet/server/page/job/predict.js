@@ -9,6 +9,7 @@ import { sideFile } from "../parts/side-file.js";
 import { uploader } from "../parts/uploader.js";
 import schemas from "../schemas.js";
 import { download } from "../server/api.js";
+import { formatOf } from "./facts.js";
 
 const { button, div, p } = html;
 const TITLES = {
@@ -64,8 +65,7 @@ export function predictCard({ job, outline }) {
   dialect.set("no_header", job.options.no_header);
   again.addEventListener("click", () => trouble.attemptOnce(again, () => predict(latest)));
   const told = [trouble.element, outcome, remarks];
-  const format = Object.entries(job.options).filter(([name]) => name in schemas.ColumnOptions);
-  const training = { id: job.data, name: job.name, format: Object.fromEntries(format) };
+  const training = { id: job.data, name: job.name, format: formatOf(job) };
   const same = button({ class: "button" }, `Forecast the series in ${job.name}`);
   same.addEventListener("click", () => trouble.attemptOnce(same, () => predict(training)));
   const ways = [future?.element, isForecaster && same, element];

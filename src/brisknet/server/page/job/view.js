@@ -65,7 +65,7 @@ async function resultCards(story, signal) {
 function heading(id) {
   const trouble = notice();
   const [title, state, about] = [h1(`Job ${id}`), span({ role: "status" }), p({ class: "quiet" })];
-  const buttons = div({ class: "row" });
+  const [buttons, outcome] = [div({ class: "row" }), div({ class: "stack tight", "aria-live": "polite" })];
   const [refillTitle, refillState, refillAbout, refillButtons] = [title, state, about, buttons].map(
     refiller,
   );
@@ -77,11 +77,11 @@ function heading(id) {
     refillTitle(job.name, () => bdi(job.name));
     refillState(job.state, () => badge(job.state));
     refillAbout(phrases, () => phrases.join(" · "));
-    refillButtons([isOver(job), job.state === "finished"], () => actions(story, trouble));
+    refillButtons([isOver(job), job.state === "finished"], () => actions(story, trouble, outcome));
   }
 
   const top = header({ class: "job-heading" }, div({ class: "row" }, title, state), buttons, about);
-  return { element: div({ class: "stack" }, top, trouble.element), update };
+  return { element: div({ class: "stack" }, top, trouble.element, outcome), update };
 }
 
 /** Its progress, or why there is none. */

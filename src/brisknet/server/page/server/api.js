@@ -32,7 +32,7 @@ export async function post(route, body, signal) {
 
 export const remove = (route) => request("DELETE", route);
 
-/** A plain link cannot carry the token, so the file is fetched first. Gives its name, and remarks. */
+/** A plain link cannot carry the token, so the file is fetched first. Gives its name, remarks and report. */
 export async function download(route, body) {
   const response = await request(body ? "POST" : "GET", route, { body });
   const link = document.createElement("a");
@@ -41,7 +41,8 @@ export async function download(route, body) {
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
   const remarks = JSON.parse(response.headers.get("Brisknet-Remarks") ?? "[]");
-  return { name: link.download, remarks };
+  const report = JSON.parse(response.headers.get("Brisknet-Report") ?? "{}");
+  return { name: link.download, remarks, report };
 }
 
 /** By XMLHttpRequest, since fetch does not tell what share has been sent. */
