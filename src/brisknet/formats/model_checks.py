@@ -8,15 +8,13 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass, replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from brisknet.allowed import POSITIVE, Allowed, number, one_of
 from brisknet.config.choices import HIDDEN_ACTIVATIONS
-from brisknet.config.models import Normalisation
 from brisknet.data.arrays import as_float32, is_finite
-from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.encoding import (
     ByColumn,
@@ -30,10 +28,9 @@ from brisknet.data.encoding import (
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.primitives import FAR, Cycle, OfNumbers, Primitive, Squashed, Standardised, Trend
 from brisknet.data.scales import PixelScale
-from brisknet.data.sequences.framing import LONGEST, Framing, LogMel, Per
+from brisknet.data.sequences.framing import LONGEST, Framing, LogMel
 from brisknet.data.sequences.lagged import Lagged
 from brisknet.data.timing.steps import DAY, Step
-from brisknet.data.timing.timeline import Timing
 from brisknet.data.typical import TYPICAL_ROWS
 from brisknet.errors import BrisknetError
 from brisknet.expressions import Expression, terms_of
@@ -66,11 +63,7 @@ _STAGE_FIELDS = {
 _NOTHING = Allowed("null", lambda value: value is None)
 _SECONDS = number("from 0.001 to 0.1", lambda value: 0.001 <= value <= 0.1)
 _SERIES = Allowed(
-    "some sources of numbers",
-    lambda value: (
-        isinstance(value, tuple)
-        and all(isinstance(each, Source) and each.holds in ("numeric", "date") for each in value)
-    ),
+    "some sources of numbers", lambda value: all(it.holds in ("numeric", "date") for it in value)
 )
 _MOMENTS = {moment for rule in RULES.values() for moment in rule.moments}
 
@@ -323,26 +316,10 @@ def _whole(least: int, most: int = 2**31 - 1) -> Allowed:
     return Allowed(text, lambda value: type(value) is int and least <= value <= most)
 
 
-def _a(kind: type) -> Allowed:
-    return Allowed(f"a {kind.__name__}", lambda value: isinstance(value, kind))
-
-
 _SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
-    Windowed: {
-        "framing": _a(Framing),
-        "labelled": one_of(*get_args(Per)),
-        "sound": _NOTHING | _a(LogMel),
-        "table": _NOTHING | _a(ByColumn),
-        "timing": _a(Timing),
-        "steps": _NOTHING | _a(ByColumn),
-    },
     Framing: {
-        "length": _whole(1, LONGEST),
-        "label_offset": _whole(0),
-        "normalisation": one_of(*get_args(Normalisation)),
-        "pad": _a(bool),
+        **dict.fromkeys(("length", "hop"), _whole(1, LONGEST)),
         "period": _NOTHING | POSITIVE,
-        "hop": _whole(1, LONGEST),
     },
     LogMel: {
         "rate": _whole(1_000, 768_000),
@@ -351,29 +328,25 @@ _SEQUENCE_FIELDS: dict[type, Mapping[str, Allowed]] = {
         "hop_seconds": _SECONDS,
         "pre_emphasis": number("from 0 to 1", lambda value: 0 <= value <= 1),
     },
-    Timing: {"step": _NOTHING | _a(Step)},
     Step: {"size": POSITIVE},
-    Lagged: {
-        **dict.fromkeys(("lags", "horizon", "forecast"), _whole(1)),
-        **dict.fromkeys(("differenced", "named"), _a(bool)),
-        "sources": _SERIES,
-        "timing": _a(Timing),
-    },
+    Lagged: {**dict.fromkeys(("lags", "horizon", "forecast"), _whole(1)), "sources": _SERIES},
 }
+"""The ranges of some fields, whose types `stored_keys` has checked."""
 
 
 def _check_sequence_encoding(encoding: Encoding, decoding: Decoding) -> None:
-    _check_sequence_fields(encoding)
     if isinstance(encoding, Windowed):
+        _check_sequence_fields(encoding.framing, encoding.sound, encoding.timing.step)
         _check_windows(encoding)
     elif isinstance(encoding, Lagged):
+        _check_sequence_fields(encoding, encoding.timing.step)
         _check_lags(encoding, decoding)
 
 
-def _check_sequence_fields(part: object) -> None:
-    for name, allowed in _SEQUENCE_FIELDS.get(type(part), {}).items():
-        allowed.check(name, getattr(part, name))
-        _check_sequence_fields(getattr(part, name))
+def _check_sequence_fields(*parts: object) -> None:
+    for part in parts:
+        for name, allowed in _SEQUENCE_FIELDS.get(type(part), {}).items():
+            allowed.check(name, getattr(part, name))
 
 
 @np.errstate(over="ignore")
@@ -383,16 +356,10 @@ def _check_windows(encoding: Windowed) -> None:
         raise ValueError("the label's offset is outside the window")
     if sound and table:
         raise ValueError("its frames are both of sound and of a table")
-    if table and not {each.name for each in table.primitives} <= set(_used(table)):
-        raise ValueError("its frames are made of columns that it does not read")
     features = sound.bands if sound else table.width if table else len(encoding.mean)
     _check_scaling(encoding.mean, encoding.scale, features)
     if not is_finite(as_float32(np.array([encoding.mean, 1 / encoding.scale]))):
         raise ValueError("its norms are beyond float32's range")
-
-
-def _used(table: ByColumn) -> list[str]:
-    return [each.name for each in table.sources if each.holds != "ignored"]
 
 
 def _check_lags(encoding: Lagged, decoding: Decoding) -> None:
@@ -409,10 +376,7 @@ def _check_lags(encoding: Lagged, decoding: Decoding) -> None:
     if step and (step.weekdays or step.slots) and not 1 <= step.size <= DAY:
         raise ValueError("its step does not fit its calendar")
     _check_scaling(encoding.mean, encoding.scale, encoding.columns)
-    mean, scale = np.array(decoding.mean, float), np.array(decoding.scale, float)
-    if not {mean.shape, scale.shape} <= {(), (1,), (width,)}:
-        raise ValueError("its outputs do not have a mean and a scale each")
-    _check_values(mean, scale)
+    _check_values(np.array(decoding.mean, float), np.array(decoding.scale, float))
 
 
 def _check_scaling(mean: Any, scale: Any, count: int) -> None:
