@@ -14,7 +14,7 @@ from brisknet.backends.cpu.backend import CpuBackend
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.data.dataset import FEATURES, TARGETS
 from brisknet.errors import BrisknetError
-from brisknet.model.graph import needed_for, primitives_of
+from brisknet.model.graph import BatchMatMul, needed_for
 from brisknet.model.propagation import Objective, training_step
 from brisknet.model.step import Batches
 
@@ -138,7 +138,7 @@ def test_images_are_turned_once_and_only_weights_are_penalised():
         "0.0.weight",
         "3.weight",
     ]
-    assert not primitives_of(graph)["BatchMatMul"]
+    assert BatchMatMul() not in [node.primitive for node in graph.nodes]
 
 
 def test_each_kind_of_dropout_drops_what_it_should_and_only_in_training(random):

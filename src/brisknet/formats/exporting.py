@@ -92,7 +92,7 @@ def _unrolled(model: Model) -> Model:
     if isinstance(model.encoding, Windowed):
         return replace(model, encoding=_window(model.encoding))
     if isinstance(model.encoding, Lagged):
-        return _forecaster(model, model.encoding)
+        return _with_named_steps(model, model.encoding)
     return model
 
 
@@ -112,7 +112,7 @@ def _repeated(row: ByColumn, steps: range) -> ByColumn:
     return ByColumn(tuple(sources), tuple(primitives), row.named)
 
 
-def _forecaster(model: Model, lagged: Lagged) -> Model:
+def _with_named_steps(model: Model, lagged: Lagged) -> Model:
     """Name a forecast's outputs as in `x[t+1]`."""
     steps, own = range(1, lagged.horizon + 1), lagged.sources[: lagged.forecast]
     names = tuple(at_step(each.name, step) for step in steps for each in own)

@@ -284,9 +284,7 @@ class _NetAssembler:
 
 
 def _scaling(fields: _NetFile, side: str, count: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    """Read the scaling of the inputs or outputs, as the terms of (value - mean)
-    scale.
-    """
+    """Read the scaling of the inputs or outputs, as the terms of (value - mean) / scale."""
     if "scale_included" not in fields or not fields.numbers("scale_included", 1)[0]:
         return None
     mean, deviation, lowest, factor = (

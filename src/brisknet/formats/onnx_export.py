@@ -72,9 +72,14 @@ def to_bytes(model: Model, levels: Sequence[float] = (), rounded: Sequence[Round
         _classes(graph, decoding, mean)
     if levels:
         _quantiles(graph, model, levels, encoded, mean)
+    return serialised(graph, _metadata(inputs, decoding, levels))
+
+
+def serialised(graph: OnnxGraph, metadata: dict[str, str]) -> bytes:
+    """Give the bytes of a finished graph's file."""
     file = graph.model
     file.producer_name = file.graph.name = "brisknet"
-    helper.set_model_props(file, _metadata(inputs, decoding, levels))
+    helper.set_model_props(file, metadata)
     check_size(sum(each.ByteSize() for each in (*file.graph.initializer, *file.graph.node)))
     content: bytes = file.SerializeToString()
     return content

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from brisknet.data.forecasts.encoding import PanelEncoding
 from brisknet.data.forecasts.panel import Variable
 from brisknet.data.forecasts.units import Units, or_else
 from brisknet.formats.onnx_categories import category_codes
-from brisknet.formats.onnx_export import check_size, mean_of
+from brisknet.formats.onnx_export import check_size, mean_of, serialised
 from brisknet.formats.onnx_graph import OnnxGraph
 from brisknet.formats.portable import CategoricalInput, Symbol, missing_numbers, unless_marked, utf8
 from brisknet.model.bands import FORECAST, bands, ends_of
@@ -55,12 +54,8 @@ def to_bytes(model: Model, levels: Sequence[float] | None) -> bytes:
     stored = {level: graph.stored(each) for level, each in factors.items()}
     for name, band in bands(outputs, values[0], stored).items():
         graph.output(name, graph.formula(band, np.float64), np.float64, [horizon])
-    file = graph.model
-    file.producer_name = file.graph.name = "brisknet"
     roles = {name: each.role for name, each in zip(names, encoding.variables)}
-    helper.set_model_props(file, {"roles": json.dumps(roles)})
-    content: bytes = file.SerializeToString()
-    return content
+    return serialised(graph, {"roles": json.dumps(roles)})
 
 
 def _free(name: str, taken: list[str]) -> str:

@@ -31,7 +31,7 @@ from brisknet.model.graph import Node
 from brisknet.model.integers import Rounded
 from brisknet.model.network import Net
 from brisknet.model.stages import Convolution, Pooling
-from brisknet.model.views import Shape
+from brisknet.model.views import Shape, padded
 
 _Order: TypeAlias = tuple[int, ...]
 """Which of a node's axes each of a tensor's is. The samples are 0, so the node's count from 1."""
@@ -86,10 +86,6 @@ def _plain(rank: int) -> _Order:
 
 def _channels_first(rank: int) -> _Order:
     return 0, rank, *range(1, rank)
-
-
-def _padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
 
 
 class _Translator:
@@ -180,7 +176,7 @@ class _Translator:
                 return self._map(node, formula)
             case g.Reduce(takes):
                 order, source = self._order(node.inputs[0]), self.nodes[node.inputs[0]].shape
-                kept = _padded(node.shape, len(source))
+                kept = padded(node.shape, len(source))
                 axes = [order.index(at + 1) for at, size in enumerate(kept) if size < source[at]]
                 tensor = self.tensor(node.inputs[0], order)
                 tensor = graph.reduced(takes, tensor, axes) if axes else tensor
@@ -225,7 +221,7 @@ class _Translator:
             symbols = (Symbol(given.get(at, "")).expression for at in range(len(node.inputs)))
             tensor = self._graph.formula(Traced(formula.of(*symbols)))
         used = [self.nodes[node.inputs[number]] for number in numbers]
-        shape = np.broadcast_shapes(*(_padded(each.shape, len(node.shape)) for each in used))
+        shape = np.broadcast_shapes(*(padded(each.shape, len(node.shape)) for each in used))
         lacks_samples = node.batched and not any(each.batched for each in used)
         if lacks_samples or shape != node.shape:
             tensor = self._expanded(tensor, node.shape, order, lacks_samples)
@@ -282,7 +278,7 @@ class _Translator:
 
     def _aligned(self, name: str, order: _Order) -> str:
         """Give a node's values with as many axes as the order has, so that they broadcast."""
-        return self.tensor(name, order, _padded(self.nodes[name].shape, len(order) - 1))
+        return self.tensor(name, order, padded(self.nodes[name].shape, len(order) - 1))
 
     def _expanded(self, tensor: str, shape: Shape, order: _Order, batched: bool) -> str:
         graph, lengths = self._graph, [(1, *shape)[axis] for axis in order]

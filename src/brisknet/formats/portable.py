@@ -202,7 +202,6 @@ def inputs_for(encoding: Encoding) -> ExportInputs:
         )
         return ExportInputs(encoding.width, len(steps) * encoding.columns, named, lagged=encoding)
     assert isinstance(encoding, ByColumn), "windows are unrolled first"
-    refuse_free_text(encoding)
     used = tuple(each for each in encoding.sources if each.holds != "ignored")
     by_place = not encoding.named and all(each.holds == "numeric" for each in used)
     passed = ExportInputs(encoding.width, 0, encoding.sources if by_place else used)

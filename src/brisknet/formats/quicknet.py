@@ -94,7 +94,7 @@ def read_norms(path: Path) -> Norms:
 
 def recognises(start: bytes) -> bool:
     """Tell from a file's first bytes whether it holds QuickNet's weights."""
-    return bool(_RAP3.match(start) or _LATER_MATLAB.match(start)) or _starts_matrix(start)
+    return bool(_RAP3.match(start) or _LATER_MATLAB.match(start) or _header(start))
 
 
 class _LayerWeights(NamedTuple):
@@ -225,10 +225,6 @@ class _MatrixHeader(NamedTuple):
     rows: int
     columns: int
     name_bytes: int
-
-
-def _starts_matrix(start: bytes) -> bool:
-    return _header(start) is not None
 
 
 def _read_matrices(path: Path) -> dict[str, NDArray[Any]]:

@@ -9,7 +9,7 @@ which is run step by step along the first axis.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -376,8 +376,3 @@ def switched(graph: Graph, training: bool) -> dict[str, Node]:
             node = replace(node, inputs=tuple(chosen.get(each, each) for each in node.inputs))
         nodes[node.name] = node
     return nodes
-
-
-def primitives_of(graph: Graph) -> Counter[str]:
-    """Count a graph's nodes by the name of their primitive."""
-    return Counter(type(node.primitive).__name__ for node in graph.nodes)

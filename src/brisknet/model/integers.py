@@ -24,6 +24,7 @@ from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.frozen import MOVES, Frozen, is_affine, rearranged
 from brisknet.model.graph import Node
 from brisknet.model.stages import Convolution, Pooling
+from brisknet.model.views import padded
 
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -322,12 +323,8 @@ def _terms(step: Step, values: list[Integers]) -> list[Any]:
     if isinstance(node.primitive, g.Reduce):
         return [first.sum(_reduced_axes(node, first))]
     if not step.weights:
-        axes = (each.shape[1:] for each in values)
-        padded = (
-            it.reshape(-1, *[1] * (len(node.shape) - len(own)), *own)
-            for it, own in zip(values, axes)
-        )
-        return [*padded, np.ones(node.shape, np.int64)]
+        aligned = (it.reshape(-1, *padded(it.shape[1:], len(node.shape))) for it in values)
+        return [*aligned, np.ones(node.shape, np.int64)]
     weights, reals = step.weights.codes.astype(float), first.astype(float)
     if isinstance(node.primitive, g.Convolve):
         layer = node.primitive.layer
@@ -339,7 +336,7 @@ def _terms(step: Step, values: list[Integers]) -> list[Any]:
 
 
 def _reduced_axes(node: Node, source: Integers) -> tuple[int, ...]:
-    kept = (1,) * (source.ndim - len(node.shape)) + node.shape
+    kept = padded(node.shape, source.ndim)
     return tuple(axis for axis in range(1, source.ndim) if kept[axis] == 1)
 
 

@@ -277,16 +277,16 @@ class TopologyBuilder:
     @classmethod
     def of(cls, wanted: Sequence[layers.Layer], image: Extent) -> "TopologyBuilder":
         """Take in the layers for such images. The error names a layer that does not fit."""
-        blueprint = cls([InputNormalisation("pixels", image)])
+        builder = cls([InputNormalisation("pixels", image)])
         for place, layer in enumerate(wanted):
             ends = all(isinstance(each, layers.Dense | layers.Dropout) for each in wanted[place:])
             try:
-                blueprint._add(layer, ends)
+                builder._add(layer, ends)
             except BrisknetError as error:
                 raise BrisknetError(
                     f"Layer {place + 1}, {layer!r}, does not fit images of {image}: {error}."
                 ) from None
-        return blueprint
+        return builder
 
     def topology(self, outputs: int, activation: str) -> Topology:
         """Finish the network with an output layer."""

@@ -13,6 +13,7 @@ from brisknet.errors import BrisknetError
 from brisknet.expressions import NUMPY
 from brisknet.model import graph as g
 from brisknet.model.embedding import Lookup
+from brisknet.model.frozen import MOVES, rearranged
 from brisknet.model.network import Net
 
 _VALUES_AT_ONCE = 1 << 20
@@ -72,17 +73,10 @@ class Tokens:
         match node.primitive:
             case g.Parameter():
                 return np.broadcast_to(self.parameters[node.name], shape)
-            case g.Slice(axis, start):
-                return given[0].take(range(start, start + node.shape[axis]), axis + 1)
-            case g.Transpose(order):
-                return given[0].transpose(0, *(axis + 1 for axis in order))
-            case g.Concat(axis):
-                return np.concatenate(given, axis + 1)
             case g.Map(formula):
                 ranked = (np.expand_dims(it, [*range(1, len(shape) - it.ndim + 1)]) for it in given)
                 return np.broadcast_to(formula(NUMPY, *ranked), shape)
-            case _:
-                return given[0].reshape(shape)
+        return rearranged(node, given)
 
 
 def _is_fixed(primitive: g.Primitive) -> bool:
@@ -90,4 +84,4 @@ def _is_fixed(primitive: g.Primitive) -> bool:
     if isinstance(primitive, g.Map):
         return not (primitive.dropout or primitive.formula.leaves("scalar"))
     is_constant = isinstance(primitive, g.Parameter) and not primitive.learnt
-    return is_constant or isinstance(primitive, g.Reshape | g.Slice | g.Transpose | g.Concat)
+    return is_constant or isinstance(primitive, MOVES | g.Concat)

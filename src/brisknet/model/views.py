@@ -14,6 +14,11 @@ Shape: TypeAlias = tuple[int, ...]
 ROW = 1 << 40
 
 
+def padded(shape: Shape, rank: int) -> Shape:
+    """Put axes of length 1 before a shape until it has so many, as broadcasting does."""
+    return (1,) * (rank - len(shape)) + shape
+
+
 @dataclass(frozen=True)
 class View:
     """Where the values of a tensor lie in a buffer, a parameter or a gradient."""

@@ -8,15 +8,15 @@ from brisknet.formats.c.source import CHeader, Lines, loop, offset
 from brisknet.model import graph as g
 from brisknet.model.graph import Node
 from brisknet.model.stages import Convolution, Pooling
-from brisknet.model.views import Shape
+from brisknet.model.views import Shape, padded
 
 Strides: TypeAlias = Sequence[int]
 
 
 def strides_of(shape: Shape, rank: int | None = None) -> list[int]:
     """Give the elements from one place to the next along each axis, or 0 where it is broadcast."""
-    padded = (1,) * ((rank or len(shape)) - len(shape)) + shape
-    return [math.prod(padded[at + 1 :]) * (length > 1) for at, length in enumerate(padded)]
+    shape = padded(shape, rank or len(shape))
+    return [math.prod(shape[at + 1 :]) * (length > 1) for at, length in enumerate(shape)]
 
 
 def nest(
@@ -42,7 +42,7 @@ def nest(
 
 def over_groups(node: Node, source: Shape, before: str, each: str, after: str) -> Lines:
     """Loop over what a `Reduce` makes. In `each` {} is an index of `x`, and in `after` of `y`."""
-    kept = (1,) * (len(source) - len(node.shape)) + node.shape
+    kept = padded(node.shape, len(source))
     inner, steps = tuple(a // b for a, b in zip(source, kept)), strides_of(source)
 
     def group(first: str, place: str) -> Lines:

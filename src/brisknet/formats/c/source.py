@@ -63,6 +63,9 @@ RealType: TypeAlias = Literal["float", "double"]
 _LONGEST_STRING = 4095
 """The most bytes that C99 promises a string literal may have."""
 _ESCAPES = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256), ord("*"))}
+# Two question marks may start a trigraph, and a star may open or close a comment. An octal escape
+# ends after three digits, whereas a hexadecimal one would swallow the letters that follow it.
+_ESCAPES |= {ord(each): f"\\{each}" for each in '"\\?'}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -214,9 +217,9 @@ def _identifier(stem: str) -> str:
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 
 
-def statements(statement: str, traced: Traced, kind: RealType = "float") -> Lines:
+def statements(statement: str, traced: Traced) -> Lines:
     """Fill `{}` in a statement with a formula, after any statements that this needs."""
-    return _FormulaTranslator(kind, "").of(statement, traced)
+    return _FormulaTranslator("float", "").of(statement, traced)
 
 
 def elementwise(
@@ -273,11 +276,6 @@ class _FormulaTranslator:
                 kind = "int" if term.operation in _CONDITIONS else self._kind
                 lines.append(f"const {kind} {code[term]} = {text};")
         return [*lines, statement.format(code[terms[-1]])]
-
-
-# Two question marks may start a trigraph, and a star may open or close a comment. An octal escape
-# ends after three digits, whereas a hexadecimal one would swallow the letters that follow it.
-_ESCAPES |= {ord(each): f"\\{each}" for each in '"\\?'}
 
 
 def real_literal(value: float, kind: RealType) -> str:
