@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from brisknet.config.settings import ConvNetSettings, MLPSettings
 from brisknet.data.dataset import Dataset
-from brisknet.data.decoding import Classes
 from brisknet.data.encoding import Pixels, Windowed
 from brisknet.memory import require_room
 from brisknet.model.assembly import Assembled, assembled
@@ -30,6 +29,7 @@ from brisknet.training.checkpoint import Checkpoint
 from brisknet.training.descent import Descent
 from brisknet.training.driver import Observer, StopReason
 from brisknet.training.job import Trained, TrainingJob, first_state, generator
+from brisknet.training.losses import default_activation
 from brisknet.training.net import require_trainable
 from brisknet.training.perceptron import check_size
 from brisknet.training.signals import Variation
@@ -134,7 +134,7 @@ def _laid_out(settings: ConvNetSettings, job: TrainingJob) -> tuple[Structure, d
     if isinstance(job.encoding, Pixels) and is_chain(wanted):
         builder = TopologyBuilder.of(wanted, image)
         rates = {name: rate for name, rate in builder.dropout.items() if rate}
-        return builder.topology(job.decoding.width, _output_activation(job)), rates
+        return builder.topology(job.decoding.width, default_activation(job.decoding)), rates
     graph = _assembled(settings, job).graph
     graph = reading_bytes(graph, image.shape) if isinstance(job.encoding, Pixels) else graph
     return graph, dict(graph.dropout)
@@ -144,12 +144,7 @@ def _assembled(settings: ConvNetSettings, job: TrainingJob) -> Assembled:
     extent = _extent_of(job)
     shape = extent.shape[isinstance(job.encoding, Windowed) :]
     wanted = tuple(layers_for(settings, extent))
-    return assembled(wanted, shape, job.decoding.width, (), _output_activation(job))
-
-
-def _output_activation(job: TrainingJob) -> str:
-    exclusive = isinstance(job.decoding, Classes) and job.decoding.width == len(job.decoding.labels)
-    return "softmax" if exclusive else "logistic"
+    return assembled(wanted, shape, job.decoding.width, (), default_activation(job.decoding))
 
 
 def _trainer_for(settings: ConvNetSettings, recipe: ConvNetRecipe, job: TrainingJob) -> Trainer:

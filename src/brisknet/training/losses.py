@@ -118,6 +118,11 @@ def output_activation(loss: LossName | Function, decoding: Decoding, chosen: str
     return chosen
 
 
+def default_activation(decoding: Decoding) -> str:
+    """Give the output activation that goes with the task's usual loss."""
+    return _usual_activation(loss_for(None, decoding), decoding)
+
+
 def _usual_activation(loss: LossName | Function, decoding: Decoding) -> str:
     if loss in FOR_COUNTS:
         return "exp"

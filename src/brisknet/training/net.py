@@ -3,6 +3,7 @@
 They train as perceptrons do. `recipe_for` turns their settings into a perceptron's, with a graph.
 """
 
+from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -85,8 +86,7 @@ class NetTrainer(Trainer):
         if others or graph == first.topology or graph.shapes() != first.topology.shapes():
             return self
         model = replace(self.model, members=(Net(graph, first.parameters),))
-        history = type(self.history)(**{name: [*it] for name, it in vars(self.history).items()})
-        return NetTrainer(model, self.state.without_solver(), history)
+        return NetTrainer(model, self.state.without_solver(), deepcopy(self.history))
 
     def _wanted_topology(self, settings: MLPSettings) -> Graph:
         assert isinstance(settings, NetRecipe)

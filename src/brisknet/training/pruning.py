@@ -1,6 +1,7 @@
 """Pruning by magnitude, in space or in Winograd's domain, and the retraining that follows it."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -33,8 +34,7 @@ def retrained(
     if domain == "winograd":
         members = tuple(map(in_winograd_domain, members))
     model = replace(earlier.model, members=tuple(pruned(each, density) for each in members))
-    history = type(earlier.history)(**{n: each.copy() for n, each in vars(earlier.history).items()})
-    start = type(earlier)(model, earlier.state.without_solver(), history)
+    start = type(earlier)(model, earlier.state.without_solver(), deepcopy(earlier.history))
     trained, stop_reason = families.train(settings, replace(job, earlier=start), observer)
     # Without the solver's moments, which would be many times the size of what is left.
     state = trained.state.without_solver()

@@ -160,6 +160,10 @@ class RuleSolver(Solver):
     def snapshot(self) -> Snapshot:
         return Snapshot(None, self.parameters() | self.moments())
 
+    def _restore_afresh(self, parameters: Arrays) -> None:
+        """Load some weights, and clear the moments."""
+        self.restore(parameters | {name: np.zeros_like(it) for name, it in self.moments().items()})
+
     def _training_step(self, data: Dataset) -> Step:
         key = (True, data.sample_weights is not None, data.is_sparse)
         if key not in self._steps:
@@ -262,9 +266,7 @@ class FullBatch(RuleSolver):
             self._start_from(best)
 
     def _start_from(self, parameters: Arrays) -> None:
-        self.restore(
-            parameters | {name: np.zeros_like(each) for name, each in self.moments().items()}
-        )
+        self._restore_afresh(parameters)
         self._fresh_steps = 0
 
 

@@ -53,9 +53,9 @@ class World:
         received: Value = self._ranks.bcast(value, root)
         return received
 
-    def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
-        """Overwrite the array with the root's."""
-        self._ranks.Bcast(array, root)
+    def broadcast_array(self, array: NDArray[Any]) -> None:
+        """Overwrite the array with the first rank's."""
+        self._ranks.Bcast(array)
 
     def all_gather(self, value: Value) -> list[Value]:
         return self._ranks.allgather(value)

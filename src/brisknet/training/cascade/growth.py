@@ -29,6 +29,7 @@ from brisknet.training.checkpoint import NO_CHECKPOINT, Checkpoint, Memoiser, Sn
 from brisknet.training.driver import Driver, Evaluation, Learner, Observer, Stopping, StopReason
 from brisknet.training.holdout import Split, can_hold_out, hold_out
 from brisknet.training.job import ProcessGroup, Trained, TrainingJob, first_state, generator
+from brisknet.training.losses import default_activation
 
 MOST_COLUMNS = 5000
 """The limit of inputs and units together. Each new unit solves a linear system of that size."""
@@ -86,12 +87,8 @@ def grow(
 
 
 def output_activation(settings: CascadeSettings, decoding: Decoding) -> str:
-    if settings.output_activation != "auto":
-        return settings.output_activation
-    if isinstance(decoding, Regression):
-        return "identity"
-    exclusive = isinstance(decoding, Classes) and decoding.width == len(decoding.labels)
-    return "softmax" if exclusive else "logistic"
+    chosen = settings.output_activation
+    return default_activation(decoding) if chosen == "auto" else chosen
 
 
 def check_size(settings: CascadeSettings, inputs: int) -> None:

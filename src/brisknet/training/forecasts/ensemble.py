@@ -203,9 +203,7 @@ class _Solver(Descent):
         """Take up a member, with nothing left of the last."""
         self._state, self._draw = state, partial(task.sampler.draw, task.share)
         self._settings = replace(self._settings, max_iter=task.epochs)
-        self.restore(
-            task.weights | {name: np.zeros_like(it) for name, it in self.moments().items()}
-        )
+        self._restore_afresh(task.weights)
 
     def forget_data(self) -> None:
         del self._draw
