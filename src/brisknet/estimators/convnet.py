@@ -19,7 +19,6 @@ from brisknet.estimators import arranged, inputs
 from brisknet.estimators.lags import Lags
 from brisknet.estimators.tasks import Classifier
 from brisknet.estimators.windows import SeriesInRows, Windows
-from brisknet.training.convnet import ConvNetTrainer
 
 
 @documented
@@ -47,7 +46,6 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
     """
 
     class_weight: ClassWeight = field(default=None, kw_only=True)
-    _holder = ConvNetTrainer
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -63,7 +61,8 @@ class ConvNetClassifier(Classifier, ConvNetSettings):
         is_named = isinstance(self.architecture, str) and not takes_signals(self)
         if isinstance(X, Lags) or (isinstance(X, Windows) and is_named):
             raise BrisknetError(
-                f"{type(self).__name__} takes no Lags, and Windows only as conv1d or dscnn"
+                f"{type(self).__name__} takes no Lags, and Windows only with conv1d, dscnn or "
+                "layers of your own"
             )
         is_of_signals = isinstance(encoding, Windowed) if encoding else takes_signals(self)
         if is_of_signals and not isinstance(X, Windows):

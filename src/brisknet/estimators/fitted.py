@@ -118,7 +118,6 @@ class SavedEstimator(BaseEstimator):  # type: ignore[misc]
     report_: dict[str, Any]
     """What the command would print with --json, if `brisknet.train` made the model."""
     _trainer: Trained
-    _holder = Trained
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_trainer" in self.__dict__
@@ -152,7 +151,8 @@ class SavedEstimator(BaseEstimator):  # type: ignore[misc]
         path : path
             The file to write.
         quantiles : list of floats, default=None
-            A `TabularRegressor`'s export also gives these, as `predict_quantiles` would.
+            A `TabularRegressor`'s export also gives these, as `predict_quantiles` would. A
+            `Forecaster`'s gives the intervals that end at them, in place of its own.
         int8 : X, or the path of a data file, default=None
             Export the networks in int8. These inputs calibrate that, and check the result.
         y : array, default=None

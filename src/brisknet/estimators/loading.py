@@ -10,15 +10,13 @@ from brisknet.estimators.convnet import ConvNetClassifier
 from brisknet.estimators.forecaster import Forecaster
 from brisknet.estimators.mlp import MLPClassifier, MLPRegressor
 from brisknet.estimators.net import NetClassifier, NetRegressor
-from brisknet.estimators.tables import (
-    CascadeClassifier,
-    CascadeRegressor,
-)
+from brisknet.estimators.tables import CascadeClassifier, CascadeRegressor
 from brisknet.estimators.tabular import TabularClassifier, TabularRegressor
 from brisknet.formats import stored_settings
 from brisknet.formats.model_file import ModelFile
 from brisknet.formats.opening import open_model
 from brisknet.formats.quicknet import Outputs, QuickNetOptions
+from brisknet.training.families import family_of
 
 AnyEstimator: TypeAlias = (
     MLPClassifier
@@ -85,5 +83,5 @@ def estimator_of(content: ModelFile, source: str) -> AnyEstimator:
     if newer := sorted(content.settings.keys() - kind().get_params().keys()):
         raise ModelFileError(f"{source} has the setting {newer[0]}, which needs a newer brisknet")
     estimator = kind(**stored_settings.from_plain(content.settings))
-    estimator._trainer = estimator._holder(content.model, content.state, content.history)
+    estimator._trainer = family_of(estimator).holder(content.model, content.state, content.history)
     return estimator

@@ -148,7 +148,6 @@ class _Parameters(list[NDArray[np.float32]]):
 class _Perceptron(MLPSettings, PerceptronAttributes):
     """What the two perceptrons share."""
 
-    _holder = Trainer
     _cloned_roles: Roles | None = None
 
     def _few_rows(self) -> int:

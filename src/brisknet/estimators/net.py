@@ -40,7 +40,6 @@ _DTYPES = {"reals": np.float32, "integers": np.int64, "bytes": np.uint8}
 class _Net(NetSettings, Transformer, DescendingEstimator):
     """What the two estimators share."""
 
-    _holder = NetTrainer
     _module: Any = None
     """The module that the fitted graph was traced from."""
 
