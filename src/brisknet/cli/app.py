@@ -39,10 +39,12 @@ DataPath = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
-        help="A table (CSV, Parquet, xlsx, ARFF, LIBSVM, NumPy, FANN), images (IDX, CIFAR, "
-        "NumPy, a folder of pictures), or sequences (pfile, HTK, WAV, or a folder or pattern).",
+        help="A table (CSV, Parquet, xlsx, JSON, ARFF, LIBSVM, NumPy, FANN), images (IDX, CIFAR, "
+        "NumPy, a folder of pictures), or sequences (pfile, HTK, WAV, .ts, a folder or a pattern).",
     ),
 ]
+TablePath = Annotated[Path, typer.Argument(metavar="DATA", help="A table, as train takes it.")]
+ForecasterPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A forecaster's file.")]
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A file that train wrote, or FANN's .net.")
 ]
@@ -159,7 +161,7 @@ def predict(model: ModelPath, data: DataPath, options: Options) -> None:
 @app.command(cls=InSections)
 @takes(ForecastRequest)
 def forecast(
-    model: ModelPath,
+    model: ForecasterPath,
     options: Options,
     data: Annotated[
         Path | None,
@@ -176,7 +178,7 @@ def forecast(
 
 @app.command(cls=InSections)
 @takes(BacktestRequest)
-def backtest(model: ModelPath, data: DataPath, options: Options, as_json: AsJson = False) -> None:
+def backtest(model: ForecasterPath, data: TablePath, options: Options, as_json: AsJson = False) -> None:
     """Score a forecaster's settings over rolling origins, for each series."""
     from brisknet.api.forecasts import backtesting
 
@@ -198,7 +200,7 @@ def evaluate(model: ModelPath, data: DataPath, options: Options, as_json: AsJson
 
 @app.command(cls=InSections)
 @takes(ExplainRequest)
-def explain(model: ModelPath, data: DataPath, options: Options, as_json: AsJson = False) -> None:
+def explain(model: ModelPath, data: TablePath, options: Options, as_json: AsJson = False) -> None:
     """Show each column's importance and effect, any leak, and where a model goes wrong."""
     from brisknet.api.explanation import explain
 

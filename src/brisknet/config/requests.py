@@ -274,7 +274,7 @@ class SweepRequest(LearningRequest):
         Metric | None,
         Setting(
             "The score that ranks the trials.",
-            shown_default="log_loss, rmse, or mase for forecasts",
+            shown_default="log_loss, rmse, or mase with --lags",
         ),
     ] = None
     output: Annotated[Path | None, _output("A CSV file for the table.")] = None

@@ -56,6 +56,7 @@ class Limit(NamedTuple):
     """It follows the words of the use."""
 
 
+_CONVNETS = "convnet", "graph convnet"
 LIMITS = (
     Limit(
         ("replicas", "ring", "split", "trials", "ensemble", "chips", "auto"),
@@ -70,10 +71,10 @@ LIMITS = (
         "divides one network's training among CPUs, so it does not go with the device cuda. "
         "The plans trials and ensemble do.",
     ),
-    Limit(("ring",), ("tabular", "convnet", "net"), "is for perceptrons and cascades"),
+    Limit(("ring",), ("tabular", *_CONVNETS, "net"), "is for perceptrons and cascades"),
     Limit(
         ("split",),
-        ("tabular", "cascade", "convnet", "net", "linear"),
+        ("tabular", "cascade", *_CONVNETS, "net", "linear"),
         "is for perceptrons with hidden layers",
     ),
     Limit(
@@ -112,7 +113,7 @@ LIMITS = (
         "cannot hold filters that were pruned in Winograd's domain. Prune them in space, or export "
         "them to .onnx as they are.",
     ),
-    Limit((".net",), ("convnet",), "cannot hold convolutions. Export it to .h or .onnx."),
+    Limit((".net",), _CONVNETS, "cannot hold convolutions. Export it to .h or .onnx."),
     Limit(
         (".net",),
         ("net",),
