@@ -35,7 +35,9 @@ class Variation:
         random = np.random.default_rng([seed, step])
         frames = self._shifted(data, samples, random)
         if self.noise and self.encoding.sound:
-            frames = self._as_recorded_otherwise(frames, random)
+            frames = self._in_another_voice(frames, random)
+            if self.encoding.framing.normalisation != "utterance":  # that would undo it
+                frames = self._as_recorded_otherwise(frames, random)
         frames = (frames - self.encoding.mean.astype("f")) / self.encoding.scale.astype("f")
         if self.noise:
             frames = self._with_white_noise(frames, random)
@@ -80,16 +82,22 @@ class Variation:
         before, share = frames_at(np.floor(places)), (places % 1).astype(np.float32)[..., None]
         return np.asarray(before + share * (frames_at(np.ceil(places)) - before))
 
-    def _as_recorded_otherwise(
+    def _in_another_voice(
         self, frames: NDArray[np.float32], random: np.random.Generator
     ) -> NDArray[np.float32]:
-        """Give log-mel frames another voice, some hiss, another microphone and another level."""
+        """Stretch log-mel frames along their bands."""
         count, _, bands = frames.shape
         places = np.arange(bands) * np.exp(
             _WARP * self.noise * random.standard_normal((count, 1, 1))
         )
         mixes = (1 - np.abs(places.clip(0, bands - 1) - np.arange(bands)[:, None])).clip(0)
-        frames = frames @ mixes.astype(np.float32)
+        return np.asarray(frames @ mixes.astype(np.float32))
+
+    def _as_recorded_otherwise(
+        self, frames: NDArray[np.float32], random: np.random.Generator
+    ) -> NDArray[np.float32]:
+        """Give log-mel frames some hiss, another microphone and another level."""
+        count, _, bands = frames.shape
         top = frames.max(axis=(1, 2), keepdims=True)
         hiss = top - random.uniform(*_HISS, (count, 1, 1)) + np.linspace(-2, 0, bands)
         grain = random.standard_normal(frames.shape, np.float32) / 2
