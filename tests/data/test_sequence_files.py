@@ -164,7 +164,7 @@ class TestPfiles:
             ("version 0", "version 1", "version 1"),
             ("-num_frames 11", "-num_frames -1", "no count for -num_frames"),
             ("-num_frames 11", "-num_frames 0", "no frames"),
-            ("-end", "", "no -end"),
+            ("-end", "", "cut short or damaged: its header has no -end"),
             ("-pfile_header", "pfile", "no pfile"),
         ],
     )

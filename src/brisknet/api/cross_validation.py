@@ -48,7 +48,7 @@ class CrossValidation:
         """Plan so many folds, for the task that the whole table has."""
         if reader.forecast or reader.windowing or family_of(reader.settings).is_convolutional:
             raise BrisknetError(
-                "--cv is for a table's rows, not images or signals. Use --hold-out or --test."
+                "--cv is for a table's rows, not images, signals or lags. Use --hold-out or --test."
             )
         task = "regression" if isinstance(decoding, Regression) else "classification"
         with listening(Listener()):  # what is odd has been said

@@ -1,1 +1,1 @@
-"""Work that takes many runs (tuning, the batch-size study, pruning), and the figures of it all."""
+"""Work that takes many runs (tuning, the batch-size study, pruning, explanations), and figures."""

@@ -1,1 +1,1 @@
-"""Sequences of frames, from speech files and from sound."""
+"""Sequences of frames, from files, sound or tables, and the series that `--lags` forecasts."""

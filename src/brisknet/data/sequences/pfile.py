@@ -139,7 +139,7 @@ def _read_header(file: BinaryIO) -> _PfileHeader:
 
 
 def _damaged(file: BinaryIO, problem: str) -> BrisknetError:
-    return BrisknetError(f"{file.name} is a _damaged pfile: {problem}")
+    return BrisknetError(f"{file.name} is a damaged pfile: {problem}")
 
 
 class _HeaderFields:
@@ -150,7 +150,7 @@ class _HeaderFields:
         if not text.startswith(_MAGIC):
             raise BrisknetError(f"{file.name} is no pfile: it does not start with -pfile_header")
         if not end:
-            raise BrisknetError(f"{file.name} is cut short or _damaged: its header has no -end")
+            raise BrisknetError(f"{file.name} is cut short or damaged: its header has no -end")
         lines = filter(None, map(str.split, text.decode("ascii", "replace").split("\n")))
         self.file, self.words = file, {words[0].removeprefix("-"): words for words in lines}
 

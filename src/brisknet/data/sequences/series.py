@@ -126,7 +126,7 @@ class Series:
         return ahead.reshape(len(samples), -1)
 
     def decoding(self, are_rates: bool = False) -> Regression:
-        """Scale the outputs. The Poisson loss takes rates, which must not be negative.
+        """Scale the outputs. A loss for counts takes rates, which must not be negative.
 
         Changes and rescaled steps can be, so their rates are what they have above the least.
         """
@@ -136,7 +136,7 @@ class Series:
         wanted, weights = self._wanted(samples)
         if are_rates:
             if self.values[:, : encoding.forecast].min() < 0:
-                raise BrisknetError(f"{self.source}: the Poisson loss needs values of at least 0")
+                raise BrisknetError(f"{self.source}: this loss needs values of at least 0")
             means = tuple(wanted.min(axis=0).clip(max=0).tolist())
             scales = tuple(it or 1.0 for it in np.average(wanted - means, 0, weights).tolist())
         elif weights is None:
