@@ -88,14 +88,14 @@ def _description(content: ModelFile) -> dict[str, Any]:
         "estimator": content.estimator,
         "task": "forecast" if model.histories else _TASKS[type(decoding)],
         "target": ", ".join(decoding.names) or None,
-        "classes": _class_names(decoding) if isinstance(decoding, Classes) else None,
+        "classes": decoding.plain_labels() if isinstance(decoding, Classes) else None,
         **describe_decision(model),
         **({"series": len(model.histories)} if model.histories else {}),
         "inputs": describe_inputs(model.encoding),
         **describe_network(model, history),
         **_size_and_activations(model, history),
         "settings": settings,
-        **describe_training(history, _grown_units(model, history)),
+        **_training(model, history),
     }
 
 
@@ -105,12 +105,8 @@ def describe_decision(model: Model) -> dict[str, Any]:
         isinstance(classes := model.decoding, Classes) and classes.decision and classes.threshold
     ):
         return {}
-    positive = _class_names(classes)[classes.decision.positive]
+    positive = classes.plain_labels()[classes.decision.positive]
     return {"positive": positive, "threshold": classes.decision.threshold}
-
-
-def _grown_units(model: Model, history: History) -> int:
-    return model.members[0].layered.hidden_units() if isinstance(history, GrowthHistory) else 0
 
 
 def _size_and_activations(model: Model, history: History) -> dict[str, Any]:
@@ -163,14 +159,15 @@ def _activations(network: Net, history: History) -> list[str]:
     return [*(hidden if type(history) is History else dict.fromkeys(hidden)), output]
 
 
-def describe_training(history: History, units: int) -> dict[str, Any]:
+def _training(model: Model, history: History) -> dict[str, Any]:
     """Give the epochs, the last loss and the validation score of a training history."""
     if not isinstance(history, GrowthHistory):
         return {
             "epochs": len(history.loss),
             "final_loss": history.loss[-1] if history.loss else None,
-            "validation_score": _validation_score(history),
+            "validation_score": validation_score_of(history),
         }
+    units = model.members[0].layered.hidden_units()
     scores = {
         history.units[at]: each for at, each in zip(history.validated, history.validation_score)
     }
@@ -181,7 +178,7 @@ def describe_training(history: History, units: int) -> dict[str, Any]:
     }
 
 
-def _validation_score(history: History) -> float | None:
+def validation_score_of(history: History) -> float | None:
     """Give the best validation score, or the mean of each member's best.
 
     Members hold out different rows, so the best of them all would only be the luckiest.
@@ -192,11 +189,6 @@ def _validation_score(history: History) -> float | None:
         return max(history.validation_score, default=None)
     scores, runs = np.array(history.validation_score), np.array(history.member)
     return float(np.mean([scores[runs == run].max() for run in np.unique(runs)]))
-
-
-def _class_names(classes: Classes) -> list[object]:
-    labels = classes.labels.tolist()
-    return [label if isinstance(label, str | int | float) else str(label) for label in labels]
 
 
 def layer_rows(model: Model) -> list[dict[str, Any]]:

@@ -116,7 +116,7 @@ def _confusion_lines(classes: list[str], matrix: list[list[int]]) -> list[str]:
         tops = classes if is_brief else [f"({at})" for at in range(1, len(classes) + 1)]
         sides = classes if is_brief else [f"{name} {top}" for name, top in zip(classes, tops)]
         rows = ([side, *(f"{each:,}" for each in row)] for side, row in zip(sides, matrix))
-        return _aligned([["actual \\ predicted", *tops], *rows])
+        return aligned([["actual \\ predicted", *tops], *rows])
     mistakes = [
         {"actual": classes[one], "predicted": classes[other], "rows": count}
         for one, row in enumerate(matrix)
@@ -135,10 +135,10 @@ def table_lines(rows: list[dict[str, Any]], title: str | None = None) -> list[st
     cells = [[_heading(key) for key in rows[0]]]
     cells[0][0] = title or cells[0][0]
     cells += [["-" if each is None else _text(each) for each in row.values()] for row in rows]
-    return _aligned(cells)
+    return aligned(cells)
 
 
-def _aligned(cells: list[list[str]]) -> list[str]:
+def aligned(cells: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells)]
     return ["  ".join(map(str.rjust, line, widths)).rstrip() for line in cells]
 

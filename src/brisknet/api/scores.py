@@ -106,10 +106,9 @@ class ClassScores:
             sum(rows for pair, rows in self._pairs.items() if pair[side] == positive)
             for side in (1, 0)
         )
-        label = self._classes.labels.tolist()[positive]
         threshold = self._classes.threshold
         return {
-            "positive": label if isinstance(label, str | int | float) else str(label),
+            "positive": self._classes.plain_labels()[positive],
             **ranking.figures(positive),
             "precision": found / claimed if claimed else None,
             "recall": found / present,

@@ -10,7 +10,7 @@ import numpy as np
 from brisknet.api.assessment import Assessment, identity_of
 from brisknet.api.checkpoints import checkpoint_for
 from brisknet.api.cross_validation import CrossValidation
-from brisknet.api.description import describe_decision, describe_network, describe_training
+from brisknet.api.description import describe_decision, describe_network, validation_score_of
 from brisknet.api.destinations import ModelDestination, Target
 from brisknet.api.evaluation import examples_for
 from brisknet.api.forecasts.training import train_as_asked
@@ -284,7 +284,7 @@ def _figures(trained: Trained) -> dict[str, Any]:
     history, topology = trained.history, trained.model.members[0].topology
     if isinstance(history, GrowthHistory):
         return {"epochs": trained.state.latest_epochs}
-    epochs, score = len(history.seconds), describe_training(history, 0)["validation_score"]
+    epochs, score = len(history.seconds), validation_score_of(history)
     is_forecast = isinstance(trained.model.encoding, Lagged)  # whose score may be of changes
     figures = {"validation_score": None if is_forecast else score, "epochs": epochs}
     if isinstance(history, BagHistory):  # its epochs are of networks of several sizes

@@ -91,6 +91,12 @@ class Source:
         unit, point = self._unit_of(column), self._point_of(column)
         return column.numbers(allow_infinite=True, point=point) * self._scale(column, unit, point)
 
+    def finite_numbers(self, column: Column) -> NDArray[np.float64]:
+        """Convert a column as `numbers` does, and refuse an infinite value."""
+        if (infinite := np.isinf(numbers := self.numbers(column))).any():
+            raise column.error(infinite, "the value is infinite")
+        return numbers
+
     def _with_notation(self, column: Column, numbers: NDArray[np.float64]) -> Self:
         has_fractions = bool((numbers > np.floor(numbers)).any())
         if not column.is_text:

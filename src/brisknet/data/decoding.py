@@ -16,6 +16,7 @@ from brisknet.data.arrays import as_float32, mean_and_scale, require_finite
 from brisknet.data.cells import bare
 from brisknet.data.column_source import Source
 from brisknet.data.dataset import Dataset
+from brisknet.data.table import distinct
 from brisknet.data.wild_targets import plausible_range
 from brisknet.errors import BrisknetError
 from brisknet.expressions import Expression, Tensor
@@ -67,8 +68,17 @@ class Classes:
     def numbers(self, labels: NDArray[Any]) -> NDArray[np.int32]:
         """Give each label's place among the known ones, or -1."""
         known = {label: place for place, label in enumerate(self.labels.tolist())}
-        distinct, codes = np.unique(self.worded(labels), return_inverse=True)
-        return np.array([known.get(label, -1) for label in distinct.tolist()], np.int32)[codes]
+        if labels.dtype == object:  # NumPy would sort a string for each row
+            found, codes = distinct(labels.ravel().tolist())
+        else:
+            unique, codes = np.unique(self.worded(labels), return_inverse=True)
+            found = unique.tolist()
+        places = np.array([known.get(label, -1) for label in found], np.int32)
+        return places[codes].reshape(labels.shape)
+
+    def plain_labels(self) -> list[str | int | float]:
+        """Give the classes as values that JSON can hold."""
+        return [it if isinstance(it, str | int | float) else str(it) for it in self.labels.tolist()]
 
     def worded(self, labels: NDArray[Any]) -> NDArray[Any]:
         """Spell booleans as the classes are: a file's true and false are text, unlike pandas's."""

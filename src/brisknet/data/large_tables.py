@@ -10,7 +10,6 @@ import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -347,8 +346,7 @@ class _Scaled:
         }
         self.primitives: list[Standardised | Squashed] = []
         self.inputs, others = np.zeros(encoding.width, bool), []
-        places = accumulate((each.width for each in encoding.primitives), initial=0)
-        for each, place in zip(encoding.primitives, places):
+        for each, place in encoding.places:
             if isinstance(each, Standardised | Squashed) and each.name in plain:
                 self.primitives.append(each)
                 self.inputs[place] = True

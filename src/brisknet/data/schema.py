@@ -170,10 +170,6 @@ class SchemaInference:
             primitives.sort(key=_embedding_order)
         return ByColumn(tuple(source for source, _ in readings), tuple(primitives), named)
 
-    def source_of(self, column: Column) -> Source:
-        """Say what a column would be taken for, as one input among others with no role given."""
-        return self._reading(column, None, has_choice=True)[0]
-
     def _reading(self, column: Column, told: Kind | None, has_choice: bool) -> _ColumnInputs:
         """Decide what a column is, and choose its primitives. `told` is what the user said."""
         if told == "ignored":

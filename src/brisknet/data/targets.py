@@ -16,7 +16,7 @@ from brisknet.data.cells import bare, looks_numeric, number_in, spelling_of, wor
 from brisknet.data.codes import words_of
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.notation import SECONDS, is_word
-from brisknet.data.table import Column, Table, distinct
+from brisknet.data.table import Column, Table
 from brisknet.errors import BrisknetError
 
 MOST_CLASSES = 10_000
@@ -260,14 +260,6 @@ class NumberedLabels:
 
     def __getitem__(self, rows: Any) -> NDArray[Any]:
         return np.asarray(self.labels[self.numbers[rows]])
-
-
-def class_numbers(classes: Classes, labels: NDArray[Any]) -> NDArray[np.int32]:
-    """Give what `Classes.numbers` does, without sorting a string for each row."""
-    if labels.dtype != object:
-        return classes.numbers(labels)
-    words, codes = distinct(labels.tolist())
-    return classes.numbers(np.array(words, object))[codes]
 
 
 def _commonest_spellings(classes: NDArray[Any], counts: NDArray[np.intp]) -> NDArray[Any]:

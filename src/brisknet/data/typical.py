@@ -1,6 +1,7 @@
 """A table's columns among a network's inputs, and made-up rows that are typical of them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,15 +43,23 @@ def typical_rows(encoding: Encoding, data: Dataset) -> NDArray[np.float32] | Non
     """
     if not can_be_explained(encoding) or not (columns := inputs_by_column(encoding)):
         return None
-    sample, random = (
-        data.matrix(np.sort(subsample(data.samples, _SAMPLE))),
-        np.random.default_rng(0),
-    )
-    middles = (2 * np.arange(TYPICAL_ROWS) + 1) * len(sample) // (2 * TYPICAL_ROWS)
+    sample = data.matrix(np.sort(subsample(data.samples, _SAMPLE)))
     places = encoding.places if isinstance(encoding, ByColumn) else ()
     words = [[at] for it, own in places if isinstance(it, Words) for at in range(own.stop)[own]]
-    typical = np.empty((TYPICAL_ROWS, encoding.width), np.float32)
-    for inputs in map(np.array, (*columns.values(), *words)):
-        own = sample[:, inputs]
-        typical[:, inputs] = own[random.permutation(np.lexsort(own.T[::-1])[middles])]
-    return typical
+    parts = map(np.array, (*columns.values(), *words))
+    return shuffled_quantiles(sample, parts, TYPICAL_ROWS, np.random.default_rng(0))
+
+
+def shuffled_quantiles(
+    rows: NDArray[np.float32],
+    columns: Iterable[NDArray[np.intp]],
+    count: int,
+    random: np.random.Generator,
+) -> NDArray[np.float32]:
+    """Make `count` rows in which each column's inputs have evenly spaced quantiles, shuffled."""
+    middles = (2 * np.arange(count) + 1) * len(rows) // (2 * count)
+    made = np.empty((count, rows.shape[1]), np.float32)
+    for inputs in columns:
+        own = rows[:, inputs]
+        made[:, inputs] = own[random.permutation(np.lexsort(own.T[::-1])[middles])]
+    return made

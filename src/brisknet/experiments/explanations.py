@@ -17,7 +17,7 @@ from brisknet.backends.predictor import Predictor
 from brisknet.data.decoding import Classes, Regression
 from brisknet.data.features import Features, dense
 from brisknet.data.scratch import in_pieces
-from brisknet.data.typical import MOST_EXPLAINED, inputs_by_column
+from brisknet.data.typical import MOST_EXPLAINED, inputs_by_column, shuffled_quantiles
 from brisknet.errors import BrisknetError
 from brisknet.model.model import Model
 
@@ -81,7 +81,8 @@ class Explainer:
         turns = np.array([random.permutation(count) for _ in range(_PATHS // 2)])
         self._turns = np.vstack([turns, count - 1 - turns])  # each start, in both directions
         self._is_changed = self._turns[:, None, owners] < np.arange(1, count)[:, None]
-        self._starts = np.tile(self._spread_evenly(random), (2, 1))
+        starts = shuffled_quantiles(typical, self.columns.values(), _PATHS // 2, random)
+        self._starts = np.tile(starts, (2, 1))
         self._at_starts = self.predictions(self._starts)
 
     @property
@@ -136,15 +137,6 @@ class Explainer:
     @cached_property
     def _of_typical(self) -> Floats:
         return self._along_paths(self._typical)
-
-    def _spread_evenly(self, random: np.random.Generator) -> NDArray[np.float32]:
-        """Make the paths' first rows, in which each column has evenly spaced typical values."""
-        middles = (2 * np.arange(_PATHS // 2) + 1) * len(self._typical) // _PATHS
-        starts = np.empty((_PATHS // 2, self._typical.shape[1]), np.float32)
-        for inputs in self.columns.values():
-            own = self._typical[:, inputs]
-            starts[:, inputs] = own[random.permutation(np.lexsort(own.T[::-1])[middles])]
-        return starts
 
     def _along_paths(self, features: Features) -> Floats:
         count, outputs = len(self.columns), self._at_starts.shape[1]

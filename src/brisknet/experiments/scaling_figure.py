@@ -19,7 +19,6 @@ def draw(path: Path, work: Workload, machine: Machine) -> None:
         axes.set(
             title="Predicted, not measured", xlabel="workers", ylabel="times one worker's speed"
         )
-        axes.set_yscale("log")
         plain_logarithmic(axes, "y")
         axes.set_xscale("log", base=2)
         axes.set_xticks(_WORKERS, [f"{each:,}" for each in _WORKERS])

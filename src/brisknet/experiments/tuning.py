@@ -225,7 +225,7 @@ class _TrainingProbe:
         random = np.random.default_rng(0)
         for name, shape in self.topology.shapes().items():
             backend.write(name, random.standard_normal(shape, np.float32) / shape[0] ** 0.5)
-        step = training_step(self.topology, Objective("squared_error"), "adam", _ADAM)
+        step = training_step(self.topology, _OBJECTIVE, "adam", _ADAM)
         return partial(backend.run, step)
 
     def batches(self, count: int) -> Batches:

@@ -141,9 +141,7 @@ def job_for(settings: ForecastSettings, panel: Panel) -> TrainingJob:
 
 
 def _explain(panel: Panel, encoding: PanelEncoding) -> None:
-    step, timing = panel.timing.step, panel.timing
-    clock = " and ".join(repr(each.name) for each in timing.clock)
-    timed = f" of {step}" * bool(step and step.dated) + f" by {clock}" * bool(clock)
+    timed = panel.timing.in_words()
     among = f" in {len(panel):,} series" * (len(panel) > 1)
     seasons = " and ".join(map(str, encoding.seasons))
     inform(

@@ -62,9 +62,6 @@ AT_ONCE: Findings = _AtOnce()
 """For rows that are all there are."""
 
 
-__all__ = ["Locate", "point_out_respelt", "point_out_unknown"]
-
-
 def point_out_respelt(
     label: str, known: object, rows: NDArray[np.bool_], locate: Locate, findings: Findings = AT_ONCE
 ) -> None:

@@ -27,7 +27,7 @@ from brisknet.data.large_tables import PiecedTable, encoded, in_place, require_e
 from brisknet.data.scratch import Spool, in_pieces
 from brisknet.data.sparse import SparseTable
 from brisknet.data.table import Column, Table
-from brisknet.data.targets import NumberedLabels, class_numbers
+from brisknet.data.targets import NumberedLabels
 from brisknet.errors import BrisknetError
 from brisknet.events import inform
 from brisknet.memory import most_bytes_held
@@ -224,7 +224,7 @@ class LargeTableEncoder:
         """
         if not isinstance(self._decoding, Classes):
             return values
-        numbers = class_numbers(self._decoding, values)
+        numbers = self._decoding.numbers(values)
         if self._stranger is None and numbers.min() < 0:
             self._stranger = values[[numbers.argmin()]]
         return numbers

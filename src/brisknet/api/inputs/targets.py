@@ -21,7 +21,6 @@ from brisknet.data.column_source import Source
 from brisknet.data.decoding import Classes, Decoding, Regression
 from brisknet.data.features import Features
 from brisknet.data.table import Column, Table, folded
-from brisknet.data.targets import class_numbers
 from brisknet.errors import BrisknetError
 
 
@@ -113,11 +112,7 @@ def mark_targets(
 
 def _numbers(column: Column, source: Source | None) -> NDArray[np.float64]:
     """Read a target's numbers, as training's were written if the model knows that."""
-    if source is None:
-        return column.numbers()
-    if np.isinf(numbers := source.numbers(column)).any():
-        raise column.error(np.isinf(numbers), "the value is infinite")
-    return numbers
+    return source.finite_numbers(column) if source else column.numbers()
 
 
 def _lack_of_target(columns: list[Column], gaps: NDArray[np.bool_]) -> Finding:
@@ -135,5 +130,5 @@ def _known_labels(column: Column, classes: Classes, findings: Findings) -> NDArr
             rows = labels == label
             point_out_respelt(label, known, rows, column.error, findings)
             labels[rows] = known
-    point_out_unknown(labels, class_numbers(classes, labels) < 0, classes, column.error, findings)
+    point_out_unknown(labels, classes.numbers(labels) < 0, classes, column.error, findings)
     return labels

@@ -209,11 +209,7 @@ def _explain(series: Series) -> None:
     encoding = series.encoding
     names = [repr(each.name) for each in encoding.sources]
     among = f" in {len(series.names):,} series" * (len(series.names) > 1)
-    clock, step = (
-        " and ".join(repr(each.name) for each in encoding.timing.clock),
-        encoding.timing.step,
-    )
-    timed = f" of {step}" * bool(step and step.dated) + f" by {clock}" * bool(clock)
+    timed = encoding.timing.in_words()
     inform(
         f"{series.source}: {counted(len(series.values), 'step')}{timed}{among}. Forecasting the "
         f"next {encoding.horizon:,} of {', '.join(names[: encoding.forecast])} from the latest "

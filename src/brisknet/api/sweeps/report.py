@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from brisknet.api.reports import Result, inert, table_lines
+from brisknet.api.reports import Result, aligned, inert, table_lines
 from brisknet.api.scores import Figures
 from brisknet.api.sweeps.record import Finisher, Standings, TrialOutcome, score_text
 from brisknet.api.sweeps.search import Planned, SweepPlanner
@@ -238,7 +238,5 @@ def _key(
     for number, score, seconds in filter(named.__contains__, ranked):
         varied = (each[:_LONGEST_VALUE] for each in values[number - 1].values())
         rows.append([str(number), *varied, score_text(measure, score), f"{seconds:,.3f}"])
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
     left_out = {"more": len(ranked) - len(named), "that failed": len(values) - len(ranked)}
-    return lines + [f"and {count} {which}" for which, count in left_out.items() if count]
+    return aligned(rows) + [f"and {count} {which}" for which, count in left_out.items() if count]

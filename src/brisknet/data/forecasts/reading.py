@@ -245,9 +245,7 @@ class _Reader:
             return np.full(len(table), np.nan)
         column = variable.source.as_learnt(table[variable.name])
         if not variable.categories:
-            numbers = variable.source.numbers(column)
-            if np.isinf(numbers).any():
-                raise column.error(np.isinf(numbers), "the value is infinite")
+            numbers = variable.source.finite_numbers(column)
             return np.nan_to_num(numbers) if variable.blank_is_zero else numbers
         codes: Values = variable.categories.places(column).astype(np.float64) + 1
         if (new := (codes == 0) & ~column.gaps()).any() and not self._learns:

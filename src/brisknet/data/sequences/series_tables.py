@@ -111,10 +111,8 @@ def _found(table: Table, encoding: Lagged) -> list[Column]:
 
 
 def _values(sources: Sequence[Source], columns: Sequence[Column]) -> Values:
-    values = np.column_stack([source.numbers(each) for source, each in zip(sources, columns)])
+    values = np.column_stack([it.finite_numbers(each) for it, each in zip(sources, columns)])
     for column, numbers in zip(columns, values.T):
-        if np.isinf(numbers).any():
-            raise column.error(np.isinf(numbers), "the value is infinite")
         if np.isnan(numbers).all():
             raise column.error(np.isnan(numbers), "the value is missing, as it is in every row")
     return values

@@ -46,6 +46,11 @@ class Timing:
     dropped: tuple[str, ...] = ()
     """The columns that were left out, or found to be no clock. They are none later either."""
 
+    def in_words(self) -> str:
+        """Give what follows a count of steps in a message, such as " of 1 day by 'date'"."""
+        step, clock = self.step, " and ".join(repr(each.name) for each in self.clock)
+        return f" of {step}" * bool(step and step.dated) + f" by {clock}" * bool(clock)
+
 
 @dataclass(frozen=True, eq=False)
 class Calendar:
