@@ -118,18 +118,15 @@ class WinogradCalls(ConvMethod):
         return self._multiply(ActivationForward(), panels, arguments, streams=True)
 
     def outer_product(
-        self, left: _Stack, right: _Stack, patches: int, total: Filters, panels: Panels
+        self, left: _Stack, right: _Stack, patches: int, total: Filters, panels: Panels, adds: bool
     ) -> bytes:
-        """Multiply the left matrices, transposed, by the right ones.
-
-        The result is added to `total` only if that is itself the layer's gradient.
-        """
+        """Multiply the left matrices, transposed, by the right ones, into `total`."""
         arguments = {
             **self.scratch.even_table(self.layer.source.channels, 1).as_rows(),
             **self._patches_of(left, patches).as_terms(),
             **right.matrix.arguments("right", 0, panels),
             **total.arguments("output", panels),
-            **(total.matrix if self.layer.domain else Zeros()).arguments("addend", 0, panels),
+            **(total.matrix if adds else Zeros()).arguments("addend", 0, panels),
             "right_batch_stride": right.position_stride,
             "batch_rows": total.tap_rows,
         }
@@ -206,55 +203,47 @@ class WinogradConv(WinogradCalls):
                 yield self.outputs_from(sums, patches, bias, output, panels)
 
     def backward(self, images: range, grads: ConvGradients) -> Iterator[bytes]:
-        if grads.gradient:
-            yield from self._gradient(images, grads.at_output, grads.gradient)
+        """Yield both gradients a block of patches at a time, so that they share its transform."""
+        channels, filters = self.layer.source.channels, self.layer.filters
+        (columns,) = cut_panels(channels, self.cpu.family.lanes, self.tiling.tile.vectors)
+        filter_blocks, most_filters = self._in_blocks(self.weights.panels, channels)
+        channel_blocks, most_channels = self._in_blocks(columns, filters)
+        patch_blocks = self._patch_blocks(Portion(images))
+        (transformed, stack), (room, *rooms) = self.reserve(
+            len(patch_blocks[0]),
+            [filters, channels],
+            [self._floats(channels, most_filters), *[self._floats(filters, most_channels)] * 2],
+        )
         if grads.at_input:
             yield grads.at_input.clearing(self.cpu, images)
-            yield from self._input_grads(images, grads.at_output, grads.at_input)
-            if grads.derivative is not UNCHANGED_GRAD:
-                yield self._through(grads.derivative, images, grads.at_input)
+        for patches in patch_blocks:
+            is_first, is_last = patches is patch_blocks[0], patches is patch_blocks[-1]
+            yield self.grads_to(transformed, patches, grads.at_output)
+            if gradient := grads.gradient:
+                yield self.inputs_to(stack, patches)
+                for panels in filter_blocks:
+                    is_kept = len(filter_blocks) == 1
+                    total = gradient if self.layer.domain else self._filters_in(room, channels, panels)
+                    adds = total is gradient or (is_kept and not is_first)
+                    yield self.outer_product(stack, transformed, len(patches), total, panels, adds)
+                    if total is not gradient and (is_last or not is_kept):
+                        yield self.gradient_from(total, gradient)
+            if not grads.at_input:
+                continue
+            # The forward pass, transposed. Unlike flipped filters, that suits either domain.
+            for panels in channel_blocks:
+                weights = self._filters_in(rooms[0], filters, panels)
+                if len(channel_blocks) > 1 or is_first:
+                    yield from self._transposing(weights, rooms[1])
+                yield self.product(transformed, filters, weights, panels, stack, len(patches))
+                yield self.grads_from(stack, patches, grads.at_input, panels)
+        if grads.at_input and grads.derivative is not UNCHANGED_GRAD:
+            yield self._through(grads.derivative, images, grads.at_input)
 
     def patches_in(self, portion: Portion) -> range:
         each = self.grid[0] * self.grid[1]
         own, first = portion.of(len(portion.images) * each), portion.images.start * each
         return range(first + own.start, first + own.stop)
-
-    def _gradient(self, images: range, at_output: Images, gradient: Filters) -> Iterator[bytes]:
-        patch_blocks, channels = self._patch_blocks(Portion(images)), self.layer.source.channels
-        filter_blocks, widest = self._in_blocks(gradient.panels, channels)
-        (inputs, transformed_grads), (room,) = self.reserve(
-            len(patch_blocks[0]), [channels, self.layer.filters], [self._floats(channels, widest)]
-        )
-        for patches in patch_blocks:
-            yield self.inputs_to(inputs, patches)
-            yield self.grads_to(transformed_grads, patches, at_output)
-            for panels in filter_blocks:
-                if self.layer.domain:
-                    yield self.outer_product(
-                        inputs, transformed_grads, len(patches), gradient, panels
-                    )
-                else:
-                    total = self._filters_in(room, channels, panels)
-                    yield self.outer_product(inputs, transformed_grads, len(patches), total, panels)
-                    yield self.gradient_from(total, gradient)
-
-    def _input_grads(self, images: range, at_output: Images, output: Images) -> Iterator[bytes]:
-        """Yield the forward pass, transposed. Unlike flipped filters, that suits either domain."""
-        patch_blocks, depth = self._patch_blocks(Portion(images)), self.layer.filters
-        lanes, vectors = self.cpu.family.lanes, self.tiling.tile.vectors
-        (columns,) = cut_panels(self.layer.source.channels, lanes, vectors)
-        channel_blocks, widest = self._in_blocks(columns, depth)
-        (transformed_grads, sums), rooms = self.reserve(
-            len(patch_blocks[0]), [depth, widest], [self._floats(depth, widest)] * 2
-        )
-        for patches in patch_blocks:
-            yield self.grads_to(transformed_grads, patches, at_output)
-            for panels in channel_blocks:
-                filters = self._filters_in(rooms[0], depth, panels)
-                if len(channel_blocks) > 1 or patches is patch_blocks[0]:
-                    yield from self._transposing(filters, rooms[1])
-                yield self.product(transformed_grads, depth, filters, panels, sums, len(patches))
-                yield self.grads_from(sums, patches, output, panels)
 
     def _transposing(self, output: Filters, room: int) -> Iterator[bytes]:
         if self.layer.domain:
