@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8
 
-.PHONY: demo test test-windows test-arm test-conda test-lowest lint format docs site benchmark gpu
+.PHONY: demo test test-slow test-windows test-arm test-conda test-lowest lint format docs site benchmark gpu
 
 demo: .venv/has-core
 	$(BIN)/python examples/digits.py
 
 test: .venv/has-test .venv/has-test-torch
-	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/has-test .venv/has-test-torch
+	$(PYTEST) -m slow
 
 # Other platforms, which are built in .platforms/. TESTS="tests/ops/test_ops.py -k matmul" chooses tests.
 test-windows: TESTS ?= @tests/platforms/portable.txt

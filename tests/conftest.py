@@ -1,8 +1,10 @@
 import compileall
 import gc
+import itertools
 import os
 import signal
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -27,7 +29,7 @@ settings.load_profile("quick")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 CROWDS = ["test_server_", "test_doors", "test_network", "test_mpi_plans", "test_cli_mpi"]
-"""Modules that take turns, since a server's jobs would starve beside MPI's ranks."""
+"""Modules that take turns, since each starts many processes."""
 LONG = [
     "test_cuda_",
     "test_docs",
@@ -63,14 +65,22 @@ def pytest_xdist_auto_num_workers():
 
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(items):
-    """A module stays on one worker, and the longest start first, so that all end together."""
+    """A module stays on one worker, and the longest start first, so that all end together.
+
+    Tests on real data are slow, and so are most cases of one that is sampled.
+    """
 
     def place(item):
         matches = [item.path.stem.startswith(each) for each in (*CROWDS, *LONG, "")]
         return matches.index(True)
 
     items.sort(key=place)
+    cases = defaultdict(itertools.count)
     for item in items:
+        sampled = item.get_closest_marker("sampled")
+        is_passed_over = sampled and next(cases[item.function]) % sampled.kwargs["every"]
+        if is_passed_over or "shared_data" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
         group = "crowds" if place(item) < len(CROWDS) else item.path.stem.removeprefix("test_")
         item.add_marker(pytest.mark.xdist_group(group))
 

@@ -32,6 +32,8 @@ README, INDEX = ROOT / "README.md", ROOT / "docs" / "index.md"
 PAPERS, REFERENCE = ROOT / "docs" / "papers.md", ROOT / "docs" / "reference" / "python.md"
 TUTORIAL_DATA = {"table": "tabular/adult_*.csv", "images": "mnist/*.gz", "sound": "speech/fsdd*.gz"}
 COMMANDS = typer.main.get_command(app).commands
+SLOW = {"Forecaster", "docs/forecasts.md", "docs/papers.md", "docs/decisions.md"}
+SLOW |= {"docs/tutorials/forecasts.md", "docs/tutorials/rare.md"}
 NOT_CODE = ("csv", "diff", "json", "pycon", "text")  # pycon is run as doctests
 
 ONLY_PARSED = {
@@ -49,6 +51,10 @@ ONLY_PARSED = {
 
 def name_of(page):
     return page.relative_to(ROOT).as_posix()
+
+
+def case(value, name):
+    return pytest.param(value, id=name, marks=[pytest.mark.slow] * (name in SLOW))
 
 
 @cache
@@ -116,7 +122,7 @@ def own_dask_client(page):
 @pytest.mark.filterwarnings("ignore:Every density loses")  # of made-up data
 @pytest.mark.filterwarnings("ignore:recordings.* (took the start of|files that the test has too)")
 @pytest.mark.usefixtures("own_dask_client")
-@pytest.mark.parametrize("page", [each for each in PAGES if any(examples_in(each))], ids=name_of)
+@pytest.mark.parametrize("page", [case(it, name_of(it)) for it in PAGES if any(examples_in(it))])
 def test_examples(page, files, tmp_path, monkeypatch):
     if page.name == "pytorch.md":
         pytest.importorskip("torch").set_num_threads(1)
@@ -124,7 +130,7 @@ def test_examples(page, files, tmp_path, monkeypatch):
     # Figures are built but not rendered, which takes a second each and has tests of its own.
     monkeypatch.setattr(Figure, "savefig", lambda _, path, **details: Path(path).touch())
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr(ensemble, "EPOCHS", {0: 2})  # a forecaster's results have their own tests
+    monkeypatch.setattr(ensemble, "EPOCHS", {0: 1})  # a forecaster's results have their own tests
     variables = example_files.variables() | ({"brisknet": brisknet} if page == PAPERS else {})
     for language, code in examples_in(page):
         print(code)
@@ -172,7 +178,7 @@ def docstring_examples():
         if token.type == "heading_open":
             name = following.content.strip("`").partition("(")[0]
         elif following.type == "fence" and following.info == "pycon":
-            yield pytest.param(following.content, id=name)
+            yield case(following.content, name)
 
 
 @pytest.mark.parametrize("example", list(docstring_examples()))

@@ -299,6 +299,7 @@ ROUTES = {
     "/jobs/{job}/cancel": "POST",
     "/jobs/{job}/model": "GET",
     "/jobs/{job}/predictions": "POST",
+    "/jobs/{job}/export": "POST",
     "/jobs/{job}/review": "GET",
     "/jobs/{job}/table": "GET",
     "/jobs/{job}/plot": "GET",

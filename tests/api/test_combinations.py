@@ -85,6 +85,7 @@ def test_the_table_has_every_model_and_plan():
     assert {*choices.ON_MPI, *choices.ON_DASK, "auto"} <= WORKS.keys()
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("model", RUNS)
 def test_a_column(cli, model):
     """In one test, since each step needs the model that the first has trained."""

@@ -50,6 +50,7 @@ def people(cli):
     return table
 
 
+@pytest.mark.sampled(every=7)
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_users_file_needs_force_and_an_earlier_result_does_not(cli, name):
     path, command = Path(name), f"{WRITERS[name]} {name}"

@@ -120,6 +120,7 @@ def test_the_command_prints_and_plots_effects_in_the_columns_own_units(model, cl
     assert "residuals" not in brisknet.explain(model, TABLE[:50])
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "y, leak",
     [

@@ -26,6 +26,8 @@ from brisknet.formats import model_file
 from brisknet.training import checkpoint, families
 from brisknet.training.driver import Observer
 
+pytestmark = pytest.mark.sampled(every=3)
+
 KNOWN = ["promotion", "price", "feast"]
 OPTIONS = {"members": 2, "epochs": 2, "hidden": 16, "seed": 0}
 FLAGS = " ".join(f"--{name} {value}" for name, value in OPTIONS.items())

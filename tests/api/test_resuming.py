@@ -86,6 +86,7 @@ def assert_ends_like_an_unbroken_run(cli, command, flag="--resume"):
     assert {each.name for each in Path().iterdir()} == {"data.csv", "data.model", "whole.model"}
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("model", MODELS)
 def test_killed_in_training_and_again_as_it_saves(cli, model):
     command = f"{TRAIN} --seed 0 {MODELS[model]}"
@@ -95,6 +96,7 @@ def test_killed_in_training_and_again_as_it_saves(cli, model):
     assert_ends_like_an_unbroken_run(cli, command)
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("epochs", [0, 1, 4, 6])
 def test_ctrl_c_at_any_epoch(cli, interrupt, model, epochs):

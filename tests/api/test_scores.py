@@ -118,7 +118,7 @@ def test_a_clear_lead_on_a_few_rows_is_not_called_a_failure(shares, said):
 
 def test_a_model_that_finds_no_positive_says_so(cli):
     RARE.to_csv("rare.csv", index=False)
-    result = cli("train rare.csv --target y --members 1 --epochs 8 --seed 0")
+    result = cli("train rare.csv --target y --members 2 --epochs 8 --seed 0")
     assert "no higher than the majority's share, and it finds no 'yes'" in result.err
     rows, accuracy = (line.split() for line in result.out.splitlines()[:2])
     assert rows == ["validation", "rows", "250"]

@@ -41,6 +41,7 @@ def around(*sizes):
     return sorted({max(1, size + offset) for size in sizes for offset in (-1, 0, 1)})
 
 
+@pytest.mark.sampled(every=7)
 @pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
 def test_sizes_below_at_and_above_every_tile(cpu, guarded):
     lanes, tile = cpu.family.lanes, cpu.family.tile
@@ -53,6 +54,7 @@ def test_sizes_below_at_and_above_every_tile(cpu, guarded):
             assert_trains_like_reference(backend, 2 * size + 1, size, place=guarded)
 
 
+@pytest.mark.sampled(every=6)
 @at_alternate_edges(partitions=[2, 3, 4], size={"whole": 23, "sliced": 97})
 def test_every_division_among_threads(partitions, size, guarded):
     topology = perceptron([21, 70, 83, 65], "tanh", "softmax")
@@ -62,6 +64,7 @@ def test_every_division_among_threads(partitions, size, guarded):
         assert_trains_like_reference(backend, 2 * size + 1, size, EVERYTHING, place=guarded)
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
 def test_cache_blocks_and_packing(cpu, guarded):
     topology = perceptron([75, 150, 101, 53], "tanh", "softmax")

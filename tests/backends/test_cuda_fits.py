@@ -31,6 +31,8 @@ from brisknet.backends.hardware import Hardware
 from brisknet.backends.reference import ReferenceBackend
 from brisknet.layers import Conv2D, MaxPool2D
 
+pytestmark = pytest.mark.sampled(every=3)
+
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((90, 5), np.float32)
 Y = np.column_stack([np.sin(X[:, 0]) * X[:, 1], X[:, 2], np.abs(X[:, 3])])
@@ -329,6 +331,7 @@ def test_varied_signals_train_as_on_the_cpu_and_do_not_stay_on_the_device(gpu, m
     assert len(held) >= 10 and max(held) <= 2
 
 
+@pytest.mark.slow
 def test_a_forecaster_predicts_as_on_the_cpu(gpu, monkeypatch):
     monkeypatch.setattr("brisknet.training.forecasts.sampling.WINDOWS_AN_EPOCH", 128)
     table = pd.DataFrame({"y": 10 + np.resize([0, 3, 1, 2], 40) + X[:40, 0] / 5})

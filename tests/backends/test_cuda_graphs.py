@@ -25,6 +25,8 @@ from brisknet.model.stages import Window
 from brisknet.model.step import Batches, moment_of
 from brisknet.model.tensors import concat, elementwise
 
+pytestmark = pytest.mark.slow
+
 ON_THE_HOST = (58, 83, 97, 131, 149, 174)
 """Each takes seconds to compile there, so these are a few that were chosen for their variety."""
 

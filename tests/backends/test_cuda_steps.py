@@ -38,6 +38,8 @@ from brisknet.model.network import INPUT, DenseLayer, Topology, perceptron
 from brisknet.model.propagation import Objective, evaluation_step, training_step
 from brisknet.model.step import Batches
 
+pytestmark = pytest.mark.slow
+
 DEEP = perceptron([13, 37, 9, 41], "tanh", "softmax")
 SMALL = perceptron([5, 7, 3], "relu", "identity")
 

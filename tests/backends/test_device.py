@@ -208,6 +208,7 @@ def test_of_a_cluster_only_the_workers_need_one(command, cli, table, built, monk
         assert cli(command, status=2).err.endswith(f"brisknet: {NO_GPU}\n")
 
 
+@pytest.mark.slow
 def test_of_a_server_only_the_worker_needs_one(cli, table, no_gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     message = run_python("""

@@ -23,6 +23,7 @@ def assert_close(actual, expected, size, name):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * size + 1e-7, err_msg=name)
 
 
+@pytest.mark.sampled(every=9)
 @at_alternate_edges(seed=range(40))
 def test_a_random_graph_trains_as_the_reference_does(seed, guarded, monkeypatch):
     use_every_thread(monkeypatch.setattr)

@@ -38,6 +38,8 @@ from brisknet.model.step import Batches, gradient_of
 from brisknet.tuning import convolutions
 from brisknet.tuning.choice import untuned_schedule
 
+pytestmark = pytest.mark.sampled(every=3)
+
 NETWORKS = {
     "pools": (
         [
@@ -192,6 +194,7 @@ def test_partitions_divide_filters_that_outnumber_the_patches(
     assert_learns_like_reference(backend, Objective("log_loss", True), 13, 6)
 
 
+@pytest.mark.sampled(every=6)
 @at_alternate_edges(
     name=["pools", "normalised", "awkward windows", "plain"],
     cpu={each: CPUS[each] for each in ("avx512", "sse")},

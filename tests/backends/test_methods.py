@@ -84,6 +84,7 @@ def test_every_method_has_the_same_bits(cpu, guarded, used):
     assert used == {(each, False) for each in (TILES, *OTHERS.values())}
 
 
+@pytest.mark.sampled(every=2)
 @at_alternate_edges(is_mixed=[False, True])
 def test_they_have_in_every_division_and_block(is_mixed, guarded):
     topology = perceptron([75, 70, 83, 5], "relu", "softmax")

@@ -46,12 +46,14 @@ def bits_after(preamble):
     return run_python(f"{preamble}{FIT}print(fit().loss_.hex())")
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_team_on_one_core_gives_the_same_bits():
     pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     assert bits_after(pinned) == bits_after("")
 
 
+@pytest.mark.slow
 def test_a_job_finishes_with_no_helper_at_all():
     absent = "from brisknet.backends.cpu import team; team._team.wake = lambda helpers: None"
     assert bits_after(absent) == bits_after("")

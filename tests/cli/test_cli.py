@@ -123,7 +123,7 @@ SAME_TABLE = {
 @pytest.mark.parametrize("text", SAME_TABLE.values(), ids=SAME_TABLE)
 def test_a_file_as_people_save_it_gives_the_same_model(cli, tmp_path, text):
     (tmp_path / "o[1].csv").write_bytes(text.encode())
-    train = "train data.csv --target kind --drop price --seed 0 --epochs 3 --members 1 --hidden 16"
+    train = "train data.csv --target kind --drop price --seed 0 --epochs 3 --members 2 --hidden 16"
     cli(train)
     cli(train.replace("data.csv", "o[1].csv") + " -o other.model")
     expected = cli("predict data.model data.csv --probabilities").out.splitlines()[1:]
@@ -222,7 +222,7 @@ def test_labels_cannot_become_spreadsheet_formulas(cli):
 )
 def test_a_few_whole_numbers_are_classes(cli, target, option, task):
     TABLE.assign(decade=TABLE["age"] // 10).to_csv("data.csv", index=False)
-    cli(f"train data.csv --target {target} --epochs 1 --members 1 {option}")
+    cli(f"train data.csv --target {target} --epochs 1 --members 2 {option}")
     assert json.loads(cli("inspect data.model --json").out)["task"] == task
 
 

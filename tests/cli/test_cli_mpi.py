@@ -10,7 +10,7 @@ import pytest
 
 import brisknet
 
-pytestmark = launching.needs_mpi
+pytestmark = [launching.needs_mpi, pytest.mark.sampled(every=3)]
 TRAIN = "train x.npy --labels y.npy --seed 0 -o m.model --json"
 LONG = "--hidden 67 --activation tanh --solver sgd --learning-rate 0.01 "
 LONG += "--schedule cosine --epochs 8 --batch-size 800"
@@ -70,6 +70,7 @@ def test_one_rank_speaks_and_writes(options, rows):
     assert {each.name for each in Path().iterdir()} == {"x.npy", "y.npy", "m.model"}
 
 
+@pytest.mark.slow
 def test_a_file_too_large_to_hold(monkeypatch):
     monkeypatch.setenv("BRISKNET_HOLD_MB", "1")
     summary = json.loads(run(2, f"{TRAIN} --parallel ring --epochs 5").stdout)
@@ -86,6 +87,7 @@ def test_a_mistake_that_only_the_first_rank_sees():
     assert job.returncode and "rank 0: cannot write nowhere/m.model" in job.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "sent", "ranks", "second"),
     [

@@ -25,7 +25,7 @@ TABLE = pd.DataFrame(
 TABLE["kind"] = np.where(TABLE["town"] == "Bern", "yes", "no")
 INPUTS = TABLE.drop(columns="kind")
 FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
-QUICK = "--epochs 40 --members 1 --hidden 32 --seed 0"
+QUICK = "--epochs 40 --members 2 --hidden 32 --seed 0"
 TRAIN = f"train data.csv --target kind {QUICK}"
 
 
@@ -198,7 +198,7 @@ def test_answers_that_do_not_line_up_or_would_leak(cli):
     assert inputs["categorical"] == ["town"]
 
 
-@pytest.mark.parametrize("model", ["tabular --members 1", "mlp --learning-rate 0.05", "cascade"])
+@pytest.mark.parametrize("model", ["tabular --members 2", "mlp --learning-rate 0.05", "cascade"])
 def test_numpy_and_libsvm_files(cli, model):
     labels = np.arange(200) % 2
     matrix = np.column_stack([np.eye(200, 50), labels])
@@ -221,7 +221,7 @@ def test_labels_with_a_full_stop_or_capitals_are_pointed_out_and_scored(cli):
 def test_adult_as_it_is_published(cli, shared_data):
     for part in ("train", "test"):
         Path(f"{part}.csv").write_bytes((shared_data / f"tabular/adult_{part}.csv").read_bytes())
-    options = "--target income --test test.csv --epochs 2 --members 1 --seed 0"
+    options = "--target income --test test.csv --epochs 2 --members 2 --seed 0"
     scores = result(cli, f"train train.csv {options}")["test"]
     assert (scores["rows"], scores["accuracy"]) == (16_281, pytest.approx(0.86, abs=0.02))
 

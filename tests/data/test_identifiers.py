@@ -74,7 +74,7 @@ def column(form):
 
 def fitted(columns, kind=TabularClassifier, **settings):
     table = pd.DataFrame({"age": PEOPLE % 7, **columns})
-    quick = {"n_members": 1, "max_iter": 1} if kind is TabularClassifier else {"max_units": 1}
+    quick = {"n_members": 2, "max_iter": 1} if kind is TabularClassifier else {"max_units": 1}
     return kind(random_state=0, n_jobs=1, **quick, **settings).fit(table, PEOPLE % 2)
 
 
@@ -128,7 +128,7 @@ def test_those_in_free_text_do_not_become_words(tmp_path):
 def test_they_are_used_when_asked_for(cli):
     table = pd.DataFrame({"email": column(FORMS[0]), "age": PEOPLE % 7, "ill": PEOPLE % 2})
     table.to_csv("a.csv", index=False)
-    train = "train a.csv --target ill --epochs 1 --members 1 --json"
+    train = "train a.csv --target ill --epochs 1 --members 2 --json"
     assert "e-mail addresses" in cli(train).err
     assert b"clinic" not in Path("a.model").read_bytes()
     assert json.loads(cli(f"{train} --categorical email").out)["inputs"]["categorical"] == ["email"]

@@ -21,6 +21,8 @@ from brisknet.data.large_tables import PiecedTable
 from brisknet.data.readers import Dialect
 from brisknet.events import Listener
 
+pytestmark = pytest.mark.sampled(every=3)
+
 ROWS, LATE = 3000, 2900
 MODELS = {
     "mlp": "--model mlp --hidden 16 --epochs 8 --batch-size 32 --learning-rate 0.01",

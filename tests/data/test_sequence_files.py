@@ -423,6 +423,7 @@ class TestDamage:
         with pytest.raises(BrisknetError, match=name):
             source(path)
 
+    @pytest.mark.sampled(every=3)
     @pytest.mark.parametrize("name", SAMPLES)
     @settings(in_one_folder, max_examples=120)
     @given(data=st.data())

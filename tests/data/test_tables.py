@@ -24,7 +24,7 @@ AMOUNT = SIZE + 2 * (COLOUR == "red")
 IS_HIGH = AMOUNT > 0.6
 DAYS = pd.Timestamp("2020-01-01") + pd.to_timedelta(300 * IS_HIGH + np.arange(ROWS) % 200, "D")
 SMALL = {
-    "Tabular": {"max_iter": 60, "n_members": 1, "hidden_layer_sizes": 32},
+    "Tabular": {"max_iter": 60, "n_members": 2, "hidden_layer_sizes": 32},
     "Cascade": {"max_units": 2, "pool_size": 4},
 }
 

@@ -16,7 +16,7 @@ FRAME, KINDS = load_iris(return_X_y=True, as_frame=True)
 X, NAMES = FRAME.to_numpy(), np.array(["rose", "tulip", "violet"])[KINDS]
 MODELS = [
     MLPClassifier((5,), max_iter=3),
-    brisknet.TabularClassifier(n_members=1, max_iter=3),
+    brisknet.TabularClassifier(n_members=2, max_iter=3),
     brisknet.CascadeClassifier(max_units=1),
 ]
 

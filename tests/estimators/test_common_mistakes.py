@@ -54,7 +54,8 @@ def test_an_export_is_no_model(cli, table):
 
 def test_ranks_need_a_plan(cli, table, monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
-    assert "each of 2 ranks" in cli(TRAIN, status=2).err
+    for options in "", " --horizon 3":
+        assert "each of 2 ranks" in cli(TRAIN + options, status=2).err
 
 
 @pytest.mark.parametrize(("suffix", "is_large"), [("csv", False), ("csv", True), ("parquet", True)])

@@ -16,7 +16,7 @@ X = RANDOM.normal(size=(600, 3))
 LABELS = np.where(X[:, 0] + RANDOM.normal(size=600) > 1, "rare", "usual")
 SMALL = {
     "MLP": {"max_iter": 40, "hidden_layer_sizes": 32, "learning_rate_init": 0.02},
-    "Tabular": {"max_iter": 40, "hidden_layer_sizes": 32, "n_members": 1},
+    "Tabular": {"max_iter": 40, "hidden_layer_sizes": 32, "n_members": 2},
     "Cascade": {"max_units": 4, "pool_size": 4},
 }
 

@@ -93,6 +93,7 @@ def use(path, X, y):
             each()
 
 
+@pytest.mark.sampled(every=11)
 @pytest.mark.parametrize("name", NAMES)
 def test_every_field_altered(tmp_path, name):
     """Each field gets one other value. Of the many settings, only a few do."""

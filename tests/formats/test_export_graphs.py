@@ -67,6 +67,7 @@ def operators(file):
     return Counter(node.op_type for node in file.graph.node)
 
 
+@pytest.mark.sampled(every=11)
 @pytest.mark.parametrize("seed", range(120))
 def test_a_random_graph_predicts_as_the_reference_does(seed):
     problem = random_problem(seed)

@@ -37,6 +37,7 @@ def run(file, X):
     return onnxruntime.InferenceSession(file, options).run(None, {"X": X})
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_an_imported_module_gives_pytorchs_outputs(name):
     torch.manual_seed(0)

@@ -30,6 +30,8 @@ from brisknet.model.formulas import ACTIVATIONS
 from brisknet.model.model import Model
 from brisknet.model.network import INPUT, DenseLayer, Net, Topology, perceptron
 
+pytestmark = pytest.mark.sampled(every=3)
+
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 BRIDGE = """
 #include "net.h"

@@ -47,6 +47,7 @@ def judged(path, rows):
     return libfann.run(libfann.call("create_from_file", Path(path)), rows)
 
 
+@pytest.mark.sampled(every=3)
 @needs_libfann
 @pytest.mark.parametrize("kind", ["standard", "shortcut", "sparse"])
 @pytest.mark.parametrize("function", range(18))

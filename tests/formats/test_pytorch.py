@@ -53,6 +53,7 @@ def assert_alike(ours, theirs, start):
     assert max((a - b).abs().max() for a, b in zip(ours.parameters(), start.parameters())) > 2e-3
 
 
+@pytest.mark.sampled(every=15)
 @pytest.mark.parametrize("name", CASES)
 def test_ten_steps_of_each_layer_give_pytorchs_weights_and_statistics(name, random):
     make, shape = CASES[name]
@@ -78,6 +79,7 @@ def test_ten_steps_of_each_layer_give_pytorchs_weights_and_statistics(name, rand
     np.testing.assert_allclose(outputs, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_ten_steps_of_a_classifier_give_pytorchs_weights_and_statistics(name, random):
     make, shape, _, classes = NETWORKS[name]

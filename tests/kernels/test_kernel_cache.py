@@ -8,6 +8,8 @@ from helpers import python_command, run_python
 
 import brisknet
 
+pytestmark = pytest.mark.slow
+
 COUNTING = """
 import numpy as np
 from brisknet import ops

@@ -30,6 +30,7 @@ def arm(tmp_path_factory):
         yield Emulator(tmp_path_factory.mktemp("arm"), monkeypatch)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("partitions", [1, 2])
 def test_neon_trains_and_predicts(arm, partitions):
     topology, tile = perceptron([21, 70, 35, 9], "tanh", "softmax"), ARM.family.tile

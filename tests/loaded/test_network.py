@@ -422,6 +422,7 @@ def is_gone(process):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's prlimit")
 def test_failures_leave_a_network_as_it_was(tmp_path):
     import resource
@@ -466,6 +467,7 @@ def test_failures_leave_a_network_as_it_was(tmp_path):
         assert "Traceback" not in server.log.read_text()
 
 
+@pytest.mark.slow
 def test_it_needs_no_extra_and_jobs_need_no_numpy():
     script = """
 import sys, brisknet
@@ -477,6 +479,7 @@ assert not {"fastapi", "pydantic", "distributed", "sklearn"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server, remote, tmp_path):
     ready(lambda *sizes, **more: server.client.network("fuzzed", *sizes, **more))
     fixed = '[parameters]\n"path.name" = "fuzzed"\n"body.seconds" = 0.01\n'

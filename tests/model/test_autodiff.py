@@ -11,6 +11,7 @@ from brisknet.model.step import gradient_of
 SEEDS = range(120)
 
 
+@pytest.mark.sampled(every=7)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_gradients_match_finite_differences(seed):
     problem, random = random_problem(seed), np.random.default_rng(seed)

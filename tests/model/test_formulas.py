@@ -73,6 +73,7 @@ def test_cross_entropy_is_finite_at_any_logit(activation):
     assert slope.tolist() == [[1, -1]]
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("hidden", ["identity", "logistic", "tanh", "relu"])
 @pytest.mark.parametrize(("loss", "output"), TRUE_SLOPES)
 def test_kernel_gradients_match_finite_differences(hidden, loss, output):

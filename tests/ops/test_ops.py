@@ -33,6 +33,7 @@ def cpu(request, monkeypatch):
     return CPUS[request.param]
 
 
+@pytest.mark.sampled(every=5)
 @at_alternate_edges(["cpu"], cpu=list(CPUS), flips=["", "a", "ab", "b"])
 def test_sizes_below_at_and_above_every_tile(cpu, guarded, flips):
     def operand(name, rows, columns):

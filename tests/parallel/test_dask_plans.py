@@ -30,6 +30,8 @@ from brisknet.parallel.on_dask.chips import Merger, TrainedCopy
 from brisknet.parallel.on_dask.cluster import connected, credentials_of
 from brisknet.parallel.on_dask.hosting import security_from
 
+pytestmark = pytest.mark.sampled(every=3)
+
 MLP = brisknet.MLPClassifier(30, max_iter=12, learning_rate_init=0.01, random_state=5, n_jobs=1)
 
 
@@ -240,6 +242,7 @@ def test_chips_are_in_proportion_to_speed():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plan", ["chips", "ensemble"])
 def test_a_killed_worker_costs_only_time_and_its_successor_joins(
     on, client, digits, plan, monkeypatch
@@ -390,6 +393,7 @@ def test_workers_on_this_machine_share_one_copy_and_others_are_sent_theirs(clien
         assert cluster.submit(look).result() == (499_500, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [

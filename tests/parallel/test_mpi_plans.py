@@ -11,7 +11,7 @@ import pytest
 import brisknet
 from brisknet.config.settings import check
 
-pytestmark = launching.needs_mpi
+pytestmark = [launching.needs_mpi, pytest.mark.slow]
 
 
 @cache

@@ -44,6 +44,7 @@ def test_memory_decides_first(cli):
     assert "Nothing fits in 10 MB" in cli(f"{slow} --memory 10").out
 
 
+@pytest.mark.slow
 def test_one_figure_of_a_link_is_given_and_the_text_is_ascii(cli):
     """MPICH's launcher for one machine drops all that follows another letter."""
     printed = cli("plan --net 20,30,2 --rows 1000 --workers 31 --latency 1").out
@@ -75,6 +76,7 @@ def test_only_plans_that_suit_the_model_are_listed(cli, digits, options, plans, 
     assert list(found) == plans.split() and report["mcups"] > 0
 
 
+@pytest.mark.slow
 @launching.needs_mpi
 def test_links_are_measured_here_or_in_the_job(cli):
     report, _ = plan(cli, "--net 20,30,2 --rows 1000")

@@ -31,6 +31,8 @@ import brisknet
 from brisknet.parallel.on_dask.hosting import OWN_WORKERS
 from brisknet.server import database
 
+pytestmark = pytest.mark.slow
+
 EPOCHS = 16_000 if sys.platform == "win32" else 4000
 """A job must outlast two fetches of its checkpoint, and under Wine they are far apart."""
 LONG = ENDLESS | {"epochs": EPOCHS, "hidden": 300, "batch_size": 4, "seed": 2, "threads": 1}

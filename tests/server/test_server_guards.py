@@ -169,6 +169,7 @@ def test_a_key_always_gives_the_same_certificate_and_no_other_does():
     assert first == again != other
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server, flowers, tmp_path):
     server.client.train(flowers, target="kind", model="mlp", hidden=4, epochs=1).wait(PATIENCE)
     options = "--checks not_a_server_error --max-examples 10 --seed 1 --phases fuzzing"

@@ -28,7 +28,7 @@ UNUSED_FEATURES = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePe
 """For each window, Chromium would load pages of its own, and start a process to spare."""
 MARKUP = "<img src=x onerror=alert(1)>"
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
+pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="needs chromium"), pytest.mark.slow]
 expect.set_options(timeout=1000 * PATIENCE)
 
 

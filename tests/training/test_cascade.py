@@ -15,6 +15,8 @@ from brisknet import BrisknetError, BrisknetWarning, CascadeClassifier, CascadeR
 from brisknet.kernels import compiler
 from brisknet.training.cascade.pool import CandidatePool
 
+pytestmark = pytest.mark.sampled(every=3)
+
 FRIEDMAN = make_friedman1(600, noise=1.0, random_state=0)
 NEW_FRIEDMAN = make_friedman1(2000, noise=1.0, random_state=1)
 

@@ -73,6 +73,7 @@ def test_validation_has_every_class_in_proportion(data):
     np.testing.assert_allclose(np.bincount(data.targets[held.samples]), ROWS / 40, 0.15)
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("kind", [MLPClassifier, TabularClassifier])
 @pytest.mark.parametrize(("dtype", "order"), [("f4", "C"), ("f8", "C"), ("f4", "F"), ("i2", "C")])

@@ -90,6 +90,7 @@ def test_intermittent_series_are_forecast_at_their_rates():
     assert ahead["y"].between(ahead["lo_80"], ahead["hi_80"]).mean() > 0.78
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("steps", [2, 5, 30])
 def test_a_lone_short_series_is_carried_on(steps):
     def line(times):
@@ -100,6 +101,7 @@ def test_a_lone_short_series_is_carried_on(steps):
     assert np.abs(ahead["forecast"] - line(steps + np.arange(12))).mean() < (2 if steps > 24 else 6)
 
 
+@pytest.mark.slow
 def test_known_inputs_bring_the_error_near_the_noise():
     table, mean, noise = shops(12, 147)
     past, following = last_steps(table, 7)

@@ -17,7 +17,10 @@ from brisknet.model.network import Net, folded, perceptron
 from brisknet.training import pruning
 from brisknet.training.driver import Driver
 
-pytestmark = pytest.mark.filterwarnings("ignore:Every density loses")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Every density loses"),
+    pytest.mark.sampled(every=3),
+]
 
 LAYERS = [
     Conv2D(8, padding=1),

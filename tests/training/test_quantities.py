@@ -28,6 +28,7 @@ def late_costs_nine(predicted, target):
     return bm.where(target > predicted, 9, 1) * abs(target - predicted)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "settings, y, truth, name, oracle",
     [

@@ -14,7 +14,7 @@ RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(1000, 3))
 STRENGTH = 40 + 10 * X[:, 0] + 4 * np.abs(X[:, 1]) + RANDOM.normal(size=len(X))
 COUNTS = RANDOM.poisson(np.exp(1.2 * X[:, 0] - 1))
-QUICK = {"n_members": 1, "max_iter": 15, "random_state": 0}
+QUICK = {"n_members": 2, "max_iter": 15, "random_state": 0}
 
 
 def wild_among(values):
@@ -71,7 +71,7 @@ def test_one_wild_target_does_not_sway_a_model(model, slip):
 def test_a_wild_target_is_in_no_score():
     table = pd.DataFrame(X, columns=list("abc")).assign(y=np.append(STRENGTH[:-50], [9999] * 50))
     with pytest.warns(BrisknetWarning, match="'y' is 9999"):
-        report = brisknet.train(table, "y", members=1, epochs=15, seed=0).report_
+        report = brisknet.train(table, "y", members=2, epochs=15, seed=0).report_
     assert report["training"]["rows"] == 950
     assert min(report["training"]["r2"], report["validation"]["r2"]) > 0.9
 

@@ -35,6 +35,7 @@ def results(model, X):
     return getattr(model, "predict_proba", model.predict)(X), history
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("precision", ["float32", "mixed"])
 def test_any_threads_give_the_same_model_and_tell_of_it_alike(table, precision, monkeypatch):
     X, y = table

@@ -19,6 +19,8 @@ from brisknet.training.tabular.members import sharpness
 from brisknet.training.tabular.recipe import MemberRecipe
 from brisknet.training.tabular.runs import MemberRuns
 
+pytestmark = pytest.mark.sampled(every=3)
+
 SMALL = {"hidden_layer_sizes": 32, "random_state": 0}
 BRIEF = {"n_members": 2, "hidden_layer_sizes": 32, "max_iter": 8, "learning_rate_init": 0.03}
 
@@ -47,6 +49,7 @@ def test_defaults_learn_digits():
     assert model.score(x[1::2], y[1::2]) > 0.965
 
 
+@pytest.mark.slow
 def test_best_has_more_members_and_learns_an_interaction():
     x, y = make_friedman1(1500, random_state=0)
     model = TabularRegressor(preset="best", random_state=0).fit(x[:500], y[:500])

@@ -168,6 +168,7 @@ def test_the_runner_ends_when_its_parent_is_gone():
         assert process.exitcode == 0
 
 
+@pytest.mark.slow
 def test_every_neighbour_of_a_network_is_sound():
     problem = OneNetwork(CPUS["sse"], 4, (30, 90, 50, 3), 300)
     start = problem.default()

@@ -68,6 +68,7 @@ def train(request: TrainRequest, listener: Listener) -> Result:
 
 
 def _train_forecaster(request: TrainRequest, listener: Listener) -> Result:
+    _refuse_ranks("A forecaster trains on one machine, so start it once, as with srun -n 1.")
     with listening(listener) as remarks:
         report, content = train_as_asked(request, destination_of(request))
     return Result(report | {"remarks": remarks}, training_lines(report), content)
@@ -105,10 +106,16 @@ def reader_for(request: TrainRequest, inputs: RequestInputs) -> ProblemReader:
     return replace(reader, hold_out=HoldOut(request.hold_out))
 
 
-def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any], ModelFile]:
-    if not world and launched_ranks() > 1:
+def _refuse_ranks(remedy: str) -> None:
+    if (ranks := launched_ranks()) > 1:
         raise BrisknetError(
-            f"each of {launched_ranks()} ranks would train a whole model, into the same file. "
+            f"each of {ranks} ranks would train a whole model, into the same file. {remedy}"
+        )
+
+
+def _train(request: TrainRequest, world: "World | None") -> tuple[dict[str, Any], ModelFile]:
+    if not world:
+        _refuse_ranks(
             "Name a plan for MPI with --parallel: replicas, ring, split or auto. "
             "Or start it once, as with srun -n 1."
         )

@@ -178,7 +178,9 @@ def forecast(
 
 @app.command(cls=InSections)
 @takes(BacktestRequest)
-def backtest(model: ForecasterPath, data: TablePath, options: Options, as_json: AsJson = False) -> None:
+def backtest(
+    model: ForecasterPath, data: TablePath, options: Options, as_json: AsJson = False
+) -> None:
     """Score a forecaster's settings over rolling origins, for each series."""
     from brisknet.api.forecasts import backtesting
 

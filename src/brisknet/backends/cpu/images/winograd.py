@@ -223,7 +223,9 @@ class WinogradConv(WinogradCalls):
                 yield self.inputs_to(stack, patches)
                 for panels in filter_blocks:
                     is_kept = len(filter_blocks) == 1
-                    total = gradient if self.layer.domain else self._filters_in(room, channels, panels)
+                    total = (
+                        gradient if self.layer.domain else self._filters_in(room, channels, panels)
+                    )
                     adds = total is gradient or (is_kept and not is_first)
                     yield self.outer_product(stack, transformed, len(patches), total, panels, adds)
                     if total is not gradient and (is_last or not is_kept):
