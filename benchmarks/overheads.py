@@ -51,6 +51,15 @@ def compiling():
     ]
 
 
+def compiling_for_a_table():
+    from benchmarks.pinned import table
+
+    fit = partial(brisknet.TabularClassifier(random_state=0).fit, *table(1000))
+    with tempfile.TemporaryDirectory() as os.environ["BRISKNET_CACHE_DIR"]:
+        first, second = timing.seconds(fit), timing.seconds(fit)
+    return [("Compiling in the first tabular fit", f"{first - second:.2f} s")]
+
+
 def waiting():
     """A team of two on one core, as when other work crowds a running job."""
     from brisknet.backends import hardware
@@ -125,7 +134,7 @@ def cascade_memory(rows, inputs, units, pool):
 def main():
     timing.print_header("cost", "measured")
     cascades = (partial(cascade_memory, *each) for each in CASCADES)
-    for probe in (help_time, compiling, waiting, memory, *cascades):
+    for probe in (help_time, compiling, compiling_for_a_table, waiting, memory, *cascades):
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",)) as fresh:
             for row in fresh.submit(probe).result():

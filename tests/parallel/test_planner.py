@@ -5,6 +5,8 @@ import launching
 import numpy as np
 import pytest
 
+from brisknet.backends.cpu.methods import Methods
+
 WIDE = "--net 1000,4000,10 --rows 100000 --epochs 10 --batch-size 1000 --mcups 10000"
 WEIGHTS = 1001 * 4000 + 4001 * 10
 
@@ -12,6 +14,18 @@ WEIGHTS = 1001 * 4000 + 4001 * 10
 def plan(cli, options):
     report = json.loads(cli(f"plan {options} --json").out)
     return report, {each["plan"]: each for each in report["plans"]}
+
+
+def test_a_worker_is_timed_on_about_as_many_zeros_as_a_fit_meets(cli, monkeypatch):
+    shares, revise = [], Methods.revise
+
+    def watched(methods, work):
+        shares.extend(found / of for (found, of), _ in methods._counts.values() if of)
+        return revise(methods, work)
+
+    monkeypatch.setattr(Methods, "revise", watched)
+    plan(cli, "--net 200,400,400,10 --rows 2000 --workers 2 --latency 100 --bandwidth 8")
+    assert 0.3 < min(shares) < 0.7
 
 
 def test_a_worked_example(cli):

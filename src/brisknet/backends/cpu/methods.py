@@ -24,8 +24,10 @@ from brisknet.tuning import products as costs
 from brisknet.tuning.products import TILES, Densities, Method, ProductShape
 
 _SAMPLED_FLOATS = 512
-_PRODUCTS, _PLANNING = 3, 1e6
-"""The products of a layer, and the time to lower one, in vector multiply-adds."""
+_PRODUCTS = 3
+"""Those of a layer."""
+_PLANNING, _PLANNING_A_WEIGHT = 1e6, 100
+"""The time to lower a product, in vector multiply-adds. A larger one takes more calls."""
 
 
 class Methods:
@@ -53,7 +55,8 @@ class Methods:
     def revise(self, multiply_adds: int) -> bool:
         """Take in the latest counts, and say whether to plan again with other methods.
 
-        That is when they would have saved, in the work done so far, what planning costs.
+        That is when they would have saved, in the work done so far, what planning costs. Each
+        count of rows is planned apart, and a rank's share of a batch has many.
         """
         densities = dict(self._densities or {})
         for name, counts in self._counts.items():
@@ -66,7 +69,7 @@ class Methods:
             now += costs.cost(shape, method, own)
             best += costs.cost(shape, costs.best_method(shape, own), own)
         saving = (now - best) / max(now, 1) * _PRODUCTS * multiply_adds / self._cpu.family.lanes
-        if changes := saving > _PLANNING * len(self._chosen):
+        if changes := saving > sum(_planning(shape) for _, shape in self._chosen):
             self._densities, self._chosen = densities, {}
         return changes
 
@@ -119,6 +122,11 @@ class Methods:
                     "counts": address_of(own),
                 }
             )
+
+
+def _planning(shape: ProductShape) -> float:
+    inputs = shape.rows if shape.transposed else shape.depth
+    return _PLANNING + _PLANNING_A_WEIGHT * inputs * shape.columns
 
 
 def _is_ordinary(product: Product) -> bool:
