@@ -26,7 +26,7 @@ from brisknet.tuning.products import TILES, Densities, Method, ProductShape
 _SAMPLED_FLOATS = 512
 _PRODUCTS = 3
 """Those of a layer."""
-_PLANNING, _PLANNING_A_WEIGHT = 1e6, 100
+_PLANNING, _PLANNING_A_WEIGHT = 1e6, 30
 """The time to lower a product, in vector multiply-adds. A larger one takes more calls."""
 
 
