@@ -19,9 +19,9 @@ def plan(cli, options):
 def test_a_worker_is_timed_on_about_as_many_zeros_as_a_fit_meets(cli, monkeypatch):
     shares, revise = [], Methods.revise
 
-    def watched(methods, work):
+    def watched(methods, *given):
         shares.extend(found / of for (found, of), _ in methods._counts.values() if of)
-        return revise(methods, work)
+        return revise(methods, *given)
 
     monkeypatch.setattr(Methods, "revise", watched)
     plan(cli, "--net 200,400,400,10 --rows 2000 --workers 2 --latency 100 --bandwidth 8")

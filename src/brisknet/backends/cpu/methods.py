@@ -26,8 +26,8 @@ from brisknet.tuning.products import TILES, Densities, Method, ProductShape
 _SAMPLED_FLOATS = 512
 _PRODUCTS = 3
 """Those of a layer."""
-_PLANNING, _PLANNING_A_WEIGHT = 1e6, 30
-"""The time to lower a product, in vector multiply-adds. A larger one takes more calls."""
+_PLANNING, _PLANNING_A_WEIGHT = 1e6, 100
+"""The time to lower a product, in vector multiply-adds; and more for one that is lowered often."""
 
 
 class Methods:
@@ -52,11 +52,11 @@ class Methods:
             for each, scratch in zip(products, scratches)
         ]
 
-    def revise(self, multiply_adds: int) -> bool:
+    def revise(self, multiply_adds: int, rows_vary: bool) -> bool:
         """Take in the latest counts, and say whether to plan again with other methods.
 
-        That is when they would have saved, in the work done so far, what planning costs. Each
-        count of rows is planned apart, and a rank's share of a batch has many.
+        That is when they would have saved, in the work done so far, what planning costs. If the
+        `rows_vary`, as in a rank's share of a batch, each new count of them is planned again.
         """
         densities = dict(self._densities or {})
         for name, counts in self._counts.items():
@@ -69,7 +69,8 @@ class Methods:
             now += costs.cost(shape, method, own)
             best += costs.cost(shape, costs.best_method(shape, own), own)
         saving = (now - best) / max(now, 1) * _PRODUCTS * multiply_adds / self._cpu.family.lanes
-        if changes := saving > sum(_planning(shape) for _, shape in self._chosen):
+        weights = sum(_weights(shape) for _, shape in self._chosen) if rows_vary else 0
+        if changes := saving > _PLANNING * len(self._chosen) + _PLANNING_A_WEIGHT * weights:
             self._densities, self._chosen = densities, {}
         return changes
 
@@ -124,9 +125,8 @@ class Methods:
             )
 
 
-def _planning(shape: ProductShape) -> float:
-    inputs = shape.rows if shape.transposed else shape.depth
-    return _PLANNING + _PLANNING_A_WEIGHT * inputs * shape.columns
+def _weights(shape: ProductShape) -> int:
+    return (shape.rows if shape.transposed else shape.depth) * shape.columns
 
 
 def _is_ordinary(product: Product) -> bool:

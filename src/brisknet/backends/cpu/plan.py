@@ -39,7 +39,7 @@ class Plan:
         self._step = replace(step)  # a copy, since the plan is to be dropped with the original
         self._workspace = Workspace(step.widths, 0)
         self._methods = Methods(memory.cpu, step.is_mixed)
-        self._work, self._next_revision = 0, _FIRST_REVISION
+        self._work, self._next_revision, self._rows_vary = 0, _FIRST_REVISION, False
         self._kept = {
             name: memory.kept(name, rows, step.widths[name]) for name, rows in step.kept.items()
         }
@@ -76,7 +76,7 @@ class Plan:
         self, batches: Batches, partitions: int, slice_rows: int
     ) -> NDArray[np.void]:
         """Build the records as far as they are the same in every epoch."""
-        is_part = batches.owned is not None
+        is_part = self._rows_vary = batches.owned is not None
         kinds = (_own_batch_groups if is_part else _batch_groups)(batches, slice_rows)
         most_rows = max(max(each.lengths) for each in kinds)
         self._make_room(most_rows, _MOST_REMEMBERED_OF_PARTS if is_part else _MOST_REMEMBERED)
@@ -101,7 +101,7 @@ class Plan:
         if self._work < self._next_revision:
             return False
         self._next_revision = _REVISION_GROWTH * self._work
-        if changes := self._methods.revise(self._work):
+        if changes := self._methods.revise(self._work, self._rows_vary):
             self._drop_programs()
         return changes
 
