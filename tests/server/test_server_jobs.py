@@ -105,7 +105,7 @@ def test_events_give_the_curves(finished):
     assert all(each["mcups"] > 0 for each in epochs)
 
 
-def test_an_export_in_int8_is_the_commands_own(finished, flowers, tmp_path, cli):
+def test_an_export_in_int8_is_the_commands_own(server, finished, flowers, tmp_path, cli):
     finished.download(tmp_path / "f.model")
     pd.read_csv(flowers).to_csv(rows := tmp_path / "rows.csv", sep="|", index=False)
     (tmp_path / "here").mkdir()
@@ -113,6 +113,9 @@ def test_an_export_in_int8_is_the_commands_own(finished, flowers, tmp_path, cli)
     assert finished.export(tmp_path / "small.h", int8=rows, sep="|") == printed
     assert printed["int8"]["accuracy"] > 0.9
     assert (tmp_path / "small.h").read_text() == (tmp_path / "here/small.h").read_text()
+    assert (
+        finished.export(tmp_path / "small.h", int8=server.client.upload(rows), sep="|") == printed
+    )
     with pytest.raises(brisknet.BrisknetError, match="so it needs that"):
         finished.export(tmp_path / "other.h", labels=rows)
     assert not (tmp_path / "other.h").exists()

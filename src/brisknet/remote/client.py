@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -371,11 +371,15 @@ def _with_uploads(
     connection: Connection, request: type[Request], options: dict[str, Any]
 ) -> dict[str, Any]:
     """Check options before any large file is sent, and put uploads in the place of their paths."""
-    options = request.checked(options)
+    files = {name: it for name, it in request.options().items() if it.type is Path}
+    sent = {name: it for name, it in options.items() if name in files and isinstance(it, Mapping)}
+    options = request.checked(options | dict.fromkeys(sent, "upload"))
     for name, value in options.items():
-        if (option := request.options()[name]).type is Path:
-            is_sent = not option.setting.is_local  # the server explains why it takes no other
-            options[name] = upload(connection, value)["id"] if is_sent else str(value)
+        if name in files:
+            is_sent = not files[name].setting.is_local  # the server explains why it takes no other
+            options[name] = (
+                upload(connection, sent.get(name, value))["id"] if is_sent else str(value)
+            )
     return options
 
 

@@ -26,8 +26,10 @@ from brisknet.files import replacing
 from brisknet.hosts import is_loopback, is_wildcard
 from brisknet.terminal import printable
 
-REMARKS_HEADER, REPORT_HEADER = "Brisknet-Remarks", "Brisknet-Report"
+REMARKS_HEADER = "Brisknet-Remarks"
 """An answer that is a file has a JSON list there, of what was odd in making it."""
+REPORT_HEADER = "Brisknet-Report"
+"""An export's answer has there what its command prints with --json."""
 _SECONDS_OF_SILENCE = 660
 """More than the server allows for a prediction."""
 _BROKEN = ConnectionError, TimeoutError, ssl.SSLError
