@@ -4,6 +4,7 @@ Run as a script under `mpiexec`, it prints the job's latency and bandwidth as JS
 """
 
 import json
+import math
 import os
 import shutil
 import statistics
@@ -148,7 +149,9 @@ def _timers(
     """Make a function for each batch size that measures the seconds of a step."""
     random, backend = np.random.default_rng(0), CpuBackend(topology, sizes[0], threads)
     for name, shape in topology.shapes().items():  # left at zero, most products would be skipped
-        backend.write(name, random.standard_normal(shape, np.float32) / np.prod(shape[:-1]) ** 0.5)
+        backend.write(
+            name, random.standard_normal(shape, np.float32) / math.prod(shape[:-1]) ** 0.5
+        )
     widths = {FEATURES: topology.inputs, TARGETS: topology.outputs}
     arrays = {name: random.random((rows, each), np.float32) for name, each in widths.items()}
     loss = "log_loss" if topology.output_activation == "softmax" else "squared_error"
